@@ -1,0 +1,55 @@
+"""The exceptions. An error's type says who or what is at fault."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Error(Exception):
+    """The base of everything that unskew raises."""
+
+
+class ConfigError(Error, ValueError):
+    """An argument, an option or a function that cannot be used."""
+
+
+class InputError(Error):
+    """An input file that is missing, unreadable, damaged or undecodable."""
+
+
+class OutputError(Error):
+    """An output folder that may not be written or replaced."""
+
+
+class RecordError(Error):
+    """A record, key or value that the operation cannot take."""
+
+
+class UserCodeError(Error):
+    """An exception in one of the job's functions. The message holds its traceback."""
+
+
+class StorageError(Error):
+    """A disk that is full or failing, or a damaged scratch file."""
+
+
+class WorkerError(Error):
+    """Work that killed every worker that tried it."""
+
+
+class Cancelled(Error):
+    """A job that was cancelled before it finished."""
+
+
+@contextmanager
+def storage_errors(path: str) -> Iterator[None]:
+    """Tells our own failed reads and writes apart from an OSError in user code."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise StorageError(
+                f"the disk is full: cannot write {path!r} ({error.strerror}); "
+                "free some space, or put the output or scratch_dir on another disk"
+            ) from None
+        raise StorageError(f"cannot use {path!r}: {error.strerror or error}") from None

@@ -1,0 +1,1 @@
+"""Listing, splitting, reading and writing files."""

@@ -1,0 +1,1 @@
+"""The logical plan, and what each operation does to a stream."""

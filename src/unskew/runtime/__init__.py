@@ -1,0 +1,1 @@
+"""Coordinator, node and workers."""

@@ -1,0 +1,1 @@
+"""Who runs what, as a pure state machine."""

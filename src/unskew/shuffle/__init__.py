@@ -1,0 +1,1 @@
+"""Key encoding, runs, indexes and merging."""
