@@ -1,0 +1,1 @@
+"""unskew against its peers. From the root of the repository: `python -m benchmarks --help`."""

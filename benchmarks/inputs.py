@@ -1,0 +1,47 @@
+"""Input files: made by `unskew generate`, and kept for the next time."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+MB = 2**20
+GB = 2**30
+
+
+@dataclass(frozen=True)
+class Input:
+    kind: str
+    size_bytes: int
+    keys: int
+
+    def __str__(self) -> str:
+        size = f"{self.size_bytes / MB:,.4g} MB" if self.size_bytes > 1 else "one line"
+        return f"{size} of {self.kind}"
+
+    def times(self, factor: float) -> "Input":
+        return self if self == ONE_LINE else replace(self, size_bytes=int(self.size_bytes * factor))
+
+    def prepare(self, folder: Path) -> Path:
+        """The file, in the page cache and with no writes pending, so that nobody starts cold."""
+        path = folder / f"{self.kind}-{self.size_bytes}-{self.keys}.txt"
+        if not path.exists():
+            from unskew.cli.generate import generate
+
+            options = ["-o", str(path), f"--size={self.size_bytes or 1}", f"--keys={self.keys}"]
+            generate.main([self.kind, *options, "--skew=1.1", "--seed=0"], standalone_mode=False)
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            while file.read(MB):
+                pass
+        return path
+
+
+def words(size_bytes: int) -> Input:
+    return Input("words", size_bytes, keys=1_000_000)
+
+
+def records(size_bytes: int, keys: int = 100_000) -> Input:
+    return Input("records", size_bytes, keys)
+
+
+ONE_LINE = words(1)

@@ -1,0 +1,107 @@
+"""The jobs on which unskew races its peers, with default options."""
+
+from dataclasses import dataclass, field
+
+from benchmarks.inputs import GB, MB, ONE_LINE, Input, records, words
+from benchmarks.lineup import PEERS, Contender, built_in, gnu_sort, script
+from benchmarks.outputs import same_bytes, same_lines_and_key_order
+from benchmarks.tables import Target, median_s, print_table, time_cells
+from benchmarks.trials import Entry, Trials
+
+
+@dataclass(frozen=True)
+class Race:
+    name: str
+    input: Input
+    contenders: list[Contender]
+    reference: str
+    # Each is a target for unskew against the fastest of some peers.
+    min_speedups: dict[tuple[str, ...], float] = field(default_factory=dict)
+    max_slowdowns: dict[tuple[str, ...], float] = field(default_factory=dict)
+    rounds: int = 1
+
+    def run(self, trials: Trials) -> list[Target]:
+        source = self.input.times(trials.scale)
+        (reference,) = (each for each in self.contenders if each.name == self.reference)
+        entries = [
+            Entry(contender, source, reference)
+            for contender in self.contenders
+            if contender.name in trials.peers or contender.name not in PEERS
+        ]
+        results = trials.run(self.name, entries, rounds=self.rounds)
+        seconds = {entry.contender.name: median_s(runs) for entry, runs in results.items()}
+
+        rows = []
+        for entry, runs in results.items():
+            ratio = f"{median_s(runs) / seconds['unskew']:.2f}" if "unskew" in seconds else "-"
+            rows.append([entry.contender.name, *time_cells(runs), ratio])
+        print_table(f"{self.name}: {source}", ["", "seconds", "range", "over unskew"], rows)
+        return self._targets(seconds)
+
+    def _targets(self, seconds: dict[str, float]) -> list[Target]:
+        def speedup(peers: tuple[str, ...]) -> float | None:
+            if not seconds.keys() >= {"unskew", *peers}:
+                return None
+            return min(seconds[peer] for peer in peers) / seconds["unskew"]
+
+        targets = []
+        for peers, bound in self.min_speedups.items():
+            quantity = f"times as fast as {_fastest_of(peers)}"
+            targets.append(Target(self.name, quantity, speedup(peers), at_least=bound))
+        for peers, bound in self.max_slowdowns.items():
+            quantity = f"times as long as {_fastest_of(peers)}"
+            ratio = speedup(peers)
+            targets.append(Target(self.name, quantity, ratio and 1 / ratio, at_most=bound))
+        return targets
+
+
+def _fastest_of(peers: tuple[str, ...]) -> str:
+    return peers[0] if len(peers) == 1 else f"the faster of {' and '.join(peers)}"
+
+
+RACES = [
+    Race(
+        "python-wordcount",
+        words(256 * MB),
+        [
+            script("wordcount", name)
+            for name in ("unskew", "unskew_fold", "multiprocessing", "spark", "dask")
+        ],
+        reference="multiprocessing",
+        min_speedups={("multiprocessing",): 1.5, ("spark",): 5},
+    ),
+    Race(
+        "python-index",
+        words(64 * MB),
+        [script("index", name) for name in ("unskew", "multiprocessing", "spark", "dask")],
+        reference="multiprocessing",
+        min_speedups={("multiprocessing",): 1.5, ("spark",): 5},
+    ),
+    Race(
+        "wordcount",
+        words(256 * MB),
+        [built_in("wordcount"), script("wordcount", "duckdb"), script("wordcount", "polars")],
+        reference="duckdb",
+        min_speedups={("duckdb", "polars"): 1.25},
+    ),
+    Race(
+        "sort",
+        records(GB),
+        [
+            built_in("sort", fingerprint=same_bytes),
+            script("sort", "polars", fingerprint=same_bytes),
+            script("sort", "duckdb", fingerprint=same_lines_and_key_order),
+            gnu_sort(),
+        ],
+        reference="gnu",
+        min_speedups={("duckdb", "polars"): 1.25},
+    ),
+    Race(
+        "startup",
+        ONE_LINE,
+        [script("startup", "unskew"), script("startup", "duckdb")],
+        reference="duckdb",
+        max_slowdowns={("duckdb",): 1.5},
+        rounds=7,
+    ),
+]
