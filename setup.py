@@ -1,0 +1,29 @@
+"""Compiles the kernels. Everything else is declared in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+kernels = [
+    Extension(
+        ".".join(source.with_suffix("").parts[1:]),
+        [str(source)],
+        extra_compile_args=["-O3", "-g0"],
+    )
+    for source in sorted(Path("src").rglob("*.pyx"))
+]
+directives = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+}
+setup(
+    ext_modules=cythonize(
+        kernels, build_dir="build", include_path=["src"], compiler_directives=directives
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

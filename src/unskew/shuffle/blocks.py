@@ -1,0 +1,63 @@
+"""Scratch files as checksummed blocks.
+
+A file starts with `MAGIC`, whose last byte is the format's version. Each block is its size and
+its XXH3, as two little-endian 64-bit numbers, and then its bytes.
+"""
+
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from xxhash import xxh3_64_intdigest as checksum
+
+from unskew.errors import StorageError, storage_errors
+
+MAGIC = b"unskew\0\1"
+BLOCK_SIZE = 1 << 16
+_HEADER = struct.Struct("<QQ")
+_WRITE_SIZE = 1 << 18
+
+
+class BlockWriter:
+    """Holds the file open only while it writes, so a failed task has nothing to close."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.size = len(MAGIC)
+        self._unwritten = [MAGIC]
+        self._written_size = 0
+
+    def write(self, block: bytes) -> None:
+        self._unwritten += (_HEADER.pack(len(block), checksum(block)), block)
+        self.size += _HEADER.size + len(block)
+        if self.size - self._written_size >= _WRITE_SIZE:
+            self.flush()
+
+    def flush(self) -> None:
+        with storage_errors(self.path), open(self.path, "ab") as file:
+            file.write(b"".join(self._unwritten))
+        self._unwritten, self._written_size = [], self.size
+
+
+def read_blocks(path: str, offsets: Sequence[int]) -> Iterator[bytes]:
+    """The blocks between the offsets.
+
+    The file is open only during each read, so a merge may span more runs than a process may open.
+    """
+    for start, stop in pairwise(offsets):
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                header = os.pread(descriptor, _HEADER.size, start)
+                block = os.pread(descriptor, stop - start - _HEADER.size, start + _HEADER.size)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise StorageError(f"cannot read the scratch file {path!r}: {error.strerror}") from None
+        if header != _HEADER.pack(len(block), checksum(block)):
+            raise StorageError(
+                f"the scratch file {path!r} is damaged: the block at byte {start} fails its "
+                "checksum; check that disk and run the job again"
+            )
+        yield block

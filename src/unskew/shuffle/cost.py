@@ -1,0 +1,10 @@
+"""What it costs to reduce a stretch of a run, in units of one small value."""
+
+# An entry is a key's values from one run: merging it and calling the reducer take about as
+# long as this many values do.
+ENTRY_COST = 8
+BYTES_PER_COST = 32
+
+
+def cost_of(records: int, entries: int, size: int) -> int:
+    return records + ENTRY_COST * entries + size // BYTES_PER_COST

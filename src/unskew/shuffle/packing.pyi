@@ -1,0 +1,21 @@
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from unskew.shuffle.stream import Groups, Stream
+
+def value_under(key: Any, pair: Any, function: str) -> Any: ...
+
+class Packer:
+    def __init__(
+        self,
+        emit: Callable[[bytes, bytes, int, int, int], None],
+        block_size: int,
+        expected_cost: int,
+        resolution: int,
+    ) -> None: ...
+    def end_block(self) -> int: ...
+    def copy(self, stream: Stream) -> None: ...
+    def fold(self, groups: Groups, op: Callable[[Any, Any], Any] | None) -> None: ...
+    def combine(
+        self, groups: Groups, combine: Callable[[Any, Iterator[Any]], Iterable[Any]]
+    ) -> None: ...

@@ -1,0 +1,133 @@
+"""Packs entries into a run's blocks, through a combiner if there is one.
+
+An entry is five varints (the lengths of its position, its key and its spelling, its count and
+the size of its values) and then its position, spelling and values.
+"""
+
+cimport cython
+
+from unskew.shuffle.buffer cimport Buffer, Bytes, put_bytes, put_varint
+from unskew.shuffle.stream cimport Entry, Groups, Stream
+from unskew.shuffle.values cimport put_value, skip_value
+
+from unskew.errors import RecordError
+from unskew.shuffle import cost
+from unskew.shuffle.keys import encode
+from unskew.shuffle.table import as_pair
+
+cdef size_t ENTRY_COST = cost.ENTRY_COST, BYTES_PER_COST = cost.BYTES_PER_COST
+
+
+cpdef object value_under(key, pair, str function):
+    """The value of a pair that `function` yielded, which may not change its key."""
+    if type(pair) is not tuple or len(<tuple>pair) != 2:
+        pair = as_pair(pair, function)
+    if (<tuple>pair)[0] is not key and encode((<tuple>pair)[0]) != encode(key):
+        raise RecordError(
+            f"{function} was given the key {key!r:.80} but yielded the key {pair[0]!r:.80}; "
+            "it must keep its key"
+        )
+    return (<tuple>pair)[1]
+
+
+@cython.final
+cdef class Packer:
+    """Calls `emit(block, first position, its key's length, records, entries)` for each block.
+
+    A block ends at `block_size` bytes or at a stride of cost, so that the index has about
+    `resolution` rows however small the run. A heavy position gets blocks of its own, which
+    makes its totals in the index exact.
+    """
+
+    cdef object emit
+    cdef Buffer block, combined
+    cdef bytes first
+    cdef size_t block_size, resolution, stride, key_length, records, entries, total_cost
+
+    def __init__(self, emit, size_t block_size, size_t expected_cost, size_t resolution):
+        self.emit, self.block_size, self.resolution = emit, block_size, resolution
+        self.block, self.combined = Buffer(), Buffer()
+        self.stride = expected_cost // resolution + 1
+
+    cdef int put(self, Entry* entry, Bytes values, size_t count, size_t size) except -1:
+        cdef Buffer block = self.block
+        if not self.entries:
+            self.first, self.key_length = entry.position[:entry.length], entry.key_length
+        put_varint(block, entry.length)
+        put_varint(block, entry.key_length)
+        put_varint(block, entry.spelling_length)
+        put_varint(block, count)
+        put_varint(block, size)
+        put_bytes(block, entry.position, entry.length)
+        if entry.spelling_length:
+            put_bytes(block, entry.spelling, entry.spelling_length)
+        put_bytes(block, values, size)
+        self.records += count
+        self.entries += 1
+        return 0
+
+    cdef inline size_t cost(self) noexcept:
+        return self.records + ENTRY_COST * self.entries + self.block.size // BYTES_PER_COST
+
+    cdef int add(self, Entry* entry) except -1:
+        if entry.size < self.block_size and entry.count + entry.size // BYTES_PER_COST < self.stride:
+            self.put(entry, entry.values, entry.count, entry.size)
+            if self.block.size >= self.block_size or self.cost() >= self.stride:
+                self.end_block()
+            return 0
+        cdef Bytes start = entry.values, at = start
+        cdef size_t left = entry.count, count, size_limit
+        self.end_block()
+        while left:
+            if entry.size == 1:
+                count = min(left, self.stride)
+                self.put(entry, start, count, 1)
+            else:
+                # A long key would otherwise outweigh the values that it is repeated for.
+                size_limit = max(entry.length, min(self.block_size, self.stride * BYTES_PER_COST))
+                count = 0
+                while count < min(left, self.stride) and <size_t>(at - start) < size_limit:
+                    at, count = skip_value(at), count + 1
+                self.put(entry, start, count, at - start)
+                start = at
+            left -= count
+            self.end_block()
+        return 0
+
+    cpdef int end_block(self) except -1:
+        if self.entries:
+            # A combiner may yield far more than was expected.
+            self.total_cost += self.cost()
+            self.stride = max(self.stride, self.total_cost // self.resolution)
+            block = self.block.data[:self.block.size]
+            self.emit(block, self.first, self.key_length, self.records, self.entries)
+            self.block.size = self.records = self.entries = 0
+        return 0
+
+    cdef int add_combined(self, Groups groups, size_t count) except -1:
+        cdef Entry entry = groups.head
+        entry.position, entry.spelling = groups.last.data, groups.spelling.data
+        entry.values, entry.count, entry.size = self.combined.data, count, self.combined.size
+        self.combined.size = 0
+        return self.add(&entry) if count else 0
+
+    def copy(self, Stream stream):
+        while stream.advance():
+            self.add(&stream.entry)
+
+    def fold(self, Groups groups, op):
+        while groups.next_group():
+            put_value(self.combined, groups.fold(op), None, 0)
+            self.add_combined(groups, 1)
+
+    def combine(self, Groups groups, combine):
+        cdef size_t count
+        while groups.next_group():
+            key, count = groups.key(), 0
+            for pair in combine(key, groups.values()):
+                put_value(self.combined, value_under(key, pair, "combine"), None, 0)
+                count += 1
+                if self.combined.size >= self.block_size:
+                    self.add_combined(groups, count)
+                    count = 0
+            self.add_combined(groups, count)

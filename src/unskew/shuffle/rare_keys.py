@@ -1,0 +1,154 @@
+"""The keys that the kernel does not encode itself, restated in terms that it does."""
+
+import math
+import sys
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum, Flag
+from typing import Any
+from uuid import UUID
+
+from unskew.errors import RecordError
+from unskew.shuffle.keys import KeyTag, encode
+
+# A kind's place in this list is part of its encoding.
+_RARE_KINDS = [
+    "date",
+    "naive datetime",
+    "aware datetime",
+    "naive time",
+    "aware time",
+    "timedelta",
+    "UUID",
+    "Enum",
+    "frozenset",
+]
+_TAGS = {kind: bytes([KeyTag.FIRST_RARE + place]) for place, kind in enumerate(_RARE_KINDS)}
+_KIND_NAMES = {tag[0]: kind for kind, tag in _TAGS.items()} | {
+    KeyTag.NUMBER: "number",
+    KeyTag.STR: "str",
+    KeyTag.BYTES: "bytes",
+    KeyTag.TUPLE: "tuple",
+}
+_NAIVE_EPOCH = datetime(1970, 1, 1)
+_AWARE_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_COMPLEMENT = bytes.maketrans(b"0123456789", b"9876543210")
+
+
+def simplify(key: Any, ordered: bool) -> tuple[Any, bool]:
+    """A simpler key that equals `key`, or else its encoding; and whether it is the encoding."""
+    if _is_numpy_scalar(key):
+        return plain(key), False
+    if isinstance(key, date | time | timedelta):
+        # pandas' NaT is a datetime that equals nothing.
+        return (_tagged(*_moment(key)), True) if key == key else (None, False)
+    if isinstance(key, tuple):
+        return tuple(key), False
+    if isinstance(key, str):
+        return str.__str__(key), False
+    if isinstance(key, int | Decimal):
+        return _exact_number(Decimal(key)), True
+    if isinstance(key, float):
+        return float.__float__(key), False
+    if isinstance(key, bytes):
+        return bytes(memoryview(key)), False
+    if isinstance(key, UUID):
+        return _tagged("UUID", key.bytes), True
+    if not isinstance(key, Enum | frozenset):
+        raise _refusal(key)
+    if ordered:
+        raise RecordError(f"cannot sort by {key!r}: a {type(key).__name__} has no order")
+    if isinstance(key, frozenset):
+        return _tagged("frozenset", tuple(sorted(set(map(encode, key))))), True
+    member = key.value if isinstance(key, Flag) else key.name
+    return _tagged("Enum", (type(key).__module__, type(key).__name__, member)), True
+
+
+def plain(key: Any) -> Any:
+    """The key with Python's values in the place of NumPy's scalars."""
+    if type(key) in (tuple, frozenset):
+        return type(key)(map(plain, key))
+    if isinstance(key, tuple) and hasattr(key, "_make"):
+        return key._make(map(plain, key))
+    if not _is_numpy_scalar(key):
+        return key
+    value = key.item()
+    if key.dtype.kind in "mM" and isinstance(value, int):
+        # item() gives a bare count for the units that datetime lacks.
+        coarse = key.astype(f"{key.dtype.kind}8[us]")
+        value = coarse.item()
+        if coarse != key or isinstance(value, int):
+            raise RecordError(f"the key {key!r} does not fit Python's times; round it first")
+    if _is_numpy_scalar(value):
+        raise _refusal(key)
+    return value
+
+
+def unorderable(tag: int, other: int) -> RecordError:
+    first, second = sorted([_KIND_NAMES[tag], _KIND_NAMES[other]])
+    first, second = (kind.replace("number", "number (int or float)") for kind in (first, second))
+    return RecordError(f"cannot order a {first} and a {second}; give the sort keys one type")
+
+
+def _is_numpy_scalar(key: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(key, numpy.generic)
+
+
+def _refusal(key: Any) -> RecordError:
+    return RecordError(
+        f"a {type(key).__name__} cannot be a key; use None, bool, int, float, str, bytes, a date "
+        "or time, Decimal, UUID, Enum, or a tuple or frozenset of these"
+    )
+
+
+def _tagged(kind: str, item: Any) -> bytes:
+    return _TAGS[kind] + encode(item)
+
+
+def _moment(key: date | time | timedelta) -> tuple[str, Any]:
+    """Microseconds are paired with the nanoseconds that pandas' subclasses add."""
+    if isinstance(key, datetime):
+        aware = key.utcoffset() is not None
+        elapsed = datetime.__sub__(key, _AWARE_EPOCH if aware else _NAIVE_EPOCH)
+        kind = "aware datetime" if aware else "naive datetime"
+        return kind, (elapsed // _MICROSECOND, getattr(key, "nanosecond", 0))
+    if isinstance(key, date):
+        return "date", key.toordinal()
+    if isinstance(key, timedelta):
+        return "timedelta", (
+            key.days,
+            key.seconds,
+            key.microseconds,
+            getattr(key, "nanoseconds", 0),
+        )
+    offset = key.utcoffset()
+    since_midnight = datetime.combine(_NAIVE_EPOCH, key, None) - _NAIVE_EPOCH
+    kind = "naive time" if offset is None else "aware time"
+    return kind, (since_midnight - (offset or timedelta())) // _MICROSECOND
+
+
+def _exact_number(number: Decimal) -> bytes:
+    """The double at or below the number, then its whole excess if that is small, then its digits.
+
+    The kernel writes the same bytes for the numbers that need no digits.
+    """
+    if number.is_nan():
+        return encode(math.nan)
+    below = float(number)
+    if Decimal.from_float(below) > number:
+        below = math.nextafter(below, -math.inf)
+    if Decimal.from_float(below) == number:
+        return encode(below)
+    encoded = encode(below)[:-1]
+    if 2.0**53 <= abs(below) <= 2.0**64:
+        whole = math.floor(number)
+        excess = whole - int(below)
+        encoded += bytes([64 + excess // 64, 64 + excess % 64])
+        if whole == number:
+            return encoded + b"\0"
+    digits = "".join(map(str, number.as_tuple().digits)).rstrip("0")
+    magnitude = f"{number.adjusted() + 5 * 10**18:019}{digits}".encode()
+    # The colon follows the digits, so that -0.1 sorts after -0.11.
+    return encoded + (magnitude.translate(_COMPLEMENT) + b":" if number < 0 else magnitude) + b"\0"

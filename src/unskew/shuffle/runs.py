@@ -1,0 +1,88 @@
+"""Runs: files of entries sorted by position, each with a sparse index.
+
+    file    |a a b|c d e|H H H|H H H|x y z|     checksummed blocks
+    index    a     c     H     H     x          each block's first position
+             0     3     6     9     12    15   running totals of records, entries and bytes
+
+A `Run` is the index of a file, or of the stretch of it that a span covers.
+"""
+
+from bisect import bisect_left
+from itertools import pairwise
+from typing import NamedTuple
+
+from unskew.shuffle.blocks import BLOCK_SIZE, BlockWriter
+from unskew.shuffle.cost import cost_of
+from unskew.shuffle.packing import Packer
+
+# Longer positions are cut short in the index, which would otherwise grow as large as the data.
+INDEXED_SIZE = 256
+
+
+class Run(NamedTuple):
+    path: str
+    firsts: list[bytes]
+    key_lengths: list[int]
+    # Running totals, with one more row than there are blocks.
+    offsets: list[int]
+    records: list[int]
+    entries: list[int]
+    # The positions to start at and to stop before. The outer blocks may hold others.
+    low: bytes | None = None
+    high: bytes | None = None
+
+    @property
+    def size(self) -> int:
+        return self.offsets[-1] - self.offsets[0]
+
+    @property
+    def largest_block(self) -> int:
+        return max(stop - start for start, stop in pairwise(self.offsets))
+
+    def cost(self, start: int = 0, stop: int = -1) -> int:
+        """Of the blocks from `start` up to `stop`."""
+        return cost_of(
+            self.records[stop] - self.records[start],
+            self.entries[stop] - self.entries[start],
+            self.offsets[stop] - self.offsets[start],
+        )
+
+    def between(self, low: bytes | None, high: bytes | None) -> "Run":
+        start = 0 if low is None else max(0, bisect_left(self.firsts, low[:INDEXED_SIZE]) - 1)
+        stop = len(self.firsts) if high is None else max(start, bisect_left(self.firsts, high))
+        blocks, totals = slice(start, stop), slice(start, stop + 1)
+        return Run(
+            self.path,
+            self.firsts[blocks],
+            self.key_lengths[blocks],
+            self.offsets[totals],
+            self.records[totals],
+            self.entries[totals],
+            self.low if low is None else low,
+            self.high if high is None else high,
+        )
+
+
+class RunWriter:
+    """Entries go in through `packer`, in the order of their positions."""
+
+    def __init__(self, path: str, expected_cost: int, resolution: int) -> None:
+        self._file = BlockWriter(path)
+        self._run = Run(path, [], [], [self._file.size], [0], [0])
+        self.packer = Packer(self._add_block, BLOCK_SIZE, expected_cost, resolution)
+
+    def _add_block(
+        self, block: bytes, first: bytes, key_length: int, records: int, entries: int
+    ) -> None:
+        self._file.write(block)
+        run = self._run
+        run.firsts.append(first[:INDEXED_SIZE])
+        run.key_lengths.append(key_length)
+        run.offsets.append(self._file.size)
+        run.records.append(run.records[-1] + records)
+        run.entries.append(run.entries[-1] + entries)
+
+    def finish(self) -> Run:
+        self.packer.end_block()
+        self._file.flush()
+        return self._run

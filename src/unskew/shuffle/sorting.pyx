@@ -1,0 +1,208 @@
+"""Turns a full table into a stream: sorts its positions and gathers each one's values."""
+
+cimport cython
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp, memcpy, memset
+
+from unskew.shuffle.buffer cimport Buffer, Bytes, load_first, prefetch, swap_bytes
+from unskew.shuffle.keys cimport hash_bytes
+from unskew.shuffle.stream cimport Entry, Stream, key_of
+from unskew.shuffle.table cimport Cell, Table, cell_size, key_bytes_of, padded
+from unskew.shuffle.values cimport skip_value
+
+from heapq import heappush, heappushpop
+
+cdef extern from *:
+    int leading_zeros "__builtin_clzll"(uint64_t) noexcept
+
+cdef enum:
+    LOOK_AHEAD = 12
+    HEAVY_KEYS = 32
+
+cdef struct Item:
+    uint64_t head  # the eight bytes of the position that are being compared
+    Cell* cell
+
+
+cdef inline uint64_t head_of(Cell* cell, Py_ssize_t depth) noexcept:
+    """`depth` counts from the key's start, so the prefix lies below zero."""
+    return swap_bytes(load_first(key_bytes_of(cell) + depth, <Py_ssize_t>cell.length - depth))
+
+
+cdef inline bint precedes(Item* a, Item* b) noexcept:
+    if a.head != b.head:
+        return a.head < b.head
+    return memcmp(key_bytes_of(a.cell), key_bytes_of(b.cell), min(a.cell.length, b.cell.length)) < 0
+
+
+cdef void radix_sort(Item* items, Item* spare, size_t count, Py_ssize_t depth) noexcept:
+    """Most significant bits first. Loops on the largest bucket, to keep the stack shallow."""
+    cdef size_t[257] starts
+    cdef size_t[256] filled
+    cdef size_t index, place, largest
+    cdef uint64_t differing
+    cdef int shift
+    cdef Item item
+    while count > 24:
+        differing = 0
+        for index in range(count):
+            differing |= items[index].head ^ items[0].head
+        if not differing:
+            depth += 8
+            for index in range(count):
+                items[index].head = head_of(items[index].cell, depth)
+            continue
+        shift = max(0, 56 - leading_zeros(differing))
+        memset(filled, 0, sizeof(filled))
+        for index in range(count):
+            filled[<uint8_t>(items[index].head >> shift)] += 1
+        starts[0] = largest = 0
+        for place in range(256):
+            starts[place + 1] = starts[place] + filled[place]
+            largest = place if filled[place] > filled[largest] else largest
+        memcpy(filled, starts, sizeof(filled))
+        for index in range(count):
+            place = <uint8_t>(items[index].head >> shift)
+            spare[filled[place]] = items[index]
+            filled[place] += 1
+        memcpy(items, spare, count * sizeof(Item))
+        for place in range(256):
+            if place != largest and starts[place + 1] - starts[place] > 1:
+                radix_sort(items + starts[place], spare, starts[place + 1] - starts[place], depth)
+        items, count = items + starts[largest], starts[largest + 1] - starts[largest]
+    for index in range(1, count):
+        item, place = items[index], index
+        while place and precedes(&item, &items[place - 1]):
+            items[place] = items[place - 1]
+            place -= 1
+        items[place] = item
+
+
+@cython.final
+cdef class SortedTable(Stream):
+    """Consumes a table.
+
+    `prefix` is None for no prefix, 0 for the key's hash, or a number of partitions to hash
+    into. A `partition` overrides that: it gets the key, or its encoding if `by_encoding`, and
+    returns a partition or None.
+    """
+
+    cdef Table table
+    cdef Buffer items, values
+    cdef size_t index, gathered, key_records
+    cdef Entry key_entry
+    cdef list heavy
+    cdef size_t lightest_heavy
+
+    def __init__(self, Table table, prefix, partition=None, bint by_encoding=False):
+        table.flush()
+        self.table, self.descending, self.heavy = table, table.descending, []
+        self.prefix_size = 0 if prefix is None else 4
+        table.slots = None
+        self.items = Buffer(2 * sizeof(Item) * table.positions)
+        cdef Item* items = <Item*>self.items.data
+        cdef Cell* cell = <Cell*>table.cells.data
+        cdef size_t index
+        cdef uint32_t number, modulus = prefix or 0
+        for index in range(table.positions):
+            if self.prefix_size:
+                number = hash_bytes(key_bytes_of(cell), cell.key_length) >> 32
+                number = number % modulus if modulus else number
+                if partition is not None:
+                    self.point_at(cell)
+                    chosen = partition(
+                        key_bytes_of(cell)[:cell.key_length] if by_encoding
+                        else key_of(&self.entry, 4, False)
+                    )
+                    if chosen is not None:
+                        number = chosen
+                cell.prefix = swap_bytes(number) >> 32
+            items[index] = Item(head_of(cell, -<Py_ssize_t>self.prefix_size), cell)
+            cell = <Cell*>(<uint8_t*>cell + cell_size(cell))
+        radix_sort(items, items + table.positions, table.positions, -<Py_ssize_t>self.prefix_size)
+        if table.log.size:
+            self.gather()
+
+    cdef int gather(self) except -1:
+        """Copies the log into sorted order. `logged_size` becomes the end of a cell's values."""
+        cdef Item* items = <Item*>self.items.data
+        cdef uint8_t* cells = self.table.cells.data - 1
+        cdef Bytes at = self.table.log.data, end = at + self.table.log.size, ahead = at, value_end
+        cdef Cell* cell
+        cdef size_t start = 0, size, lead = 0
+        cdef size_t index
+        cdef uint32_t owner
+        self.values = Buffer(self.table.value_bytes)
+        for index in range(self.table.positions):
+            prefetch(items[min(index + LOOK_AHEAD, self.table.positions - 1)].cell)
+            cell = items[index].cell
+            if cell.logged:
+                memset(self.values.data + start, <uint8_t>cell.spelling_and_repeated, cell.repeats)
+                size, cell.logged_size = cell.logged_size, start + cell.repeats
+                start += cell.repeats + size
+        while at < end:
+            while lead < LOOK_AHEAD and ahead < end:
+                memcpy(&owner, ahead, 4)
+                prefetch(&(<Cell*>(cells + owner)).logged_size)
+                ahead, lead = skip_value(ahead + 4), lead + 1
+            memcpy(&owner, at, 4)
+            cell, value_end = <Cell*>(cells + owner), skip_value(at + 4)
+            size = value_end - at - 4
+            if size == 1:
+                self.values.data[cell.logged_size] = at[4]
+            else:
+                memcpy(self.values.data + cell.logged_size, at + 4, size)
+            cell.logged_size += size
+            at, lead = value_end, lead - 1
+        self.table.log = None
+        return 0
+
+    cdef inline void point_at(self, Cell* cell) noexcept:
+        self.entry.position = key_bytes_of(cell) - self.prefix_size
+        self.entry.length = cell.length + self.prefix_size
+        self.entry.key_length = cell.key_length + self.prefix_size
+        self.entry.spelling = key_bytes_of(cell) + padded(cell.length)
+        self.entry.spelling_length = cell.spelling_and_repeated >> 8
+
+    cdef int advance(self) except -1:
+        cdef Item* items = <Item*>self.items.data
+        if self.index == self.table.positions:
+            return self.end_key()
+        cdef Cell* cell = items[min(self.index + LOOK_AHEAD, self.table.positions - 1)].cell
+        prefetch(cell)
+        prefetch(key_bytes_of(cell) + 15)
+        cell = items[self.index].cell
+        self.index += 1
+        self.point_at(cell)
+        self.entry.count = cell.repeats + cell.logged
+        if cell.logged:
+            self.entry.values = self.values.data + self.gathered
+            self.entry.size, self.gathered = cell.logged_size - self.gathered, cell.logged_size
+        else:
+            self.entry.values, self.entry.size = <Bytes>&cell.spelling_and_repeated, 1
+        if (
+            cell.length == cell.key_length
+            or self.entry.key_length != self.key_entry.key_length
+            or memcmp(self.entry.position, self.key_entry.position, self.entry.key_length)
+        ):
+            self.end_key()
+            self.key_entry = self.entry
+        self.key_records += self.entry.count
+        return 1
+
+    cdef int end_key(self) except -1:
+        if self.key_records > self.lightest_heavy:
+            heavy = (
+                self.key_records,
+                self.key_entry.position[:self.key_entry.key_length],
+                key_of(&self.key_entry, self.prefix_size, self.descending),
+            )
+            (heappush if len(self.heavy) < HEAVY_KEYS else heappushpop)(self.heavy, heavy)
+            if len(self.heavy) == HEAVY_KEYS:
+                self.lightest_heavy = self.heavy[0][0]
+        self.key_records = 0
+        return 0
+
+    def heavy_keys(self):
+        """Once drained: the records, position and key of the keys with the most records."""
+        return self.heavy

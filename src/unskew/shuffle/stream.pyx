@@ -1,0 +1,180 @@
+"""Entries in the order of their positions, seen as groups of Python values."""
+
+cimport cython
+from libc.string cimport memcmp
+
+from unskew.shuffle.buffer cimport put_bytes
+from unskew.shuffle.keys cimport invert, require_order, take_key
+from unskew.shuffle.values cimport take_value
+
+from operator import add
+
+from unskew.errors import RecordError
+
+cdef object ADD = add, UNKNOWN = object()
+
+
+cdef class Stream:
+    cdef int advance(self) except -1:
+        """Loads the next entry, which is valid until the one after. Returns 0 at the end."""
+        raise NotImplementedError
+
+
+cdef object key_of(Entry* entry, size_t prefix_size, bint descending):
+    cdef Bytes at = entry.spelling
+    cdef Buffer upright
+    if entry.spelling_length:
+        return take_value(&at)
+    at = entry.position + prefix_size
+    if descending:
+        upright = Buffer()
+        put_bytes(upright, at, entry.key_length)
+        invert(upright, 0)
+        at = upright.data
+    return take_key(&at)
+
+
+@cython.final
+cdef class Groups:
+    """Iterates `(key, values)`. With `ordered`, refuses sort keys that cannot be compared."""
+
+    def __init__(self, Stream stream, bint ordered=False):
+        self.stream, self.ordered = stream, ordered
+        self.last, self.spelling = Buffer(), Buffer()
+
+    cdef int load_entry(self) except -1:
+        """Returns whether the open group goes on."""
+        cdef Entry* entry = &self.stream.entry
+        cdef size_t skip
+        if self.failure is not None:
+            raise self.failure  # a reducer that caught it must not cut the data short
+        try:
+            self.has_next = self.stream.advance()
+            if not self.has_next:
+                self.is_open = False
+                return 0
+            self.is_open = (
+                entry.key_length == self.head.key_length
+                and memcmp(entry.position, self.last.data, entry.key_length) == 0
+            )
+            if self.first_position is None:
+                self.first_position = entry.position[:entry.length]
+            elif self.ordered and (self.is_open or entry.length == entry.key_length):
+                skip = entry.key_length if self.is_open else 0
+                require_order(
+                    self.last.data + skip, entry.position + skip,
+                    min(self.last.size, entry.length) - skip, self.stream.descending,
+                )
+        except BaseException as error:
+            self.failure = error
+            raise
+        if self.is_open:
+            self.at, self.left = entry.values, entry.count
+            if entry.length > entry.key_length:
+                self.last.size = 0
+                put_bytes(self.last, entry.position, entry.length)
+        return self.is_open
+
+    cdef int next_group(self) except -1:
+        cdef Entry* entry = &self.stream.entry
+        if self.serial == 0:
+            self.load_entry()
+        while self.is_open:
+            self.load_entry()
+        self.serial += 1
+        self.left, self.has_key = 0, self.has_next
+        if not self.has_next:
+            return 0
+        self.last.size = self.spelling.size = 0
+        put_bytes(self.last, entry.position, entry.length)
+        if entry.spelling_length:
+            put_bytes(self.spelling, entry.spelling, entry.spelling_length)
+        self.head, self.cached_key = entry[0], UNKNOWN
+        self.at, self.left, self.is_open = entry.values, entry.count, True
+        if self.on_key is not None:
+            self.on_key()
+        return 1
+
+    cdef inline int has_value(self) except -1:
+        return self.left > 0 or (self.is_open and self.load_entry())
+
+    cdef inline object take(self):
+        cdef Bytes at = self.at
+        self.left -= 1
+        return take_value(&at if self.stream.entry.size == 1 else &self.at)
+
+    cdef object values(self):
+        cdef Values values = Values.__new__(Values)
+        values.groups, values.serial = self, self.serial
+        return values
+
+    cpdef object key(self):
+        """The current group's key, as its first record spelled it."""
+        if self.cached_key is UNKNOWN:
+            self.head.position, self.head.spelling = self.last.data, self.spelling.data
+            self.cached_key = key_of(&self.head, self.stream.prefix_size, self.stream.descending)
+        return self.cached_key
+
+    cpdef object fold(self, op):
+        """The current group's values folded by `op`, or with None the first of them."""
+        result = self.take()
+        while op is not None and self.has_value():
+            if op is not ADD:
+                result = op(result, self.take())
+            elif self.stream.entry.size == 1 and type(result) is int and self.at[0] < 128:
+                result, self.left = result + self.left * self.at[0], 0
+            else:
+                result = result + self.take()
+        return result
+
+    @property
+    def last_position(self):
+        return self.last.data[:self.last.size]
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if not self.next_group():
+            raise StopIteration
+        return self.key(), self.values()
+
+    def folded(self, op):
+        while self.next_group():
+            yield self.key(), self.fold(op)
+
+    def sizes(self):
+        """Each key's number of records, and its encoding."""
+        while self.next_group():
+            count = self.left
+            while self.load_entry():
+                count += self.left
+            yield count, self.last.data[self.stream.prefix_size:self.head.key_length]
+
+    def flattened(self):
+        while self.next_group():
+            while self.has_value():
+                yield self.take()
+
+
+@cython.final
+@cython.freelist(4)
+cdef class Values:
+    cdef Groups groups
+    cdef uint64_t serial
+    cdef bint exhausted
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.serial == self.groups.serial:
+            if self.groups.has_value():
+                return self.groups.take()
+            self.exhausted = True
+        elif not self.exhausted:
+            raise RecordError("a group's values were read after its end; keep list(values) instead")
+        raise StopIteration
+
+    def __reduce__(self):
+        raise TypeError("a group's values are a one-pass iterator; yield list(values) instead")

@@ -1,0 +1,6 @@
+from unskew.shuffle.table import Table
+
+def add_words(table: Table, block: bytes) -> int | None: ...
+def add_lines(
+    table: Table, block: bytes, field: int, separator: int, numeric: bool
+) -> int | None: ...

@@ -1,0 +1,131 @@
+"""Fills a table from blocks of text, with no Python object for a word or a line.
+
+Each function returns the offset to go on from if the table fills up, or else None.
+"""
+
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.string cimport memchr, memcpy, memset
+
+from unskew.shuffle.buffer cimport (
+    Buffer, Bytes, load, put_byte, put_bytes, put_varint, room, swap_bytes,
+)
+from unskew.shuffle.keys cimport BYTES, invert, put_text
+from unskew.shuffle.table cimport Table
+from unskew.shuffle.values cimport BYTES_VALUE
+
+cdef extern from *:
+    """
+    /* A bit for each byte of the word that is a space or below. */
+    static inline uint64_t low_bytes(uint64_t word) {
+        uint64_t above = ((word & 0x7f7f7f7f7f7f7f7f) + 0x5f5f5f5f5f5f5f5f) | word;
+        return ((~above & 0x8080808080808080) >> 7) * 0x0102040810204080 >> 56;
+    }
+    """
+    uint64_t low_bytes(uint64_t word) noexcept
+    int trailing_zeros "__builtin_ctzll"(uint64_t) noexcept
+
+
+def add_words(Table table, const uint8_t[::1] block):
+    """Adds `(word, 1)` for each word between ASCII white space."""
+    cdef Bytes text = &block[0], window
+    cdef Buffer stage = table.stage
+    cdef size_t end = block.shape[0], start = 0, base, stop, size, key_start
+    cdef uint8_t[64] last_window
+    cdef uint64_t marks
+    cdef uint8_t* out
+    cdef bint has_control = False
+    for base in range(0, end + 1, 64):
+        marks, window = 0, text + base
+        if base + 64 > end:
+            window = <Bytes>memcpy(memset(last_window, c" ", 64), window, end - base)
+        for stop in range(0, 64, 8):
+            marks |= low_bytes(load(window + stop)) << stop
+        while marks:
+            stop = base + trailing_zeros(marks)
+            marks &= marks - 1
+            if window[stop - base] != 32 and not 9 <= window[stop - base] <= 13:
+                has_control = True
+                continue
+            size, key_start = stop - start, stage.size
+            if size == 0:
+                start += 1
+                continue
+            if size <= 16 and start + 16 <= end and not has_control:
+                out = room(stage, 18)
+                memcpy(out + 1, text + start, 16)
+                out[0], out[size + 1] = BYTES, 0
+                stage.size += size + 2
+            else:
+                put_text(stage, BYTES, text + start, size)
+            table.begin_value(key_start, stage.size - key_start)
+            put_byte(stage, 1)
+            start, has_control = stop + 1, False
+            if table.end_record():
+                return start
+    return None
+
+
+cdef inline Bytes find(Bytes at, Bytes end, int byte) noexcept:
+    cdef Bytes found = <Bytes>memchr(at, byte, end - at)
+    return found if found else end
+
+
+cdef inline Bytes skip_digits(Bytes at, Bytes end) noexcept:
+    while at < end and c"0" <= at[0] <= c"9":
+        at += 1
+    return at
+
+
+cdef int put_leading_number(Table table, Bytes at, Bytes end) except -1:
+    """Orders as `sort -n` does: blanks, a minus, digits and a fraction, exactly; else zero."""
+    while at < end and (at[0] == c" " or at[0] == c"\t"):
+        at += 1
+    cdef Bytes first = at
+    cdef bint negative = at < end and at[0] == c"-"
+    at += negative
+    while at < end and at[0] == c"0":
+        at += 1
+    cdef Bytes point = skip_digits(at, end), last = point
+    if point < end and point[0] == c".":
+        last = skip_digits(point + 1, end)
+    table.spell(first[:last - first])
+    while last > point and last[-1] <= c"0":
+        last -= 1
+    cdef uint32_t whole_digits = swap_bytes(point - at) >> 32
+    put_byte(table.stage, 1 if last == at else 0 if negative else 2)
+    cdef size_t magnitude = table.stage.size
+    put_bytes(table.stage, &whole_digits, 4)
+    put_bytes(table.stage, at, last - at)
+    put_byte(table.stage, 0)
+    if negative and last > at:
+        invert(table.stage, magnitude)
+    return 0
+
+
+def add_lines(Table table, const uint8_t[::1] block, size_t field, int separator, bint numeric):
+    """Adds each line under one of its fields, counted from 1."""
+    cdef Bytes text = &block[0]
+    cdef Bytes line = text, end = text + block.shape[0], line_end, key, key_end
+    cdef Buffer stage = table.stage
+    cdef size_t key_start, skipped
+    while line < end:
+        line_end = find(line, end, c"\n")
+        key, key_end, skipped = line, find(line, line_end, separator), 1
+        while skipped < field and key < line_end:
+            key = min(key_end + 1, line_end)
+            key_end, skipped = find(key, line_end, separator), skipped + 1
+        key_start = stage.size
+        if numeric:
+            put_leading_number(table, key, key_end)
+        else:
+            put_text(stage, BYTES, key, key_end - key)
+        if table.descending:
+            invert(stage, key_start)
+        table.begin_value(key_start, stage.size - key_start)
+        put_byte(stage, BYTES_VALUE)
+        put_varint(stage, line_end - line)
+        put_bytes(stage, line, line_end - line)
+        line = line_end + 1
+        if table.end_record():
+            return line - text
+    return None
