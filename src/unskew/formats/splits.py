@@ -1,0 +1,46 @@
+"""Cuts large files and packs small ones into splits of about equal size."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from unskew.formats.listing import InputFile
+
+_USUAL_COMPRESSION = 4
+
+
+class Piece(NamedTuple):
+    """The lines of a file that start at or after `start`, and before `stop`."""
+
+    file: InputFile
+    start: int
+    stop: int
+    # A scratch file with exactly these bytes of the unpacked file, if it had to be unpacked.
+    unpacked: str | None = None
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes of text it holds."""
+        packed = self.file.codec is not None and self.unpacked is None
+        return (self.stop - self.start) * (_USUAL_COMPRESSION if packed else 1)
+
+
+def whole(file: InputFile) -> Piece:
+    return Piece(file, 0, file.size)
+
+
+def make_splits(
+    files: Iterable[InputFile], split_size: int, can_seek: Callable[[InputFile], bool]
+) -> list[list[Piece]]:
+    splits: list[list[Piece]] = []
+    room = 0
+    for file in files:
+        start = 0
+        while start < file.size:
+            if room <= 0:
+                splits.append([])
+                room = split_size
+            stop = min(file.size, start + room) if can_seek(file) else file.size
+            splits[-1].append(Piece(file, start, stop))
+            room -= splits[-1][-1].weight
+            start = stop
+    return splits
