@@ -1,0 +1,66 @@
+"""A MapReduce engine whose jobs end when the average worker does, not the slowest."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from unskew.errors import (
+    Cancelled,
+    ConfigError,
+    Error,
+    InputError,
+    OutputError,
+    RecordError,
+    StorageError,
+    UserCodeError,
+    WorkerError,
+)
+
+if TYPE_CHECKING:
+    from unskew import planning
+    from unskew.api.dataset import Dataset
+    from unskew.api.engine import Engine
+    from unskew.api.readers import from_items, read_text
+    from unskew.api.run import Run
+    from unskew.operators.counters import increment
+
+__all__ = [
+    "Cancelled",
+    "ConfigError",
+    "Dataset",
+    "Engine",
+    "Error",
+    "InputError",
+    "OutputError",
+    "RecordError",
+    "Run",
+    "StorageError",
+    "UserCodeError",
+    "WorkerError",
+    "from_items",
+    "increment",
+    "planning",
+    "read_text",
+]
+
+# Loaded on first use, since every worker imports this package and needs few of them.
+_HOMES = {
+    "Dataset": "api.dataset",
+    "Engine": "api.engine",
+    "Run": "api.run",
+    "from_items": "api.readers",
+    "increment": "operators.counters",
+    "read_text": "api.readers",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "planning":
+        return import_module("unskew.planning")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'unskew' has no attribute {name!r}")
+    globals()[name] = found = getattr(import_module(f"unskew.{_HOMES[name]}"), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return __all__

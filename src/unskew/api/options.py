@@ -1,0 +1,63 @@
+"""Checks a job's options."""
+
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from unskew.api.sizes import parse_size
+from unskew.errors import ConfigError
+from unskew.planning.plans import require_count, require_partitioner
+from unskew.runtime.options import JobOptions
+from unskew.shuffle.partitions import PartitionFunction
+
+if TYPE_CHECKING:
+    from unskew.api.engine import Engine
+
+MOST_REDUCERS = 100_000
+_NOT_BUILT = ("resume", "backups", "check_merge")
+
+
+class Options(TypedDict, total=False):
+    partitioner: str | PartitionFunction
+    reducers: int | None
+    split_size: int | str | None
+    sample_ratio: float
+    overwrite: bool
+    resume: bool
+    retries: int
+    backups: bool
+    check_merge: bool
+    name: str | None
+    progress: bool | None
+    engine: "Engine | None"
+
+
+def check_options(options: Options) -> JobOptions:
+    given: dict[str, Any] = {}
+    for name, value in options.items():
+        if name not in Options.__annotations__:
+            raise ConfigError(
+                f"there is no option {name!r}; a job takes {', '.join(Options.__annotations__)}"
+            )
+        if name in _NOT_BUILT and value:
+            raise ConfigError(f"{name}={value!r} is not available in this release")
+        if name in JobOptions._fields and value is not None:
+            given[name] = _checked(name, value)
+    return JobOptions(**given)
+
+
+def _checked(name: str, value: Any) -> Any:
+    match name:
+        case "partitioner":
+            require_partitioner(value)
+        case "reducers" if require_count(value, name) > MOST_REDUCERS:
+            raise ConfigError(f"reducers is {value}, past the limit of {MOST_REDUCERS:,}")
+        case "reducers" | "retries":
+            return require_count(value, name, least=0)
+        case "split_size":
+            return parse_size(value, name)
+        case "sample_ratio" if not isinstance(value, int | float) or not 0 < value <= 1:
+            raise ConfigError(f"sample_ratio is {value!r}; use a number above 0, up to 1")
+        case "overwrite" | "progress" if value not in (True, False):
+            raise ConfigError(f"{name} is {value!r}; use True or False")
+        case "name":
+            return str(value)
+    return value

@@ -1,0 +1,57 @@
+"""Where data sets start."""
+
+import codecs
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from unskew.api.dataset import Dataset
+from unskew.errors import ConfigError
+from unskew.formats.lines import TextFormat
+from unskew.formats.text import Shape
+from unskew.operators.logical import Branch, Items, Text
+
+Path = str | os.PathLike[str]
+
+
+def read_text(
+    paths: Path | Iterable[Path],
+    *,
+    encoding: str | None = "utf-8",
+    errors: str = "strict",
+    include_path: bool = False,
+) -> Dataset:
+    """The lines of files, folders and globs, plain or compressed, without their endings.
+
+    Lines are bytes with `encoding=None`, and `(path, line)` pairs with `include_path`.
+    """
+    shape: Shape = "named lines" if include_path else "lines"
+    return text_dataset(paths, text_format(encoding, errors), shape)
+
+
+def from_items(items: Iterable[Any]) -> Dataset:
+    if not hasattr(items, "__iter__") and not hasattr(items, "__getitem__"):
+        raise ConfigError(f"from_items needs an iterable, not a {type(items).__name__}")
+    return Dataset((Branch(Items(items if isinstance(items, range) else tuple(items))),))
+
+
+def text_format(encoding: str | None, errors: str) -> TextFormat:
+    try:
+        codecs.lookup_error(errors)
+        if encoding is not None:
+            "".encode(encoding)
+            encoding = codecs.lookup(encoding).name.replace("utf-8-sig", "utf-8")
+    except (LookupError, TypeError) as error:
+        raise ConfigError(f"encoding={encoding!r}, errors={errors!r}: {error}") from None
+    return TextFormat(encoding, errors)
+
+
+def text_dataset(paths: Path | Iterable[Path], form: TextFormat, shape: Shape) -> Dataset:
+    several = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
+    try:
+        patterns = tuple(map(os.fsdecode, several))
+    except TypeError:
+        patterns = ()
+    if not patterns:
+        raise ConfigError(f"paths is {paths!r:.80}; give a path or a glob, or a list of them")
+    return Dataset((Branch(Text(patterns, form, shape)),))

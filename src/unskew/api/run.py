@@ -1,0 +1,47 @@
+"""The handle of a job."""
+
+from typing import TYPE_CHECKING, Self
+
+from unskew.reporting.progress import show_until
+from unskew.runtime.options import JobOptions
+
+if TYPE_CHECKING:
+    from unskew.reporting.report import Report
+    from unskew.runtime.job import Job
+
+
+class Run:
+    def __init__(self, job: "Job", options: JobOptions) -> None:
+        self._job, self._options = job, options
+
+    def wait(self) -> Self:
+        """Waits for the job to end, and raises its error if it has one. Ctrl-C cancels it."""
+        job = self._job
+        try:
+            if self._options.progress:
+                show_until(job.finished, job.progress, self._options.name)
+            job.finished.wait()
+        except BaseException:
+            self.cancel()
+            raise
+        if job.error is not None:
+            raise job.error.with_traceback(None)
+        return self
+
+    def cancel(self) -> None:
+        """Returns once the job's work has stopped. A job that has ended is left as it is."""
+        self._job.cancel()
+        self._job.finished.wait()
+
+    @property
+    def report(self) -> "Report":
+        """Waits for the job if it is still running."""
+        report = self.wait()._job.report
+        assert report is not None
+        return report
+
+    def __repr__(self) -> str:
+        job = self._job
+        if not job.finished.is_set():
+            return "<unskew.Run: running>"
+        return f"<unskew.Run: {type(job.error).__name__ if job.error else 'finished'}>"

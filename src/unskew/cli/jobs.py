@@ -1,0 +1,87 @@
+"""The commands that run a built-in job."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from unskew.api.builtin import sorted_lines, word_counts
+from unskew.api.dataset import Dataset
+from unskew.api.engine import Engine
+from unskew.planning.plans import PARTITIONERS
+from unskew.scheduling.policies import POLICIES
+
+_ENGINE_FLAGS = ("workers", "memory", "scheduler", "scratch_dir")
+_JOB_PARAMETERS = [
+    click.argument("paths", nargs=-1, required=True),
+    click.option("-o", "--output", required=True, metavar="FOLDER", help="Where to write."),
+    click.option("--overwrite", is_flag=True, help="Replace an earlier job's output."),
+    click.option("--errors", default="strict", help="For undecodable bytes: strict, replace, ..."),
+    click.option("--partitioner", type=click.Choice(PARTITIONERS), help="Default: auto."),
+    click.option("--reducers", type=int, help="The number of reduce tasks."),
+    click.option("--split-size", metavar="SIZE", help="Input for each map task, such as 64MB."),
+    click.option("--sample-ratio", type=float, help="What bdcp and range sample. Default: 0.1."),
+    click.option("--retries", type=int, help="How often a task that raises is tried again."),
+    click.option("--name", help="The job's name in its report."),
+    click.option("--progress/--no-progress", default=True, help="Bars, if on a terminal."),
+    click.option("-q", "--quiet", is_flag=True, help="No bars and no report."),
+    click.option("--workers", type=int, help="Default: the usable cores."),
+    click.option("--memory", metavar="SIZE", help="For all workers. Default: half the machine's."),
+    click.option("--scheduler", type=click.Choice(list(POLICIES)), default="fcs"),
+    click.option("--scratch-dir", metavar="FOLDER", help="Default: the temporary folder."),
+]
+
+
+def _job_parameters(command: Callable[..., None]) -> Callable[..., None]:
+    for parameter in reversed(_JOB_PARAMETERS):
+        command = parameter(command)
+    return command
+
+
+def _run(dataset: Dataset, output: str, quiet: bool, **options: Any) -> None:
+    options["name"] = options["name"] or click.get_current_context().info_name
+    options["progress"] &= not quiet
+    with Engine(**{flag: options.pop(flag) for flag in _ENGINE_FLAGS}):
+        report = dataset.write_text(output, **options).report
+    if not quiet:
+        click.echo(report, err=True)
+
+
+@click.command()
+@_job_parameters
+@click.option("--encoding", default="utf-8", show_default=True, help="The input's encoding.")
+def wordcount(paths: tuple[str, ...], encoding: str, errors: str, **options: Any) -> None:
+    """Count the words of PATHS, into lines of word<TAB>count.
+
+    PATHS are files, folders or globs. Words are split at ASCII white space.
+    """
+    _run(word_counts(paths, encoding, errors), **options)
+
+
+@click.command()
+@click.option("-k", "--field", type=click.IntRange(1, 1 << 31), default=1, help="Counted from 1.")
+@click.option("-t", "--separator", default="\t", help="One byte. Default: a tab.")
+@click.option("-n", "--numeric", is_flag=True, help="By the field's leading number, as sort -n.")
+@click.option("-r", "--reverse", is_flag=True, help="Largest first; equal keys keep their order.")
+@_job_parameters
+@click.option("--encoding", help="Turn the input from this encoding into UTF-8 first.")
+def sort(
+    paths: tuple[str, ...],
+    field: int,
+    separator: str,
+    numeric: bool,
+    reverse: bool,
+    encoding: str | None,
+    errors: str,
+    **options: Any,
+) -> None:
+    """Sort the lines of PATHS by one field.
+
+    By default the parts, in the order of their names, hold the same bytes as the output of
+    LC_ALL=C sort -s -t TAB -k1,1.
+    """
+    byte = os.fsencode({"\\t": "\t", "TAB": "\t", "\\0": "\0"}.get(separator, separator))
+    if len(byte) != 1:
+        raise click.BadParameter(f"{separator!r} is not one byte", param_hint="--separator")
+    _run(sorted_lines(paths, encoding, errors, field, byte[0], numeric, reverse), **options)

@@ -1,0 +1,30 @@
+"""The `unskew` command."""
+
+import signal
+import sys
+
+import click
+
+from unskew.cli.generate import generate
+from unskew.cli.jobs import sort, wordcount
+from unskew.errors import Error
+from unskew.reporting.terminal import printable
+
+
+@click.group(
+    commands=[wordcount, sort, generate], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(package_name="unskew")
+def commands() -> None:
+    """MapReduce jobs that end when the average worker does, not the slowest."""
+
+
+def main() -> None:
+    for number in signal.SIGTERM, signal.SIGHUP:
+        # As an exception, so that the job cleans up. Under nohup the signal stays ignored.
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        commands(prog_name="unskew")
+    except Error as error:
+        sys.exit("unskew: " + printable(str(error), keep="\n\t"))

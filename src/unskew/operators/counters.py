@@ -1,0 +1,22 @@
+"""Counters, which user code adds to and which count once their task commits."""
+
+from unskew.errors import ConfigError
+
+_counts: dict[str, int | float] = {}
+
+
+def increment(name: str, n: int | float = 1) -> None:
+    """Adds `n` to a counter of the running job. Outside a job it has no effect on any report."""
+    if type(n) is not int:
+        n = n.item() if hasattr(n, "item") else n
+        if not isinstance(n, int | float):
+            raise ConfigError(f"the counter {name!r} cannot grow by {n!r}; use a number")
+    if not isinstance(name, str):
+        raise ConfigError(f"a counter's name is {name!r}; use a string")
+    _counts[name] = _counts.get(name, 0) + n
+
+
+def take_counts() -> dict[str, int | float]:
+    counts = _counts.copy()
+    _counts.clear()
+    return counts

@@ -1,0 +1,55 @@
+"""Turns an exception into text, which always survives the trip to the driver."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from unskew.errors import Error, InputError, StorageError, UserCodeError
+
+if TYPE_CHECKING:
+    from traceback import TracebackException
+
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OUR_KERNELS = ("src/unskew/", "unskew/")
+
+
+class Failure(NamedTuple):
+    kind: type[Error]
+    message: str
+
+    @property
+    def is_retryable(self) -> bool:
+        return self.kind is UserCodeError
+
+    def error(self) -> Error:
+        return self.kind(self.message)
+
+
+def describe_failure(error: BaseException, place: Callable[[], object]) -> Failure:
+    if isinstance(error, InputError | StorageError):
+        return Failure(type(error), str(error))
+    where = describe_place(place)
+    if isinstance(error, Error) and type(error).__module__ == Error.__module__:
+        return Failure(type(error), f"{error} (at {where})" if where else str(error))
+    from traceback import TracebackException
+
+    if type(error) is RuntimeError and isinstance(error.__cause__, StopIteration):
+        error = error.__cause__
+    trace = TracebackException.from_exception(error)
+    _hide_our_frames(trace)
+    headline = f"a function raised {type(error).__name__}" + (f" at {where}" if where else "")
+    return Failure(UserCodeError, f"{headline}\n\n{''.join(trace.format()).rstrip()}")
+
+
+def describe_place(place: Callable[[], object]) -> str:
+    try:
+        return str(place() or "")
+    except Exception:  # a key's own __repr__, or a file that is gone; the first error matters more
+        return ""
+
+
+def _hide_our_frames(trace: "TracebackException | None") -> None:
+    while trace is not None:
+        ours = (_OUR_FOLDER, *_OUR_KERNELS)
+        trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(ours)]
+        trace = trace.__cause__ or trace.__context__

@@ -1,0 +1,54 @@
+"""Row operations, which fuse into the task before them."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any, Literal, NamedTuple
+
+Function = Callable[..., Any]
+
+
+def is_callable_class(function: object) -> bool:
+    """True of a class that defines `__call__`, and not of one such as `int`."""
+    return isinstance(function, type) and any("__call__" in vars(cls) for cls in function.__mro__)
+
+
+class Instances:
+    """The callable classes of one job, built once in each worker."""
+
+    def __init__(self) -> None:
+        self._built: dict[Function, Function] = {}
+
+    def resolve(self, function: Function) -> Function:
+        if not is_callable_class(function):
+            return function
+        if function not in self._built:
+            self._built[function] = function()
+        return self._built[function]
+
+    def close(self) -> None:
+        """Closes them all, even if one raises."""
+        if self._built:
+            _, instance = self._built.popitem()
+            try:
+                if hasattr(instance, "close"):
+                    instance.close()
+            finally:
+                self.close()
+
+
+class RowOperation(NamedTuple):
+    kind: Literal["map", "flat_map", "filter"]
+    function: Function
+
+    @property
+    def needs_closing(self) -> bool:
+        return is_callable_class(self.function) and hasattr(self.function, "close")
+
+    def apply(self, records: Iterator[Any], instances: Instances) -> Iterator[Any]:
+        # The built-in map and filter would take a StopIteration from the function for the end of
+        # the data. A generator turns it into an error.
+        function = instances.resolve(self.function)
+        if self.kind == "filter":
+            return (record for record in records if function(record))
+        results = (function(record) for record in records)
+        return chain.from_iterable(results) if self.kind == "flat_map" else results

@@ -1,0 +1,198 @@
+"""The operations that shuffle. Each says how to fill a table, write it out and reduce it."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+from typing import Any
+
+from unskew.errors import RecordError
+from unskew.operators.rows import Function
+from unskew.shuffle.packing import Packer, value_under
+from unskew.shuffle.stream import Groups, Stream
+from unskew.shuffle.table import Table
+from unskew.shuffle.tokens import add_lines, add_words
+from unskew.shuffle.values import pack, unpack
+
+
+class Shuffle:
+    name: str
+    # Whether the output is in the order of the keys, and whether that is reversed.
+    is_sort = False
+    descending = False
+    # Whether neighbouring keys or order values must be checked for being comparable.
+    checks_order = False
+    combines = False
+
+    def fill(self, table: Table, records: Iterator[Any]) -> Iterator[Any] | None:
+        """Adds records until the table is full. Returns the rest, or None if there are no more."""
+        raise NotImplementedError
+
+    def combine(self, packer: Packer, groups: Groups) -> None:
+        raise NotImplementedError
+
+    def reduce(self, groups: Groups) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def groups(self, stream: Stream) -> Groups:
+        return Groups(stream, self.checks_order)
+
+    def label(self, key: Any) -> str:
+        """The key as a report shows it."""
+        return (str.__str__(key) if isinstance(key, str) else repr(key))[:200]
+
+
+class Fold(Shuffle):
+    name = "reduce_by_key"
+    combines = True
+
+    def __init__(self, op: Function | None) -> None:
+        self.op = op
+
+    def fill(self, table: Table, records: Iterator[Any]) -> Iterator[Any] | None:
+        return records if table.add_pairs(records, None, self.name) else None
+
+    def combine(self, packer: Packer, groups: Groups) -> None:
+        packer.fold(groups, self.op)
+
+    def reduce(self, groups: Groups) -> Iterator[Any]:
+        return groups.folded(self.op)
+
+
+class Distinct(Fold):
+    name = "distinct"
+
+    def __init__(self) -> None:
+        super().__init__(None)
+
+    def fill(self, table: Table, records: Iterator[Any]) -> Iterator[Any] | None:
+        return records if table.add_pairs(zip(records, repeat(None)), None, self.name) else None
+
+    def reduce(self, groups: Groups) -> Iterator[Any]:
+        return map(operator.itemgetter(0), groups)
+
+
+class ReduceGroups(Shuffle):
+    name = "reduce_groups"
+
+    def __init__(
+        self,
+        reducer: Function,
+        combiner: Function | None,
+        merger: Function | None,
+        order_by: Function | None,
+    ) -> None:
+        self.reducer, self.combiner, self.merger = reducer, combiner, merger
+        self.order_by = order_by
+        self.combines = combiner is not None
+        self.checks_order = order_by is not None
+
+    def fill(self, table: Table, records: Iterator[Any]) -> Iterator[Any] | None:
+        return records if table.add_pairs(records, self.order_by, self.name) else None
+
+    def combine(self, packer: Packer, groups: Groups) -> None:
+        assert self.combiner is not None
+        packer.combine(groups, _yielding(self.combiner, "combine"))
+
+    def reduce(self, groups: Groups) -> Iterator[Any]:
+        reducer = _yielding(self.reducer, "reduce")
+        if self.merger is None:
+            return (record for key, values in groups for record in reducer(key, values))
+        merger = _yielding(self.merger, "merge")
+        return (
+            record
+            for key, values in groups
+            for record in merger(key, _partial_results(key, reducer(key, values)))
+        )
+
+
+def _partial_results(key: Any, pairs: Iterable[Any]) -> Iterator[Any]:
+    for pair in pairs:
+        value = value_under(key, pair, "reduce, which has a merge,")
+        # Like any value it is taken as it was when yielded.
+        is_scalar = type(value) in (int, float, str)
+        yield value if is_scalar else unpack(pack(iter([value]), 1, 0)[0])[0]
+
+
+def _yielding(function: Function, role: str) -> Function:
+    """Refuses `return key, total`, which would otherwise pass for two records."""
+    generator_flag = 0x20
+    if hasattr(function, "__code__") and function.__code__.co_flags & generator_flag:
+        return function
+
+    def checked(key: Any, values: Iterator[Any]) -> Any:
+        result = function(key, values)
+        is_pair = isinstance(result, tuple) and len(result) == 2 and result[0] is key
+        if is_pair or isinstance(result, str | bytes | dict) or not hasattr(result, "__iter__"):
+            raise RecordError(
+                f"{role} returned {result!r:.80}; it must yield its records, or return a list"
+            )
+        return result
+
+    return checked
+
+
+class Sort(Shuffle):
+    name = "sort"
+    is_sort = True
+    checks_order = True
+
+    def __init__(self, key: Function | None, descending: bool) -> None:
+        self.key, self.descending = key, descending
+
+    def fill(self, table: Table, records: Iterator[Any]) -> Iterator[Any] | None:
+        return records if table.add_sorted(records, self.key) else None
+
+    def reduce(self, groups: Groups) -> Iterator[Any]:
+        return groups.flattened()
+
+
+class _OfBlocks(Shuffle):
+    """A built-in job, whose records are blocks of text that a kernel takes apart."""
+
+    def add(self, table: Table, block: bytes) -> int | None:
+        raise NotImplementedError
+
+    def fill(self, table: Table, records: Iterator[Any]) -> Iterator[Any] | None:
+        blocks = records if isinstance(records, _Resumable) else _Resumable(records)
+        for block in blocks:
+            if (stop := self.add(table, block)) is not None:
+                blocks.rest = memoryview(block)[stop:]
+                return blocks
+        return None
+
+    def label(self, key: Any) -> str:
+        return bytes(key[:200]).decode("utf-8", "backslashreplace")
+
+
+class _Resumable:
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks = blocks
+        self.rest: memoryview | None = None
+
+    def __iter__(self) -> "_Resumable":
+        return self
+
+    def __next__(self) -> Any:
+        rest, self.rest = self.rest, None
+        return rest or next(self._blocks)
+
+
+class WordCount(_OfBlocks, Fold):
+    name = "wordcount"
+
+    def __init__(self) -> None:
+        super().__init__(operator.add)
+
+    def add(self, table: Table, block: bytes) -> int | None:
+        return add_words(table, block)
+
+
+class SortLines(_OfBlocks, Sort):
+    checks_order = False
+
+    def __init__(self, field: int, separator: int, numeric: bool, descending: bool) -> None:
+        self.field, self.separator, self.numeric = field, separator, numeric
+        self.descending = descending
+
+    def add(self, table: Table, block: bytes) -> int | None:
+        return add_lines(table, block, self.field, self.separator, self.numeric)

@@ -1,0 +1,65 @@
+"""Progress bars, drawn on standard error while a caller waits for its job."""
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from unskew.reporting.terminal import printable
+
+# A job that ends sooner shows no bars, and does not pay for loading them.
+_QUIET_S = 0.3
+_FRAME_S = 0.1
+_SHOWN_PHASES = 8
+# Rich can draw only one live display on a terminal at a time.
+_terminal = threading.Lock()
+
+
+class PhaseProgress(NamedTuple):
+    name: str
+    done: float
+    total: float
+
+
+def show_until(
+    finished: threading.Event, phases: Callable[[], Sequence[PhaseProgress]], title: str | None
+) -> None:
+    """Returns at once if standard error is no terminal."""
+    if sys.stderr is None or not sys.stderr.isatty() or finished.wait(_QUIET_S):
+        return
+    if not _terminal.acquire(blocking=False):
+        return
+    try:
+        _draw(finished, phases, printable(f"{title}: ") if title else "")
+    finally:
+        _terminal.release()
+
+
+def _draw(
+    finished: threading.Event, phases: Callable[[], Sequence[PhaseProgress]], prefix: str
+) -> None:
+    from rich import progress
+    from rich.console import Console
+
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    rows: list[progress.TaskID] = []
+    with bars:
+        while True:
+            current = phases()
+            rows += [bars.add_task(prefix + phase.name) for phase in current[len(rows) :]]
+            for place, (row, phase) in enumerate(zip(rows, current, strict=True)):
+                visible = place >= len(rows) - _SHOWN_PHASES
+                bars.update(row, completed=phase.done, total=phase.total, visible=visible)
+            bars.refresh()
+            if finished.wait(_FRAME_S):
+                return

@@ -1,0 +1,67 @@
+"""Gathers what happened in one step, which is one shuffle."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+_HOT_KEYS = 10
+
+
+class StepLog:
+    def __init__(self, operation: str, partitioner: str, workers: int, descending: bool) -> None:
+        self.operation, self.partitioner = operation, partitioner
+        self.sample_s = 0.0
+        self.speeds: list[float] | None = None
+        self.descending = descending
+        self.last_key: bytes | None = None
+        self._workers = [
+            {"id": worker, "records": 0, "bytes": 0, "reduce_s": 0.0} for worker in range(workers)
+        ]
+
+    def add_map(
+        self,
+        records: int,
+        runs: int,
+        heavy_keys: Iterable[tuple[bytes, str, int]],
+        started_s: float,
+        ended_s: float,
+    ) -> None:
+        """`heavy_keys` has each run's heaviest: the key's encoding, its label and its records."""
+        self._records, self._runs = records, runs
+        self._map_s = ended_s - started_s
+        self._mapped_s = self._reduced_s = ended_s
+        counts: Counter[bytes] = Counter()
+        labels: dict[bytes, str] = {}
+        for key, label, count in heavy_keys:
+            counts[key] += count
+            labels.setdefault(key, label)
+        self._hot_keys = [
+            {"key": labels[key], "records": count, "share": count / records}
+            for key, count in counts.most_common(_HOT_KEYS)
+        ]
+
+    def add_reduce(
+        self, worker: int, records: int, size: int, busy_s: float, ended_s: float
+    ) -> None:
+        load = self._workers[worker]
+        load["records"] += records
+        load["bytes"] += size
+        load["reduce_s"] += busy_s
+        self._reduced_s = ended_s
+
+    def to_dict(self) -> dict[str, Any]:
+        for load, speed in zip(self._workers, self.speeds or (), strict=False):
+            load["speed"] = speed
+        return {
+            "operation": self.operation,
+            "partitioner": self.partitioner,
+            "records": self._records,
+            "runs": self._runs,
+            "sample_s": self.sample_s,
+            "map_s": self._map_s,
+            "reduce_s": self._reduced_s - self._mapped_s,
+            "local_bytes": sum(load["bytes"] for load in self._workers),
+            "remote_bytes": 0,
+            "hot_keys": self._hot_keys,
+            "workers": self._workers,
+        }

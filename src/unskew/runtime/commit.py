@@ -1,0 +1,96 @@
+"""All or nothing: the output is built in a hidden folder beside it, and renamed when whole.
+
+.unskew-<random>/   the attempts' files
+    new/            the parts, `_report.json` and `_SUCCESS`; becomes the output
+    old/<name>      the output that it replaces, for the moment between two renames
+"""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from unskew.errors import OutputError, storage_errors
+from unskew.runtime.folders import OwnedFolder, sweep
+
+_PREFIX = ".unskew-"
+_OUR_FILES = r"part-\d+|_SUCCESS|_report\.json|\.DS_Store"
+
+
+class Output:
+    """Refuses at once a path that the job may not write."""
+
+    def __init__(self, name: str, overwrite: bool, inputs: Iterable[str]) -> None:
+        self._name, self._overwrite = name, overwrite
+        if not name or re.match(r"\w+://", name):
+            raise OutputError(f"the output is {name!r}; name a folder on this machine")
+        self.path = os.path.realpath(os.path.expanduser(name))
+        sweep_staging(self.path)
+        if self._is_there_to_replace():
+            inside = self.path + os.sep
+            if held := next((path for path in inputs if path.startswith(inside)), None):
+                raise OutputError(f"{name!r} holds the job's input {held!r}; write elsewhere")
+
+    def stage(self) -> OwnedFolder:
+        parent = os.path.dirname(self.path)
+        try:
+            with storage_errors(parent):
+                return OwnedFolder(parent, _PREFIX)
+        except Exception as error:
+            raise OutputError(f"cannot create the output {self._name!r}: {error}") from None
+
+    def publish(self, staging: str, parts: Sequence[str], report: str) -> None:
+        new, old = os.path.join(staging, "new"), os.path.join(staging, "old")
+        digits = max(5, len(str(len(parts) - 1)))
+        with storage_errors(self._name):
+            os.mkdir(new)
+            for number, part in enumerate(parts):
+                os.rename(part, os.path.join(new, f"part-{number:0{digits}}"))
+            files = {"_report.json": report, "_SUCCESS": ""} | ({} if parts else {"part-00000": ""})
+            for name, text in files.items():
+                with open(os.path.join(new, name), "w", encoding="utf-8") as file:
+                    file.write(text)
+            try:
+                if self._is_there_to_replace():
+                    os.mkdir(old)
+                    os.rename(self.path, os.path.join(old, os.path.basename(self.path)))
+                os.rename(new, self.path)
+            except OSError:
+                _restore_old(staging)
+                self._is_there_to_replace()  # names the cause, if another job got there first
+                raise
+
+    def _is_there_to_replace(self) -> bool:
+        if not os.path.lexists(self.path):
+            return False
+        if not self._overwrite:
+            raise OutputError(
+                f"the output {self._name!r} already exists; choose another path, "
+                "or replace it with `overwrite`"
+            )
+        if not os.path.isdir(self.path):
+            raise OutputError(f"{self._name!r} is a file, not a job's output; it is left alone")
+        with storage_errors(self._name):
+            names = sorted(os.listdir(self.path))
+        strangers = [
+            name
+            for name in names
+            if not re.fullmatch(_OUR_FILES, name) or os.path.isdir(os.path.join(self.path, name))
+        ]
+        if strangers or (names and not {"_SUCCESS", "_report.json"} <= set(names)):
+            why = f"it holds {strangers[0]!r}" if strangers else "it lacks _SUCCESS or _report.json"
+            raise OutputError(f"{self._name!r} is not a job's output, as {why}; it is left alone")
+        return True
+
+
+def sweep_staging(output: str) -> None:
+    sweep(os.path.dirname(output), _PREFIX, _restore_old)
+
+
+def _restore_old(staging: str) -> None:
+    old = os.path.join(staging, "old")
+    # While `new` is still here, the output that it was to replace is the one that counts.
+    if os.path.isdir(old) and os.path.isdir(os.path.join(staging, "new")):
+        for name in os.listdir(old):
+            place = os.path.join(os.path.dirname(staging), name)
+            if not os.path.lexists(place):
+                os.rename(os.path.join(old, name), place)

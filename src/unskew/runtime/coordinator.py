@@ -1,0 +1,218 @@
+"""The coordinator: one thread that feeds the scheduler and carries out its commands.
+
+    job threads --submit--> coordinator <--events, commands--> scheduler
+         ^                    |     ^
+         '------inbox---------'     '--> node --> workers
+
+It decides nothing itself, and does nothing slow: jobs list, plan and publish in their own threads.
+"""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Callable, Sequence
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
+
+from unskew.errors import Error, WorkerError
+from unskew.operators.failures import describe_place
+from unskew.operators.work import Work
+from unskew.runtime.messages import Announcement, Assignment, Brief, Done, Failed
+from unskew.runtime.node import Died, Node
+from unskew.scheduling import events
+from unskew.scheduling.scheduler import MOST_LOSSES, Scheduler
+
+_TICK_S = 0.05
+# A longer gap means that this process was suspended, which says nothing about the workers.
+_LONGEST_STEP_S = 0.5
+
+
+class Submission(NamedTuple):
+    work: Work
+    cost: float
+    worker: int | None = None
+
+
+class Committed(NamedTuple):
+    task: int
+    worker: int
+    done: Done
+    work: float
+    busy_s: float
+
+
+class Announced(NamedTuple):
+    task: int
+    news: Any
+
+
+class Channel:
+    """A job's line to the coordinator."""
+
+    def __init__(self, brief: Brief) -> None:
+        self.brief = brief
+        self.inbox: SimpleQueue[Committed | Announced | Error] = SimpleQueue()
+        self.retries = 0
+        self.running_work = 0.0
+        self.works: dict[int, Work] = {}
+        self.ended = threading.Event()
+
+
+class Coordinator:
+    def __init__(self, node: Node, scheduler: Scheduler) -> None:
+        self._node, self._scheduler = node, scheduler
+        self._requests: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._task_ids = itertools.count(1)
+        self._channels: dict[int, Channel] = {}
+        self._launches: dict[int, events.Launch] = {}  # by worker
+        self._beats: dict[int, int] = {}
+        self._now_s = 0.0
+        self._stopping = False
+        self.breakdown: Error | None = None
+        self._thread = threading.Thread(target=self._serve, name="unskew", daemon=True)
+        self._thread.start()
+
+    def start_job(self, channel: Channel, retries: int) -> None:
+        def start() -> None:
+            self._channels[channel.brief.job] = channel
+            self._handle(events.JobStarted(channel.brief.job, retries))
+
+        self._request(start)
+
+    def submit(self, channel: Channel, submissions: Sequence[Submission]) -> list[int]:
+        tasks = tuple(
+            events.Task(next(self._task_ids), channel.brief.job, cost, worker)
+            for _, cost, worker in submissions
+        )
+        channel.works.update(
+            (task.id, submission.work) for task, submission in zip(tasks, submissions, strict=True)
+        )
+        self._request(lambda: self._handle(events.TasksAdded(tasks)))
+        return [task.id for task in tasks]
+
+    def end_job(self, channel: Channel) -> None:
+        """Returns once no worker is running any of the job's tasks."""
+
+        def end() -> None:
+            try:
+                self._handle(events.JobEnded(channel.brief.job))
+                self._node.forget(channel.brief.job)
+            finally:
+                del self._channels[channel.brief.job]
+                channel.ended.set()
+
+        self._request(end)
+        channel.ended.wait()
+
+    def stop(self) -> None:
+        self._request(lambda: setattr(self, "_stopping", True))
+        self._thread.join()
+
+    def _request(self, request: Callable[[], None]) -> None:
+        self._requests.put(request)
+        self._node.wake()
+
+    def _serve(self) -> None:
+        clock_s, ticked_s = time.monotonic(), 0.0
+        while not self._stopping:
+            try:
+                for worker, message in self._node.poll(_TICK_S if self._launches else None):
+                    self._hear(worker, message)
+                self._now_s += min(_LONGEST_STEP_S, time.monotonic() - clock_s)
+                clock_s = time.monotonic()
+                with contextlib.suppress(Empty):
+                    while True:
+                        self._requests.get_nowait()()
+                if self._now_s - ticked_s >= _TICK_S:
+                    ticked_s = self._now_s
+                    self._tick()
+            except Exception as error:
+                self._break_down(error)
+
+    def _break_down(self, error: Exception) -> None:
+        """Something such as a process that cannot be started: every job fails, none hangs."""
+        self.breakdown = Error(f"the engine failed: {type(error).__name__}: {error}")
+        self.breakdown.__cause__ = error
+        self._node.kill_all()
+        self._launches.clear()
+        self._node.wake()
+        for channel in self._channels.values():
+            channel.inbox.put(self.breakdown)
+
+    def _tick(self) -> None:
+        for worker in list(self._launches):
+            if self._node.gauges[worker].read().beats != self._beats.get(worker):
+                self._relay_heartbeat(worker)
+        self._handle(events.Tick(), Died("fell silent"))
+        for job, channel in self._channels.items():
+            channel.running_work = self._scheduler.running_work(job)
+
+    def _relay_heartbeat(self, worker: int) -> None:
+        self._beats[worker], attempt, work, busy_s = self._node.gauges[worker].read()
+        self._handle(events.Heartbeat(worker, attempt, work, busy_s))
+
+    def _hear(self, worker: int, message: Done | Failed | Announcement | Died) -> None:
+        launch = self._launches.get(worker)
+        if isinstance(message, Died):
+            self._handle(events.WorkerLost(worker), message)
+        elif launch is None or launch.attempt != message.attempt:
+            return
+        elif isinstance(message, Announcement):
+            self._channels[launch.task.job].inbox.put(Announced(launch.task.id, message.news))
+        elif isinstance(message, Failed):
+            self._handle(
+                events.AttemptFailed(launch.attempt, message.failure.is_retryable), message
+            )
+        else:
+            self._relay_heartbeat(worker)
+            self._handle(events.AttemptFinished(launch.attempt), message)
+
+    def _handle(self, event: events.Event, cause: Done | Failed | Died | None = None) -> None:
+        if self.breakdown is not None:
+            for channel in self._channels.values():
+                channel.inbox.put(self.breakdown)
+            return
+        for command in self._scheduler.handle(event, self._now_s):
+            if isinstance(command, events.KillWorker):
+                self._launches.pop(command.worker, None)
+                self._node.kill(command.worker)
+            elif isinstance(command, events.Launch):
+                self._launch(command)
+            else:
+                self._conclude(command, cause)
+
+    def _launch(self, launch: events.Launch) -> None:
+        channel = self._channels[launch.task.job]
+        self._launches[launch.worker] = launch
+        work = channel.works[launch.task.id]
+        assignment = Assignment(
+            launch.task.job, launch.attempt, work, launch.last_chance, launch.may_retry
+        )
+        self._node.assign(launch.worker, channel.brief, assignment)
+
+    def _conclude(
+        self,
+        command: events.Commit | events.Retry | events.FailJob,
+        cause: Done | Failed | Died | None,
+    ) -> None:
+        self._launches.pop(command.worker, None)
+        task, channel = command.task.id, self._channels[command.task.job]
+        if isinstance(command, events.Retry):
+            channel.retries += 1
+        elif isinstance(command, events.Commit):
+            assert isinstance(cause, Done)
+            del channel.works[task]
+            channel.running_work = self._scheduler.running_work(command.task.job)
+            channel.inbox.put(Committed(task, command.worker, cause, command.work, command.busy_s))
+        elif isinstance(cause, Failed):
+            channel.inbox.put(cause.failure.error())
+        else:
+            assert isinstance(cause, Died)
+            place = describe_place(self._node.gauges[command.worker].last_trace)
+            channel.inbox.put(
+                WorkerError(
+                    f"{MOST_LOSSES} workers in a row died on {place or channel.works[task]}; "
+                    f"the last one {cause.cause}"
+                )
+            )

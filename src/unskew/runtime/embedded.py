@@ -1,0 +1,33 @@
+"""The embedded back end: one node and its coordinator, inside the driver's process."""
+
+import contextlib
+import itertools
+
+from unskew.errors import ConfigError
+from unskew.runtime.node import Node
+from unskew.runtime.scratch import open_scratch
+
+
+class Embedded:
+    def __init__(
+        self, workers: int, memory: int, policy: str, timeout_s: float, scratch_dir: str | None
+    ) -> None:
+        self.workers, self.worker_memory = workers, memory // workers
+        self.next_job_id = itertools.count(1).__next__
+        with contextlib.ExitStack() as cleanup:
+            scratch = open_scratch(scratch_dir)
+            cleanup.callback(scratch.remove)
+            self.scratch = scratch.path
+            try:
+                self.node = Node(workers, self.scratch)
+                cleanup.callback(self.node.close)
+                self.node.start_workers()
+            except OSError as error:
+                raise ConfigError(f"cannot start {workers} workers: {error}; use fewer") from None
+            # Imported only now, so that it loads while the workers start.
+            from unskew.runtime.coordinator import Coordinator
+            from unskew.scheduling.scheduler import Scheduler
+
+            self.coordinator = Coordinator(self.node, Scheduler(workers, policy, timeout_s))
+            cleanup.callback(self.coordinator.stop)
+            self.close = cleanup.pop_all().close

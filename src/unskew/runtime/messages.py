@@ -1,0 +1,68 @@
+"""What a node and its workers say to each other: pickles, each after its length."""
+
+import pickle
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from unskew.operators.failures import Failure
+    from unskew.operators.work import Work
+
+LENGTH_SIZE = 8
+
+
+class Brief(NamedTuple):
+    """All that a worker needs for a job. It gets this before its first task of the job."""
+
+    job: int
+    functions: bytes
+    memory: int
+    folder: str
+    module_path: list[str]
+    arguments: list[str]
+    environment: dict[str, str]
+
+
+class Assignment(NamedTuple):
+    job: int
+    attempt: int
+    work: "Work"
+    trace: bool
+    may_retry: bool
+
+
+class Forget(NamedTuple):
+    job: int
+
+
+class Done(NamedTuple):
+    attempt: int
+    result: Any
+    counters: dict[str, int | float]
+    seconds: float
+
+
+class Failed(NamedTuple):
+    attempt: int
+    failure: "Failure"
+
+
+class Announcement(NamedTuple):
+    attempt: int
+    news: Any
+
+
+def frame(message: object) -> bytes:
+    pickled = pickle.dumps(message, 5)
+    return len(pickled).to_bytes(LENGTH_SIZE, "little") + pickled
+
+
+def take_messages(received: bytearray) -> list[Any]:
+    """Removes the whole messages from the front of what has been received."""
+    messages = []
+    while len(received) >= LENGTH_SIZE:
+        end = LENGTH_SIZE + int.from_bytes(received[:LENGTH_SIZE], "little")
+        if len(received) < end:
+            break
+        messages.append(pickle.loads(received[LENGTH_SIZE:end]))
+        del received[:end]
+    return messages

@@ -1,0 +1,16 @@
+"""A job's options, once they have been checked."""
+
+from typing import NamedTuple
+
+from unskew.shuffle.partitions import PartitionFunction
+
+
+class JobOptions(NamedTuple):
+    partitioner: str | PartitionFunction = "auto"
+    reducers: int | None = None
+    split_size: int | None = None
+    sample_ratio: float = 0.1
+    overwrite: bool = False
+    retries: int = 0
+    name: str | None = None
+    progress: bool = True

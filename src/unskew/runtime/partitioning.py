@@ -1,0 +1,185 @@
+"""One step: runs its maps under the job's partitioner, and tiles their runs with spans."""
+
+import math
+import pickle
+import shutil
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from unskew.errors import RecordError, storage_errors
+from unskew.operators.shuffles import Shuffle
+from unskew.operators.sinks import Placement, Spill, ToRuns
+from unskew.operators.sources import Sample, Span, SpoolSplit, TextSplit
+from unskew.operators.work import Pipeline, Rehearsal
+from unskew.planning.bdcp import assign, measured_speeds
+from unskew.planning.tiling import Tile, key_costs, tile
+from unskew.reporting.steps import StepLog
+from unskew.runtime.coordinator import Submission
+from unskew.runtime.feeds import Feed
+from unskew.shuffle.partitions import PREFIX_SIZE, prefix_of
+from unskew.shuffle.runs import INDEXED_SIZE, Run
+from unskew.shuffle.spans import span_of
+
+if TYPE_CHECKING:
+    from unskew.runtime.execution import Execution
+
+# Under `auto`: enough spans that a misjudged one is made up for, and none so large that a crash
+# loses much.
+_SPANS_PER_WORKER = 4
+_LARGEST_SPAN = 256 << 20
+# What a key in BDCP's table takes, in the driver and in each worker.
+_TABLE_ROW_SIZE = 200
+_MOST_TABLE_ROWS = 2_000_000
+
+
+class Partitioning:
+    def __init__(self, execution: "Execution", operation: Shuffle) -> None:
+        self._execution, self._operation = execution, operation
+        self._options = execution.program.options
+        self._workers = execution.workers
+        self._reducers = self._options.reducers or self._workers
+        self._folder = execution.new_folder()
+        partitioner = self._options.partitioner
+        name = partitioner if isinstance(partitioner, str) else "function"
+        self._step = StepLog(operation.name, name, self._workers, operation.descending)
+
+    def shuffle(self, feeds: Sequence[Feed]) -> list[Feed]:
+        """The feeds of the step's reduce tasks."""
+        partitioner = self._options.partitioner
+        if partitioner == "auto":
+            return self._auto(feeds)
+        if partitioner == "range":
+            return self._range(self._execution.rereadable(feeds))
+        if partitioner == "bdcp":
+            return self._bdcp(self._execution.rereadable(feeds))
+        function = self._execution.program.place_of(partitioner) if callable(partitioner) else None
+        return self._numbered(feeds, Placement(self._reducers, function))
+
+    def _auto(self, feeds: Sequence[Feed]) -> list[Feed]:
+        placement = Placement(None if self._operation.is_sort else 0)
+        runs = self._map(feeds, placement)
+        count = self._options.reducers or max(
+            self._workers * _SPANS_PER_WORKER if self._workers > 1 else 1,
+            math.ceil(sum(run.size for run in runs) / _LARGEST_SPAN),
+        )
+        return [
+            self._feed(self._span(runs, placement, low, high)._replace(cost=cost))
+            for low, high, cost in tile(key_costs(runs), count)
+        ]
+
+    def _range(self, feeds: Sequence[Feed]) -> list[Feed]:
+        started_s, placement, folder = (
+            time.monotonic(),
+            Placement(None),
+            self._execution.new_folder(),
+        )
+        sampled, _ = self._sample(feeds, placement, folder)
+        tiles = tile(key_costs(sampled), self._reducers)
+        tiles += [Tile(b"", b"", 0)] * (self._reducers - len(tiles))
+        shutil.rmtree(folder)
+        self._step.sample_s = time.monotonic() - started_s
+        runs = self._map(feeds, placement)
+        return [self._feed(self._span(runs, placement, low, high)) for low, high, _ in tiles]
+
+    def _bdcp(self, feeds: Sequence[Feed]) -> list[Feed]:
+        started_s = time.monotonic()
+        sizes, speeds = self._rehearse(feeds)
+        self._step.speeds = speeds
+        hosts = [reducer % self._workers for reducer in range(self._reducers)]
+        is_equal, hosted = min(speeds) == max(speeds), Counter(hosts)
+        # Unequal reducers are tied to the workers that were measured, and share those workers.
+        shares = [1 if is_equal else speeds[host] / hosted[host] for host in hosts]
+        table_path = f"{self._folder}/assignment"
+        with storage_errors(table_path), open(table_path, "wb") as file:
+            pickle.dump(assign(sizes, shares), file)
+        self._step.sample_s = time.monotonic() - started_s
+        spans = self._numbered(feeds, Placement(self._reducers, table_path=table_path))
+        if is_equal:
+            return spans
+        return [feed._replace(worker=host) for feed, host in zip(spans, hosts, strict=True)]
+
+    def _rehearse(self, feeds: Sequence[Feed]) -> tuple[dict[bytes, float], list[float]]:
+        """Each sampled key's estimated size, and each worker's speed."""
+        placement, folder = Placement(self._workers), self._execution.new_folder()
+        runs, ratio = self._sample(feeds, placement, folder)
+        rows = min(_MOST_TABLE_ROWS, max(1000, self._execution.memory // 6 // _TABLE_ROW_SIZE))
+        submissions = []
+        for worker in range(self._workers):
+            span = self._span(runs, placement, prefix_of(worker), prefix_of(worker + 1))
+            work = Rehearsal(span._replace(folder=folder), rows // self._workers + 1)
+            submissions.append(Submission(work, span.cost, worker))
+        tasks = self._execution.phases.run("rehearse", submissions, counts=False)
+        shutil.rmtree(folder)
+        sizes = {key: pairs / ratio for task in tasks for key, pairs in task.result.items()}
+        commits = [task.commit for task in tasks]
+        return sizes, measured_speeds([c.work for c in commits], [c.busy_s for c in commits])
+
+    def _sample(
+        self, feeds: Sequence[Feed], placement: Placement, folder: str
+    ) -> tuple[list[Run], float]:
+        """The runs of the sample, and the share of the records that it took."""
+        sink, submissions = self._sink(len(feeds), placement, folder), []
+        for seed, feed in enumerate(feeds):
+            assert isinstance(feed.source, TextSplit | SpoolSplit)
+            sample = Sample(feed.source, self._options.sample_ratio, seed)
+            submissions.append(Submission(Pipeline(sample, feed.rows, sink), sample.cost))
+        tasks = self._execution.phases.run("sample", submissions, counts=False)
+        sampled = sum(task.result.read[0] for task in tasks)
+        total = sum(task.result.read[1] for task in tasks)
+        runs = [spill.run for task in tasks for spill in task.result.written]
+        return runs, sampled / total if total else 1
+
+    def _numbered(self, feeds: Sequence[Feed], placement: Placement) -> list[Feed]:
+        runs = self._map(feeds, placement)
+        return [
+            self._feed(self._span(runs, placement, prefix_of(reducer), prefix_of(reducer + 1)))
+            for reducer in range(self._reducers)
+        ]
+
+    def _map(self, feeds: Sequence[Feed], placement: Placement) -> list[Run]:
+        started_s = time.monotonic()
+        sink = self._sink(len(feeds), placement, self._folder)
+        name = "reduce and map" if any(feed.step for feed in feeds) else "map"
+        spills = [spill for _, own in self._execution.drain(name, feeds, sink) for spill in own]
+        if placement.function is not None:
+            _require_one_partition_a_key(spills)
+        heavy = (
+            (key.position[placement.prefix_size :], key.label, key.records)
+            for spill in spills
+            for key in spill.heavy_keys
+        )
+        records = sum(spill.records for spill in spills)
+        self._step.add_map(records, len(spills), heavy, started_s, time.monotonic())
+        self._execution.steps.append(self._step)
+        return [spill.run for spill in spills]
+
+    def _sink(self, tasks: int, placement: Placement, folder: str) -> ToRuns:
+        # The indexes together have some hundreds of rows for each span that may be cut.
+        resolution = 256 * max(self._workers, self._reducers) // max(1, tasks)
+        operation = self._execution.program.place_of(self._operation)
+        return ToRuns(operation, placement, min(2048, max(16, resolution)), folder)
+
+    def _span(
+        self, runs: Sequence[Run], placement: Placement, low: bytes | None, high: bytes | None
+    ) -> Span:
+        stretches = span_of(runs, low, high)
+        operation = self._execution.program.place_of(self._operation)
+        cost = sum(run.cost() for run in stretches)
+        return Span(operation, stretches, placement.prefix_size, self._folder, cost)
+
+    def _feed(self, span: Span) -> Feed:
+        return Feed(span, step=self._step, folder=self._folder)
+
+
+def _require_one_partition_a_key(spills: Sequence[Spill]) -> None:
+    """Catches, among the heavy keys, a function such as hash(None) that differs by process."""
+    partitions: dict[bytes, bytes] = {}
+    for position, label, _ in (key for spill in spills for key in spill.heavy_keys):
+        prefix, key = position[:PREFIX_SIZE], position[PREFIX_SIZE:]
+        if len(position) < INDEXED_SIZE and partitions.setdefault(key, prefix) != prefix:
+            raise RecordError(
+                f"the partitioner sent the key {label!r} to two reducers; it must give equal "
+                "keys the same number, in every process"
+            )

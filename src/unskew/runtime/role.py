@@ -1,0 +1,3 @@
+"""Whether this process is a worker, where starting an engine would multiply without end."""
+
+is_worker = False

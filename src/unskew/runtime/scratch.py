@@ -1,0 +1,33 @@
+"""An engine's scratch folder."""
+
+import os
+import tempfile
+
+from unskew.errors import storage_errors
+from unskew.runtime.commit import sweep_staging
+from unskew.runtime.folders import OwnedFolder, sweep
+
+_PREFIX = "unskew-"
+_OUTPUT_NOTE = "output-"
+
+
+def open_scratch(parent: str | None) -> OwnedFolder:
+    """Also removes what killed drivers left here and beside their outputs."""
+    parent = os.path.abspath(parent or tempfile.gettempdir())
+    sweep(parent, _PREFIX, _sweep_noted_outputs)
+    with storage_errors(parent):
+        return OwnedFolder(parent, _PREFIX)
+
+
+def note_output(scratch: str, job: int, output: str) -> str:
+    """Leaves word of where a job stages its output, and returns the note's path."""
+    note = os.path.join(scratch, f"{_OUTPUT_NOTE}{job}")
+    with storage_errors(note):
+        os.symlink(output, note)
+    return note
+
+
+def _sweep_noted_outputs(scratch: str) -> None:
+    for name in os.listdir(scratch):
+        if name.startswith(_OUTPUT_NOTE):
+            sweep_staging(os.readlink(os.path.join(scratch, name)))
