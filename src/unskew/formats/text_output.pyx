@@ -22,7 +22,7 @@ cdef class Lines:
         return 0
 
     cdef int put(self, field, char ending) except -1:
-        cdef const char* text
+        cdef const char* text = NULL
         cdef Py_ssize_t size
         if not isinstance(field, bytes):
             field = field if type(field) is str else str(field)

@@ -1,8 +1,8 @@
 """Row operations, which fuse into the task before them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 Function = Callable[..., Any]
 
@@ -10,6 +10,18 @@ Function = Callable[..., Any]
 def is_callable_class(function: object) -> bool:
     """True of a class that defines `__call__`, and not of one such as `int`."""
     return isinstance(function, type) and any("__call__" in vars(cls) for cls in function.__mro__)
+
+
+class Flattened(chain[Any]):
+    """A chain that a kernel may take apart, to loop over the iterables itself."""
+
+    iterables: Iterator[Iterable[Any]]
+
+    @classmethod
+    def of(cls, iterables: Iterator[Iterable[Any]]) -> "Flattened":
+        flattened = cast(Flattened, cls.from_iterable(iterables))
+        flattened.iterables = iterables
+        return flattened
 
 
 class Instances:
@@ -51,4 +63,4 @@ class RowOperation(NamedTuple):
         if self.kind == "filter":
             return (record for record in records if function(record))
         results = (function(record) for record in records)
-        return chain.from_iterable(results) if self.kind == "flat_map" else results
+        return Flattened.of(results) if self.kind == "flat_map" else results

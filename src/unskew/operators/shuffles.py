@@ -2,16 +2,23 @@
 
 import operator
 from collections.abc import Iterable, Iterator
-from itertools import repeat
-from typing import Any
+from itertools import chain, repeat
+from typing import Any, Protocol
 
 from unskew.errors import RecordError
-from unskew.operators.rows import Function
+from unskew.operators.rows import Flattened, Function
 from unskew.shuffle.packing import Packer, value_under
 from unskew.shuffle.stream import Groups, Stream
 from unskew.shuffle.table import Table
 from unskew.shuffle.tokens import add_lines, add_words
 from unskew.shuffle.values import pack, unpack
+
+
+class Tables(Protocol):
+    current: Table
+
+    def spill(self) -> None:
+        """Writes the current table out as a run, and starts an empty one."""
 
 
 class Shuffle:
@@ -23,8 +30,8 @@ class Shuffle:
     checks_order = False
     combines = False
 
-    def fill(self, table: Table, records: Iterator[Any]) -> Iterator[Any] | None:
-        """Adds records until the table is full. Returns the rest, or None if there are no more."""
+    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+        """Adds all the records to the current table, spilling it whenever it is full."""
         raise NotImplementedError
 
     def combine(self, packer: Packer, groups: Groups) -> None:
@@ -41,6 +48,16 @@ class Shuffle:
         return (str.__str__(key) if isinstance(key, str) else repr(key))[:200]
 
 
+def _fill_with_pairs(
+    pairs: Iterator[Any], tables: Tables, order_by: Function | None, name: str
+) -> None:
+    batches = pairs.iterables if isinstance(pairs, Flattened) else iter([pairs])
+    rest = tables.current.add_pairs(batches, order_by, name)
+    while rest is not None:
+        tables.spill()
+        rest = tables.current.add_pairs(chain([rest], batches), order_by, name)
+
+
 class Fold(Shuffle):
     name = "reduce_by_key"
     combines = True
@@ -48,8 +65,8 @@ class Fold(Shuffle):
     def __init__(self, op: Function | None) -> None:
         self.op = op
 
-    def fill(self, table: Table, records: Iterator[Any]) -> Iterator[Any] | None:
-        return records if table.add_pairs(records, None, self.name) else None
+    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+        _fill_with_pairs(records, tables, None, self.name)
 
     def combine(self, packer: Packer, groups: Groups) -> None:
         packer.fold(groups, self.op)
@@ -64,8 +81,8 @@ class Distinct(Fold):
     def __init__(self) -> None:
         super().__init__(None)
 
-    def fill(self, table: Table, records: Iterator[Any]) -> Iterator[Any] | None:
-        return records if table.add_pairs(zip(records, repeat(None)), None, self.name) else None
+    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+        super().fill(zip(records, repeat(None)), tables)
 
     def reduce(self, groups: Groups) -> Iterator[Any]:
         return map(operator.itemgetter(0), groups)
@@ -86,8 +103,8 @@ class ReduceGroups(Shuffle):
         self.combines = combiner is not None
         self.checks_order = order_by is not None
 
-    def fill(self, table: Table, records: Iterator[Any]) -> Iterator[Any] | None:
-        return records if table.add_pairs(records, self.order_by, self.name) else None
+    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+        _fill_with_pairs(records, tables, self.order_by, self.name)
 
     def combine(self, packer: Packer, groups: Groups) -> None:
         assert self.combiner is not None
@@ -139,8 +156,9 @@ class Sort(Shuffle):
     def __init__(self, key: Function | None, descending: bool) -> None:
         self.key, self.descending = key, descending
 
-    def fill(self, table: Table, records: Iterator[Any]) -> Iterator[Any] | None:
-        return records if table.add_sorted(records, self.key) else None
+    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+        while tables.current.add_sorted(records, self.key):
+            tables.spill()
 
     def reduce(self, groups: Groups) -> Iterator[Any]:
         return groups.flattened()
@@ -149,32 +167,18 @@ class Sort(Shuffle):
 class _OfBlocks(Shuffle):
     """A built-in job, whose records are blocks of text that a kernel takes apart."""
 
-    def add(self, table: Table, block: bytes) -> int | None:
+    def add(self, table: Table, block: memoryview) -> int | None:
         raise NotImplementedError
 
-    def fill(self, table: Table, records: Iterator[Any]) -> Iterator[Any] | None:
-        blocks = records if isinstance(records, _Resumable) else _Resumable(records)
-        for block in blocks:
-            if (stop := self.add(table, block)) is not None:
-                blocks.rest = memoryview(block)[stop:]
-                return blocks
-        return None
+    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+        for block in records:
+            rest = memoryview(block)
+            while rest and (stop := self.add(tables.current, rest)) is not None:
+                tables.spill()
+                rest = rest[stop:]
 
     def label(self, key: Any) -> str:
         return bytes(key[:200]).decode("utf-8", "backslashreplace")
-
-
-class _Resumable:
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks = blocks
-        self.rest: memoryview | None = None
-
-    def __iter__(self) -> "_Resumable":
-        return self
-
-    def __next__(self) -> Any:
-        rest, self.rest = self.rest, None
-        return rest or next(self._blocks)
 
 
 class WordCount(_OfBlocks, Fold):
@@ -183,7 +187,7 @@ class WordCount(_OfBlocks, Fold):
     def __init__(self) -> None:
         super().__init__(operator.add)
 
-    def add(self, table: Table, block: bytes) -> int | None:
+    def add(self, table: Table, block: memoryview) -> int | None:
         return add_words(table, block)
 
 
@@ -194,5 +198,5 @@ class SortLines(_OfBlocks, Sort):
         self.field, self.separator, self.numeric = field, separator, numeric
         self.descending = descending
 
-    def add(self, table: Table, block: bytes) -> int | None:
+    def add(self, table: Table, block: memoryview) -> int | None:
         return add_lines(table, block, self.field, self.separator, self.numeric)

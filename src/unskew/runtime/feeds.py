@@ -13,7 +13,7 @@ from unskew.reporting.steps import StepLog
 from unskew.shuffle.spools import Spool
 
 MOST_SPLITS = 1_000_000
-_LARGEST_SPLIT = 128 << 20
+_LARGEST_SPLIT = 256 << 20
 _SMALLEST_TEXT_SPLIT = 256
 # Below this, a worker's share is cut further: what a record costs is not known yet, and a few
 # more tasks are cheap. Above it, fewer splits let a combiner do more.

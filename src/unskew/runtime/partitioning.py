@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from unskew.errors import RecordError, storage_errors
 from unskew.operators.shuffles import Shuffle
-from unskew.operators.sinks import Placement, Spill, ToRuns
 from unskew.operators.sources import Sample, Span, SpoolSplit, TextSplit
+from unskew.operators.spills import Placement, Spill, ToRuns
 from unskew.operators.work import Pipeline, Rehearsal
 from unskew.planning.bdcp import assign, measured_speeds
 from unskew.planning.tiling import Tile, key_costs, tile

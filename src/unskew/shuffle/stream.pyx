@@ -158,19 +158,28 @@ cdef class Groups:
 
 
 @cython.final
+@cython.no_gc
 @cython.freelist(4)
 cdef class Values:
     cdef Groups groups
     cdef uint64_t serial
     cdef bint exhausted
+    cdef object repeated
+    cdef size_t repeats
 
     def __iter__(self):
         return self
 
     def __next__(self):
+        if self.repeats:
+            self.repeats -= 1
+            return self.repeated
         if self.serial == self.groups.serial:
             if self.groups.has_value():
-                return self.groups.take()
+                value = self.groups.take()
+                if self.groups.stream.entry.size == 1:
+                    self.repeated, self.repeats, self.groups.left = value, self.groups.left, 0
+                return value
             self.exhausted = True
         elif not self.exhausted:
             raise RecordError("a group's values were read after its end; keep list(values) instead")

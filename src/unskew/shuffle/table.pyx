@@ -9,13 +9,21 @@ Skewed data has few positions for its records, and only positions are ever sorte
 """
 
 cimport cython
+from cpython.ref cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.string cimport memcmp, memcpy, memset
 
 from unskew.shuffle.buffer cimport Bytes, load, prefetch, put_byte, put_bytes, room
-from unskew.shuffle.keys cimport ASCENDING, DESCENDING, GROUPING, hash_bytes, put_key
+from unskew.shuffle.keys cimport ASCENDING, DESCENDING, GROUPING, STR, hash_bytes, put_key
 from unskew.shuffle.values cimport put_value
 
 from unskew.errors import RecordError
+
+cdef extern from "Python.h":
+    bint PyUnicode_CheckExact(PyObject*)
+    bint PyUnicode_IS_COMPACT_ASCII(PyObject*)
+    void* PyUnicode_DATA(PyObject*)
+    Py_ssize_t PyUnicode_GET_LENGTH(PyObject*)
 
 
 cpdef tuple as_pair(record, str source):
@@ -29,34 +37,61 @@ cpdef tuple as_pair(record, str source):
 
 @cython.final
 cdef class Table:
-    """Each `add_` method stops and returns True when the table has used up its budget."""
+    """Each `add_` method stops when the table has used up its budget."""
 
     def __init__(self, size_t budget, bint descending=False):
         self.budget, self.descending = budget, descending
         # Pages cost nothing until they are touched, and reserving them spares copies.
-        self.stage, self.cells, self.log = Buffer(), Buffer(budget), Buffer(budget)
+        self.cells, self.log = Buffer(budget), Buffer(budget)
+        self.stage = Buffer(STAGE_SIZE + 17 * BATCH)
+        self.small_value, self.small_byte = 1, 1
         self.spellings = [None] * BATCH
         self.slots = Buffer(0)
         self.grow_slots()
 
-    def add_pairs(self, pairs, order_by, str operation):
-        cdef size_t start, key_length
-        for pair in pairs:
-            if type(pair) is not tuple or len(<tuple>pair) != 2:
-                pair = as_pair(pair, operation)
-            start = self.stage.size
-            if put_key(self.stage, (<tuple>pair)[0], GROUPING):
-                self.spell((<tuple>pair)[0])
-            key_length = self.stage.size - start
-            if order_by is not None:
-                put_key(self.stage, order_by((<tuple>pair)[1]), ASCENDING)
-            self.begin_value(start, key_length)
-            put_value(self.stage, (<tuple>pair)[1], None, 0)
-            if self.end_record():
-                return True
-        return False
+    def add_pairs(self, batches, order_by, str operation):
+        """Takes the pairs of each iterable in turn. If full, returns the rest of the last one."""
+        cdef PyObject* key
+        for batch in batches:
+            pairs = iter(batch)
+            for pair in pairs:
+                if order_by is None and type(pair) is tuple and len(<tuple>pair) == 2:
+                    key = PyTuple_GET_ITEM(pair, 0)
+                    # A string's characters are aligned, so whole words of them can be read.
+                    if (
+                        PyTuple_GET_ITEM(pair, 1) == <PyObject*>self.small_value
+                        and PyUnicode_CheckExact(key) and PyUnicode_IS_COMPACT_ASCII(key)
+                        and stage_short(
+                            self, STR, <Bytes>PyUnicode_DATA(key), PyUnicode_GET_LENGTH(key),
+                            self.small_byte,
+                        )
+                    ):
+                        if self.staged_count == BATCH and self.flush():
+                            return pairs
+                        continue
+                if self.add_pair(pair, order_by, operation):
+                    return pairs
+        return None
+
+    cdef int add_pair(self, pair, order_by, str operation) except -1:
+        if type(pair) is not tuple or len(<tuple>pair) != 2:
+            pair = as_pair(pair, operation)
+        key, value = (<tuple>pair)[0], (<tuple>pair)[1]
+        cdef size_t start = self.stage.size
+        if put_key(self.stage, key, GROUPING):
+            self.spell(key)
+        cdef size_t key_length = self.stage.size - start
+        if order_by is not None:
+            put_key(self.stage, order_by(value), ASCENDING)
+        self.begin_value(start, key_length)
+        start = self.stage.size
+        put_value(self.stage, value, None, 0)
+        if self.stage.size == start + 1:
+            self.small_value, self.small_byte = value, self.stage.data[start]
+        return self.end_record()
 
     def add_sorted(self, records, key_function):
+        """Returns whether the table is full."""
         cdef size_t start
         for record in records:
             key = record if key_function is None else key_function(record)
@@ -90,16 +125,10 @@ cdef class Table:
         cdef Staged* record = &self.staged[self.staged_count]
         record.value_size = self.stage.size - record.start - padded(record.length)
         self.staged_count += 1
-        if self.staged_count < BATCH and self.stage.size < 1 << 15:
-            return 0
-        self.flush()
-        # Sorting takes 32 bytes for each position and a second copy of the values.
-        return (
-            self.cells.size + self.log.size + self.slots.capacity
-            + 32 * self.positions + self.value_bytes
-        ) >= self.budget
+        return (self.staged_count == BATCH or self.stage.size >= STAGE_SIZE) and self.flush()
 
     cdef int flush(self) except -1:
+        """Moves the stage into the table. Returns whether the table is full."""
         cdef size_t count = self.staged_count, place, probe, logged
         cdef Staged* record
         cdef Cell* cell
@@ -113,7 +142,10 @@ cdef class Table:
             record.hash = hash_bytes(self.stage.data + record.start, padded(record.length))
             prefetch(&slots[record.hash & mask])
         for place in range(count):
-            known = self.cells.data + <uint32_t>slots[self.staged[place].hash & mask]
+            record = &self.staged[place]
+            probe = record.hash & mask
+            probe = (probe + (slots[probe] >> 32 != record.hash)) & mask
+            known = self.cells.data + <uint32_t>slots[probe]
             prefetch(known - 1)
             prefetch(known + sizeof(Cell) + 14)
         for place in range(count):
@@ -151,7 +183,11 @@ cdef class Table:
                     put_bytes(self.log, value, record.value_size)
         self.records += count
         self.staged_count = self.stage.size = 0
-        return 0
+        # Sorting takes 32 bytes for each position and a second copy of the values.
+        return (
+            self.cells.size + self.log.size + self.slots.capacity
+            + 32 * self.positions + self.value_bytes
+        ) >= self.budget
 
     cdef Cell* add_cell(self, Staged* record, uint64_t* slot, size_t place) except NULL:
         cdef size_t start = self.cells.size, spelling_start
@@ -175,7 +211,7 @@ cdef class Table:
         return cell
 
     cdef int grow_slots(self) except -1:
-        cdef size_t count = max(4 * BATCH, self.slots.capacity // 4), probe
+        cdef size_t count = max(<size_t>(4 * BATCH), self.slots.capacity // 4), probe
         cdef Buffer grown = Buffer(8 * count)
         cdef uint64_t* old = <uint64_t*>self.slots.data
         cdef uint64_t* new = <uint64_t*>memset(grown.data, 0, 8 * count)

@@ -7,10 +7,10 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcpy, memset
 
 from unskew.shuffle.buffer cimport (
-    Buffer, Bytes, load, put_byte, put_bytes, put_varint, room, swap_bytes,
+    Buffer, Bytes, load, put_byte, put_bytes, put_varint, swap_bytes,
 )
 from unskew.shuffle.keys cimport BYTES, invert, put_text
-from unskew.shuffle.table cimport Table
+from unskew.shuffle.table cimport BATCH, Table, stage_short
 from unskew.shuffle.values cimport BYTES_VALUE
 
 cdef extern from *:
@@ -27,13 +27,12 @@ cdef extern from *:
 
 def add_words(Table table, const uint8_t[::1] block):
     """Adds `(word, 1)` for each word between ASCII white space."""
-    cdef Bytes text = &block[0], window
+    cdef Bytes text = &block[0], window, word
     cdef Buffer stage = table.stage
     cdef size_t end = block.shape[0], start = 0, base, stop, size, key_start
     cdef uint8_t[64] last_window
     cdef uint64_t marks
-    cdef uint8_t* out
-    cdef bint has_control = False
+    cdef bint is_full
     for base in range(0, end + 1, 64):
         marks, window = 0, text + base
         if base + 64 > end:
@@ -44,23 +43,19 @@ def add_words(Table table, const uint8_t[::1] block):
             stop = base + trailing_zeros(marks)
             marks &= marks - 1
             if window[stop - base] != 32 and not 9 <= window[stop - base] <= 13:
-                has_control = True
                 continue
-            size, key_start = stop - start, stage.size
+            word, size, start = text + start, stop - start, stop + 1
             if size == 0:
-                start += 1
                 continue
-            if size <= 16 and start + 16 <= end and not has_control:
-                out = room(stage, 18)
-                memcpy(out + 1, text + start, 16)
-                out[0], out[size + 1] = BYTES, 0
-                stage.size += size + 2
+            if stop + 8 <= end and stage_short(table, BYTES, word, size, 1):
+                is_full = table.staged_count == BATCH and table.flush()
             else:
-                put_text(stage, BYTES, text + start, size)
-            table.begin_value(key_start, stage.size - key_start)
-            put_byte(stage, 1)
-            start, has_control = stop + 1, False
-            if table.end_record():
+                key_start = stage.size
+                put_text(stage, BYTES, word, size)
+                table.begin_value(key_start, stage.size - key_start)
+                put_byte(stage, 1)
+                is_full = table.end_record()
+            if is_full:
                 return start
     return None
 
@@ -89,7 +84,7 @@ cdef int put_leading_number(Table table, Bytes at, Bytes end) except -1:
     if point < end and point[0] == c".":
         last = skip_digits(point + 1, end)
     table.spell(first[:last - first])
-    while last > point and last[-1] <= c"0":
+    while last > point and (last - 1)[0] <= c"0":
         last -= 1
     cdef uint32_t whole_digits = swap_bytes(point - at) >> 32
     put_byte(table.stage, 1 if last == at else 0 if negative else 2)

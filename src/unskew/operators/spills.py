@@ -1,0 +1,111 @@
+"""The sink of a map task: tables, written out as runs whenever they are full."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from unskew.errors import storage_errors
+from unskew.operators.context import TaskContext
+from unskew.operators.shuffles import Shuffle
+from unskew.operators.sources import key_place
+from unskew.shuffle.cost import cost_of
+from unskew.shuffle.partitions import PREFIX_SIZE, checked_partition
+from unskew.shuffle.runs import INDEXED_SIZE, Run, RunWriter
+from unskew.shuffle.sorting import SortedTable
+from unskew.shuffle.table import Table
+
+
+class Placement(NamedTuple):
+    """How a key gets its prefix."""
+
+    # None for no prefix, 0 for the key's hash, or else the number of partitions.
+    prefix: int | None
+    function: int | None = None
+    table_path: str | None = None
+
+    @property
+    def prefix_size(self) -> int:
+        return 0 if self.prefix is None else PREFIX_SIZE
+
+
+class HeavyKey(NamedTuple):
+    position: bytes
+    label: str
+    records: int  # before any combiner
+
+
+class Spill(NamedTuple):
+    run: Run
+    records: int  # before any combiner
+    heavy_keys: list[HeavyKey]
+
+
+class ToRuns(NamedTuple):
+    operation: int
+    placement: Placement
+    resolution: int
+    folder: str
+
+    def drain(self, records: Iterator[Any], context: TaskContext) -> list[Spill]:
+        spiller = _Spiller(self, context)
+        spiller.operation.fill(records, spiller)
+        spiller.spill()
+        return spiller.spills
+
+
+class _Spiller:
+    def __init__(self, sink: ToRuns, context: TaskContext) -> None:
+        self._sink, self._context = sink, context
+        self.operation: Shuffle = context.functions[sink.operation]
+        self._partition = _partition_function(sink.placement, context)
+        self.current = Table(context.table_memory, self.operation.descending)
+        self.spills: list[Spill] = []
+
+    def spill(self) -> None:
+        table, context = self.current, self._context
+        self.current = Table(context.table_memory, self.operation.descending)
+        table.finish()
+        if table.records:
+            reading_place = context.place
+            self.spills.append(self._write(table))
+            context.place = reading_place
+
+    def _write(self, table: Table) -> Spill:
+        sink, context, operation = self._sink, self._context, self.operation
+        by_encoding = sink.placement.table_path is not None
+        stream = SortedTable(table, sink.placement.prefix, self._partition, by_encoding)
+        if operation.combines:
+            expected_cost = cost_of(table.positions, table.positions, table.key_bytes)
+        else:
+            size = table.key_bytes + table.value_bytes
+            expected_cost = cost_of(table.records, table.positions, size)
+        writer = RunWriter(context.new_path(sink.folder), expected_cost, sink.resolution)
+        if operation.combines:
+            groups = operation.groups(stream)
+            context.place = lambda: key_place(groups)
+            operation.combine(writer.packer, context.traced_groups(groups))
+        else:
+            writer.packer.copy(stream)
+        heavy_keys = [
+            HeavyKey(position[:INDEXED_SIZE], operation.label(key), records)
+            for records, position, key in stream.heavy_keys()
+        ]
+        return Spill(writer.finish(), table.records, heavy_keys)
+
+
+def _partition_function(
+    placement: Placement, context: TaskContext
+) -> Callable[[Any], int | None] | None:
+    reducers, function, table_path = placement
+    if table_path is not None:
+        with storage_errors(table_path), open(table_path, "rb") as file:
+            table: dict[bytes, int] = pickle.load(file)
+        return table.get
+    if function is None or reducers is None:
+        return None
+
+    def partition(key: Any) -> int:
+        context.place = lambda: f"the key {key!r:.200}"
+        return checked_partition(context.functions[function], key, reducers)
+
+    return partition
