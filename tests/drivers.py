@@ -1,0 +1,88 @@
+"""Runs scripts and commands as a user would, and looks at what they leave behind."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+import time
+
+import psutil
+
+
+@contextlib.contextmanager
+def started(folder, *arguments, **options):
+    """Python, working in `folder` with `folder/tmp` as its temporary folder."""
+    (folder / "tmp").mkdir(exist_ok=True)
+    environment = os.environ | {"TMPDIR": str(folder / "tmp"), "TERM": "xterm"}
+    defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, cwd=folder, env=environment, **defaults | options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def finished(folder, *arguments):
+    with started(folder, *arguments) as process:
+        output, errors = process.communicate(timeout=90)
+    return subprocess.CompletedProcess(arguments, process.returncode, output, errors)
+
+
+def script(folder, source):
+    path = folder / "driver.py"
+    path.write_text(textwrap.dedent(source))
+    return path
+
+
+def printed_by(folder, source, *arguments):
+    """The standard output of a script that must succeed."""
+    result = finished(folder, script(folder, source), *arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def wait_until(condition, timeout_s=30):
+    deadline_s = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline_s, "the awaited condition never came true"
+        time.sleep(0.01)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def names_in(folder):
+    """Hidden ones too."""
+    return sorted(os.listdir(folder))
+
+
+def output_of(folder):
+    return b"".join(part.read_bytes() for part in sorted(folder.glob("part-*")))
+
+
+class Gate:
+    """A mapper that holds each record back until the test opens it."""
+
+    def __init__(self, folder):
+        self.folder = folder / "gate"
+        self.folder.mkdir()
+
+    def __call__(self, record):
+        (self.folder / str(os.getpid())).touch()
+        wait_until((self.folder / "open").exists, timeout_s=120)
+        return record
+
+    def pids(self):
+        return [int(name) for name in names_in(self.folder) if name.isdigit()]
+
+    def wait_for(self, workers=1):
+        wait_until(lambda: len(self.pids()) >= workers)
+
+    def open(self):
+        (self.folder / "open").touch()

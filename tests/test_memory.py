@@ -1,0 +1,72 @@
+"""Workers stay within `memory`, whatever the size of a group or of a file."""
+
+import gzip
+import json
+
+from drivers import printed_by
+
+MEMORY = 32 << 20
+WORKERS = 2
+
+# A child's peak starts at its parent's size, so the driver is a fresh and small process.
+MEASURED = f"""
+import json, os, resource, sys, time, unskew
+
+def peak_after(dataset):
+    with unskew.Engine(workers={WORKERS}, memory={MEMORY}):
+        records = dataset.collect()
+    unit = 1 if sys.platform == "darwin" else 1024
+    return records, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit
+
+_, idle = peak_after(unskew.from_items(range(100)).distinct())
+{{job}}
+records, peak = peak_after(job)
+print(json.dumps([records, peak - idle]))
+"""
+
+
+def bounded_run(folder, job):
+    records, growth = json.loads(printed_by(folder, MEASURED.format(job=job)))
+    assert growth <= 1.25 * MEMORY / WORKERS
+    return records
+
+
+def test_a_group_ten_times_the_memory_reaches_one_call(tmp_path):
+    count = 10 * MEMORY // 1000
+    job = f"""
+def pairs(small_key):
+    yield small_key, b"small"
+    for _ in range({count} // 1000):
+        yield -1, b"x" * 1000
+
+def size(key, values):
+    yield key, sum(map(len, values))
+
+job = unskew.from_items(range(1000)).flat_map(pairs).reduce_groups(size)
+"""
+    expected = [[-1, count // 1000 * 1_000_000], *([key, 5] for key in range(1000))]
+    assert sorted(bounded_run(tmp_path, job)) == expected
+
+
+def test_keys_that_outgrow_the_memory_are_spilled(tmp_path):
+    job = """
+numbers = unskew.from_items(range(1000)).flat_map(lambda n: range(n * 1000, n * 1000 + 2000))
+counts = numbers.map(lambda n: (f"key {n:020}", 1)).reduce_by_key(int.__add__)
+job = counts.map(lambda pair: (pair[1], 1)).reduce_by_key(int.__add__)
+"""
+    assert sorted(bounded_run(tmp_path, job)) == [[1, 2000], [2, 999_000]]
+
+
+def test_a_gzip_larger_than_the_memory_is_mapped_by_every_worker(tmp_path):
+    megabytes = 4 * MEMORY >> 20
+    (tmp_path / "in.gz").write_bytes(gzip.compress((b"x" * 1023 + b"\n") * 1024) * megabytes)
+    job = """
+def slowly(line):
+    sum(range(500))
+    return os.getpid(), len(line) + 1
+
+job = unskew.read_text("in.gz").map(slowly).reduce_by_key(int.__add__)
+"""
+    sizes = dict(bounded_run(tmp_path, job))
+    assert sum(sizes.values()) == megabytes << 20
+    assert len(sizes) == WORKERS
