@@ -1,6 +1,6 @@
-"""A skewed job on real text: where each name occurs in Python's own standard library.
+"""A skewed job on real text: the lines of Python's own standard library, by their first word.
 
-`self` alone is several percent of all names, so hashing leaves one reducer with too much.
+A few words, such as `if` and `self`, start half of all lines, so hashing overloads some reducers.
 """
 
 import re
@@ -11,29 +11,25 @@ from pathlib import Path
 
 import unskew
 
-NAME = re.compile(r"[A-Za-z_]\w*")
+FIRST_WORD = re.compile(r"\s*(\w+|\S)")
 WORKERS = 8
 
 
-def names(record: tuple[str, str]) -> Iterator[tuple[str, str]]:
-    path, line = record
-    module = path.rpartition("/")[2]
-    for name in NAME.findall(line):
-        yield name, module
+def by_first_word(line: str) -> Iterator[tuple[str, str]]:
+    if match := FIRST_WORD.match(line):
+        yield match[1], line
 
 
-def spread(name: str, modules: Iterator[str]) -> Iterator[tuple[str, str]]:
-    found = list(modules)
-    yield name, f"{len(found)} times in {len(set(found))} modules"
+def vocabulary(word: str, lines: Iterator[str]) -> Iterator[tuple[str, int]]:
+    yield word, len({name for line in lines for name in re.findall(r"\w+", line)})
 
 
-library = sysconfig.get_path("stdlib")
-lines = unskew.read_text(f"{library}/*.py", errors="replace", include_path=True)
-index = lines.flat_map(names).reduce_groups(spread)
+lines = unskew.read_text(Path(sysconfig.get_path("stdlib"), "*.py"), errors="replace")
+job = lines.flat_map(by_first_word).reduce_groups(vocabulary)
 
 with unskew.Engine(workers=WORKERS), tempfile.TemporaryDirectory() as folder:
     for partitioner in "hash", "bdcp", "auto":
-        run = index.write_text(Path(folder, partitioner), partitioner=partitioner, name=partitioner)
+        run = job.write_text(Path(folder, partitioner), partitioner=partitioner, name=partitioner)
         loads = [worker["records"] for worker in run.report.to_dict()["steps"][0]["workers"]]
         print(run.report)
         print(f"  busiest worker: {max(loads) * WORKERS / sum(loads):.2f} times the mean\n")
