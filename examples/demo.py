@@ -1,6 +1,6 @@
 """A skewed job on real text: the lines of Python's own standard library, by their first word.
 
-A few words, such as `if` and `self`, start half of all lines, so hashing overloads some reducers.
+A few words, such as `if` and `def`, start a third of all lines, so hashing overloads some reducers.
 """
 
 import re

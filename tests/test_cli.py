@@ -154,10 +154,10 @@ def test_sort_agrees_with_the_reference(tmp_path, flags):
     assert output.split(b"\n") == reference_sort(text, flags).split(b"\n")
 
 
-@pytest.mark.parametrize("mark", [b"\xef\xbb\xbf", b"\xff\xfe"], ids=["utf-8", "utf-16"])
-def test_sort_takes_a_byte_order_mark_for_bytes_like_any_other(tmp_path, mark):
-    text = mark + b"a\nb\n"
-    assert output_for(tmp_path, text, "sort") == reference_sort(text, [])
+def test_sort_drops_a_byte_order_mark_and_keeps_bytes_that_only_look_like_one(tmp_path):
+    assert output_for(tmp_path, b"\xef\xbb\xbfb\na\nc\n", "sort") == b"a\nb\nc\n"
+    (tmp_path / "other").mkdir()
+    assert output_for(tmp_path / "other", b"\xff\xfea\nb\n", "sort") == b"b\n\xff\xfea\n"
 
 
 @pytest.mark.parametrize(

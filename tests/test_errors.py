@@ -395,3 +395,10 @@ def test_a_script_dies_with_the_line_of_its_own_function(tmp_path):
     assert result.returncode == 1
     assert 'driver.py", line 5, in invert\n    return 1 / number' in result.stderr
     assert "item 2" in result.stderr
+
+
+def test_a_reducer_that_yields_its_iterator_is_told_to_make_a_list(engine, tmp_path):
+    groups = unskew.from_items([("a", 1)]).reduce_groups(lambda key, values: [(key, values)])
+    with pytest.raises(unskew.RecordError, match=r"list\(values\)"):
+        groups.write_text(tmp_path / "deep/out")
+    assert not (tmp_path / "deep").exists()

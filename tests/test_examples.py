@@ -41,7 +41,7 @@ def test_sessions(tmp_path):
 
 def test_the_demo_runs_one_job_under_three_partitioners(tmp_path):
     printed = run_python(tmp_path, ROOT / "examples/demo.py")
-    assert len(re.findall(r"hottest keys: .*'self'", printed)) == 3
+    assert len(re.findall(r"hottest keys: .*'if'", printed)) == 3
     assert len(set(re.findall(r"^\w+: ([\d,]+) records", printed, re.MULTILINE))) == 1
     assert len(re.findall(r"busiest worker: \d", printed)) == 3
 

@@ -178,3 +178,22 @@ def test_without_sampling_user_code_sees_each_record_once(tmp_path, partitioner)
 
     found = ones(range(300)).map(once).reduce_groups(total).collect(partitioner=partitioner)
     assert len(found) == len(os.listdir(tmp_path)) == 300
+
+
+def test_a_function_that_differs_by_process_is_refused_even_on_light_keys(engine):
+    def slowly(pair):
+        time.sleep(0.0001)
+        return pair
+
+    # Each third of the input has its own heavy keys, and all share the light ones.
+    pairs = [
+        (key, 1)
+        for third in range(3)
+        for key in [*range(500), *[f"{third}-{heavy}" for heavy in range(40)] * 3]
+    ]
+    counts = unskew.from_items(pairs).map(slowly).reduce_by_key(max)
+    with pytest.raises(unskew.RecordError, match="two reducers"):
+        counts.collect(
+            partitioner=lambda key, count: os.getpid() % count if isinstance(key, int) else 0,
+            reducers=1009,
+        )

@@ -1,6 +1,7 @@
 """The data set: lazy, immutable, and recomputed by each job."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, Unpack
 
@@ -45,7 +46,8 @@ class Dataset:
 
     def limit(self, n: int) -> "Dataset":
         """The first `n` records. Reading stops soon after there are enough."""
-        return Dataset((Branch(Limited(self._branches, require_count(n, "limit", least=0))),))
+        most = min(sys.maxsize, require_count(n, "limit", least=0))
+        return Dataset((Branch(Limited(self._branches, most)),))
 
     def reduce_by_key(self, op: Callable[[Any, Any], Any]) -> "Dataset":
         """Folds each key's values, in input order, with an associative `op(a, b)`."""

@@ -79,7 +79,7 @@ def sort(
     """Sort the lines of PATHS by one field.
 
     By default the parts, in the order of their names, hold the same bytes as the output of
-    LC_ALL=C sort -s -t TAB -k1,1.
+    LC_ALL=C sort -s -t TAB -k1,1, except that a byte-order mark at the start of a file is dropped.
     """
     byte = os.fsencode({"\\t": "\t", "TAB": "\t", "\\0": "\0"}.get(separator, separator))
     if len(byte) != 1:

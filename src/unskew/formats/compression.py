@@ -1,8 +1,9 @@
 """Compressed files, known by their first bytes rather than by their names."""
 
 import re
-from collections.abc import Iterator
-from typing import BinaryIO, cast
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, BinaryIO
 
 from unskew.errors import InputError
 
@@ -33,30 +34,41 @@ def codec_of(name: str, head: bytes) -> str | None:
 
 def decompressed(file: BinaryIO, name: str, codec: str, chunk_size: int) -> Iterator[bytes]:
     """Every member or frame of the file, in chunks."""
-    stream = _open(file, codec)
-    while True:
-        try:
-            chunk = stream.read(chunk_size)
-        except Exception as error:  # each library has its own classes for bad data
-            raise InputError(f"{name!r} is a truncated or damaged {codec} file: {error}") from None
-        if not chunk:
-            return
-        yield chunk
+    try:
+        yield from filter(None, _chunks(file, codec, chunk_size))
+    except Exception as error:  # each library has its own classes for bad data
+        raise InputError(f"{name!r} is a truncated or damaged {codec} file: {error}") from None
 
 
-def _open(file: BinaryIO, codec: str) -> BinaryIO:
+def _chunks(file: BinaryIO, codec: str, chunk_size: int) -> Iterator[bytes]:
+    if codec == "bzip2":
+        from bz2 import BZ2Decompressor
+
+        return _members(file, BZ2Decompressor, chunk_size)
+    if codec == "xz":
+        from lzma import LZMADecompressor
+
+        return _members(file, LZMADecompressor, chunk_size)
     if codec == "gzip":
         import gzip
 
-        return cast(BinaryIO, gzip.open(file))
-    if codec == "bzip2":
-        import bz2
-
-        return cast(BinaryIO, bz2.open(file))
-    if codec == "xz":
-        import lzma
-
-        return cast(BinaryIO, lzma.open(file))
+        return iter(partial(gzip.open(file).read, chunk_size), b"")
     import pyarrow
 
-    return cast(BinaryIO, pyarrow.CompressedInputStream(file, codec))
+    # Arrow closes the file that it is given.
+    borrowed = open(file.fileno(), "rb", closefd=False)  # noqa: SIM115
+    return iter(partial(pyarrow.CompressedInputStream(borrowed, codec).read, chunk_size), b"")
+
+
+def _members(file: BinaryIO, new_decompressor: Callable[[], Any], size: int) -> Iterator[bytes]:
+    """bz2.open and lzma.open take a damaged member for trailing garbage, and drop the rest."""
+    packed = b""
+    while packed := packed or file.read(size):
+        if packed := packed.lstrip(b"\0"):  # padding
+            member = new_decompressor()
+            while not member.eof:
+                if member.needs_input and not (packed := packed or file.read(size)):
+                    raise EOFError("it ends in the middle of the data")
+                yield member.decompress(packed, size)
+                packed = b""
+            packed = member.unused_data

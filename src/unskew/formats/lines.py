@@ -160,7 +160,8 @@ def _mark_size(first_block: bytes, file: InputFile, form: TextFormat) -> int:
     if form.is_transcoded or form.encoding in ("utf-8", None):
         if first_block.startswith(codecs.BOM_UTF8):
             return len(codecs.BOM_UTF8)
-        if first_block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        is_marked = first_block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if is_marked and b"\0" in first_block:
             raise InputError(
                 f"{file.name!r}, line 1: starts with the byte-order mark of UTF-16; "
                 "set the `encoding` option to 'utf-16'"

@@ -1,5 +1,7 @@
 """Counters, which user code adds to and which count once their task commits."""
 
+import math
+
 from unskew.errors import ConfigError
 
 _counts: dict[str, int | float] = {}
@@ -9,8 +11,8 @@ def increment(name: str, n: int | float = 1) -> None:
     """Adds `n` to a counter of the running job. Outside a job it has no effect on any report."""
     if type(n) is not int:
         n = n.item() if hasattr(n, "item") else n
-        if not isinstance(n, int | float):
-            raise ConfigError(f"the counter {name!r} cannot grow by {n!r}; use a number")
+        if not isinstance(n, int | float) or not math.isfinite(n):
+            raise ConfigError(f"the counter {name!r} cannot grow by {n!r}; use a finite number")
     if not isinstance(name, str):
         raise ConfigError(f"a counter's name is {name!r}; use a string")
     _counts[name] = _counts.get(name, 0) + n

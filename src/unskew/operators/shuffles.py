@@ -45,7 +45,10 @@ class Shuffle:
 
     def label(self, key: Any) -> str:
         """The key as a report shows it."""
-        return (str.__str__(key) if isinstance(key, str) else repr(key))[:200]
+        try:
+            return (str.__str__(key) if isinstance(key, str) else repr(key))[:200]
+        except Exception:  # such as an int with more digits than Python will print
+            return f"<{type(key).__name__}>"
 
 
 def _fill_with_pairs(

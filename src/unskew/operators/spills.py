@@ -1,5 +1,6 @@
 """The sink of a map task: tables, written out as runs whenever they are full."""
 
+import heapq
 import pickle
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -9,10 +10,13 @@ from unskew.operators.context import TaskContext
 from unskew.operators.shuffles import Shuffle
 from unskew.operators.sources import key_place
 from unskew.shuffle.cost import cost_of
-from unskew.shuffle.partitions import PREFIX_SIZE, checked_partition
+from unskew.shuffle.keys import encode, stable_hash
+from unskew.shuffle.partitions import PREFIX_SIZE, checked_partition, prefix_of
 from unskew.shuffle.runs import INDEXED_SIZE, Run, RunWriter
 from unskew.shuffle.sorting import SortedTable
 from unskew.shuffle.table import Table
+
+_WITNESSES = 32
 
 
 class Placement(NamedTuple):
@@ -57,7 +61,8 @@ class _Spiller:
     def __init__(self, sink: ToRuns, context: TaskContext) -> None:
         self._sink, self._context = sink, context
         self.operation: Shuffle = context.functions[sink.operation]
-        self._partition = _partition_function(sink.placement, context)
+        self._witnesses: list[tuple[int, HeavyKey]] = []
+        self._partition = self._partition_function()
         self.current = Table(context.table_memory, self.operation.descending)
         self.spills: list[Spill] = []
 
@@ -90,22 +95,30 @@ class _Spiller:
             HeavyKey(position[:INDEXED_SIZE], operation.label(key), records)
             for records, position, key in stream.heavy_keys()
         ]
+        heavy_keys += [witness for _, witness in self._witnesses]
+        self._witnesses.clear()
         return Spill(writer.finish(), table.records, heavy_keys)
 
+    def _partition_function(self) -> Callable[[Any], int | None] | None:
+        reducers, function, table_path = self._sink.placement
+        if table_path is not None:
+            with storage_errors(table_path), open(table_path, "rb") as file:
+                table: dict[bytes, int] = pickle.load(file)
+            return table.get
+        if function is None or reducers is None:
+            return None
+        context, witnesses = self._context, self._witnesses
+        label = self.operation.label
 
-def _partition_function(
-    placement: Placement, context: TaskContext
-) -> Callable[[Any], int | None] | None:
-    reducers, function, table_path = placement
-    if table_path is not None:
-        with storage_errors(table_path), open(table_path, "rb") as file:
-            table: dict[bytes, int] = pickle.load(file)
-        return table.get
-    if function is None or reducers is None:
-        return None
+        def partition(key: Any) -> int:
+            context.place = lambda: f"the key {key!r:.200}"
+            number = checked_partition(context.functions[function], key, reducers)
+            # Every run keeps the keys with the highest hashes, so runs can be compared on them.
+            rank = stable_hash(encoded := encode(key))
+            if len(witnesses) < _WITNESSES or rank > witnesses[0][0]:
+                position = (prefix_of(number) + encoded)[:INDEXED_SIZE]
+                push = heapq.heappush if len(witnesses) < _WITNESSES else heapq.heapreplace
+                push(witnesses, (rank, HeavyKey(position, label(key), 0)))
+            return number
 
-    def partition(key: Any) -> int:
-        context.place = lambda: f"the key {key!r:.200}"
-        return checked_partition(context.functions[function], key, reducers)
-
-    return partition
+        return partition

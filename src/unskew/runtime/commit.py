@@ -5,11 +5,13 @@
     old/<name>      the output that it replaces, for the moment between two renames
 """
 
+import contextlib
+import fcntl
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from unskew.errors import OutputError, storage_errors
+from unskew.errors import OutputError, StorageError, storage_errors
 from unskew.runtime.folders import OwnedFolder, sweep
 
 _PREFIX = ".unskew-"
@@ -24,19 +26,34 @@ class Output:
         if not name or re.match(r"\w+://", name):
             raise OutputError(f"the output is {name!r}; name a folder on this machine")
         self.path = os.path.realpath(os.path.expanduser(name))
+        self._parent, own_name = os.path.split(self.path)
+        if len(os.fsencode(own_name)) > 255:
+            raise OutputError(f"the output's name {own_name!r} is over 255 bytes; shorten it")
         sweep_staging(self.path)
-        if self._is_there_to_replace():
-            inside = self.path + os.sep
-            if held := next((path for path in inputs if path.startswith(inside)), None):
-                raise OutputError(f"{name!r} holds the job's input {held!r}; write elsewhere")
+        with _taking_turns(self._parent):
+            replaces = self._is_there_to_replace()
+        inside = self.path + os.sep
+        if replaces and (held := next((path for path in inputs if path.startswith(inside)), None)):
+            raise OutputError(f"{name!r} holds the job's input {held!r}; write elsewhere")
 
-    def stage(self) -> OwnedFolder:
-        parent = os.path.dirname(self.path)
+    @contextlib.contextmanager
+    def staged(self) -> Iterator[str]:
+        made, folder = [], self._parent
+        while not os.path.lexists(folder):
+            made.append(folder)
+            folder = os.path.dirname(folder)
         try:
-            with storage_errors(parent):
-                return OwnedFolder(parent, _PREFIX)
-        except Exception as error:
+            with storage_errors(self._parent):
+                staging = OwnedFolder(self._parent, _PREFIX)
+        except StorageError as error:
             raise OutputError(f"cannot create the output {self._name!r}: {error}") from None
+        try:
+            yield staging.path
+        finally:
+            staging.remove()
+            with contextlib.suppress(OSError):  # they are empty only if the job failed
+                for folder in made:
+                    os.rmdir(folder)
 
     def publish(self, staging: str, parts: Sequence[str], report: str) -> None:
         new, old = os.path.join(staging, "new"), os.path.join(staging, "old")
@@ -49,15 +66,15 @@ class Output:
             for name, text in files.items():
                 with open(os.path.join(new, name), "w", encoding="utf-8") as file:
                     file.write(text)
-            try:
-                if self._is_there_to_replace():
-                    os.mkdir(old)
-                    os.rename(self.path, os.path.join(old, os.path.basename(self.path)))
-                os.rename(new, self.path)
-            except OSError:
-                _restore_old(staging)
-                self._is_there_to_replace()  # names the cause, if another job got there first
-                raise
+            with _taking_turns(self._parent):
+                try:
+                    if self._is_there_to_replace():
+                        os.mkdir(old)
+                        os.rename(self.path, os.path.join(old, os.path.basename(self.path)))
+                    os.rename(new, self.path)
+                except OSError:
+                    _restore_old(staging)
+                    raise
 
     def _is_there_to_replace(self) -> bool:
         if not os.path.lexists(self.path):
@@ -80,6 +97,17 @@ class Output:
             why = f"it holds {strangers[0]!r}" if strangers else "it lacks _SUCCESS or _report.json"
             raise OutputError(f"{self._name!r} is not a job's output, as {why}; it is left alone")
         return True
+
+
+@contextlib.contextmanager
+def _taking_turns(parent: str) -> Iterator[None]:
+    """Keeps two jobs from looking at and replacing one output at the same time."""
+    with contextlib.ExitStack() as cleanup:
+        with contextlib.suppress(OSError):  # such as a folder that is yet to be made
+            descriptor = os.open(parent, os.O_RDONLY | os.O_DIRECTORY)
+            cleanup.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 def sweep_staging(output: str) -> None:

@@ -51,8 +51,7 @@ class Job:
             if self._output is not None:
                 note = note_output(self._engine.scratch, self.id, self._output.path)
                 cleanup.callback(_remove_note, note)
-                self._staging = self._output.stage()
-                cleanup.callback(self._staging.remove)
+                self._staging = cleanup.enter_context(self._output.staged())
             self._cleanup = cleanup.pop_all()
         threading.Thread(target=self._run, name=f"unskew job {self.id}", daemon=True).start()
 
@@ -100,7 +99,7 @@ class Job:
         if self._output is None:
             written = execution.drain(name, feeds, ToSpool(execution.new_folder(), divisible=False))
         else:
-            written = execution.drain(name, feeds, ToText(self._staging.path))
+            written = execution.drain(name, feeds, ToText(self._staging))
         if program.needs_closing:
             workers = sorted(self._phases.workers_used)
             self._phases.run("close", [Submission(Close(), 1, worker) for worker in workers])
@@ -119,7 +118,7 @@ class Job:
         ]
         report = self._report(execution, sum(count for _, (_, count) in written))
         self._stop_if_cancelled()
-        self._output.publish(self._staging.path, parts, report.to_json())
+        self._output.publish(self._staging, parts, report.to_json())
         self.report = report
 
     def _stop_if_cancelled(self) -> None:

@@ -149,6 +149,7 @@ class Partitioning:
             (key.position[placement.prefix_size :], key.label, key.records)
             for spill in spills
             for key in spill.heavy_keys
+            if key.records
         )
         records = sum(spill.records for spill in spills)
         self._step.add_map(records, len(spills), heavy, started_s, time.monotonic())
@@ -174,7 +175,7 @@ class Partitioning:
 
 
 def _require_one_partition_a_key(spills: Sequence[Spill]) -> None:
-    """Catches, among the heavy keys, a function such as hash(None) that differs by process."""
+    """Catches a function, such as one that uses hash(None), that differs by process."""
     partitions: dict[bytes, bytes] = {}
     for position, label, _ in (key for spill in spills for key in spill.heavy_keys):
         prefix, key = position[:PREFIX_SIZE], position[PREFIX_SIZE:]

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from unskew.errors import ConfigError
@@ -123,11 +123,18 @@ def _orders(pipe: int) -> Iterator[Any]:
         yield from take_messages(received)
 
 
+def _keep_from_children(*pipes: int) -> None:
+    """The node sees a worker die when its pipe closes, which a child's copy would prevent."""
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for pipe in pipes:
+        os.set_inheritable(pipe, False)
+        os.register_at_fork(after_in_child=partial(os.dup2, nowhere, pipe))
+
+
 def main(gauges_path: str, *numbers: str) -> None:
     worker_id, parent, orders, replies = map(int, numbers)
     role.is_worker = True
-    os.set_inheritable(orders, False)
-    os.set_inheritable(replies, False)
+    _keep_from_children(orders, replies)
     gauge = Gauge(map_gauges(gauges_path), worker_id)
     pulse = (gauge.numbers, parent, _BEAT_INTERVAL_US)
     threading.Thread(target=beat, args=pulse, daemon=True).start()

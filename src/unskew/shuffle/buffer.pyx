@@ -1,20 +1,33 @@
 """A growing array of bytes for the other kernels."""
 
-from libc.stdlib cimport free, realloc
-
 cdef extern from *:
     """
     #include <sys/mman.h>
     #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
     #error "the kernels load little-endian words"
     #endif
-    static void prefer_huge_pages(uint8_t *start, size_t size) {
+
+    /* malloc keeps what is freed, so large buffers come straight from the system. */
+    #define MAPPED_FROM (1 << 17)
+
+    static void *allocate(size_t size) {
+        if (size < MAPPED_FROM) return malloc(size);
+        void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+        if (start == MAP_FAILED) return NULL;
     #ifdef MADV_HUGEPAGE
-        madvise((void *)((uintptr_t)start & ~(uintptr_t)4095), size, MADV_HUGEPAGE);
+        /* They are read at random, where small pages mostly miss the TLB. */
+        if (size >= 8 << 20) madvise(start, size, MADV_HUGEPAGE);
     #endif
+        return start;
+    }
+
+    static void release(void *start, size_t size) {
+        if (size < MAPPED_FROM) free(start);
+        else munmap(start, size);
     }
     """
-    void prefer_huge_pages(uint8_t* start, size_t size)
+    void* allocate(size_t size)
+    void release(void* start, size_t size)
 
 
 cdef class Buffer:
@@ -22,14 +35,14 @@ cdef class Buffer:
         self.grow(capacity)
 
     def __dealloc__(self):
-        free(self.data)
+        release(self.data, self.capacity + SLACK)
 
     cdef int grow(self, size_t capacity) except -1:
-        cdef void* moved = realloc(self.data, capacity + SLACK)
+        cdef void* moved = allocate(capacity + SLACK)
         if moved == NULL:
             raise MemoryError()
+        if self.size:
+            memcpy(moved, self.data, self.size)
+        release(self.data, self.capacity + SLACK)
         self.data, self.capacity = <uint8_t*>moved, capacity
-        if capacity >= 4 << 20:
-            # Large buffers are read at random, where small pages mostly miss the TLB.
-            prefer_huge_pages(self.data, capacity)
         return 0

@@ -5,8 +5,10 @@ So such classes travel once, with the job's functions, and values name them by a
 """
 
 import io
+import marshal
 import os
 import pickle
+from types import CodeType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
@@ -84,6 +86,9 @@ class _GatheringPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._classes, self._by_token = classes, by_token
 
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, CodeType):
+            # cloudpickle drops the file's name, which tracebacks need.
+            return marshal.loads, (marshal.dumps(obj),)
         if not isinstance(obj, type):
             return super().reducer_override(obj)
         if not (self._by_token and obj in self._classes):

@@ -62,7 +62,7 @@ def simplify(key: Any, ordered: bool) -> tuple[Any, bool]:
     if isinstance(key, frozenset):
         return _tagged("frozenset", tuple(sorted(set(map(encode, key))))), True
     member = key.value if isinstance(key, Flag) else key.name
-    return _tagged("Enum", (type(key).__module__, type(key).__name__, member)), True
+    return _tagged("Enum", (type(key).__module__, type(key).__qualname__, member)), True
 
 
 def plain(key: Any) -> Any:
@@ -78,7 +78,8 @@ def plain(key: Any) -> Any:
         # item() gives a bare count for the units that datetime lacks.
         coarse = key.astype(f"{key.dtype.kind}8[us]")
         value = coarse.item()
-        if coarse != key or isinstance(value, int):
+        has_no_length = key.dtype.name in ("timedelta64[Y]", "timedelta64[M]")
+        if has_no_length or coarse != key or isinstance(value, int):
             raise RecordError(f"the key {key!r} does not fit Python's times; round it first")
     if _is_numpy_scalar(value):
         raise _refusal(key)

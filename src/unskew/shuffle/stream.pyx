@@ -185,5 +185,8 @@ cdef class Values:
             raise RecordError("a group's values were read after its end; keep list(values) instead")
         raise StopIteration
 
+    def __str__(self):
+        raise RecordError("a group's values are a one-pass iterator; use list(values) instead")
+
     def __reduce__(self):
-        raise TypeError("a group's values are a one-pass iterator; yield list(values) instead")
+        return str(self)  # raises the same error

@@ -81,7 +81,12 @@ cdef object take_value(Bytes* at):
     at[0] += size
     if tag == STR_VALUE:
         return PyUnicode_DecodeUTF8(data, size, NULL)
-    return data[:size] if tag == BYTES_VALUE else loads(data[:size])
+    if tag == BYTES_VALUE:
+        return data[:size]
+    try:
+        return loads(data[:size])
+    except Exception as error:
+        raise RecordError(f"a value cannot be unpickled: {type(error).__name__}: {error}") from None
 
 
 def pack(records, size_t most_records, size_t most_bytes, dumps=None):
