@@ -22,7 +22,14 @@ def lines_of(output):
 def test_word_count(tmp_path):
     (tmp_path / "in.txt").write_text(TEXT)
     run_python(tmp_path, ROOT / "examples/word_count.py", "out", "in.txt")
-    assert lines_of(tmp_path / "out") == "The\t1|and\t2|bird\t1|cat\t1|dog\t1|the\t2".split("|")
+    assert lines_of(tmp_path / "out") == [
+        "The\t1",
+        "and\t2",
+        "bird\t1",
+        "cat\t1",
+        "dog\t1",
+        "the\t2",
+    ]
 
 
 def test_top_words(tmp_path):
