@@ -34,7 +34,8 @@ class Engine:
     """Worker processes on this machine, shared by the jobs that run inside its `with` block.
 
     `workers` defaults to the usable cores and `memory`, for them all, to half of the machine's.
-    A worker that is silent for `heartbeat_timeout_s` is replaced.
+    A worker that is silent for `heartbeat_timeout_s` is replaced, and a task commits what it has
+    done every `checkpoint_s`.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Engine:
         address: str | None = None,
         scratch_dir: str | os.PathLike[str] | None = None,
         heartbeat_timeout_s: float = 10.0,
+        checkpoint_s: float = 10.0,
     ) -> None:
         if role.is_worker:
             raise ConfigError(
@@ -64,8 +66,10 @@ class Engine:
             raise ConfigError(f"address={address!r} is not available in this release")
         if not isinstance(heartbeat_timeout_s, int | float) or not heartbeat_timeout_s >= 0.5:
             raise ConfigError(f"heartbeat_timeout_s is {heartbeat_timeout_s!r}; use 0.5 or more")
+        if not isinstance(checkpoint_s, int | float) or not checkpoint_s > 0:
+            raise ConfigError(f"checkpoint_s is {checkpoint_s!r}; use a positive number")
         scratch = None if scratch_dir is None else os.path.expanduser(scratch_dir)
-        self._settings = workers, memory, scheduler, heartbeat_timeout_s, scratch
+        self._settings = workers, memory, scheduler, heartbeat_timeout_s, checkpoint_s, scratch
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._backend: Embedded | None = None

@@ -23,6 +23,7 @@ _JOB_PARAMETERS = [
     click.option("--split-size", metavar="SIZE", help="Input for each map task, such as 64MB."),
     click.option("--sample-ratio", type=float, help="What bdcp and range sample. Default: 0.1."),
     click.option("--retries", type=int, help="How often a task that raises is tried again."),
+    click.option("--backups", is_flag=True, help="Run a second attempt at a task that lags."),
     click.option("--name", help="The job's name in its report."),
     click.option("--progress/--no-progress", default=True, help="Bars, if on a terminal."),
     click.option("-q", "--quiet", is_flag=True, help="No bars and no report."),

@@ -1,6 +1,7 @@
 """Reads a piece of a text file as blocks of whole lines, still undecoded."""
 
 import codecs
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
@@ -37,21 +38,15 @@ def read_blocks(piece: Piece, form: TextFormat) -> Iterator[tuple[int, bytes]]:
     """Each block with its offset in the unpacked file."""
     if piece.unpacked is not None:
         with storage_errors(piece.unpacked), open(piece.unpacked, "rb") as unpacked:
-            chunks = _chunks(unpacked, piece.stop - piece.start)
-            yield from _whole_lines(chunks, piece.start, piece.file, form)
+            base = piece.unpacked_start
+            start, chunks = _line_chunks(unpacked, piece.start - base, piece.stop - base, form)
+            yield from _whole_lines(chunks, base + start, piece.file, form)
         return
     with open_input(piece.file) as file:
-        start = 0
         if form.can_seek(piece.file):
-            start = _next_line_start(file, piece.start, piece.stop, form)
-            if start >= piece.stop:
-                return
-            furthest = min(piece.file.size, piece.stop + MAX_LINE_SIZE + 2 * _CHUNK_SIZE)
-            stop = _next_line_start(file, piece.stop, furthest, form)
-            file.seek(start)
-            chunks = _chunks(file, stop - start)
+            start, chunks = _line_chunks(file, piece.start, piece.stop, form)
         else:
-            chunks = _unpacked_chunks(file, piece.file, form)
+            start, chunks = 0, _unpacked_chunks(file, piece.file, form)
         for offset, block in _whole_lines(chunks, start, piece.file, form):
             if offset == 0:
                 mark_size = _mark_size(block, piece.file, form)
@@ -92,6 +87,18 @@ def _chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
         yield chunk
 
 
+def _line_chunks(
+    file: BinaryIO, start: int, stop: int, form: TextFormat
+) -> tuple[int, Iterator[bytes]]:
+    """The bytes of the lines that start from `start` up to `stop`, and the offset of the first."""
+    start = next_line_start(file, start, stop, form)
+    if start < stop:
+        furthest = min(file.seek(0, os.SEEK_END), stop + MAX_LINE_SIZE + 2 * _CHUNK_SIZE)
+        stop = next_line_start(file, stop, furthest, form)
+    file.seek(start)
+    return start, _chunks(file, stop - start)
+
+
 def _unpacked_chunks(opened: BinaryIO, file: InputFile, form: TextFormat) -> Iterator[bytes]:
     if file.codec is None:
         chunks = _chunks(opened, file.size)
@@ -115,7 +122,7 @@ def _transcoded(chunks: Iterator[bytes], file: InputFile, form: TextFormat) -> I
         yield text.encode("utf-8", "surrogatepass")
 
 
-def _next_line_start(file: BinaryIO, offset: int, limit: int, form: TextFormat) -> int:
+def next_line_start(file: BinaryIO, offset: int, limit: int, form: TextFormat) -> int:
     """The first offset from `offset` on at which a line starts, or `limit` if that comes first."""
     if offset == 0:
         return 0

@@ -14,8 +14,9 @@ class Piece(NamedTuple):
     file: InputFile
     start: int
     stop: int
-    # A scratch file with exactly these bytes of the unpacked file, if it had to be unpacked.
+    # If the file had to be unpacked: a scratch file with whole lines of it, and their offset.
     unpacked: str | None = None
+    unpacked_start: int = 0
 
     @property
     def weight(self) -> int:

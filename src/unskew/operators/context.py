@@ -1,8 +1,10 @@
 """What a worker lends to the task that it runs."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from unskew.operators.reading import Reading
 from unskew.operators.rows import Instances
 from unskew.shuffle.stream import Groups
 
@@ -18,7 +20,6 @@ class TaskContext:
         memory: int,
         attempt: int,
         may_retry: bool,
-        report_work: Callable[[float], None],
         announce: Callable[[Any], None],
         trace: Callable[[object], None] | None,
     ) -> None:
@@ -29,29 +30,36 @@ class TaskContext:
         self.table_memory = min(_LARGEST_TABLE, int(memory * 0.6))
         self.merge_memory = int(memory * 0.25)
         self.may_retry = may_retry
-        self.report_work = report_work
+        # How far the task is, and where it is cut. It is None until the source is open.
+        self.reading: Reading | None = None
+        self.started_s = time.monotonic()
+        # When the part of the task that measures its worker's speed ended, if before the task did.
+        self.measured_s: float | None = None
         self.announce = announce
         # Names the record or the key that user code is at, for an error's message.
         self.place: Callable[[], object] = lambda: None
         self._trace = trace
-        self._attempt = attempt
+        self.attempt = attempt
         self._files = 0
 
     def new_path(self, folder: str) -> str:
         self._files += 1
-        return f"{folder}/{self._attempt}-{self._files}"
+        return f"{folder}/{self.attempt}-{self._files}"
+
+    def leave_trace(self) -> None:
+        """On a task's last chance, leaves word of the record in case it kills the worker."""
+        if self._trace is not None:
+            self._trace(self.place())
 
     def traced(self, records: Iterator[Any]) -> Iterator[Any]:
-        """On a task's last chance, leaves word of each record in case it kills the worker."""
-        return records if self._trace is None else self._tracing(records, self._trace)
+        return records if self._trace is None else self._tracing(records)
 
     def traced_groups(self, groups: Groups) -> Groups:
-        if (trace := self._trace) is not None:
-            groups.on_key = lambda: trace(self.place())
+        groups.on_key = None if self._trace is None else self.leave_trace
         return groups
 
-    def _tracing(self, records: Iterator[Any], trace: Callable[[object], None]) -> Iterator[Any]:
+    def _tracing(self, records: Iterator[Any]) -> Iterator[Any]:
         for record in records:
-            trace(self.place())
+            self.leave_trace()
             yield record
-        trace(None)
+        self.leave_trace()

@@ -1,6 +1,8 @@
 """Counters, which user code adds to and which count once their task commits."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from unskew.errors import ConfigError
 
@@ -22,3 +24,13 @@ def take_counts() -> dict[str, int | float]:
     counts = _counts.copy()
     _counts.clear()
     return counts
+
+
+@contextmanager
+def uncounted() -> Iterator[None]:
+    before = take_counts()
+    try:
+        yield
+    finally:
+        _counts.clear()
+        _counts.update(before)

@@ -1,17 +1,18 @@
 """The operations that shuffle. Each says how to fill a table, write it out and reduce it."""
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 from typing import Any, Protocol
 
 from unskew.errors import RecordError
+from unskew.operators.merge_check import checked_groups
 from unskew.operators.rows import Flattened, Function
+from unskew.operators.slices import Slices
 from unskew.shuffle.packing import Packer, value_under
 from unskew.shuffle.stream import Groups, Stream
 from unskew.shuffle.table import Table
 from unskew.shuffle.tokens import add_lines, add_words
-from unskew.shuffle.values import pack, unpack
 
 
 class Tables(Protocol):
@@ -29,6 +30,8 @@ class Shuffle:
     # Whether neighbouring keys or order values must be checked for being comparable.
     checks_order = False
     combines = False
+    # Whether a key's values may be reduced in slices.
+    is_divisible = True
 
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
         """Adds all the records to the current table, spilling it whenever it is full."""
@@ -37,7 +40,11 @@ class Shuffle:
     def combine(self, packer: Packer, groups: Groups) -> None:
         raise NotImplementedError
 
-    def reduce(self, groups: Groups) -> Iterator[Any]:
+    def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def stitch(self, key: Any, results: Iterator[Any]) -> Iterator[Any]:
+        """A divided key's records, from the results that `reduce` kept for its slices."""
         raise NotImplementedError
 
     def groups(self, stream: Stream) -> Groups:
@@ -74,8 +81,15 @@ class Fold(Shuffle):
     def combine(self, packer: Packer, groups: Groups) -> None:
         packer.fold(groups, self.op)
 
-    def reduce(self, groups: Groups) -> Iterator[Any]:
-        return groups.folded(self.op)
+    def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
+        return groups.folded(self.op, slices.keep)
+
+    def stitch(self, key: Any, results: Iterator[Any]) -> Iterator[Any]:
+        result = next(results)
+        if self.op is not None:
+            for other in results:
+                result = self.op(result, other)
+        yield key, result
 
 
 class Distinct(Fold):
@@ -87,8 +101,11 @@ class Distinct(Fold):
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
         super().fill(zip(records, repeat(None)), tables)
 
-    def reduce(self, groups: Groups) -> Iterator[Any]:
-        return map(operator.itemgetter(0), groups)
+    def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
+        return map(operator.itemgetter(0), super().reduce(groups, slices))
+
+    def stitch(self, key: Any, results: Iterator[Any]) -> Iterator[Any]:
+        yield key
 
 
 class ReduceGroups(Shuffle):
@@ -105,6 +122,7 @@ class ReduceGroups(Shuffle):
         self.order_by = order_by
         self.combines = combiner is not None
         self.checks_order = order_by is not None
+        self.is_divisible = merger is not None
 
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
         _fill_with_pairs(records, tables, self.order_by, self.name)
@@ -113,24 +131,34 @@ class ReduceGroups(Shuffle):
         assert self.combiner is not None
         packer.combine(groups, _yielding(self.combiner, "combine"))
 
-    def reduce(self, groups: Groups) -> Iterator[Any]:
+    def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
         reducer = _yielding(self.reducer, "reduce")
         if self.merger is None:
             return (record for key, values in groups for record in reducer(key, values))
-        merger = _yielding(self.merger, "merge")
-        return (
-            record
-            for key, values in groups
-            for record in merger(key, _partial_results(key, reducer(key, values)))
-        )
+        return self._reduce_and_merge(groups, slices)
 
+    def stitch(self, key: Any, results: Iterator[Any]) -> Iterator[Any]:
+        assert self.merger is not None
+        yield from _yielding(self.merger, "merge")(key, results)
 
-def _partial_results(key: Any, pairs: Iterable[Any]) -> Iterator[Any]:
-    for pair in pairs:
-        value = value_under(key, pair, "reduce, which has a merge,")
-        # Like any value it is taken as it was when yielded.
-        is_scalar = type(value) in (int, float, str)
-        yield value if is_scalar else unpack(pack(iter([value]), 1, 0)[0])[0]
+    def _reduce_and_merge(self, groups: Groups, slices: Slices) -> Iterator[Any]:
+        assert self.merger is not None
+        reducer, merger = _yielding(self.reducer, "reduce"), _yielding(self.merger, "merge")
+
+        def reduced(key: Any, values: Iterator[Any]) -> Iterator[Any]:
+            role = "reduce, which has a merge,"
+            return slices.hold(value_under(key, pair, role) for pair in reducer(key, values))
+
+        def result_of(key: Any, cut: Sequence[list[Any]]) -> list[Any]:
+            results = [result for values in cut for result in reduced(key, iter(values))]
+            return list(slices.hold(iter(merger(key, iter(results)))))
+
+        for key, values in checked_groups(groups, result_of) if slices.check_merge else groups:
+            results = reduced(key, values)
+            if groups.seal():
+                slices.keep(groups, results)
+            else:
+                yield from merger(key, results)
 
 
 def _yielding(function: Function, role: str) -> Function:
@@ -163,7 +191,7 @@ class Sort(Shuffle):
         while tables.current.add_sorted(records, self.key):
             tables.spill()
 
-    def reduce(self, groups: Groups) -> Iterator[Any]:
+    def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
         return groups.flattened()
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from unskew.errors import storage_errors
 from unskew.operators.context import TaskContext
+from unskew.operators.reducing import key_place
 from unskew.operators.shuffles import Shuffle
-from unskew.operators.sources import key_place
 from unskew.shuffle.cost import cost_of
 from unskew.shuffle.keys import encode, stable_hash
 from unskew.shuffle.partitions import PREFIX_SIZE, checked_partition, prefix_of

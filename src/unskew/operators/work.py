@@ -2,6 +2,7 @@
 
 import contextlib
 import heapq
+import time
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -10,12 +11,16 @@ from unskew.formats.lines import TextFormat, read_blocks
 from unskew.formats.listing import InputFile
 from unskew.formats.splits import Piece, whole
 from unskew.operators.context import TaskContext
+from unskew.operators.reading import Reading
+from unskew.operators.reducing import Span, Stitch
 from unskew.operators.sinks import Sink
-from unskew.operators.sources import Sample, Source, Span
+from unskew.operators.sources import Sample, SpoolSplit, TextSplit
 from unskew.shuffle.spans import merge_runs, narrowed
 from unskew.shuffle.stream import Groups
 
 _SMALLEST_PIECE = 1 << 12
+
+Source = TextSplit | SpoolSplit | Sample | Span | Stitch
 
 
 class Outcome(NamedTuple):
@@ -32,7 +37,7 @@ class Pipeline(NamedTuple):
 
     def run(self, context: TaskContext) -> Outcome:
         try:
-            reading = self.source.open(context)
+            reading = context.reading = self.source.open(context)
             records = reading.records
             for row in self.rows:
                 records = context.functions[row].apply(records, context.instances)
@@ -57,19 +62,26 @@ class Rehearsal(NamedTuple):
     most_keys: int
 
     def run(self, context: TaskContext) -> dict[bytes, int]:
-        reading = self.span.open(context)
+        reading = context.reading = self.span.open(context)
         with contextlib.suppress(Exception):
             deque(reading.records, maxlen=0)
-        reading.summary()  # the last heartbeat, so that counting is not timed
+        context.measured_s = time.monotonic()
         runs = narrowed(
             self.span.runs, context.merge_memory, lambda: context.new_path(self.span.folder)
         )
-        groups = Groups(merge_runs(runs, self.span.prefix_size, False, lambda: None))
+        groups = Groups(merge_runs(runs, self.span.prefix_size))
         largest = heapq.nlargest(self.most_keys, groups.sizes())
         return {key: records for records, key in largest}
 
     def __str__(self) -> str:
         return f"a rehearsal of {self.span}"
+
+
+class _Unpacking(Reading):
+    size = 0
+
+    def done(self) -> float:
+        return self.size
 
 
 class Unpack(NamedTuple):
@@ -83,6 +95,7 @@ class Unpack(NamedTuple):
 
     def run(self, context: TaskContext) -> None:
         path, start, stop = "", 0, 0
+        context.reading = unpacking = _Unpacking()
         for offset, block in read_blocks(whole(self.file), self.form):
             at = 0
             while at < len(block):
@@ -96,11 +109,11 @@ class Unpack(NamedTuple):
                     piece.write(memoryview(block)[at:end])
                 at, stop = end, offset + end
                 if stop - start >= size:
-                    context.announce(Piece(self.file, start, stop, path))
+                    context.announce(Piece(self.file, start, stop, path, start))
                     path = ""
-            context.report_work(len(block))
+            unpacking.size = stop
         if path:
-            context.announce(Piece(self.file, start, stop, path))
+            context.announce(Piece(self.file, start, stop, path, start))
 
     def __str__(self) -> str:
         return f"the unpacking of {self.file.name!r}"

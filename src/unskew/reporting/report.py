@@ -18,7 +18,7 @@ class Report:
         name: str | None,
         seconds: float,
         records: int,
-        retries: int,
+        incidents: Mapping[str, int],
         counters: Mapping[str, float],
         steps: list[dict[str, Any]],
     ) -> None:
@@ -27,9 +27,7 @@ class Report:
             "name": name,
             "seconds": seconds,
             "records": records,
-            "retries": retries,
-            "steals": 0,
-            "backups": 0,
+            **incidents,
             "preemptions": 0,
             "counters": dict(sorted(counters.items())),
             "steps": steps,
@@ -50,9 +48,10 @@ class Report:
 
     def _lines(self) -> Iterator[str]:
         job = self._fields
-        retries = f", {job['retries']:,} retries" if job["retries"] else ""
+        kinds = ("retries", "steals", "backups")
+        incidents = "".join(f", {job[kind]:,} {kind}" for kind in kinds if job[kind])
         name = job["name"] or "job"
-        yield f"{name}: {job['records']:,} records in {job['seconds']:.2f} s{retries}"
+        yield f"{name}: {job['records']:,} records in {job['seconds']:.2f} s{incidents}"
         for number, step in enumerate(job["steps"], 1):
             yield from _step_lines(number, step)
         for name, count in job["counters"].items():
@@ -76,3 +75,8 @@ def _step_lines(number: int, step: Mapping[str, Any]) -> Iterator[str]:
     hottest = (f"{hot['key'][:30]!r} {hot['share']:.1%}" for hot in step["hot_keys"][:_SHOWN_KEYS])
     if step["hot_keys"]:
         yield f"  hottest keys: {', '.join(hottest)}"
+    if held := step["held_up_by"]:
+        yield (
+            f"  the key {held['key'][:30]!r} took {held['seconds']:.2f} s for {held['records']:,} "
+            "records and cannot be divided; a `merge` would let `auto` share it among the workers"
+        )

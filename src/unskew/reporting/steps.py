@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 _HOT_KEYS = 10
+_NOTICEABLE_S = 0.1
 
 
 class StepLog:
@@ -12,6 +13,8 @@ class StepLog:
         self.operation, self.partitioner = operation, partitioner
         self.sample_s = 0.0
         self.speeds: list[float] | None = None
+        self.divided_keys: set[bytes] = set()
+        self._slowest_key = 0.0, 0, ""
         self.descending = descending
         self.last_key: bytes | None = None
         self._workers = [
@@ -49,6 +52,17 @@ class StepLog:
         load["reduce_s"] += busy_s
         self._reduced_s = ended_s
 
+    def add_whole_key(self, seconds: float, records: int, label: str) -> None:
+        self._slowest_key = max(self._slowest_key, (seconds, records, label))
+
+    def _held_up_by(self) -> dict[str, Any] | None:
+        """The indivisible key, if any, that alone took clearly longer than the average worker."""
+        seconds, records, label = self._slowest_key
+        mean_s = sum(load["reduce_s"] for load in self._workers) / len(self._workers)
+        if seconds < max(_NOTICEABLE_S, 1.1 * mean_s):
+            return None
+        return {"key": label, "records": records, "seconds": seconds}
+
     def to_dict(self) -> dict[str, Any]:
         for load, speed in zip(self._workers, self.speeds or (), strict=False):
             load["speed"] = speed
@@ -63,5 +77,7 @@ class StepLog:
             "local_bytes": sum(load["bytes"] for load in self._workers),
             "remote_bytes": 0,
             "hot_keys": self._hot_keys,
+            "divided_keys": len(self.divided_keys),
+            "held_up_by": self._held_up_by(),
             "workers": self._workers,
         }

@@ -9,6 +9,7 @@ import contextlib
 import fcntl
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 
 from unskew.errors import OutputError, StorageError, storage_errors
@@ -55,12 +56,17 @@ class Output:
                 for folder in made:
                     os.rmdir(folder)
 
-    def publish(self, staging: str, parts: Sequence[str], report: str) -> None:
+    def publish(self, staging: str, parts: Sequence[Sequence[str]], report: str) -> None:
+        """Each part is made of some files, in turn."""
         new, old = os.path.join(staging, "new"), os.path.join(staging, "old")
         digits = max(5, len(str(len(parts) - 1)))
         with storage_errors(self._name):
             os.mkdir(new)
-            for number, part in enumerate(parts):
+            for number, (part, *rest) in enumerate(parts):
+                for path in rest:
+                    with open(path, "rb") as source, open(part, "ab") as target:
+                        shutil.copyfileobj(source, target, 1 << 20)
+                    os.unlink(path)
                 os.rename(part, os.path.join(new, f"part-{number:0{digits}}"))
             files = {"_report.json": report, "_SUCCESS": ""} | ({} if parts else {"part-00000": ""})
             for name, text in files.items():

@@ -17,21 +17,37 @@ from typing import Any, NamedTuple
 
 from unskew.errors import Error, WorkerError
 from unskew.operators.failures import describe_place
-from unskew.operators.work import Work
-from unskew.runtime.messages import Announcement, Assignment, Brief, Done, Failed
+from unskew.operators.work import Pipeline, Work
+from unskew.runtime.messages import (
+    Announcement,
+    Assignment,
+    Brief,
+    CutAnswer,
+    CutRequest,
+    Done,
+    Failed,
+)
 from unskew.runtime.node import Died, Node
 from unskew.scheduling import events
 from unskew.scheduling.scheduler import MOST_LOSSES, Scheduler
 
-_TICK_S = 0.05
+_TICK_S = 0.025
 # A longer gap means that this process was suspended, which says nothing about the workers.
 _LONGEST_STEP_S = 0.5
+
+# What led to an event. The scheduler never sees it, but its commands may need what it holds.
+Cause = Done | Failed | CutAnswer | Died
 
 
 class Submission(NamedTuple):
     work: Work
     cost: float
+    # As in the scheduler's `Task`.
     worker: int | None = None
+    may_cut: bool = False
+    may_steal: bool = False
+    may_back_up: bool = False
+    is_one_key: bool = False
 
 
 class Committed(NamedTuple):
@@ -47,13 +63,18 @@ class Announced(NamedTuple):
     news: Any
 
 
+class Divided(NamedTuple):
+    head: events.Task
+    tail: events.Task
+
+
 class Channel:
     """A job's line to the coordinator."""
 
     def __init__(self, brief: Brief) -> None:
         self.brief = brief
-        self.inbox: SimpleQueue[Committed | Announced | Error] = SimpleQueue()
-        self.retries = 0
+        self.inbox: SimpleQueue[Committed | Announced | Divided | Error] = SimpleQueue()
+        self.incidents = dict.fromkeys(("retries", "steals", "backups", "checkpoints"), 0)
         self.running_work = 0.0
         self.works: dict[int, Work] = {}
         self.ended = threading.Event()
@@ -66,24 +87,24 @@ class Coordinator:
         self._task_ids = itertools.count(1)
         self._channels: dict[int, Channel] = {}
         self._launches: dict[int, events.Launch] = {}  # by worker
-        self._beats: dict[int, int] = {}
-        self._now_s = 0.0
+        self._beats: dict[int, object] = {}
+        self._now_s, self._clock_s = 0.0, time.monotonic()
         self._stopping = False
         self.breakdown: Error | None = None
         self._thread = threading.Thread(target=self._serve, name="unskew", daemon=True)
         self._thread.start()
 
-    def start_job(self, channel: Channel, retries: int) -> None:
+    def start_job(self, channel: Channel, retries: int, backups: bool) -> None:
         def start() -> None:
             self._channels[channel.brief.job] = channel
-            self._handle(events.JobStarted(channel.brief.job, retries))
+            self._handle(events.JobStarted(channel.brief.job, retries, backups))
 
         self._request(start)
 
     def submit(self, channel: Channel, submissions: Sequence[Submission]) -> list[int]:
         tasks = tuple(
-            events.Task(next(self._task_ids), channel.brief.job, cost, worker)
-            for _, cost, worker in submissions
+            events.Task(next(self._task_ids), channel.brief.job, *submission[1:])
+            for submission in submissions
         )
         channel.works.update(
             (task.id, submission.work) for task, submission in zip(tasks, submissions, strict=True)
@@ -114,13 +135,13 @@ class Coordinator:
         self._node.wake()
 
     def _serve(self) -> None:
-        clock_s, ticked_s = time.monotonic(), 0.0
+        ticked_s = 0.0
         while not self._stopping:
             try:
                 for worker, message in self._node.poll(_TICK_S if self._launches else None):
+                    self._read_clock()
                     self._hear(worker, message)
-                self._now_s += min(_LONGEST_STEP_S, time.monotonic() - clock_s)
-                clock_s = time.monotonic()
+                self._read_clock()
                 with contextlib.suppress(Empty):
                     while True:
                         self._requests.get_nowait()()
@@ -129,6 +150,10 @@ class Coordinator:
                     self._tick()
             except Exception as error:
                 self._break_down(error)
+
+    def _read_clock(self) -> None:
+        before_s, self._clock_s = self._clock_s, time.monotonic()
+        self._now_s += min(_LONGEST_STEP_S, self._clock_s - before_s)
 
     def _break_down(self, error: Exception) -> None:
         """Something such as a process that cannot be started: every job fails, none hangs."""
@@ -141,18 +166,19 @@ class Coordinator:
             channel.inbox.put(self.breakdown)
 
     def _tick(self) -> None:
-        for worker in list(self._launches):
-            if self._node.gauges[worker].read().beats != self._beats.get(worker):
-                self._relay_heartbeat(worker)
+        self._relay_heartbeats()
         self._handle(events.Tick(), Died("fell silent"))
         for job, channel in self._channels.items():
             channel.running_work = self._scheduler.running_work(job)
 
-    def _relay_heartbeat(self, worker: int) -> None:
-        self._beats[worker], attempt, work, busy_s = self._node.gauges[worker].read()
-        self._handle(events.Heartbeat(worker, attempt, work, busy_s))
+    def _relay_heartbeats(self) -> None:
+        for worker in list(self._launches):
+            reading = self._node.gauges[worker].read()
+            if reading != self._beats.get(worker):
+                self._beats[worker] = reading
+                self._handle(events.Heartbeat(worker, *reading[1:]))
 
-    def _hear(self, worker: int, message: Done | Failed | Announcement | Died) -> None:
+    def _hear(self, worker: int, message: Cause | Announcement) -> None:
         launch = self._launches.get(worker)
         if isinstance(message, Died):
             self._handle(events.WorkerLost(worker), message)
@@ -160,15 +186,25 @@ class Coordinator:
             return
         elif isinstance(message, Announcement):
             self._channels[launch.task.job].inbox.put(Announced(launch.task.id, message.news))
+        elif isinstance(message, CutAnswer):
+            self._relay_heartbeats()
+            self._handle(self._cut_event(message), message)
         elif isinstance(message, Failed):
             self._handle(
                 events.AttemptFailed(launch.attempt, message.failure.is_retryable), message
             )
         else:
-            self._relay_heartbeat(worker)
+            # The idle worker may steal at once, so the others' progress must be fresh too.
+            self._relay_heartbeats()
             self._handle(events.AttemptFinished(launch.attempt), message)
 
-    def _handle(self, event: events.Event, cause: Done | Failed | Died | None = None) -> None:
+    def _cut_event(self, answer: CutAnswer) -> events.CutAccepted | events.CutRefused:
+        if answer.halves is None:
+            return events.CutRefused(answer.attempt, for_good=not answer.is_too_early)
+        head, tail = answer.halves
+        return events.CutAccepted(answer.attempt, head.cost, next(self._task_ids), tail.cost)
+
+    def _handle(self, event: events.Event, cause: Cause | None = None) -> None:
         if self.breakdown is not None:
             for channel in self._channels.values():
                 channel.inbox.put(self.breakdown)
@@ -179,12 +215,26 @@ class Coordinator:
                 self._node.kill(command.worker)
             elif isinstance(command, events.Launch):
                 self._launch(command)
+            elif isinstance(command, events.Cut):
+                self._node.request_cut(command.worker, CutRequest(command.attempt, command.share))
+            elif isinstance(command, events.Divide):
+                self._divide(command, cause)
             else:
                 self._conclude(command, cause)
+
+    def _divide(self, command: events.Divide, cause: Cause | None) -> None:
+        channel = self._channels[command.head.job]
+        whole = channel.works[command.head.id]
+        assert isinstance(whole, Pipeline) and isinstance(cause, CutAnswer) and cause.halves
+        channel.works[command.head.id] = whole._replace(source=cause.halves.head)
+        channel.works[command.tail.id] = whole._replace(source=cause.halves.tail)
+        channel.incidents["steals" if command.is_steal else "checkpoints"] += 1
+        channel.inbox.put(Divided(command.head, command.tail))
 
     def _launch(self, launch: events.Launch) -> None:
         channel = self._channels[launch.task.job]
         self._launches[launch.worker] = launch
+        channel.incidents["backups"] += launch.is_backup
         work = channel.works[launch.task.id]
         assignment = Assignment(
             launch.task.job, launch.attempt, work, launch.last_chance, launch.may_retry
@@ -194,12 +244,12 @@ class Coordinator:
     def _conclude(
         self,
         command: events.Commit | events.Retry | events.FailJob,
-        cause: Done | Failed | Died | None,
+        cause: Cause | None,
     ) -> None:
         self._launches.pop(command.worker, None)
         task, channel = command.task.id, self._channels[command.task.job]
         if isinstance(command, events.Retry):
-            channel.retries += 1
+            channel.incidents["retries"] += 1
         elif isinstance(command, events.Commit):
             assert isinstance(cause, Done)
             del channel.works[task]

@@ -10,7 +10,13 @@ from unskew.runtime.scratch import open_scratch
 
 class Embedded:
     def __init__(
-        self, workers: int, memory: int, policy: str, timeout_s: float, scratch_dir: str | None
+        self,
+        workers: int,
+        memory: int,
+        policy: str,
+        timeout_s: float,
+        checkpoint_s: float,
+        scratch_dir: str | None,
     ) -> None:
         self.workers, self.worker_memory = workers, memory // workers
         self.next_job_id = itertools.count(1).__next__
@@ -28,6 +34,7 @@ class Embedded:
             from unskew.runtime.coordinator import Coordinator
             from unskew.scheduling.scheduler import Scheduler
 
-            self.coordinator = Coordinator(self.node, Scheduler(workers, policy, timeout_s))
+            scheduler = Scheduler(workers, policy, timeout_s, checkpoint_s)
+            self.coordinator = Coordinator(self.node, scheduler)
             cleanup.callback(self.coordinator.stop)
             self.close = cleanup.pop_all().close

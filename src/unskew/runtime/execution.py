@@ -10,14 +10,15 @@ from typing import Any
 from unskew.errors import storage_errors
 from unskew.formats.splits import Piece
 from unskew.operators.logical import Branch, Items, Limited, Text
+from unskew.operators.reducing import Reduced, Span, Stitch
 from unskew.operators.sinks import Sink, ToFirst, ToSpool
-from unskew.operators.sources import Span, TextSplit
+from unskew.operators.sources import TextSplit
 from unskew.operators.work import Pipeline, Unpack
 from unskew.reporting.steps import StepLog
 from unskew.runtime.coordinator import Submission
 from unskew.runtime.feeds import Feed, Packed, Splitter
 from unskew.runtime.partitioning import Partitioning
-from unskew.runtime.phases import Phases
+from unskew.runtime.phases import Finished, Phases
 from unskew.runtime.program import Program
 from unskew.shuffle.keys import check_order
 from unskew.shuffle.spools import Spool
@@ -37,21 +38,26 @@ class Execution:
             os.mkdir(folder)
         return folder
 
-    def feeds(self, branches: Sequence[Branch], may_unpack: bool = True) -> list[Feed]:
-        """Runs all that must come before the branches can be read."""
-        splitter = self._splitter(sum(self.program.weight_of(origin) for origin, _ in branches))
+    def feeds(self, branches: Sequence[Branch], reads_all: bool = True) -> list[Feed]:
+        """Runs all that must come before the branches can be read.
+
+        Unless the caller `reads_all`, each feed stands alone: none needs unpacking or a stitch.
+        """
+        total = sum(self.program.weight_of(origin) for origin, _ in branches)
+        splitter = self._splitter(total, reads_all)
         feeds = []
         for origin, rows in branches:
             if isinstance(origin, Text):
                 files = self.program.files_of(origin)
-                own = [Feed(split) for split in splitter.of_text(origin, files, may_unpack)]
+                own = [Feed(split) for split in splitter.of_text(origin, files, reads_all)]
             elif isinstance(origin, Items):
                 spools = [self.program.spool_of(origin)]
                 own = [Feed(split) for split in splitter.of_spools(spools, is_items=True)]
             elif isinstance(origin, Limited):
                 own = self._first(origin)
             else:
-                own = Partitioning(self, origin.operation).shuffle(self.feeds(origin.branches))
+                step = Partitioning(self, origin.operation, reads_all)
+                own = step.shuffle(self.feeds(origin.branches))
             places = tuple(map(self.program.place_of, rows))
             feeds += [feed._replace(rows=places) for feed in own]
         return feeds
@@ -94,27 +100,51 @@ class Execution:
 
         submissions = [self._submission(feed, sink) for feed in feeds]
         tasks = self.phases.run(name, submissions, follow_up=map_piece, on_commit=_drop_pieces)
+        outputs = [(feeds[task.rank[0]], task) for task in tasks if task.result is not None]
+        outputs = self._stitched(outputs, sink)
         ended_s = time.monotonic()
-        written = []
-        for task in tasks:
-            feed = feeds[task.rank[0]]
+        for feed, task in outputs:
             if feed.step is not None:
-                reduced, commit = task.result.read, task.commit
-                feed.step.add_reduce(
-                    commit.worker, reduced.records, reduced.size, commit.done.seconds, ended_s
-                )
-                if reduced.ends is not None:
-                    if feed.step.last_key is not None:
-                        check_order(feed.step.last_key, reduced.ends[0], feed.step.descending)
-                    feed.step.last_key = reduced.ends[1]
-            if task.result is not None:
-                written.append((feed, task.result.written))
-        return written
+                _account(feed.step, task, ended_s)
+        return [(feed, task.result.written) for feed, task in outputs]
+
+    def _stitched(
+        self, outputs: list[tuple[Feed, Finished]], sink: Sink
+    ) -> list[tuple[Feed, Finished]]:
+        """Finishes each divided key, and puts its output after that of its first slice's span."""
+        stitches: dict[tuple[StepLog, bytes], tuple[int, Stitch]] = {}
+        for place, (feed, task) in enumerate(outputs):
+            if feed.step is not None and isinstance(feed.source, Span):
+                for key, spool in task.result.read.slices:
+                    first = place, Stitch(feed.source.operation, [])
+                    stitches.setdefault((feed.step, key), first)[1].slices.append(spool)
+        if not stitches:
+            return outputs
+        submissions = [
+            self._submission(outputs[place][0]._replace(source=stitch), sink)
+            for place, stitch in stitches.values()
+        ]
+        places = [place for place, _ in stitches.values()]
+        stitched = dict(zip(places, self.phases.run("merge", submissions), strict=True))
+        return [
+            (feed, own)
+            for place, (feed, task) in enumerate(outputs)
+            for own in ([task, stitched[place]] if place in stitched else [task])
+        ]
 
     def _submission(self, feed: Feed, sink: Sink) -> Submission:
         if isinstance(feed.source, Packed):
             return self._unpacking(feed.source, self.new_folder())
-        return Submission(Pipeline(feed.source, feed.rows, sink), feed.source.cost, feed.worker)
+        may_cut = not isinstance(sink, ToFirst) and not isinstance(feed.source, Stitch)
+        return Submission(
+            Pipeline(feed.source, feed.rows, sink),
+            feed.source.cost,
+            feed.worker,
+            may_cut=may_cut,
+            may_steal=may_cut and self.program.options.partitioner == "auto",
+            may_back_up=True,
+            is_one_key=feed.is_one_key,
+        )
 
     def _unpacking(self, packed: Packed, folder: str) -> Submission:
         largest = self.program.options.split_size or _LARGEST_PIECE
@@ -137,7 +167,7 @@ class Execution:
     def _first(self, limited: Limited) -> list[Feed]:
         """Reads in waves that double, so that it stops soon after it has enough."""
         wanted = limited.most
-        feeds = self.feeds(limited.branches, may_unpack=False) if wanted else []
+        feeds = self.feeds(limited.branches, reads_all=False) if wanted else []
         folder, spools, read = self.new_folder(), [], 0
         while wanted and read < len(feeds):
             wave = feeds[read : read + (max(self.workers, read) if read else 1)]
@@ -154,8 +184,23 @@ class Execution:
         splitter = self._splitter(sum(spool.size for spool in spools))
         return [Feed(split, folder=folder) for split in splitter.of_spools(spools)]
 
-    def _splitter(self, total: int) -> Splitter:
-        return Splitter(total, self.workers, self.program.options.split_size)
+    def _splitter(self, total: int, reads_all: bool = True) -> Splitter:
+        options = self.program.options
+        steals = reads_all and options.partitioner == "auto"
+        return Splitter(total, self.workers, options.split_size, steals)
+
+
+def _account(step: StepLog, task: Finished, ended_s: float) -> None:
+    reduced: Reduced = task.result.read
+    busy_s = task.commit.done.seconds
+    step.add_reduce(task.commit.worker, reduced.records, reduced.size, busy_s, ended_s)
+    step.divided_keys.update(key for key, _ in reduced.slices)
+    if reduced.slowest_key is not None:
+        step.add_whole_key(*reduced.slowest_key)
+    if reduced.ends is not None:
+        if step.last_key is not None:
+            check_order(step.last_key, reduced.ends[0], step.descending)
+        step.last_key = reduced.ends[1]
 
 
 def _drop_pieces(submission: Submission) -> None:

@@ -8,15 +8,16 @@ from unskew.errors import ConfigError
 from unskew.formats.listing import InputFile
 from unskew.formats.splits import Piece, make_splits, whole
 from unskew.operators.logical import Text
-from unskew.operators.sources import Source, SpoolSplit, TextSplit
+from unskew.operators.sources import SpoolSplit, TextSplit
+from unskew.operators.work import Source
 from unskew.reporting.steps import StepLog
 from unskew.shuffle.spools import Spool
 
 MOST_SPLITS = 1_000_000
 _LARGEST_SPLIT = 256 << 20
 _SMALLEST_TEXT_SPLIT = 256
-# Below this, a worker's share is cut further: what a record costs is not known yet, and a few
-# more tasks are cheap. Above it, fewer splits let a combiner do more.
+# Where nothing is stolen, a worker's share is cut further if it is below this: what a record costs
+# is not known, and a few more tasks are cheap. Otherwise fewer splits let a combiner do more.
 _SMALL_SHARE = 16 << 20
 
 
@@ -42,17 +43,18 @@ class Feed(NamedTuple):
     step: StepLog | None = None
     # Scratch that can go once the feed has been read.
     folder: str | None = None
+    is_one_key: bool = False
 
 
 class Splitter:
     """Sizes the splits of one phase, whose inputs weigh `total` bytes."""
 
-    def __init__(self, total: int, workers: int, split_size: int | None) -> None:
+    def __init__(self, total: int, workers: int, split_size: int | None, steals: bool) -> None:
         self._total, self._workers = total, workers
         share = total / workers
-        waves = 4 if share < _SMALL_SHARE else math.ceil(share / _LARGEST_SPLIT)
+        waves = 4 if share < _SMALL_SHARE and not steals else math.ceil(share / _LARGEST_SPLIT)
         self._is_chosen = split_size is not None
-        self._size = split_size or max(1, math.ceil(share / waves))
+        self._size = split_size or max(1, math.ceil(share / max(1, waves)))
         if total / self._size > MOST_SPLITS:
             raise ConfigError(
                 f"a split_size of {self._size:,} bytes gives over {MOST_SPLITS:,} splits; raise it"

@@ -39,8 +39,8 @@ class Gauge:
         self.numbers[_WORK] = self.numbers[_BUSY_US] = self.numbers[_TRACE_SIZE] = 0
         self.numbers[_ATTEMPT] = attempt
 
-    def add_work(self, work: float, busy_s: float) -> None:
-        self.numbers[_WORK] += int(work)
+    def set_work(self, work: float, busy_s: float) -> None:
+        self.numbers[_WORK] = int(work)
         self.numbers[_BUSY_US] = int(busy_s * 1e6)
 
     def read(self) -> Reading:

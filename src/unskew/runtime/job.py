@@ -6,7 +6,7 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from unskew.errors import Cancelled, ConfigError, storage_errors
@@ -18,10 +18,13 @@ from unskew.runtime.commit import Output
 from unskew.runtime.coordinator import Channel, Submission
 from unskew.runtime.embedded import Embedded
 from unskew.runtime.execution import Execution
+from unskew.runtime.feeds import Feed
 from unskew.runtime.messages import Brief
 from unskew.runtime.phases import Phases
 from unskew.runtime.program import Program
 from unskew.runtime.scratch import note_output
+
+_SMALLEST_PART = 4 << 20
 
 
 class Job:
@@ -77,7 +80,8 @@ class Job:
         coordinator = self._engine.coordinator
         try:
             with self._cleanup:
-                coordinator.start_job(self._channel, self._program.options.retries)
+                options = self._program.options
+                coordinator.start_job(self._channel, options.retries, options.backups)
                 try:
                     self._execute()
                 finally:
@@ -110,12 +114,7 @@ class Job:
                     self.records += batch
             self.report = self._report(execution, len(self.records))
             return
-        # A reducer has its part even if that is empty; under `auto` there are no fixed reducers.
-        parts = [
-            path
-            for feed, (path, count) in written
-            if count or (feed.step is not None and program.options.partitioner != "auto")
-        ]
+        parts = _parts(written, has_reducers=program.options.partitioner != "auto")
         report = self._report(execution, sum(count for _, (_, count) in written))
         self._stop_if_cancelled()
         self._output.publish(self._staging, parts, report.to_json())
@@ -130,10 +129,25 @@ class Job:
             name=self._program.options.name,
             seconds=time.monotonic() - self._started_s,
             records=records,
-            retries=self._channel.retries,
+            incidents=self._channel.incidents,
             counters=self._phases.counters,
             steps=[step.to_dict() for step in execution.steps],
         )
+
+
+def _parts(written: Sequence[tuple[Feed, tuple[str, int]]], has_reducers: bool) -> list[list[str]]:
+    """The files that make up each part. Cuts must not leave a trail of tiny parts behind."""
+    parts: list[list[str]] = []
+    last_feed = None
+    for feed, (path, count) in written:
+        # A fixed reducer has exactly one part, even if that is empty.
+        is_reducer = has_reducers and feed.step is not None
+        if feed is last_feed and (is_reducer or os.path.getsize(path) < _SMALLEST_PART):
+            parts[-1].append(path)
+        elif count or is_reducer:
+            parts.append([path])
+            last_feed = feed
+    return parts
 
 
 def _remove_note(note: str) -> None:

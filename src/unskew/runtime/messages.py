@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from unskew.operators.failures import Failure
+    from unskew.operators.reading import Halves
     from unskew.operators.work import Work
 
 LENGTH_SIZE = 8
@@ -32,6 +33,19 @@ class Assignment(NamedTuple):
 
 class Forget(NamedTuple):
     job: int
+
+
+class CutRequest(NamedTuple):
+    attempt: int
+    share: float
+
+
+class CutAnswer(NamedTuple):
+    """One with halves always comes before the attempt's `Done`."""
+
+    attempt: int
+    halves: "Halves | None"
+    is_too_early: bool
 
 
 class Done(NamedTuple):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from unskew.runtime.gauge import Gauge, create_gauges, map_gauges
-from unskew.runtime.messages import Assignment, Brief, Forget, frame, take_messages
+from unskew.runtime.messages import Assignment, Brief, CutRequest, Forget, frame, take_messages
 from unskew.runtime.resources import usable_cores
 
 # The module path comes first, so that the worker finds the same unskew as the driver did.
@@ -103,6 +103,9 @@ class Node:
             self._send(worker, brief)
         self._send(worker, assignment)
 
+    def request_cut(self, worker: int, request: CutRequest) -> None:
+        self._send(worker, request)
+
     def forget(self, job: int) -> None:
         for worker, process in self._processes.items():
             if job in process.jobs:
@@ -163,7 +166,7 @@ class Node:
             self._selector.register(process.replies, selectors.EVENT_READ, worker)
         return self._processes[worker]
 
-    def _send(self, worker: int, message: Brief | Assignment | Forget) -> None:
+    def _send(self, worker: int, message: Brief | Assignment | CutRequest | Forget) -> None:
         self._processes[worker].unsent += frame(message)
         self._flush(worker)
 

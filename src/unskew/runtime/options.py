@@ -12,5 +12,7 @@ class JobOptions(NamedTuple):
     sample_ratio: float = 0.1
     overwrite: bool = False
     retries: int = 0
+    backups: bool = False
+    check_merge: bool = False
     name: str | None = None
     progress: bool = True

@@ -9,25 +9,25 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from unskew.errors import RecordError, storage_errors
+from unskew.operators.reducing import Span
 from unskew.operators.shuffles import Shuffle
-from unskew.operators.sources import Sample, Span, SpoolSplit, TextSplit
+from unskew.operators.sources import Sample, SpoolSplit, TextSplit
 from unskew.operators.spills import Placement, Spill, ToRuns
 from unskew.operators.work import Pipeline, Rehearsal
 from unskew.planning.bdcp import assign, measured_speeds
-from unskew.planning.tiling import Tile, key_costs, tile
+from unskew.planning.tiling import Tile, cut_costs, tile
 from unskew.reporting.steps import StepLog
 from unskew.runtime.coordinator import Submission
 from unskew.runtime.feeds import Feed
 from unskew.shuffle.partitions import PREFIX_SIZE, prefix_of
 from unskew.shuffle.runs import INDEXED_SIZE, Run
-from unskew.shuffle.spans import span_of
+from unskew.shuffle.spans import Cut, stretches
 
 if TYPE_CHECKING:
     from unskew.runtime.execution import Execution
 
-# Under `auto`: enough spans that a misjudged one is made up for, and none so large that a crash
-# loses much.
-_SPANS_PER_WORKER = 4
+# Under `auto`, a key with this much of a worker's share starts early, in a span of its own.
+_HEAVY_SHARE = 0.25
 _LARGEST_SPAN = 256 << 20
 # What a key in BDCP's table takes, in the driver and in each worker.
 _TABLE_ROW_SIZE = 200
@@ -35,7 +35,8 @@ _MOST_TABLE_ROWS = 2_000_000
 
 
 class Partitioning:
-    def __init__(self, execution: "Execution", operation: Shuffle) -> None:
+    def __init__(self, execution: "Execution", operation: Shuffle, reads_all: bool) -> None:
+        self._reads_all = reads_all
         self._execution, self._operation = execution, operation
         self._options = execution.program.options
         self._workers = execution.workers
@@ -60,14 +61,22 @@ class Partitioning:
     def _auto(self, feeds: Sequence[Feed]) -> list[Feed]:
         placement = Placement(None if self._operation.is_sort else 0)
         runs = self._map(feeds, placement)
-        count = self._options.reducers or max(
-            self._workers * _SPANS_PER_WORKER if self._workers > 1 else 1,
-            math.ceil(sum(run.size for run in runs) / _LARGEST_SPAN),
-        )
-        return [
-            self._feed(self._span(runs, placement, low, high)._replace(cost=cost))
-            for low, high, cost in tile(key_costs(runs), count)
-        ]
+        # Steals mend a misjudged span, but no one steals from the spans under a limit.
+        spans = self._workers * (1 if self._reads_all else 4)
+        spans = max(spans, math.ceil(sum(run.size for run in runs) / _LARGEST_SPAN))
+        count = self._options.reducers or spans
+        divides = self._operation.is_divisible and (self._reads_all or self._operation.is_sort)
+        costs = cut_costs(runs, divides, count)
+        heavy = sum(costs.values()) / self._workers * _HEAVY_SHARE
+        alone = set() if divides else {cut for cut, cost in costs.items() if cost >= heavy}
+        feeds = []
+        for low, high, cost in tile(costs, count, () if self._options.reducers else alone):
+            divided = frozenset().union(*(cut.divided_keys for cut in (low, high) if cut))
+            span = self._span(runs, placement, low, high)
+            span = span._replace(cost=cost, may_divide_keys=divides, divided_keys=divided)
+            is_one_key = (low or min(costs, default=None)) in alone
+            feeds.append(self._feed(span)._replace(is_one_key=is_one_key))
+        return feeds
 
     def _range(self, feeds: Sequence[Feed]) -> list[Feed]:
         started_s, placement, folder = (
@@ -76,8 +85,8 @@ class Partitioning:
             self._execution.new_folder(),
         )
         sampled, _ = self._sample(feeds, placement, folder)
-        tiles = tile(key_costs(sampled), self._reducers)
-        tiles += [Tile(b"", b"", 0)] * (self._reducers - len(tiles))
+        tiles = tile(cut_costs(sampled, divide_keys=False), self._reducers)
+        tiles += [Tile(Cut(b""), Cut(b""), 0)] * (self._reducers - len(tiles))
         shutil.rmtree(folder)
         self._step.sample_s = time.monotonic() - started_s
         runs = self._map(feeds, placement)
@@ -107,7 +116,7 @@ class Partitioning:
         rows = min(_MOST_TABLE_ROWS, max(1000, self._execution.memory // 6 // _TABLE_ROW_SIZE))
         submissions = []
         for worker in range(self._workers):
-            span = self._span(runs, placement, prefix_of(worker), prefix_of(worker + 1))
+            span = self._span(runs, placement, *_partition(worker))
             work = Rehearsal(span._replace(folder=folder), rows // self._workers + 1)
             submissions.append(Submission(work, span.cost, worker))
         tasks = self._execution.phases.run("rehearse", submissions, counts=False)
@@ -134,7 +143,7 @@ class Partitioning:
     def _numbered(self, feeds: Sequence[Feed], placement: Placement) -> list[Feed]:
         runs = self._map(feeds, placement)
         return [
-            self._feed(self._span(runs, placement, prefix_of(reducer), prefix_of(reducer + 1)))
+            self._feed(self._span(runs, placement, *_partition(reducer)))
             for reducer in range(self._reducers)
         ]
 
@@ -163,15 +172,24 @@ class Partitioning:
         return ToRuns(operation, placement, min(2048, max(16, resolution)), folder)
 
     def _span(
-        self, runs: Sequence[Run], placement: Placement, low: bytes | None, high: bytes | None
+        self, runs: Sequence[Run], placement: Placement, low: Cut | None, high: Cut | None
     ) -> Span:
-        stretches = span_of(runs, low, high)
-        operation = self._execution.program.place_of(self._operation)
-        cost = sum(run.cost() for run in stretches)
-        return Span(operation, stretches, placement.prefix_size, self._folder, cost)
+        own = [run for run in stretches(runs, low, high) if run.firsts]
+        return Span(
+            self._execution.program.place_of(self._operation),
+            own,
+            placement.prefix_size,
+            self._folder,
+            sum(run.cost for run in own),
+            check_merge=self._options.check_merge,
+        )
 
     def _feed(self, span: Span) -> Feed:
         return Feed(span, step=self._step, folder=self._folder)
+
+
+def _partition(number: int) -> tuple[Cut, Cut]:
+    return Cut(prefix_of(number)), Cut(prefix_of(number + 1))
 
 
 def _require_one_partition_a_key(spills: Sequence[Spill]) -> None:

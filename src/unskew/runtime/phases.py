@@ -1,22 +1,36 @@
 """Runs a job's tasks one phase at a time, and keeps the totals of what committed."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from unskew.errors import Error
 from unskew.reporting.progress import PhaseProgress
-from unskew.runtime.coordinator import Announced, Channel, Committed, Coordinator, Submission
+from unskew.runtime.coordinator import (
+    Announced,
+    Channel,
+    Committed,
+    Coordinator,
+    Divided,
+    Submission,
+)
 
 
 class Finished(NamedTuple):
-    # The place of its submission, and then of the announcement that led to it.
+    # The place of its submission, then of the announcement and of the cuts that led to it.
     rank: tuple[int, ...]
     commit: Committed
 
     @property
     def result(self) -> Any:
         return self.commit.done.result
+
+
+class _Pending(NamedTuple):
+    rank: tuple[int, ...]
+    cost: float
+    origin: int  # the submitted task that it is, or was cut from
 
 
 class Phases:
@@ -46,35 +60,52 @@ class Phases:
         """The results in the order of the submissions.
 
         `follow_up` gets a submission's place and what its task announced, and may add a task.
+        `on_commit` gets a submission once its task and all tails cut from it have committed.
         """
-        pending: dict[int, tuple[tuple[int, ...], Submission]] = {}
+        pending: dict[int, _Pending] = {}
+        submitted: dict[int, Submission] = {}
+        unfinished: Counter[int] = Counter()
         finished: list[Finished] = []
+        serial = itertools.count(1)
         self._progress.append(PhaseProgress(name, 0, 0))
 
-        def submit(ranked: list[tuple[tuple[int, ...], Submission]]) -> None:
-            tasks = self._coordinator.submit(self._channel, [task for _, task in ranked])
-            pending.update(zip(tasks, ranked, strict=True))
-            self._advance(total=sum(task.cost for _, task in ranked))
+        def submit(ranks: list[tuple[int, ...]], added: Sequence[Submission]) -> None:
+            tasks = self._coordinator.submit(self._channel, added)
+            for task, rank, submission in zip(tasks, ranks, added, strict=True):
+                pending[task] = _Pending(rank, submission.cost, task)
+                submitted[task], unfinished[task] = submission, 1
+            self._advance(total=sum(submission.cost for submission in added))
 
-        submit([((place,), submission) for place, submission in enumerate(submissions)])
+        submit([(place,) for place in range(len(submissions))], submissions)
         while pending:
-            message = self._channel.inbox.get()
-            if isinstance(message, Error):
-                raise message
-            if isinstance(message, Announced):
-                rank = pending[message.task][0]
-                if follow_up is not None and (added := follow_up(rank[0], message.news)):
-                    submit([((*rank, len(pending) + len(finished)), added)])
-                continue
-            rank, submission = pending.pop(message.task)
-            finished.append(Finished(rank, message))
-            self.workers_used.add(message.worker)
-            self._advance(done=submission.cost)
-            if counts:
-                self.counters.update(message.done.counters)
-            if on_commit is not None:
-                on_commit(submission)
+            match self._channel.inbox.get():
+                case Announced(task, news):
+                    rank = pending[task].rank
+                    if follow_up is not None and (added := follow_up(rank[0], news)):
+                        submit([(*rank, next(serial))], [added])
+                case Divided(head, tail):
+                    rank, cost, origin = pending[head.id]
+                    pending[head.id] = _Pending(rank, head.cost, origin)
+                    # A later cut of the same head lies before an earlier one.
+                    pending[tail.id] = _Pending((*rank, -next(serial)), tail.cost, origin)
+                    unfinished[origin] += 1
+                    self._advance(total=head.cost + tail.cost - cost)
+                case Committed() as commit:
+                    rank, cost, origin = pending.pop(commit.task)
+                    finished.append(Finished(rank, commit))
+                    self._count(commit, cost, counts)
+                    unfinished[origin] -= 1
+                    if on_commit is not None and not unfinished[origin]:
+                        on_commit(submitted[origin])
+                case Error() as error:
+                    raise error
         return sorted(finished, key=lambda task: task.rank)
+
+    def _count(self, commit: Committed, cost: float, counts: bool) -> None:
+        self.workers_used.add(commit.worker)
+        self._advance(done=cost)
+        if counts:
+            self.counters.update(commit.done.counters)
 
     def _advance(self, done: float = 0, total: float = 0) -> None:
         last = self._progress[-1]

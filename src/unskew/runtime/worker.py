@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import select
 import sys
 import threading
 import time
-from collections.abc import Iterator
 from functools import cached_property, partial
+from queue import SimpleQueue
 from typing import Any
 
 from unskew.errors import ConfigError
@@ -20,6 +21,8 @@ from unskew.runtime.messages import (
     Announcement,
     Assignment,
     Brief,
+    CutAnswer,
+    CutRequest,
     Done,
     Failed,
     Forget,
@@ -61,13 +64,47 @@ class LoadedJob:
 
 
 class Worker:
+    """Tasks run in the main thread. A second one listens, reports progress and makes cuts."""
+
     def __init__(self, gauge: Gauge, replies: int) -> None:
         self._gauge = gauge
         self._replies = open(replies, "wb")  # noqa: SIM115 - open for the life of the process
+        self._orders: SimpleQueue[Brief | Assignment | Forget] = SimpleQueue()
+        self._queued = self._handled = 0
         self._jobs: dict[int, LoadedJob] = {}
         self._entered: LoadedJob | None = None
+        # Held to reply, and to use or change the running attempt.
+        self._lock = threading.RLock()
+        self._running: TaskContext | None = None
 
-    def handle(self, message: Brief | Assignment | Forget) -> None:
+    def listen(self, pipe: int) -> None:
+        received, poller = bytearray(), select.poll()
+        poller.register(pipe, select.POLLIN)
+        try:
+            while True:
+                if poller.poll(_BEAT_INTERVAL_US / 1000 if self._handled < self._queued else None):
+                    if not (chunk := os.read(pipe, 1 << 16)):
+                        return
+                    received += chunk
+                for message in take_messages(received):
+                    if isinstance(message, CutRequest):
+                        self._cut(message)
+                    else:
+                        self._queued += 1
+                        self._orders.put(message)
+                self._report()
+        except Exception as error:
+            if not isinstance(error, BrokenPipeError):
+                sys.excepthook(type(error), error, error.__traceback__)
+        finally:
+            os.killpg(0, 9)  # take any children of user code along
+
+    def work(self) -> None:
+        while True:
+            self._handle(self._orders.get())
+            self._handled += 1
+
+    def _handle(self, message: Brief | Assignment | Forget) -> None:
         if isinstance(message, Brief):
             self._jobs[message.job] = LoadedJob(message)
         elif isinstance(message, Assignment):
@@ -86,41 +123,54 @@ class Worker:
             if job is not self._entered:
                 job.enter()
                 self._entered = job
-            context = TaskContext(
+            self._running = context = TaskContext(
                 job.functions,
                 job.instances,
                 job.brief.memory,
                 assignment.attempt,
                 assignment.may_retry,
-                lambda work: self._gauge.add_work(work, time.monotonic() - started_s),
                 lambda news: self._reply(Announcement(assignment.attempt, news)),
                 self._gauge.leave_trace if assignment.trace else None,
             )
-            started_s = time.monotonic()
             result = assignment.work.run(context)
-            return Done(assignment.attempt, result, take_counts(), time.monotonic() - started_s)
+            seconds = time.monotonic() - context.started_s
+            return Done(assignment.attempt, result, take_counts(), seconds)
         except BaseException as error:  # sys.exit() in user code is a failure like any other
             place = context.place if context else lambda: None
             return Failed(assignment.attempt, describe_failure(error, place))
         finally:
+            with self._lock:
+                self._report()
+                self._running = None
             if context:
-                # It refers back to the context, and the cycle would keep a table's memory.
-                del context.place
+                # They refer back to the context, and the cycle would keep a table's memory.
+                del context.place, context.reading
+
+    def _report(self) -> None:
+        with self._lock:
+            if context := self._running:
+                busy_s = (context.measured_s or time.monotonic()) - context.started_s
+                self._gauge.set_work(context.reading.done() if context.reading else 0, busy_s)
+
+    def _cut(self, request: CutRequest) -> None:
+        with self._lock:
+            context = self._running
+            reading = context.reading if context and context.attempt == request.attempt else None
+            is_too_early = reading is None or not reading.done()
+            halves = None if reading is None or is_too_early else reading.cut(request.share)
+            self._send(CutAnswer(request.attempt, halves, is_too_early))
 
     def _reply(self, message: Done | Failed | Announcement) -> None:
         # Workers are ended by a kill, so what user code printed must be out by now.
         for stream in sys.stdout, sys.stderr:
             with contextlib.suppress(Exception):
                 stream.flush()
-        self._replies.write(frame(message))
-        self._replies.flush()
+        self._send(message)
 
-
-def _orders(pipe: int) -> Iterator[Any]:
-    received = bytearray()
-    while chunk := os.read(pipe, 1 << 16):
-        received += chunk
-        yield from take_messages(received)
+    def _send(self, message: object) -> None:
+        with self._lock:
+            self._replies.write(frame(message))
+            self._replies.flush()
 
 
 def _keep_from_children(*pipes: int) -> None:
@@ -142,7 +192,6 @@ def main(gauges_path: str, *numbers: str) -> None:
     # Every task needs this, so it loads while the driver is still preparing the first one.
     import unskew.operators.work  # noqa: F401
 
+    threading.Thread(target=worker.listen, args=(orders,), daemon=True).start()
     with contextlib.suppress(BrokenPipeError):
-        for message in _orders(orders):
-            worker.handle(message)
-    os.killpg(0, 9)  # the node is gone; take any children of user code along
+        worker.work()

@@ -9,12 +9,17 @@ class Task(NamedTuple):
     job: int
     cost: float
     worker: int | None = None  # the only worker that may run it
+    may_cut: bool = False
+    may_steal: bool = False
+    may_back_up: bool = False
+    is_one_key: bool = False  # mostly one key, which cannot be divided
 
 
 @dataclass(frozen=True)
 class JobStarted:
     job: int
     retries: int  # how often a task may run again after an exception in user code
+    backups: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,20 @@ class AttemptFailed:
 
 
 @dataclass(frozen=True)
+class CutAccepted:
+    attempt: int
+    head_cost: float
+    tail: int  # an id for the new task
+    tail_cost: float
+
+
+@dataclass(frozen=True)
+class CutRefused:
+    attempt: int
+    for_good: bool  # or else it was asked too early
+
+
+@dataclass(frozen=True)
 class WorkerLost:
     worker: int
 
@@ -63,6 +82,25 @@ class Launch:
     worker: int
     last_chance: bool  # the job fails if this attempt's worker is lost too
     may_retry: bool  # the task runs again if user code raises
+    is_backup: bool
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Asks the worker to give up this share of what its attempt has left."""
+
+    attempt: int
+    worker: int
+    share: float
+
+
+@dataclass(frozen=True)
+class Divide:
+    """The accepted cut counts: the task is now its head, and the tail is queued."""
+
+    head: Task
+    tail: Task
+    is_steal: bool
 
 
 @dataclass(frozen=True)
@@ -85,7 +123,7 @@ class KillWorker:
 
 @dataclass(frozen=True)
 class Retry:
-    """The attempt's output is void, and its task is queued again."""
+    """The attempt's output is void, and its task is queued again unless a twin is running it."""
 
     attempt: int
     task: Task
@@ -106,7 +144,9 @@ Event = (
     | Heartbeat
     | AttemptFinished
     | AttemptFailed
+    | CutAccepted
+    | CutRefused
     | WorkerLost
     | Tick
 )
-Command = Launch | Commit | KillWorker | Retry | FailJob
+Command = Launch | Cut | Divide | Commit | KillWorker | Retry | FailJob

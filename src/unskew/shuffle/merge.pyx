@@ -2,28 +2,22 @@
 
 cimport cython
 from libc.stdint cimport uint64_t
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcpy
 
 from unskew.shuffle.buffer cimport Buffer, Bytes, load, swap_bytes, take_varint
-from unskew.shuffle.stream cimport Entry, Stream
+from unskew.shuffle.stream cimport Entry, Stream, compare
 
 cdef struct Cursor:
     uint64_t head  # the position's first eight bytes, which settle most comparisons
-    size_t rank
     Entry entry
     Bytes at, end
-
-
-cdef inline int compare(Entry* entry, Bytes position, size_t length) noexcept:
-    cdef int order = memcmp(entry.position, position, min(entry.length, length))
-    return order if order else (entry.length > length) - (entry.length < length)
 
 
 cdef inline bint precedes(Cursor* a, Cursor* b) noexcept:
     if a.head != b.head:
         return a.head < b.head
-    cdef int order = compare(&a.entry, b.entry.position, b.entry.length)
-    return order < 0 if order else a.rank < b.rank
+    cdef int order = compare(a.entry.position, a.entry.length, b.entry.position, b.entry.length)
+    return order < 0 if order else a.entry.run < b.entry.run
 
 
 @cython.final
@@ -35,7 +29,6 @@ cdef class Merge(Stream):
     cdef Cursor** heap
     cdef size_t live
     cdef bint started
-    cdef readonly size_t records, entries, size
 
     def __init__(self, list sources, size_t prefix_size, bint descending=False):
         self.prefix_size, self.descending = prefix_size, descending
@@ -51,10 +44,10 @@ cdef class Merge(Stream):
         cdef bytes bound
         while True:
             if cursor.at == cursor.end:
-                bound = self.current[cursor.rank] = next(self.blocks[cursor.rank], None)
+                bound = self.current[entry.run] = next(self.blocks[entry.run], None)
                 if bound is None:
                     return 0
-                cursor.at = bound
+                cursor.at, entry.block = bound, entry.block + 1
                 cursor.end = cursor.at + len(bound)
             entry.length = take_varint(&cursor.at)
             entry.key_length = take_varint(&cursor.at)
@@ -65,11 +58,11 @@ cdef class Merge(Stream):
             entry.spelling = entry.position + entry.length
             entry.values = entry.spelling + entry.spelling_length
             cursor.at = entry.values + entry.size
-            bound = <bytes>self.lows[cursor.rank]
+            bound = <bytes>self.lows[entry.run]
             if bound is None:
                 break
-            if compare(entry, bound, len(bound)) >= 0:
-                self.lows[cursor.rank] = None
+            if compare(entry.position, entry.length, bound, len(bound)) >= 0:
+                self.lows[entry.run] = None
                 break
         if entry.length >= 8:
             cursor.head = swap_bytes(load(entry.position))
@@ -77,8 +70,8 @@ cdef class Merge(Stream):
             cursor.head = 0
             memcpy(&cursor.head, entry.position, entry.length)
             cursor.head = swap_bytes(cursor.head)
-        bound = <bytes>self.highs[cursor.rank]
-        return bound is None or compare(entry, bound, len(bound)) < 0
+        bound = <bytes>self.highs[entry.run]
+        return bound is None or compare(entry.position, entry.length, bound, len(bound)) < 0
 
     cdef void sift_down(self, size_t place) noexcept:
         cdef Cursor** heap = self.heap
@@ -97,7 +90,7 @@ cdef class Merge(Stream):
         self.started = True
         for rank in range(len(self.blocks)):
             cursor = <Cursor*>self.memory.data + rank
-            cursor.rank, cursor.at, cursor.end = rank, NULL, NULL
+            cursor.entry.run, cursor.entry.block, cursor.at, cursor.end = rank, -1, NULL, NULL
             if self.step(cursor):
                 self.heap[self.live] = cursor
                 self.live += 1
@@ -116,7 +109,4 @@ cdef class Merge(Stream):
         if not self.live:
             return 0
         self.entry = self.heap[0].entry
-        self.records += self.entry.count
-        self.entries += 1
-        self.size += self.entry.length + self.entry.size
         return 1

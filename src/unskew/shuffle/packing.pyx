@@ -36,18 +36,21 @@ cdef class Packer:
 
     A block ends at `block_size` bytes or at a stride of cost, so that the index has about
     `resolution` rows however small the run. A heavy position gets blocks of its own, which
-    makes its totals in the index exact.
+    makes its totals in the index exact. The first block is short by `phase` of a stride, so that
+    runs with the same keys offer different places to cut.
     """
 
     cdef object emit
     cdef Buffer block, combined
     cdef bytes first
     cdef size_t block_size, resolution, stride, key_length, records, entries, total_cost
+    cdef size_t head_start
 
-    def __init__(self, emit, size_t block_size, size_t expected_cost, size_t resolution):
+    def __init__(self, emit, size_t block_size, size_t expected_cost, size_t resolution, phase):
         self.emit, self.block_size, self.resolution = emit, block_size, resolution
         self.block, self.combined = Buffer(), Buffer()
         self.stride = expected_cost // resolution + 1
+        self.head_start = int(self.stride * phase)
 
     cdef int put(self, Entry* entry, Bytes values, size_t count, size_t size) except -1:
         cdef Buffer block = self.block
@@ -72,7 +75,7 @@ cdef class Packer:
     cdef int add(self, Entry* entry) except -1:
         if entry.size < self.block_size and entry.count + entry.size // BYTES_PER_COST < self.stride:
             self.put(entry, entry.values, entry.count, entry.size)
-            if self.block.size >= self.block_size or self.cost() >= self.stride:
+            if self.block.size >= self.block_size or self.cost() + self.head_start >= self.stride:
                 self.end_block()
             return 0
         cdef Bytes start = entry.values, at = start
@@ -101,7 +104,7 @@ cdef class Packer:
             self.stride = max(self.stride, self.total_cost // self.resolution)
             block = self.block.data[:self.block.size]
             self.emit(block, self.first, self.key_length, self.records, self.entries)
-            self.block.size = self.records = self.entries = 0
+            self.block.size = self.records = self.entries = self.head_start = 0
         return 0
 
     cdef int add_combined(self, Groups groups, size_t count) except -1:

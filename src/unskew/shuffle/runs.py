@@ -7,16 +7,19 @@
 A `Run` is the index of a file, or of the stretch of it that a span covers.
 """
 
+import os
 from bisect import bisect_left
 from itertools import pairwise
 from typing import NamedTuple
+
+from xxhash import xxh3_64_intdigest as checksum
 
 from unskew.shuffle.blocks import BLOCK_SIZE, BlockWriter
 from unskew.shuffle.cost import cost_of
 from unskew.shuffle.packing import Packer
 
 # Longer positions are cut short in the index, which would otherwise grow as large as the data.
-INDEXED_SIZE = 256
+INDEXED_SIZE = 1024
 
 
 class Run(NamedTuple):
@@ -37,19 +40,28 @@ class Run(NamedTuple):
 
     @property
     def largest_block(self) -> int:
-        return max(stop - start for start, stop in pairwise(self.offsets))
+        return max((stop - start for start, stop in pairwise(self.offsets)), default=0)
 
-    def cost(self, start: int = 0, stop: int = -1) -> int:
-        """Of the blocks from `start` up to `stop`."""
+    @property
+    def cost(self) -> int:
         return cost_of(
-            self.records[stop] - self.records[start],
-            self.entries[stop] - self.entries[start],
-            self.offsets[stop] - self.offsets[start],
+            self.records[-1] - self.records[0], self.entries[-1] - self.entries[0], self.size
         )
 
-    def between(self, low: bytes | None, high: bytes | None) -> "Run":
-        start = 0 if low is None else max(0, bisect_left(self.firsts, low[:INDEXED_SIZE]) - 1)
-        stop = len(self.firsts) if high is None else max(start, bisect_left(self.firsts, high))
+    def block_costs(self, start: int) -> list[int]:
+        rows = slice(start, None)
+        totals = map(cost_of, self.records[rows], self.entries[rows], self.offsets[rows])
+        return [after - before for before, after in pairwise(totals)]
+
+    def between(
+        self, low: bytes | None, high: bytes | None, start: int = 0, stop: int | None = None
+    ) -> "Run":
+        """The positions from `low` up to `high`, in the blocks from `start` up to `stop`."""
+        stop = len(self.firsts) if stop is None else stop
+        if low is not None:
+            start = max(start, bisect_left(self.firsts, low[:INDEXED_SIZE]) - 1)
+        if high is not None:
+            stop = max(start, min(stop, bisect_left(self.firsts, high)))
         blocks, totals = slice(start, stop), slice(start, stop + 1)
         return Run(
             self.path,
@@ -58,8 +70,8 @@ class Run(NamedTuple):
             self.offsets[totals],
             self.records[totals],
             self.entries[totals],
-            self.low if low is None else low,
-            self.high if high is None else high,
+            max((bound for bound in (self.low, low) if bound is not None), default=None),
+            min((bound for bound in (self.high, high) if bound is not None), default=None),
         )
 
 
@@ -69,7 +81,8 @@ class RunWriter:
     def __init__(self, path: str, expected_cost: int, resolution: int) -> None:
         self._file = BlockWriter(path)
         self._run = Run(path, [], [], [self._file.size], [0], [0])
-        self.packer = Packer(self._add_block, BLOCK_SIZE, expected_cost, resolution)
+        phase = checksum(os.fsencode(path)) / 2**64
+        self.packer = Packer(self._add_block, BLOCK_SIZE, expected_cost, resolution, phase)
 
     def _add_block(
         self, block: bytes, first: bytes, key_length: int, records: int, entries: int

@@ -1,7 +1,8 @@
 """Spans: the positions that one reduce task covers, and their merge from all runs."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from unskew.shuffle.blocks import read_blocks
 from unskew.shuffle.merge import Merge
@@ -11,21 +12,42 @@ from unskew.shuffle.runs import Run, RunWriter
 _CURSOR_SIZE = 1024
 
 
-def span_of(runs: Sequence[Run], low: bytes | None, high: bytes | None) -> list[Run]:
-    """The stretch of each run from `low` up to `high`, in the order of the input."""
-    stretches = (run.between(low, high) for run in runs)
-    return [stretch for stretch in stretches if stretch.firsts]
+class Cut(NamedTuple):
+    """A place between two entries. Cuts compare in the order of their places.
+
+    Between two keys it is just the later key. Inside a key, it is the start of a block.
+    """
+
+    position: bytes
+    run: int = -1
+    block: int = 0
+    key_length: int = 0
+
+    @property
+    def divided_keys(self) -> frozenset[bytes]:
+        return frozenset([self.position[: self.key_length]] if self.run >= 0 else [])
+
+    def bound_in(self, run: int) -> bytes:
+        """The position itself falls before the cut in the earlier runs, and after in the later."""
+        return self.position + b"\0" if run < self.run else self.position
 
 
-def merge_runs(
-    runs: Sequence[Run], prefix_size: int, descending: bool, on_block: Callable[[], None]
-) -> Merge:
-    def blocks(run: Run) -> Iterator[bytes]:
-        for block in read_blocks(run.path, run.offsets):
-            on_block()
-            yield block
+def stretches(runs: Sequence[Run], low: Cut | None, high: Cut | None) -> list[Run]:
+    """What each run has between two cuts, which may be nothing."""
+    found = []
+    for place, run in enumerate(runs):
+        start = low.block if low and low.run == place else 0
+        if high and high.run == place:
+            bound, stop = high.bound_in(place - 1), high.block
+        else:
+            bound, stop = high.bound_in(place) if high else None, len(run.firsts)
+        found.append(run.between(low.bound_in(place) if low else None, bound, start, stop))
+    return found
 
-    return Merge([(blocks(run), run.low, run.high) for run in runs], prefix_size, descending)
+
+def merge_runs(runs: Sequence[Run], prefix_size: int, descending: bool = False) -> Merge:
+    sources = [(read_blocks(run.path, run.offsets), run.low, run.high) for run in runs]
+    return Merge(sources, prefix_size, descending)
 
 
 def narrowed(runs: Sequence[Run], memory: int, new_path: Callable[[], str]) -> Sequence[Run]:
@@ -34,8 +56,8 @@ def narrowed(runs: Sequence[Run], memory: int, new_path: Callable[[], str]) -> S
     while len(batches := _batches(runs, memory)) > 1:
         runs = []
         for batch in batches:
-            writer = RunWriter(new_path(), sum(run.cost() for run in batch), resolution=1)
-            writer.packer.copy(merge_runs(batch, 0, False, lambda: None))
+            writer = RunWriter(new_path(), sum(run.cost for run in batch), resolution=256)
+            writer.packer.copy(merge_runs(batch, 0))
             merged = writer.finish()
             for path in temporary & {run.path for run in batch}:
                 os.unlink(path)

@@ -1,7 +1,9 @@
 """Records kept in scratch in their own order: items from memory, and results to collect."""
 
 import sys
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from unskew.shuffle.blocks import BLOCK_SIZE, BlockWriter, read_blocks
@@ -9,39 +11,43 @@ from unskew.shuffle.values import pack, unpack
 
 
 class Spool(NamedTuple):
-    """Some blocks of a file. Both lists are running totals, with one more row than blocks."""
+    """The records of a file from number `start` up to `stop`, and the blocks that hold them."""
 
     path: str
+    # Running totals, with one more row than there are blocks.
     offsets: list[int]
     records: list[int]
+    start: int
+    stop: int
 
     @property
     def length(self) -> int:
-        return self.records[-1] - self.records[0]
+        return self.stop - self.start
 
     @property
     def size(self) -> int:
-        return self.offsets[-1] - self.offsets[0]
+        held = self.records[-1] - self.records[0]
+        return (self.offsets[-1] - self.offsets[0]) * self.length // max(1, held)
 
     def batches(self) -> Iterator[list[Any]]:
-        return map(unpack, read_blocks(self.path, self.offsets))
+        for first, block in zip(self.records, read_blocks(self.path, self.offsets), strict=False):
+            yield unpack(block)[max(0, self.start - first) : self.stop - first]
+
+    def between(self, start: int, stop: int) -> "Spool":
+        rows = slice(bisect_right(self.records, start) - 1, bisect_left(self.records, stop) + 1)
+        return Spool(self.path, self.offsets[rows], self.records[rows], start, stop)
 
     def first(self, count: int) -> "Spool":
-        """With `records` capped, the last block may hold more than it is said to."""
-        end = self.records[0] + count
-        blocks = sum(total < end for total in self.records[:-1])
-        records = [min(total, end) for total in self.records[: blocks + 1]]
-        return Spool(self.path, self.offsets[: blocks + 1], records)
+        return self.between(self.start, min(self.stop, self.start + count))
 
     def split(self, split_size: int) -> list["Spool"]:
-        splits, start = [], 0
-        for stop in range(1, len(self.offsets)):
-            full = self.offsets[stop] - self.offsets[start] >= split_size
-            if full or stop == len(self.offsets) - 1:
-                rows = slice(start, stop + 1)
-                splits.append(Spool(self.path, self.offsets[rows], self.records[rows]))
-                start = stop
-        return splits
+        starts, begun = [self.start], self.offsets[0]
+        for offset, first in zip(self.offsets, self.records, strict=True):
+            if offset - begun >= split_size and first < self.stop:
+                starts.append(first)
+                begun = offset
+        bounds = pairwise([*starts, self.stop])
+        return [self.between(start, stop) for start, stop in bounds if start < stop]
 
 
 def write_spool(
@@ -53,13 +59,13 @@ def write_spool(
 ) -> Spool:
     """A `divisible` spool starts with small blocks, so that even a short one can be split."""
     writer = BlockWriter(path)
-    spool = Spool(path, [writer.size], [0])
+    offsets, totals = [writer.size], [0]
     while True:
-        most_records = spool.length // 128 + 1 if divisible else sys.maxsize
+        most_records = totals[-1] // 128 + 1 if divisible else sys.maxsize
         block, count = pack(records, most_records, block_size, dumps)
         if not count:
             writer.flush()
-            return spool
+            return Spool(path, offsets, totals, 0, totals[-1])
         writer.write(block)
-        spool.offsets.append(writer.size)
-        spool.records.append(spool.length + count)
+        offsets.append(writer.size)
+        totals.append(totals[-1] + count)

@@ -1,4 +1,5 @@
 from libc.stdint cimport uint8_t, uint64_t
+from libc.string cimport memcmp
 
 from unskew.shuffle.buffer cimport Buffer, Bytes
 
@@ -8,6 +9,12 @@ cdef struct Entry:
     size_t length, key_length, spelling_length
     # With fewer bytes than values, the one byte is the value of them all.
     size_t count, size
+    # In a merge: the place of its run, and of its block there.
+    Py_ssize_t run, block
+
+cdef inline int compare(Bytes first, size_t length, Bytes second, size_t other_length) noexcept:
+    cdef int order = memcmp(first, second, min(length, other_length))
+    return order if order else (length > other_length) - (length < other_length)
 
 cdef class Stream:
     cdef Entry entry
@@ -28,7 +35,18 @@ cdef class Groups:
     cdef object failure, cached_key
     cdef readonly bytes first_position
     cdef readonly bint has_key
-    cdef public object on_key
+    cdef public object on_key, divided_keys
+    cdef public bint times_keys
+    cdef readonly size_t records, entries, size
+    cdef readonly tuple slowest
+    cdef double began_s, slowest_s
+    cdef size_t began_records
+    cdef bytes stop
+    cdef Py_ssize_t stop_run, stop_block, claimed_run, claimed_block
+    cdef inline bint is_past_stop(self) noexcept
+    cdef inline void claim_entry(self) noexcept
+    cdef int time_key(self) except -1
+    cpdef bint seal(self) except -1
     cdef int load_entry(self) except -1
     cdef int next_group(self) except -1
     cdef inline int has_value(self) except -1

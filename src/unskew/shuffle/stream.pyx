@@ -2,6 +2,7 @@
 
 cimport cython
 from libc.string cimport memcmp
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from unskew.shuffle.buffer cimport put_bytes
 from unskew.shuffle.keys cimport invert, require_order, take_key
@@ -36,11 +37,62 @@ cdef object key_of(Entry* entry, size_t prefix_size, bint descending):
 
 @cython.final
 cdef class Groups:
-    """Iterates `(key, values)`. With `ordered`, refuses sort keys that cannot be compared."""
+    """Iterates `(key, values)`. With `ordered`, refuses sort keys that cannot be compared.
+
+    An entry is checked against the stop and claimed with no bytecode in between, so another
+    thread may call `stop_at` at any moment.
+    """
 
     def __init__(self, Stream stream, bint ordered=False):
         self.stream, self.ordered = stream, ordered
         self.last, self.spelling = Buffer(), Buffer()
+        self.divided_keys = frozenset()
+
+    def claim(self):
+        """The position, run and block of the last entry begun; None before and after the data."""
+        if self.has_key:
+            return self.last.data[:self.last.size], self.claimed_run, self.claimed_block
+
+    def stop_at(self, bytes position, Py_ssize_t run, Py_ssize_t block, divided_keys):
+        """Ends the data before this entry, unless that is too late."""
+        cdef int order = compare(position, len(position), self.last.data, self.last.size)
+        if not self.has_key or (order or run - self.claimed_run or block - self.claimed_block) <= 0:
+            return False
+        self.stop, self.stop_run, self.stop_block = position, run, block
+        self.divided_keys = divided_keys
+        return True
+
+    cdef inline bint is_past_stop(self) noexcept:
+        cdef Entry* entry = &self.stream.entry
+        if self.stop is None:
+            return False
+        cdef int order = compare(entry.position, entry.length, self.stop, len(self.stop))
+        return (order or entry.run - self.stop_run or entry.block - self.stop_block) >= 0
+
+    cdef inline void claim_entry(self) noexcept:
+        cdef Entry* entry = &self.stream.entry
+        self.at, self.left, self.is_open = entry.values, entry.count, True
+        self.claimed_run, self.claimed_block = entry.run, entry.block
+        self.records += entry.count
+        self.entries += 1
+        self.size += entry.length + entry.size
+
+    cdef int time_key(self) except -1:
+        cdef timespec clock
+        clock_gettime(CLOCK_MONOTONIC, &clock)
+        cdef double now_s = clock.tv_sec + clock.tv_nsec / 1e9
+        if self.has_key and now_s - self.began_s > self.slowest_s:
+            self.slowest_s = now_s - self.began_s
+            self.slowest = self.slowest_s, self.records - self.began_records, self.key()
+        self.began_s, self.began_records = now_s, self.records
+        return 0
+
+    cpdef bint seal(self) except -1:
+        """Claims the rest of the current group. Returns whether other spans have slices of it."""
+        while self.is_open:
+            self.load_entry()
+        self.left = 0
+        return self.divided_keys and self.key_position in self.divided_keys
 
     cdef int load_entry(self) except -1:
         """Returns whether the open group goes on."""
@@ -49,7 +101,7 @@ cdef class Groups:
         if self.failure is not None:
             raise self.failure  # a reducer that caught it must not cut the data short
         try:
-            self.has_next = self.stream.advance()
+            self.has_next = self.stream.advance() and not self.is_past_stop()
             if not self.has_next:
                 self.is_open = False
                 return 0
@@ -69,7 +121,7 @@ cdef class Groups:
             self.failure = error
             raise
         if self.is_open:
-            self.at, self.left = entry.values, entry.count
+            self.claim_entry()
             if entry.length > entry.key_length:
                 self.last.size = 0
                 put_bytes(self.last, entry.position, entry.length)
@@ -81,7 +133,10 @@ cdef class Groups:
             self.load_entry()
         while self.is_open:
             self.load_entry()
+        if self.times_keys:
+            self.time_key()
         self.serial += 1
+        self.has_next = self.has_next and not self.is_past_stop()
         self.left, self.has_key = 0, self.has_next
         if not self.has_next:
             return 0
@@ -90,7 +145,7 @@ cdef class Groups:
         if entry.spelling_length:
             put_bytes(self.spelling, entry.spelling, entry.spelling_length)
         self.head, self.cached_key = entry[0], UNKNOWN
-        self.at, self.left, self.is_open = entry.values, entry.count, True
+        self.claim_entry()
         if self.on_key is not None:
             self.on_key()
         return 1
@@ -131,6 +186,10 @@ cdef class Groups:
     def last_position(self):
         return self.last.data[:self.last.size]
 
+    @property
+    def key_position(self):
+        return self.last.data[:self.head.key_length]
+
     def __iter__(self):
         return self
 
@@ -139,9 +198,13 @@ cdef class Groups:
             raise StopIteration
         return self.key(), self.values()
 
-    def folded(self, op):
+    def folded(self, op, keep_slice):
         while self.next_group():
-            yield self.key(), self.fold(op)
+            result = self.fold(op)
+            if self.seal():
+                keep_slice(self, [result])
+            else:
+                yield self.key(), result
 
     def sizes(self):
         """Each key's number of records, and its encoding."""

@@ -1,0 +1,64 @@
+"""`check_merge`: tries forced cuts on some groups, to see that their result stays the same."""
+
+import math
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, pairwise
+from typing import Any
+
+from unskew.errors import RecordError
+from unskew.operators.counters import uncounted
+from unskew.shuffle.values import pack, unpack
+
+# A larger group is tried on its first values.
+_MOST_VALUES = 1000
+_MOST_BYTES = 1 << 20
+# A task tries its first groups, its large ones, and then one in so many.
+_FIRST_GROUPS = 32
+_ONE_IN = 64
+
+
+def checked_groups(
+    groups: Iterator[tuple[Any, Iterator[Any]]],
+    result_of: Callable[[Any, Sequence[list[Any]]], list[Any]],
+) -> Iterator[tuple[Any, Iterator[Any]]]:
+    """The same groups. `result_of` reduces each of a key's slices, and merges the results."""
+    seen = 0
+    for key, values in groups:
+        packed, count = pack(values, _MOST_VALUES, _MOST_BYTES)
+        seen += count > 1
+        if count > 1 and (seen <= _FIRST_GROUPS or seen % _ONE_IN == 0 or count == _MOST_VALUES):
+            with uncounted():
+                _check(key, packed, count, result_of)
+        yield key, chain(unpack(packed), values)
+
+
+def _check(
+    key: Any, packed: bytes, count: int, result_of: Callable[[Any, Sequence[list[Any]]], list[Any]]
+) -> None:
+    whole = result_of(key, [unpack(packed)])
+    for cuts in dict.fromkeys([(count // 2,), (1,), (count - 1,), tuple(range(1, min(count, 8)))]):
+        values = unpack(packed)  # afresh, since the functions may change them
+        sliced = result_of(key, [values[start:stop] for start, stop in pairwise((0, *cuts, count))])
+        if not _same(whole, sliced):
+            raise RecordError(
+                f"check_merge failed: {count} values give {whole!r:.200} whole, but "
+                f"{sliced!r:.200} when cut after {', '.join(map(str, cuts))}; "
+                "merge must give the same result for every slicing"
+            )
+
+
+def _same(first: Any, second: Any) -> bool:
+    """Equality, but for the rounding of floats."""
+    if hasattr(first, "tolist") and hasattr(second, "tolist"):
+        first, second = first.tolist(), second.tolist()
+    if isinstance(first, float) and isinstance(second, float):
+        both_nan = math.isnan(first) and math.isnan(second)
+        return both_nan or math.isclose(first, second, rel_tol=1e-9, abs_tol=1e-9)
+    if isinstance(first, tuple | list) and type(first) is type(second):
+        return len(first) == len(second) and all(map(_same, first, second))
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
+    if type(first) is type(second) and hasattr(first, "__dict__") and not callable(first):
+        return (first == second) is True or _same(vars(first), vars(second))
+    return (first == second) is True or pickle.dumps(first) == pickle.dumps(second)

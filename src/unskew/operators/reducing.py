@@ -1,0 +1,134 @@
+"""The sources of reduce tasks: spans, and the stitches that finish a divided key."""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from unskew.operators.context import TaskContext
+from unskew.operators.reading import Halves, Reading
+from unskew.operators.shuffles import Shuffle
+from unskew.operators.slices import Slices
+from unskew.planning.tiling import cut_at_share, cut_costs
+from unskew.shuffle.cost import cost_of
+from unskew.shuffle.runs import Run
+from unskew.shuffle.spans import Cut, merge_runs, narrowed, stretches
+from unskew.shuffle.spools import Spool
+from unskew.shuffle.stream import Groups
+
+
+class Span(NamedTuple):
+    """The output of reducing some positions of a shuffle."""
+
+    operation: int
+    runs: list[Run]
+    prefix_size: int
+    folder: str
+    cost: float
+    may_divide_keys: bool = False
+    # Keys that other spans have slices of.
+    divided_keys: frozenset[bytes] = frozenset()
+    check_merge: bool = False
+
+    def open(self, context: TaskContext) -> "SpanReading":
+        return SpanReading(self, context)
+
+    def __str__(self) -> str:
+        return "a span of the shuffle's keys"
+
+
+class SlowKey(NamedTuple):
+    seconds: float
+    records: int
+    label: str
+
+
+class Reduced(NamedTuple):
+    records: int = 0
+    size: int = 0
+    # A sort's first and last keys, to check against those of the neighbouring spans.
+    ends: tuple[bytes, bytes] | None = None
+    slices: tuple[tuple[bytes, Spool], ...] = ()
+    slowest_key: SlowKey | None = None
+
+
+class SpanReading(Reading):
+    def __init__(self, span: Span, context: TaskContext) -> None:
+        operation: Shuffle = context.functions[span.operation]
+        runs = narrowed(span.runs, context.merge_memory, lambda: context.new_path(span.folder))
+        self._operation, self._span = operation, span._replace(runs=list(runs))
+        self._groups = operation.groups(merge_runs(runs, span.prefix_size, operation.descending))
+        self._groups.divided_keys = span.divided_keys
+        self._groups.times_keys = not operation.is_divisible
+        self._slices = Slices(lambda: context.new_path(span.folder), span.check_merge)
+        context.place = lambda: key_place(self._groups)
+        self.records = operation.reduce(context.traced_groups(self._groups), self._slices)
+
+    def done(self) -> float:
+        return cost_of(self._groups.records, self._groups.entries, self._groups.size)
+
+    def cut(self, share: float) -> Halves | None:
+        span, groups = self._span, self._groups
+        costs = None
+        while (claim := groups.claim()) is not None:
+            if costs is None:
+                costs = cut_costs(span.runs, span.may_divide_keys, after=Cut(*claim))
+            costs = {cut: cost for cut, cost in costs.items() if cut[:3] > claim}
+            if not costs:
+                break
+            cut, kept, given = cut_at_share(costs, share)
+            divided = span.divided_keys | cut.divided_keys
+            if groups.stop_at(cut.position, cut.run, cut.block, divided):
+                span = span._replace(divided_keys=divided)
+                # Empty stretches stay, since the merge knows the runs by their places.
+                head = stretches(span.runs, None, cut)
+                tail = [run for run in stretches(span.runs, cut, None) if run.firsts]
+                self._span = span._replace(runs=head, cost=self.done() + kept)
+                return Halves(self._span, span._replace(runs=tail, cost=given))
+        return None
+
+    def summary(self) -> Reduced:
+        groups, ends, slowest = self._groups, None, None
+        first = groups.first_position
+        if first is not None and self._operation.is_sort and self._operation.checks_order:
+            ends = first, groups.last_position
+        if groups.slowest is not None:
+            seconds, records, key = groups.slowest
+            slowest = SlowKey(seconds, records, self._operation.label(key))
+        return Reduced(groups.records, groups.size, ends, tuple(self._slices.kept), slowest)
+
+
+class Stitch(NamedTuple):
+    """The output for one divided key, from its slices' results. Each starts with the key."""
+
+    operation: int
+    slices: list[Spool]
+
+    @property
+    def cost(self) -> float:
+        return sum(spool.size for spool in self.slices)
+
+    def open(self, context: TaskContext) -> Reading:
+        return _StitchReading(self, context)
+
+    def __str__(self) -> str:
+        return "the merge of a divided key"
+
+
+class _StitchReading(Reading):
+    def __init__(self, stitch: Stitch, context: TaskContext) -> None:
+        key = next(_records(stitch.slices[0]))
+        results = chain.from_iterable(islice(_records(spool), 1, None) for spool in stitch.slices)
+        context.place = lambda: f"the key {key!r:.200}"
+        self.records = context.functions[stitch.operation].stitch(key, results)
+        context.leave_trace()
+
+    def summary(self) -> Reduced:
+        return Reduced()
+
+
+def _records(spool: Spool) -> Iterator[Any]:
+    return chain.from_iterable(spool.batches())
+
+
+def key_place(groups: Groups) -> str | None:
+    return f"the key {groups.key()!r:.200}" if groups.has_key else None

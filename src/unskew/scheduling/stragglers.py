@@ -1,0 +1,80 @@
+"""What is done about slow attempts: steals, checkpoints and LATE's backups."""
+
+import math
+from collections.abc import Sequence
+
+from unskew.scheduling.state import Attempt, JobState
+
+# A steal costs a task's start, and a younger attempt has no rate to judge it by.
+_LEAST_TIME_LEFT_S = 0.06
+_LEAST_AGE_S = 0.04
+# A rate also reflects the data, so a thief's lead over its victim is believed only this far.
+_LARGEST_LEAD = 4.0
+# A worker that takes longer to answer a cut is stuck, and its thief should look elsewhere.
+ANSWER_S = 0.5
+
+_BACKUP_AGE_S = 1.0
+_SLOWEST_SHARE = 0.25
+_BACKUP_SHARE = 0.1
+
+
+def victims(attempts: Sequence[Attempt], now_s: float) -> list[Attempt]:
+    """Those worth stealing from, the one with the longest time left first."""
+    ranked = [
+        (attempt.time_left_s(now_s), attempt.cost_left, -attempt.id, attempt)
+        for attempt in attempts
+        if attempt.task.may_steal and attempt.can_be_cut and attempt.busy_s >= _LEAST_AGE_S
+    ]
+    return [row[-1] for row in sorted(ranked, reverse=True) if row[0] >= _LEAST_TIME_LEFT_S]
+
+
+def stolen_share(thief_rate: float | None, victim_rate: float) -> float:
+    """Of what is left, so that both end together."""
+    if thief_rate is None or victim_rate == 0:
+        return 0.5
+    lead = min(_LARGEST_LEAD, max(1 / _LARGEST_LEAD, thief_rate / victim_rate))
+    return lead / (1 + lead)
+
+
+def is_due_a_checkpoint(attempt: Attempt, now_s: float, checkpoint_s: float) -> bool:
+    return (
+        attempt.can_be_cut
+        and attempt.busy_s >= checkpoint_s
+        and attempt.time_left_s(now_s) >= checkpoint_s / 4
+    )
+
+
+def most_backups(workers: int) -> int:
+    return max(1, int(workers * _BACKUP_SHARE))
+
+
+def late_attempt(
+    job: JobState, attempts: Sequence[Attempt], worker: int, now_s: float
+) -> Attempt | None:
+    """The one with the longest time left in the slowest quarter, unless `worker` is slow too."""
+    speeds = job.tally.rates()
+    if worker in speeds and speeds[worker] < _slow_quartile(list(speeds.values())):
+        return None
+    rates = {attempt.id: attempt.rate(now_s) for attempt in attempts}
+    slow = _slow_quartile([*rates.values(), *job.finished_rates])
+    candidates = [
+        attempt
+        for attempt in attempts
+        if attempt.task.may_back_up
+        and attempt.twin is None
+        and rates[attempt.id] <= slow
+        and now_s - attempt.started_s >= _BACKUP_AGE_S
+        and not _may_yet_be_stolen_from(attempt, now_s)
+    ]
+    return max(candidates, key=lambda late: (late.time_left_s(now_s), -late.id), default=None)
+
+
+def _may_yet_be_stolen_from(attempt: Attempt, now_s: float) -> bool:
+    """A steal repeats no work, so it comes first."""
+    if attempt.cut_asked_s is not None:
+        return now_s - attempt.cut_asked_s < ANSWER_S
+    return attempt.task.may_steal and attempt.can_be_cut and attempt.rate(now_s) > 0
+
+
+def _slow_quartile(rates: list[float]) -> float:
+    return sorted(rates)[math.ceil(len(rates) * _SLOWEST_SHARE) - 1] if rates else 0
