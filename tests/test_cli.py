@@ -248,3 +248,11 @@ def test_no_bars_are_drawn_in_a_pipe_or_when_turned_off(tmp_path):
     piped = finished(tmp_path, script(tmp_path, SLOW_JOB), "on")
     assert (piped.returncode, piped.stdout, piped.stderr) == (0, "", "")
     assert on_a_terminal(tmp_path, script(tmp_path, SLOW_JOB), "off") == ""
+
+
+def test_an_output_listed_by_the_shell_is_read_without_its_report(tmp_path):
+    (tmp_path / "in").write_text("b a b\n")
+    command(tmp_path, "wordcount", "in", "-o", "counts")
+    listed = sorted((tmp_path / "counts").iterdir())
+    command(tmp_path, "sort", *listed, "-k2,2", "-nr", "-o", "out")
+    assert output_of(tmp_path / "out") == b"b\t2\na\t1\n"

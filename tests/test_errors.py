@@ -402,3 +402,9 @@ def test_a_reducer_that_yields_its_iterator_is_told_to_make_a_list(engine, tmp_p
     with pytest.raises(unskew.RecordError, match=r"list\(values\)"):
         groups.write_text(tmp_path / "deep/out")
     assert not (tmp_path / "deep").exists()
+
+
+def test_a_returned_tuple_is_refused_whatever_its_key(engine):
+    job = unskew.from_items([("a", 1)]).reduce_groups(lambda key, ones: (key.upper(), sum(ones)))
+    with pytest.raises(unskew.RecordError, match="must yield its records"):
+        job.collect()

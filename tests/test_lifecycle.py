@@ -266,3 +266,43 @@ def test_a_forked_child_has_its_own_engine_and_spares_its_parents(tmp_path):
     """
     assert printed_by(tmp_path, source) == "[1, 2]\n0 [1, 2]\n"
     assert names_in(tmp_path / "tmp") == []
+
+
+def test_workers_see_a_module_as_it_is_now_and_keep_it_while_it_is_unchanged(tmp_path):
+    source = """
+        import importlib, pathlib, sys, time, unskew
+
+        sys.dont_write_bytecode = True
+        pathlib.Path("tools").mkdir()
+        def write(word):
+            text = f"import os\\nload = os.urandom(8)\\ndef tag(_): return {word!r}, load"
+            pathlib.Path("tools/tags.py").write_text(text)
+            time.sleep(0.1)
+
+        write("old")
+        from tools import tags
+        with unskew.Engine(workers=1):
+            first, again = (unskew.from_items([0]).map(tags.tag).collect() for _ in range(2))
+            write("edited")
+            importlib.reload(tags)
+            print(first == again, unskew.from_items([0]).map(tags.tag).collect()[0][0])
+    """
+    assert printed_by(tmp_path, source) == "True edited\n"
+
+
+def test_a_failure_that_no_one_waited_for_is_raised_when_the_block_ends(tmp_path):
+    failing = unskew.from_items([0]).map(lambda n: 1 / n)
+    with pytest.raises(unskew.UserCodeError, match="ZeroDivision"), unskew.Engine(workers=1):
+        failing.write_text(tmp_path / "out", wait=False)
+    with unskew.Engine(workers=1), pytest.raises(unskew.UserCodeError):
+        failing.write_text(tmp_path / "out", wait=False).wait()
+
+
+def test_a_failure_that_no_one_waited_for_is_shown_when_python_exits(tmp_path):
+    source = """
+        import unskew
+        unskew.from_items([0]).map(lambda n: 1 / n).write_text("out", wait=False)
+    """
+    errors = finished(tmp_path, script(tmp_path, source)).stderr
+    assert "never waited for" in errors
+    assert "ZeroDivisionError" in errors

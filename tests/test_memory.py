@@ -70,3 +70,14 @@ job = unskew.read_text("in.gz").map(slowly).reduce_by_key(int.__add__)
     sizes = dict(bounded_run(tmp_path, job))
     assert sum(sizes.values()) == megabytes << 20
     assert len(sizes) == WORKERS
+
+
+def test_large_values_leave_no_buffers_behind(tmp_path):
+    job = """
+def size(key, values):
+    yield key, sum(map(len, values))
+
+pairs = unskew.from_items(range(300)).map(lambda n: (n % 3, b"x" * 1_000_000))
+job = pairs.reduce_groups(size)
+"""
+    assert sorted(bounded_run(tmp_path, job)) == [[key, 100_000_000] for key in range(3)]

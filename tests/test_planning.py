@@ -13,7 +13,7 @@ import pytest
 from unskew.errors import ConfigError, RecordError
 from unskew.planning import plan
 from unskew.planning.bdcp import assign, measured_speeds
-from unskew.planning.sampling import reservoir, sample_mask
+from unskew.planning.sampling import reservoir, sample_masks
 from unskew.planning.tiling import tile
 
 ZIPF = {f"key{rank}": 100_000 // rank for rank in range(1, 2001)}
@@ -196,7 +196,7 @@ def test_every_set_of_records_is_an_equally_likely_reservoir(count, size):
 
 
 def test_every_stretch_of_a_long_split_is_equally_sampled():
-    masks = [sample_mask(5000, 0.1, seed) for seed in range(100)]
+    masks = [b"".join(sample_masks(5000, 0.1, seed)) for seed in range(100)]
     assert {sum(mask) for mask in masks} == {500}
     stretches = Counter(n // 100 for mask in masks for n, taken in enumerate(mask) if taken)
     assert is_uniform(stretches, range(50))
@@ -209,5 +209,11 @@ def test_the_test_of_uniformity_catches_a_slight_bias():
 
 @pytest.mark.parametrize(("count", "ratio", "size"), [(0, 0.1, 0), (3, 0.01, 1), (9, 1, 9)])
 def test_a_samples_size_at_the_edges(count, ratio, size):
-    mask = sample_mask(count, ratio, seed=0)
+    mask = b"".join(sample_masks(count, ratio, seed=0))
     assert (len(mask), sum(mask)) == (count, size)
+
+
+def test_a_long_split_is_sampled_in_bounded_stretches():
+    masks = list(sample_masks(1 << 20, 1 / 64, seed=0))
+    assert max(map(len, masks)) < 1 << 20
+    assert (sum(map(len, masks)), sum(map(sum, masks))) == (1 << 20, 1 << 14)

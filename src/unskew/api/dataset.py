@@ -10,7 +10,7 @@ from unskew.api.options import Options, check_options
 from unskew.api.run import Run
 from unskew.errors import ConfigError
 from unskew.operators.logical import Branch, Limited, Shuffled
-from unskew.operators.rows import RowOperation
+from unskew.operators.rows import RowOperation, is_callable_class
 from unskew.operators.shuffles import Distinct, Fold, ReduceGroups, Shuffle, Sort
 from unskew.planning.plans import require_count
 
@@ -70,6 +70,9 @@ class Dataset:
         """
         optional = {"combine": combine, "merge": merge, "order_by": order_by}
         _require_functions(reduce=reduce, **{k: v for k, v in optional.items() if v is not None})
+        for name, function in {"reduce": reduce, **optional}.items():
+            if is_callable_class(function):
+                raise ConfigError(f"{name} is the class {function!r}; give an instance of it")
         if combine is not None and order_by is not None:
             raise ConfigError("order_by excludes combine, which would mix values before the sort")
         return self._shuffled(ReduceGroups(reduce, combine, merge, order_by))

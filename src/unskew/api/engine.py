@@ -9,9 +9,10 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from unskew.api.sizes import parse_size
-from unskew.errors import ConfigError
+from unskew.errors import ConfigError, Error
 from unskew.operators.logical import Branch
 from unskew.planning.plans import require_count
+from unskew.reporting.terminal import printable
 from unskew.runtime import role
 from unskew.runtime.commit import Output
 from unskew.runtime.embedded import Embedded
@@ -68,12 +69,15 @@ class Engine:
             raise ConfigError(f"heartbeat_timeout_s is {heartbeat_timeout_s!r}; use 0.5 or more")
         if not isinstance(checkpoint_s, int | float) or not checkpoint_s > 0:
             raise ConfigError(f"checkpoint_s is {checkpoint_s!r}; use a positive number")
+        if not isinstance(scratch_dir, str | os.PathLike | None):
+            raise ConfigError(f"scratch_dir is {scratch_dir!r}; give the path of a folder")
         scratch = None if scratch_dir is None else os.path.expanduser(scratch_dir)
         self._settings = workers, memory, scheduler, heartbeat_timeout_s, checkpoint_s, scratch
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._backend: Embedded | None = None
         self._jobs: set[Job] = set()
+        self._failed_jobs: list[Job] = []
         self._is_closed = False
 
     def __enter__(self) -> Self:
@@ -92,7 +96,10 @@ class Engine:
             self._close(cancel=error is not None)
 
     def close(self) -> None:
-        """Waits for the running jobs, then ends the workers and removes the scratch files."""
+        """Waits for the running jobs, then ends the workers and removes the scratch files.
+
+        If a job failed and no one has waited for it, this raises its error.
+        """
         self._close(cancel=False)
 
     def _close(self, cancel: bool) -> None:
@@ -113,9 +120,22 @@ class Engine:
                 job.finished.wait()
             if backend is not None:
                 backend.close()
+        failed, self._failed_jobs = self._failed_jobs, []
+        for job in failed:
+            if not cancel and not job.is_awaited and job.error is not None:
+                raise job.error.with_traceback(None)
 
     def _close_at_exit(self) -> None:
-        self._close(cancel=hasattr(sys, "last_value"))  # set by an uncaught exception
+        try:
+            self._close(cancel=hasattr(sys, "last_value"))  # set by an uncaught exception
+        except Error as error:
+            message = printable(str(error), keep="\n\t")
+            print(f"unskew: a job that was never waited for failed: {message}", file=sys.stderr)
+
+    def _retire(self, job: "Job") -> None:
+        if job.error is not None and not job.is_awaited:
+            self._failed_jobs.append(job)
+        self._jobs.discard(job)
 
     def _started(self) -> Embedded:
         with self._lock:
@@ -137,7 +157,7 @@ class Engine:
         with self._lock:
             job = Job(self._started(), program, output)
             self._jobs.add(job)
-            job.start(on_finish=self._jobs.discard)
+            job.start(on_finish=self._retire)
         return job
 
     def _is_usable(self) -> bool:

@@ -17,6 +17,7 @@ class Run:
     def wait(self) -> Self:
         """Waits for the job to end, and raises its error if it has one. Ctrl-C cancels it."""
         job = self._job
+        job.is_awaited = True
         try:
             if self._options.progress:
                 show_until(job.finished, job.progress, self._options.name)
@@ -30,6 +31,7 @@ class Run:
 
     def cancel(self) -> None:
         """Returns once the job's work has stopped. A job that has ended is left as it is."""
+        self._job.is_awaited = True
         self._job.cancel()
         self._job.finished.wait()
 

@@ -34,6 +34,16 @@ _JOB_PARAMETERS = [
 ]
 
 
+class _FieldNumber(click.IntRange):
+    """Takes sort(1)'s way to name one field, `2,2`, as well."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        first, comma, last = str(value).partition(",")
+        if not first.isdecimal() or (comma and first != last):
+            self.fail(f"{value!r} is not one field; give its number, such as 2", param, ctx)
+        return super().convert(int(first), param, ctx)
+
+
 def _job_parameters(command: Callable[..., None]) -> Callable[..., None]:
     for parameter in reversed(_JOB_PARAMETERS):
         command = parameter(command)
@@ -61,7 +71,7 @@ def wordcount(paths: tuple[str, ...], encoding: str, errors: str, **options: Any
 
 
 @click.command()
-@click.option("-k", "--field", type=click.IntRange(1, 1 << 31), default=1, help="Counted from 1.")
+@click.option("-k", "--field", type=_FieldNumber(1, 1 << 31), default=1, help="Counted from 1.")
 @click.option("-t", "--separator", default="\t", help="One byte. Default: a tab.")
 @click.option("-n", "--numeric", is_flag=True, help="By the field's leading number, as sort -n.")
 @click.option("-r", "--reverse", is_flag=True, help="Largest first; equal keys keep their order.")

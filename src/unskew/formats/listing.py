@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import BinaryIO, NamedTuple
@@ -11,6 +11,7 @@ from unskew.errors import InputError
 from unskew.formats.compression import SIGNATURE_SIZE, codec_of
 
 _NOT_INPUT = ("_", ".")
+_BESIDE_PARTS = ("_SUCCESS", "_report.json")
 
 
 class InputFile(NamedTuple):
@@ -21,9 +22,11 @@ class InputFile(NamedTuple):
     codec: str | None
 
 
-def list_files(patterns: Iterable[str]) -> list[InputFile]:
+def list_files(patterns: Sequence[str]) -> list[InputFile]:
     """The files of each pattern in turn, in the order of their names."""
-    return [_describe(name) for pattern in patterns for name in _expand(pattern)]
+    # The shell turns `counts/*` into a list that holds these beside the parts.
+    wanted = [pattern for pattern in patterns if os.path.basename(pattern) not in _BESIDE_PARTS]
+    return [_describe(name) for pattern in wanted or patterns for name in _expand(pattern)]
 
 
 @contextmanager

@@ -134,7 +134,7 @@ class ReduceGroups(Shuffle):
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
         reducer = _yielding(self.reducer, "reduce")
         if self.merger is None:
-            return (record for key, values in groups for record in reducer(key, values))
+            return chain.from_iterable(reducer(key, values) for key, values in groups)
         return self._reduce_and_merge(groups, slices)
 
     def stitch(self, key: Any, results: Iterator[Any]) -> Iterator[Any]:
@@ -169,8 +169,8 @@ def _yielding(function: Function, role: str) -> Function:
 
     def checked(key: Any, values: Iterator[Any]) -> Any:
         result = function(key, values)
-        is_pair = isinstance(result, tuple) and len(result) == 2 and result[0] is key
-        if is_pair or isinstance(result, str | bytes | dict) or not hasattr(result, "__iter__"):
+        is_one_record = isinstance(result, tuple | str | bytes | dict) and result != ()
+        if is_one_record or not hasattr(result, "__iter__"):
             raise RecordError(
                 f"{role} returned {result!r:.80}; it must yield its records, or return a list"
             )

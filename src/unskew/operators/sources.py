@@ -137,19 +137,24 @@ class Sample(NamedTuple):
 
 class _SampleReading(Reading):
     def __init__(self, sample: Sample, context: TaskContext) -> None:
-        from unskew.planning.sampling import sample_mask
+        from unskew.planning.sampling import sample_masks
 
         split = sample.split
         if isinstance(split, TextSplit) and split.shape == "blocks":
             split = split._replace(shape="ended lines")
         # The reservoir's size is a share of the count, so the records are counted first.
-        count = sum(1 for _ in split.open(context).records)
-        self._mask = sample_mask(count, sample.ratio, sample.seed)
+        self._count = sum(1 for _ in split.open(context).records)
+        self._sampled = 0
         self._whole = split.open(context)
-        self.records = compress(self._whole.records, self._mask)
+        masks = map(self._counted, sample_masks(self._count, sample.ratio, sample.seed))
+        self.records = compress(self._whole.records, chain.from_iterable(masks))
+
+    def _counted(self, mask: bytearray) -> bytearray:
+        self._sampled += mask.count(1)
+        return mask
 
     def done(self) -> float:
         return self._whole.done()
 
     def summary(self) -> tuple[int, int]:
-        return self._mask.count(1), len(self._mask)
+        return self._sampled, self._count

@@ -17,6 +17,7 @@ from unskew.shuffle.sorting import SortedTable
 from unskew.shuffle.table import Table
 
 _WITNESSES = 32
+_LEAST_RESOLUTION = 16
 
 
 class Placement(NamedTuple):
@@ -84,7 +85,9 @@ class _Spiller:
         else:
             size = table.key_bytes + table.value_bytes
             expected_cost = cost_of(table.records, table.positions, size)
-        writer = RunWriter(context.new_path(sink.folder), expected_cost, sink.resolution)
+        # The resolution is for the whole task, or the driver's indexes would grow with each spill.
+        resolution = max(_LEAST_RESOLUTION, sink.resolution // (len(self.spills) + 1))
+        writer = RunWriter(context.new_path(sink.folder), expected_cost, resolution)
         if operation.combines:
             groups = operation.groups(stream)
             context.place = lambda: key_place(groups)

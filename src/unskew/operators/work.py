@@ -11,7 +11,6 @@ from unskew.formats.lines import TextFormat, read_blocks
 from unskew.formats.listing import InputFile
 from unskew.formats.splits import Piece, whole
 from unskew.operators.context import TaskContext
-from unskew.operators.reading import Reading
 from unskew.operators.reducing import Span, Stitch
 from unskew.operators.sinks import Sink
 from unskew.operators.sources import Sample, SpoolSplit, TextSplit
@@ -77,13 +76,6 @@ class Rehearsal(NamedTuple):
         return f"a rehearsal of {self.span}"
 
 
-class _Unpacking(Reading):
-    size = 0
-
-    def done(self) -> float:
-        return self.size
-
-
 class Unpack(NamedTuple):
     """Writes out a file that cannot be entered midway, announcing each piece as it is ready."""
 
@@ -95,7 +87,6 @@ class Unpack(NamedTuple):
 
     def run(self, context: TaskContext) -> None:
         path, start, stop = "", 0, 0
-        context.reading = unpacking = _Unpacking()
         for offset, block in read_blocks(whole(self.file), self.form):
             at = 0
             while at < len(block):
@@ -111,7 +102,6 @@ class Unpack(NamedTuple):
                 if stop - start >= size:
                     context.announce(Piece(self.file, start, stop, path, start))
                     path = ""
-            unpacking.size = stop
         if path:
             context.announce(Piece(self.file, start, stop, path, start))
 

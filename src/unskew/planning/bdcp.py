@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 # Equal machines measure this far apart, and a rehearsal shorter than this measures only noise.
 _EQUAL_WITHIN = 1.25
-_SHORTEST_MEASURE_S = 0.05
+_SHORTEST_MEASURE_S = 0.25
 
 
 def measured_speeds(work: Sequence[float], busy_s: Sequence[float]) -> list[float]:

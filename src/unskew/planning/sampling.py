@@ -2,7 +2,10 @@
 
 import math
 from array import array
+from collections.abc import Iterator
 from random import Random
+
+_STRETCH = 1 << 18
 
 
 def reservoir(count: int, size: int, random: Random) -> "array[int]":
@@ -24,9 +27,14 @@ def reservoir(count: int, size: int, random: Random) -> "array[int]":
         chosen[int(draw() * size)] = last
 
 
-def sample_mask(count: int, ratio: float, seed: int) -> bytearray:
-    """One for each record that is in the sample. A split that has records gives at least one."""
-    mask = bytearray(count)
-    for number in reservoir(count, math.ceil(count * ratio), Random(seed)):
-        mask[number] = 1
-    return mask
+def sample_masks(count: int, ratio: float, seed: int) -> Iterator[bytearray]:
+    """One for each record that is in the sample. A split that has records gives at least one.
+
+    A long split is sampled stretch by stretch, so that memory does not grow with it.
+    """
+    random = Random(seed)
+    for start in range(0, count, _STRETCH):
+        mask = bytearray(min(_STRETCH, count - start))
+        for number in reservoir(len(mask), math.ceil(len(mask) * ratio), random):
+            mask[number] = 1
+        yield mask

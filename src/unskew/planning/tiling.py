@@ -69,19 +69,20 @@ def tile(
     A place too heavy to share a tile does not make the other tiles heavier. Each place in `alone`
     is then cut out as a further tile.
     """
-    places = sorted(costs)
+    places: list[Place] = sorted(costs)
     totals = [0.0, *accumulate(costs[place] for place in places)]
     too_small, enough = 0.0, totals[-1]
-    starts = [0]
+    starts: list[int] = [0]
     for _ in range(40):
         capacity = (too_small + enough) / 2
         if fitted := _fill(totals, capacity, count):
             enough, starts = capacity, fitted
         else:
             too_small = capacity
-    edges = {bisect_left(places, place) + step for place in alone for step in (0, 1)}
+    edges: set[int] = {bisect_left(places, place) + step for place in alone for step in (0, 1)}
     starts = sorted({*starts, *edges - {len(places)}})
-    bounds = [None, *(places[start] for start in starts[1:]), None]
+    bounds: list[Place | None] = [None]
+    bounds += [places[start] for start in starts[1:]] + [None]
     stops = [*starts[1:], len(places)]
     return [
         Tile(bounds[number], bounds[number + 1], totals[stop] - totals[start])

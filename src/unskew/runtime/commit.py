@@ -92,6 +92,8 @@ class Output:
             )
         if not os.path.isdir(self.path):
             raise OutputError(f"{self._name!r} is a file, not a job's output; it is left alone")
+        if os.path.ismount(self.path):
+            raise OutputError(f"{self._name!r} is a mount point; name a folder inside it")
         with storage_errors(self._name):
             names = sorted(os.listdir(self.path))
         strangers = [

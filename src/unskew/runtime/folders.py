@@ -13,7 +13,8 @@ from collections.abc import Callable
 
 class OwnedFolder:
     def __init__(self, parent: str, prefix: str) -> None:
-        os.makedirs(parent, exist_ok=True)
+        with contextlib.suppress(FileExistsError):  # a file there gets a clearer error below
+            os.makedirs(parent)
         lock = None
         while lock is None:  # a sweep may take the folder between its making and its locking
             self.path = os.path.join(parent, prefix + os.urandom(8).hex())

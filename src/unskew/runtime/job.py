@@ -37,26 +37,24 @@ class Job:
         self.records: list[Any] = []
         self.report: Report | None = None
         self.error: BaseException | None = None
+        self.is_awaited = False
         self.finished = threading.Event()
         self._cancelled = False
-        self._cleanup = contextlib.ExitStack()
+        self._folder = os.path.join(engine.scratch, f"job-{self.id}")
 
     def start(self, on_finish: Callable[["Job"], None]) -> None:
         """Takes in the caller's thread all that the caller might change afterwards."""
-        with contextlib.ExitStack() as cleanup:
-            cleanup.callback(on_finish, self)
-            self._folder = os.path.join(self._engine.scratch, f"job-{self.id}")
+        try:
             with storage_errors(self._folder):
                 os.mkdir(self._folder)
-            cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
             self._channel = Channel(self._brief())
-            self._phases = Phases(self._engine.coordinator, self._channel)
-            if self._output is not None:
-                note = note_output(self._engine.scratch, self.id, self._output.path)
-                cleanup.callback(_remove_note, note)
-                self._staging = cleanup.enter_context(self._output.staged())
-            self._cleanup = cleanup.pop_all()
-        threading.Thread(target=self._run, name=f"unskew job {self.id}", daemon=True).start()
+        except BaseException:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            on_finish(self)
+            raise
+        self._phases = Phases(self._engine.coordinator, self._channel)
+        name = f"unskew job {self.id}"
+        threading.Thread(target=self._run, args=(on_finish,), name=name, daemon=True).start()
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -76,21 +74,25 @@ class Job:
             self._engine.node.environment(),
         )
 
-    def _run(self) -> None:
-        coordinator = self._engine.coordinator
+    def _run(self, on_finish: Callable[["Job"], None]) -> None:
+        coordinator, options = self._engine.coordinator, self._program.options
         try:
-            with self._cleanup:
-                options = self._program.options
+            with contextlib.ExitStack() as cleanup:
+                cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
+                # Staged in this thread, where no signal can come between a folder and its removal.
+                if self._output is not None:
+                    note = note_output(self._engine.scratch, self.id, self._output.path)
+                    cleanup.callback(_remove_note, note)
+                    self._staging = cleanup.enter_context(self._output.staged())
                 coordinator.start_job(self._channel, options.retries, options.backups)
-                try:
-                    self._execute()
-                finally:
-                    coordinator.end_job(self._channel)
+                cleanup.callback(coordinator.end_job, self._channel)
+                self._execute()
         except RecursionError:
             self.error = ConfigError("the job chains too many shuffles; write one of them out")
         except BaseException as error:
             self.error = error
         finally:
+            on_finish(self)
             self.finished.set()
 
     def _execute(self) -> None:

@@ -169,7 +169,7 @@ class Partitioning:
         # The indexes together have some hundreds of rows for each span that may be cut.
         resolution = 256 * max(self._workers, self._reducers) // max(1, tasks)
         operation = self._execution.program.place_of(self._operation)
-        return ToRuns(operation, placement, min(2048, max(16, resolution)), folder)
+        return ToRuns(operation, placement, min(2048, resolution), folder)
 
     def _span(
         self, runs: Sequence[Run], placement: Placement, low: Cut | None, high: Cut | None

@@ -80,9 +80,12 @@ class Phases:
         while pending:
             match self._channel.inbox.get():
                 case Announced(task, news):
-                    rank = pending[task].rank
+                    rank, cost, origin = pending[task]
                     if follow_up is not None and (added := follow_up(rank[0], news)):
                         submit([(*rank, next(serial))], [added])
+                        # The announcer's cost stood for that of its follow-ups.
+                        pending[task] = _Pending(rank, max(0, cost - added.cost), origin)
+                        self._advance(total=-min(cost, added.cost))
                 case Divided(head, tail):
                     rank, cost, origin = pending[head.id]
                     pending[head.id] = _Pending(rank, head.cost, origin)

@@ -29,6 +29,7 @@ from unskew.runtime.messages import (
     frame,
     take_messages,
 )
+from unskew.runtime.modules import UserModules
 from unskew.runtime.pulse import beat
 from unskew.shuffle.pickling import load_functions
 
@@ -36,8 +37,8 @@ _BEAT_INTERVAL_US = 50_000
 
 
 class LoadedJob:
-    def __init__(self, brief: Brief) -> None:
-        self.brief = brief
+    def __init__(self, brief: Brief, modules: UserModules) -> None:
+        self.brief, self.modules = brief, modules
         self.instances = Instances()
 
     def enter(self) -> None:
@@ -73,6 +74,7 @@ class Worker:
         self._queued = self._handled = 0
         self._jobs: dict[int, LoadedJob] = {}
         self._entered: LoadedJob | None = None
+        self._modules: UserModules | None = None
         # Held to reply, and to use or change the running attempt.
         self._lock = threading.RLock()
         self._running: TaskContext | None = None
@@ -106,7 +108,10 @@ class Worker:
 
     def _handle(self, message: Brief | Assignment | Forget) -> None:
         if isinstance(message, Brief):
-            self._jobs[message.job] = LoadedJob(message)
+            place, modules = (message.folder, message.module_path), self._modules
+            if modules is None or not modules.suits(*place):
+                modules = UserModules(*place)
+            self._jobs[message.job] = LoadedJob(message, modules)
         elif isinstance(message, Assignment):
             self._reply(self._attempt(message))
         else:
@@ -122,7 +127,8 @@ class Worker:
         try:
             if job is not self._entered:
                 job.enter()
-                self._entered = job
+                (self._modules or job.modules).give_way_to(job.modules)
+                self._entered, self._modules = job, job.modules
             self._running = context = TaskContext(
                 job.functions,
                 job.instances,

@@ -98,4 +98,5 @@ class RunWriter:
     def finish(self) -> Run:
         self.packer.end_block()
         self._file.flush()
+        del self.packer  # it refers back to us, and the cycle would keep its buffers
         return self._run

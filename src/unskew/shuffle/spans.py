@@ -37,10 +37,9 @@ def stretches(runs: Sequence[Run], low: Cut | None, high: Cut | None) -> list[Ru
     found = []
     for place, run in enumerate(runs):
         start = low.block if low and low.run == place else 0
+        bound, stop = high.bound_in(place) if high else None, None
         if high and high.run == place:
             bound, stop = high.bound_in(place - 1), high.block
-        else:
-            bound, stop = high.bound_in(place) if high else None, len(run.firsts)
         found.append(run.between(low.bound_in(place) if low else None, bound, start, stop))
     return found
 

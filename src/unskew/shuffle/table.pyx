@@ -114,7 +114,10 @@ cdef class Table:
         cdef Staged* record = &self.staged[self.staged_count]
         cdef size_t length = self.stage.size - start
         if length > 4 << 20:
-            raise RecordError(f"a key takes {length:,} bytes, past the limit of 4 MB")
+            raise RecordError(
+                f"a key takes {length:,} bytes, past the limit of 4 MB; "
+                "is a separator missing from the input?"
+            )
         record.start, record.length, record.key_length = start, length, key_length
         memset(room(self.stage, 16), 0, 16)
         self.stage.size = start + padded(length)
