@@ -9,7 +9,7 @@ from unskew.errors import RecordError
 from unskew.operators.merge_check import checked_groups
 from unskew.operators.rows import Flattened, Function
 from unskew.operators.slices import Slices
-from unskew.shuffle.packing import Packer, value_under
+from unskew.shuffle.packing import Packer
 from unskew.shuffle.stream import Groups, Stream
 from unskew.shuffle.table import Table
 from unskew.shuffle.tokens import add_lines, add_words
@@ -145,16 +145,13 @@ class ReduceGroups(Shuffle):
         assert self.merger is not None
         reducer, merger = _yielding(self.reducer, "reduce"), _yielding(self.merger, "merge")
 
-        def reduced(key: Any, values: Iterator[Any]) -> Iterator[Any]:
-            role = "reduce, which has a merge,"
-            return slices.hold(value_under(key, pair, role) for pair in reducer(key, values))
-
         def result_of(key: Any, cut: Sequence[list[Any]]) -> list[Any]:
-            results = [result for values in cut for result in reduced(key, iter(values))]
-            return list(slices.hold(iter(merger(key, iter(results)))))
+            held = [slices.hold(key, iter(reducer(key, iter(values)))) for values in cut]
+            merged = merger(key, chain.from_iterable(held))
+            return list(slices.hold(key, zip(repeat(key), merged)))
 
         for key, values in checked_groups(groups, result_of) if slices.check_merge else groups:
-            results = reduced(key, values)
+            results = slices.hold(key, iter(reducer(key, values)))
             if groups.seal():
                 slices.keep(groups, results)
             else:

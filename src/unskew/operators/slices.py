@@ -1,14 +1,15 @@
 """The results of reducing slices of keys, which wait in scratch for their keys' stitches."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
 from unskew.shuffle.blocks import BLOCK_SIZE
+from unskew.shuffle.packing import value_under, values_under
 from unskew.shuffle.spools import Spool, write_spool
 from unskew.shuffle.stream import Groups
-from unskew.shuffle.values import pack, unpack
+
+_ROLE = "reduce, which has a merge,"
 
 
 class Slices:
@@ -17,12 +18,13 @@ class Slices:
         self.check_merge = check_merge
         self.kept: list[tuple[bytes, Spool]] = []
 
-    def hold(self, results: Iterator[Any]) -> Iterator[Any]:
-        """Takes them all now: only then is it known whether their key has been cut."""
-        packed, _ = pack(results, sys.maxsize, BLOCK_SIZE)
-        if len(packed) < BLOCK_SIZE:
-            return iter(unpack(packed))
-        spool = write_spool(self._new_path(), chain(unpack(packed), results), divisible=False)
+    def hold(self, key: Any, pairs: Iterator[Any]) -> Iterator[Any]:
+        """Takes all their values now: only then is it known whether the key has been cut."""
+        values, has_more = values_under(key, pairs, _ROLE, BLOCK_SIZE)
+        if not has_more:
+            return iter(values)
+        rest = (value_under(key, pair, _ROLE) for pair in pairs)
+        spool = write_spool(self._new_path(), chain(values, rest), divisible=False)
         return chain.from_iterable(spool.batches())
 
     def keep(self, groups: Groups, results: Iterable[Any]) -> None:

@@ -1,12 +1,16 @@
 """Where spans may be cut, and which of those cuts give equal costs."""
 
+import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Generic, NamedTuple, TypeVar
 
 from unskew.shuffle.runs import INDEXED_SIZE, Run
 from unskew.shuffle.spans import Cut
+
+_NOISE = 0.15
 
 Place = TypeVar("Place", bytes, Cut)
 
@@ -27,29 +31,47 @@ def cut_costs(
     A block's cost counts under its first key, which for a heavy key is exact. Only a key that
     would upset a division into `parts` has places inside it, since each such cut needs a stitch.
     """
-    blocks: dict[bytes, list[tuple[Cut, int]]] = {}
-    for place, run in enumerate(runs):
-        start = 0 if after is None else bisect_left(run.firsts, after.position)
-        for block, cost in enumerate(run.block_costs(start), start):
-            first, key_length = run.firsts[block], run.key_lengths[block]
-            cut = Cut(first, place, block, key_length)
-            if (after is None or cut[:3] > after[:3]) and (run.low is None or first >= run.low):
-                blocks.setdefault(first[:key_length], []).append((cut, cost))
-    key_costs = {key: sum(cost for _, cost in own) for key, own in blocks.items()}
-    heavy = sum(key_costs.values()) / parts / 16
+    starts = [_first_block_beyond(after, place, run) for place, run in enumerate(runs)]
+    block_costs = [run.block_costs(start) for run, start in zip(runs, starts, strict=True)]
+    key_costs: dict[bytes, int] = defaultdict(int)
+    for run, start, own in zip(runs, starts, block_costs, strict=True):
+        for first, length, cost in zip(
+            run.firsts[start:], run.key_lengths[start:], own, strict=True
+        ):
+            key_costs[first[:length]] += cost
+    heavy = sum(key_costs.values()) / parts / 16 if divide_keys else math.inf
     costs: dict[Cut, float] = {}
-    for key, own in blocks.items():
+    for key, key_cost in key_costs.items():
         current = Cut(key)
-        if divide_keys and key_costs[key] > heavy:
-            is_begun = after is not None and current <= after
-            for cut, cost in sorted(own):
-                if is_begun and len(cut.position) < INDEXED_SIZE:
-                    current = cut
-                costs[current] = costs.get(current, 0) + cost
-                is_begun = True
-        else:
-            costs[current] = key_costs[key]
+        if key_cost <= heavy or len(key) >= INDEXED_SIZE:
+            costs[current] = key_cost
+            continue
+        is_begun = after is not None and current <= after
+        for cut in sorted(_blocks_of(key, runs, starts)):
+            if is_begun and len(cut.position) < INDEXED_SIZE:
+                current = cut
+            cost = block_costs[cut.run][cut.block - starts[cut.run]]
+            costs[current], is_begun = costs.get(current, 0) + cost, True
     return costs
+
+
+def _first_block_beyond(after: Cut | None, place: int, run: Run) -> int:
+    block = bisect_left(run.firsts, run.low or b"")
+    if after is None:
+        return block
+    block = max(block, bisect_left(run.firsts, after.position))
+    equal_until = bisect_right(run.firsts, after.position)
+    if place == after.run:
+        equal_until = min(equal_until, after.block + 1)
+    return max(block, equal_until) if place <= after.run else block
+
+
+def _blocks_of(key: bytes, runs: Sequence[Run], starts: Sequence[int]) -> Iterator[Cut]:
+    for place, (run, start) in enumerate(zip(runs, starts, strict=True)):
+        for block in range(bisect_left(run.firsts, key, start), len(run.firsts)):
+            if run.firsts[block][: run.key_lengths[block]] != key:
+                break
+            yield Cut(run.firsts[block], place, block, len(key))
 
 
 def cut_at_share(costs: Mapping[Cut, float], share: float) -> tuple[Cut, float, float]:
@@ -61,21 +83,33 @@ def cut_at_share(costs: Mapping[Cut, float], share: float) -> tuple[Cut, float, 
     return cuts[chosen], before[chosen], total - before[chosen]
 
 
+def distinct_speeds(rates: Sequence[float]) -> list[float]:
+    """The workers' speeds, fastest first, leaving out differences that may be noise."""
+    if not rates:
+        return [1]
+    usual = sorted(rates)[len(rates) // 2]
+    speeds = (rate / usual for rate in sorted(rates, reverse=True))
+    return [speed if abs(speed - 1) > _NOISE else 1 for speed in speeds]
+
+
 def tile(
-    costs: Mapping[Place, float], count: int, alone: Collection[Place] = ()
+    costs: Mapping[Place, float],
+    count: int,
+    alone: Collection[Place] = (),
+    speeds: Sequence[float] = (1,),
 ) -> list[Tile[Place]]:
     """At most `count` tiles that cover everything, with the heaviest as light as can be.
 
     A place too heavy to share a tile does not make the other tiles heavier. Each place in `alone`
-    is then cut out as a further tile.
+    is then cut out as a further tile. Tiles are sized by the `speeds` in turn.
     """
     places: list[Place] = sorted(costs)
     totals = [0.0, *accumulate(costs[place] for place in places)]
-    too_small, enough = 0.0, totals[-1]
+    too_small, enough = 0.0, totals[-1] / min(speeds)
     starts: list[int] = [0]
     for _ in range(40):
         capacity = (too_small + enough) / 2
-        if fitted := _fill(totals, capacity, count):
+        if fitted := _fill(totals, [capacity * speed for speed in speeds], count):
             enough, starts = capacity, fitted
         else:
             too_small = capacity
@@ -90,13 +124,14 @@ def tile(
     ]
 
 
-def _fill(totals: Sequence[float], capacity: float, count: int) -> list[int] | None:
+def _fill(totals: Sequence[float], capacities: Sequence[float], count: int) -> list[int] | None:
     """Where each tile starts if all are filled in turn; None if that takes over `count`."""
     starts: list[int] = []
     start = 0
     while start < len(totals) - 1:
         if len(starts) == count:
             return None
+        capacity = capacities[len(starts) % len(capacities)]
         starts.append(start)
         start = max(start + 1, bisect_right(totals, totals[start] + capacity) - 1)
     return starts

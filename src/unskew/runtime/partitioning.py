@@ -15,7 +15,7 @@ from unskew.operators.sources import Sample, SpoolSplit, TextSplit
 from unskew.operators.spills import Placement, Spill, ToRuns
 from unskew.operators.work import Pipeline, Rehearsal
 from unskew.planning.bdcp import assign, measured_speeds
-from unskew.planning.tiling import Tile, cut_costs, tile
+from unskew.planning.tiling import Tile, cut_costs, distinct_speeds, tile
 from unskew.reporting.steps import StepLog
 from unskew.runtime.coordinator import Submission
 from unskew.runtime.feeds import Feed
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from unskew.runtime.execution import Execution
 
 # Under `auto`, a key with this much of a worker's share starts early, in a span of its own.
-_HEAVY_SHARE = 0.25
+_HEAVY_SHARE = 0.1
 _LARGEST_SPAN = 256 << 20
 # What a key in BDCP's table takes, in the driver and in each worker.
 _TABLE_ROW_SIZE = 200
@@ -62,15 +62,19 @@ class Partitioning:
         placement = Placement(None if self._operation.is_sort else 0)
         runs = self._map(feeds, placement)
         # Steals mend a misjudged span, but no one steals from the spans under a limit.
-        spans = self._workers * (1 if self._reads_all else 4)
-        spans = max(spans, math.ceil(sum(run.size for run in runs) / _LARGEST_SPAN))
-        count = self._options.reducers or spans
+        waves = math.ceil(sum(run.size for run in runs) / _LARGEST_SPAN / self._workers)
+        count = self._options.reducers or self._workers * max(waves, 1 if self._reads_all else 4)
         divides = self._operation.is_divisible and (self._reads_all or self._operation.is_sort)
         costs = cut_costs(runs, divides, count)
         heavy = sum(costs.values()) / self._workers * _HEAVY_SHARE
         alone = set() if divides else {cut for cut, cost in costs.items() if cost >= heavy}
         feeds = []
-        for low, high, cost in tile(costs, count, () if self._options.reducers else alone):
+        if self._options.reducers:
+            tiles = tile(costs, count)
+        else:
+            # The scheduler gives the heaviest span to the fastest worker.
+            tiles = tile(costs, count, alone, distinct_speeds(self._execution.phases.rates))
+        for low, high, cost in tiles:
             divided = frozenset().union(*(cut.divided_keys for cut in (low, high) if cut))
             span = self._span(runs, placement, low, high)
             span = span._replace(cost=cost, may_divide_keys=divides, divided_keys=divided)

@@ -15,6 +15,9 @@ from unskew.runtime.coordinator import (
     Divided,
     Submission,
 )
+from unskew.scheduling.state import Tally
+
+_SHORTEST_MEASURE_S = 0.25
 
 
 class Finished(NamedTuple):
@@ -38,6 +41,8 @@ class Phases:
         self._coordinator, self._channel = coordinator, channel
         self.counters: Counter[str] = Counter()
         self.workers_used: set[int] = set()
+        # The work per busy second of those workers that the last phase gave time to tell.
+        self.rates: list[float] = []
         self._progress: list[PhaseProgress] = []
 
     def progress(self) -> list[PhaseProgress]:
@@ -102,6 +107,7 @@ class Phases:
                         on_commit(submitted[origin])
                 case Error() as error:
                     raise error
+        self.rates = _rates([task.commit for task in finished])
         return sorted(finished, key=lambda task: task.rank)
 
     def _count(self, commit: Committed, cost: float, counts: bool) -> None:
@@ -113,3 +119,10 @@ class Phases:
     def _advance(self, done: float = 0, total: float = 0) -> None:
         last = self._progress[-1]
         self._progress[-1] = PhaseProgress(last.name, last.done + done, last.total + total)
+
+
+def _rates(commits: Sequence[Committed]) -> list[float]:
+    tally = Tally()
+    for commit in commits:
+        tally.add(commit.worker, commit.work, commit.busy_s)
+    return list(tally.rates(_SHORTEST_MEASURE_S).values())

@@ -34,6 +34,8 @@ from unskew.runtime.pulse import beat
 from unskew.shuffle.pickling import load_functions
 
 _BEAT_INTERVAL_US = 50_000
+# A thief waits while the listener waits for the GIL.
+_SWITCH_INTERVAL_S = 0.0005
 
 
 class LoadedJob:
@@ -190,6 +192,7 @@ def _keep_from_children(*pipes: int) -> None:
 def main(gauges_path: str, *numbers: str) -> None:
     worker_id, parent, orders, replies = map(int, numbers)
     role.is_worker = True
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     _keep_from_children(orders, replies)
     gauge = Gauge(map_gauges(gauges_path), worker_id)
     pulse = (gauge.numbers, parent, _BEAT_INTERVAL_US)

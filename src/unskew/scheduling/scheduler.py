@@ -12,6 +12,7 @@ a tail exists only if its head has shrunk.
 """
 
 import math
+from collections import deque
 
 from unskew.scheduling import stragglers
 from unskew.scheduling.events import (
@@ -55,6 +56,7 @@ class Scheduler:
         self._idle = list(range(workers))
         # Against the mean, in the last phase that measured each.
         self._speeds = [1.0] * workers
+        self._answers_s = deque([0.0], maxlen=9)  # how long the last cuts took
         self._last_attempt = 0
 
     def handle(self, event: Event, now_s: float) -> list[Command]:
@@ -93,7 +95,7 @@ class Scheduler:
             case WorkerLost() if attempt := self._attempt_on.get(event.worker):
                 return self._lose(attempt)
             case CutAccepted() if attempt := self._attempts.get(event.attempt):
-                return self._divide(attempt, event) if attempt.cut_asked_s is not None else []
+                return self._divide(attempt, event, now_s)
             case CutRefused() if attempt := self._attempts.get(event.attempt):
                 attempt.cut_asked_s, attempt.refused_cut = None, event.for_good
             case JobStarted():
@@ -115,6 +117,7 @@ class Scheduler:
 
     def _begin_phase(self, job: JobState) -> None:
         if len(rates := job.tally.rates()) > 1:
+            job.earlier_rates = rates
             for worker, rate in rates.items():
                 self._speeds[worker] = rate * len(rates) / sum(rates.values())
         job.tally = Tally()
@@ -151,10 +154,10 @@ class Scheduler:
 
     def _steals(self, now_s: float) -> list[Command]:
         cuts: list[Command] = []
-        victims = stragglers.victims(list(self._attempts.values()), now_s)
+        answer_s = sorted(self._answers_s)[len(self._answers_s) // 2]
+        victims = stragglers.victims(list(self._attempts.values()), answer_s, now_s)
         for thief, victim in zip(self._thieves(now_s), victims, strict=False):
-            thief_rate = self._jobs[victim.task.job].tally.rates().get(thief)
-            share = stragglers.stolen_share(thief_rate, victim.rate(now_s))
+            share = stragglers.stolen_share(self._jobs[victim.task.job], thief, victim, now_s)
             victim.cut_asked_s, victim.cut_is_steal = now_s, True
             cuts.append(Cut(victim.id, victim.worker, share))
         return cuts
@@ -178,7 +181,10 @@ class Scheduler:
                     launches.append(self._launch(late.task, worker, now_s, twin=late))
         return launches
 
-    def _divide(self, attempt: Attempt, cut: CutAccepted) -> list[Command]:
+    def _divide(self, attempt: Attempt, cut: CutAccepted, now_s: float) -> list[Command]:
+        if attempt.cut_asked_s is None:
+            return []
+        self._answers_s.append(min(stragglers.ANSWER_S, now_s - attempt.cut_asked_s))
         # A backup that started while the answer was on its way covers more than the head.
         commands = self._kill_twin(attempt)
         job, whole = self._jobs[attempt.task.job], attempt.task

@@ -31,8 +31,8 @@ class Attempt:
 
     @property
     def cost_left(self) -> float:
-        # Costs are estimates, so an attempt that is still running has something left.
-        return max(self.task.cost - self.work, self.task.cost / 100)
+        # Costs are estimates: one that has been overrun is likely to be overrun as far again.
+        return max(abs(self.task.cost - self.work), self.task.cost / 100)
 
     def progress(self, work: float, busy_s: float, now_s: float) -> None:
         if self.busy_s == 0:  # the wait for a worker that was starting is not the task's
@@ -62,11 +62,11 @@ class Tally:
         self._work[worker] += work
         self._busy_s[worker] += busy_s
 
-    def rates(self) -> dict[int, float]:
+    def rates(self, shortest_s: float = _SHORTEST_MEASURE_S) -> dict[int, float]:
         return {
             worker: self._work[worker] / busy_s
             for worker, busy_s in self._busy_s.items()
-            if busy_s >= _SHORTEST_MEASURE_S and self._work[worker] > 0
+            if busy_s >= shortest_s and self._work[worker] > 0
         }
 
 
@@ -78,6 +78,7 @@ class JobState:
         self.failures: Counter[int] = Counter()
         self.losses: Counter[int] = Counter()
         self.tally = Tally()
+        self.earlier_rates: dict[int, float] = {}  # by worker, in the last phase that told them
         self.finished_rates: deque[float] = deque(maxlen=256)
         # A heap for each worker's own tasks, and one under None for the rest.
         self._queues: dict[int | None, list[tuple[bool, float, int, Task]]] = {}

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from unskew.scheduling.state import Attempt, JobState
 
 # A steal costs a task's start, and a younger attempt has no rate to judge it by.
-_LEAST_TIME_LEFT_S = 0.06
+_LEAST_TIME_LEFT_S = 0.05
 _LEAST_AGE_S = 0.04
 # A rate also reflects the data, so a thief's lead over its victim is believed only this far.
-_LARGEST_LEAD = 4.0
+_LARGEST_LEAD = 5.0
+# The power to which a lead counts where it departs from that of the phase before.
+_TRUST = 0.2
 # A worker that takes longer to answer a cut is stuck, and its thief should look elsewhere.
 ANSWER_S = 0.5
 
@@ -18,21 +20,31 @@ _SLOWEST_SHARE = 0.25
 _BACKUP_SHARE = 0.1
 
 
-def victims(attempts: Sequence[Attempt], now_s: float) -> list[Attempt]:
-    """Those worth stealing from, the one with the longest time left first."""
+def victims(attempts: Sequence[Attempt], answer_s: float, now_s: float) -> list[Attempt]:
+    """Those worth stealing from, the one with the longest time left first.
+
+    A cut takes about `answer_s`. An attempt that has done exactly its expected work is
+    writing its output, so it is asked last.
+    """
     ranked = [
-        (attempt.time_left_s(now_s), attempt.cost_left, -attempt.id, attempt)
+        (attempt.work != attempt.task.cost, attempt.time_left_s(now_s), -attempt.id, attempt)
         for attempt in attempts
         if attempt.task.may_steal and attempt.can_be_cut and attempt.busy_s >= _LEAST_AGE_S
     ]
-    return [row[-1] for row in sorted(ranked, reverse=True) if row[0] >= _LEAST_TIME_LEFT_S]
+    least_s = _LEAST_TIME_LEFT_S + 2 * answer_s
+    return [row[-1] for row in sorted(ranked, reverse=True) if row[1] >= least_s]
 
 
-def stolen_share(thief_rate: float | None, victim_rate: float) -> float:
+def stolen_share(job: JobState, thief: int, victim: Attempt, now_s: float) -> float:
     """Of what is left, so that both end together."""
-    if thief_rate is None or victim_rate == 0:
-        return 0.5
-    lead = min(_LARGEST_LEAD, max(1 / _LARGEST_LEAD, thief_rate / victim_rate))
+    lead, thief_rate = 1.0, job.tally.rates().get(thief)
+    if thief_rate is not None:
+        lead = thief_rate / max(victim.rate(now_s), thief_rate / _LARGEST_LEAD)
+    if thief in job.earlier_rates and victim.worker in job.earlier_rates:
+        # A victim is mostly slow for its data, which will slow the thief as much.
+        known_lead = job.earlier_rates[thief] / job.earlier_rates[victim.worker]
+        lead = known_lead if thief_rate is None else known_lead * (lead / known_lead) ** _TRUST
+    lead = min(_LARGEST_LEAD, max(1 / _LARGEST_LEAD, lead))
     return lead / (1 + lead)
 
 

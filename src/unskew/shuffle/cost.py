@@ -2,8 +2,8 @@
 
 # An entry is a key's values from one run: merging it and calling the reducer take about as
 # long as this many values do.
-ENTRY_COST = 8
-BYTES_PER_COST = 32
+ENTRY_COST = 32
+BYTES_PER_COST = 4
 
 
 def cost_of(records: int, entries: int, size: int) -> int:

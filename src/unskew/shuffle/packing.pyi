@@ -4,6 +4,9 @@ from typing import Any
 from unskew.shuffle.stream import Groups, Stream
 
 def value_under(key: Any, pair: Any, function: str) -> Any: ...
+def values_under(
+    key: Any, pairs: Iterator[Any], function: str, most_bytes: int
+) -> tuple[list[Any], bool]: ...
 
 class Packer:
     def __init__(

@@ -8,7 +8,7 @@ cimport cython
 
 from unskew.shuffle.buffer cimport Buffer, Bytes, put_bytes, put_varint
 from unskew.shuffle.stream cimport Entry, Groups, Stream
-from unskew.shuffle.values cimport put_value, skip_value
+from unskew.shuffle.values cimport put_value, skip_value, take_value
 
 from unskew.errors import RecordError
 from unskew.shuffle import cost
@@ -28,6 +28,20 @@ cpdef object value_under(key, pair, str function):
             "it must keep its key"
         )
     return (<tuple>pair)[1]
+
+
+def values_under(key, pairs, str function, size_t most_bytes):
+    """Copies of the pairs' values, and whether they stopped short at `most_bytes`."""
+    cdef Buffer out = Buffer()
+    for pair in pairs:
+        put_value(out, value_under(key, pair, function), None, 0)
+        if out.size >= most_bytes:
+            break
+    cdef Bytes at = out.data
+    values = []
+    while at < out.data + out.size:
+        values.append(take_value(&at))
+    return values, out.size >= most_bytes
 
 
 @cython.final
@@ -73,11 +87,13 @@ cdef class Packer:
         return self.records + ENTRY_COST * self.entries + self.block.size // BYTES_PER_COST
 
     cdef int add(self, Entry* entry) except -1:
-        if entry.size < self.block_size and entry.count + entry.size // BYTES_PER_COST < self.stride:
-            self.put(entry, entry.values, entry.count, entry.size)
-            if self.block.size >= self.block_size or self.cost() + self.head_start >= self.stride:
+        cdef size_t own_cost = entry.count + entry.size // BYTES_PER_COST
+        if entry.size < self.block_size and own_cost < self.stride:
+            # Ending before the entry, not after, makes large ones start blocks: places to cut.
+            if self.cost() + self.head_start + own_cost > self.stride:
                 self.end_block()
-            return 0
+            self.put(entry, entry.values, entry.count, entry.size)
+            return self.end_block() if self.block.size >= self.block_size else 0
         cdef Bytes start = entry.values, at = start
         cdef size_t left = entry.count, count, size_limit
         self.end_block()
