@@ -1,0 +1,124 @@
+"""Reads and cuts sources in this process. All that the tests of cuts know of internals is here."""
+
+import itertools
+import os
+from typing import Any, NamedTuple
+
+import unskew
+from unskew.api.readers import text_format
+from unskew.formats.listing import list_files
+from unskew.formats.splits import whole
+from unskew.operators.context import TaskContext
+from unskew.operators.reducing import Span, Stitch
+from unskew.operators.rows import Instances
+from unskew.operators.sources import SpoolSplit, TextSplit
+from unskew.operators.spills import Placement, ToRuns
+from unskew.operators.work import Unpack
+from unskew.shuffle.spools import write_spool
+
+
+class Read(NamedTuple):
+    """What one attempt gave, and the sources that its cuts left."""
+
+    records: list
+    slices: tuple
+    head: Any
+    tails: list  # in the order of their records
+
+
+class Bench:
+    """Stands where a worker would, with scratch files in the current folder.
+
+    Time is counted in steps: each record taken is one, and so is each call of `step`, by which a
+    reducer lets a cut fall while it is in the middle of a key.
+    """
+
+    def __init__(self):
+        # A run's blocks depend on its path, so that must be the same every time.
+        self._folder = "scratch"
+        os.mkdir(self._folder)
+        self._attempts = itertools.count(1)
+        self._operation = None
+        self._memory = 1 << 24
+        self._cut_if_due = lambda: None
+        self.steps = 0
+
+    def text(self, paths, shape="lines", encoding="utf-8", errors="strict"):
+        pieces = [whole(file) for file in list_files(paths)]
+        return TextSplit(pieces, text_format(encoding, errors), shape)
+
+    def bytes_of(self, split, start, stop):
+        [piece] = split.pieces
+        return split._replace(pieces=[piece._replace(start=start, stop=stop)])
+
+    def unpacked(self, split):
+        """A split for each piece that unpacking the split's one file gives."""
+        [packed], pieces = split.pieces, []
+        Unpack(packed.file, split.form, self._folder, 1 << 20, 2).run(self._context(pieces.append))
+        return [split._replace(pieces=[piece]) for piece in pieces]
+
+    def spool(self, records, block_size, divisible):
+        path = self._context().new_path(self._folder)
+        return SpoolSplit(write_spool(path, iter(records), block_size, divisible=divisible), True)
+
+    def span(self, job, splits, resolution):
+        """All of the shuffle that `job` adds to a data set, with a run for each list of records."""
+        [branch] = job(unskew.from_items([]))._branches
+        self._operation = operation = branch.origin.operation
+        placement = Placement(None if operation.is_sort else 0)
+        sink = ToRuns(0, placement, resolution, self._folder)
+        runs = [spill.run for own in splits for spill in sink.drain(iter(own), self._context())]
+        cost = sum(run.cost for run in runs)
+        return Span(0, runs, placement.prefix_size, self._folder, cost, operation.is_divisible)
+
+    def starve(self):
+        """From now on, a merge has room for only two runs at once."""
+        self._memory = 1
+
+    def runs_in(self, span):
+        return len(span.runs)
+
+    def divided_keys(self, span):
+        return len(getattr(span, "divided_keys", ()))
+
+    def step(self, value=None):
+        self.steps += 1
+        self._cut_if_due()
+        return value
+
+    def read(self, source, cuts=()):
+        """Tries each `(step, share)`. Those whose step never comes are tried after the end."""
+        reading, waiting = source.open(self._context()), list(cuts)
+        head, tails = source, []
+
+        def cut_if_due(is_over=False):
+            nonlocal head
+            while waiting and (is_over or waiting[0][0] <= self.steps):
+                if halves := reading.cut(waiting.pop(0)[1]):
+                    head = halves.head
+                    tails.insert(0, halves.tail)
+
+        self.steps, self._cut_if_due = 0, cut_if_due
+        cut_if_due()
+        records = list(map(self.step, reading.records))
+        cut_if_due(is_over=True)
+        return Read(records, getattr(reading.summary(), "slices", ()), head, tails)
+
+    def joined(self, reads):
+        """Their records in turn. A divided key's come after those of the read that began it."""
+        slices = {}
+        for read in reads:
+            for key, spool in read.slices:
+                slices.setdefault(key, []).append(spool)
+        records = []
+        for read in reads:
+            records += read.records
+            for key, _ in read.slices:
+                if key in slices:
+                    records += Stitch(0, slices.pop(key)).open(self._context()).records
+        return records
+
+    def _context(self, announce=None):
+        attempt = next(self._attempts)
+        functions = [self._operation]
+        return TaskContext(functions, Instances(), self._memory, attempt, False, announce, None)
