@@ -365,6 +365,8 @@ def test_a_cut_that_is_accepted_after_a_backup_has_begun_doubles_nothing(check, 
         if number == 30 and is_first(tmp_path / "stuck"):
             # PyDLL keeps the GIL, so no cut is answered until the backup opens the other end.
             os.close(ctypes.PyDLL(None).open(bytes(fifo), os.O_RDONLY))
+            # The backup covers the tail too, so it must not outlive the cut.
+            wait_until(lambda: not is_running(pid_in(tmp_path / "backup")), timeout_s=15)
         elif number == 30 and is_first(tmp_path / "backup"):
             os.close(os.open(fifo, os.O_WRONLY))
             time.sleep(60)
