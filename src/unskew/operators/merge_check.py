@@ -3,6 +3,7 @@
 import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, pairwise
 from typing import Any
 
@@ -16,6 +17,7 @@ _MOST_BYTES = 1 << 20
 # A task tries its first groups, its large ones, and then one in so many.
 _FIRST_GROUPS = 32
 _ONE_IN = 64
+_TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 
 
 def checked_groups(
@@ -48,17 +50,25 @@ def _check(
             )
 
 
-def _same(first: Any, second: Any) -> bool:
+def _same(first: Any, second: Any, tolerance: float = 1e-9) -> bool:
     """Equality, but for the rounding of floats."""
     if hasattr(first, "tolist") and hasattr(second, "tolist"):
+        tolerance = _TOLERANCES.get(str(getattr(first, "dtype", "")), tolerance)
         first, second = first.tolist(), second.tolist()
     if isinstance(first, float) and isinstance(second, float):
         both_nan = math.isnan(first) and math.isnan(second)
-        return both_nan or math.isclose(first, second, rel_tol=1e-9, abs_tol=1e-9)
+        return both_nan or math.isclose(first, second, rel_tol=tolerance, abs_tol=tolerance)
     if isinstance(first, tuple | list) and type(first) is type(second):
-        return len(first) == len(second) and all(map(_same, first, second))
+        pairs = zip(first, second, strict=False)
+        return len(first) == len(second) and all(_same(*pair, tolerance) for pair in pairs)
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
-    if type(first) is type(second) and hasattr(first, "__dict__") and not callable(first):
-        return (first == second) is True or _same(vars(first), vars(second))
-    return (first == second) is True or pickle.dumps(first) == pickle.dumps(second)
+    with suppress(ValueError):  # from an array inside them
+        if (first == second) is True:
+            return True
+    if type(first) is type(second) and not callable(first):
+        # What pickle would store: the attributes or slots, and a container's items after them.
+        ours, theirs = (one.__reduce_ex__(2) for one in (first, second))
+        if isinstance(ours, tuple) and ours[2:3] not in ((), (None,)) and not any(ours[3:]):
+            return _same(ours[1:3], theirs[1:3])
+    return pickle.dumps(first) == pickle.dumps(second)

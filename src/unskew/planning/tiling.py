@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
 from unskew.shuffle.runs import INDEXED_SIZE, Run
@@ -53,6 +53,17 @@ def cut_costs(
             cost = block_costs[cut.run][cut.block - starts[cut.run]]
             costs[current], is_begun = costs.get(current, 0) + cost, True
     return costs
+
+
+def cut_records(runs: Sequence[Run]) -> dict[Cut, float]:
+    """The places to cut between keys, each with the records from there to the next."""
+    records: dict[Cut, float] = defaultdict(int)
+    for run in runs:
+        for first, length, (before, after) in zip(
+            run.firsts, run.key_lengths, pairwise(run.records), strict=True
+        ):
+            records[Cut(first[:length])] += after - before
+    return records
 
 
 def _first_block_beyond(after: Cut | None, place: int, run: Run) -> int:

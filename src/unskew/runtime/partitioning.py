@@ -15,7 +15,7 @@ from unskew.operators.sources import Sample, SpoolSplit, TextSplit
 from unskew.operators.spills import Placement, Spill, ToRuns
 from unskew.operators.work import Pipeline, Rehearsal
 from unskew.planning.bdcp import assign, measured_speeds
-from unskew.planning.tiling import Tile, cut_costs, distinct_speeds, tile
+from unskew.planning.tiling import Tile, cut_costs, cut_records, distinct_speeds, tile
 from unskew.reporting.steps import StepLog
 from unskew.runtime.coordinator import Submission
 from unskew.runtime.feeds import Feed
@@ -89,7 +89,7 @@ class Partitioning:
             self._execution.new_folder(),
         )
         sampled, _ = self._sample(feeds, placement, folder)
-        tiles = tile(cut_costs(sampled, divide_keys=False), self._reducers)
+        tiles = tile(cut_records(sampled), self._reducers)
         tiles += [Tile(Cut(b""), Cut(b""), 0)] * (self._reducers - len(tiles))
         shutil.rmtree(folder)
         self._step.sample_s = time.monotonic() - started_s
