@@ -13,6 +13,8 @@ class Input:
     kind: str
     size_bytes: int
     keys: int
+    skew: float = 1.1
+    seed: int = 0
 
     def __str__(self) -> str:
         size = f"{self.size_bytes / MB:,.4g} MB" if self.size_bytes > 1 else "one line"
@@ -23,12 +25,13 @@ class Input:
 
     def prepare(self, folder: Path) -> Path:
         """The file, in the page cache and with no writes pending, so that nobody starts cold."""
-        path = folder / f"{self.kind}-{self.size_bytes}-{self.keys}.txt"
+        path = folder / f"{self.kind}-{self.size_bytes}-{self.keys}-{self.skew}-{self.seed}.txt"
         if not path.exists():
             from unskew.cli.generate import generate
 
             options = ["-o", str(path), f"--size={self.size_bytes or 1}", f"--keys={self.keys}"]
-            generate.main([self.kind, *options, "--skew=1.1", "--seed=0"], standalone_mode=False)
+            options += [f"--skew={self.skew}", f"--seed={self.seed}"]
+            generate.main([self.kind, *options], standalone_mode=False)
         with path.open("rb") as file:
             os.fsync(file.fileno())
             while file.read(MB):

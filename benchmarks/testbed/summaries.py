@@ -1,0 +1,90 @@
+"""The results as Markdown tables, ready for the docs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import product
+
+from benchmarks.testbed.bed import SLOWING
+from benchmarks.testbed.cases import (
+    PAPERS_JOBS,
+    PAPERS_MACHINES,
+    PARTITIONERS,
+    SIZES,
+    SKEWS,
+    Case,
+    zipf,
+)
+from benchmarks.testbed.jobs import CHECKSUM, COSTLY, COUNT, MEDIAN, SORT, Job
+from benchmarks.testbed.results import Results
+
+
+def print_targets(results: Results) -> None:
+    def auto(job: Job, skew: float, machines: str = "equal") -> Case:
+        return Case(job, zipf(job, skew), machines, "auto")
+
+    def over_bound(case: Case) -> str:
+        ratio = results.median(case, lambda run: run.timing.reduce_s / run.bound_s)
+        if case.job.whole_key_reducer:
+            return f"{ratio:.2f}"
+        own = results.median(case, lambda run: run.timing.reduce_s / run.own_bound_s)
+        return f"{ratio:.2f} ({own:.2f})"
+
+    def over(case: Case, partitioner: str, phase: str) -> str:
+        return f"{results.ratio(case, replace(case, partitioner=partitioner), phase):.2f}"
+
+    by_skew = ["Job", "Workers", *(f"Skew {skew}" for skew in SKEWS)]
+    rows = [
+        [job.name, machines, *(over_bound(auto(job, skew, machines)) for skew in SKEWS)]
+        for job, machines in product((CHECKSUM, SORT, COUNT, MEDIAN), PAPERS_MACHINES)
+    ]
+    _print("Reduce phase over the bound (and over the run's own work)", by_skew, rows)
+    rows = [
+        [MEDIAN.name, machines, *(over(auto(MEDIAN, s, machines), "bdcp", "job_s") for s in SKEWS)]
+        for machines in PAPERS_MACHINES
+    ]
+    _print("Whole job over bdcp's", by_skew, rows)
+    rows = [
+        [job.name, *(over(auto(job, SKEWS[-1]), other, "reduce_s") for other in ("hash", "range"))]
+        for job in (SORT, COUNT, CHECKSUM)
+    ]
+    _print(f"Reduce phase at skew {SKEWS[-1]}", ["Job", "Over hash", "Over range"], rows)
+    rows = [
+        [case.job.name, case.machines, over_bound(case), over(case, "bdcp", "reduce_s")]
+        for case in (auto(COSTLY, 0, "one slow"), auto(CHECKSUM, SKEWS[0], SLOWING))
+    ]
+    _print("Reduce phase with a straggler", ["Job", "Workers", "Over bound", "Over bdcp"], rows)
+    rows = [[job.name, over(auto(job, 0), "hash", "job_s")] for job in PAPERS_JOBS]
+    _print("Whole job with no skew", ["Job", "Over hash"], rows)
+
+
+def print_paper(results: Results) -> None:
+    for job in PAPERS_JOBS:
+        settings = [(zipf(job, skew), each) for each, skew in product(PAPERS_MACHINES, SKEWS)]
+        settings += [
+            (zipf(job, skew, size), "equal")
+            for skew, size in product((SKEWS[0], SKEWS[-1]), SIZES[:-1])
+        ]
+        settings += [(None, machines) for machines in PAPERS_MACHINES]
+        rows = []
+        for source, machines in settings:
+            data = f"{source.size_bytes >> 20} MB, skew {source.skew}" if source else "real text"
+            own = [Case(job, source, machines, partitioner) for partitioner in PARTITIONERS]
+            cells = (
+                f"{results.typical(case, 'reduce_s'):.2f} / {results.typical(case, 'job_s'):.1f}"
+                for case in own
+            )
+            rows.append([data, machines, *cells])
+        _print(f"{job.name}: reduce phase / whole job", ["Input", "Workers", *PARTITIONERS], rows)
+    rows = []
+    for job in PAPERS_JOBS:
+        own = [Case(job, zipf(job, SKEWS[-1]), "equal", each) for each in PARTITIONERS]
+        rows.append([job.name, *(f"{results.typical(case, 'imbalance'):.2f}" for case in own)])
+    _print(
+        f"Busiest worker's records over the mean, skew {SKEWS[-1]}", ["Job", *PARTITIONERS], rows
+    )
+
+
+def _print(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(f"\n{title}\n")
+    for row in [header, ["---"] * len(header), *rows]:
+        print(f"| {' | '.join(row)} |")
