@@ -35,6 +35,8 @@ class Timing(NamedTuple):
     reduce_cpu_s: float
     # The busiest worker's records over the mean, which no noise in the machine's speed affects.
     imbalance: float
+    # What an indivisible key took, if the report says that one held the job up.
+    held_up_s: float
 
 
 class Result(NamedTuple):
@@ -81,8 +83,7 @@ class Bench:
             yield case, result
 
     def _work(self, job: Job, path: Path) -> _Work:
-        # Twenty splits give the runs that the bed has, and so the same reduce phase.
-        options = {"split_size": path.stat().st_size // WORKERS + 1}
+        options = _splits(path)
         timing = self._time(self._alone, job.build(unskew.read_text(path), "auto"), options)
         shutil.rmtree(self._output)
         keys_s = []
@@ -96,10 +97,13 @@ class Bench:
         slows = case.machines == SLOWING
         first, last = ("equal", "one slow") if slows else (case.machines, case.machines)
         change_s = work.job_s / WORKERS / CORE_SHARE / 2 if slows and work else 0
+        # `auto` makes these splits unasked. The others would make more, and merge more runs.
+        is_auto = case.partitioner == "auto"
+        options = {} if is_auto else {"partitioner": case.partitioner, **_splits(path)}
         with governed(self._bed[1], MACHINES[first]) as governor:
             change = threading.Timer(change_s, governor.set_speeds, [MACHINES[last]])
             change.start()
-            timing = self._time(self._bed, dataset, {"partitioner": case.partitioner})
+            timing = self._time(self._bed, dataset, options)
             change.join()
         if work is None or not case.needs_bound:
             return Result(timing, None, None)
@@ -107,9 +111,10 @@ class Bench:
         lead_s = max(0, change_s - timing.map_s) * (sum(MACHINES[first]) * CORE_SHARE - sum(speeds))
         sums = zip(accumulate(work.heaviest_keys_s), accumulate(speeds), strict=False)
         whole_keys_s = max((keys_s / speed for keys_s, speed in sums), default=0)
-        bound_s = max(whole_keys_s, (work.reduce_s - lead_s) / sum(speeds))
-        own_bound_s = None if whole_keys_s else (timing.reduce_cpu_s - lead_s) / sum(speeds)
-        return Result(timing, bound_s, own_bound_s)
+        own_s = (timing.reduce_cpu_s - lead_s) / sum(speeds)
+        # If one worker needed more than twenty did, that was noise, and must not flatter the run.
+        bound_s = max(whole_keys_s, min(own_s, (work.reduce_s - lead_s) / sum(speeds)))
+        return Result(timing, bound_s, max(own_s, timing.held_up_s))
 
     def _time(
         self, workers: tuple[unskew.Engine, list[int]], dataset: unskew.Dataset, options: dict
@@ -138,4 +143,10 @@ class Bench:
             *(step[phase] for phase in ("sample_s", "map_s", "reduce_s")),
             sum(map(cpu_s, pids)) - mapped_cpu_s,
             max(records) * len(records) / sum(records),
+            step["held_up_by"]["seconds"] if step["held_up_by"] else 0,
         )
+
+
+def _splits(path: Path) -> dict[str, int]:
+    """One for each of the bed's workers, so that every reduce phase starts from the same runs."""
+    return {"split_size": path.stat().st_size // WORKERS + 1}

@@ -24,8 +24,6 @@ def print_targets(results: Results) -> None:
 
     def over_bound(case: Case) -> str:
         ratio = results.median(case, lambda run: run.timing.reduce_s / run.bound_s)
-        if case.job.whole_key_reducer:
-            return f"{ratio:.2f}"
         own = results.median(case, lambda run: run.timing.reduce_s / run.own_bound_s)
         return f"{ratio:.2f} ({own:.2f})"
 
