@@ -53,7 +53,9 @@ def test_the_demo_runs_one_job_under_three_partitioners(tmp_path):
     assert len(re.findall(r"busiest worker: \d", printed)) == 3
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/reference.md", "docs/partitioners.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/reference.md", "docs/partitioners.md", "docs/stragglers.md"]
+)
 def test_the_python_in_the_docs_runs(page, tmp_path):
     (tmp_path / "books").mkdir()
     (tmp_path / "books/one.txt").write_text(TEXT)
