@@ -14,7 +14,7 @@ from unskew.errors import ConfigError, RecordError
 from unskew.planning import plan
 from unskew.planning.bdcp import assign, measured_speeds
 from unskew.planning.sampling import reservoir, sample_masks
-from unskew.planning.tiling import tile
+from unskew.planning.tiling import distinct_speeds, tile
 
 ZIPF = {f"key{rank}": 100_000 // rank for rank in range(1, 2001)}
 
@@ -180,6 +180,20 @@ def test_tiles_cover_all_positions_and_no_other_cuts_give_a_lighter_heaviest(see
 def test_a_heavy_key_does_not_make_the_other_tiles_heavier():
     costs = {bytes([n]): 1000 if n == 20 else 1 for n in range(41)}
     assert [piece.cost for piece in tile(costs, 5)] == [10, 10, 1000, 10, 10]
+
+
+def test_tiles_are_sized_by_the_workers_speeds():
+    costs = {bytes([place]): 1 for place in range(100)}
+    assert [piece.cost for piece in tile(costs, 3, speeds=[1, 0.6, 0.4])] == [50, 30, 20]
+
+
+def test_a_heavy_key_can_have_a_tile_to_itself():
+    tiles = tile({b"a": 1, b"b": 5, b"c": 1}, 1, alone=[b"b"])
+    assert tiles == [(None, b"b", 1), (b"b", b"c", 5), (b"c", None, 1)]
+
+
+def test_speeds_that_differ_by_no_more_than_noise_count_as_equal():
+    assert distinct_speeds([95, 50, 100, 108, 200]) == [2, 1, 1, 1, 0.5]
 
 
 def test_no_keys_give_one_tile_of_everything():

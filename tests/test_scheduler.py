@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 import pytest
+from clusters import TIMEOUT_S, Cluster, only
 
 from unskew.scheduling.events import (
     AttemptFailed,
@@ -12,7 +13,6 @@ from unskew.scheduling.events import (
     FailJob,
     Heartbeat,
     JobEnded,
-    JobStarted,
     KillWorker,
     Launch,
     Retry,
@@ -22,57 +22,7 @@ from unskew.scheduling.events import (
     WorkerLost,
 )
 from unskew.scheduling.policies import POLICIES
-from unskew.scheduling.scheduler import MOST_LOSSES, Scheduler
-
-TIMEOUT_S = 10
-
-
-class Cluster:
-    """Keeps the books that a back end would, and checks each command against them."""
-
-    def __init__(self, workers, policy="fifo"):
-        self.scheduler = Scheduler(workers, policy, TIMEOUT_S)
-        self.now_s = 0
-        self.running = {}  # the launch on each worker
-        self.commands = []
-        self.tasks = []
-
-    def send(self, event):
-        commands = self.scheduler.handle(event, self.now_s)
-        for command in commands:
-            if isinstance(command, Launch):
-                assert command.worker not in self.running
-                assert command.task.worker in (None, command.worker)
-                self.running[command.worker] = command
-            elif isinstance(command, Commit):
-                assert self.running.pop(command.worker).attempt == command.attempt
-            elif isinstance(command, Retry | FailJob | KillWorker):
-                self.running.pop(command.worker, None)
-        self.commands += commands
-        return commands
-
-    def start(self, job, costs, retries=0, pins=None):
-        self.send(JobStarted(job, retries))
-        tasks = [
-            Task(len(self.tasks) + place, job, cost, pins and pins[place])
-            for place, cost in enumerate(costs)
-        ]
-        self.tasks += tasks
-        self.send(TasksAdded(tuple(tasks)))
-
-    def finish(self, worker):
-        return self.send(AttemptFinished(self.running[worker].attempt))
-
-    def drain(self):
-        while self.running:
-            self.finish(min(self.running))
-
-    def tasks_of(self, kind):
-        return [command.task for command in only(kind, self.commands)]
-
-
-def only(kind, commands):
-    return [command for command in commands if isinstance(command, kind)]
+from unskew.scheduling.scheduler import MOST_LOSSES
 
 
 def test_the_heaviest_task_starts_first_and_ties_go_by_id():
