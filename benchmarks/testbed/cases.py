@@ -15,7 +15,7 @@ SIZES = (1, 2, 3)
 KEYS = 100_000
 
 # The size that stands for the paper's 6 GB.
-_FULL_MB = {COMBINED_COUNT: 144, COUNT: 144, SORT: 432, CHECKSUM: 64, MEDIAN: 48, COSTLY: 12}
+_FULL_MB = {COMBINED_COUNT: 144, COUNT: 144, SORT: 432, CHECKSUM: 64, MEDIAN: 96, COSTLY: 12}
 
 
 @dataclass(frozen=True)
