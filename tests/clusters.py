@@ -40,7 +40,7 @@ class Cluster:
         for command in commands:
             if isinstance(command, Launch):
                 assert command.worker not in self.running
-                assert command.task.worker in (None, command.worker)
+                assert command.is_backup or command.task.worker in (None, command.worker)
                 self.running[command.worker] = command
                 self.started_s[command.worker] = self.now_s
             elif isinstance(command, Cut):

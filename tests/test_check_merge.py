@@ -28,8 +28,7 @@ def mean(key, values):
 
 def checked(pairs, reduce, merge, **functions):
     data = unskew.from_items(pairs).reduce_groups(reduce, merge=merge, **functions)
-    # In one span, a key is checked whole, wherever the planner would have divided it.
-    return data.collect(check_merge=True, reducers=1)
+    return data.collect(check_merge=True)
 
 
 @pytest.mark.parametrize("order_by", [None, lambda value: -(value % 7)], ids=["input", "order_by"])
@@ -211,3 +210,9 @@ def test_the_check_runs_user_code_again_but_counts_nothing_twice(tmp_path):
 def test_a_job_without_a_merge_has_nothing_to_check():
     data = unskew.from_items([("k", 1), ("k", 2), ("k", 6)]).reduce_groups(mean)
     assert data.collect(check_merge=True) == [("k", 3)]
+
+
+@pytest.mark.parametrize("values", [[0, 1, 4], [0, 1, 4, 9, 16]])
+def test_a_wrong_merge_is_caught_on_a_key_that_would_be_divided_into_single_values(values):
+    with pytest.raises(unskew.RecordError, match="check_merge failed"):
+        checked([("key", value) for value in values], mean, mean)

@@ -387,3 +387,17 @@ def test_a_slice_may_yield_more_than_a_block_holds(bench):
     pairs = [("hot", f"{number:03}") for number in range(8)]
     span = bench.span(job, [pairs[:4], pairs[4:]], FINE)
     assert Trial(bench, span, job(Sequential(pairs)).collect()).everywhere().seen["divided keys"]
+
+
+@pytest.mark.parametrize("name", [*DIVISIBLE, *WHOLE])
+def test_a_span_whose_runs_are_one_block_each_can_be_cut(bench, name):
+    trial = span_trial(bench, name, PAIRS, resolution=1).everywhere()
+    assert trial.seen["moved records"] and trial.seen["second cuts"]
+    assert bool(trial.seen["divided keys"]) == (name in DIVISIBLE)
+
+
+@pytest.mark.parametrize("resolution", [COARSE, 1])
+def test_giving_up_everything_leaves_only_the_keys_already_begun(bench, resolution):
+    trial = span_trial(bench, "sort", [(key, "") for key in range(30)], resolution)
+    for taken in range(1, 30):
+        assert len(bench.read(trial.source, [(taken, 1.0)]).records) == taken

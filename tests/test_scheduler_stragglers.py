@@ -141,6 +141,20 @@ def test_a_slow_worker_runs_no_backup():
     assert [launch.worker for launch in only(Launch, cluster.finish(0))] == [0]
 
 
+def test_a_backup_that_dies_is_neither_repeated_nor_held_against_the_task():
+    cluster, [backup] = backed_up(2, [1])
+    assert only(Launch | FailJob, cluster.send(WorkerLost(backup.worker))) == []
+    assert cluster.work(2, {0: 1}) == []
+    assert len(only(Commit, cluster.finish(0))) == 1
+
+
+def test_each_job_may_have_a_backup():
+    cluster = Cluster(4)
+    for job in 1, 2:
+        cluster.start(job, [1000], backups=True, may_back_up=True)
+    assert [launch.task.job for launch in cluster.work(2, {0: 1, 1: 1})] == [1, 2]
+
+
 @pytest.mark.parametrize("winner", [0, 1])
 def test_the_first_twin_to_finish_counts_and_the_other_is_killed(winner):
     cluster, _ = backed_up(2, [1])

@@ -354,6 +354,20 @@ def test_a_task_that_hangs_once_is_backed_up(check, tmp_path, job, pairs):
     assert report["backups"] >= 1 and report["retries"] == 0
 
 
+@pytest.mark.parametrize("hangs_in", ["sample", "rehearsal"])
+def test_a_hang_before_the_map_phase_is_backed_up(tmp_path, hangs_in):
+    def visit(phase, value):
+        if phase == hangs_in and is_first(tmp_path / "hang"):
+            time.sleep(600)
+        return value
+
+    pairs = unskew.from_items(range(900)).map(lambda n: visit("sample", (n % 9, 1)))
+    counts = pairs.reduce_groups(lambda key, ones: [visit("rehearsal", sum(ones))])
+    with unskew.Engine(workers=2):
+        assert counts.collect(partitioner="bdcp", backups=True) == [100] * 9
+    assert not is_running(pid_in(tmp_path / "hang"))
+
+
 def test_a_cut_that_is_accepted_after_a_backup_has_begun_doubles_nothing(check, tmp_path):
     os.mkfifo(fifo := tmp_path / "fifo")
     drag = Drag(tmp_path)

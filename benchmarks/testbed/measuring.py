@@ -77,7 +77,8 @@ class Bench:
             result = self._result(case, path, work)
             is_ordered = job == SORT and case.partitioner not in HADOOP_SORTS
             fingerprint = outputs.same_bytes if is_ordered else outputs.same_lines
-            if fingerprint(self._output) != answers[fingerprint]:
+            is_unsorted = job == SORT and not is_ordered and not _has_sorted_parts(self._output)
+            if is_unsorted or fingerprint(self._output) != answers[fingerprint]:
                 raise Failure(f"{case}: the output is not the sequential one")
             shutil.rmtree(self._output)
             yield case, result
@@ -97,9 +98,11 @@ class Bench:
         slows = case.machines == SLOWING
         first, last = ("equal", "one slow") if slows else (case.machines, case.machines)
         change_s = work.job_s / WORKERS / CORE_SHARE / 2 if slows and work else 0
-        # `auto` makes these splits unasked. The others would make more, and merge more runs.
-        is_auto = case.partitioner == "auto"
-        options = {} if is_auto else {"partitioner": case.partitioner, **_splits(path)}
+        options: dict = {"partitioner": case.partitioner}
+        # `auto` makes these splits unasked. The others would make more and merge more runs, which
+        # pays only where the workers differ.
+        if case.partitioner != "auto" and case.machines == "equal":
+            options |= _splits(path)
         with governed(self._bed[1], MACHINES[first]) as governor:
             change = threading.Timer(change_s, governor.set_speeds, [MACHINES[last]])
             change.start()
@@ -113,6 +116,7 @@ class Bench:
         whole_keys_s = max((keys_s / speed for keys_s, speed in sums), default=0)
         own_s = (timing.reduce_cpu_s - lead_s) / sum(speeds)
         # If one worker needed more than twenty did, that was noise, and must not flatter the run.
+        whole_keys_s = min(whole_keys_s, timing.held_up_s or own_s)
         bound_s = max(whole_keys_s, min(own_s, (work.reduce_s - lead_s) / sum(speeds)))
         return Result(timing, bound_s, max(own_s, timing.held_up_s))
 
@@ -145,6 +149,11 @@ class Bench:
             max(records) * len(records) / sum(records),
             step["held_up_by"]["seconds"] if step["held_up_by"] else 0,
         )
+
+
+def _has_sorted_parts(output: Path) -> bool:
+    keys = ([line[:10] for line in outputs.lines(part)] for part in output.glob("part-*"))
+    return all(own == sorted(own) for own in keys)
 
 
 def _splits(path: Path) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """`check_merge`: tries forced cuts on some groups, to see that their result stays the same."""
 
-import math
+import cmath
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -55,9 +55,9 @@ def _same(first: Any, second: Any, tolerance: float = 1e-9) -> bool:
     if hasattr(first, "tolist") and hasattr(second, "tolist"):
         tolerance = _TOLERANCES.get(str(getattr(first, "dtype", "")), tolerance)
         first, second = first.tolist(), second.tolist()
-    if isinstance(first, float) and isinstance(second, float):
-        both_nan = math.isnan(first) and math.isnan(second)
-        return both_nan or math.isclose(first, second, rel_tol=tolerance, abs_tol=tolerance)
+    if isinstance(first, float | complex) and isinstance(second, float | complex):
+        both_nan = cmath.isnan(first) and cmath.isnan(second)
+        return both_nan or cmath.isclose(first, second, rel_tol=tolerance, abs_tol=tolerance)
     if isinstance(first, tuple | list) and type(first) is type(second):
         pairs = zip(first, second, strict=False)
         return len(first) == len(second) and all(_same(*pair, tolerance) for pair in pairs)

@@ -11,7 +11,7 @@ from unskew.operators.slices import Slices
 from unskew.planning.tiling import cut_at_share, cut_costs
 from unskew.shuffle.cost import cost_of
 from unskew.shuffle.runs import Run
-from unskew.shuffle.spans import Cut, merge_runs, narrowed, stretches
+from unskew.shuffle.spans import Cut, entry_costs, merge_runs, narrowed, stretches
 from unskew.shuffle.spools import Spool
 from unskew.shuffle.stream import Groups
 
@@ -71,8 +71,8 @@ class SpanReading(Reading):
         costs = None
         while (claim := groups.claim()) is not None:
             if costs is None:
-                costs = cut_costs(span.runs, span.may_divide_keys, after=Cut(*claim))
-            costs = {cut: cost for cut, cost in costs.items() if cut[:3] > claim}
+                costs = self._places(Cut(*claim), wants_nearest=share == 1)
+            costs = {cut: cost for cut, cost in costs.items() if cut[:3] > claim[:3]}
             if not costs:
                 break
             cut, kept, given = cut_at_share(costs, share)
@@ -85,6 +85,14 @@ class SpanReading(Reading):
                 self._span = span._replace(runs=head, cost=self.done() + kept)
                 return Halves(self._span, span._replace(runs=tail, cost=given))
         return None
+
+    def _places(self, claim: Cut, wants_nearest: bool) -> dict[Cut, float]:
+        runs, divides = self._span.runs, self._span.may_divide_keys
+        costs = cut_costs(runs, divides, after=claim)
+        costs = {cut: cost for cut, cost in costs.items() if cut[:3] > claim[:3]}
+        if costs and not wants_nearest:
+            return costs
+        return entry_costs(runs, claim, min(costs, default=None), divides) | costs
 
     def summary(self) -> Reduced:
         groups, ends, slowest = self._groups, None, None

@@ -32,6 +32,7 @@ class Shuffle:
     combines = False
     # Whether a key's values may be reduced in slices.
     is_divisible = True
+    has_merge = False
 
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
         """Adds all the records to the current table, spilling it whenever it is full."""
@@ -122,7 +123,7 @@ class ReduceGroups(Shuffle):
         self.order_by = order_by
         self.combines = combiner is not None
         self.checks_order = order_by is not None
-        self.is_divisible = merger is not None
+        self.is_divisible = self.has_merge = merger is not None
 
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
         _fill_with_pairs(records, tables, self.order_by, self.name)

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 # Under `auto`, a key with this much of a worker's share starts early, in a span of its own.
 _HEAVY_SHARE = 0.1
+# Up to this many records, `check_merge` keeps keys whole: slices could be too short to check.
+_CHECKED_WHOLE = 100_000
 _LARGEST_SPAN = 256 << 20
 # What a key in BDCP's table takes, in the driver and in each worker.
 _TABLE_ROW_SIZE = 200
@@ -65,6 +67,8 @@ class Partitioning:
         waves = math.ceil(sum(run.size for run in runs) / _LARGEST_SPAN / self._workers)
         count = self._options.reducers or self._workers * max(waves, 1 if self._reads_all else 4)
         divides = self._operation.is_divisible and (self._reads_all or self._operation.is_sort)
+        if self._options.check_merge and self._operation.has_merge:
+            divides &= sum(run.records[-1] for run in runs) > _CHECKED_WHOLE
         costs = cut_costs(runs, divides, count)
         heavy = sum(costs.values()) / self._workers * _HEAVY_SHARE
         alone = set() if divides else {cut for cut, cost in costs.items() if cost >= heavy}
@@ -122,7 +126,7 @@ class Partitioning:
         for worker in range(self._workers):
             span = self._span(runs, placement, *_partition(worker))
             work = Rehearsal(span._replace(folder=folder), rows // self._workers + 1)
-            submissions.append(Submission(work, span.cost, worker))
+            submissions.append(Submission(work, span.cost, worker, may_back_up=True))
         tasks = self._execution.phases.run("rehearse", submissions, counts=False)
         shutil.rmtree(folder)
         sizes = {key: pairs / ratio for task in tasks for key, pairs in task.result.items()}
@@ -137,7 +141,8 @@ class Partitioning:
         for seed, feed in enumerate(feeds):
             assert isinstance(feed.source, TextSplit | SpoolSplit)
             sample = Sample(feed.source, self._options.sample_ratio, seed)
-            submissions.append(Submission(Pipeline(sample, feed.rows, sink), sample.cost))
+            work = Pipeline(sample, feed.rows, sink)
+            submissions.append(Submission(work, sample.cost, may_back_up=True))
         tasks = self._execution.phases.run("sample", submissions, counts=False)
         sampled = sum(task.result.read[0] for task in tasks)
         total = sum(task.result.read[1] for task in tasks)

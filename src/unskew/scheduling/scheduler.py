@@ -175,9 +175,12 @@ class Scheduler:
         for job in (job for job in self._jobs.values() if job.backups):
             for worker in self._thieves(now_s):
                 running = sum(attempt.twin is not None for attempt in self._attempts.values()) // 2
-                if running >= stragglers.most_backups(len(self._speeds)):
+                own = self._attempts_of(job.id)
+                # Every job may have one, or another's vain backup would leave it hanging.
+                has_one = any(attempt.twin is not None for attempt in own)
+                if has_one and running >= stragglers.most_backups(len(self._speeds)):
                     break
-                if late := stragglers.late_attempt(job, self._attempts_of(job.id), worker, now_s):
+                if late := stragglers.late_attempt(job, own, worker, now_s):
                     launches.append(self._launch(late.task, worker, now_s, twin=late))
         return launches
 
@@ -231,6 +234,10 @@ class Scheduler:
         return commands
 
     def _lose(self, attempt: Attempt) -> list[Command]:
+        if attempt.twin is not None:
+            # Two at once may be what kills, as by their memory, so the survivor goes on alone.
+            attempt.twin.task = attempt.twin.task._replace(may_back_up=False)
+            return self._retry(attempt)
         losses = self._jobs[attempt.task.job].losses
         losses[attempt.task.id] += 1
         again = losses[attempt.task.id] < MOST_LOSSES

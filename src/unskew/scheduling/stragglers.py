@@ -57,7 +57,7 @@ def is_due_a_checkpoint(attempt: Attempt, now_s: float, checkpoint_s: float) -> 
 
 
 def most_backups(workers: int) -> int:
-    return max(1, int(workers * _BACKUP_SHARE))
+    return int(workers * _BACKUP_SHARE)
 
 
 def late_attempt(

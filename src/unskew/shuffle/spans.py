@@ -1,21 +1,26 @@
 """Spans: the positions that one reduce task covers, and their merge from all runs."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from unskew.shuffle.blocks import read_blocks
+from unskew.shuffle.cost import cost_of
 from unskew.shuffle.merge import Merge
-from unskew.shuffle.runs import Run, RunWriter
+from unskew.shuffle.runs import INDEXED_SIZE, Run, RunWriter
 
 # What a run costs a merge besides its block.
 _CURSOR_SIZE = 1024
+_NEAREST_ENTRIES = 1024
 
 
 class Cut(NamedTuple):
     """A place between two entries. Cuts compare in the order of their places.
 
-    Between two keys it is just the later key. Inside a key, it is the start of a block.
+    Between two keys it is just the later key. Inside a key, it is the start of a block, or with
+    the block -1, the first that its run has of the position.
     """
 
     position: bytes
@@ -36,9 +41,9 @@ def stretches(runs: Sequence[Run], low: Cut | None, high: Cut | None) -> list[Ru
     """What each run has between two cuts, which may be nothing."""
     found = []
     for place, run in enumerate(runs):
-        start = low.block if low and low.run == place else 0
+        start = max(0, low.block) if low and low.run == place else 0
         bound, stop = high.bound_in(place) if high else None, None
-        if high and high.run == place:
+        if high and high.run == place and high.block >= 0:
             bound, stop = high.bound_in(place - 1), high.block
         found.append(run.between(low.bound_in(place) if low else None, bound, start, stop))
     return found
@@ -47,6 +52,33 @@ def stretches(runs: Sequence[Run], low: Cut | None, high: Cut | None) -> list[Ru
 def merge_runs(runs: Sequence[Run], prefix_size: int, descending: bool = False) -> Merge:
     sources = [(read_blocks(run.path, run.offsets), run.low, run.high) for run in runs]
     return Merge(sources, prefix_size, descending)
+
+
+def entry_costs(
+    runs: Sequence[Run], after: Cut, before: Cut | None, divide_keys: bool
+) -> dict[Cut, float]:
+    """The nearest places to cut between two others, which it reads the blocks to find.
+
+    The index does not tell them, and one block may hold most of a task's real cost.
+    """
+    current_key = after.position[: after.key_length]
+    low = after.position if divide_keys else current_key + b"\xff" * INDEXED_SIZE
+    entries = []
+    for place, run in enumerate(runs):
+        start = after.block if divide_keys and place == after.run else 0
+        near = run.between(low, before.position if before else None, start)
+        skipped = run.offsets.index(near.offsets[0])
+        outlines = islice(merge_runs([near], 0).outlines(), _NEAREST_ENTRIES // len(runs) + 2)
+        for position, key_length, block, records, size in outlines:
+            block = skipped + block if position == near.firsts[block] else -1
+            entries.append((Cut(position, place, block, key_length), cost_of(records, 1, size)))
+    costs: dict[Cut, float] = defaultdict(int)
+    for cut, cost in sorted(entries):
+        key = cut.position[: cut.key_length]
+        if len(cut.position) < INDEXED_SIZE and (divide_keys or key != current_key):
+            is_inside = divide_keys and (key == current_key or Cut(key) in costs)
+            costs[cut if is_inside else Cut(key)] += cost
+    return costs
 
 
 def narrowed(runs: Sequence[Run], memory: int, new_path: Callable[[], str]) -> Sequence[Run]:

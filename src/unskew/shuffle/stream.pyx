@@ -20,6 +20,12 @@ cdef class Stream:
         """Loads the next entry, which is valid until the one after. Returns 0 at the end."""
         raise NotImplementedError
 
+    def outlines(self):
+        """Each entry's position, key length, block, records and size."""
+        while self.advance():
+            position, size = self.entry.position[:self.entry.length], self.entry.size
+            yield position, self.entry.key_length, self.entry.block, self.entry.count, size
+
 
 cdef object key_of(Entry* entry, size_t prefix_size, bint descending):
     cdef Bytes at = entry.spelling
@@ -49,9 +55,9 @@ cdef class Groups:
         self.divided_keys = frozenset()
 
     def claim(self):
-        """The position, run and block of the last entry begun; None before and after the data."""
+        """The last entry begun, as the fields of a `Cut`; None before and after the data."""
         if self.has_key:
-            return self.last.data[:self.last.size], self.claimed_run, self.claimed_block
+            return self.last_position, self.claimed_run, self.claimed_block, self.head.key_length
 
     def stop_at(self, bytes position, Py_ssize_t run, Py_ssize_t block, divided_keys):
         """Ends the data before this entry, unless that is too late."""
