@@ -5,19 +5,24 @@ import math
 
 from unskew.scheduling.events import (
     AttemptFinished,
+    AttemptLost,
     Commit,
     Cut,
     CutAccepted,
+    CutRefused,
     FailJob,
     Heartbeat,
     JobStarted,
-    KillWorker,
+    Kill,
     Launch,
+    Pause,
+    Resume,
     Retry,
     Task,
     TasksAdded,
     Tick,
 )
+from unskew.scheduling.layout import Layout
 from unskew.scheduling.scheduler import Scheduler
 
 TIMEOUT_S = 10
@@ -26,10 +31,12 @@ TIMEOUT_S = 10
 class Cluster:
     """Checks each command against the books."""
 
-    def __init__(self, workers, policy="fifo", checkpoint_s=math.inf):
-        self.scheduler = Scheduler(workers, policy, TIMEOUT_S, checkpoint_s)
+    def __init__(self, workers, policy="fifo", checkpoint_s=math.inf, **shape):
+        self.scheduler = Scheduler(Layout(workers, **shape), policy, TIMEOUT_S, checkpoint_s)
         self.now_s = 0
         self.running = {}  # the launch on each worker
+        self.paused = {}  # by attempt
+        self.workers = {}  # where each attempt last ran
         self.started_s = {}
         self.commands = []
         self.tasks = []
@@ -39,19 +46,32 @@ class Cluster:
         commands = self.scheduler.handle(event, self.now_s)
         for command in commands:
             if isinstance(command, Launch):
-                assert command.worker not in self.running
                 assert command.is_backup or command.task.worker in (None, command.worker)
-                self.running[command.worker] = command
-                self.started_s[command.worker] = self.now_s
+                self._seat(command, command.worker)
+            elif isinstance(command, Resume):
+                self._seat(self.paused.pop(command.attempt), command.worker)
+            elif isinstance(command, Pause):
+                self.paused[command.attempt] = self.running.pop(self.workers[command.attempt])
             elif isinstance(command, Cut):
-                assert self.running[command.worker].attempt == command.attempt
+                assert self.running[self.workers[command.attempt]].attempt == command.attempt
                 assert 0 < command.share <= 1
             elif isinstance(command, Commit):
-                assert self.running.pop(command.worker).attempt == command.attempt
-            elif isinstance(command, Retry | FailJob | KillWorker):
-                self.running.pop(command.worker, None)
+                assert self._remove(command.attempt)
+            elif isinstance(command, Retry | FailJob | Kill):
+                self._remove(command.attempt)
         self.commands += commands
         return commands
+
+    def _seat(self, launch, worker):
+        assert worker not in self.running
+        self.running[worker], self.workers[launch.attempt] = launch, worker
+        self.started_s[worker] = self.now_s
+
+    def _remove(self, attempt):
+        worker = self.workers[attempt]
+        if worker in self.running and self.running[worker].attempt == attempt:
+            return self.running.pop(worker)
+        return self.paused.pop(attempt, None)
 
     def start(self, job, costs, retries=0, pins=None, backups=False, **traits):
         self.send(JobStarted(job, retries, backups))
@@ -72,18 +92,39 @@ class Cluster:
         self.now_s += seconds
         for worker, rate in rates.items():
             busy_s = self.now_s - self.started_s[worker]
-            self.send(Heartbeat(worker, self.running[worker].attempt, rate * busy_s, busy_s))
+            self.send(Heartbeat(self.running[worker].attempt, rate * busy_s, busy_s))
         return self.send(Tick())
 
-    def accept(self, cut, head_cost, tail_cost):
-        return self.send(CutAccepted(cut.attempt, head_cost, next(self.tails), tail_cost))
+    def wait(self, seconds):
+        """Time passes, in which every attempt is alive and none has news."""
+        self.now_s += seconds
+        for launch in self.running.values():
+            self.send(Heartbeat(launch.attempt, -1, 0))
+        return self.send(Tick())
+
+    def accept(self, cut, head_cost, tail_cost, **tail):
+        ids = cut.attempt, cut.number
+        return self.send(CutAccepted(*ids, head_cost, next(self.tails), tail_cost, **tail))
+
+    def refuse(self, cut, for_good=True):
+        return self.send(CutRefused(cut.attempt, cut.number, for_good))
 
     def finish(self, worker):
         return self.send(AttemptFinished(self.running[worker].attempt))
 
+    def lose(self, worker):
+        return self.send(AttemptLost(self.running[worker].attempt))
+
     def drain(self):
         while self.running:
             self.finish(min(self.running))
+
+    def asked(self, commands):
+        """The workers that these commands ask for a cut."""
+        return [self.workers[cut.attempt] for cut in only(Cut, commands)]
+
+    def jobs(self):
+        return [self.running[worker].task.job for worker in sorted(self.running)]
 
     def tasks_of(self, kind):
         return [command.task for command in only(kind, self.commands)]

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import time
 from typing import Any, NamedTuple
 
 import unskew
@@ -14,7 +15,7 @@ from unskew.operators.rows import Instances
 from unskew.operators.sources import SpoolSplit, TextSplit
 from unskew.operators.spills import Placement, ToRuns
 from unskew.operators.work import Unpack
-from unskew.shuffle.spools import write_spool
+from unskew.shuffle.spools import SpoolWriter, packed_blocks
 
 
 class Read(NamedTuple):
@@ -59,7 +60,10 @@ class Bench:
 
     def spool(self, records, block_size, divisible):
         path = self._context().new_path(self._folder)
-        return SpoolSplit(write_spool(path, iter(records), block_size, divisible=divisible), True)
+        writer = SpoolWriter(path)
+        for block in packed_blocks(iter(records), block_size, divisible=divisible):
+            writer.write(*block)
+        return SpoolSplit(writer.finish(), True)
 
     def span(self, job, splits, resolution):
         """All of the shuffle that `job` adds to a data set, with a run for each list of records."""
@@ -121,4 +125,6 @@ class Bench:
     def _context(self, announce=None):
         attempt = next(self._attempts)
         functions = [self._operation]
-        return TaskContext(functions, Instances(), self._memory, attempt, False, announce, None)
+        return TaskContext(
+            functions, Instances(), self._memory, time.monotonic, attempt, False, announce, None
+        )

@@ -9,17 +9,17 @@ from clusters import TIMEOUT_S, Cluster, only
 from unskew.scheduling.events import (
     AttemptFailed,
     AttemptFinished,
+    AttemptLost,
     Commit,
     FailJob,
     Heartbeat,
     JobEnded,
-    KillWorker,
+    Kill,
     Launch,
     Retry,
     Task,
     TasksAdded,
     Tick,
-    WorkerLost,
 )
 from unskew.scheduling.policies import POLICIES
 from unskew.scheduling.scheduler import MOST_LOSSES
@@ -36,7 +36,7 @@ def test_the_heaviest_task_starts_first_and_ties_go_by_id():
 def test_a_pinned_task_waits_for_its_worker_even_after_a_loss():
     cluster = Cluster(2)
     cluster.start(1, [9, 8], pins=[1, 1])
-    cluster.send(WorkerLost(1))
+    cluster.lose(1)
     cluster.drain()
     assert [launch.worker for launch in only(Launch, cluster.commands)] == [1, 1, 1]
     assert cluster.tasks_of(Commit) == cluster.tasks
@@ -52,11 +52,16 @@ def test_events_about_an_attempt_that_is_over_are_ignored():
     cluster = Cluster(1)
     cluster.start(1, [1])
     lost = cluster.running[0].attempt
-    cluster.send(WorkerLost(0))
+    cluster.lose(0)
     second = cluster.running[0].attempt
     assert cluster.send(AttemptFinished(lost)) == cluster.send(AttemptFailed(lost, False)) == []
     cluster.finish(0)
-    for event in AttemptFinished(second), AttemptFailed(second, True), WorkerLost(0), JobEnded(7):
+    for event in (
+        AttemptFinished(second),
+        AttemptFailed(second, True),
+        AttemptLost(second),
+        JobEnded(7),
+    ):
         assert cluster.send(event) == []
     assert [commit.attempt for commit in only(Commit, cluster.commands)] == [second]
 
@@ -66,12 +71,12 @@ def test_only_the_silent_worker_is_killed_and_its_task_runs_again():
     cluster.start(1, [1, 1])
     silent = cluster.running[1]
     cluster.now_s = TIMEOUT_S - 1
-    cluster.send(Heartbeat(0, cluster.running[0].attempt, 0, 0))
-    assert only(KillWorker, cluster.send(Tick())) == []
+    cluster.send(Heartbeat(cluster.running[0].attempt, 0, 0))
+    assert only(Kill, cluster.send(Tick())) == []
     cluster.now_s = TIMEOUT_S + 1
-    kill, retry, launch = only(KillWorker | Retry | Launch, cluster.send(Tick()))
-    assert (kill, retry.attempt, launch.task) == (KillWorker(1), silent.attempt, silent.task)
-    assert only(KillWorker, cluster.send(Tick())) == []
+    kill, retry, launch = only(Kill | Retry | Launch, cluster.send(Tick()))
+    assert (kill, retry.attempt, launch.task) == (Kill(silent.attempt), silent.attempt, silent.task)
+    assert only(Kill, cluster.send(Tick())) == []
 
 
 def test_time_spent_idle_is_not_silence():
@@ -80,19 +85,19 @@ def test_time_spent_idle_is_not_silence():
     cluster.send(Tick())
     cluster.start(1, [1])
     cluster.send(Tick())
-    assert only(KillWorker, cluster.commands) == []
+    assert only(Kill, cluster.commands) == []
 
 
 def test_progress_counts_only_for_the_attempt_that_made_it():
     cluster = Cluster(1)
     cluster.start(1, [10, 10])
     first = cluster.running[0].attempt
-    cluster.send(Heartbeat(0, first, 4, 2.0))
-    assert cluster.scheduler.running_work(1) == 4
+    cluster.send(Heartbeat(first, 4, 2.0))
+    assert cluster.scheduler.standing(1).running_work == 4
     [commit] = only(Commit, cluster.finish(0))
     assert (commit.work, commit.busy_s) == (4, 2.0)
-    cluster.send(Heartbeat(0, first, 10, 5.0))
-    assert cluster.scheduler.running_work(1) == 0
+    cluster.send(Heartbeat(first, 10, 5.0))
+    assert cluster.scheduler.standing(1).running_work == 0
 
 
 def test_a_task_that_loses_every_worker_fails_its_job():
@@ -101,10 +106,10 @@ def test_a_task_that_loses_every_worker_fails_its_job():
     chances = []
     while 0 in cluster.running and len(chances) < 100:
         chances.append(cluster.running[0].last_chance)
-        commands = cluster.send(WorkerLost(0))
+        commands = cluster.lose(0)
     assert chances == [False] * (MOST_LOSSES - 1) + [True]
     assert cluster.tasks_of(FailJob) == cluster.tasks[:1]
-    assert KillWorker(1) in commands
+    assert Kill(2) in commands
     assert cluster.running == {}
 
 
@@ -113,7 +118,7 @@ def test_losses_are_counted_by_task():
     cluster.start(1, [1] * 5)
     for _ in range(5):
         for _ in range(MOST_LOSSES - 1):
-            cluster.send(WorkerLost(0))
+            cluster.lose(0)
         cluster.finish(0)
     assert cluster.tasks_of(Commit) == cluster.tasks
 
@@ -135,7 +140,7 @@ def test_an_ended_job_gives_up_its_workers_and_its_queue():
     cluster = Cluster(2)
     cluster.start(1, [1])
     cluster.start(2, [1, 1, 1])
-    assert only(KillWorker, cluster.send(JobEnded(2))) == [KillWorker(1)]
+    assert only(Kill, cluster.send(JobEnded(2))) == [Kill(2)]
     cluster.send(TasksAdded((Task(99, 2, 1),)))
     cluster.drain()
     assert [task.job for task in cluster.tasks_of(Commit)] == [1]
@@ -147,9 +152,9 @@ def test_an_ended_job_gives_up_its_workers_and_its_queue():
 def test_the_policy_chooses_whom_free_workers_serve(policy, jobs):
     cluster = Cluster(3, policy)
     cluster.start(0, [1, 1, 1])
-    cluster.start(1, [100] * 4)
-    cluster.start(2, [10] * 4)
-    cluster.start(3, [15] * 2)
+    cluster.start(1, [1e9] * 4)
+    cluster.start(2, [1e8] * 4)
+    cluster.start(3, [1.5e8] * 2)
     for worker in range(3):
         cluster.finish(worker)
     assert [cluster.running[worker].task.job for worker in range(3)] == jobs
@@ -170,8 +175,8 @@ def simulate(seed, policy):
         events = {
             AttemptFinished(launch.attempt): 8,
             AttemptFailed(launch.attempt, chance.random() < 0.9): 1,
-            Heartbeat(launch.worker, launch.attempt, chance.random(), 1): 3,
-            WorkerLost(launch.worker): 2,
+            Heartbeat(launch.attempt, chance.random(), 1): 3,
+            AttemptLost(launch.attempt): 2,
             Tick(): 3,
         }
         cluster.send(*chance.choices(list(events), list(events.values())))

@@ -10,14 +10,12 @@ from unskew.scheduling.events import (
     AttemptFinished,
     Commit,
     Cut,
-    CutRefused,
     Divide,
     FailJob,
     Heartbeat,
-    KillWorker,
+    Kill,
     Launch,
     Tick,
-    WorkerLost,
 )
 
 STEALABLE = {"may_cut": True, "may_steal": True}
@@ -27,7 +25,7 @@ def test_the_victim_has_the_longest_time_left_not_the_most_work():
     cluster = Cluster(3)
     cluster.start(1, [1000, 100, 10], **STEALABLE)
     cluster.work(1, {0: 500, 1: 10, 2: 10})
-    assert [cut.worker for cut in only(Cut, cluster.finish(2))] == [1]
+    assert cluster.asked(cluster.finish(2)) == [1]
 
 
 @pytest.mark.parametrize(("thief_rate", "share"), [(10, 1 / 2), (30, 3 / 4), (5, 1 / 3)])
@@ -66,7 +64,7 @@ def test_after_a_loss_only_the_head_runs_again_and_a_late_acceptance_is_void():
     cluster.start(1, [100], **STEALABLE)
     [first] = cluster.work(0.1, {0: 10})
     [second] = only(Cut, cluster.accept(first, 60, 40))
-    [again] = only(Launch, cluster.send(WorkerLost(0)))
+    [again] = only(Launch, cluster.lose(0))
     assert again.task.cost == 60
     assert only(Divide, cluster.accept(second, 30, 30)) == []
 
@@ -76,7 +74,7 @@ def test_a_refusal_ends_the_asking_unless_it_was_too_early(for_good, cuts):
     cluster = Cluster(2)
     cluster.start(1, [100], **STEALABLE)
     [cut] = cluster.work(0.1, {0: 10})
-    cluster.send(CutRefused(cut.attempt, for_good))
+    cluster.refuse(cut, for_good)
     cluster.work(0.1, {0: 10})
     assert len(only(Cut, cluster.commands)) == cuts
 
@@ -84,8 +82,8 @@ def test_a_refusal_ends_the_asking_unless_it_was_too_early(for_good, cuts):
 def test_a_thief_gives_up_on_a_victim_that_does_not_answer():
     cluster = Cluster(3)
     cluster.start(1, [900, 100], **STEALABLE)
-    assert [cut.worker for cut in cluster.work(0.1, {0: 10, 1: 10})] == [0]
-    assert [cut.worker for cut in cluster.work(0.6, {0: 10, 1: 10})] == [1]
+    assert cluster.asked(cluster.work(0.1, {0: 10, 1: 10})) == [0]
+    assert cluster.asked(cluster.work(0.6, {0: 10, 1: 10})) == [1]
 
 
 @pytest.mark.parametrize(("cost", "may_steal"), [(100.1, True), (1000, False)])
@@ -143,7 +141,7 @@ def test_a_slow_worker_runs_no_backup():
 
 def test_a_backup_that_dies_is_neither_repeated_nor_held_against_the_task():
     cluster, [backup] = backed_up(2, [1])
-    assert only(Launch | FailJob, cluster.send(WorkerLost(backup.worker))) == []
+    assert only(Launch | FailJob, cluster.lose(backup.worker)) == []
     assert cluster.work(2, {0: 1}) == []
     assert len(only(Commit, cluster.finish(0))) == 1
 
@@ -160,7 +158,7 @@ def test_the_first_twin_to_finish_counts_and_the_other_is_killed(winner):
     cluster, _ = backed_up(2, [1])
     loser = cluster.running[1 - winner]
     kill, commit = cluster.finish(winner)
-    assert (kill, commit.worker) == (KillWorker(loser.worker), winner)
+    assert (kill, commit.worker) == (Kill(loser.attempt), winner)
     assert cluster.send(AttemptFinished(loser.attempt)) == []
 
 
@@ -174,8 +172,8 @@ def test_commits_tile_the_work_whatever_races_with_the_cuts(seed):
         if not cluster.running:
             break
         cluster.now_s += chance.expovariate(5)
-        for worker in cluster.running:  # alive, with no news of its attempt
-            cluster.send(Heartbeat(worker, 0, 0, 0))
+        for alive in cluster.running.values():  # with no news of its attempt
+            cluster.send(Heartbeat(alive.attempt, -1, 0))
         launch, draw = chance.choice(list(cluster.running.values())), chance.random()
         if draw < 0.3 and answers:  # late, and out of order
             cut = answers.pop(chance.randrange(len(answers)))
@@ -183,10 +181,10 @@ def test_commits_tile_the_work_whatever_races_with_the_cuts(seed):
         elif draw < 0.34 and len(spans) > 4:
             commands = cluster.finish(launch.worker)
         elif draw > 0.99:
-            commands = cluster.send(WorkerLost(launch.worker))
+            commands = cluster.lose(launch.worker)
         else:
             busy_s = cluster.now_s - cluster.started_s[launch.worker]
-            cluster.send(Heartbeat(launch.worker, launch.attempt, busy_s, busy_s))
+            cluster.send(Heartbeat(launch.attempt, busy_s, busy_s))
             commands = cluster.send(Tick())
         answers += only(Cut, commands)
         for divide in only(Divide, commands):

@@ -37,6 +37,10 @@ class WorkerError(Error):
     """Work that killed every worker that tried it."""
 
 
+class ServerError(Error):
+    """A server that cannot be started or reached, or that ended while a job ran."""
+
+
 class Cancelled(Error):
     """A job that was cancelled before it finished."""
 

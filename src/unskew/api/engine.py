@@ -8,23 +8,19 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from unskew.api.sizes import parse_size
+from unskew.api.settings import Settings, check_address, check_settings
 from unskew.errors import ConfigError, Error
 from unskew.operators.logical import Branch
-from unskew.planning.plans import require_count
 from unskew.reporting.terminal import printable
 from unskew.runtime import role
 from unskew.runtime.commit import Output
-from unskew.runtime.embedded import Embedded
+from unskew.runtime.embedded import Configuration, Embedded
 from unskew.runtime.options import JobOptions
-from unskew.runtime.resources import usable_cores, usable_memory
-from unskew.scheduling.policies import POLICIES
 
 if TYPE_CHECKING:
-    from unskew.runtime.job import Job
-
-MOST_WORKERS = 1024
-_LEAST_WORKER_MEMORY = 128 << 10
+    from unskew.runtime.compiling import Compilation
+    from unskew.runtime.handle import Handle
+    from unskew.serving.client import Remote
 
 _entered: list[tuple["Engine", int]] = []  # with the thread that entered each
 _default: "Engine | None" = None
@@ -36,7 +32,7 @@ class Engine:
 
     `workers` defaults to the usable cores and `memory`, for them all, to half of the machine's.
     A worker that is silent for `heartbeat_timeout_s` is replaced, and a task commits what it has
-    done every `checkpoint_s`.
+    done every `checkpoint_s`. With an `address`, jobs go to the `unskew serve` at that socket.
     """
 
     def __init__(
@@ -45,7 +41,7 @@ class Engine:
         workers: int | None = None,
         memory: int | str | None = None,
         scheduler: str = "fcs",
-        address: str | None = None,
+        address: str | os.PathLike[str] | None = None,
         scratch_dir: str | os.PathLike[str] | None = None,
         heartbeat_timeout_s: float = 10.0,
         checkpoint_s: float = 10.0,
@@ -55,29 +51,13 @@ class Engine:
                 "a job cannot be started inside a worker; if a module starts one when it is "
                 "imported, put that under `if __name__ == '__main__':`"
             )
-        workers = usable_cores() if workers is None else require_count(workers, "workers")
-        if workers > MOST_WORKERS:
-            raise ConfigError(f"workers is {workers}, past the limit of {MOST_WORKERS:,}")
-        memory = usable_memory() // 2 if memory is None else parse_size(memory, "memory")
-        if memory < workers * _LEAST_WORKER_MEMORY:
-            raise ConfigError(f"memory is {memory:,} bytes; give each worker 128KB at the least")
-        if scheduler not in POLICIES:
-            raise ConfigError(f"scheduler is {scheduler!r}; use one of {', '.join(POLICIES)}")
-        if address is not None:
-            raise ConfigError(f"address={address!r} is not available in this release")
-        if not isinstance(heartbeat_timeout_s, int | float) or not heartbeat_timeout_s >= 0.5:
-            raise ConfigError(f"heartbeat_timeout_s is {heartbeat_timeout_s!r}; use 0.5 or more")
-        if not isinstance(checkpoint_s, int | float) or not checkpoint_s > 0:
-            raise ConfigError(f"checkpoint_s is {checkpoint_s!r}; use a positive number")
-        if not isinstance(scratch_dir, str | os.PathLike | None):
-            raise ConfigError(f"scratch_dir is {scratch_dir!r}; give the path of a folder")
-        scratch = None if scratch_dir is None else os.path.expanduser(scratch_dir)
-        self._settings = workers, memory, scheduler, heartbeat_timeout_s, checkpoint_s, scratch
+        given = Settings(workers, memory, scheduler, heartbeat_timeout_s, checkpoint_s, scratch_dir)
+        self._place = check_settings(given) if address is None else check_address(address, given)
         self._process = os.getpid()
         self._lock = threading.RLock()
-        self._backend: Embedded | None = None
-        self._jobs: set[Job] = set()
-        self._failed_jobs: list[Job] = []
+        self._backend: Embedded | Remote | None = None
+        self._jobs: dict[Handle, Compilation] = {}
+        self._failed_jobs: list[Handle] = []
         self._is_closed = False
 
     def __enter__(self) -> Self:
@@ -132,40 +112,48 @@ class Engine:
             message = printable(str(error), keep="\n\t")
             print(f"unskew: a job that was never waited for failed: {message}", file=sys.stderr)
 
-    def _retire(self, job: "Job") -> None:
+    def _retire(self, job: "Handle") -> None:
         if job.error is not None and not job.is_awaited:
             self._failed_jobs.append(job)
-        self._jobs.discard(job)
+        del self._jobs[job]
 
-    def _started(self) -> Embedded:
+    def _started(self) -> "Embedded | Remote":
         with self._lock:
             if self._is_closed or os.getpid() != self._process:
                 raise ConfigError("this engine is closed, or another process's; make a new one")
             if self._backend is None:
-                self._backend = Embedded(*self._settings)
+                self._backend = _open_backend(self._place)
                 atexit.register(self._close_at_exit)
             return self._backend
 
-    def _submit(self, branches: Sequence[Branch], options: JobOptions, path: str | None) -> "Job":
+    def _submit(
+        self, branches: Sequence[Branch], options: JobOptions, path: str | None
+    ) -> "Handle":
         self._started()
-        # Imported only now, so that these load while the workers start.
-        from unskew.runtime.job import Job
-        from unskew.runtime.program import Program
+        # Imported only now, so that it loads while the workers start.
+        from unskew.runtime.compiling import Compilation
 
-        program = Program(branches, options)
+        compilation = Compilation(branches, options)
+        program = compilation.program
         output = None if path is None else Output(path, options.overwrite, program.input_paths)
         with self._lock:
-            job = Job(self._started(), program, output)
-            self._jobs.add(job)
-            job.start(on_finish=self._retire)
+            job = self._started().new_job(program, output)
+            self._jobs[job] = compilation
+        # Outside the lock: pickling many items must not hold up another thread's job.
+        job.start(compilation.cargo(), on_finish=self._retire)
         return job
 
     def _is_usable(self) -> bool:
-        backend = self._backend
-        is_sound = backend is None or (
-            backend.coordinator.breakdown is None and os.path.isdir(backend.scratch)
-        )
+        is_sound = self._backend is None or self._backend.is_sound
         return is_sound and not self._is_closed and self._process == os.getpid()
+
+
+def _open_backend(place: Configuration | str) -> "Embedded | Remote":
+    if isinstance(place, Configuration):
+        return Embedded(place)
+    from unskew.serving.client import Remote
+
+    return Remote(place)
 
 
 def current_engine() -> Engine:

@@ -7,11 +7,11 @@ from unskew.runtime.options import JobOptions
 
 if TYPE_CHECKING:
     from unskew.reporting.report import Report
-    from unskew.runtime.job import Job
+    from unskew.runtime.handle import Handle
 
 
 class Run:
-    def __init__(self, job: "Job", options: JobOptions) -> None:
+    def __init__(self, job: "Handle", options: JobOptions) -> None:
         self._job, self._options = job, options
 
     def wait(self) -> Self:

@@ -1,7 +1,8 @@
 """The commands that run a built-in job."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import click
@@ -10,9 +11,17 @@ from unskew.api.builtin import sorted_lines, word_counts
 from unskew.api.dataset import Dataset
 from unskew.api.engine import Engine
 from unskew.planning.plans import PARTITIONERS
-from unskew.scheduling.policies import POLICIES
+from unskew.scheduling import POLICY_NAMES
 
-_ENGINE_FLAGS = ("workers", "memory", "scheduler", "scratch_dir")
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+_ENGINE_FLAGS = ("workers", "memory", "scheduler", "scratch_dir", "address")
+ENGINE_PARAMETERS = [
+    click.option("--workers", type=int, help="Default: the usable cores."),
+    click.option("--memory", metavar="SIZE", help="For all workers. Default: half the machine's."),
+    click.option("--scheduler", type=click.Choice(POLICY_NAMES), default="fcs", show_default=True),
+    click.option("--scratch-dir", metavar="FOLDER", help="Default: the temporary folder."),
+]
 _JOB_PARAMETERS = [
     click.argument("paths", nargs=-1, required=True),
     click.option("-o", "--output", required=True, metavar="FOLDER", help="Where to write."),
@@ -27,10 +36,8 @@ _JOB_PARAMETERS = [
     click.option("--name", help="The job's name in its report."),
     click.option("--progress/--no-progress", default=True, help="Bars, if on a terminal."),
     click.option("-q", "--quiet", is_flag=True, help="No bars and no report."),
-    click.option("--workers", type=int, help="Default: the usable cores."),
-    click.option("--memory", metavar="SIZE", help="For all workers. Default: half the machine's."),
-    click.option("--scheduler", type=click.Choice(list(POLICIES)), default="fcs"),
-    click.option("--scratch-dir", metavar="FOLDER", help="Default: the temporary folder."),
+    click.option("--address", metavar="SOCKET", help="Run on this `unskew serve`."),
+    *ENGINE_PARAMETERS,
 ]
 
 
@@ -44,10 +51,8 @@ class _FieldNumber(click.IntRange):
         return super().convert(int(first), param, ctx)
 
 
-def _job_parameters(command: Callable[..., None]) -> Callable[..., None]:
-    for parameter in reversed(_JOB_PARAMETERS):
-        command = parameter(command)
-    return command
+def with_parameters(parameters: Sequence[Decorator]) -> Decorator:
+    return lambda command: reduce(lambda inner, add: add(inner), reversed(parameters), command)
 
 
 def _run(dataset: Dataset, output: str, quiet: bool, **options: Any) -> None:
@@ -60,7 +65,7 @@ def _run(dataset: Dataset, output: str, quiet: bool, **options: Any) -> None:
 
 
 @click.command()
-@_job_parameters
+@with_parameters(_JOB_PARAMETERS)
 @click.option("--encoding", default="utf-8", show_default=True, help="The input's encoding.")
 def wordcount(paths: tuple[str, ...], encoding: str, errors: str, **options: Any) -> None:
     """Count the words of PATHS, into lines of word<TAB>count.
@@ -75,7 +80,7 @@ def wordcount(paths: tuple[str, ...], encoding: str, errors: str, **options: Any
 @click.option("-t", "--separator", default="\t", help="One byte. Default: a tab.")
 @click.option("-n", "--numeric", is_flag=True, help="By the field's leading number, as sort -n.")
 @click.option("-r", "--reverse", is_flag=True, help="Largest first; equal keys keep their order.")
-@_job_parameters
+@with_parameters(_JOB_PARAMETERS)
 @click.option("--encoding", help="Turn the input from this encoding into UTF-8 first.")
 def sort(
     paths: tuple[str, ...],

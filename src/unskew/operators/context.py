@@ -1,6 +1,5 @@
 """What a worker lends to the task that it runs."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +9,9 @@ from unskew.shuffle.stream import Groups
 
 # A larger table would only miss the cache more often.
 _LARGEST_TABLE = 192 << 20
+# Of a worker's memory. A task may merge one shuffle and fill the next one's table at once.
+TABLE_PERCENT = 60
+MERGE_PERCENT = 25
 
 
 class TaskContext:
@@ -18,6 +20,7 @@ class TaskContext:
         functions: Sequence[Any],
         instances: Instances,
         memory: int,
+        clock_s: Callable[[], float],
         attempt: int,
         may_retry: bool,
         announce: Callable[[Any], None],
@@ -26,13 +29,13 @@ class TaskContext:
         # The job's operations. Tasks name them by their place in this list.
         self.functions = functions
         self.instances = instances
-        # A task may merge one shuffle and fill the next one's table at once.
-        self.table_memory = min(_LARGEST_TABLE, int(memory * 0.6))
-        self.merge_memory = int(memory * 0.25)
+        self.table_memory = min(_LARGEST_TABLE, memory * TABLE_PERCENT // 100)
+        self.merge_memory = memory * MERGE_PERCENT // 100
         self.may_retry = may_retry
         # How far the task is, and where it is cut. It is None until the source is open.
         self.reading: Reading | None = None
-        self.started_s = time.monotonic()
+        self.clock_s, self.started_s = clock_s, clock_s()
+        self.shuffled_cost = 0
         # When the part of the task that measures its worker's speed ended, if before the task did.
         self.measured_s: float | None = None
         self.announce = announce

@@ -55,6 +55,7 @@ class ToRuns(NamedTuple):
         spiller = _Spiller(self, context)
         spiller.operation.fill(records, spiller)
         spiller.spill()
+        context.shuffled_cost = sum(spill.run.cost for spill in spiller.spills)
         return spiller.spills
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import heapq
-import time
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -64,7 +63,7 @@ class Rehearsal(NamedTuple):
         reading = context.reading = self.span.open(context)
         with contextlib.suppress(Exception):
             deque(reading.records, maxlen=0)
-        context.measured_s = time.monotonic()
+        context.measured_s = context.clock_s()
         runs = narrowed(
             self.span.runs, context.merge_memory, lambda: context.new_path(self.span.folder)
         )

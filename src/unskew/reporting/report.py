@@ -28,7 +28,6 @@ class Report:
             "seconds": seconds,
             "records": records,
             **incidents,
-            "preemptions": 0,
             "counters": dict(sorted(counters.items())),
             "steps": steps,
         }
@@ -48,7 +47,7 @@ class Report:
 
     def _lines(self) -> Iterator[str]:
         job = self._fields
-        kinds = ("retries", "steals", "backups")
+        kinds = ("retries", "steals", "backups", "preemptions")
         incidents = "".join(f", {job[kind]:,} {kind}" for kind in kinds if job[kind])
         name = job["name"] or "job"
         yield f"{name}: {job['records']:,} records in {job['seconds']:.2f} s{incidents}"

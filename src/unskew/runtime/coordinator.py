@@ -16,8 +16,8 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from unskew.errors import Error, WorkerError
-from unskew.operators.failures import describe_place
-from unskew.operators.work import Pipeline, Work
+from unskew.operators.work import Close, Pipeline, Work
+from unskew.runtime.gauge import Reading
 from unskew.runtime.messages import (
     Announcement,
     Assignment,
@@ -29,11 +29,12 @@ from unskew.runtime.messages import (
 )
 from unskew.runtime.node import Died, Node
 from unskew.scheduling import events
-from unskew.scheduling.scheduler import MOST_LOSSES, Scheduler
+from unskew.scheduling.scheduler import MOST_LOSSES, Scheduler, Standing
 
 _TICK_S = 0.025
 # A longer gap means that this process was suspended, which says nothing about the workers.
 _LONGEST_STEP_S = 0.5
+_INCIDENTS = ("retries", "steals", "backups", "checkpoints", "preemptions")
 
 # What led to an event. The scheduler never sees it, but its commands may need what it holds.
 Cause = Done | Failed | CutAnswer | Died
@@ -48,6 +49,8 @@ class Submission(NamedTuple):
     may_steal: bool = False
     may_back_up: bool = False
     is_one_key: bool = False
+    is_reduce: bool = False
+    memory: int = 0
 
 
 class Committed(NamedTuple):
@@ -71,11 +74,13 @@ class Divided(NamedTuple):
 class Channel:
     """A job's line to the coordinator."""
 
-    def __init__(self, brief: Brief) -> None:
-        self.brief = brief
+    brief: Brief  # given before the job starts
+
+    def __init__(self) -> None:
         self.inbox: SimpleQueue[Committed | Announced | Divided | Error] = SimpleQueue()
-        self.incidents = dict.fromkeys(("retries", "steals", "backups", "checkpoints"), 0)
-        self.running_work = 0.0
+        self.incidents = dict.fromkeys(_INCIDENTS, 0)
+        self.standing = Standing()
+        self.processes_to_close = 0
         self.works: dict[int, Work] = {}
         self.ended = threading.Event()
 
@@ -86,8 +91,8 @@ class Coordinator:
         self._requests: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._task_ids = itertools.count(1)
         self._channels: dict[int, Channel] = {}
-        self._launches: dict[int, events.Launch] = {}  # by worker
-        self._beats: dict[int, object] = {}
+        self._launches: dict[int, events.Launch] = {}  # by attempt
+        self._beats: dict[int, Reading] = {}
         self._now_s, self._clock_s = 0.0, time.monotonic()
         self._stopping = False
         self.breakdown: Error | None = None
@@ -138,9 +143,9 @@ class Coordinator:
         ticked_s = 0.0
         while not self._stopping:
             try:
-                for worker, message in self._node.poll(_TICK_S if self._launches else None):
+                for message in self._node.poll(_TICK_S if self._launches else None):
                     self._read_clock()
-                    self._hear(worker, message)
+                    self._hear(message)
                 self._read_clock()
                 with contextlib.suppress(Empty):
                     while True:
@@ -167,23 +172,23 @@ class Coordinator:
 
     def _tick(self) -> None:
         self._relay_heartbeats()
-        self._handle(events.Tick(), Died("fell silent"))
+        self._handle(events.Tick())
         for job, channel in self._channels.items():
-            channel.running_work = self._scheduler.running_work(job)
+            channel.standing = self._scheduler.standing(job)
 
     def _relay_heartbeats(self) -> None:
-        for worker in list(self._launches):
-            reading = self._node.gauges[worker].read()
-            if reading != self._beats.get(worker):
-                self._beats[worker] = reading
-                self._handle(events.Heartbeat(worker, *reading[1:]))
+        heard, self._beats = self._beats, dict(self._node.readings())
+        for attempt, reading in self._beats.items():
+            if reading != heard.get(attempt):
+                progress = reading[2:] if reading.attempt == attempt else (0, 0)
+                self._handle(events.Heartbeat(attempt, *progress))
 
-    def _hear(self, worker: int, message: Cause | Announcement) -> None:
-        launch = self._launches.get(worker)
-        if isinstance(message, Died):
-            self._handle(events.WorkerLost(worker), message)
-        elif launch is None or launch.attempt != message.attempt:
+    def _hear(self, message: Cause | Announcement) -> None:
+        launch = self._launches.get(message.attempt)
+        if launch is None:
             return
+        if isinstance(message, Died):
+            self._handle(events.AttemptLost(launch.attempt), message)
         elif isinstance(message, Announcement):
             self._channels[launch.task.job].inbox.put(Announced(launch.task.id, message.news))
         elif isinstance(message, CutAnswer):
@@ -196,13 +201,14 @@ class Coordinator:
         else:
             # The idle worker may steal at once, so the others' progress must be fresh too.
             self._relay_heartbeats()
-            self._handle(events.AttemptFinished(launch.attempt), message)
+            self._handle(events.AttemptFinished(launch.attempt, message.shuffled_cost), message)
 
     def _cut_event(self, answer: CutAnswer) -> events.CutAccepted | events.CutRefused:
+        attempt, number = answer.attempt, answer.number
         if answer.halves is None:
-            return events.CutRefused(answer.attempt, for_good=not answer.is_too_early)
+            return events.CutRefused(attempt, number, for_good=not answer.is_too_early)
         head, tail = answer.halves
-        return events.CutAccepted(answer.attempt, head.cost, next(self._task_ids), tail.cost)
+        return events.CutAccepted(attempt, number, head.cost, next(self._task_ids), tail.cost)
 
     def _handle(self, event: events.Event, cause: Cause | None = None) -> None:
         if self.breakdown is not None:
@@ -210,17 +216,25 @@ class Coordinator:
                 channel.inbox.put(self.breakdown)
             return
         for command in self._scheduler.handle(event, self._now_s):
-            if isinstance(command, events.KillWorker):
-                self._launches.pop(command.worker, None)
-                self._node.kill(command.worker)
-            elif isinstance(command, events.Launch):
-                self._launch(command)
-            elif isinstance(command, events.Cut):
-                self._node.request_cut(command.worker, CutRequest(command.attempt, command.share))
-            elif isinstance(command, events.Divide):
-                self._divide(command, cause)
-            else:
-                self._conclude(command, cause)
+            match command:
+                case events.Launch():
+                    self._launch(command)
+                case events.Cut(attempt, number, share):
+                    self._node.request_cut(CutRequest(attempt, number, share))
+                case events.Divide():
+                    self._divide(command, cause)
+                case events.Pause(attempt):
+                    self._channels[self._launches[attempt].task.job].incidents["preemptions"] += 1
+                    self._node.pause(attempt)
+                case events.Resume(attempt, worker):
+                    self._node.resume(attempt, worker)
+                case events.Kill(attempt):
+                    del self._launches[attempt]
+                    killed = self._node.kill(attempt)
+                    if isinstance(event, events.Tick):
+                        cause = killed._replace(cause="fell silent")
+                case _:
+                    self._conclude(command, cause)
 
     def _divide(self, command: events.Divide, cause: Cause | None) -> None:
         channel = self._channels[command.head.job]
@@ -228,41 +242,44 @@ class Coordinator:
         assert isinstance(whole, Pipeline) and isinstance(cause, CutAnswer) and cause.halves
         channel.works[command.head.id] = whole._replace(source=cause.halves.head)
         channel.works[command.tail.id] = whole._replace(source=cause.halves.tail)
-        channel.incidents["steals" if command.is_steal else "checkpoints"] += 1
+        channel.incidents[command.reason] += 1
         channel.inbox.put(Divided(command.head, command.tail))
 
     def _launch(self, launch: events.Launch) -> None:
-        channel = self._channels[launch.task.job]
-        self._launches[launch.worker] = launch
+        job = launch.task.job
+        channel = self._channels[job]
+        self._launches[launch.attempt] = launch
         channel.incidents["backups"] += launch.is_backup
         work = channel.works[launch.task.id]
-        assignment = Assignment(
-            launch.task.job, launch.attempt, work, launch.last_chance, launch.may_retry
+        terms = launch.last_chance, launch.may_retry, launch.memory_share, isinstance(work, Close)
+        self._node.assign(
+            launch.worker, channel.brief, Assignment(job, launch.attempt, work, *terms)
         )
-        self._node.assign(launch.worker, channel.brief, assignment)
+        if channel.brief.needs_closing:
+            channel.processes_to_close = self._node.processes_owned_by(job)
 
     def _conclude(
         self,
         command: events.Commit | events.Retry | events.FailJob,
         cause: Cause | None,
     ) -> None:
-        self._launches.pop(command.worker, None)
+        self._launches.pop(command.attempt, None)
+        self._node.release(command.attempt)
         task, channel = command.task.id, self._channels[command.task.job]
         if isinstance(command, events.Retry):
             channel.incidents["retries"] += 1
         elif isinstance(command, events.Commit):
             assert isinstance(cause, Done)
             del channel.works[task]
-            channel.running_work = self._scheduler.running_work(command.task.job)
+            channel.standing = self._scheduler.standing(command.task.job)
             channel.inbox.put(Committed(task, command.worker, cause, command.work, command.busy_s))
         elif isinstance(cause, Failed):
             channel.inbox.put(cause.failure.error())
         else:
             assert isinstance(cause, Died)
-            place = describe_place(self._node.gauges[command.worker].last_trace)
             channel.inbox.put(
                 WorkerError(
-                    f"{MOST_LOSSES} workers in a row died on {place or channel.works[task]}; "
+                    f"{MOST_LOSSES} workers in a row died on {cause.place or channel.works[task]}; "
                     f"the last one {cause.cause}"
                 )
             )

@@ -2,22 +2,31 @@
 
 import contextlib
 import itertools
+import os
+from typing import TYPE_CHECKING, NamedTuple
 
 from unskew.errors import ConfigError
 from unskew.runtime.node import Node
 from unskew.runtime.scratch import open_scratch
 
+if TYPE_CHECKING:
+    from unskew.runtime.commit import Output
+    from unskew.runtime.job import Job
+    from unskew.runtime.program import Program
+
+
+class Configuration(NamedTuple):
+    workers: int
+    memory: int
+    policy: str
+    heartbeat_timeout_s: float
+    checkpoint_s: float
+    scratch_dir: str | None
+
 
 class Embedded:
-    def __init__(
-        self,
-        workers: int,
-        memory: int,
-        policy: str,
-        timeout_s: float,
-        checkpoint_s: float,
-        scratch_dir: str | None,
-    ) -> None:
+    def __init__(self, configuration: Configuration) -> None:
+        workers, memory, policy, timeout_s, checkpoint_s, scratch_dir = configuration
         self.workers, self.worker_memory = workers, memory // workers
         self.next_job_id = itertools.count(1).__next__
         with contextlib.ExitStack() as cleanup:
@@ -32,9 +41,19 @@ class Embedded:
                 raise ConfigError(f"cannot start {workers} workers: {error}; use fewer") from None
             # Imported only now, so that it loads while the workers start.
             from unskew.runtime.coordinator import Coordinator
+            from unskew.scheduling.layout import Layout
             from unskew.scheduling.scheduler import Scheduler
 
-            scheduler = Scheduler(workers, policy, timeout_s, checkpoint_s)
+            scheduler = Scheduler(Layout(workers), policy, timeout_s, checkpoint_s)
             self.coordinator = Coordinator(self.node, scheduler)
             cleanup.callback(self.coordinator.stop)
             self.close = cleanup.pop_all().close
+
+    @property
+    def is_sound(self) -> bool:
+        return self.coordinator.breakdown is None and os.path.isdir(self.scratch)
+
+    def new_job(self, program: "Program", output: "Output | None") -> "Job":
+        from unskew.runtime.job import Job
+
+        return Job(self, program, output)

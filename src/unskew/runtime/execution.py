@@ -8,18 +8,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from unskew.errors import storage_errors
-from unskew.formats.splits import Piece
-from unskew.operators.logical import Branch, Items, Limited, Text
+from unskew.formats.splits import Piece, whole
+from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
 from unskew.operators.reducing import Reduced, Span, Stitch
 from unskew.operators.sinks import Sink, ToFirst, ToSpool
 from unskew.operators.sources import TextSplit
+from unskew.operators.spills import ToRuns
 from unskew.operators.work import Pipeline, Unpack
 from unskew.reporting.steps import StepLog
 from unskew.runtime.coordinator import Submission
 from unskew.runtime.feeds import Feed, Packed, Splitter
 from unskew.runtime.partitioning import Partitioning
 from unskew.runtime.phases import Finished, Phases
-from unskew.runtime.program import Program
+from unskew.runtime.program import Files, First, Program, Step, Strand
 from unskew.shuffle.keys import check_order
 from unskew.shuffle.spools import Spool
 
@@ -27,8 +28,17 @@ _LARGEST_PIECE = 32 << 20
 
 
 class Execution:
-    def __init__(self, program: Program, phases: Phases, folder: str, workers: int, memory: int):
+    def __init__(
+        self,
+        program: Program,
+        items: dict[int, Spool],
+        phases: Phases,
+        folder: str,
+        workers: int,
+        memory: int,
+    ) -> None:
         self.program, self.phases, self.workers, self.memory = program, phases, workers, memory
+        self._items = items
         self.steps: list[StepLog] = []
         self._folders = (f"{folder}/{number}" for number in itertools.count())
 
@@ -38,29 +48,31 @@ class Execution:
             os.mkdir(folder)
         return folder
 
-    def feeds(self, branches: Sequence[Branch], reads_all: bool = True) -> list[Feed]:
-        """Runs all that must come before the branches can be read.
+    def feeds(self, strands: Sequence[Strand], reads_all: bool = True) -> list[Feed]:
+        """Runs all that must come before the strands can be read.
 
         Unless the caller `reads_all`, each feed stands alone: none needs unpacking or a stitch.
         """
-        total = sum(self.program.weight_of(origin) for origin, _ in branches)
-        splitter = self._splitter(total, reads_all)
+        splitter = self._splitter(sum(self._weight_of(place) for place, _ in strands), reads_all)
         feeds = []
-        for origin, rows in branches:
-            if isinstance(origin, Text):
-                files = self.program.files_of(origin)
-                own = [Feed(split) for split in splitter.of_text(origin, files, reads_all)]
-            elif isinstance(origin, Items):
-                spools = [self.program.spool_of(origin)]
-                own = [Feed(split) for split in splitter.of_spools(spools, is_items=True)]
-            elif isinstance(origin, Limited):
+        for place, rows in strands:
+            origin = self.program.origins[place]
+            if isinstance(origin, Files):
+                own = [Feed(split) for split in splitter.of_text(*origin, reads_all)]
+            elif isinstance(origin, First):
                 own = self._first(origin)
+            elif isinstance(origin, Step):
+                own = Partitioning(self, origin, reads_all).shuffle(self.feeds(origin.strands))
             else:
-                step = Partitioning(self, origin.operation, reads_all)
-                own = step.shuffle(self.feeds(origin.branches))
-            places = tuple(map(self.program.place_of, rows))
-            feeds += [feed._replace(rows=places) for feed in own]
+                spools = [self._items[place]] if place in self._items else []
+                own = [Feed(split) for split in splitter.of_spools(spools, is_items=True)]
+            feeds += [feed._replace(rows=rows) for feed in own]
         return feeds
+
+    def _weight_of(self, place: int) -> int:
+        if isinstance(origin := self.program.origins[place], Files):
+            return sum(whole(file).weight for file in origin.files)
+        return self._items[place].size if place in self._items else 0
 
     def drain(self, name: str, feeds: Sequence[Feed], sink: Sink) -> list[tuple[Feed, Any]]:
         """Reads the feeds for the last time. Returns what the sink gave for each, in order."""
@@ -136,6 +148,7 @@ class Execution:
         if isinstance(feed.source, Packed):
             return self._unpacking(feed.source, self.new_folder())
         may_cut = not isinstance(sink, ToFirst) and not isinstance(feed.source, Stitch)
+        is_span = isinstance(feed.source, Span)
         return Submission(
             Pipeline(feed.source, feed.rows, sink),
             feed.source.cost,
@@ -144,6 +157,8 @@ class Execution:
             may_steal=may_cut and self.program.options.partitioner == "auto",
             may_back_up=True,
             is_one_key=feed.is_one_key,
+            is_reduce=is_span,
+            memory=MERGE_PERCENT * is_span + TABLE_PERCENT * isinstance(sink, ToRuns),
         )
 
     def _unpacking(self, packed: Packed, folder: str) -> Submission:
@@ -164,10 +179,10 @@ class Execution:
             for place, start in sorted(pieces)
         ]
 
-    def _first(self, limited: Limited) -> list[Feed]:
+    def _first(self, limited: First) -> list[Feed]:
         """Reads in waves that double, so that it stops soon after it has enough."""
         wanted = limited.most
-        feeds = self.feeds(limited.branches, reads_all=False) if wanted else []
+        feeds = self.feeds(limited.strands, reads_all=False) if wanted else []
         folder, spools, read = self.new_folder(), [], 0
         while wanted and read < len(feeds):
             wave = feeds[read : read + (max(self.workers, read) if read else 1)]
@@ -196,7 +211,8 @@ def _account(step: StepLog, task: Finished, ended_s: float) -> None:
     step.add_reduce(task.commit.worker, reduced.records, reduced.size, busy_s, ended_s)
     step.divided_keys.update(key for key, _ in reduced.slices)
     if reduced.slowest_key is not None:
-        step.add_whole_key(*reduced.slowest_key)
+        seconds, records, label = reduced.slowest_key
+        step.add_whole_key(min(seconds, busy_s), records, label)  # its clock ran through pauses
     if reduced.ends is not None:
         if step.last_key is not None:
             check_order(step.last_key, reduced.ends[0], step.descending)

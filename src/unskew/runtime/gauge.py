@@ -2,12 +2,13 @@
 
 import mmap
 import pickle
+import time
 from typing import NamedTuple
 
 from unskew.errors import storage_errors
 
 _SLOT_SIZE = 1 << 14
-_BEATS, _ATTEMPT, _WORK, _BUSY_US, _TRACE_SIZE = range(5)
+_BEATS, _ATTEMPT, _WORK, _BUSY_US, _TRACE_SIZE, _PAUSED_US = range(6)
 _TRACE_START = 64
 
 
@@ -18,22 +19,24 @@ class Reading(NamedTuple):
     busy_s: float
 
 
-def create_gauges(path: str, workers: int) -> None:
-    # Written out in full: a page of a sparse file could not be stored on a full disk.
-    with storage_errors(path), open(path, "wb") as file:
-        file.write(bytes(workers * _SLOT_SIZE))
-
-
 def map_gauges(path: str) -> memoryview:
     with open(path, "r+b") as file:
         return memoryview(mmap.mmap(file.fileno(), 0))
 
 
 class Gauge:
-    def __init__(self, gauges: memoryview, worker: int) -> None:
-        slot = gauges[worker * _SLOT_SIZE : (worker + 1) * _SLOT_SIZE]
-        self.numbers = slot[:_TRACE_START].cast("q")
-        self._trace = slot[_TRACE_START:]
+    def __init__(self, path: str, gauges: memoryview, slot: int) -> None:
+        self.path, self.slot = path, slot
+        own = gauges[slot * _SLOT_SIZE : (slot + 1) * _SLOT_SIZE]
+        self.numbers = own[:_TRACE_START].cast("q")
+        self._trace = own[_TRACE_START:]
+
+    def add_pause(self, seconds: float) -> None:
+        self.numbers[_PAUSED_US] += int(seconds * 1e6)
+
+    def clock_s(self) -> float:
+        """A clock that stands still while the process is paused."""
+        return time.monotonic() - self.numbers[_PAUSED_US] / 1e6
 
     def begin(self, attempt: int) -> None:
         self.numbers[_WORK] = self.numbers[_BUSY_US] = self.numbers[_TRACE_SIZE] = 0
@@ -57,3 +60,34 @@ class Gauge:
     def last_trace(self) -> object:
         size = self.numbers[_TRACE_SIZE]
         return pickle.loads(self._trace[:size]) if size else None
+
+
+class Gauges:
+    """One for each process. They share files, since each mapping holds a descriptor."""
+
+    def __init__(self, folder: str, per_file: int) -> None:
+        self._folder, self._per_file = folder, per_file
+        self._files = 0
+        self._free: list[Gauge] = []
+        # The spares' are made now, so that a disk that fills up later fails only its job.
+        self._add_file()
+
+    def take(self) -> Gauge:
+        if not self._free:
+            self._add_file()
+        return self._free.pop()
+
+    def give_back(self, gauge: Gauge) -> None:
+        self._free.append(gauge)
+
+    def close(self) -> None:
+        self._free.clear()
+
+    def _add_file(self) -> None:
+        path = f"{self._folder}/gauges-{self._files}"
+        self._files += 1
+        # Written out in full: a page of a sparse file could not be stored on a full disk.
+        with storage_errors(path), open(path, "wb") as file:
+            file.write(bytes(self._per_file * _SLOT_SIZE))
+        mapped = map_gauges(path)
+        self._free += [Gauge(path, mapped, slot) for slot in range(self._per_file)]

@@ -3,135 +3,118 @@
 import contextlib
 import os
 import shutil
-import sys
-import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from unskew.errors import Cancelled, ConfigError, storage_errors
+from unskew.errors import Cancelled, ConfigError, Error, storage_errors
 from unskew.operators.sinks import ToSpool, ToText
 from unskew.operators.work import Close
 from unskew.reporting.progress import PhaseProgress
 from unskew.reporting.report import Report
+from unskew.runtime.cargo import Cargo, unload
 from unskew.runtime.commit import Output
 from unskew.runtime.coordinator import Channel, Submission
 from unskew.runtime.embedded import Embedded
 from unskew.runtime.execution import Execution
 from unskew.runtime.feeds import Feed
+from unskew.runtime.handle import Handle
 from unskew.runtime.messages import Brief
 from unskew.runtime.phases import Phases
 from unskew.runtime.program import Program
 from unskew.runtime.scratch import note_output
+from unskew.shuffle.blocks import read_blocks
 
 _SMALLEST_PART = 4 << 20
 
 
-class Job:
-    """Writes its records to `output`, or without one collects them into `records`."""
+class Job(Handle):
+    """Writes its records to `output`, or without one delivers them."""
 
     def __init__(self, engine: Embedded, program: Program, output: Output | None) -> None:
+        super().__init__()
         self._engine, self._program, self._output = engine, program, output
-        self._started_s = time.monotonic()
-        self.id = engine.next_job_id()
-        self.records: list[Any] = []
-        self.report: Report | None = None
-        self.error: BaseException | None = None
-        self.is_awaited = False
-        self.finished = threading.Event()
-        self._cancelled = False
+        self.id, self.started_s = engine.next_job_id(), time.monotonic()
+        self.channel = Channel()
+        self._phases = Phases(engine.coordinator, self.channel)
+        self._interruption: Error | None = None
         self._folder = os.path.join(engine.scratch, f"job-{self.id}")
 
-    def start(self, on_finish: Callable[["Job"], None]) -> None:
-        """Takes in the caller's thread all that the caller might change afterwards."""
-        try:
-            with storage_errors(self._folder):
-                os.mkdir(self._folder)
-            self._channel = Channel(self._brief())
-        except BaseException:
-            shutil.rmtree(self._folder, ignore_errors=True)
-            on_finish(self)
-            raise
-        self._phases = Phases(self._engine.coordinator, self._channel)
-        name = f"unskew job {self.id}"
-        threading.Thread(target=self._run, args=(on_finish,), name=name, daemon=True).start()
-
     def cancel(self) -> None:
-        self._cancelled = True
-        self._channel.inbox.put(Cancelled("the job was cancelled"))
+        self.interrupt(Cancelled("the job was cancelled"))
+
+    def interrupt(self, error: Error) -> None:
+        self._interruption = self._interruption or error
+        self.channel.inbox.put(self._interruption)
 
     def progress(self) -> list[PhaseProgress]:
         return self._phases.progress()
 
-    def _brief(self) -> Brief:
-        return Brief(
-            self.id,
-            self._program.ship(self._folder),
-            self._engine.worker_memory,
-            os.getcwd(),
-            list(sys.path),
-            list(sys.argv),
-            self._engine.node.environment(),
+    def _load(self, cargo: Cargo) -> None:
+        try:
+            with storage_errors(self._folder):
+                os.mkdir(self._folder)
+            self._items, setting = unload(cargo, self._folder)
+        except BaseException:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            raise
+        engine = self._engine
+        setting = setting._replace(environment=engine.node.environment(setting.environment))
+        self.channel.brief = Brief(
+            self.id, engine.worker_memory, self._program.needs_closing, setting
         )
 
-    def _run(self, on_finish: Callable[["Job"], None]) -> None:
+    def _run(self) -> None:
         coordinator, options = self._engine.coordinator, self._program.options
-        try:
-            with contextlib.ExitStack() as cleanup:
-                cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
-                # Staged in this thread, where no signal can come between a folder and its removal.
-                if self._output is not None:
-                    note = note_output(self._engine.scratch, self.id, self._output.path)
-                    cleanup.callback(_remove_note, note)
-                    self._staging = cleanup.enter_context(self._output.staged())
-                coordinator.start_job(self._channel, options.retries, options.backups)
-                cleanup.callback(coordinator.end_job, self._channel)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
+            # Staged in this thread, where no signal can come between a folder and its removal.
+            if self._output is not None:
+                note = note_output(self._engine.scratch, self.id, self._output.path)
+                cleanup.callback(_remove_note, note)
+                self._staging = cleanup.enter_context(self._output.staged())
+            coordinator.start_job(self.channel, options.retries, options.backups)
+            cleanup.callback(coordinator.end_job, self.channel)
+            try:
                 self._execute()
-        except RecursionError:
-            self.error = ConfigError("the job chains too many shuffles; write one of them out")
-        except BaseException as error:
-            self.error = error
-        finally:
-            on_finish(self)
-            self.finished.set()
+            except RecursionError:
+                raise ConfigError("the job chains too many shuffles; write one out") from None
 
     def _execute(self) -> None:
         engine, program = self._engine, self._program
         execution = Execution(
-            program, self._phases, self._folder, engine.workers, engine.worker_memory
+            program, self._items, self._phases, self._folder, engine.workers, engine.worker_memory
         )
-        feeds = execution.feeds(program.branches)
+        feeds = execution.feeds(program.strands)
         name = "reduce" if any(feed.step for feed in feeds) else "map"
         if self._output is None:
             written = execution.drain(name, feeds, ToSpool(execution.new_folder(), divisible=False))
         else:
             written = execution.drain(name, feeds, ToText(self._staging))
-        if program.needs_closing:
-            workers = sorted(self._phases.workers_used)
-            self._phases.run("close", [Submission(Close(), 1, worker) for worker in workers])
+        if self.channel.processes_to_close:
+            self._phases.run("close", [Submission(Close(), 1)] * self.channel.processes_to_close)
         if self._output is None:
             for _, spool in written:
-                for batch in spool.batches():
-                    self._stop_if_cancelled()
-                    self.records += batch
-            self.report = self._report(execution, len(self.records))
+                for block in read_blocks(spool.path, spool.offsets):
+                    self._stop_if_interrupted()
+                    self.deliver(block)
+            self.report = self._report(execution, sum(spool.length for _, spool in written))
             return
         parts = _parts(written, has_reducers=program.options.partitioner != "auto")
         report = self._report(execution, sum(count for _, (_, count) in written))
-        self._stop_if_cancelled()
+        self._stop_if_interrupted()
         self._output.publish(self._staging, parts, report.to_json())
         self.report = report
 
-    def _stop_if_cancelled(self) -> None:
-        if self._cancelled:
-            raise Cancelled("the job was cancelled")
+    def _stop_if_interrupted(self) -> None:
+        if self._interruption is not None:
+            raise self._interruption
 
     def _report(self, execution: Execution, records: int) -> Report:
         return Report(
             name=self._program.options.name,
-            seconds=time.monotonic() - self._started_s,
+            seconds=time.monotonic() - self.started_s,
             records=records,
-            incidents=self._channel.incidents,
+            incidents=self.channel.incidents,
             counters=self._phases.counters,
             steps=[step.to_dict() for step in execution.steps],
         )

@@ -11,16 +11,23 @@ if TYPE_CHECKING:
 LENGTH_SIZE = 8
 
 
-class Brief(NamedTuple):
-    """All that a worker needs for a job. It gets this before its first task of the job."""
+class Setting(NamedTuple):
+    """A job's functions, and its caller's process as it was when the job was submitted."""
 
-    job: int
     functions: bytes
-    memory: int
     folder: str
     module_path: list[str]
     arguments: list[str]
     environment: dict[str, str]
+
+
+class Brief(NamedTuple):
+    """All that a worker needs for a job. It gets this before its first task of the job."""
+
+    job: int
+    memory: int
+    needs_closing: bool
+    setting: Setting
 
 
 class Assignment(NamedTuple):
@@ -29,6 +36,8 @@ class Assignment(NamedTuple):
     work: "Work"
     trace: bool
     may_retry: bool
+    memory_share: float
+    closes: bool  # the job's classes
 
 
 class Forget(NamedTuple):
@@ -37,6 +46,7 @@ class Forget(NamedTuple):
 
 class CutRequest(NamedTuple):
     attempt: int
+    number: int
     share: float
 
 
@@ -44,6 +54,7 @@ class CutAnswer(NamedTuple):
     """One with halves always comes before the attempt's `Done`."""
 
     attempt: int
+    number: int
     halves: "Halves | None"
     is_too_early: bool
 
@@ -53,6 +64,7 @@ class Done(NamedTuple):
     result: Any
     counters: dict[str, int | float]
     seconds: float
+    shuffled_cost: float
 
 
 class Failed(NamedTuple):

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from unskew.errors import RecordError, storage_errors
+from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
 from unskew.operators.reducing import Span
-from unskew.operators.shuffles import Shuffle
 from unskew.operators.sources import Sample, SpoolSplit, TextSplit
 from unskew.operators.spills import Placement, Spill, ToRuns
 from unskew.operators.work import Pipeline, Rehearsal
@@ -19,6 +19,7 @@ from unskew.planning.tiling import Tile, cut_costs, cut_records, distinct_speeds
 from unskew.reporting.steps import StepLog
 from unskew.runtime.coordinator import Submission
 from unskew.runtime.feeds import Feed
+from unskew.runtime.program import Step
 from unskew.shuffle.partitions import PREFIX_SIZE, prefix_of
 from unskew.shuffle.runs import INDEXED_SIZE, Run
 from unskew.shuffle.spans import Cut, stretches
@@ -37,15 +38,14 @@ _MOST_TABLE_ROWS = 2_000_000
 
 
 class Partitioning:
-    def __init__(self, execution: "Execution", operation: Shuffle, reads_all: bool) -> None:
+    def __init__(self, execution: "Execution", operation: Step, reads_all: bool) -> None:
         self._reads_all = reads_all
         self._execution, self._operation = execution, operation
         self._options = execution.program.options
         self._workers = execution.workers
         self._reducers = self._options.reducers or self._workers
         self._folder = execution.new_folder()
-        partitioner = self._options.partitioner
-        name = partitioner if isinstance(partitioner, str) else "function"
+        name = str(self._options.partitioner)
         self._step = StepLog(operation.name, name, self._workers, operation.descending)
 
     def shuffle(self, feeds: Sequence[Feed]) -> list[Feed]:
@@ -57,7 +57,7 @@ class Partitioning:
             return self._range(self._execution.rereadable(feeds))
         if partitioner == "bdcp":
             return self._bdcp(self._execution.rereadable(feeds))
-        function = self._execution.program.place_of(partitioner) if callable(partitioner) else None
+        function = self._execution.program.partition_function
         return self._numbered(feeds, Placement(self._reducers, function))
 
     def _auto(self, feeds: Sequence[Feed]) -> list[Feed]:
@@ -126,7 +126,9 @@ class Partitioning:
         for worker in range(self._workers):
             span = self._span(runs, placement, *_partition(worker))
             work = Rehearsal(span._replace(folder=folder), rows // self._workers + 1)
-            submissions.append(Submission(work, span.cost, worker, may_back_up=True))
+            submissions.append(
+                Submission(work, span.cost, worker, may_back_up=True, memory=MERGE_PERCENT)
+            )
         tasks = self._execution.phases.run("rehearse", submissions, counts=False)
         shutil.rmtree(folder)
         sizes = {key: pairs / ratio for task in tasks for key, pairs in task.result.items()}
@@ -142,7 +144,9 @@ class Partitioning:
             assert isinstance(feed.source, TextSplit | SpoolSplit)
             sample = Sample(feed.source, self._options.sample_ratio, seed)
             work = Pipeline(sample, feed.rows, sink)
-            submissions.append(Submission(work, sample.cost, may_back_up=True))
+            submissions.append(
+                Submission(work, sample.cost, may_back_up=True, memory=TABLE_PERCENT)
+            )
         tasks = self._execution.phases.run("sample", submissions, counts=False)
         sampled = sum(task.result.read[0] for task in tasks)
         total = sum(task.result.read[1] for task in tasks)
@@ -177,15 +181,14 @@ class Partitioning:
     def _sink(self, tasks: int, placement: Placement, folder: str) -> ToRuns:
         # The indexes together have some hundreds of rows for each span that may be cut.
         resolution = 256 * max(self._workers, self._reducers) // max(1, tasks)
-        operation = self._execution.program.place_of(self._operation)
-        return ToRuns(operation, placement, min(2048, resolution), folder)
+        return ToRuns(self._operation.place, placement, min(2048, resolution), folder)
 
     def _span(
         self, runs: Sequence[Run], placement: Placement, low: Cut | None, high: Cut | None
     ) -> Span:
         own = [run for run in stretches(runs, low, high) if run.firsts]
         return Span(
-            self._execution.program.place_of(self._operation),
+            self._operation.place,
             own,
             placement.prefix_size,
             self._folder,

@@ -40,7 +40,6 @@ class Phases:
     def __init__(self, coordinator: Coordinator, channel: Channel) -> None:
         self._coordinator, self._channel = coordinator, channel
         self.counters: Counter[str] = Counter()
-        self.workers_used: set[int] = set()
         # The work per busy second of those workers that the last phase gave time to tell.
         self.rates: list[float] = []
         self._progress: list[PhaseProgress] = []
@@ -50,7 +49,8 @@ class Phases:
         phases = list(self._progress)
         if phases:
             name, done, total = phases[-1]
-            phases[-1] = PhaseProgress(name, min(total, done + self._channel.running_work), total)
+            done += self._channel.standing.running_work
+            phases[-1] = PhaseProgress(name, min(total, done), total)
         return phases
 
     def run(
@@ -111,7 +111,6 @@ class Phases:
         return sorted(finished, key=lambda task: task.rank)
 
     def _count(self, commit: Committed, cost: float, counts: bool) -> None:
-        self.workers_used.add(commit.worker)
         self._advance(done=cost)
         if counts:
             self.counters.update(commit.done.counters)

@@ -5,7 +5,6 @@ import os
 import select
 import sys
 import threading
-import time
 from functools import cached_property, partial
 from queue import SimpleQueue
 from typing import Any
@@ -40,17 +39,20 @@ _SWITCH_INTERVAL_S = 0.0005
 
 class LoadedJob:
     def __init__(self, brief: Brief, modules: UserModules) -> None:
-        self.brief, self.modules = brief, modules
+        self.memory, self.modules, self._setting = brief.memory, modules, brief.setting
         self.instances = Instances()
 
     def enter(self) -> None:
         """Makes the process look as the driver's did when it submitted the job."""
-        os.chdir(self.brief.folder)
-        sys.path[:] = self.brief.module_path
-        sys.argv[:] = self.brief.arguments
-        for name in os.environ.keys() - self.brief.environment.keys():
+        try:
+            os.chdir(self._setting.folder)
+        except OSError as error:
+            raise ConfigError(f"a worker cannot enter the job's working folder: {error}") from None
+        sys.path[:] = self._setting.module_path
+        sys.argv[:] = self._setting.arguments
+        for name in os.environ.keys() - self._setting.environment.keys():
             del os.environ[name]
-        os.environ.update(self.brief.environment)
+        os.environ.update(self._setting.environment)
 
     @cached_property
     def functions(self) -> list[Any]:
@@ -58,7 +60,7 @@ class LoadedJob:
 
         invalidate_caches()  # the job's modules may be newer than this process
         try:
-            functions, self._classes = load_functions(self.brief.functions)
+            functions, self._classes = load_functions(self._setting.functions)
         except Exception as error:
             raise ConfigError(
                 f"a worker cannot load the job's functions: {type(error).__name__}: {error}"
@@ -110,7 +112,7 @@ class Worker:
 
     def _handle(self, message: Brief | Assignment | Forget) -> None:
         if isinstance(message, Brief):
-            place, modules = (message.folder, message.module_path), self._modules
+            place, modules = (message.setting.folder, message.setting.module_path), self._modules
             if modules is None or not modules.suits(*place):
                 modules = UserModules(*place)
             self._jobs[message.job] = LoadedJob(message, modules)
@@ -134,15 +136,16 @@ class Worker:
             self._running = context = TaskContext(
                 job.functions,
                 job.instances,
-                job.brief.memory,
+                int(job.memory * assignment.memory_share),
+                self._gauge.clock_s,
                 assignment.attempt,
                 assignment.may_retry,
                 lambda news: self._reply(Announcement(assignment.attempt, news)),
                 self._gauge.leave_trace if assignment.trace else None,
             )
             result = assignment.work.run(context)
-            seconds = time.monotonic() - context.started_s
-            return Done(assignment.attempt, result, take_counts(), seconds)
+            seconds = context.clock_s() - context.started_s
+            return Done(assignment.attempt, result, take_counts(), seconds, context.shuffled_cost)
         except BaseException as error:  # sys.exit() in user code is a failure like any other
             place = context.place if context else lambda: None
             return Failed(assignment.attempt, describe_failure(error, place))
@@ -157,7 +160,7 @@ class Worker:
     def _report(self) -> None:
         with self._lock:
             if context := self._running:
-                busy_s = (context.measured_s or time.monotonic()) - context.started_s
+                busy_s = (context.measured_s or context.clock_s()) - context.started_s
                 self._gauge.set_work(context.reading.done() if context.reading else 0, busy_s)
 
     def _cut(self, request: CutRequest) -> None:
@@ -166,7 +169,7 @@ class Worker:
             reading = context.reading if context and context.attempt == request.attempt else None
             is_too_early = reading is None or not reading.done()
             halves = None if reading is None or is_too_early else reading.cut(request.share)
-            self._send(CutAnswer(request.attempt, halves, is_too_early))
+            self._send(CutAnswer(request.attempt, request.number, halves, is_too_early))
 
     def _reply(self, message: Done | Failed | Announcement) -> None:
         # Workers are ended by a kill, so what user code printed must be out by now.
@@ -190,11 +193,11 @@ def _keep_from_children(*pipes: int) -> None:
 
 
 def main(gauges_path: str, *numbers: str) -> None:
-    worker_id, parent, orders, replies = map(int, numbers)
+    slot, parent, orders, replies = map(int, numbers)
     role.is_worker = True
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     _keep_from_children(orders, replies)
-    gauge = Gauge(map_gauges(gauges_path), worker_id)
+    gauge = Gauge(gauges_path, map_gauges(gauges_path), slot)
     pulse = (gauge.numbers, parent, _BEAT_INTERVAL_US)
     threading.Thread(target=beat, args=pulse, daemon=True).start()
     worker = Worker(gauge, replies)

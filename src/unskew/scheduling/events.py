@@ -1,7 +1,13 @@
-"""What the scheduler is told, and what it orders."""
+"""What the scheduler is told, and what it orders.
+
+The events of one attempt first arrive in the order in which they happened. Beyond that, they may
+be late or repeated.
+"""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+CutReason = Literal["steals", "checkpoints", "preemptions"]
 
 
 class Task(NamedTuple):
@@ -13,6 +19,12 @@ class Task(NamedTuple):
     may_steal: bool = False
     may_back_up: bool = False
     is_one_key: bool = False  # mostly one key, which cannot be divided
+    is_reduce: bool = False
+    memory: int = 0  # that it can use, in percent of one worker's
+    homes: tuple[int, ...] = ()  # the nodes that hold its data
+    is_bound: bool = False  # to its home, where it has fetched something
+    to_fetch: float = 0  # bytes
+    slackness: float = 0
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,8 @@ class JobStarted:
 
 @dataclass(frozen=True)
 class TasksAdded:
+    """All of one job."""
+
     tasks: tuple[Task, ...]
 
 
@@ -34,15 +48,19 @@ class JobEnded:
 
 @dataclass(frozen=True)
 class Heartbeat:
-    worker: int
-    attempt: int  # the last one that the worker began
-    work: float  # done so far in that attempt, in the units of its task's cost
+    """An attempt's totals. Time spent paused or waiting for maps is in neither of its times."""
+
+    attempt: int
+    work: float  # in the units of its task's cost
     busy_s: float
+    fetched: float = 0
+    fetch_s: float = 0
 
 
 @dataclass(frozen=True)
 class AttemptFinished:
     attempt: int
+    output: float = 0  # the cost of reducing what it wrote to a shuffle
 
 
 @dataclass(frozen=True)
@@ -52,22 +70,28 @@ class AttemptFailed:
 
 
 @dataclass(frozen=True)
+class AttemptLost:
+    """Its process died."""
+
+    attempt: int
+
+
+@dataclass(frozen=True)
 class CutAccepted:
     attempt: int
+    number: int
     head_cost: float
     tail: int  # an id for the new task
     tail_cost: float
+    tail_to_fetch: float = 0
+    tail_is_bound: bool = False  # to the attempt's node
 
 
 @dataclass(frozen=True)
 class CutRefused:
     attempt: int
+    number: int
     for_good: bool  # or else it was asked too early
-
-
-@dataclass(frozen=True)
-class WorkerLost:
-    worker: int
 
 
 @dataclass(frozen=True)
@@ -80,17 +104,18 @@ class Launch:
     attempt: int
     task: Task
     worker: int
-    last_chance: bool  # the job fails if this attempt's worker is lost too
+    last_chance: bool  # the job fails if this attempt is lost too
     may_retry: bool  # the task runs again if user code raises
     is_backup: bool
+    memory_share: float  # of what the task can use; less than 1 beside paused attempts
 
 
 @dataclass(frozen=True)
 class Cut:
-    """Asks the worker to give up this share of what its attempt has left."""
+    """Asks an attempt to give up this share of what it has left. The answer repeats the number."""
 
     attempt: int
-    worker: int
+    number: int
     share: float
 
 
@@ -100,7 +125,20 @@ class Divide:
 
     head: Task
     tail: Task
-    is_steal: bool
+    reason: CutReason
+
+
+@dataclass(frozen=True)
+class Pause:
+    """The attempt stops where it is. It keeps its memory, and its worker is free."""
+
+    attempt: int
+
+
+@dataclass(frozen=True)
+class Resume:
+    attempt: int
+    worker: int  # of the same node
 
 
 @dataclass(frozen=True)
@@ -115,10 +153,8 @@ class Commit:
 
 
 @dataclass(frozen=True)
-class KillWorker:
-    """The worker's place is filled by a new process when it next gets a task."""
-
-    worker: int
+class Kill:
+    attempt: int
 
 
 @dataclass(frozen=True)
@@ -127,14 +163,12 @@ class Retry:
 
     attempt: int
     task: Task
-    worker: int
 
 
 @dataclass(frozen=True)
 class FailJob:
     attempt: int
     task: Task
-    worker: int
 
 
 Event = (
@@ -144,9 +178,9 @@ Event = (
     | Heartbeat
     | AttemptFinished
     | AttemptFailed
+    | AttemptLost
     | CutAccepted
     | CutRefused
-    | WorkerLost
     | Tick
 )
-Command = Launch | Cut | Divide | Commit | KillWorker | Retry | FailJob
+Command = Launch | Cut | Divide | Pause | Resume | Commit | Kill | Retry | FailJob

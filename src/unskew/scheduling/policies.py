@@ -1,11 +1,65 @@
-"""Which job an idle worker serves: the one that its policy ranks lowest."""
+"""The policies. Each ranks a job's claim to its nth worker, and the lowest rank is served first."""
 
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
-from unskew.scheduling.state import JobState
+from unskew.scheduling.ranking import Rank
+from unskew.scheduling.state import Stake
 
-POLICIES: dict[str, Callable[[JobState], tuple[float, int]]] = {
-    "fifo": lambda job: (0, job.id),
-    "fair": lambda job: (job.running, job.id),
-    "fcs": lambda job: (job.unfinished_cost, job.id),
+# The tiers of FCS. A claim preempts any of a later tier.
+_OWED, _USUAL, _AHEAD_OF_ITS_MAPS = range(3)
+
+# The oldest job is owed this share of the workers once it is this far behind.
+_GUARANTEED_SHARE = 0.2
+_PATIENCE_S = 10.0
+# Estimates are rough, and jobs of about one size gain nothing by trading places.
+_LEAD_TO_PREEMPT = 2.0
+_LEAST_GAIN_S = 0.2
+_DELAY_PER_DOUBLING_S = 0.1
+
+
+class Policy(NamedTuple):
+    rank: Callable[[Stake, int], Rank]
+    delays: bool
+    preempts: bool
+
+    def delay_s(self, nodes: int) -> float:
+        """How long a job may pass up workers that are away from its data."""
+        return _DELAY_PER_DOUBLING_S * math.log2(nodes) if self.delays else 0
+
+
+def _fcs_rank(stake: Stake, nth: int) -> Rank:
+    job, maps = stake.job, stake.job.stakes[0]
+    tier = _USUAL
+    if stake is not maps and maps.queue and nth > _in_step(maps, stake):
+        tier = _AHEAD_OF_ITS_MAPS
+    elif stake.is_owed and nth <= math.ceil(stake.pool_size * _GUARANTEED_SHARE):
+        tier = _OWED
+    return tier, job.remaining_s, job.id
+
+
+def _in_step(maps: Stake, reduces: Stake) -> int:
+    return math.ceil(len(maps.running) * reduces.pool_size / maps.pool_size)
+
+
+def gives_way(held: Rank, claimed: Rank) -> bool:
+    """Whether FCS takes a worker from one claim for another."""
+    if held[0] == claimed[0] == _USUAL:
+        return held[1] > _LEAD_TO_PREEMPT * claimed[1] + _LEAST_GAIN_S
+    return held[0] > claimed[0]
+
+
+def count_arrears(oldest: Stake, elapsed_s: float) -> None:
+    """Slackness keeps a running task from starving, and this a job whose tasks never start."""
+    guaranteed = min(oldest.demand, oldest.pool_size * _GUARANTEED_SHARE)
+    arrears_s = oldest.arrears_s + elapsed_s * (1 - len(oldest.running) / guaranteed)
+    oldest.arrears_s = min(_PATIENCE_S, max(0, arrears_s))
+    oldest.is_owed = arrears_s > 0 if oldest.is_owed else arrears_s >= _PATIENCE_S
+
+
+POLICIES = {
+    "fifo": Policy(lambda stake, nth: (stake.job.id,), delays=False, preempts=False),
+    "fair": Policy(lambda stake, nth: (nth, stake.job.id), delays=True, preempts=False),
+    "fcs": Policy(_fcs_rank, delays=True, preempts=True),
 }

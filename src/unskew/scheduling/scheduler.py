@@ -2,26 +2,33 @@
 
       .------Retry------.                       .--> FailJob, once the task has had its tries
       v                 |                       |
-    queued --Launch--> running --AttemptFailed, WorkerLost or silence
-      ^                 |   '----AttemptFinished--> Commit; its twin, if any, is killed
+    queued --Launch--> running --AttemptFailed, AttemptLost or silence
+      ^                 | ^ '----AttemptFinished--> Commit; its twin, if any, is killed
+      |                 | '--Pause, Resume--> paused
       |                 | Cut
       '---the tail--CutAccepted: the running task is now only the head
 
-An event about an attempt that is no longer running is ignored. So a task commits at most once, and
-a tail exists only if its head has shrunk.
+An event about an attempt that is over is ignored. So a task commits at most once, and a tail
+exists only if its head has shrunk.
 """
 
 import math
 from collections import deque
+from itertools import islice
+from typing import NamedTuple
 
-from unskew.scheduling import stragglers
+from unskew.scheduling import preemption, stragglers
+from unskew.scheduling.attempts import Attempt
+from unskew.scheduling.books import Books
 from unskew.scheduling.events import (
     AttemptFailed,
     AttemptFinished,
+    AttemptLost,
     Command,
     Commit,
     Cut,
     CutAccepted,
+    CutReason,
     CutRefused,
     Divide,
     Event,
@@ -29,179 +36,229 @@ from unskew.scheduling.events import (
     Heartbeat,
     JobEnded,
     JobStarted,
-    KillWorker,
+    Kill,
     Launch,
+    Pause,
+    Resume,
     Retry,
     Task,
     TasksAdded,
     Tick,
-    WorkerLost,
 )
+from unskew.scheduling.layout import Layout
 from unskew.scheduling.policies import POLICIES
-from unskew.scheduling.state import Attempt, JobState, Tally
+from unskew.scheduling.pools import Pool
+from unskew.scheduling.state import JobState
 
 # As in Hadoop. A task that outlives no worker in this many tries is taken to be what kills them.
 MOST_LOSSES = 4
+# Between ticks, the search for stragglers looks at no more attempts than this for each event.
+_SEARCHED_PER_EVENT = 32
+
+
+class Standing(NamedTuple):
+    running: int = 0
+    paused: int = 0
+    running_work: float = 0
 
 
 class Scheduler:
     def __init__(
-        self, workers: int, policy: str, heartbeat_timeout_s: float, checkpoint_s: float = math.inf
+        self,
+        layout: Layout,
+        policy: str,
+        heartbeat_timeout_s: float,
+        checkpoint_s: float = math.inf,
     ) -> None:
-        self._rank = POLICIES[policy]
+        self._books = Books(layout, POLICIES[policy])
+        self._jobs, self._attempts = self._books.jobs, self._books.attempts
+        self._preempts = POLICIES[policy].preempts
         self._timeout_s, self._checkpoint_s = heartbeat_timeout_s, checkpoint_s
-        self._jobs: dict[int, JobState] = {}
-        self._attempts: dict[int, Attempt] = {}
-        self._attempt_on: dict[int, Attempt] = {}
-        self._idle = list(range(workers))
-        # Against the mean, in the last phase that measured each.
-        self._speeds = [1.0] * workers
         self._answers_s = deque([0.0], maxlen=9)  # how long the last cuts took
-        self._last_attempt = 0
+        self._last_attempt = self._events_unsearched = 0
+        self._now_s = self._ticked_s = 0.0
 
     def handle(self, event: Event, now_s: float) -> list[Command]:
+        self._now_s = now_s
         if isinstance(event, Heartbeat):
-            self._hear(event, now_s)
+            self._hear(event)
             return []
-        commands = self._apply(event, now_s)
-        self._idle.sort(key=self._speeds.__getitem__, reverse=True)
-        commands += self._launches(now_s)
-        if self._idle:
-            commands += self._steals(now_s) + self._backups(now_s)
+        if not self._attempts:  # there may have been no ticks, and no one has waited
+            self._ticked_s = now_s
+        commands = self._apply(event)
+        for pool in self._books.pools:
+            commands += self._launches(pool)
+            if self._preempts and isinstance(event, Tick | TasksAdded):
+                commands += self._preemptions(pool) + self._launches(pool)
+        self._events_unsearched += 1
+        is_affordable = self._events_unsearched * _SEARCHED_PER_EVENT >= len(self._attempts)
+        if is_affordable or isinstance(event, Tick):
+            self._events_unsearched = 0
+            for pool in self._books.pools:
+                if pool.idle:
+                    commands += self._steals(pool) + self._backups(pool)
         return commands
 
-    def running_work(self, job: int) -> float:
-        return sum(min(attempt.work, attempt.task.cost) for attempt in self._attempts_of(job))
+    def standing(self, job: int) -> Standing:
+        if job not in self._jobs:
+            return Standing()
+        attempts = self._jobs[job].attempts.values()
+        running = sum(len(stake.running) for stake in self._jobs[job].stakes)
+        work = sum(min(attempt.work, attempt.task.cost) for attempt in attempts)
+        return Standing(running, len(attempts) - running, work)
 
-    def _hear(self, heartbeat: Heartbeat, now_s: float) -> None:
-        if attempt := self._attempt_on.get(heartbeat.worker):
-            attempt.heard_s = now_s
-            if heartbeat.attempt == attempt.id:
+    def _hear(self, heartbeat: Heartbeat) -> None:
+        if attempt := self._attempts.get(heartbeat.attempt):
+            attempt.heard_s = self._now_s
+            if heartbeat.work >= attempt.work and heartbeat.fetched >= attempt.fetched:
                 gained = heartbeat.work - attempt.work, heartbeat.busy_s - attempt.busy_s
                 self._jobs[attempt.task.job].tally.add(attempt.worker, *gained)
-                attempt.progress(heartbeat.work, heartbeat.busy_s, now_s)
+                attempt.progress(heartbeat, self._now_s)
 
-    def _apply(self, event: Event, now_s: float) -> list[Command]:
+    def _apply(self, event: Event) -> list[Command]:
         match event:
-            case Tick():
-                return self._drop_silent_workers(now_s) + self._checkpoints(now_s)
             case AttemptFinished() if attempt := self._attempts.get(event.attempt):
-                return self._commit(attempt)
+                return self._commit(attempt, event.output)
+            case Tick():
+                self._books.pass_time(self._now_s - self._ticked_s)
+                self._ticked_s = self._now_s
+                return self._drop_silent_attempts() + self._checkpoints()
             case AttemptFailed() if attempt := self._attempts.get(event.attempt):
                 job = self._jobs[attempt.task.job]
                 job.failures[attempt.task.id] += 1
                 again = event.retryable and job.failures[attempt.task.id] <= job.retries
                 return self._retry(attempt) if again else self._fail(attempt)
-            case WorkerLost() if attempt := self._attempt_on.get(event.worker):
+            case AttemptLost() if attempt := self._attempts.get(event.attempt):
                 return self._lose(attempt)
-            case CutAccepted() if attempt := self._attempts.get(event.attempt):
-                return self._divide(attempt, event, now_s)
-            case CutRefused() if attempt := self._attempts.get(event.attempt):
+            case CutAccepted() if attempt := self._asked(event):
+                return self._divide(attempt, event)
+            case CutRefused() if attempt := self._asked(event):
                 attempt.cut_asked_s, attempt.refused_cut = None, event.for_good
             case JobStarted():
-                self._jobs[event.job] = JobState(event.job, event.retries, event.backups)
-            case TasksAdded():
-                self._add(event.tasks)
+                self._books.open_job(event.job, event.retries, event.backups)
+            case TasksAdded() if event.tasks and event.tasks[0].job in self._jobs:
+                self._books.add(self._jobs[event.tasks[0].job], event.tasks)
             case JobEnded() if event.job in self._jobs:
-                return self._end(event.job)
+                return self._end(self._jobs[event.job])
         return []
 
-    def _add(self, tasks: tuple[Task, ...]) -> None:
-        for job in {task.job for task in tasks} & self._jobs.keys():
-            if not self._jobs[job].running and not self._jobs[job].has_queued_tasks:
-                self._begin_phase(self._jobs[job])
-        for task in tasks:
-            if task.job in self._jobs:
-                self._jobs[task.job].enqueue(task)
-                self._jobs[task.job].unfinished_cost += task.cost
+    def _asked(self, answer: CutAccepted | CutRefused) -> Attempt | None:
+        attempt = self._attempts.get(answer.attempt)
+        is_awaited = attempt and attempt.cut_asked_s is not None and attempt.cuts == answer.number
+        return attempt if is_awaited else None
 
-    def _begin_phase(self, job: JobState) -> None:
-        if len(rates := job.tally.rates()) > 1:
-            job.earlier_rates = rates
-            for worker, rate in rates.items():
-                self._speeds[worker] = rate * len(rates) / sum(rates.values())
-        job.tally = Tally()
-        job.finished_rates.clear()
-
-    def _launches(self, now_s: float) -> list[Command]:
+    def _launches(self, pool: Pool) -> list[Command]:
         launches: list[Command] = []
-        for worker in list(self._idle):
-            if wanting := [job for job in self._jobs.values() if job.has_task_for(worker)]:
-                task = min(wanting, key=self._rank).take_task_for(worker)
-                launches.append(self._launch(task, worker, now_s))
+        for entry, worker in pool.matches(self._now_s):
+            if entry.paused is None:
+                launches.append(self._launch(entry.task, worker))
+            else:
+                self._books.resume(entry.paused, worker, self._now_s)
+                launches.append(Resume(entry.paused.id, worker))
         return launches
 
-    def _launch(self, task: Task, worker: int, now_s: float, twin: Attempt | None = None) -> Launch:
+    def _launch(self, task: Task, worker: int, twin: Attempt | None = None) -> Launch:
         self._last_attempt += 1
-        attempt = Attempt(self._last_attempt, task, worker, now_s)
-        self._attempts[attempt.id] = self._attempt_on[worker] = attempt
-        self._idle.remove(worker)
+        attempt = Attempt(self._last_attempt, task, worker, self._now_s)
+        memory = self._books.seat(attempt)
         if twin is not None:
             attempt.twin, twin.twin = twin, attempt
         job = self._jobs[task.job]
-        job.running += 1
-        last_chance = job.losses[task.id] + 1 == MOST_LOSSES
-        may_retry = job.failures[task.id] < job.retries
-        return Launch(attempt.id, task, worker, last_chance, may_retry, twin is not None)
+        last_chance = job.losses.get(task.id, 0) + 1 == MOST_LOSSES
+        may_retry = job.failures.get(task.id, 0) < job.retries
+        return Launch(attempt.id, task, worker, last_chance, may_retry, twin is not None, memory)
 
-    def _thieves(self, now_s: float) -> list[int]:
-        """The idle workers for whom no tail is on its way."""
+    def _cut(self, attempt: Attempt, share: float, reason: CutReason) -> Cut:
+        attempt.cuts += 1
+        attempt.cut_asked_s, attempt.cut_reason = self._now_s, reason
+        return Cut(attempt.id, attempt.cuts, share)
+
+    def _preemptions(self, pool: Pool) -> list[Command]:
+        commands: list[Command] = []
+        memory, now_s = self._books.memory, self._now_s
+        victims = preemption.Round(pool, memory, now_s).victims()
+        pool.yielding_s = {each.worker: pool.yielding_s.get(each.worker, now_s) for each in victims}
+        for attempt in victims:
+            waited_s = now_s - pool.yielding_s[attempt.worker]
+            if preemption.should_cut(attempt, waited_s):
+                commands.append(self._cut(attempt, 1.0, "preemptions"))
+            elif preemption.should_pause(attempt, waited_s) and memory.has_room_to_pause(attempt):
+                self._books.pause(attempt, now_s)
+                commands.append(Pause(attempt.id))
+        return commands
+
+    def _thieves(self, pool: Pool) -> list[int]:
+        """The idle workers for whom no tail is on its way, and no more than could be of use."""
         awaited = sum(
-            attempt.cut_asked_s is not None and now_s - attempt.cut_asked_s < stragglers.ANSWER_S
-            for attempt in self._attempts.values()
+            attempt.cut_asked_s is not None
+            and self._now_s - attempt.cut_asked_s < stragglers.ANSWER_S
+            for attempt, _ in pool.running.values()
         )
-        return self._idle[awaited:]
+        return list(islice(pool.idle, awaited, awaited + max(64, len(pool.running))))
 
-    def _steals(self, now_s: float) -> list[Command]:
+    def _steals(self, pool: Pool) -> list[Command]:
         cuts: list[Command] = []
         answer_s = sorted(self._answers_s)[len(self._answers_s) // 2]
-        victims = stragglers.victims(list(self._attempts.values()), answer_s, now_s)
-        for thief, victim in zip(self._thieves(now_s), victims, strict=False):
-            share = stragglers.stolen_share(self._jobs[victim.task.job], thief, victim, now_s)
-            victim.cut_asked_s, victim.cut_is_steal = now_s, True
-            cuts.append(Cut(victim.id, victim.worker, share))
+        running = [attempt for attempt, _ in pool.running.values()]
+        if victims := stragglers.victims(running, answer_s, self._now_s):
+            for thief, victim in zip(self._thieves(pool), victims, strict=False):
+                job = self._jobs[victim.task.job]
+                share = stragglers.stolen_share(job, thief, victim, self._now_s)
+                cuts.append(self._cut(victim, share, "steals"))
         return cuts
 
-    def _checkpoints(self, now_s: float) -> list[Command]:
-        cuts: list[Command] = []
-        for attempt in self._attempts.values():
-            if stragglers.is_due_a_checkpoint(attempt, now_s, self._checkpoint_s):
-                attempt.cut_asked_s, attempt.cut_is_steal = now_s, False
-                cuts.append(Cut(attempt.id, attempt.worker, 1.0))
-        return cuts
+    def _checkpoints(self) -> list[Command]:
+        return [
+            self._cut(attempt, 1.0, "checkpoints")
+            for attempt in self._books.running()
+            if stragglers.is_due_a_checkpoint(attempt, self._now_s, self._checkpoint_s)
+        ]
 
-    def _backups(self, now_s: float) -> list[Command]:
+    def _backups(self, pool: Pool) -> list[Command]:
         launches: list[Command] = []
-        for job in (job for job in self._jobs.values() if job.backups):
-            for worker in self._thieves(now_s):
-                running = sum(attempt.twin is not None for attempt in self._attempts.values()) // 2
-                own = self._attempts_of(job.id)
+        most = stragglers.most_backups(self._books.layout.workers)
+        for stake in [stake for stake in pool.holding if stake.job.backups]:
+            for worker in self._thieves(pool):
+                twins = [each for each in self._attempts.values() if each.twin is not None]
                 # Every job may have one, or another's vain backup would leave it hanging.
-                has_one = any(attempt.twin is not None for attempt in own)
-                if has_one and running >= stragglers.most_backups(len(self._speeds)):
+                if len(twins) // 2 >= most and any(twin.task.job == stake.job.id for twin in twins):
                     break
-                if late := stragglers.late_attempt(job, own, worker, now_s):
-                    launches.append(self._launch(late.task, worker, now_s, twin=late))
+                own = list(stake.running.values())
+                if late := stragglers.late_attempt(stake.job, own, worker, self._now_s):
+                    launches.append(self._launch(late.task, worker, twin=late))
         return launches
 
-    def _divide(self, attempt: Attempt, cut: CutAccepted, now_s: float) -> list[Command]:
-        if attempt.cut_asked_s is None:
-            return []
-        self._answers_s.append(min(stragglers.ANSWER_S, now_s - attempt.cut_asked_s))
+    def _divide(self, attempt: Attempt, cut: CutAccepted) -> list[Command]:
+        assert attempt.cut_asked_s is not None
+        self._answers_s.append(min(stragglers.ANSWER_S, self._now_s - attempt.cut_asked_s))
         # A backup that started while the answer was on its way covers more than the head.
         commands = self._kill_twin(attempt)
-        job, whole = self._jobs[attempt.task.job], attempt.task
-        attempt.task, attempt.cut_asked_s = whole._replace(cost=cut.head_cost), None
-        attempt.refused_cut = not attempt.cut_is_steal  # a checkpoint leaves nothing to take
-        tail = whole._replace(id=cut.tail, cost=cut.tail_cost, is_one_key=False)
-        job.enqueue(tail)
-        job.unfinished_cost += cut.head_cost + cut.tail_cost - whole.cost
-        return [*commands, Divide(attempt.task, tail, attempt.cut_is_steal)]
+        whole, reason = attempt.task, attempt.cut_reason
+        head = whole._replace(cost=cut.head_cost, to_fetch=whole.to_fetch - cut.tail_to_fetch)
+        tail = whole._replace(
+            id=cut.tail,
+            cost=cut.tail_cost,
+            is_one_key=False,
+            to_fetch=cut.tail_to_fetch,
+            slackness=attempt.slackness(self._now_s) + (reason == "preemptions"),
+        )
+        if cut.tail_is_bound:
+            tail = tail._replace(homes=(self._books.layout.node_of(attempt.worker),), is_bound=True)
+        elif reason == "steals":  # its thief is idle now, wherever that is
+            tail = tail._replace(homes=())
+        attempt.task, attempt.cut_asked_s = head, None
+        attempt.refused_cut = reason != "steals"  # the other cuts leave nothing to take
+        outlook = self._jobs[whole.job].outlook
+        outlook.remove(whole)
+        outlook.add(head)
+        outlook.add(tail)
+        self._books.enqueue(tail)
+        return [*commands, Divide(head, tail, reason)]
 
-    def _commit(self, attempt: Attempt) -> list[Command]:
+    def _commit(self, attempt: Attempt, output: float) -> list[Command]:
         commands = self._kill_twin(attempt)
-        job = self._release(attempt)
-        job.unfinished_cost -= attempt.task.cost
+        job = self._books.release(attempt)
+        job.outlook.commit(attempt, output)
         if attempt.busy_s > 0:
             job.finished_rates.append(attempt.work / attempt.busy_s)
         commit = Commit(attempt.id, attempt.task, attempt.worker, attempt.work, attempt.busy_s)
@@ -210,27 +267,15 @@ class Scheduler:
     def _kill_twin(self, attempt: Attempt) -> list[Command]:
         if (twin := attempt.twin) is None:
             return []
-        self._release(twin)
-        return [KillWorker(twin.worker)]
+        self._books.release(twin)
+        return [Kill(twin.id)]
 
-    def _release(self, attempt: Attempt) -> JobState:
-        del self._attempts[attempt.id], self._attempt_on[attempt.worker]
-        self._idle.append(attempt.worker)
-        if attempt.twin is not None:
-            attempt.twin.twin = None
-        job = self._jobs[attempt.task.job]
-        job.running -= 1
-        return job
-
-    def _attempts_of(self, job: int) -> list[Attempt]:
-        return [attempt for attempt in self._attempts.values() if attempt.task.job == job]
-
-    def _drop_silent_workers(self, now_s: float) -> list[Command]:
+    def _drop_silent_attempts(self) -> list[Command]:
         commands: list[Command] = []
-        for attempt in list(self._attempts.values()):
+        for attempt in self._books.running():
             # An earlier loss in this loop may have ended the attempt's job.
-            if attempt.id in self._attempts and now_s - attempt.heard_s > self._timeout_s:
-                commands += [KillWorker(attempt.worker), *self._lose(attempt)]
+            if self._now_s - attempt.heard_s > self._timeout_s and attempt.id in self._attempts:
+                commands += [Kill(attempt.id), *self._lose(attempt)]
         return commands
 
     def _lose(self, attempt: Attempt) -> list[Command]:
@@ -244,18 +289,15 @@ class Scheduler:
         return self._retry(attempt) if again else self._fail(attempt)
 
     def _retry(self, attempt: Attempt) -> list[Command]:
-        job = self._release(attempt)
+        self._books.release(attempt)
         if attempt.twin is None:
-            job.enqueue(attempt.task)
-        return [Retry(attempt.id, attempt.task, attempt.worker)]
+            self._books.enqueue(attempt.task)
+        return [Retry(attempt.id, attempt.task)]
 
     def _fail(self, attempt: Attempt) -> list[Command]:
-        self._release(attempt)
-        return [FailJob(attempt.id, attempt.task, attempt.worker), *self._end(attempt.task.job)]
+        return [FailJob(attempt.id, attempt.task), *self._end(self._books.release(attempt))]
 
-    def _end(self, job: int) -> list[Command]:
-        running = self._attempts_of(job)
-        for attempt in running:
-            self._release(attempt)
-        del self._jobs[job]
-        return [KillWorker(attempt.worker) for attempt in running]
+    def _end(self, job: JobState) -> list[Command]:
+        kills: list[Command] = [Kill(attempt) for attempt in job.attempts]
+        self._books.close_job(job)
+        return kills

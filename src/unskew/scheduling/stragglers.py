@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from unskew.scheduling.state import Attempt, JobState
+from unskew.scheduling.attempts import Attempt
+from unskew.scheduling.state import JobState
 
 # A steal costs a task's start, and a younger attempt has no rate to judge it by.
 _LEAST_TIME_LEFT_S = 0.05
@@ -37,7 +38,7 @@ def victims(attempts: Sequence[Attempt], answer_s: float, now_s: float) -> list[
 
 def stolen_share(job: JobState, thief: int, victim: Attempt, now_s: float) -> float:
     """Of what is left, so that both end together."""
-    lead, thief_rate = 1.0, job.tally.rates().get(thief)
+    lead, thief_rate = 1.0, job.tally.rate(thief)
     if thief_rate is not None:
         lead = thief_rate / max(victim.rate(now_s), thief_rate / _LARGEST_LEAD)
     if thief in job.earlier_rates and victim.worker in job.earlier_rates:
@@ -50,8 +51,8 @@ def stolen_share(job: JobState, thief: int, victim: Attempt, now_s: float) -> fl
 
 def is_due_a_checkpoint(attempt: Attempt, now_s: float, checkpoint_s: float) -> bool:
     return (
-        attempt.can_be_cut
-        and attempt.busy_s >= checkpoint_s
+        attempt.busy_s >= checkpoint_s
+        and attempt.can_be_cut
         and attempt.time_left_s(now_s) >= checkpoint_s / 4
     )
 
@@ -73,9 +74,10 @@ def late_attempt(
         attempt
         for attempt in attempts
         if attempt.task.may_back_up
+        and not attempt.task.is_bound
         and attempt.twin is None
         and rates[attempt.id] <= slow
-        and now_s - attempt.started_s >= _BACKUP_AGE_S
+        and now_s - attempt.seated_s >= _BACKUP_AGE_S
         and not _may_yet_be_stolen_from(attempt, now_s)
     ]
     return max(candidates, key=lambda late: (late.time_left_s(now_s), -late.id), default=None)

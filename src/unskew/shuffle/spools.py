@@ -50,22 +50,40 @@ class Spool(NamedTuple):
         return [self.between(start, stop) for start, stop in bounds if start < stop]
 
 
-def write_spool(
-    path: str,
+class SpoolWriter:
+    def __init__(self, path: str) -> None:
+        self._writer = BlockWriter(path)
+        self._offsets, self._totals = [self._writer.size], [0]
+
+    def write(self, block: bytes, records: int) -> None:
+        self._writer.write(block)
+        self._offsets.append(self._writer.size)
+        self._totals.append(self._totals[-1] + records)
+
+    def finish(self) -> Spool:
+        self._writer.flush()
+        return Spool(self._writer.path, self._offsets, self._totals, 0, self._totals[-1])
+
+
+def packed_blocks(
     records: Iterator[Any],
     block_size: int = BLOCK_SIZE,
     dumps: Callable[[Any], bytes] | None = None,
     divisible: bool = True,
-) -> Spool:
-    """A `divisible` spool starts with small blocks, so that even a short one can be split."""
-    writer = BlockWriter(path)
-    offsets, totals = [writer.size], [0]
+) -> Iterator[tuple[bytes, int]]:
+    """Each with its count. `divisible` ones start small, so that a short spool can be split."""
+    total = 0
     while True:
-        most_records = totals[-1] // 128 + 1 if divisible else sys.maxsize
+        most_records = total // 128 + 1 if divisible else sys.maxsize
         block, count = pack(records, most_records, block_size, dumps)
         if not count:
-            writer.flush()
-            return Spool(path, offsets, totals, 0, totals[-1])
-        writer.write(block)
-        offsets.append(writer.size)
-        totals.append(totals[-1] + count)
+            return
+        total += count
+        yield block, count
+
+
+def write_spool(path: str, records: Iterator[Any], divisible: bool = True) -> Spool:
+    writer = SpoolWriter(path)
+    for block, count in packed_blocks(records, divisible=divisible):
+        writer.write(block, count)
+    return writer.finish()

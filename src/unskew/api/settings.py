@@ -1,0 +1,57 @@
+"""Checks an engine's arguments."""
+
+import os
+from typing import Any, NamedTuple
+
+from unskew.api.sizes import parse_size
+from unskew.errors import ConfigError
+from unskew.planning.plans import require_count
+from unskew.runtime.embedded import Configuration
+from unskew.runtime.resources import usable_cores, usable_memory
+from unskew.scheduling import POLICY_NAMES
+
+MOST_WORKERS = 1024
+_LEAST_WORKER_MEMORY = 128 << 10
+
+
+class Settings(NamedTuple):
+    """As the user gave them."""
+
+    workers: Any = None
+    memory: Any = None
+    scheduler: Any = "fcs"
+    heartbeat_timeout_s: Any = 10.0
+    checkpoint_s: Any = 10.0
+    scratch_dir: Any = None
+
+
+def check_settings(settings: Settings) -> Configuration:
+    workers, memory, scheduler, heartbeat_timeout_s, checkpoint_s, scratch_dir = settings
+    workers = usable_cores() if workers is None else require_count(workers, "workers")
+    if workers > MOST_WORKERS:
+        raise ConfigError(f"workers is {workers}, past the limit of {MOST_WORKERS:,}")
+    memory = usable_memory() // 2 if memory is None else parse_size(memory, "memory")
+    if memory < workers * _LEAST_WORKER_MEMORY:
+        raise ConfigError(f"memory is {memory:,} bytes; give each worker 128KB at the least")
+    if scheduler not in POLICY_NAMES:
+        raise ConfigError(f"scheduler is {scheduler!r}; use one of {', '.join(POLICY_NAMES)}")
+    if not isinstance(heartbeat_timeout_s, int | float) or not heartbeat_timeout_s >= 0.5:
+        raise ConfigError(f"heartbeat_timeout_s is {heartbeat_timeout_s!r}; use 0.5 or more")
+    if not isinstance(checkpoint_s, int | float) or not checkpoint_s > 0:
+        raise ConfigError(f"checkpoint_s is {checkpoint_s!r}; use a positive number")
+    if not isinstance(scratch_dir, str | os.PathLike | None):
+        raise ConfigError(f"scratch_dir is {scratch_dir!r}; give the path of a folder")
+    scratch = None if scratch_dir is None else os.path.expanduser(scratch_dir)
+    return Configuration(workers, memory, scheduler, heartbeat_timeout_s, checkpoint_s, scratch)
+
+
+def check_address(address: object, settings: Settings) -> str:
+    """The path of the server's socket."""
+    if not isinstance(address, str | os.PathLike) or not os.fspath(address):
+        raise ConfigError(f"address is {address!r}; give the socket of `unskew serve`")
+    if isinstance(address, str) and address.partition(":")[0] == "ray":
+        raise ConfigError(f"address={address!r} is not available in this release")
+    for name, default in Settings._field_defaults.items():
+        if getattr(settings, name) != default:
+            raise ConfigError(f"{name} is the server's to choose; leave it out beside an address")
+    return os.path.abspath(os.path.expanduser(address))

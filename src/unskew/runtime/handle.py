@@ -1,0 +1,55 @@
+"""A job as its caller holds it, whether it runs in this process or on a server."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, Self
+
+from unskew.reporting.progress import PhaseProgress
+from unskew.reporting.report import Report
+from unskew.runtime.cargo import Cargo
+from unskew.shuffle.values import unpack
+
+
+class Handle:
+    def __init__(self) -> None:
+        records: list[Any] = []
+        self.records = records
+        # Takes each block of a job's records, if the job has no output folder.
+        self.deliver: Callable[[bytes], object] = lambda block: records.extend(unpack(block))
+        self.report: Report | None = None
+        self.error: BaseException | None = None
+        self.is_awaited = False
+        self.finished = threading.Event()
+
+    def start(self, cargo: Cargo, on_finish: Callable[[Self], None]) -> None:
+        """Takes in the caller's thread all that the caller might change afterwards."""
+
+        def run() -> None:
+            try:
+                self._run()
+            except BaseException as error:
+                self.error = error
+            finish()
+
+        def finish() -> None:
+            on_finish(self)
+            self.finished.set()
+
+        try:
+            self._load(cargo)
+        except BaseException:
+            finish()
+            raise
+        threading.Thread(target=run, name="unskew job", daemon=True).start()
+
+    def cancel(self) -> None:
+        raise NotImplementedError
+
+    def progress(self) -> list[PhaseProgress]:
+        raise NotImplementedError
+
+    def _load(self, cargo: Cargo) -> None:
+        raise NotImplementedError
+
+    def _run(self) -> None:
+        raise NotImplementedError

@@ -1,0 +1,77 @@
+"""What the scheduler knows of one attempt, running or paused."""
+
+import math
+from collections import deque
+
+from unskew.scheduling.events import CutReason, Heartbeat, Task
+
+# An attempt's rate is taken over about this long, so that a change of pace soon shows.
+_RATE_WINDOW_S = 0.5
+# Running for this long makes up for one preemption.
+_SLACK_S = 0.2
+
+
+class Attempt:
+    def __init__(self, id: int, task: Task, worker: int, now_s: float) -> None:
+        self.id, self.task, self.worker = id, task, worker
+        self.seated_s = self.heard_s = now_s
+        self.work = self.busy_s = self.fetched = self.fetch_s = 0.0
+        # Its first work, and the busy times at which its work first and last grew.
+        self.first_work = self.first_busy_s = self.advanced_busy_s = 0.0
+        self.extra_memory = 0  # beyond the least that any attempt gets
+        # The other attempt at the same task: its backup, or the one that it backs up.
+        self.twin: Attempt | None = None
+        self.cuts = 0
+        self.cut_asked_s: float | None = None
+        self.cut_reason: CutReason = "steals"
+        self.refused_cut = False
+        self.pauses = 0
+        self._slackness = task.slackness
+        self._history = deque([(now_s, 0.0)])
+
+    @property
+    def can_be_cut(self) -> bool:
+        is_free = self.twin is None and self.cut_asked_s is None and not self.refused_cut
+        return self.task.may_cut and is_free
+
+    @property
+    def cost_left(self) -> float:
+        # Costs are estimates: one that has been overrun is likely to be overrun as far again.
+        return max(abs(self.task.cost - self.work), self.task.cost / 100)
+
+    def progress(self, heartbeat: Heartbeat, now_s: float) -> None:
+        work, busy_s, history = heartbeat.work, heartbeat.busy_s, self._history
+        if self.busy_s == 0:  # the wait for a worker that was starting is not the task's
+            history.clear()
+            history.append((now_s - busy_s, 0.0))
+        if work != self.work:
+            self.advanced_busy_s = busy_s
+            if self.work == 0:
+                self.first_work, self.first_busy_s = work, busy_s
+        self.work, self.busy_s = work, busy_s
+        self.fetched, self.fetch_s = heartbeat.fetched, heartbeat.fetch_s
+        history.append((now_s, work))
+        while now_s - history[1][0] >= _RATE_WINDOW_S:
+            history.popleft()
+
+    def rate(self, now_s: float) -> float:
+        then_s, work = self._history[0]
+        return max(0, self.work - work) / (now_s - then_s) if now_s > then_s else 0
+
+    def time_left_s(self, now_s: float) -> float:
+        rate = self.rate(now_s)
+        return self.cost_left / rate if rate else math.inf
+
+    def slackness(self, now_s: float) -> float:
+        """How often it and the tasks that it was cut from were preempted, less what is made up."""
+        return max(0, self._slackness - (now_s - self.seated_s) / _SLACK_S)
+
+    def pause(self, now_s: float) -> None:
+        self._slackness = self.slackness(now_s) + 1
+        self.pauses += 1
+
+    def resume(self, worker: int, now_s: float) -> None:
+        self.worker = worker
+        self.seated_s = self.heard_s = now_s
+        paused_s = now_s - self._history[-1][0]
+        self._history = deque((then_s + paused_s, work) for then_s, work in self._history)

@@ -1,0 +1,113 @@
+"""Where every task and attempt is: queued, running or paused. The scheduler says what moves."""
+
+from unskew.scheduling.attempts import Attempt
+from unskew.scheduling.events import Task
+from unskew.scheduling.layout import Layout, Memory
+from unskew.scheduling.outlook import Outlook
+from unskew.scheduling.policies import Policy, count_arrears
+from unskew.scheduling.pools import Pool
+from unskew.scheduling.queues import Entry
+from unskew.scheduling.state import JobState, Stake, Tally
+
+
+class Books:
+    def __init__(self, layout: Layout, policy: Policy) -> None:
+        self.layout, self.memory = layout, Memory(layout)
+        self.pools = [Pool(workers, layout, policy) for workers in layout.pools]
+        self.jobs: dict[int, JobState] = {}  # the oldest first
+        self.attempts: dict[int, Attempt] = {}
+        self._paused: dict[int, Entry] = {}  # by attempt
+        self._estimates = policy.preempts
+
+    def open_job(self, id: int, retries: int, backups: bool) -> None:
+        self.jobs[id] = JobState(id, retries, backups, [len(pool.workers) for pool in self.pools])
+
+    def close_job(self, job: JobState) -> None:
+        for attempt in list(job.attempts.values()):
+            self.release(attempt)
+        for pool, stake in zip(self.pools, job.stakes, strict=True):
+            pool.withdraw(stake)
+        del self.jobs[job.id]
+
+    def add(self, job: JobState, tasks: tuple[Task, ...]) -> None:
+        if not any(stake.demand for stake in job.stakes):
+            self._begin_phase(job)
+        for task in tasks:
+            job.outlook.add(task)
+            self.enqueue(task)
+        self._reassess(job)
+
+    def enqueue(self, task: Task) -> None:
+        pool, stake = self._place_of(task)
+        pool.enqueue(stake, Entry(task))
+
+    def seat(self, attempt: Attempt) -> float:
+        """Returns the share of its memory that the new attempt gets."""
+        pool, stake = self._place_of(attempt.task)
+        self.attempts[attempt.id] = stake.job.attempts[attempt.id] = attempt
+        pool.seat(stake, attempt)
+        return self.memory.grant(attempt)
+
+    def pause(self, attempt: Attempt, now_s: float) -> None:
+        pool, stake = self._place_of(attempt.task)
+        attempt.pause(now_s)
+        self.memory.pause(attempt)
+        pool.unseat(attempt)
+        homes = (self.layout.node_of(attempt.worker),)
+        entry = Entry(attempt.task._replace(homes=homes, is_bound=True), attempt)
+        self._paused[attempt.id] = entry
+        pool.enqueue(stake, entry)
+
+    def resume(self, attempt: Attempt, worker: int, now_s: float) -> None:
+        pool, stake = self._place_of(attempt.task)
+        del self._paused[attempt.id]
+        self.memory.unpause(attempt)
+        attempt.resume(worker, now_s)
+        pool.seat(stake, attempt)
+
+    def release(self, attempt: Attempt) -> JobState:
+        pool, stake = self._place_of(attempt.task)
+        del self.attempts[attempt.id], stake.job.attempts[attempt.id]
+        self.memory.release(attempt)
+        if attempt.twin is not None:
+            attempt.twin.twin = None
+        if entry := self._paused.pop(attempt.id, None):
+            self.memory.unpause(attempt)
+            stake.queue.remove(entry)
+            pool.rerank(stake)
+        else:
+            pool.unseat(attempt)
+        return stake.job
+
+    def running(self) -> list[Attempt]:
+        return [attempt for pool in self.pools for attempt, _ in pool.running.values()]
+
+    def pass_time(self, elapsed_s: float) -> None:
+        for place, pool in enumerate(self.pools):
+            pool.end_delays()
+            wanting = [job.stakes[place] for job in self.jobs.values() if job.stakes[place].demand]
+            for stake in wanting[1:]:
+                stake.is_owed = False
+            if wanting:
+                count_arrears(wanting[0], elapsed_s)
+        for job in self.jobs.values():
+            self._reassess(job)
+
+    def _reassess(self, job: JobState) -> None:
+        if self._estimates:
+            job.remaining_s = job.outlook.remaining_s(job.attempts.values())
+            for pool, stake in zip(self.pools, job.stakes, strict=True):
+                pool.rerank(stake)
+
+    def _begin_phase(self, job: JobState) -> None:
+        if len(rates := job.tally.rates()) > 1:
+            job.earlier_rates, mean = rates, sum(rates.values()) / len(rates)
+            for worker, rate in rates.items():
+                pool = next(pool for pool in self.pools if worker in pool.workers)
+                pool.set_speed(worker, rate / mean)
+        job.tally, job.outlook = Tally(), Outlook()
+        job.finished_rates.clear()
+
+    def _place_of(self, task: Task) -> tuple[Pool, Stake]:
+        place = -1 if task.is_reduce else 0
+        return self.pools[place], self.jobs[task.job].stakes[place]

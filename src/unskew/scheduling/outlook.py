@@ -1,0 +1,90 @@
+"""A job's remaining work in worker-seconds, from the paces that it has shown in this phase.
+
+remaining shuffle time:  the input left to map, and the bytes left to fetch
+remaining data:          what is left to reduce, or before there are reduce tasks, what the
+                         maps will write at the ratio of those that have ended
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from unskew.scheduling.attempts import Attempt
+from unskew.scheduling.events import Task
+
+# Until a pace is measured: about what a light Python function gets through in a second.
+_ASSUMED_RATE = 20e6
+_SHORTEST_MEASURE_S = 0.03
+
+
+class _Pace(NamedTuple):
+    work: float = 0
+    busy_s: float = 0
+
+    def plus(self, work: float, busy_s: float) -> "_Pace":
+        return _Pace(self.work + work, self.busy_s + busy_s)
+
+    @property
+    def unit_s(self) -> float:
+        is_measured = self.work > 0 and self.busy_s >= _SHORTEST_MEASURE_S
+        return self.busy_s / self.work if is_measured else 1 / _ASSUMED_RATE
+
+
+class Outlook:
+    def __init__(self) -> None:
+        # These two are for maps, then reduces.
+        self._unfinished = [0.0, 0.0]
+        self._paces = [_Pace(), _Pace()]
+        self._to_fetch, self._fetching = 0.0, _Pace()
+        self._committed = self._output = 0.0
+        self._has_maps = self._has_reduces = False
+
+    def add(self, task: Task) -> None:
+        self._unfinished[task.is_reduce] += task.cost
+        self._to_fetch += task.to_fetch
+        self._has_maps |= not task.is_reduce
+        self._has_reduces |= task.is_reduce
+
+    def remove(self, task: Task) -> None:
+        self._unfinished[task.is_reduce] -= task.cost
+        self._to_fetch -= task.to_fetch
+
+    def commit(self, attempt: Attempt, output: float) -> None:
+        task = attempt.task
+        self.remove(task)
+        self._paces[task.is_reduce] = self._paces[task.is_reduce].plus(task.cost, attempt.busy_s)
+        self._fetching = self._fetching.plus(attempt.fetched, attempt.fetch_s)
+        self._committed += task.cost
+        self._output += output
+
+    def remaining_s(self, attempts: Collection[Attempt]) -> float:
+        own = [each for each in attempts if each.twin is None or each.id < each.twin.id]
+        fetched = sum(attempt.fetched for attempt in own)
+        fetching = self._fetching.plus(fetched, sum(attempt.fetch_s for attempt in own))
+        fetch_s = max(0, self._to_fetch - fetched) * fetching.unit_s
+        work_s = sum(
+            self._work_s(is_reduce, [each for each in own if each.task.is_reduce == is_reduce])
+            for is_reduce in (False, True)
+        )
+        return fetch_s + work_s + self._projected_output() / _ASSUMED_RATE
+
+    def _work_s(self, is_reduce: bool, attempts: list[Attempt]) -> float:
+        # The first record may pay for imports, and the current one has not shown its cost yet.
+        unit_s = (
+            self._paces[is_reduce]
+            .plus(
+                sum(attempt.work - attempt.first_work for attempt in attempts),
+                sum(attempt.advanced_busy_s - attempt.first_busy_s for attempt in attempts),
+            )
+            .unit_s
+        )
+        queued = self._unfinished[is_reduce] - sum(attempt.task.cost for attempt in attempts)
+        # A call that has run for a while is likely to run as long again.
+        return max(0, queued) * unit_s + sum(
+            attempt.cost_left * unit_s + attempt.busy_s - attempt.advanced_busy_s
+            for attempt in attempts
+        )
+
+    def _projected_output(self) -> float:
+        if not self._committed or (self._has_maps and self._has_reduces):
+            return 0
+        return self._output * (1 + max(0, sum(self._unfinished)) / self._committed)

@@ -1,0 +1,97 @@
+"""Which attempts FCS asks to give way, and whether by a cut or by a pause."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from unskew.scheduling.attempts import Attempt
+from unskew.scheduling.layout import Memory
+from unskew.scheduling.policies import gives_way
+from unskew.scheduling.pools import Pool
+from unskew.scheduling.queues import Entry
+from unskew.scheduling.ranking import Rank
+from unskew.scheduling.state import Stake
+
+# A cut frees memory and a pause does not, so a cut gets this long to end its attempt.
+_GRACE_S = 0.1
+MOST_SLACKNESS = 8
+# A job clears one worker for each such stretch of its remaining work.
+_WORTH_A_WORKER_S = 0.25
+
+
+def should_cut(attempt: Attempt, waited_s: float) -> bool:
+    """An attempt that is still opening its source refuses a cut."""
+    return attempt.can_be_cut and (waited_s < _GRACE_S or attempt.work + attempt.fetched > 0)
+
+
+def should_pause(attempt: Attempt, waited_s: float) -> bool:
+    return waited_s >= _GRACE_S or (attempt.pauses > 0 and attempt.refused_cut)
+
+
+class Round:
+    """Finds a victim for each waiting task that deserves one, the best claims first."""
+
+    def __init__(self, pool: Pool, memory: Memory, now_s: float) -> None:
+        self._pool, self._memory, self._now_s = pool, memory, now_s
+        self._victims: dict[int, Attempt] = {}  # by worker
+        self._given_up: Counter[Stake] = Counter()
+
+    def victims(self) -> list[Attempt]:
+        pool = self._pool
+        if worst := next(reversed(pool.holding), None):
+            for stake in pool.waiting:
+                if not gives_way(pool.holding.ranks[worst], pool.waiting.ranks[stake]):
+                    break
+                self._serve(stake)
+        return list(self._victims.values())
+
+    def _serve(self, stake: Stake) -> None:
+        pool, held = self._pool, len(stake.running)
+        worth = min(len(pool.workers), 1 + math.floor(stake.job.remaining_s / _WORTH_A_WORKER_S))
+        yielding, rest = iter(pool.yielding_s), self._worst_first(pool.waiting.ranks[stake])
+        for entry in islice(stake.queue, len(pool.workers)):
+            if held >= worth or (entry.is_movable and pool.idle):
+                return
+            near = self._near(entry)
+            workers = chain(yielding, near, rest) if entry.is_movable else near
+            if self._take_one(workers, stake, pool.rank(stake, held + 1)):
+                held += 1
+            elif entry.is_movable:
+                return
+
+    def _worst_first(self, claimed: Rank) -> Iterator[int]:
+        """The workers of the job with the most remaining, its newest attempt first; and so on."""
+        for stake in reversed(self._pool.holding):
+            if not gives_way(self._pool.holding.ranks[stake], claimed):
+                return
+            yield from (attempt.worker for attempt in reversed(stake.running.values()))
+
+    def _near(self, entry: Entry) -> Iterator[int]:
+        pool, task = self._pool, entry.task
+        homes = chain.from_iterable(map(pool.layout.workers_of, task.homes))
+        workers = homes if task.worker is None else [task.worker]
+
+        def fitness(worker: int) -> tuple[bool, Rank, int]:
+            attempt, stake = pool.running[worker]
+            return worker in pool.yielding_s, pool.holding.ranks[stake], attempt.id
+
+        yield from sorted(filter(pool.running.__contains__, workers), key=fitness, reverse=True)
+
+    def _take_one(self, workers: Iterable[int], claimant: Stake, claimed: Rank) -> bool:
+        for worker in workers:
+            attempt, stake = self._pool.running[worker]
+            if worker in self._victims or stake is claimant:
+                continue
+            held = self._pool.rank(stake, len(stake.running) - self._given_up[stake])
+            if gives_way(held, claimed) and self._can_give_way(attempt):
+                self._victims[worker] = attempt
+                self._given_up[stake] += 1
+                return True
+        return False
+
+    def _can_give_way(self, attempt: Attempt) -> bool:
+        if attempt.slackness(self._now_s) > MOST_SLACKNESS - 1:
+            return False
+        waited_s = self._now_s - self._pool.yielding_s.get(attempt.worker, -math.inf)
+        return attempt.can_be_cut or waited_s < _GRACE_S or self._memory.has_room_to_pause(attempt)

@@ -1,0 +1,95 @@
+"""One job's waiting tasks and paused attempts, found by where they may run."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+
+from unskew.scheduling.attempts import Attempt
+from unskew.scheduling.events import Task
+
+
+class Entry:
+    __slots__ = ("is_queued", "paused", "task")
+
+    def __init__(self, task: Task, paused: Attempt | None = None) -> None:
+        self.task, self.paused, self.is_queued = task, paused, True
+
+    @property
+    def is_movable(self) -> bool:
+        return self.task.worker is None and not self.task.is_bound
+
+
+_Heap = list[tuple[bool, bool, float, int, int, Entry]]
+
+
+class Queue:
+    """An entry may be in several heaps. Once taken, it leaves the others as it surfaces."""
+
+    def __init__(self) -> None:
+        self.by_worker: dict[int, _Heap] = {}
+        self.by_node: dict[int, _Heap] = {}
+        self._homeless: _Heap = []
+        self._with_homes: _Heap = []
+        self._fixed: dict[Entry, None] = {}
+        self._movable: dict[Entry, None] = {}
+        self._serials = itertools.count()
+        self._passed_up_s: float | None = None
+
+    def __len__(self) -> int:
+        return len(self._fixed) + len(self._movable)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return itertools.chain(self._fixed, self._movable)
+
+    def add(self, entry: Entry) -> None:
+        """What holds memory goes first; then heavy keys, which no one can help with later."""
+        task = entry.task
+        order = entry.paused is None, not task.is_one_key, -task.cost, task.id
+        row = (*order, next(self._serials), entry)
+        (self._movable if entry.is_movable else self._fixed)[entry] = None
+        if task.worker is not None:
+            heapq.heappush(self.by_worker.setdefault(task.worker, []), row)
+            return
+        for node in task.homes:
+            heapq.heappush(self.by_node.setdefault(node, []), row)
+        if not task.is_bound:
+            heapq.heappush(self._with_homes if task.homes else self._homeless, row)
+
+    def remove(self, entry: Entry) -> None:
+        entry.is_queued = False
+        del (self._movable if entry.is_movable else self._fixed)[entry]
+        if not self._movable:
+            self._passed_up_s = None
+
+    def take_pinned(self, worker: int) -> Entry | None:
+        return self._take_at(self.by_worker, worker)
+
+    def take_local(self, node: int) -> Entry | None:
+        if entry := self._take_at(self.by_node, node):
+            self._passed_up_s = None
+        return entry
+
+    def take_any(self, delay_s: float, now_s: float) -> Entry | None:
+        """A task leaves home only once the job has passed up other nodes for `delay_s`."""
+        if not self._movable:
+            return None
+        if entry := self._take(self._homeless):
+            return entry
+        if self._passed_up_s is None:
+            self._passed_up_s = now_s
+        return self._take(self._with_homes) if now_s - self._passed_up_s >= delay_s else None
+
+    def _take_at(self, heaps: dict[int, _Heap], place: int) -> Entry | None:
+        if place not in heaps:
+            return None
+        entry = self._take(heaps[place])
+        if not heaps[place]:
+            del heaps[place]
+        return entry
+
+    def _take(self, heap: _Heap) -> Entry | None:
+        while heap:
+            if (entry := heapq.heappop(heap)[-1]).is_queued:
+                self.remove(entry)
+                return entry
+        return None

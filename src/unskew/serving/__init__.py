@@ -1,0 +1,1 @@
+"""One engine shared over a Unix socket: `unskew serve` and its clients."""

@@ -1,0 +1,184 @@
+"""The back end of an engine with an address, and the requests of `jobs` and `cancel`."""
+
+import contextlib
+import json
+import os
+import pwd
+import socket
+import sys
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from typing import Any
+from weakref import WeakSet
+
+from unskew.errors import ServerError
+from unskew.reporting.progress import PhaseProgress
+from unskew.runtime.cargo import Cargo
+from unskew.runtime.commit import Output
+from unskew.runtime.handle import Handle
+from unskew.runtime.program import Program
+from unskew.serving.protocol import (
+    VERSION,
+    CancelJob,
+    Ended,
+    Listing,
+    ListJobs,
+    Submit,
+    greeting,
+)
+
+_GREETING_TIMEOUT_S = 10
+_LONGEST_GREETING = 1 << 16
+
+_open_lines: WeakSet["_Line"] = WeakSet()
+
+
+def _close_lines() -> None:
+    """The server sees a client die when its line closes, which a forked copy would prevent."""
+    for line in list(_open_lines):
+        line.close()
+
+
+os.register_at_fork(after_in_child=_close_lines)
+
+
+class _Line:
+    def __init__(self, address: str, runs_jobs: bool) -> None:
+        self._address = address
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._connection = Connection(os.dup(self._socket.fileno()))
+        _open_lines.add(self)
+        try:
+            self._connect()
+            self._check(self._greeting(), runs_jobs)
+        except BaseException:
+            self.close()
+            raise
+
+    def send(self, message: object) -> None:
+        try:
+            self._connection.send(message)
+        except OSError:
+            # A server that gives up on a job says why before it hangs up.
+            raise self.receive().error from None
+
+    def receive(self) -> Any:
+        try:
+            return self._connection.recv()
+        except (EOFError, OSError):
+            raise ServerError(
+                f"the server at {self._address!r} has gone; start it again with `unskew serve`"
+            ) from None
+
+    def hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        self._connection.close()
+        self._socket.close()
+
+    def _connect(self) -> None:
+        try:
+            self._socket.connect(self._address)
+        except OSError as error:
+            is_barred = isinstance(error, PermissionError)
+            remedy = "its owner can admit you with `--group`" if is_barred else "see `unskew serve`"
+            raise ServerError(
+                f"cannot reach a server at {self._address!r}: {error.strerror or error}; {remedy}"
+            ) from None
+
+    def _greeting(self) -> dict[str, Any]:
+        with contextlib.suppress(EOFError, OSError, ValueError):
+            if self._connection.poll(_GREETING_TIMEOUT_S):
+                said = json.loads(self._connection.recv_bytes(_LONGEST_GREETING))
+                if isinstance(said, dict) and "unskew" in said:
+                    return said
+        raise ServerError(f"{self._address!r} does not answer as a running `unskew serve` does")
+
+    def _check(self, said: dict[str, Any], runs_jobs: bool) -> None:
+        if said["unskew"] != VERSION or (runs_jobs and said != greeting()):
+            raise ServerError(
+                f"the server at {self._address!r} runs in another Python environment, or unskew "
+                "was upgraded since it started; use its environment, or start it again from yours"
+            )
+
+
+class Remote:
+    is_sound = True
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        _Line(address, runs_jobs=True).close()
+
+    def new_job(self, program: Program, output: Output | None) -> "RemoteJob":
+        name = program.options.name or os.path.basename(sys.argv[0] if sys.argv else "")
+        return RemoteJob(self._address, Submit(program, output, name, _user()))
+
+    def close(self) -> None:
+        """Each job has its own line, and the server goes on."""
+
+
+class RemoteJob(Handle):
+    def __init__(self, address: str, request: Submit) -> None:
+        super().__init__()
+        self._address, self._request = address, request
+        self._line: _Line | None = None
+        self._is_cancelled = False
+        self._progress: list[PhaseProgress] = []
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        if self._line is not None:
+            self._line.hang_up()
+
+    def progress(self) -> list[PhaseProgress]:
+        return self._progress
+
+    def _load(self, cargo: Cargo) -> None:
+        with contextlib.ExitStack() as cleanup:
+            line = _Line(self._address, runs_jobs=True)
+            cleanup.callback(line.close)
+            line.send(self._request)
+            for piece in cargo:
+                line.send(piece)
+            if isinstance(reply := line.receive(), Ended):
+                assert reply.error is not None
+                raise reply.error
+            cleanup.pop_all()
+        self._line = line
+        if self._is_cancelled:
+            line.hang_up()
+
+    def _run(self) -> None:
+        assert self._line is not None
+        with contextlib.closing(self._line):
+            while not isinstance(message := self._line.receive(), Ended):
+                if isinstance(message, bytes):
+                    self.deliver(message)
+                else:
+                    self._progress = message
+        self.report, self.error = message
+
+
+def _user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # as in many containers
+        return str(os.getuid())
+
+
+def listings(address: str) -> Iterator[Listing]:
+    while True:
+        yield _ask(address, ListJobs())
+
+
+def cancel_job(address: str, job: int) -> None:
+    if error := _ask(address, CancelJob(job)).error:
+        raise error
+
+
+def _ask(address: str, request: ListJobs | CancelJob) -> Any:
+    with contextlib.closing(_Line(address, runs_jobs=False)) as line:
+        line.send(request)
+        return line.receive()

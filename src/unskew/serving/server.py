@@ -1,0 +1,159 @@
+"""The server: a thread for each connection, in front of one embedded engine."""
+
+import contextlib
+import json
+import os
+import select
+import socket
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+
+from unskew.errors import ConfigError, Error, ServerError
+from unskew.reporting.progress import PhaseProgress
+from unskew.runtime.embedded import Configuration, Embedded
+from unskew.runtime.job import Job
+from unskew.serving.protocol import (
+    CancelJob,
+    Ended,
+    JobStatus,
+    Listing,
+    ListJobs,
+    Started,
+    Submit,
+    greeting,
+)
+
+_POLL_S = 0.05
+_HEALTH_CHECK_S = 1.0
+# A client that is suspended takes no messages, and must not hold up the server's end.
+_PATIENCE_S = 5.0
+
+
+class Server:
+    def __init__(self, configuration: Configuration) -> None:
+        self._configuration, self._engine = configuration, Embedded(configuration)
+        self._greeting = json.dumps(greeting()).encode()
+        self._lock = threading.Lock()
+        self._jobs: dict[int, tuple[Job, Submit]] = {}
+        self._sessions: dict[threading.Thread, socket.socket] = {}
+        self._farewell: ServerError | None = None
+
+    def serve(self, listener: socket.socket) -> None:
+        """Runs until it is interrupted, or its engine can run no more jobs."""
+        while self._engine.is_sound:
+            if select.select([listener], [], [], _HEALTH_CHECK_S)[0]:
+                try:
+                    client, _ = listener.accept()
+                except OSError:  # out of descriptors, until a session ends
+                    time.sleep(_POLL_S)
+                    continue
+                session = threading.Thread(target=self._session, args=(client,), daemon=True)
+                with self._lock:
+                    session.start()
+                    self._sessions[session] = client
+        raise self._engine.coordinator.breakdown or ServerError("the scratch folder was removed")
+
+    def close(self) -> None:
+        with self._lock:
+            self._farewell = ServerError("the server was stopped before the job had finished")
+            for job, _ in self._jobs.values():
+                job.interrupt(self._farewell)
+            sessions = dict(self._sessions)
+        deadline_s = time.monotonic() + _PATIENCE_S
+        for session, client in sessions.items():
+            session.join(deadline_s - time.monotonic())
+            with contextlib.suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
+            session.join()
+        self._engine.close()
+
+    def _session(self, client: socket.socket) -> None:
+        try:
+            with (
+                contextlib.suppress(EOFError, OSError),
+                Connection(os.dup(client.fileno())) as line,
+            ):
+                line.send_bytes(self._greeting)
+                match line.recv():
+                    case Submit() as request:
+                        line.send(self._run(request, line))
+                    case ListJobs():
+                        line.send(self._listing())
+                    case CancelJob(job):
+                        line.send(self._cancel(job))
+        finally:
+            with self._lock:
+                del self._sessions[threading.current_thread()]
+                client.close()
+
+    def _run(self, request: Submit, line: Connection) -> Ended:
+        sending = threading.Lock()
+
+        def send(message: object) -> None:
+            with sending:
+                line.send(message)
+
+        with self._lock:
+            if self._farewell is not None:
+                return Ended(error=self._farewell)
+            job = self._engine.new_job(request.program, request.output)
+            self._jobs[job.id] = job, request
+        job.deliver = send
+        try:
+            # Started comes before any block, since the job's thread waits for the lock.
+            with sending:
+                job.start(iter(line.recv, None), on_finish=self._retire)
+                with contextlib.suppress(OSError):
+                    line.send(Started())
+        except Error as error:
+            return Ended(error=error)
+        _attend(job, line, send)
+        if job.error is None or isinstance(job.error, Error):
+            return Ended(job.report, job.error)
+        return Ended(error=Error(f"the server failed: {type(job.error).__name__}: {job.error}"))
+
+    def _retire(self, job: Job) -> None:
+        with self._lock:
+            del self._jobs[job.id]
+
+    def _listing(self) -> Listing:
+        with self._lock:
+            jobs = [_status(*each) for each in self._jobs.values()]
+        return Listing(self._configuration.workers, self._configuration.policy, jobs)
+
+    def _cancel(self, id: int) -> Ended:
+        with self._lock:
+            if id not in self._jobs:
+                return Ended(error=ConfigError(f"there is no job {id}; `unskew jobs` lists them"))
+            job, _ = self._jobs[id]
+        job.cancel()
+        job.finished.wait(_PATIENCE_S)
+        return Ended()
+
+
+def _attend(job: Job, line: Connection, send: Callable[[object], None]) -> None:
+    """Reports progress until the job has ended, and cancels it if its client hangs up."""
+    reported: list[PhaseProgress] = []
+    try:
+        while not job.finished.wait(_POLL_S) and not line.poll():
+            if (progress := job.progress()) != reported:
+                send(reported := progress)
+    finally:
+        job.cancel()
+        job.finished.wait()
+
+
+def _status(job: Job, request: Submit) -> JobStatus:
+    phases, standing = job.progress(), job.channel.standing
+    return JobStatus(
+        job.id,
+        request.name,
+        request.user,
+        time.monotonic() - job.started_s,
+        phases[-1] if phases else None,
+        standing.running,
+        standing.paused,
+        job.channel.incidents["preemptions"],
+    )
