@@ -7,12 +7,15 @@ import click
 
 from unskew.cli.generate import generate
 from unskew.cli.jobs import sort, wordcount
+from unskew.cli.serving import cancel, jobs, serve
+from unskew.cli.simulate import simulate
 from unskew.errors import Error
 from unskew.reporting.terminal import printable
 
 
 @click.group(
-    commands=[wordcount, sort, generate], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[wordcount, sort, generate, serve, jobs, cancel, simulate],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="unskew")
 def commands() -> None:

@@ -1,0 +1,1 @@
+"""How well jobs share an engine, really and in simulation."""

@@ -1,0 +1,111 @@
+"""The command that compares the scheduling policies in simulation."""
+
+import os
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import click
+
+from unskew.errors import ConfigError, storage_errors
+from unskew.scheduling import POLICY_NAMES
+
+if TYPE_CHECKING:
+    from unskew.simulation.comparison import Trial
+
+_MOST_TASKS = 5_000_000
+_PLOT_KINDS = (".png", ".svg", ".pdf")
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("trace", required=False)
+@click.option("--hour", type=click.IntRange(min=0), default=0, help="Which hour of the trace.")
+@click.option("--load", type=click.FloatRange(0.01, 10), default=0.8, help="On the busier slots.")
+@click.option("--nodes", type=click.IntRange(1, 10_000), default=20)
+@click.option(
+    "--conditions",
+    type=click.Choice(["hadoop", "engine"]),
+    default="hadoop",
+    help="Separate map and reduce slots with slow start, or this engine's defaults.",
+)
+@click.option(
+    "--scheduler",
+    "policies",
+    type=click.Choice(POLICY_NAMES),
+    multiple=True,
+    default=POLICY_NAMES,
+    help="May be repeated.",
+)
+@click.option("--seed", type=int, default=0)
+@click.option("--runs", type=click.IntRange(1, 1000), default=1, help="Seeds to pool the jobs of.")
+@click.option("--plot", metavar="FILE", help="Draw the size groups into a PNG, SVG or PDF.")
+def simulate(
+    trace: str | None,
+    hour: int,
+    load: float,
+    nodes: int,
+    conditions: str,
+    policies: tuple[str, ...],
+    seed: int,
+    runs: int,
+    plot: str | None,
+) -> None:
+    """Compare the schedulers on modelled nodes.
+
+    The jobs are an hour of the SWIM TRACE, or without one, 171 map-heavy jobs in ten size groups.
+    """
+    from unskew.simulation.comparison import compare
+    from unskew.simulation.model import Model
+    from unskew.simulation.workloads import generated, swim
+
+    if not load > 0:
+        raise click.BadParameter(f"{load} is not a number", param_hint="--load")
+    if plot is not None:
+        _check_plot(plot)
+    model = Model(nodes, as_hadoop=conditions == "hadoop")
+    workloads = {
+        own: generated(model, load, own) if trace is None else swim(trace, hour, model, load, own)
+        for own in range(seed, seed + runs)
+    }
+    tasks = sum(model.maps_of(job) + model.reduces_of(job) for job in workloads[seed])
+    if tasks > _MOST_TASKS:
+        raise ConfigError(f"that is {tasks:,} tasks, past {_MOST_TASKS:,}; lower --nodes or --load")
+    click.echo(
+        f"{len(workloads[seed]):,} jobs and {tasks:,} tasks on {nodes:,} nodes at {load:.0%} load"
+    )
+    trials = compare(workloads, model, list(dict.fromkeys(policies)))
+    click.echo("\n".join([*_overall(trials), *_by_group(trials)]))
+    if plot is not None:
+        from unskew.simulation.plots import draw
+
+        with storage_errors(plot):
+            draw(trials, plot)
+
+
+def _check_plot(path: str) -> None:
+    if not path.lower().endswith(_PLOT_KINDS) or not os.path.isdir(os.path.dirname(path) or "."):
+        raise ConfigError(f"--plot is {path!r}; name a .png, .svg or .pdf in a folder that exists")
+    if find_spec("matplotlib") is None:
+        raise ConfigError("--plot needs Matplotlib; install unskew[plots]")
+
+
+def _overall(trials: dict[str, "Trial"]) -> Iterator[str]:
+    yield "\npolicy  mean completion  small jobs' reduce wait  maximum slowdown  preemptions"
+    for policy, trial in trials.items():
+        jobs, small = trial.overall(), trial.of_small_jobs()
+        yield (
+            f"{policy:<6}{jobs.completion_s:>15.2f} s{small.reduce_wait_s:>23.3f} s"
+            f"{jobs.most_slowdown:>18.2f}{trial.preemptions:>13,}"
+        )
+
+
+def _by_group(trials: dict[str, "Trial"]) -> Iterator[str]:
+    compares = {"fair", "fcs"} <= trials.keys()
+    yield "\nmean completion by size group"
+    yield "group   jobs" + "".join(f"{name:>12}" for name in trials) + "  fair / fcs" * compares
+    first = next(iter(trials.values()))
+    for group in first.groups:
+        times_s = {policy: trial.of_group(group).completion_s for policy, trial in trials.items()}
+        cells = "".join(f"{time_s:>10.2f} s" for time_s in times_s.values())
+        speed = f"{times_s['fair'] / times_s['fcs']:>12.2f}" if compares else ""
+        yield f"{group + 1:<5}{first.of_group(group).jobs:>7,}{cells}{speed}"

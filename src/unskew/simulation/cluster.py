@@ -1,0 +1,226 @@
+"""The simulator's back end: it feeds the scheduler and carries out its commands on the model."""
+
+import itertools
+import math
+import random
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+
+from unskew.scheduling import events
+from unskew.scheduling.scheduler import Scheduler
+from unskew.simulation.attempts import Link, ModelledAttempt, Stage
+from unskew.simulation.clock import Clock
+from unskew.simulation.jobs import SimulatedJob, Span
+from unskew.simulation.model import Faults, JobSpec, Model
+
+_HEARTBEAT_TIMEOUT_S = 10
+_CHECKPOINT_S = 10
+_CRAWL = 20
+_LATENESS_S = 1.0
+_NO_FAULTS = Faults()
+
+Watcher = Callable[[events.Event, list[events.Command]], None]
+
+
+class Cluster:
+    def __init__(
+        self,
+        specs: Sequence[JobSpec],
+        model: Model,
+        policy: str,
+        seed: int = 0,
+        faults: Faults = _NO_FAULTS,
+    ) -> None:
+        self.model, self._faults, self.clock = model, faults, Clock()
+        self._seed, self._chance = seed, random.Random(seed)
+        checkpoint_s = math.inf if model.as_hadoop else _CHECKPOINT_S
+        self._scheduler = Scheduler(model.layout, policy, _HEARTBEAT_TIMEOUT_S, checkpoint_s)
+        self._task_ids = itertools.count(1)
+        self.jobs = [SimulatedJob(id, spec, model, self._task_ids) for id, spec in enumerate(specs)]
+        self.attempts: dict[int, ModelledAttempt] = {}
+        self.counts: Counter[str] = Counter()
+        # Is shown each event and its commands, once they have been carried out.
+        self.watcher: Watcher | None = None
+        self._links = [Link(model.link_rate) for _ in range(model.nodes)]
+        self._reducers: dict[int, dict[int, ModelledAttempt]] = {}  # by job that has started
+        self._tails: dict[int, Span] = {}  # of cuts that the scheduler has yet to hear of
+        self._cuts_on_hold: dict[int, events.Cut] = {}  # for paused attempts
+        self._broken: set[int] = set()
+        self._last_message_s: dict[int, float] = {}
+        self._events: deque[events.Event] = deque()
+        self._is_ticking = False
+
+    def run(self) -> "Cluster":
+        for job in self.jobs:
+            self.clock.at(job.spec.submitted_s, self._submit, job)
+        self.clock.run()
+        return self
+
+    def _submit(self, job: SimulatedJob) -> None:
+        self._reducers[job.id] = {}
+        if not self._is_ticking:
+            self._is_ticking = True
+            self.clock.at(self.clock.now_s + self.model.heartbeat_s, self._tick)
+        self._tell(events.JobStarted(job.id, 0, job.spec.backups))
+        # Its own chance, so that its data lies in the same places under every policy.
+        self._tell(events.TasksAdded(job.maps(random.Random(f"{self._seed} {job.spec}"))))
+
+    def _tick(self) -> None:
+        for attempt in list(self.attempts.values()):
+            if not attempt.is_stopped and attempt.stage is not Stage.OVER:
+                self._post(attempt.heartbeat())
+                attempt.look_for_maps()
+        self._tell(events.Tick())
+        self._is_ticking = bool(self._reducers)
+        if self._is_ticking:
+            self.clock.at(self.clock.now_s + self.model.heartbeat_s, self._tick)
+
+    def _post(
+        self,
+        event: events.Heartbeat
+        | events.AttemptFinished
+        | events.AttemptLost
+        | events.CutAccepted
+        | events.CutRefused,
+    ) -> None:
+        if self._faults is _NO_FAULTS:
+            self._tell(event)
+            return
+        chance, due_s = self._chance, self.clock.now_s
+        if chance.random() < self._faults.late_message:
+            due_s += chance.expovariate(1 / _LATENESS_S)
+        due_s = max(due_s, self._last_message_s.get(event.attempt, 0))
+        self._last_message_s[event.attempt] = due_s
+        self.clock.at(due_s, self._tell, event)
+        if chance.random() < self._faults.repeated_message:
+            self.clock.at(due_s + chance.expovariate(1 / _LATENESS_S), self._tell, event)
+
+    def _tell(self, event: events.Event) -> None:
+        """An event that a command causes waits until the other commands are carried out."""
+        self._events.append(event)
+        if len(self._events) > 1:
+            return
+        while self._events:
+            commands = self._scheduler.handle(self._events[0], self.clock.now_s)
+            self.counts["events"] += 1
+            for command in commands:
+                self._carry_out(command)
+            if self.watcher is not None:
+                self.watcher(self._events[0], commands)
+            self._events.popleft()
+
+    def _carry_out(self, command: events.Command) -> None:
+        match command:
+            case events.Launch():
+                self._launch(command)
+            case events.Commit():
+                self._commit(command)
+            case events.Cut():
+                self.clock.at(self.clock.now_s + self.model.message_s, self._cut, command)
+            case events.Divide(head, tail, reason):
+                job, span = self.jobs[head.job], self._tails.pop(tail.id)
+                job.spans[head.id] = job.spans[head.id]._replace(high=span.low)
+                job.spans[tail.id] = span
+                job.count_waiting(span.is_reduce, self.clock.now_s)
+                self.counts[reason] += 1
+            case events.Pause(id):
+                self.attempts[id].stop()
+                self._count_waiting(self.attempts[id], 1)
+                self.counts["pauses"] += 1
+            case events.Resume(id):
+                self._resume(self.attempts[id])
+            case events.Kill(id):
+                self._remove(id)
+            case events.Retry(id, task):
+                self._remove(id)
+                self.jobs[task.job].count_waiting(task.is_reduce, self.clock.now_s)
+                self.counts["retries"] += 1
+            case events.FailJob(id, task):
+                self._remove(id)
+                self.jobs[task.job].has_failed = True
+                self._end(self.jobs[task.job])
+
+    def _launch(self, launch: events.Launch) -> None:
+        job, chance, faults = self.jobs[launch.task.job], self._chance, self._faults
+        node, span = self.model.layout.node_of(launch.worker), job.spans[launch.task.id]
+        slowness = 1 + self.model.jitter * chance.uniform(-1, 1)
+        slowness *= _CRAWL if chance.random() < faults.crawl else 1
+        world = self.model, self.clock, self._links[node]
+        attempt = ModelledAttempt(launch.attempt, job, span, node, slowness, world, self._finish)
+        self.attempts[attempt.id] = attempt
+        if span.is_reduce:
+            self._reducers[job.id][attempt.id] = attempt
+        if launch.is_backup:
+            self.counts["backups"] += 1
+        else:
+            self._count_waiting(attempt, -1)
+        if (draw := chance.random()) < faults.crash + faults.freeze:
+            due_s = self.clock.now_s + chance.uniform(0, span.size * job.byte_s[span.is_reduce])
+            self.clock.at(due_s, self._break, attempt, draw < faults.crash)
+
+    def _break(self, attempt: ModelledAttempt, is_noticed: bool) -> None:
+        if attempt.id in self.attempts and attempt.stage is not Stage.OVER:
+            attempt.stop()
+            self._broken.add(attempt.id)
+            if is_noticed:
+                self._post(events.AttemptLost(attempt.id))
+
+    def _resume(self, attempt: ModelledAttempt) -> None:
+        self._count_waiting(attempt, -1)
+        if attempt.id not in self._broken:
+            attempt.go_on()
+            attempt.look_for_maps()
+            if cut := self._cuts_on_hold.pop(attempt.id, None):
+                self._carry_out(cut)
+
+    def _cut(self, cut: events.Cut) -> None:
+        if (attempt := self.attempts.get(cut.attempt)) is None:
+            return
+        if attempt.is_stopped:
+            self._cuts_on_hold[attempt.id] = cut
+        elif (tail := attempt.cut(cut.share)) is None:
+            self._post(events.CutRefused(attempt.id, cut.number, attempt.stage is not Stage.START))
+        else:
+            self._tails[id := next(self._task_ids)] = tail
+            to_fetch = tail.size * (1 - tail.fetched) * (tail.is_reduce and self.model.as_hadoop)
+            halves = attempt.span.size, id, tail.size, to_fetch, tail.fetched > 0
+            self._post(events.CutAccepted(attempt.id, cut.number, *halves))
+
+    def _finish(self, attempt: ModelledAttempt) -> None:
+        spec, span = attempt.job.spec, attempt.span
+        output = 0 if span.is_reduce else span.size * spec.shuffle / spec.input
+        self._post(attempt.heartbeat())
+        self._post(events.AttemptFinished(attempt.id, output))
+
+    def _commit(self, commit: events.Commit) -> None:
+        job, now_s = self.jobs[commit.task.job], self.clock.now_s
+        self._remove(commit.attempt)
+        span = job.spans.pop(commit.task.id)
+        if not span.is_reduce:
+            job.count_waiting(0, now_s)
+            job.mapped += span.size
+        if job.is_ready_to_reduce:
+            tasks = job.reduces()
+            job.count_waiting(len(tasks), now_s)
+            self._tell(events.TasksAdded(tasks))
+        elif not job.spans:
+            self._end(job)
+            self._tell(events.JobEnded(job.id))
+        elif not span.is_reduce and job.mapped_share == 1:
+            for attempt in self._reducers[job.id].values():
+                attempt.look_for_maps()
+
+    def _remove(self, id: int) -> None:
+        if attempt := self.attempts.pop(id, None):
+            attempt.stop()
+            self._reducers.get(attempt.job.id, {}).pop(id, None)
+            self.counts["worked"] += round(attempt.worked)
+            self.counts["fetched"] += round(attempt.fetched)
+
+    def _count_waiting(self, attempt: ModelledAttempt, change: int) -> None:
+        if attempt.span.is_reduce:
+            attempt.job.count_waiting(change, self.clock.now_s)
+
+    def _end(self, job: SimulatedJob) -> None:
+        job.ended_s = self.clock.now_s
+        del self._reducers[job.id]

@@ -1,0 +1,73 @@
+"""The model that turns bytes into time, and the faults that may be added to it."""
+
+import math
+from typing import NamedTuple
+
+from unskew.scheduling.layout import Layout
+
+MB = 1 << 20
+
+
+class JobSpec(NamedTuple):
+    submitted_s: float
+    input: int
+    shuffle: int
+    output: int
+    # How much longer than the model's rates say its functions take. The scheduler is not told.
+    effort: float = 1.0
+    group: int = 0
+    # A task can be cut only at multiples of this, so a large one stands for an indivisible key.
+    grain: int = 1 << 16
+    backups: bool = False
+
+
+class Model(NamedTuple):
+    nodes: int = 20
+    map_slots: int = 4
+    reduce_slots: int = 2
+    # Separate slots, slow start, and no steals or checkpoints; or else the engine's defaults.
+    as_hadoop: bool = True
+    split_size: int = 128 * MB
+    replicas: int = 3
+    # Bytes a second: for one worker, and into one node.
+    map_rate: float = 32 * MB
+    reduce_rate: float = 16 * MB
+    write_rate: float = 128 * MB
+    link_rate: float = 125e6
+    # Each attempt's speed is drawn within this share of the usual one.
+    jitter: float = 0.1
+    start_s: float = 0.05
+    message_s: float = 0.005
+    heartbeat_s: float = 0.5
+
+    @property
+    def layout(self) -> Layout:
+        workers = self.map_slots + self.reduce_slots
+        return Layout(workers, self.nodes, self.reduce_slots if self.as_hadoop else 0)
+
+    def maps_of(self, job: JobSpec) -> int:
+        size = job.input if job.shuffle else max(job.input, job.output)
+        return max(1, min(job.input, math.ceil(size / self.split_size)))
+
+    def reduces_of(self, job: JobSpec) -> int:
+        """One for each split's worth of data, up to a single wave, as Hadoop's manual advises."""
+        wave = max(1, int(0.95 * self.reduce_slots * self.nodes))
+        return min(job.shuffle, wave, math.ceil(max(job.shuffle, job.output) / self.split_size))
+
+    def map_work_s(self, job: JobSpec) -> float:
+        written = 0 if job.shuffle else job.output
+        return job.effort * job.input / self.map_rate + written / self.write_rate
+
+    def reduce_work_s(self, job: JobSpec) -> float:
+        written = job.output if job.shuffle else 0
+        return job.effort * job.shuffle / self.reduce_rate + written / self.write_rate
+
+
+class Faults(NamedTuple):
+    """The chance of each for an attempt, or for a message."""
+
+    crash: float = 0
+    freeze: float = 0
+    crawl: float = 0
+    late_message: float = 0
+    repeated_message: float = 0

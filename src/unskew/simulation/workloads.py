@@ -1,0 +1,87 @@
+"""Jobs to simulate: generated, or an hour of a SWIM trace."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+
+from unskew.errors import InputError
+from unskew.simulation.model import JobSpec, Model
+
+GROUPS = 10
+# The splits of each job in a size group, and the group's jobs: 171 in all, most of them small.
+_SPLITS = (2, 5, 10, 25, 50, 100, 200, 400, 800, 1600)
+_JOBS = (50, 40, 30, 20, 10, 8, 5, 4, 3, 1)
+_SHUFFLED_SHARE = 0.1
+_EFFORT_SIGMA = 0.5
+_HOUR_S = 3600
+
+
+def generated(model: Model, load: float, seed: int) -> list[JobSpec]:
+    """Map-heavy jobs, which arrive at random over as long as gives this load."""
+    chance, jobs = random.Random(seed), []
+    for group, (splits, count) in enumerate(zip(_SPLITS, _JOBS, strict=True)):
+        size = splits * model.split_size
+        shuffle = int(size * _SHUFFLED_SHARE)
+        jobs += [JobSpec(0, size, shuffle, shuffle, _effort(chance), group) for _ in range(count)]
+    window_s = _busy_s(model, jobs) / load
+    return sorted(job._replace(submitted_s=chance.uniform(0, window_s)) for job in jobs)
+
+
+def swim(path: str, hour: int, model: Model, load: float, seed: int) -> list[JobSpec]:
+    """The trace's arrivals, with all sizes scaled alike to give this load."""
+    chance, start_s = random.Random(seed), hour * _HOUR_S
+    jobs = [
+        JobSpec(second - start_s, max(1, size), shuffle, output, _effort(chance))
+        for second, size, shuffle, output in sorted(_rows(path))
+        if start_s <= second < start_s + _HOUR_S
+    ]
+    if not jobs:
+        raise InputError(f"{path!r} has no job in hour {hour}; hours count from 0")
+    scale = load * _HOUR_S / _busy_s(model, jobs)
+    jobs = [
+        job._replace(**{name: math.ceil(getattr(job, name) * scale) for name in job._fields[1:4]})
+        for job in jobs
+    ]
+    return _grouped(model, jobs)
+
+
+def _rows(path: str) -> Iterator[tuple[int, int, int, int]]:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            lines = list(file)
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot read {path!r} as UTF-8 text: {error}") from None
+    for number, line in enumerate(lines, 1):
+        if not (fields := line.split()):
+            continue
+        if len(fields) != 6 or not all(
+            field.isdecimal() and len(field) < 20 for field in fields[1:]
+        ):
+            raise InputError(
+                f"line {number} of {path!r} is {line.strip()!r:.80}; a SWIM trace has no "
+                "header, and tabs part a job's id, second, gap, and input, shuffle and output bytes"
+            )
+        yield int(fields[1]), int(fields[3]), int(fields[4]), int(fields[5])
+
+
+def _effort(chance: random.Random) -> float:
+    return chance.lognormvariate(-(_EFFORT_SIGMA**2) / 2, _EFFORT_SIGMA)
+
+
+def _busy_s(model: Model, jobs: Sequence[JobSpec]) -> float:
+    """How long the jobs would fill the busier kind of slot."""
+    maps_s = sum(map(model.map_work_s, jobs)) / model.map_slots
+    reduces_s = sum(map(model.reduce_work_s, jobs)) / model.reduce_slots
+    return max(maps_s, reduces_s) / model.nodes
+
+
+def _grouped(model: Model, jobs: list[JobSpec]) -> list[JobSpec]:
+    """Into groups of equal width in the logarithm of their work."""
+    sizes = [
+        math.log(model.start_s + model.map_work_s(job) + model.reduce_work_s(job)) for job in jobs
+    ]
+    least, width = min(sizes), (max(sizes) - min(sizes)) / GROUPS or 1
+    return [
+        job._replace(group=min(GROUPS - 1, int((size - least) / width)))
+        for job, size in zip(jobs, sizes, strict=True)
+    ]

@@ -1,0 +1,84 @@
+"""Keeps its own books on a simulation, from the commands alone, and checks them at each event."""
+
+from collections import Counter, defaultdict
+from itertools import pairwise
+
+from unskew.scheduling.events import Commit, Divide, FailJob, Kill, Launch, Pause, Resume, Retry
+from unskew.scheduling.layout import LEAST_MEMORY
+
+LONGEST_RUN_S = 100_000
+
+
+class Audit:
+    def __init__(self, cluster):
+        self.cluster, self.layout = cluster, cluster.model.layout
+        self.launches = {}  # of the live attempts
+        self.workers = {}  # of those that are running
+        self.modelled = {}
+        self.committed = defaultdict(list)  # by job and kind: what attempts really went through
+        self.commands = []
+        cluster.watcher = self
+
+    def __call__(self, event, commands):
+        assert self.cluster.clock.now_s < LONGEST_RUN_S, "some job never ends"
+        self.modelled |= self.cluster.attempts
+        self.commands += commands
+        for command in commands:
+            self._enter(command)
+            self._check_memory()
+        assert self.launches.keys() == self.cluster.attempts.keys()
+        for id in self.launches.keys() - self.workers.keys():
+            assert self.modelled[id].is_stopped
+        if any(isinstance(command, Commit | Divide | Retry) for command in commands):
+            self._check_tiling()
+
+    def check_end(self):
+        assert not self.launches
+        for job in self.cluster.jobs:
+            assert job.ended_s is not None
+            assert job.has_failed or (not job.spans and job.has_reduces == bool(job.spec.shuffle))
+        self._check_tiling()
+
+    def _enter(self, command):
+        if isinstance(command, Launch):
+            twins = [own for own in self.launches.values() if own.task.id == command.task.id]
+            assert len(twins) == command.is_backup
+            self.launches[command.attempt] = command
+            self._seat(command, command.worker)
+            if command.task.is_bound:
+                assert self.layout.node_of(command.worker) in command.task.homes
+        elif isinstance(command, Resume):
+            launch = self.launches[command.attempt]
+            assert self.layout.node_of(command.worker) == self.layout.node_of(launch.worker)
+            self._seat(launch, command.worker)
+        elif isinstance(command, Pause):
+            del self.workers[command.attempt]
+        elif isinstance(command, Commit | Kill | Retry | FailJob):
+            self.launches.pop(command.attempt, None)
+            self.workers.pop(command.attempt, None)
+        if isinstance(command, Commit):
+            attempt = self.modelled[command.attempt]
+            assert attempt.worked == attempt.span.size
+            self.committed[command.task.job, command.task.is_reduce].append(attempt.span)
+
+    def _seat(self, launch, worker):
+        assert launch.attempt not in self.workers and worker not in self.workers.values()
+        assert worker in self.layout.pools[-launch.task.is_reduce]
+        self.workers[launch.attempt] = worker
+
+    def _check_memory(self):
+        held = Counter()
+        for launch in self.launches.values():
+            memory = launch.memory_share * launch.task.memory
+            assert memory > LEAST_MEMORY - 1e-6
+            held[self.layout.node_of(launch.worker)] += memory
+        assert max(held.values(), default=0) < 100 * self.layout.workers_per_node + 1e-6
+
+    def _check_tiling(self):
+        for job in self.cluster.jobs:
+            for is_reduce, size in enumerate([job.spec.input, job.spec.shuffle]):
+                spans = [span for span in job.spans.values() if span.is_reduce == is_reduce]
+                spans += self.committed[job.id, is_reduce]
+                if bounds := sorted((span.low, span.high) for span in spans):
+                    assert (bounds[0][0], bounds[-1][1]) == (0, size)
+                    assert all(before[1] == after[0] for before, after in pairwise(bounds))
