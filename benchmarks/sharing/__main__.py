@@ -3,10 +3,10 @@
 import click
 
 from benchmarks.processes import Failure
-from benchmarks.sharing import latency, preempting, replay, simulated
+from benchmarks.sharing import constants, latency, preempting, replay, simulated
 from benchmarks.tables import print_table
 
-PARTS = ("latency", "preempting", "replay", "policies", "scale")
+PARTS = ("latency", "preempting", "replay", "policies", "constants", "scale")
 
 
 @click.command()
@@ -19,6 +19,7 @@ def main(parts: tuple[str, ...], trace: str | None) -> None:
         "preempting": preempting.run,
         "replay": replay.run,
         "policies": lambda: simulated.policies(trace),
+        "constants": constants.run,
         "scale": simulated.scale,
     }
     try:
