@@ -141,6 +141,37 @@ def test_a_process_inside_an_indivisible_key_is_paused_and_goes_on(two_workers, 
     assert giants_output(tmp_path) == GIANTS and gate.pids() == pids
 
 
+def test_a_call_that_holds_the_gil_from_its_start_gives_way(tmp_path):
+    entered = tmp_path / "entered"
+
+    def endless(number):
+        entered.touch()
+        return sum(range(number))
+
+    with unskew.Engine(workers=1):
+        run = unskew.from_items([10**15]).map(endless).write_text(tmp_path / "out", wait=False)
+        wait_until(entered.exists)
+        tiny()
+        run.cancel()
+
+
+def test_a_job_that_is_still_importing_its_functions_gives_way(tmp_path):
+    gate = Gate(tmp_path)
+
+    class SlowToLoad:
+        def __reduce__(self):
+            return gate, (abs,)
+
+        def __call__(self, number): ...
+
+    with unskew.Engine(workers=1):
+        run = unskew.from_items([-7]).map(SlowToLoad()).write_text(tmp_path / "out", wait=False)
+        gate.wait_for()
+        tiny()
+        gate.open()
+        assert run.report.to_dict()["preemptions"] >= 1 and output_of(tmp_path / "out") == b"7\n"
+
+
 def test_a_long_pause_is_neither_silence_nor_the_jobs_own_time(tmp_path):
     gate = Gate(tmp_path)
     with unskew.Engine(workers=2, heartbeat_timeout_s=1):

@@ -180,8 +180,8 @@ class Coordinator:
         heard, self._beats = self._beats, dict(self._node.readings())
         for attempt, reading in self._beats.items():
             if reading != heard.get(attempt):
-                progress = reading[2:] if reading.attempt == attempt else (0, 0)
-                self._handle(events.Heartbeat(attempt, *progress))
+                work, busy_s, since_s = reading[2:] if reading.attempt == attempt else (0, 0, 0)
+                self._handle(events.Heartbeat(attempt, work, busy_s, unreported_s=since_s))
 
     def _hear(self, message: Cause | Announcement) -> None:
         launch = self._launches.get(message.attempt)

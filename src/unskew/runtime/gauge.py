@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from unskew.errors import storage_errors
 
+BEAT_INTERVAL_US = 50_000
 _SLOT_SIZE = 1 << 14
-_BEATS, _ATTEMPT, _WORK, _BUSY_US, _TRACE_SIZE, _PAUSED_US = range(6)
+_BEATS, _ATTEMPT, _WORK, _BUSY_US, _TRACE_SIZE, _PAUSED_US, _REPORTED_BEAT = range(7)
 _TRACE_START = 64
 
 
@@ -17,6 +18,7 @@ class Reading(NamedTuple):
     attempt: int
     work: int
     busy_s: float
+    unreported_s: float
 
 
 def map_gauges(path: str) -> memoryview:
@@ -39,16 +41,20 @@ class Gauge:
         return time.monotonic() - self.numbers[_PAUSED_US] / 1e6
 
     def begin(self, attempt: int) -> None:
-        self.numbers[_WORK] = self.numbers[_BUSY_US] = self.numbers[_TRACE_SIZE] = 0
+        self.set_work(0, 0)
+        self.numbers[_TRACE_SIZE] = 0
         self.numbers[_ATTEMPT] = attempt
 
     def set_work(self, work: float, busy_s: float) -> None:
         self.numbers[_WORK] = int(work)
         self.numbers[_BUSY_US] = int(busy_s * 1e6)
+        self.numbers[_REPORTED_BEAT] = self.numbers[_BEATS]
 
     def read(self) -> Reading:
-        numbers = self.numbers
-        return Reading(numbers[_BEATS], numbers[_ATTEMPT], numbers[_WORK], numbers[_BUSY_US] / 1e6)
+        beats, attempt, work, busy_us = self.numbers[: _BUSY_US + 1]
+        # A report needs the GIL and a beat does not. One beat between two reports is usual.
+        missed = max(0, beats - self.numbers[_REPORTED_BEAT] - 1)
+        return Reading(beats, attempt, work, busy_us / 1e6, missed * BEAT_INTERVAL_US / 1e6)
 
     def leave_trace(self, place: object) -> None:
         pickled = pickle.dumps(place)

@@ -15,7 +15,7 @@ from unskew.operators.counters import take_counts
 from unskew.operators.failures import describe_failure
 from unskew.operators.rows import Instances
 from unskew.runtime import role
-from unskew.runtime.gauge import Gauge, map_gauges
+from unskew.runtime.gauge import BEAT_INTERVAL_US, Gauge, map_gauges
 from unskew.runtime.messages import (
     Announcement,
     Assignment,
@@ -32,7 +32,6 @@ from unskew.runtime.modules import UserModules
 from unskew.runtime.pulse import beat
 from unskew.shuffle.pickling import load_functions
 
-_BEAT_INTERVAL_US = 50_000
 # A thief waits while the listener waits for the GIL.
 _SWITCH_INTERVAL_S = 0.0005
 
@@ -88,7 +87,7 @@ class Worker:
         poller.register(pipe, select.POLLIN)
         try:
             while True:
-                if poller.poll(_BEAT_INTERVAL_US / 1000 if self._handled < self._queued else None):
+                if poller.poll(BEAT_INTERVAL_US / 1000 if self._handled < self._queued else None):
                     if not (chunk := os.read(pipe, 1 << 16)):
                         return
                     received += chunk
@@ -198,7 +197,7 @@ def main(gauges_path: str, *numbers: str) -> None:
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     _keep_from_children(orders, replies)
     gauge = Gauge(gauges_path, map_gauges(gauges_path), slot)
-    pulse = (gauge.numbers, parent, _BEAT_INTERVAL_US)
+    pulse = (gauge.numbers, parent, BEAT_INTERVAL_US)
     threading.Thread(target=beat, args=pulse, daemon=True).start()
     worker = Worker(gauge, replies)
     # Every task needs this, so it loads while the driver is still preparing the first one.

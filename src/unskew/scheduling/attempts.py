@@ -15,7 +15,7 @@ class Attempt:
     def __init__(self, id: int, task: Task, worker: int, now_s: float) -> None:
         self.id, self.task, self.worker = id, task, worker
         self.seated_s = self.heard_s = now_s
-        self.work = self.busy_s = self.fetched = self.fetch_s = 0.0
+        self.work = self.busy_s = self.fetched = self.fetch_s = self.unreported_s = 0.0
         # Its first work, and the busy times at which its work first and last grew.
         self.first_work = self.first_busy_s = self.advanced_busy_s = 0.0
         self.extra_memory = 0  # beyond the least that any attempt gets
@@ -39,6 +39,10 @@ class Attempt:
         # Costs are estimates: one that has been overrun is likely to be overrun as far again.
         return max(abs(self.task.cost - self.work), self.task.cost / 100)
 
+    @property
+    def stalled_s(self) -> float:
+        return self.busy_s - self.advanced_busy_s + self.unreported_s
+
     def progress(self, heartbeat: Heartbeat, now_s: float) -> None:
         work, busy_s, history = heartbeat.work, heartbeat.busy_s, self._history
         if self.busy_s == 0:  # the wait for a worker that was starting is not the task's
@@ -50,6 +54,7 @@ class Attempt:
                 self.first_work, self.first_busy_s = work, busy_s
         self.work, self.busy_s = work, busy_s
         self.fetched, self.fetch_s = heartbeat.fetched, heartbeat.fetch_s
+        self.unreported_s = heartbeat.unreported_s
         history.append((now_s, work))
         while now_s - history[1][0] >= _RATE_WINDOW_S:
             history.popleft()

@@ -55,6 +55,8 @@ class Heartbeat:
     busy_s: float
     fetched: float = 0
     fetch_s: float = 0
+    # How long it has run since it could give totals, as in an import or a call that holds the GIL.
+    unreported_s: float = 0
 
 
 @dataclass(frozen=True)

@@ -80,8 +80,7 @@ class Outlook:
         queued = self._unfinished[is_reduce] - sum(attempt.task.cost for attempt in attempts)
         # A call that has run for a while is likely to run as long again.
         return max(0, queued) * unit_s + sum(
-            attempt.cost_left * unit_s + attempt.busy_s - attempt.advanced_busy_s
-            for attempt in attempts
+            attempt.cost_left * unit_s + attempt.stalled_s for attempt in attempts
         )
 
     def _projected_output(self) -> float:
