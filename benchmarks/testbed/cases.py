@@ -11,11 +11,11 @@ PARTITIONERS = ("hash", "range", "bdcp", "auto")
 PAPERS_JOBS = (COMBINED_COUNT, COUNT, SORT)
 PAPERS_MACHINES = ("equal", "mixed")
 SKEWS = (0.1, 0.5, 0.9, 1.1)
-SIZES = (1, 2, 3)
+SIZES = (1, 2, 3)  # for the paper's 2, 4 and 6 GB
+_TARGET_SIZE = 6
 KEYS = 100_000
 
-# The size that stands for the paper's 6 GB.
-_FULL_MB = {COMBINED_COUNT: 144, COUNT: 144, SORT: 432, CHECKSUM: 64, MEDIAN: 96, COSTLY: 12}
+_UNIT_MB = {COMBINED_COUNT: 12, COUNT: 12, SORT: 36, CHECKSUM: 6, MEDIAN: 8, COSTLY: 1}
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Case:
 
     @property
     def needs_bound(self) -> bool:
-        is_full = self.input is not None and self.input.size_bytes == _FULL_MB[self.job] * MB
+        is_full = self.input is not None and self.input == full(self.job, self.input.skew)
         return self.partitioner == "auto" and self.job != COMBINED_COUNT and is_full
 
     def __str__(self) -> str:
@@ -36,9 +36,13 @@ class Case:
 
 
 def zipf(job: Job, skew: float, size: int = SIZES[-1]) -> Input:
-    size_bytes = _FULL_MB[job] * MB * size // SIZES[-1]
     keys = KEYS // 5 if job == COSTLY else KEYS
-    return Input("records" if job == SORT else "words", size_bytes, keys, skew)
+    return Input("records" if job == SORT else "words", _UNIT_MB[job] * MB * size, keys, skew)
+
+
+def full(job: Job, skew: float) -> Input:
+    """The input on which targets are measured."""
+    return zipf(job, skew, _TARGET_SIZE)
 
 
 def paper() -> list[Case]:
@@ -52,13 +56,13 @@ def paper() -> list[Case]:
 
 
 def targets() -> list[Case]:
-    cases = [Case(COSTLY, zipf(COSTLY, 0), "one slow", each) for each in ("bdcp", "auto")]
+    cases = [Case(COSTLY, full(COSTLY, 0), "one slow", each) for each in ("bdcp", "auto")]
     for skew, machines in product(SKEWS, PAPERS_MACHINES):
-        cases += [Case(job, zipf(job, skew), machines, "auto") for job in (CHECKSUM, COUNT, SORT)]
-        cases += [Case(MEDIAN, zipf(MEDIAN, skew), machines, each) for each in ("bdcp", "auto")]
+        cases += [Case(job, full(job, skew), machines, "auto") for job in (CHECKSUM, COUNT, SORT)]
+        cases += [Case(MEDIAN, full(MEDIAN, skew), machines, each) for each in ("bdcp", "auto")]
     for job, partitioner in product((CHECKSUM, COUNT, SORT), ("hash", "range")):
-        cases.append(Case(job, zipf(job, SKEWS[-1]), "equal", partitioner))
+        cases.append(Case(job, full(job, SKEWS[-1]), "equal", partitioner))
     for job, partitioner in product(PAPERS_JOBS, ("hash", "auto")):
-        cases.append(Case(job, zipf(job, 0), "equal", partitioner))
-    cases += [Case(CHECKSUM, zipf(CHECKSUM, SKEWS[0]), SLOWING, each) for each in ("bdcp", "auto")]
+        cases.append(Case(job, full(job, 0), "equal", partitioner))
+    cases += [Case(CHECKSUM, full(CHECKSUM, SKEWS[0]), SLOWING, each) for each in ("bdcp", "auto")]
     return cases

@@ -12,6 +12,7 @@ from benchmarks.testbed.cases import (
     SIZES,
     SKEWS,
     Case,
+    full,
     zipf,
 )
 from benchmarks.testbed.jobs import CHECKSUM, COSTLY, COUNT, MEDIAN, SORT, Job
@@ -20,7 +21,7 @@ from benchmarks.testbed.results import Results
 
 def print_targets(results: Results) -> None:
     def auto(job: Job, skew: float, machines: str = "equal") -> Case:
-        return Case(job, zipf(job, skew), machines, "auto")
+        return Case(job, full(job, skew), machines, "auto")
 
     def over_bound(case: Case) -> str:
         ratio = results.median(case, lambda run: run.timing.reduce_s / run.bound_s)
