@@ -244,6 +244,26 @@ def test_classes_are_closed_although_another_job_took_their_workers(two_workers,
         giant.result().wait()
 
 
+def test_a_failed_job_that_is_slow_to_close_holds_up_no_other(tmp_path):
+    gate = Gate(tmp_path)
+
+    class Failing:
+        def __call__(self, number):
+            return 1 / number
+
+        def close(self):
+            gate(None)
+
+    with unskew.Engine(workers=1, scheduler="fifo"):
+        with pytest.raises(unskew.UserCodeError):
+            unskew.from_items([0]).map(Failing).collect()
+        gate.wait_for()
+        tiny()
+        assert is_running(*gate.pids())
+        gate.open()
+        wait_until(lambda: not is_running(*gate.pids()))
+
+
 def test_a_newcomer_works_in_the_little_memory_that_a_pause_leaves(tmp_path):
     gate = Gate(tmp_path)
 

@@ -21,7 +21,8 @@ def increment(name: str, n: int | float = 1) -> None:
 
 
 def take_counts() -> dict[str, int | float]:
-    counts = _counts.copy()
+    # Plain strings, since a server cannot load a subclass from the user's modules.
+    counts = {str.__str__(name): count for name, count in _counts.items()}
     _counts.clear()
     return counts
 

@@ -17,6 +17,8 @@ from unskew.shuffle.blocks import BLOCK_SIZE
 from unskew.shuffle.pickling import Shipment
 from unskew.shuffle.spools import packed_blocks
 
+_INTERPRETER = os.urandom(8).hex()  # process ids are used again
+
 
 class Compilation:
     """It keeps alive the classes that the job's records may name, so it must outlive the job."""
@@ -49,7 +51,10 @@ class Compilation:
                 f"{self._unpicklable_name()} cannot be pickled for the workers: {error}; make "
                 "such objects inside the function, or in the __init__ of a class with __call__"
             ) from None
-        yield Setting(functions, os.getcwd(), list(sys.path), list(sys.argv), dict(os.environ))
+        caller = f"{_INTERPRETER} {os.getpid()}"
+        yield Setting(
+            functions, caller, os.getcwd(), list(sys.path), list(sys.argv), dict(os.environ)
+        )
 
     def _strands(self, branches: Sequence[Branch]) -> tuple[Strand, ...]:
         return tuple(

@@ -15,6 +15,7 @@ class Setting(NamedTuple):
     """A job's functions, and its caller's process as it was when the job was submitted."""
 
     functions: bytes
+    caller: str  # differs from one process to the next
     folder: str
     module_path: list[str]
     arguments: list[str]
@@ -42,6 +43,7 @@ class Assignment(NamedTuple):
 
 class Forget(NamedTuple):
     job: int
+    is_last: bool  # the worker closes the job's classes and ends
 
 
 class CutRequest(NamedTuple):

@@ -3,6 +3,8 @@
 import os
 import sys
 import time
+from importlib.machinery import PathFinder
+from itertools import takewhile
 from os.path import dirname
 from types import ModuleType
 from typing import Any
@@ -14,31 +16,50 @@ _STAMP_LAG_NS = 20_000_000
 
 
 class UserModules:
-    """One version of them. Jobs share it, and what its modules have cached, until it is stale."""
+    """One version of them. One caller's jobs share it, and what it caches, until it is stale."""
 
-    def __init__(self, folder: str, module_path: list[str]) -> None:
-        self._place = folder, module_path
+    def __init__(self, origin: object) -> None:
+        self._origin = origin
         self._since_ns = time.time_ns() - _STAMP_LAG_NS
         self._set_aside: dict[str, Any] = {}
+        self._hidden_libraries: dict[str, Any] = {}
 
-    def suits(self, folder: str, module_path: list[str]) -> bool:
+    def suits(self, origin: object) -> bool:
         """Asked of the version in use."""
         try:
             stamps = [os.stat(file).st_ctime_ns for file in _user_files().values() if file]
         except OSError:
             return False
-        return (folder, module_path) == self._place and max(stamps, default=0) < self._since_ns
+        return origin == self._origin and max(stamps, default=0) < self._since_ns
 
     def give_way_to(self, other: "UserModules") -> None:
+        """Called once the module path is the other's."""
         if other is not self:
             self._set_aside = {name: sys.modules.pop(name) for name in _user_files()}
+            sys.modules.update(self._hidden_libraries)
+            other._hidden_libraries = {name: sys.modules.pop(name) for name in _shadowed()}
             sys.modules.update(other._set_aside)
+
+
+def _shadowed() -> list[str]:
+    """Loaded libraries in whose place an import would now find a module of the user's."""
+    ahead = list(takewhile(lambda folder: _is_own(folder + os.sep), map(str, sys.path)))
+    loaded = dict(sys.modules)
+    libraries = [
+        name
+        for name, module in loaded.items()
+        if "." not in name and (file := _file_of(module)) and not _is_own(file)
+    ]
+    specs = filter(None, (PathFinder.find_spec(name, ahead) for name in libraries))
+    names = {spec.name for spec in specs if spec.origin and _is_own(spec.origin)}
+    return [name for name in loaded if name.split(".")[0] in names]
 
 
 def _user_files() -> dict[str, str | None]:
     """By module; a namespace package has none. Compiled packages cannot be imported twice."""
-    files = {name: _own_file(module) for name, module in list(sys.modules.items())}
-    files = {name: file for name, file in files.items() if file and name != "__main__"}
+    files = {name: _file_of(module) for name, module in list(sys.modules.items())}
+    files.pop("__main__", None)
+    files = {name: file for name, file in files.items() if file and _is_own(file)}
     compiled = {name.split(".")[0] for name, file in files.items() if str(file).endswith(".so")}
     own = {name: file for name, file in files.items() if name.split(".")[0] not in compiled}
     parents = {name.rpartition(".")[0] for name in own} & sys.modules.keys()
@@ -46,11 +67,13 @@ def _user_files() -> dict[str, str | None]:
     return dict.fromkeys(bare) | own
 
 
-def _own_file(module: object) -> str | None:
+def _file_of(module: object) -> str | None:
     if not issubclass(type(module), ModuleType):
         return None
     # Not getattr, which would make a lazy module load.
     file = object.__getattribute__(module, "__dict__").get("__file__")
-    if not isinstance(file, str) or file.startswith(_LIBRARIES):
-        return None
-    return None if any(folder in file for folder in _PACKAGE_FOLDERS) else file
+    return file if isinstance(file, str) else None
+
+
+def _is_own(path: str) -> bool:
+    return not path.startswith(_LIBRARIES) and not any(name in path for name in _PACKAGE_FOLDERS)

@@ -103,9 +103,8 @@ class Node:
         for process in self._processes:
             if job in process.jobs:
                 process.jobs.remove(job)
-                self._send(process, Forget(job))
-            if process.owner == job:
-                process.owner = None
+                # Closing may take long, so the process is no other job's again.
+                self._send(process, Forget(job, is_last=process.owner == job))
         # One spare for each worker lets the next preemption start at once.
         idle = [each for each in self._processes if each.assignment is None and each.owner is None]
         for process in [each for each in idle if each.worker is None][self._workers :]:

@@ -5,7 +5,9 @@ import os
 import select
 import sys
 import threading
+import time
 from functools import cached_property, partial
+from importlib import invalidate_caches
 from queue import SimpleQueue
 from typing import Any
 
@@ -52,12 +54,12 @@ class LoadedJob:
         for name in os.environ.keys() - self._setting.environment.keys():
             del os.environ[name]
         os.environ.update(self._setting.environment)
+        time.tzset()
+        # The job's modules may be new, and a relative folder on its path is now another one.
+        invalidate_caches()
 
     @cached_property
     def functions(self) -> list[Any]:
-        from importlib import invalidate_caches
-
-        invalidate_caches()  # the job's modules may be newer than this process
         try:
             functions, self._classes = load_functions(self._setting.functions)
         except Exception as error:
@@ -77,7 +79,7 @@ class Worker:
         self._queued = self._handled = 0
         self._jobs: dict[int, LoadedJob] = {}
         self._entered: LoadedJob | None = None
-        self._modules: UserModules | None = None
+        self._modules = UserModules(None)
         # Held to reply, and to use or change the running attempt.
         self._lock = threading.RLock()
         self._running: TaskContext | None = None
@@ -111,9 +113,8 @@ class Worker:
 
     def _handle(self, message: Brief | Assignment | Forget) -> None:
         if isinstance(message, Brief):
-            place, modules = (message.setting.folder, message.setting.module_path), self._modules
-            if modules is None or not modules.suits(*place):
-                modules = UserModules(*place)
+            origin = message.setting.caller, message.setting.folder, message.setting.module_path
+            modules = self._modules if self._modules.suits(origin) else UserModules(origin)
             self._jobs[message.job] = LoadedJob(message, modules)
         elif isinstance(message, Assignment):
             self._reply(self._attempt(message))
@@ -122,6 +123,9 @@ class Worker:
             with contextlib.suppress(Exception):
                 self._jobs.pop(message.job).instances.close()
             self._entered = None
+            if message.is_last:
+                _flush_prints()
+                os.killpg(0, 9)
 
     def _attempt(self, assignment: Assignment) -> Done | Failed:
         self._gauge.begin(assignment.attempt)
@@ -130,7 +134,7 @@ class Worker:
         try:
             if job is not self._entered:
                 job.enter()
-                (self._modules or job.modules).give_way_to(job.modules)
+                self._modules.give_way_to(job.modules)
                 self._entered, self._modules = job, job.modules
             self._running = context = TaskContext(
                 job.functions,
@@ -171,16 +175,20 @@ class Worker:
             self._send(CutAnswer(request.attempt, request.number, halves, is_too_early))
 
     def _reply(self, message: Done | Failed | Announcement) -> None:
-        # Workers are ended by a kill, so what user code printed must be out by now.
-        for stream in sys.stdout, sys.stderr:
-            with contextlib.suppress(Exception):
-                stream.flush()
+        _flush_prints()
         self._send(message)
 
     def _send(self, message: object) -> None:
         with self._lock:
             self._replies.write(frame(message))
             self._replies.flush()
+
+
+def _flush_prints() -> None:
+    """Workers are ended by a kill, which would lose what user code has printed."""
+    for stream in sys.stdout, sys.stderr:
+        with contextlib.suppress(Exception):
+            stream.flush()
 
 
 def _keep_from_children(*pipes: int) -> None:
