@@ -172,14 +172,14 @@ def simulate(seed, policy):
         # Mostly about what is running; sometimes late, or a repeat.
         launches = list(cluster.running.values()) * 3 + only(Launch, cluster.commands)[-5:]
         launch = chance.choice(launches)
-        events = {
-            AttemptFinished(launch.attempt): 8,
-            AttemptFailed(launch.attempt, chance.random() < 0.9): 1,
-            Heartbeat(launch.attempt, chance.random(), 1): 3,
-            AttemptLost(launch.attempt): 2,
-            Tick(): 3,
-        }
-        cluster.send(*chance.choices(list(events), list(events.values())))
+        events = [
+            AttemptFinished(launch.attempt),
+            AttemptFailed(launch.attempt, chance.random() < 0.9),
+            Heartbeat(launch.attempt, chance.random(), 1),
+            AttemptLost(launch.attempt),
+            Tick(),
+        ]
+        cluster.send(*chance.choices(events, weights=[8, 1, 3, 2, 3]))
         assert_no_worker_idles_beside_work(cluster, workers)
     cluster.drain()
     return cluster

@@ -148,8 +148,26 @@ def test_a_newcomer_gets_only_the_memory_that_paused_attempts_leave():
     cluster = busy(1, memory=85)
     cluster.start(2, [LARGE], memory=60)
     _, launch = cluster.wait(0.2)
-    assert launch.memory_share * 60 == pytest.approx(15)
-    assert cluster.start(3, [TINY]) + cluster.wait(0.2) == []
+    assert launch.memory_share * 60 == pytest.approx(5)
+
+
+def test_long_jobs_nest_three_deep_in_a_small_ones_way_and_no_deeper():
+    cluster = busy(1, memory=85)
+    for job, cost in (2, HUGE / 10), (3, HUGE / 100), (4, HUGE / 1000):
+        cluster.start(job, [cost], memory=85)
+        cluster.wait(0.2)
+        assert cluster.jobs() == [job]
+    assert cluster.start(5, [TINY]) + cluster.wait(0.2) == []
+
+
+def test_a_job_that_is_all_but_done_goes_before_untried_ones():
+    cluster = Cluster(1, "fcs")
+    for job in 1, 2, 3:
+        cluster.start(job, [10])
+    cluster.finish(0)
+    cluster.add(1, [1000], is_reduce=True)
+    cluster.finish(0)
+    assert cluster.jobs() == [1]
 
 
 def test_a_task_with_high_slackness_is_left_alone_until_it_has_run_a_while():

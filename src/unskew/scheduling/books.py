@@ -9,6 +9,9 @@ from unskew.scheduling.pools import Pool
 from unskew.scheduling.queues import Entry
 from unskew.scheduling.state import JobState, Stake, Tally
 
+# A job that has come through a phase, and has next to nothing left, goes before untried ones.
+_FIRST_PHASE_S = 0.05
+
 
 class Books:
     def __init__(self, layout: Layout, policy: Policy) -> None:
@@ -96,6 +99,7 @@ class Books:
     def _reassess(self, job: JobState) -> None:
         if self._estimates:
             job.remaining_s = job.outlook.remaining_s(job.attempts.values())
+            job.remaining_s += _FIRST_PHASE_S * (job.phases == 1)
             for pool, stake in zip(self.pools, job.stakes, strict=True):
                 pool.rerank(stake)
 
@@ -105,6 +109,7 @@ class Books:
             for worker, rate in rates.items():
                 pool = next(pool for pool in self.pools if worker in pool.workers)
                 pool.set_speed(worker, rate / mean)
+        job.phases += 1
         job.tally, job.outlook = Tally(), Outlook()
         job.finished_rates.clear()
 

@@ -46,7 +46,7 @@ class JobEnded:
     job: int
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # a frozen one takes four times as long to make
 class Heartbeat:
     """An attempt's totals. Time spent paused or waiting for maps is in neither of its times."""
 

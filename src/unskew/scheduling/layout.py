@@ -4,8 +4,12 @@ from typing import NamedTuple
 
 from unskew.scheduling.attempts import Attempt
 
-# In percent of a worker's memory. Any attempt holds this much, which also bounds the processes.
-LEAST_MEMORY = 12
+# These are in percent of a worker's memory.
+LEAST_MEMORY = 5
+# Any attempt asks for this much, which bounds the processes.
+_LEAST_WANTED = 12
+# Newcomers may turn out to be long too, and must then be paused in their turn.
+_KEPT_FOR_PAUSES = 2 * LEAST_MEMORY
 
 
 class Layout(NamedTuple):
@@ -38,11 +42,12 @@ class Memory:
     def __init__(self, layout: Layout) -> None:
         self._node_of = layout.node_of
         self._spare = [layout.workers_per_node * (100 - LEAST_MEMORY)] * layout.nodes
+        self._kept = layout.workers_per_node * _KEPT_FOR_PAUSES
 
     def grant(self, attempt: Attempt) -> float:
         """Returns the share that it gets of what its task can use."""
-        node, wanted = self._node_of(attempt.worker), max(LEAST_MEMORY, attempt.task.memory)
-        attempt.extra_memory = min(wanted - LEAST_MEMORY, self._spare[node])
+        node, wanted = self._node_of(attempt.worker), max(_LEAST_WANTED, attempt.task.memory)
+        attempt.extra_memory = min(wanted - LEAST_MEMORY, max(0, self._spare[node] - self._kept))
         self._spare[node] -= attempt.extra_memory
         return (LEAST_MEMORY + attempt.extra_memory) / wanted
 

@@ -13,7 +13,7 @@ from unskew.scheduling.events import Task
 
 # Until a pace is measured: about what a light Python function gets through in a second.
 _ASSUMED_RATE = 20e6
-_SHORTEST_MEASURE_S = 0.03
+SHORTEST_MEASURE_S = 0.03
 
 
 class _Pace(NamedTuple):
@@ -25,7 +25,7 @@ class _Pace(NamedTuple):
 
     @property
     def unit_s(self) -> float:
-        is_measured = self.work > 0 and self.busy_s >= _SHORTEST_MEASURE_S
+        is_measured = self.work > 0 and self.busy_s >= SHORTEST_MEASURE_S
         return self.busy_s / self.work if is_measured else 1 / _ASSUMED_RATE
 
 

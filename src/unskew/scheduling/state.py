@@ -4,10 +4,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
 from unskew.scheduling.attempts import Attempt
-from unskew.scheduling.outlook import Outlook
+from unskew.scheduling.outlook import SHORTEST_MEASURE_S, Outlook
 from unskew.scheduling.queues import Queue
-
-_SHORTEST_MEASURE_S = 0.03
 
 
 class Tally:
@@ -21,11 +19,11 @@ class Tally:
         self._work[worker] += work
         self._busy_s[worker] += busy_s
 
-    def rate(self, worker: int, shortest_s: float = _SHORTEST_MEASURE_S) -> float | None:
+    def rate(self, worker: int, shortest_s: float = SHORTEST_MEASURE_S) -> float | None:
         work, busy_s = self._work.get(worker, 0), self._busy_s.get(worker, 0)
         return work / busy_s if busy_s >= shortest_s and work > 0 else None
 
-    def rates(self, shortest_s: float = _SHORTEST_MEASURE_S) -> dict[int, float]:
+    def rates(self, shortest_s: float = SHORTEST_MEASURE_S) -> dict[int, float]:
         return {worker: rate for worker in self._work if (rate := self.rate(worker, shortest_s))}
 
 
@@ -36,6 +34,7 @@ class JobState:
         self.attempts: dict[int, Attempt] = {}  # the paused ones too
         self.outlook = Outlook()
         self.remaining_s = 0.0
+        self.phases = 0
         self.failures: Counter[int] = Counter()
         self.losses: Counter[int] = Counter()
         self.tally = Tally()
