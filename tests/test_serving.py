@@ -1,12 +1,15 @@
 """`unskew serve` and its clients, as real processes."""
 
 import contextlib
+import enum
 import grp
 import os
 import pty
+import resource
 import signal
 import socket
 import stat
+import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -47,8 +50,9 @@ class Served:
 
 
 @contextlib.contextmanager
-def serving(folder, *flags):
-    with started(folder, "-m", "unskew", "serve", "--socket", "s", "--workers", 2, *flags) as own:
+def serving(folder, *flags, **options):
+    arguments = "-m", "unskew", "serve", "--socket", "s", "--workers", 2, *flags
+    with started(folder, *arguments, **options) as own:
         assert own.stderr.readline().startswith("serving 2 workers")
         yield Served(folder, own)
 
@@ -116,6 +120,76 @@ def test_each_job_has_its_own_folder_environment_and_current_modules(server, tmp
             f"import os\ndef tell(_): return open('note').read() + os.environ['WHO'] + '{edition}'"
         )
         assert printed_by(folder, source, server.address, name) == f"{name}{name}{edition}\n"
+
+
+def test_a_script_run_again_imports_its_modules_afresh(server, tmp_path):
+    (tmp_path / "rules.py").write_text(
+        "import sys, time\nDAY = sys.argv[2]\ndef tell(_): return DAY + time.strftime('%Z')"
+    )
+    source = """
+        import os, sys, unskew, rules
+        os.environ["TZ"] = sys.argv[3] + "-9"
+        with unskew.Engine(address=sys.argv[1]):
+            print(*set(unskew.from_items(range(8)).map(rules.tell).collect()))
+    """
+    for day, zone in ("mon", "JST"), ("tue", "KST"):
+        assert printed_by(tmp_path, source, server.address, day, zone) == f"{day}{zone}\n"
+
+
+def test_a_module_with_a_librarys_name_is_its_own_jobs_alone(server, tmp_path):
+    source = """
+        import statistics, sys, unskew
+        with unskew.Engine(address=sys.argv[1]):
+            print(*set(unskew.from_items([[1, 3]] * 8).map(statistics.mean).collect(split_size=1)))
+    """
+    (own := tmp_path / "own").mkdir()
+    (own / "statistics.py").write_text("def mean(_): return 'own'")
+    printed = [printed_by(folder, source, server.address) for folder in (tmp_path, own, tmp_path)]
+    assert printed == ["2\n", "own\n", "2\n"]
+
+
+def test_a_relative_module_path_stays_the_jobs_own_after_another_job_ran(tmp_path, monkeypatch):
+    def who(_):
+        return __import__("who").NAME
+
+    def slowly(number):
+        (tmp_path / "started").touch()
+        time.sleep(0 if (tmp_path / "other").exists() else 0.02)
+        return 0, number
+
+    monkeypatch.setattr("sys.path", ["lib", *sys.path])
+    for name in "ab":
+        (tmp_path / name / "lib").mkdir(parents=True)
+        (tmp_path / name / "lib" / "who.py").write_text(f"NAME = {name!r}")
+    with unskew.Engine(workers=1):
+        monkeypatch.chdir(tmp_path / "a")
+        names = unskew.from_items(range(2000)).map(slowly).reduce_by_key(max).map(who)
+        run = names.write_text(tmp_path / "out", wait=False)
+        wait_until((tmp_path / "started").exists)
+        monkeypatch.chdir(tmp_path / "b")
+        assert unskew.from_items([0]).map(who).collect() == ["b"]
+        (tmp_path / "other").touch()
+    assert run.report.to_dict()["preemptions"] >= 1 and output_of(tmp_path / "out") == b"a\n"
+
+
+def test_a_counter_may_be_named_by_an_enum_that_the_server_cannot_load(server, tmp_path):
+    kinds = enum.StrEnum("Kinds", "BAD")
+    counted = unskew.from_items([1]).map(lambda _: unskew.increment(kinds.BAD) or "")
+    run = counted.write_text(tmp_path / "out", engine=unskew.Engine(address=server.address))
+    assert run.report.to_dict()["counters"] == {"bad": 1}
+
+
+def test_a_server_short_of_files_refuses_a_job_and_keeps_the_others(short, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 128))
+
+    gate, runs = Gate(tmp_path), []
+    with serving(short, preexec_fn=limit) as served, unskew.Engine(address=served.address):
+        with pytest.raises(unskew.ServerError, match="5 jobs, all that its open files allow"):
+            for name in map(str, range(99)):
+                runs.append(unskew.from_items([1]).map(gate).write_text(short / name, wait=False))
+        gate.open()
+        assert [run.report.to_dict()["records"] for run in runs] == [1] * 5
 
 
 def test_errors_reach_the_client_and_the_server_goes_on(server, tmp_path):

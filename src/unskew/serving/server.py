@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import resource
 import select
 import socket
 import threading
@@ -29,10 +30,17 @@ _POLL_S = 0.05
 _HEALTH_CHECK_S = 1.0
 # A client that is suspended takes no messages, and must not hold up the server's end.
 _PATIENCE_S = 5.0
+_OPEN_FILES = 10_240  # the most that macOS is sure to grant
+# A job holds its socket twice and its output's lock, and has a file or two open meanwhile.
+_FILES_PER_JOB = 6
+# Two pipes for each process that is running, paused or waiting to close classes.
+_FILES_PER_WORKER = 32
 
 
 class Server:
     def __init__(self, configuration: Configuration) -> None:
+        spare_files = _raise_file_limit() - (configuration.workers + 1) * _FILES_PER_WORKER
+        self._most_jobs = max(1, spare_files // _FILES_PER_JOB)
         self._configuration, self._engine = configuration, Embedded(configuration)
         self._greeting = json.dumps(greeting()).encode()
         self._lock = threading.Lock()
@@ -98,6 +106,9 @@ class Server:
         with self._lock:
             if self._farewell is not None:
                 return Ended(error=self._farewell)
+            if len(self._jobs) >= self._most_jobs:
+                cause = f"the server has {self._most_jobs:,} jobs, all that its open files allow"
+                return Ended(error=ServerError(f"{cause}; wait for one to end"))
             job = self._engine.new_job(request.program, request.output)
             self._jobs[job.id] = job, request
         job.deliver = send
@@ -129,8 +140,17 @@ class Server:
                 return Ended(error=ConfigError(f"there is no job {id}; `unskew jobs` lists them"))
             job, _ = self._jobs[id]
         job.cancel()
-        job.finished.wait(_PATIENCE_S)
-        return Ended()
+        if job.finished.wait(_PATIENCE_S):
+            return Ended()
+        cause = f"job {id} is cancelled but has not ended yet; is its client suspended?"
+        return Ended(error=ServerError(cause))
+
+
+def _raise_file_limit() -> int:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    return max(soft, wanted)
 
 
 def _attend(job: Job, line: Connection, send: Callable[[object], None]) -> None:
