@@ -100,7 +100,9 @@ def test_a_trace_gives_the_jobs_of_its_hour_at_the_load(tmp_path, saved, ending)
         (b"a\t1\t1\t1\t1\t1\nb\t2\t1\t-1\t1\t1\n", 0, "line 2 "),
         (b"a,1,1,1,1,1\n", 0, "tabs"),
         ("a\t1\t1\t1\t1\t1\n".encode("utf-16"), 0, "as UTF-8"),
-        (b"a\t1\t1\t1\t1\t1\n", 2, "no job in hour 2"),
+        (b"a\t1\t1\t1\t1\t1\n", 2, "no job in hour 2; it runs from hour 0 to 0"),
+        (b"a\t1\t1\t1\t1\t1\t1\n", 0, "line 1 "),
+        (b"\n", 0, "holds no jobs"),
     ],
 )
 def test_a_bad_trace_is_refused_with_its_cause(tmp_path, content, hour, message):

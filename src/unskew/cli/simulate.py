@@ -60,6 +60,8 @@ def simulate(
 
     if not load > 0:
         raise click.BadParameter(f"{load} is not a number", param_hint="--load")
+    if hour and trace is None:
+        raise click.BadParameter("it needs a TRACE", param_hint="--hour")
     if plot is not None:
         _check_plot(plot)
     model = Model(nodes, as_hadoop=conditions == "hadoop")

@@ -17,6 +17,7 @@ from unskew.simulation.jobs import SimulatedJob, Span
 from unskew.simulation.model import Model
 
 Stage = Enum("Stage", "START FETCH WAIT WORK FLUSH OVER")
+START, FETCH, WAIT, WORK, FLUSH, OVER = Stage  # an enum's attributes are slow to look up
 
 
 class Link:
@@ -58,7 +59,7 @@ class ModelledAttempt:
         self._work_byte_s = job.byte_s[span.is_reduce] * slowness
         self._fetches = span.is_reduce and self._model.as_hadoop
         self._remote = 1 - 1 / self._model.nodes if span.is_reduce else node not in span.homes
-        self.stage, self.is_stopped = Stage.START, False
+        self.stage, self.is_stopped = START, False
         self.worked = self.fetched = self._busy_s = self._fetch_s = 0.0
         self._fetched_share = self._batch_share = span.fetched
         # What is left of the stage, in bytes or seconds, and what each of those takes.
@@ -81,7 +82,7 @@ class ModelledAttempt:
         self._set_timer()
 
     def look_for_maps(self) -> None:
-        if self.stage is Stage.WAIT and not self.is_stopped:
+        if self.stage is WAIT and not self.is_stopped:
             self._settle()
             self._fetch_or_work()
 
@@ -93,18 +94,18 @@ class ModelledAttempt:
         """The tail, if anything can be given up."""
         self._settle()
         span = self.span
-        if self._fetches and self.stage in (Stage.START, Stage.FETCH, Stage.WAIT):
+        if self._fetches and self.stage in (START, FETCH, WAIT):
             self.span = span._replace(high=span.low)
-            self._enter(Stage.FLUSH, self._model.start_s)
+            self._enter(FLUSH, self._model.start_s)
             return span._replace(fetched=self._fetched_share)
-        if self.stage is not Stage.WORK:
+        if self.stage is not WORK:
             return None
         grain = self.job.spec.grain
         at = (int(span.high - self._left * share) // grain + 1) * grain
         if at >= span.high:
             return None
         self.span = span._replace(high=at)
-        self._enter(Stage.WORK, self._left - (span.high - at))
+        self._enter(WORK, self._left - (span.high - at))
         return span._replace(low=at, fetched=self._fetched_share)
 
     def _settle(self) -> None:
@@ -114,35 +115,35 @@ class ModelledAttempt:
             return
         done = min(self._left, elapsed_s / self._unit_s)
         self._left -= done
-        if self.stage is Stage.WORK:
+        if self.stage is WORK:
             self.worked += done
             self._busy_s += elapsed_s
-        elif self.stage is Stage.FETCH:
+        elif self.stage is FETCH:
             self.fetched += done
             self._fetch_s += elapsed_s
             self._fetched_share = self._batch_share - self._left / self.span.size
 
     def _set_timer(self) -> None:
         self._timer += 1
-        streams = self.stage is Stage.WORK and not self._fetches
-        moves_bytes = self._remote > 0 and (streams or self.stage is Stage.FETCH)
+        streams = self.stage is WORK and not self._fetches
+        moves_bytes = self._remote > 0 and (streams or self.stage is FETCH)
         self._link.set_use(self, moves_bytes and not self.is_stopped)
-        if self.is_stopped or self.stage in (Stage.WAIT, Stage.OVER):
+        if self.is_stopped or self.stage in (WAIT, OVER):
             return
         link_s = self._remote * self._link.byte_s if moves_bytes else 0
-        if self.stage is Stage.WORK:
+        if self.stage is WORK:
             self._unit_s = self._work_byte_s + link_s
         else:
-            self._unit_s = max(link_s, 1e-15) if self.stage is Stage.FETCH else 1
+            self._unit_s = max(link_s, 1e-15) if self.stage is FETCH else 1
         self._clock.at(self._clock.now_s + self._left * self._unit_s, self._end_stage, self._timer)
 
     def _end_stage(self, timer: int) -> None:
         if timer != self._timer:
             return
         self._settle()
-        if self.stage in (Stage.WORK, Stage.FLUSH):
+        if self.stage in (WORK, FLUSH):
             self.worked = self.span.size
-            self._enter(Stage.OVER, 0)
+            self._enter(OVER, 0)
             self._on_finish(self)
         else:
             self._fetched_share = self._batch_share
@@ -150,12 +151,12 @@ class ModelledAttempt:
 
     def _fetch_or_work(self) -> None:
         if not self._fetches or self._fetched_share == 1:
-            self._enter(Stage.WORK, self.span.size)
+            self._enter(WORK, self.span.size)
         elif self.job.mapped_share > self._fetched_share:
             self._batch_share = self.job.mapped_share
-            self._enter(Stage.FETCH, (self._batch_share - self._fetched_share) * self.span.size)
+            self._enter(FETCH, (self._batch_share - self._fetched_share) * self.span.size)
         else:
-            self._enter(Stage.WAIT, math.inf)
+            self._enter(WAIT, math.inf)
 
     def _enter(self, stage: Stage, left: float) -> None:
         self.stage, self._left = stage, left

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from unskew.scheduling import events
 from unskew.scheduling.scheduler import Scheduler
-from unskew.simulation.attempts import Link, ModelledAttempt, Stage
+from unskew.simulation.attempts import OVER, START, Link, ModelledAttempt
 from unskew.simulation.clock import Clock
 from unskew.simulation.jobs import SimulatedJob, Span
 from unskew.simulation.model import Faults, JobSpec, Model
@@ -67,7 +67,7 @@ class Cluster:
 
     def _tick(self) -> None:
         for attempt in list(self.attempts.values()):
-            if not attempt.is_stopped and attempt.stage is not Stage.OVER:
+            if not attempt.is_stopped and attempt.stage is not OVER:
                 self._post(attempt.heartbeat())
                 attempt.look_for_maps()
         self._tell(events.Tick())
@@ -159,7 +159,7 @@ class Cluster:
             self.clock.at(due_s, self._break, attempt, draw < faults.crash)
 
     def _break(self, attempt: ModelledAttempt, is_noticed: bool) -> None:
-        if attempt.id in self.attempts and attempt.stage is not Stage.OVER:
+        if attempt.id in self.attempts and attempt.stage is not OVER:
             attempt.stop()
             self._broken.add(attempt.id)
             if is_noticed:
@@ -179,7 +179,7 @@ class Cluster:
         if attempt.is_stopped:
             self._cuts_on_hold[attempt.id] = cut
         elif (tail := attempt.cut(cut.share)) is None:
-            self._post(events.CutRefused(attempt.id, cut.number, attempt.stage is not Stage.START))
+            self._post(events.CutRefused(attempt.id, cut.number, attempt.stage is not START))
         else:
             self._tails[id := next(self._task_ids)] = tail
             to_fetch = tail.size * (1 - tail.fetched) * (tail.is_reduce and self.model.as_hadoop)

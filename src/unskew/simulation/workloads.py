@@ -29,14 +29,17 @@ def generated(model: Model, load: float, seed: int) -> list[JobSpec]:
 
 def swim(path: str, hour: int, model: Model, load: float, seed: int) -> list[JobSpec]:
     """The trace's arrivals, with all sizes scaled alike to give this load."""
-    chance, start_s = random.Random(seed), hour * _HOUR_S
+    chance, start_s, rows = random.Random(seed), hour * _HOUR_S, sorted(_rows(path))
+    if not rows:
+        raise InputError(f"{path!r} holds no jobs")
     jobs = [
         JobSpec(second - start_s, max(1, size), shuffle, output, _effort(chance))
-        for second, size, shuffle, output in sorted(_rows(path))
+        for second, size, shuffle, output in rows
         if start_s <= second < start_s + _HOUR_S
     ]
     if not jobs:
-        raise InputError(f"{path!r} has no job in hour {hour}; hours count from 0")
+        first, last = rows[0][0] // _HOUR_S, rows[-1][0] // _HOUR_S
+        raise InputError(f"{path!r} has no job in hour {hour}; it runs from hour {first} to {last}")
     scale = load * _HOUR_S / _busy_s(model, jobs)
     jobs = [
         job._replace(**{name: math.ceil(getattr(job, name) * scale) for name in job._fields[1:4]})
@@ -49,14 +52,15 @@ def _rows(path: str) -> Iterator[tuple[int, int, int, int]]:
     try:
         with open(path, encoding="utf-8-sig") as file:
             lines = list(file)
-    except (OSError, UnicodeError) as error:
+    except OSError as error:
+        raise InputError(f"cannot read {path!r}: {error.strerror}") from None
+    except UnicodeError as error:
         raise InputError(f"cannot read {path!r} as UTF-8 text: {error}") from None
     for number, line in enumerate(lines, 1):
-        if not (fields := line.split()):
+        if not (fields := line.rsplit(maxsplit=5)):
             continue
-        if len(fields) != 6 or not all(
-            field.isdecimal() and len(field) < 20 for field in fields[1:]
-        ):
+        are_numbers = all(field.isdecimal() and len(field) < 20 for field in fields[1:])
+        if len(fields) != 6 or "\t" in fields[0] or not are_numbers:
             raise InputError(
                 f"line {number} of {path!r} is {line.strip()!r:.80}; a SWIM trace has no "
                 "header, and tabs part a job's id, second, gap, and input, shuffle and output bytes"
