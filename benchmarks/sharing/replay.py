@@ -18,7 +18,7 @@ from unskew.simulation.model import JobSpec, Model
 from unskew.simulation.workloads import generated
 
 _WORKERS = 2
-_SPLIT_SIZE = 64 << 10
+_SPLIT_SIZE = 32 << 10
 _LOAD = 0.8
 _FITTED_GROUP = 7
 _CLASSES = {"all": range(10), "groups 1-3": range(3), "4-6": range(3, 6), "7-10": range(6, 10)}

@@ -57,31 +57,29 @@ class Outlook:
         self._output += output
 
     def remaining_s(self, attempts: Collection[Attempt]) -> float:
-        own = [each for each in attempts if each.twin is None or each.id < each.twin.id]
-        fetched = sum(attempt.fetched for attempt in own)
-        fetching = self._fetching.plus(fetched, sum(attempt.fetch_s for attempt in own))
-        fetch_s = max(0, self._to_fetch - fetched) * fetching.unit_s
-        work_s = sum(
-            self._work_s(is_reduce, [each for each in own if each.task.is_reduce == is_reduce])
-            for is_reduce in (False, True)
-        )
-        return fetch_s + work_s + self._projected_output() / _ASSUMED_RATE
+        fetched = fetch_s = 0.0
+        maps, reduces = by_kind = list[Attempt](), list[Attempt]()
+        for attempt in attempts:
+            if attempt.twin is None or attempt.id < attempt.twin.id:
+                fetched += attempt.fetched
+                fetch_s += attempt.fetch_s
+                by_kind[attempt.task.is_reduce].append(attempt)
+        shuffle_s = max(0, self._to_fetch - fetched) * self._fetching.plus(fetched, fetch_s).unit_s
+        work_s = self._work_s(False, maps) + self._work_s(True, reduces)
+        return shuffle_s + work_s + self._projected_output() / _ASSUMED_RATE
 
     def _work_s(self, is_reduce: bool, attempts: list[Attempt]) -> float:
-        # The first record may pay for imports, and the current one has not shown its cost yet.
-        unit_s = (
-            self._paces[is_reduce]
-            .plus(
-                sum(attempt.work - attempt.first_work for attempt in attempts),
-                sum(attempt.advanced_busy_s - attempt.first_busy_s for attempt in attempts),
-            )
-            .unit_s
-        )
-        queued = self._unfinished[is_reduce] - sum(attempt.task.cost for attempt in attempts)
-        # A call that has run for a while is likely to run as long again.
-        return max(0, queued) * unit_s + sum(
-            attempt.cost_left * unit_s + attempt.stalled_s for attempt in attempts
-        )
+        work = busy_s = started = left = stalled_s = 0.0
+        for attempt in attempts:
+            # The first record may pay for imports, and the current one has not shown its cost yet.
+            work += attempt.work - attempt.first_work
+            busy_s += attempt.advanced_busy_s - attempt.first_busy_s
+            started += attempt.task.cost
+            left += attempt.cost_left
+            # A call that has run for a while is likely to run as long again.
+            stalled_s += attempt.stalled_s
+        queued = max(0, self._unfinished[is_reduce] - started)
+        return (queued + left) * self._paces[is_reduce].plus(work, busy_s).unit_s + stalled_s
 
     def _projected_output(self) -> float:
         if not self._committed or (self._has_maps and self._has_reduces):

@@ -68,12 +68,20 @@ class Cluster:
     def _tick(self) -> None:
         for attempt in list(self.attempts.values()):
             if not attempt.is_stopped and attempt.stage is not OVER:
-                self._post(attempt.heartbeat())
+                self._beat(attempt)
                 attempt.look_for_maps()
         self._tell(events.Tick())
         self._is_ticking = bool(self._reducers)
         if self._is_ticking:
             self.clock.at(self.clock.now_s + self.model.heartbeat_s, self._tick)
+
+    def _beat(self, attempt: ModelledAttempt) -> None:
+        """Nine events in ten are these. They cause no commands, so they need not queue."""
+        if self._faults is _NO_FAULTS and self.watcher is None:
+            self._scheduler.handle(attempt.heartbeat(), self.clock.now_s)
+            self.counts["events"] += 1
+        else:
+            self._post(attempt.heartbeat())
 
     def _post(
         self,
@@ -189,7 +197,7 @@ class Cluster:
     def _finish(self, attempt: ModelledAttempt) -> None:
         spec, span = attempt.job.spec, attempt.span
         output = 0 if span.is_reduce else span.size * spec.shuffle / spec.input
-        self._post(attempt.heartbeat())
+        self._beat(attempt)
         self._post(events.AttemptFinished(attempt.id, output))
 
     def _commit(self, commit: events.Commit) -> None:
