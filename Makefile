@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KERNELS := $(wildcard src/unskew/*/*.pyx src/unskew/*/*.pxd)
+KERNELS := $(shell find src -name "*.pyx" -o -name "*.pxd")
 
 .PHONY: demo test lint bench clean
 
@@ -21,7 +21,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist src/*.egg-info src/unskew/*/*.so
+	rm -rf $(VENV) build dist src/*.egg-info src/unskew/*/*.so src/unskew/*/*/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,221 @@
+"""Column names and types: how they are found, made plain, unified and enforced."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import types
+
+from unskew.errors import ConfigError, RecordError
+
+_UNITS = ("s", "ms", "us", "ns")
+_SHOWN_NAMES = 30
+_PYTHON_TYPES = {
+    str: pa.string(),
+    int: pa.int64(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+    bytes: pa.binary(),
+    date: pa.date32(),
+    datetime: pa.timestamp("us"),
+    time: pa.time64("us"),
+    timedelta: pa.duration("us"),
+}
+
+
+def match_name(name: str, names: Sequence[str]) -> str | None:
+    """The same name or, failing that, the only one that differs in case or outer spaces."""
+    if name in names:
+        return name
+    alike = [other for other in names if other.strip().casefold() == name.strip().casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def find_column(name: str, names: Sequence[str], user: str) -> str:
+    """`user` is the operation or the option that names the column."""
+    if (found := match_name(name, names)) is None:
+        shown = ", ".join(map(repr, names[:_SHOWN_NAMES])) or "none"
+        more = f" and {len(names) - _SHOWN_NAMES} more" if len(names) > _SHOWN_NAMES else ""
+        raise ConfigError(f"{user} names the column {name!r}, but the columns are {shown}{more}")
+    return found
+
+
+def as_type(given: Any, user: str) -> pa.DataType:
+    """From an Arrow type, its name, or a Python or NumPy type."""
+    known = _PYTHON_TYPES | {python.__name__: arrow for python, arrow in _PYTHON_TYPES.items()}
+    try:
+        if isinstance(given, pa.DataType):
+            return plain_type(given)
+        if given in known:
+            return known[given]
+        if isinstance(given, str):
+            return plain_type(pa.type_for_alias(given))
+        if given is not None:
+            return pa.from_numpy_dtype(given)
+    except (TypeError, ValueError, NotImplementedError):
+        pass
+    raise ConfigError(
+        f"{user} has the type {given!r:.80}; use an Arrow type such as pyarrow.int32(), "
+        "or str, int, float, bool, bytes, date or datetime"
+    )
+
+
+def as_schema(given: Any) -> pa.Schema:
+    """From an Arrow schema, or from names with their types."""
+    try:
+        if hasattr(given, "__arrow_c_schema__"):
+            given = list(pa.schema(given))
+        items = given.items() if isinstance(given, Mapping) else given
+        pairs = [(item.name, item.type) if isinstance(item, pa.Field) else item for item in items]
+        fields = [pa.field(name, as_type(kind, f"the column {name!r}")) for name, kind in pairs]
+    except ConfigError:
+        raise
+    except (TypeError, ValueError):
+        fields = []
+    if not fields:
+        raise ConfigError(f"schema is {given!r:.80}; give a pyarrow.Schema, or a dict of types")
+    if (repeated := repeated_name(field.name for field in fields)) is not None:
+        raise ConfigError(f"schema has the column {repeated!r} twice")
+    return pa.schema(fields)
+
+
+def repeated_name(names: Iterable[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(types.is_string(kind) or types.is_large_string(kind))
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    is_sized = types.is_fixed_size_binary(kind) and not types.is_decimal(kind)
+    return bool(types.is_binary(kind) or types.is_large_binary(kind) or is_sized)
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """Without dictionaries and views, whose layout would depend on the rows of a piece."""
+    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
+        return plain_type(kind.value_type)
+    if types.is_string_view(kind):
+        return pa.string()
+    if types.is_binary_view(kind):
+        return pa.binary()
+    if types.is_struct(kind):
+        return pa.struct([(field.name, plain_type(field.type)) for field in kind])
+    if types.is_map(kind):
+        return pa.map_(plain_type(kind.key_type), plain_type(kind.item_type))
+    if types.is_fixed_size_list(kind):
+        return pa.list_(plain_type(kind.value_type), kind.list_size)
+    if types.is_list(kind) or types.is_list_view(kind):
+        return pa.list_(plain_type(kind.value_type))
+    if types.is_large_list(kind) or types.is_large_list_view(kind):
+        return pa.large_list(plain_type(kind.value_type))
+    return kind
+
+
+def plain_schema(schema: pa.Schema) -> pa.Schema:
+    """Plain types, all nullable, and no metadata."""
+    return pa.schema([(field.name, plain_type(field.type)) for field in schema])
+
+
+def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
+    """Null goes with anything, integers go with floats, and each kind with its wider forms."""
+    pair = first, second
+    if first == second or types.is_null(second):
+        return first
+    if types.is_null(first):
+        return second
+    if all(map(types.is_integer, pair)):
+        if types.is_signed_integer(first) == types.is_signed_integer(second):
+            return max(pair, key=lambda kind: kind.bit_width)
+        return pa.int64()
+    if all(types.is_integer(kind) or types.is_floating(kind) for kind in pair):
+        return pa.float64()
+    if all(map(types.is_decimal, pair)):
+        scale = max(kind.scale for kind in pair)
+        digits = min(76, scale + max(kind.precision - kind.scale for kind in pair))
+        return (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, scale)
+    if all(map(is_text, pair)):
+        return pa.large_string()
+    if all(map(is_bytes, pair)):
+        return pa.large_binary()
+    if all(map(types.is_date, pair)):
+        return pa.date32()
+    if all(map(types.is_timestamp, pair)) and (first.tz is None) == (second.tz is None):
+        unit = max(first.unit, second.unit, key=_UNITS.index)
+        return pa.timestamp(unit, first.tz if first.tz == second.tz else "UTC")
+    if all(map(types.is_duration, pair)) or all(map(types.is_time, pair)):
+        return max(pair, key=lambda kind: _UNITS.index(kind.unit))
+    return _common_nested_type(first, second)
+
+
+def _common_nested_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
+    if is_list(first) and is_list(second):
+        item = common_type(first.value_type, second.value_type)
+        is_large = types.is_large_list(first) or types.is_large_list(second)
+        return None if item is None else (pa.large_list if is_large else pa.list_)(item)
+    if types.is_struct(first) and types.is_struct(second):
+        fields = {field.name: field.type for field in first}
+        for field in second:
+            fields[field.name] = common_type(fields.get(field.name, field.type), field.type)
+        return None if any(kind is None for kind in fields.values()) else pa.struct(fields)
+    return None
+
+
+def require_common_type(name: str, first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    if (common := common_type(first, second)) is None:
+        raise RecordError(
+            f"the column {name!r} is {first} in some rows and {second} in others; give it one type"
+        )
+    return common
+
+
+def unified(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    """By name, in the order in which the columns first appear."""
+    columns: dict[str, pa.DataType] = {}
+    last = None
+    for schema in schemas:
+        if last is None or schema != last:
+            for name, kind in zip(schema.names, schema.types, strict=True):
+                columns[name] = require_common_type(name, columns.get(name, kind), kind)
+        last = schema
+    return pa.schema(columns)
+
+
+def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The schema's columns, null where the table lacks one. No value is changed by its cast."""
+    if table.schema == schema:
+        return table
+    held = dict(zip(table.column_names, table.columns, strict=True))
+    columns = [
+        converted(held[name], kind, name) if name in held else pa.nulls(len(table), kind)
+        for name, kind in zip(schema.names, schema.types, strict=True)
+    ]
+    return pa.Table.from_arrays(columns, schema=schema) if columns else table.select([])
+
+
+def converted(column: Any, kind: pa.DataType, name: str) -> Any:
+    """An array or a chunked array, as that type."""
+    if column.type == kind:
+        return column
+    if types.is_null(column.type) or not len(column):
+        return pa.nulls(len(column), kind)
+    try:
+        if types.is_run_end_encoded(column.type):
+            import pyarrow.compute as pc
+
+            column = pc.run_end_decode(column)
+        if types.is_dictionary(column.type):
+            # Arrow cannot decode a dictionary of views.
+            column = column.cast(pa.dictionary(column.type.index_type, plain_type(column.type)))
+        return column.cast(kind)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        raise RecordError(
+            f"the column {name!r} is {column.type} and cannot become {kind}: {error}"
+        ) from None
