@@ -20,13 +20,18 @@ class InputFile(NamedTuple):
     size: int
     modified_ns: int
     codec: str | None
+    depth: int = 0  # how many of the folders above it were found, and not spelled out by the user
 
 
 def list_files(patterns: Sequence[str]) -> list[InputFile]:
     """The files of each pattern in turn, in the order of their names."""
     # The shell turns `counts/*` into a list that holds these beside the parts.
     wanted = [pattern for pattern in patterns if os.path.basename(pattern) not in _BESIDE_PARTS]
-    return [_describe(name) for pattern in wanted or patterns for name in _expand(pattern)]
+    return [
+        _describe(name, _depth(name, pattern))
+        for pattern in wanted or patterns
+        for name in _expand(pattern)
+    ]
 
 
 @contextmanager
@@ -92,7 +97,15 @@ def _walk(name: str, ancestors: tuple[str, ...]) -> Iterator[str]:
                 yield from _walk(os.path.join(name, entry), (*ancestors, real))
 
 
-def _describe(name: str) -> InputFile:
+def _depth(name: str, pattern: str) -> int:
+    if name == pattern:
+        return 0
+    given = pattern if os.path.lexists(pattern) else os.path.expanduser(pattern)
+    named = os.path.commonpath([os.path.abspath(name), os.path.abspath(given)])
+    return os.path.relpath(name, named).count(os.sep)
+
+
+def _describe(name: str, depth: int) -> InputFile:
     with _input_errors(name):
         status = os.stat(name)
         if not stat.S_ISREG(status.st_mode):
@@ -102,4 +115,4 @@ def _describe(name: str) -> InputFile:
     if head and not status.st_size:
         raise InputError(f"{name!r} does not tell its size; save its content to a file first")
     path = os.path.realpath(name)
-    return InputFile(name, path, status.st_size, status.st_mtime_ns, codec_of(name, head))
+    return InputFile(name, path, status.st_size, status.st_mtime_ns, codec_of(name, head), depth)

@@ -1,0 +1,83 @@
+"""Opens one Parquet file, and reads and writes the note that our own parts carry.
+
+The note is JSON under the key `unskew` of a part's key-value metadata:
+
+    {"version": 1, "schema": <the whole table's, as Arrow IPC in base 64>, "partition_by": [...]}
+
+It restores what the file cannot tell: the types and places of the columns that became folders, and
+the types that Parquet lacks. Without it, or with a later version, a part reads as any other file.
+"""
+
+import json
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from unskew.errors import InputError
+from unskew.formats.listing import InputFile, open_input
+
+_NOTE_KEY = b"unskew"
+_NOTE_VERSION = 1
+
+
+class Note(NamedTuple):
+    schema: pa.Schema
+    partition_by: tuple[str, ...]
+
+    def to_metadata(self) -> dict[bytes, str]:
+        schema = b2a_base64(self.schema.serialize(), newline=False).decode()
+        fields = {"version": _NOTE_VERSION, "schema": schema, "partition_by": self.partition_by}
+        return {_NOTE_KEY: json.dumps(fields)}
+
+
+def read_note(stored: pa.Schema) -> Note | None:
+    try:
+        fields = json.loads((stored.metadata or {})[_NOTE_KEY])
+        if fields["version"] != _NOTE_VERSION:
+            return None
+        schema = pa.ipc.read_schema(pa.py_buffer(a2b_base64(fields["schema"])))
+        note = Note(schema, tuple(fields["partition_by"]))
+    except (KeyError, TypeError, ValueError, OSError):
+        return None
+    # Other tools copy metadata along when they change a table.
+    is_current = [name for name in schema.names if name not in note.partition_by] == stored.names
+    return note if is_current else None
+
+
+@contextmanager
+def opened(file: InputFile, buffer_size: int = 0) -> Iterator[pq.ParquetFile]:
+    """What Arrow raises inside the block is taken for damage to the file."""
+    if file.codec is not None:
+        raise InputError(f"{file.name!r} is a {file.codec} file, not Parquet; unpack it first")
+    with open_input(file) as checked:
+        try:
+            with pa.OSFile(file.path) as source:
+                yield pq.ParquetFile(
+                    source,
+                    buffer_size=buffer_size,
+                    pre_buffer=False,
+                    # Spark's times are in microseconds, and its year 9999 overflows nanoseconds.
+                    coerce_int96_timestamp_unit="us",
+                    page_checksum_verification=True,
+                )
+        except MemoryError:
+            raise
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            require_unchanged(file)
+            checked.seek(0)
+            if checked.read(3) != b"PAR":
+                raise InputError(f"{file.name!r} is not a Parquet file") from None
+            raise damaged(file, str(error).strip()) from None
+
+
+def damaged(file: InputFile, sign: str) -> InputError:
+    return InputError(f"{file.name!r} is a truncated, damaged or unsupported Parquet file: {sign}")
+
+
+def require_unchanged(file: InputFile) -> None:
+    with open_input(file):
+        pass

@@ -1,0 +1,189 @@
+"""Decodes ranges of Parquet rows in large batches, and hands them out claim by claim."""
+
+import threading
+from bisect import bisect_right
+from collections.abc import Generator, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import types
+
+from unskew.errors import InputError, RecordError
+from unskew.formats.listing import InputFile
+from unskew.formats.tables.folders import parsed
+from unskew.formats.tables.parquet_files import damaged, opened, require_unchanged
+from unskew.formats.tables.parquet_layout import Constant
+from unskew.formats.tables.schemas import converted
+
+_LARGEST_BATCH_BYTES = 8 << 20
+_MOST_BATCH_ROWS = 1 << 17
+_GROWTH = 16
+_SMALLEST_BUFFER, _LARGEST_BUFFER = 1 << 12, 1 << 16
+
+
+class Rows(NamedTuple):
+    file: InputFile
+    # For each column of the table: its name in the file, its one value, or None if it is missing.
+    sources: tuple[str | Constant | None, ...]
+    row_bytes: float
+    start: int
+    stop: int
+
+    @property
+    def cost(self) -> float:
+        return (self.stop - self.start) * self.row_bytes
+
+
+class ParquetSplit(NamedTuple):
+    schema: pa.Schema
+    pieces: tuple[Rows, ...]
+
+    @property
+    def cost(self) -> float:
+        return sum(piece.cost for piece in self.pieces)
+
+    @property
+    def scratch_paths(self) -> Sequence[str]:
+        return ()
+
+    def reader(self, memory: int) -> "ParquetReader":
+        return ParquetReader(self, memory)
+
+
+class ParquetReader:
+    """Counts rows from the start of its split, across the pieces."""
+
+    def __init__(self, split: ParquetSplit, memory: int) -> None:
+        self._schema, self._pieces = split
+        self._rows_before = [0, *accumulate(piece.stop - piece.start for piece in self._pieces)]
+        self._cost_before = [0.0, *accumulate(piece.cost for piece in self._pieces)]
+        self._batches = _batches(split, memory)
+        self._batch: pa.Table | None = None
+        self._lock = threading.Lock()
+        self._batch_start = self._batch_stop = self._last_start = self._taken = 0
+        self._stop = self._rows_before[-1]
+
+    def take(self, most_rows: int) -> pa.Table | None:
+        # Decoding is outside the lock, so that a cut does not wait for it.
+        if self._batch_stop == self._taken < self._stop:
+            self._batch = None
+            self._batch = next(self._batches)
+            self._batch_start, self._batch_stop = self._taken, self._taken + len(self._batch)
+        with self._lock:
+            start = self._taken
+            self._taken = min(start + most_rows, self._batch_stop, self._stop)
+        if self._batch is None or self._taken == start:
+            self._batch = None
+            self._batches.close()
+            return None
+        self._last_start = start
+        return self._batch.slice(start - self._batch_start, self._taken - start)
+
+    def place(self, row: int) -> str:
+        at, within = self._locate(self._last_start + row)
+        return f"{self._pieces[at].file.name!r}, row {self._pieces[at].start + within + 1}"
+
+    def done(self) -> float:
+        return self._cost_of(self._taken)
+
+    def cut(self, share: float) -> tuple[ParquetSplit, ParquetSplit] | None:
+        with self._lock:
+            if self._taken >= self._stop:
+                return None
+            done, stop = self._cost_of(self._taken), self._stop
+            kept = done + (self._cost_of(stop) - done) * (1 - share)
+            at = max(0, min(bisect_right(self._cost_before, kept), len(self._pieces)) - 1)
+            within = round((kept - self._cost_before[at]) / self._pieces[at].row_bytes)
+            self._stop = max(self._taken, min(self._rows_before[at] + within, stop - 1))
+            return self._between(0, self._stop), self._between(self._stop, stop)
+
+    def _locate(self, row: int) -> tuple[int, int]:
+        at = bisect_right(self._rows_before, row) - 1
+        return at, row - self._rows_before[at]
+
+    def _cost_of(self, rows: int) -> float:
+        at, within = self._locate(rows)
+        return self._cost_before[at] + (within * self._pieces[at].row_bytes if within else 0)
+
+    def _between(self, start: int, stop: int) -> ParquetSplit:
+        pieces = []
+        for piece, before in zip(self._pieces, self._rows_before, strict=False):
+            first = piece.start + max(0, start - before)
+            if first < (last := min(piece.stop, piece.start + stop - before)):
+                pieces.append(piece._replace(start=first, stop=last))
+        return ParquetSplit(self._schema, tuple(pieces))
+
+
+def _batches(split: ParquetSplit, memory: int) -> Generator[pa.Table]:
+    # The rest is for Arrow's pages, for conversions, and for the batch that the caller still holds.
+    batch_bytes = min(_LARGEST_BATCH_BYTES, memory // 4)
+    buffer_size = min(_LARGEST_BUFFER, max(_SMALLEST_BUFFER, batch_bytes // len(split.schema)))
+    for piece in split.pieces:
+        with opened(piece.file, buffer_size) as parquet:
+            for table in _decoded(parquet, piece, split.schema, batch_bytes):
+                require_unchanged(piece.file)
+                yield table
+
+
+def _decoded(
+    parquet: pq.ParquetFile, piece: Rows, schema: pa.Schema, batch_bytes: int
+) -> Iterator[pa.Table]:
+    """No footer tells how long a dictionary's values are, so batches grow by what they held."""
+    reader = parquet.reader
+    wanted = {source for source in piece.sources if isinstance(source, str)}
+    # ParquetFile's own choice by name takes the column "a.b" for a field of "a" too.
+    leaves = [leaf for leaf, path in enumerate(reader.column_paths) if path[0] in wanted]
+    groups, row, widest = _groups(parquet.metadata, piece, leaves)
+    most_rows = max(1, min(_MOST_BATCH_ROWS, int(batch_bytes / max(widest, piece.row_bytes))))
+    rows = most_rows if all(map(types.is_primitive, schema.types)) else min(most_rows, _GROWTH)
+    batches = reader.iter_batches(rows, groups, leaves, use_threads=False) if leaves else None
+    fills = [
+        None if isinstance(source, str) else parsed(source.text if source else None, kind)
+        for source, kind in zip(piece.sources, schema.types, strict=True)
+    ]
+    row = row if leaves else piece.start
+    while row < piece.stop:
+        batch = None if batches is None else next(batches, None)
+        if batches is not None and batch is None:
+            raise damaged(piece.file, "it has fewer rows than its footer says")
+        count = rows if batch is None else len(batch)
+        columns = [
+            _column(batch, source, field, piece.file) if fill is None else pa.repeat(fill, count)
+            for source, field, fill in zip(piece.sources, schema, fills, strict=True)
+        ]
+        table = pa.Table.from_arrays(columns, schema=schema)
+        fitting = count * batch_bytes // max(1, table.get_total_buffer_size())
+        rows = max(1, min(most_rows, rows * _GROWTH, fitting))
+        reader.set_batch_size(rows)
+        first, last = max(row, piece.start), min(row + count, piece.stop)
+        if first < last:
+            yield table.slice(first - row, last - first)
+        row += count
+
+
+def _groups(
+    metadata: pq.FileMetaData, piece: Rows, leaves: Sequence[int]
+) -> tuple[list[int], int, float]:
+    """The piece's row groups, the first one's first row, and the most encoded bytes for a row."""
+    groups, first, start, widest = [], 0, 0, 0.0
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
+        if start >= piece.stop:
+            break
+        start += group.num_rows
+        if start <= piece.start:
+            first = start
+        elif group.num_rows:
+            groups.append(number)
+            size = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
+            widest = max(widest, size / group.num_rows)
+    return groups, first, widest
+
+
+def _column(batch: pa.RecordBatch, name: object, field: pa.Field, file: InputFile) -> pa.Array:
+    try:
+        return converted(batch.column(name), field.type, field.name)
+    except RecordError as error:
+        raise InputError(f"{file.name!r}: {error}; the other files need that type") from None
