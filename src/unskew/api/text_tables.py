@@ -1,0 +1,139 @@
+"""Tables from CSV and JSON Lines."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from unskew.api.dataset import Dataset
+from unskew.api.readers import Path, table_dataset, text_format
+from unskew.errors import ConfigError
+
+
+def read_csv(
+    paths: Path | Iterable[Path],
+    *,
+    delimiter: str | None = None,
+    types: Any = None,
+    nulls: str | Iterable[str] = ("",),
+    skip_rows: int = 0,
+    names: Iterable[str] | None = None,
+    quote: str | None = '"',
+    decimal: str | None = None,
+    date_format: str | Iterable[str] | None = None,
+    ragged: str = "error",
+    include_path: bool = False,
+    encoding: str = "utf-8",
+    errors: str = "strict",
+) -> Dataset:
+    """A table from CSV files, folders and globs, plain or compressed.
+
+    Each file's delimiter (comma, semicolon, tab or bar) and header are found, unless `delimiter`
+    and `skip_rows` give them. With `names`, the files have no header. `types` maps columns to
+    types, or is one type for all; the others are inferred from a sample. `nulls` lists the values
+    that stand for a missing one. `decimal` is "." or ",", and lets the other part thousands.
+    `date_format` is one or more formats of `strptime`. A row with too few or too many fields is
+    an error, unless `ragged` is "pad" or "skip". `include_path` adds the column `path`.
+    """
+    from unskew.formats.tables.csv_input import open_csv
+
+    _check_marks(delimiter, quote)
+    if isinstance(skip_rows, bool) or not isinstance(skip_rows, int) or skip_rows < 0:
+        raise ConfigError(f"skip_rows is {skip_rows!r:.80}; give a number of lines, such as 2")
+    if decimal not in (None, ".", ","):
+        raise ConfigError(f"decimal is {decimal!r:.80}; use '.' or ','")
+    if ragged not in ("error", "pad", "skip"):
+        raise ConfigError(f"ragged is {ragged!r:.80}; use 'error', 'pad' or 'skip'")
+    opener = partial(
+        open_csv,
+        delimiter=delimiter,
+        types=_flat_types(types),
+        nulls=_strings("nulls", nulls),
+        skip_rows=skip_rows,
+        names=None if names is None else _column_names(names),
+        quote=quote,
+        decimal=decimal,
+        date_format=() if date_format is None else _date_formats(date_format),
+        ragged=ragged,
+        include_path=include_path,
+        **_decoding(encoding, errors),
+    )
+    return table_dataset(paths, opener)
+
+
+def read_jsonl(
+    paths: Path | Iterable[Path],
+    *,
+    types: Any = None,
+    include_path: bool = False,
+    encoding: str = "utf-8",
+    errors: str = "strict",
+) -> Dataset:
+    """A table from files with one JSON object on each line, plain or compressed.
+
+    `types` maps fields to types, or is one type for all; the others are inferred from a sample.
+    As `str`, a number, a list or an object is its JSON text. `include_path` adds the column `path`.
+    """
+    from unskew.formats.tables.cells import checked_types
+    from unskew.formats.tables.jsonl_input import open_jsonl, require_readable
+
+    checked = checked_types(types)
+    for kind in checked.values() if isinstance(checked, Mapping) else [checked]:
+        require_readable(kind)
+    decoding = _decoding(encoding, errors)
+    opener = partial(open_jsonl, types=checked, include_path=include_path, **decoding)
+    return table_dataset(paths, opener)
+
+
+def _decoding(encoding: str, errors: str) -> dict[str, Any]:
+    if encoding is None:
+        raise ConfigError("encoding is None; a table needs one, such as 'utf-8' or 'latin-1'")
+    return {"encoding": text_format(encoding, errors).encoding, "errors": errors}
+
+
+def _check_marks(delimiter: str | None, quote: str | None) -> None:
+    for option, mark in ("delimiter", delimiter), ("quote", quote):
+        is_one = isinstance(mark, str) and len(mark) == 1 and mark.isascii()
+        if mark is not None and (not is_one or mark in "\r\n\0"):
+            raise ConfigError(f"{option} is {mark!r:.80}; give one ASCII character, or None")
+    if quote is not None and quote in (delimiter or ",;\t|"):
+        raise ConfigError(f"quote is {quote!r}, which is a delimiter too")
+
+
+def _flat_types(types: Any) -> Any:
+    from unskew.formats.tables.cells import checked_types, is_convertible
+
+    checked = checked_types(types)
+    for kind in checked.values() if isinstance(checked, Mapping) else [checked]:
+        if not is_convertible(kind):
+            raise ConfigError(f"a CSV column cannot be read as {kind}; use str to keep it as text")
+    return checked
+
+
+def _strings(option: str, given: Any) -> tuple[str, ...]:
+    several = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else None
+    values = (given,) if several is None else several
+    if not all(isinstance(value, str) for value in values):
+        raise ConfigError(f"{option} is {given!r:.80}; give a list of strings")
+    return values
+
+
+def _column_names(given: Any) -> tuple[str, ...]:
+    names = _strings("names", given)
+    if not names or not all(names) or len(set(names)) < len(names):
+        raise ConfigError(f"names is {given!r:.80}; give each column a name of its own")
+    return names
+
+
+def _date_formats(given: Any) -> tuple[str, ...]:
+    import re
+    from datetime import UTC, datetime
+
+    formats = _strings("date_format", given)
+    for form in formats:
+        try:
+            year = datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(form), form).year
+        except (ValueError, re.error):
+            year = 0
+        if year != 2001:
+            raise ConfigError(f"date_format has {form!r:.80}; give one with a year, as '%d/%m/%Y'")
+    return formats

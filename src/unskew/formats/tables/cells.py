@@ -1,0 +1,218 @@
+"""Turns columns of text into typed columns, and infers the types that change no value."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from unskew.errors import ConfigError
+from unskew.formats.tables import scanning
+from unskew.formats.tables.schemas import as_type, is_bytes, is_text
+
+_INTEGERS = scanning.INTEGER | scanning.LONG_INTEGER
+_FLOATS = scanning.INTEGER | scanning.FRACTION | scanning.CODE | scanning.WORD
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_TIMES = (pa.date32(), *(pa.timestamp(unit, tz) for unit in ("us", "ns") for tz in (None, "UTC")))
+_DAY = r"([0-2]?\d|3[01])"
+_LOCAL_DATE = rf"^({_DAY}[/.-]{_DAY}[/.-]\d{{4}}|{_DAY}/{_DAY}/\d\d)([ T]+\d\d?:\d\d.*)?$"
+_COMMA_NUMBER = r"^[-+]?(\d+(,\d+)?|\d*\.\d+|\d{1,3}(\.\d{3})+(,\d+)?|\d{1,3}(,\d{3})+(\.\d+)?)$"
+_EPOCH = datetime(1970, 1, 1)
+
+Types = Mapping[str, pa.DataType] | pa.DataType
+
+
+def checked_types(given: Any) -> Types:
+    """The option `types`: some columns with their types, or one type for all."""
+    if isinstance(given, pa.Schema):
+        given = dict(zip(given.names, given.types, strict=True))
+    if given is not None and not isinstance(given, Mapping):
+        return as_type(given, "`types`")
+    if not all(isinstance(name, str) for name in given or {}):
+        raise ConfigError(f"types is {given!r:.80}; its keys must be the names of columns")
+    return {name: as_type(kind, f"the column {name!r}") for name, kind in (given or {}).items()}
+
+
+def is_convertible(kind: pa.DataType) -> bool:
+    is_scalar = types.is_primitive(kind) and not types.is_interval(kind)
+    return bool(is_scalar or types.is_decimal(kind) or is_text(kind) or is_bytes(kind))
+
+
+class Conversion(NamedTuple):
+    """How one column is read. Its methods raise ValueError if any value does not fit."""
+
+    kind: pa.DataType
+    # A declared number may have spaces, a plus or leading zeros. An inferred one would lose them.
+    is_declared: bool = False
+    decimal: str | None = None
+    date_formats: Sequence[str] = ()
+
+    def convert(self, texts: pa.Array) -> pa.Array:
+        kind = self.kind
+        if texts.null_count == len(texts):
+            return pa.nulls(len(texts), kind)
+        if is_text(kind) or is_bytes(kind):
+            return texts.cast(kind)
+        if types.is_null(kind):
+            raise ValueError("not null")
+        try:
+            return self._converted(texts)
+        except ValueError:
+            if not self.is_declared:
+                raise
+        texts = pc.utf8_trim_whitespace(texts)
+        if types.is_integer(kind):
+            texts = _with_point(texts, self.decimal)
+            texts = pc.replace_substring_regex(texts, r"^(?:\+|(-))?0*(\d+)(?:\.0*)?$", r"\1\2")
+        return self._converted(texts)
+
+    def _converted(self, texts: pa.Array) -> pa.Array:
+        kind = self.kind
+        if types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind):
+            texts = _with_point(texts, self.decimal)
+            # Arrow alone would take 0x1F and 007 for integers, and round a long one to a float.
+            if types.is_integer(kind) or not self.is_declared:
+                _require(not _shapes(texts) & ~(_INTEGERS if types.is_integer(kind) else _FLOATS))
+        elif types.is_boolean(kind) and not self.is_declared:
+            _require(pc.min(pc.binary_length(texts)).as_py() > 1)  # which leaves out 0 and 1
+        elif types.is_duration(kind):
+            return Conversion(pa.int64()).convert(texts).cast(kind)
+        elif types.is_time(kind):
+            texts = pc.binary_replace_slice(texts, 0, 0, "1970-01-01 ")
+            return texts.cast(pa.timestamp(kind.unit)).cast(kind)
+        elif self.date_formats and types.is_temporal(kind):
+            return _formatted_times(texts, self.date_formats, kind)
+        return texts.cast(kind)
+
+    def first_misfit(self, texts: pa.Array) -> int:
+        return first_failure(len(texts), lambda start, stop: self.convert(texts[start:stop]))
+
+    def misfit(self, name: str, value: str) -> str:
+        """Why this value was refused, and what to do about it."""
+        found = f"the column {name!r} has the value {value!r:.80}"
+        remedies = [f"give the column another type, as in types={{{name!r}: str}}"]
+        if types.is_integer(self.kind) and re.fullmatch(r"-?\d*\.\d+", value):
+            remedies = [f"read it with types={{{name!r}: float}}"]
+        if re.match(_LOCAL_DATE, value):
+            remedies.append("set `date_format`")
+        elif "," in value and re.match(_COMMA_NUMBER, value):
+            remedies.append("set `decimal`")
+        elif not re.search(r"\d", value):
+            remedies.append("list the value in `nulls` if it stands for a missing one")
+        reason = "`types` makes it" if self.is_declared else "the rows that were sampled are"
+        return f"{found}, but {reason} {self.kind}; {', or '.join(remedies)}"
+
+
+def first_failure(count: int, attempt: Callable[[int, int], object]) -> int:
+    """The first of some rows to raise ValueError, given that all of them together do."""
+    start, stop = 0, count
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        try:
+            attempt(start, middle)
+            start = middle
+        except ValueError:
+            stop = middle
+    return start
+
+
+def inferred(texts: pa.Array, decimal: str | None, date_formats: Sequence[str]) -> Conversion:
+    values = texts.drop_null()
+    if not len(values):
+        return Conversion(pa.string())
+    candidates = [Conversion(pa.bool_())]
+    if date_formats:  # before numbers, which 20240131 also is
+        candidates += [Conversion(kind, date_formats=date_formats) for kind in _TIMES[:3]]
+    if _ISO_DATE.match(values[0].as_py()):
+        candidates += map(Conversion, _TIMES)
+    with suppress(ValueError):
+        shapes = _shapes(_with_point(values, decimal))
+        if not shapes & ~_INTEGERS:
+            candidates.append(Conversion(pa.int64(), decimal=decimal))
+        elif shapes & scanning.FRACTION or shapes == scanning.INTEGER | scanning.WORD:
+            candidates.append(Conversion(pa.float64(), decimal=decimal))
+    for candidate in candidates:
+        with suppress(ValueError):
+            candidate.convert(values[:16])  # Arrow is slow to fail on many values
+            candidate.convert(values)
+            if candidate.kind != pa.date32() or not _have_clock(candidate.date_formats, values):
+                return candidate
+    return Conversion(pa.string())
+
+
+def ambiguity(name: str, texts: pa.Array, decimal: str | None) -> tuple[int, str] | None:
+    """If a column that was left as text looks like numbers or dates: a row, and what to set."""
+    if _all_match(texts, _LOCAL_DATE):
+        marked = pc.is_valid(texts)
+        advice = "dates whose order of day and month is not known; set `date_format`, such as "
+        advice += "'%d/%m/%Y' or '%m/%d/%Y', to one that fits them all"
+    elif decimal is None and _all_match(texts, _COMMA_NUMBER):
+        marked = pc.match_substring(texts, ",")
+        advice = "numbers with commas; set `decimal` to ',' for decimal commas or to '.' if "
+        advice += "commas part thousands"
+    else:
+        return None
+    if not len(rows := pc.indices_nonzero(marked)):
+        return None
+    row = rows[0].as_py()
+    found = f"the column {name!r} has {texts[row].as_py()!r:.80} and other {advice}"
+    return row, f"{found}, or keep the text with types={{{name!r}: str}}"
+
+
+def _require(fits: bool) -> None:
+    if not fits:
+        raise ValueError("a value does not fit")
+
+
+def _all_match(texts: pa.Array, pattern: str) -> bool:
+    values = texts.drop_null()
+    parts = values[:16], values
+    return all(pc.all(pc.match_substring_regex(part, pattern)).as_py() for part in parts)
+
+
+def _shapes(texts: pa.Array) -> int:
+    _, offsets, data = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    return scanning.number_shapes(bounds, np.frombuffer(data or b"\0", np.uint8))
+
+
+def _with_point(texts: pa.Array, decimal: str | None) -> pa.Array:
+    """With a decimal point, and without the other mark, which may only part thousands."""
+    if decimal is None or not _shapes(texts) & ~_INTEGERS:
+        return texts
+    group = "." if decimal == "," else ","
+    if pc.any(is_grouped := pc.match_substring(texts, group)).as_py():
+        pattern = rf"^[-+]?[1-9]\d{{0,2}}(\{group}\d{{3}})+(\{decimal}\d*)?$"
+        _require(_all_match(texts.filter(is_grouped), pattern))
+        texts = pc.replace_substring(texts, group, "")
+    return pc.replace_substring(texts, ",", ".") if decimal == "," else texts
+
+
+def _parsed_time(text: str, formats: Sequence[str]) -> tuple[datetime, str]:
+    """Arrow's own `strptime` would turn 31 February into a day in March."""
+    for form in formats:
+        with suppress(ValueError):
+            return datetime.strptime(text, form), form
+    return datetime.fromisoformat(text if _ISO_DATE.match(text) else ""), ""
+
+
+def _have_clock(formats: Sequence[str], values: pa.Array) -> bool:
+    """Whether the first is written with a time of day, even if that is midnight."""
+    return bool(formats and re.search("%[HIXc]", _parsed_time(values[0].as_py(), formats)[1]))
+
+
+def _formatted_times(texts: pa.Array, formats: Sequence[str], kind: pa.DataType) -> pa.Array:
+    distinct = texts.dictionary_encode()
+    is_zoned = types.is_timestamp(kind) and kind.tz is not None
+    epoch = _EPOCH.replace(tzinfo=UTC) if is_zoned else _EPOCH
+    moments = [_parsed_time(text, formats)[0] for text in distinct.dictionary.to_pylist()]
+    _require(all((moment.tzinfo is not None) == is_zoned for moment in moments))
+    ticks = np.array([(moment - epoch) // timedelta(microseconds=1) for moment in moments])
+    _require(types.is_timestamp(kind) or not (ticks % 86_400_000_000).any())
+    times = pa.Array.from_buffers(pa.timestamp("us"), len(ticks), [None, pa.py_buffer(ticks)])
+    return times.cast(kind).take(distinct.indices)

@@ -1,0 +1,142 @@
+"""The splits of CSV and JSON Lines files, and the sample from which their types are inferred."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from unskew.errors import ConfigError, storage_errors
+from unskew.formats.lines import read_blocks
+from unskew.formats.splits import Piece
+from unskew.formats.tables.stretch_reader import PATH_COLUMN, Part, StretchSplit
+from unskew.formats.tables.stretches import Block, Stretch, faults_of
+
+_SCAN_SIZE = 1 << 18
+_SMALLEST_PIECE = 1 << 12
+# A file that is split without being divided is scanned again for each split. These bound that.
+_RESCANNED_SIZE = 1 << 30
+_RESCANS = 4
+
+_WHOLE_SAMPLE_SIZE = 8 << 20
+_WHOLE_SAMPLE_FILES = 500
+_SAMPLED_FILES = 32
+_HEADS_SIZE = 1 << 20
+_WINDOWS = 32
+_WINDOW_SIZE = 1 << 15
+
+
+class StretchInput(NamedTuple):
+    parts: Sequence[Part]  # one for each file that may have rows
+    schema: pa.Schema
+    has_path: bool
+
+    @property
+    def cost(self) -> float:
+        return sum(stretch.cost for stretch, _ in self.parts)
+
+    def only(self, columns: Sequence[str]) -> "StretchInput":
+        schema = pa.schema([field for field in self.schema if field.name in columns])
+        return StretchInput(self.parts, schema, self.has_path and PATH_COLUMN in columns)
+
+    def splits(self, size: int, largest_whole: float) -> "list[StretchSplit | UndividedFile]":
+        splits: list[StretchSplit | UndividedFile] = []
+        parts: list[Part] = []
+        room = 0
+        for stretch, parser in self.parts:
+            has_lines = stretch.can_seek and stretch.syntax.quote is None
+            if not has_lines and stretch.cost > max(size, largest_whole):
+                whole = StretchSplit([(stretch, parser)], self.schema, self.has_path)
+                splits.append(UndividedFile(whole))
+                room = 0
+                continue
+            rescanned = min(stretch.cost // _RESCANS, stretch.cost**2 // _RESCANNED_SIZE)
+            start, least = stretch.start, 0 if has_lines else rescanned
+            while start < stretch.stop:
+                if room <= 0:
+                    parts, room = [], size
+                    splits.append(StretchSplit(parts, self.schema, self.has_path))
+                stop = start + max(room, least) if stretch.can_seek else stretch.stop
+                parts.append((stretch._replace(start=start, stop=min(stop, stretch.stop)), parser))
+                start, room = stop, room - parts[-1][0].cost
+        return splits
+
+
+def stretch_input(parts: Sequence[Part], schema: pa.Schema, include_path: bool) -> StretchInput:
+    if include_path and PATH_COLUMN in schema.names:
+        raise ConfigError(f"include_path adds the column {PATH_COLUMN!r}, which the input has too")
+    schema = schema.append(pa.field(PATH_COLUMN, pa.string())) if include_path else schema
+    return StretchInput(parts, schema, include_path)
+
+
+class UndividedFile(NamedTuple):
+    whole: StretchSplit
+
+    @property
+    def cost(self) -> float:
+        return self.whole.cost
+
+    def divide(
+        self, new_path: Callable[[], str], largest: int, workers: int
+    ) -> Iterator[StretchSplit]:
+        ((stretch, parser),) = self.whole.parts
+        with faults_of(stretch.file, stretch.form):
+            for piece in _divided(stretch, new_path, largest, workers):
+                yield self.whole._replace(parts=[(piece, parser)])
+
+    def __str__(self) -> str:
+        return repr(self.whole.parts[0][0].file.name)
+
+
+def _divided(
+    whole: Stretch, new_path: Callable[[], str], largest: int, workers: int
+) -> Iterator[Stretch]:
+    piece = None
+    for block in whole.blocks(_SCAN_SIZE):
+        at = block.offset
+        while at < block.end:
+            if piece is None:
+                path = None if whole.can_seek else new_path()
+                piece = whole._replace(anchor=at, start=at, unpacked=path, unpacked_start=at)
+            # The total of a packed file is not known, so pieces grow with what has been seen.
+            grown = max(_SMALLEST_PIECE, piece.start // workers // 2)
+            size = largest if whole.can_seek else min(largest, grown)
+            stop = block.start_of(block.rows_before(max(at + 1, piece.start + size)))
+            if piece.unpacked is not None:
+                with storage_errors(piece.unpacked), open(piece.unpacked, "ab") as scratch:
+                    scratch.write(memoryview(block.data)[at - block.offset : stop - block.offset])
+            at, piece = stop, piece._replace(stop=stop)
+            if piece.cost >= size:
+                yield piece
+                piece = None
+    if piece is not None:
+        yield piece
+
+
+def sample_blocks(files: Sequence[Stretch], size: int) -> Iterator[tuple[int, Block, bool]]:
+    """All of a small input; of a large one, the heads of some files and windows further in.
+
+    Each block comes with its file's number, and whether it is sure to start at a record.
+    """
+    is_small = sum(file.cost for file in files) <= _WHOLE_SAMPLE_SIZE
+    count = min(len(files), _WHOLE_SAMPLE_FILES if is_small else _SAMPLED_FILES)
+    spare = 2 * _WHOLE_SAMPLE_SIZE if is_small else 0  # a packed file's cost is only a guess
+    for step in range(count):
+        number = step * (len(files) - 1) // max(1, count - 1)
+        file = files[number]
+        stop = min(file.stop, file.start + max(spare, _HEADS_SIZE // count))
+        with faults_of(file.file, file.form):
+            for block in file._replace(stop=stop).blocks(size):
+                spare -= len(block.data)
+                yield number, block, True
+        if file.can_seek and stop < file.stop:
+            for block in _windows(file, stop, _WINDOWS // count):
+                yield number, block, file.syntax.quote is None
+
+
+def _windows(file: Stretch, first: int, count: int) -> Iterator[Block]:
+    for step in range(1, count + 1):
+        stop = first + (file.stop - first) * step // count
+        piece = Piece(file.file, max(first, stop - _WINDOW_SIZE), stop)
+        if chunks := list(read_blocks(piece, file.form)):
+            lines = bytearray().join(chunk for _, chunk in chunks)
+            yield file.syntax.scan(chunks[0][0], lines)[0]

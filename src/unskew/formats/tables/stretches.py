@@ -1,0 +1,204 @@
+"""Reads any range of a CSV or JSON Lines file as blocks of whole records, still unparsed.
+
+    anchor             start                  stop
+    |-----|-------|------:--|--------|----------:---|------|
+                            '--- its records -------'
+
+A stretch owns the records that start inside it. Whether an offset is within quotes cannot be seen
+from there, so its reader scans on from an anchor: an earlier place where a record is known to
+start. A stretch can therefore be cut at any byte, without looking at the file.
+"""
+
+import codecs
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from unskew.errors import InputError
+from unskew.formats.lines import TextFormat, line_number, read_blocks, undecodable
+from unskew.formats.listing import InputFile, open_input
+from unskew.formats.splits import Piece, whole
+from unskew.formats.tables.scanning import find_records
+
+MAX_RECORD_SIZE = 64 << 20
+# The `stop` of a stretch that runs to the end of a file whose unpacked size is not known.
+END = 1 << 62
+_QUOTE_REMEDY = "close it, or set `quote` to None if this file's quotes are ordinary characters"
+
+Offsets = NDArray[np.int64]
+
+
+class Fault(Exception):
+    """Bad input at an offset. Finding its line rereads the file, so that waits until it is told."""
+
+    def __init__(self, offset: int, problem: str | UnicodeError) -> None:
+        self.offset, self.problem = int(offset), problem
+
+    def error(self, file: InputFile, form: TextFormat) -> InputError:
+        place = f"line {line_number(file, form, self.offset)}"
+        if isinstance(self.problem, UnicodeError):
+            return undecodable(file, form, place, self.problem)
+        return InputError(f"{file.name!r}, {place}: {self.problem}")
+
+
+@contextmanager
+def faults_of(file: InputFile, form: TextFormat) -> Iterator[None]:
+    try:
+        yield
+    except Fault as fault:
+        raise fault.error(file, form) from None
+
+
+class Block(NamedTuple):
+    offset: int
+    data: bytearray
+    starts: Offsets  # of its records, in the unpacked file
+    is_last: bool = False
+
+    @property
+    def end(self) -> int:
+        return self.offset + len(self.data)
+
+    def rows(self, first: int, stop: int) -> "Block":
+        count = len(self.starts)
+        if first <= 0 and stop >= count:
+            return self
+        start = self.offset if first == 0 else self.start_of(first)
+        data = self.data[start - self.offset : self.start_of(stop) - self.offset]
+        return Block(start, data, self.starts[first:stop], self.is_last and stop >= count)
+
+    def start_of(self, row: int) -> int:
+        return int(self.starts[row]) if row < len(self.starts) else self.end
+
+    def rows_before(self, offset: int) -> int:
+        return int(self.starts.searchsorted(offset))
+
+    def records(self) -> Iterator[bytearray]:
+        bounds = [*(self.starts - self.offset).tolist(), len(self.data)]
+        for row in range(len(self.starts)):
+            yield self.data[bounds[row] : bounds[row + 1]].rstrip(b"\r\n")
+
+    def in_utf8(self, form: TextFormat) -> bytes | bytearray:
+        """All of it is checked, so that an error does not depend on the columns in use."""
+        codec = ("utf-8", "strict") if form.is_transcoded else (form.encoding or "", form.errors)
+        if codec[0] == "utf-8" and self.data.isascii():
+            return self.data
+        try:
+            text = self.data.decode(*codec)
+            return self.data if codec == ("utf-8", "strict") else text.encode()
+        except UnicodeDecodeError as error:
+            raise Fault(self.offset + error.start, error) from None
+        except UnicodeEncodeError:  # the handler let through what a table cannot hold
+            return self.in_utf8(form._replace(errors="strict"))
+
+
+class Syntax(NamedTuple):
+    """What it takes to tell where records start."""
+
+    delimiter: str | None = None
+    quote: str | None = None
+    # Besides empty lines: whether rows of delimiters alone, and of spaces alone, are no records.
+    drops_delimiters: bool = False
+    drops_spaces: bool = True
+
+    def scan(self, offset: int, lines: bytearray) -> tuple[Block, bytearray, Fault | None, bool]:
+        """The whole records, the rest, why there is a rest, and whether more lines may mend it."""
+        room = np.empty(len(lines) // 2 + 1, np.int64)
+        delimiter, quote = (ord(mark) if mark else -1 for mark in (self.delimiter, self.quote))
+        count, end, opening, is_runaway = find_records(
+            lines, room, delimiter, quote, self.drops_delimiters, self.drops_spaces
+        )
+        rest = lines[end:]
+        del lines[end:]
+        problem = "a quote opens here and is not closed at the end of a field; " + _QUOTE_REMEDY
+        fault = Fault(offset + opening, problem) if rest else None
+        return Block(offset, lines, room[:count] + offset), rest, fault, not is_runaway
+
+
+class Parser(Protocol):
+    def parse(self, block: Block, schema: pa.Schema) -> tuple[list[pa.Array], Offsets]:
+        """The schema's columns, and where their rows start. Raises a `Fault` for a bad record."""
+
+
+class Stretch(NamedTuple):
+    file: InputFile
+    form: TextFormat
+    syntax: Syntax
+    anchor: int
+    start: int
+    stop: int
+    # If the file had to be unpacked: a scratch file with whole records of it, and their offset.
+    unpacked: str | None = None
+    unpacked_start: int = 0
+
+    @property
+    def can_seek(self) -> bool:
+        return self.unpacked is not None or self.form.can_seek(self.file)
+
+    @property
+    def cost(self) -> int:
+        if self.stop < END:
+            return self.stop - self.start
+        return max(whole(self.file).weight - self.start, self.start // 4, 1)
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        """Of about `size` bytes each, without gaps. A `Fault` follows the records before it."""
+        for block in self._scanned(size):
+            first, stop = block.rows_before(self.start), block.rows_before(self.stop)
+            if block.end > self.start:
+                if self.unpacked is None:
+                    with open_input(self.file):  # which refuses a file that changed meanwhile
+                        pass
+                yield block.rows(first, stop)
+            if block.end >= self.stop:
+                break
+
+    def _scanned(self, size: int) -> Iterator[Block]:
+        lines, offset, wanted = bytearray(), self.anchor, size
+        chunks = self._lines()
+        while True:
+            at, chunk = next(chunks, (offset + len(lines), b""))
+            offset = at - len(lines)
+            lines += chunk
+            if chunk and len(lines) < wanted and (wanted > size or at + len(chunk) < self.stop):
+                continue
+            block, lines, fault, may_close = self.syntax.scan(offset, lines)
+            if len(block.data) > MAX_RECORD_SIZE:
+                sizes = [len(record) > MAX_RECORD_SIZE for record in block.records()]
+                if any(sizes):
+                    block = block.rows(0, sizes.index(True))
+                    fault, may_close = Fault(block.end, _too_long("")), False
+            yield block._replace(is_last=not chunk and fault is None)
+            if fault is not None and not (chunk and may_close):
+                raise fault
+            if fault is not None and len(lines) > MAX_RECORD_SIZE:
+                raise Fault(fault.offset, _too_long(f"; if its quote is open, {_QUOTE_REMEDY}"))
+            if not chunk:
+                return
+            # An unfinished record is scanned again, so it has to double first.
+            offset = block.end
+            wanted = max(size, min(2 * len(lines), MAX_RECORD_SIZE + 1))
+
+    def _lines(self) -> Iterator[tuple[int, bytes]]:
+        has_quotes = self.syntax.quote is not None
+        first, stop = (self.anchor, END) if has_quotes else (self.start, self.stop)
+        # The first line starts at 0, although its record starts after the byte-order mark.
+        is_first = self.unpacked is None and first <= len(codecs.BOM_UTF8)
+        piece = Piece(self.file, 0 if is_first else first, stop, self.unpacked, self.unpacked_start)
+        for offset, lines in read_blocks(piece, self.form):
+            if offset + len(lines) > first:
+                skipped = max(0, first - offset) if has_quotes else 0
+                yield offset + skipped, lines[skipped:]
+
+
+def rest_of(file: InputFile, form: TextFormat, syntax: Syntax, start: int) -> Stretch:
+    """From a record's start to the end of the file."""
+    return Stretch(file, form, syntax, start, start, file.size if form.can_seek(file) else END)
+
+
+def _too_long(remedy: str) -> str:
+    return f"the record is longer than the limit of {MAX_RECORD_SIZE >> 20} MB{remedy}"
