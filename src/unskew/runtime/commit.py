@@ -11,12 +11,24 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
 
 from unskew.errors import OutputError, StorageError, storage_errors
 from unskew.runtime.folders import OwnedFolder, sweep
 
 _PREFIX = ".unskew-"
-_OUR_FILES = r"part-\d+|_SUCCESS|_report\.json|\.DS_Store"
+_MARKS = {"_SUCCESS", "_report.json"}
+_OUR_FILES = r"part-\d+(\.csv|\.jsonl|\.parquet)?|\.DS_Store"
+_OUR_FOLDERS = r"[^_.=][^=]*=[^=]*"
+
+
+class TablePart(Protocol):
+    @property
+    def folder(self) -> str:
+        """Inside the output: "", or one like "year=2024/city=New%20York"."""
+
+    @property
+    def path(self) -> str: ...
 
 
 class Output:
@@ -58,18 +70,38 @@ class Output:
 
     def publish(self, staging: str, parts: Sequence[Sequence[str]], report: str) -> None:
         """Each part is made of some files, in turn."""
-        new, old = os.path.join(staging, "new"), os.path.join(staging, "old")
-        digits = max(5, len(str(len(parts) - 1)))
-        with storage_errors(self._name):
-            os.mkdir(new)
+        with self._publishing(staging, report) as new:
             for number, (part, *rest) in enumerate(parts):
                 for path in rest:
                     with open(path, "rb") as source, open(part, "ab") as target:
                         shutil.copyfileobj(source, target, 1 << 20)
                     os.unlink(path)
-                os.rename(part, os.path.join(new, f"part-{number:0{digits}}"))
-            files = {"_report.json": report, "_SUCCESS": ""} | ({} if parts else {"part-00000": ""})
-            for name, text in files.items():
+                os.rename(part, os.path.join(new, _part_name(number, len(parts))))
+            if not parts:
+                open(os.path.join(new, _part_name(0, 1)), "w").close()
+
+    def publish_tables(
+        self, staging: str, parts: Sequence[TablePart], suffix: str, report: str
+    ) -> None:
+        """There is at least one part, and those of a folder are in the order of their rows."""
+        by_folder: dict[str, list[str]] = {}
+        for part in parts:
+            by_folder.setdefault(part.folder, []).append(part.path)
+        with self._publishing(staging, report) as new:
+            made = {"": new}
+            for folder in sorted(by_folder):
+                place, paths = _make_folder(folder, made), by_folder[folder]
+                for number, path in enumerate(paths):
+                    os.rename(path, os.path.join(place, _part_name(number, len(paths)) + suffix))
+
+    @contextlib.contextmanager
+    def _publishing(self, staging: str, report: str) -> Iterator[str]:
+        """Gives the folder to put the parts in, which then becomes the output."""
+        new, old = os.path.join(staging, "new"), os.path.join(staging, "old")
+        with storage_errors(self._name):
+            os.mkdir(new)
+            yield new
+            for name, text in {"_report.json": report, "_SUCCESS": ""}.items():
                 with open(os.path.join(new, name), "w", encoding="utf-8") as file:
                     file.write(text)
             with _taking_turns(self._parent):
@@ -95,16 +127,44 @@ class Output:
         if os.path.ismount(self.path):
             raise OutputError(f"{self._name!r} is a mount point; name a folder inside it")
         with storage_errors(self._name):
-            names = sorted(os.listdir(self.path))
-        strangers = [
-            name
-            for name in names
-            if not re.fullmatch(_OUR_FILES, name) or os.path.isdir(os.path.join(self.path, name))
-        ]
-        if strangers or (names and not {"_SUCCESS", "_report.json"} <= set(names)):
-            why = f"it holds {strangers[0]!r}" if strangers else "it lacks _SUCCESS or _report.json"
+            names, stranger = set(os.listdir(self.path)), next(_strangers(self.path, ""), None)
+        if stranger or (names and not names >= _MARKS):
+            why = f"it holds {stranger!r}" if stranger else "it lacks _SUCCESS or _report.json"
             raise OutputError(f"{self._name!r} is not a job's output, as {why}; it is left alone")
         return True
+
+
+def _part_name(number: int, parts: int) -> str:
+    return f"part-{number:0{max(5, len(str(parts - 1)))}}"
+
+
+def _make_folder(folder: str, made: dict[str, str]) -> str:
+    if folder not in made:
+        above, _, name = folder.rpartition("/")
+        parent = _make_folder(above, made)
+        try:
+            os.mkdir(path := os.path.join(parent, name))
+        except FileExistsError:
+            from urllib.parse import unquote_to_bytes
+
+            # This file system takes `k=a` for `k=A`. Escaped in full, no two values are alike.
+            column, _, value = name.partition("=")
+            escaped = "".join(f"%{byte:02X}" for byte in unquote_to_bytes(value))
+            os.mkdir(path := os.path.join(parent, f"{column}={escaped}"))
+        made[folder] = path
+    return made[folder]
+
+
+def _strangers(output: str, folder: str) -> Iterator[str]:
+    """What no job would have written there. That includes another output inside this one."""
+    with os.scandir(os.path.join(output, folder)) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        name = os.path.join(folder, entry.name)
+        if entry.is_dir(follow_symlinks=False) and re.fullmatch(_OUR_FOLDERS, entry.name):
+            yield from [name] if os.path.ismount(entry.path) else _strangers(output, name)
+        elif entry.is_dir() or not (name in _MARKS or re.fullmatch(_OUR_FILES, entry.name)):
+            yield name
 
 
 @contextlib.contextmanager

@@ -19,6 +19,8 @@ NULL_NAME = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_NAME = 255
 # Spark unescapes byte by byte, so only ASCII may be escaped.
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.\-\x80-\U0010ffff]")
+# DuckDB does not unescape a column's name, so that has only what it must.
+_UNSAFE_IN_COLUMN = re.compile(r"^[_.]|[%/=\\:*?\x00-\x1f\x7f]")
 
 
 def can_name_folder(kind: pa.DataType) -> bool:
@@ -27,11 +29,10 @@ def can_name_folder(kind: pa.DataType) -> bool:
 
 
 def folder_name(column: str, text: str | None) -> str:
-    value = NULL_NAME if text is None else _escaped(text)
+    value = NULL_NAME if text is None else _escaped(text, _UNSAFE)
     if text is not None and text.upper() in (NULL_NAME, "NULL"):  # the second is DuckDB's null
         value = _first_escaped(value)
-    key = _escaped(column)
-    name = f"{_first_escaped(key) if key.startswith(('_', '.')) else key}={value}"
+    name = f"{_escaped(column, _UNSAFE_IN_COLUMN)}={value}"
     if len(name.encode()) > _LONGEST_NAME:
         raise RecordError(
             f"partition_by: the column {column!r} has the value {text!r:.80}, whose folder's name "
@@ -40,8 +41,8 @@ def folder_name(column: str, text: str | None) -> str:
     return name
 
 
-def _escaped(text: str) -> str:
-    return _UNSAFE.sub(lambda match: _first_escaped(match[0]), text)
+def _escaped(text: str, unsafe: re.Pattern[str]) -> str:
+    return unsafe.sub(lambda match: _first_escaped(match[0]), text)
 
 
 def _first_escaped(text: str) -> str:
