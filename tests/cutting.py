@@ -3,6 +3,7 @@
 import itertools
 import os
 import time
+from functools import partial
 from typing import Any, NamedTuple
 
 import unskew
@@ -10,11 +11,11 @@ from unskew.api.readers import text_format
 from unskew.formats.listing import list_files
 from unskew.formats.splits import whole
 from unskew.operators.context import TaskContext
+from unskew.operators.recipes import ListedShuffle
 from unskew.operators.reducing import Span, Stitch
 from unskew.operators.rows import Instances
-from unskew.operators.sources import SpoolSplit, TextSplit
+from unskew.operators.sources import PackedText, SpoolSplit, TextSplit
 from unskew.operators.spills import Placement, ToRuns
-from unskew.operators.work import Unpack
 from unskew.shuffle.spools import SpoolWriter, packed_blocks
 
 
@@ -54,9 +55,8 @@ class Bench:
 
     def unpacked(self, split):
         """A split for each piece that unpacking the split's one file gives."""
-        [packed], pieces = split.pieces, []
-        Unpack(packed.file, split.form, self._folder, 1 << 20, 2).run(self._context(pieces.append))
-        return [split._replace(pieces=[piece]) for piece in pieces]
+        [piece], new_path = split.pieces, partial(self._context().new_path, self._folder)
+        return list(PackedText(piece.file, split.form, split.shape).divide(new_path, 1 << 20, 2))
 
     def spool(self, records, block_size, divisible):
         path = self._context().new_path(self._folder)
@@ -70,10 +70,11 @@ class Bench:
         [branch] = job(unskew.from_items([]))._branches
         self._operation = operation = branch.origin.operation
         placement = Placement(None if operation.is_sort else 0)
-        sink = ToRuns(0, placement, resolution, self._folder)
+        self._recipe = recipe = ListedShuffle(0, operation)
+        sink = ToRuns(recipe, placement, resolution, self._folder)
         runs = [spill.run for own in splits for spill in sink.drain(iter(own), self._context())]
         cost = sum(run.cost for run in runs)
-        return Span(0, runs, placement.prefix_size, self._folder, cost, operation.is_divisible)
+        return Span(recipe, runs, placement.prefix_size, self._folder, cost, operation.is_divisible)
 
     def starve(self):
         """From now on, a merge has room for only two runs at once."""
@@ -119,12 +120,13 @@ class Bench:
             records += read.records
             for key, _ in read.slices:
                 if key in slices:
-                    records += Stitch(0, slices.pop(key)).open(self._context()).records
+                    stitch = Stitch(self._recipe, self._folder, slices.pop(key))
+                    records += stitch.open(self._context()).records
         return records
 
-    def _context(self, announce=None):
+    def _context(self):
         attempt = next(self._attempts)
         functions = [self._operation]
         return TaskContext(
-            functions, Instances(), self._memory, time.monotonic, attempt, False, announce, None
+            functions, Instances(), self._memory, 1, time.monotonic, attempt, False, None, None
         )

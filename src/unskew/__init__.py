@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from unskew import planning
     from unskew.api.dataset import Dataset
     from unskew.api.engine import Engine
-    from unskew.api.readers import from_items, read_text
+    from unskew.api.readers import from_arrow, from_items, read_parquet, read_text
     from unskew.api.run import Run
+    from unskew.api.text_tables import read_csv, read_jsonl
     from unskew.operators.counters import increment
 
 __all__ = [
@@ -38,9 +39,13 @@ __all__ = [
     "StorageError",
     "UserCodeError",
     "WorkerError",
+    "from_arrow",
     "from_items",
     "increment",
     "planning",
+    "read_csv",
+    "read_jsonl",
+    "read_parquet",
     "read_text",
 ]
 
@@ -49,8 +54,12 @@ _HOMES = {
     "Dataset": "api.dataset",
     "Engine": "api.engine",
     "Run": "api.run",
+    "from_arrow": "api.readers",
     "from_items": "api.readers",
     "increment": "operators.counters",
+    "read_csv": "api.text_tables",
+    "read_jsonl": "api.text_tables",
+    "read_parquet": "api.readers",
     "read_text": "api.readers",
 }
 

@@ -20,6 +20,7 @@ from unskew.runtime.options import JobOptions
 if TYPE_CHECKING:
     from unskew.runtime.compiling import Compilation
     from unskew.runtime.handle import Handle
+    from unskew.runtime.program import Destination
     from unskew.serving.client import Remote
 
 _entered: list[tuple["Engine", int]] = []  # with the thread that entered each
@@ -58,6 +59,8 @@ class Engine:
         self._backend: Embedded | Remote | None = None
         self._jobs: dict[Handle, Compilation] = {}
         self._failed_jobs: list[Handle] = []
+        # For each cache that is stored, the classes that its records may name.
+        self._cached: dict[str, dict[type, bytes]] = {}
         self._is_closed = False
 
     def __enter__(self) -> Self:
@@ -115,7 +118,10 @@ class Engine:
     def _retire(self, job: "Handle") -> None:
         if job.error is not None and not job.is_awaited:
             self._failed_jobs.append(job)
-        del self._jobs[job]
+        classes = self._jobs.pop(job).classes
+        for token in job.cached:
+            # Two jobs may have raced to store it.
+            self._cached[token] = self._cached.get(token, {}) | classes
 
     def _started(self) -> "Embedded | Remote":
         with self._lock:
@@ -126,16 +132,17 @@ class Engine:
                 atexit.register(self._close_at_exit)
             return self._backend
 
-    def _submit(
-        self, branches: Sequence[Branch], options: JobOptions, path: str | None
-    ) -> "Handle":
-        self._started()
+    def _compile(
+        self, branches: Sequence[Branch], options: JobOptions, destination: "Destination"
+    ) -> "Compilation":
         # Imported only now, so that it loads while the workers start.
         from unskew.runtime.compiling import Compilation
 
-        compilation = Compilation(branches, options)
-        program = compilation.program
-        output = None if path is None else Output(path, options.overwrite, program.input_paths)
+        return Compilation(branches, options, destination, dict(self._cached))
+
+    def _submit(self, compilation: "Compilation", path: str | None) -> "Handle":
+        program, inputs = compilation.program, compilation.input_paths
+        output = None if path is None else Output(path, program.options.overwrite, inputs)
         with self._lock:
             job = self._started().new_job(program, output)
             self._jobs[job] = compilation

@@ -2,14 +2,19 @@
 
 import codecs
 import os
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from unskew.api.dataset import Dataset
 from unskew.errors import ConfigError
 from unskew.formats.lines import TextFormat
+from unskew.formats.listing import InputFile
 from unskew.formats.text import Shape
-from unskew.operators.logical import Branch, Items, Text
+from unskew.operators.logical import Branch, Items, OwnTable, TableRead, Text
+
+if TYPE_CHECKING:
+    from unskew.formats.tables.inputs import TableInput
 
 Path = str | os.PathLike[str]
 
@@ -27,6 +32,31 @@ def read_text(
     """
     shape: Shape = "named lines" if include_path else "lines"
     return text_dataset(paths, text_format(encoding, errors), shape)
+
+
+def read_parquet(
+    paths: Path | Iterable[Path],
+    *,
+    columns: str | Sequence[str] | None = None,
+    include_path: bool = False,
+) -> Dataset:
+    """A table. Folders named `column=value` give columns, and only the columns in use are read."""
+    from unskew.api.tables import column_names
+    from unskew.formats.tables.parquet_input import open_parquet
+
+    names = None if columns is None else column_names(columns, "columns")
+    return table_dataset(paths, partial(open_parquet, columns=names, include_path=include_path))
+
+
+def from_arrow(table: Any) -> Dataset:
+    """An Arrow table, a pandas or Polars frame, or anything with Arrow's stream interface."""
+    from unskew.operators.tables.inference import table_of
+
+    if (own := table_of(table)) is None:
+        raise ConfigError(
+            f"from_arrow needs a table, a frame or an Arrow stream, not a {type(table).__name__}"
+        )
+    return Dataset((Branch(OwnTable(own)),), is_table=True)
 
 
 def from_items(items: Iterable[Any]) -> Dataset:
@@ -47,6 +77,16 @@ def text_format(encoding: str | None, errors: str) -> TextFormat:
 
 
 def text_dataset(paths: Path | Iterable[Path], form: TextFormat, shape: Shape) -> Dataset:
+    return Dataset((Branch(Text(_patterns(paths), form, shape)),))
+
+
+def table_dataset(
+    paths: Path | Iterable[Path], opener: "Callable[[list[InputFile]], TableInput]"
+) -> Dataset:
+    return Dataset((Branch(TableRead(_patterns(paths), opener)),), is_table=True)
+
+
+def _patterns(paths: Path | Iterable[Path]) -> tuple[str, ...]:
     several = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
     try:
         patterns = tuple(map(os.fsdecode, several))
@@ -54,4 +94,4 @@ def text_dataset(paths: Path | Iterable[Path], form: TextFormat, shape: Shape) -
         patterns = ()
     if not patterns:
         raise ConfigError(f"paths is {paths!r:.80}; give a path or a glob, or a list of them")
-    return Dataset((Branch(Text(patterns, form, shape)),))
+    return patterns

@@ -12,6 +12,9 @@ _LARGEST_TABLE = 192 << 20
 # Of a worker's memory. A task may merge one shuffle and fill the next one's table at once.
 TABLE_PERCENT = 60
 MERGE_PERCENT = 25
+# For one piece of a table, of which a task holds a few.
+BATCH_PERCENT = 3
+_LARGEST_BATCH = 4 << 20
 
 
 class TaskContext:
@@ -20,6 +23,7 @@ class TaskContext:
         functions: Sequence[Any],
         instances: Instances,
         memory: int,
+        memory_share: float,
         clock_s: Callable[[], float],
         attempt: int,
         may_retry: bool,
@@ -29,6 +33,9 @@ class TaskContext:
         # The job's operations. Tasks name them by their place in this list.
         self.functions = functions
         self.instances = instances
+        # A limit that decides whether the job succeeds must not shrink beside paused tasks.
+        self.worker_memory, memory = memory, int(memory * memory_share)
+        self.batch_memory = min(_LARGEST_BATCH, memory * BATCH_PERCENT // 100)
         self.table_memory = min(_LARGEST_TABLE, memory * TABLE_PERCENT // 100)
         self.merge_memory = memory * MERGE_PERCENT // 100
         self.may_retry = may_retry
@@ -41,6 +48,9 @@ class TaskContext:
         self.announce = announce
         # Names the record or the key that user code is at, for an error's message.
         self.place: Callable[[], object] = lambda: None
+        # The same for a row of the piece of a table that was last given, if anything can.
+        self.place_of_row: Callable[[int], object] = lambda row: None
+        self.source_cost = 0.0
         self._trace = trace
         self.attempt = attempt
         self._files = 0
@@ -48,6 +58,13 @@ class TaskContext:
     def new_path(self, folder: str) -> str:
         self._files += 1
         return f"{folder}/{self.attempt}-{self._files}"
+
+    def function(self, place: int) -> Callable[..., Any]:
+        return self.instances.resolve(self.functions[place])
+
+    @property
+    def is_tracing(self) -> bool:
+        return self._trace is not None
 
     def leave_trace(self) -> None:
         """On a task's last chance, leaves word of the record in case it kills the worker."""

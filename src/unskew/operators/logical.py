@@ -1,12 +1,20 @@
 """The logical plan. A data set is a tuple of branches, whose records follow one another."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unskew.formats.lines import TextFormat
+from unskew.formats.listing import InputFile
 from unskew.formats.text import Shape
+from unskew.operators.recipes import Recipe
 from unskew.operators.rows import RowOperation
 from unskew.operators.shuffles import Shuffle
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from unskew.formats.tables.inputs import TableInput
+    from unskew.operators.tables.rows import TableRow
 
 
 class Text(NamedTuple):
@@ -15,34 +23,62 @@ class Text(NamedTuple):
     shape: Shape
 
 
+class TableRead(NamedTuple):
+    patterns: tuple[str, ...]
+    opener: "Callable[[list[InputFile]], TableInput]"
+
+
 class Items(NamedTuple):
     items: Sequence[Any]
 
 
+class OwnTable(NamedTuple):
+    table: "pa.Table"
+
+
 class Shuffled(NamedTuple):
-    branches: "tuple[Branch, ...]"
-    operation: Shuffle
+    # One input, or the two of a join.
+    sides: "tuple[tuple[Branch, ...], ...]"
+    operation: Shuffle | Recipe
 
 
 class Limited(NamedTuple):
     branches: "tuple[Branch, ...]"
     most: int
+    is_table: bool
 
 
-Origin = Text | Items | Shuffled | Limited
+class United(NamedTuple):
+    """Branches that the row operations after them must see as one table."""
+
+    branches: "tuple[Branch, ...]"
+
+
+class Cached(NamedTuple):
+    branches: "tuple[Branch, ...]"
+    token: str
+
+
+Origin = Text | TableRead | Items | OwnTable | Shuffled | Limited | United | Cached
 
 
 class Branch(NamedTuple):
     origin: Origin
-    rows: tuple[RowOperation, ...] = ()
+    rows: "tuple[RowOperation | TableRow, ...]" = ()
 
 
-def all_branches(branches: Sequence[Branch]) -> Iterator[Branch]:
-    """These branches and all that feed them. What feeds several is visited once."""
-    waiting, seen = list(branches), set()
+def all_origins(branches: Sequence[Branch], cached: Container[str]) -> list[Origin]:
+    """Those of these branches and of all that feed them, once each, but not behind the `cached`."""
+    waiting, found = list(branches), dict[int, Origin]()
     while waiting:
-        branch = waiting.pop()
-        yield branch
-        if isinstance(branch.origin, Shuffled | Limited) and id(branch.origin) not in seen:
-            seen.add(id(branch.origin))
-            waiting += branch.origin.branches
+        origin = waiting.pop().origin
+        if id(origin) in found:
+            continue
+        found[id(origin)] = origin
+        if isinstance(origin, Shuffled):
+            waiting += [branch for side in origin.sides for branch in side]
+        elif isinstance(origin, Limited | United) or (
+            isinstance(origin, Cached) and origin.token not in cached
+        ):
+            waiting += origin.branches
+    return list(found.values())

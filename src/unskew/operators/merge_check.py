@@ -4,6 +4,7 @@ import cmath
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -12,12 +13,26 @@ from unskew.operators.counters import uncounted
 from unskew.shuffle.values import pack, unpack
 
 # A larger group is tried on its first values.
-_MOST_VALUES = 1000
+MOST_VALUES = 1000
 _MOST_BYTES = 1 << 20
 # A task tries its first groups, its large ones, and then one in so many.
 _FIRST_GROUPS = 32
 _ONE_IN = 64
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
+
+Bounds = Sequence[tuple[int, int]]
+
+
+class Picker:
+    """Chooses the groups to try."""
+
+    def __init__(self) -> None:
+        self._seen = 0
+
+    def picks(self, count: int) -> bool:
+        self._seen += count > 1
+        is_due = self._seen <= _FIRST_GROUPS or self._seen % _ONE_IN == 0
+        return count > 1 and (is_due or count >= MOST_VALUES)
 
 
 def checked_groups(
@@ -25,29 +40,32 @@ def checked_groups(
     result_of: Callable[[Any, Sequence[list[Any]]], list[Any]],
 ) -> Iterator[tuple[Any, Iterator[Any]]]:
     """The same groups. `result_of` reduces each of a key's slices, and merges the results."""
-    seen = 0
+
+    def sliced(key: Any, packed: bytes, bounds: Bounds) -> list[Any]:
+        values = unpack(packed)  # afresh, since the functions may change them
+        return result_of(key, [values[start:stop] for start, stop in bounds])
+
+    picker = Picker()
     for key, values in groups:
-        packed, count = pack(values, _MOST_VALUES, _MOST_BYTES)
-        seen += count > 1
-        if count > 1 and (seen <= _FIRST_GROUPS or seen % _ONE_IN == 0 or count == _MOST_VALUES):
-            with uncounted():
-                _check(key, packed, count, result_of)
+        packed, count = pack(values, MOST_VALUES, _MOST_BYTES)
+        if picker.picks(count):
+            check_cuts(count, partial(sliced, key, packed))
         yield key, chain(unpack(packed), values)
 
 
-def _check(
-    key: Any, packed: bytes, count: int, result_of: Callable[[Any, Sequence[list[Any]]], list[Any]]
-) -> None:
-    whole = result_of(key, [unpack(packed)])
-    for cuts in dict.fromkeys([(count // 2,), (1,), (count - 1,), tuple(range(1, min(count, 8)))]):
-        values = unpack(packed)  # afresh, since the functions may change them
-        sliced = result_of(key, [values[start:stop] for start, stop in pairwise((0, *cuts, count))])
-        if not _same(whole, sliced):
-            raise RecordError(
-                f"check_merge failed: {count} values give {whole!r:.200} whole, but "
-                f"{sliced!r:.200} when cut after {', '.join(map(str, cuts))}; "
-                "merge must give the same result for every slicing"
-            )
+def check_cuts(count: int, result_of: Callable[[Bounds], list[Any]]) -> None:
+    """`result_of` gets the start and the stop of each slice of `count` values."""
+    tried = [(count // 2,), (1,), (count - 1,), tuple(range(1, min(count, 8)))]
+    with uncounted():
+        whole = result_of([(0, count)])
+        for cuts in dict.fromkeys(tried):
+            sliced = result_of(list(pairwise((0, *cuts, count))))
+            if not _same(whole, sliced):
+                raise RecordError(
+                    f"check_merge failed: {count} values give {whole!r:.200} whole, but "
+                    f"{sliced!r:.200} when cut after {', '.join(map(str, cuts))}; "
+                    "merge must give the same result for every slicing"
+                )
 
 
 def _same(first: Any, second: Any, tolerance: float = 1e-9) -> bool:

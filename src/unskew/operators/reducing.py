@@ -1,25 +1,45 @@
 """The sources of reduce tasks: spans, and the stitches that finish a divided key."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from unskew.operators.context import TaskContext
+from unskew.operators.joins import Join, Overflow
 from unskew.operators.reading import Halves, Reading
+from unskew.operators.recipes import Recipe
 from unskew.operators.shuffles import Shuffle
 from unskew.operators.slices import Slices
 from unskew.planning.tiling import cut_at_share, cut_costs
 from unskew.shuffle.cost import cost_of
+from unskew.shuffle.joining import Joiner
 from unskew.shuffle.runs import Run
-from unskew.shuffle.spans import Cut, entry_costs, merge_runs, narrowed, stretches
+from unskew.shuffle.spans import Cut, covering, entry_costs, merge_runs, narrowed, stretches
 from unskew.shuffle.spools import Spool
 from unskew.shuffle.stream import Groups
+
+
+class Partners(NamedTuple):
+    """The other side of a join, over the keys of a span."""
+
+    runs: list[Run]
+    driving_side: int
+    # As in `Joiner`.
+    fanouts: dict[bytes, int]
+
+    @property
+    def cost(self) -> float:
+        return sum(run.cost for run in self.runs)
+
+    def between(self, low: Cut | None, high: Cut | None) -> "Partners":
+        return self._replace(runs=covering(self.runs, low, high))
 
 
 class Span(NamedTuple):
     """The output of reducing some positions of a shuffle."""
 
-    operation: int
+    recipe: Recipe
     runs: list[Run]
     prefix_size: int
     folder: str
@@ -28,9 +48,10 @@ class Span(NamedTuple):
     # Keys that other spans have slices of.
     divided_keys: frozenset[bytes] = frozenset()
     check_merge: bool = False
+    partners: Partners | None = None
 
     def open(self, context: TaskContext) -> "SpanReading":
-        return SpanReading(self, context)
+        return (SpanReading if self.partners is None else _JoinReading)(self, context)
 
     def __str__(self) -> str:
         return "a span of the shuffle's keys"
@@ -53,18 +74,23 @@ class Reduced(NamedTuple):
 
 class SpanReading(Reading):
     def __init__(self, span: Span, context: TaskContext) -> None:
-        operation: Shuffle = context.functions[span.operation]
-        runs = narrowed(span.runs, context.merge_memory, lambda: context.new_path(span.folder))
-        self._operation, self._span = operation, span._replace(runs=list(runs))
-        self._groups = operation.groups(merge_runs(runs, span.prefix_size, operation.descending))
-        self._groups.divided_keys = span.divided_keys
+        operation = span.recipe.build(context)
+        self._open(span, operation, context, context.merge_memory)
         self._groups.times_keys = not operation.is_divisible
-        self._slices = Slices(lambda: context.new_path(span.folder), span.check_merge)
-        context.place = lambda: key_place(self._groups)
-        self.records = operation.reduce(context.traced_groups(self._groups), self._slices)
+        self.records = operation.reduce(self._groups, self._slices)
+
+    def _open(self, span: Span, operation: Shuffle, context: TaskContext, memory: int) -> None:
+        records = sum(run.records[-1] - run.records[0] for run in span.runs)
+        self._slices = Slices(lambda: context.new_path(span.folder), span.check_merge, records)
+        runs = narrowed(span.runs, memory, self._slices.new_path)
+        self._operation, self._span = operation, span._replace(runs=list(runs))
+        merge = merge_runs(runs, span.prefix_size, operation.descending)
+        groups = self._groups = context.traced_groups(operation.groups(merge))
+        groups.divided_keys = span.divided_keys
+        context.place = lambda: key_place(groups)
 
     def done(self) -> float:
-        return cost_of(self._groups.records, self._groups.entries, self._groups.size)
+        return _cost_taken(self._groups)
 
     def cut(self, share: float) -> Halves | None:
         span, groups = self._span, self._groups
@@ -83,8 +109,11 @@ class SpanReading(Reading):
                 head = stretches(span.runs, None, cut)
                 tail = [run for run in stretches(span.runs, cut, None) if run.firsts]
                 self._span = span._replace(runs=head, cost=self.done() + kept)
-                return Halves(self._span, span._replace(runs=tail, cost=given))
+                return self._halves(cut, span._replace(runs=tail, cost=given))
         return None
+
+    def _halves(self, cut: Cut, tail: Span) -> Halves:
+        return Halves(self._span, tail)
 
     def _places(self, claim: Cut, wants_nearest: bool) -> dict[Cut, float]:
         runs, divides = self._span.runs, self._span.may_divide_keys
@@ -105,10 +134,46 @@ class SpanReading(Reading):
         return Reduced(groups.records, groups.size, ends, tuple(self._slices.kept), slowest)
 
 
+class _JoinReading(SpanReading):
+    def __init__(self, span: Span, context: TaskContext) -> None:
+        assert span.partners is not None
+        self._partners = span.partners
+        operation = span.recipe.build(context, span.partners.driving_side)
+        assert isinstance(operation, Join)
+        memory = context.merge_memory // 3
+        self._open(span, operation, context, memory)
+        runs = narrowed(span.partners.runs, memory, self._slices.new_path)
+        self._followed = operation.groups(merge_runs(runs, span.prefix_size))
+        overflow = partial(Overflow, self._slices.new_path)
+        self._joiner = Joiner(
+            self._groups, self._followed, memory // 3, overflow, span.partners.fanouts
+        )
+        self.records = operation.join(self._joiner)
+
+    def done(self) -> float:
+        return super().done() + _cost_taken(self._followed) + self._joiner.fanned_cost
+
+    def _halves(self, cut: Cut, tail: Span) -> Halves:
+        kept, given = self._partners.between(None, cut), self._partners.between(cut, None)
+        unread = max(0, kept.cost - _cost_taken(self._followed))
+        self._partners = kept
+        self._span = self._span._replace(partners=kept, cost=self._span.cost + unread)
+        return Halves(self._span, tail._replace(partners=given, cost=tail.cost + given.cost))
+
+    def summary(self) -> Reduced:
+        groups, followed = self._groups, self._followed
+        return Reduced(groups.records + followed.records, groups.size + followed.size)
+
+
+def _cost_taken(groups: Groups) -> float:
+    return cost_of(groups.records, groups.entries, groups.size)
+
+
 class Stitch(NamedTuple):
     """The output for one divided key, from its slices' results. Each starts with the key."""
 
-    operation: int
+    recipe: Recipe
+    folder: str
     slices: list[Spool]
 
     @property
@@ -127,7 +192,8 @@ class _StitchReading(Reading):
         key = next(_records(stitch.slices[0]))
         results = chain.from_iterable(islice(_records(spool), 1, None) for spool in stitch.slices)
         context.place = lambda: f"the key {key!r:.200}"
-        self.records = context.functions[stitch.operation].stitch(key, results)
+        slices = Slices(lambda: context.new_path(stitch.folder), check_merge=False, records=0)
+        self.records = stitch.recipe.build(context).stitch(key, results, slices)
         context.leave_trace()
 
     def summary(self) -> Reduced:

@@ -12,6 +12,11 @@ def is_callable_class(function: object) -> bool:
     return isinstance(function, type) and any("__call__" in vars(cls) for cls in function.__mro__)
 
 
+def needs_closing(function: object) -> bool:
+    function = function.function if isinstance(function, RowOperation) else function
+    return is_callable_class(function) and hasattr(function, "close")
+
+
 class Flattened(chain[Any]):
     """A chain that a kernel may take apart, to loop over the iterables itself."""
 
@@ -29,6 +34,13 @@ class Instances:
 
     def __init__(self) -> None:
         self._built: dict[Function, Function] = {}
+        self._held: dict[str, Any] = {}
+
+    def held(self, name: str, make: Callable[[], Any]) -> Any:
+        """Something that the job's tasks on this worker share, such as a broadcast side."""
+        if name not in self._held:
+            self._held[name] = make()
+        return self._held[name]
 
     def resolve(self, function: Function) -> Function:
         if not is_callable_class(function):
@@ -51,10 +63,6 @@ class Instances:
 class RowOperation(NamedTuple):
     kind: Literal["map", "flat_map", "filter"]
     function: Function
-
-    @property
-    def needs_closing(self) -> bool:
-        return is_callable_class(self.function) and hasattr(self.function, "close")
 
     def apply(self, records: Iterator[Any], instances: Instances) -> Iterator[Any]:
         # The built-in map and filter would take a StopIteration from the function for the end of

@@ -1,7 +1,8 @@
 """The operations that shuffle. Each says how to fill a table, write it out and reduce it."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import Enum
 from itertools import chain, repeat
 from typing import Any, Protocol
 
@@ -9,6 +10,7 @@ from unskew.errors import RecordError
 from unskew.operators.merge_check import checked_groups
 from unskew.operators.rows import Flattened, Function
 from unskew.operators.slices import Slices
+from unskew.shuffle.keys import encode
 from unskew.shuffle.packing import Packer
 from unskew.shuffle.stream import Groups, Stream
 from unskew.shuffle.table import Table
@@ -20,6 +22,9 @@ class Tables(Protocol):
 
     def spill(self) -> None:
         """Writes the current table out as a run, and starts an empty one."""
+
+    def count_combined(self, records: int, heavy_keys: Mapping[bytes, int]) -> None:
+        """Tells of the records behind those that an operation combines before it adds them."""
 
 
 class Shuffle:
@@ -33,6 +38,10 @@ class Shuffle:
     # Whether a key's values may be reduced in slices.
     is_divisible = True
     has_merge = False
+    # Whether a key may cost so much more than its size that its entries must be small.
+    divides_heavy_keys = False
+    # As in `Stream`.
+    decode: Callable[[bytes], Any] | None = None
 
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
         """Adds all the records to the current table, spilling it whenever it is full."""
@@ -44,22 +53,28 @@ class Shuffle:
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
         raise NotImplementedError
 
-    def stitch(self, key: Any, results: Iterator[Any]) -> Iterator[Any]:
+    def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
         """A divided key's records, from the results that `reduce` kept for its slices."""
         raise NotImplementedError
 
     def groups(self, stream: Stream) -> Groups:
+        stream.decode = self.decode
         return Groups(stream, self.checks_order)
+
+    def shown_key(self, key: Any) -> Any:
+        """The key as the user's partition function gets it."""
+        return key
 
     def label(self, key: Any) -> str:
         """The key as a report shows it."""
+        key = self.shown_key(key)
         try:
             return (str.__str__(key) if isinstance(key, str) else repr(key))[:200]
         except Exception:  # such as an int with more digits than Python will print
             return f"<{type(key).__name__}>"
 
 
-def _fill_with_pairs(
+def fill_with_pairs(
     pairs: Iterator[Any], tables: Tables, order_by: Function | None, name: str
 ) -> None:
     batches = pairs.iterables if isinstance(pairs, Flattened) else iter([pairs])
@@ -77,7 +92,7 @@ class Fold(Shuffle):
         self.op = op
 
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
-        _fill_with_pairs(records, tables, None, self.name)
+        fill_with_pairs(records, tables, None, self.name)
 
     def combine(self, packer: Packer, groups: Groups) -> None:
         packer.fold(groups, self.op)
@@ -85,7 +100,7 @@ class Fold(Shuffle):
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
         return groups.folded(self.op, slices.keep)
 
-    def stitch(self, key: Any, results: Iterator[Any]) -> Iterator[Any]:
+    def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
         result = next(results)
         if self.op is not None:
             for other in results:
@@ -100,13 +115,23 @@ class Distinct(Fold):
         super().__init__(None)
 
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
-        super().fill(zip(records, repeat(None)), tables)
+        pairs = ((_row_key(r), r) if isinstance(r, dict) else (r, None) for r in records)
+        super().fill(pairs, tables)
 
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
-        return map(operator.itemgetter(0), super().reduce(groups, slices))
+        return (key if row is None else row for key, row in super().reduce(groups, slices))
 
-    def stitch(self, key: Any, results: Iterator[Any]) -> Iterator[Any]:
-        yield key
+    def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
+        row = next(results)
+        yield key if row is None else row
+
+
+class _Mark(Enum):
+    ROW = "tells a dict's items from a set of pairs"
+
+
+def _row_key(row: dict[Any, Any]) -> Any:
+    return _Mark.ROW, frozenset((name, encode(value)) for name, value in row.items())
 
 
 class ReduceGroups(Shuffle):
@@ -126,7 +151,7 @@ class ReduceGroups(Shuffle):
         self.is_divisible = self.has_merge = merger is not None
 
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
-        _fill_with_pairs(records, tables, self.order_by, self.name)
+        fill_with_pairs(records, tables, self.order_by, self.name)
 
     def combine(self, packer: Packer, groups: Groups) -> None:
         assert self.combiner is not None
@@ -138,7 +163,7 @@ class ReduceGroups(Shuffle):
             return chain.from_iterable(reducer(key, values) for key, values in groups)
         return self._reduce_and_merge(groups, slices)
 
-    def stitch(self, key: Any, results: Iterator[Any]) -> Iterator[Any]:
+    def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
         assert self.merger is not None
         yield from _yielding(self.merger, "merge")(key, results)
 

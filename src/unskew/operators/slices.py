@@ -13,9 +13,9 @@ _ROLE = "reduce, which has a merge,"
 
 
 class Slices:
-    def __init__(self, new_path: Callable[[], str], check_merge: bool) -> None:
-        self._new_path = new_path
-        self.check_merge = check_merge
+    def __init__(self, new_path: Callable[[], str], check_merge: bool, records: int) -> None:
+        self.new_path, self.check_merge = new_path, check_merge
+        self.span_records = records
         self.kept: list[tuple[bytes, Spool]] = []
 
     def hold(self, key: Any, pairs: Iterator[Any]) -> Iterator[Any]:
@@ -24,9 +24,9 @@ class Slices:
         if not has_more:
             return iter(values)
         rest = (value_under(key, pair, _ROLE) for pair in pairs)
-        spool = write_spool(self._new_path(), chain(values, rest), divisible=False)
+        spool = write_spool(self.new_path(), chain(values, rest), divisible=False)
         return chain.from_iterable(spool.batches())
 
     def keep(self, groups: Groups, results: Iterable[Any]) -> None:
-        spool = write_spool(self._new_path(), chain([groups.key()], results), divisible=False)
+        spool = write_spool(self.new_path(), chain([groups.key()], results), divisible=False)
         self.kept.append((groups.key_position, spool))

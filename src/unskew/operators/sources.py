@@ -2,18 +2,23 @@
 
 import math
 import threading
-from collections.abc import Iterator
-from itertools import chain, compress
+from collections.abc import Callable, Iterator
+from itertools import chain, compress, islice
 from operator import length_hint
 from typing import Any, NamedTuple
 
+from unskew.errors import storage_errors
 from unskew.formats.claims import truncate
-from unskew.formats.lines import TextFormat
-from unskew.formats.splits import Piece
+from unskew.formats.lines import TextFormat, read_blocks
+from unskew.formats.listing import InputFile
+from unskew.formats.splits import Piece, whole
 from unskew.formats.text import Shape, TextReader
 from unskew.operators.context import TaskContext
 from unskew.operators.reading import Halves, Reading
+from unskew.operators.table_sources import TableSource
 from unskew.shuffle.spools import Spool
+
+_SMALLEST_PIECE = 1 << 12
 
 
 class TextSplit(NamedTuple):
@@ -25,6 +30,10 @@ class TextSplit(NamedTuple):
     def cost(self) -> float:
         return sum(piece.weight for piece in self.pieces)
 
+    @property
+    def scratch_paths(self) -> list[str]:
+        return [piece.unpacked for piece in self.pieces if piece.unpacked is not None]
+
     def open(self, context: TaskContext) -> Reading:
         return _TextReading(self, context)
 
@@ -32,6 +41,47 @@ class TextSplit(NamedTuple):
         first, more = self.pieces[0], len(self.pieces) - 1
         files = f" and {more} more files" if more else ""
         return f"bytes {first.start} to {first.stop} of {first.file.name!r}{files}"
+
+
+class PackedText(NamedTuple):
+    """A file that cannot be entered midway and is too much for one worker."""
+
+    file: InputFile
+    form: TextFormat
+    shape: Shape
+
+    @property
+    def cost(self) -> float:
+        return whole(self.file).weight
+
+    def divide(
+        self, new_path: Callable[[], str], largest: int, workers: int
+    ) -> Iterator[TextSplit]:
+        """Writes it out in pieces, each of which is given as soon as it is ready."""
+        path, start, stop = "", 0, 0
+        for offset, block in read_blocks(whole(self.file), self.form):
+            at = 0
+            while at < len(block):
+                if not path:
+                    path, start = new_path(), offset + at
+                # The total is not known, so pieces grow with what has been seen.
+                size = min(largest, max(_SMALLEST_PIECE, start // workers // 2))
+                newline = block.find(b"\n", max(at, start + size - offset - 1))
+                end = newline + 1 or len(block)
+                with storage_errors(path), open(path, "ab") as piece:
+                    piece.write(memoryview(block)[at:end])
+                at, stop = end, offset + end
+                if stop - start >= size:
+                    yield self._split(path, start, stop)
+                    path = ""
+        if path:
+            yield self._split(path, start, stop)
+
+    def _split(self, path: str, start: int, stop: int) -> TextSplit:
+        return TextSplit([Piece(self.file, start, stop, path, start)], self.form, self.shape)
+
+    def __str__(self) -> str:
+        return repr(self.file.name)
 
 
 class _TextReading(Reading):
@@ -120,7 +170,7 @@ class _SpoolReading(Reading):
 class Sample(NamedTuple):
     """A uniform sample of a split's records, in their order."""
 
-    split: TextSplit | SpoolSplit
+    split: TextSplit | SpoolSplit | TableSource
     ratio: float
     seed: int
 
@@ -143,11 +193,18 @@ class _SampleReading(Reading):
         if isinstance(split, TextSplit) and split.shape == "blocks":
             split = split._replace(shape="ended lines")
         # The reservoir's size is a share of the count, so the records are counted first.
-        self._count = sum(1 for _ in split.open(context).records)
+        is_table, counted = isinstance(split, TableSource), split.open(context).records
+        self._count = sum(map(len, counted)) if is_table else sum(1 for _ in counted)
         self._sampled = 0
         self._whole = split.open(context)
         masks = map(self._counted, sample_masks(self._count, sample.ratio, sample.seed))
-        self.records = compress(self._whole.records, chain.from_iterable(masks))
+        chosen = chain.from_iterable(masks)
+        if is_table:
+            from unskew.operators.tables.arrays import chosen_rows
+
+            self.records = (chosen_rows(t, islice(chosen, len(t)))[0] for t in self._whole.records)
+        else:
+            self.records = compress(self._whole.records, chosen)
 
     def _counted(self, mask: bytearray) -> bytearray:
         self._sampled += mask.count(1)

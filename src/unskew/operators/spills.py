@@ -2,13 +2,14 @@
 
 import heapq
 import pickle
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from unskew.errors import storage_errors
 from unskew.operators.context import TaskContext
+from unskew.operators.recipes import Recipe
 from unskew.operators.reducing import key_place
-from unskew.operators.shuffles import Shuffle
 from unskew.shuffle.cost import cost_of
 from unskew.shuffle.keys import encode, stable_hash
 from unskew.shuffle.partitions import PREFIX_SIZE, checked_partition, prefix_of
@@ -18,6 +19,7 @@ from unskew.shuffle.table import Table
 
 _WITNESSES = 32
 _LEAST_RESOLUTION = 16
+_LEAST_HEAVY = 16
 
 
 class Placement(NamedTuple):
@@ -37,6 +39,7 @@ class HeavyKey(NamedTuple):
     position: bytes
     label: str
     records: int  # before any combiner
+    is_placed: bool = True  # or else its position's prefix is blank
 
 
 class Spill(NamedTuple):
@@ -46,23 +49,25 @@ class Spill(NamedTuple):
 
 
 class ToRuns(NamedTuple):
-    operation: int
+    recipe: Recipe
     placement: Placement
     resolution: int
     folder: str
+    side: int = 0  # of a join
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> list[Spill]:
         spiller = _Spiller(self, context)
         spiller.operation.fill(records, spiller)
         spiller.spill()
         context.shuffled_cost = sum(spill.run.cost for spill in spiller.spills)
-        return spiller.spills
+        return spiller.recounted()
 
 
 class _Spiller:
     def __init__(self, sink: ToRuns, context: TaskContext) -> None:
         self._sink, self._context = sink, context
-        self.operation: Shuffle = context.functions[sink.operation]
+        self.operation = sink.recipe.build(context, sink.side)
+        self._combined: tuple[int, Counter[bytes]] | None = None
         self._witnesses: list[tuple[int, HeavyKey]] = []
         self._partition = self._partition_function()
         self.current = Table(context.table_memory, self.operation.descending)
@@ -77,10 +82,34 @@ class _Spiller:
             self.spills.append(self._write(table))
             context.place = reading_place
 
+    def count_combined(self, records: int, heavy_keys: Mapping[bytes, int]) -> None:
+        before, heavy = self._combined or (0, Counter())
+        heavy.update(heavy_keys)
+        self._combined = before + records, Counter(dict(heavy.most_common(2 * _WITNESSES)))
+
+    def recounted(self) -> list[Spill]:
+        """The last spill answers for all the records that were combined before they were added."""
+        if self._combined is None or not self.spills:
+            return self.spills
+        records, heavy = self._combined
+        label, decode = self.operation.label, self.operation.decode
+        assert decode is not None
+        prefix = bytes(self._sink.placement.prefix_size)
+        spills = [
+            Spill(spill.run, 0, [key for key in spill.heavy_keys if not key.records])
+            for spill in self.spills
+        ]
+        spills[-1].heavy_keys.extend(
+            HeavyKey((prefix + key)[:INDEXED_SIZE], label(decode(key)), count, is_placed=False)
+            for key, count in heavy.most_common(_WITNESSES)
+        )
+        return [*spills[:-1], spills[-1]._replace(records=records)]
+
     def _write(self, table: Table) -> Spill:
         sink, context, operation = self._sink, self._context, self.operation
         by_encoding = sink.placement.table_path is not None
-        stream = SortedTable(table, sink.placement.prefix, self._partition, by_encoding)
+        prefix = sink.placement.prefix
+        stream = SortedTable(table, prefix, self._partition, by_encoding, operation.decode)
         if operation.combines:
             expected_cost = cost_of(table.positions, table.positions, table.key_bytes)
         else:
@@ -89,6 +118,9 @@ class _Spiller:
         # The resolution is for the whole task, or the driver's indexes would grow with each spill.
         resolution = max(_LEAST_RESOLUTION, sink.resolution // (len(self.spills) + 1))
         writer = RunWriter(context.new_path(sink.folder), expected_cost, resolution)
+        if operation.divides_heavy_keys:
+            heavy_from = max(_LEAST_HEAVY, stream.heavy_from())
+            writer.packer.divide_heavy(heavy_from, max(2, resolution // 16))
         if operation.combines:
             groups = operation.groups(stream)
             context.place = lambda: key_place(groups)
@@ -101,7 +133,7 @@ class _Spiller:
         ]
         heavy_keys += [witness for _, witness in self._witnesses]
         self._witnesses.clear()
-        return Spill(writer.finish(), table.records, heavy_keys)
+        return Spill(writer.finish()._replace(side=sink.side), table.records, heavy_keys)
 
     def _partition_function(self) -> Callable[[Any], int | None] | None:
         reducers, function, table_path = self._sink.placement
@@ -112,11 +144,11 @@ class _Spiller:
         if function is None or reducers is None:
             return None
         context, witnesses = self._context, self._witnesses
-        label = self.operation.label
+        label, shown_key = self.operation.label, self.operation.shown_key
 
         def partition(key: Any) -> int:
             context.place = lambda: f"the key {key!r:.200}"
-            number = checked_partition(context.functions[function], key, reducers)
+            number = checked_partition(context.functions[function], shown_key(key), reducers)
             # Every run keeps the keys with the highest hashes, so runs can be compared on them.
             rank = stable_hash(encoded := encode(key))
             if len(witnesses) < _WITNESSES or rank > witnesses[0][0]:

@@ -3,22 +3,22 @@
 import contextlib
 import heapq
 from collections import deque
+from functools import partial
 from typing import Any, NamedTuple
 
-from unskew.errors import InputError, StorageError, storage_errors
-from unskew.formats.lines import TextFormat, read_blocks
-from unskew.formats.listing import InputFile
-from unskew.formats.splits import Piece, whole
+from unskew.errors import InputError, StorageError
 from unskew.operators.context import TaskContext
+from unskew.operators.recipes import Row
 from unskew.operators.reducing import Span, Stitch
 from unskew.operators.sinks import Sink
-from unskew.operators.sources import Sample, SpoolSplit, TextSplit
+from unskew.operators.sources import PackedText, Sample, SpoolSplit, TextSplit
+from unskew.operators.table_sources import PackedTable, TableSource
 from unskew.shuffle.spans import merge_runs, narrowed
 from unskew.shuffle.stream import Groups
 
-_SMALLEST_PIECE = 1 << 12
-
-Source = TextSplit | SpoolSplit | Sample | Span | Stitch
+Split = TextSplit | SpoolSplit | TableSource
+Source = Split | Sample | Span | Stitch
+Packed = PackedText | PackedTable
 
 
 class Outcome(NamedTuple):
@@ -30,15 +30,16 @@ class Pipeline(NamedTuple):
     """A source's records, through row operations, into a sink."""
 
     source: Source
-    rows: tuple[int, ...]
+    rows: tuple[Row, ...]
     sink: Sink
 
     def run(self, context: TaskContext) -> Outcome:
+        context.source_cost = self.source.cost
         try:
             reading = context.reading = self.source.open(context)
             records = reading.records
             for row in self.rows:
-                records = context.functions[row].apply(records, context.instances)
+                records = row.apply(records, context)
             written = self.sink.drain(records, context)
         except (InputError, StorageError):
             raise
@@ -64,10 +65,10 @@ class Rehearsal(NamedTuple):
         with contextlib.suppress(Exception):
             deque(reading.records, maxlen=0)
         context.measured_s = context.clock_s()
-        runs = narrowed(
-            self.span.runs, context.merge_memory, lambda: context.new_path(self.span.folder)
-        )
-        groups = Groups(merge_runs(runs, self.span.prefix_size))
+        runs = self.span.runs + (self.span.partners.runs if self.span.partners else [])
+        new_path = partial(context.new_path, self.span.folder)
+        merged = merge_runs(narrowed(runs, context.merge_memory, new_path), self.span.prefix_size)
+        groups = Groups(merged)
         largest = heapq.nlargest(self.most_keys, groups.sizes())
         return {key: records for records, key in largest}
 
@@ -76,36 +77,20 @@ class Rehearsal(NamedTuple):
 
 
 class Unpack(NamedTuple):
-    """Writes out a file that cannot be entered midway, announcing each piece as it is ready."""
+    """Goes through a file that cannot be entered midway, announcing each split with its number."""
 
-    file: InputFile
-    form: TextFormat
+    packed: Packed
     folder: str
     largest_piece: int
     workers: int
 
     def run(self, context: TaskContext) -> None:
-        path, start, stop = "", 0, 0
-        for offset, block in read_blocks(whole(self.file), self.form):
-            at = 0
-            while at < len(block):
-                if not path:
-                    path, start = context.new_path(self.folder), offset + at
-                # The total is not known, so pieces grow with what has been seen.
-                size = min(self.largest_piece, max(_SMALLEST_PIECE, start // self.workers // 2))
-                newline = block.find(b"\n", max(at, start + size - offset - 1))
-                end = newline + 1 or len(block)
-                with storage_errors(path), open(path, "ab") as piece:
-                    piece.write(memoryview(block)[at:end])
-                at, stop = end, offset + end
-                if stop - start >= size:
-                    context.announce(Piece(self.file, start, stop, path, start))
-                    path = ""
-        if path:
-            context.announce(Piece(self.file, start, stop, path, start))
+        new_path = partial(context.new_path, self.folder)
+        for numbered in enumerate(self.packed.divide(new_path, self.largest_piece, self.workers)):
+            context.announce(numbered)
 
     def __str__(self) -> str:
-        return f"the unpacking of {self.file.name!r}"
+        return f"the unpacking of {self.packed}"
 
 
 class Close(NamedTuple):

@@ -2,48 +2,77 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from unskew.errors import ConfigError
-from unskew.formats.listing import list_files
-from unskew.operators.logical import Branch, Items, Limited, Origin, Text, all_branches
-from unskew.operators.rows import RowOperation
+from unskew.formats.listing import InputFile, list_files
+from unskew.operators import logical
+from unskew.operators.logical import Branch, Origin, all_origins
+from unskew.operators.recipes import ListedRow, ListedShuffle, Recipe
+from unskew.operators.rows import RowOperation, needs_closing
+from unskew.operators.shuffles import Shuffle
+from unskew.runtime import program
 from unskew.runtime.cargo import ItemBlock
 from unskew.runtime.messages import Setting
 from unskew.runtime.options import JobOptions
-from unskew.runtime.program import Files, First, Program, Shipped, Step, Strand
+from unskew.runtime.program import Compiled, Destination, Program, Strand
 from unskew.shuffle.blocks import BLOCK_SIZE
 from unskew.shuffle.pickling import Shipment
 from unskew.shuffle.spools import packed_blocks
 
 _INTERPRETER = os.urandom(8).hex()  # process ids are used again
+_TABLE_BLOCK_SIZE = 1 << 18
 
 
 class Compilation:
     """It keeps alive the classes that the job's records may name, so it must outlive the job."""
 
-    def __init__(self, branches: Sequence[Branch], options: JobOptions) -> None:
-        self._options, self._shipment = options, Shipment()
+    def __init__(
+        self,
+        branches: Sequence[Branch],
+        options: JobOptions,
+        destination: Destination,
+        cached: Mapping[str, Mapping[type, bytes]],
+    ) -> None:
+        """`cached` has the classes that the records of each stored cache may name."""
+        self._options, self._shipment, self._cached = options, Shipment(), cached
+        self.classes = self._shipment.classes
+        self.input_paths: list[str] = []
         self._functions: list[Any] = []
         self._function_places: dict[int, int] = {}
-        origins = {id(origin): origin for origin, _ in all_branches(branches)}
-        self._origins = list(origins.values())
-        self._origin_places = {identity: place for place, identity in enumerate(origins)}
+        self._has_tables = destination.kind not in ("records", "lines")
+        self._origins = all_origins(branches, cached)
+        self._origin_places = {id(origin): place for place, origin in enumerate(self._origins)}
         strands, compiled = self._strands(branches), list(map(self._compiled, self._origins))
         function = None
         if callable(options.partitioner):
             function = self._place_of(options.partitioner)
             options = options._replace(partitioner="function")
-        closes = any(isinstance(row, RowOperation) and row.needs_closing for row in self._functions)
-        self.program = Program(strands, compiled, options, function, closes)
+        closes = any(map(needs_closing, self._functions))
+        self.program = Program(strands, compiled, destination, options, function, closes)
+        self.schema = self._foreseen_schema() if self._has_tables else None
+
+    def _foreseen_schema(self) -> Any:
+        from unskew.runtime.foreseeing import foreseen_schema
+
+        try:
+            return foreseen_schema(self.program)
+        except RecursionError:
+            raise ConfigError("the job chains too many shuffles; write one out") from None
 
     def cargo(self) -> Iterator[ItemBlock | Setting]:
         block_size = min(BLOCK_SIZE, self._options.split_size or BLOCK_SIZE)
         for place, origin in enumerate(self._origins):
-            if isinstance(origin, Items):
+            if isinstance(origin, logical.Items):
                 blocks = packed_blocks(iter(origin.items), block_size, self._shipment.dump_item)
                 yield from (ItemBlock(place, *block) for block in blocks)
+            elif isinstance(origin, logical.OwnTable):
+                from unskew.shuffle.tables.spools import evened, table_block
+
+                for piece in evened([origin.table], _TABLE_BLOCK_SIZE):
+                    yield ItemBlock(place, table_block(piece), len(piece))
         try:
             functions = self._shipment.dump_functions(self._functions)
         except Exception as error:
@@ -58,25 +87,53 @@ class Compilation:
 
     def _strands(self, branches: Sequence[Branch]) -> tuple[Strand, ...]:
         return tuple(
-            Strand(self._origin_places[id(origin)], tuple(map(self._place_of, rows)))
+            Strand(self._origin_places[id(origin)], tuple(map(self._row, rows)))
             for origin, rows in branches
         )
 
-    def _compiled(self, origin: Origin) -> Files | Shipped | Step | First:
-        if isinstance(origin, Text):
-            return Files(origin, list_files(origin.patterns))
-        if isinstance(origin, Items):
-            return Shipped()
-        if isinstance(origin, Limited):
-            return First(self._strands(origin.branches), origin.most)
-        shuffle, partitioner = origin.operation, self._options.partitioner
-        if shuffle.is_sort and partitioner not in ("auto", "range"):
+    def _row(self, row: Any) -> Any:
+        return ListedRow(self._place_of(row)) if isinstance(row, RowOperation) else self._plain(row)
+
+    def _plain(self, step: Any) -> Any:
+        """A step on tables, with places in the stead of its functions."""
+        self._has_tables = True
+        return replace(step, functions=tuple(map(self._place_of, step.functions)))
+
+    def _compiled(self, origin: Origin) -> Compiled:
+        match origin:
+            case logical.Text():
+                return program.Files(origin, self._listed(origin.patterns))
+            case logical.TableRead(patterns, opener):
+                return program.TableFiles(opener(self._listed(patterns)))
+            case logical.Items():
+                return program.Shipped()
+            case logical.OwnTable(table):
+                return program.Shipped(table.schema)
+            case logical.Limited(branches, most, is_table):
+                return program.First(self._strands(branches), most, is_table)
+            case logical.United(branches):
+                return program.Union(self._strands(branches))
+            case logical.Cached(branches, token):
+                self.classes.update(self._cached.get(token, {}))
+                return program.Kept(() if token in self._cached else self._strands(branches), token)
+            case logical.Shuffled(sides, operation):
+                return program.Step(tuple(map(self._strands, sides)), self._recipe(operation))
+
+    def _listed(self, patterns: Sequence[str]) -> list[InputFile]:
+        files = list_files(patterns)
+        self.input_paths += [file.path for file in files]
+        return files
+
+    def _recipe(self, operation: Shuffle | Recipe) -> Recipe:
+        partitioner = self._options.partitioner
+        if operation.is_sort and partitioner not in ("auto", "range"):
             raise ConfigError(
                 f"sort needs the partitioner 'auto' or 'range', not "
                 f"{partitioner!r}, which scatters the keys"
             )
-        traits = shuffle.is_sort, shuffle.descending, shuffle.is_divisible, shuffle.has_merge
-        return Step(self._strands(origin.branches), self._place_of(shuffle), shuffle.name, *traits)
+        if isinstance(operation, Shuffle):
+            return ListedShuffle(self._place_of(operation), operation)
+        return self._plain(operation) if operation.gives_tables else operation
 
     def _place_of(self, function: object) -> int:
         if id(function) not in self._function_places:

@@ -10,6 +10,7 @@ from unskew.runtime.node import Node
 from unskew.runtime.scratch import open_scratch
 
 if TYPE_CHECKING:
+    from unskew.runtime.caches import Cache
     from unskew.runtime.commit import Output
     from unskew.runtime.job import Job
     from unskew.runtime.program import Program
@@ -47,13 +48,21 @@ class Embedded:
             scheduler = Scheduler(Layout(workers), policy, timeout_s, checkpoint_s)
             self.coordinator = Coordinator(self.node, scheduler)
             cleanup.callback(self.coordinator.stop)
+            self._cache = self.new_cache()
             self.close = cleanup.pop_all().close
 
     @property
     def is_sound(self) -> bool:
         return self.coordinator.breakdown is None and os.path.isdir(self.scratch)
 
-    def new_job(self, program: "Program", output: "Output | None") -> "Job":
+    def new_job(
+        self, program: "Program", output: "Output | None", cache: "Cache | None" = None
+    ) -> "Job":
         from unskew.runtime.job import Job
 
-        return Job(self, program, output)
+        return Job(self, program, output, cache or self._cache)
+
+    def new_cache(self) -> "Cache":
+        from unskew.runtime.caches import Cache
+
+        return Cache(f"{self.scratch}/cache-{os.urandom(8).hex()}")

@@ -1,4 +1,4 @@
-"""Walks a job's logical plan, phase by phase. Each shuffle's reduce fuses into the next map."""
+"""Runs a job's feeds into a sink, with the unpacking before and the stitches after."""
 
 import itertools
 import os
@@ -8,37 +8,28 @@ from collections.abc import Sequence
 from typing import Any
 
 from unskew.errors import storage_errors
-from unskew.formats.splits import Piece, whole
 from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
 from unskew.operators.reducing import Reduced, Span, Stitch
-from unskew.operators.sinks import Sink, ToFirst, ToSpool
+from unskew.operators.sinks import Sink, ToFirst, ToParts, ToSpool
 from unskew.operators.sources import TextSplit
 from unskew.operators.spills import ToRuns
-from unskew.operators.work import Pipeline, Unpack
+from unskew.operators.table_sources import TableSource
+from unskew.operators.work import Packed, Pipeline, Split, Unpack
 from unskew.reporting.steps import StepLog
 from unskew.runtime.coordinator import Submission
-from unskew.runtime.feeds import Feed, Packed, Splitter
-from unskew.runtime.partitioning import Partitioning
+from unskew.runtime.feeds import Feed, Splitter
 from unskew.runtime.phases import Finished, Phases
-from unskew.runtime.program import Files, First, Program, Step, Strand
+from unskew.runtime.program import Program
 from unskew.shuffle.keys import check_order
-from unskew.shuffle.spools import Spool
 
 _LARGEST_PIECE = 32 << 20
 
 
 class Execution:
     def __init__(
-        self,
-        program: Program,
-        items: dict[int, Spool],
-        phases: Phases,
-        folder: str,
-        workers: int,
-        memory: int,
+        self, program: Program, phases: Phases, folder: str, workers: int, memory: int
     ) -> None:
         self.program, self.phases, self.workers, self.memory = program, phases, workers, memory
-        self._items = items
         self.steps: list[StepLog] = []
         self._folders = (f"{folder}/{number}" for number in itertools.count())
 
@@ -48,67 +39,40 @@ class Execution:
             os.mkdir(folder)
         return folder
 
-    def feeds(self, strands: Sequence[Strand], reads_all: bool = True) -> list[Feed]:
-        """Runs all that must come before the strands can be read.
-
-        Unless the caller `reads_all`, each feed stands alone: none needs unpacking or a stitch.
-        """
-        splitter = self._splitter(sum(self._weight_of(place) for place, _ in strands), reads_all)
-        feeds = []
-        for place, rows in strands:
-            origin = self.program.origins[place]
-            if isinstance(origin, Files):
-                own = [Feed(split) for split in splitter.of_text(*origin, reads_all)]
-            elif isinstance(origin, First):
-                own = self._first(origin)
-            elif isinstance(origin, Step):
-                own = Partitioning(self, origin, reads_all).shuffle(self.feeds(origin.strands))
-            else:
-                spools = [self._items[place]] if place in self._items else []
-                own = [Feed(split) for split in splitter.of_spools(spools, is_items=True)]
-            feeds += [feed._replace(rows=rows) for feed in own]
-        return feeds
-
-    def _weight_of(self, place: int) -> int:
-        if isinstance(origin := self.program.origins[place], Files):
-            return sum(whole(file).weight for file in origin.files)
-        return self._items[place].size if place in self._items else 0
-
     def drain(self, name: str, feeds: Sequence[Feed], sink: Sink) -> list[tuple[Feed, Any]]:
         """Reads the feeds for the last time. Returns what the sink gave for each, in order."""
-        written = self._pour(name, feeds, sink)
-        _release(feeds)
+        written = self.pour(name, feeds, sink)
+        release(feeds)
         return written
 
     def rereadable(self, feeds: Sequence[Feed]) -> list[Feed]:
         """The same records as splits, so that sampling them repeats no reducer and no unpacking."""
         splits: list[Feed] = []
-        for (kind, rows), group in itertools.groupby(feeds, lambda f: (type(f.source), f.rows)):
-            if kind is Span:
-                folder = self.new_folder()
-                spans = [feed._replace(rows=()) for feed in group]
-                written = self._pour("reduce", spans, ToSpool(folder, divisible=True))
-                own = self._spool_feeds([spool for _, spool in written], folder)
-            elif kind is Packed:
-                own = self._unpack(
-                    [feed.source for feed in group if isinstance(feed.source, Packed)]
+        for feed, *others in _alike(feeds):
+            group = [own._replace(rows=()) for own in (feed, *others)]
+            if isinstance(feed.source, Span):
+                folder, is_table = self.new_folder(), feed.source.recipe.gives_tables
+                written = self.pour("reduce", group, ToSpool(folder, True, is_table))
+                spools = [own.spool for _, own in written]
+                splitter = self.splitter(sum(spool.size for spool in spools))
+                group = [Feed(own, folder=folder) for own in splitter.of_spools(spools, is_table)]
+            elif isinstance(feed.source, Packed):
+                group = self._unpack(
+                    [own.source for own in group if isinstance(own.source, Packed)]
                 )
-            else:
-                own = list(group)
-            splits += [feed._replace(rows=rows) for feed in own]
-        _release([feed for feed in feeds if isinstance(feed.source, Span)])
+            splits += [own._replace(rows=feed.rows, side=feed.side) for own in group]
+        release([feed for feed in feeds if isinstance(feed.source, Span)])
         return splits
 
-    def _pour(self, name: str, feeds: Sequence[Feed], sink: Sink) -> list[tuple[Feed, Any]]:
+    def pour(self, name: str, feeds: Sequence[Feed], sink: Sink) -> list[tuple[Feed, Any]]:
         announced: set[tuple[int, int]] = set()
 
-        def map_piece(place: int, piece: Piece) -> Submission | None:
-            packed = feeds[place].source
-            assert isinstance(packed, Packed)
-            if (place, piece.start) in announced:  # by an attempt that was lost since
+        def map_piece(place: int, numbered: tuple[int, Split]) -> Submission | None:
+            number, split = numbered
+            if (place, number) in announced:  # by an attempt that was lost since
                 return None
-            announced.add((place, piece.start))
-            return self._submission(Feed(packed.split_of(piece), feeds[place].rows), sink)
+            announced.add((place, number))
+            return self._submission(feeds[place]._replace(source=split), sink)
 
         submissions = [self._submission(feed, sink) for feed in feeds]
         tasks = self.phases.run(name, submissions, follow_up=map_piece, on_commit=_drop_pieces)
@@ -128,7 +92,7 @@ class Execution:
         for place, (feed, task) in enumerate(outputs):
             if feed.step is not None and isinstance(feed.source, Span):
                 for key, spool in task.result.read.slices:
-                    first = place, Stitch(feed.source.operation, [])
+                    first = place, Stitch(feed.source.recipe, feed.source.folder, [])
                     stitches.setdefault((feed.step, key), first)[1].slices.append(spool)
         if not stitches:
             return outputs
@@ -149,6 +113,8 @@ class Execution:
             return self._unpacking(feed.source, self.new_folder())
         may_cut = not isinstance(sink, ToFirst) and not isinstance(feed.source, Stitch)
         is_span = isinstance(feed.source, Span)
+        merges = is_span or isinstance(feed.source, TableSource)  # whose reader takes as much
+        sink = sink._replace(side=feed.side) if isinstance(sink, ToRuns) else sink
         return Submission(
             Pipeline(feed.source, feed.rows, sink),
             feed.source.cost,
@@ -158,51 +124,33 @@ class Execution:
             may_back_up=True,
             is_one_key=feed.is_one_key,
             is_reduce=is_span,
-            memory=MERGE_PERCENT * is_span + TABLE_PERCENT * isinstance(sink, ToRuns),
+            memory=MERGE_PERCENT * merges + TABLE_PERCENT * isinstance(sink, ToRuns | ToParts),
         )
 
     def _unpacking(self, packed: Packed, folder: str) -> Submission:
         largest = self.program.options.split_size or _LARGEST_PIECE
-        work = Unpack(packed.file, packed.text.form, folder, largest, self.workers)
-        return Submission(work, packed.cost)
+        return Submission(Unpack(packed, folder, largest, self.workers), packed.cost)
 
     def _unpack(self, files: Sequence[Packed]) -> list[Feed]:
         folder = self.new_folder()
-        pieces: dict[tuple[int, int], Piece] = {}
+        splits: dict[tuple[int, int], Split] = {}
 
-        def keep(place: int, piece: Piece) -> None:
-            pieces[place, piece.start] = piece
+        def keep(place: int, numbered: tuple[int, Split]) -> None:
+            splits[place, numbered[0]] = numbered[1]
 
         self.phases.run("unpack", [self._unpacking(file, folder) for file in files], follow_up=keep)
-        return [
-            Feed(files[place].split_of(pieces[place, start]), folder=folder)
-            for place, start in sorted(pieces)
-        ]
+        return [Feed(splits[rank], folder=folder) for rank in sorted(splits)]
 
-    def _first(self, limited: First) -> list[Feed]:
-        """Reads in waves that double, so that it stops soon after it has enough."""
-        wanted = limited.most
-        feeds = self.feeds(limited.strands, reads_all=False) if wanted else []
-        folder, spools, read = self.new_folder(), [], 0
-        while wanted and read < len(feeds):
-            wave = feeds[read : read + (max(self.workers, read) if read else 1)]
-            read += len(wave)
-            for _, (spool, failure) in self._pour("limit", wave, ToFirst(folder, wanted)):
-                spools.append(spool.first(wanted))
-                wanted -= spools[-1].length
-                if wanted and failure is not None:
-                    raise failure.error()
-        _release(feeds)
-        return self._spool_feeds(spools, folder)
-
-    def _spool_feeds(self, spools: Sequence[Spool], folder: str) -> list[Feed]:
-        splitter = self._splitter(sum(spool.size for spool in spools))
-        return [Feed(split, folder=folder) for split in splitter.of_spools(spools)]
-
-    def _splitter(self, total: int, reads_all: bool = True) -> Splitter:
+    def splitter(self, total: float, reads_all: bool = True) -> Splitter:
         options = self.program.options
         steals = reads_all and options.partitioner == "auto"
         return Splitter(total, self.workers, options.split_size, steals)
+
+
+def _alike(feeds: Sequence[Feed]) -> list[list[Feed]]:
+    """The stretches of feeds that differ only in what they read."""
+    stretches = itertools.groupby(feeds, lambda f: (type(f.source), f.step, f.rows, f.side))
+    return [list(stretch) for _, stretch in stretches]
 
 
 def _account(step: StepLog, task: Finished, ended_s: float) -> None:
@@ -220,13 +168,13 @@ def _account(step: StepLog, task: Finished, ended_s: float) -> None:
 
 
 def _drop_pieces(submission: Submission) -> None:
-    if isinstance(submission.work, Pipeline) and isinstance(submission.work.source, TextSplit):
-        for piece in submission.work.source.pieces:
-            if piece.unpacked is not None:
-                with storage_errors(piece.unpacked):
-                    os.unlink(piece.unpacked)
+    work = submission.work
+    if isinstance(work, Pipeline) and isinstance(work.source, TextSplit | TableSource):
+        for path in work.source.scratch_paths:
+            with storage_errors(path):
+                os.unlink(path)
 
 
-def _release(feeds: Sequence[Feed]) -> None:
+def release(feeds: Sequence[Feed]) -> None:
     for folder in {feed.folder for feed in feeds if feed.folder is not None}:
         shutil.rmtree(folder, ignore_errors=True)

@@ -2,16 +2,23 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from unskew.errors import ConfigError
 from unskew.formats.listing import InputFile
-from unskew.formats.splits import Piece, make_splits, whole
+from unskew.formats.splits import make_splits, whole
 from unskew.operators.logical import Text
-from unskew.operators.sources import SpoolSplit, TextSplit
-from unskew.operators.work import Source
+from unskew.operators.recipes import Row
+from unskew.operators.sources import PackedText, SpoolSplit, TextSplit
+from unskew.operators.table_sources import PackedTable, TableSource
+from unskew.operators.work import Packed, Source
 from unskew.reporting.steps import StepLog
 from unskew.shuffle.spools import Spool
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from unskew.formats.tables.inputs import TableInput
 
 MOST_SPLITS = 1_000_000
 _LARGEST_SPLIT = 256 << 20
@@ -21,35 +28,39 @@ _SMALLEST_TEXT_SPLIT = 256
 _SMALL_SHARE = 16 << 20
 
 
-class Packed(NamedTuple):
-    """A file that cannot be entered midway and is too much for one worker."""
-
-    file: InputFile
-    text: Text
-
-    @property
-    def cost(self) -> float:
-        return whole(self.file).weight
-
-    def split_of(self, piece: Piece) -> TextSplit:
-        return TextSplit([piece], self.text.form, self.text.shape)
-
-
 class Feed(NamedTuple):
     source: Source | Packed
-    rows: tuple[int, ...] = ()
+    rows: tuple[Row, ...] = ()
     worker: int | None = None
     # The step whose span this is.
     step: StepLog | None = None
     # Scratch that can go once the feed has been read.
     folder: str | None = None
     is_one_key: bool = False
+    side: int = 0  # of the join that it feeds
+
+
+class Flow(NamedTuple):
+    """Feeds that give records or, if there is a schema, the pieces of a table."""
+
+    feeds: list[Feed]
+    schema: "pa.Schema | None" = None
+    # Or else the pieces' schemas are yet to be seen, and `schema` is for when there are none.
+    is_settled: bool = True
+
+    @property
+    def phase(self) -> str:
+        return "reduce" if any(feed.step for feed in self.feeds) else "map"
+
+    def then(self, row: Row, schema: "pa.Schema | None" = None, is_settled: bool = True) -> "Flow":
+        feeds = [feed._replace(rows=(*feed.rows, row)) for feed in self.feeds]
+        return Flow(feeds, schema, is_settled)
 
 
 class Splitter:
     """Sizes the splits of one phase, whose inputs weigh `total` bytes."""
 
-    def __init__(self, total: int, workers: int, split_size: int | None, steals: bool) -> None:
+    def __init__(self, total: float, workers: int, split_size: int | None, steals: bool) -> None:
         self._total, self._workers = total, workers
         share = total / workers
         waves = 4 if share < _SMALL_SHARE and not steals else math.ceil(share / _LARGEST_SPLIT)
@@ -60,14 +71,30 @@ class Splitter:
                 f"a split_size of {self._size:,} bytes gives over {MOST_SPLITS:,} splits; raise it"
             )
 
-    def of_spools(self, spools: Iterable[Spool], is_items: bool = False) -> list[SpoolSplit]:
-        return [SpoolSplit(part, is_items) for spool in spools for part in spool.split(self._size)]
+    def of_spools(
+        self, spools: Iterable[Spool], is_table: bool, is_items: bool = False
+    ) -> Sequence[SpoolSplit | TableSource]:
+        if not is_table:
+            return [
+                SpoolSplit(own, is_items) for spool in spools for own in spool.split(self._size)
+            ]
+        from unskew.shuffle.tables.spools import split_rows
+
+        splits = (own for spool in spools for own in split_rows(spool, self._size, is_items))
+        return list(map(TableSource, splits))
+
+    def of_table(self, files: "TableInput", may_unpack: bool) -> list[TableSource | PackedTable]:
+        from unskew.formats.tables.inputs import Undivided
+
+        size = self._size if self._is_chosen else max(_SMALLEST_TEXT_SPLIT, self._size)
+        splits = files.splits(size, size if may_unpack else math.inf)
+        return [PackedTable(s) if isinstance(s, Undivided) else TableSource(s) for s in splits]
 
     def of_text(
         self, text: Text, files: Sequence[InputFile], may_unpack: bool
-    ) -> list[TextSplit | Packed]:
+    ) -> list[TextSplit | PackedText]:
         size = self._size if self._is_chosen else max(_SMALLEST_TEXT_SPLIT, self._size)
-        sources: list[TextSplit | Packed] = []
+        sources: list[TextSplit | PackedText] = []
         plain: list[InputFile] = []
 
         def split_plain() -> None:
@@ -79,7 +106,7 @@ class Splitter:
             is_too_much = whole(file).weight * self._workers > self._total
             if may_unpack and is_too_much and not text.form.can_seek(file):
                 split_plain()
-                sources.append(Packed(file, text))
+                sources.append(PackedText(file, text.form, text.shape))
             else:
                 plain.append(file)
         split_plain()

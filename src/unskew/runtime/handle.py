@@ -7,15 +7,20 @@ from typing import Any, Self
 from unskew.reporting.progress import PhaseProgress
 from unskew.reporting.report import Report
 from unskew.runtime.cargo import Cargo
+from unskew.runtime.program import Destination
 from unskew.shuffle.values import unpack
 
 
 class Handle:
-    def __init__(self) -> None:
+    def __init__(self, destination: Destination) -> None:
         records: list[Any] = []
         self.records = records
-        # Takes each block of a job's records, if the job has no output folder.
+        # Takes each block of a job's records, if it has no output. A table's are kept as blocks.
         self.deliver: Callable[[bytes], object] = lambda block: records.extend(unpack(block))
+        if destination.kind != "records":
+            self.deliver = records.append
+        # The tokens of the caches that the engine is now known to have.
+        self.cached: set[str] = set()
         self.report: Report | None = None
         self.error: BaseException | None = None
         self.is_awaited = False

@@ -4,34 +4,34 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Sequence
 
 from unskew.errors import Cancelled, ConfigError, Error, storage_errors
-from unskew.operators.sinks import ToSpool, ToText
 from unskew.operators.work import Close
 from unskew.reporting.progress import PhaseProgress
 from unskew.reporting.report import Report
+from unskew.runtime.caches import Cache
 from unskew.runtime.cargo import Cargo, unload
 from unskew.runtime.commit import Output
 from unskew.runtime.coordinator import Channel, Submission
 from unskew.runtime.embedded import Embedded
+from unskew.runtime.endings import Delivery, Publication, delivery, table_output, text_output
 from unskew.runtime.execution import Execution
-from unskew.runtime.feeds import Feed
 from unskew.runtime.handle import Handle
 from unskew.runtime.messages import Brief
 from unskew.runtime.phases import Phases
 from unskew.runtime.program import Program
 from unskew.runtime.scratch import note_output
-from unskew.shuffle.blocks import read_blocks
-
-_SMALLEST_PART = 4 << 20
+from unskew.runtime.walking import Walk
 
 
 class Job(Handle):
     """Writes its records to `output`, or without one delivers them."""
 
-    def __init__(self, engine: Embedded, program: Program, output: Output | None) -> None:
-        super().__init__()
+    def __init__(
+        self, engine: Embedded, program: Program, output: Output | None, cache: Cache
+    ) -> None:
+        super().__init__(program.destination)
+        self._cache = cache
         self._engine, self._program, self._output = engine, program, output
         self.id, self.started_s = engine.next_job_id(), time.monotonic()
         self.channel = Channel()
@@ -82,27 +82,26 @@ class Job(Handle):
     def _execute(self) -> None:
         engine, program = self._engine, self._program
         execution = Execution(
-            program, self._items, self._phases, self._folder, engine.workers, engine.worker_memory
+            program, self._phases, self._folder, engine.workers, engine.worker_memory
         )
-        feeds = execution.feeds(program.strands)
-        name = "reduce" if any(feed.step for feed in feeds) else "map"
+        walk = Walk(execution, self._items, self._cache)
+        self.cached = walk.cached
+        flow = walk.flow(program.strands)
+        ending: Delivery | Publication
         if self._output is None:
-            written = execution.drain(name, feeds, ToSpool(execution.new_folder(), divisible=False))
+            ending = delivery(walk, execution, flow)
         else:
-            written = execution.drain(name, feeds, ToText(self._staging))
+            write = text_output if program.destination.kind == "lines" else table_output
+            ending = write(walk, execution, flow, self._output, self._staging)
         if self.channel.processes_to_close:
             self._phases.run("close", [Submission(Close(), 1)] * self.channel.processes_to_close)
-        if self._output is None:
-            for _, spool in written:
-                for block in read_blocks(spool.path, spool.offsets):
-                    self._stop_if_interrupted()
-                    self.deliver(block)
-            self.report = self._report(execution, sum(spool.length for _, spool in written))
-            return
-        parts = _parts(written, has_reducers=program.options.partitioner != "auto")
-        report = self._report(execution, sum(count for _, (_, count) in written))
-        self._stop_if_interrupted()
-        self._output.publish(self._staging, parts, report.to_json())
+        for block in ending.blocks if isinstance(ending, Delivery) else ():
+            self._stop_if_interrupted()
+            self.deliver(block)
+        report = self._report(execution, ending.records)
+        if isinstance(ending, Publication):
+            self._stop_if_interrupted()
+            ending.publish(report.to_json())
         self.report = report
 
     def _stop_if_interrupted(self) -> None:
@@ -118,21 +117,6 @@ class Job(Handle):
             counters=self._phases.counters,
             steps=[step.to_dict() for step in execution.steps],
         )
-
-
-def _parts(written: Sequence[tuple[Feed, tuple[str, int]]], has_reducers: bool) -> list[list[str]]:
-    """The files that make up each part. Cuts must not leave a trail of tiny parts behind."""
-    parts: list[list[str]] = []
-    last_feed = None
-    for feed, (path, count) in written:
-        # A fixed reducer has exactly one part, even if that is empty.
-        is_reducer = has_reducers and feed.step is not None
-        if feed is last_feed and (is_reducer or os.path.getsize(path) < _SMALLEST_PART):
-            parts[-1].append(path)
-        elif count or is_reducer:
-            parts.append([path])
-            last_feed = feed
-    return parts
 
 
 def _remove_note(note: str) -> None:

@@ -6,26 +6,25 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from unskew.errors import RecordError, storage_errors
 from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
-from unskew.operators.reducing import Span
-from unskew.operators.sources import Sample, SpoolSplit, TextSplit
+from unskew.operators.joins import JoinRecipe
+from unskew.operators.recipes import Recipe
+from unskew.operators.reducing import Partners, Span
+from unskew.operators.sources import Sample
 from unskew.operators.spills import Placement, Spill, ToRuns
-from unskew.operators.work import Pipeline, Rehearsal
+from unskew.operators.work import Pipeline, Rehearsal, Split
 from unskew.planning.bdcp import assign, measured_speeds
+from unskew.planning.joins import tile_join
 from unskew.planning.tiling import Tile, cut_costs, cut_records, distinct_speeds, tile
 from unskew.reporting.steps import StepLog
 from unskew.runtime.coordinator import Submission
+from unskew.runtime.execution import Execution
 from unskew.runtime.feeds import Feed
-from unskew.runtime.program import Step
 from unskew.shuffle.partitions import PREFIX_SIZE, prefix_of
 from unskew.shuffle.runs import INDEXED_SIZE, Run
 from unskew.shuffle.spans import Cut, stretches
-
-if TYPE_CHECKING:
-    from unskew.runtime.execution import Execution
 
 # Under `auto`, a key with this much of a worker's share starts early, in a span of its own.
 _HEAVY_SHARE = 0.1
@@ -38,7 +37,7 @@ _MOST_TABLE_ROWS = 2_000_000
 
 
 class Partitioning:
-    def __init__(self, execution: "Execution", operation: Step, reads_all: bool) -> None:
+    def __init__(self, execution: Execution, operation: Recipe, reads_all: bool) -> None:
         self._reads_all = reads_all
         self._execution, self._operation = execution, operation
         self._options = execution.program.options
@@ -62,10 +61,13 @@ class Partitioning:
 
     def _auto(self, feeds: Sequence[Feed]) -> list[Feed]:
         placement = Placement(None if self._operation.is_sort else 0)
-        runs = self._map(feeds, placement)
+        spills = self._spills(feeds, placement)
+        runs = [spill.run for spill in spills]
         # Steals mend a misjudged span, but no one steals from the spans under a limit.
         waves = math.ceil(sum(run.size for run in runs) / _LARGEST_SPAN / self._workers)
         count = self._options.reducers or self._workers * max(waves, 1 if self._reads_all else 4)
+        if isinstance(self._operation, JoinRecipe):
+            return self._join(self._operation, spills, count)
         divides = self._operation.is_divisible and (self._reads_all or self._operation.is_sort)
         if self._options.check_merge and self._operation.has_merge:
             divides &= sum(run.records[-1] for run in runs) > _CHECKED_WHOLE
@@ -84,6 +86,23 @@ class Partitioning:
             span = span._replace(cost=cost, may_divide_keys=divides, divided_keys=divided)
             is_one_key = (low or min(costs, default=None)) in alone
             feeds.append(self._feed(span)._replace(is_one_key=is_one_key))
+        return feeds
+
+    def _join(self, recipe: JoinRecipe, spills: Sequence[Spill], count: int) -> list[Feed]:
+        sides: list[list[Run]] = [[], []]
+        heavy = [Counter[bytes](), Counter[bytes]()]
+        for run, _, keys in spills:
+            sides[run.side].append(run)
+            whole = (key for key in keys if len(key.position) < INDEXED_SIZE)
+            heavy[run.side].update({key.position: key.records for key in whole})
+        speeds = [1.0] if self._options.reducers else distinct_speeds(self._execution.phases.rates)
+        feeds = []
+        for own in tile_join(sides, heavy, count, recipe.only_filters, speeds):
+            span = Span(
+                recipe, own.runs, PREFIX_SIZE, self._folder, own.cost, True, own.divided_keys
+            )
+            partners = Partners(own.partners, own.driving_side, own.fanouts)
+            feeds.append(self._feed(span._replace(partners=partners)))
         return feeds
 
     def _range(self, feeds: Sequence[Feed]) -> list[Feed]:
@@ -141,9 +160,9 @@ class Partitioning:
         """The runs of the sample, and the share of the records that it took."""
         sink, submissions = self._sink(len(feeds), placement, folder), []
         for seed, feed in enumerate(feeds):
-            assert isinstance(feed.source, TextSplit | SpoolSplit)
+            assert isinstance(feed.source, Split)
             sample = Sample(feed.source, self._options.sample_ratio, seed)
-            work = Pipeline(sample, feed.rows, sink)
+            work = Pipeline(sample, feed.rows, sink._replace(side=feed.side))
             submissions.append(
                 Submission(work, sample.cost, may_back_up=True, memory=TABLE_PERCENT)
             )
@@ -161,6 +180,9 @@ class Partitioning:
         ]
 
     def _map(self, feeds: Sequence[Feed], placement: Placement) -> list[Run]:
+        return [spill.run for spill in self._spills(feeds, placement)]
+
+    def _spills(self, feeds: Sequence[Feed], placement: Placement) -> list[Spill]:
         started_s = time.monotonic()
         sink = self._sink(len(feeds), placement, self._folder)
         name = "reduce and map" if any(feed.step for feed in feeds) else "map"
@@ -176,24 +198,26 @@ class Partitioning:
         records = sum(spill.records for spill in spills)
         self._step.add_map(records, len(spills), heavy, started_s, time.monotonic())
         self._execution.steps.append(self._step)
-        return [spill.run for spill in spills]
+        return spills
 
     def _sink(self, tasks: int, placement: Placement, folder: str) -> ToRuns:
         # The indexes together have some hundreds of rows for each span that may be cut.
         resolution = 256 * max(self._workers, self._reducers) // max(1, tasks)
-        return ToRuns(self._operation.place, placement, min(2048, resolution), folder)
+        return ToRuns(self._operation, placement, min(2048, resolution), folder)
 
     def _span(
         self, runs: Sequence[Run], placement: Placement, low: Cut | None, high: Cut | None
     ) -> Span:
         own = [run for run in stretches(runs, low, high) if run.firsts]
+        is_join = isinstance(self._operation, JoinRecipe)
         return Span(
-            self._operation.place,
-            own,
+            self._operation,
+            [run for run in own if not run.side],
             placement.prefix_size,
             self._folder,
             sum(run.cost for run in own),
             check_merge=self._options.check_merge,
+            partners=Partners([run for run in own if run.side], 0, {}) if is_join else None,
         )
 
     def _feed(self, span: Span) -> Feed:
@@ -207,7 +231,8 @@ def _partition(number: int) -> tuple[Cut, Cut]:
 def _require_one_partition_a_key(spills: Sequence[Spill]) -> None:
     """Catches a function, such as one that uses hash(None), that differs by process."""
     partitions: dict[bytes, bytes] = {}
-    for position, label, _ in (key for spill in spills for key in spill.heavy_keys):
+    keys = (key for spill in spills for key in spill.heavy_keys if key.is_placed)
+    for position, label, *_ in keys:
         prefix, key = position[:PREFIX_SIZE], position[PREFIX_SIZE:]
         if len(position) < INDEXED_SIZE and partitions.setdefault(key, prefix) != prefix:
             raise RecordError(

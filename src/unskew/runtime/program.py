@@ -1,17 +1,26 @@
 """A job's plan as plain data. It names functions by their places, so a server never loads them."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from unskew.formats.listing import InputFile
 from unskew.operators.logical import Text
+from unskew.operators.recipes import ListedRow, Recipe
 from unskew.runtime.options import JobOptions
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from unskew.formats.tables.inputs import TableInput
+    from unskew.formats.tables.outputs import TableOutput
+    from unskew.operators.tables.rows import TableRow
 
 
 class Strand(NamedTuple):
-    """A branch of the logical plan: the places of its origin and of its row operations."""
+    """A branch of the logical plan: the place of its origin, and its row operations."""
 
     origin: int
-    rows: tuple[int, ...]
+    rows: "tuple[ListedRow | TableRow, ...]"
 
 
 class Files(NamedTuple):
@@ -19,35 +28,55 @@ class Files(NamedTuple):
     files: list[InputFile]
 
 
+class TableFiles(NamedTuple):
+    input: "TableInput"
+
+
 class Shipped(NamedTuple):
-    """Items, whose blocks come with the job's cargo."""
+    """Items, or the rows of a table, whose blocks come with the job's cargo."""
+
+    schema: "pa.Schema | None" = None
 
 
 class Step(NamedTuple):
-    strands: tuple[Strand, ...]
-    place: int  # of its operation
-    # As in `Shuffle`.
-    name: str
-    is_sort: bool
-    descending: bool
-    is_divisible: bool
-    has_merge: bool
+    # One input, or the two of a join.
+    sides: tuple[tuple[Strand, ...], ...]
+    recipe: Recipe
 
 
 class First(NamedTuple):
     strands: tuple[Strand, ...]
     most: int
+    is_table: bool
+
+
+class Union(NamedTuple):
+    strands: tuple[Strand, ...]
+
+
+class Kept(NamedTuple):
+    """Without strands if the engine is known to have it."""
+
+    strands: tuple[Strand, ...]
+    token: str
+
+
+Compiled = Files | TableFiles | Shipped | Step | First | Union | Kept
+
+
+class Destination(NamedTuple):
+    kind: Literal["records", "lines", "table", "schema", "table files"]
+    user: str = ""  # the method that a message names
+    form: "TableOutput | None" = None
+    schema: "pa.Schema | None" = None
+    partition_by: Sequence[str] = ()
 
 
 class Program(NamedTuple):
     strands: tuple[Strand, ...]
-    origins: list[Files | Shipped | Step | First]
+    origins: list[Compiled]
+    destination: Destination
     # Its partitioner is "function" if there is one.
     options: JobOptions
     partition_function: int | None
     needs_closing: bool
-
-    @property
-    def input_paths(self) -> list[str]:
-        listed = (origin.files for origin in self.origins if isinstance(origin, Files))
-        return [file.path for files in listed for file in files]

@@ -139,7 +139,8 @@ class Worker:
             self._running = context = TaskContext(
                 job.functions,
                 job.instances,
-                int(job.memory * assignment.memory_share),
+                job.memory,
+                assignment.memory_share,
                 self._gauge.clock_s,
                 assignment.attempt,
                 assignment.may_retry,
@@ -158,7 +159,7 @@ class Worker:
                 self._running = None
             if context:
                 # They refer back to the context, and the cycle would keep a table's memory.
-                del context.place, context.reading
+                del context.place, context.place_of_row, context.reading
 
     def _report(self) -> None:
         with self._lock:

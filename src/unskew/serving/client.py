@@ -16,11 +16,12 @@ from unskew.reporting.progress import PhaseProgress
 from unskew.runtime.cargo import Cargo
 from unskew.runtime.commit import Output
 from unskew.runtime.handle import Handle
-from unskew.runtime.program import Program
+from unskew.runtime.program import Kept, Program
 from unskew.serving.protocol import (
     VERSION,
     CancelJob,
     Ended,
+    KeepCache,
     Listing,
     ListJobs,
     Submit,
@@ -110,18 +111,30 @@ class Remote:
     def __init__(self, address: str) -> None:
         self._address = address
         _Line(address, runs_jobs=True).close()
+        self._cache: str | None = None
+        self._cache_line: _Line | None = None
 
     def new_job(self, program: Program, output: Output | None) -> "RemoteJob":
         name = program.options.name or os.path.basename(sys.argv[0] if sys.argv else "")
-        return RemoteJob(self._address, Submit(program, output, name, _user()))
+        if self._cache is None and any(isinstance(origin, Kept) for origin in program.origins):
+            self._keep_cache()
+        return RemoteJob(self._address, Submit(program, output, name, _user(), self._cache))
+
+    def _keep_cache(self) -> None:
+        self._cache_line = _Line(self._address, runs_jobs=True)
+        self._cache_line.send(request := KeepCache(os.urandom(8).hex()))
+        self._cache_line.receive()
+        self._cache = request.cache
 
     def close(self) -> None:
         """Each job has its own line, and the server goes on."""
+        if self._cache_line is not None:
+            self._cache_line.close()
 
 
 class RemoteJob(Handle):
     def __init__(self, address: str, request: Submit) -> None:
-        super().__init__()
+        super().__init__(request.program.destination)
         self._address, self._request = address, request
         self._line: _Line | None = None
         self._is_cancelled = False
@@ -158,7 +171,7 @@ class RemoteJob(Handle):
                     self.deliver(message)
                 else:
                     self._progress = message
-        self.report, self.error = message
+        self.report, self.error, self.cached = message.report, message.error, set(message.cached)
 
 
 def _user() -> str:

@@ -2,6 +2,7 @@
 
     server: the greeting, as JSON
     client: Submit, then its cargo    server: Started; progress and blocks of records; Ended
+    client: KeepCache                 server: Started; it keeps the cache until the client closes
     client: ListJobs                  server: Listing
     client: CancelJob                 server: Ended
 
@@ -18,7 +19,7 @@ from unskew.reporting.report import Report
 from unskew.runtime.commit import Output
 from unskew.runtime.program import Program
 
-VERSION = 1
+VERSION = 2
 
 
 def greeting() -> dict[str, object]:
@@ -32,6 +33,11 @@ class Submit(NamedTuple):
     output: Output | None
     name: str
     user: str
+    cache: str | None
+
+
+class KeepCache(NamedTuple):
+    cache: str
 
 
 class ListJobs(NamedTuple):
@@ -49,6 +55,7 @@ class Started(NamedTuple):
 class Ended(NamedTuple):
     report: Report | None = None
     error: Error | None = None
+    cached: frozenset[str] = frozenset()
 
 
 class JobStatus(NamedTuple):

@@ -13,12 +13,14 @@ from multiprocessing.connection import Connection
 
 from unskew.errors import ConfigError, Error, ServerError
 from unskew.reporting.progress import PhaseProgress
+from unskew.runtime.caches import Cache
 from unskew.runtime.embedded import Configuration, Embedded
 from unskew.runtime.job import Job
 from unskew.serving.protocol import (
     CancelJob,
     Ended,
     JobStatus,
+    KeepCache,
     Listing,
     ListJobs,
     Started,
@@ -45,6 +47,7 @@ class Server:
         self._greeting = json.dumps(greeting()).encode()
         self._lock = threading.Lock()
         self._jobs: dict[int, tuple[Job, Submit]] = {}
+        self._caches: dict[str | None, Cache] = {}
         self._sessions: dict[threading.Thread, socket.socket] = {}
         self._farewell: ServerError | None = None
 
@@ -87,6 +90,8 @@ class Server:
                 match line.recv():
                     case Submit() as request:
                         line.send(self._run(request, line))
+                    case KeepCache(name):
+                        self._keep_cache(name, line)
                     case ListJobs():
                         line.send(self._listing())
                     case CancelJob(job):
@@ -95,6 +100,15 @@ class Server:
             with self._lock:
                 del self._sessions[threading.current_thread()]
                 client.close()
+
+    def _keep_cache(self, name: str, line: Connection) -> None:
+        self._caches[name] = self._engine.new_cache()
+        try:
+            line.send(Started())
+            while self._farewell is None and not line.poll(_HEALTH_CHECK_S):
+                pass
+        finally:
+            self._caches.pop(name).drop()
 
     def _run(self, request: Submit, line: Connection) -> Ended:
         sending = threading.Lock()
@@ -109,7 +123,10 @@ class Server:
             if len(self._jobs) >= self._most_jobs:
                 cause = f"the server has {self._most_jobs:,} jobs, all that its open files allow"
                 return Ended(error=ServerError(f"{cause}; wait for one to end"))
-            job = self._engine.new_job(request.program, request.output)
+            if (cache := self._caches.get(request.cache)) is None and request.cache is not None:
+                cause = "the server has been restarted, and has lost this engine's cache"
+                return Ended(error=ServerError(f"{cause}; make a new Engine"))
+            job = self._engine.new_job(request.program, request.output, cache)
             self._jobs[job.id] = job, request
         job.deliver = send
         try:
@@ -122,7 +139,7 @@ class Server:
             return Ended(error=error)
         _attend(job, line, send)
         if job.error is None or isinstance(job.error, Error):
-            return Ended(job.report, job.error)
+            return Ended(job.report, job.error, frozenset(job.cached))
         return Ended(error=Error(f"the server failed: {type(job.error).__name__}: {job.error}"))
 
     def _retire(self, job: Job) -> None:

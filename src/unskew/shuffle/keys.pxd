@@ -1,6 +1,8 @@
-from libc.stdint cimport uint64_t
+from libc.math cimport INFINITY, isnan, nextafter
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
 
-from unskew.shuffle.buffer cimport Buffer, Bytes, load, load_first
+from unskew.shuffle.buffer cimport Buffer, Bytes, load, load_first, room, swap_bytes
 
 cdef extern from *:
     """
@@ -30,6 +32,32 @@ cdef int put_text(Buffer out, int tag, Bytes text, size_t size) except -1
 cdef int put_key(Buffer out, object key, Purpose purpose) except -1
 cdef object take_key(Bytes* at)
 cdef int require_order(Bytes first, Bytes second, size_t size, bint descending) except -1
+
+cdef inline int put_number(Buffer out, double real, uint64_t excess) except -1:
+    cdef uint64_t bits = load(&real)
+    cdef uint8_t* at = room(out, 12)
+    if isnan(real):
+        bits = ~<uint64_t>0
+    else:
+        bits = swap_bytes(~bits if real < 0 else bits | <uint64_t>1 << 63)
+    at[0], at[9] = NUMBER, 0
+    memcpy(at + 1, &bits, 8)
+    if excess:
+        at[9], at[10], at[11] = 64 + (excess >> 6), 64 + (excess & 63), 0
+    out.size += 12 if excess else 10
+    return 0
+
+cdef inline int put_integer(Buffer out, int64_t number) except -1:
+    cdef double real = <double>number
+    if real >= 2.0 ** 63 or <int64_t>real > number:
+        real = nextafter(real, -INFINITY)
+    return put_number(out, real, number - <int64_t>real)
+
+cdef inline int put_unsigned(Buffer out, uint64_t number) except -1:
+    cdef double real = <double>number
+    if real >= 2.0 ** 64 or <uint64_t>real > number:
+        real = nextafter(real, -INFINITY)
+    return put_number(out, real, number - <uint64_t>real)
 
 cdef inline uint64_t hash_bytes(Bytes at, Py_ssize_t size) noexcept:
     """The same in every process and release. Reads up to 16 bytes past the end."""

@@ -12,7 +12,7 @@ them with 1, is also stored as a value: its *spelling*.
 
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
-from libc.math cimport INFINITY, fabs, floor, isnan, nextafter
+from libc.math cimport fabs, floor, isnan
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memchr, memcpy, strlen
 
@@ -47,25 +47,10 @@ cdef int put_text(Buffer out, int tag, Bytes text, size_t size) except -1:
     return 0
 
 
-cdef int put_number(Buffer out, double real, int64_t excess) except -1:
-    cdef uint64_t bits = load(&real)
-    if isnan(real):
-        bits = ~<uint64_t>0
-    else:
-        bits = swap_bytes(~bits if real < 0 else bits | SIGN)
-    put_byte(out, NUMBER)
-    put_bytes(out, &bits, 8)
-    if excess:
-        put_byte(out, 64 + (excess >> 6))
-        put_byte(out, 64 + (excess & 63))
-    return put_byte(out, 0)
-
-
 cdef int put_item(Buffer out, object key, Purpose purpose, int depth) except -1:
     cdef Py_ssize_t size
     cdef const char* text
     cdef int64_t number
-    cdef double real
     cdef int overflow, spelled = 0
     if type(key) is str:
         try:
@@ -77,11 +62,8 @@ cdef int put_item(Buffer out, object key, Purpose purpose, int depth) except -1:
     if type(key) is int or type(key) is bool:
         number = PyLong_AsLongLongAndOverflow(key, &overflow)
         if not overflow:
-            real = <double>number
-            if real >= 2.0 ** 63 or <int64_t>real > number:
-                real = nextafter(real, -INFINITY)
-            put_number(out, real, number - <int64_t>real)
-            return type(key) is bool or fabs(real) >= LAST_EXACT_INT
+            put_integer(out, number)
+            return type(key) is bool or fabs(<double>number) >= LAST_EXACT_INT
     elif type(key) is tuple:
         if depth >= 100:
             raise RecordError("a key is nested past the limit of 100 levels; flatten it")

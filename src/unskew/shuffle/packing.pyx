@@ -58,13 +58,17 @@ cdef class Packer:
     cdef Buffer block, combined
     cdef bytes first
     cdef size_t block_size, resolution, stride, key_length, records, entries, total_cost
-    cdef size_t head_start
+    cdef size_t head_start, heavy_from, heavy_blocks
 
     def __init__(self, emit, size_t block_size, size_t expected_cost, size_t resolution, phase):
         self.emit, self.block_size, self.resolution = emit, block_size, resolution
         self.block, self.combined = Buffer(), Buffer()
         self.stride = expected_cost // resolution + 1
-        self.head_start = int(self.stride * phase)
+        self.head_start, self.heavy_from = int(self.stride * phase), -1
+
+    def divide_heavy(self, size_t records, size_t blocks):
+        """Gives a position with this many records that many blocks, however little it costs here."""
+        self.heavy_from, self.heavy_blocks = records, blocks
 
     cdef int put(self, Entry* entry, Bytes values, size_t count, size_t size) except -1:
         cdef Buffer block = self.block
@@ -88,7 +92,10 @@ cdef class Packer:
 
     cdef int add(self, Entry* entry) except -1:
         cdef size_t own_cost = entry.count + entry.size // BYTES_PER_COST
-        if entry.size < self.block_size and own_cost < self.stride:
+        cdef size_t most = self.stride
+        if entry.count >= self.heavy_from:
+            most = min(most, entry.count // self.heavy_blocks + 1)
+        elif entry.size < self.block_size and own_cost < self.stride:
             # Ending before the entry, not after, makes large ones start blocks: places to cut.
             if self.cost() + self.head_start + own_cost > self.stride:
                 self.end_block()
@@ -99,13 +106,13 @@ cdef class Packer:
         self.end_block()
         while left:
             if entry.size == 1:
-                count = min(left, self.stride)
+                count = min(left, most)
                 self.put(entry, start, count, 1)
             else:
                 # A long key would otherwise outweigh the values that it is repeated for.
                 size_limit = max(entry.length, min(self.block_size, self.stride * BYTES_PER_COST))
                 count = 0
-                while count < min(left, self.stride) and <size_t>(at - start) < size_limit:
+                while count < min(left, most) and <size_t>(at - start) < size_limit:
                     at, count = skip_value(at), count + 1
                 self.put(entry, start, count, at - start)
                 start = at

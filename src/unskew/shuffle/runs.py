@@ -33,6 +33,7 @@ class Run(NamedTuple):
     # The positions to start at and to stop before. The outer blocks may hold others.
     low: bytes | None = None
     high: bytes | None = None
+    side: int = 0  # of a join
 
     @property
     def size(self) -> int:
@@ -72,6 +73,7 @@ class Run(NamedTuple):
             self.entries[totals],
             max((bound for bound in (self.low, low) if bound is not None), default=None),
             min((bound for bound in (self.high, high) if bound is not None), default=None),
+            self.side,
         )
 
 

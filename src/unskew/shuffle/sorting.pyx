@@ -94,8 +94,9 @@ cdef class SortedTable(Stream):
     cdef list heavy
     cdef size_t lightest_heavy
 
-    def __init__(self, Table table, prefix, partition=None, bint by_encoding=False):
+    def __init__(self, Table table, prefix, partition=None, bint by_encoding=False, decode=None):
         table.flush()
+        self.decode = decode
         self.table, self.descending, self.heavy = table, table.descending, []
         self.prefix_size = 0 if prefix is None else 4
         table.slots = None
@@ -112,7 +113,7 @@ cdef class SortedTable(Stream):
                     self.point_at(cell)
                     chosen = partition(
                         key_bytes_of(cell)[:cell.key_length] if by_encoding
-                        else key_of(&self.entry, 4, False)
+                        else key_of(&self.entry, self)
                     )
                     if chosen is not None:
                         number = chosen
@@ -195,13 +196,25 @@ cdef class SortedTable(Stream):
             heavy = (
                 self.key_records,
                 self.key_entry.position[:self.key_entry.key_length],
-                key_of(&self.key_entry, self.prefix_size, self.descending),
+                key_of(&self.key_entry, self),
             )
             (heappush if len(self.heavy) < HEAVY_KEYS else heappushpop)(self.heavy, heavy)
             if len(self.heavy) == HEAVY_KEYS:
                 self.lightest_heavy = self.heavy[0][0]
         self.key_records = 0
         return 0
+
+    def heavy_from(self):
+        """More records than all but the heaviest positions have."""
+        cdef Cell* cell = <Cell*>self.table.cells.data
+        cdef size_t lightest = 0
+        counts = [0] * HEAVY_KEYS
+        for _ in range(self.table.positions):
+            if cell.repeats + cell.logged > lightest:
+                heappushpop(counts, cell.repeats + cell.logged)
+                lightest = counts[0]
+            cell = <Cell*>(<uint8_t*>cell + cell_size(cell))
+        return lightest + 1
 
     def heavy_keys(self):
         """Once drained: the records, position and key of the keys with the most records."""

@@ -49,6 +49,12 @@ def stretches(runs: Sequence[Run], low: Cut | None, high: Cut | None) -> list[Ru
     return found
 
 
+def covering(runs: Sequence[Run], low: Cut | None, high: Cut | None) -> list[Run]:
+    """What a join's other runs have of the keys between two cuts: all of one that is cut inside."""
+    start, stop = low and Cut(low.position), high and Cut(high.bound_in(-1))
+    return [run for run in stretches(runs, start, stop) if run.firsts]
+
+
 def merge_runs(runs: Sequence[Run], prefix_size: int, descending: bool = False) -> Merge:
     sources = [(read_blocks(run.path, run.offsets), run.low, run.high) for run in runs]
     return Merge(sources, prefix_size, descending)

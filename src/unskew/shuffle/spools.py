@@ -20,6 +20,10 @@ class Spool(NamedTuple):
     start: int
     stop: int
 
+    @classmethod
+    def empty(cls, path: str) -> "Spool":
+        return cls(path, [0], [0], 0, 0)
+
     @property
     def length(self) -> int:
         return self.stop - self.start

@@ -20,16 +20,18 @@ cdef class Stream:
     cdef Entry entry
     cdef size_t prefix_size
     cdef bint descending
+    # Gives the key of an encoding that is not that of a Python key.
+    cdef public object decode
     cdef int advance(self) except -1
 
-cdef object key_of(Entry* entry, size_t prefix_size, bint descending)
+cdef object key_of(Entry* entry, Stream stream)
 
 cdef class Groups:
     cdef Stream stream
     cdef Buffer last, spelling
     cdef Entry head
     cdef Bytes at
-    cdef size_t left
+    cdef readonly size_t left
     cdef uint64_t serial
     cdef bint is_open, has_next, ordered
     cdef object failure, cached_key
@@ -38,7 +40,7 @@ cdef class Groups:
     cdef public object on_key, divided_keys
     cdef public bint times_keys
     cdef readonly size_t records, entries, size
-    cdef readonly tuple slowest
+    cdef public tuple slowest
     cdef double began_s, slowest_s
     cdef size_t began_records
     cdef bytes stop
@@ -49,8 +51,10 @@ cdef class Groups:
     cpdef bint seal(self) except -1
     cdef int load_entry(self) except -1
     cdef int next_group(self) except -1
-    cdef inline int has_value(self) except -1
     cdef inline object take(self)
     cdef object values(self)
     cpdef object key(self)
     cpdef object fold(self, op)
+
+cdef inline int has_value(Groups groups) except -1:
+    return groups.left > 0 or (groups.is_open and groups.load_entry())

@@ -2,6 +2,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 class Stream:
+    decode: Callable[[bytes], Any] | None
     def outlines(self) -> Iterator[tuple[bytes, int, int, int, int]]: ...
 
 class Groups:
@@ -10,6 +11,7 @@ class Groups:
     on_key: Callable[[], None] | None
     divided_keys: frozenset[bytes]
     times_keys: bool
+    left: int
     records: int
     entries: int
     size: int

@@ -27,13 +27,15 @@ cdef class Stream:
             yield position, self.entry.key_length, self.entry.block, self.entry.count, size
 
 
-cdef object key_of(Entry* entry, size_t prefix_size, bint descending):
+cdef object key_of(Entry* entry, Stream stream):
     cdef Bytes at = entry.spelling
     cdef Buffer upright
     if entry.spelling_length:
         return take_value(&at)
-    at = entry.position + prefix_size
-    if descending:
+    at = entry.position + stream.prefix_size
+    if stream.decode is not None:
+        return stream.decode(at[:entry.key_length - stream.prefix_size])
+    if stream.descending:
         upright = Buffer()
         put_bytes(upright, at, entry.key_length)
         invert(upright, 0)
@@ -156,9 +158,6 @@ cdef class Groups:
             self.on_key()
         return 1
 
-    cdef inline int has_value(self) except -1:
-        return self.left > 0 or (self.is_open and self.load_entry())
-
     cdef inline object take(self):
         cdef Bytes at = self.at
         self.left -= 1
@@ -173,13 +172,13 @@ cdef class Groups:
         """The current group's key, as its first record spelled it."""
         if self.cached_key is UNKNOWN:
             self.head.position, self.head.spelling = self.last.data, self.spelling.data
-            self.cached_key = key_of(&self.head, self.stream.prefix_size, self.stream.descending)
+            self.cached_key = key_of(&self.head, self.stream)
         return self.cached_key
 
     cpdef object fold(self, op):
         """The current group's values folded by `op`, or with None the first of them."""
         result = self.take()
-        while op is not None and self.has_value():
+        while op is not None and has_value(self):
             if op is not ADD:
                 result = op(result, self.take())
             elif self.stream.entry.size == 1 and type(result) is int and self.at[0] < 128:
@@ -222,7 +221,7 @@ cdef class Groups:
 
     def flattened(self):
         while self.next_group():
-            while self.has_value():
+            while has_value(self):
                 yield self.take()
 
 
@@ -244,7 +243,7 @@ cdef class Values:
             self.repeats -= 1
             return self.repeated
         if self.serial == self.groups.serial:
-            if self.groups.has_value():
+            if has_value(self.groups):
                 value = self.groups.take()
                 if self.groups.stream.entry.size == 1:
                     self.repeated, self.repeats, self.groups.left = value, self.groups.left, 0

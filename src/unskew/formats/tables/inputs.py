@@ -1,7 +1,7 @@
 """What the engine asks of a table's files. All but a reader is plain data that can be pickled."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 import pyarrow as pa
 
@@ -38,6 +38,7 @@ class TableSplit(Protocol):
         """It should hold no more than about `memory` bytes, if the rows and the format allow."""
 
 
+@runtime_checkable
 class Undivided(Protocol):
     """A file whose splits can be found only by going through it from its start."""
 
@@ -62,4 +63,4 @@ class TableInput(Protocol):
         """With these columns, of which there is at least one, in the schema's order."""
 
     def splits(self, size: int, largest_whole: float) -> Sequence[TableSplit | Undivided]:
-        """In the order of their rows. A file is `Undivided` only if it costs over `largest_whole`."""
+        """In row order. A file is `Undivided` only if it costs over `largest_whole`."""

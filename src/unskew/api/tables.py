@@ -1,0 +1,123 @@
+"""Checks the arguments of the operations on tables. It imports Arrow, so it is loaded late."""
+
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import pyarrow as pa
+
+from unskew.errors import ConfigError
+from unskew.formats.tables.schemas import as_schema, conformed
+from unskew.operators.tables.aggregating import FUNCTIONS, Aggregate, Aggregation
+from unskew.operators.tables.grouping import MapGroups
+from unskew.operators.tables.joins import JoinTables
+from unskew.operators.tables.rows import MapBatches, Select
+from unskew.operators.tables.steps import Ordering
+from unskew.planning.plans import require_count
+from unskew.shuffle.tables.spools import block_table
+
+_FORMATS = ("arrow", "numpy", "pandas", "polars")
+_DIRECTIONS = {"ascending": False, "descending": True}
+
+
+def column_names(given: Any, argument: str) -> tuple[str, ...]:
+    names = [given] if isinstance(given, str) else given
+    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+        raise ConfigError(f"{argument} is {given!r:.80}; give a column's name, or a list of names")
+    return tuple(names)
+
+
+def orderings(given: Any, argument: str, reverses: bool = False) -> tuple[Ordering, ...]:
+    """`reverses` is for the columns that give no direction of their own."""
+    items = [given] if isinstance(given, str) or _is_directed(given) else given
+    if not isinstance(items, Sequence) or not all(
+        isinstance(item, str) or _is_directed(item) for item in items
+    ):
+        raise ConfigError(
+            f"{argument} is {given!r:.80}; give a column or a list of columns, each a name or a "
+            "pair such as ('score', 'descending')"
+        )
+    return tuple(
+        Ordering(item, reverses)
+        if isinstance(item, str)
+        else Ordering(item[0], _DIRECTIONS[item[1]])
+        for item in items
+    )
+
+
+def _is_directed(item: Any) -> bool:
+    match item:
+        case (str(), str(direction)):
+            return direction in _DIRECTIONS
+    return False
+
+
+def optional_schema(given: Any) -> pa.Schema | None:
+    return None if given is None else as_schema(given)
+
+
+def _format(given: Any) -> str:
+    if given not in _FORMATS:
+        raise ConfigError(f"format is {given!r:.80}; use one of {', '.join(map(repr, _FORMATS))}")
+    if given in ("pandas", "polars") and find_spec(given) is None:
+        raise ConfigError(f"format={given!r} needs that library; install unskew[{given}]")
+    return str(given)
+
+
+def selection(columns: Sequence[Any], renamed: Mapping[str, Any]) -> Select:
+    kept = [(name, None) for given in columns for name in column_names(given, "a column")]
+    for new, old in renamed.items():
+        if not isinstance(old, str):
+            raise ConfigError(
+                f"select has {new}={old!r:.80}; give the name of the column to rename"
+            )
+    if not kept and not renamed:
+        raise ConfigError("select needs at least one column")
+    return Select((*kept, *((old, new) for new, old in renamed.items())))
+
+
+def batch_mapping(fn: Any, format: Any, batch_size: Any, schema: Any) -> MapBatches:
+    size = None if batch_size is None else require_count(batch_size, "batch_size")
+    return MapBatches(_format(format), size, optional_schema(schema), functions=(fn,))
+
+
+def group_mapping(
+    by: Any, functions: tuple[Any, ...], order_by: Any, format: Any, batches: Any, schema: Any
+) -> MapGroups:
+    order = () if order_by is None else orderings(order_by, "order_by")
+    checked = column_names(by, "by"), order, _format(format), bool(batches), optional_schema(schema)
+    return MapGroups(*checked, functions=functions)
+
+
+def aggregation(by: Any, named: Mapping[str, Any]) -> Aggregate:
+    aggregations = []
+    for name, given in named.items():
+        match given:
+            case "count" | ("*" | None, "count"):
+                aggregations.append(Aggregation(name, None, "count"))
+            case (str(column), str(function)) if function in FUNCTIONS:
+                aggregations.append(Aggregation(name, column, function))
+            case _:
+                raise ConfigError(
+                    f"aggregate has {name}={given!r:.80}; give a column and one of "
+                    f"{', '.join(FUNCTIONS)}, as in ('value', 'sum'), or 'count' for the rows"
+                )
+    keys = column_names(by, "by")
+    if not keys and not aggregations:
+        raise ConfigError("aggregate needs a column to group by, or something to work out")
+    return Aggregate(keys, tuple(aggregations))
+
+
+def table_join(on: Any, how: str, suffix: Any) -> JoinTables:
+    sides = (list(on), list(on.values())) if isinstance(on, Mapping) else (on, on)
+    left, right = (column_names(side, "on") for side in sides)
+    if not left:
+        raise ConfigError("on is empty; name the columns that the tables are joined on")
+    if suffix is not None and not (isinstance(suffix, str) and suffix):
+        raise ConfigError(f"suffix is {suffix!r:.80}; give some text, such as '_right'")
+    return JoinTables((left, right), how, suffix)
+
+
+def delivered_table(blocks: list[bytes]) -> pa.Table:
+    empty, *pieces = map(block_table, blocks)
+    return pa.concat_tables([conformed(piece, empty.schema) for piece in pieces] or [empty])

@@ -1,0 +1,49 @@
+"""What tasks are told of an operation: plain data, which names the user's functions by place."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from unskew.operators.context import TaskContext
+    from unskew.operators.shuffles import Shuffle
+
+
+class Row(Protocol):
+    def apply(self, stream: Iterator[Any], context: "TaskContext") -> Iterator[Any]: ...
+
+
+@dataclass(frozen=True)
+class ListedRow:
+    place: int
+
+    def apply(self, stream: Iterator[Any], context: "TaskContext") -> Iterator[Any]:
+        records: Iterator[Any] = context.functions[self.place].apply(stream, context.instances)
+        return records
+
+
+class Recipe:
+    """Of a shuffle. Its traits are those of `Shuffle`, for a job that may not load it."""
+
+    name = ""
+    is_sort = False
+    descending = False
+    is_divisible = False
+    has_merge = False
+    # Whether its reduce tasks give pieces of a table instead of records.
+    gives_tables = False
+
+    def build(self, context: "TaskContext", side: int = 0) -> "Shuffle":
+        """`side` is the input of a join that the task maps, or that drives it."""
+        raise NotImplementedError
+
+
+class ListedShuffle(Recipe):
+    def __init__(self, place: int, shuffle: "Shuffle") -> None:
+        self._place, self.name = place, shuffle.name
+        self.is_sort, self.descending = shuffle.is_sort, shuffle.descending
+        self.is_divisible, self.has_merge = shuffle.is_divisible, shuffle.has_merge
+
+    def build(self, context: "TaskContext", side: int = 0) -> "Shuffle":
+        shuffle: Shuffle = context.functions[self._place]
+        return shuffle

@@ -1,0 +1,1 @@
+"""The operations on tables. Their streams are of Arrow tables, here called pieces."""

@@ -1,0 +1,273 @@
+"""`aggregate`. Map tasks fold their rows into *partials*, so a hot key reaches no reducer whole."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from unskew.errors import ConfigError, RecordError
+from unskew.formats.tables.schemas import find_column, repeated_name
+from unskew.operators.context import TaskContext
+from unskew.operators.shuffles import Shuffle, Tables
+from unskew.operators.slices import Slices
+from unskew.operators.tables.arrays import (
+    Numbers,
+    empty_table,
+    numbers_of,
+    taken,
+    validity_of,
+    wrapped,
+)
+from unskew.operators.tables.shuffling import (
+    GroupReader,
+    ShortGroups,
+    TableRecipe,
+    TableShuffle,
+    add_table,
+)
+from unskew.operators.tables.steps import Wanted, folded
+from unskew.shuffle.stream import Groups
+from unskew.shuffle.tables.folds import KeyNumbers, add_exactly, add_reals, first_rows, least_rows
+from unskew.shuffle.tables.keys import KeyColumns, require_key_type
+from unskew.shuffle.tables.layouts import columns_of
+
+_STATES = {
+    "count": ["count"],
+    "sum": ["sum"],
+    "mean": ["sum", "count"],
+    "min": ["min"],
+    "max": ["max"],
+}
+FUNCTIONS = tuple(_STATES)
+# Folding takes about this many bytes for each row, besides the row.
+_ROW_OVERHEAD = 64
+_HEAVY_KEYS = 32
+
+
+class Aggregation(NamedTuple):
+    name: str
+    column: str | None  # None counts rows
+    function: str
+
+
+class _State(NamedTuple):
+    """A column of the partials."""
+
+    column: str | None
+    fold: str
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregate(TableRecipe):
+    name = "aggregate"
+    by: tuple[str, ...]
+    aggregations: tuple[Aggregation, ...]
+
+    @property
+    def has_row_for_nothing(self) -> bool:
+        return not self.by
+
+    def named_columns(self, side: int) -> Iterable[str]:
+        return [*self.by, *(own.column for own in self.aggregations if own.column is not None)]
+
+    def needs(self, wanted: Wanted, side: int = 0) -> Wanted:
+        return folded(self.named_columns(side))
+
+    def _resolved(self) -> Self:
+        [schema] = self.inputs
+        by = tuple(dict.fromkeys(self._keys(self.by)))
+        aggregations = tuple(
+            own
+            if own.column is None
+            else own._replace(column=find_column(own.column, schema.names, self.name))
+            for own in self.aggregations
+        )
+        fields = [*map(schema.field, by)]
+        fields += [pa.field(own.name, _result_type(own, schema)) for own in aggregations]
+        if (name := repeated_name(field.name for field in fields)) is not None:
+            raise ConfigError(f"aggregate gives the column {name!r} twice; use another name")
+        return replace(self, by=by, aggregations=aggregations, output=pa.schema(fields))
+
+    def build(self, context: TaskContext, side: int = 0) -> Shuffle:
+        return _Aggregating(self, context)
+
+
+def _result_type(aggregation: Aggregation, schema: pa.Schema) -> pa.DataType:
+    _, column, function = aggregation
+    if column is None or function == "count":
+        return pa.int64()
+    kind = schema.field(column).type
+    if function in ("min", "max"):
+        require_key_type(column, kind, function)
+        return kind
+    is_whole = types.is_integer(kind) or types.is_boolean(kind) or types.is_null(kind)
+    if types.is_duration(kind):
+        return kind
+    if not (is_whole or types.is_floating(kind) or types.is_decimal(kind)):
+        raise RecordError(
+            f"the column {column!r} is {kind}, which has no {function}; if a text file gave it, "
+            "name its type with `types`, and what stands for a null with `nulls`"
+        )
+    if function == "mean" or types.is_floating(kind):
+        return pa.float64()
+    if is_whole:
+        return pa.uint64() if kind == pa.uint64() else pa.int64()
+    return pa.decimal256(76, kind.scale) if kind.precision > 38 else pa.decimal128(38, kind.scale)
+
+
+class _Aggregating(TableShuffle):
+    def __init__(self, recipe: Aggregate, context: TaskContext) -> None:
+        self._recipe, self._input = recipe, recipe.inputs[0]
+        self._input_keys = KeyColumns.of(self._input, recipe.by)
+        states = (
+            _State(own.column, fold)
+            for own in recipe.aggregations
+            for fold in _STATES[own.function]
+        )
+        self._states = list(dict.fromkeys(states))
+        # The partials' columns are numbered, so that no name can clash.
+        self._names = [str(place) for place in range(len(recipe.by) + len(self._states))]
+        partials = self._partials(empty_table(self._input))[0].schema
+        super().__init__(recipe, KeyColumns.of(partials, self._names[: len(recipe.by)]), context)
+        self.schema = partials
+
+    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+        held, size, is_first = [empty_table(self._input)], 0, True
+        for table in chain(records, [None]):
+            if table is not None:
+                held.append(table)
+                size += table.nbytes + _ROW_OVERHEAD * len(table)
+            if size >= self.context.table_memory // 3 or (table is None and (size or is_first)):
+                rows = pa.concat_tables(held)
+                del held[1:]
+                partials, heavy_keys = self._partials(rows)
+                tables.count_combined(len(rows), heavy_keys)
+                add_table(tables, partials, self.keys)
+                size, is_first = 0, False
+
+    def _partials(self, table: pa.Table) -> tuple[pa.Table, dict[bytes, int]]:
+        """With the rows of the heaviest keys. A total has its one partial even without rows."""
+        keys, groups, start = KeyNumbers(), np.zeros(len(table), np.int64), 0
+        for batch in table.to_batches() if self._recipe.by else ():
+            own = groups[start : (start := start + len(batch))]
+            keys.number(self._input_keys.view(batch), own, adds=True)
+        count = keys.count if self._recipe.by else 1
+        sizes = np.bincount(groups, minlength=count)
+        grouping = _Groups(groups, count)
+        columns = [grouping.firsts(table[name]) for name in self._recipe.by]
+        for column, fold in self._states:
+            if fold != "count":
+                columns.append(grouping.folded(table[column], fold, str(column)))
+            elif column is None or not table[column].null_count:
+                columns.append(wrapped(sizes))
+            else:
+                valid = np.concatenate(list(map(validity_of, table[column].chunks)))
+                columns.append(wrapped(np.bincount(groups[valid], minlength=count)))
+        heaviest = np.argpartition(-sizes, min(_HEAVY_KEYS, count - 1)) if keys.count else sizes[:0]
+        heavy_keys = {keys.key(group): int(sizes[group]) for group in heaviest[:_HEAVY_KEYS]}
+        return pa.Table.from_arrays(columns, self._names), heavy_keys
+
+    def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
+        groups.times_keys = False
+        for read in GroupReader(groups, self.schema, self.context).read(sys.maxsize):
+            if isinstance(read, ShortGroups):
+                partials = self._merged(*read)
+            else:
+                partials = read.first[:0]
+                for piece in chain([read.first], read.rest):
+                    both = pa.concat_tables([partials, piece])
+                    partials = self._merged(both, [0, len(both)])
+            self.context.place = lambda: None
+            yield self._finished(partials)
+
+    def _merged(self, partials: pa.Table, bounds: Sequence[int]) -> pa.Table:
+        count, keys = len(bounds) - 1, len(self._recipe.by)
+        if count == len(partials):
+            return partials
+        grouping = _Groups(np.arange(count).repeat(np.diff(bounds)), count)
+        columns = list(map(grouping.firsts, partials.columns[:keys]))
+        for (name, fold), column in zip(self._states, partials.columns[keys:], strict=True):
+            if fold == "count":
+                counts = numbers_of(column.combine_chunks(), np.int64)
+                columns.append(wrapped(np.add.reduceat(counts, bounds[:-1])))
+            else:
+                columns.append(grouping.folded(column, fold, str(name)))
+        return pa.Table.from_arrays(columns, schema=self.schema)
+
+    def _finished(self, partials: pa.Table) -> pa.Table:
+        keys, output = len(self._recipe.by), self._recipe.output
+        assert output is not None
+        states = dict(zip(self._states, partials.columns[keys:], strict=True))
+        columns = partials.columns[:keys]
+        for (name, column, function), kind in zip(
+            self._recipe.aggregations, output.types[keys:], strict=True
+        ):
+            own = [states[_State(column, fold)].combine_chunks() for fold in _STATES[function]]
+            try:
+                columns.append(_RESULTS.get(function, lambda _, state: state)(kind, *own))
+            except pa.ArrowInvalid:
+                raise RecordError(
+                    f"{name!r}, the {function} of {column!r}, is too large for {kind}; "
+                    "make the column a wider decimal or a float first"
+                ) from None
+        return pa.Table.from_arrays(columns, schema=output)
+
+
+class _Groups:
+    """Each row's group, from 0 up to `count`."""
+
+    def __init__(self, groups: Numbers, count: int) -> None:
+        self._groups, self._count = groups, count
+        self._firsts = np.zeros(count, np.int64)
+        first_rows(groups, self._firsts)
+
+    def firsts(self, column: pa.ChunkedArray) -> Any:
+        return taken(column, self._firsts)
+
+    def folded(self, column: pa.ChunkedArray, fold: str, name: str) -> Any:
+        if fold == "sum":
+            return self._sums(column, name)
+        if not len(column):
+            return pa.nulls(self._count, column.type)
+        whole, rows = pa.record_batch([column.combine_chunks()], [name]), self._firsts.copy()
+        order = KeyColumns([name], [column.type], [fold == "max"])
+        least_rows(order.view(whole), self._groups, rows)
+        return taken(whole[0], rows)
+
+    def _sums(self, column: pa.ChunkedArray, name: str) -> pa.Array:
+        """Exact but for floats, so that no order of adding can overflow where another would not."""
+        is_real = types.is_floating(column.type)
+        column = column.cast(pa.float32()) if column.type == pa.float16() else column
+        sums = np.zeros(self._count) if is_real else np.zeros((self._count, 4), np.uint64)
+        has_any, start = np.full(self._count, len(column) > 0 and not column.null_count), 0
+        for chunk in column.chunks:
+            groups = self._groups[start : (start := start + len(chunk))]
+            if (add_reals if is_real else add_exactly)(
+                columns_of([chunk], len(chunk)), groups, sums
+            ):
+                raise RecordError(f"the sum of {name!r} has over 76 digits")
+            if column.null_count:
+                has_any[groups[validity_of(chunk)]] = True
+        scale = column.type.scale if types.is_decimal(column.type) else 0
+        return wrapped(sums, pa.float64() if is_real else pa.decimal256(76, scale), has_any)
+
+
+def _sum(kind: pa.DataType, sums: pa.Array) -> pa.Array:
+    return sums.cast(pa.int64()).view(kind) if types.is_duration(kind) else sums.cast(kind)
+
+
+def _mean(kind: pa.DataType, sums: pa.Array, counts: pa.Array) -> pa.Array:
+    divisors = np.maximum(1, numbers_of(counts, np.int64))
+    means = numbers_of(sums.cast(pa.float64()), np.float64) / divisors
+    valid = validity_of(sums)
+    if types.is_duration(kind):
+        return wrapped(np.where(valid, means, 0).round().astype(np.int64), kind, valid)
+    return wrapped(means, kind, valid)
+
+
+_RESULTS: dict[str, Any] = {"sum": _sum, "mean": _mean}

@@ -1,0 +1,90 @@
+"""Moves numbers between NumPy and Arrow by their buffers, since `pa.array` would import pandas."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from unskew.formats.tables.schemas import conformed, unified
+
+Numbers = NDArray[Any]
+_ARROW_UNITS = ("s", "ms", "us", "ns")
+
+
+def bitmap(flags: Numbers) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def wrapped(values: Numbers, kind: Any = None, valid: Numbers | None = None) -> pa.Array:
+    """Without a copy, if the values are contiguous and are not bools."""
+    kind = pa.from_numpy_dtype(values.dtype) if kind is None else kind
+    data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    buffer = bitmap(values) if values.dtype.kind == "b" else pa.py_buffer(data)
+    validity = None if valid is None or valid.all() else bitmap(valid)
+    return pa.Array.from_buffers(kind, len(values), [validity, buffer])
+
+
+def from_numpy(values: Numbers) -> pa.Array:
+    if values.ndim > 1:
+        items = from_numpy(values.reshape(-1, *values.shape[2:]))
+        return pa.FixedSizeListArray.from_arrays(items, values.shape[1])
+    if np.ma.isMaskedArray(values):
+        return pa.array(values)
+    if not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder())
+    if values.dtype.kind in "biuf":
+        return wrapped(values)
+    if values.dtype.kind not in "mM":
+        return pa.array(values.tolist() if values.dtype.kind in "UT" else values)
+    unit, count = np.datetime_data(values.dtype)
+    if unit == "generic":  # only NaT has no unit
+        return pa.nulls(len(values))
+    if values.dtype.kind == "M" and unit in "YMWD":
+        days = values.astype("M8[D]")
+        return wrapped(days.view(np.int64).astype(np.int32), pa.date32(), ~np.isnat(days))
+    if unit in ("W", "D", "h", "m") or count > 1:
+        values = values.astype(f"{values.dtype.kind}8[{unit if unit in _ARROW_UNITS else 's'}]")
+    return wrapped(values, valid=~np.isnat(values))
+
+
+def flags_of(buffer: pa.Buffer, array: pa.Array) -> Numbers:
+    bits = np.frombuffer(buffer, np.uint8, offset=array.offset // 8)
+    skipped = array.offset % 8
+    return np.unpackbits(bits, count=skipped + len(array), bitorder="little")[skipped:].view(bool)
+
+
+def validity_of(array: pa.Array) -> Numbers:
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), not array.null_count)
+    return flags_of(array.buffers()[0], array)
+
+
+def numbers_of(array: pa.Array, dtype: Any) -> Numbers:
+    """A view of an array of fixed width. Its nulls hold anything."""
+    dtype = np.dtype(dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def taken(table: Any, rows: Numbers, valid: Numbers | None = None) -> Any:
+    return table.take(wrapped(rows, valid=valid))
+
+
+def chosen_rows(table: pa.Table, flags: Iterable[Any]) -> tuple[pa.Table, Numbers]:
+    """The rows whose flags are true, and their numbers."""
+    rows = np.flatnonzero(np.fromiter(flags, bool))
+    return table if len(rows) == len(table) else taken(table, rows), rows
+
+
+def empty_table(schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)
+
+
+def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
+    """A piece with no rows has a say in the types only if no piece has any."""
+    if len(tables) == 1:
+        return tables[0]
+    filled = [table for table in tables if len(table)] or tables[:1]
+    schema = unified(table.schema for table in filled)
+    return pa.concat_tables(conformed(table, schema) for table in filled)

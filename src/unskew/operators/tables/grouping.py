@@ -1,0 +1,289 @@
+"""`map_groups`: a function on each group of a table, and a `merge` of its slices' results."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, pairwise
+from time import perf_counter
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from unskew.errors import RecordError
+from unskew.operators.context import TaskContext
+from unskew.operators.merge_check import MOST_VALUES, Bounds, Picker, check_cuts
+from unskew.operators.shuffles import Shuffle
+from unskew.operators.slices import Slices
+from unskew.operators.tables.arrays import concatenated, taken
+from unskew.operators.tables.holding import Held
+from unskew.operators.tables.results import Expectation, Results
+from unskew.operators.tables.rows import records_of
+from unskew.operators.tables.shuffling import (
+    GroupReader,
+    LongGroup,
+    ShortGroups,
+    TableRecipe,
+    TableShuffle,
+    ordered_by,
+)
+from unskew.operators.tables.steps import Ordering, Wanted, open_schema
+from unskew.operators.tables.views import view_of, whole_view
+from unskew.shuffle.stream import Groups
+from unskew.shuffle.tables.keys import KeyColumns, shown_value
+from unskew.shuffle.tables.spools import block_table, table_block
+
+# A slice is claimed whole, so it is short enough to leave most of its span to be cut.
+_SLICES_PER_SPAN = 32
+_SHORTEST_SLICE = 256
+# How long results may gather while a function goes on yielding them.
+_GATHER_S = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class MapGroups(TableRecipe):
+    name = "map_groups"
+    by: tuple[str, ...]
+    order_by: tuple[Ordering, ...]
+    format: str
+    in_batches: bool
+    schema: pa.Schema | None
+
+    @property
+    def has_merge(self) -> bool:  # type: ignore[override]
+        return len(self.functions) > 1
+
+    @property
+    def is_divisible(self) -> bool:  # type: ignore[override]
+        return self.has_merge
+
+    def named_columns(self, side: int) -> Iterable[str]:
+        return [*self.by, *(ordering.name for ordering in self.order_by)]
+
+    def needs(self, wanted: Wanted, side: int = 0) -> Wanted:
+        return None
+
+    def _resolved(self) -> Self:
+        by, output = tuple(dict.fromkeys(self._keys(self.by))), None
+        if self.schema is not None:
+            absent = [name for name in by if name not in self.schema.names]
+            output = pa.schema([*map(self.inputs[0].field, absent), *self.schema])
+        return replace(self, by=by, order_by=self._orderings(self.order_by), output=output)
+
+    def fallback(self) -> pa.Schema:
+        return open_schema(map(self.inputs[0].field, self.by))
+
+    def build(self, context: TaskContext, side: int = 0) -> Shuffle:
+        return _Grouping(self, context)
+
+
+class _Grouping(TableShuffle):
+    def __init__(self, recipe: MapGroups, context: TaskContext) -> None:
+        super().__init__(recipe, KeyColumns.of(recipe.inputs[0], recipe.by), context)
+        self.order = ordered_by(self.schema, recipe.order_by) if recipe.order_by else None
+        self._recipe, self._format = recipe, recipe.format
+        role = "merge" if recipe.has_merge else "the function of map_groups"
+        self._last = Expectation(role, recipe.output, self.schema, recipe.format)
+        self._sliced = self._last._replace(role="the function of map_groups", schema=None)
+        # A whole group is held twice: as Arrow has it, and in its format.
+        self._largest_group = context.worker_memory // 2
+        self._picker = Picker()
+        self._slowest_s = 0.0
+
+    def _function(self, number: int) -> Callable[..., Any]:
+        return self.context.function(self._recipe.functions[number])
+
+    def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
+        groups.times_keys = False
+        longest = sys.maxsize
+        if self._recipe.has_merge:
+            longest = max(_SHORTEST_SLICE, slices.span_records // _SLICES_PER_SPAN)
+        for read in GroupReader(groups, self.schema, self.context).read(longest):
+            if slices.check_merge and self._recipe.has_merge:
+                self._check(read)
+            if isinstance(read, LongGroup):
+                yield from self._long(read, groups, slices)
+            elif self._recipe.has_merge:
+                yield from self._merged(read)
+            else:
+                yield from self._mapped(read, groups)
+
+    def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
+        keys = block_table(next(results)[1])
+        pieces = (block_table(block) for is_key, block in results if not is_key)
+        held = Held(pieces, self.context.batch_memory, slices.new_path)
+        yield from self._merge_held(held, keys)
+
+    def _keys_of(self, read: ShortGroups) -> pa.Table:
+        return taken(read.table.select(self.keys.names), np.array(read.bounds[:-1], np.int64))
+
+    def _key(self, keys: pa.Table, group: int) -> Any:
+        key = tuple(shown_value(column[group]) for column in keys.columns)
+        return key[0] if len(key) == 1 else key
+
+    def _calls(
+        self,
+        number: int,
+        arguments: Iterable[tuple[int, Any]],
+        keys: pa.Table,
+        results: Results,
+        on_slowest: Callable[[int, float], None] | None = None,
+    ) -> Iterator[None]:
+        """Calls a function for each group. Yields when the results should be taken."""
+        function, context, group = self._function(number), self.context, 0
+
+        def place() -> str:
+            return f"the key {self._key(keys, group)!r:.200}"
+
+        context.place, began_s = place, perf_counter()
+        for group, argument in arguments:
+            if (yielded := results.add(function(argument), group)) is not None:
+                gathered_s = perf_counter()
+                for result in yielded:
+                    results.add_yielded(result, group)
+                    if results and (results.is_full or perf_counter() - gathered_s > _GATHER_S):
+                        yield
+                        context.place, gathered_s = place, perf_counter()
+            if on_slowest is not None:
+                began_s, seconds = (now_s := perf_counter()), now_s - began_s
+                if seconds > self._slowest_s:
+                    on_slowest(group, seconds)
+            if results.is_full:
+                yield
+                context.place, began_s = place, perf_counter()
+        # A value that fits no column is found only now, and may be any group's.
+        context.place = place if len(keys) == 1 else lambda: None
+
+    def _arguments(self, read: ShortGroups, keys: pa.Table) -> Iterator[tuple[int, Any]]:
+        view = view_of(read.table, self._format, self.keys.names)
+        return self._viewed(enumerate(pairwise(read.bounds)), lambda own: view(*own), keys)
+
+    def _viewed(
+        self, groups: Iterable[tuple[int, Any]], view: Callable[[Any], Any], keys: pa.Table
+    ) -> Iterator[tuple[int, Any]]:
+        in_batches = self._recipe.in_batches
+        for group, own in groups:
+            try:
+                argument = view(own)
+            except RecordError:
+                self.context.place = partial("the key {!r:.200}".format, self._key(keys, group))
+                raise
+            yield group, iter([argument]) if in_batches else argument
+
+    def _output(
+        self,
+        number: int,
+        arguments: Iterable[tuple[int, Any]],
+        keys: pa.Table,
+        expected: Expectation,
+        on_slowest: Callable[[int, float], None] | None = None,
+    ) -> Iterator[pa.Table]:
+        results = Results(expected)
+        for _ in self._calls(number, arguments, keys, results, on_slowest):
+            yield results.take(keys)
+        if results:
+            yield results.take(keys)
+
+    def _mapped(self, read: ShortGroups, groups: Groups) -> Iterator[pa.Table]:
+        keys = self._keys_of(read)
+
+        def on_slowest(group: int, seconds: float) -> None:
+            rows = read.bounds[group + 1] - read.bounds[group]
+            self._slowest_s, groups.slowest = seconds, (seconds, rows, self._key(keys, group))
+
+        return self._output(0, self._arguments(read, keys), keys, self._last, on_slowest)
+
+    def _merged(self, read: ShortGroups) -> Iterator[pa.Table]:
+        keys = self._keys_of(read)
+        return self._merge_slices(self._arguments(read, keys), keys)
+
+    def _merge_slices(
+        self, arguments: Iterable[tuple[int, Any]], keys: pa.Table
+    ) -> Iterator[pa.Table]:
+        """For slices whose results are few enough to wait in memory."""
+        results, names = Results(self._sliced, by_type=True), self.keys.names
+        for _ in self._calls(0, arguments, keys, results):
+            pass
+        tables, stretches = results.take_stretches(keys)
+        views = [view_of(table, self._format, names) for table in tables]
+
+        def view(own: list[tuple[int, int, int]]) -> Any:
+            if len(own) == 1:
+                number, start, stop = own[0]
+                return views[number](start, stop)
+            pieces = [tables[number][start:stop] for number, start, stop in own]
+            return whole_view(concatenated(pieces), self._format, names)
+
+        return self._output(1, self._viewed(stretches.items(), view, keys), keys, self._last)
+
+    def _long(self, read: LongGroup, groups: Groups, slices: Slices) -> Iterator[pa.Table]:
+        keys = self._keys_of(ShortGroups(read.first, [0, 1]))
+        self.context.place = lambda: f"the key {groups.key()!r:.200}"
+        pieces, began = (
+            chain([read.first], read.rest),
+            groups.records - groups.left - len(read.first),
+        )
+        if not self._recipe.has_merge:
+            began_s = self.context.clock_s()
+            yield from self._output(0, [(0, self._argument(pieces))], keys, self._last)
+            groups.seal()
+            if (seconds := self.context.clock_s() - began_s) > self._slowest_s:
+                self._slowest_s = seconds
+                groups.slowest = seconds, groups.records - began, groups.key()
+            return
+        slices_of = [pieces] if self._recipe.in_batches else ([piece] for piece in pieces)
+        arguments = ((0, self._argument(own)) for own in slices_of)
+        results = self._output(0, arguments, keys, self._sliced)
+        held = Held(results, self.context.batch_memory, slices.new_path)
+        if groups.seal():
+            blocks = ((False, table_block(piece)) for piece in held.pieces())
+            slices.keep(groups, chain([(True, table_block(keys))], blocks))
+        else:
+            yield from self._merge_held(held, keys)
+
+    def _merge_held(self, held: Held, keys: pa.Table) -> Iterator[pa.Table]:
+        if held.schema is not None:
+            argument = self._argument(held.pieces(), "the results of a key's slices take")
+            yield from self._output(1, [(0, argument)], keys, self._last)
+
+    def _argument(self, pieces: Iterable[pa.Table], subject: str = "a group takes") -> Any:
+        """Some pieces of one group, as a function gets them."""
+        view = partial(whole_view, format=self._format, keys=self.keys.names)
+        if self._recipe.in_batches:
+            return map(view, pieces)
+        held, rows, size = list[pa.Table](), 0, 0
+        for piece in pieces:
+            rows, size = rows + len(piece), size + piece.nbytes
+            # Past the limit they are only measured.
+            held = [] if size > self._largest_group else held
+            held.append(piece)
+        if size > self._largest_group and rows > len(held[0]):
+            merge = "" if self._recipe.has_merge else "give a `merge` so that it can be sliced, "
+            raise RecordError(
+                f"{subject} {size:,} bytes in {rows:,} rows, and a worker can hold "
+                f"{self._largest_group:,} whole; {merge}set `batches=True` to get it in pieces, "
+                "`select` fewer columns, or raise the engine's `memory`"
+            )
+        return view(pa.concat_tables(held))
+
+    def _check(self, read: ShortGroups | LongGroup) -> None:
+        def result_of(rows: pa.Table, bounds: Bounds) -> list[Any]:
+            keys = self._keys_of(ShortGroups(rows, [0, 1]))
+            arguments = ((0, self._argument([rows[start:stop]])) for start, stop in bounds)
+            return [row for table in self._merge_slices(arguments, keys) for row in _rows(table)]
+
+        table, bounds = read if isinstance(read, ShortGroups) else (read[0], [0, len(read[0])])
+        for start, stop in pairwise(bounds):
+            if self._picker.picks(stop - start):
+                rows = table[start : min(stop, start + MOST_VALUES)]
+                check_cuts(len(rows), partial(result_of, rows))
+
+
+def _rows(table: pa.Table) -> list[dict[str, Any]]:
+    """As `check_merge` compares them. A NumPy scalar tells it the precision of a narrow float."""
+    records = records_of(table)
+    for field in table.schema:
+        for record in records if field.type == pa.float32() else ():
+            record[field.name] = record[field.name] and np.float32(record[field.name])
+    return records

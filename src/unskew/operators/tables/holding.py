@@ -1,0 +1,65 @@
+"""Keeps the pieces of a table, whose schemas may differ, in scratch or in memory."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import pyarrow as pa
+
+from unskew.formats.tables.schemas import conformed, unified
+from unskew.operators.tables.arrays import empty_table
+from unskew.shuffle.spools import Spool, SpoolWriter
+from unskew.shuffle.tables.spools import LARGEST_BLOCK, evened, spooled_tables, table_block
+
+# Each with whether a piece that has it holds any rows.
+Schemas = tuple[tuple[pa.Schema, bool], ...]
+
+
+def spool_tables(path: str, tables: Iterable[pa.Table], memory: int) -> tuple[Spool, Schemas]:
+    writer, schemas = SpoolWriter(path), list[tuple[pa.Schema, bool]]()
+
+    def noted() -> Iterator[pa.Table]:
+        for table in tables:
+            if (seen := (table.schema, len(table) > 0)) not in schemas:
+                schemas.append(seen)
+                settled_schema(schemas)  # a conflict fails the job now, not at its end
+            yield table
+
+    for table in evened(noted(), min(LARGEST_BLOCK, memory)):
+        writer.write(table_block(table), len(table))
+    return writer.finish(), tuple(schemas)
+
+
+def settled_schema(schemas: Iterable[tuple[pa.Schema, bool]]) -> pa.Schema | None:
+    """A piece with no rows has a say in the types only if no piece has any."""
+    seen = list(schemas)
+    filled = [schema for schema, has_rows in seen if has_rows]
+    return unified(filled or [seen[0][0]]) if seen else None
+
+
+class Held:
+    """One group's pieces, which spill if they are over `memory`."""
+
+    def __init__(
+        self, tables: Iterator[pa.Table], memory: int, new_path: Callable[[], str]
+    ) -> None:
+        self._tables: list[pa.Table] = []
+        self._spool, size = None, 0
+        for table in tables:
+            self._tables.append(table)
+            if (size := size + table.nbytes) > memory:
+                everything = (own for part in (self._tables, tables) for own in part)
+                self._spool, schemas = spool_tables(new_path(), everything, memory)
+                self._tables = []
+                break
+        else:
+            schemas = tuple((table.schema, len(table) > 0) for table in self._tables)
+        self.schema = settled_schema(schemas)
+
+    def pieces(self) -> Iterator[pa.Table]:
+        """All of one schema. There is one with no rows only if there are no others."""
+        tables = self._tables if self._spool is None else spooled_tables(self._spool)
+        is_empty = True
+        for table in filter(len, tables):
+            is_empty = False
+            yield conformed(table, self.schema)
+        if is_empty and self.schema is not None:
+            yield empty_table(self.schema)

@@ -1,0 +1,216 @@
+"""The join of tables: its columns, its shuffle and its broadcast."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from unskew.errors import ConfigError, RecordError
+from unskew.formats.tables.schemas import common_type, conformed, converted, repeated_name
+from unskew.operators.context import TaskContext
+from unskew.operators.joins import KEPT_SIDES, LEFT, RIGHT, Join, JoinRecipe
+from unskew.operators.pacing import Pace
+from unskew.operators.shuffles import Shuffle, Tables
+from unskew.operators.tables.arrays import Numbers, empty_table, taken, validity_of
+from unskew.operators.tables.shuffling import TableRecipe, add_table
+from unskew.operators.tables.steps import Wanted, folded, like
+from unskew.shuffle.joining import Joiner, MatchedRows
+from unskew.shuffle.keys import KeyTag
+from unskew.shuffle.spools import Spool
+from unskew.shuffle.tables.folds import KeyNumbers
+from unskew.shuffle.tables.keys import KeyColumns
+from unskew.shuffle.tables.layouts import RowBuilder, batches_of
+from unskew.shuffle.tables.spools import spooled_tables
+
+# What a match takes while it is being made.
+_MATCH_SIZE = 48
+
+
+@dataclass(frozen=True, eq=False)
+class JoinTables(TableRecipe, JoinRecipe):
+    name = "join"
+    # The key columns of each side.
+    on: tuple[tuple[str, ...], tuple[str, ...]]
+    how: str
+    suffix: str | None
+
+    def named_columns(self, side: int) -> Iterable[str]:
+        return self.on[side]
+
+    def needs(self, wanted: Wanted, side: int = 0) -> Wanted:
+        if self.only_filters and side == RIGHT:
+            return folded(self.on[side])
+        if wanted is not None and self.suffix:
+            # A column gets its suffix only if the other side still has its namesake.
+            suffix = self.suffix.rstrip().casefold()
+            wanted |= folded(name.removesuffix(suffix) for name in wanted)
+        return super().needs(wanted, side)
+
+    def _resolved(self) -> Self:
+        bound = replace(self, on=(self._keys(self.on[LEFT]), self._keys(self.on[RIGHT], RIGHT)))
+        bound.key_columns(LEFT)
+        left, right = self.inputs
+        if self.only_filters:
+            return replace(bound, output=left)
+        for own, other in zip(*bound.on, strict=True) if RIGHT in KEPT_SIDES[self.how] else ():
+            kind = _merged_type(left.field(own).type, right.field(other).type)
+            left = left.set(left.get_field_index(own), pa.field(own, kind))
+        added = [field for field in right if field.name not in bound.on[RIGHT]]
+        if self.suffix:
+            added = [
+                f.with_name(f.name + self.suffix) if f.name in left.names else f for f in added
+            ]
+        if (name := repeated_name(field.name for field in [*left, *added])) is not None:
+            raise ConfigError(
+                f"the join would have the column {name!r} twice; give the right side's "
+                f"{'another' if self.suffix else 'a'} `suffix`, such as '_right'"
+            )
+        return replace(bound, output=like(pa.schema([*left, *added]), *self.inputs))
+
+    def key_columns(self, side: int) -> KeyColumns:
+        """Equal keys of the two sides get the same encoding."""
+        as_types = []
+        for names in zip(*self.on, strict=True):
+            kinds = [
+                schema.field(name).type for schema, name in zip(self.inputs, names, strict=True)
+            ]
+            if all(map(_is_plain_number, kinds)):
+                as_types.append(kinds[side])
+            elif (common := common_type(*kinds)) is not None:
+                as_types.append(common)
+            elif all(_is_plain_number(kind) or types.is_decimal(kind) for kind in kinds):
+                as_types.append(None)
+            else:
+                raise RecordError(
+                    f"join cannot match {names[LEFT]!r}, which is {kinds[LEFT]}, to "
+                    f"{names[RIGHT]!r}, which is {kinds[RIGHT]}; give them one type"
+                )
+        return KeyColumns(self.on[side], as_types)
+
+    def carried(self, side: int) -> pa.Schema:
+        """The columns of a side that the output needs."""
+        schema = self.inputs[side]
+        if side == LEFT or RIGHT in KEPT_SIDES[self.how]:
+            return schema
+        return pa.schema(f for f in schema if not self.only_filters and f.name not in self.on[side])
+
+    def assembled(self, left: pa.Table, right: pa.Table) -> pa.Table:
+        """From the `carried` columns of matched rows. A side is null where it has no row."""
+        assert self.output is not None
+        columns = dict(zip(left.column_names, left.columns, strict=True))
+        for own, other in zip(*self.on, strict=True) if RIGHT in KEPT_SIDES[self.how] else ():
+            kind = self.output.field(own).type
+            keys = converted(columns[own], kind, own), converted(right[other], kind, other)
+            columns[own] = keys[RIGHT] if self.how == "right" else _either(*keys)
+        added = [right[name] for name in right.column_names if name not in self.on[RIGHT]]
+        return pa.Table.from_arrays([*columns.values(), *added], schema=self.output)
+
+    def build(self, context: TaskContext, side: int = 0) -> Shuffle:
+        return _TableJoin(self, side, context)
+
+    def probe(
+        self, stream: Iterator[Any], small: list[Spool], side: int, context: TaskContext
+    ) -> Iterator[Any]:
+        index: _Index = context.instances.held(small[0].path, lambda: _Index(self, small, side))
+        keys, is_kept = self.key_columns(1 - side), 1 - side in KEPT_SIDES[self.how]
+        carried = self.carried(1 - side).names
+        for batch in (batch for table in stream for batch in batches_of(table)):
+            numbers = np.empty(len(batch), np.int64)
+            index.keys.number(keys.view(batch), numbers, adds=False)
+            rows, context.place_of_row = pa.table(batch.select(carried)), lambda row: None
+            if self.only_filters:
+                yield taken(rows, np.flatnonzero((numbers >= 0) != is_kept))
+                continue
+            row_size = batch.nbytes // len(batch) + index.row_size + _MATCH_SIZE
+            most = max(1, context.batch_memory // row_size)
+            for own, partners in index.matches(numbers, is_kept, most):
+                pair = [taken(rows, own), taken(index.rows, partners, partners >= 0)]
+                yield self.assembled(*(pair if side == RIGHT else reversed(pair)))
+
+
+def _either(first: Any, second: Any) -> Any:
+    import pyarrow.compute as pc
+
+    if isinstance(first.type, pa.BaseExtensionType):
+        stored = (column.cast(first.type.storage_type) for column in (first, second))
+        return pc.coalesce(*stored).cast(first.type)
+    return pc.coalesce(first, second)
+
+
+def _is_plain_number(kind: pa.DataType) -> bool:
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
+
+
+def _merged_type(*kinds: pa.DataType) -> pa.DataType:
+    """Of a key column that either side may fill."""
+    if (common := common_type(*kinds)) is not None:
+        return common
+    if any(map(types.is_floating, kinds)):
+        return pa.float64()
+    if not any(map(types.is_decimal, kinds)):
+        return pa.int64()
+    return common_type(*(k if types.is_decimal(k) else pa.decimal128(20, 0) for k in kinds))
+
+
+class _Index:
+    """The rows of a broadcast side, by key."""
+
+    def __init__(self, recipe: JoinTables, spools: list[Spool], side: int) -> None:
+        schema = recipe.inputs[side]
+        pieces = (conformed(table, schema) for spool in spools for table in spooled_tables(spool))
+        table = pa.concat_tables([empty_table(schema), *pieces]).combine_chunks()
+        self.keys, numbers = KeyNumbers(), np.zeros(len(table), np.int64)
+        for batch in batches_of(table):
+            self.keys.number(recipe.key_columns(side).view(batch), numbers, adds=True)
+        self.rows = table.select(recipe.carried(side).names)
+        self.row_size = self.rows.nbytes // max(1, len(table))
+        # Each has one more at its end, for the number -1.
+        self._order = np.append(np.argsort(numbers, kind="stable"), -1)
+        self._counts = np.bincount(numbers, minlength=self.keys.count + 1)
+        self._starts = self._counts.cumsum() - self._counts
+
+    def matches(
+        self, numbers: Numbers, keeps_unmatched: bool, most: int
+    ) -> Iterator[tuple[Numbers, Numbers]]:
+        """Pairs of a place among the `numbers` and a row here or -1, up to `most` at a time."""
+        counts = np.maximum(self._counts[numbers], keeps_unmatched)
+        ends = counts.cumsum()
+        for start in range(0, int(ends[-1]), most):
+            stop = min(start + most, int(ends[-1]))
+            first, last = ends.searchsorted([start, stop - 1], side="right")
+            own = np.arange(first, last + 1)
+            begins = ends[own] - counts[own]
+            shares = np.minimum(ends[own], stop) - np.maximum(begins, start)
+            offsets = (self._starts[numbers[own]] - begins).repeat(shares)
+            yield own.repeat(shares), self._order[offsets + np.arange(start, stop)]
+
+
+class _TableJoin(Join):
+    def __init__(self, recipe: JoinTables, side: int, context: TaskContext) -> None:
+        super().__init__(recipe, side)
+        self._recipe, self._context, self._keys = recipe, context, recipe.key_columns(side)
+        self.decode = lambda key: None if key[0] == KeyTag.NONE else self._keys.decode(key)
+
+    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+        carried = self._recipe.carried(self.side).names
+        for table in records:
+            keys = [table[name] for name in self._keys.names if table[name].null_count]
+            if keys and not self.is_kept:
+                valid = (np.concatenate(list(map(validity_of, key.chunks))) for key in keys)
+                table = taken(table, np.flatnonzero(np.logical_and.reduce(list(valid))))
+            add_table(tables, table, self._keys, kept=carried, side=self.side)
+
+    def join(self, joiner: Joiner) -> Iterator[Any]:
+        builders = [RowBuilder(self._recipe.carried(side)) for side in (LEFT, RIGHT)]
+        out = MatchedRows(builders[self.side].rows, builders[1 - self.side].rows)
+        pace = Pace(self._context)
+        out.most_rows, out.most_bytes = pace.most, self._context.batch_memory
+        for _ in self.matches(joiner, out):
+            yield (table := self._recipe.assembled(*(builder.finish() for builder in builders)))
+            pace.note(len(table))
+            out.most_rows = pace.most
+        if builders[LEFT].rows.length:
+            yield self._recipe.assembled(*(builder.finish() for builder in builders))

@@ -1,0 +1,174 @@
+"""A table's rows into a shuffle and out of it, and the shuffles that need no more than that."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import pyarrow as pa
+
+from unskew.operators.context import TaskContext
+from unskew.operators.pacing import Pace
+from unskew.operators.recipes import Recipe
+from unskew.operators.shuffles import Shuffle, Tables
+from unskew.operators.slices import Slices
+from unskew.operators.tables.steps import Ordering, TableStep, Wanted
+from unskew.shuffle.packing import Packer
+from unskew.shuffle.stream import Groups
+from unskew.shuffle.tables.keys import KeyColumns
+from unskew.shuffle.tables.layouts import RowBuilder, batches_of, columns_of
+from unskew.shuffle.tables.positions import add_rows
+from unskew.shuffle.tables.taking import take_groups, take_rows
+
+_FIRST_ROWS = 1 << 12
+
+
+class TableRecipe(TableStep, Recipe):
+    gives_tables = True
+
+    @property
+    def has_row_for_nothing(self) -> bool:
+        return False
+
+
+def ordered_by(schema: pa.Schema, orderings: Sequence[Ordering]) -> KeyColumns:
+    return KeyColumns.of(schema, [o.name for o in orderings], [o.descending for o in orderings])
+
+
+def add_table(
+    tables: Tables,
+    table: pa.Table,
+    keys: KeyColumns,
+    order: KeyColumns | None = None,
+    kept: Sequence[str] | None = None,
+    side: int = -1,
+) -> None:
+    """Only the `kept` columns travel, if they are named."""
+    for batch in batches_of(table):
+        arrays = batch.columns if kept is None else [batch.column(name) for name in kept]
+        order_view = None if order is None else order.view(batch)
+        views = keys.view(batch), order_view, columns_of(arrays, len(batch))
+        row: int | None = 0
+        while row is not None and (row := add_rows(tables.current, *views, row, side)) is not None:
+            tables.spill()
+
+
+class ShortGroups(NamedTuple):
+    table: pa.Table
+    # Where each group starts, and then where the last one stops.
+    bounds: list[int]
+
+
+class LongGroup(NamedTuple):
+    """One that is large or divided. Its further pieces are claimed as they are read."""
+
+    first: pa.Table
+    rest: Iterator[pa.Table]
+
+
+class GroupReader:
+    def __init__(self, groups: Groups, schema: pa.Schema, context: TaskContext) -> None:
+        self._groups, self._context, self._builder = groups, context, RowBuilder(schema)
+        # Either may be what the time goes to.
+        self._group_pace, self._row_pace = Pace(context), Pace(context, _FIRST_ROWS)
+
+    def read(
+        self, longest: int | None, firsts_only: bool = False
+    ) -> Iterator[ShortGroups | LongGroup]:
+        """A piece of a long group has up to `longest` rows, or with None what suits the pace."""
+        most_bytes = self._context.batch_memory
+        while True:
+            most_rows = self._row_pace.most
+            limits = self._group_pace.most, most_rows, longest or most_rows, most_bytes
+            starts, is_long = take_groups(self._groups, self._builder.rows, *limits, firsts_only)
+            if not starts:
+                return
+            table, count = self._builder.finish(), len(starts)
+            if not is_long:
+                yield ShortGroups(table, [*starts, len(table)])
+            elif count > 1:
+                yield ShortGroups(table[: starts[-1]], starts)
+            self._group_pace.note(count)
+            self._row_pace.note(len(table))
+            if is_long:
+                rest = self._rest(longest)
+                yield LongGroup(table[starts[-1] :], rest)
+                rest.close()
+
+    def _rest(self, longest: int | None) -> Generator[pa.Table, None, None]:
+        rows, has_more = self._builder.rows, True
+        while has_more:
+            most_rows = longest or self._row_pace.most
+            has_more = take_rows(self._groups, rows, most_rows, self._context.batch_memory)
+            if length := rows.length:
+                yield self._builder.finish()
+                self._row_pace.note(length)
+
+
+class TableShuffle(Shuffle):
+    def __init__(self, recipe: TableRecipe, keys: KeyColumns, context: TaskContext) -> None:
+        self.name, self.is_divisible = recipe.name, recipe.is_divisible
+        self.schema, self.keys, self.context = recipe.inputs[0], keys, context
+        self.decode = keys.decode
+        self.order: KeyColumns | None = None
+
+    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+        for table in records:
+            add_table(tables, table, self.keys, self.order)
+
+    def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
+        groups.times_keys = False
+        for taken in GroupReader(groups, self.schema, self.context).read(None, self.combines):
+            yield taken[0]
+            if isinstance(taken, LongGroup):
+                yield from taken.rest
+
+
+@dataclass(frozen=True, eq=False)
+class SortRows(TableRecipe):
+    name = "sort"
+    is_sort = True
+    is_divisible = True
+    # With none, all columns.
+    by: tuple[Ordering, ...]
+    reverses: bool
+
+    def named_columns(self, side: int) -> Iterable[str]:
+        return (ordering.name for ordering in self.by)
+
+    def needs(self, wanted: Wanted, side: int = 0) -> Wanted:
+        return super().needs(wanted) if self.by else None
+
+    def _resolved(self) -> Self:
+        [schema] = self.inputs
+        by = self.by or [Ordering(name, self.reverses) for name in schema.names]
+        return replace(self, by=self._orderings(by), output=schema)
+
+    def build(self, context: TaskContext, side: int = 0) -> Shuffle:
+        return TableShuffle(self, ordered_by(self.inputs[0], self.by), context)
+
+
+@dataclass(frozen=True, eq=False)
+class DistinctRows(TableRecipe):
+    name = "distinct"
+    # With none, all columns.
+    by: tuple[str, ...]
+
+    def named_columns(self, side: int) -> Iterable[str]:
+        return self.by
+
+    def needs(self, wanted: Wanted, side: int = 0) -> Wanted:
+        return super().needs(wanted) if self.by else None
+
+    def _resolved(self) -> Self:
+        [schema] = self.inputs
+        return replace(self, by=self._keys(self.by or schema.names), output=schema)
+
+    def build(self, context: TaskContext, side: int = 0) -> Shuffle:
+        return _Distinct(self, KeyColumns.of(self.inputs[0], self.by), context)
+
+
+class _Distinct(TableShuffle):
+    combines = True
+
+    def combine(self, packer: Packer, groups: Groups) -> None:
+        packer.fold(groups, None)

@@ -1,0 +1,107 @@
+"""Tiles a join. Its cost is in its output, and each hot key is cut on the side where it is hot."""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from unskew.planning.tiling import cut_costs, tile
+from unskew.shuffle.cost import ENTRY_COST
+from unskew.shuffle.runs import Run
+from unskew.shuffle.spans import Cut, covering, stretches
+
+# A key with this much of a tile's cost gets tiles of its own if the other side should drive it.
+_HOT_SHARE = 1 / 8
+_MOST_FANOUTS = 1000
+
+
+class JoinTile(NamedTuple):
+    driving_side: int
+    runs: list[Run]
+    partners: list[Run]
+    # The partners of each driven record, for keys that have many on both sides.
+    fanouts: dict[bytes, int]
+    divided_keys: frozenset[bytes]
+    cost: float
+
+
+def tile_join(
+    sides: Sequence[Sequence[Run]],
+    heavy: Sequence[Mapping[bytes, int]],
+    count: int,
+    only_left_drives: bool,
+    speeds: Sequence[float] = (1,),
+) -> list[JoinTile]:
+    """About `count` tiles. `heavy` has the records of each side's heaviest keys."""
+    products = Counter({key: n * heavy[1][key] for key, n in heavy[0].items() if key in heavy[1]})
+    shared = [] if only_left_drives else [key for key, _ in products.most_common(_MOST_FANOUTS)]
+    fanouts = [{key: other[key] for key in shared if other[key] > 1} for other in reversed(heavy)]
+    records = [sum(run.records[-1] for run in runs) for runs in sides]
+    usual = 0 if only_left_drives else int(records[1] > records[0])
+    least = (sum(records) + sum(products[key] for key in shared)) / count * _HOT_SHARE
+    flipped = [
+        key
+        for key, own in heavy[1 - usual].items()
+        if not only_left_drives
+        and own > heavy[usual].get(key, 0)
+        and max(own, products[key]) > least
+    ]
+    weighted = [
+        [_fanned(run, own) for run in runs] for runs, own in zip(sides, fanouts, strict=True)
+    ]
+    regions = []
+    for side, low, high in _regions(usual, sorted(flipped)):
+        runs = [run for run in stretches(weighted[side], low, high) if run.firsts]
+        regions.append((side, runs, covering(sides[1 - side], low, high)))
+    costs = [sum(run.cost for run in runs + partners) for _, runs, partners in regions]
+    return [
+        own
+        for (side, runs, partners), cost in zip(regions, costs, strict=True)
+        if cost
+        for own in _tiles(
+            side, runs, partners, fanouts[side], math.ceil(count * cost / sum(costs)), speeds
+        )
+    ]
+
+
+def _regions(usual: int, flipped: Sequence[bytes]) -> Iterator[tuple[int, Cut | None, Cut | None]]:
+    edges = [Cut(key + end) for key in flipped for end in (b"", b"\0")]
+    for number, (low, high) in enumerate(pairwise([None, *edges, None])):
+        yield 1 - usual if number % 2 else usual, low, high
+
+
+def _fanned(run: Run, fanouts: Mapping[bytes, int]) -> Run:
+    """Its index, with a block that holds only such a key costing as much for each partner."""
+    extra = [0] * len(run.records)
+    costs = run.block_costs(0) if fanouts else []
+    for key, fanout in fanouts.items():
+        block = bisect_left(run.firsts, key)
+        while run.firsts[block : block + 1] == [key]:
+            if run.entries[block + 1] - run.entries[block] == 1:
+                extra[block + 1] = (costs[block] - ENTRY_COST) * (fanout - 1)
+            block += 1
+    return run._replace(records=list(map(sum, zip(run.records, accumulate(extra), strict=True))))
+
+
+def _tiles(
+    side: int,
+    runs: list[Run],
+    partners: list[Run],
+    fanouts: Mapping[bytes, int],
+    count: int,
+    speeds: Sequence[float],
+) -> Iterator[JoinTile]:
+    costs = cut_costs(runs, True, count)
+    for cut, cost in cut_costs(partners, False).items():
+        costs[cut] = costs.get(cut, 0) + cost
+    for low, high, cost in tile(costs, count, speeds=speeds):
+        own = [run for run in stretches(runs, low, high) if run.firsts]
+        within = {
+            key: fanout
+            for key, fanout in fanouts.items()
+            if (low is None or key >= low.position) and (high is None or key <= high.position)
+        }
+        divided = frozenset[bytes]().union(*(cut.divided_keys for cut in (low, high) if cut))
+        yield JoinTile(side, own, covering(partners, low, high), within, divided, cost)

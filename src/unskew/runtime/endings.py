@@ -1,0 +1,99 @@
+"""A job's last phase: its records go to its caller, or into the parts of its output."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from unskew.operators.sinks import ToParts, ToText
+from unskew.runtime.commit import Output
+from unskew.runtime.execution import Execution
+from unskew.runtime.feeds import Feed, Flow
+from unskew.runtime.walking import Walk
+from unskew.shuffle.blocks import read_blocks
+
+_SMALLEST_PART = 4 << 20
+
+
+class Delivery(NamedTuple):
+    records: int
+    # Of packed records. A table's are IPC streams, of which the first gives only its schema.
+    blocks: Iterator[bytes]
+
+
+class Publication(NamedTuple):
+    records: int
+    publish: Callable[[str], None]  # takes the report
+
+
+def delivery(walk: Walk, execution: Execution, flow: Flow) -> Delivery:
+    kind, user, *_ = execution.program.destination
+    flow = walk.records(flow) if kind == "records" else walk.pieces(flow, user)
+    if kind == "schema" and flow.is_settled:
+        flow = flow._replace(feeds=[])
+    (spools, schema), _ = walk.stored(flow, divisible=False)
+
+    def blocks() -> Iterator[bytes]:
+        if schema is not None:
+            from unskew.operators.tables.arrays import empty_table
+            from unskew.shuffle.tables.spools import table_block
+
+            yield table_block(empty_table(schema.remove_metadata()))
+        for spool in () if kind == "schema" else spools:
+            yield from read_blocks(spool.path, spool.offsets)
+
+    return Delivery(sum(spool.length for spool in spools), blocks())
+
+
+def text_output(
+    walk: Walk, execution: Execution, flow: Flow, output: Output, staging: str
+) -> Publication:
+    flow = walk.records(flow)
+    written = execution.drain(flow.phase, flow.feeds, ToText(staging))
+    parts = _parts(written, has_reducers=execution.program.options.partitioner != "auto")
+    records = sum(count for _, (_, count) in written)
+    return Publication(records, partial(output.publish, staging, parts))
+
+
+def _parts(written: Sequence[tuple[Feed, tuple[str, int]]], has_reducers: bool) -> list[list[str]]:
+    """The files that make up each part. Cuts must not leave a trail of tiny parts behind."""
+    parts: list[list[str]] = []
+    last_feed = None
+    for feed, (path, count) in written:
+        # A fixed reducer has exactly one part, even if that is empty.
+        is_reducer = has_reducers and feed.step is not None
+        if feed is last_feed and (is_reducer or os.path.getsize(path) < _SMALLEST_PART):
+            parts[-1].append(path)
+        elif count or is_reducer:
+            parts.append([path])
+            last_feed = feed
+    return parts
+
+
+def table_output(
+    walk: Walk, execution: Execution, flow: Flow, output: Output, staging: str
+) -> Publication:
+    from unskew.formats.tables.outputs import Part, write_empty
+    from unskew.operators.tables.rows import Conform, ToTable
+    from unskew.operators.tables.steps import is_open
+    from unskew.runtime.foreseeing import partition_columns
+
+    destination = execution.program.destination
+    _, user, form, schema, _ = destination
+    assert form is not None
+    if schema is None:
+        flow = walk.table(flow, user)
+        assert flow.schema is not None
+        schema = flow.schema.remove_metadata()
+        if is_open(flow.schema):
+            destination = destination._replace(partition_by=())
+    else:
+        flow = flow.then(ToTable(user, schema) if flow.schema is None else Conform(schema, user))
+    partition_by = partition_columns(destination, schema)
+    sink = ToParts(staging, form, schema, partition_by)
+    parts = [part for _, own in execution.drain(flow.phase, flow.feeds, sink) for part in own]
+    if not parts:
+        parts = [Part("", os.path.join(staging, "empty"), 0)]
+        write_empty(form, schema, partition_by, parts[0].path)
+    publish = partial(output.publish_tables, staging, parts, form.suffix)
+    return Publication(sum(part.rows for part in parts), publish)

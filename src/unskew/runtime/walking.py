@@ -1,0 +1,276 @@
+"""Walks a job's plan from its end, running each phase once a later step needs its result.
+
+Only the tables' own steps import Arrow, which a text job should not wait for.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
+
+from unskew.formats.splits import whole
+from unskew.operators.joins import LEFT, RIGHT, JoinRecipe, Probe
+from unskew.operators.recipes import ListedRow, Recipe
+from unskew.operators.sinks import Spooled, ToFirst, ToSpool
+from unskew.runtime.caches import Cache, Stored
+from unskew.runtime.execution import Execution, release
+from unskew.runtime.feeds import Feed, Flow, Splitter
+from unskew.runtime.partitioning import Partitioning
+from unskew.runtime.program import (
+    Files,
+    First,
+    Kept,
+    Shipped,
+    Step,
+    Strand,
+    TableFiles,
+    Union,
+)
+from unskew.shuffle.spools import Spool
+
+if TYPE_CHECKING:
+    from unskew.operators.tables.shuffling import TableRecipe
+    from unskew.operators.tables.steps import TableStep, Wanted
+
+_LARGEST_BROADCAST = 16 << 20
+# Of a worker's memory, which holds a broadcast side with its index, and pairs as Python's objects.
+_BROADCAST_SHARE = 1 / 16
+_GROWTH_OF_PAIRS = 4
+
+
+class Walk:
+    def __init__(self, execution: Execution, items: dict[int, Spool], cache: Cache) -> None:
+        self._execution, self._items, self._cache = execution, items, cache
+        self._origins = execution.program.origins
+        self.cached: set[str] = set()
+
+    def flow(
+        self, strands: Sequence[Strand], wanted: "Wanted" = None, reads_all: bool = True
+    ) -> Flow:
+        """Runs all that must come before the strands can be read. Unwanted columns may be gone.
+
+        Unless the caller `reads_all`, each feed stands alone: none needs unpacking or a stitch.
+        """
+        needs = [_needs(strand, wanted) for strand in strands]
+        total = sum(map(self._weight_of, strands, needs))
+        splitter = self._execution.splitter(total, reads_all)
+        flows = []
+        for (place, rows), own in zip(strands, needs, strict=True):
+            flow = _narrowed(self._origin(place, own, splitter, reads_all), own)
+            for row in rows:
+                if isinstance(row, ListedRow):
+                    flow = self.records(flow, reads_all).then(row)
+                else:
+                    flow = self._table_row(flow, row, reads_all)
+            flows.append(_narrowed(flow, wanted))
+        if len(flows) == 1:
+            return flows[0]
+        if any(flow.schema is None for flow in flows):
+            return Flow([feed for flow in flows for feed in self.records(flow, reads_all).feeds])
+        return self._united(flows, reads_all)
+
+    def records(self, flow: Flow, reads_all: bool = True) -> Flow:
+        if flow.schema is None:
+            return flow
+        from unskew.operators.tables.rows import ToRecords
+
+        return (self.table(flow, "") if reads_all else flow).then(ToRecords())
+
+    def pieces(self, flow: Flow, user: str) -> Flow:
+        """As a table, whose schema may be unsettled. `user` is the operation that needs one."""
+        if flow.schema is not None:
+            return flow
+        from unskew.operators.tables.rows import ToTable
+        from unskew.operators.tables.steps import open_schema
+
+        return flow.then(ToTable(user), open_schema([]), is_settled=False)
+
+    def table(self, flow: Flow, user: str) -> Flow:
+        """With a settled schema. Pieces whose types a function chose go through scratch for it."""
+        flow = self.pieces(flow, user)
+        return flow if flow.is_settled else self._reread(*self.stored(flow))
+
+    def stored(self, flow: Flow, divisible: bool = True) -> tuple[Stored, str]:
+        """Its records in spools, and the folder of those."""
+        folder = self._execution.new_folder()
+        sink = ToSpool(folder, divisible, takes_tables=flow.schema is not None)
+        written = [own for _, own in self._execution.drain(flow.phase, flow.feeds, sink)]
+        return _gathered(flow, written), folder
+
+    def _reread(self, stored: Stored, folder: str | None) -> Flow:
+        splitter = self._execution.splitter(sum(spool.size for spool in stored.spools))
+        splits = splitter.of_spools(stored.spools, is_table=stored.schema is not None)
+        flow = Flow([Feed(split, folder=folder) for split in splits])
+        if stored.schema is None:
+            return flow
+        from unskew.operators.tables.rows import Conform
+
+        return flow.then(Conform(stored.schema), stored.schema)
+
+    def _weight_of(self, strand: Strand, wanted: "Wanted") -> float:
+        match self._origins[strand.origin]:
+            case Files(_, files):
+                return sum(whole(file).weight for file in files)
+            case TableFiles() as files:
+                return _only(files, wanted).input.cost
+        return self._items[strand.origin].size if strand.origin in self._items else 0
+
+    def _origin(self, place: int, wanted: "Wanted", splitter: Splitter, reads_all: bool) -> Flow:
+        match self._origins[place]:
+            case Files(text, files):
+                return Flow(list(map(Feed, splitter.of_text(text, files, reads_all))))
+            case TableFiles() as files:
+                read = _only(files, wanted).input
+                return Flow(list(map(Feed, splitter.of_table(read, reads_all))), read.schema)
+            case Shipped(schema):
+                spools = [self._items[place]] if place in self._items else []
+                splits = splitter.of_spools(spools, schema is not None, is_items=True)
+                return Flow(list(map(Feed, splits)), schema)
+            case Union(strands):
+                return self.flow(strands, wanted, reads_all)
+            case First() as first:
+                return self._first(first, wanted)
+            case Kept() as kept:
+                return self._kept(kept)
+            case Step() as step:
+                return self._step(step, wanted, reads_all)
+
+    def _table_row(self, flow: Flow, row: "TableStep", reads_all: bool) -> Flow:
+        from unskew.operators.tables.rows import TableRow
+
+        assert isinstance(row, TableRow)
+        # Settling reads everything, which a `limit` must not.
+        flow = (self.table if reads_all else self.pieces)(flow, row.name)
+        bound = row.bound(flow.schema)
+        if bound.output is None:
+            return flow.then(bound, bound.fallback(), is_settled=False)
+        return flow.then(bound, bound.output, flow.is_settled or bound.fixes_schema)
+
+    def _united(self, flows: Sequence[Flow], reads_all: bool) -> Flow:
+        from unskew.formats.tables.schemas import unified
+        from unskew.operators.tables.rows import Conform
+        from unskew.operators.tables.steps import like
+
+        flows = [self.table(flow, "union") for flow in flows] if reads_all else flows
+        schemas = [flow.schema for flow in flows]
+        schema = like(unified(schemas), *schemas)
+        own = (flow.then(Conform(schema)) if flow.is_settled else flow for flow in flows)
+        is_settled = all(flow.is_settled for flow in flows)
+        return Flow([feed for flow in own for feed in flow.feeds], schema, is_settled)
+
+    def _first(self, limited: First, wanted: "Wanted") -> Flow:
+        """Reads in waves that double, so that it stops soon after it has enough."""
+        execution, left = self._execution, limited.most
+        if not left and not limited.is_table:
+            return Flow([])
+        flow = self.flow(limited.strands, wanted, reads_all=False)
+        folder, written, read = execution.new_folder(), [], 0
+        while left and read < len(flow.feeds):
+            wave = flow.feeds[read : read + (max(execution.workers, read) if read else 1)]
+            read += len(wave)
+            for _, own in execution.pour("limit", wave, ToFirst(folder, left, limited.is_table)):
+                if left:
+                    written.append(own._replace(spool=own.spool.first(left)))
+                    left -= written[-1].spool.length
+                if left and own.failure is not None:
+                    raise own.failure.error()
+        release(flow.feeds)
+        return self._reread(_gathered(flow, written), folder)
+
+    def _kept(self, kept: Kept) -> Flow:
+        if (stored := self._cache.get(kept.token)) is None:
+            assert kept.strands, "the caller was told that this cache is stored"
+            stored = self._cache.keep(kept.token, *self.stored(self.flow(kept.strands)))
+        self.cached.add(kept.token)
+        return self._reread(stored, None)
+
+    def _step(self, step: Step, wanted: "Wanted", reads_all: bool) -> Flow:
+        recipe, is_join = step.recipe, len(step.sides) > 1
+        # A side of a broadcast join is read only as far as the join is.
+        reads_sides = reads_all or not is_join
+        if not recipe.gives_tables:
+            flows = [self.flow(side, None, reads_sides) for side in step.sides]
+            flows = [flow if flow.schema is None else self.table(flow, "") for flow in flows]
+            shuffled = Flow(self._shuffled(recipe, list(map(self.records, flows)), reads_all))
+            if not recipe.is_sort or flows[0].schema is None:
+                return shuffled
+            from unskew.operators.tables.rows import ToTable
+
+            return shuffled.then(ToTable(recipe.name, flows[0].schema), flows[0].schema)
+        unbound = cast("TableRecipe", recipe)
+        flows = [
+            self.table(self.flow(strands, unbound.needs(wanted, side), reads_sides), recipe.name)
+            for side, strands in enumerate(step.sides)
+        ]
+        bound = unbound.bound(*(flow.schema for flow in flows))
+        if not flows[0].feeds and bound.has_row_for_nothing:
+            flows = [self._nothing(flows[0])]
+        feeds = self._shuffled(bound, flows, reads_all)
+        is_settled = bound.output is not None
+        return Flow(feeds, bound.output if is_settled else bound.fallback(), is_settled)
+
+    def _nothing(self, flow: Flow) -> Flow:
+        """One task that reads no rows."""
+        from unskew.operators.table_sources import TableSource
+        from unskew.shuffle.tables.spools import SpooledRows
+
+        return flow._replace(feeds=[Feed(TableSource(SpooledRows(Spool.empty(""), False)))])
+
+    def _shuffled(self, recipe: Recipe, flows: list[Flow], reads_all: bool) -> list[Feed]:
+        if isinstance(recipe, JoinRecipe) and (side := self._small_side(recipe, flows)) is not None:
+            stored, folder = self.stored(flows[side])
+            if sum(spool.size for spool in stored.spools) <= self._largest_broadcast(recipe):
+                small = stored.spools or [Spool.empty(os.path.join(folder, "none"))]
+                return flows[1 - side].then(Probe(recipe, small, side)).feeds
+            flows[side] = self._reread(stored, folder)
+        feeds = [feed._replace(side=side) for side, flow in enumerate(flows) for feed in flow.feeds]
+        return Partitioning(self._execution, recipe, reads_all).shuffle(feeds)
+
+    def _small_side(self, recipe: JoinRecipe, flows: Sequence[Flow]) -> int | None:
+        """One that looks small enough to broadcast. A job that says how to shuffle gets one."""
+        options = self._execution.program.options
+        costs = [sum(feed.source.cost for feed in flow.feeds) for flow in flows]
+        side = min((RIGHT, LEFT), key=lambda side: (not recipe.may_broadcast(side), costs[side]))
+        is_free = options.partitioner == "auto" and options.reducers is None
+        # A much smaller side that drives would leave too few tasks for the larger one's output.
+        is_small = costs[side] <= min(2 * self._largest_broadcast(recipe), 4 * costs[1 - side])
+        return side if is_free and is_small and recipe.may_broadcast(side) else None
+
+    def _largest_broadcast(self, recipe: JoinRecipe) -> float:
+        largest = min(_LARGEST_BROADCAST, self._execution.memory * _BROADCAST_SHARE)
+        return largest if recipe.gives_tables else largest / _GROWTH_OF_PAIRS
+
+
+def _needs(strand: Strand, wanted: "Wanted") -> "Wanted":
+    for row in reversed(strand.rows):
+        wanted = None if isinstance(row, ListedRow) else row.needs(wanted)
+    return wanted
+
+
+def _only(files: TableFiles, wanted: "Wanted") -> TableFiles:
+    from unskew.operators.tables.steps import wanted_columns
+
+    names = wanted_columns(files.input.schema, wanted)
+    return files if len(names) == len(files.input.schema) else TableFiles(files.input.only(names))
+
+
+def _narrowed(flow: Flow, wanted: "Wanted") -> Flow:
+    if wanted is None or flow.schema is None or not flow.is_settled:
+        return flow
+    import pyarrow as pa
+
+    from unskew.operators.tables.rows import Conform
+    from unskew.operators.tables.steps import like, wanted_columns
+
+    names = wanted_columns(flow.schema, wanted)
+    schema = like(pa.schema(map(flow.schema.field, names)), flow.schema)
+    return flow if len(schema) == len(flow.schema) else flow.then(Conform(schema), schema)
+
+
+def _gathered(flow: Flow, written: Sequence[Spooled]) -> Stored:
+    schema = flow.schema
+    if not flow.is_settled:
+        from unskew.operators.tables.holding import settled_schema
+
+        found = settled_schema(seen for own in written for seen in own.schemas)
+        schema = schema if found is None else found
+    return Stored([own.spool for own in written if own.spool.length], schema)

@@ -1,0 +1,158 @@
+"""Numbers a table's keys, and folds its columns by those numbers."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.string cimport memcmp, memset
+
+from unskew.shuffle.buffer cimport Buffer, Bytes, load, prefetch, put_bytes, room
+from unskew.shuffle.keys cimport hash_bytes
+from unskew.shuffle.stream cimport compare
+from unskew.shuffle.tables.cells cimport (
+    BITS, REAL, UNSIGNED, Column, Columns, bit_at, is_null, real_at, signed_at, word_at,
+)
+from unskew.shuffle.tables.positions cimport put_columns
+
+cdef enum:
+    BATCH = 64
+
+
+@cython.final
+cdef class KeyNumbers:
+    """Numbers keys from 0, as they first appear."""
+
+    cdef Buffer slots, keys, ends, stage
+    cdef size_t mask
+    cdef readonly size_t count
+
+    def __init__(self):
+        self.slots, self.keys, self.ends, self.stage = Buffer(0), Buffer(), Buffer(), Buffer()
+        put_bytes(self.ends, &self.keys.size, 8)
+        self.grow()
+
+    cdef int grow(self) except -1:
+        cdef Buffer grown = Buffer(max(<size_t>(64 * BATCH), 2 * self.slots.capacity))
+        cdef uint64_t* old = <uint64_t*>self.slots.data
+        cdef uint64_t* new = <uint64_t*>memset(grown.data, 0, grown.capacity)
+        cdef size_t probe, index
+        self.mask = grown.capacity // 8 - 1
+        for index in range(self.slots.capacity // 8):
+            if old[index]:
+                probe = old[index] >> 32 & self.mask
+                while new[probe]:
+                    probe = (probe + 1) & self.mask
+                new[probe] = old[index]
+        self.slots = grown
+        return 0
+
+    def number(self, Columns keys, int64_t[::1] numbers, bint adds):
+        """Unless it `adds` keys, one that is new or has a null gets -1."""
+        cdef size_t[BATCH + 1] starts
+        cdef uint32_t[BATCH] hashes
+        cdef size_t first = 0, count, place
+        while first < keys.length:
+            count, self.stage.size, starts[0] = min(<size_t>BATCH, keys.length - first), 0, 0
+            if 2 * (self.count + count) > self.mask:
+                self.grow()
+            for place in range(count):
+                numbers[first + place] = -(put_columns(self.stage, keys, first + place) and not adds)
+                starts[place + 1] = self.stage.size
+            for place in range(count):
+                hashes[place] = hash_bytes(
+                    self.stage.data + starts[place], starts[place + 1] - starts[place]
+                )
+                prefetch(self.slots.data + 8 * (hashes[place] & self.mask))
+            for place in range(count):
+                if not numbers[first + place]:
+                    numbers[first + place] = self.find(
+                        self.stage.data + starts[place], starts[place + 1] - starts[place],
+                        hashes[place], adds,
+                    )
+            first += count
+
+    cdef inline int64_t find(self, Bytes key, size_t length, uint32_t hash, bint adds) except -2:
+        cdef uint64_t* slots = <uint64_t*>self.slots.data
+        cdef size_t* ends
+        cdef size_t probe = hash & self.mask
+        while slots[probe]:
+            if slots[probe] >> 32 == hash:
+                ends = <size_t*>self.ends.data + <uint32_t>slots[probe] - 1
+                if ends[1] - ends[0] == length and are_equal(self.keys.data + ends[0], key, length):
+                    return <uint32_t>slots[probe] - 1
+            probe = (probe + 1) & self.mask
+        if not adds:
+            return -1
+        put_bytes(self.keys, key, length)
+        put_bytes(self.ends, &self.keys.size, 8)
+        self.count += 1
+        slots[probe] = <uint64_t>hash << 32 | self.count  # an empty slot is zero
+        return self.count - 1
+
+    def key(self, size_t number):
+        cdef size_t* ends = <size_t*>self.ends.data + number
+        return self.keys.data[ends[0]:ends[1]]
+
+
+cdef inline bint are_equal(Bytes first, Bytes second, size_t length) noexcept:
+    if 8 <= length <= 16:
+        return load(first) == load(second) and load(first + length - 8) == load(second + length - 8)
+    return not memcmp(first, second, length)
+
+
+def first_rows(const int64_t[::1] groups, int64_t[::1] firsts):
+    cdef Py_ssize_t row
+    for row in range(len(groups) - 1, -1, -1):
+        firsts[groups[row]] = row
+
+
+def least_rows(Columns keys, const int64_t[::1] groups, int64_t[::1] least):
+    """Each group's first row in the order of the keys. `least` starts as its first rows."""
+    cdef Buffer encoded = Buffer(), memory = Buffer(8 * (keys.length + 1))
+    cdef size_t* ends = <size_t*>memory.data
+    cdef size_t row, best
+    ends[0] = 0
+    for row in range(keys.length):
+        put_columns(encoded, keys, row)
+        ends[row + 1], best = encoded.size, least[groups[row]]
+        if compare(
+            encoded.data + ends[row], ends[row + 1] - ends[row],
+            encoded.data + ends[best], ends[best + 1] - ends[best],
+        ) < 0:
+            least[groups[row]] = row
+
+
+def add_reals(Columns values, const int64_t[::1] groups, double[::1] sums):
+    cdef Column* column = values.first
+    cdef size_t row
+    for row in range(values.length):
+        if not is_null(column, column.offset + row):
+            sums[groups[row]] += real_at(column, column.offset + row)
+
+
+def add_exactly(Columns values, const int64_t[::1] groups, uint64_t[:, ::1] sums):
+    """Into signed sums of four words. Returns whether one overflowed."""
+    cdef Column* column = values.first
+    cdef size_t row, index, place, words = max(<size_t>1, column.width // 8)
+    cdef uint64_t word, sign, carry, before = 0, overflow = 0
+    cdef uint64_t* total
+    for row in range(values.length):
+        index, total, carry = column.offset + row, &sums[groups[row], 0], 0
+        if is_null(column, index):
+            continue
+        for place in range(4):
+            if place >= words:
+                if carry == sign & 1:  # adding the sign's words would change nothing more
+                    break
+                word = sign
+            elif words > 1:
+                word = load(column.data + 8 * (index * words + place))
+            elif column.kind == BITS:
+                word = bit_at(column.data, index)
+            else:
+                word = word_at(column, index) if column.kind == UNSIGNED else signed_at(column, index)
+            sign = 0 if column.kind == UNSIGNED else <int64_t>word >> 63
+            before = total[place]
+            total[place] = before + word + carry
+            carry = total[place] < before or (carry and total[place] == before)
+        else:
+            overflow |= ~(before ^ sign) & (before ^ total[3])
+    return bool(overflow >> 63)

@@ -1,0 +1,94 @@
+"""The positions of a table's rows: each key column in turn, encoded as in `keys`.
+
+A decimal or a time is a NUMBER tag and its count of units, big-endian with the sign bit flipped.
+A descending column is inverted after its tag, so a null stays last.
+"""
+
+from libc.stdint cimport uint8_t, uint64_t
+
+from unskew.shuffle.buffer cimport Bytes, put_byte, put_bytes, room
+from unskew.shuffle.keys cimport (
+    BYTES, NONE, NUMBER, STR, invert, put_integer, put_number, put_text, put_unsigned,
+)
+from unskew.shuffle.table cimport Table
+from unskew.shuffle.tables.cells cimport (
+    BITS, ENCODED, OPAQUE, REAL, SCALED, SIGNED, TEXT, UNSIGNED, Column,
+    bit_at, is_null, offset_at, put_row, real_at, signed_at, word_at,
+)
+
+cdef enum:
+    SALTS = 4096
+
+
+cdef int put_rare(Buffer out, Column* column, size_t index) except -1:
+    cdef Bytes value = column.data + index * column.width
+    cdef uint8_t* at
+    cdef size_t start, place
+    if column.kind == SCALED:
+        at = room(out, 1 + column.width)
+        for place in range(column.width):
+            at[column.width - place] = value[place]
+        at[0], at[1] = NUMBER, at[1] ^ 128
+        out.size += 1 + column.width
+        return 0
+    if column.kind == BITS:
+        return put_number(out, bit_at(column.data, index), 0)
+    if column.kind == UNSIGNED:
+        return put_unsigned(out, word_at(column, index))
+    if column.kind == OPAQUE:
+        return put_text(out, BYTES, value, column.width)
+    start = offset_at(column, index)
+    value, place = column.data + start, offset_at(column, index + 1) - start
+    if column.kind == ENCODED:
+        return put_bytes(out, value, place)
+    return put_text(out, STR if column.kind == TEXT else BYTES, value, place)
+
+
+cdef int put_columns(Buffer out, Columns columns, size_t row) except -1:
+    """Returns whether any is null. No columns count as one null."""
+    cdef Column* column = columns.first
+    cdef size_t index, start
+    cdef bint has_null = False
+    if column == columns.end:
+        put_byte(out, NONE)
+    while column < columns.end:
+        index, start = column.offset + row, out.size
+        if is_null(column, index):
+            put_byte(out, NONE)
+            has_null = True
+        else:
+            if column.kind == SIGNED:
+                put_integer(out, signed_at(column, index))
+            elif column.kind == REAL:
+                put_number(out, real_at(column, index), 0)
+            else:
+                put_rare(out, column, index)
+            if column.descending:
+                invert(out, start + 1)
+        column += 1
+    return has_null
+
+
+def add_rows(Table table, Columns keys, Columns order, Columns rows, size_t row, int side=-1):
+    """From `row` on. Returns the next row if the table is full.
+
+    A `side` of a join gives null keys a salt of its own, so that they spread and match nothing.
+    """
+    cdef Buffer stage = table.stage
+    cdef size_t start, key_length
+    cdef uint64_t salt
+    while row < keys.length:
+        start = stage.size
+        if put_columns(stage, keys, row) and side >= 0:
+            salt = NONE | side << 8 | (table.records + table.staged_count) % SALTS << 16
+            stage.size = start
+            put_bytes(stage, &salt, 4)
+        key_length = stage.size - start
+        if order is not None:
+            put_columns(stage, order, row)
+        table.begin_value(start, key_length)
+        put_row(stage, rows, row)
+        row += 1
+        if table.end_record():
+            return row
+    return None

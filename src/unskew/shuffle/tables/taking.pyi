@@ -1,0 +1,13 @@
+from unskew.shuffle.stream import Groups
+from unskew.shuffle.tables.cells import Builder
+
+def take_rows(groups: Groups, rows: Builder, most_rows: int, most_bytes: int) -> bool: ...
+def take_groups(
+    groups: Groups,
+    rows: Builder,
+    most_groups: int,
+    enough_rows: int,
+    longest: int,
+    most_bytes: int,
+    firsts_only: bool = False,
+) -> tuple[list[int], bool]: ...

@@ -1,0 +1,37 @@
+"""Builds columns from the rows of a merge, and claims no more of it than that takes."""
+
+from unskew.shuffle.stream cimport Groups, has_value
+from unskew.shuffle.tables.cells cimport Builder
+
+
+cpdef bint take_rows(Groups groups, Builder rows, size_t most_rows, size_t most_bytes) except -1:
+    """More of the current group. Returns whether it stopped short of the group's end."""
+    cdef size_t taken = 0
+    while has_value(groups):
+        if taken and (taken >= most_rows or rows.size >= most_bytes):
+            return True
+        groups.at = rows.add_row(groups.at)
+        groups.left -= 1
+        taken += 1
+    return False
+
+
+def take_groups(
+    Groups groups, Builder rows, size_t most_groups, size_t enough_rows, size_t longest,
+    size_t most_bytes, bint firsts_only=False,
+):
+    """Returns the row at which each group starts, and whether the last one is unfinished.
+
+    It is if it has over `longest` rows, if the bytes ran out, or if other spans have slices of it.
+    """
+    starts = []
+    while (
+        <size_t>len(starts) < most_groups and rows.length < enough_rows and rows.size < most_bytes
+        and groups.next_group()
+    ):
+        starts.append(rows.length)
+        if firsts_only:
+            rows.add_row(groups.at)
+        elif take_rows(groups, rows, longest, most_bytes) or groups.seal():
+            return starts, True
+    return starts, False
