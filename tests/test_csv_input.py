@@ -62,6 +62,7 @@ def small_sample(monkeypatch):
         "People,,\nas of 2024,,\n,,\n" + CLEAN,
         "People; all | some\n" + CLEAN,
         "People, all\n" + CLEAN,
+        "People; all, some\n\n" + CLEAN,
         "Exported,2024-01-31,\n\n" + CLEAN,
         '"name","n","note"\n"ann","1"," a, b; c"\n"bob","2",""\n',
         gzip.compress(CLEAN.encode(), mtime=0),
@@ -101,6 +102,9 @@ def test_files_without_rows(tmp_path):
 @pytest.mark.parametrize(
     ("content", "options", "rows"),
     [
+        ("Who,,What,\na,b,c,d\nx,y,1,2\n", {}, [{"a": "x", "b": "y", "c": 1, "d": 2}]),
+        ("Title\nk,2023,2024\nx,1,2\n", {}, [{"k": "x", "2023": 1, "2024": 2}]),
+        ("Title\na,b,c\n", {}, []),
         (",a\n0,x\n1,y\n", {}, [{"column_1": 0, "a": "x"}, {"column_1": 1, "a": "y"}]),
         ("a\nx;y\n \nz\n", {}, [{"a": "x;y"}, {"a": " "}, {"a": "z"}]),
         ("a,b\n1,x|y\n2,z|w\n", {}, [{"a": 1, "b": "x|y"}, {"a": 2, "b": "z|w"}]),
@@ -149,7 +153,7 @@ def test_what_is_ambiguous_names_the_file_the_line_and_the_option(read, content,
 
 
 def test_padding_drops_no_value(read):
-    with pytest.raises(InputError, match="line 3: .*3 fields"):
+    with pytest.raises(InputError, match=r"line 3: .*3 fields"):
         read("a,b\n1,2\n3,4,5\n", ragged="pad")
 
 
@@ -168,6 +172,7 @@ def test_a_column_with_an_id_is_text(column, value):
         (["1", "-.5", "1e3", "2e-2", "inf"], "double", [1, -0.5, 1000, 0.02, float("inf")]),
         (["0.5", "9007199254740992"], "double", [0.5, 2**53]),
         (["0.5", "9007199254740993"], "string", None),
+        (["0.5", "12345678901234567890.0"], "string", None),
         (["Nan", "inf"], "string", None),
         (["true", "FALSE"], "bool", [True, False]),
         (["true", "1"], "string", None),
@@ -191,12 +196,13 @@ def test_inferred_types(column, texts, kind, values):
     ("texts", "options", "values"),
     [
         (["NA", "1", ""], {"nulls": ["NA", ""]}, [None, 1, None]),
-        (["1,5", "1.234,5", "2"], {"decimal": ","}, [1.5, 1234.5, 2]),
+        (["1,5", "1.234,5", "2\u00a0000"], {"decimal": ","}, [1.5, 1234.5, 2000]),
         (["1,5", "1.5"], {"decimal": ","}, ["1,5", "1.5"]),
         (["1,234", "5"], {"decimal": "."}, [1234, 5]),
         (["1,5"], {"types": {"v": str}}, ["1,5"]),
         (["01/02/2024", ""], {"date_format": "%d/%m/%Y"}, [date(2024, 2, 1), None]),
         (["1.2.24 0:00"], {"date_format": ["%x", "%d.%m.%y %H:%M"]}, [datetime(2024, 2, 1)]),
+        (["2024-02-01 00:00"], {"date_format": "%d/%m/%Y"}, [datetime(2024, 2, 1)]),
         (["007", " +5", "-0", "3.0"], {"types": {"v": "int8"}}, [7, 5, 0, 3]),
         (["1.10"], {"types": {"v": pa.decimal128(5, 2)}}, [Decimal("1.10")]),
         (["0", "True"], {"types": {"v": bool}}, [False, True]),

@@ -77,6 +77,11 @@ def test_head_and_tail_give_the_rows_of_the_whole(tmp_path, monkeypatch, form, s
     assert len(cuts) > 10
 
 
+def test_a_null_byte_does_not_hide_what_follows_it(tmp_path):
+    text = "k,v\n" + "".join(f'{"x" * n}\0,"{"y" * n}\0"\n' for n in range(20, 60)) * 100
+    assert rows_of(opened(tmp_path, [text])) == expected(text)
+
+
 def test_small_sizes_give_small_splits_and_small_files_share_one(tmp_path):
     source = opened(tmp_path, ["k\n1\n2\n3\n"] * 3)
     assert len(splits_of(source, 1)) == 18
@@ -156,9 +161,9 @@ def test_the_rows_before_a_bad_one_come_first_and_a_head_is_spared(tmp_path, bad
 
 
 def test_a_file_that_changes_while_it_is_read_is_refused(tmp_path):
-    (split,) = splits_of(opened(tmp_path, ["k\n1\n2\n"]))
-    reader = split.reader(MEMORY)
+    (split,) = splits_of(opened(tmp_path, ["k\n" + "1\n" * 200_000]))
+    reader = split.reader(0)
     reader.take(1)
-    (tmp_path / "0.txt").write_text("k\n1\n2\n3\n")
+    (tmp_path / "0.txt").write_text("k\n" + "2\n" * 200_001)
     with pytest.raises(InputError, match="changed"):
         drained(reader)

@@ -147,9 +147,9 @@ BAD_LINES = ["null", "[1]", '{"v":', '{"v":\n"x"}', "{} {}", '{"v":"x","v":"y"}'
     "line", [*BAD_LINES, '{"v":' + "[" * 5000], ids=lambda value: repr(value)[:24]
 )
 def test_a_line_that_is_not_one_object_is_named(read_late, line):
-    with pytest.raises(InputError, match="0.txt', line 31: "):
+    with pytest.raises(InputError, match=r"0.txt', line 31: "):
         read_late('{"v":"x"}', line)
-    with pytest.raises(InputError, match="0.txt', line 1: "):
+    with pytest.raises(InputError, match=r"0.txt', line 1: "):
         read_late(line, "")
 
 
@@ -162,13 +162,13 @@ def test_a_split_that_starts_with_null_does_not_crash_arrow(tmp_path, read_late)
 
 def test_objects_used_as_maps_are_refused_quickly(read):
     text = jsonl({"counts": {f"word{n}": n}} for n in range(5000))
-    with pytest.raises(InputError, match="limit of 2000 fields.*types={'counts': str}"):
+    with pytest.raises(InputError, match=r"limit of 2000 fields.*types={'counts': str}"):
         read(text)
     assert read(text, types={"counts": str})[-1] == {"counts": '{"word4999":4999}'}
 
 
 def test_encodings(read):
-    with pytest.raises(InputError, match="line 2: not valid utf-8.*`encoding`"):
+    with pytest.raises(InputError, match=r"line 2: not valid utf-8.*`encoding`"):
         read(b'{"v":"a"}\n{"v":"\xe9"}\n')
     for encoding in "latin-1", "utf-16":
         assert read('{"v":"é"}\n'.encode(encoding), encoding=encoding) == [{"v": "é"}]
@@ -183,6 +183,6 @@ def test_the_path_column_and_selection(tmp_path):
 
 def test_records_without_any_field_are_not_lost_silently(read):
     assert read("", "\n") == []
-    with pytest.raises(InputError, match="line 1: .*`types`"):
+    with pytest.raises(InputError, match=r"line 1: .*`types`"):
         read("{}\n{}\n")
     assert read("{}\n{}\n", types={"v": int}) == [{"v": None}] * 2

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -21,10 +21,14 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _TIMES = (pa.date32(), *(pa.timestamp(unit, tz) for unit in ("us", "ns") for tz in (None, "UTC")))
 _DAY = r"([0-2]?\d|3[01])"
 _LOCAL_DATE = rf"^({_DAY}[/.-]{_DAY}[/.-]\d{{4}}|{_DAY}/{_DAY}/\d\d)([ T]+\d\d?:\d\d.*)?$"
-_COMMA_NUMBER = r"^[-+]?(\d+(,\d+)?|\d*\.\d+|\d{1,3}(\.\d{3})+(,\d+)?|\d{1,3}(,\d{3})+(\.\d+)?)$"
+_SPACES = " \u00a0\u202f"
+_COMMA_NUMBER = (
+    rf"^[-+]?(\d+(,\d+([eE][-+]?\d+)?)?|\d*\.\d+|\d{{1,3}}([.{_SPACES}]\d{{3}})+(,\d+)?"
+    r"|\d{1,3}(,\d{3})+(\.\d+)?)$"
+)
 _EPOCH = datetime(1970, 1, 1)
 
-Types = Mapping[str, pa.DataType] | pa.DataType
+Types: TypeAlias = Mapping[str, pa.DataType] | pa.DataType
 
 
 def checked_types(given: Any) -> Types:
@@ -126,9 +130,11 @@ def inferred(texts: pa.Array, decimal: str | None, date_formats: Sequence[str]) 
     if not len(values):
         return Conversion(pa.string())
     candidates = [Conversion(pa.bool_())]
-    if date_formats:  # before numbers, which 20240131 also is
-        candidates += [Conversion(kind, date_formats=date_formats) for kind in _TIMES[:3]]
-    if _ISO_DATE.match(values[0].as_py()):
+    first = values[0].as_py()
+    if form := _fitting_format(first, date_formats):  # before numbers, which 20240131 also is
+        kinds = _TIMES[1:3] if re.search("%[HIXc]", form) else _TIMES[:3]
+        candidates += [Conversion(kind, date_formats=date_formats) for kind in kinds]
+    elif _ISO_DATE.match(first):
         candidates += map(Conversion, _TIMES)
     with suppress(ValueError):
         shapes = _shapes(_with_point(values, decimal))
@@ -140,8 +146,7 @@ def inferred(texts: pa.Array, decimal: str | None, date_formats: Sequence[str]) 
         with suppress(ValueError):
             candidate.convert(values[:16])  # Arrow is slow to fail on many values
             candidate.convert(values)
-            if candidate.kind != pa.date32() or not _have_clock(candidate.date_formats, values):
-                return candidate
+            return candidate
     return Conversion(pa.string())
 
 
@@ -185,32 +190,36 @@ def _with_point(texts: pa.Array, decimal: str | None) -> pa.Array:
     """With a decimal point, and without the other mark, which may only part thousands."""
     if decimal is None or not _shapes(texts) & ~_INTEGERS:
         return texts
-    group = "." if decimal == "," else ","
-    if pc.any(is_grouped := pc.match_substring(texts, group)).as_py():
-        pattern = rf"^[-+]?[1-9]\d{{0,2}}(\{group}\d{{3}})+(\{decimal}\d*)?$"
+    group = f"[.{_SPACES}]" if decimal == "," else ","
+    if pc.any(is_grouped := pc.match_substring_regex(texts, group)).as_py():
+        pattern = rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+(\{decimal}\d*)?$"
         _require(_all_match(texts.filter(is_grouped), pattern))
-        texts = pc.replace_substring(texts, group, "")
+        texts = pc.replace_substring_regex(texts, group, "")
     return pc.replace_substring(texts, ",", ".") if decimal == "," else texts
 
 
-def _parsed_time(text: str, formats: Sequence[str]) -> tuple[datetime, str]:
+def _fitting_format(text: str, formats: Sequence[str]) -> str | None:
+    for form in formats:
+        with suppress(ValueError):
+            datetime.strptime(text, form)
+            return form
+    return None
+
+
+def _parsed_time(text: str, formats: Sequence[str]) -> datetime:
     """Arrow's own `strptime` would turn 31 February into a day in March."""
     for form in formats:
         with suppress(ValueError):
-            return datetime.strptime(text, form), form
-    return datetime.fromisoformat(text if _ISO_DATE.match(text) else ""), ""
-
-
-def _have_clock(formats: Sequence[str], values: pa.Array) -> bool:
-    """Whether the first is written with a time of day, even if that is midnight."""
-    return bool(formats and re.search("%[HIXc]", _parsed_time(values[0].as_py(), formats)[1]))
+            return datetime.strptime(text, form)
+    _require(bool(_ISO_DATE.match(text)) and not re.search(r"\d{7}", text))  # nanoseconds
+    return datetime.fromisoformat(text)
 
 
 def _formatted_times(texts: pa.Array, formats: Sequence[str], kind: pa.DataType) -> pa.Array:
     distinct = texts.dictionary_encode()
     is_zoned = types.is_timestamp(kind) and kind.tz is not None
     epoch = _EPOCH.replace(tzinfo=UTC) if is_zoned else _EPOCH
-    moments = [_parsed_time(text, formats)[0] for text in distinct.dictionary.to_pylist()]
+    moments = [_parsed_time(text, formats) for text in distinct.dictionary.to_pylist()]
     _require(all((moment.tzinfo is not None) == is_zoned for moment in moments))
     ticks = np.array([(moment - epoch) // timedelta(microseconds=1) for moment in moments])
     _require(types.is_timestamp(kind) or not (ticks % 86_400_000_000).any())

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Sequence
 from functools import cache
-from itertools import islice
 from typing import NamedTuple
 
 from unskew.formats.lines import TextFormat, read_blocks
 from unskew.formats.listing import InputFile
 from unskew.formats.splits import whole
 from unskew.formats.tables.schemas import repeated_name
-from unskew.formats.tables.stretches import Block, Fault, Syntax
+from unskew.formats.tables.stretches import Block, Fault, Syntax, block_encoding
 
 _DELIMITERS = ",;\t|"
 _HEAD_SIZE = 1 << 16
@@ -33,6 +32,10 @@ class _Row(NamedTuple):
     @property
     def filled(self) -> list[str]:
         return [field for field in self.fields if field.strip()]
+
+    @property
+    def numbers(self) -> int:
+        return sum(bool(_NUMBER.fullmatch(field)) for field in self.fields)
 
 
 class _Guess(NamedTuple):
@@ -89,7 +92,7 @@ def find_header(
     may_have_title: bool,
 ) -> Header | None:
     """With `names` the file has no header, and only its delimiter is to be found."""
-    if head[:64].count(b"\0") > 1 and names is None:
+    if names is None and b"\0" in head[:64].splitlines()[0]:
         raise Fault(offset, "has null bytes; if it is text, set `encoding`, such as 'utf-16-le'")
     present = [mark for mark in _DELIMITERS if mark.encode() in head and mark != syntax.quote]
     guesses = [
@@ -129,7 +132,7 @@ def _guess(offset: int, head: bytes, form: TextFormat, syntax: Syntax, has_title
     blanks_dropped = syntax._replace(drops_delimiters=True, drops_spaces=True)
     block, _, fault, _ = blanks_dropped.scan(offset, bytearray(head))
     block = block.rows(0, _HEAD_ROWS)
-    encoding = "utf-8" if form.is_transcoded else form.encoding or "utf-8"
+    encoding = block_encoding(form)
     rows = []
     for number, record in enumerate(block.records()):
         ending = head[block.start_of(number) + len(record) - offset :][:3]
@@ -141,30 +144,33 @@ def _guess(offset: int, head: bytes, form: TextFormat, syntax: Syntax, has_title
 
 def _title_rows(rows: list[_Row]) -> int:
     """How many rows are above the header. Zero unless the file is clear about it."""
-    if not rows:
-        return 0
-    for count in range(1, min(len(rows) - 1, _MOST_TITLE_ROWS + 1)):
-        titles, header, body = rows[:count], rows[count], rows[count + 1 :]
-        width = len(header.filled)
-        if width < 2 or any(len(title.filled) >= width for title in titles):
-            continue
-        if 2 * sum(len(row.fields) == len(header.fields) for row in body) <= len(body):
-            continue
-        numbers = sum(bool(_NUMBER.fullmatch(field)) for field in header.filled)
-        # A lone name after an unnamed column is how pandas heads a series.
-        if all(len(row.filled) <= 1 and row.fields[0::2] != [""] for row in titles):
-            is_plain = len(titles[0].fields) == 1 and width > 2 and numbers < width
-            return count if not numbers or is_plain else 0
-        is_set_apart = titles[-1].precedes_gap and not header.precedes_gap
-        heads_numbers = any(map(_NUMBER.fullmatch, body[0].fields))
-        is_short = all(len(title.fields) < len(header.fields) for title in titles)
-        return count if not numbers and (is_set_apart or (is_short and heads_numbers)) else 0
+    for count, header in enumerate(rows[1 : _MOST_TITLE_ROWS + 1], 1):
+        titles, body = rows[:count], rows[count + 1 :]
+        is_widest = len(header.filled) > max(1, *(len(title.filled) for title in titles))
+        agreeing = sum(len(row.fields) == len(header.fields) for row in body)
+        if is_widest and (2 * agreeing > len(body) or not body):
+            return count if _are_titles(titles, header, body) else 0
     return 0
+
+
+def _are_titles(titles: list[_Row], header: _Row, body: list[_Row]) -> bool:
+    """The other reading is that the first is the header, of ragged rows or of unnamed columns."""
+    width, numbers = len(header.filled), header.numbers
+    is_set_apart = titles[-1].precedes_gap and not header.precedes_gap
+    # A name after an unnamed column is how pandas heads a series.
+    if all(len(title.filled) <= 1 and title.fields[0::2] != [""] for title in titles):
+        if numbers:  # such as years
+            return len(titles[0].fields) == 1 and width > 2 and numbers < width and bool(body)
+        return bool(body) or width > 2 or is_set_apart
+    is_sparse = all(
+        len(title.fields) < len(header.fields) or 2 * len(title.filled) <= width for title in titles
+    )
+    return not numbers and bool(body) and (is_set_apart or (is_sparse and body[0].numbers > 0))
 
 
 def _column_names(fields: list[str], body: list[_Row]) -> list[str | None]:
     names: list[str | None] = []
     for place, field in enumerate(fields):
-        is_used = len(fields) == 1 or any(any(islice(row.fields, place, place + 1)) for row in body)
+        is_used = len(fields) == 1 or any(any(row.fields[place : place + 1]) for row in body)
         names.append(field.strip() or (f"column_{place + 1}" if is_used else None))
     return names

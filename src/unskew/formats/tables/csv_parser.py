@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from unskew.formats.lines import TextFormat
 from unskew.formats.tables.cells import Conversion
 from unskew.formats.tables.csv_header import split_fields
-from unskew.formats.tables.stretches import Block, Fault, Offsets, Syntax
+from unskew.formats.tables.stretches import Block, Fault, Offsets, Syntax, block_encoding
 
 
 class CsvParser(NamedTuple):
@@ -60,9 +61,11 @@ class CsvParser(NamedTuple):
     def _table(self, data: bytes | bytearray, read: list[int]) -> pa.Table:
         if not data or data.startswith(codecs.BOM_UTF8):  # which Arrow would refuse, or drop
             data = b"\n" + data
+        # Arrow's vectorised lexer stops looking at a null byte. One that UTF-8 lacks stands in.
+        has_nulls = b"\0" in data
         included = list(map(str, read))
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(data),
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data.replace(b"\0", b"\xff") if has_nulls else data),
             pyarrow.csv.ReadOptions(
                 use_threads=False,
                 block_size=len(data) + 1,
@@ -79,11 +82,15 @@ class CsvParser(NamedTuple):
                 include_columns=included,
             ),
         )
+        if not has_nulls:
+            return table
+        columns = [pc.replace_substring(column, b"\xff", b"\0") for column in table.columns]
+        return pa.Table.from_arrays(columns, names=included)
 
     def _evened(self, block: Block) -> tuple[bytes, Offsets]:
         """The records with as many fields as the header, and their starts."""
         delimiter, quote, width = self.syntax.delimiter or ",", self.syntax.quote, len(self.names)
-        encoding = "utf-8" if self.form.is_transcoded else self.form.encoding or "utf-8"
+        encoding = block_encoding(self.form)
         null = self.nulls[0] if self.nulls else ""
         kept, rows = [], []
         for row, record in enumerate(block.records()):

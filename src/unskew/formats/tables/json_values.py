@@ -153,10 +153,10 @@ def rewritten(value: Any, kind: pa.DataType, path: Path, is_declared: bool) -> s
     if is_list(kind) and isinstance(value, list):
         items = (rewritten(one, kind.value_type, (*path, "[]"), is_declared) for one in value)
         return "[" + ",".join(items) + "]"
-    if (text := (_converted if is_declared else _exact)(value, kind)) is None:
+    if (scalar := (_converted if is_declared else _exact)(value, kind)) is None:
         reason = "`types` makes it" if is_declared else "the rows that were sampled are"
         raise misfit(path, value, f"{reason} {kind}")
-    return text
+    return scalar
 
 
 def _exact(value: Any, kind: pa.DataType) -> str | None:

@@ -23,7 +23,16 @@ from unskew.formats.tables.inputs import TableInput
 from unskew.formats.tables.json_values import Misfit, Shape, dumped, load_record, rewritten
 from unskew.formats.tables.schemas import is_list, match_name
 from unskew.formats.tables.stretch_input import sample_blocks, stretch_input
-from unskew.formats.tables.stretches import Block, Fault, Offsets, Syntax, faults_of, rest_of
+from unskew.formats.tables.stretch_reader import leaf_count
+from unskew.formats.tables.stretches import (
+    Block,
+    Fault,
+    Offsets,
+    Syntax,
+    block_encoding,
+    faults_of,
+    rest_of,
+)
 
 _SAMPLE_BLOCK_SIZE = 1 << 17
 _SAMPLE_ROWS = 512
@@ -41,7 +50,7 @@ class JsonParser(NamedTuple):
         if not self.fields:
             raise Fault(block.starts[0], "no sampled record has a field; name some in `types`")
         # Short records of many fields would otherwise take far more room than their text.
-        step = max(1, 4 * _MOST_CELLS // len(self.fields))
+        step = max(1, _MOST_CELLS // leaf_count(pa.struct(self.fields)))
         tables = []
         for first in range(0, len(block.starts), step):
             part = block.rows(first, first + step)
@@ -66,7 +75,7 @@ class JsonParser(NamedTuple):
 
     def records(self, block: Block) -> Iterator[tuple[int, dict[str, Any]]]:
         block.in_utf8(self.form)
-        encoding = "utf-8" if self.form.is_transcoded else self.form.encoding or "utf-8"
+        encoding = block_encoding(self.form)
         for start, line in zip(block.starts.tolist(), block.records(), strict=True):
             with _misfits_at(start):
                 record = load_record(line.decode(encoding, self.form.errors))

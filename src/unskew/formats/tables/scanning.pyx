@@ -105,6 +105,8 @@ cdef inline int number_shape(const char* at, const char* end) noexcept nogil:
         return INTEGER if value <= <int64_t>1 << 53 else LONG_INTEGER
     if at == digits and (at[0] | 32 == c"n" or at[0] | 32 == c"i"):
         return WORD
+    if at - digits > 16:
+        return OTHER
     has_point = at[0] == c"."
     if has_point:
         at = after_digits(at + 1, end)

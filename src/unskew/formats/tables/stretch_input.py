@@ -35,8 +35,9 @@ class StretchInput(NamedTuple):
         return sum(stretch.cost for stretch, _ in self.parts)
 
     def only(self, columns: Sequence[str]) -> "StretchInput":
-        schema = pa.schema([field for field in self.schema if field.name in columns])
-        return StretchInput(self.parts, schema, self.has_path and PATH_COLUMN in columns)
+        wanted = set(columns)
+        schema = pa.schema([field for field in self.schema if field.name in wanted])
+        return StretchInput(self.parts, schema, self.has_path and PATH_COLUMN in wanted)
 
     def splits(self, size: int, largest_whole: float) -> "list[StretchSplit | UndividedFile]":
         splits: list[StretchSplit | UndividedFile] = []

@@ -130,6 +130,8 @@ class StretchReader:
             at = (reached if part == rows.part else stretch.start) + kept
             if part == rows.part and at < rows.end:
                 at = rows.start_of(max(self._taken, int(rows.starts.searchsorted(at, "right")) - 1))
+            if part == rows.part:  # the head keeps something of it, even before its first row
+                at = max(at, stretch.start + 1)
             if kept < cost and at < stretch.stop:
                 if stretch.can_seek or at <= _FURTHEST_PACKED_CUT:
                     return part, at
@@ -138,7 +140,7 @@ class StretchReader:
         return part, 0
 
     def _parsed(self) -> Iterator[_Rows]:
-        for part, (stretch, parser) in enumerate(self._split.parts):
+        for part, (stretch, _) in enumerate(self._split.parts):
             if not self._owns(part, stretch.start):
                 return
             with faults_of(stretch.file, stretch.form):
@@ -156,7 +158,7 @@ class StretchReader:
 
     def _blocks(self, stretch: Stretch) -> Iterator[Block]:
         """A row takes room for every column, even for those that its record leaves out."""
-        row_size = 8 * _leaf_count(pa.struct(self._split.schema))
+        row_size = 8 * leaf_count(pa.struct(self._split.schema))
         row_size += len(stretch.file.name) * self._split.has_path
         most_rows = max(1, self._block_size * _GROWTH // 4 // row_size)
         for block in stretch.blocks(self._block_size):
@@ -183,8 +185,8 @@ class StretchReader:
         return _Rows(part, table, starts, block.end, block.is_last), fault
 
 
-def _leaf_count(kind: pa.DataType) -> int:
-    return max(1, sum(_leaf_count(kind.field(at).type) for at in range(kind.num_fields)))
+def leaf_count(kind: pa.DataType) -> int:
+    return max(1, sum(leaf_count(kind.field(at).type) for at in range(kind.num_fields)))
 
 
 def _repeated(text: str, count: int) -> pa.Array:

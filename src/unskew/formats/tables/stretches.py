@@ -84,7 +84,7 @@ class Block(NamedTuple):
 
     def in_utf8(self, form: TextFormat) -> bytes | bytearray:
         """All of it is checked, so that an error does not depend on the columns in use."""
-        codec = ("utf-8", "strict") if form.is_transcoded else (form.encoding or "", form.errors)
+        codec = block_encoding(form), form.errors
         if codec[0] == "utf-8" and self.data.isascii():
             return self.data
         try:
@@ -193,6 +193,10 @@ class Stretch(NamedTuple):
             if offset + len(lines) > first:
                 skipped = max(0, first - offset) if has_quotes else 0
                 yield offset + skipped, lines[skipped:]
+
+
+def block_encoding(form: TextFormat) -> str:
+    return "utf-8" if form.is_transcoded or form.encoding is None else form.encoding
 
 
 def rest_of(file: InputFile, form: TextFormat, syntax: Syntax, start: int) -> Stretch:
