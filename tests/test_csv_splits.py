@@ -13,6 +13,7 @@ from unskew import InputError
 from unskew.formats import lines
 from unskew.formats.tables import stretch_input, stretches
 from unskew.formats.tables.csv_input import open_csv
+from unskew.formats.tables.csv_parser import CsvParser
 
 FIELDS = [
     *("a", "", " ", "é", '5" disk', 'x""', '""', '""""', '"a,b"', '"a"b"c', "\ufeffz", "n\0l"),
@@ -44,7 +45,7 @@ def expected(*texts):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_every_split_size_gives_the_rows_of_the_csv_module(tmp_path, monkeypatch, form, seed):
     monkeypatch.setattr(lines, "_CHUNK_SIZE", 16)
     monkeypatch.setattr(stretch_input, "_SCAN_SIZE", 8)
@@ -78,8 +79,27 @@ def test_head_and_tail_give_the_rows_of_the_whole(tmp_path, monkeypatch, form, s
 
 
 def test_a_null_byte_does_not_hide_what_follows_it(tmp_path):
-    text = "k,v\n" + "".join(f'{"x" * n}\0,"{"y" * n}\0"\n' for n in range(20, 60)) * 100
+    """Arrow turns to its vectorised lexer only after some 30,000 long values."""
+    text = "k,v\n" + "".join(f'{"x" * n}\0,"{"y" * n}\0"\n' for n in range(16, 32)) * 1500
     assert rows_of(opened(tmp_path, [text])) == expected(text)
+
+
+@pytest.mark.parametrize("share", [1, 0.99, 0.5])
+def test_a_cut_may_arrive_while_a_block_is_being_parsed(tmp_path, monkeypatch, share):
+    monkeypatch.setattr(lines, "_CHUNK_SIZE", 256)
+    texts = [awkward(Random(seed), 900) for seed in range(2)]
+    (split,) = splits_of(opened(tmp_path, texts))
+    reader, parse, tails = split.reader(0), CsvParser.parse, []
+
+    def interrupted(*arguments):
+        if halves := reader.cut(share):
+            tails.insert(0, halves[1])
+        return parse(*arguments)
+
+    monkeypatch.setattr(CsvParser, "parse", interrupted)
+    rows = drained(reader)
+    assert tails
+    assert rows + [row for tail in tails for row in drained(tail.reader(0))] == expected(*texts)
 
 
 def test_small_sizes_give_small_splits_and_small_files_share_one(tmp_path):

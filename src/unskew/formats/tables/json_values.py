@@ -50,8 +50,6 @@ def load_record(line: str) -> dict[str, Any]:
         record = _decode(line.removeprefix("\ufeff"))
     except json.JSONDecodeError as error:
         problem = f"is not valid JSON ({error.msg}, at character {error.pos + 1})"
-    except RecursionError:
-        raise Misfit(f"is nested deeper than the limit of {MOST_DEPTH}") from None
     else:
         if isinstance(record, dict):
             return record

@@ -4,8 +4,7 @@ Arrow is always given the whole schema. It would otherwise take strings for date
 integers, and give each block a schema of its own.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,13 +72,17 @@ class JsonParser(NamedTuple):
         inferred = (table[name] for name in self.fields if name not in self.declared)
         return None if any(map(_may_have_changed, inferred)) else table
 
-    def records(self, block: Block) -> Iterator[tuple[int, dict[str, Any]]]:
+    def each_record(self, block: Block, handle: Callable[[dict[str, Any]], Any]) -> list[Any]:
         block.in_utf8(self.form)
-        encoding = block_encoding(self.form)
+        encoding, results = block_encoding(self.form), []
         for start, line in zip(block.starts.tolist(), block.records(), strict=True):
-            with _misfits_at(start):
-                record = load_record(line.decode(encoding, self.form.errors))
-            yield start, record
+            try:
+                results.append(handle(load_record(line.decode(encoding, self.form.errors))))
+            except Misfit as misfit:
+                raise Fault(start, str(misfit)) from None
+            except RecursionError:
+                raise Fault(start, "the record is nested too deeply") from None
+        return results
 
     def _table(self, data: bytes | bytearray, count: int) -> pa.Table:
         table = pyarrow.json.read_json(
@@ -92,10 +95,7 @@ class JsonParser(NamedTuple):
         return table
 
     def _mended(self, block: Block) -> pa.Table:
-        lines = []
-        for start, record in self.records(block):
-            with _misfits_at(start):
-                lines.append(self._line(record))
+        lines = self.each_record(block, self._line)
 
         def table(start: int, stop: int) -> pa.Table:
             return self._table("".join(lines[start:stop]).encode(), stop - start)
@@ -120,16 +120,6 @@ class JsonParser(NamedTuple):
                     f"that were sampled; name it in `types`, as in types={{{key!r}: str}}"
                 )
         return "{" + ",".join(fields.values()) + "}\n"
-
-
-@contextmanager
-def _misfits_at(offset: int) -> Iterator[None]:
-    try:
-        yield
-    except Misfit as misfit:
-        raise Fault(offset, str(misfit)) from None
-    except RecursionError:
-        raise Fault(offset, "the record is nested too deeply") from None
 
 
 def _free_match(key: str, fields: Mapping[str, Any], record: Mapping[str, Any]) -> str | None:
@@ -193,9 +183,7 @@ class _Survey:
             if self._shapes and self.parser.direct(rest) is not None:
                 first += len(rest.starts)
                 continue
-            for start, record in self.parser.records(block.rows(first, first + _SAMPLE_ROWS)):
-                with _misfits_at(start):
-                    self._add_record(record)
+            self.parser.each_record(block.rows(first, first + _SAMPLE_ROWS), self._add_record)
             first += _SAMPLE_ROWS
             self.parser = self._parser()
 
