@@ -11,9 +11,9 @@ from pathlib import Path
 import click
 import psutil
 
-from benchmarks import limits
+from benchmarks import limits, table_limits
 from benchmarks.inputs import GB
-from benchmarks.lineup import DEFAULT_PEERS, PEERS, SCRIPTS, is_installed
+from benchmarks.lineup import PEERS, SCRIPTS, is_installed
 from benchmarks.processes import CORES
 from benchmarks.races import RACES
 from benchmarks.tables import Target, print_table
@@ -23,6 +23,8 @@ JOBS: dict[str, Callable[[Trials], list[Target]]] = {
     **{race.name: race.run for race in RACES},
     "memory": limits.memory,
     "scaling": limits.scaling,
+    "tiny-groups": table_limits.tiny_groups,
+    "table-memory": table_limits.memory,
 }
 
 
@@ -44,9 +46,9 @@ JOBS: dict[str, Callable[[Trials], list[Target]]] = {
 )
 @click.option(
     "--peers",
-    default=",".join(DEFAULT_PEERS),
+    default=",".join(PEERS),
     metavar="A,B",
-    help="The peers to time, or 'none'.  [default: all but dask]",
+    help="The peers to time, or 'none'.  [default: all]",
 )
 @click.option(
     "--data",

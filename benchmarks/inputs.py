@@ -24,7 +24,6 @@ class Input:
         return self if self == ONE_LINE else replace(self, size_bytes=int(self.size_bytes * factor))
 
     def prepare(self, folder: Path) -> Path:
-        """The file, in the page cache and with no writes pending, so that nobody starts cold."""
         path = folder / f"{self.kind}-{self.size_bytes}-{self.keys}-{self.skew}-{self.seed}.txt"
         if not path.exists():
             from unskew.cli.generate import generate
@@ -32,11 +31,16 @@ class Input:
             options = ["-o", str(path), f"--size={self.size_bytes or 1}", f"--keys={self.keys}"]
             options += [f"--skew={self.skew}", f"--seed={self.seed}"]
             generate.main([self.kind, *options], standalone_mode=False)
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-            while file.read(MB):
-                pass
+        warm(path)
         return path
+
+
+def warm(path: Path) -> None:
+    """Puts the file in the page cache with no writes pending, so that nobody starts cold."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        while file.read(MB):
+            pass
 
 
 def words(size_bytes: int) -> Input:

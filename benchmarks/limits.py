@@ -5,8 +5,9 @@ highest of all repeats.
 """
 
 from benchmarks import outputs
-from benchmarks.inputs import GB, MB, records, words
-from benchmarks.lineup import built_in, gnu_sort, script
+from benchmarks.clicks import Clicks
+from benchmarks.inputs import GB, MB, Input, records, words
+from benchmarks.lineup import Contender, built_in, gnu_sort, script
 from benchmarks.processes import Failure, Measurement, idle_bytes
 from benchmarks.tables import Target, median_s, print_table, time_cells
 from benchmarks.trials import Entry, Trials
@@ -16,6 +17,7 @@ _MAX_OVER_IDLE_MB = 320
 _GROWTH = 10
 _MAX_SLOWDOWN = 12
 
+_IDLE = script("idle", "unskew", _MEMORY), words(MB // 8)
 _ONE_GROUP = records(2 * GB, keys=1)
 _SCALED = {
     "python-index": Entry(
@@ -34,12 +36,12 @@ _SCALED = {
 
 def memory(trials: Trials) -> list[Target]:
     """One group that is much larger than the limit."""
-    idle_mb = _idle_mb(trials, "memory")
+    idle_mb = measure_idle_mb(trials, "memory", *_IDLE)
     source = _ONE_GROUP.times(trials.scale)
     entry = Entry(script("group", "unskew", _MEMORY), source, script("group", "sequential"))
     results = trials.run("memory", [entry], watch_memory=True)
-    _print(f"memory: one group, with memory={_MEMORY}", results, idle_mb)
-    over_idle_mb = _over_idle_mb(results.get(entry), idle_mb)
+    print_peaks(f"memory: one group, with memory={_MEMORY}", results, idle_mb)
+    over_idle_mb = peak_over_idle_mb(results.get(entry), idle_mb)
     return [Target("memory", "peak MB over idle", over_idle_mb, at_most=_MAX_OVER_IDLE_MB)]
 
 
@@ -49,7 +51,7 @@ def scaling(trials: Trials) -> list[Target]:
     "In the same memory" is taken as the allowance of `memory` for the larger input. A ratio of the
     two peaks would punish an engine for not filling its limit on the smaller one.
     """
-    idle_mb = _idle_mb(trials, "scaling")
+    idle_mb = measure_idle_mb(trials, "scaling", *_IDLE)
     targets = []
     for name, base in _SCALED.items():
         job = f"scaling {name}"
@@ -58,11 +60,11 @@ def scaling(trials: Trials) -> list[Target]:
             for factor in (1, _GROWTH)
         )
         results = trials.run(job, [small, large], watch_memory=True)
-        _print(f"{job}: with memory={_MEMORY}", results, idle_mb)
+        print_peaks(f"{job}: with memory={_MEMORY}", results, idle_mb)
         slowdown = None
         if small in results and large in results:
             slowdown = median_s(results[large]) / median_s(results[small])
-        over_idle_mb = _over_idle_mb(results.get(large), idle_mb)
+        over_idle_mb = peak_over_idle_mb(results.get(large), idle_mb)
         larger = f"on {_GROWTH} times the input"
         targets += [
             Target(job, f"times as long {larger}", slowdown, at_most=_MAX_SLOWDOWN),
@@ -71,9 +73,11 @@ def scaling(trials: Trials) -> list[Target]:
     return targets
 
 
-def _idle_mb(trials: Trials, job: str) -> float | None:
+def measure_idle_mb(
+    trials: Trials, job: str, idle: Contender, source: Input | Clicks
+) -> float | None:
     try:
-        resident = idle_bytes(trials.command(script("idle", "unskew", _MEMORY), words(MB // 8)))
+        resident = idle_bytes(trials.command(idle, source))
     except Failure as failure:
         trials.fail(f"{job}, the idle engine", failure)
         return None
@@ -86,13 +90,13 @@ def _peak_mb(runs: list[Measurement]) -> float:
     return max(run.peak_bytes for run in runs) / MB
 
 
-def _over_idle_mb(runs: list[Measurement] | None, idle_mb: float | None) -> float | None:
+def peak_over_idle_mb(runs: list[Measurement] | None, idle_mb: float | None) -> float | None:
     return None if runs is None or idle_mb is None else _peak_mb(runs) - idle_mb
 
 
-def _print(title: str, results: dict[Entry, list[Measurement]], idle_mb: float | None) -> None:
+def print_peaks(title: str, results: dict[Entry, list[Measurement]], idle_mb: float | None) -> None:
     rows = []
     for entry, runs in results.items():
-        over_idle = "-" if idle_mb is None else f"{_over_idle_mb(runs, idle_mb):.0f}"
+        over_idle = "-" if idle_mb is None else f"{peak_over_idle_mb(runs, idle_mb):.0f}"
         rows.append([str(entry.input), *time_cells(runs), f"{_peak_mb(runs):.0f}", over_idle])
     print_table(title, ["", "seconds", "range", "peak MB", "over idle"], rows)

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.outputs import Fingerprint, same_bytes, same_lines
+from benchmarks.outputs import Fingerprint, same_bytes, same_lines, same_rows
 from benchmarks.processes import CORES
 
 SCRIPTS = Path(__file__).parent / "contenders"
 
-PEERS = ("multiprocessing", "spark", "dask", "duckdb", "polars", "gnu")
-DEFAULT_PEERS = tuple(peer for peer in PEERS if peer != "dask")
+PEERS = ("multiprocessing", "spark", "dask", "daft", "ray", "duckdb", "polars", "gnu")
 
 _INPUT, _OUTPUT = "{input}", "{output}"
 _GNU_SORT = shutil.which("gsort") or "sort"  # Homebrew's name for it comes first.
@@ -24,6 +23,10 @@ class Contender:
     template: tuple[str, ...]
     fingerprint: Fingerprint
 
+    @property
+    def tool(self) -> str:
+        return self.name.partition("_")[0]
+
     def command(self, source: Path, output: Path) -> list[str]:
         paths = {_INPUT: str(source), _OUTPUT: str(output)}
         return [paths.get(argument, argument) for argument in self.template]
@@ -34,6 +37,10 @@ def script(
 ) -> Contender:
     path = SCRIPTS / f"{job}_{name}.py"
     return Contender(name, (sys.executable, str(path), _INPUT, _OUTPUT, *arguments), fingerprint)
+
+
+def table_script(job: str, name: str, *arguments: str) -> Contender:
+    return script(job, name, *arguments, fingerprint=same_rows)
 
 
 def built_in(job: str, *flags: str, fingerprint: Fingerprint = same_lines) -> Contender:

@@ -8,7 +8,12 @@ from collections.abc import Callable, Hashable, Iterator
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
+import pyarrow.parquet as pq
+
 Fingerprint = Callable[[Path], Hashable]
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def lines(output: Path) -> Iterator[bytes]:
@@ -35,6 +40,21 @@ def same_bytes(output: Path) -> Hashable:
             while block := file.read(1 << 20):
                 digest.update(block)
     return digest.digest()
+
+
+def same_rows(output: Path) -> Hashable:
+    """The same rows of integers in Parquet, each as often, in any order of rows and columns."""
+    names, total = set(), 0
+    for part in [output] if output.is_file() else output.glob("*.parquet"):
+        for batch in pq.ParquetFile(part).iter_batches():
+            names.add(own := tuple(sorted(batch.schema.names)))
+            mixed = np.zeros(len(batch), np.uint64)
+            for name in own:
+                mixed += batch[name].cast("int64").fill_null(-1).to_numpy().view(np.uint64)
+                for _ in range(2):
+                    mixed = (mixed ^ mixed >> np.uint64(31)) * _ODD + _ODD
+            total += int(mixed.sum())
+    return frozenset(names), total % 2**64
 
 
 def _parts(output: Path) -> list[Path]:

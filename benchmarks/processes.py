@@ -21,6 +21,7 @@ _ENVIRONMENT = {
     # These keep the peers off the network.
     "SPARK_LOCAL_IP": "127.0.0.1",
     "DO_NOT_TRACK": "true",
+    "DAFT_ANALYTICS_ENABLED": "0",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 _SAMPLE_INTERVAL_S = 0.01

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from benchmarks.clicks import Clicks
 from benchmarks.inputs import GB, MB, ONE_LINE, Input, records, words
-from benchmarks.lineup import PEERS, Contender, built_in, gnu_sort, script
+from benchmarks.lineup import PEERS, Contender, built_in, gnu_sort, script, table_script
 from benchmarks.outputs import same_bytes, same_lines_and_key_order
 from benchmarks.tables import Target, median_s, print_table, time_cells
 from benchmarks.trials import Entry, Trials
@@ -12,7 +13,7 @@ from benchmarks.trials import Entry, Trials
 @dataclass(frozen=True)
 class Race:
     name: str
-    input: Input
+    input: Input | Clicks
     contenders: list[Contender]
     reference: str
     # Each is a target for unskew against the fastest of some peers.
@@ -26,7 +27,7 @@ class Race:
         entries = [
             Entry(contender, source, reference)
             for contender in self.contenders
-            if contender.name in trials.peers or contender.name not in PEERS
+            if contender.tool in trials.peers or contender.tool not in PEERS
         ]
         results = trials.run(self.name, entries, rounds=self.rounds)
         seconds = {entry.contender.name: median_s(runs) for entry, runs in results.items()}
@@ -103,5 +104,30 @@ RACES = [
         reference="duckdb",
         max_slowdowns={("duckdb",): 1.5},
         rounds=7,
+    ),
+    Race(
+        "sessions",
+        Clicks(10_000_000),
+        [
+            table_script("sessions", name)
+            for name in ("unskew", "daft", "daft_lists", "dask", "spark", "ray", "duckdb")
+        ],
+        reference="duckdb",
+        min_speedups={("daft", "dask"): 2, ("spark",): 10, ("ray",): 10},
+    ),
+    Race(
+        "aggregate",
+        Clicks(10_000_000),
+        [table_script("aggregate", name) for name in ("unskew", "duckdb", "spark")],
+        reference="duckdb",
+        max_slowdowns={("duckdb",): 1.5},
+    ),
+    Race(
+        "join",
+        Clicks(10_000_000, profiles=5_000_000),
+        [table_script("join", name) for name in ("unskew", "duckdb", "spark")],
+        reference="duckdb",
+        min_speedups={("spark",): 3},
+        max_slowdowns={("duckdb",): 1.5},
     ),
 ]

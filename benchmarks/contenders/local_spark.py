@@ -5,19 +5,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pyspark import RDD, SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+_CORES = int(os.environ["BENCHMARK_CORES"])
+_SETTINGS = {
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    # Enough that neither side spills.
+    "spark.driver.memory": "4g",
+    "spark.python.worker.memory": "4g",
+}
+
+
+def session(settings: dict[str, str] | None = None) -> SparkSession:
+    # The default of 200 partitions is meant for a cluster.
+    own = _SETTINGS | {"spark.sql.shuffle.partitions": str(4 * _CORES)} | (settings or {})
+    return SparkSession.builder.master(f"local[{_CORES}]").config(map=own).getOrCreate()
 
 
 @contextmanager
 def lines(path: str) -> Iterator[RDD[str]]:
-    cores = int(os.environ["BENCHMARK_CORES"])
-    settings = {
-        "spark.ui.enabled": "false",
-        "spark.ui.showConsoleProgress": "false",
-        # Enough that neither side spills.
-        "spark.driver.memory": "4g",
-        "spark.python.worker.memory": "4g",
-    }
-    conf = SparkConf().setAll(list(settings.items()))
-    with SparkContext(f"local[{cores}]", "benchmark", conf=conf) as spark:
+    conf = SparkConf().setAll(list(_SETTINGS.items()))
+    with SparkContext(f"local[{_CORES}]", "benchmark", conf=conf) as spark:
         # One partition per core combines the most before the shuffle.
-        yield spark.textFile(path, cores).coalesce(cores)
+        yield spark.textFile(path, _CORES).coalesce(_CORES)

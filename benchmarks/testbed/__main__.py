@@ -1,6 +1,7 @@
 """The command line."""
 
 import gzip
+import shutil
 import sys
 import sysconfig
 import tempfile
@@ -11,18 +12,24 @@ from pathlib import Path
 
 import click
 
+from benchmarks.clicks import Clicks
 from benchmarks.inputs import Input
 from benchmarks.processes import CORES, Failure
 from benchmarks.testbed import cases, plots, summaries
 from benchmarks.testbed.jobs import Job
 from benchmarks.testbed.measuring import Bench
 from benchmarks.testbed.results import Results
+from benchmarks.testbed.table_jobs import TableJob
 
-SUITES = {"targets": cases.targets, "paper": cases.paper}
+SUITES = {"targets": cases.targets, "tables": cases.tables, "paper": cases.paper}
+
+_Grouped = dict[Input | Clicks | None, dict[Job | TableJob, list[cases.Case]]]
 
 
 @click.command()
-@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)), metavar="[targets|paper]...")
+@click.argument(
+    "suites", nargs=-1, type=click.Choice(list(SUITES)), metavar="[targets|tables|paper]..."
+)
 @click.option("--seeds", type=click.IntRange(min=1), default=3, show_default=True)
 @click.option(
     "--scale",
@@ -43,7 +50,7 @@ SUITES = {"targets": cases.targets, "paper": cases.paper}
     help="For the plots and results.jsonl. Runs that are in that file are not repeated.",
 )
 def main(suites: tuple[str, ...], seeds: int, scale: float, text: Path | None, out: Path) -> None:
-    """Run twenty governed workers on each suite (default: both), and print its tables."""
+    """Run twenty governed workers on each suite (default: all), and print its tables."""
     if sys.platform != "linux" or CORES < 2:
         raise click.ClickException("the test bed needs Linux and two idle cores")
     suites = suites or tuple(SUITES)
@@ -67,18 +74,20 @@ def main(suites: tuple[str, ...], seeds: int, scale: float, text: Path | None, o
                             print(
                                 f"seed {seed}; {case}: {result.timing.job_s:.1f} s", file=sys.stderr
                             )
-                    path.unlink()
+                    (shutil.rmtree if path.is_dir() else Path.unlink)(path)
     except Failure as failure:
         raise click.ClickException(str(failure)) from None
     if "targets" in suites:
         summaries.print_targets(results)
+    if "tables" in suites:
+        summaries.print_tables(results)
     if "paper" in suites:
         summaries.print_paper(results)
         plots.draw(results, out)
 
 
-def _by_input(missing: list[cases.Case]) -> dict[Input | None, dict[Job, list[cases.Case]]]:
-    grouped: dict[Input | None, dict[Job, list[cases.Case]]] = defaultdict(dict)
+def _by_input(missing: list[cases.Case]) -> _Grouped:
+    grouped: _Grouped = defaultdict(dict)
     for case in missing:
         grouped[case.input].setdefault(case.job, []).append(case)
     return grouped

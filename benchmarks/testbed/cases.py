@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from itertools import product
 
+from benchmarks.clicks import Clicks
 from benchmarks.inputs import MB, Input
 from benchmarks.testbed.bed import SLOWING
 from benchmarks.testbed.jobs import CHECKSUM, COMBINED_COUNT, COSTLY, COUNT, MEDIAN, SORT, Job
+from benchmarks.testbed.table_jobs import JOIN, VISITS, TableJob
 
 PARTITIONERS = ("hash", "range", "bdcp", "auto")
 PAPERS_JOBS = (COMBINED_COUNT, COUNT, SORT)
@@ -20,13 +22,15 @@ _UNIT_MB = {COMBINED_COUNT: 12, COUNT: 12, SORT: 36, CHECKSUM: 6, MEDIAN: 8, COS
 
 @dataclass(frozen=True)
 class Case:
-    job: Job
-    input: Input | None  # None is the real text
+    job: Job | TableJob
+    input: Input | Clicks | None  # None is the real text
     machines: str
     partitioner: str
 
     @property
     def needs_bound(self) -> bool:
+        if isinstance(self.job, TableJob):
+            return True
         is_full = self.input is not None and self.input == full(self.job, self.input.skew)
         return self.partitioner == "auto" and self.job != COMBINED_COUNT and is_full
 
@@ -53,6 +57,11 @@ def paper() -> list[Case]:
         for skew, size in product((SKEWS[0], SKEWS[-1]), SIZES):
             cases.append(Case(job, zipf(job, skew, size), "equal", partitioner))
     return cases
+
+
+def tables() -> list[Case]:
+    inputs = {VISITS: Clicks(40_000_000), JOIN: Clicks(20_000_000, profiles=5_000_000)}
+    return [Case(job, inputs[job], each, "auto") for job, each in product(inputs, PAPERS_MACHINES)]
 
 
 def targets() -> list[Case]:

@@ -3,7 +3,7 @@
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from heapq import nlargest
@@ -11,9 +11,11 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow.parquet as pq
+
 import unskew
 from benchmarks import outputs
-from benchmarks.processes import Failure
+from benchmarks.processes import Failure, measure
 from benchmarks.testbed.bed import (
     CORE_SHARE,
     MACHINES,
@@ -25,6 +27,7 @@ from benchmarks.testbed.bed import (
 from benchmarks.testbed.cases import Case
 from benchmarks.testbed.governor import TICK_S, cpu_s
 from benchmarks.testbed.jobs import HADOOP_SORTS, SORT, Job, key_times
+from benchmarks.testbed.table_jobs import TableJob
 
 
 class Timing(NamedTuple):
@@ -64,7 +67,33 @@ class Bench:
         for engine, _ in self._alone, self._bed:
             SORT.build(lines, "bdcp").collect(engine=engine, partitioner="bdcp", split_size=1)
 
-    def run(self, job: Job, path: Path, cases: Sequence[Case]) -> Iterator[tuple[Case, Result]]:
+    def run(
+        self, job: Job | TableJob, path: Path, cases: Sequence[Case]
+    ) -> Iterator[tuple[Case, Result]]:
+        if isinstance(job, TableJob):
+            return self._run_tables(job, path, cases)
+        return self._run_text(job, path, cases)
+
+    def _run_tables(
+        self, job: TableJob, path: Path, cases: Sequence[Case]
+    ) -> Iterator[tuple[Case, Result]]:
+        measure(job.reference.command(path, self._output))
+        answer = outputs.same_rows(self._output)
+        self._output.unlink()
+        # Every worker imports Arrow now, at full speed.
+        for engine, _ in self._alone, self._bed:
+            job.build(path).write_parquet(self._output, engine=engine, progress=False)
+            shutil.rmtree(self._output)
+        for case in cases:
+            result = self._result(case, path, self._work(job, path))
+            if outputs.same_rows(self._output) != answer:
+                raise Failure(f"{case}: the output is not DuckDB's")
+            shutil.rmtree(self._output)
+            yield case, result
+
+    def _run_text(
+        self, job: Job, path: Path, cases: Sequence[Case]
+    ) -> Iterator[tuple[Case, Result]]:
         with path.open(encoding="utf-8") as file, self._output.open("w", encoding="utf-8") as out:
             out.writelines(f"{line}\n" for line in job.answer(line[:-1] for line in file))
         answers = {each: each(self._output) for each in (outputs.same_lines, outputs.same_bytes)}
@@ -83,18 +112,18 @@ class Bench:
             shutil.rmtree(self._output)
             yield case, result
 
-    def _work(self, job: Job, path: Path) -> _Work:
+    def _work(self, job: Job | TableJob, path: Path) -> _Work:
         options = _splits(path)
-        timing = self._time(self._alone, job.build(unskew.read_text(path), "auto"), options)
+        timing = self._time(self._alone, _writer(job, path, "auto"), options)
         shutil.rmtree(self._output)
         keys_s = []
-        if job.whole_key_reducer is not None:
+        if isinstance(job, Job) and job.whole_key_reducer is not None:
             times = key_times(unskew.read_text(path), job.whole_key_reducer)
             keys_s = nlargest(WORKERS, times.collect(engine=self._alone[0], **options))
         return _Work(timing.job_s, timing.reduce_cpu_s, keys_s)
 
     def _result(self, case: Case, path: Path, work: _Work | None) -> Result:
-        dataset = case.job.build(unskew.read_text(path), case.partitioner)
+        write = _writer(case.job, path, case.partitioner)
         slows = case.machines == SLOWING
         first, last = ("equal", "one slow") if slows else (case.machines, case.machines)
         change_s = work.job_s / WORKERS / CORE_SHARE / 2 if slows and work else 0
@@ -106,7 +135,7 @@ class Bench:
         with governed(self._bed[1], MACHINES[first]) as governor:
             change = threading.Timer(change_s, governor.set_speeds, [MACHINES[last]])
             change.start()
-            timing = self._time(self._bed, dataset, options)
+            timing = self._time(self._bed, write, options)
             change.join()
         if work is None or not case.needs_bound:
             return Result(timing, None, None)
@@ -121,7 +150,10 @@ class Bench:
         return Result(timing, bound_s, max(own_s, timing.held_up_s))
 
     def _time(
-        self, workers: tuple[unskew.Engine, list[int]], dataset: unskew.Dataset, options: dict
+        self,
+        workers: tuple[unskew.Engine, list[int]],
+        write: Callable[..., unskew.Run],
+        options: dict,
     ) -> Timing:
         (engine, pids), ended = workers, threading.Event()
 
@@ -134,7 +166,7 @@ class Bench:
         with ThreadPoolExecutor(1) as sampler:
             sampling, started_s = sampler.submit(sample_cpu), time.monotonic()
             try:
-                run = dataset.write_text(self._output, engine=engine, progress=False, **options)
+                run = write(self._output, engine=engine, progress=False, **options)
             finally:
                 ended.set()
         report = run.report.to_dict()
@@ -151,6 +183,12 @@ class Bench:
         )
 
 
+def _writer(job: Job | TableJob, path: Path, partitioner: str) -> Callable[..., unskew.Run]:
+    if isinstance(job, TableJob):
+        return job.build(path).write_parquet
+    return job.build(unskew.read_text(path), partitioner).write_text
+
+
 def _has_sorted_parts(output: Path) -> bool:
     keys = ([line[:10] for line in outputs.lines(part)] for part in output.glob("part-*"))
     return all(own == sorted(own) for own in keys)
@@ -158,4 +196,7 @@ def _has_sorted_parts(output: Path) -> bool:
 
 def _splits(path: Path) -> dict[str, int]:
     """One for each of the bed's workers, so that every reduce phase starts from the same runs."""
+    if path.is_dir():
+        # Tables are split by their decoded size. Of the clicks, a job reads at least two columns.
+        return {"split_size": 16 * pq.read_metadata(path / "clicks.parquet").num_rows // WORKERS}
     return {"split_size": path.stat().st_size // WORKERS + 1}

@@ -13,6 +13,7 @@ from benchmarks.testbed.cases import (
     SKEWS,
     Case,
     full,
+    tables,
     zipf,
 )
 from benchmarks.testbed.jobs import CHECKSUM, COSTLY, COUNT, MEDIAN, SORT, Job
@@ -24,9 +25,7 @@ def print_targets(results: Results) -> None:
         return Case(job, full(job, skew), machines, "auto")
 
     def over_bound(case: Case) -> str:
-        ratio = results.median(case, lambda run: run.timing.reduce_s / run.bound_s)
-        own = results.median(case, lambda run: run.timing.reduce_s / run.own_bound_s)
-        return f"{ratio:.2f} ({own:.2f})"
+        return _over_bound(results, case)
 
     def over(case: Case, partitioner: str, phase: str) -> str:
         return f"{results.ratio(case, replace(case, partitioner=partitioner), phase):.2f}"
@@ -56,6 +55,21 @@ def print_targets(results: Results) -> None:
     _print("Whole job with no skew", ["Job", "Over hash"], rows)
 
 
+def print_tables(results: Results) -> None:
+    rows = [
+        [
+            case.job.name,
+            str(case.input),
+            case.machines,
+            f"{results.typical(case, 'reduce_s'):.2f}",
+            _over_bound(results, case),
+        ]
+        for case in tables()
+    ]
+    header = ["Job", "Input", "Workers", "Seconds", "Over the bound (and the run's own work)"]
+    _print("Reduce phase of table jobs; the target is 1.15", header, rows)
+
+
 def print_paper(results: Results) -> None:
     for job in PAPERS_JOBS:
         settings = [(zipf(job, skew), each) for each, skew in product(PAPERS_MACHINES, SKEWS)]
@@ -81,6 +95,12 @@ def print_paper(results: Results) -> None:
     _print(
         f"Busiest worker's records over the mean, skew {SKEWS[-1]}", ["Job", *PARTITIONERS], rows
     )
+
+
+def _over_bound(results: Results, case: Case) -> str:
+    ratio = results.median(case, lambda run: run.timing.reduce_s / run.bound_s)
+    own = results.median(case, lambda run: run.timing.reduce_s / run.own_bound_s)
+    return f"{ratio:.2f} ({own:.2f})"
 
 
 def _print(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

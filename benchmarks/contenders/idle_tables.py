@@ -1,0 +1,24 @@
+"""Usage: INPUT OUTPUT MEMORY
+
+As `idle_unskew.py`, after a trivial job that has read and shuffled a table.
+"""
+
+import os
+import sys
+import time
+
+import unskew
+
+
+def dawdle(clicks: dict) -> dict:
+    time.sleep(0.05)  # Or the first worker to start could take every split.
+    return {"worker": os.getpid(), "ts": clicks["ts"]}
+
+
+source, output, memory = sys.argv[1:]
+clicks = unskew.read_parquet(f"{source}/clicks.parquet")
+with unskew.Engine(memory=memory):
+    by_worker = clicks.map_batches(dawdle, format="numpy").aggregate("worker", rows=("ts", "count"))
+    by_worker.map(str).write_text(output, split_size="1KB")
+    print("idle", flush=True)
+    sys.stdin.read()
