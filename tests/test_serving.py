@@ -70,6 +70,23 @@ def server():
         yield served
 
 
+def test_a_cache_lives_on_the_server_until_its_engine_closes(short, tmp_path):
+    def noted(number):
+        with open(tmp_path / "calls", "a") as calls:
+            calls.write(".")
+        return {"odd": number % 2, "n": number}
+
+    numbers = unskew.from_items(range(10)).map(noted).select("odd", "n").cache()
+    with serving(short, "--scratch-dir", tmp_path / "scratch") as own:
+        with unskew.Engine(address=own.address):
+            totals = numbers.aggregate("odd", total=("n", "sum")).sort("odd").to_arrow()
+            assert totals.to_pydict() == {"odd": [0, 1], "total": [20, 25]}
+            assert len(numbers.join(numbers, "n", how="semi").collect()) == 10
+            assert list(tmp_path.glob("scratch/*/cache-*"))
+        wait_until(lambda: not list(tmp_path.glob("scratch/*/cache-*")))
+    assert (tmp_path / "calls").read_text() == "." * 10
+
+
 def held(server, tmp_path, **options):
     gate, engine = Gate(tmp_path), unskew.Engine(address=server.address)
     numbers = unskew.from_items(range(10)).map(gate)

@@ -12,7 +12,7 @@ from unskew.operators.recipes import Recipe
 from unskew.operators.shuffles import Shuffle
 from unskew.operators.slices import Slices
 from unskew.planning.tiling import cut_at_share, cut_costs
-from unskew.shuffle.cost import cost_of
+from unskew.shuffle.cost import MATCH_COST, cost_of
 from unskew.shuffle.joining import Joiner
 from unskew.shuffle.runs import Run
 from unskew.shuffle.spans import Cut, covering, entry_costs, merge_runs, narrowed, stretches
@@ -151,7 +151,8 @@ class _JoinReading(SpanReading):
         self.records = operation.join(self._joiner)
 
     def done(self) -> float:
-        return super().done() + _cost_taken(self._followed) + self._joiner.fanned_cost
+        matches = self._groups.records + self._joiner.further_matches
+        return super().done() + _cost_taken(self._followed) + MATCH_COST * matches
 
     def _halves(self, cut: Cut, tail: Span) -> Halves:
         kept, given = self._partners.between(None, cut), self._partners.between(cut, None)

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from unskew.planning.tiling import cut_costs, tile
-from unskew.shuffle.cost import ENTRY_COST
+from unskew.shuffle.cost import MATCH_COST
 from unskew.shuffle.runs import Run
 from unskew.shuffle.spans import Cut, covering, stretches
 
@@ -73,16 +73,16 @@ def _regions(usual: int, flipped: Sequence[bytes]) -> Iterator[tuple[int, Cut | 
 
 
 def _fanned(run: Run, fanouts: Mapping[bytes, int]) -> Run:
-    """Its index, with a block that holds only such a key costing as much for each partner."""
-    extra = [0] * len(run.records)
-    costs = run.block_costs(0) if fanouts else []
+    """Its index, with the cost of the output. By default a record has one partner."""
+    matches = [0, *(after - before for before, after in pairwise(run.records))]
     for key, fanout in fanouts.items():
         block = bisect_left(run.firsts, key)
         while run.firsts[block : block + 1] == [key]:
-            if run.entries[block + 1] - run.entries[block] == 1:
-                extra[block + 1] = (costs[block] - ENTRY_COST) * (fanout - 1)
             block += 1
-    return run._replace(records=list(map(sum, zip(run.records, accumulate(extra), strict=True))))
+            if run.entries[block] - run.entries[block - 1] == 1:
+                matches[block] *= fanout
+    totals = zip(run.records, accumulate(matches), strict=True)
+    return run._replace(records=[records + MATCH_COST * matched for records, matched in totals])
 
 
 def _tiles(

@@ -4,6 +4,8 @@
 # long as this many values do.
 ENTRY_COST = 32
 BYTES_PER_COST = 4
+# A row that a join gives, which must still be built and taken by the next step.
+MATCH_COST = 64
 
 
 def cost_of(records: int, entries: int, size: int) -> int:

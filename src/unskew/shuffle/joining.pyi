@@ -15,7 +15,7 @@ class MatchedValues(Matches):
     match: tuple[Any, Any, Any]
 
 class Joiner:
-    fanned_cost: int
+    further_matches: int
     def __init__(
         self,
         driver: Groups,

@@ -7,8 +7,6 @@ from unskew.shuffle.stream cimport Groups, compare, has_value
 from unskew.shuffle.tables.cells cimport Builder
 from unskew.shuffle.values cimport skip_value, take_value
 
-from unskew.shuffle.cost import BYTES_PER_COST
-
 
 cdef class Matches:
     cdef public size_t most_rows, most_bytes
@@ -84,7 +82,7 @@ cdef class Joiner:
     cdef size_t memory
     cdef object overflow, store
     cdef dict fanouts
-    cdef readonly size_t fanned_cost
+    cdef readonly size_t further_matches  # beyond one for each driven value, by the fanouts
 
     def __init__(self, Groups driver, Groups partner, size_t memory, overflow, dict fanouts):
         self.driver, self.partner, self.memory = driver, partner, memory
@@ -129,9 +127,7 @@ cdef class Joiner:
             blocks = self.hold(most_partners)
             fanout = self.fanouts.get(driver.key_position, 1) if self.fanouts else 1
             while most_partners and has_value(driver):
-                if fanout > 1:
-                    count = driver.left + driver.stream.entry.size // BYTES_PER_COST
-                    self.fanned_cost += count * (fanout - 1)
+                self.further_matches += driver.left * (fanout - 1)
                 first_value, count = driver.at, driver.left
                 for block in range(blocks + 1):
                     start, end = self.held.data, self.held.data + self.held.size
