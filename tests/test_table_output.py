@@ -208,6 +208,7 @@ def test_a_date_with_no_spelling_is_an_error(out):
 def test_parquet_reads_back_as_it_was(out, compression):
     table = FLAT.append_column("nested", [[[{"a": b"x"}], None]])
     table = table.append_column("wide", pa.array([date(2024, 1, 1), None], pa.date64()))
+    table = table.append_column("pair", pa.array([None, [1, 2]], pa.list_(pa.int8(), 2)))
     assert read_back(publish(out, table, ParquetOutput(compression))) == table
     chunk = pq.read_metadata(out / "part-00000.parquet").row_group(0).column(0)
     assert chunk.compression == str(compression).upper().replace("NONE", "UNCOMPRESSED")

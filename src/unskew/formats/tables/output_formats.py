@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from unskew.errors import ConfigError
 from unskew.formats.tables.folders import can_name_folder, text_array
-from unskew.formats.tables.schemas import repeated_name
+from unskew.formats.tables.schemas import conformed, repeated_name
 
 # Arrow's kernels and its Parquet module are imported where they are used, as each takes a while.
 
@@ -120,9 +120,9 @@ class ParquetOutput:
         """Leaves out the folders' columns: pandas refuses one that is in the files too."""
         import pyarrow.parquet as pq
 
-        from unskew.formats.tables.parquet_files import Note
+        from unskew.formats.tables.parquet_files import Note, storable_type
 
-        kept = [field for field in schema if field.name not in partition_by]
+        kept = [(f.name, storable_type(f.type)) for f in schema if f.name not in partition_by]
         stored = pa.schema(kept, Note(schema, partition_by).to_metadata())
         writer = pq.ParquetWriter(
             sink,
@@ -132,7 +132,7 @@ class ParquetOutput:
             write_page_checksum=True,
         )
         try:
-            yield lambda table: writer.write_table(table.select(stored.names))
+            yield lambda table: writer.write_table(conformed(table, stored))
         except BaseException:
             with suppress(OSError, pa.ArrowException):
                 writer.close()

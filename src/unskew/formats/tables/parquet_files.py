@@ -34,6 +34,15 @@ class Note(NamedTuple):
         return {_NOTE_KEY: json.dumps(fields)}
 
 
+def storable_type(kind: pa.DataType) -> pa.DataType:
+    """Arrow writes a null list of fixed size, but cannot read it back. The note keeps the size."""
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, storable_type(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(storable_type(kind.value_type))
+    return kind
+
+
 def read_note(stored: pa.Schema) -> Note | None:
     try:
         fields = json.loads((stored.metadata or {})[_NOTE_KEY])

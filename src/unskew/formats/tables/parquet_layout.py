@@ -11,7 +11,7 @@ from pyarrow import types
 from unskew.errors import ConfigError, InputError
 from unskew.formats.listing import InputFile
 from unskew.formats.tables import folders
-from unskew.formats.tables.parquet_files import Note, opened, read_note
+from unskew.formats.tables.parquet_files import Note, opened, read_note, storable_type
 from unskew.formats.tables.schemas import (
     common_type,
     find_column,
@@ -124,13 +124,16 @@ def _unnamed_index(schema: pa.Schema) -> list[str]:
 
 
 def _original_type(name: str, kind: pa.DataType, note: Note | None) -> pa.DataType:
-    """Parquet has neither seconds nor Arrow's wide dates."""
-    if note is not None and types.is_temporal(kind):
+    """Parquet has no seconds, no wide dates and no lists of fixed size."""
+    kind = plain_type(kind)
+    if note is not None:
         original = note.schema.field(name).type
+        if storable_type(original) == kind:
+            return original
         in_seconds = getattr(original, "unit", None) == "s" and getattr(kind, "unit", None) == "ms"
         if (in_seconds or types.is_date64(original)) and common_type(original, kind) == kind:
             return original
-    return plain_type(kind)
+    return kind
 
 
 def _with_folders(footer: _Footer, values: dict[str, str | None]) -> list[_Column]:
