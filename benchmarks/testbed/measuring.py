@@ -172,6 +172,8 @@ class Bench:
         report = run.report.to_dict()
         (step,) = report["steps"]
         mapped_s = started_s + step["sample_s"] + step["map_s"]
+        if step["operation"] == "join":  # which may size up its sides before it maps them
+            mapped_s = started_s + report["seconds"] - step["reduce_s"]
         _, mapped_cpu_s = min(sampling.result(), key=lambda sample: abs(sample[0] - mapped_s))
         records = [worker["records"] for worker in step["workers"]]
         return Timing(
