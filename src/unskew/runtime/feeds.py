@@ -87,7 +87,7 @@ class Splitter:
         from unskew.formats.tables.inputs import Undivided
 
         size = self._size if self._is_chosen else max(_SMALLEST_TEXT_SPLIT, self._size)
-        splits = files.splits(size, size if may_unpack else math.inf)
+        splits = files.splits(size, self._total / self._workers if may_unpack else math.inf)
         return [PackedTable(s) if isinstance(s, Undivided) else TableSource(s) for s in splits]
 
     def of_text(

@@ -27,8 +27,19 @@ cdef inline int put_byte(Buffer buffer, uint8_t byte) except -1:
     buffer.size += 1
     return 0
 
+cdef inline void copy_bytes(uint8_t* target, Bytes source, size_t count) noexcept:
+    """Most keys and rows are too short to be worth a call."""
+    if 8 <= count <= 16:
+        memcpy(target, source, 8)
+        memcpy(target + count - 8, source + count - 8, 8)
+    elif 16 < count <= 32:
+        memcpy(target, source, 16)
+        memcpy(target + count - 16, source + count - 16, 16)
+    else:
+        memcpy(target, source, count)
+
 cdef inline int put_bytes(Buffer buffer, const void* source, size_t count) except -1:
-    memcpy(room(buffer, count), source, count)
+    copy_bytes(room(buffer, count), <Bytes>source, count)
     buffer.size += count
     return 0
 

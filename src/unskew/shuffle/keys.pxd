@@ -33,13 +33,14 @@ cdef int put_key(Buffer out, object key, Purpose purpose) except -1
 cdef object take_key(Bytes* at)
 cdef int require_order(Bytes first, Bytes second, size_t size, bint descending) except -1
 
-cdef inline int put_number(Buffer out, double real, uint64_t excess) except -1:
-    cdef uint64_t bits = load(&real)
-    cdef uint8_t* at = room(out, 12)
+cdef inline uint64_t rank_of(double real) noexcept:
     if isnan(real):
-        bits = ~<uint64_t>0
-    else:
-        bits = swap_bytes(~bits if real < 0 else bits | <uint64_t>1 << 63)
+        return ~<uint64_t>0
+    return ~load(&real) if real < 0 else load(&real) | <uint64_t>1 << 63
+
+cdef inline int put_number(Buffer out, double real, uint64_t excess) except -1:
+    cdef uint64_t bits = swap_bytes(rank_of(real))
+    cdef uint8_t* at = room(out, 12)
     at[0], at[9] = NUMBER, 0
     memcpy(at + 1, &bits, 8)
     if excess:

@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
-from unskew.shuffle.buffer cimport Buffer, Bytes, load_first, prefetch, swap_bytes
+from unskew.shuffle.buffer cimport Buffer, Bytes, copy_bytes, load_first, prefetch, swap_bytes
 from unskew.shuffle.keys cimport hash_bytes
 from unskew.shuffle.stream cimport Entry, Stream, key_of
 from unskew.shuffle.table cimport Cell, Table, cell_size, key_bytes_of, padded
@@ -152,7 +152,7 @@ cdef class SortedTable(Stream):
             if size == 1:
                 self.values.data[cell.logged_size] = at[4]
             else:
-                memcpy(self.values.data + cell.logged_size, at + 4, size)
+                copy_bytes(self.values.data + cell.logged_size, at + 4, size)
             cell.logged_size += size
             at, lead = value_end, lead - 1
         self.table.log = None

@@ -40,6 +40,7 @@ cdef struct Cell:
 cdef struct Staged:
     uint32_t start, length, key_length, value_size, hash
     bint spelled
+    uint32_t owner  # once it is flushed: 1 + the offset of its cell
 
 @cython.final
 cdef class Table:
@@ -55,6 +56,7 @@ cdef class Table:
     cdef int end_record(self) except -1
     cdef int spell(self, key) except -1
     cdef int flush(self) except -1
+    cdef bint is_full(self) noexcept
     cdef int add_pair(self, pair, order_by, str operation) except -1
     cdef Cell* add_cell(self, Staged* record, uint64_t* slot, size_t place) except NULL
     cdef int grow_slots(self) except -1
@@ -66,7 +68,7 @@ cdef inline int stage_short(Table table, int tag, Bytes text, size_t size, uint8
         return 0
     table.stage.data[start + 16] = value
     table.stage.size = start + 17
-    table.staged[table.staged_count] = Staged(start, size + 2, size + 2, 1, 0, False)
+    table.staged[table.staged_count] = Staged(start, size + 2, size + 2, 1, 0, False, 0)
     table.staged_count += 1
     return 1
 

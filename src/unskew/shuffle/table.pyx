@@ -169,7 +169,7 @@ cdef class Table:
             else:
                 cell = self.add_cell(record, &slots[probe], place)
                 cell.spelling_and_repeated |= value[0]
-            record.spelled = False
+            record.spelled, record.owner = False, <uint32_t>slots[probe]
             self.value_bytes += record.value_size
             if (
                 record.value_size == 1 and not cell.logged
@@ -186,6 +186,9 @@ cdef class Table:
                     put_bytes(self.log, value, record.value_size)
         self.records += count
         self.staged_count = self.stage.size = 0
+        return self.is_full()
+
+    cdef bint is_full(self) noexcept:
         # Sorting takes 32 bytes for each position and a second copy of the values.
         return (
             self.cells.size + self.log.size + self.slots.capacity

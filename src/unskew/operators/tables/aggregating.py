@@ -28,7 +28,7 @@ from unskew.operators.tables.shuffling import (
     ShortGroups,
     TableRecipe,
     TableShuffle,
-    add_table,
+    add_pieces,
 )
 from unskew.operators.tables.steps import Wanted, folded
 from unskew.shuffle.stream import Groups
@@ -46,6 +46,7 @@ _STATES = {
 FUNCTIONS = tuple(_STATES)
 # Folding takes about this many bytes for each row, besides the row.
 _ROW_OVERHEAD = 64
+_LARGEST_FOLD = 64 << 20
 _HEAVY_KEYS = 32
 
 
@@ -137,18 +138,26 @@ class _Aggregating(TableShuffle):
         self.schema = partials
 
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
-        held, size, is_first = [empty_table(self._input)], 0, True
-        for table in chain(records, [None]):
-            if table is not None:
-                held.append(table)
-                size += table.nbytes + _ROW_OVERHEAD * len(table)
-            if size >= self.context.table_memory // 3 or (table is None and (size or is_first)):
-                rows = pa.concat_tables(held)
-                del held[1:]
-                partials, heavy_keys = self._partials(rows)
+        def partials() -> Iterator[pa.Table]:
+            for rows in self._gathered(records):
+                folded, heavy_keys = self._partials(rows)
                 tables.count_combined(len(rows), heavy_keys)
-                add_table(tables, partials, self.keys)
-                size, is_first = 0, False
+                yield folded
+
+        add_pieces(tables, partials(), self.keys)
+
+    def _gathered(self, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        """At least once. The more rows are folded at a time, the fewer partials there are."""
+        held, size = [empty_table(self._input)], 0
+        # Folding text makes several copies of it.
+        most = min(_LARGEST_FOLD, self.context.merge_memory // 4)
+        for piece in pieces:
+            if size >= most:
+                yield pa.concat_tables(held)
+                held, size = [], 0
+            held.append(piece)
+            size += piece.nbytes + _ROW_OVERHEAD * len(piece)
+        yield pa.concat_tables(held)
 
     def _partials(self, table: pa.Table) -> tuple[pa.Table, dict[bytes, int]]:
         """With the rows of the heaviest keys. A total has its one partial even without rows."""
@@ -166,7 +175,7 @@ class _Aggregating(TableShuffle):
             elif column is None or not table[column].null_count:
                 columns.append(wrapped(sizes))
             else:
-                valid = np.concatenate(list(map(validity_of, table[column].chunks)))
+                valid = validity_of(table[column])
                 columns.append(wrapped(np.bincount(groups[valid], minlength=count)))
         heaviest = np.argpartition(-sizes, min(_HEAVY_KEYS, count - 1)) if keys.count else sizes[:0]
         heavy_keys = {keys.key(group): int(sizes[group]) for group in heaviest[:_HEAVY_KEYS]}

@@ -55,9 +55,11 @@ def flags_of(buffer: pa.Buffer, array: pa.Array) -> Numbers:
     return np.unpackbits(bits, count=skipped + len(array), bitorder="little")[skipped:].view(bool)
 
 
-def validity_of(array: pa.Array) -> Numbers:
+def validity_of(array: pa.Array | pa.ChunkedArray) -> Numbers:
     if array.null_count in (0, len(array)):
         return np.full(len(array), not array.null_count)
+    if isinstance(array, pa.ChunkedArray):
+        return np.concatenate(list(map(validity_of, array.chunks)))
     return flags_of(array.buffers()[0], array)
 
 

@@ -1,12 +1,13 @@
 """`map_groups`: a function on each group of a table, and a `merge` of its slices' results."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
 from time import perf_counter
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +38,8 @@ from unskew.shuffle.tables.spools import block_table, table_block
 # A slice is claimed whole, so it is short enough to leave most of its span to be cut.
 _SLICES_PER_SPAN = 32
 _SHORTEST_SLICE = 256
-# How long results may gather while a function goes on yielding them.
+# How far results may gather, and for how long while a function goes on yielding them.
+_MOST_ROWS = 1 << 16
 _GATHER_S = 0.03
 
 
@@ -78,6 +80,15 @@ class MapGroups(TableRecipe):
         return _Grouping(self, context)
 
 
+class _Calls(NamedTuple):
+    # A row for each group.
+    keys: pa.Table
+    # Makes a function's argument from a stretch, each of which comes with its group's number.
+    view: Callable[..., Any]
+    stretches: Iterable[tuple[int, Sequence[Any]]]
+    on_slowest: Callable[[int, float], None] | None = None
+
+
 class _Grouping(TableShuffle):
     def __init__(self, recipe: MapGroups, context: TaskContext) -> None:
         super().__init__(recipe, KeyColumns.of(recipe.inputs[0], recipe.by), context)
@@ -105,7 +116,7 @@ class _Grouping(TableShuffle):
             if isinstance(read, LongGroup):
                 yield from self._long(read, groups, slices)
             elif self._recipe.has_merge:
-                yield from self._merged(read)
+                yield from self._merged(self._short_calls(read))
             else:
                 yield from self._mapped(read, groups)
 
@@ -118,104 +129,80 @@ class _Grouping(TableShuffle):
     def _keys_of(self, read: ShortGroups) -> pa.Table:
         return taken(read.table.select(self.keys.names), np.array(read.bounds[:-1], np.int64))
 
-    def _key(self, keys: pa.Table, group: int) -> Any:
-        key = tuple(shown_value(column[group]) for column in keys.columns)
-        return key[0] if len(key) == 1 else key
-
-    def _calls(
-        self,
-        number: int,
-        arguments: Iterable[tuple[int, Any]],
-        keys: pa.Table,
-        results: Results,
-        on_slowest: Callable[[int, float], None] | None = None,
-    ) -> Iterator[None]:
+    def _calls(self, number: int, calls: _Calls, results: Results) -> Iterator[None]:
         """Calls a function for each group. Yields when the results should be taken."""
-        function, context, group = self._function(number), self.context, 0
+        function, context, add = self._function(number), self.context, results.add
+        keys, view, stretches, on_slowest = calls
+        group = 0
 
         def place() -> str:
-            return f"the key {self._key(keys, group)!r:.200}"
+            return f"the key {_key_of(keys, group)!r:.200}"
 
         context.place, began_s = place, perf_counter()
-        for group, argument in arguments:
-            if (yielded := results.add(function(argument), group)) is not None:
+        context.leave_trace()  # a task that traces takes one group at a time
+        for group, stretch in stretches:
+            if (yielded := add(function(view(*stretch)), group)) is not None:
                 gathered_s = perf_counter()
                 for result in yielded:
                     results.add_yielded(result, group)
-                    if results and (results.is_full or perf_counter() - gathered_s > _GATHER_S):
+                    if results.rows >= _MOST_ROWS or (
+                        results and perf_counter() - gathered_s > _GATHER_S
+                    ):
                         yield
                         context.place, gathered_s = place, perf_counter()
             if on_slowest is not None:
                 began_s, seconds = (now_s := perf_counter()), now_s - began_s
                 if seconds > self._slowest_s:
                     on_slowest(group, seconds)
-            if results.is_full:
+            if results.rows >= _MOST_ROWS:
                 yield
                 context.place, began_s = place, perf_counter()
         # A value that fits no column is found only now, and may be any group's.
         context.place = place if len(keys) == 1 else lambda: None
 
-    def _arguments(self, read: ShortGroups, keys: pa.Table) -> Iterator[tuple[int, Any]]:
-        view = view_of(read.table, self._format, self.keys.names)
-        return self._viewed(enumerate(pairwise(read.bounds)), lambda own: view(*own), keys)
-
-    def _viewed(
-        self, groups: Iterable[tuple[int, Any]], view: Callable[[Any], Any], keys: pa.Table
-    ) -> Iterator[tuple[int, Any]]:
-        in_batches = self._recipe.in_batches
-        for group, own in groups:
-            try:
-                argument = view(own)
-            except RecordError:
-                self.context.place = partial("the key {!r:.200}".format, self._key(keys, group))
-                raise
-            yield group, iter([argument]) if in_batches else argument
-
-    def _output(
-        self,
-        number: int,
-        arguments: Iterable[tuple[int, Any]],
-        keys: pa.Table,
-        expected: Expectation,
-        on_slowest: Callable[[int, float], None] | None = None,
-    ) -> Iterator[pa.Table]:
+    def _output(self, number: int, calls: _Calls, expected: Expectation) -> Iterator[pa.Table]:
         results = Results(expected)
-        for _ in self._calls(number, arguments, keys, results, on_slowest):
-            yield results.take(keys)
+        for _ in self._calls(number, calls, results):
+            yield results.take(calls.keys)
         if results:
-            yield results.take(keys)
+            yield results.take(calls.keys)
+
+    def _as_given(self, view: Callable[..., Any]) -> Callable[..., Any]:
+        return (lambda *stretch: iter([view(*stretch)])) if self._recipe.in_batches else view
+
+    def _short_calls(self, read: ShortGroups) -> _Calls:
+        view = self._as_given(view_of(read.table, self._format, self.keys.names))
+        return _Calls(self._keys_of(read), view, enumerate(pairwise(read.bounds)))
+
+    def _calls_on(self, keys: pa.Table, slices: Iterable[Iterable[pa.Table]]) -> _Calls:
+        """One for each slice of one group."""
+        return _Calls(keys, self._argument, ((0, [pieces]) for pieces in slices))
 
     def _mapped(self, read: ShortGroups, groups: Groups) -> Iterator[pa.Table]:
-        keys = self._keys_of(read)
+        calls = self._short_calls(read)
 
         def on_slowest(group: int, seconds: float) -> None:
             rows = read.bounds[group + 1] - read.bounds[group]
-            self._slowest_s, groups.slowest = seconds, (seconds, rows, self._key(keys, group))
+            self._slowest_s, groups.slowest = seconds, (seconds, rows, _key_of(calls.keys, group))
 
-        return self._output(0, self._arguments(read, keys), keys, self._last, on_slowest)
+        return self._output(0, calls._replace(on_slowest=on_slowest), self._last)
 
-    def _merged(self, read: ShortGroups) -> Iterator[pa.Table]:
-        keys = self._keys_of(read)
-        return self._merge_slices(self._arguments(read, keys), keys)
-
-    def _merge_slices(
-        self, arguments: Iterable[tuple[int, Any]], keys: pa.Table
-    ) -> Iterator[pa.Table]:
+    def _merged(self, calls: _Calls) -> Iterator[pa.Table]:
         """For slices whose results are few enough to wait in memory."""
         results, names = Results(self._sliced, by_type=True), self.keys.names
-        for _ in self._calls(0, arguments, keys, results):
-            pass
-        tables, stretches = results.take_stretches(keys)
+        deque(self._calls(0, calls, results), maxlen=0)
+        tables, stretches = results.take_stretches(calls.keys)
         views = [view_of(table, self._format, names) for table in tables]
 
-        def view(own: list[tuple[int, int, int]]) -> Any:
+        def view(*own: tuple[int, int, int]) -> Any:
             if len(own) == 1:
                 number, start, stop = own[0]
                 return views[number](start, stop)
             pieces = [tables[number][start:stop] for number, start, stop in own]
             return whole_view(concatenated(pieces), self._format, names)
 
-        return self._output(1, self._viewed(stretches.items(), view, keys), keys, self._last)
+        merges = _Calls(calls.keys, self._as_given(view), stretches.items())
+        return self._output(1, merges, self._last)
 
     def _long(self, read: LongGroup, groups: Groups, slices: Slices) -> Iterator[pa.Table]:
         keys = self._keys_of(ShortGroups(read.first, [0, 1]))
@@ -226,15 +213,14 @@ class _Grouping(TableShuffle):
         )
         if not self._recipe.has_merge:
             began_s = self.context.clock_s()
-            yield from self._output(0, [(0, self._argument(pieces))], keys, self._last)
+            yield from self._output(0, self._calls_on(keys, [pieces]), self._last)
             groups.seal()
             if (seconds := self.context.clock_s() - began_s) > self._slowest_s:
                 self._slowest_s = seconds
                 groups.slowest = seconds, groups.records - began, groups.key()
             return
         slices_of = [pieces] if self._recipe.in_batches else ([piece] for piece in pieces)
-        arguments = ((0, self._argument(own)) for own in slices_of)
-        results = self._output(0, arguments, keys, self._sliced)
+        results = self._output(0, self._calls_on(keys, slices_of), self._sliced)
         held = Held(results, self.context.batch_memory, slices.new_path)
         if groups.seal():
             blocks = ((False, table_block(piece)) for piece in held.pieces())
@@ -244,8 +230,8 @@ class _Grouping(TableShuffle):
 
     def _merge_held(self, held: Held, keys: pa.Table) -> Iterator[pa.Table]:
         if held.schema is not None:
-            argument = self._argument(held.pieces(), "the results of a key's slices take")
-            yield from self._output(1, [(0, argument)], keys, self._last)
+            stretch = held.pieces(), "the results of a key's slices take"
+            yield from self._output(1, _Calls(keys, self._argument, [(0, stretch)]), self._last)
 
     def _argument(self, pieces: Iterable[pa.Table], subject: str = "a group takes") -> Any:
         """Some pieces of one group, as a function gets them."""
@@ -270,14 +256,19 @@ class _Grouping(TableShuffle):
     def _check(self, read: ShortGroups | LongGroup) -> None:
         def result_of(rows: pa.Table, bounds: Bounds) -> list[Any]:
             keys = self._keys_of(ShortGroups(rows, [0, 1]))
-            arguments = ((0, self._argument([rows[start:stop]])) for start, stop in bounds)
-            return [row for table in self._merge_slices(arguments, keys) for row in _rows(table)]
+            calls = self._calls_on(keys, ([rows[start:stop]] for start, stop in bounds))
+            return [row for table in self._merged(calls) for row in _rows(table)]
 
         table, bounds = read if isinstance(read, ShortGroups) else (read[0], [0, len(read[0])])
         for start, stop in pairwise(bounds):
             if self._picker.picks(stop - start):
                 rows = table[start : min(stop, start + MOST_VALUES)]
                 check_cuts(len(rows), partial(result_of, rows))
+
+
+def _key_of(keys: pa.Table, group: int) -> Any:
+    key = tuple(shown_value(column[group]) for column in keys.columns)
+    return key[0] if len(key) == 1 else key
 
 
 def _rows(table: pa.Table) -> list[dict[str, Any]]:

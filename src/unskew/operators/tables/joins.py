@@ -15,7 +15,7 @@ from unskew.operators.joins import KEPT_SIDES, LEFT, RIGHT, Join, JoinRecipe
 from unskew.operators.pacing import Pace
 from unskew.operators.shuffles import Shuffle, Tables
 from unskew.operators.tables.arrays import Numbers, empty_table, taken, validity_of
-from unskew.operators.tables.shuffling import TableRecipe, add_table
+from unskew.operators.tables.shuffling import TableRecipe, add_pieces
 from unskew.operators.tables.steps import Wanted, folded, like
 from unskew.shuffle.joining import Joiner, MatchedRows
 from unskew.shuffle.keys import KeyTag
@@ -196,12 +196,12 @@ class _TableJoin(Join):
 
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
         carried = self._recipe.carried(self.side).names
-        for table in records:
-            keys = [table[name] for name in self._keys.names if table[name].null_count]
-            if keys and not self.is_kept:
-                valid = (np.concatenate(list(map(validity_of, key.chunks))) for key in keys)
-                table = taken(table, np.flatnonzero(np.logical_and.reduce(list(valid))))
-            add_table(tables, table, self._keys, kept=carried, side=self.side)
+        pieces = records if self.is_kept else map(self._without_null_keys, records)
+        add_pieces(tables, pieces, self._keys, kept=carried, side=self.side)
+
+    def _without_null_keys(self, table: pa.Table) -> pa.Table:
+        valid = [validity_of(table[name]) for name in self._keys.names if table[name].null_count]
+        return taken(table, np.flatnonzero(np.logical_and.reduce(valid))) if valid else table
 
     def join(self, joiner: Joiner) -> Iterator[Any]:
         builders = [RowBuilder(self._recipe.carried(side)) for side in (LEFT, RIGHT)]

@@ -24,7 +24,7 @@ from unskew.operators.tables.inference import (
     table_of,
 )
 
-_MOST_ROWS = 1 << 16
+_are_scalars = SCALARS.issuperset
 
 
 class Expectation(NamedTuple):
@@ -69,19 +69,15 @@ class Results:
         # For each result, the number of its group and its rows.
         self._groups: list[int] = []
         self._lengths: list[int] = []
-        self._rows = 0
+        self.rows = 0
 
     def __bool__(self) -> bool:
         return bool(self._groups)
 
-    @property
-    def is_full(self) -> bool:
-        return self._rows >= _MOST_ROWS
-
     def add(self, result: Any, group: int = 0) -> Iterator[Any] | None:
         """Returns an iterator as it is: the caller adds what it yields, and may empty this."""
-        if type(result) is dict and SCALARS.issuperset(map(type, result.values())):
-            self._add_row(result, tuple(result.values()), group)
+        if type(result) is dict and _are_scalars(map(type, values := tuple(result.values()))):
+            self._add_row(result, values, group)
         elif isinstance(result, Mapping):
             self._add_columns(result, group)
         elif isinstance(result, list):
@@ -107,7 +103,7 @@ class Results:
                 f"column, but got the {type(record).__name__} {record!r:.80}"
             )
         values = tuple(record.values())
-        if not SCALARS.issuperset(map(type, values)):
+        if not _are_scalars(map(type, values)):
             values = tuple(map(snapshot, values))
         self._add_row(record, values, group)
 
@@ -198,7 +194,7 @@ class Results:
         bucket.serials.append(len(self._groups))
         self._groups.append(group)
         self._lengths.append(rows)
-        self._rows += rows
+        self.rows += rows
 
     def take(self, keys: pa.Table | None = None) -> pa.Table:
         """All in order, with any column of their groups' `keys` that they lack. Empties this."""
@@ -231,7 +227,7 @@ class Results:
     ) -> list[tuple[pa.Table, Numbers, Numbers, Numbers]]:
         groups, lengths = np.array(self._groups, np.int64), np.array(self._lengths, np.int64)
         buckets, converted = self._buckets.values(), []
-        self._buckets, self._groups, self._lengths, self._rows = {}, [], [], 0
+        self._buckets, self._groups, self._lengths, self.rows = {}, [], [], 0
         for bucket in buckets:
             serials = np.array(bucket.serials, np.int64)
             own_groups, own_lengths = groups[serials], lengths[serials]

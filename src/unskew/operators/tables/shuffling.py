@@ -16,7 +16,7 @@ from unskew.shuffle.packing import Packer
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.layouts import RowBuilder, batches_of, columns_of
-from unskew.shuffle.tables.positions import add_rows
+from unskew.shuffle.tables.positions import RowAdder
 from unskew.shuffle.tables.taking import take_groups, take_rows
 
 _FIRST_ROWS = 1 << 12
@@ -34,22 +34,24 @@ def ordered_by(schema: pa.Schema, orderings: Sequence[Ordering]) -> KeyColumns:
     return KeyColumns.of(schema, [o.name for o in orderings], [o.descending for o in orderings])
 
 
-def add_table(
+def add_pieces(
     tables: Tables,
-    table: pa.Table,
+    pieces: Iterable[pa.Table],
     keys: KeyColumns,
     order: KeyColumns | None = None,
     kept: Sequence[str] | None = None,
     side: int = -1,
 ) -> None:
     """Only the `kept` columns travel, if they are named."""
-    for batch in batches_of(table):
+    adder = RowAdder(tables.current, side)
+    for batch in (batch for piece in pieces for batch in batches_of(piece)):
         arrays = batch.columns if kept is None else [batch.column(name) for name in kept]
         order_view = None if order is None else order.view(batch)
         views = keys.view(batch), order_view, columns_of(arrays, len(batch))
         row: int | None = 0
-        while row is not None and (row := add_rows(tables.current, *views, row, side)) is not None:
+        while row is not None and (row := adder.add(*views, row)) is not None:
             tables.spill()
+            adder = RowAdder(tables.current, side)
 
 
 class ShortGroups(NamedTuple):
@@ -112,8 +114,7 @@ class TableShuffle(Shuffle):
         self.order: KeyColumns | None = None
 
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
-        for table in records:
-            add_table(tables, table, self.keys, self.order)
+        add_pieces(tables, records, self.keys, self.order)
 
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
         groups.times_keys = False

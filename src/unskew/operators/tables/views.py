@@ -51,7 +51,7 @@ def _numpy_view(table: pa.Table, keys: Collection[str]) -> View:
     columns = dict(zip(table.column_names, table.columns, strict=True))
     arrays = [(name, _numpy_array(column, name)) for name, column in columns.items()]
     nulls = {
-        name: ~np.concatenate(list(map(validity_of, column.chunks)))
+        name: ~validity_of(column)
         for name, column in columns.items()
         if column.null_count
         and (name in keys or types.is_integer(column.type) or types.is_boolean(column.type))

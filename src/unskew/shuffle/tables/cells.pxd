@@ -35,19 +35,40 @@ cdef class Columns:
     cdef Column* first
     cdef Column* end
     cdef readonly size_t length
+    cdef bint are_words  # and have no nulls
 
 @cython.final
 cdef class Builder:
     cdef Kind kind
+    cdef bint is_word
     cdef size_t width, nulls, row_width
     cdef Buffer validity, offsets, data
     cdef list children
     cdef readonly size_t length, size
     cdef Bytes add_cell(self, Bytes at) except NULL
+    cdef inline Bytes add_word(self, Bytes at) except NULL
     cdef Bytes add_row(self, Bytes at) except NULL
     cdef int add_nulls(self) except -1
 
 cdef int put_row(Buffer out, Columns columns, size_t row) except -1
+
+cdef struct Recent:
+    # Spares a frequent key of one word its encoding and its search. A zero `found` is empty.
+    uint64_t word, found
+
+cdef enum:
+    RECENT_BITS = 15
+
+cdef inline Recent* recent_for(Buffer recents, uint64_t word) noexcept:
+    return <Recent*>recents.data + (word * <uint64_t>0x9e3779b97f4a7c15 >> (64 - RECENT_BITS))
+
+cdef Buffer new_recents()
+
+cdef inline bint is_word(Kind kind, size_t width) noexcept:
+    return SIGNED <= kind <= SCALED and width <= 8
+
+cdef inline bint is_one_word(Columns columns) noexcept:
+    return columns.end == columns.first + 1 and is_word(columns.first.kind, columns.first.width)
 
 cdef inline bint bit_at(Bytes bits, size_t index) noexcept:
     return bits[index >> 3] >> (index & 7) & 1

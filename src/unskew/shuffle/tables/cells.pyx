@@ -8,6 +8,8 @@ A row is a bytes value that holds a cell for each column. A cell is 0 for a null
 """
 
 cimport cython
+from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
+from cpython.ref cimport PyObject
 from libc.string cimport memcpy, memmove, memset
 
 from unskew.shuffle.buffer cimport put_byte, put_bytes, put_varint, room, take_varint
@@ -28,24 +30,27 @@ cdef class Columns:
     def __init__(self, list layouts, size_t length, owner):
         self.memory, self.length, self.owner = Buffer(len(layouts) * sizeof(Column)), length, owner
         self.first = self.end = <Column*>self.memory.data
+        self.are_words = len(layouts) * 9 < 128
         cdef size_t validity, offsets, data
         for kind, descending, width, offset, extent, validity, offsets, data in layouts:
             self.end[0] = Column(
                 kind, descending, width, offset, extent, <Bytes>validity, <Bytes>offsets, <Bytes>data
             )
+            self.are_words &= is_word(kind, width) and not validity
             self.end += 1
 
 
-cdef inline bint is_word(Kind kind, size_t width) noexcept:
-    return SIGNED <= kind <= SCALED and width <= 8
+cdef Buffer new_recents():
+    cdef Buffer recents = Buffer(sizeof(Recent) << RECENT_BITS)
+    memset(recents.data, 0, recents.capacity)
+    return recents
 
 
-cdef inline int put_word(Buffer out, uint64_t word) except -1:
-    cdef uint8_t* at = room(out, 9)
-    at[0] = 9 - (leading_zeros(word | 1) >> 3)
+cdef inline uint8_t* put_word(uint8_t* at, uint64_t word) noexcept:
+    cdef size_t size = 9 - (leading_zeros(word | 1) >> 3)
+    at[0] = size
     memcpy(at + 1, &word, 8)
-    out.size += at[0]
-    return 0
+    return at + size
 
 
 cdef int put_cell(Buffer out, Column* column, size_t row) except -1:
@@ -54,7 +59,8 @@ cdef int put_cell(Buffer out, Column* column, size_t row) except -1:
     if is_null(column, index):
         return put_byte(out, 0)
     if is_word(column.kind, column.width):
-        return put_word(out, word_at(column, index))
+        out.size = put_word(room(out, 9), word_at(column, index)) - out.data
+        return 0
     if TEXT <= column.kind <= LIST:
         start, stop = offset_at(column, index), offset_at(column, index + 1)
         put_varint(out, 1 + stop - start)
@@ -78,13 +84,19 @@ cdef int put_cell(Buffer out, Column* column, size_t row) except -1:
 cdef int put_row(Buffer out, Columns columns, size_t row) except -1:
     cdef Column* column = columns.first
     cdef size_t start = out.size + 2, size, longer = 0
-    room(out, 2)[0] = BYTES_VALUE
+    cdef Column* end = columns.end
+    cdef uint8_t* first = room(out, 130)
+    cdef uint8_t* at = first + 2
+    first[0] = BYTES_VALUE
+    if columns.are_words:
+        while column < end:
+            at = put_word(at, word_at(column, column.offset + row))
+            column += 1
+        first[1], out.size = at - first - 2, start + (at - first - 2)
+        return 0
     out.size = start
-    while column < columns.end:
-        if column.validity == NULL and is_word(column.kind, column.width):
-            put_word(out, word_at(column, column.offset + row))
-        else:
-            put_cell(out, column, row)
+    while column < end:
+        put_cell(out, column, row)
         column += column.extent
     size = out.size - start
     if size < 128:
@@ -115,13 +127,13 @@ cdef class Builder:
 
     def __init__(self, Kind kind, size_t width, list children, size_t row_width=0):
         self.kind, self.width, self.children, self.row_width = kind, width, children, row_width
+        self.is_word = is_word(kind, width)
         self.validity, self.offsets, self.data = Buffer(), Buffer(), Buffer()
         memset(self.offsets.data, 0, 8)
         self.offsets.size = width
 
     cdef Bytes add_cell(self, Bytes at) except NULL:
         cdef size_t head = take_varint(&at), count = head - (head > 0)
-        cdef uint64_t word
         if self.nulls or not head:
             if not self.nulls:
                 self.validity.size = 0
@@ -130,16 +142,12 @@ cdef class Builder:
                 self.validity.data[self.length // 8] = (1 << (self.length & 7)) - 1
             put_bit(self.validity, self.length, head > 0)
             self.nulls += not head
+        if head and self.is_word:
+            return self.add_word(at - 1)
         self.length += 1
-        if is_word(self.kind, self.width):
-            # Loaded from its end, since a block has no room after it but has a header before.
-            word = load(at + count - 8) >> 8 * (8 - count) if count else 0
-            memcpy(room(self.data, 8), &word, 8)
-            self.data.size += self.width
-            return at + count
         if self.kind == BITS:
             put_bit(self.data, self.length - 1, count)
-        elif self.kind == SCALED or self.kind == OPAQUE:
+        elif SIGNED <= self.kind <= OPAQUE:
             if head:
                 put_bytes(self.data, at, self.width)
                 return at + self.width
@@ -161,13 +169,29 @@ cdef class Builder:
                     (<Builder>child).add_cell(ZEROS)
         return at
 
+    cdef inline Bytes add_word(self, Bytes at) except NULL:
+        # Loaded from its end, since a block has no room after it but has a header before.
+        cdef size_t size = at[0]
+        cdef uint64_t word = load(at + size - 8) >> 8 * (9 - size)
+        cdef uint8_t* target = room(self.data, 8)
+        self.data.size += self.width
+        self.length += 1
+        memcpy(target, &word, 8)
+        return at + size
+
     cdef Bytes add_row(self, Bytes at) except NULL:
         """Returns the end of the row."""
+        cdef PyObject* child
+        cdef Py_ssize_t place
         at += 1
         self.size += take_varint(&at) + self.row_width
         self.length += 1
-        for child in self.children:
-            at = (<Builder>child).add_cell(at)
+        for place in range(PyList_GET_SIZE(self.children)):
+            child = PyList_GET_ITEM(self.children, place)
+            if at[0] and (<Builder>child).is_word and not (<Builder>child).nulls:
+                at = (<Builder>child).add_word(at)
+            else:
+                at = (<Builder>child).add_cell(at)
         return at
 
     cdef int add_nulls(self) except -1:

@@ -5,10 +5,11 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memset
 
 from unskew.shuffle.buffer cimport Buffer, Bytes, load, prefetch, put_bytes, room
-from unskew.shuffle.keys cimport hash_bytes
+from unskew.shuffle.keys cimport hash_bytes, rank_of
 from unskew.shuffle.stream cimport compare
 from unskew.shuffle.tables.cells cimport (
-    BITS, REAL, UNSIGNED, Column, Columns, bit_at, is_null, real_at, signed_at, word_at,
+    BITS, REAL, RECENT_BITS, UNSIGNED, Column, Columns, Recent,
+    bit_at, is_null, is_one_word, new_recents, real_at, recent_for, signed_at, word_at,
 )
 from unskew.shuffle.tables.positions cimport put_columns
 
@@ -20,7 +21,8 @@ cdef enum:
 cdef class KeyNumbers:
     """Numbers keys from 0, as they first appear."""
 
-    cdef Buffer slots, keys, ends, stage
+    cdef Buffer slots, keys, ends, stage, recents
+    cdef bint adds
     cdef size_t mask
     cdef readonly size_t count
 
@@ -45,29 +47,58 @@ cdef class KeyNumbers:
         return 0
 
     def number(self, Columns keys, int64_t[::1] numbers, bint adds):
-        """Unless it `adds` keys, one that is new or has a null gets -1."""
+        """Unless it `adds` keys, one that is new or has a null gets -1.
+
+        Keys keep their types from call to call, but may change them when `adds` does.
+        """
+        cdef Column* key = keys.first
+        cdef size_t[BATCH] sought
+        cdef size_t count = 0, row
+        cdef uint64_t word
+        cdef Recent* recent
+        cdef bint by_word = is_one_word(keys) and keys.length >= 1 << (RECENT_BITS - 3)
+        if by_word and (self.recents is None or adds != self.adds):
+            self.recents, self.adds = new_recents(), adds
+        for row in range(keys.length):
+            if by_word and not is_null(key, key.offset + row):
+                word = word_at(key, key.offset + row)
+                recent = recent_for(self.recents, word)
+                if recent.word == word and recent.found:
+                    numbers[row] = recent.found - 2
+                    continue
+            sought[count], count = row, count + 1
+            if count == BATCH:
+                count = self.search(keys, sought, count, &numbers[0], adds, by_word)
+        if count:
+            self.search(keys, sought, count, &numbers[0], adds, by_word)
+
+    cdef int search(
+        self, Columns keys, size_t* rows, size_t count, int64_t* numbers, bint adds, bint by_word
+    ) except -1:
         cdef size_t[BATCH + 1] starts
         cdef uint32_t[BATCH] hashes
-        cdef size_t first = 0, count, place
-        while first < keys.length:
-            count, self.stage.size, starts[0] = min(<size_t>BATCH, keys.length - first), 0, 0
-            if 2 * (self.count + count) > self.mask:
-                self.grow()
-            for place in range(count):
-                numbers[first + place] = -(put_columns(self.stage, keys, first + place) and not adds)
-                starts[place + 1] = self.stage.size
-            for place in range(count):
-                hashes[place] = hash_bytes(
-                    self.stage.data + starts[place], starts[place + 1] - starts[place]
-                )
-                prefetch(self.slots.data + 8 * (hashes[place] & self.mask))
-            for place in range(count):
-                if not numbers[first + place]:
-                    numbers[first + place] = self.find(
-                        self.stage.data + starts[place], starts[place + 1] - starts[place],
-                        hashes[place], adds,
-                    )
-            first += count
+        cdef size_t place, row, length
+        cdef uint64_t word
+        self.stage.size = starts[0] = 0
+        if 2 * (self.count + count) > self.mask:
+            self.grow()
+        for place in range(count):
+            numbers[rows[place]] = put_columns(self.stage, keys, rows[place])
+            starts[place + 1] = self.stage.size
+        for place in range(count):
+            length = starts[place + 1] - starts[place]
+            hashes[place] = hash_bytes(self.stage.data + starts[place], length)
+            prefetch(self.slots.data + 8 * (hashes[place] & self.mask))
+        for place in range(count):
+            row, length = rows[place], starts[place + 1] - starts[place]
+            has_null = <bint>numbers[row]
+            numbers[row] = -1 if has_null and not adds else self.find(
+                self.stage.data + starts[place], length, hashes[place], adds
+            )
+            if by_word and not has_null:
+                word = word_at(keys.first, keys.first.offset + row)
+                recent_for(self.recents, word)[0] = Recent(word, numbers[row] + 2)
+        return 0
 
     cdef inline int64_t find(self, Bytes key, size_t length, uint32_t hash, bint adds) except -2:
         cdef uint64_t* slots = <uint64_t*>self.slots.data
@@ -106,6 +137,8 @@ def first_rows(const int64_t[::1] groups, int64_t[::1] firsts):
 
 def least_rows(Columns keys, const int64_t[::1] groups, int64_t[::1] least):
     """Each group's first row in the order of the keys. `least` starts as its first rows."""
+    if is_one_word(keys):
+        return least_words(keys, groups, least)
     cdef Buffer encoded = Buffer(), memory = Buffer(8 * (keys.length + 1))
     cdef size_t* ends = <size_t*>memory.data
     cdef size_t row, best
@@ -118,6 +151,26 @@ def least_rows(Columns keys, const int64_t[::1] groups, int64_t[::1] least):
             encoded.data + ends[best], ends[best + 1] - ends[best],
         ) < 0:
             least[groups[row]] = row
+
+
+cdef least_words(Columns keys, const int64_t[::1] groups, int64_t[::1] least):
+    cdef Column* key = keys.first
+    cdef Buffer memory = Buffer(8 * len(least))
+    cdef uint64_t* ranks = <uint64_t*>memset(memory.data, 255, memory.capacity)
+    cdef uint64_t rank, flip = -<uint64_t>key.descending
+    cdef size_t row, group
+    for row in range(keys.length):
+        if is_null(key, key.offset + row):
+            continue
+        if key.kind == REAL:
+            rank = rank_of(real_at(key, key.offset + row))
+        elif key.kind == UNSIGNED:
+            rank = word_at(key, key.offset + row)
+        else:
+            rank = signed_at(key, key.offset + row) ^ <uint64_t>1 << 63
+        rank, group = rank ^ flip, groups[row]
+        if rank < ranks[group] or (~rank == 0 and is_null(key, key.offset + least[group])):
+            ranks[group], least[group] = rank, row
 
 
 def add_reals(Columns values, const int64_t[::1] groups, double[::1] sums):

@@ -1,6 +1,6 @@
 from unskew.shuffle.table import Table
 from unskew.shuffle.tables.cells import Columns
 
-def add_rows(
-    table: Table, keys: Columns, order: Columns | None, rows: Columns, row: int, side: int = -1
-) -> int | None: ...
+class RowAdder:
+    def __init__(self, table: Table, side: int) -> None: ...
+    def add(self, keys: Columns, order: Columns | None, rows: Columns, row: int) -> int | None: ...

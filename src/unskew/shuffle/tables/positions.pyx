@@ -4,16 +4,18 @@ A decimal or a time is a NUMBER tag and its count of units, big-endian with the 
 A descending column is inverted after its tag, so a null stays last.
 """
 
-from libc.stdint cimport uint8_t, uint64_t
+cimport cython
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 from unskew.shuffle.buffer cimport Bytes, put_byte, put_bytes, room
 from unskew.shuffle.keys cimport (
     BYTES, NONE, NUMBER, STR, invert, put_integer, put_number, put_text, put_unsigned,
 )
-from unskew.shuffle.table cimport Table
+from unskew.shuffle.table cimport BATCH, Cell, Table
 from unskew.shuffle.tables.cells cimport (
-    BITS, ENCODED, OPAQUE, REAL, SCALED, SIGNED, TEXT, UNSIGNED, Column,
-    bit_at, is_null, offset_at, put_row, real_at, signed_at, word_at,
+    BITS, ENCODED, OPAQUE, REAL, RECENT_BITS, SCALED, SIGNED, TEXT, UNSIGNED, Column, Recent,
+    bit_at, is_null, is_one_word, new_recents, offset_at, put_row, real_at, recent_for, signed_at,
+    word_at,
 )
 
 cdef enum:
@@ -69,26 +71,78 @@ cdef int put_columns(Buffer out, Columns columns, size_t row) except -1:
     return has_null
 
 
-def add_rows(Table table, Columns keys, Columns order, Columns rows, size_t row, int side=-1):
-    """From `row` on. Returns the next row if the table is full.
+@cython.final
+cdef class RowAdder:
+    """Adds rows, whose keys keep their types, to one table.
 
     A `side` of a join gives null keys a salt of its own, so that they spread and match nothing.
     """
-    cdef Buffer stage = table.stage
-    cdef size_t start, key_length
-    cdef uint64_t salt
-    while row < keys.length:
-        start = stage.size
-        if put_columns(stage, keys, row) and side >= 0:
-            salt = NONE | side << 8 | (table.records + table.staged_count) % SALTS << 16
-            stage.size = start
+
+    cdef Table table
+    cdef int side
+    # These change only when nothing is staged, so no row overtakes another of its key.
+    cdef Buffer recents
+    cdef uint64_t[BATCH] words
+    cdef bint[BATCH] has_word
+
+    def __init__(self, Table table, int side):
+        self.table, self.side = table, side
+
+    def add(self, Columns keys, Columns order, Columns rows, size_t row):
+        """From `row` on. Returns the next row if the table is full."""
+        cdef Table table = self.table
+        cdef Column* key = keys.first
+        cdef bint has_word = False, by_word = order is None and is_one_word(keys)
+        cdef uint64_t word = 0
+        cdef Recent* recent
+        cdef size_t staged
+        if by_word and self.recents is None and table.budget > 16 * sizeof(Recent) << RECENT_BITS:
+            self.recents = new_recents()
+        by_word &= self.recents is not None
+        while row < keys.length:
+            if by_word and (has_word := not is_null(key, key.offset + row)):
+                word = word_at(key, key.offset + row)
+                recent = recent_for(self.recents, word)
+                if recent.word == word and recent.found:
+                    log_row(table, recent.found, rows, row)
+                    row += 1
+                    if table.is_full():
+                        return row
+                    continue
+            staged = table.staged_count
+            self.words[staged], self.has_word[staged] = word, has_word
+            self.stage(keys, order, rows, row)
+            row += 1
+            if table.end_record():
+                return row
+            for staged in range(0 if table.staged_count or not by_word else staged + 1):
+                if self.has_word[staged]:
+                    word = self.words[staged]
+                    recent_for(self.recents, word)[0] = Recent(word, table.staged[staged].owner)
+        return None
+
+    cdef inline int stage(self, Columns keys, Columns order, Columns rows, size_t row) except -1:
+        cdef Buffer stage = self.table.stage
+        cdef size_t start = stage.size, key_length
+        cdef uint64_t salt
+        if put_columns(stage, keys, row) and self.side >= 0:
+            salt = (self.table.records + self.table.staged_count) % SALTS
+            salt, stage.size = NONE | self.side << 8 | salt << 16, start
             put_bytes(stage, &salt, 4)
         key_length = stage.size - start
         if order is not None:
             put_columns(stage, order, row)
-        table.begin_value(start, key_length)
-        put_row(stage, rows, row)
-        row += 1
-        if table.end_record():
-            return row
-    return None
+        self.table.begin_value(start, key_length)
+        return put_row(stage, rows, row)
+
+
+cdef inline int log_row(Table table, uint32_t owner, Columns rows, size_t row) except -1:
+    cdef Cell* cell = <Cell*>(table.cells.data + owner - 1)
+    put_bytes(table.log, &owner, 4)
+    cdef size_t start = table.log.size
+    put_row(table.log, rows, row)
+    cell.logged += 1
+    cell.logged_size += table.log.size - start
+    table.value_bytes += table.log.size - start
+    table.records += 1
+    return 0
