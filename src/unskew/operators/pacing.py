@@ -2,7 +2,9 @@
 
 from unskew.operators.context import TaskContext
 
-_CLAIM_S = 0.03
+# A claim should take this share of the task's time left, within these bounds.
+_CLAIM_SHARE = 1 / 12
+_SHORTEST_CLAIM_S, _LONGEST_CLAIM_S = 0.03, 0.2
 _GROWTH = 8
 
 
@@ -10,12 +12,17 @@ class Pace:
     """Judges by how long the last claim kept the task busy, its later steps included."""
 
     def __init__(self, context: TaskContext, first: int = 1) -> None:
-        self._clock_s, self._is_tracing = context.clock_s, context.is_tracing
-        self._since_s = self._clock_s()
-        self.most = 1 if self._is_tracing else first
+        self._context, self._since_s = context, context.clock_s()
+        self.most = 1 if context.is_tracing else first
 
     def note(self, taken: int) -> None:
-        before_s, self._since_s = self._since_s, self._clock_s()
-        speed_up = min(_GROWTH, _CLAIM_S / max(1e-9, self._since_s - before_s))
-        if not self._is_tracing:
-            self.most = max(int(taken * speed_up), self.most if speed_up >= 1 else 1)
+        context = self._context
+        if context.is_tracing:
+            return
+        before_s, self._since_s = self._since_s, context.clock_s()
+        done = context.reading.done() if context.reading else 0
+        left_s = (self._since_s - context.started_s) * (context.source_cost - done) / max(1, done)
+        claim_s = min(_LONGEST_CLAIM_S, max(_SHORTEST_CLAIM_S, left_s * _CLAIM_SHARE))
+        speed_up = min(_GROWTH, claim_s / max(1e-9, self._since_s - before_s))
+        # A quick claim may have been cut short by another limit, so it never lowers this one.
+        self.most = max(int(taken * speed_up), self.most if speed_up >= 1 else 1)

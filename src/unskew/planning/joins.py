@@ -32,7 +32,6 @@ def tile_join(
     heavy: Sequence[Mapping[bytes, int]],
     count: int,
     only_left_drives: bool,
-    speeds: Sequence[float] = (1,),
 ) -> list[JoinTile]:
     """About `count` tiles. `heavy` has the records of each side's heaviest keys."""
     products = Counter({key: n * heavy[1][key] for key, n in heavy[0].items() if key in heavy[1]})
@@ -60,9 +59,7 @@ def tile_join(
         own
         for (side, runs, partners), cost in zip(regions, costs, strict=True)
         if cost
-        for own in _tiles(
-            side, runs, partners, fanouts[side], math.ceil(count * cost / sum(costs)), speeds
-        )
+        for own in _tiles(side, runs, partners, fanouts[side], math.ceil(count * cost / sum(costs)))
     ]
 
 
@@ -91,12 +88,11 @@ def _tiles(
     partners: list[Run],
     fanouts: Mapping[bytes, int],
     count: int,
-    speeds: Sequence[float],
 ) -> Iterator[JoinTile]:
     costs = cut_costs(runs, True, count)
     for cut, cost in cut_costs(partners, False).items():
         costs[cut] = costs.get(cut, 0) + cost
-    for low, high, cost in tile(costs, count, speeds=speeds):
+    for low, high, cost in tile(costs, count):
         own = [run for run in stretches(runs, low, high) if run.firsts]
         within = {
             key: fanout

@@ -95,9 +95,9 @@ class Partitioning:
             sides[run.side].append(run)
             whole = (key for key in keys if len(key.position) < INDEXED_SIZE)
             heavy[run.side].update({key.position: key.records for key in whole})
-        speeds = [1.0] if self._options.reducers else distinct_speeds(self._execution.phases.rates)
+        # The maps tell nothing of the workers' speeds, since the two sides go at different paces.
         feeds = []
-        for own in tile_join(sides, heavy, count, recipe.only_filters, speeds):
+        for own in tile_join(sides, heavy, count, recipe.only_filters):
             span = Span(
                 recipe, own.runs, PREFIX_SIZE, self._folder, own.cost, True, own.divided_keys
             )

@@ -173,6 +173,8 @@ class Worker:
             reading = context.reading if context and context.attempt == request.attempt else None
             is_too_early = reading is None or not reading.done()
             halves = None if reading is None or is_too_early else reading.cut(request.share)
+            if context and halves:
+                context.source_cost = halves.head.cost
             self._send(CutAnswer(request.attempt, request.number, halves, is_too_early))
 
     def _reply(self, message: Done | Failed | Announcement) -> None:

@@ -1,7 +1,7 @@
 from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcmp
 
-from unskew.shuffle.buffer cimport Buffer, Bytes
+from unskew.shuffle.buffer cimport Buffer, Bytes, load, swap_bytes
 
 cdef struct Entry:
     # Values that share a position: prefix, key, order value.
@@ -13,7 +13,16 @@ cdef struct Entry:
     Py_ssize_t run, block
 
 cdef inline int compare(Bytes first, size_t length, Bytes second, size_t other_length) noexcept:
-    cdef int order = memcmp(first, second, min(length, other_length))
+    cdef size_t shared = min(length, other_length), at = 0
+    cdef int order = 0
+    if 8 <= shared <= 64:  # too short to be worth a call
+        while at + 8 < shared and load(first + at) == load(second + at):
+            at += 8
+        at = min(at, shared - 8)
+        if load(first + at) != load(second + at):
+            return 1 if swap_bytes(load(first + at)) > swap_bytes(load(second + at)) else -1
+    else:
+        order = memcmp(first, second, shared)
     return order if order else (length > other_length) - (length < other_length)
 
 cdef class Stream:

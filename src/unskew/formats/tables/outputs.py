@@ -19,7 +19,8 @@ __all__ = [
     "write_tables",
 ]
 
-_MOST_ROWS = 1 << 20
+# Rows that wait here can no longer be stolen, and writing them is most of many a task.
+_MOST_ROWS = 1 << 17
 _SMALL_TABLE_BYTES = 1 << 14
 _MOST_SMALL_TABLES = 128
 _LARGEST_SORT_BYTES = 64 << 20
