@@ -1,6 +1,6 @@
 """Counts each user's visits. The `merge` lets all workers share a user with very many clicks.
 
-Usage: python visits.py OUTPUT PARQUET...    (with the columns user and ts, a timestamp)
+Usage: python visits.py OUTPUT PARQUET...    (with the columns user and ts, a timestamp, never null)
 """
 
 import sys

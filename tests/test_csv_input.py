@@ -280,3 +280,47 @@ def test_reading_does_not_import_pandas(tmp_path):
         assert "pandas" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "names"),
+    [
+        ("Sales report, 2024\nk,v\na,1\n", {}, ["k", "v"]),
+        ("Sales, by region\n\nk,v\na,1\n", {}, ["k", "v"]),
+        ("Sales in 2024\n\nv\n1\n", {}, ["v"]),
+        ("Sales,Q1\nk,v\na,x\n", {"types": {"k": str, "V": str}}, ["k", "v"]),
+        ("People,,\nk,2023,2024\na,1,2\n", {}, ["k", "2023", "2024"]),
+        ("People\n\nk,2024\na,1\n", {}, ["k", "2024"]),
+        ("first name,2024\n\nann,NA\nbob,1\n", {}, ["first name", "2024"]),
+        ("k,v\n\nann,x\nbob,1\n", {}, ["k", "v"]),
+        ("first name,v\n\nann,x\nbob,1\n", {"types": {"v": str}}, ["first name", "v"]),
+        ("tags\nred|blue\nblue|green\n", {}, ["tags"]),
+        ("tags\na;b\nc;d\n", {"types": {"tags": str}}, ["tags"]),
+        ("Sales\nk;sales\na;1\n", {"types": {"sales": int}}, ["k", "sales"]),
+        ("price\n1,5\n2,5\n", {"decimal": ","}, ["price"]),
+        ('"k", "v"\na,1\n', {}, ["k", "v"]),
+    ],
+)
+def test_a_header_is_told_from_a_title_and_from_values(read, content, options, names):
+    assert list(read(content, **options)[0]) == names
+
+
+def test_the_first_file_tells_where_a_later_header_is(read):
+    assert read("k,v\na,x\n", "Sales,Q1\nV,K\ny,b\n")[1] == {"k": "b", "v": "y"}
+    assert read("tags\na\n", "Tags\nb|c\nd|e\n")[1] == {"tags": "b|c"}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Sales report,Q1\n\nk,v\na,1\n", "line 1: the header may be .*`skip_rows`"),
+        ("By,ann\nOn,2024-01-31\n\nk,v\na,1\n", "line 1: the header may be .*'k,v'"),
+        ("# note\n" * 50 + "k\tv\na\t1\n", "line 1: .*long title.*`skip_rows`"),
+        ("a,b\nr1,NA,x\nr2,3,y\n", "line 2: .*3 fields"),
+        (b"PAR1\x15\x04\x15\0", "line 1: .*`read_parquet`"),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_a_doubtful_header_is_refused(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)

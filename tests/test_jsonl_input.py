@@ -186,3 +186,13 @@ def test_records_without_any_field_are_not_lost_silently(read):
     with pytest.raises(InputError, match=r"line 1: .*`types`"):
         read("{}\n{}\n")
     assert read("{}\n{}\n", types={"v": int}) == [{"v": None}] * 2
+
+
+@pytest.mark.parametrize("line", [r'{"v":"a\ud83d"}', r'{"v":"\udc00"}', r'{"\ud83d":"a"}'])
+def test_half_a_surrogate_pair_is_named_or_replaced(read, line):
+    text = '{"v":"\\ud83d\\ude00"}\n' + line
+    with pytest.raises(InputError, match=r"line 2: '\\ud.*`errors`"):
+        read(text)
+    whole, mended = read(text, errors="replace")
+    assert whole["v"] == "\U0001f600"
+    assert "\ufffd" in str(mended)

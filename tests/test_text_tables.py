@@ -113,3 +113,23 @@ def test_a_type_that_the_format_cannot_hold_is_refused_at_once():
         unskew.read_csv("missing.csv", types=pa.list_(pa.int8()))
     with pytest.raises(ConfigError, match="cannot be read as map"):
         unskew.read_jsonl("missing.jsonl", types={"m": pa.map_(pa.string(), pa.int8())})
+
+
+@pytest.mark.parametrize(
+    ("read", "text"), [(unskew.read_csv, "v\n1\n2\n"), (unskew.read_jsonl, '{"v":1}\n{"v":2}\n')]
+)
+def test_folders_named_for_a_column_read_as_one(tmp_path, read, text):
+    root = tmp_path / "run=3"
+    for folder in "year=2023/id=007/v=9", "year=2024/id=__HIVE_DEFAULT_PARTITION__":
+        (root / folder).mkdir(parents=True)
+        (root / folder / "part").write_text(text)
+    assert read(root).to_arrow(split_size=3).to_pydict() == {
+        "v": [1, 2, 1, 2],
+        "year": [2023, 2023, 2024, 2024],
+        "id": ["007", "007", None, None],
+    }
+    typed = read(root, types={"YEAR": str}, include_path=True)
+    assert typed.schema.names == ["v", "year", "id", "path"]
+    assert typed.select("year").limit(1).collect() == [{"year": "2023"}]
+    with pytest.raises(InputError, match="folder where 'year' is '2023'"):
+        read(root, types={"year": bool}).collect()

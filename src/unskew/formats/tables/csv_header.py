@@ -1,21 +1,22 @@
 """Finds a CSV file's delimiter, and its header below any title."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cache
+from itertools import dropwhile
+from operator import not_
 from typing import NamedTuple
 
 from unskew.formats.lines import TextFormat, read_blocks
 from unskew.formats.listing import InputFile
 from unskew.formats.splits import whole
+from unskew.formats.tables.csv_titles import MOST_TITLE_ROWS, Row, title_rows, wide_titles
 from unskew.formats.tables.schemas import repeated_name
 from unskew.formats.tables.stretches import Block, Fault, Syntax, block_encoding
 
 _DELIMITERS = ",;\t|"
 _HEAD_SIZE = 1 << 16
 _HEAD_ROWS = 40
-_MOST_TITLE_ROWS = 10
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")
 
 
 class Header(NamedTuple):
@@ -25,23 +26,19 @@ class Header(NamedTuple):
     end: int
 
 
-class _Row(NamedTuple):
-    fields: list[str]
-    precedes_gap: bool  # an empty row follows it
+class Expected(NamedTuple):
+    """What the options and the earlier files tell about a header."""
 
-    @property
-    def filled(self) -> list[str]:
-        return [field for field in self.fields if field.strip()]
-
-    @property
-    def numbers(self) -> int:
-        return sum(bool(_NUMBER.fullmatch(field)) for field in self.fields)
+    names: Sequence[str] | None  # if there is no header, and only the delimiter is to be found
+    may_have_title: bool
+    known: Set[str]  # names of columns, in lower case
+    decimal: str | None
 
 
 class _Guess(NamedTuple):
     delimiter: str
     block: Block
-    rows: list[_Row]
+    rows: list[Row]
     titles: int
     fault: Fault | None
 
@@ -84,19 +81,43 @@ def _field_pattern(delimiter: str, quote: str) -> re.Pattern[str]:
 
 
 def find_header(
-    offset: int,
-    head: bytes,
-    form: TextFormat,
-    syntax: Syntax,
-    names: Sequence[str] | None,
-    may_have_title: bool,
+    offset: int, head: bytes, form: TextFormat, syntax: Syntax, expected: Expected
 ) -> Header | None:
-    """With `names` the file has no header, and only its delimiter is to be found."""
+    names = expected.names
+    if head.startswith(b"PAR1\x15"):
+        raise Fault(offset, "this is a Parquet file; use `read_parquet`")
     if names is None and b"\0" in head[:64].splitlines()[0]:
         raise Fault(offset, "has null bytes; if it is text, set `encoding`, such as 'utf-16-le'")
+    best, delimiter = _best_guess(offset, head, form, syntax, expected)
+    if names is not None:
+        return Header(delimiter, names, offset, offset)
+    if not best.rows:
+        if best.fault is not None:
+            raise best.fault
+        return None
+    titles = best.titles
+    if expected.may_have_title and not titles and not expected.known & best.rows[0].names:
+        titles = _wide_titles(best)
+    header = best.block.rows(titles, titles + 1)
+    start = header.start_of(0)
+    record = next(header.records())
+    fields = split_fields(header.in_utf8(form).decode().strip("\r\n"), delimiter, syntax.quote)
+    found = _column_names(fields, best.rows[titles + 1 :], syntax.quote)
+    if (repeated := repeated_name(filter(None, found))) is not None:
+        remedy = "give all the columns' names in `names`, and skip the header with `skip_rows`"
+        raise Fault(start, f"the header has the name {repeated!r} twice; {remedy}")
+    end = start + len(record)
+    return Header(delimiter, found, start, end + 1 + head.startswith(b"\r\n", end - offset))
+
+
+def _best_guess(
+    offset: int, head: bytes, form: TextFormat, syntax: Syntax, expected: Expected
+) -> tuple[_Guess, str]:
+    """With the delimiter to read by."""
+    names = expected.names
     present = [mark for mark in _DELIMITERS if mark.encode() in head and mark != syntax.quote]
     guesses = [
-        _guess(offset, head, form, syntax._replace(delimiter=mark), may_have_title and not names)
+        _guess(offset, head, form, syntax._replace(delimiter=mark), expected)
         for mark in syntax.delimiter or present or ","
     ]
     width = None if names is None else len(names)
@@ -105,29 +126,43 @@ def find_header(
     if score[0] and score[1] and len(guesses) > 1 and guesses[1].score(width) == score:
         marks = f"{best.delimiter!r} or by {guesses[1].delimiter!r}"
         raise Fault(best.block.start_of(0), f"fields may be parted by {marks}; set `delimiter`")
-    delimiter = best.delimiter
-    if not syntax.delimiter and score[4] == 1 and not best.fault:
-        # In a single column a semicolon or a bar is text, but a comma makes a ragged row.
-        delimiter = "," if syntax.quote != "," else delimiter
-    if names is not None:
-        return Header(delimiter, names, offset, offset)
-    if not best.rows:
-        if best.fault is not None:
-            raise best.fault
-        return None
-    header = best.block.rows(best.titles, best.titles + 1)
-    start = header.start_of(0)
-    record = next(header.records())
-    text = header.in_utf8(form).decode().strip("\r\n")
-    found = _column_names(split_fields(text, delimiter, syntax.quote), best.rows[best.titles + 1 :])
-    if (repeated := repeated_name(filter(None, found))) is not None:
-        remedy = "give all the columns' names in `names`, and skip the header with `skip_rows`"
-        raise Fault(start, f"the header has the name {repeated!r} twice; {remedy}")
-    end = start + len(record)
-    return Header(delimiter, found, start, end + 1 + head.startswith(b"\r\n", end - offset))
+    if syntax.delimiter or score[4] > 1 or best.fault:
+        return best, best.delimiter
+    if expected.may_have_title and best.rows and not expected.known & best.rows[0].names:
+        _refuse_long_title(head, best.block)
+    # In a single column a semicolon or a bar is text, but a comma makes a ragged row.
+    return best, ";" if expected.decimal == "," else ","
 
 
-def _guess(offset: int, head: bytes, form: TextFormat, syntax: Syntax, has_title: bool) -> _Guess:
+def _refuse_long_title(head: bytes, block: Block) -> None:
+    """With its table, it would pass for one column."""
+    lines = [line for line in head.splitlines() if line.strip()]
+    for mark in _DELIMITERS[1:]:
+        counts = [line.count(mark.encode()) for line in lines]
+        rows = list(dropwhile(not_, counts))
+        if len(lines) - len(rows) > MOST_TITLE_ROWS and len(rows) > 1 and len(set(rows)) == 1:
+            raise Fault(
+                block.start_of(0),
+                f"this may be a long title above fields parted by {mark!r}; skip it with "
+                "`skip_rows`, or set `delimiter` to ',' if the file has one column",
+            )
+
+
+def _wide_titles(guess: _Guess) -> int:
+    count, is_sure = wide_titles(guess.rows)
+    if count and not is_sure:
+        first, later = (guess.delimiter.join(guess.rows[at].fields) for at in (0, count))
+        raise Fault(
+            guess.block.start_of(0),
+            f"the header may be {first!r:.80} or, below a title, {later!r:.80}; skip a title "
+            "with `skip_rows`, or confirm the first by naming one of its columns in `types`",
+        )
+    return count
+
+
+def _guess(
+    offset: int, head: bytes, form: TextFormat, syntax: Syntax, expected: Expected
+) -> _Guess:
     assert syntax.delimiter is not None
     blanks_dropped = syntax._replace(drops_delimiters=True, drops_spaces=True)
     block, _, fault, _ = blanks_dropped.scan(offset, bytearray(head))
@@ -138,39 +173,17 @@ def _guess(offset: int, head: bytes, form: TextFormat, syntax: Syntax, has_title
         ending = head[block.start_of(number) + len(record) - offset :][:3]
         size = block.start_of(number + 1) - block.start_of(number) - len(record)
         fields = split_fields(record.decode(encoding, "replace"), syntax.delimiter, syntax.quote)
-        rows.append(_Row(fields, size > 1 + ending.startswith(b"\r\n")))
-    return _Guess(syntax.delimiter, block, rows, _title_rows(rows) if has_title else 0, fault)
+        rows.append(Row(fields, size > 1 + ending.startswith(b"\r\n")))
+    titles = title_rows(rows, expected.known) if expected.may_have_title else 0
+    return _Guess(syntax.delimiter, block, rows, titles, fault)
 
 
-def _title_rows(rows: list[_Row]) -> int:
-    """How many rows are above the header. Zero unless the file is clear about it."""
-    for count, header in enumerate(rows[1 : _MOST_TITLE_ROWS + 1], 1):
-        titles, body = rows[:count], rows[count + 1 :]
-        is_widest = len(header.filled) > max(1, *(len(title.filled) for title in titles))
-        agreeing = sum(len(row.fields) == len(header.fields) for row in body)
-        if is_widest and (2 * agreeing > len(body) or not body):
-            return count if _are_titles(titles, header, body) else 0
-    return 0
-
-
-def _are_titles(titles: list[_Row], header: _Row, body: list[_Row]) -> bool:
-    """The other reading is that the first is the header, of ragged rows or of unnamed columns."""
-    width, numbers = len(header.filled), header.numbers
-    is_set_apart = titles[-1].precedes_gap and not header.precedes_gap
-    # A name after an unnamed column is how pandas heads a series.
-    if all(len(title.filled) <= 1 and title.fields[0::2] != [""] for title in titles):
-        if numbers:  # such as years
-            return len(titles[0].fields) == 1 and width > 2 and numbers < width and bool(body)
-        return bool(body) or width > 2 or is_set_apart
-    is_sparse = all(
-        len(title.fields) < len(header.fields) or 2 * len(title.filled) <= width for title in titles
-    )
-    return not numbers and bool(body) and (is_set_apart or (is_sparse and body[0].numbers > 0))
-
-
-def _column_names(fields: list[str], body: list[_Row]) -> list[str | None]:
+def _column_names(fields: list[str], body: list[Row], quote: str | None) -> list[str | None]:
     names: list[str | None] = []
     for place, field in enumerate(fields):
         is_used = len(fields) == 1 or any(any(row.fields[place : place + 1]) for row in body)
-        names.append(field.strip() or (f"column_{place + 1}" if is_used else None))
+        name = field.strip()
+        if quote and field[:1].isspace() and len(name) > 1 and name[0] == name[-1] == quote:
+            name = name[1:-1].strip()  # as in `"a", "b"`
+        names.append(name or (f"column_{place + 1}" if is_used else None))
     return names

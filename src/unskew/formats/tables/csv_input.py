@@ -1,6 +1,6 @@
 """Opens CSV files: matches their headers, and fixes the schema from a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -10,8 +10,9 @@ from unskew.errors import ConfigError
 from unskew.formats.lines import TextFormat
 from unskew.formats.listing import InputFile
 from unskew.formats.tables.cells import Conversion, Types, ambiguity, checked_types, inferred
-from unskew.formats.tables.csv_header import Header, find_header, read_head
+from unskew.formats.tables.csv_header import Expected, Header, find_header, read_head
 from unskew.formats.tables.csv_parser import CsvParser
+from unskew.formats.tables.folder_columns import FolderColumns
 from unskew.formats.tables.inputs import TableInput
 from unskew.formats.tables.schemas import find_column, match_name
 from unskew.formats.tables.stretch_input import sample_blocks, stretch_input
@@ -44,13 +45,16 @@ def open_csv(
 ) -> TableInput:
     form, given = TextFormat(encoding, errors), checked_types(types)
     formats = (date_format,) if isinstance(date_format, str) else tuple(date_format)
-    headers = _headers(files, form, Syntax(delimiter, quote), skip_rows, names)
-    columns, spellings = _matched_columns(headers, form, given)
+    typed = [] if isinstance(given, pa.DataType) else list(given)
+    expected = Expected(names, not skip_rows and names is None, _folded(typed), decimal)
+    headers = _headers(files, form, Syntax(delimiter, quote), skip_rows, expected)
+    columns, spellings = _matched_columns(headers, form, typed)
     if not headers:
-        columns = list(names or ([] if isinstance(given, pa.DataType) else given))
+        columns = list(names or typed)
+    folders = FolderColumns(files, columns, given)
     conversions = {
         name: Conversion(kind, True, decimal, formats)
-        for name, kind in _declared(given, columns).items()
+        for name, kind in _declared(given, columns, folders.claimed).items()
     }
     parts: list[tuple[Stretch, CsvParser]] = []
     for (file, header), spelled in zip(headers, spellings, strict=True):
@@ -62,7 +66,11 @@ def open_csv(
     sample = _sample(parts, unknown) if unknown else []
     conversions.update({name: _inferred(name, sample, decimal, formats) for name in unknown})
     schema = pa.schema([(name, conversions[name].kind) for name in columns])
-    return stretch_input(parts, schema, include_path)
+    return stretch_input(*folders.added(parts, schema), include_path)
+
+
+def _folded(names: Iterable[str | None]) -> set[str]:
+    return {name.strip().casefold() for name in names if name}
 
 
 def _headers(
@@ -70,7 +78,7 @@ def _headers(
     form: TextFormat,
     syntax: Syntax,
     skip_rows: int,
-    names: Sequence[str] | None,
+    expected: Expected,
 ) -> list[tuple[InputFile, Header]]:
     """Of the files that are not empty."""
     headers: list[tuple[InputFile, Header]] = []
@@ -81,20 +89,21 @@ def _headers(
             headers.append((file, headers[-1][1]))
         elif head:
             with faults_of(file, form):
-                header = find_header(start, head, form, syntax, names, not skip_rows)
+                header = find_header(start, head, form, syntax, expected)
             if header is not None:
+                if not headers:
+                    expected = expected._replace(known=_folded(header.names))
                 headers.append((file, header))
                 last_start, last_lines = start, head[: header.end - start]
     return headers
 
 
 def _matched_columns(
-    headers: list[tuple[InputFile, Header]], form: TextFormat, given: Types
+    headers: list[tuple[InputFile, Header]], form: TextFormat, optional: Sequence[str]
 ) -> tuple[list[str], list[Sequence[str | None]]]:
     """All the columns, and each file's header in their spelling."""
     columns: list[str] = []
     spellings: dict[Sequence[str | None], Sequence[str | None]] = {}
-    optional = [] if isinstance(given, pa.DataType) else list(given)
     for file, header in headers:
         if (names := tuple(header.names)) in spellings:
             continue
@@ -124,9 +133,10 @@ def _mismatch(name: str, is_extra: bool, first: InputFile) -> str:
     )
 
 
-def _declared(given: Types, columns: list[str]) -> dict[str, pa.DataType]:
+def _declared(given: Types, columns: list[str], elsewhere: list[str]) -> dict[str, pa.DataType]:
     if isinstance(given, pa.DataType):
         return dict.fromkeys(columns, given)
+    given = {name: kind for name, kind in given.items() if name not in elsewhere}
     declared = {find_column(name, columns, "`types`"): kind for name, kind in given.items()}
     if len(declared) < len(given):
         raise ConfigError(f"`types` names a column twice, among {list(given)!r:.200}")

@@ -20,6 +20,8 @@ LONG_INTEGER = pa.decimal128(38, 0)
 _LONG_DIGITS = 38
 _INTEGER = re.compile(r"-?\d+")
 _NUMERAL = re.compile(r"\s*\+?(-?)0*(\d+)(\.\d+)?([eE][-+]?\d+)?\s*", re.ASCII)
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_HALF_PAIR = re.compile(r"[\ud800-\udfff]")
 
 Path = tuple[str, ...]
 
@@ -44,7 +46,7 @@ _decode = json.JSONDecoder(
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def load_record(line: str) -> dict[str, Any]:
+def load_record(line: str, errors: str) -> dict[str, Any]:
     try:
         # Files that were joined end to end keep their byte-order marks.
         record = _decode(line.removeprefix("\ufeff"))
@@ -52,9 +54,20 @@ def load_record(line: str) -> dict[str, Any]:
         problem = f"is not valid JSON ({error.msg}, at character {error.pos + 1})"
     else:
         if isinstance(record, dict):
-            return record
+            return _without_half_pairs(record, errors) if _SURROGATE.search(line) else record
         problem = "is not an object"
     raise Misfit(f"{line!r:.60} {problem}; JSON Lines has one whole object on each line")
+
+
+def _without_half_pairs(record: dict[str, Any], errors: str) -> dict[str, Any]:
+    """Text that was cut in the middle of an emoji leaves one, and a table cannot hold it."""
+    text = dumped(record)
+    if (half := _HALF_PAIR.search(text)) is None:
+        return record
+    if errors not in ("replace", "ignore"):
+        raise Misfit(f"{half[0]!r} is half of a surrogate pair; set `errors` to 'replace'")
+    mended: dict[str, Any] = _decode(_HALF_PAIR.sub("\ufffd" if errors == "replace" else "", text))
+    return mended
 
 
 def dumped(value: Any) -> str:

@@ -4,7 +4,7 @@ Arrow is always given the whole schema. It would otherwise take strings for date
 integers, and give each block a schema of its own.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from unskew.formats.lines import TextFormat
 from unskew.formats.listing import InputFile
 from unskew.formats.tables import json_values
 from unskew.formats.tables.cells import Conversion, Types, checked_types, first_failure
+from unskew.formats.tables.folder_columns import FolderColumns
 from unskew.formats.tables.inputs import TableInput
 from unskew.formats.tables.json_values import Misfit, Shape, dumped, load_record, rewritten
 from unskew.formats.tables.schemas import is_list, match_name
@@ -74,10 +75,10 @@ class JsonParser(NamedTuple):
 
     def each_record(self, block: Block, handle: Callable[[dict[str, Any]], Any]) -> list[Any]:
         block.in_utf8(self.form)
-        encoding, results = block_encoding(self.form), []
+        encoding, errors, results = block_encoding(self.form), self.form.errors, []
         for start, line in zip(block.starts.tolist(), block.records(), strict=True):
             try:
-                results.append(handle(load_record(line.decode(encoding, self.form.errors))))
+                results.append(handle(load_record(line.decode(encoding, errors), errors)))
             except Misfit as misfit:
                 raise Fault(start, str(misfit)) from None
             except RecursionError:
@@ -187,9 +188,9 @@ class _Survey:
             first += _SAMPLE_ROWS
             self.parser = self._parser()
 
-    def finish(self) -> tuple[JsonParser, pa.Schema]:
+    def finish(self, elsewhere: Sequence[str]) -> tuple[JsonParser, pa.Schema]:
         """Fields that only `types` names come last."""
-        for name in list(self._unseen):
+        for name in [name for name in self._unseen if name not in elsewhere]:
             self._add_field(name, {})
         parser = self._parser()
         return parser, pa.schema({**parser.fields, **self._declared})
@@ -226,11 +227,13 @@ def open_jsonl(
     encoding: str = "utf-8",
     errors: str = "strict",
 ) -> TableInput:
-    form = TextFormat(encoding, errors)
+    form, given = TextFormat(encoding, errors), checked_types(types)
     stretches = [rest_of(file, form, Syntax(), 0) for file in files if file.size]
-    survey = _Survey(form, checked_types(types))
+    survey = _Survey(form, given)
     for number, block, _ in sample_blocks(stretches, _SAMPLE_BLOCK_SIZE):
         with faults_of(stretches[number].file, form):
             survey.add(block)
-    parser, schema = survey.finish()
-    return stretch_input([(stretch, parser) for stretch in stretches], schema, include_path)
+    folders = FolderColumns(files, list(survey.parser.fields), given)
+    parser, schema = survey.finish(folders.claimed)
+    parts = [(stretch, parser) for stretch in stretches]
+    return stretch_input(*folders.added(parts, schema), include_path)

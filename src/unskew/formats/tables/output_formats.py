@@ -32,7 +32,8 @@ class CsvOutput:
 
     def __post_init__(self) -> None:
         given = self.delimiter
-        if not (isinstance(given, str) and len(given) == 1 and given.isascii()) or given in '"\r\n':
+        is_one = isinstance(given, str) and len(given) == 1 and given.isascii()
+        if not is_one or given in '"\r\n\0':
             raise ConfigError(
                 f"delimiter is {given!r:.80}; use one ASCII character, such as ',' or '\\t', "
                 "that is not a quote or a line's end"
