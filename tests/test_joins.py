@@ -195,3 +195,17 @@ def test_a_join_that_is_cut_while_it_runs_gives_every_row_once(how, tmp_path):
     lines = [line for part in tmp_path.glob("out/part-*") for line in part.read_text().splitlines()]
     assert Counter(lines) == Counter(map(repr, joined_pairs(left, right, how)))
     assert report["steals"] + report["checkpoints"] >= 2
+
+
+@pytest.mark.parametrize(
+    "nested", [str, lambda text: [{"a": [text]}], lambda text: [0] * (len(text) // 8)]
+)
+def test_a_broadcast_keeps_its_pieces_small_when_the_hot_row_is_large(nested):
+    small = table_of(k=range(2000), v=[nested("x" * 200_000), *[nested("")] * 1999])
+    large = table_of(k=np.repeat([0, 1, -1], [400, 50_000, 1]))
+    sizes = large.join(small, "k", how="left").map_batches(
+        lambda batch: {"rows": len(batch), "size": batch.nbytes}
+    )
+    [seen] = sizes.aggregate([], rows=("rows", "sum"), size=("size", "max")).collect()
+    assert seen["rows"] == 50_401
+    assert seen["size"] < 12 << 20

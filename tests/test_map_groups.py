@@ -267,3 +267,22 @@ def test_every_id_of_a_hot_key_comes_once_though_a_worker_dies_in_a_slice(tmp_pa
     got = lopsided(100_000, 0).map_groups("k", ids, merge=dict, format="numpy").to_arrow()
     assert got["id"].to_pylist() == list(range(100_000))
     assert (tmp_path / "died").exists()
+
+
+def test_the_arrays_of_pandas_are_columns():
+    def give(group):
+        return {"v": group["v"].unique(), "s": pd.Categorical(group["v"].astype(str))}
+
+    rows = from_arrow(TABLE).map_groups("k", give, format="pandas").sort("v").collect()
+    assert rows == [row | {"s": str(row["v"])} for row in TABLE.to_pylist()]
+
+
+@pytest.mark.parametrize("format", ["numpy", "pandas", "polars"])
+def test_a_uuid_comes_back_as_one(format):
+    table = pa.table({"k": pa.array([bytes(16)], pa.uuid())})
+    assert from_arrow(table).map_groups("k", lambda g: g, format=format).to_arrow() == table
+
+
+def test_a_schema_may_spell_the_key_as_by_does():
+    counts = from_arrow(TABLE).map_groups("K", lambda g: {"n": len(g)}, schema={"K": int, "n": int})
+    assert by_key(counts) == [{"k": 1, "n": 2}, {"k": 2, "n": 1}]

@@ -376,3 +376,38 @@ def test_a_frame_s_named_index_is_kept_and_an_unnamed_one_dropped():
     assert data.collect() == [{"k": "a", "v": 4}, {"k": "b", "v": 2}]
     unnamed = numbers(1).map_batches(lambda _: pd.DataFrame({"x": [1]}, index=[5]))
     assert unnamed.collect() == [{"x": 1}]
+
+
+def test_a_column_that_a_function_never_gave_is_null_beside_other_rows():
+    nothing = from_arrow(TABLE).map_groups("k", lambda group: None)
+    for data in from_arrow(TABLE).join(nothing, "k", how="left"), nothing.union(from_arrow(TABLE)):
+        assert data.select("n").collect() == [{"n": None}] * 4
+        assert data.aggregate([], n=("n", "count"), rows="count").collect() == [{"n": 0, "rows": 4}]
+        assert len(data.sort("n").collect()) == 4
+
+
+def test_the_mean_of_long_durations_is_exact():
+    units = [2**63 - 1, 2**63 - 3, 1, 2, 6, None]
+    table = pa.table({"k": [0, 0, 1, 1, 1, 2], "v": pa.array(units, pa.duration("ns"))})
+    means = from_arrow(table).aggregate("k", v=("v", "mean")).sort("k").to_arrow()
+    assert means["v"].cast(pa.int64()).to_pylist() == [2**63 - 2, 3, None]
+
+
+def test_a_sum_has_no_more_digits_than_its_type():
+    table = pa.table({"v": pa.array([9 * 10**75] * 2, pa.decimal256(76, 0))})
+    with pytest.raises(RecordError, match="too large"):
+        from_arrow(table).aggregate([], v=("v", "sum")).collect()
+
+
+@pytest.mark.parametrize(
+    ("format", "kind"), [("pandas", pa.time64("ns")), ("polars", pa.decimal256(60, 0))]
+)
+def test_a_column_that_a_format_cannot_hold_is_named(format, kind):
+    data = from_arrow(pa.table({"k": [1], "odd": pa.array([1], kind)}))
+    with pytest.raises(RecordError, match=f"'odd' is .*{format} cannot hold"):
+        data.map_batches(lambda batch: batch, format=format).collect()
+
+
+def test_a_polars_type_that_arrow_lacks_is_refused():
+    with pytest.raises(RecordError, match="Arrow lacks"):
+        from_arrow(pl.DataFrame({"n": pl.Series([1], dtype=pl.Int128)}))

@@ -28,6 +28,8 @@ from unskew.runtime.program import (
 from unskew.shuffle.spools import Spool
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from unskew.operators.tables.shuffling import TableRecipe
     from unskew.operators.tables.steps import TableStep, Wanted
 
@@ -141,6 +143,7 @@ class Walk:
         # Settling reads everything, which a `limit` must not.
         flow = (self.table if reads_all else self.pieces)(flow, row.name)
         bound = row.bound(flow.schema)
+        flow = _widened(flow, bound.inputs[0])
         if bound.output is None:
             return flow.then(bound, bound.fallback(), is_settled=False)
         return flow.then(bound, bound.output, flow.is_settled or bound.fixes_schema)
@@ -202,6 +205,7 @@ class Walk:
             for side, strands in enumerate(step.sides)
         ]
         bound = unbound.bound(*(flow.schema for flow in flows))
+        flows = list(map(_widened, flows, bound.inputs))
         if not flows[0].feeds and bound.has_row_for_nothing:
             flows = [self._nothing(flows[0])]
         feeds = self._shuffled(bound, flows, reads_all)
@@ -264,6 +268,13 @@ def _narrowed(flow: Flow, wanted: "Wanted") -> Flow:
     names = wanted_columns(flow.schema, wanted)
     schema = like(pa.schema(map(flow.schema.field, names)), flow.schema)
     return flow if len(schema) == len(flow.schema) else flow.then(Conform(schema), schema)
+
+
+def _widened(flow: Flow, schema: "pa.Schema") -> Flow:
+    """With the columns that an open schema was taken to have. A union or a join may have rows."""
+    from unskew.operators.tables.rows import Conform
+
+    return flow.then(Conform(schema), schema) if flow.is_settled and schema != flow.schema else flow
 
 
 def _gathered(flow: Flow, written: Sequence[Spooled]) -> Stored:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from itertools import chain
 from typing import Any, NamedTuple, Self
 
@@ -48,6 +49,7 @@ FUNCTIONS = tuple(_STATES)
 _ROW_OVERHEAD = 64
 _LARGEST_FOLD = 64 << 20
 _HEAVY_KEYS = 32
+_EXACT_FLOATS = 2**52
 
 
 class Aggregation(NamedTuple):
@@ -267,6 +269,8 @@ class _Groups:
 
 
 def _sum(kind: pa.DataType, sums: pa.Array) -> pa.Array:
+    if sums.type == kind:  # no cast would count the digits
+        sums.validate(full=True)
     return sums.cast(pa.int64()).view(kind) if types.is_duration(kind) else sums.cast(kind)
 
 
@@ -274,9 +278,13 @@ def _mean(kind: pa.DataType, sums: pa.Array, counts: pa.Array) -> pa.Array:
     divisors = np.maximum(1, numbers_of(counts, np.int64))
     means = numbers_of(sums.cast(pa.float64()), np.float64) / divisors
     valid = validity_of(sums)
-    if types.is_duration(kind):
-        return wrapped(np.where(valid, means, 0).round().astype(np.int64), kind, valid)
-    return wrapped(means, kind, valid)
+    if not types.is_duration(kind):
+        return wrapped(means, kind, valid)
+    is_rough = valid & (np.abs(means) * divisors >= _EXACT_FLOATS)
+    units = np.where(valid & ~is_rough, means, 0).round().astype(np.int64)
+    for row in np.flatnonzero(is_rough).tolist():
+        units[row] = round(Fraction(int(sums[row].as_py()), int(divisors[row])))
+    return wrapped(units, kind, valid)
 
 
 _RESULTS: dict[str, Any] = {"sum": _sum, "mean": _mean}

@@ -1,16 +1,21 @@
 """Moves numbers between NumPy and Arrow by their buffers, since `pa.array` would import pandas."""
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import types
 
 from unskew.formats.tables.schemas import conformed, unified
+from unskew.shuffle.tables.cells import Kind
+from unskew.shuffle.tables.layouts import layout_of
 
 Numbers = NDArray[Any]
 _ARROW_UNITS = ("s", "ms", "us", "ns")
+_ITEM_SIZE = 8
 
 
 def bitmap(flags: Numbers) -> pa.Buffer:
@@ -67,6 +72,36 @@ def numbers_of(array: pa.Array, dtype: Any) -> Numbers:
     """A view of an array of fixed width. Its nulls hold anything."""
     dtype = np.dtype(dtype)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def varying_sizes(array: pa.Array) -> Numbers | None:
+    """The bytes of each value's text and items, or None if its type fixes its size."""
+    if isinstance(array, pa.ExtensionArray):
+        return varying_sizes(array.storage)
+    kind = array.type
+    if not len(array) or types.is_union(kind):
+        return None
+    layout, width = layout_of(kind)
+    if layout == Kind.STRUCT:
+        return summed_sizes(array.field(place) for place in range(kind.num_fields))
+    if layout == Kind.SIZED_LIST:
+        ends = np.arange(array.offset, array.offset + len(array) + 1) * width
+    elif Kind.TEXT <= layout <= Kind.LIST:
+        ends = np.frombuffer(array.buffers()[1], f"i{width}", len(array) + 1, array.offset * width)
+    else:
+        return None
+    if layout >= Kind.LIST:
+        items = array.values[ends[0] : ends[-1]]
+        ends, below = ends - ends[0], varying_sizes(items)
+        ends = _ITEM_SIZE * ends.astype(np.int64) + (
+            0 if below is None else np.append(0, below.cumsum())[ends]
+        )
+    return np.diff(ends).astype(np.int64)
+
+
+def summed_sizes(arrays: Iterable[pa.Array]) -> Numbers | None:
+    sizes = [own for own in map(varying_sizes, arrays) if own is not None]
+    return reduce(np.add, sizes) if sizes else None
 
 
 def taken(table: Any, rows: Numbers, valid: Numbers | None = None) -> Any:

@@ -67,10 +67,15 @@ class MapGroups(TableRecipe):
         return None
 
     def _resolved(self) -> Self:
-        by, output = tuple(dict.fromkeys(self._keys(self.by))), None
-        if self.schema is not None:
-            absent = [name for name in by if name not in self.schema.names]
-            output = pa.schema([*map(self.inputs[0].field, absent), *self.schema])
+        found = self._keys(self.by)
+        by, output = tuple(dict.fromkeys(found)), None
+        if (schema := self.schema) is not None:
+            # A key that `schema` spells as `by` does is still the key.
+            for given, name in zip(self.by, found, strict=True):
+                if name not in schema.names and (place := schema.get_field_index(given)) >= 0:
+                    schema = schema.set(place, schema.field(place).with_name(name))
+            absent = [name for name in by if name not in schema.names]
+            output = pa.schema([*map(self.inputs[0].field, absent), *schema])
         return replace(self, by=by, order_by=self._orderings(self.order_by), output=output)
 
     def fallback(self) -> pa.Schema:

@@ -125,9 +125,12 @@ def is_column(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim > 0
     is_listed = isinstance(value, list | tuple | range | pa.Array | pa.ChunkedArray)
-    return (
-        is_listed or _is_of(value, "pandas", "Series", "Index") or _is_of(value, "polars", "Series")
-    )
+    return is_listed or _is_pandas_column(value) or _is_of(value, "polars", "Series")
+
+
+def _is_pandas_column(value: Any) -> bool:
+    is_array = _is_of(value, "pandas.api.extensions", "ExtensionArray")
+    return is_array or _is_of(value, "pandas", "Series", "Index")
 
 
 def array_of(column: Any, name: str, wanted: pa.DataType | None) -> Any:
@@ -141,7 +144,7 @@ def array_of(column: Any, name: str, wanted: pa.DataType | None) -> Any:
             array = from_numpy(column.copy())
         elif _is_of(column, "polars", "Series"):
             array = column.to_arrow()
-        elif not _is_of(column, "pandas", "Series", "Index"):
+        elif not _is_pandas_column(column):
             array = column
         elif column.dtype == object:
             return column_of(column.to_numpy(object, na_value=None).tolist(), name, wanted)
@@ -169,7 +172,10 @@ def table_of(given: Any) -> pa.Table | None:
         arrays = [array_of(column, name, None) for name, column in columns.items()]
         return pa.Table.from_arrays(arrays, list(columns))
     if _is_of(given, "polars", "DataFrame"):
-        given = given.to_arrow()
+        try:
+            given = given.to_arrow()
+        except pa.ArrowInvalid as error:
+            raise RecordError(f"a frame has a type that Arrow lacks ({error}); cast it") from None
     elif isinstance(given, pa.RecordBatch):
         given = pa.Table.from_batches([given])
     elif not isinstance(given, pa.Table):

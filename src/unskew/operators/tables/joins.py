@@ -1,6 +1,6 @@
 """The join of tables: its columns, its shuffle and its broadcast."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from unskew.operators.context import TaskContext
 from unskew.operators.joins import KEPT_SIDES, LEFT, RIGHT, Join, JoinRecipe
 from unskew.operators.pacing import Pace
 from unskew.operators.shuffles import Shuffle, Tables
-from unskew.operators.tables.arrays import Numbers, empty_table, taken, validity_of
+from unskew.operators.tables.arrays import Numbers, empty_table, summed_sizes, taken, validity_of
 from unskew.operators.tables.shuffling import TableRecipe, add_pieces
 from unskew.operators.tables.steps import Wanted, folded, like
 from unskew.shuffle.joining import Joiner, MatchedRows
@@ -126,9 +126,24 @@ class JoinTables(TableRecipe, JoinRecipe):
                 continue
             row_size = batch.nbytes // len(batch) + index.row_size + _MATCH_SIZE
             most = max(1, context.batch_memory // row_size)
-            for own, partners in index.matches(numbers, is_kept, most):
+            sizes = summed_sizes(batch.select(carried).columns), index.sizes
+            matches = index.matches(numbers, is_kept, most)
+            for own, partners in _within(matches, sizes, context.batch_memory):
                 pair = [taken(rows, own), taken(index.rows, partners, partners >= 0)]
                 yield self.assembled(*(pair if side == RIGHT else reversed(pair)))
+
+
+def _within(
+    matches: Iterable[tuple[Numbers, Numbers]], sizes: Sequence[Numbers | None], memory: int
+) -> Iterator[tuple[Numbers, Numbers]]:
+    """Divides further, since the rows that match most often may be far above the average size."""
+    for pair in matches:
+        weights = [own[rows] for own, rows in zip(sizes, pair, strict=True) if own is not None]
+        if sum(own.sum() for own in weights) <= 2 * memory:
+            yield pair
+        else:
+            cuts = np.flatnonzero(np.diff(np.sum(weights, axis=0).cumsum() // memory)) + 1
+            yield from zip(np.split(pair[0], cuts), np.split(pair[1], cuts), strict=True)
 
 
 def _either(first: Any, second: Any) -> Any:
@@ -168,6 +183,8 @@ class _Index:
         self.rows = table.select(recipe.carried(side).names)
         self.row_size = self.rows.nbytes // max(1, len(table))
         # Each has one more at its end, for the number -1.
+        sizes = summed_sizes(column.combine_chunks() for column in self.rows.columns)
+        self.sizes = None if sizes is None else np.append(sizes, 0)
         self._order = np.append(np.argsort(numbers, kind="stable"), -1)
         self._counts = np.bincount(numbers, minlength=self.keys.count + 1)
         self._starts = self._counts.cumsum() - self._counts

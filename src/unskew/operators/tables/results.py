@@ -255,9 +255,16 @@ class Results:
                 continue
             if format == "numpy" and all(map(types.is_timestamp, (old, kind))) and not kind.tz:
                 old = pa.timestamp(kind.unit, old.tz)
-            elif not all(map(is_text, (old, kind))) and not (
-                all(map(is_bytes, (old, kind))) and not types.is_fixed_size_binary(old)
-            ):
+            elif old == pa.uuid():
+                if format == "numpy" or name in self._wanted or not is_bytes(kind):
+                    continue
+            elif not _is_other_layout(old, kind):
                 continue
             table = table.set_column(place, name, converted(table.column(place), old, name))
         return table
+
+
+def _is_other_layout(old: pa.DataType, new: pa.DataType) -> bool:
+    if is_bytes(new):
+        return old in (pa.binary(), pa.large_binary())
+    return is_text(old) and is_text(new)

@@ -20,12 +20,10 @@ def view_of(table: pa.Table, format: str, keys: Collection[str] = ()) -> View:
     if format == "numpy":
         return _numpy_view(table, keys)
     if format == "pandas":
-        frame = table.to_pandas(types_mapper=_pandas_type, use_threads=False)
+        frame = _frame(table, format, _pandas_frame)
         return lambda start, stop: frame.iloc[start:stop].reset_index(drop=True)
     if format == "polars":
-        import polars
-
-        rows = polars.DataFrame(table)
+        rows = _frame(table, format, _polars_frame)
         return lambda start, stop: rows.slice(start, stop - start)
     table = table.combine_chunks()
     return lambda start, stop: table.slice(start, stop - start)
@@ -33,6 +31,33 @@ def view_of(table: pa.Table, format: str, keys: Collection[str] = ()) -> View:
 
 def whole_view(table: pa.Table, format: str, keys: Collection[str] = ()) -> Any:
     return view_of(table, format, keys)(0, len(table))
+
+
+def _frame(table: pa.Table, format: str, make: Callable[[pa.Table], Any]) -> Any:
+    try:
+        return make(table)
+    except (ValueError, pa.ArrowNotImplementedError) as error:
+        if table.num_columns > 1:
+            for name in table.column_names:
+                _frame(table.select([name]), format, make)
+            raise
+        raise RecordError(
+            f"the column {table.field(0).name!r} is {table.field(0).type}, which {format} cannot "
+            f"hold ({error}); use the format 'arrow', or drop it with `select`"
+        ) from None
+
+
+def _pandas_frame(table: pa.Table) -> Any:
+    return table.to_pandas(types_mapper=_pandas_type, use_threads=False)
+
+
+def _polars_frame(table: pa.Table) -> Any:
+    import polars
+
+    try:
+        return polars.DataFrame(table)
+    except (polars.exceptions.PolarsError, polars.exceptions.PanicException) as error:
+        raise ValueError(error) from None
 
 
 def _pandas_type(kind: pa.DataType) -> Any:
