@@ -292,6 +292,8 @@ def test_reading_does_not_import_pandas(tmp_path):
         ("People,,\nk,2023,2024\na,1,2\n", {}, ["k", "2023", "2024"]),
         ("People\n\nk,2024\na,1\n", {}, ["k", "2024"]),
         ("first name,2024\n\nann,NA\nbob,1\n", {}, ["first name", "2024"]),
+        ("first name,total 2024\nann,inf\nbob,1\n", {}, ["first name", "total 2024"]),
+        ("Sales report\n\nv\n1\n", {}, ["v"]),
         ("k,v\n\nann,x\nbob,1\n", {}, ["k", "v"]),
         ("first name,v\n\nann,x\nbob,1\n", {"types": {"v": str}}, ["first name", "v"]),
         ("tags\nred|blue\nblue|green\n", {}, ["tags"]),
@@ -315,6 +317,7 @@ def test_the_first_file_tells_where_a_later_header_is(read):
     [
         ("Sales report,Q1\n\nk,v\na,1\n", "line 1: the header may be .*`skip_rows`"),
         ("By,ann\nOn,2024-01-31\n\nk,v\na,1\n", "line 1: the header may be .*'k,v'"),
+        ("Sales report\nv\n1\n", "line 1: the header may be"),
         ("# note\n" * 50 + "k\tv\na\t1\n", "line 1: .*long title.*`skip_rows`"),
         ("a,b\nr1,NA,x\nr2,3,y\n", "line 2: .*3 fields"),
         (b"PAR1\x15\x04\x15\0", "line 1: .*`read_parquet`"),

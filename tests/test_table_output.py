@@ -29,6 +29,7 @@ from unskew.formats.tables.outputs import (
     write_tables,
 )
 from unskew.formats.tables.parquet_input import open_parquet
+from unskew.formats.tables.partitions import by_folder
 from unskew.runtime.commit import Output
 
 MB = 1 << 20
@@ -444,3 +445,9 @@ def test_other_tools_read_the_output(out, form, read, partition_by):
     table = pa.table({"the year": [2023, 2024] * 3, "n": range(6), "city": cities})
     rows = pa.table(read(publish(out, table, form, partition_by, tasks=2), form.suffix))
     assert sorted(rows.to_pylist(), key=lambda row: row["n"]) == table.to_pylist()
+
+
+def test_more_folders_than_sixteen_bits_can_number(tmp_path):
+    table = pa.table({"k": range(66_000)})
+    with by_folder(iter([table]), table.schema, ["k"], lambda: str(tmp_path / "spill")) as folders:
+        assert sum(1 for _ in folders) == len(table)

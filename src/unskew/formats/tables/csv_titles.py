@@ -7,6 +7,7 @@ from typing import NamedTuple
 MOST_TITLE_ROWS = 10
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")
 _NUMBER_OR_TIME = re.compile(r"\s*[-+]?\.?\d[-+\d.,:/ TZ]*")
+_HOLDS_NUMBER = re.compile(r"\b(\d+|inf|infinity)\b")
 _YEAR = re.compile(r"(19|20)\d\d")
 _MISSING = {"", "-", "--", ".", "?", "na", "n/a", "#n/a", "nan", "none", "null", "\\n", "unknown"}
 
@@ -51,8 +52,8 @@ def wide_titles(rows: list[Row]) -> tuple[int, bool]:
             signs = [
                 is_set_apart,
                 any(" " in field.strip() for field in titles),
-                any(re.search(r"\b\d+\b", field) for field in titles),
-                _is_spaced(rows[0]) and not _is_spaced(header),
+                any(_HOLDS_NUMBER.search(field) for field in titles),
+                len(header.fields) == 1 or (_is_spaced(rows[0]) and not _is_spaced(header)),
             ]
             if sum(signs) > 1 and (count == 1 or is_set_apart):
                 return count, count == 1 and sum(signs) > 2
@@ -105,7 +106,7 @@ def _heads_numbers(header: Row, body: list[Row]) -> bool:
     width = len(header.fields)
     if not body or len(header.names) < width or header.names & _MISSING:
         return False
-    if not all(name[0].isalpha() for name in header.names):
+    if not all(name[0].isalpha() and not _HOLDS_NUMBER.search(name) for name in header.names):
         return False
     columns = zip(*(row.fields for row in body if len(row.fields) == width), strict=True)
     for column in columns:
