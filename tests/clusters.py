@@ -21,6 +21,7 @@ from unskew.scheduling.events import (
     Task,
     TasksAdded,
     Tick,
+    Withdraw,
 )
 from unskew.scheduling.layout import Layout
 from unskew.scheduling.scheduler import Scheduler
@@ -57,7 +58,7 @@ class Cluster:
                 assert 0 < command.share <= 1
             elif isinstance(command, Commit):
                 assert self._remove(command.attempt)
-            elif isinstance(command, Retry | FailJob | Kill):
+            elif isinstance(command, Retry | Withdraw | FailJob | Kill):
                 self._remove(command.attempt)
         self.commands += commands
         return commands

@@ -3,6 +3,7 @@
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.events import Task
 from unskew.scheduling.layout import Layout, Memory
+from unskew.scheduling.members import Members
 from unskew.scheduling.outlook import Outlook
 from unskew.scheduling.policies import Policy, count_arrears
 from unskew.scheduling.pools import Pool
@@ -15,12 +16,38 @@ _FIRST_PHASE_S = 0.05
 
 class Books:
     def __init__(self, layout: Layout, policy: Policy) -> None:
-        self.layout, self.memory = layout, Memory(layout)
-        self.pools = [Pool(workers, layout, policy) for workers in layout.pools]
+        self._layout, self.members = layout, Members()
+        self.memory = Memory(self.members.node_of)
+        self.pools = [Pool(self.members, policy) for _ in layout.pools]
         self.jobs: dict[int, JobState] = {}  # the oldest first
         self.attempts: dict[int, Attempt] = {}
         self._paused: dict[int, Entry] = {}  # by attempt
         self._estimates = policy.preempts
+        for node in range(layout.nodes):
+            self.add_node(node, layout.workers_of(node))
+
+    def add_node(self, node: int, workers: range) -> None:
+        self.members.join(node, workers)
+        self.memory.add_node(node, len(workers))
+        for pool, own in zip(self.pools, self._layout.by_pool(workers), strict=True):
+            pool.add_workers(own)
+        self._resize_stakes()
+
+    def attempts_on(self, node: int) -> list[Attempt]:
+        node_of = self.members.node_of
+        return [attempt for attempt in self.attempts.values() if node_of(attempt.worker) == node]
+
+    def remove_node(self, node: int) -> None:
+        """Its attempts must have been released."""
+        workers = self.members.lose(node)
+        self.memory.remove_node(node)
+        for pool in self.pools:
+            pool.remove_node(node)
+        for job in self.jobs.values():
+            for stake in job.stakes:
+                for entry in stake.queue.take_tied(node, workers):
+                    self.enqueue(entry.task)
+        self._resize_stakes()
 
     def open_job(self, id: int, retries: int, backups: bool) -> None:
         self.jobs[id] = JobState(id, retries, backups, [len(pool.workers) for pool in self.pools])
@@ -33,16 +60,24 @@ class Books:
         del self.jobs[job.id]
 
     def add(self, job: JobState, tasks: tuple[Task, ...]) -> None:
-        if not any(stake.demand for stake in job.stakes):
+        if job.withdrawn_kind is None and not any(stake.demand for stake in job.stakes):
             self._begin_phase(job)
+        if any(task.is_reduce == job.withdrawn_kind for task in tasks):
+            job.withdrawn_kind = None
         for task in tasks:
             job.outlook.add(task)
             self.enqueue(task)
         self._reassess(job)
 
+    def withdraw(self, attempt: Attempt) -> None:
+        """The phase goes on, even if this was its last task."""
+        job = self.release(attempt)
+        job.outlook.remove(attempt.task)
+        job.withdrawn_kind = attempt.task.is_reduce
+
     def enqueue(self, task: Task) -> None:
         pool, stake = self._place_of(task)
-        pool.enqueue(stake, Entry(task))
+        pool.enqueue(stake, Entry(self.members.untied(task)))
 
     def seat(self, attempt: Attempt) -> float:
         """Returns the share of its memory that the new attempt gets."""
@@ -56,7 +91,7 @@ class Books:
         attempt.pause(now_s)
         self.memory.pause(attempt)
         pool.unseat(attempt)
-        homes = (self.layout.node_of(attempt.worker),)
+        homes = (self.members.node_of(attempt.worker),)
         entry = Entry(attempt.task._replace(homes=homes, is_bound=True), attempt)
         self._paused[attempt.id] = entry
         pool.enqueue(stake, entry)
@@ -96,6 +131,12 @@ class Books:
         for job in self.jobs.values():
             self._reassess(job)
 
+    def _resize_stakes(self) -> None:
+        for job in self.jobs.values():
+            for pool, stake in zip(self.pools, job.stakes, strict=True):
+                stake.pool_size = len(pool.workers)
+                pool.rerank(stake)
+
     def _reassess(self, job: JobState) -> None:
         if self._estimates:
             job.remaining_s = job.outlook.remaining_s(job.attempts.values())
@@ -107,8 +148,9 @@ class Books:
         if len(rates := job.tally.rates()) > 1:
             job.earlier_rates, mean = rates, sum(rates.values()) / len(rates)
             for worker, rate in rates.items():
-                pool = next(pool for pool in self.pools if worker in pool.workers)
-                pool.set_speed(worker, rate / mean)
+                for pool in self.pools:
+                    if worker in pool.workers:
+                        pool.set_speed(worker, rate / mean)
         job.phases += 1
         job.tally, job.outlook = Tally(), Outlook()
         job.finished_rates.clear()

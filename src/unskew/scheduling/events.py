@@ -25,6 +25,28 @@ class Task(NamedTuple):
     is_bound: bool = False  # to its home, where it has fetched something
     to_fetch: float = 0  # bytes
     slackness: float = 0
+    size: float = 0  # the bytes that a node which holds none of its input must fetch
+
+
+@dataclass(frozen=True)
+class NodeJoined:
+    """The numbers of nodes and of workers are never reused."""
+
+    node: int
+    workers: range
+
+
+@dataclass(frozen=True)
+class NodeLost:
+    """With its workers and its attempts, which need no `Kill`."""
+
+    node: int
+
+
+@dataclass(frozen=True)
+class LinkMeasured:
+    node: int
+    bytes_per_s: float  # at which it fetches, over all its workers
 
 
 @dataclass(frozen=True)
@@ -74,6 +96,13 @@ class AttemptFailed:
 @dataclass(frozen=True)
 class AttemptLost:
     """Its process died."""
+
+    attempt: int
+
+
+@dataclass(frozen=True)
+class AttemptBlocked:
+    """It could not start, because its input is lost."""
 
     attempt: int
 
@@ -168,21 +197,33 @@ class Retry:
 
 
 @dataclass(frozen=True)
+class Withdraw:
+    """The attempt is over and its task is forgotten. The job will submit the work afresh."""
+
+    attempt: int
+    task: Task
+
+
+@dataclass(frozen=True)
 class FailJob:
     attempt: int
     task: Task
 
 
 Event = (
-    JobStarted
+    NodeJoined
+    | NodeLost
+    | LinkMeasured
+    | JobStarted
     | TasksAdded
     | JobEnded
     | Heartbeat
     | AttemptFinished
     | AttemptFailed
     | AttemptLost
+    | AttemptBlocked
     | CutAccepted
     | CutRefused
     | Tick
 )
-Command = Launch | Cut | Divide | Pause | Resume | Commit | Kill | Retry | FailJob
+Command = Launch | Cut | Divide | Pause | Resume | Commit | Kill | Retry | Withdraw | FailJob

@@ -1,5 +1,6 @@
 """The shape of a cluster, and the books on its memory."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from unskew.scheduling.attempts import Attempt
@@ -13,7 +14,7 @@ _KEPT_FOR_PAUSES = 2 * LEAST_MEMORY
 
 
 class Layout(NamedTuple):
-    """Workers are numbered across the nodes in turn."""
+    """The nodes at the start, which may be none. Workers are numbered across them in turn."""
 
     workers_per_node: int
     nodes: int = 1
@@ -27,7 +28,18 @@ class Layout(NamedTuple):
     @property
     def pools(self) -> list[range]:
         split = self.workers - self.reducers_per_node * self.nodes
-        return [pool for pool in (range(split), range(split, self.workers)) if pool]
+        return (
+            [range(split), range(split, self.workers)] if self._is_split else [range(self.workers)]
+        )
+
+    @property
+    def _is_split(self) -> bool:
+        return 0 < self.reducers_per_node < self.workers_per_node
+
+    def by_pool(self, workers: range) -> list[range]:
+        """Divides the workers of one node."""
+        split = -self.reducers_per_node
+        return [workers[:split], workers[split:]] if self._is_split else [workers]
 
     def node_of(self, worker: int) -> int:
         return worker % self.nodes
@@ -39,15 +51,24 @@ class Layout(NamedTuple):
 class Memory:
     """Each worker comes with the least memory. The node's rest is handed out while it lasts."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._node_of = layout.node_of
-        self._spare = [layout.workers_per_node * (100 - LEAST_MEMORY)] * layout.nodes
-        self._kept = layout.workers_per_node * _KEPT_FOR_PAUSES
+    def __init__(self, node_of: Callable[[int], int]) -> None:
+        self._node_of = node_of
+        self._spare: dict[int, int] = {}
+        self._kept: dict[int, int] = {}
+
+    def add_node(self, node: int, workers: int) -> None:
+        self._spare[node] = workers * (100 - LEAST_MEMORY)
+        self._kept[node] = workers * _KEPT_FOR_PAUSES
+
+    def remove_node(self, node: int) -> None:
+        self._spare.pop(node, None)
+        self._kept.pop(node, None)
 
     def grant(self, attempt: Attempt) -> float:
         """Returns the share that it gets of what its task can use."""
         node, wanted = self._node_of(attempt.worker), max(_LEAST_WANTED, attempt.task.memory)
-        attempt.extra_memory = min(wanted - LEAST_MEMORY, max(0, self._spare[node] - self._kept))
+        free = max(0, self._spare[node] - self._kept[node])
+        attempt.extra_memory = min(wanted - LEAST_MEMORY, free)
         self._spare[node] -= attempt.extra_memory
         return (LEAST_MEMORY + attempt.extra_memory) / wanted
 

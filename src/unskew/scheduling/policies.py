@@ -26,7 +26,7 @@ class Policy(NamedTuple):
 
     def delay_s(self, nodes: int) -> float:
         """How long a job may pass up workers that are away from its data."""
-        return _DELAY_PER_DOUBLING_S * math.log2(nodes) if self.delays else 0
+        return _DELAY_PER_DOUBLING_S * math.log2(max(1, nodes)) if self.delays else 0
 
 
 def _fcs_rank(stake: Stake, nth: int) -> Rank:
@@ -40,7 +40,7 @@ def _fcs_rank(stake: Stake, nth: int) -> Rank:
 
 
 def _in_step(maps: Stake, reduces: Stake) -> int:
-    return math.ceil(len(maps.running) * reduces.pool_size / maps.pool_size)
+    return math.ceil(len(maps.running) * reduces.pool_size / max(1, maps.pool_size))
 
 
 def gives_way(held: Rank, claimed: Rank) -> bool:
@@ -52,6 +52,8 @@ def gives_way(held: Rank, claimed: Rank) -> bool:
 
 def count_arrears(oldest: Stake, elapsed_s: float) -> None:
     """Slackness keeps a running task from starving, and this a job whose tasks never start."""
+    if not oldest.pool_size:
+        return
     guaranteed = min(oldest.demand, oldest.pool_size * _GUARANTEED_SHARE)
     arrears_s = oldest.arrears_s + elapsed_s * (1 - len(oldest.running) / guaranteed)
     oldest.arrears_s = min(_PATIENCE_S, max(0, arrears_s))

@@ -7,7 +7,7 @@ workers that were freed and the queues that grew since, however large the cluste
 from collections.abc import Iterator
 
 from unskew.scheduling.attempts import Attempt
-from unskew.scheduling.layout import Layout
+from unskew.scheduling.members import Members
 from unskew.scheduling.policies import Policy
 from unskew.scheduling.queues import Entry
 from unskew.scheduling.ranking import Ranking
@@ -15,25 +15,38 @@ from unskew.scheduling.state import Stake
 
 
 class Pool:
-    def __init__(self, workers: range, layout: Layout, policy: Policy) -> None:
-        self.workers, self.layout, self.rank = workers, layout, policy.rank
+    def __init__(self, members: Members, policy: Policy) -> None:
+        self.members, self.rank, self._policy = members, policy.rank, policy
+        # With the speed of each against the mean, in the last phase that measured it.
+        self.workers: dict[int, float] = {}
         self.running: dict[int, tuple[Attempt, Stake]] = {}  # by worker
         self.idle: Ranking[int] = Ranking()  # the fastest first
         self.waiting: Ranking[Stake] = Ranking()  # by the claim to one more worker
         self.holding: Ranking[Stake] = Ranking()  # by the claim to the last one
         # Since when the attempts on these workers have been asked to give way.
         self.yielding_s: dict[int, float] = {}
-        self._delay_s = policy.delay_s(layout.nodes)
-        # Against the mean, in the last phase that measured each.
-        self._speeds = dict.fromkeys(workers, 1.0)
+        self._delay_s = 0.0
         self._idle_on: dict[int, set[int]] = {}
         self._freed: dict[int, float] = {}  # with the delay for which jobs may pass each up
         self._grown: dict[Stake, None] = {}
+
+    def add_workers(self, workers: range) -> None:
+        self._delay_s = self._policy.delay_s(len(self.members.nodes))
         for worker in workers:
+            self.workers[worker] = 1.0
             self._make_idle(worker)
+            self._freed[worker] = self._delay_s
+
+    def remove_node(self, node: int) -> None:
+        """Its workers must be idle."""
+        self._delay_s = self._policy.delay_s(len(self.members.nodes))
+        for worker in self._idle_on.pop(node, ()):
+            del self.workers[worker]
+            self.idle.discard(worker)
+            self._freed.pop(worker, None)
 
     def set_speed(self, worker: int, speed: float) -> None:
-        self._speeds[worker] = speed
+        self.workers[worker] = speed
         if worker in self.idle.ranks:
             self._make_idle(worker)
 
@@ -43,7 +56,7 @@ class Pool:
         self.rerank(stake)
 
     def seat(self, stake: Stake, attempt: Attempt) -> None:
-        worker, node = attempt.worker, self.layout.node_of(attempt.worker)
+        worker, node = attempt.worker, self.members.node_of(attempt.worker)
         self.running[worker], stake.running[attempt.id] = (attempt, stake), attempt
         self.idle.discard(worker)
         self._idle_on[node].remove(worker)
@@ -93,7 +106,7 @@ class Pool:
                 yield from self._workers_for(stake, now_s)
 
     def _entry_for(self, worker: int, delay_s: float, now_s: float) -> Entry | None:
-        node = self.layout.node_of(worker)
+        node = self.members.node_of(worker)
         for stake in self.waiting:
             queue = stake.queue
             entry = queue.take_pinned(worker) or queue.take_local(node)
@@ -113,5 +126,5 @@ class Pool:
             yield entry, next(iter(self.idle))
 
     def _make_idle(self, worker: int) -> None:
-        self.idle.put(worker, (-self._speeds[worker], worker))
-        self._idle_on.setdefault(self.layout.node_of(worker), set()).add(worker)
+        self.idle.put(worker, (-self.workers[worker], worker))
+        self._idle_on.setdefault(self.members.node_of(worker), set()).add(worker)

@@ -69,7 +69,7 @@ class Round:
 
     def _near(self, entry: Entry) -> Iterator[int]:
         pool, task = self._pool, entry.task
-        homes = chain.from_iterable(map(pool.layout.workers_of, task.homes))
+        homes = chain.from_iterable(map(pool.members.workers_of, task.homes))
         workers = homes if task.worker is None else [task.worker]
 
         def fitness(worker: int) -> tuple[bool, Rank, int]:

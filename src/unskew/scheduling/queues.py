@@ -3,6 +3,7 @@
 import heapq
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.events import Task
@@ -60,6 +61,11 @@ class Queue:
         del (self._movable if entry.is_movable else self._fixed)[entry]
         if not self._movable:
             self._passed_up_s = None
+
+    def take_tied(self, node: int, workers: range) -> list[Entry]:
+        """All that is pinned, bound or homed on the node."""
+        heaps = [self.by_node.pop(node, []), *(self.by_worker.pop(each, []) for each in workers)]
+        return [entry for heap in heaps for entry in iter(partial(self._take, heap), None)]
 
     def take_pinned(self, worker: int) -> Entry | None:
         return self._take_at(self.by_worker, worker)

@@ -2,7 +2,7 @@
 
       .------Retry------.                       .--> FailJob, once the task has had its tries
       v                 |                       |
-    queued --Launch--> running --AttemptFailed, AttemptLost or silence
+    queued --Launch--> running --AttemptFailed, AttemptLost, NodeLost or silence
       ^                 | ^ '----AttemptFinished--> Commit; its twin, if any, is killed
       |                 | '--Pause, Resume--> paused
       |                 | Cut
@@ -21,6 +21,7 @@ from unskew.scheduling import preemption, stragglers
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.books import Books
 from unskew.scheduling.events import (
+    AttemptBlocked,
     AttemptFailed,
     AttemptFinished,
     AttemptLost,
@@ -38,12 +39,16 @@ from unskew.scheduling.events import (
     JobStarted,
     Kill,
     Launch,
+    LinkMeasured,
+    NodeJoined,
+    NodeLost,
     Pause,
     Resume,
     Retry,
     Task,
     TasksAdded,
     Tick,
+    Withdraw,
 )
 from unskew.scheduling.layout import Layout
 from unskew.scheduling.policies import POLICIES
@@ -72,6 +77,7 @@ class Scheduler:
     ) -> None:
         self._books = Books(layout, POLICIES[policy])
         self._jobs, self._attempts = self._books.jobs, self._books.attempts
+        self._members = self._books.members
         self._preempts = POLICIES[policy].preempts
         self._timeout_s, self._checkpoint_s = heartbeat_timeout_s, checkpoint_s
         self._answers_s = deque([0.0], maxlen=9)  # how long the last cuts took
@@ -130,6 +136,10 @@ class Scheduler:
                 return self._retry(attempt) if again else self._fail(attempt)
             case AttemptLost() if attempt := self._attempts.get(event.attempt):
                 return self._lose(attempt)
+            case AttemptBlocked() if attempt := self._attempts.get(event.attempt):
+                kills = self._kill_twin(attempt)
+                self._books.withdraw(attempt)
+                return [*kills, Withdraw(attempt.id, attempt.task)]
             case CutAccepted() if attempt := self._asked(event):
                 return self._divide(attempt, event)
             case CutRefused() if attempt := self._asked(event):
@@ -140,6 +150,12 @@ class Scheduler:
                 self._books.add(self._jobs[event.tasks[0].job], event.tasks)
             case JobEnded() if event.job in self._jobs:
                 return self._end(self._jobs[event.job])
+            case NodeJoined() if self._members.is_new(event.node):
+                self._books.add_node(event.node, event.workers)
+            case NodeLost():
+                return self._lose_node(event.node)
+            case LinkMeasured():
+                self._members.measure(event.node, event.bytes_per_s)
         return []
 
     def _asked(self, answer: CutAccepted | CutRefused) -> Attempt | None:
@@ -216,7 +232,7 @@ class Scheduler:
 
     def _backups(self, pool: Pool) -> list[Command]:
         launches: list[Command] = []
-        most = stragglers.most_backups(self._books.layout.workers)
+        most = stragglers.most_backups(self._members.workers)
         for stake in [stake for stake in pool.holding if stake.job.backups]:
             for worker in self._thieves(pool):
                 twins = [each for each in self._attempts.values() if each.twin is not None]
@@ -234,18 +250,27 @@ class Scheduler:
         # A backup that started while the answer was on its way covers more than the head.
         commands = self._kill_twin(attempt)
         whole, reason = attempt.task, attempt.cut_reason
-        head = whole._replace(cost=cut.head_cost, to_fetch=whole.to_fetch - cut.tail_to_fetch)
+        tail_size = whole.size * cut.tail_cost / (cut.head_cost + cut.tail_cost or 1)
+        head = whole._replace(
+            cost=cut.head_cost,
+            to_fetch=whole.to_fetch - cut.tail_to_fetch,
+            size=whole.size - tail_size,
+        )
         tail = whole._replace(
             id=cut.tail,
             cost=cut.tail_cost,
             is_one_key=False,
             to_fetch=cut.tail_to_fetch,
             slackness=attempt.slackness(self._now_s) + (reason == "preemptions"),
+            size=tail_size,
         )
+        here = (self._members.node_of(attempt.worker),)
         if cut.tail_is_bound:
-            tail = tail._replace(homes=(self._books.layout.node_of(attempt.worker),), is_bound=True)
+            tail = tail._replace(homes=here, is_bound=True)
         elif reason == "steals":  # its thief is idle now, wherever that is
-            tail = tail._replace(homes=())
+            tail = tail._replace(homes=(), is_bound=False)
+        elif whole.size:  # what was fetched stays there
+            tail = tail._replace(homes=here)
         attempt.task, attempt.cut_asked_s = head, None
         attempt.refused_cut = reason != "steals"  # the other cuts leave nothing to take
         outlook = self._jobs[whole.job].outlook
@@ -276,6 +301,14 @@ class Scheduler:
             # An earlier loss in this loop may have ended the attempt's job.
             if self._now_s - attempt.heard_s > self._timeout_s and attempt.id in self._attempts:
                 commands += [Kill(attempt.id), *self._lose(attempt)]
+        return commands
+
+    def _lose_node(self, node: int) -> list[Command]:
+        commands: list[Command] = []
+        for attempt in self._books.attempts_on(node):
+            if attempt.id in self._attempts:  # or else an earlier loss has ended its job
+                commands += self._lose(attempt)
+        self._books.remove_node(node)
         return commands
 
     def _lose(self, attempt: Attempt) -> list[Command]:

@@ -35,6 +35,8 @@ class JobState:
         self.outlook = Outlook()
         self.remaining_s = 0.0
         self.phases = 0
+        # Whether the tasks that were withdrawn, and have yet to come back, are reduces.
+        self.withdrawn_kind: bool | None = None
         self.failures: Counter[int] = Counter()
         self.losses: Counter[int] = Counter()
         self.tally = Tally()

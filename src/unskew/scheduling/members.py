@@ -1,0 +1,64 @@
+"""The nodes that the cluster has now, and how fast each fetches."""
+
+from bisect import bisect_left, insort
+
+from unskew.scheduling.events import Task
+
+
+class Members:
+    """Numbers are never reused, so a node that is lost stays lost."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[int, range] = {}  # the workers of each
+        self.workers = 0
+        self._node_of: dict[int, int] = {}  # of lost workers too
+        self.node_of = self._node_of.__getitem__
+        self._lost: set[int] = set()
+        self._links: dict[int, float] = {}
+        self._rates: list[float] = []  # of the links, in order
+
+    def is_new(self, node: int) -> bool:
+        return node not in self.nodes and node not in self._lost
+
+    def join(self, node: int, workers: range) -> None:
+        self.nodes[node] = workers
+        self.workers += len(workers)
+        self._node_of.update(dict.fromkeys(workers, node))
+
+    def lose(self, node: int) -> range:
+        """Returns the workers that it still had."""
+        workers = self.nodes.pop(node, range(0))
+        self.workers -= len(workers)
+        self._lost.add(node)
+        self._forget_link(node)
+        return workers
+
+    def workers_of(self, node: int) -> range:
+        return self.nodes.get(node, range(0))
+
+    def untied(self, task: Task) -> Task:
+        """The task without its ties to lost nodes."""
+        if task.worker is not None and self._node_of.get(task.worker) in self._lost:
+            task = task._replace(worker=None)
+        if not self._lost.isdisjoint(task.homes):
+            homes = tuple(node for node in task.homes if node not in self._lost)
+            task = task._replace(homes=homes, is_bound=task.is_bound and bool(homes))
+        return task
+
+    def measure(self, node: int, bytes_per_s: float) -> None:
+        if node in self.nodes and bytes_per_s > 0:
+            self._forget_link(node)
+            self._links[node] = bytes_per_s
+            insort(self._rates, bytes_per_s)
+
+    @property
+    def usual_byte_s(self) -> float:
+        """What a byte takes on the median link. Until one is measured, fetching is free."""
+        return 1 / self._rates[len(self._rates) // 2] if self._rates else 0
+
+    def byte_s(self, node: int) -> float:
+        return 1 / self._links[node] if node in self._links else self.usual_byte_s
+
+    def _forget_link(self, node: int) -> None:
+        if node in self._links:
+            del self._rates[bisect_left(self._rates, self._links.pop(node))]

@@ -1,0 +1,81 @@
+"""The pure scheduler as nodes come and go."""
+
+import pytest
+from clusters import Cluster, only
+
+from unskew.scheduling.events import (
+    AttemptBlocked,
+    Cut,
+    Divide,
+    FailJob,
+    Kill,
+    Launch,
+    NodeJoined,
+    NodeLost,
+    Retry,
+    Withdraw,
+)
+from unskew.scheduling.scheduler import MOST_LOSSES
+
+
+def joined(*sizes, policy="fcs", **options):
+    cluster = Cluster(0, policy, nodes=0, **options)
+    for node, size in enumerate(sizes):
+        cluster.send(NodeJoined(node, range(sum(sizes[:node]), sum(sizes[:node]) + size)))
+    return cluster
+
+
+@pytest.mark.parametrize("policy", ["fifo", "fair", "fcs"])
+def test_tasks_wait_while_there_is_no_worker(policy):
+    cluster = joined(policy=policy)
+    assert cluster.start(1, [1, 1, 1]) + cluster.wait(20) == []
+    assert len(cluster.send(NodeJoined(0, range(2)))) == 2
+    assert [type(command) for command in cluster.send(NodeLost(0))] == [Retry, Retry]
+    assert cluster.wait(20) + cluster.send(NodeJoined(0, range(2))) == []
+    cluster.send(NodeJoined(1, range(2, 6)))
+    assert sorted(cluster.running) == [2, 3, 4]
+
+
+@pytest.mark.parametrize("tie", [{"pins": [0, 0]}, {"homes": (0,), "is_bound": True}])
+def test_ties_to_a_lost_node_lapse(tie):
+    cluster = joined(1, 4)
+    cluster.start(1, [1, 1], **tie)
+    assert list(cluster.running) == [0]
+    cluster.send(NodeLost(0))
+    cluster.add(1, [1, 1], **tie)
+    assert sorted(cluster.running) == [1, 2, 3, 4]
+
+
+def test_a_paused_attempt_is_lost_with_its_node():
+    cluster = joined(1)
+    cluster.start(1, [1e12])
+    cluster.start(2, [1])
+    cluster.wait(0.2)
+    assert cluster.paused
+    assert len(only(Retry, cluster.send(NodeLost(0)))) == 2
+    cluster.send(NodeJoined(1, range(1, 3)))
+    assert sorted(cluster.jobs()) == [1, 2] and not cluster.paused
+
+
+def test_a_task_that_outlives_no_node_fails_its_job():
+    cluster = joined(*[1] * MOST_LOSSES)
+    cluster.start(1, [1])
+    for node in range(MOST_LOSSES):
+        cluster.send(NodeLost(node))
+    assert len(cluster.tasks_of(Retry)) == MOST_LOSSES - 1 and cluster.tasks_of(FailJob)
+
+
+def test_a_blocked_task_leaves_with_its_twin():
+    cluster = joined(2)
+    cluster.start(1, [100], backups=True, may_back_up=True)
+    [backup] = only(Launch, cluster.wait(2))
+    assert cluster.send(AttemptBlocked(1)) == [Kill(backup.attempt), Withdraw(1, backup.task)]
+    assert cluster.send(AttemptBlocked(1)) + cluster.wait(1) == []
+
+
+def test_the_tail_of_a_checkpoint_stays_near_what_was_fetched():
+    cluster = joined(1, 1, checkpoint_s=1)
+    cluster.start(1, [100], homes=(0, 1), may_cut=True, size=1000)
+    [cut] = only(Cut, cluster.work(2, {0: 10}))
+    [divide] = only(Divide, cluster.accept(cut, 20, 80))
+    assert (divide.head.size, divide.tail.size, divide.tail.homes) == (200, 800, (0,))
