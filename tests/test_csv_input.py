@@ -294,6 +294,7 @@ def test_reading_does_not_import_pandas(tmp_path):
         ("first name,2024\n\nann,NA\nbob,1\n", {}, ["first name", "2024"]),
         ("first name,total 2024\nann,inf\nbob,1\n", {}, ["first name", "total 2024"]),
         ("Sales report\n\nv\n1\n", {}, ["v"]),
+        ('Sales report\n""\nv\n1\n', {}, ["v"]),
         ("k,v\n\nann,x\nbob,1\n", {}, ["k", "v"]),
         ("first name,v\n\nann,x\nbob,1\n", {"types": {"v": str}}, ["first name", "v"]),
         ("tags\nred|blue\nblue|green\n", {}, ["tags"]),

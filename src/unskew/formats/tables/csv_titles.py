@@ -48,15 +48,18 @@ def wide_titles(rows: list[Row]) -> tuple[int, bool]:
     for count, header in enumerate(rows[1 : MOST_TITLE_ROWS + 1], 1):
         if _heads_numbers(header, rows[count + 1 :]):
             titles = [field for title in rows[:count] for field in title.fields]
-            is_set_apart = rows[count - 1].precedes_gap and not header.precedes_gap
+            # In a single column, a spreadsheet saves an empty row as `""`.
+            has_gap = rows[count - 1].precedes_gap or not rows[count - 1].filled
+            is_set_apart = has_gap and not header.precedes_gap
+            is_one = not any(title.filled for title in rows[1:count])
             signs = [
                 is_set_apart,
                 any(" " in field.strip() for field in titles),
                 any(_HOLDS_NUMBER.search(field) for field in titles),
                 len(header.fields) == 1 or (_is_spaced(rows[0]) and not _is_spaced(header)),
             ]
-            if sum(signs) > 1 and (count == 1 or is_set_apart):
-                return count, count == 1 and sum(signs) > 2
+            if sum(signs) > 1 and (is_one or is_set_apart):
+                return count, is_one and sum(signs) > 2
     return 0, False
 
 
