@@ -286,3 +286,44 @@ def test_a_uuid_comes_back_as_one(format):
 def test_a_schema_may_spell_the_key_as_by_does():
     counts = from_arrow(TABLE).map_groups("K", lambda g: {"n": len(g)}, schema={"K": int, "n": int})
     assert by_key(counts) == [{"k": 1, "n": 2}, {"k": 2, "n": 1}]
+
+
+def test_large_results_are_passed_on_in_small_pieces():
+    def blobs(group):
+        blob = bytes(200_000)
+        return ({"blob": blob} for _ in range(300))
+
+    records = unskew.from_items([0]).flat_map(lambda _: [*[{"blob": b""}] * 600, *blobs(None)])
+    for data in records, from_arrow(TABLE[:1]).map_groups("k", blobs):
+        # Under a limit, the next step gets the pieces as they were made.
+        sizes = data.map_batches(lambda batch: {"size": batch.nbytes}).limit(1000).collect()
+        assert max(row["size"] for row in sizes) < 12 << 20
+
+
+@pytest.mark.parametrize("some_keys", [False, True])
+def test_records_with_optional_fields(some_keys):
+    def record(n):
+        fields = {f"f{bit}": n if bit else n / 2 for bit in range(8) if n >> bit & 1}
+        return {"n": n, **fields} | ({"k": 1} if some_keys and n % 3 else {})
+
+    data = from_arrow(TABLE[:1]).map_groups("k", lambda group: list(map(record, range(256))))
+    blank = {"k": 1} | {f"f{bit}": None for bit in range(8)}
+    assert data.collect() == [blank | record(n) for n in range(256)]
+
+
+def test_large_results_do_not_wait_long_for_their_merge():
+    class Both:
+        def __init__(self):
+            self.waiting = 0
+
+        def __call__(self, group):
+            if "id" in group:
+                self.waiting += 1
+                return {"blob": bytes(100_000)}
+            self.waiting -= 1
+            return {"waiting": self.waiting}
+
+    both = Both()
+    rows = lopsided(1, 3000).map_groups("k", both, merge=both, format="numpy").collect()
+    assert sorted(row["k"] for row in rows) == list(range(3001))
+    assert 0 < max(row["waiting"] for row in rows) < 60

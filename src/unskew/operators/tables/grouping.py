@@ -1,7 +1,6 @@
 """`map_groups`: a function on each group of a table, and a `merge` of its slices' results."""
 
 import sys
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +18,7 @@ from unskew.operators.shuffles import Shuffle
 from unskew.operators.slices import Slices
 from unskew.operators.tables.arrays import concatenated, taken
 from unskew.operators.tables.holding import Held
-from unskew.operators.tables.results import Expectation, Results
+from unskew.operators.tables.results import FULL_LOAD, Expectation, Results
 from unskew.operators.tables.rows import records_of
 from unskew.operators.tables.shuffling import (
     GroupReader,
@@ -38,8 +37,7 @@ from unskew.shuffle.tables.spools import block_table, table_block
 # A slice is claimed whole, so it is short enough to leave most of its span to be cut.
 _SLICES_PER_SPAN = 32
 _SHORTEST_SLICE = 256
-# How far results may gather, and for how long while a function goes on yielding them.
-_MOST_ROWS = 1 << 16
+# How long results may gather while a function goes on yielding them.
 _GATHER_S = 0.03
 
 
@@ -134,8 +132,11 @@ class _Grouping(TableShuffle):
     def _keys_of(self, read: ShortGroups) -> pa.Table:
         return taken(read.table.select(self.keys.names), np.array(read.bounds[:-1], np.int64))
 
-    def _calls(self, number: int, calls: _Calls, results: Results) -> Iterator[None]:
-        """Calls a function for each group. Yields when the results should be taken."""
+    def _calls(self, number: int, calls: _Calls, results: Results) -> Iterator[bool]:
+        """Calls a function for each group. Yields when the results should be taken.
+
+        What it yields is whether a call has just ended.
+        """
         function, context, add = self._function(number), self.context, results.add
         keys, view, stretches, on_slowest = calls
         group = 0
@@ -150,17 +151,17 @@ class _Grouping(TableShuffle):
                 gathered_s = perf_counter()
                 for result in yielded:
                     results.add_yielded(result, group)
-                    if results.rows >= _MOST_ROWS or (
+                    if results.load >= FULL_LOAD or (
                         results and perf_counter() - gathered_s > _GATHER_S
                     ):
-                        yield
+                        yield False
                         context.place, gathered_s = place, perf_counter()
             if on_slowest is not None:
                 began_s, seconds = (now_s := perf_counter()), now_s - began_s
                 if seconds > self._slowest_s:
                     on_slowest(group, seconds)
-            if results.rows >= _MOST_ROWS:
-                yield
+            if results.load >= FULL_LOAD:
+                yield True
                 context.place, began_s = place, perf_counter()
         # A value that fits no column is found only now, and may be any group's.
         context.place = place if len(keys) == 1 else lambda: None
@@ -193,10 +194,16 @@ class _Grouping(TableShuffle):
         return self._output(0, calls._replace(on_slowest=on_slowest), self._last)
 
     def _merged(self, calls: _Calls) -> Iterator[pa.Table]:
-        """For slices whose results are few enough to wait in memory."""
-        results, names = Results(self._sliced, by_type=True), self.keys.names
-        deque(self._calls(0, calls, results), maxlen=0)
-        tables, stretches = results.take_stretches(calls.keys)
+        """For whole groups, or for one group's slices. A group's results wait in memory."""
+        results = Results(self._sliced, by_type=True)
+        for has_ended in self._calls(0, calls, results):
+            if has_ended and len(calls.keys) > 1:
+                yield from self._merge_results(results, calls.keys)
+        yield from self._merge_results(results, calls.keys)
+
+    def _merge_results(self, results: Results, keys: pa.Table) -> Iterator[pa.Table]:
+        names = self.keys.names
+        tables, stretches = results.take_stretches(keys)
         views = [view_of(table, self._format, names) for table in tables]
 
         def view(*own: tuple[int, int, int]) -> Any:
@@ -206,7 +213,7 @@ class _Grouping(TableShuffle):
             pieces = [tables[number][start:stop] for number, start, stop in own]
             return whole_view(concatenated(pieces), self._format, names)
 
-        merges = _Calls(calls.keys, self._as_given(view), stretches.items())
+        merges = _Calls(keys, self._as_given(view), stretches.items())
         return self._output(1, merges, self._last)
 
     def _long(self, read: LongGroup, groups: Groups, slices: Slices) -> Iterator[pa.Table]:

@@ -25,6 +25,13 @@ from unskew.operators.tables.inference import (
 )
 
 _are_scalars = SCALARS.issuperset
+# Results should be taken at this `load`, in which a row counts as one, and so do some bytes.
+FULL_LOAD = 1 << 16
+_BYTES_PER_LOAD = 64
+# Measuring every result would slow tiny groups.
+_MEASURED_EVERY = 13
+# Each bucket costs a call to Arrow for each column of any.
+_MOST_BUCKETS = 16
 
 
 class Expectation(NamedTuple):
@@ -40,6 +47,7 @@ class Expectation(NamedTuple):
 class Bucket:
     def __init__(self, names: Sequence[Any], are_arrays: Sequence[bool] | None) -> None:
         self.names, self._are_arrays = names, are_arrays
+        self.holds_rows = are_arrays is not None and not any(are_arrays)
         # Tuples of values, or without `are_arrays` tables.
         self.results: list[Any] = []
         self.serials: list[int] = []
@@ -69,7 +77,7 @@ class Results:
         # For each result, the number of its group and its rows.
         self._groups: list[int] = []
         self._lengths: list[int] = []
-        self.rows = 0
+        self.load = 0
 
     def __bool__(self) -> bool:
         return bool(self._groups)
@@ -191,19 +199,39 @@ class Results:
 
     def _append(self, bucket: Bucket, result: Any, group: int, rows: int) -> None:
         bucket.results.append(result)
-        bucket.serials.append(len(self._groups))
+        bucket.serials.append(serial := len(self._groups))
         self._groups.append(group)
         self._lengths.append(rows)
-        self.rows += rows
+        self.load += rows
+        if not serial % _MEASURED_EVERY:
+            self.load += _size_of(result) * _MEASURED_EVERY // _BYTES_PER_LOAD
 
     def take(self, keys: pa.Table | None = None) -> pa.Table:
         """All in order, with any column of their groups' `keys` that they lack. Empties this."""
+        if len(self._buckets) > _MOST_BUCKETS:
+            self._pool_rows(frozenset(() if keys is None else keys.column_names))
         converted = self._take_buckets(keys)
         table = concatenated([table for table, *_ in converted])
         if len(converted) == 1:
             return table
         serials = np.concatenate([serials.repeat(lengths) for _, serials, _, lengths in converted])
         return taken(table, np.argsort(serials, kind="stable"))
+
+    def _pool_rows(self, keys: frozenset[str]) -> None:
+        """Records with optional fields have many shapes. A missing key is not null, though."""
+        buckets = self._buckets.values()
+        given_keys = {keys.intersection(bucket.names) for bucket in buckets}
+        if len(given_keys) > 1 or not all(bucket.holds_rows for bucket in buckets):
+            return
+        names = list(dict.fromkeys(name for bucket in buckets for name in bucket.names))
+        pool = Bucket(names, [False] * len(names))
+        pool.serials = list(range(len(self._groups)))
+        pool.results = [None] * len(self._groups)
+        for bucket in buckets:
+            for serial, values in zip(bucket.serials, bucket.results, strict=True):
+                row = dict(zip(bucket.names, values, strict=True))
+                pool.results[serial] = tuple(map(row.get, names))
+        self._buckets = {None: pool}
 
     def take_stretches(
         self, keys: pa.Table
@@ -227,7 +255,7 @@ class Results:
     ) -> list[tuple[pa.Table, Numbers, Numbers, Numbers]]:
         groups, lengths = np.array(self._groups, np.int64), np.array(self._lengths, np.int64)
         buckets, converted = self._buckets.values(), []
-        self._buckets, self._groups, self._lengths, self.rows = {}, [], [], 0
+        self._buckets, self._groups, self._lengths, self.load = {}, [], [], 0
         for bucket in buckets:
             serials = np.array(bucket.serials, np.int64)
             own_groups, own_lengths = groups[serials], lengths[serials]
@@ -262,6 +290,15 @@ class Results:
                 continue
             table = table.set_column(place, name, converted(table.column(place), old, name))
         return table
+
+
+def _size_of(value: Any) -> int:
+    """Roughly, as Arrow will hold it."""
+    if (kind := type(value)) in (str, bytes):
+        return len(value)
+    if kind in (tuple, list, dict):
+        return sum(map(_size_of, value.values() if kind is dict else value))
+    return int(value.nbytes) if kind in (np.ndarray, pa.Table) else 8
 
 
 def _is_other_layout(old: pa.DataType, new: pa.DataType) -> bool:

@@ -12,7 +12,7 @@ from unskew.errors import ConfigError, RecordError
 from unskew.formats.tables.schemas import conformed, find_column, match_name, repeated_name
 from unskew.operators.context import TaskContext
 from unskew.operators.tables.arrays import Numbers, chosen_rows, concatenated
-from unskew.operators.tables.results import Expectation, Results
+from unskew.operators.tables.results import FULL_LOAD, Expectation, Results
 from unskew.operators.tables.steps import TableStep, Wanted, folded
 from unskew.operators.tables.views import whole_view
 from unskew.shuffle.tables.keys import python_values
@@ -63,6 +63,8 @@ class ToTable:
             try:
                 for record in islice(stream, count):
                     results.add_record(record)
+                    if results.load >= FULL_LOAD:
+                        break
             except Exception:
                 # The records before the error come first, since `limit` may want no more.
                 place = context.place
