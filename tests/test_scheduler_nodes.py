@@ -1,4 +1,4 @@
-"""The pure scheduler as nodes come and go."""
+"""The pure scheduler as nodes come and go, and as their links differ."""
 
 import pytest
 from clusters import Cluster, only
@@ -10,6 +10,7 @@ from unskew.scheduling.events import (
     FailJob,
     Kill,
     Launch,
+    LinkMeasured,
     NodeJoined,
     NodeLost,
     Retry,
@@ -79,3 +80,50 @@ def test_the_tail_of_a_checkpoint_stays_near_what_was_fetched():
     [cut] = only(Cut, cluster.work(2, {0: 10}))
     [divide] = only(Divide, cluster.accept(cut, 20, 80))
     assert (divide.head.size, divide.tail.size, divide.tail.homes) == (200, 800, (0,))
+
+
+def linked(*rates, sizes=None):
+    cluster = joined(*sizes or [1] * len(rates), policy="fifo")
+    for node, rate in enumerate(rates):
+        cluster.send(LinkMeasured(node, rate))
+    return cluster
+
+
+def steal(cluster, home):
+    """From a task that has 10 s and 1,000 bytes left."""
+    cluster.start(1, [110], homes=(home,), size=1100, may_cut=True, may_steal=True)
+    return only(Cut, cluster.work(1, dict.fromkeys(cluster.running, 10)))
+
+
+def test_a_thief_on_the_victims_node_comes_first_and_fetches_nothing():
+    cluster = linked(1, 1, sizes=[1, 2])
+    [cut] = steal(cluster, home=1)
+    assert cut.share == 0.5
+    assert [launch.worker for launch in only(Launch, cluster.accept(cut, 60, 50))] == [2]
+
+
+@pytest.mark.parametrize(("rate", "shares"), [(100, [1 / 3]), (10, [1 / 12]), (0.1, [])])
+def test_a_thief_elsewhere_takes_less_or_nothing(rate, shares):
+    assert [cut.share for cut in steal(linked(100, rate), home=0)] == pytest.approx(shares)
+
+
+def test_a_slow_link_is_the_last_choice():
+    cluster = linked(1e6, 1e8, 1e8)
+    cluster.start(1, [1e8, 1e8], size=1e8)
+    assert sorted(cluster.running) == [1, 2]
+
+
+def test_a_slow_link_leaves_a_large_task_but_not_for_ever():
+    cluster = linked(1e6, 1e8)
+    cluster.start(1, [1e8, 1e8], size=1e8)
+    cluster.wait(90)
+    assert list(cluster.running) == [1]
+    cluster.wait(10)
+    assert sorted(cluster.running) == [0, 1]
+
+
+@pytest.mark.parametrize(("tasks", "size"), [(2, 1e5), (100, 1e8)])
+def test_a_slow_link_helps_with_small_fetches_and_long_queues(tasks, size):
+    cluster = linked(1e6, 1e8)
+    cluster.start(1, [1e8] * tasks, size=size)
+    assert sorted(cluster.running) == [0, 1]

@@ -24,6 +24,7 @@ class Attempt:
         self.cuts = 0
         self.cut_asked_s: float | None = None
         self.cut_reason: CutReason = "steals"
+        self.thief: int | None = None  # for whom the tail is meant, if it matters where that is
         self.refused_cut = False
         self.pauses = 0
         self._slackness = task.slackness
@@ -38,6 +39,14 @@ class Attempt:
     def cost_left(self) -> float:
         # Costs are estimates: one that has been overrun is likely to be overrun as far again.
         return max(abs(self.task.cost - self.work), self.task.cost / 100)
+
+    @property
+    def size_left(self) -> float:
+        return self.task.size * min(1, self.cost_left / self.task.cost) if self.task.cost else 0
+
+    @property
+    def is_fetching(self) -> bool:
+        return self.task.size > 0 and self.busy_s == 0
 
     @property
     def stalled_s(self) -> float:

@@ -12,6 +12,8 @@ from unskew.scheduling.state import JobState, Stake, Tally
 
 # A job that has come through a phase, and has next to nothing left, goes before untried ones.
 _FIRST_PHASE_S = 0.05
+# When the median link changes by this factor, any node may have become slow or ceased to be.
+_DRIFT = 1.25
 
 
 class Books:
@@ -23,6 +25,7 @@ class Books:
         self.attempts: dict[int, Attempt] = {}
         self._paused: dict[int, Entry] = {}  # by attempt
         self._estimates = policy.preempts
+        self._ranked_byte_s = 0.0
         for node in range(layout.nodes):
             self.add_node(node, layout.workers_of(node))
 
@@ -48,6 +51,15 @@ class Books:
                 for entry in stake.queue.take_tied(node, workers):
                     self.enqueue(entry.task)
         self._resize_stakes()
+
+    def measure_link(self, node: int, bytes_per_s: float) -> None:
+        self.members.measure(node, bytes_per_s)
+        nodes, usual_s = [node], self.members.usual_byte_s
+        if not usual_s / _DRIFT <= self._ranked_byte_s <= usual_s * _DRIFT:
+            nodes, self._ranked_byte_s = list(self.members.nodes), usual_s
+        for pool in self.pools:
+            for each in nodes:
+                pool.rerank_idle(each)
 
     def open_job(self, id: int, retries: int, backups: bool) -> None:
         self.jobs[id] = JobState(id, retries, backups, [len(pool.workers) for pool in self.pools])

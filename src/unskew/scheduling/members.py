@@ -4,6 +4,9 @@ from bisect import bisect_left, insort
 
 from unskew.scheduling.events import Task
 
+# Measurements are noisy, so a link is slow only if it takes this many times the median's time.
+_SLOW = 2
+
 
 class Members:
     """Numbers are never reused, so a node that is lost stays lost."""
@@ -58,6 +61,13 @@ class Members:
 
     def byte_s(self, node: int) -> float:
         return 1 / self._links[node] if node in self._links else self.usual_byte_s
+
+    def lag_s(self, node: int) -> float:
+        """How much longer than usual a byte takes, if the node's link is slow."""
+        if node not in self._links:
+            return 0
+        own_s, usual_s = self.byte_s(node), self.usual_byte_s
+        return own_s - usual_s if own_s >= _SLOW * usual_s else 0
 
     def _forget_link(self, node: int) -> None:
         if node in self._links:

@@ -56,6 +56,9 @@ class Outlook:
         self._committed += task.cost
         self._output += output
 
+    def work_s(self, task: Task) -> float:
+        return task.cost * self._paces[task.is_reduce].unit_s
+
     def remaining_s(self, attempts: Collection[Attempt]) -> float:
         fetched = fetch_s = 0.0
         maps, reduces = by_kind = list[Attempt](), list[Attempt]()

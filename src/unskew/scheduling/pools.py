@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.members import Members
 from unskew.scheduling.policies import Policy
-from unskew.scheduling.queues import Entry
+from unskew.scheduling.queues import Declines, Entry
 from unskew.scheduling.ranking import Ranking
 from unskew.scheduling.state import Stake
 
@@ -20,14 +20,14 @@ class Pool:
         # With the speed of each against the mean, in the last phase that measured it.
         self.workers: dict[int, float] = {}
         self.running: dict[int, tuple[Attempt, Stake]] = {}  # by worker
-        self.idle: Ranking[int] = Ranking()  # the fastest first
+        self.idle: Ranking[int] = Ranking()  # the fastest first, and slow links last
         self.waiting: Ranking[Stake] = Ranking()  # by the claim to one more worker
         self.holding: Ranking[Stake] = Ranking()  # by the claim to the last one
         # Since when the attempts on these workers have been asked to give way.
         self.yielding_s: dict[int, float] = {}
         self._delay_s = 0.0
         self._idle_on: dict[int, set[int]] = {}
-        self._freed: dict[int, float] = {}  # with the delay for which jobs may pass each up
+        self._freed: dict[int, bool] = {}  # and whether each was cleared by preemption
         self._grown: dict[Stake, None] = {}
 
     def add_workers(self, workers: range) -> None:
@@ -35,7 +35,7 @@ class Pool:
         for worker in workers:
             self.workers[worker] = 1.0
             self._make_idle(worker)
-            self._freed[worker] = self._delay_s
+            self._freed[worker] = False
 
     def remove_node(self, node: int) -> None:
         """Its workers must be idle."""
@@ -48,6 +48,13 @@ class Pool:
     def set_speed(self, worker: int, speed: float) -> None:
         self.workers[worker] = speed
         if worker in self.idle.ranks:
+            self._make_idle(worker)
+
+    def idle_on(self, node: int) -> set[int]:
+        return self._idle_on.get(node, set())
+
+    def rerank_idle(self, node: int) -> None:
+        for worker in sorted(self.idle_on(node)):
             self._make_idle(worker)
 
     def enqueue(self, stake: Stake, entry: Entry) -> None:
@@ -68,9 +75,7 @@ class Pool:
         _, stake = self.running.pop(attempt.worker)
         del stake.running[attempt.id]
         self._make_idle(attempt.worker)
-        # A job that passed up a worker that was cleared for it would only preempt again.
-        was_cleared = self.yielding_s.pop(attempt.worker, None) is not None
-        self._freed[attempt.worker] = 0 if was_cleared else self._delay_s
+        self._freed[attempt.worker] = self.yielding_s.pop(attempt.worker, None) is not None
         self.rerank(stake)
 
     def rerank(self, stake: Stake) -> None:
@@ -105,12 +110,14 @@ class Pool:
             if self.idle:
                 yield from self._workers_for(stake, now_s)
 
-    def _entry_for(self, worker: int, delay_s: float, now_s: float) -> Entry | None:
+    def _entry_for(self, worker: int, was_cleared: bool, now_s: float) -> Entry | None:
         node = self.members.node_of(worker)
         for stake in self.waiting:
             queue = stake.queue
             entry = queue.take_pinned(worker) or queue.take_local(node)
-            if entry := entry or queue.take_any(delay_s, now_s):
+            if entry is None and was_cleared:  # a job that passed it up would only preempt again
+                entry = queue.take_any(0, now_s, None)
+            if entry := entry or self._take_any(stake, node, now_s):
                 return entry
         return None
 
@@ -122,9 +129,36 @@ class Pool:
         for node in sorted(queue.by_node.keys() & self._idle_on.keys()):
             while node in self._idle_on and (entry := queue.take_local(node)):
                 yield entry, min(self._idle_on[node], key=self.idle.ranks.__getitem__)
-        while self.idle and (entry := queue.take_any(self._delay_s, now_s)):
-            yield entry, next(iter(self.idle))
+        while self.idle:
+            worker = next(iter(self.idle))
+            if not (entry := self._take_any(stake, self.members.node_of(worker), now_s)):
+                return
+            yield entry, worker
+
+    def _take_any(self, stake: Stake, node: int, now_s: float) -> Entry | None:
+        declines = self._declines(stake, node, now_s) if self.members.lag_s(node) else None
+        return stake.queue.take_any(self._delay_s, now_s, declines)
+
+    def _declines(self, stake: Stake, node: int, now_s: float) -> Declines:
+        """A node with a slow link leaves a task that would end sooner by waiting for another."""
+        members = self.members
+        sharers = 1 + sum(worker in self.running for worker in members.workers_of(node))
+        # The queue must drain, after running tasks that are half done on average.
+        turns = len(stake.queue) / len(self.workers) + 0.5
+
+        def declines(entry: Entry) -> bool:
+            task = entry.task
+            lag_s = task.size * members.lag_s(node) * sharers
+            if lag_s <= turns * (stake.job.outlook.work_s(task) + task.size * members.usual_byte_s):
+                return False
+            if entry.declined_s is None:
+                entry.declined_s = now_s
+            # The others may be held for long, so it waits no longer than it stood to lose.
+            return now_s - entry.declined_s < lag_s
+
+        return declines
 
     def _make_idle(self, worker: int) -> None:
-        self.idle.put(worker, (-self.workers[worker], worker))
-        self._idle_on.setdefault(self.members.node_of(worker), set()).add(worker)
+        node = self.members.node_of(worker)
+        self.idle.put(worker, (self.members.lag_s(node), -self.workers[worker], worker))
+        self._idle_on.setdefault(node, set()).add(worker)

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from unskew.scheduling.attempts import Attempt
@@ -10,10 +10,11 @@ from unskew.scheduling.events import Task
 
 
 class Entry:
-    __slots__ = ("is_queued", "paused", "task")
+    __slots__ = ("declined_s", "is_queued", "paused", "task")
 
     def __init__(self, task: Task, paused: Attempt | None = None) -> None:
         self.task, self.paused, self.is_queued = task, paused, True
+        self.declined_s: float | None = None  # when a slow link first left it to others
 
     @property
     def is_movable(self) -> bool:
@@ -21,6 +22,7 @@ class Entry:
 
 
 _Heap = list[tuple[bool, bool, float, int, int, Entry]]
+Declines = Callable[[Entry], bool]
 
 
 class Queue:
@@ -75,15 +77,16 @@ class Queue:
             self._passed_up_s = None
         return entry
 
-    def take_any(self, delay_s: float, now_s: float) -> Entry | None:
+    def take_any(self, delay_s: float, now_s: float, declines: Declines | None) -> Entry | None:
         """A task leaves home only once the job has passed up other nodes for `delay_s`."""
         if not self._movable:
             return None
-        if entry := self._take(self._homeless):
+        if entry := self._take(self._homeless, declines):
             return entry
         if self._passed_up_s is None:
             self._passed_up_s = now_s
-        return self._take(self._with_homes) if now_s - self._passed_up_s >= delay_s else None
+        may_leave = now_s - self._passed_up_s >= delay_s
+        return self._take(self._with_homes, declines) if may_leave else None
 
     def _take_at(self, heaps: dict[int, _Heap], place: int) -> Entry | None:
         if place not in heaps:
@@ -93,8 +96,10 @@ class Queue:
             del heaps[place]
         return entry
 
-    def _take(self, heap: _Heap) -> Entry | None:
+    def _take(self, heap: _Heap, declines: Declines | None = None) -> Entry | None:
         while heap:
+            if declines and heap[0][-1].is_queued and declines(heap[0][-1]):
+                return None
             if (entry := heapq.heappop(heap)[-1]).is_queued:
                 self.remove(entry)
                 return entry

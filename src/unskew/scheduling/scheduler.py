@@ -14,7 +14,6 @@ exists only if its head has shrunk.
 
 import math
 from collections import deque
-from itertools import islice
 from typing import NamedTuple
 
 from unskew.scheduling import preemption, stragglers
@@ -54,6 +53,7 @@ from unskew.scheduling.layout import Layout
 from unskew.scheduling.policies import POLICIES
 from unskew.scheduling.pools import Pool
 from unskew.scheduling.state import JobState
+from unskew.scheduling.stealing import Thieves
 
 # As in Hadoop. A task that outlives no worker in this many tries is taken to be what kills them.
 MOST_LOSSES = 4
@@ -155,7 +155,7 @@ class Scheduler:
             case NodeLost():
                 return self._lose_node(event.node)
             case LinkMeasured():
-                self._members.measure(event.node, event.bytes_per_s)
+                self._books.measure_link(event.node, event.bytes_per_s)
         return []
 
     def _asked(self, answer: CutAccepted | CutRefused) -> Attempt | None:
@@ -184,9 +184,11 @@ class Scheduler:
         may_retry = job.failures.get(task.id, 0) < job.retries
         return Launch(attempt.id, task, worker, last_chance, may_retry, twin is not None, memory)
 
-    def _cut(self, attempt: Attempt, share: float, reason: CutReason) -> Cut:
+    def _cut(
+        self, attempt: Attempt, share: float, reason: CutReason, thief: int | None = None
+    ) -> Cut:
         attempt.cuts += 1
-        attempt.cut_asked_s, attempt.cut_reason = self._now_s, reason
+        attempt.cut_asked_s, attempt.cut_reason, attempt.thief = self._now_s, reason, thief
         return Cut(attempt.id, attempt.cuts, share)
 
     def _preemptions(self, pool: Pool) -> list[Command]:
@@ -203,24 +205,13 @@ class Scheduler:
                 commands.append(Pause(attempt.id))
         return commands
 
-    def _thieves(self, pool: Pool) -> list[int]:
-        """The idle workers for whom no tail is on its way, and no more than could be of use."""
-        awaited = sum(
-            attempt.cut_asked_s is not None
-            and self._now_s - attempt.cut_asked_s < stragglers.ANSWER_S
-            for attempt, _ in pool.running.values()
-        )
-        return list(islice(pool.idle, awaited, awaited + max(64, len(pool.running))))
-
     def _steals(self, pool: Pool) -> list[Command]:
         cuts: list[Command] = []
         answer_s = sorted(self._answers_s)[len(self._answers_s) // 2]
         running = [attempt for attempt, _ in pool.running.values()]
         if victims := stragglers.victims(running, answer_s, self._now_s):
-            for thief, victim in zip(self._thieves(pool), victims, strict=False):
-                job = self._jobs[victim.task.job]
-                share = stragglers.stolen_share(job, thief, victim, self._now_s)
-                cuts.append(self._cut(victim, share, "steals"))
+            for thief, victim, share in Thieves(pool, self._now_s).steals(victims):
+                cuts.append(self._cut(victim, share, "steals", thief if victim.task.size else None))
         return cuts
 
     def _checkpoints(self) -> list[Command]:
@@ -234,7 +225,7 @@ class Scheduler:
         launches: list[Command] = []
         most = stragglers.most_backups(self._members.workers)
         for stake in [stake for stake in pool.holding if stake.job.backups]:
-            for worker in self._thieves(pool):
+            for worker in Thieves(pool, self._now_s).free:
                 twins = [each for each in self._attempts.values() if each.twin is not None]
                 # Every job may have one, or another's vain backup would leave it hanging.
                 if len(twins) // 2 >= most and any(twin.task.job == stake.job.id for twin in twins):
@@ -267,6 +258,8 @@ class Scheduler:
         here = (self._members.node_of(attempt.worker),)
         if cut.tail_is_bound:
             tail = tail._replace(homes=here, is_bound=True)
+        elif attempt.thief is not None:  # it was sized for that node's link
+            tail = tail._replace(homes=(self._members.node_of(attempt.thief),), is_bound=False)
         elif reason == "steals":  # its thief is idle now, wherever that is
             tail = tail._replace(homes=(), is_bound=False)
         elif whole.size:  # what was fetched stays there

@@ -9,6 +9,8 @@ from unskew.scheduling.state import JobState
 # A steal costs a task's start, and a younger attempt has no rate to judge it by.
 _LEAST_TIME_LEFT_S = 0.05
 _LEAST_AGE_S = 0.04
+# A steal from another node costs the round trips of a fetch as well.
+_LEAST_GAIN_S = 0.1
 # A rate also reflects the data, so a thief's lead over its victim is believed only this far.
 _LARGEST_LEAD = 5.0
 # The power to which a lead counts where it departs from that of the phase before.
@@ -36,8 +38,11 @@ def victims(attempts: Sequence[Attempt], answer_s: float, now_s: float) -> list[
     return [row[-1] for row in sorted(ranked, reverse=True) if row[1] >= least_s]
 
 
-def stolen_share(job: JobState, thief: int, victim: Attempt, now_s: float) -> float:
-    """Of what is left, so that both end together."""
+def stolen_share(job: JobState, thief: int, victim: Attempt, now_s: float, fetch_s: float) -> float:
+    """Of what is left, so that both end together; or 0 if that would gain too little.
+
+    The thief would need `fetch_s` to fetch all that is left.
+    """
     lead, thief_rate = 1.0, job.tally.rate(thief)
     if thief_rate is not None:
         lead = thief_rate / max(victim.rate(now_s), thief_rate / _LARGEST_LEAD)
@@ -46,7 +51,11 @@ def stolen_share(job: JobState, thief: int, victim: Attempt, now_s: float) -> fl
         known_lead = job.earlier_rates[thief] / job.earlier_rates[victim.worker]
         lead = known_lead if thief_rate is None else known_lead * (lead / known_lead) ** _TRUST
     lead = min(_LARGEST_LEAD, max(1 / _LARGEST_LEAD, lead))
-    return lead / (1 + lead)
+    if not fetch_s:
+        return lead / (1 + lead)
+    left_s = victim.time_left_s(now_s)
+    share = lead / (1 + lead + lead * fetch_s / left_s)
+    return share if share * left_s >= _LEAST_GAIN_S else 0
 
 
 def is_due_a_checkpoint(attempt: Attempt, now_s: float, checkpoint_s: float) -> bool:
