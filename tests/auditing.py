@@ -3,7 +3,19 @@
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from unskew.scheduling.events import Commit, Divide, FailJob, Kill, Launch, Pause, Resume, Retry
+from unskew.scheduling.events import (
+    Commit,
+    Divide,
+    FailJob,
+    Kill,
+    Launch,
+    NodeJoined,
+    NodeLost,
+    Pause,
+    Resume,
+    Retry,
+    Withdraw,
+)
 from unskew.scheduling.layout import LEAST_MEMORY
 
 LONGEST_RUN_S = 100_000
@@ -11,7 +23,10 @@ LONGEST_RUN_S = 100_000
 
 class Audit:
     def __init__(self, cluster):
-        self.cluster, self.layout = cluster, cluster.model.layout
+        self.cluster, layout = cluster, cluster.model.layout
+        self.reducers_per_node = layout.reducers_per_node
+        self.nodes = {node: layout.workers_of(node) for node in range(layout.nodes)}
+        self.node_of = {worker: layout.node_of(worker) for worker in range(layout.workers)}
         self.launches = {}  # of the live attempts
         self.workers = {}  # of those that are running
         self.modelled = {}
@@ -23,19 +38,25 @@ class Audit:
         assert self.cluster.clock.now_s < LONGEST_RUN_S, "some job never ends"
         self.modelled |= self.cluster.attempts
         self.commands += commands
+        if isinstance(event, NodeJoined):
+            self.nodes[event.node] = event.workers
+            self.node_of |= dict.fromkeys(event.workers, event.node)
+        elif isinstance(event, NodeLost):
+            del self.nodes[event.node]
         for command in commands:
             self._enter(command)
             self._check_memory()
+        assert all(self.node_of[launch.worker] in self.nodes for launch in self.launches.values())
         assert self.launches.keys() == self.cluster.attempts.keys()
         for id in self.launches.keys() - self.workers.keys():
             assert self.modelled[id].is_stopped
-        if any(isinstance(command, Commit | Divide | Retry) for command in commands):
+        if any(isinstance(command, Commit | Divide | Retry | Withdraw) for command in commands):
             self._check_tiling()
 
     def check_end(self):
         assert not self.launches
         for job in self.cluster.jobs:
-            assert job.ended_s is not None
+            assert job.ended_s is not None and (job.has_failed or not job.withdrawn)
             assert job.has_failed or (not job.spans and job.has_reduces == bool(job.spec.shuffle))
         self._check_tiling()
 
@@ -46,14 +67,14 @@ class Audit:
             self.launches[command.attempt] = command
             self._seat(command, command.worker)
             if command.task.is_bound:
-                assert self.layout.node_of(command.worker) in command.task.homes
+                assert self.node_of[command.worker] in command.task.homes
         elif isinstance(command, Resume):
             launch = self.launches[command.attempt]
-            assert self.layout.node_of(command.worker) == self.layout.node_of(launch.worker)
+            assert self.node_of[command.worker] == self.node_of[launch.worker]
             self._seat(launch, command.worker)
         elif isinstance(command, Pause):
             del self.workers[command.attempt]
-        elif isinstance(command, Commit | Kill | Retry | FailJob):
+        elif isinstance(command, Commit | Kill | Retry | Withdraw | FailJob):
             self.launches.pop(command.attempt, None)
             self.workers.pop(command.attempt, None)
         if isinstance(command, Commit):
@@ -63,7 +84,9 @@ class Audit:
 
     def _seat(self, launch, worker):
         assert launch.attempt not in self.workers and worker not in self.workers.values()
-        assert worker in self.layout.pools[-launch.task.is_reduce]
+        own = self.nodes[self.node_of[worker]]
+        if self.reducers_per_node:
+            assert (worker in own[-self.reducers_per_node :]) == launch.task.is_reduce
         self.workers[launch.attempt] = worker
 
     def _check_memory(self):
@@ -71,14 +94,17 @@ class Audit:
         for launch in self.launches.values():
             memory = launch.memory_share * launch.task.memory
             assert memory > LEAST_MEMORY - 1e-6
-            held[self.layout.node_of(launch.worker)] += memory
-        assert max(held.values(), default=0) < 100 * self.layout.workers_per_node + 1e-6
+            held[self.node_of[launch.worker]] += memory
+        for node, workers in self.nodes.items():
+            assert held[node] < 100 * len(workers) + 1e-6
 
     def _check_tiling(self):
         for job in self.cluster.jobs:
             for is_reduce, size in enumerate([job.spec.input, job.spec.shuffle]):
                 spans = [span for span in job.spans.values() if span.is_reduce == is_reduce]
-                spans += self.committed[job.id, is_reduce]
-                if bounds := sorted((span.low, span.high) for span in spans):
+                spans += self.committed[job.id, is_reduce] + job.withdrawn * is_reduce
+                counts = Counter((span.low, span.high) for span in spans)
+                counts.subtract((span.low, span.high) for span in job.replayed if not is_reduce)
+                if bounds := sorted(counts.elements()):
                     assert (bounds[0][0], bounds[-1][1]) == (0, size)
                     assert all(before[1] == after[0] for before, after in pairwise(bounds))

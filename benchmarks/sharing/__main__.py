@@ -3,10 +3,10 @@
 import click
 
 from benchmarks.processes import Failure
-from benchmarks.sharing import constants, latency, preempting, replay, simulated
+from benchmarks.sharing import constants, latency, links, preempting, replay, simulated
 from benchmarks.tables import print_table
 
-PARTS = ("latency", "preempting", "replay", "policies", "constants", "scale")
+PARTS = ("latency", "preempting", "replay", "policies", "constants", "links", "scale")
 
 
 @click.command()
@@ -20,6 +20,7 @@ def main(parts: tuple[str, ...], trace: str | None) -> None:
         "replay": replay.run,
         "policies": lambda: simulated.policies(trace),
         "constants": constants.run,
+        "links": links.run,
         "scale": simulated.scale,
     }
     try:

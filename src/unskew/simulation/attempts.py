@@ -1,6 +1,6 @@
 """An attempt on a modelled node, and the node's link.
 
-    START --> FETCH <--> WAIT for maps        only a reduce task under Hadoop's conditions fetches;
+    START --> FETCH <--> WAIT for maps        a reduce task fetches if it is placed, or as Hadoop;
       |         |                             any other reads what is remote as it works
       '-----> WORK ----> OVER                 a cut before WORK leaves only a FLUSH to disk
 
@@ -57,11 +57,11 @@ class ModelledAttempt:
         self._model, self._clock, self._link = world
         self._on_finish = on_finish
         self._work_byte_s = job.byte_s[span.is_reduce] * slowness
-        self._fetches = span.is_reduce and self._model.as_hadoop
-        self._remote = 1 - 1 / self._model.nodes if span.is_reduce else node not in span.homes
+        self._fetches = span.is_reduce and (self._model.as_hadoop or self._model.places)
+        self._remote = job.remote_share(node) if span.is_reduce else node not in span.homes
         self.stage, self.is_stopped = START, False
         self.worked = self.fetched = self._busy_s = self._fetch_s = 0.0
-        self._fetched_share = self._batch_share = span.fetched
+        self._fetched_share = self._batch_share = span.fetched_by(node)
         # What is left of the stage, in bytes or seconds, and what each of those takes.
         self._left, self._unit_s = self._model.start_s, 1.0
         self._settled_s, self._timer = self._clock.now_s, 0
@@ -97,7 +97,7 @@ class ModelledAttempt:
         if self._fetches and self.stage in (START, FETCH, WAIT):
             self.span = span._replace(high=span.low)
             self._enter(FLUSH, self._model.start_s)
-            return span._replace(fetched=self._fetched_share)
+            return span._replace(fetched=self._fetched_share, fetched_on=self.node)
         if self.stage is not WORK:
             return None
         grain = self.job.spec.grain
@@ -106,7 +106,7 @@ class ModelledAttempt:
             return None
         self.span = span._replace(high=at)
         self._enter(WORK, self._left - (span.high - at))
-        return span._replace(low=at, fetched=self._fetched_share)
+        return span._replace(low=at, fetched=self._fetched_share, fetched_on=self.node)
 
     def _settle(self) -> None:
         now_s = self._clock.now_s
@@ -150,10 +150,12 @@ class ModelledAttempt:
             self._fetch_or_work()
 
     def _fetch_or_work(self) -> None:
+        # Under the engine's conditions, an attempt that was not blocked has all its input.
+        mapped_share = self.job.mapped_share if self._model.as_hadoop else 1
         if not self._fetches or self._fetched_share == 1:
             self._enter(WORK, self.span.size)
-        elif self.job.mapped_share > self._fetched_share:
-            self._batch_share = self.job.mapped_share
+        elif mapped_share > self._fetched_share:
+            self._batch_share = mapped_share
             self._enter(FETCH, (self._batch_share - self._fetched_share) * self.span.size)
         else:
             self._enter(WAIT, math.inf)

@@ -8,15 +8,19 @@ from collections.abc import Callable, Sequence
 
 from unskew.scheduling import events
 from unskew.scheduling.scheduler import Scheduler
-from unskew.simulation.attempts import OVER, START, Link, ModelledAttempt
+from unskew.simulation.attempts import OVER, START, ModelledAttempt
 from unskew.simulation.clock import Clock
 from unskew.simulation.jobs import SimulatedJob, Span
 from unskew.simulation.model import Faults, JobSpec, Model
+from unskew.simulation.nodes import Nodes
 
 _HEARTBEAT_TIMEOUT_S = 10
 _CHECKPOINT_S = 10
 _CRAWL = 20
 _LATENESS_S = 1.0
+# Nodes come and go within the first of these, and a death is noticed within the second.
+_CHURN_S = 60
+_NOTICE_S = 15
 _NO_FAULTS = Faults()
 
 Watcher = Callable[[events.Event, list[events.Command]], None]
@@ -41,7 +45,7 @@ class Cluster:
         self.counts: Counter[str] = Counter()
         # Is shown each event and its commands, once they have been carried out.
         self.watcher: Watcher | None = None
-        self._links = [Link(model.link_rate) for _ in range(model.nodes)]
+        self._nodes = Nodes(model)
         self._reducers: dict[int, dict[int, ModelledAttempt]] = {}  # by job that has started
         self._tails: dict[int, Span] = {}  # of cuts that the scheduler has yet to hear of
         self._cuts_on_hold: dict[int, events.Cut] = {}  # for paused attempts
@@ -51,10 +55,44 @@ class Cluster:
         self._is_ticking = False
 
     def run(self) -> "Cluster":
+        for node in self._nodes.workers:
+            self._measure_link(node)
+        churn = [self._kill_node] * self._faults.lost_nodes + [self._join] * self._faults.new_nodes
+        for change in churn:
+            self.clock.at(self._chance.uniform(0, _CHURN_S), change)
         for job in self.jobs:
             self.clock.at(job.spec.submitted_s, self._submit, job)
         self.clock.run()
         return self
+
+    def _measure_link(self, node: int) -> None:
+        if self.model.schedules_by_links:
+            self._tell(events.LinkMeasured(node, self.model.link_rate_of(node)))
+
+    def _join(self) -> None:
+        node = self._nodes.join(self.model.reduce_slots + self._chance.randint(1, 4))
+        self.counts["joins"] += 1
+        self._tell(events.NodeJoined(node, self._nodes.workers[node]))
+        self._measure_link(node)
+
+    def _kill_node(self) -> None:
+        if not (alive := sorted(self._nodes.workers.keys() - self._nodes.dead)):
+            return
+        self._nodes.dead.add(node := self._chance.choice(alive))
+        for attempt in self.attempts.values():
+            if attempt.node == node:
+                self._break(attempt, is_noticed=False)
+        self.clock.at(self.clock.now_s + self._chance.uniform(0, _NOTICE_S), self._lose_node, node)
+        self.clock.at(self.clock.now_s + self._chance.uniform(0, 2 * _NOTICE_S), self._join)
+
+    def _lose_node(self, node: int) -> None:
+        del self._nodes.workers[node]
+        self.counts["lost nodes"] += 1
+        replays = [self.jobs[job].replays(node) for job in self._reducers]
+        self._tell(events.NodeLost(node))
+        for tasks in filter(None, replays):
+            self.counts["replays"] += len(tasks)
+            self._tell(events.TasksAdded(tasks))
 
     def _submit(self, job: SimulatedJob) -> None:
         self._reducers[job.id] = {}
@@ -88,6 +126,7 @@ class Cluster:
         event: events.Heartbeat
         | events.AttemptFinished
         | events.AttemptLost
+        | events.AttemptBlocked
         | events.CutAccepted
         | events.CutRefused,
     ) -> None:
@@ -143,6 +182,12 @@ class Cluster:
                 self._remove(id)
                 self.jobs[task.job].count_waiting(task.is_reduce, self.clock.now_s)
                 self.counts["retries"] += 1
+            case events.Withdraw(id, task):
+                self._remove(id)
+                job = self.jobs[task.job]
+                job.withdrawn.append(job.spans.pop(task.id))
+                self._add_reduces(job, job.unblocked())
+                self.counts["withdrawals"] += 1
             case events.FailJob(id, task):
                 self._remove(id)
                 self.jobs[task.job].has_failed = True
@@ -150,10 +195,10 @@ class Cluster:
 
     def _launch(self, launch: events.Launch) -> None:
         job, chance, faults = self.jobs[launch.task.job], self._chance, self._faults
-        node, span = self.model.layout.node_of(launch.worker), job.spans[launch.task.id]
+        node, span = self._nodes.node_of[launch.worker], job.spans[launch.task.id]
         slowness = 1 + self.model.jitter * chance.uniform(-1, 1)
         slowness *= _CRAWL if chance.random() < faults.crawl else 1
-        world = self.model, self.clock, self._links[node]
+        world = self.model, self.clock, self._nodes.links[node]
         attempt = ModelledAttempt(launch.attempt, job, span, node, slowness, world, self._finish)
         self.attempts[attempt.id] = attempt
         if span.is_reduce:
@@ -162,7 +207,12 @@ class Cluster:
             self.counts["backups"] += 1
         else:
             self._count_waiting(attempt, -1)
-        if (draw := chance.random()) < faults.crash + faults.freeze:
+        if node in self._nodes.dead:
+            self._break(attempt, is_noticed=False)
+        elif job.is_blocked(span, node):
+            self._break(attempt, is_noticed=False)
+            self._post(events.AttemptBlocked(attempt.id))
+        elif (draw := chance.random()) < faults.crash + faults.freeze:
             due_s = self.clock.now_s + chance.uniform(0, span.size * job.byte_s[span.is_reduce])
             self.clock.at(due_s, self._break, attempt, draw < faults.crash)
 
@@ -191,7 +241,13 @@ class Cluster:
         else:
             self._tails[id := next(self._task_ids)] = tail
             to_fetch = tail.size * (1 - tail.fetched) * (tail.is_reduce and self.model.as_hadoop)
-            halves = attempt.span.size, id, tail.size, to_fetch, tail.fetched > 0
+            halves = (
+                attempt.span.size,
+                id,
+                tail.size,
+                to_fetch,
+                tail.fetched > 0 and self.model.as_hadoop,
+            )
             self._post(events.CutAccepted(attempt.id, cut.number, *halves))
 
     def _finish(self, attempt: ModelledAttempt) -> None:
@@ -206,17 +262,22 @@ class Cluster:
         span = job.spans.pop(commit.task.id)
         if not span.is_reduce:
             job.count_waiting(0, now_s)
-            job.mapped += span.size
+            job.commit_map(span, self._nodes.node_of[commit.worker])
         if job.is_ready_to_reduce:
-            tasks = job.reduces()
-            job.count_waiting(len(tasks), now_s)
-            self._tell(events.TasksAdded(tasks))
+            self._add_reduces(job, job.reduces(self._nodes.workers))
+        elif job.withdrawn:
+            self._add_reduces(job, job.unblocked())
         elif not job.spans:
             self._end(job)
             self._tell(events.JobEnded(job.id))
         elif not span.is_reduce and job.mapped_share == 1:
             for attempt in self._reducers[job.id].values():
                 attempt.look_for_maps()
+
+    def _add_reduces(self, job: SimulatedJob, tasks: tuple[events.Task, ...]) -> None:
+        if tasks:
+            job.count_waiting(len(tasks), self.clock.now_s)
+            self._tell(events.TasksAdded(tasks))
 
     def _remove(self, id: int) -> None:
         if attempt := self.attempts.pop(id, None):

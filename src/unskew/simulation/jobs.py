@@ -1,11 +1,13 @@
 """A simulated job: what its thread does in the real engine, and what is measured of it."""
 
 import random
-from collections.abc import Iterator
-from itertools import pairwise
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
+from unskew.planning.placing import place, span_shares
 from unskew.scheduling.events import Task
 from unskew.simulation.model import JobSpec, Model
 
@@ -19,11 +21,15 @@ class Span(NamedTuple):
     low: int
     high: int
     homes: tuple[int, ...] = ()
-    fetched: float = 0  # the share of the maps' output for it that is at its home
+    fetched: float = 0  # the share of the maps' output for it that has been fetched
+    fetched_on: int | None = None
 
     @property
     def size(self) -> int:
         return self.high - self.low
+
+    def fetched_by(self, node: int) -> float:
+        return self.fetched if node == self.fetched_on else 0
 
 
 class SimulatedJob:
@@ -31,6 +37,10 @@ class SimulatedJob:
         self.id, self.spec, self._model, self._task_ids = id, spec, model, task_ids
         self.spans: dict[int, Span] = {}  # of the tasks that have not committed
         self.mapped = 0
+        self.withdrawn: list[Span] = []  # until their input has been made again
+        self.replayed: list[Span] = []  # the committed maps whose output was lost
+        self._outputs: dict[int, list[Span]] = {}  # the committed maps, by node
+        self._mapped_on: Counter[int] = Counter()
         self.has_reduces = False
         self.ended_s: float | None = None
         self.has_failed = False
@@ -58,9 +68,40 @@ class SimulatedJob:
             for low, high in _divided(self.spec.input, self._model.maps_of(self.spec))
         )
 
-    def reduces(self) -> tuple[Task, ...]:
+    def commit_map(self, span: Span, node: int) -> None:
+        self.mapped += span.size
+        self._mapped_on[node] += span.size
+        self._outputs.setdefault(node, []).append(span)
+
+    def remote_share(self, node: int) -> float:
+        if self._model.places and self.mapped:
+            return 1 - self._mapped_on[node] / self.mapped
+        return 1 - 1 / self._model.nodes
+
+    def replays(self, lost_node: int) -> tuple[Task, ...]:
+        if not self.spec.shuffle:  # the maps' output is the job's, which is in shared storage
+            return ()
+        spans = self._outputs.pop(lost_node, [])
+        self.mapped -= self._mapped_on.pop(lost_node, 0)
+        self.replayed += spans
+        return tuple(map(self._task, spans))
+
+    def is_blocked(self, span: Span, node: int) -> bool:
+        """Hadoop's reduce tasks wait for their input instead."""
+        needs_maps = span.is_reduce and not self._model.as_hadoop and span.fetched_by(node) < 1
+        return needs_maps and self.mapped < self.spec.input
+
+    def unblocked(self) -> tuple[Task, ...]:
+        if self.mapped < self.spec.input:
+            return ()
+        spans, self.withdrawn = self.withdrawn, []
+        return tuple(map(self._task, spans))
+
+    def reduces(self, nodes: Mapping[int, range]) -> tuple[Task, ...]:
         """Their sizes follow from the maps so far, since all of a job's maps shrink data alike."""
         self.has_reduces = True
+        if self._model.places:
+            return tuple(map(self._task, self._placed(nodes)))
         bounds = _divided(self.spec.shuffle, self._model.reduces_of(self.spec))
         return tuple(self._task(Span(True, low, high)) for low, high in bounds)
 
@@ -70,6 +111,25 @@ class SimulatedJob:
             waited_s = self._waiting * (now_s - self._counted_s)
             self.reduce_wait_s += waited_s / self._model.reduces_of(self.spec)
         self._waiting, self._counted_s = self._waiting + change, now_s
+
+    def _placed(self, nodes: Mapping[int, range]) -> list[Span]:
+        model, size = self._model, self.spec.shuffle
+        workers = {node: len(own) for node, own in nodes.items()}
+        links = {
+            node: model.link_rate_of(node) if model.places_by_links else model.link_rate
+            for node in nodes
+        }
+        made = {node: mapped / self.mapped for node, mapped in self._mapped_on.items()}
+
+        def held(size: int) -> dict[int, float]:
+            return {node: size * share for node, share in made.items()}
+
+        shares = span_shares(held(size), size, workers, links, model.reduce_rate)
+        ends = accumulate(shares[node] for node, own in nodes.items() for _ in own)
+        bounds = list(pairwise(sorted({0, size, *(round(size * end) for end in ends)})))
+        sizes = [high - low for low, high in bounds]
+        homes = place(list(map(held, sizes)), sizes, workers, links, model.reduce_rate)
+        return [Span(True, *ends, (home,)) for ends, home in zip(bounds, homes, strict=True)]
 
     def _task(self, span: Span) -> Task:
         as_hadoop = self._model.as_hadoop
@@ -84,6 +144,7 @@ class SimulatedJob:
             memory=MERGE_PERCENT if span.is_reduce else TABLE_PERCENT,
             homes=span.homes,
             to_fetch=span.size if span.is_reduce and as_hadoop else 0,
+            size=span.size if self._model.places else 0,
         )
         self.spans[task.id] = span
         return task

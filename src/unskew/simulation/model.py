@@ -39,6 +39,15 @@ class Model(NamedTuple):
     start_s: float = 0.05
     message_s: float = 0.005
     heartbeat_s: float = 0.5
+    link_slowness: tuple[float, ...] = ()  # of the first nodes
+    # Under the engine's conditions: each worker gets a span with a home, and fetches it first.
+    places: bool = False
+    # Who is told the links' true rates. Placing otherwise takes them all for the usual one.
+    schedules_by_links: bool = False
+    places_by_links: bool = False
+
+    def link_rate_of(self, node: int) -> float:
+        return self.link_rate / (self.link_slowness[node] if node < len(self.link_slowness) else 1)
 
     @property
     def layout(self) -> Layout:
@@ -64,10 +73,12 @@ class Model(NamedTuple):
 
 
 class Faults(NamedTuple):
-    """The chance of each for an attempt, or for a message."""
+    """The chance of each for an attempt, or for a message; and how many nodes come and go."""
 
     crash: float = 0
     freeze: float = 0
     crawl: float = 0
     late_message: float = 0
     repeated_message: float = 0
+    lost_nodes: int = 0  # each is replaced, sooner or later
+    new_nodes: int = 0

@@ -1,0 +1,33 @@
+"""What counting bandwidth gains when one link is slow, in the simulator."""
+
+from statistics import mean
+
+from benchmarks.tables import Target, print_table
+from unskew.simulation.cluster import Cluster
+from unskew.simulation.model import MB, JobSpec, Model
+
+_SEEDS = range(5)
+_INPUT_PER_NODE = 3072 * MB
+_CASES = [(20, 1.0), (20, 0.1), (3, 1.0), (100, 1.0)]  # nodes, and shuffle over input
+
+
+def _completion_s(model: Model, shuffled: float) -> float:
+    size = _INPUT_PER_NODE * model.nodes
+    job = JobSpec(0, size, int(size * shuffled), int(size * shuffled))
+    return mean(Cluster([job], model, "fcs", seed).run().jobs[0].ended_s or 0 for seed in _SEEDS)
+
+
+def run() -> list[Target]:
+    rows, ratios = [], []
+    for nodes, shuffled in _CASES:
+        even = Model(nodes, as_hadoop=False, places=True)
+        blind = even._replace(link_slowness=(10,))
+        told = blind._replace(schedules_by_links=True)
+        models = even, blind, told, told._replace(places_by_links=True)
+        times_s = [_completion_s(model, shuffled) for model in models]
+        ratios.append(times_s[1] / times_s[-1])
+        cells = (f"{time_s:.1f}" for time_s in times_s)
+        rows.append([str(nodes), f"{shuffled:.0%}", *cells, f"{ratios[-1]:.2f}"])
+    header = ["nodes", "shuffled", "no slow link", "ignored", "scheduler", "and placing", "ratio"]
+    print_table("one link ten times slower, seconds", header, rows, text_columns=0)
+    return [Target("slow link", "times faster than ignoring it", ratios[0], at_least=1.2)]
