@@ -42,6 +42,11 @@ def test_any_table_or_frame_can_be_read_again_and_again(given):
     assert data.sort("v").collect() == TABLE.to_pylist()
 
 
+def test_list_views_are_read_as_lists():
+    views = pa.ListViewArray.from_arrays([2, 0], [1, 2], [1, 2, 3])
+    assert from_arrow(pa.table({"l": views})).to_arrow() == pa.table({"l": [[3], [1, 2]]})
+
+
 def test_select_renames_and_matches_names_regardless_of_case():
     selected = from_arrow(TABLE).select("V", key="k", again="v")
     assert selected.schema.names == ["v", "key", "again"]
@@ -57,6 +62,7 @@ def test_select_renames_and_matches_names_regardless_of_case():
         (lambda t: t.aggregate("k", k=("v", "sum")), ConfigError, "'k' twice"),
         (lambda t: t.aggregate("v", n=("k", "sum")), RecordError, "'k' is string.*no sum"),
         (lambda t: t.sort([("v", "down")]), ConfigError, "'descending'"),
+        (lambda t: t.sort(["k", "v"], descending=[True, False]), ConfigError, "own direction"),
         (lambda t: t.map_batches(len, format="rows"), ConfigError, "format is 'rows'"),
         (lambda t: t.map_batches(len), RecordError, "gave the int"),
         (lambda t: t.map_batches(len, schema={"n": "huge"}), ConfigError, "type 'huge'"),

@@ -6,6 +6,7 @@ import gzip
 import lzma
 import os
 import time
+import zipfile
 from random import Random
 
 import pyarrow
@@ -236,3 +237,18 @@ def test_thousands_of_small_files_are_packed_into_few_splits():
     assert read_text("in").collect() == names
     [step] = read_text("in").distinct().write_text("out").report.to_dict()["steps"]
     assert step["runs"] < 100
+
+
+def test_a_zip_is_read_if_it_holds_one_file(tmp_path):
+    path = tmp_path / "in.zip"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("notes/a.txt", "one\ntwo\n")
+        archive.writestr("__MACOSX/notes/._a.txt", "\0")
+    assert read_text(path).collect() == ["one", "two"]
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("b.txt", "three\n")
+    with pytest.raises(InputError, match="archive of several files"):
+        read_text(path).collect()
+    path.write_bytes(path.read_bytes()[:40])
+    with pytest.raises(InputError, match="truncated"):
+        read_text(path).collect()

@@ -160,6 +160,11 @@ class Dataset:
         self, key: Callable[[Any], Any] | OrderColumns | None = None, *, descending: bool = False
     ) -> "Dataset":
         """A stable sort by `key(record)`, by columns or by the record. Nulls always sort last."""
+        if isinstance(descending, list | tuple):
+            raise ConfigError(
+                f"descending is {descending!r:.80}; use True or False, and give a column its own "
+                "direction as in ('score', 'descending')"
+            )
         if callable(key) or (key is None and not self._is_table):
             return self._as(Shuffled((self._branches,), Sort(key, bool(descending))))
         from unskew.api.tables import orderings

@@ -22,7 +22,8 @@ def codec_of(name: str, head: bytes) -> str | None:
     match = _SIGNATURES.match(head)
     codec = match.lastgroup if match else None
     stem, dot, suffix = name.lower().rpartition(".")
-    if codec == "zip" or (dot and suffix in ("tar", "tgz")) or (codec and stem.endswith(".tar")):
+    is_tar = (dot and suffix in ("tar", "tgz")) or (codec and stem.endswith(".tar"))
+    if is_tar or (codec == "zip" and not _holds_one_file(name)):
         raise InputError(f"{name!r} is an archive of several files; unpack it first")
     if codec is None and dot and suffix in _SUFFIXES:
         raise InputError(
@@ -30,6 +31,21 @@ def codec_of(name: str, head: bytes) -> str | None:
             "truncated or damaged, or it is plain text and should be renamed"
         )
     return codec
+
+
+def _holds_one_file(name: str) -> bool:
+    from zipfile import BadZipFile, ZipFile
+
+    try:
+        with ZipFile(name) as archive:
+            return len(_files_in(archive)) == 1
+    except (BadZipFile, OSError) as error:
+        raise InputError(f"{name!r} is a truncated or damaged zip file: {error}") from None
+
+
+def _files_in(archive: Any) -> list[str]:
+    """Without folders, and the notes that macOS adds."""
+    return [own for own in archive.namelist() if not own.endswith("/") and own[:9] != "__MACOSX/"]
 
 
 def decompressed(file: BinaryIO, name: str, codec: str, chunk_size: int) -> Iterator[bytes]:
@@ -53,6 +69,11 @@ def _chunks(file: BinaryIO, codec: str, chunk_size: int) -> Iterator[bytes]:
         import gzip
 
         return iter(partial(gzip.open(file).read, chunk_size), b"")
+    if codec == "zip":
+        from zipfile import ZipFile
+
+        archive = ZipFile(file)
+        return iter(partial(archive.open(*_files_in(archive)).read, chunk_size), b"")
     import pyarrow
 
     # Arrow closes the file that it is given.

@@ -200,6 +200,12 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=schema) if columns else table.select([])
 
 
+def _has_list_view(kind: pa.DataType) -> bool:
+    inner = (kind.field(place).type for place in range(kind.num_fields))
+    is_view = types.is_list_view(kind) or types.is_large_list_view(kind)
+    return is_view or any(map(_has_list_view, inner))
+
+
 def converted(column: Any, kind: pa.DataType, name: str) -> Any:
     """An array or a chunked array, as that type."""
     if column.type == kind:
@@ -207,6 +213,8 @@ def converted(column: Any, kind: pa.DataType, name: str) -> Any:
     if types.is_null(column.type) or not len(column):
         return pa.nulls(len(column), kind)
     try:
+        if _has_list_view(column.type):  # which Arrow's cast gives wrong offsets
+            return pa.array(column.to_pylist(), kind)
         if types.is_run_end_encoded(column.type):
             import pyarrow.compute as pc
 
