@@ -74,6 +74,19 @@ def test_a_blocked_task_leaves_with_its_twin():
     assert cluster.send(AttemptBlocked(1)) + cluster.wait(1) == []
 
 
+def test_a_task_that_comes_back_continues_its_phase():
+    cluster = joined(2)
+    cluster.start(1, [10, 10, 10])
+    cluster.work(1, {0: 10, 1: 5})
+    cluster.finish(0)
+    cluster.finish(1)
+    cluster.send(AttemptBlocked(cluster.running[0].attempt))
+    cluster.add(1, [1000], may_cut=True, may_steal=True)
+    # By a phase before, the thief would count as half as fast as its victim.
+    [cut] = only(Cut, cluster.work(1, {0: 5}))
+    assert cut.share == pytest.approx(0.5)
+
+
 def test_the_tail_of_a_checkpoint_stays_near_what_was_fetched():
     cluster = joined(1, 1, checkpoint_s=1)
     cluster.start(1, [100], homes=(0, 1), may_cut=True, size=1000)
