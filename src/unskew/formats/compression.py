@@ -73,7 +73,7 @@ def _chunks(file: BinaryIO, codec: str, chunk_size: int) -> Iterator[bytes]:
         from zipfile import ZipFile
 
         archive = ZipFile(file)
-        return iter(partial(archive.open(*_files_in(archive)).read, chunk_size), b"")
+        return iter(partial(archive.open(_files_in(archive)[0]).read, chunk_size), b"")
     import pyarrow
 
     # Arrow closes the file that it is given.

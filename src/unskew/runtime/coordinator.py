@@ -260,7 +260,7 @@ class Coordinator:
 
     def _conclude(
         self,
-        command: events.Commit | events.Retry | events.FailJob,
+        command: events.Commit | events.Retry | events.Withdraw | events.FailJob,
         cause: Cause | None,
     ) -> None:
         self._launches.pop(command.attempt, None)
