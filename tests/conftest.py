@@ -1,13 +1,44 @@
+import contextlib
+
 import pytest
+from ray_cluster import ray_cluster
 
 import unskew
 
 
+class Ray:
+    """One cluster of three nodes for all tests."""
+
+    def __init__(self, cleanup):
+        self.cluster = cleanup.enter_context(ray_cluster())
+        self.cluster.restore()
+        import ray
+
+        # Joining takes seconds, so the engines share this connection.
+        cleanup.enter_context(ray.init(self.cluster.address[4:], logging_level="warning"))
+
+    def engine(self, **settings):
+        """On all three nodes."""
+        self.cluster.restore()
+        self.cluster.wait_for_cores(3)
+        return unskew.Engine(address=self.cluster.address, **settings)
+
+
+@pytest.fixture(scope="session")
+def on_ray():
+    with contextlib.ExitStack() as cleanup:
+        yield Ray(cleanup)
+
+
 @pytest.fixture(scope="module")
-def engine():
+def engine(request):
     """Three workers, so that splits and spans rarely divide evenly. The current engine."""
-    with unskew.Engine(workers=3) as started:
-        yield started
+    if getattr(request, "param", "embedded") == "ray":
+        own = request.getfixturevalue("on_ray").engine()
+    else:
+        own = unskew.Engine(workers=3)
+    with own:
+        yield own
 
 
 def pytest_addoption(parser):
@@ -15,5 +46,9 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
+    if "engine" in metafunc.fixturenames and getattr(metafunc.module, "RUNS_ON_RAY", False):
+        is_own = metafunc.definition.get_closest_marker("embedded_only")
+        back_ends = ["embedded"] if is_own else ["embedded", "ray"]
+        metafunc.parametrize("engine", back_ends, indirect=True, scope="module")
     if "simulation_seed" in metafunc.fixturenames:
         metafunc.parametrize("simulation_seed", range(metafunc.config.getoption("seeds")))

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from unskew.api.settings import Settings, check_address, check_settings
+from unskew.api.settings import Settings, check_place
 from unskew.errors import ConfigError, Error
 from unskew.operators.logical import Branch
 from unskew.reporting.terminal import printable
 from unskew.runtime import role
+from unskew.runtime.backend import Backend, Configuration
 from unskew.runtime.commit import Output
-from unskew.runtime.embedded import Configuration, Embedded
+from unskew.runtime.embedded import open_backend
 from unskew.runtime.options import JobOptions
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ class Engine:
 
     `workers` defaults to the usable cores and `memory`, for them all, to half of the machine's.
     A worker that is silent for `heartbeat_timeout_s` is replaced, and a task commits what it has
-    done every `checkpoint_s`. With an `address`, jobs go to the `unskew serve` at that socket.
+    done every `checkpoint_s`. With `address="ray"` or "ray:HOST:PORT" the workers are on a Ray
+    cluster, and with any other address, jobs go to the `unskew serve` at that socket.
     """
 
     def __init__(
@@ -53,10 +55,10 @@ class Engine:
                 "imported, put that under `if __name__ == '__main__':`"
             )
         given = Settings(workers, memory, scheduler, heartbeat_timeout_s, checkpoint_s, scratch_dir)
-        self._place = check_settings(given) if address is None else check_address(address, given)
+        self._place = check_place(address, given)
         self._process = os.getpid()
         self._lock = threading.RLock()
-        self._backend: Embedded | Remote | None = None
+        self._backend: Backend | Remote | None = None
         self._jobs: dict[Handle, Compilation] = {}
         self._failed_jobs: list[Handle] = []
         # For each cache that is stored, the classes that its records may name.
@@ -123,7 +125,7 @@ class Engine:
             # Two jobs may have raced to store it.
             self._cached[token] = self._cached.get(token, {}) | classes
 
-    def _started(self) -> "Embedded | Remote":
+    def _started(self) -> "Backend | Remote":
         with self._lock:
             if self._is_closed or os.getpid() != self._process:
                 raise ConfigError("this engine is closed, or another process's; make a new one")
@@ -141,7 +143,8 @@ class Engine:
         return Compilation(branches, options, destination, dict(self._cached))
 
     def _submit(self, compilation: "Compilation", path: str | None) -> "Handle":
-        program, inputs = compilation.program, compilation.input_paths
+        program = compilation.program
+        inputs = [file.path for file in program.input_files]
         output = None if path is None else Output(path, program.options.overwrite, inputs)
         with self._lock:
             job = self._started().new_job(program, output)
@@ -155,9 +158,9 @@ class Engine:
         return is_sound and not self._is_closed and self._process == os.getpid()
 
 
-def _open_backend(place: Configuration | str) -> "Embedded | Remote":
+def _open_backend(place: Configuration | str) -> "Backend | Remote":
     if isinstance(place, Configuration):
-        return Embedded(place)
+        return open_backend(place)
     from unskew.serving.client import Remote
 
     return Remote(place)

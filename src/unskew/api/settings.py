@@ -1,17 +1,18 @@
 """Checks an engine's arguments."""
 
 import os
+import re
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from unskew.api.sizes import parse_size
 from unskew.errors import ConfigError
 from unskew.planning.plans import require_count
-from unskew.runtime.embedded import Configuration
+from unskew.runtime.backend import Configuration, require_memory
 from unskew.runtime.resources import usable_cores, usable_memory
 from unskew.scheduling import POLICY_NAMES
 
 MOST_WORKERS = 1024
-_LEAST_WORKER_MEMORY = 128 << 10
 
 
 class Settings(NamedTuple):
@@ -25,14 +26,29 @@ class Settings(NamedTuple):
     scratch_dir: Any = None
 
 
-def check_settings(settings: Settings) -> Configuration:
+def check_place(address: object, settings: Settings) -> Configuration | str:
+    """An engine of this process's own, or the socket of a server."""
+    if address is None:
+        return check_settings(settings)
+    if isinstance(address, str) and address.partition(":")[0] == "ray":
+        if not re.fullmatch(r"ray(:[^/\s]+:\d+)?", address):
+            raise ConfigError(f"address is {address!r}; use 'ray', or 'ray:HOST:PORT' of its head")
+        if find_spec("ray") is None:
+            raise ConfigError(f"address={address!r} needs Ray; install unskew[ray]")
+        return check_settings(settings, address)
+    return check_address(address, settings)
+
+
+def check_settings(settings: Settings, ray_address: str | None = None) -> Configuration:
     workers, memory, scheduler, heartbeat_timeout_s, checkpoint_s, scratch_dir = settings
-    workers = usable_cores() if workers is None else require_count(workers, "workers")
-    if workers > MOST_WORKERS:
-        raise ConfigError(f"workers is {workers}, past the limit of {MOST_WORKERS:,}")
-    memory = usable_memory() // 2 if memory is None else parse_size(memory, "memory")
-    if memory < workers * _LEAST_WORKER_MEMORY:
-        raise ConfigError(f"memory is {memory:,} bytes; give each worker 128KB at the least")
+    workers = None if workers is None else require_count(workers, "workers")
+    memory = None if memory is None else parse_size(memory, "memory")
+    if ray_address is None:
+        workers, memory = workers or usable_cores(), memory or usable_memory() // 2
+        if workers > MOST_WORKERS:
+            raise ConfigError(f"workers is {workers}, past the limit of {MOST_WORKERS:,}")
+    if memory is not None:
+        require_memory(memory, workers or 1)
     if scheduler not in POLICY_NAMES:
         raise ConfigError(f"scheduler is {scheduler!r}; use one of {', '.join(POLICY_NAMES)}")
     if not isinstance(heartbeat_timeout_s, int | float) or not heartbeat_timeout_s >= 0.5:
@@ -42,15 +58,15 @@ def check_settings(settings: Settings) -> Configuration:
     if not isinstance(scratch_dir, str | os.PathLike | None):
         raise ConfigError(f"scratch_dir is {scratch_dir!r}; give the path of a folder")
     scratch = None if scratch_dir is None else os.path.expanduser(scratch_dir)
-    return Configuration(workers, memory, scheduler, heartbeat_timeout_s, checkpoint_s, scratch)
+    return Configuration(
+        workers, memory, scheduler, heartbeat_timeout_s, checkpoint_s, scratch, ray_address
+    )
 
 
 def check_address(address: object, settings: Settings) -> str:
     """The path of the server's socket."""
     if not isinstance(address, str | os.PathLike) or not os.fspath(address):
         raise ConfigError(f"address is {address!r}; give the socket of `unskew serve`")
-    if isinstance(address, str) and address.partition(":")[0] == "ray":
-        raise ConfigError(f"address={address!r} is not available in this release")
     for name, default in Settings._field_defaults.items():
         if getattr(settings, name) != default:
             raise ConfigError(f"{name} is the server's to choose; leave it out beside an address")

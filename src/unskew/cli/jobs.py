@@ -36,7 +36,9 @@ _JOB_PARAMETERS = [
     click.option("--name", help="The job's name in its report."),
     click.option("--progress/--no-progress", default=True, help="Bars, if on a terminal."),
     click.option("-q", "--quiet", is_flag=True, help="No bars and no report."),
-    click.option("--address", metavar="SOCKET", help="Run on this `unskew serve`."),
+    click.option(
+        "--address", help="Run on the `unskew serve` at this socket, or on ray[:HOST:PORT]."
+    ),
     *ENGINE_PARAMETERS,
 ]
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from unskew.api.settings import Settings, check_address, check_settings
+from unskew.api.settings import Settings, check_address, check_place
 from unskew.cli.jobs import ENGINE_PARAMETERS, with_parameters
+from unskew.errors import ConfigError
 from unskew.reporting.terminal import printable
 
 if TYPE_CHECKING:
@@ -28,8 +29,9 @@ _address = click.option(
 @click.command()
 @click.option("--socket", default=_DEFAULT_SOCKET, show_default=True, help="Where to listen.")
 @click.option("--group", help="Let this group's members in too.")
+@click.option("--address", metavar="ray[:HOST:PORT]", help="Run the workers on this Ray cluster.")
 @with_parameters(ENGINE_PARAMETERS)
-def serve(socket: str, group: str | None, **settings: Any) -> None:
+def serve(socket: str, group: str | None, address: str | None, **settings: Any) -> None:
     """Run one engine for many scripts and commands, until Ctrl-C.
 
     Whoever can reach the socket can run any code as you.
@@ -37,12 +39,17 @@ def serve(socket: str, group: str | None, **settings: Any) -> None:
     from unskew.serving.listener import listening
     from unskew.serving.server import Server
 
-    path, configuration = check_address(socket, Settings()), check_settings(Settings(**settings))
+    path, configuration = (
+        check_address(socket, Settings()),
+        check_place(address, Settings(**settings)),
+    )
+    if isinstance(configuration, str):
+        raise ConfigError(f"--address is {address!r}; use ray or ray:HOST:PORT, or see --socket")
     with contextlib.ExitStack() as cleanup:
         server = cleanup.enter_context(contextlib.closing(Server(configuration)))
         listener = cleanup.enter_context(listening(path, group))
         with contextlib.suppress(KeyboardInterrupt, SystemExit):
-            engine = f"{configuration.workers} workers under {configuration.policy}"
+            engine = f"{server.workers} workers under {configuration.policy}"
             click.echo(f"serving {engine} at {printable(path)}", err=True)
             server.serve(listener)
 

@@ -10,6 +10,7 @@ from unskew.errors import InputError, storage_errors
 from unskew.formats.compression import decompressed
 from unskew.formats.listing import InputFile, open_input
 from unskew.formats.splits import Piece, whole
+from unskew.scratch_paths import readable
 
 MAX_LINE_SIZE = 256 << 20
 _CHUNK_SIZE = 1 << 17
@@ -37,7 +38,7 @@ class TextFormat(NamedTuple):
 def read_blocks(piece: Piece, form: TextFormat) -> Iterator[tuple[int, bytes]]:
     """Each block with its offset in the unpacked file."""
     if piece.unpacked is not None:
-        with storage_errors(piece.unpacked), open(piece.unpacked, "rb") as unpacked:
+        with storage_errors(piece.unpacked), open(readable(piece.unpacked), "rb") as unpacked:
             base = piece.unpacked_start
             start, chunks = _line_chunks(unpacked, piece.start - base, piece.stop - base, form)
             yield from _whole_lines(chunks, base + start, piece.file, form)

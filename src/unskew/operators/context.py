@@ -1,10 +1,11 @@
 """What a worker lends to the task that it runs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from unskew.operators.reading import Reading
 from unskew.operators.rows import Instances
+from unskew.scratch_paths import writable
 from unskew.shuffle.stream import Groups
 
 # A larger table would only miss the cache more often.
@@ -15,6 +16,15 @@ MERGE_PERCENT = 25
 # For one piece of a table, of which a task holds a few.
 BATCH_PERCENT = 3
 _LARGEST_BATCH = 4 << 20
+
+
+class Conditions(NamedTuple):
+    """All that decides the bytes of a task's runs, besides its records."""
+
+    seed: int
+    table_memory: int
+    # The rows that an aggregate folded each time.
+    folds: list[int]
 
 
 class TaskContext:
@@ -37,6 +47,8 @@ class TaskContext:
         self.worker_memory, memory = memory, int(memory * memory_share)
         self.batch_memory = min(_LARGEST_BATCH, memory * BATCH_PERCENT // 100)
         self.table_memory = min(_LARGEST_TABLE, memory * TABLE_PERCENT // 100)
+        self.conditions = Conditions(attempt, self.table_memory, [])
+        self.is_replay = False
         self.merge_memory = memory * MERGE_PERCENT // 100
         self.may_retry = may_retry
         # How far the task is, and where it is cut. It is None until the source is open.
@@ -57,7 +69,7 @@ class TaskContext:
 
     def new_path(self, folder: str) -> str:
         self._files += 1
-        return f"{folder}/{self.attempt}-{self._files}"
+        return f"{writable(folder)}/{self.attempt}-{self._files}"
 
     def function(self, place: int) -> Callable[..., Any]:
         return self.instances.resolve(self.functions[place])

@@ -29,6 +29,7 @@ class ToSpool(NamedTuple):
     folder: str
     divisible: bool
     takes_tables: bool = False
+    is_for_driver: bool = False
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> Spooled:
         path = context.new_path(self.folder)

@@ -10,6 +10,7 @@ from unskew.errors import storage_errors
 from unskew.operators.context import TaskContext
 from unskew.operators.recipes import Recipe
 from unskew.operators.reducing import key_place
+from unskew.scratch_paths import readable
 from unskew.shuffle.cost import cost_of
 from unskew.shuffle.keys import encode, stable_hash
 from unskew.shuffle.partitions import PREFIX_SIZE, checked_partition, prefix_of
@@ -46,6 +47,7 @@ class Spill(NamedTuple):
     run: Run
     records: int  # before any combiner
     heavy_keys: list[HeavyKey]
+    digest: int
 
 
 class ToRuns(NamedTuple):
@@ -96,7 +98,9 @@ class _Spiller:
         assert decode is not None
         prefix = bytes(self._sink.placement.prefix_size)
         spills = [
-            Spill(spill.run, 0, [key for key in spill.heavy_keys if not key.records])
+            spill._replace(
+                records=0, heavy_keys=[key for key in spill.heavy_keys if not key.records]
+            )
             for spill in self.spills
         ]
         spills[-1].heavy_keys.extend(
@@ -117,7 +121,8 @@ class _Spiller:
             expected_cost = cost_of(table.records, table.positions, size)
         # The resolution is for the whole task, or the driver's indexes would grow with each spill.
         resolution = max(_LEAST_RESOLUTION, sink.resolution // (len(self.spills) + 1))
-        writer = RunWriter(context.new_path(sink.folder), expected_cost, resolution)
+        seed = context.conditions.seed, len(self.spills)
+        writer = RunWriter(context.new_path(sink.folder), expected_cost, resolution, seed)
         if operation.divides_heavy_keys:
             heavy_from = max(_LEAST_HEAVY, stream.heavy_from())
             writer.packer.divide_heavy(heavy_from, max(2, resolution // 16))
@@ -133,12 +138,13 @@ class _Spiller:
         ]
         heavy_keys += [witness for _, witness in self._witnesses]
         self._witnesses.clear()
-        return Spill(writer.finish()._replace(side=sink.side), table.records, heavy_keys)
+        run = writer.finish()._replace(side=sink.side)
+        return Spill(run, table.records, heavy_keys, writer.digest)
 
     def _partition_function(self) -> Callable[[Any], int | None] | None:
         reducers, function, table_path = self._sink.placement
         if table_path is not None:
-            with storage_errors(table_path), open(table_path, "rb") as file:
+            with storage_errors(table_path), open(readable(table_path), "rb") as file:
                 table: dict[bytes, int] = pickle.load(file)
             return table.get
         if function is None or reducers is None:

@@ -3,16 +3,18 @@
 import contextlib
 import heapq
 from collections import deque
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 from unskew.errors import InputError, StorageError
-from unskew.operators.context import TaskContext
+from unskew.operators.context import Conditions, TaskContext
 from unskew.operators.recipes import Row
 from unskew.operators.reducing import Span, Stitch
 from unskew.operators.sinks import Sink
 from unskew.operators.sources import PackedText, Sample, SpoolSplit, TextSplit
 from unskew.operators.table_sources import PackedTable, TableSource
+from unskew.shuffle.runs import Run
 from unskew.shuffle.spans import merge_runs, narrowed
 from unskew.shuffle.stream import Groups
 
@@ -54,23 +56,53 @@ class Pipeline(NamedTuple):
         return str(self.source)
 
 
+class Replay(NamedTuple):
+    """Writes the runs of a finished task again."""
+
+    pipeline: Pipeline
+    conditions: Conditions
+
+    def run(self, context: TaskContext) -> Outcome:
+        context.conditions, context.is_replay = self.conditions, True
+        context.table_memory = self.conditions.table_memory
+        return self.pipeline.run(context)
+
+    def __str__(self) -> str:
+        return str(self.pipeline)
+
+
 class Rehearsal(NamedTuple):
-    """Reduces a span of the sample for nothing but its speed; returns its largest clusters."""
+    """Reduces a span of the sample for nothing but its speed.
+
+    Returns its largest clusters, each with the records that each node made of it.
+    """
 
     span: Span
     most_keys: int
+    makers: dict[str, int]  # the node of each run
 
-    def run(self, context: TaskContext) -> dict[bytes, int]:
+    def run(self, context: TaskContext) -> dict[bytes, dict[int, int]]:
         reading = context.reading = self.span.open(context)
         with contextlib.suppress(Exception):
             deque(reading.records, maxlen=0)
         context.measured_s = context.clock_s()
         runs = self.span.runs + (self.span.partners.runs if self.span.partners else [])
+        largest = heapq.nlargest(self.most_keys, self._sizes(runs, context))
+        nodes = {self.makers[run.path] for run in runs}
+        if len(nodes) == 1:
+            return {key: dict.fromkeys(nodes, records) for records, key in largest}
+        made: dict[bytes, dict[int, int]] = {key: {} for _, key in largest}
+        for node in nodes:
+            own = [run for run in runs if self.makers[run.path] == node]
+            for records, key in self._sizes(own, context):
+                if key in made:
+                    made[key][node] = records
+        return made
+
+    def _sizes(self, runs: list[Run], context: TaskContext) -> Iterator[tuple[int, bytes]]:
         new_path = partial(context.new_path, self.span.folder)
         merged = merge_runs(narrowed(runs, context.merge_memory, new_path), self.span.prefix_size)
-        groups = Groups(merged)
-        largest = heapq.nlargest(self.most_keys, groups.sizes())
-        return {key: records for records, key in largest}
+        return Groups(merged).sizes()
 
     def __str__(self) -> str:
         return f"a rehearsal of {self.span}"
@@ -101,4 +133,4 @@ class Close(NamedTuple):
         return "the closing of the job's classes"
 
 
-Work = Pipeline | Rehearsal | Unpack | Close
+Work = Pipeline | Replay | Rehearsal | Unpack | Close

@@ -61,6 +61,11 @@ def _step_lines(number: int, step: Mapping[str, Any]) -> Iterator[str]:
     phases = ("sample", "map", "reduce") if step["sample_s"] else ("map", "reduce")
     times = ", ".join(f"{phase} {step[phase + '_s']:.2f} s" for phase in phases)
     yield f"step {number}, {step['operation']} under {step['partitioner']}: {times}"
+    if remote := step["remote_bytes"]:
+        yield (
+            f"  fetched {remote:,} of {remote + step['local_bytes']:,} bytes from other nodes, "
+            f"waiting up to {step['shuffle_s']:.2f} s"
+        )
     workers = step["workers"]
     longest_s = max(worker["reduce_s"] for worker in workers) or 1
     for worker in workers[:_SHOWN_WORKERS]:

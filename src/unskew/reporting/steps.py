@@ -1,6 +1,6 @@
 """Gathers what happened in one step, which is one shuffle."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,18 +8,29 @@ _HOT_KEYS = 10
 _NOTICEABLE_S = 0.1
 
 
+def _no_load(worker: int) -> dict[str, Any]:
+    return {"id": worker, "records": 0, "bytes": 0, "reduce_s": 0.0}
+
+
 class StepLog:
-    def __init__(self, operation: str, partitioner: str, workers: int, descending: bool) -> None:
+    def __init__(
+        self, operation: str, partitioner: str, workers: Iterable[int], descending: bool
+    ) -> None:
         self.operation, self.partitioner = operation, partitioner
         self.sample_s = 0.0
-        self.speeds: list[float] | None = None
+        self.speeds: dict[int, float] = {}
         self.divided_keys: set[bytes] = set()
         self._slowest_key = 0.0, 0, ""
         self.descending = descending
         self.last_key: bytes | None = None
-        self._workers = [
-            {"id": worker, "records": 0, "bytes": 0, "reduce_s": 0.0} for worker in range(workers)
-        ]
+        self._loads = {worker: _no_load(worker) for worker in workers}
+        self.first_fetch_s: float | None = None  # on the clock, if reducers fetched ahead
+        self._remote_bytes = 0
+        self._fetch_s: dict[int, float] = defaultdict(float)
+
+    @property
+    def _workers(self) -> list[dict[str, Any]]:
+        return [self._loads[worker] for worker in sorted(self._loads)]
 
     def add_map(
         self,
@@ -46,11 +57,15 @@ class StepLog:
     def add_reduce(
         self, worker: int, records: int, size: int, busy_s: float, ended_s: float
     ) -> None:
-        load = self._workers[worker]
+        load = self._loads.setdefault(worker, _no_load(worker))
         load["records"] += records
         load["bytes"] += size
         load["reduce_s"] += busy_s
         self._reduced_s = ended_s
+
+    def add_fetch(self, worker: int, remote_bytes: int, waited_s: float) -> None:
+        self._remote_bytes += remote_bytes
+        self._fetch_s[worker] += waited_s
 
     def add_whole_key(self, seconds: float, records: int, label: str) -> None:
         self._slowest_key = max(self._slowest_key, (seconds, records, label))
@@ -64,8 +79,8 @@ class StepLog:
         return {"key": label, "records": records, "seconds": seconds}
 
     def to_dict(self) -> dict[str, Any]:
-        for load, speed in zip(self._workers, self.speeds or (), strict=False):
-            load["speed"] = speed
+        for worker, speed in self.speeds.items():
+            self._loads.setdefault(worker, _no_load(worker))["speed"] = speed
         return {
             "operation": self.operation,
             "partitioner": self.partitioner,
@@ -74,8 +89,10 @@ class StepLog:
             "sample_s": self.sample_s,
             "map_s": self._map_s,
             "reduce_s": self._reduced_s - self._mapped_s,
-            "local_bytes": sum(load["bytes"] for load in self._workers),
-            "remote_bytes": 0,
+            "overlap_s": self._mapped_s - (self.first_fetch_s or self._mapped_s),
+            "shuffle_s": max(self._fetch_s.values(), default=0.0),
+            "local_bytes": sum(load["bytes"] for load in self._workers) - self._remote_bytes,
+            "remote_bytes": self._remote_bytes,
             "hot_keys": self._hot_keys,
             "divided_keys": len(self.divided_keys),
             "held_up_by": self._held_up_by(),

@@ -1,11 +1,9 @@
 """The records of `cache`, which lie in scratch for as long as their owner's `Engine` is open."""
 
-import os
-import shutil
 import threading
 from typing import TYPE_CHECKING, NamedTuple
 
-from unskew.errors import Cancelled, storage_errors
+from unskew.runtime.files import Files
 from unskew.shuffle.spools import Spool
 
 if TYPE_CHECKING:
@@ -18,33 +16,44 @@ class Stored(NamedTuple):
 
 
 class Cache:
-    def __init__(self, folder: str) -> None:
-        self._folder, self._lock = folder, threading.Lock()
-        self._stored: dict[str, Stored] = {}
+    def __init__(self, folder: str, files: Files) -> None:
+        self.folder, self.files, self._lock = folder, files, threading.Lock()
+        self.stored: dict[str, Stored] = {}
         self._is_dropped = False
 
-    def get(self, token: str) -> Stored | None:
-        return self._stored.get(token)
-
-    def keep(self, token: str, stored: Stored, folder: str) -> Stored:
-        """Takes the folder of the spools, unless another job has stored the same meanwhile."""
-        own = f"{self._folder}/{token}"
+    def keep(self, token: str, stored: Stored) -> bool:
+        """Unless another job has stored the same meanwhile."""
         with self._lock:
-            if self._is_dropped:
-                raise Cancelled("the job's engine was closed")
-            if token not in self._stored:
-                with storage_errors(own):
-                    os.makedirs(self._folder, exist_ok=True)
-                    os.rename(folder, own)
-                moved = [
-                    spool._replace(path=f"{own}/{os.path.basename(spool.path)}")
-                    for spool in stored.spools
-                ]
-                self._stored[token] = stored._replace(spools=moved)
-            return self._stored[token]
+            return not self._is_dropped and self.stored.setdefault(token, stored) is stored
 
     def drop(self) -> None:
         with self._lock:
             self._is_dropped = True
-            self._stored.clear()
-        shutil.rmtree(self._folder, ignore_errors=True)
+            self.stored.clear()
+        self.files.remove(self.folder)
+
+
+class CacheUse:
+    """One job's view of a cache. What it adds counts only if it succeeds: it may yet start over."""
+
+    def __init__(self, cache: Cache, job: int) -> None:
+        self._cache, self._job, self._before = cache, job, dict(cache.stored)
+        self._folders: dict[str, str] = {}
+        self.rewind()
+
+    def rewind(self) -> None:
+        self.stored = dict(self._before)
+
+    def folder_for(self, token: str) -> str:
+        return self._folders.setdefault(token, f"{self._cache.folder}/{self._job}-{token}")
+
+    def commit(self) -> set[str]:
+        """Returns the tokens that the cache now has."""
+        for token in self.stored.keys() - self._before.keys():
+            if self._cache.keep(token, self.stored[token]):
+                del self._folders[token]
+        return set(self.stored)
+
+    def clean_up(self) -> None:
+        for folder in self._folders.values():
+            self._cache.files.remove(folder)

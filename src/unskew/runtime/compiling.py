@@ -39,7 +39,7 @@ class Compilation:
         """`cached` has the classes that the records of each stored cache may name."""
         self._options, self._shipment, self._cached = options, Shipment(), cached
         self.classes = self._shipment.classes
-        self.input_paths: list[str] = []
+        self._input_files: list[InputFile] = []
         self._functions: list[Any] = []
         self._function_places: dict[int, int] = {}
         self._has_tables = destination.kind not in ("records", "lines")
@@ -51,7 +51,9 @@ class Compilation:
             function = self._place_of(options.partitioner)
             options = options._replace(partitioner="function")
         closes = any(map(needs_closing, self._functions))
-        self.program = Program(strands, compiled, destination, options, function, closes)
+        self.program = Program(
+            strands, compiled, destination, options, function, closes, self._input_files
+        )
         self.schema = self._foreseen_schema() if self._has_tables else None
 
     def _foreseen_schema(self) -> Any:
@@ -121,7 +123,7 @@ class Compilation:
 
     def _listed(self, patterns: Sequence[str]) -> list[InputFile]:
         files = list_files(patterns)
-        self.input_paths += [file.path for file in files]
+        self._input_files += files
         return files
 
     def _recipe(self, operation: Shuffle | Recipe) -> Recipe:

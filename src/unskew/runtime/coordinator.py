@@ -11,9 +11,9 @@ import contextlib
 import itertools
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from unskew.errors import Error, WorkerError
 from unskew.operators.work import Close, Pipeline, Work
@@ -27,7 +27,7 @@ from unskew.runtime.messages import (
     Done,
     Failed,
 )
-from unskew.runtime.node import Died, Node
+from unskew.runtime.node import Died
 from unskew.scheduling import events
 from unskew.scheduling.scheduler import MOST_LOSSES, Scheduler, Standing
 
@@ -36,8 +36,38 @@ _TICK_S = 0.025
 _LONGEST_STEP_S = 0.5
 _INCIDENTS = ("retries", "steals", "backups", "checkpoints", "preemptions")
 
+
+class AnyNodes(Protocol):
+    """The embedded `Node`, or all those of a cluster."""
+
+    def assign(self, worker: int, brief: Brief, assignment: Assignment) -> None: ...
+    def homes_of_classes(self, job: int) -> list[int]: ...
+    def readings(self) -> Iterator[tuple[int, Reading]]: ...
+    def request_cut(self, request: CutRequest) -> None: ...
+    def pause(self, attempt: int) -> None: ...
+    def resume(self, attempt: int, worker: int) -> None: ...
+    def release(self, attempt: int) -> None: ...
+    def kill(self, attempt: int) -> Died: ...
+    def kill_all(self) -> None: ...
+    def forget(self, job: int) -> None: ...
+    def wake(self) -> None: ...
+    def poll(self, timeout_s: float | None) -> Iterator[Any]: ...
+
+
+class Lacking(NamedTuple):
+    """An attempt that could not start, for want of these scratch files."""
+
+    attempt: int
+    lost: list[str]
+
+
+class Departed(NamedTuple):
+    node: int
+    cause: str
+
+
 # What led to an event. The scheduler never sees it, but its commands may need what it holds.
-Cause = Done | Failed | CutAnswer | Died
+Cause = Done | Failed | CutAnswer | Died | Lacking
 
 
 class Submission(NamedTuple):
@@ -51,6 +81,11 @@ class Submission(NamedTuple):
     is_one_key: bool = False
     is_reduce: bool = False
     memory: int = 0
+    homes: tuple[int, ...] = ()
+    is_bound: bool = False
+    to_fetch: float = 0
+    slackness: float = 0
+    size: float = 0
 
 
 class Committed(NamedTuple):
@@ -59,6 +94,15 @@ class Committed(NamedTuple):
     done: Done
     work: float
     busy_s: float
+    ran: Work
+
+
+class Blocked(NamedTuple):
+    """The task is no longer the scheduler's."""
+
+    task: int
+    work: Work
+    lost: list[str]
 
 
 class Announced(NamedTuple):
@@ -77,16 +121,17 @@ class Channel:
     brief: Brief  # given before the job starts
 
     def __init__(self) -> None:
-        self.inbox: SimpleQueue[Committed | Announced | Divided | Error] = SimpleQueue()
+        self.inbox: SimpleQueue[Committed | Announced | Divided | Blocked | Error] = SimpleQueue()
         self.incidents = dict.fromkeys(_INCIDENTS, 0)
         self.standing = Standing()
-        self.processes_to_close = 0
+        self.homes_of_classes: list[int] = []
+        self.last_attempt = 0
         self.works: dict[int, Work] = {}
         self.ended = threading.Event()
 
 
 class Coordinator:
-    def __init__(self, node: Node, scheduler: Scheduler) -> None:
+    def __init__(self, node: AnyNodes, scheduler: Scheduler) -> None:
         self._node, self._scheduler = node, scheduler
         self._requests: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._task_ids = itertools.count(1)
@@ -94,6 +139,7 @@ class Coordinator:
         self._launches: dict[int, events.Launch] = {}  # by attempt
         self._beats: dict[int, Reading] = {}
         self._now_s, self._clock_s = 0.0, time.monotonic()
+        self._last_attempt = 0
         self._stopping = False
         self.breakdown: Error | None = None
         self._thread = threading.Thread(target=self._serve, name="unskew", daemon=True)
@@ -104,6 +150,8 @@ class Coordinator:
             self._channels[channel.brief.job] = channel
             self._handle(events.JobStarted(channel.brief.job, retries, backups))
 
+        channel.last_attempt = self._last_attempt
+        channel.ended.clear()
         self._request(start)
 
     def submit(self, channel: Channel, submissions: Sequence[Submission]) -> list[int]:
@@ -145,7 +193,7 @@ class Coordinator:
             try:
                 for message in self._node.poll(_TICK_S if self._launches else None):
                     self._read_clock()
-                    self._hear(message)
+                    self._hear_any(message)
                 self._read_clock()
                 with contextlib.suppress(Empty):
                     while True:
@@ -180,8 +228,19 @@ class Coordinator:
         heard, self._beats = self._beats, dict(self._node.readings())
         for attempt, reading in self._beats.items():
             if reading != heard.get(attempt):
-                work, busy_s, since_s = reading[2:] if reading.attempt == attempt else (0, 0, 0)
-                self._handle(events.Heartbeat(attempt, work, busy_s, unreported_s=since_s))
+                work, busy_s, since_s = reading[2:5] if reading.attempt == attempt else (0, 0, 0)
+                self._handle(events.Heartbeat(attempt, work, busy_s, *reading[5:], since_s))
+
+    def _hear_any(self, message: Any) -> None:
+        if isinstance(message, events.NodeJoined | events.LinkMeasured):
+            self._handle(message)
+        elif isinstance(message, Departed):
+            self._handle(events.NodeLost(message.node), Died(0, message.cause, ""))
+        elif isinstance(message, Error):
+            for channel in self._channels.values():
+                channel.inbox.put(message)
+        else:
+            self._hear(message)
 
     def _hear(self, message: Cause | Announcement) -> None:
         launch = self._launches.get(message.attempt)
@@ -189,6 +248,8 @@ class Coordinator:
             return
         if isinstance(message, Died):
             self._handle(events.AttemptLost(launch.attempt), message)
+        elif isinstance(message, Lacking):
+            self._handle(events.AttemptBlocked(launch.attempt), message)
         elif isinstance(message, Announcement):
             self._channels[launch.task.job].inbox.put(Announced(launch.task.id, message.news))
         elif isinstance(message, CutAnswer):
@@ -250,13 +311,15 @@ class Coordinator:
         channel = self._channels[job]
         self._launches[launch.attempt] = launch
         channel.incidents["backups"] += launch.is_backup
+        channel.last_attempt = self._last_attempt = launch.attempt
         work = channel.works[launch.task.id]
+        is_for_driver = getattr(getattr(work, "sink", None), "is_for_driver", False)
         terms = launch.last_chance, launch.may_retry, launch.memory_share, isinstance(work, Close)
         self._node.assign(
-            launch.worker, channel.brief, Assignment(job, launch.attempt, work, *terms)
+            launch.worker,
+            channel.brief,
+            Assignment(job, launch.attempt, work, *terms, is_for_driver),
         )
-        if channel.brief.needs_closing:
-            channel.processes_to_close = self._node.processes_owned_by(job)
 
     def _conclude(
         self,
@@ -270,9 +333,13 @@ class Coordinator:
             channel.incidents["retries"] += 1
         elif isinstance(command, events.Commit):
             assert isinstance(cause, Done)
-            del channel.works[task]
+            if channel.brief.needs_closing:
+                channel.homes_of_classes = self._node.homes_of_classes(command.task.job)
             channel.standing = self._scheduler.standing(command.task.job)
-            channel.inbox.put(Committed(task, command.worker, cause, command.work, command.busy_s))
+            measures = command.work, command.busy_s, channel.works.pop(task)
+            channel.inbox.put(Committed(task, command.worker, cause, *measures))
+        elif isinstance(cause, Lacking):
+            channel.inbox.put(Blocked(task, channel.works.pop(task), cause.lost))
         elif isinstance(cause, Failed):
             channel.inbox.put(cause.failure.error())
         else:

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from unskew.operators.needs import extents_of
 from unskew.operators.sinks import ToParts, ToText
 from unskew.runtime.commit import Output
 from unskew.runtime.execution import Execution
 from unskew.runtime.feeds import Feed, Flow
+from unskew.runtime.recovery import StartOver
 from unskew.runtime.walking import Walk
 from unskew.shuffle.blocks import read_blocks
 
@@ -31,7 +33,12 @@ def delivery(walk: Walk, execution: Execution, flow: Flow) -> Delivery:
     flow = walk.records(flow) if kind == "records" else walk.pieces(flow, user)
     if kind == "schema" and flow.is_settled:
         flow = flow._replace(feeds=[])
-    (spools, schema), _ = walk.stored(flow, divisible=False)
+    (spools, schema), _ = walk.stored(flow, is_for_driver=True)
+    extents = [] if kind == "schema" else extents_of(spools)
+    paths = list(map(execution.files.bring, extents))
+    for extent, path in zip(extents, paths, strict=True):
+        if path is None:
+            raise StartOver(execution.phases.recovery.phase_of(extent.path))
 
     def blocks() -> Iterator[bytes]:
         if schema is not None:
@@ -39,8 +46,8 @@ def delivery(walk: Walk, execution: Execution, flow: Flow) -> Delivery:
             from unskew.shuffle.tables.spools import table_block
 
             yield table_block(empty_table(schema.remove_metadata()))
-        for spool in () if kind == "schema" else spools:
-            yield from read_blocks(spool.path, spool.offsets)
+        for spool, path in zip(spools, filter(None, paths), strict=False):
+            yield from read_blocks(path, spool.offsets)
 
     return Delivery(sum(spool.length for spool in spools), blocks())
 

@@ -2,47 +2,64 @@
 
 import itertools
 import os
-import shutil
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from unskew.errors import storage_errors
 from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
+from unskew.operators.needs import source_needs
 from unskew.operators.reducing import Reduced, Span, Stitch
 from unskew.operators.sinks import Sink, ToFirst, ToParts, ToSpool
 from unskew.operators.sources import TextSplit
 from unskew.operators.spills import ToRuns
 from unskew.operators.table_sources import TableSource
 from unskew.operators.work import Packed, Pipeline, Split, Unpack
+from unskew.planning import placing
 from unskew.reporting.steps import StepLog
 from unskew.runtime.coordinator import Submission
 from unskew.runtime.feeds import Feed, Splitter
-from unskew.runtime.phases import Finished, Phases
+from unskew.runtime.files import Files
+from unskew.runtime.phases import Finished, Hooks, Phases
 from unskew.runtime.program import Program
 from unskew.shuffle.keys import check_order
 
 _LARGEST_PIECE = 32 << 20
+# About what a light reducer gets through, to weigh a fetch against.
+_COST_PER_S = 20e6
+
+OnTask = Callable[[Finished, float], None]
 
 
 class Execution:
     def __init__(
-        self, program: Program, phases: Phases, folder: str, workers: int, memory: int
+        self, program: Program, phases: Phases, files: Files, folder: str, memory: int
     ) -> None:
-        self.program, self.phases, self.workers, self.memory = program, phases, workers, memory
+        self.program, self.phases, self.files, self.memory = program, phases, files, memory
         self.steps: list[StepLog] = []
         self._folders = (f"{folder}/{number}" for number in itertools.count())
 
-    def new_folder(self) -> str:
-        folder = next(self._folders)
+    @property
+    def workers(self) -> int:
+        return len(self.phases.census.nodes)
+
+    def new_folder(self, folder: str | None = None) -> str:
+        folder = folder or next(self._folders)
         with storage_errors(folder):
-            os.mkdir(folder)
+            os.makedirs(folder, exist_ok=True)
         return folder
 
-    def drain(self, name: str, feeds: Sequence[Feed], sink: Sink) -> list[tuple[Feed, Any]]:
+    def release(self, feeds: Sequence[Feed]) -> None:
+        for folder in {feed.folder for feed in feeds if feed.folder is not None}:
+            self.files.release(folder)
+
+    def drain(
+        self, name: str, feeds: Sequence[Feed], sink: Sink, on_task: OnTask | None = None
+    ) -> list[tuple[Feed, Any]]:
         """Reads the feeds for the last time. Returns what the sink gave for each, in order."""
-        written = self.pour(name, feeds, sink)
-        release(feeds)
+        written = self.pour(name, feeds, sink, on_task)
+        self.release(feeds)
         return written
 
     def rereadable(self, feeds: Sequence[Feed]) -> list[Feed]:
@@ -61,10 +78,12 @@ class Execution:
                     [own.source for own in group if isinstance(own.source, Packed)]
                 )
             splits += [own._replace(rows=feed.rows, side=feed.side) for own in group]
-        release([feed for feed in feeds if isinstance(feed.source, Span)])
+        self.release([feed for feed in feeds if isinstance(feed.source, Span)])
         return splits
 
-    def pour(self, name: str, feeds: Sequence[Feed], sink: Sink) -> list[tuple[Feed, Any]]:
+    def pour(
+        self, name: str, feeds: Sequence[Feed], sink: Sink, on_task: OnTask | None = None
+    ) -> list[tuple[Feed, Any]]:
         announced: set[tuple[int, int]] = set()
 
         def map_piece(place: int, numbered: tuple[int, Split]) -> Submission | None:
@@ -74,14 +93,14 @@ class Execution:
             announced.add((place, number))
             return self._submission(feeds[place]._replace(source=split), sink)
 
-        submissions = [self._submission(feed, sink) for feed in feeds]
-        tasks = self.phases.run(name, submissions, follow_up=map_piece, on_commit=_drop_pieces)
+        submissions = [self._submission(feed, sink) for feed in self._placed(feeds)]
+        tasks = self.phases.run(name, submissions, Hooks(map_piece, on_task, self._drop_pieces))
         outputs = [(feeds[task.rank[0]], task) for task in tasks if task.result is not None]
         outputs = self._stitched(outputs, sink)
         ended_s = time.monotonic()
         for feed, task in outputs:
             if feed.step is not None:
-                _account(feed.step, task, ended_s)
+                self._account(feed.step, task, ended_s)
         return [(feed, task.result.written) for feed, task in outputs]
 
     def _stitched(
@@ -115,7 +134,7 @@ class Execution:
         is_span = isinstance(feed.source, Span)
         merges = is_span or isinstance(feed.source, TableSource)  # whose reader takes as much
         sink = sink._replace(side=feed.side) if isinstance(sink, ToRuns) else sink
-        return Submission(
+        submission = Submission(
             Pipeline(feed.source, feed.rows, sink),
             feed.source.cost,
             feed.worker,
@@ -126,6 +145,34 @@ class Execution:
             is_reduce=is_span,
             memory=MERGE_PERCENT * merges + TABLE_PERCENT * isinstance(sink, ToRuns | ToParts),
         )
+        return self.near(submission, feed)
+
+    def near(self, submission: Submission, feed: Feed) -> Submission:
+        """With the feed's home or, failing that, the node that holds most of it."""
+        held = self._held(feed)
+        home, size = feed.home, sum(held.values())
+        if home is None and held and 2 * max(held.values()) > size:
+            home = max(held, key=held.__getitem__)
+        if home is None or home not in self.phases.census.nodes.values():
+            return submission._replace(size=size, to_fetch=size)
+        return submission._replace(homes=(home,), size=size, to_fetch=size - held.get(home, 0))
+
+    def _held(self, feed: Feed) -> dict[int, float]:
+        if not self.files.can_be_lost or isinstance(feed.source, Packed):
+            return {}
+        return self.files.held(source_needs(feed.source))
+
+    def _placed(self, feeds: Sequence[Feed]) -> Sequence[Feed]:
+        """Gives spans homes near their bytes, such that all nodes end together."""
+        nodes, bytes_per_s = self.phases.census
+        workers = Counter(nodes.values())
+        free = [f for f in feeds if isinstance(f.source, Span) and f.home is f.worker is None]
+        if len(workers) < 2 or not free:
+            return feeds
+        costs = [feed.source.cost for feed in free]
+        homes = placing.place(list(map(self._held, free)), costs, workers, bytes_per_s, _COST_PER_S)
+        by_feed = dict(zip(map(id, free), homes, strict=True))
+        return [feed._replace(home=by_feed.get(id(feed), feed.home)) for feed in feeds]
 
     def _unpacking(self, packed: Packed, folder: str) -> Submission:
         largest = self.program.options.split_size or _LARGEST_PIECE
@@ -138,8 +185,31 @@ class Execution:
         def keep(place: int, numbered: tuple[int, Split]) -> None:
             splits[place, numbered[0]] = numbered[1]
 
-        self.phases.run("unpack", [self._unpacking(file, folder) for file in files], follow_up=keep)
+        self.phases.run("unpack", [self._unpacking(file, folder) for file in files], Hooks(keep))
         return [Feed(splits[rank], folder=folder) for rank in sorted(splits)]
+
+    def _account(self, step: StepLog, task: Finished, ended_s: float) -> None:
+        reduced: Reduced = task.result.read
+        busy_s = task.commit.done.seconds
+        worker, ran = task.commit.worker, task.commit.ran
+        assert isinstance(ran, Pipeline)
+        step.add_reduce(worker, reduced.records, reduced.size, busy_s, ended_s)
+        if self.files.can_be_lost:
+            remote_share = self.files.remote_share(source_needs(ran.source), worker)
+            step.add_fetch(worker, round(reduced.size * remote_share), task.commit.done.fetch_s)
+        step.divided_keys.update(key for key, _ in reduced.slices)
+        if reduced.slowest_key is not None:
+            seconds, records, label = reduced.slowest_key
+            step.add_whole_key(min(seconds, busy_s), records, label)  # its clock ran through pauses
+        if reduced.ends is not None:
+            if step.last_key is not None:
+                check_order(step.last_key, reduced.ends[0], step.descending)
+            step.last_key = reduced.ends[1]
+
+    def _drop_pieces(self, submission: Submission) -> None:
+        work = submission.work
+        if isinstance(work, Pipeline) and isinstance(work.source, TextSplit | TableSource):
+            self.files.release_files(work.source.scratch_paths)
 
     def splitter(self, total: float, reads_all: bool = True) -> Splitter:
         options = self.program.options
@@ -151,30 +221,3 @@ def _alike(feeds: Sequence[Feed]) -> list[list[Feed]]:
     """The stretches of feeds that differ only in what they read."""
     stretches = itertools.groupby(feeds, lambda f: (type(f.source), f.step, f.rows, f.side))
     return [list(stretch) for _, stretch in stretches]
-
-
-def _account(step: StepLog, task: Finished, ended_s: float) -> None:
-    reduced: Reduced = task.result.read
-    busy_s = task.commit.done.seconds
-    step.add_reduce(task.commit.worker, reduced.records, reduced.size, busy_s, ended_s)
-    step.divided_keys.update(key for key, _ in reduced.slices)
-    if reduced.slowest_key is not None:
-        seconds, records, label = reduced.slowest_key
-        step.add_whole_key(min(seconds, busy_s), records, label)  # its clock ran through pauses
-    if reduced.ends is not None:
-        if step.last_key is not None:
-            check_order(step.last_key, reduced.ends[0], step.descending)
-        step.last_key = reduced.ends[1]
-
-
-def _drop_pieces(submission: Submission) -> None:
-    work = submission.work
-    if isinstance(work, Pipeline) and isinstance(work.source, TextSplit | TableSource):
-        for path in work.source.scratch_paths:
-            with storage_errors(path):
-                os.unlink(path)
-
-
-def release(feeds: Sequence[Feed]) -> None:
-    for folder in {feed.folder for feed in feeds if feed.folder is not None}:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -37,6 +37,7 @@ class Feed(NamedTuple):
     # Scratch that can go once the feed has been read.
     folder: str | None = None
     is_one_key: bool = False
+    home: int | None = None  # the node that it should run on
     side: int = 0  # of the join that it feeds
 
 

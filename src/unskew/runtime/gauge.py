@@ -19,6 +19,9 @@ class Reading(NamedTuple):
     work: int
     busy_s: float
     unreported_s: float
+    # Its node adds these.
+    fetched: int = 0
+    fetch_s: float = 0
 
 
 def map_gauges(path: str) -> memoryview:

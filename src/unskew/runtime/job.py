@@ -5,38 +5,44 @@ import os
 import shutil
 import time
 
-from unskew.errors import Cancelled, ConfigError, Error, storage_errors
+from unskew.errors import Cancelled, ConfigError, Error, WorkerError, storage_errors
 from unskew.operators.work import Close
 from unskew.reporting.progress import PhaseProgress
 from unskew.reporting.report import Report
-from unskew.runtime.caches import Cache
+from unskew.runtime.backend import Backend
+from unskew.runtime.caches import Cache, CacheUse
 from unskew.runtime.cargo import Cargo, unload
 from unskew.runtime.commit import Output
 from unskew.runtime.coordinator import Channel, Submission
-from unskew.runtime.embedded import Embedded
 from unskew.runtime.endings import Delivery, Publication, delivery, table_output, text_output
 from unskew.runtime.execution import Execution
 from unskew.runtime.handle import Handle
 from unskew.runtime.messages import Brief
 from unskew.runtime.phases import Phases
 from unskew.runtime.program import Program
+from unskew.runtime.recovery import StartOver
 from unskew.runtime.scratch import note_output
 from unskew.runtime.walking import Walk
+
+# For files that are lost with their copies.
+_MOST_NEW_STARTS = 4
 
 
 class Job(Handle):
     """Writes its records to `output`, or without one delivers them."""
 
     def __init__(
-        self, engine: Embedded, program: Program, output: Output | None, cache: Cache
+        self, engine: Backend, program: Program, output: Output | None, cache: Cache
     ) -> None:
         super().__init__(program.destination)
-        self._cache = cache
         self._engine, self._program, self._output = engine, program, output
         self.id, self.started_s = engine.next_job_id(), time.monotonic()
         self.channel = Channel()
-        self._phases = Phases(engine.coordinator, self.channel)
+        self._cache = CacheUse(cache, self.id)
+        self._phases = Phases(engine.coordinator, self.channel, engine.files)
         self._interruption: Error | None = None
+        self._new_starts: list[StartOver] = []
+        self._staging: str | None = None
         self._folder = os.path.join(engine.scratch, f"job-{self.id}")
 
     def cancel(self) -> None:
@@ -54,17 +60,16 @@ class Job(Handle):
             with storage_errors(self._folder):
                 os.mkdir(self._folder)
             self._items, setting = unload(cargo, self._folder)
+            setting = self._engine.prepared(setting)
         except BaseException:
             shutil.rmtree(self._folder, ignore_errors=True)
             raise
-        engine = self._engine
-        setting = setting._replace(environment=engine.node.environment(setting.environment))
         self.channel.brief = Brief(
-            self.id, engine.worker_memory, self._program.needs_closing, setting
+            self.id, self._engine.worker_memory, self._program.needs_closing, setting
         )
 
     def _run(self) -> None:
-        coordinator, options = self._engine.coordinator, self._program.options
+        files = self._engine.files
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
             # Staged in this thread, where no signal can come between a folder and its removal.
@@ -72,29 +77,59 @@ class Job(Handle):
                 note = note_output(self._engine.scratch, self.id, self._output.path)
                 cleanup.callback(_remove_note, note)
                 self._staging = cleanup.enter_context(self._output.staged())
-            coordinator.start_job(self.channel, options.retries, options.backups)
-            cleanup.callback(coordinator.end_job, self.channel)
-            try:
-                self._execute()
-            except RecursionError:
-                raise ConfigError("the job chains too many shuffles; write one out") from None
+            cleanup.callback(self._cache.clean_up)
+            cleanup.callback(files.remove, self._folder)
+            files.require_visible(self._program.input_files, self._staging)
+            while not self._tried():
+                self._phases.rewind(self._new_starts[-1].phase)
+                self._cache.rewind()
+
+    def _tried(self) -> bool:
+        """False if a phase must start over."""
+        coordinator, options = self._engine.coordinator, self._program.options
+        self._stop_if_interrupted()
+        coordinator.start_job(self.channel, options.retries, options.backups)
+        try:
+            self._execute()
+            return True
+        except RecursionError:
+            raise ConfigError("the job chains too many shuffles; write one out") from None
+        except StartOver as start:
+            self._allow(start)
+        finally:
+            coordinator.end_job(self.channel)
+        while not self.channel.inbox.empty():
+            self.channel.inbox.get()
+        return False
+
+    def _allow(self, start: StartOver) -> None:
+        if start.differing and any(
+            s.differing and s.phase == start.phase for s in self._new_starts
+        ):
+            raise WorkerError(
+                f"map output was lost twice, and replaying {start.differing} gave other output; "
+                "make the job's functions deterministic, or run it on steadier machines"
+            )
+        if len(self._new_starts) == _MOST_NEW_STARTS:
+            raise WorkerError(f"the job lost its scratch files {_MOST_NEW_STARTS + 1} times")
+        self._new_starts.append(start)
 
     def _execute(self) -> None:
         engine, program = self._engine, self._program
         execution = Execution(
-            program, self._phases, self._folder, engine.workers, engine.worker_memory
+            program, self._phases, engine.files, self._folder, engine.worker_memory
         )
         walk = Walk(execution, self._items, self._cache)
-        self.cached = walk.cached
         flow = walk.flow(program.strands)
         ending: Delivery | Publication
-        if self._output is None:
+        if self._output is None or self._staging is None:
             ending = delivery(walk, execution, flow)
         else:
             write = text_output if program.destination.kind == "lines" else table_output
             ending = write(walk, execution, flow, self._output, self._staging)
-        if self.channel.processes_to_close:
-            self._phases.run("close", [Submission(Close(), 1)] * self.channel.processes_to_close)
+        if homes := self.channel.homes_of_classes:
+            closes = [Submission(Close(), 1, homes=(node,), is_bound=True) for node in homes]
+            self._phases.run("close", closes)
         for block in ending.blocks if isinstance(ending, Delivery) else ():
             self._stop_if_interrupted()
             self.deliver(block)
@@ -102,18 +137,20 @@ class Job(Handle):
         if isinstance(ending, Publication):
             self._stop_if_interrupted()
             ending.publish(report.to_json())
-        self.report = report
+        self.report, self.cached = report, self._cache.commit()
 
     def _stop_if_interrupted(self) -> None:
         if self._interruption is not None:
             raise self._interruption
 
     def _report(self, execution: Execution, records: int) -> Report:
+        incidents = dict(self.channel.incidents)
+        incidents["retries"] += self._phases.recovery.replays + len(self._new_starts)
         return Report(
             name=self._program.options.name,
             seconds=time.monotonic() - self.started_s,
             records=records,
-            incidents=self.channel.incidents,
+            incidents=incidents,
             counters=self._phases.counters,
             steps=[step.to_dict() for step in execution.steps],
         )

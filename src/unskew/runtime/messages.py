@@ -4,6 +4,7 @@ import pickle
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from unskew.operators.context import Conditions
     from unskew.operators.failures import Failure
     from unskew.operators.reading import Halves
     from unskew.operators.work import Work
@@ -20,6 +21,7 @@ class Setting(NamedTuple):
     module_path: list[str]
     arguments: list[str]
     environment: dict[str, str]
+    modules: bytes = b""  # a zip of the caller's own, for other machines
 
 
 class Brief(NamedTuple):
@@ -29,6 +31,7 @@ class Brief(NamedTuple):
     memory: int
     needs_closing: bool
     setting: Setting
+    root: str | None = None  # of its node's scratch files, if there are other nodes
 
 
 class Assignment(NamedTuple):
@@ -39,6 +42,7 @@ class Assignment(NamedTuple):
     may_retry: bool
     memory_share: float
     closes: bool  # the job's classes
+    is_for_driver: bool = False  # who reads the spool that it writes
 
 
 class Forget(NamedTuple):
@@ -67,6 +71,8 @@ class Done(NamedTuple):
     counters: dict[str, int | float]
     seconds: float
     shuffled_cost: float
+    conditions: "Conditions"
+    fetch_s: float = 0
 
 
 class Failed(NamedTuple):

@@ -43,15 +43,15 @@ class UserModules:
 
 def _shadowed() -> list[str]:
     """Loaded libraries in whose place an import would now find a module of the user's."""
-    ahead = list(takewhile(lambda folder: _is_own(folder + os.sep), map(str, sys.path)))
+    ahead = list(takewhile(lambda folder: is_own(folder + os.sep), map(str, sys.path)))
     loaded = dict(sys.modules)
     libraries = [
         name
         for name, module in loaded.items()
-        if "." not in name and (file := _file_of(module)) and not _is_own(file)
+        if "." not in name and (file := _file_of(module)) and not is_own(file)
     ]
     specs = filter(None, (PathFinder.find_spec(name, ahead) for name in libraries))
-    names = {spec.name for spec in specs if spec.origin and _is_own(spec.origin)}
+    names = {spec.name for spec in specs if spec.origin and is_own(spec.origin)}
     return [name for name in loaded if name.split(".")[0] in names]
 
 
@@ -59,7 +59,7 @@ def _user_files() -> dict[str, str | None]:
     """By module; a namespace package has none. Compiled packages cannot be imported twice."""
     files = {name: _file_of(module) for name, module in list(sys.modules.items())}
     files.pop("__main__", None)
-    files = {name: file for name, file in files.items() if file and _is_own(file)}
+    files = {name: file for name, file in files.items() if file and is_own(file)}
     compiled = {name.split(".")[0] for name, file in files.items() if str(file).endswith(".so")}
     own = {name: file for name, file in files.items() if name.split(".")[0] not in compiled}
     parents = {name.rpartition(".")[0] for name in own} & sys.modules.keys()
@@ -75,5 +75,5 @@ def _file_of(module: object) -> str | None:
     return file if isinstance(file, str) else None
 
 
-def _is_own(path: str) -> bool:
+def is_own(path: str) -> bool:
     return not path.startswith(_LIBRARIES) and not any(name in path for name in _PACKAGE_FOLDERS)

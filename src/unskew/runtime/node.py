@@ -17,7 +17,7 @@ from unskew.runtime.messages import Assignment, Brief, CutRequest, Forget, frame
 from unskew.runtime.process import Process
 from unskew.runtime.resources import usable_cores
 
-_THREAD_POOLS = (
+THREAD_POOLS = (
     "MKL_NUM_THREADS",
     "NUMEXPR_NUM_THREADS",
     "OMP_NUM_THREADS",
@@ -38,7 +38,7 @@ class Node:
 
     def __init__(self, workers: int, scratch: str) -> None:
         self._workers = workers
-        self._gauges = Gauges(scratch, 3 * workers)
+        self._gauges = Gauges(scratch, 3 * max(1, workers))
         self._processes: dict[Process, None] = {}
         self._by_worker: dict[int, Process] = {}
         self._by_attempt: dict[int, Process] = {}
@@ -49,8 +49,8 @@ class Node:
 
     def environment(self, callers: Mapping[str, str]) -> dict[str, str]:
         """With thread pools that do not oversubscribe, and one seed for hash()."""
-        threads = str(max(1, usable_cores() // self._workers))
-        environment = dict.fromkeys(_THREAD_POOLS, threads) | dict(callers)
+        threads = str(max(1, usable_cores() // max(1, self._workers)))
+        environment = dict.fromkeys(THREAD_POOLS, threads) | dict(callers)
         if not environment.get("PYTHONHASHSEED", "").isdigit():
             environment["PYTHONHASHSEED"] = "0"
         return environment
@@ -71,6 +71,13 @@ class Node:
 
     def processes_owned_by(self, job: int) -> int:
         return sum(process.owner == job for process in self._processes)
+
+    def homes_of_classes(self, job: int) -> list[int]:
+        """The node of each process that holds classes of the job."""
+        return [0] * self.processes_owned_by(job)
+
+    def is_running(self, attempt: int) -> bool:
+        return attempt in self._by_attempt
 
     def readings(self) -> Iterator[tuple[int, Reading]]:
         return ((attempt, process.gauge.read()) for attempt, process in self._by_attempt.items())

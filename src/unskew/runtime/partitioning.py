@@ -1,15 +1,17 @@
 """One step: runs its maps under the job's partitioner, and tiles their runs with spans."""
 
 import math
+import os
 import pickle
-import shutil
 import time
 from collections import Counter
 from collections.abc import Sequence
+from itertools import cycle, islice
 
 from unskew.errors import RecordError, storage_errors
 from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
 from unskew.operators.joins import JoinRecipe
+from unskew.operators.needs import extents_of, spills_of
 from unskew.operators.recipes import Recipe
 from unskew.operators.reducing import Partners, Span
 from unskew.operators.sources import Sample
@@ -20,8 +22,9 @@ from unskew.planning.joins import tile_join
 from unskew.planning.tiling import Tile, cut_costs, cut_records, distinct_speeds, tile
 from unskew.reporting.steps import StepLog
 from unskew.runtime.coordinator import Submission
-from unskew.runtime.execution import Execution
+from unskew.runtime.execution import Execution, OnTask
 from unskew.runtime.feeds import Feed
+from unskew.runtime.phases import Finished
 from unskew.shuffle.partitions import PREFIX_SIZE, prefix_of
 from unskew.shuffle.runs import INDEXED_SIZE, Run
 from unskew.shuffle.spans import Cut, stretches
@@ -34,6 +37,10 @@ _LARGEST_SPAN = 256 << 20
 # What a key in BDCP's table takes, in the driver and in each worker.
 _TABLE_ROW_SIZE = 200
 _MOST_TABLE_ROWS = 2_000_000
+# As in Hadoop, reducers start to fetch once this share of the maps is done.
+_SLOW_START = 0.05
+
+Bounds = tuple[Cut | None, Cut | None]
 
 
 class Partitioning:
@@ -41,11 +48,14 @@ class Partitioning:
         self._reads_all = reads_all
         self._execution, self._operation = execution, operation
         self._options = execution.program.options
-        self._workers = execution.workers
+        self._nodes = execution.phases.census.nodes
+        self._workers = len(self._nodes)
         self._reducers = self._options.reducers or self._workers
+        # The worker that each reducer is planned for.
+        self._hosts = list(islice(cycle(self._nodes), self._reducers))
         self._folder = execution.new_folder()
         name = str(self._options.partitioner)
-        self._step = StepLog(operation.name, name, self._workers, operation.descending)
+        self._step = StepLog(operation.name, name, self._nodes, operation.descending)
 
     def shuffle(self, feeds: Sequence[Feed]) -> list[Feed]:
         """The feeds of the step's reduce tasks."""
@@ -57,7 +67,7 @@ class Partitioning:
         if partitioner == "bdcp":
             return self._bdcp(self._execution.rereadable(feeds))
         function = self._execution.program.partition_function
-        return self._numbered(feeds, Placement(self._reducers, function))
+        return self._numbered(feeds, Placement(self._reducers, function), _SLOW_START)
 
     def _auto(self, feeds: Sequence[Feed]) -> list[Feed]:
         placement = Placement(None if self._operation.is_sort else 0)
@@ -91,7 +101,7 @@ class Partitioning:
     def _join(self, recipe: JoinRecipe, spills: Sequence[Spill], count: int) -> list[Feed]:
         sides: list[list[Run]] = [[], []]
         heavy = [Counter[bytes](), Counter[bytes]()]
-        for run, _, keys in spills:
+        for run, _, keys, _ in spills:
             sides[run.side].append(run)
             whole = (key for key in keys if len(key.position) < INDEXED_SIZE)
             heavy[run.side].update({key.position: key.records for key in whole})
@@ -111,82 +121,122 @@ class Partitioning:
             Placement(None),
             self._execution.new_folder(),
         )
-        sampled, _ = self._sample(feeds, placement, folder)
-        tiles = tile(cut_records(sampled), self._reducers)
+        sampled, _, _ = self._sample(feeds, placement, folder)
+        tiles = tile(cut_records([run for run, _ in sampled]), self._reducers)
         tiles += [Tile(Cut(b""), Cut(b""), 0)] * (self._reducers - len(tiles))
-        shutil.rmtree(folder)
+        self._execution.files.release(folder)
         self._step.sample_s = time.monotonic() - started_s
-        runs = self._map(feeds, placement)
-        return [self._feed(self._span(runs, placement, low, high)) for low, high, _ in tiles]
+        return self._planned(feeds, placement, [(low, high) for low, high, _ in tiles], _SLOW_START)
 
     def _bdcp(self, feeds: Sequence[Feed]) -> list[Feed]:
         started_s = time.monotonic()
-        sizes, speeds = self._rehearse(feeds)
+        placement, folder = Placement(self._workers), self._execution.new_folder()
+        runs, ratio, mappers = self._sample(feeds, placement, folder)
+        made, speeds = self._rehearse(runs, placement, folder)
         self._step.speeds = speeds
-        hosts = [reducer % self._workers for reducer in range(self._reducers)]
-        is_equal, hosted = min(speeds) == max(speeds), Counter(hosts)
+        produced = {key: {str(n): c / ratio for n, c in own.items()} for key, own in made.items()}
+        sizes = {key: sum(own.values()) for key, own in produced.items()}
+        hosts, hosted = self._hosts, Counter(self._hosts)
+        is_equal = len(set(speeds.values())) == 1
         # Unequal reducers are tied to the workers that were measured, and share those workers.
         shares = [1 if is_equal else speeds[host] / hosted[host] for host in hosts]
-        table_path = f"{self._folder}/assignment"
+        nodes = [str(self._nodes[host]) for host in hosts]
+        table = assign(sizes, shares, nodes, produced if len(set(nodes)) > 1 else None)
+        # A job that starts over may write another, and the nodes would keep their copies of this.
+        table_path = f"{self._folder}/assignment{os.urandom(4).hex()}"
         with storage_errors(table_path), open(table_path, "wb") as file:
-            pickle.dump(assign(sizes, shares), file)
+            pickle.dump(table, file)
         self._step.sample_s = time.monotonic() - started_s
-        spans = self._numbered(feeds, Placement(self._reducers, table_path=table_path))
+        # The locality rule holds only if each split is mapped where it was rehearsed.
+        feeds = (
+            [feed._replace(home=node) for feed, node in zip(feeds, mappers, strict=True)]
+            if len(set(nodes)) > 1
+            else feeds
+        )
+        spans = self._numbered(feeds, Placement(self._reducers, table_path=table_path), 0)
         if is_equal:
             return spans
         return [feed._replace(worker=host) for feed, host in zip(spans, hosts, strict=True)]
 
-    def _rehearse(self, feeds: Sequence[Feed]) -> tuple[dict[bytes, float], list[float]]:
-        """Each sampled key's estimated size, and each worker's speed."""
-        placement, folder = Placement(self._workers), self._execution.new_folder()
-        runs, ratio = self._sample(feeds, placement, folder)
+    def _rehearse(
+        self, runs: Sequence[tuple[Run, int]], placement: Placement, folder: str
+    ) -> tuple[dict[bytes, dict[int, int]], dict[int, float]]:
+        """The sampled records that each node made of each key, and each worker's speed."""
         rows = min(_MOST_TABLE_ROWS, max(1000, self._execution.memory // 6 // _TABLE_ROW_SIZE))
-        submissions = []
-        for worker in range(self._workers):
-            span = self._span(runs, placement, *_partition(worker))
-            work = Rehearsal(span._replace(folder=folder), rows // self._workers + 1)
+        makers, submissions = {run.path: node for run, node in runs}, []
+        for number, worker in enumerate(self._nodes):
+            span = self._span([run for run, _ in runs], placement, *_partition(number))
+            work = Rehearsal(span._replace(folder=folder), rows // self._workers + 1, makers)
             submissions.append(
                 Submission(work, span.cost, worker, may_back_up=True, memory=MERGE_PERCENT)
             )
         tasks = self._execution.phases.run("rehearse", submissions, counts=False)
-        shutil.rmtree(folder)
-        sizes = {key: pairs / ratio for task in tasks for key, pairs in task.result.items()}
+        self._execution.files.release(folder)
         commits = [task.commit for task in tasks]
-        return sizes, measured_speeds([c.work for c in commits], [c.busy_s for c in commits])
+        speeds = measured_speeds([c.work for c in commits], [c.busy_s for c in commits])
+        made = {key: own for task in tasks for key, own in task.result.items()}
+        return made, dict(zip(self._nodes, speeds, strict=True))
 
     def _sample(
         self, feeds: Sequence[Feed], placement: Placement, folder: str
-    ) -> tuple[list[Run], float]:
-        """The runs of the sample, and the share of the records that it took."""
+    ) -> tuple[list[tuple[Run, int]], float, list[int]]:
+        """The sample's runs with their nodes, its share of the records, and each feed's node."""
         sink, submissions = self._sink(len(feeds), placement, folder), []
         for seed, feed in enumerate(feeds):
             assert isinstance(feed.source, Split)
             sample = Sample(feed.source, self._options.sample_ratio, seed)
             work = Pipeline(sample, feed.rows, sink._replace(side=feed.side))
-            submissions.append(
-                Submission(work, sample.cost, may_back_up=True, memory=TABLE_PERCENT)
-            )
+            submission = Submission(work, sample.cost, may_back_up=True, memory=TABLE_PERCENT)
+            submissions.append(self._execution.near(submission, feed))
         tasks = self._execution.phases.run("sample", submissions, counts=False)
         sampled = sum(task.result.read[0] for task in tasks)
         total = sum(task.result.read[1] for task in tasks)
-        runs = [spill.run for task in tasks for spill in task.result.written]
-        return runs, sampled / total if total else 1
+        known = {**self._nodes, **self._execution.phases.census.nodes}
+        nodes = [known.get(task.commit.worker, -1) for task in tasks]
+        runs = [
+            (spill.run, node)
+            for task, node in zip(tasks, nodes, strict=True)
+            for spill in task.result.written
+        ]
+        return runs, sampled / total if total else 1, nodes
 
-    def _numbered(self, feeds: Sequence[Feed], placement: Placement) -> list[Feed]:
-        runs = self._map(feeds, placement)
+    def _numbered(self, feeds: Sequence[Feed], placement: Placement, start: float) -> list[Feed]:
+        return self._planned(feeds, placement, list(map(_partition, range(self._reducers))), start)
+
+    def _planned(
+        self, feeds: Sequence[Feed], placement: Placement, bounds: Sequence[Bounds], start: float
+    ) -> list[Feed]:
+        """Each reducer's node fetches as the maps end, from when the share `start` of them has."""
+        homes, unfetched = [self._nodes[host] for host in self._hosts], list[Run]()
+
+        def fetch_ahead(task: Finished, share: float) -> None:
+            unfetched.extend(spill.run for spill in spills_of(task.result))
+            if start <= share < 1 and unfetched:
+                self._step.first_fetch_s = self._step.first_fetch_s or time.monotonic()
+                by_node: dict[int, list[Run]] = {}
+                for home, (low, high) in zip(homes, bounds, strict=True):
+                    by_node.setdefault(home, []).extend(stretches(unfetched, low, high))
+                for node, runs in by_node.items():
+                    self._execution.files.prefetch(node, extents_of(runs))
+                unfetched.clear()
+
+        is_spread = len(set(self._nodes.values())) > 1
+        spills = self._spills(feeds, placement, fetch_ahead if is_spread else None)
+        runs = [spill.run for spill in spills]
         return [
-            self._feed(self._span(runs, placement, *_partition(reducer)))
-            for reducer in range(self._reducers)
+            self._feed(self._span(runs, placement, *own))._replace(home=home if is_spread else None)
+            for own, home in zip(bounds, homes, strict=True)
         ]
 
-    def _map(self, feeds: Sequence[Feed], placement: Placement) -> list[Run]:
-        return [spill.run for spill in self._spills(feeds, placement)]
-
-    def _spills(self, feeds: Sequence[Feed], placement: Placement) -> list[Spill]:
+    def _spills(
+        self, feeds: Sequence[Feed], placement: Placement, on_task: OnTask | None = None
+    ) -> list[Spill]:
         started_s = time.monotonic()
         sink = self._sink(len(feeds), placement, self._folder)
         name = "reduce and map" if any(feed.step for feed in feeds) else "map"
-        spills = [spill for _, own in self._execution.drain(name, feeds, sink) for spill in own]
+        spills = [
+            spill for _, own in self._execution.drain(name, feeds, sink, on_task) for spill in own
+        ]
         if placement.function is not None:
             _require_one_partition_a_key(spills)
         heavy = (

@@ -3,18 +3,22 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from unskew.errors import Error
 from unskew.reporting.progress import PhaseProgress
 from unskew.runtime.coordinator import (
     Announced,
+    Blocked,
     Channel,
     Committed,
     Coordinator,
     Divided,
     Submission,
 )
+from unskew.runtime.files import Census, Files
+from unskew.runtime.recovery import Recovery
 from unskew.scheduling.state import Tally
 
 _SHORTEST_MEASURE_S = 0.25
@@ -30,15 +34,35 @@ class Finished(NamedTuple):
         return self.commit.done.result
 
 
-class _Pending(NamedTuple):
-    rank: tuple[int, ...]
-    cost: float
-    origin: int  # the submitted task that it is, or was cut from
+class Hooks(NamedTuple):
+    # Gets a submission's place and what its task announced, and may add a task.
+    follow_up: Callable[[int, Any], Submission | None] | None = None
+    # Gets each task as it commits, with the share of the phase that is done.
+    on_task: Callable[[Finished, float], None] | None = None
+    # Gets a submission once its task and all tails cut from it have committed.
+    on_whole: Callable[[Submission], None] | None = None
+
+
+class _Past(NamedTuple):
+    """A phase that has ended, and what the next was planned from."""
+
+    finished: list[Finished]
+    announced: list[tuple[int, Any]]
+    census: Census
 
 
 class Phases:
-    def __init__(self, coordinator: Coordinator, channel: Channel) -> None:
-        self._coordinator, self._channel = coordinator, channel
+    def __init__(self, coordinator: Coordinator, channel: Channel, files: Files) -> None:
+        self._coordinator, self._channel, self._files = coordinator, channel, files
+        self.recovery = Recovery(files, lambda one: coordinator.submit(channel, [one])[0])
+        self._first_census = files.census()
+        self._past: list[_Past] = []
+        self.rewind(0)
+
+    def rewind(self, phase: int) -> None:
+        """The plan is walked again. The phases before this one give what they gave before."""
+        del self._past[phase:]
+        self._number, self.census = 0, self._first_census
         self.counters: Counter[str] = Counter()
         # The work per busy second of those workers that the last phase gave time to tell.
         self.rates: list[float] = []
@@ -57,67 +81,115 @@ class Phases:
         self,
         name: str,
         submissions: Sequence[Submission],
-        *,
+        hooks: Hooks = Hooks(),  # noqa: B008 - it is immutable
         counts: bool = True,
-        follow_up: Callable[[int, Any], Submission | None] | None = None,
-        on_commit: Callable[[Submission], None] | None = None,
     ) -> list[Finished]:
-        """The results in the order of the submissions.
+        """The results in the order of the submissions."""
+        if self._number < len(self._past):
+            past = self._past[self._number]
+            for announced in past.announced if hooks.follow_up else ():
+                hooks.follow_up(*announced)  # type: ignore[misc]
+        else:
+            self._progress.append(PhaseProgress(name, 0, 0))
+            self.recovery.begin_phase(self._number, self._channel.last_attempt)
+            submit = partial(self._coordinator.submit, self._channel)
+            phase = _Phase(submit, self.recovery, hooks, self._advance)
+            phase.add([(place,) for place in range(len(submissions))], submissions)
+            while phase.pending or self.recovery.is_busy:
+                phase.hear(self._channel.inbox.get())
+            finished = sorted(phase.finished, key=lambda task: task.rank)
+            past = _Past(finished, phase.announced, self._files.census())
+            if self._files.can_be_lost:
+                self._past.append(past)
+        self._number += 1
+        for task in past.finished if counts else ():
+            self.counters.update(task.commit.done.counters)
+        self.rates, self.census = _rates([task.commit for task in past.finished]), past.census
+        return past.finished
 
-        `follow_up` gets a submission's place and what its task announced, and may add a task.
-        `on_commit` gets a submission once its task and all tails cut from it have committed.
-        """
-        pending: dict[int, _Pending] = {}
-        submitted: dict[int, Submission] = {}
-        unfinished: Counter[int] = Counter()
-        finished: list[Finished] = []
-        serial = itertools.count(1)
-        self._progress.append(PhaseProgress(name, 0, 0))
-
-        def submit(ranks: list[tuple[int, ...]], added: Sequence[Submission]) -> None:
-            tasks = self._coordinator.submit(self._channel, added)
-            for task, rank, submission in zip(tasks, ranks, added, strict=True):
-                pending[task] = _Pending(rank, submission.cost, task)
-                submitted[task], unfinished[task] = submission, 1
-            self._advance(total=sum(submission.cost for submission in added))
-
-        submit([(place,) for place in range(len(submissions))], submissions)
-        while pending:
-            match self._channel.inbox.get():
-                case Announced(task, news):
-                    rank, cost, origin = pending[task]
-                    if follow_up is not None and (added := follow_up(rank[0], news)):
-                        submit([(*rank, next(serial))], [added])
-                        # The announcer's cost stood for that of its follow-ups.
-                        pending[task] = _Pending(rank, max(0, cost - added.cost), origin)
-                        self._advance(total=-min(cost, added.cost))
-                case Divided(head, tail):
-                    rank, cost, origin = pending[head.id]
-                    pending[head.id] = _Pending(rank, head.cost, origin)
-                    # A later cut of the same head lies before an earlier one.
-                    pending[tail.id] = _Pending((*rank, -next(serial)), tail.cost, origin)
-                    unfinished[origin] += 1
-                    self._advance(total=head.cost + tail.cost - cost)
-                case Committed() as commit:
-                    rank, cost, origin = pending.pop(commit.task)
-                    finished.append(Finished(rank, commit))
-                    self._count(commit, cost, counts)
-                    unfinished[origin] -= 1
-                    if on_commit is not None and not unfinished[origin]:
-                        on_commit(submitted[origin])
-                case Error() as error:
-                    raise error
-        self.rates = _rates([task.commit for task in finished])
-        return sorted(finished, key=lambda task: task.rank)
-
-    def _count(self, commit: Committed, cost: float, counts: bool) -> None:
-        self._advance(done=cost)
-        if counts:
-            self.counters.update(commit.done.counters)
-
-    def _advance(self, done: float = 0, total: float = 0) -> None:
+    def _advance(self, done: float = 0, total: float = 0) -> float:
         last = self._progress[-1]
-        self._progress[-1] = PhaseProgress(last.name, last.done + done, last.total + total)
+        self._progress[-1] = last = PhaseProgress(last.name, last.done + done, last.total + total)
+        return last.done / last.total if last.total else 1
+
+
+class _Pending(NamedTuple):
+    rank: tuple[int, ...]
+    cost: float
+    origin: int  # the submitted task that it is, or was cut from
+
+
+class _Phase:
+    def __init__(
+        self,
+        submit: Callable[[Sequence[Submission]], list[int]],
+        recovery: Recovery,
+        hooks: Hooks,
+        advance: Callable[..., float],
+    ) -> None:
+        self._submit, self._recovery, self._hooks, self._advance = submit, recovery, hooks, advance
+        self.pending: dict[int, _Pending] = {}
+        self.finished: list[Finished] = []
+        self.announced: list[tuple[int, Any]] = []
+        self._submitted: dict[int, Submission] = {}
+        self._unfinished: Counter[int] = Counter()
+        self._serial = itertools.count(1)
+
+    def add(self, ranks: list[tuple[int, ...]], added: Sequence[Submission]) -> None:
+        for task, rank, submission in zip(self._submit(added), ranks, added, strict=True):
+            self.pending[task] = _Pending(rank, submission.cost, task)
+            self._submitted[task], self._unfinished[task] = submission, 1
+        self._advance(total=sum(submission.cost for submission in added))
+
+    def hear(self, message: Committed | Announced | Divided | Blocked | Error) -> None:
+        if isinstance(message, Error):
+            raise message
+        if isinstance(message, Divided):
+            self._divide(message)
+        elif self._recovery.owns(message.task):
+            self._recovery.hear(message)
+        elif isinstance(message, Announced):
+            self._follow_up(message)
+        elif isinstance(message, Blocked):
+            pending = self.pending.pop(message.task)
+            own = self._submitted[pending.origin]._replace(work=message.work, cost=pending.cost)
+            self._recovery.hold(own, message.lost, partial(self._resubmit, pending))
+        else:
+            self._commit(message)
+
+    def _resubmit(self, pending: _Pending, submission: Submission) -> None:
+        [task] = self._submit([submission])
+        self.pending[task] = pending
+
+    def _follow_up(self, announced: Announced) -> None:
+        rank, cost, origin = self.pending[announced.task]
+        self.announced.append((rank[0], announced.news))
+        self._recovery.note_piece(self._submitted[origin], announced)
+        if self._hooks.follow_up and (added := self._hooks.follow_up(rank[0], announced.news)):
+            self.add([(*rank, next(self._serial))], [added])
+            # The announcer's cost stood for that of its follow-ups.
+            self.pending[announced.task] = _Pending(rank, max(0, cost - added.cost), origin)
+            self._advance(total=-min(cost, added.cost))
+
+    def _divide(self, divided: Divided) -> None:
+        head, tail = divided
+        rank, cost, origin = self.pending[head.id]
+        self.pending[head.id] = _Pending(rank, head.cost, origin)
+        # A later cut of the same head lies before an earlier one.
+        self.pending[tail.id] = _Pending((*rank, -next(self._serial)), tail.cost, origin)
+        self._unfinished[origin] += 1
+        self._advance(total=head.cost + tail.cost - cost)
+
+    def _commit(self, commit: Committed) -> None:
+        rank, cost, origin = self.pending.pop(commit.task)
+        self.finished.append(task := Finished(rank, commit))
+        self._recovery.note_commit(self._submitted[origin], commit)
+        share = self._advance(done=cost)
+        self._unfinished[origin] -= 1
+        if self._hooks.on_task:
+            self._hooks.on_task(task, share)
+        if self._hooks.on_whole and not self._unfinished[origin]:
+            self._hooks.on_whole(self._submitted[origin])
 
 
 def _rates(commits: Sequence[Committed]) -> list[float]:

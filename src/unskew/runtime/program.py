@@ -80,3 +80,4 @@ class Program(NamedTuple):
     options: JobOptions
     partition_function: int | None
     needs_closing: bool
+    input_files: list[InputFile]

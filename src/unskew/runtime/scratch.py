@@ -6,17 +6,17 @@ import tempfile
 from unskew.errors import storage_errors
 from unskew.runtime.commit import sweep_staging
 from unskew.runtime.folders import OwnedFolder, sweep
+from unskew.scratch_paths import ROOT_PREFIX
 
-_PREFIX = "unskew-"
 _OUTPUT_NOTE = "output-"
 
 
 def open_scratch(parent: str | None) -> OwnedFolder:
     """Also removes what killed drivers left here and beside their outputs."""
     parent = os.path.abspath(parent or tempfile.gettempdir())
-    sweep(parent, _PREFIX, _sweep_noted_outputs)
+    sweep(parent, ROOT_PREFIX, _sweep_noted_outputs)
     with storage_errors(parent):
-        return OwnedFolder(parent, _PREFIX)
+        return OwnedFolder(parent, ROOT_PREFIX)
 
 
 def note_output(scratch: str, job: int, output: str) -> str:

@@ -11,8 +11,8 @@ from unskew.formats.splits import whole
 from unskew.operators.joins import LEFT, RIGHT, JoinRecipe, Probe
 from unskew.operators.recipes import ListedRow, Recipe
 from unskew.operators.sinks import Spooled, ToFirst, ToSpool
-from unskew.runtime.caches import Cache, Stored
-from unskew.runtime.execution import Execution, release
+from unskew.runtime.caches import CacheUse, Stored
+from unskew.runtime.execution import Execution
 from unskew.runtime.feeds import Feed, Flow, Splitter
 from unskew.runtime.partitioning import Partitioning
 from unskew.runtime.program import (
@@ -40,10 +40,9 @@ _GROWTH_OF_PAIRS = 4
 
 
 class Walk:
-    def __init__(self, execution: Execution, items: dict[int, Spool], cache: Cache) -> None:
+    def __init__(self, execution: Execution, items: dict[int, Spool], cache: CacheUse) -> None:
         self._execution, self._items, self._cache = execution, items, cache
         self._origins = execution.program.origins
-        self.cached: set[str] = set()
 
     def flow(
         self, strands: Sequence[Strand], wanted: "Wanted" = None, reads_all: bool = True
@@ -91,10 +90,12 @@ class Walk:
         flow = self.pieces(flow, user)
         return flow if flow.is_settled else self._reread(*self.stored(flow))
 
-    def stored(self, flow: Flow, divisible: bool = True) -> tuple[Stored, str]:
+    def stored(
+        self, flow: Flow, folder: str | None = None, is_for_driver: bool = False
+    ) -> tuple[Stored, str]:
         """Its records in spools, and the folder of those."""
-        folder = self._execution.new_folder()
-        sink = ToSpool(folder, divisible, takes_tables=flow.schema is not None)
+        folder = self._execution.new_folder(folder)
+        sink = ToSpool(folder, not is_for_driver, flow.schema is not None, is_for_driver)
         written = [own for _, own in self._execution.drain(flow.phase, flow.feeds, sink)]
         return _gathered(flow, written), folder
 
@@ -176,15 +177,15 @@ class Walk:
                     left -= written[-1].spool.length
                 if left and own.failure is not None:
                     raise own.failure.error()
-        release(flow.feeds)
+        execution.release(flow.feeds)
         return self._reread(_gathered(flow, written), folder)
 
     def _kept(self, kept: Kept) -> Flow:
-        if (stored := self._cache.get(kept.token)) is None:
+        if kept.token not in self._cache.stored:
             assert kept.strands, "the caller was told that this cache is stored"
-            stored = self._cache.keep(kept.token, *self.stored(self.flow(kept.strands)))
-        self.cached.add(kept.token)
-        return self._reread(stored, None)
+            flow, folder = self.flow(kept.strands), self._cache.folder_for(kept.token)
+            self._cache.stored[kept.token], _ = self.stored(flow, folder)
+        return self._reread(self._cache.stored[kept.token], None)
 
     def _step(self, step: Step, wanted: "Wanted", reads_all: bool) -> Flow:
         recipe, is_join = step.recipe, len(step.sides) > 1

@@ -11,6 +11,7 @@ from importlib import invalidate_caches
 from queue import SimpleQueue
 from typing import Any
 
+from unskew import scratch_paths
 from unskew.errors import ConfigError
 from unskew.operators.context import TaskContext
 from unskew.operators.counters import take_counts
@@ -113,6 +114,7 @@ class Worker:
 
     def _handle(self, message: Brief | Assignment | Forget) -> None:
         if isinstance(message, Brief):
+            scratch_paths.own_root = message.root
             origin = message.setting.caller, message.setting.folder, message.setting.module_path
             modules = self._modules if self._modules.suits(origin) else UserModules(origin)
             self._jobs[message.job] = LoadedJob(message, modules)
@@ -149,7 +151,8 @@ class Worker:
             )
             result = assignment.work.run(context)
             seconds = context.clock_s() - context.started_s
-            return Done(assignment.attempt, result, take_counts(), seconds, context.shuffled_cost)
+            measures = seconds, context.shuffled_cost, context.conditions
+            return Done(assignment.attempt, result, take_counts(), *measures)
         except BaseException as error:  # sys.exit() in user code is a failure like any other
             place = context.place if context else lambda: None
             return Failed(assignment.attempt, describe_failure(error, place))

@@ -1,4 +1,4 @@
-"""The server: a thread for each connection, in front of one embedded engine."""
+"""The server: a thread for each connection, in front of one engine."""
 
 import contextlib
 import json
@@ -13,8 +13,9 @@ from multiprocessing.connection import Connection
 
 from unskew.errors import ConfigError, Error, ServerError
 from unskew.reporting.progress import PhaseProgress
+from unskew.runtime.backend import Configuration
 from unskew.runtime.caches import Cache
-from unskew.runtime.embedded import Configuration, Embedded
+from unskew.runtime.embedded import open_backend
 from unskew.runtime.job import Job
 from unskew.serving.protocol import (
     CancelJob,
@@ -41,15 +42,20 @@ _FILES_PER_WORKER = 32
 
 class Server:
     def __init__(self, configuration: Configuration) -> None:
-        spare_files = _raise_file_limit() - (configuration.workers + 1) * _FILES_PER_WORKER
+        own_workers = 0 if configuration.ray_address else configuration.workers or 0
+        spare_files = _raise_file_limit() - (own_workers + 1) * _FILES_PER_WORKER
         self._most_jobs = max(1, spare_files // _FILES_PER_JOB)
-        self._configuration, self._engine = configuration, Embedded(configuration)
+        self._configuration, self._engine = configuration, open_backend(configuration)
         self._greeting = json.dumps(greeting()).encode()
         self._lock = threading.Lock()
         self._jobs: dict[int, tuple[Job, Submit]] = {}
         self._caches: dict[str | None, Cache] = {}
         self._sessions: dict[threading.Thread, socket.socket] = {}
         self._farewell: ServerError | None = None
+
+    @property
+    def workers(self) -> int:
+        return self._engine.workers
 
     def serve(self, listener: socket.socket) -> None:
         """Runs until it is interrupted, or its engine can run no more jobs."""
@@ -149,7 +155,7 @@ class Server:
     def _listing(self) -> Listing:
         with self._lock:
             jobs = [_status(*each) for each in self._jobs.values()]
-        return Listing(self._configuration.workers, self._configuration.policy, jobs)
+        return Listing(self.workers, self._configuration.policy, jobs)
 
     def _cancel(self, id: int) -> Ended:
         with self._lock:

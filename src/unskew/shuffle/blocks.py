@@ -12,6 +12,7 @@ from itertools import pairwise
 from xxhash import xxh3_64_intdigest as checksum
 
 from unskew.errors import StorageError, storage_errors
+from unskew.scratch_paths import readable
 
 MAGIC = b"unskew\0\1"
 BLOCK_SIZE = 1 << 16
@@ -27,9 +28,12 @@ class BlockWriter:
         self.size = len(MAGIC)
         self._unwritten = [MAGIC]
         self._written_size = 0
+        self.digest = 0  # of all its blocks
 
     def write(self, block: bytes) -> None:
-        self._unwritten += (_HEADER.pack(len(block), checksum(block)), block)
+        header = _HEADER.pack(len(block), checksum(block))
+        self._unwritten += (header, block)
+        self.digest = checksum(header, self.digest)
         self.size += _HEADER.size + len(block)
         if self.size - self._written_size >= _WRITE_SIZE:
             self.flush()
@@ -45,6 +49,7 @@ def read_blocks(path: str, offsets: Sequence[int]) -> Iterator[bytes]:
 
     The file is open only during each read, so a merge may span more runs than a process may open.
     """
+    path = readable(path)
     for start, stop in pairwise(offsets):
         try:
             descriptor = os.open(path, os.O_RDONLY)

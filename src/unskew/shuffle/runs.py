@@ -7,7 +7,6 @@
 A `Run` is the index of a file, or of the stretch of it that a span covers.
 """
 
-import os
 from bisect import bisect_left
 from itertools import pairwise
 from typing import NamedTuple
@@ -80,10 +79,12 @@ class Run(NamedTuple):
 class RunWriter:
     """Entries go in through `packer`, in the order of their positions."""
 
-    def __init__(self, path: str, expected_cost: int, resolution: int) -> None:
+    def __init__(
+        self, path: str, expected_cost: int, resolution: int, seed: tuple[int, ...] = ()
+    ) -> None:
         self._file = BlockWriter(path)
         self._run = Run(path, [], [], [self._file.size], [0], [0])
-        phase = checksum(os.fsencode(path)) / 2**64
+        phase = checksum(repr(seed).encode()) / 2**64
         self.packer = Packer(self._add_block, BLOCK_SIZE, expected_cost, resolution, phase)
 
     def _add_block(
@@ -96,6 +97,10 @@ class RunWriter:
         run.offsets.append(self._file.size)
         run.records.append(run.records[-1] + records)
         run.entries.append(run.entries[-1] + entries)
+
+    @property
+    def digest(self) -> int:
+        return self._file.digest
 
     def finish(self) -> Run:
         self.packer.end_block()

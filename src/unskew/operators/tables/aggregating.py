@@ -150,16 +150,20 @@ class _Aggregating(TableShuffle):
 
     def _gathered(self, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
         """At least once. The more rows are folded at a time, the fewer partials there are."""
-        held, size = [empty_table(self._input)], 0
+        held, size, folds = [empty_table(self._input)], 0, self.context.conditions.folds
+        if self.context.is_replay:  # whose pieces are others, as they depend on the pace
+            yield from _in_counts(pieces, folds, held[0])
+            return
         # Folding text makes several copies of it.
         most = min(_LARGEST_FOLD, self.context.merge_memory // 4)
-        for piece in pieces:
-            if size >= most:
+        for piece in chain(pieces, [None]):
+            if size >= most or piece is None:
+                folds.append(sum(map(len, held)))
                 yield pa.concat_tables(held)
-                held, size = [], 0
-            held.append(piece)
-            size += piece.nbytes + _ROW_OVERHEAD * len(piece)
-        yield pa.concat_tables(held)
+                held, size = held[:1], 0
+            if piece is not None:
+                held.append(piece)
+                size += piece.nbytes + _ROW_OVERHEAD * len(piece)
 
     def _partials(self, table: pa.Table) -> tuple[pa.Table, dict[bytes, int]]:
         """With the rows of the heaviest keys. A total has its one partial even without rows."""
@@ -227,6 +231,19 @@ class _Aggregating(TableShuffle):
                     "make the column a wider decimal or a float first"
                 ) from None
         return pa.Table.from_arrays(columns, schema=output)
+
+
+def _in_counts(
+    pieces: Iterator[pa.Table], counts: Sequence[int], empty: pa.Table
+) -> Iterator[pa.Table]:
+    """Rows beyond the counts follow, so that a replay that has too many is found out."""
+    rest = empty
+    for count in counts:
+        while len(rest) < count and (piece := next(pieces, None)) is not None:
+            rest = pa.concat_tables([rest, piece])
+        yield rest[:count]
+        rest = rest[count:]
+    yield from filter(len, chain([rest], pieces))
 
 
 class _Groups:
