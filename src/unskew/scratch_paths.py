@@ -25,6 +25,11 @@ class Extent(NamedTuple):
         return 0 if self.stop is None else self.stop - self.start
 
 
+def is_scratch(path: str) -> bool:
+    """Or else it is beside the output, where every node sees it."""
+    return _PATH.fullmatch(path) is not None
+
+
 def root_of(path: str) -> str:
     match = _PATH.fullmatch(path)
     assert match, path
@@ -40,8 +45,7 @@ def folder_under(root: str, folder: str) -> str:
 def file_under(root: str, path: str) -> str:
     """The file itself, or its mirror."""
     match = _PATH.fullmatch(path)
-    assert match, path
-    return path if match[1] == root else f"{root}/{match[3]}@{match[2]}"
+    return path if not match or match[1] == root else f"{root}/{match[3]}@{match[2]}"
 
 
 def readable(path: str) -> str:

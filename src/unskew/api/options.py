@@ -36,8 +36,6 @@ def check_options(options: Options) -> JobOptions:
             raise ConfigError(
                 f"there is no option {name!r}; a job takes {', '.join(Options.__annotations__)}"
             )
-        if name == "resume" and value:
-            raise ConfigError(f"{name}={value!r} is not available in this release")
         if name in JobOptions._fields and value is not None:
             given[name] = _checked(name, value)
     return JobOptions(**given)
@@ -55,7 +53,7 @@ def _checked(name: str, value: Any) -> Any:
             return parse_size(value, name)
         case "sample_ratio" if not isinstance(value, int | float) or not 0 < value <= 1:
             raise ConfigError(f"sample_ratio is {value!r}; use a number above 0, up to 1")
-        case "overwrite" | "backups" | "check_merge" | "progress" if value not in (True, False):
+        case "overwrite" | "resume" | "backups" | "check_merge" | "progress" if value not in (True, False):
             raise ConfigError(f"{name} is {value!r}; use True or False")
         case "name":
             return str(value)

@@ -34,13 +34,15 @@ KEPT_SIDES = {
 }
 _MOST_PARTNERS = {"semi": 1, "anti": 0}
 _NULL = encode(None)
-_NULL_SALTS = 4096
+NULL_SALTS = 4096
 
 
 class JoinRecipe(Recipe):
     name = "join"
     is_divisible = True
     how: str
+    # How many keys a side's nulls are spread over. Which row gets which depends on the map tasks.
+    null_salts: int
 
     @property
     def only_filters(self) -> bool:
@@ -75,7 +77,7 @@ class Join(Shuffle):
     divides_heavy_keys = True
 
     def __init__(self, recipe: JoinRecipe, side: int) -> None:
-        self.side, self._how = side, recipe.how
+        self.side, self._how, self.null_salts = side, recipe.how, recipe.null_salts
         self.is_kept = side in KEPT_SIDES[recipe.how]
         self.combines = recipe.only_filters and side == RIGHT
 
@@ -106,9 +108,10 @@ class Overflow:
         return next(read_blocks(spool.path, spool.offsets[number : number + 2]))
 
 
+@dataclass(frozen=True, eq=False)
 class PairJoinRecipe(JoinRecipe):
-    def __init__(self, how: str) -> None:
-        self.how = how
+    how: str
+    null_salts: int = NULL_SALTS
 
     def build(self, context: TaskContext, side: int = 0) -> Shuffle:
         return _PairJoin(self, side)
@@ -166,7 +169,7 @@ class _PairJoin(Join):
             if not _has_null(key):
                 yield key, None if self.combines else value
             elif self.is_kept:
-                yield (None, self.side, next(nulls) % _NULL_SALTS), (key, value)
+                yield (None, self.side, next(nulls) % self.null_salts), (key, value)
 
     def shown_key(self, key: Any) -> Any:
         return None if _is_salted(key) else key

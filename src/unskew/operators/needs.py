@@ -9,13 +9,17 @@ from unskew.operators.sinks import Spooled
 from unskew.operators.sources import Sample, SpoolSplit
 from unskew.operators.spills import Spill, ToRuns
 from unskew.operators.work import Outcome, Pipeline, Rehearsal, Replay, Source, Work
-from unskew.scratch_paths import Extent
+from unskew.scratch_paths import Extent, is_scratch
 from unskew.shuffle.runs import Run
 from unskew.shuffle.spools import Spool
 
 
 def extents_of(files: Iterable[Run | Spool]) -> list[Extent]:
-    return [Extent(own.path, own.offsets[0], own.offsets[-1]) for own in files if own.offsets[1:]]
+    return [
+        Extent(own.path, own.offsets[0], own.offsets[-1])
+        for own in files
+        if len(own.offsets) > 1 and is_scratch(own.path)
+    ]
 
 
 def needs_of(work: Work) -> list[Extent]:

@@ -36,8 +36,9 @@ class Cache:
 class CacheUse:
     """One job's view of a cache. What it adds counts only if it succeeds: it may yet start over."""
 
-    def __init__(self, cache: Cache, job: int) -> None:
-        self._cache, self._job, self._before = cache, job, dict(cache.stored)
+    def __init__(self, cache: Cache, job: int, is_private: bool) -> None:
+        self._cache, self._job, self._is_private = cache, job, is_private
+        self._before = {} if is_private else dict(cache.stored)
         self._folders: dict[str, str] = {}
         self.rewind()
 
@@ -49,6 +50,8 @@ class CacheUse:
 
     def commit(self) -> set[str]:
         """Returns the tokens that the cache now has."""
+        if self._is_private:
+            return set()
         for token in self.stored.keys() - self._before.keys():
             if self._cache.keep(token, self.stored[token]):
                 del self._folders[token]

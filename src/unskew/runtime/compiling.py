@@ -24,6 +24,8 @@ from unskew.shuffle.spools import packed_blocks
 
 _INTERPRETER = os.urandom(8).hex()  # process ids are used again
 _TABLE_BLOCK_SIZE = 1 << 18
+# The others change neither what a part holds nor where it ends.
+_PLAN_OPTIONS = ("partitioner", "reducers", "split_size", "sample_ratio")
 
 
 class Compilation:
@@ -37,6 +39,10 @@ class Compilation:
         cached: Mapping[str, Mapping[type, bytes]],
     ) -> None:
         """`cached` has the classes that the records of each stored cache may name."""
+        if options.resume:
+            if destination.kind not in ("lines", "table files"):
+                raise ConfigError("resume needs an output folder, beside which it keeps its parts")
+            cached = {}  # which the next run would not have, or not in the same pieces
         self._options, self._shipment, self._cached = options, Shipment(), cached
         self.classes = self._shipment.classes
         self._input_files: list[InputFile] = []
@@ -55,6 +61,36 @@ class Compilation:
             strands, compiled, destination, options, function, closes, self._input_files
         )
         self.schema = self._foreseen_schema() if self._has_tables else None
+        if options.resume:
+            self.program = self.program._replace(identity=self._identity())
+
+    def _identity(self) -> dict[str, dict[str, str]]:
+        from unskew.runtime import identity
+
+        files = {f"the file {f.path!r}": f"{f.size} {f.modified_ns}" for f in self._input_files}
+        steps: list[Any] = [self.program.strands, self.program.destination]
+        for place, origin in enumerate(self._origins):
+            step, name = self.program.origins[place], f"the data of step {place + 1}"
+            if isinstance(origin, logical.Items):
+                files[name] = identity.digest_of_items(origin.items)
+            elif isinstance(origin, logical.OwnTable):
+                files[name] = identity.digest_of_blocks(block for block, _ in _blocks(origin))
+            if isinstance(step, program.Files | program.TableFiles):
+                steps.append(origin[1:])
+            else:
+                steps.append(step.strands if isinstance(step, program.Kept) else step)
+        code = {}
+        for place, operation in enumerate(self._functions):
+            names = (getattr(f, "__qualname__", type(f).__name__) for f in _functions_of(operation))
+            name = f"function {place + 1} ({', '.join(names)}), with the values that it uses,"
+            try:
+                code[name] = identity.digest_of(operation)
+            except Exception as error:
+                raise ConfigError(f"{name} cannot be pickled: {error}") from None
+        code["the order or the arguments of its steps"] = identity.digest_of(steps)
+        options = {f"`{name}`": repr(getattr(self.program.options, name)) for name in _PLAN_OPTIONS}
+        modules = {identity.MODULES: identity.module_digests()}
+        return {"input": files, "options": options, "code": code, **modules}
 
     def _foreseen_schema(self) -> Any:
         from unskew.runtime.foreseeing import foreseen_schema
@@ -71,10 +107,7 @@ class Compilation:
                 blocks = packed_blocks(iter(origin.items), block_size, self._shipment.dump_item)
                 yield from (ItemBlock(place, *block) for block in blocks)
             elif isinstance(origin, logical.OwnTable):
-                from unskew.shuffle.tables.spools import evened, table_block
-
-                for piece in evened([origin.table], _TABLE_BLOCK_SIZE):
-                    yield ItemBlock(place, table_block(piece), len(piece))
+                yield from (ItemBlock(place, *block) for block in _blocks(origin))
         try:
             functions = self._shipment.dump_functions(self._functions)
         except Exception as error:
@@ -151,6 +184,12 @@ class Compilation:
                 except Exception:
                     return f"the function {getattr(function, '__qualname__', function)!r}"
         return "a function"
+
+
+def _blocks(origin: logical.OwnTable) -> Iterator[tuple[bytes, int]]:
+    from unskew.shuffle.tables.spools import evened, table_block
+
+    return ((table_block(own), len(own)) for own in evened([origin.table], _TABLE_BLOCK_SIZE))
 
 
 def _functions_of(operation: Any) -> list[Any]:

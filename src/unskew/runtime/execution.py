@@ -5,7 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from unskew.errors import storage_errors
 from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
@@ -25,24 +25,40 @@ from unskew.runtime.phases import Finished, Hooks, Phases
 from unskew.runtime.program import Program
 from unskew.shuffle.keys import check_order
 
-_LARGEST_PIECE = 32 << 20
-# About what a light reducer gets through, to weigh a fetch against.
-_COST_PER_S = 20e6
+if TYPE_CHECKING:
+    from unskew.runtime.journal import Journal
 
+_LARGEST_PIECE = 32 << 20
+# A job that may be resumed keeps whole splits and spans, so it has this many for each worker.
+_RESUMABLE_UNITS = 16
+# About what a light reducer gets through, to weigh a fetch against.
+COST_PER_S = 20e6
+
+Value = TypeVar("Value")
 OnTask = Callable[[Finished, float], None]
 
 
 class Execution:
     def __init__(
-        self, program: Program, phases: Phases, files: Files, folder: str, memory: int
+        self, program: Program, phases: Phases, files: Files, folder: str, memory: int, journal: "Journal | None"
     ) -> None:
         self.program, self.phases, self.files, self.memory = program, phases, files, memory
+        self.journal = journal
+        # The plan of a job that may be resumed must not change with the engine.
+        self._planned_workers = journal and journal.decide("workers", lambda: len(phases.census.nodes))
         self.steps: list[StepLog] = []
         self._folders = (f"{folder}/{number}" for number in itertools.count())
 
     @property
     def workers(self) -> int:
-        return len(self.phases.census.nodes)
+        return self._planned_workers or len(self.phases.census.nodes)
+
+    @property
+    def units_per_worker(self) -> int:
+        return 1 if self.journal is None else _RESUMABLE_UNITS
+
+    def decide(self, name: str, make: Callable[[], Value]) -> Value:
+        return make() if self.journal is None else self.journal.decide(name, make)
 
     def new_folder(self, folder: str | None = None) -> str:
         folder = folder or next(self._folders)
@@ -65,25 +81,32 @@ class Execution:
     def rereadable(self, feeds: Sequence[Feed]) -> list[Feed]:
         """The same records as splits, so that sampling them repeats no reducer and no unpacking."""
         splits: list[Feed] = []
-        for feed, *others in _alike(feeds):
-            group = [own._replace(rows=()) for own in (feed, *others)]
+        for stretch in _alike(self._unpacked(feeds)):
+            feed, spans = stretch[0], [own._replace(rows=()) for own in stretch]
             if isinstance(feed.source, Span):
                 folder, is_table = self.new_folder(), feed.source.recipe.gives_tables
-                written = self.pour("reduce", group, ToSpool(folder, True, is_table))
+                written = self.pour("reduce", spans, ToSpool(folder, True, is_table))
                 spools = [own.spool for _, own in written]
                 splitter = self.splitter(sum(spool.size for spool in spools))
-                group = [Feed(own, folder=folder) for own in splitter.of_spools(spools, is_table)]
-            elif isinstance(feed.source, Packed):
-                group = self._unpack(
-                    [own.source for own in group if isinstance(own.source, Packed)]
-                )
-            splits += [own._replace(rows=feed.rows, side=feed.side) for own in group]
+                sources = splitter.of_spools(spools, is_table)
+                stretch = [Feed(own, feed.rows, folder=folder, side=feed.side) for own in sources]
+            splits += stretch
         self.release([feed for feed in feeds if isinstance(feed.source, Span)])
         return splits
 
     def pour(
         self, name: str, feeds: Sequence[Feed], sink: Sink, on_task: OnTask | None = None
     ) -> list[tuple[Feed, Any]]:
+        if self.journal is None or isinstance(sink, ToRuns):
+            outputs = self.tasks(name, feeds, sink, on_task)
+            return [(feed, task.result.written) for feed, task in outputs]
+        from unskew.runtime.resuming import pour_resumably
+
+        return pour_resumably(self, self.journal, name, self._unpacked(feeds), sink)
+
+    def tasks(
+        self, name: str, feeds: Sequence[Feed], sink: Sink, on_task: OnTask | None
+    ) -> list[tuple[Feed, Finished]]:
         announced: set[tuple[int, int]] = set()
 
         def map_piece(place: int, numbered: tuple[int, Split]) -> Submission | None:
@@ -101,7 +124,7 @@ class Execution:
         for feed, task in outputs:
             if feed.step is not None:
                 self._account(feed.step, task, ended_s)
-        return [(feed, task.result.written) for feed, task in outputs]
+        return outputs
 
     def _stitched(
         self, outputs: list[tuple[Feed, Finished]], sink: Sink
@@ -170,7 +193,7 @@ class Execution:
         if len(workers) < 2 or not free:
             return feeds
         costs = [feed.source.cost for feed in free]
-        homes = placing.place(list(map(self._held, free)), costs, workers, bytes_per_s, _COST_PER_S)
+        homes = placing.place(list(map(self._held, free)), costs, workers, bytes_per_s, COST_PER_S)
         by_feed = dict(zip(map(id, free), homes, strict=True))
         return [feed._replace(home=by_feed.get(id(feed), feed.home)) for feed in feeds]
 
@@ -178,15 +201,27 @@ class Execution:
         largest = self.program.options.split_size or _LARGEST_PIECE
         return Submission(Unpack(packed, folder, largest, self.workers), packed.cost)
 
-    def _unpack(self, files: Sequence[Packed]) -> list[Feed]:
-        folder = self.new_folder()
-        splits: dict[tuple[int, int], Split] = {}
+    def _unpacked(self, feeds: Sequence[Feed]) -> list[Feed]:
+        """With splits in the stead of the files that cannot be entered midway."""
+        packed = {n: feed.source for n, feed in enumerate(feeds) if isinstance(feed.source, Packed)}
+        if not packed:
+            return list(feeds)
+        folder, places = self.new_folder(), list(packed)
+        splits: dict[int, dict[int, Split]] = {place: {} for place in places}
 
         def keep(place: int, numbered: tuple[int, Split]) -> None:
-            splits[place, numbered[0]] = numbered[1]
+            splits[places[place]].setdefault(*numbered)
 
-        self.phases.run("unpack", [self._unpacking(file, folder) for file in files], Hooks(keep))
-        return [Feed(splits[rank], folder=folder) for rank in sorted(splits)]
+        self.phases.run("unpack", [self._unpacking(f, folder) for f in packed.values()], Hooks(keep))
+        return [
+            own
+            for place, feed in enumerate(feeds)
+            for own in (
+                [feed._replace(source=split, folder=folder) for split in splits[place].values()]
+                if place in splits
+                else [feed]
+            )
+        ]
 
     def _account(self, step: StepLog, task: Finished, ended_s: float) -> None:
         reduced: Reduced = task.result.read
@@ -214,7 +249,7 @@ class Execution:
     def splitter(self, total: float, reads_all: bool = True) -> Splitter:
         options = self.program.options
         steals = reads_all and options.partitioner == "auto"
-        return Splitter(total, self.workers, options.split_size, steals)
+        return Splitter(total, self.workers * self.units_per_worker, options.split_size, steals)
 
 
 def _alike(feeds: Sequence[Feed]) -> list[list[Feed]]:

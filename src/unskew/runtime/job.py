@@ -17,6 +17,7 @@ from unskew.runtime.coordinator import Channel, Submission
 from unskew.runtime.endings import Delivery, Publication, delivery, table_output, text_output
 from unskew.runtime.execution import Execution
 from unskew.runtime.handle import Handle
+from unskew.runtime.journal import Journal, discard_journal, opened_journal
 from unskew.runtime.messages import Brief
 from unskew.runtime.phases import Phases
 from unskew.runtime.program import Program
@@ -38,7 +39,8 @@ class Job(Handle):
         self._engine, self._program, self._output = engine, program, output
         self.id, self.started_s = engine.next_job_id(), time.monotonic()
         self.channel = Channel()
-        self._cache = CacheUse(cache, self.id)
+        self._cache = CacheUse(cache, self.id, is_private=program.options.resume)
+        self._journal: Journal | None = None
         self._phases = Phases(engine.coordinator, self.channel, engine.files)
         self._interruption: Error | None = None
         self._new_starts: list[StartOver] = []
@@ -77,12 +79,18 @@ class Job(Handle):
                 note = note_output(self._engine.scratch, self.id, self._output.path)
                 cleanup.callback(_remove_note, note)
                 self._staging = cleanup.enter_context(self._output.staged())
+                if (identity := self._program.identity) is not None:
+                    self._journal = cleanup.enter_context(opened_journal(self._output.path, identity))
             cleanup.callback(self._cache.clean_up)
             cleanup.callback(files.remove, self._folder)
             files.require_visible(self._program.input_files, self._staging)
             while not self._tried():
-                self._phases.rewind(self._new_starts[-1].phase)
+                self._phases.rewind(0 if self._journal else self._new_starts[-1].phase)
                 self._cache.rewind()
+                if self._journal is not None:  # whose later units rest on what is now made anew
+                    self._journal.forget()
+            if self._output is not None and self._journal is None:
+                discard_journal(self._output.path)
 
     def _tried(self) -> bool:
         """False if a phase must start over."""
@@ -117,7 +125,7 @@ class Job(Handle):
     def _execute(self) -> None:
         engine, program = self._engine, self._program
         execution = Execution(
-            program, self._phases, engine.files, self._folder, engine.worker_memory
+            program, self._phases, engine.files, self._folder, engine.worker_memory, self._journal
         )
         walk = Walk(execution, self._items, self._cache)
         flow = walk.flow(program.strands)

@@ -27,7 +27,7 @@ class UserModules:
     def suits(self, origin: object) -> bool:
         """Asked of the version in use."""
         try:
-            stamps = [os.stat(file).st_ctime_ns for file in _user_files().values() if file]
+            stamps = [os.stat(file).st_ctime_ns for file in user_files().values() if file]
         except OSError:
             return False
         return origin == self._origin and max(stamps, default=0) < self._since_ns
@@ -35,7 +35,7 @@ class UserModules:
     def give_way_to(self, other: "UserModules") -> None:
         """Called once the module path is the other's."""
         if other is not self:
-            self._set_aside = {name: sys.modules.pop(name) for name in _user_files()}
+            self._set_aside = {name: sys.modules.pop(name) for name in user_files()}
             sys.modules.update(self._hidden_libraries)
             other._hidden_libraries = {name: sys.modules.pop(name) for name in _shadowed()}
             sys.modules.update(other._set_aside)
@@ -55,7 +55,7 @@ def _shadowed() -> list[str]:
     return [name for name in loaded if name.split(".")[0] in names]
 
 
-def _user_files() -> dict[str, str | None]:
+def user_files() -> dict[str, str | None]:
     """By module; a namespace package has none. Compiled packages cannot be imported twice."""
     files = {name: _file_of(module) for name, module in list(sys.modules.items())}
     files.pop("__main__", None)

@@ -11,6 +11,7 @@ class JobOptions(NamedTuple):
     split_size: int | None = None
     sample_ratio: float = 0.1
     overwrite: bool = False
+    resume: bool = False
     retries: int = 0
     backups: bool = False
     check_merge: bool = False

@@ -5,8 +5,8 @@ import os
 import pickle
 import time
 from collections import Counter
-from collections.abc import Sequence
-from itertools import cycle, islice
+from collections.abc import Callable, Sequence
+from itertools import cycle, islice, pairwise
 
 from unskew.errors import RecordError, storage_errors
 from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
@@ -19,10 +19,11 @@ from unskew.operators.spills import Placement, Spill, ToRuns
 from unskew.operators.work import Pipeline, Rehearsal, Split
 from unskew.planning.bdcp import assign, measured_speeds
 from unskew.planning.joins import tile_join
+from unskew.planning.placing import span_shares
 from unskew.planning.tiling import Tile, cut_costs, cut_records, distinct_speeds, tile
 from unskew.reporting.steps import StepLog
 from unskew.runtime.coordinator import Submission
-from unskew.runtime.execution import Execution, OnTask
+from unskew.runtime.execution import COST_PER_S, Execution, OnTask
 from unskew.runtime.feeds import Feed
 from unskew.runtime.phases import Finished
 from unskew.shuffle.partitions import PREFIX_SIZE, prefix_of
@@ -39,6 +40,7 @@ _TABLE_ROW_SIZE = 200
 _MOST_TABLE_ROWS = 2_000_000
 # As in Hadoop, reducers start to fetch once this share of the maps is done.
 _SLOW_START = 0.05
+_UNEQUAL_LINKS = 1.5
 
 Bounds = tuple[Cut | None, Cut | None]
 
@@ -50,7 +52,7 @@ class Partitioning:
         self._options = execution.program.options
         self._nodes = execution.phases.census.nodes
         self._workers = len(self._nodes)
-        self._reducers = self._options.reducers or self._workers
+        self._reducers = self._options.reducers or execution.workers
         # The worker that each reducer is planned for.
         self._hosts = list(islice(cycle(self._nodes), self._reducers))
         self._folder = execution.new_folder()
@@ -76,11 +78,14 @@ class Partitioning:
         # Steals mend a misjudged span, but no one steals from the spans under a limit.
         waves = math.ceil(sum(run.size for run in runs) / _LARGEST_SPAN / self._workers)
         count = self._options.reducers or self._workers * max(waves, 1 if self._reads_all else 4)
-        if isinstance(self._operation, JoinRecipe):
+        is_join = isinstance(self._operation, JoinRecipe)
+        if isinstance(self._operation, JoinRecipe) and self._execution.journal is None:
             return self._join(self._operation, spills, count)
-        divides = self._operation.is_divisible and (self._reads_all or self._operation.is_sort)
+        divides = self._operation.is_divisible and (self._reads_all or self._operation.is_sort or is_join)
         if self._options.check_merge and self._operation.has_merge:
             divides &= sum(run.records[-1] for run in runs) > _CHECKED_WHOLE
+        if self._execution.journal is not None:
+            return self._units(runs, placement, count, divides)
         costs = cut_costs(runs, divides, count)
         heavy = sum(costs.values()) / self._workers * _HEAVY_SHARE
         alone = set() if divides else {cut for cut, cost in costs.items() if cost >= heavy}
@@ -89,7 +94,7 @@ class Partitioning:
             tiles = tile(costs, count)
         else:
             # The scheduler gives the heaviest span to the fastest worker.
-            tiles = tile(costs, count, alone, distinct_speeds(self._execution.phases.rates))
+            tiles = tile(costs, count, alone, self._speeds(runs))
         for low, high, cost in tiles:
             divided = frozenset().union(*(cut.divided_keys for cut in (low, high) if cut))
             span = self._span(runs, placement, low, high)
@@ -97,6 +102,32 @@ class Partitioning:
             is_one_key = (low or min(costs, default=None)) in alone
             feeds.append(self._feed(span)._replace(is_one_key=is_one_key))
         return feeds
+
+    def _speeds(self, runs: Sequence[Run]) -> list[float]:
+        """Those of the links, if they differ by much; otherwise those that the maps showed."""
+        workers, (_, bytes_per_s) = Counter(self._nodes.values()), self._execution.phases.census
+        if len(workers) > 1 and bytes_per_s:
+            held, cost = self._execution.files.held(extents_of(runs)), sum(r.cost for r in runs)
+            shares = span_shares(held, cost, workers, bytes_per_s, COST_PER_S)
+            if max(shares.values()) > _UNEQUAL_LINKS * min(shares.values()):
+                return distinct_speeds([shares[node] for node in self._nodes.values()])
+        return distinct_speeds(self._execution.phases.rates)
+
+    def _units(
+        self, runs: Sequence[Run], placement: Placement, count: int, divides: bool
+    ) -> list[Feed]:
+        """Spans of whole keys, whose bounds hold in another run. Only steals divide a key."""
+        count *= 1 if self._options.reducers else self._execution.units_per_worker
+        bounds = self._decided(lambda: tile(cut_costs(runs, False), count))
+        spans = (self._span(runs, placement, *own) for own in bounds)
+        return [self._feed(span._replace(may_divide_keys=divides)) for span in spans]
+
+    def _decided(self, make: Callable[[], Sequence[Tile[Cut]]]) -> list[Bounds]:
+        def starts() -> list[str]:
+            return [own.low.position.hex() for own in make() if own.low is not None]
+
+        cuts = [Cut(bytes.fromhex(start)) for start in self._execution.decide("bounds", starts)]
+        return list(pairwise([None, *cuts, None]))
 
     def _join(self, recipe: JoinRecipe, spills: Sequence[Spill], count: int) -> list[Feed]:
         sides: list[list[Run]] = [[], []]
@@ -122,11 +153,12 @@ class Partitioning:
             self._execution.new_folder(),
         )
         sampled, _, _ = self._sample(feeds, placement, folder)
-        tiles = tile(cut_records([run for run, _ in sampled]), self._reducers)
-        tiles += [Tile(Cut(b""), Cut(b""), 0)] * (self._reducers - len(tiles))
+        costs = cut_records([run for run, _ in sampled])
+        bounds = self._decided(lambda: tile(costs, self._reducers))
+        bounds += [(Cut(b""), Cut(b""))] * (self._reducers - len(bounds))
         self._execution.files.release(folder)
         self._step.sample_s = time.monotonic() - started_s
-        return self._planned(feeds, placement, [(low, high) for low, high, _ in tiles], _SLOW_START)
+        return self._planned(feeds, placement, bounds, _SLOW_START)
 
     def _bdcp(self, feeds: Sequence[Feed]) -> list[Feed]:
         started_s = time.monotonic()
@@ -142,6 +174,9 @@ class Partitioning:
         shares = [1 if is_equal else speeds[host] / hosted[host] for host in hosts]
         nodes = [str(self._nodes[host]) for host in hosts]
         table = assign(sizes, shares, nodes, produced if len(set(nodes)) > 1 else None)
+        if self._execution.journal is not None:
+            own = self._execution.decide("table", lambda: [(k.hex(), n) for k, n in table.items()])
+            table = {bytes.fromhex(key): reducer for key, reducer in own}
         # A job that starts over may write another, and the nodes would keep their copies of this.
         table_path = f"{self._folder}/assignment{os.urandom(4).hex()}"
         with storage_errors(table_path), open(table_path, "wb") as file:

@@ -28,6 +28,8 @@ class Finished(NamedTuple):
     # The place of its submission, then of the announcement and of the cuts that led to it.
     rank: tuple[int, ...]
     commit: Committed
+    # Whether its submission has no other task left.
+    is_last: bool = False
 
     @property
     def result(self) -> Any:
@@ -182,13 +184,13 @@ class _Phase:
 
     def _commit(self, commit: Committed) -> None:
         rank, cost, origin = self.pending.pop(commit.task)
-        self.finished.append(task := Finished(rank, commit))
+        self._unfinished[origin] -= 1
+        self.finished.append(task := Finished(rank, commit, not self._unfinished[origin]))
         self._recovery.note_commit(self._submitted[origin], commit)
         share = self._advance(done=cost)
-        self._unfinished[origin] -= 1
         if self._hooks.on_task:
             self._hooks.on_task(task, share)
-        if self._hooks.on_whole and not self._unfinished[origin]:
+        if self._hooks.on_whole and task.is_last:
             self._hooks.on_whole(self._submitted[origin])
 
 

@@ -81,3 +81,4 @@ class Program(NamedTuple):
     partition_function: int | None
     needs_closing: bool
     input_files: list[InputFile]
+    identity: dict[str, dict[str, str]] | None = None  # if it may be resumed

@@ -5,7 +5,8 @@ Only the tables' own steps import Arrow, which a text job should not wait for.
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
 
 from unskew.formats.splits import whole
 from unskew.operators.joins import LEFT, RIGHT, JoinRecipe, Probe
@@ -221,12 +222,19 @@ class Walk:
         return flow._replace(feeds=[Feed(TableSource(SpooledRows(Spool.empty(""), False)))])
 
     def _shuffled(self, recipe: Recipe, flows: list[Flow], reads_all: bool) -> list[Feed]:
-        if isinstance(recipe, JoinRecipe) and (side := self._small_side(recipe, flows)) is not None:
+        decide, side = self._execution.decide, None
+        if isinstance(recipe, JoinRecipe):
+            side = decide("small side", lambda: self._small_side(recipe, flows))
+        if isinstance(recipe, JoinRecipe) and side is not None:
             stored, folder = self.stored(flows[side])
-            if sum(spool.size for spool in stored.spools) <= self._largest_broadcast(recipe):
+            size = sum(spool.size for spool in stored.spools)
+            if decide("broadcast", lambda: size <= self._largest_broadcast(recipe)):
                 small = stored.spools or [Spool.empty(os.path.join(folder, "none"))]
                 return flows[1 - side].then(Probe(recipe, small, side)).feeds
             flows[side] = self._reread(stored, folder)
+        if isinstance(recipe, JoinRecipe) and self._execution.journal is not None:
+            # A row must fall in the same span when the job is resumed.
+            recipe = replace(cast(Any, recipe), null_salts=1)
         feeds = [feed._replace(side=side) for side, flow in enumerate(flows) for feed in flow.feeds]
         return Partitioning(self._execution, recipe, reads_all).shuffle(feeds)
 

@@ -11,7 +11,7 @@ from pyarrow import types
 from unskew.errors import ConfigError, RecordError
 from unskew.formats.tables.schemas import common_type, conformed, converted, repeated_name
 from unskew.operators.context import TaskContext
-from unskew.operators.joins import KEPT_SIDES, LEFT, RIGHT, Join, JoinRecipe
+from unskew.operators.joins import KEPT_SIDES, LEFT, NULL_SALTS, RIGHT, Join, JoinRecipe
 from unskew.operators.pacing import Pace
 from unskew.operators.shuffles import Shuffle, Tables
 from unskew.operators.tables.arrays import Numbers, empty_table, summed_sizes, taken, validity_of
@@ -36,6 +36,7 @@ class JoinTables(TableRecipe, JoinRecipe):
     on: tuple[tuple[str, ...], tuple[str, ...]]
     how: str
     suffix: str | None
+    null_salts: int = NULL_SALTS
 
     def named_columns(self, side: int) -> Iterable[str]:
         return self.on[side]
@@ -214,7 +215,7 @@ class _TableJoin(Join):
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
         carried = self._recipe.carried(self.side).names
         pieces = records if self.is_kept else map(self._without_null_keys, records)
-        add_pieces(tables, pieces, self._keys, kept=carried, side=self.side)
+        add_pieces(tables, pieces, self._keys, kept=carried, salting=(self.side, self.null_salts))
 
     def _without_null_keys(self, table: pa.Table) -> pa.Table:
         valid = [validity_of(table[name]) for name in self._keys.names if table[name].null_count]

@@ -40,10 +40,10 @@ def add_pieces(
     keys: KeyColumns,
     order: KeyColumns | None = None,
     kept: Sequence[str] | None = None,
-    side: int = -1,
+    salting: tuple[int, int] = (0, 0),
 ) -> None:
     """Only the `kept` columns travel, if they are named."""
-    adder = RowAdder(tables.current, side)
+    adder = RowAdder(tables.current, *salting)
     for batch in (batch for piece in pieces for batch in batches_of(piece)):
         arrays = batch.columns if kept is None else [batch.column(name) for name in kept]
         order_view = None if order is None else order.view(batch)
@@ -51,7 +51,7 @@ def add_pieces(
         row: int | None = 0
         while row is not None and (row := adder.add(*views, row)) is not None:
             tables.spill()
-            adder = RowAdder(tables.current, side)
+            adder = RowAdder(tables.current, *salting)
 
 
 class ShortGroups(NamedTuple):

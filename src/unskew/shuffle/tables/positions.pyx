@@ -18,9 +18,6 @@ from unskew.shuffle.tables.cells cimport (
     word_at,
 )
 
-cdef enum:
-    SALTS = 4096
-
 
 cdef int put_rare(Buffer out, Column* column, size_t index) except -1:
     cdef Bytes value = column.data + index * column.width
@@ -75,18 +72,18 @@ cdef int put_columns(Buffer out, Columns columns, size_t row) except -1:
 cdef class RowAdder:
     """Adds rows, whose keys keep their types, to one table.
 
-    A `side` of a join gives null keys a salt of its own, so that they spread and match nothing.
+    A `side` of a join gives null keys `salts` of its own, so that they spread and match nothing.
     """
 
     cdef Table table
-    cdef int side
+    cdef size_t side, salts
     # These change only when nothing is staged, so no row overtakes another of its key.
     cdef Buffer recents
     cdef uint64_t[BATCH] words
     cdef bint[BATCH] has_word
 
-    def __init__(self, Table table, int side):
-        self.table, self.side = table, side
+    def __init__(self, Table table, size_t side, size_t salts):
+        self.table, self.side, self.salts = table, side, salts
 
     def add(self, Columns keys, Columns order, Columns rows, size_t row):
         """From `row` on. Returns the next row if the table is full."""
@@ -125,8 +122,8 @@ cdef class RowAdder:
         cdef Buffer stage = self.table.stage
         cdef size_t start = stage.size, key_length
         cdef uint64_t salt
-        if put_columns(stage, keys, row) and self.side >= 0:
-            salt = (self.table.records + self.table.staged_count) % SALTS
+        if put_columns(stage, keys, row) and self.salts:
+            salt = (self.table.records + self.table.staged_count) % self.salts
             salt, stage.size = NONE | self.side << 8 | salt << 16, start
             put_bytes(stage, &salt, 4)
         key_length = stage.size - start

@@ -1,0 +1,137 @@
+"""What makes a job the same job in another process, so that `resume` can refuse any other.
+
+A pickle will not do: it holds line numbers, random tokens, and sets in the order of their hashes.
+"""
+
+import dis
+import pickle
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from xxhash import xxh3_128
+
+from unskew.runtime.modules import user_files
+
+# For each aspect of the job, the digests of its parts by the names that a message gives them.
+Identity = dict[str, dict[str, str]]
+# Which of these are loaded depends on what else the caller has done.
+MODULES = "modules"
+_ITEMS_AT_ONCE = 4096
+_CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "_abc_impl"}
+
+
+def digest_of(thing: Any) -> str:
+    digester = _Digester()
+    digester.dump(thing)
+    return digester.hash.hexdigest()
+
+
+def digest_of_items(items: Sequence[Any]) -> str:
+    """A few at a time, since a pickler remembers all that it has seen."""
+    starts = range(0, len(items), _ITEMS_AT_ONCE)
+    return digest_of_blocks(digest_of(items[at : at + _ITEMS_AT_ONCE]).encode() for at in starts)
+
+
+def digest_of_blocks(blocks: Iterable[bytes]) -> str:
+    total = xxh3_128()
+    for block in blocks:
+        total.update(block)
+    return total.hexdigest()
+
+
+def module_digests() -> dict[str, str]:
+    digests = {}
+    for name, path in user_files().items():
+        if path is not None:
+            try:
+                with open(path, "rb") as file:
+                    digests[f"the module {name!r}"] = digest_of_blocks(file)
+            except OSError:  # inside a zip, or removed since it was imported
+                continue
+    return digests
+
+
+def first_change(before: Identity, now: Identity) -> str | None:
+    for aspect, parts in now.items():
+        old = before.get(aspect, {})
+        for name in [*parts, *old]:
+            if name in parts and name in old:
+                if parts[name] != old[name]:
+                    return f"its {aspect} changed: {name} is not the same"
+            elif aspect != MODULES:
+                return f"its {aspect} changed: {name} is {'new' if name in parts else 'gone'}"
+    return None
+
+
+class _Digester(pickle.Pickler):
+    def __init__(self) -> None:
+        self.hash = xxh3_128()
+        self._seen: dict[int, tuple[int, Any]] = {}
+        super().__init__(self, 5)
+
+    def write(self, data: Any) -> None:
+        self.hash.update(data)
+
+    def persistent_id(self, thing: Any) -> Any:
+        """Called for every object. What it returns is pickled in the object's stead."""
+        if type(thing) is str:  # or equal strings would count as one only if they are one object
+            return thing.encode("utf-8", "surrogatepass")
+        if isinstance(thing, set | frozenset):
+            return sorted(map(digest_of, thing))
+        if isinstance(thing, ModuleType):
+            return thing.__name__
+        if isinstance(thing, CodeType):
+            # An instruction's own value, since the order of the constants is not part of the code.
+            return [(own.opname, own.argval) for own in dis.get_instructions(thing)]
+        if isinstance(thing, staticmethod | classmethod):
+            return [thing.__func__]
+        if isinstance(thing, property):
+            return [thing.fget, thing.fset]
+        if not isinstance(thing, FunctionType | type):
+            return None
+        if _is_importable(thing):
+            return f"{thing.__module__}.{thing.__qualname__}"
+        if id(thing) in self._seen:
+            return self._seen[id(thing)][0]
+        self._seen[id(thing)] = len(self._seen), thing
+        return _function_parts(thing) if isinstance(thing, FunctionType) else _class_parts(thing)
+
+    def reducer_override(self, thing: Any) -> Any:
+        """cloudpickle knows some kinds that pickle does not, such as loggers and dict views."""
+        import cloudpickle
+
+        reducer = cloudpickle.Pickler.dispatch_table.get(type(thing))
+        return NotImplemented if reducer is None else reducer(thing)
+
+
+def _is_importable(thing: Any) -> bool:
+    found: Any = None if thing.__module__ == "__main__" else sys.modules.get(thing.__module__)
+    for name in thing.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is thing or thing.__module__ == "builtins"
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    used = sorted(set(_global_names(function.__code__)) & function.__globals__.keys())
+    cells = [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
+    defaults = function.__defaults__, function.__kwdefaults__
+    return [function.__code__, defaults, cells, [function.__globals__[name] for name in used]]
+
+
+def _is_filled(cell: Any) -> bool:
+    return bool(cell != type(cell)())
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield instruction.argval
+        elif isinstance(instruction.argval, CodeType):
+            yield from _global_names(instruction.argval)
+
+
+def _class_parts(cls: type) -> list[Any]:
+    members = [(name, own) for name, own in vars(cls).items() if name not in _CLASS_BOOKKEEPING]
+    return [cls.__qualname__, cls.__bases__, members]
