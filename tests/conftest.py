@@ -45,6 +45,17 @@ def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=60, help="How many faulty simulations to run.")
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Ray comes last, since other tests count this process's children and threads."""
+
+    def uses_ray(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return "on_ray" in item.fixturenames or parameters.get("engine") == "ray"
+
+    items.sort(key=uses_ray)
+
+
 def pytest_generate_tests(metafunc):
     if "engine" in metafunc.fixturenames and getattr(metafunc.module, "RUNS_ON_RAY", False):
         is_own = metafunc.definition.get_closest_marker("embedded_only")

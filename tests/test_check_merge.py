@@ -11,6 +11,7 @@ from sequential import Sequential, bag, listed, total
 import unskew
 
 pytestmark = pytest.mark.usefixtures("engine")
+RUNS_ON_RAY = True
 
 # The sums of these round differently with each slicing.
 FLOATS = [(f"k{number % 3}", math.sqrt(number) * 1e6) for number in range(300)]

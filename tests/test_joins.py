@@ -14,6 +14,7 @@ import unskew
 from unskew import ConfigError, RecordError, from_arrow, from_items
 
 pytestmark = pytest.mark.usefixtures("engine")
+RUNS_ON_RAY = True
 
 KINDS = ["inner", "left", "right", "outer", "semi", "anti"]
 # Naming the reducers asks for a shuffle.

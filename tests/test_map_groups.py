@@ -18,6 +18,7 @@ import unskew
 from unskew import RecordError, UserCodeError, from_arrow
 
 pytestmark = pytest.mark.usefixtures("engine")
+RUNS_ON_RAY = True
 
 TABLE = pa.table({"k": pa.array([1, 2, 1], pa.int16()), "v": [10, 20, 30]})
 

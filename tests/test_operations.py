@@ -14,6 +14,7 @@ from unskew import from_items
 from unskew.errors import ConfigError, RecordError, UserCodeError
 
 pytestmark = pytest.mark.usefixtures("engine")
+RUNS_ON_RAY = True
 
 OPERATIONS = {
     "map": lambda data: data.map(str),

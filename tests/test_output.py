@@ -9,6 +9,7 @@ from drivers import Gate, names_in, output_of
 import unskew
 
 pytestmark = pytest.mark.usefixtures("engine")
+RUNS_ON_RAY = True
 
 OLD, NEW = unskew.from_items(["old"] * 50), unskew.from_items(["new"])
 

@@ -13,6 +13,7 @@ from unskew.errors import ConfigError, RecordError, UserCodeError
 from unskew.planning import plan
 
 pytestmark = pytest.mark.usefixtures("engine")
+RUNS_ON_RAY = True
 
 
 def ones(keys):

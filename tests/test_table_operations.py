@@ -16,6 +16,7 @@ import unskew
 from unskew import ConfigError, RecordError, UserCodeError, from_arrow, from_items
 
 pytestmark = pytest.mark.usefixtures("engine")
+RUNS_ON_RAY = True
 
 FORMATS = ["arrow", "numpy", "pandas", "polars"]
 TABLE = pa.table({"k": ["a", "b", "a", None], "v": pa.array([1, 2, 3, 4], pa.int32())})

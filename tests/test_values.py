@@ -18,6 +18,7 @@ from unskew import from_items
 from unskew.errors import RecordError
 
 pytestmark = pytest.mark.usefixtures("engine")
+RUNS_ON_RAY = True
 
 VALUES = [
     *[None, True, False, 0, 1, 127, 128, -1, 2**63 - 1, 2**63, -(2**63), -(2**63) - 1, 10**40],

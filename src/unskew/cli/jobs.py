@@ -26,6 +26,7 @@ _JOB_PARAMETERS = [
     click.argument("paths", nargs=-1, required=True),
     click.option("-o", "--output", required=True, metavar="FOLDER", help="Where to write."),
     click.option("--overwrite", is_flag=True, help="Replace an earlier job's output."),
+    click.option("--resume", is_flag=True, help="Keep finished parts if the job is stopped."),
     click.option("--errors", default="strict", help="For undecodable bytes: strict, replace, ..."),
     click.option("--partitioner", type=click.Choice(PARTITIONERS), help="Default: auto."),
     click.option("--reducers", type=int, help="The number of reduce tasks."),
