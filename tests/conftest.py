@@ -1,9 +1,9 @@
 import contextlib
 
 import pytest
-from ray_cluster import ray_cluster
 
 import unskew
+from benchmarks.ray_cluster import ray_cluster
 
 
 class Ray:

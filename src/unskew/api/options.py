@@ -53,7 +53,10 @@ def _checked(name: str, value: Any) -> Any:
             return parse_size(value, name)
         case "sample_ratio" if not isinstance(value, int | float) or not 0 < value <= 1:
             raise ConfigError(f"sample_ratio is {value!r}; use a number above 0, up to 1")
-        case "overwrite" | "resume" | "backups" | "check_merge" | "progress" if value not in (True, False):
+        case "overwrite" | "resume" | "backups" | "check_merge" | "progress" if value not in (
+            True,
+            False,
+        ):
             raise ConfigError(f"{name} is {value!r}; use True or False")
         case "name":
             return str(value)

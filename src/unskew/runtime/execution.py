@@ -40,12 +40,20 @@ OnTask = Callable[[Finished, float], None]
 
 class Execution:
     def __init__(
-        self, program: Program, phases: Phases, files: Files, folder: str, memory: int, journal: "Journal | None"
+        self,
+        program: Program,
+        phases: Phases,
+        files: Files,
+        folder: str,
+        memory: int,
+        journal: "Journal | None",
     ) -> None:
         self.program, self.phases, self.files, self.memory = program, phases, files, memory
         self.journal = journal
         # The plan of a job that may be resumed must not change with the engine.
-        self._planned_workers = journal and journal.decide("workers", lambda: len(phases.census.nodes))
+        self._planned_workers = journal and journal.decide(
+            "workers", lambda: len(phases.census.nodes)
+        )
         self.steps: list[StepLog] = []
         self._folders = (f"{folder}/{number}" for number in itertools.count())
 
@@ -212,7 +220,9 @@ class Execution:
         def keep(place: int, numbered: tuple[int, Split]) -> None:
             splits[places[place]].setdefault(*numbered)
 
-        self.phases.run("unpack", [self._unpacking(f, folder) for f in packed.values()], Hooks(keep))
+        self.phases.run(
+            "unpack", [self._unpacking(f, folder) for f in packed.values()], Hooks(keep)
+        )
         return [
             own
             for place, feed in enumerate(feeds)

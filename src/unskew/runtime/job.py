@@ -80,7 +80,9 @@ class Job(Handle):
                 cleanup.callback(_remove_note, note)
                 self._staging = cleanup.enter_context(self._output.staged())
                 if (identity := self._program.identity) is not None:
-                    self._journal = cleanup.enter_context(opened_journal(self._output.path, identity))
+                    self._journal = cleanup.enter_context(
+                        opened_journal(self._output.path, identity)
+                    )
             cleanup.callback(self._cache.clean_up)
             cleanup.callback(files.remove, self._folder)
             files.require_visible(self._program.input_files, self._staging)

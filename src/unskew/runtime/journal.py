@@ -80,6 +80,7 @@ class Journal:
     def __init__(self, folder: str, file: Any, identity: "Identity") -> None:
         self._root, self._file = folder, file
         self._identity = identity
+        self._is_closed = False
         self.folder = f"{folder}/{os.urandom(8).hex()}"
         with storage_errors(folder):
             file.seek(0)
@@ -111,7 +112,9 @@ class Journal:
         if self._is_closed:
             return
         written = list(map(self._described, finished.written))
-        self._append({"pour": pour, "unit": unit, "written": written, "counters": finished.counters})
+        self._append(
+            {"pour": pour, "unit": unit, "written": written, "counters": finished.counters}
+        )
         self.has_units = True
 
     def _sound_entries(self, lines: list[bytes]) -> list[dict[str, Any]]:

@@ -81,7 +81,9 @@ class Partitioning:
         is_join = isinstance(self._operation, JoinRecipe)
         if isinstance(self._operation, JoinRecipe) and self._execution.journal is None:
             return self._join(self._operation, spills, count)
-        divides = self._operation.is_divisible and (self._reads_all or self._operation.is_sort or is_join)
+        divides = self._operation.is_divisible and (
+            self._reads_all or self._operation.is_sort or is_join
+        )
         if self._options.check_merge and self._operation.has_merge:
             divides &= sum(run.records[-1] for run in runs) > _CHECKED_WHOLE
         if self._execution.journal is not None:

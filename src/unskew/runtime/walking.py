@@ -222,21 +222,27 @@ class Walk:
         return flow._replace(feeds=[Feed(TableSource(SpooledRows(Spool.empty(""), False)))])
 
     def _shuffled(self, recipe: Recipe, flows: list[Flow], reads_all: bool) -> list[Feed]:
-        decide, side = self._execution.decide, None
         if isinstance(recipe, JoinRecipe):
-            side = decide("small side", lambda: self._small_side(recipe, flows))
-        if isinstance(recipe, JoinRecipe) and side is not None:
-            stored, folder = self.stored(flows[side])
-            size = sum(spool.size for spool in stored.spools)
-            if decide("broadcast", lambda: size <= self._largest_broadcast(recipe)):
-                small = stored.spools or [Spool.empty(os.path.join(folder, "none"))]
-                return flows[1 - side].then(Probe(recipe, small, side)).feeds
-            flows[side] = self._reread(stored, folder)
-        if isinstance(recipe, JoinRecipe) and self._execution.journal is not None:
-            # A row must fall in the same span when the job is resumed.
-            recipe = replace(cast(Any, recipe), null_salts=1)
+            if (probing := self._broadcast(recipe, flows)) is not None:
+                return probing.feeds
+            if self._execution.journal is not None:
+                # A row must fall in the same span when the job is resumed.
+                recipe = replace(cast(Any, recipe), null_salts=1)
         feeds = [feed._replace(side=side) for side, flow in enumerate(flows) for feed in flow.feeds]
         return Partitioning(self._execution, recipe, reads_all).shuffle(feeds)
+
+    def _broadcast(self, recipe: JoinRecipe, flows: list[Flow]) -> Flow | None:
+        """A side that proves too large is replaced in `flows` by what was stored of it."""
+        decide = self._execution.decide
+        if (side := decide("small side", lambda: self._small_side(recipe, flows))) is None:
+            return None
+        stored, folder = self.stored(flows[side])
+        size = sum(spool.size for spool in stored.spools)
+        if decide("broadcast", lambda: size <= self._largest_broadcast(recipe)):
+            small = stored.spools or [Spool.empty(os.path.join(folder, "none"))]
+            return flows[1 - side].then(Probe(recipe, small, side))
+        flows[side] = self._reread(stored, folder)
+        return None
 
     def _small_side(self, recipe: JoinRecipe, flows: Sequence[Flow]) -> int | None:
         """One that looks small enough to broadcast. A job that says how to shuffle gets one."""

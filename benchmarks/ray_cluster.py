@@ -1,4 +1,4 @@
-"""A private Ray cluster on loopback, in a process of its own, whose nodes a test can harm.
+"""A private Ray cluster on loopback, in a process of its own, whose nodes can be harmed.
 
 Ray's defaults would contact outside hosts. `ENVIRONMENT` and a private home turn all of that off.
 """
@@ -11,10 +11,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
-from drivers import wait_until
 
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -87,6 +87,14 @@ class RayCluster:
         return [path for name in self.live for path in (self.home / name).glob("unskew-*")]
 
 
+def wait_until(condition, timeout_s=30):
+    deadline_s = time.monotonic() + timeout_s
+    while not condition():
+        if time.monotonic() > deadline_s:
+            raise TimeoutError(f"the cluster was not as awaited within {timeout_s} s")
+        time.sleep(0.01)
+
+
 def _signal(processes, number):
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -94,7 +102,7 @@ def _signal(processes, number):
 
 
 @contextlib.contextmanager
-def ray_cluster():
+def ray_cluster(object_store_size=200 << 20):
     # In /tmp, since the paths of Ray's sockets must be short.
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
         # Without this file, Ray probes the clouds' metadata addresses.
@@ -102,7 +110,9 @@ def ray_cluster():
         os.environ.update(ENVIRONMENT, RAY_TMPDIR=home)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         environment = {**os.environ, "HOME": home}
-        with subprocess.Popen([sys.executable, __file__], env=environment, **pipes) as process:
+        # -P, or the modules beside this one would hide those of the same names.
+        command = [sys.executable, "-P", __file__, str(object_store_size)]
+        with subprocess.Popen(command, env=environment, **pipes) as process:
             try:
                 yield RayCluster(Path(home), process)
             finally:
@@ -120,7 +130,7 @@ def _serve():
 
     answers, home = os.fdopen(os.dup(1), "w"), os.environ["HOME"]
     os.dup2(2, 1)
-    small = {"object_store_memory": 200 << 20, "include_dashboard": False}
+    small = {"object_store_memory": int(sys.argv[1]), "include_dashboard": False}
     cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, **small})
     print(json.dumps(cluster.address), file=answers, flush=True)
     for cores, name in map(json.loads, sys.stdin):

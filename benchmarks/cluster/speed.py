@@ -1,0 +1,103 @@
+"""Ray against the embedded engine and Ray Data. All are up, and have run a small job, when timed."""
+
+import logging
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import unskew
+from benchmarks.clicks import Clicks
+from benchmarks.cluster.bed import NODES, Bed
+from benchmarks.inputs import MB, Input, words
+from benchmarks.lineup import Contender, script, table_script
+from benchmarks.processes import CORES, Measurement, measure
+from benchmarks.tables import Target, median_s, print_table, time_cells
+from benchmarks.testbed.jobs import COMBINED_COUNT
+
+Program = Callable[[Path, Path], None]
+
+
+def sessions(clicks: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    visits = 1 + np.count_nonzero(np.diff(np.sort(clicks["ts"])) > 1800)
+    return {"user": clicks["user"][:1], "visits": np.array([visits])}
+
+
+def _count_words(source: Path, output: Path) -> None:
+    COMBINED_COUNT.build(unskew.read_text(source), "auto").write_text(output)
+
+
+def _sessions(source: Path, output: Path) -> None:
+    clicks = unskew.read_parquet(source / "clicks.parquet", columns=["user", "ts"])
+    clicks.map_groups("user", sessions, format="numpy").write_parquet(output)
+
+
+def _sessions_on_ray_data(source: Path, output: Path) -> None:
+    import ray.data
+
+    ray.data.DataContext.get_current().enable_progress_bars = False
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    clicks = ray.data.read_parquet(f"{source}/clicks.parquet").select_columns(["user", "ts"])
+    groups = clicks.groupby("user", num_partitions=NODES)
+    groups.map_groups(sessions, batch_format="numpy").write_parquet(str(output))
+
+
+class _Job(NamedTuple):
+    name: str
+    input: Input | Clicks
+    warming: Input | Clicks
+    program: Program
+    reference: Contender
+
+
+def run(bed: Bed) -> list[Target]:
+    text, clicks = words(256 * MB).times(bed.scale), Clicks(10_000_000).times(bed.scale)
+    jobs = _, visits = [
+        _Job("word count", text, words(MB), _count_words, script("wordcount", "duckdb")),
+        _Job("sessions", clicks, Clicks(10_000, 100), _sessions, table_script("sessions", "duckdb")),
+    ]
+    answers = {}
+    for job in jobs:
+        measure(job.reference.command(job.input.prepare(bed.data), output := bed.new_output()))
+        answers[job.name] = job.reference.fingerprint(output)
+    times: dict[tuple[str, str], list[Measurement]] = defaultdict(list)
+
+    def race(contender: str, job: _Job) -> None:
+        job.program(job.warming.prepare(bed.data), bed.new_output())
+        source, output = job.input.prepare(bed.data), bed.new_output()
+        started_s = time.perf_counter()
+        job.program(source, output)
+        seconds = time.perf_counter() - started_s
+        bed.check(f"{job.name} on {contender}", job.reference.fingerprint, answers[job.name])
+        times[job.name, contender].append(Measurement(seconds))
+        print(f"{job.name}, {contender}: {seconds:.2f} s", file=sys.stderr)
+
+    for _ in range(bed.repeats):
+        with unskew.Engine(workers=min(CORES, NODES)):
+            for job in jobs:
+                race("embedded", job)
+        # An engine holds the cluster's cores, so it must close before Ray Data's turn.
+        with bed.engine():
+            for job in jobs:
+                race("Ray", job)
+        race("Ray Data", visits._replace(program=_sessions_on_ray_data))
+
+    def over(job: _Job, contender: str, other: str) -> float:
+        return median_s(times[job.name, contender]) / median_s(times[job.name, other])
+
+    rows = [
+        [job.name, str(job.input), who, *time_cells(own), f"{over(job, who, 'embedded'):.2f}"]
+        for job in jobs
+        for (name, who), own in times.items()
+        if name == job.name
+    ]
+    print_table("speed", ["", "", "", "seconds", "range", "over embedded"], rows, text_columns=3)
+    slower = "times as long as embedded"
+    return [
+        *(Target(job.name, slower, over(job, "Ray", "embedded"), at_most=1.5) for job in jobs),
+        Target(visits.name, "times as fast as Ray Data", over(visits, "Ray Data", "Ray"), 3),
+    ]
