@@ -78,7 +78,7 @@ def jobs(folder, fuse):
     [
         ("groups", {}),
         ("groups", {"partitioner": "hash", "reducers": 20}),
-        ("groups", {"partitioner": "bdcp", "reducers": 20, "sample_ratio": 0.001}),
+        ("groups", {"partitioner": "bdcp", "reducers": 20, "sample_ratio": 0.001, "split_size": 9999}),
         ("sorted", {"partitioner": "range", "reducers": 20}),
         ("sorted", {}),
         ("merged", {}),

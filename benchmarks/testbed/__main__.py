@@ -77,6 +77,8 @@ def main(suites: tuple[str, ...], seeds: int, scale: float, text: Path | None, o
                     (shutil.rmtree if path.is_dir() else Path.unlink)(path)
     except Failure as failure:
         raise click.ClickException(str(failure)) from None
+    if scale != 1:
+        print(f"Each input is {scale:g} times the size that its label gives.")
     if "targets" in suites:
         summaries.print_targets(results)
     if "tables" in suites:
