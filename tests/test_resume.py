@@ -61,7 +61,7 @@ def jobs(folder, fuse):
         path.write_bytes(gzip.compress("".join(f"{n:0400}\n" for n in range(KEYS)).encode()))
     pairs = unskew.from_items(range(5000)).map(lambda n: (n % KEYS, n))
     table = unskew.from_arrow(pa.table({"k": [n % KEYS for n in range(5000)], "n": range(5000)}))
-    nulls = unskew.from_items([(n if n % 2 else None, n) for n in range(KEYS)])
+    nulls = unskew.from_items([(n if n % 10 else None, n) for n in range(KEYS)])
     return {
         "groups": pairs.reduce_groups(total),
         "merged": pairs.reduce_groups(total, merge=lambda key, values: [(key, sum(values))]),
