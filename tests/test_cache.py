@@ -7,6 +7,8 @@ import pytest
 
 import unskew
 
+RUNS_ON_RAY = True
+
 
 class Calls:
     def __init__(self, folder):

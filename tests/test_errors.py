@@ -14,6 +14,8 @@ from drivers import Gate, finished, names_in, printed_by, script
 
 import unskew
 
+RUNS_ON_RAY = True
+
 PAIRS = unskew.from_items([(f"k{number % 10}", number) for number in range(200)])
 
 

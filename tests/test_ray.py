@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from operator import add
 from random import Random
 
@@ -100,6 +101,48 @@ def test_an_engine_reserves_its_cores_and_gives_them_back(on_ray):
         assert len(on_ray.cluster.scratch_files()) == 2
     on_ray.cluster.wait_for_cores(3)
     assert not on_ray.cluster.scratch_files()
+
+
+@pytest.mark.parametrize("scheduler", ["fifo", "fair", "fcs"])
+def test_jobs_that_share_the_nodes_each_get_their_own_answer(scheduler, on_ray):
+    def job(size):
+        pairs = unskew.from_items(range(size)).map(lambda n: time.sleep(0.001) or (n % 7, n))
+        return dict(pairs.reduce_by_key(add).collect())
+
+    sizes = [1500, 10, 300, 7, 900, 40]
+    with on_ray.engine(scheduler=scheduler, memory="1MB"), ThreadPoolExecutor(3) as pool:
+        answers = list(pool.map(job, sizes))
+    assert answers == [{key: sum(range(key, size, 7)) for key in range(7)} for size in sizes]
+
+
+def test_a_preempted_reduce_keeps_what_it_fetched_and_repeats_nothing(on_ray, tmp_path):
+    log, hold = tmp_path / "log", tmp_path / "hold"
+
+    def total(key, values):
+        with open(log, "a") as file:
+            print(key, file=file)
+        time.sleep(0.03 * hold.exists())
+        yield key, sum(values)
+
+    def mirrors():
+        paths = on_ray.cluster.home.glob("n*/unskew-*/job-1/*/*@*")
+        return {path: path.stat().st_mtime_ns for path in paths}
+
+    hold.touch()
+    with on_ray.engine(checkpoint_s=1e6):
+        pairs = unskew.from_items([(n % 3000, n) for n in range(6000)]).reduce_groups(total)
+        run = pairs.write_text(tmp_path / "out", wait=False, partitioner="hash")
+        wait_until(lambda: log.exists() and len(log.read_text().split()) > 90)
+        fetched = mirrors()
+        for _ in range(2):
+            assert unskew.from_items([("a", 1)] * 2).reduce_by_key(add).collect() == [("a", 2)]
+        seen = log.stat().st_size
+        wait_until(lambda: log.stat().st_size > seen + 200)
+        assert fetched and mirrors() == fetched
+        hold.unlink()
+        report = run.report.to_dict()
+    assert report["preemptions"] >= 2 and report["retries"] == 0
+    assert sorted(map(int, log.read_text().split())) == list(range(3000))
 
 
 def test_a_server_shares_the_cluster_and_its_death_frees_it(on_ray, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 import unskew
 
 pytestmark = pytest.mark.usefixtures("engine")
+RUNS_ON_RAY = True
 
 SKEWED = unskew.from_items([("hot" if n % 5 < 3 else f"key {n}", 1) for n in range(5000)])
 
@@ -23,7 +24,7 @@ def strict_json(path):
 
 
 @pytest.mark.parametrize("partitioner", ["auto", "hash", "range", "bdcp"])
-def test_the_saved_report_has_every_field_and_adds_up(tmp_path, partitioner):
+def test_the_saved_report_has_every_field_and_adds_up(engine, tmp_path, partitioner):
     run = SKEWED.reduce_groups(total).write_text(tmp_path / "out", partitioner=partitioner)
     report = strict_json(tmp_path / "out" / "_report.json")
     assert report == run.report.to_dict()
@@ -37,9 +38,10 @@ def test_the_saved_report_has_every_field_and_adds_up(tmp_path, partitioner):
     workers = step["workers"]
     assert len({worker["id"] for worker in workers}) == 3
     assert sum(worker["records"] for worker in workers) == 5000
-    assert sum(worker["bytes"] for worker in workers) == step["local_bytes"] > 0
+    shuffled = step["local_bytes"] + step["remote_bytes"]
+    assert sum(worker["bytes"] for worker in workers) == shuffled > 0
     assert all(worker["reduce_s"] > 0 for worker in workers if worker["records"])
-    assert step["remote_bytes"] == 0
+    assert (step["remote_bytes"] > 0) == engine._backend.files.can_be_lost
     assert step["hot_keys"][0].items() >= {"key": "hot", "records": 3000, "share": 0.6}.items()
 
 

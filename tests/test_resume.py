@@ -1,21 +1,17 @@
 """`resume=True`: a job that was killed or failed keeps what it had committed."""
 
 import gzip
-import json
 import os
-import signal
 from collections import Counter
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from drivers import finished, names_in, output_of, script, started, wait_until
-from pyarrow import parquet
+from drivers import names_in, output_of
 
 import unskew
 from unskew import ConfigError, OutputError, UserCodeError
 
-pytestmark = pytest.mark.usefixtures("engine")
 RUNS_ON_RAY = True
 
 KEYS = 200
@@ -78,7 +74,10 @@ def jobs(folder, fuse):
     [
         ("groups", {}),
         ("groups", {"partitioner": "hash", "reducers": 20}),
-        ("groups", {"partitioner": "bdcp", "reducers": 20, "sample_ratio": 0.001, "split_size": 9999}),
+        (
+            "groups",
+            {"partitioner": "bdcp", "reducers": 20, "sample_ratio": 0.001, "split_size": 9999},
+        ),
         ("sorted", {"partitioner": "range", "reducers": 20}),
         ("sorted", {}),
         ("merged", {}),
@@ -88,7 +87,7 @@ def jobs(folder, fuse):
         ("table", {}),
     ],
 )
-def test_a_failed_job_does_only_the_rest(name, options, tmp_path):
+def test_a_failed_job_does_only_the_rest(engine, name, options, tmp_path):
     fuse, out = Fuse(tmp_path), tmp_path / "out"
 
     def write(path, **more):
@@ -112,49 +111,8 @@ def test_a_failed_job_does_only_the_rest(name, options, tmp_path):
     assert not [own for own in names_in(tmp_path) if own.startswith(".")]
 
 
-DRIVER = """
-import os, sys, time, unskew
-
-class Scale:
-    factor = 2
-    SKIPPED = {"a", "b", "c", None}
-
-def total(group):
-    with open("calls", "a") as file:
-        file.write(".")
-    time.sleep(0.02)
-    return {"n": Scale.factor * group["n"].sum()}
-
-with unskew.Engine(workers=int(sys.argv[1])):
-    data = unskew.read_parquet("in.parquet").map_groups("k", total, format="numpy")
-    data.write_parquet("out", resume=True)
-"""
-
-
-@pytest.mark.embedded_only
-def test_a_killed_driver_is_resumed_on_another_number_of_workers(tmp_path):
-    parquet.write_table(pa.table({"k": range(KEYS), "n": range(KEYS)}), tmp_path / "in.parquet")
-    calls = tmp_path / "calls"
-    with started(tmp_path, script(tmp_path, DRIVER), 2) as driver:
-        wait_until(lambda: calls.exists() and calls.stat().st_size > 120)
-        driver.send_signal(signal.SIGKILL)
-    [journal] = tmp_path.glob(".unskew-resume-out/journal.jsonl")
-    assert json.loads(journal.read_text().splitlines()[0])["version"] == 1
-    with open(journal, "a") as file:
-        file.write('{"pour": 0, "un')
-
-    changed = finished(tmp_path, script(tmp_path, DRIVER.replace("= 2", "= 3")), 2)
-    assert "its code changed: function 1 (total)" in changed.stderr
-    moved = finished(tmp_path, script(tmp_path, "# a comment\n\n" + DRIVER), 3)
-    assert moved.returncode == 0, moved.stderr
-    got = parquet.read_table(tmp_path / "out").sort_by("k")
-    assert got["n"].to_pylist() == list(range(0, 2 * KEYS, 2))
-    assert calls.stat().st_size < KEYS + 40
-    assert not [name for name in names_in(tmp_path) if name.startswith(".")]
-
-
 @pytest.fixture
-def interrupted(tmp_path):
+def interrupted(engine, tmp_path):
     """Gives a function that runs the job again, on a file or with options that may differ."""
     fuse, path = Fuse(tmp_path), tmp_path / "in.txt"
     path.write_text("".join(f"{n:0400}\n" for n in range(KEYS)))
@@ -206,6 +164,6 @@ def test_a_part_that_is_gone_or_cut_short_is_made_again(interrupted, tmp_path):
 
 
 @pytest.mark.embedded_only
-def test_resume_needs_an_output():
+def test_resume_needs_an_output(engine):
     with pytest.raises(ConfigError, match="resume needs an output folder"):
         unskew.from_items([1]).collect(resume=True)

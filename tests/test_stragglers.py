@@ -16,6 +16,8 @@ from sequential import Sequential, bag, listed, parts
 
 import unskew
 
+RUNS_ON_RAY = True
+
 NUMBERS = range(2000)
 # One map task and one reduce task, so that a second worker can join in only by stealing.
 ONE_TASK = {"split_size": "1GB", "reducers": 1}

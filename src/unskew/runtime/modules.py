@@ -58,7 +58,8 @@ def _shadowed() -> list[str]:
 def user_files() -> dict[str, str | None]:
     """By module; a namespace package has none. Compiled packages cannot be imported twice."""
     files = {name: _file_of(module) for name, module in list(sys.modules.items())}
-    files.pop("__main__", None)
+    for script in "__main__", "__mp_main__":  # the second is multiprocessing's name for it
+        files.pop(script, None)
     files = {name: file for name, file in files.items() if file and is_own(file)}
     compiled = {name.split(".")[0] for name, file in files.items() if str(file).endswith(".so")}
     own = {name: file for name, file in files.items() if name.split(".")[0] not in compiled}

@@ -7,6 +7,7 @@ from typing import Any
 
 from unskew.runtime.cluster.calls import answer_to
 from unskew.runtime.cluster.host import Greeting, News
+from unskew.runtime.messages import Setting
 
 # The host that serves the driver's own scratch files.
 DRIVER = -1
@@ -23,7 +24,7 @@ class Link:
         self.is_lost = False
         self.silent_s = 0.0
         self.news = News([], {}, {}, None, None)
-        self.jobs: set[int] = set()  # whose briefs it has
+        self.jobs: dict[int, Setting] = {}  # whose briefs it has
         self._unsent: list[tuple[Any, ...]] = []
         self._is_sending = False
         self._queued = self._sent = self._carried_out = 0

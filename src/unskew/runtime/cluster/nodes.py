@@ -11,10 +11,12 @@ from typing import Any
 import ray
 
 from unskew.errors import InputError, StorageError, WorkerError
+from unskew.operators.failures import Failure
 from unskew.operators.needs import needs_of
 from unskew.runtime.cluster.files import ClusterFiles
 from unskew.runtime.cluster.host import Copied, News, Unfetched
 from unskew.runtime.cluster.links import DRIVER, Link
+from unskew.runtime.cluster.shipping import with_callers_paths
 from unskew.runtime.coordinator import Departed, Lacking
 from unskew.runtime.gauge import Reading
 from unskew.runtime.messages import Assignment, Brief, CutRequest, Failed
@@ -49,7 +51,7 @@ class Nodes:
     def assign(self, worker: int, brief: Brief, assignment: Assignment) -> None:
         link = self._by_attempt[assignment.attempt] = self._by_worker[worker]
         if brief.job not in link.jobs:
-            link.jobs.add(brief.job)
+            link.jobs[brief.job] = brief.setting
             link.send("brief", brief)
         fetches = list(map(self._files.fetch_of, needs_of(assignment.work)))
         copy_to = DRIVER if assignment.is_for_driver else self._neighbour_of(link)
@@ -89,7 +91,7 @@ class Nodes:
     def forget(self, job: int) -> None:
         for link in self._files.live_links():
             if job in link.jobs:
-                link.jobs.remove(job)
+                del link.jobs[job]
                 link.send("forget", job)
 
     def kill_all(self) -> None:
@@ -165,9 +167,12 @@ class Nodes:
                 lost = link if node == DRIVER else self._files.links[node]
                 yield from self._lose(lost, f"could not be reached from {link}")
             yield Lacking(message.attempt, message.shortfall.lost)
-        elif isinstance(message, Failed) and message.failure.kind in (InputError, StorageError):
-            failure = message.failure._replace(message=f"{message.failure.message} (on {link})")
-            yield message._replace(failure=failure)
+        elif isinstance(message, Failed):
+            kind, text = message.failure
+            for setting in link.jobs.values():
+                text = with_callers_paths(text, setting, link.root)
+            place = f" (on {link})" if kind in (InputError, StorageError) else ""
+            yield message._replace(failure=Failure(kind, text + place))
         else:
             yield message
 

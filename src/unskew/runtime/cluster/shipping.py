@@ -24,9 +24,8 @@ _NODES_OWN_PREFIXES = ("CONDA_", "CUDA_", "DYLD_", "LD_", "PYTHON", "RAY_", "VIR
 
 def with_modules(setting: Setting) -> Setting:
     """Those of the module path's folders that are not libraries, each under its number."""
-    folders = [os.path.join(setting.folder, entry, "") for entry in setting.module_path]
     files, size = [], 0
-    for number, folder in enumerate(own for own in dict.fromkeys(folders) if is_own(own)):
+    for number, folder in enumerate(_own_folders(setting)):
         for path in _module_files(folder):
             status = os.stat(path)
             if path.endswith(_CODE) or status.st_size <= _LARGEST_DATA_FILE:
@@ -39,6 +38,22 @@ def with_modules(setting: Setting) -> Setting:
                     f"over {_MOST_BYTES >> 20} MB; install the large packages on the nodes instead"
                 )
     return setting._replace(modules=_zipped(tuple(files)))
+
+
+def with_callers_paths(text: str, setting: Setting, root: str) -> str:
+    """A traceback should name the files that the user can open, not a node's copies."""
+    for number, folder in enumerate(_own_folders(setting)):
+        text = text.replace(f"{_folder_on_node(setting, root)}/{number}/", folder)
+    return text
+
+
+def _own_folders(setting: Setting) -> list[str]:
+    folders = (os.path.join(setting.folder, entry, "") for entry in setting.module_path)
+    return list(filter(is_own, dict.fromkeys(folders)))
+
+
+def _folder_on_node(setting: Setting, root: str) -> str:
+    return f"{root}/modules-{digest(setting.modules)}"
 
 
 def _module_files(folder: str) -> Iterator[str]:
@@ -75,7 +90,7 @@ def _zipped(files: Sequence[tuple[str, str, int, int]]) -> bytes:
 
 
 def on_node(setting: Setting, root: str) -> Setting:
-    folder = f"{root}/modules-{digest(setting.modules)}"
+    folder = _folder_on_node(setting, root)
     with storage_errors(folder):
         if not os.path.isdir(folder):
             os.makedirs(draft := f"{folder}.draft", exist_ok=True)
