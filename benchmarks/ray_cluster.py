@@ -103,6 +103,9 @@ def _signal(processes, number):
 
 @contextlib.contextmanager
 def ray_cluster(object_store_size=200 << 20):
+    constants = sys.modules.get("ray._private.ray_constants")
+    if constants is not None and constants.ENABLE_RAY_CLUSTER:
+        raise RuntimeError("Ray was imported too early to be kept on loopback; import it later")
     # In /tmp, since the paths of Ray's sockets must be short.
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
         # Without this file, Ray probes the clouds' metadata addresses.

@@ -56,7 +56,9 @@ def _regional_records(folder: Path, lines: int, seed: int) -> Path:
         keys = chance.integers(ord("a"), ord("z") + 1, (_KEYS, _KEY_SIZE), np.uint8)
         with (draft := path.with_suffix(".draft")).open("wb") as file:
             for node in range(NODES):
-                own = weights * np.where(homes == node, _HOME_SHARE, (1 - _HOME_SHARE) / (NODES - 1))
+                own = weights * np.where(
+                    homes == node, _HOME_SHARE, (1 - _HOME_SHARE) / (NODES - 1)
+                )
                 text = chance.integers(ord("a"), ord("z") + 1, (lines, _LINE_SIZE), np.uint8)
                 text[:, :_KEY_SIZE] = keys[chance.choice(_KEYS, lines, p=own / own.sum())]
                 text[:, _KEY_SIZE], text[:, -1] = ord("\t"), ord("\n")

@@ -1,4 +1,4 @@
-"""Ray against the embedded engine and Ray Data. All are up, and have run a small job, when timed."""
+"""Ray against the embedded engine and Ray Data. Each has run a small job before it is timed."""
 
 import logging
 import sys
@@ -58,7 +58,9 @@ def run(bed: Bed) -> list[Target]:
     text, clicks = words(256 * MB).times(bed.scale), Clicks(10_000_000).times(bed.scale)
     jobs = _, visits = [
         _Job("word count", text, words(MB), _count_words, script("wordcount", "duckdb")),
-        _Job("sessions", clicks, Clicks(10_000, 100), _sessions, table_script("sessions", "duckdb")),
+        _Job(
+            "sessions", clicks, Clicks(10_000, 100), _sessions, table_script("sessions", "duckdb")
+        ),
     ]
     answers = {}
     for job in jobs:

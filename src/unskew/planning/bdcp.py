@@ -39,9 +39,12 @@ def assign(
     per_speed = sum(sizes.values()) / sum(speeds)
     excess = [-per_speed * speed for speed in speeds]
     roomiest = sorted((over, reducer) for reducer, over in enumerate(excess))
+    reducers_on: dict[str, list[int]] = {}
+    for number, node in enumerate(nodes):
+        reducers_on.setdefault(node, []).append(number)
     table = {}
     for key in sorted(sorted(sizes), key=sizes.__getitem__, reverse=True):
-        reducer = _local_reducer(produced.get(key, {}), nodes, excess) if produced else None
+        reducer = _local_reducer(produced.get(key, {}), reducers_on, excess) if produced else None
         while reducer is None:
             over, candidate = heapq.heappop(roomiest)
             # A row is stale if its reducer has taken a local cluster since.
@@ -53,12 +56,14 @@ def assign(
 
 
 def _local_reducer(
-    produced: Mapping[str, float], nodes: Sequence[str], excess: Sequence[float]
+    produced: Mapping[str, float], reducers_on: Mapping[str, list[int]], excess: Sequence[float]
 ) -> int | None:
     half = sum(produced.values()) / 2
     local = [
         reducer
-        for reducer, node in enumerate(nodes)
-        if produced.get(node, 0) > half and excess[reducer] < 0
+        for node, size in produced.items()
+        if size > half
+        for reducer in reducers_on.get(node, ())
+        if excess[reducer] < 0
     ]
     return min(local, key=excess.__getitem__, default=None)

@@ -5,12 +5,17 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
+from operator import sub
 from typing import Generic, NamedTuple, TypeVar
 
+from unskew.shuffle.blocks import BLOCK_SIZE
 from unskew.shuffle.runs import INDEXED_SIZE, Run
 from unskew.shuffle.spans import Cut
 
 _NOISE = 0.15
+_USUAL_SPAN = 256 << 20
+# A span costs the driver a stretch of every run, and its worker an extra block of each.
+_BLOCKS_PER_STRETCH = 16
 
 Place = TypeVar("Place", bytes, Cut)
 
@@ -21,6 +26,41 @@ class Tile(NamedTuple, Generic[Place]):
     low: Place | None
     high: Place | None
     cost: float
+
+
+def waves_of(size: float, runs: int, workers: int) -> int:
+    """The spans for each worker. With many runs they grow, or runs times spans would swamp all."""
+    largest = max(_USUAL_SPAN, runs * _BLOCKS_PER_STRETCH * BLOCK_SIZE)
+    return max(1, math.ceil(size / largest / workers))
+
+
+def sampling_step(size: float, spans: int) -> int:
+    """One block in so many gives a large span as many places to end at as a usual one has."""
+    return max(1, int(size / spans / _USUAL_SPAN))
+
+
+def sampled_costs(
+    runs: Sequence[Run], divide_keys: bool, parts: int, step: int
+) -> dict[Cut, float]:
+    """An estimate of `cut_costs`, from every `step`th block of each run."""
+    if step == 1:
+        return cut_costs(runs, divide_keys, parts)
+    # Each run starts at another block, since runs of like keys have like blocks.
+    samples = [_sampled(run, place % step, step) for place, run in enumerate(runs)]
+    return {
+        cut if cut.run < 0 else cut._replace(block=cut.run % step + cut.block * step): cost * step
+        for cut, cost in cut_costs(samples, divide_keys, parts).items()
+    }
+
+
+def _sampled(run: Run, start: int, step: int) -> Run:
+    """Its totals are those of the chosen blocks alone, so it cannot be read."""
+    offsets, records, entries = (
+        [0, *accumulate(map(sub, totals[start + 1 :: step], totals[start::step]))]
+        for totals in (run.offsets, run.records, run.entries)
+    )
+    firsts, key_lengths = run.firsts[start::step], run.key_lengths[start::step]
+    return Run(run.path, firsts, key_lengths, offsets, records, entries)
 
 
 def cut_costs(

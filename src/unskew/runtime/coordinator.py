@@ -28,10 +28,9 @@ from unskew.runtime.messages import (
     Failed,
 )
 from unskew.runtime.node import Died
-from unskew.scheduling import events
+from unskew.scheduling import events, pacing
 from unskew.scheduling.scheduler import MOST_LOSSES, Scheduler, Standing
 
-_TICK_S = 0.025
 # A longer gap means that this process was suspended, which says nothing about the workers.
 _LONGEST_STEP_S = 0.5
 _INCIDENTS = ("retries", "steals", "backups", "checkpoints", "preemptions")
@@ -43,6 +42,7 @@ class AnyNodes(Protocol):
     def assign(self, worker: int, brief: Brief, assignment: Assignment) -> None: ...
     def homes_of_classes(self, job: int) -> list[int]: ...
     def readings(self) -> Iterator[tuple[int, Reading]]: ...
+    def reading(self, attempt: int) -> Reading | None: ...
     def request_cut(self, request: CutRequest) -> None: ...
     def pause(self, attempt: int) -> None: ...
     def resume(self, attempt: int, worker: int) -> None: ...
@@ -191,14 +191,14 @@ class Coordinator:
         ticked_s = 0.0
         while not self._stopping:
             try:
-                for message in self._node.poll(_TICK_S if self._launches else None):
+                for message in self._node.poll(pacing.SHORTEST_TICK_S if self._launches else None):
                     self._read_clock()
                     self._hear_any(message)
                 self._read_clock()
                 with contextlib.suppress(Empty):
                     while True:
                         self._requests.get_nowait()()
-                if self._now_s - ticked_s >= _TICK_S:
+                if self._now_s - ticked_s >= pacing.tick_s(len(self._launches)):
                     ticked_s = self._now_s
                     self._tick()
             except Exception as error:
@@ -228,8 +228,19 @@ class Coordinator:
         heard, self._beats = self._beats, dict(self._node.readings())
         for attempt, reading in self._beats.items():
             if reading != heard.get(attempt):
-                work, busy_s, since_s = reading[2:5] if reading.attempt == attempt else (0, 0, 0)
-                self._handle(events.Heartbeat(attempt, work, busy_s, *reading[5:], since_s))
+                self._relay(attempt, reading)
+
+    def _relay(self, attempt: int, reading: Reading) -> None:
+        work, busy_s, since_s = reading[2:5] if reading.attempt == attempt else (0, 0, 0)
+        self._handle(events.Heartbeat(attempt, work, busy_s, *reading[5:], since_s))
+
+    def _refresh(self, attempt: int) -> None:
+        """Its worker may steal at once, so the others' progress counts too, if they are few."""
+        if len(self._launches) <= pacing.FEW_ATTEMPTS:
+            self._relay_heartbeats()
+        elif (reading := self._node.reading(attempt)) and reading != self._beats.get(attempt):
+            self._beats[attempt] = reading
+            self._relay(attempt, reading)
 
     def _hear_any(self, message: Any) -> None:
         if isinstance(message, events.NodeJoined | events.LinkMeasured):
@@ -253,15 +264,14 @@ class Coordinator:
         elif isinstance(message, Announcement):
             self._channels[launch.task.job].inbox.put(Announced(launch.task.id, message.news))
         elif isinstance(message, CutAnswer):
-            self._relay_heartbeats()
+            self._refresh(launch.attempt)
             self._handle(self._cut_event(message), message)
         elif isinstance(message, Failed):
             self._handle(
                 events.AttemptFailed(launch.attempt, message.failure.is_retryable), message
             )
         else:
-            # The idle worker may steal at once, so the others' progress must be fresh too.
-            self._relay_heartbeats()
+            self._refresh(launch.attempt)
             self._handle(events.AttemptFinished(launch.attempt, message.shuffled_cost), message)
 
     def _cut_event(self, answer: CutAnswer) -> events.CutAccepted | events.CutRefused:
@@ -335,7 +345,8 @@ class Coordinator:
             assert isinstance(cause, Done)
             if channel.brief.needs_closing:
                 channel.homes_of_classes = self._node.homes_of_classes(command.task.job)
-            channel.standing = self._scheduler.standing(command.task.job)
+            if len(self._launches) <= pacing.FEW_ATTEMPTS:
+                channel.standing = self._scheduler.standing(command.task.job)
             measures = command.work, command.busy_s, channel.works.pop(task)
             channel.inbox.put(Committed(task, command.worker, cause, *measures))
         elif isinstance(cause, Lacking):

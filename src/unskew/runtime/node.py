@@ -82,6 +82,10 @@ class Node:
     def readings(self) -> Iterator[tuple[int, Reading]]:
         return ((attempt, process.gauge.read()) for attempt, process in self._by_attempt.items())
 
+    def reading(self, attempt: int) -> Reading | None:
+        process = self._by_attempt.get(attempt)
+        return None if process is None else process.gauge.read()
+
     def request_cut(self, request: CutRequest) -> None:
         self._send(self._by_attempt[request.attempt], request)
 

@@ -1,6 +1,5 @@
 """One step: runs its maps under the job's partitioner, and tiles their runs with spans."""
 
-import math
 import os
 import pickle
 import time
@@ -20,7 +19,15 @@ from unskew.operators.work import Pipeline, Rehearsal, Split
 from unskew.planning.bdcp import assign, measured_speeds
 from unskew.planning.joins import tile_join
 from unskew.planning.placing import span_shares
-from unskew.planning.tiling import Tile, cut_costs, cut_records, distinct_speeds, tile
+from unskew.planning.tiling import (
+    Tile,
+    cut_records,
+    distinct_speeds,
+    sampled_costs,
+    sampling_step,
+    tile,
+    waves_of,
+)
 from unskew.reporting.steps import StepLog
 from unskew.runtime.coordinator import Submission
 from unskew.runtime.execution import COST_PER_S, Execution, OnTask
@@ -34,7 +41,6 @@ from unskew.shuffle.spans import Cut, stretches
 _HEAVY_SHARE = 0.1
 # Up to this many records, `check_merge` keeps keys whole: slices could be too short to check.
 _CHECKED_WHOLE = 100_000
-_LARGEST_SPAN = 256 << 20
 # What a key in BDCP's table takes, in the driver and in each worker.
 _TABLE_ROW_SIZE = 200
 _MOST_TABLE_ROWS = 2_000_000
@@ -75,8 +81,8 @@ class Partitioning:
         placement = Placement(None if self._operation.is_sort else 0)
         spills = self._spills(feeds, placement)
         runs = [spill.run for spill in spills]
+        waves = waves_of(sum(run.size for run in runs), len(runs), self._workers)
         # Steals mend a misjudged span, but no one steals from the spans under a limit.
-        waves = math.ceil(sum(run.size for run in runs) / _LARGEST_SPAN / self._workers)
         count = self._options.reducers or self._workers * max(waves, 1 if self._reads_all else 4)
         is_join = isinstance(self._operation, JoinRecipe)
         if isinstance(self._operation, JoinRecipe) and self._execution.journal is None:
@@ -88,7 +94,7 @@ class Partitioning:
             divides &= sum(run.records[-1] for run in runs) > _CHECKED_WHOLE
         if self._execution.journal is not None:
             return self._units(runs, placement, count, divides)
-        costs = cut_costs(runs, divides, count)
+        costs = _costs(runs, divides, count)
         heavy = sum(costs.values()) / self._workers * _HEAVY_SHARE
         alone = set() if divides else {cut for cut, cost in costs.items() if cost >= heavy}
         feeds = []
@@ -120,7 +126,7 @@ class Partitioning:
     ) -> list[Feed]:
         """Spans of whole keys, whose bounds hold in another run. Only steals divide a key."""
         count *= 1 if self._options.reducers else self._execution.units_per_worker
-        bounds = self._decided(lambda: tile(cut_costs(runs, False), count))
+        bounds = self._decided(lambda: tile(_costs(runs, False, count), count))
         spans = (self._span(runs, placement, *own) for own in bounds)
         return [self._feed(span._replace(may_divide_keys=divides)) for span in spans]
 
@@ -309,6 +315,11 @@ class Partitioning:
 
     def _feed(self, span: Span) -> Feed:
         return Feed(span, step=self._step, folder=self._folder)
+
+
+def _costs(runs: Sequence[Run], divide_keys: bool, spans: int) -> dict[Cut, float]:
+    step = sampling_step(sum(run.size for run in runs), spans)
+    return sampled_costs(runs, divide_keys, spans, step)
 
 
 def _partition(number: int) -> tuple[Cut, Cut]:

@@ -70,8 +70,8 @@ class Run(NamedTuple):
             self.offsets[totals],
             self.records[totals],
             self.entries[totals],
-            max((bound for bound in (self.low, low) if bound is not None), default=None),
-            min((bound for bound in (self.high, high) if bound is not None), default=None),
+            self.low if low is None or (self.low is not None and self.low > low) else low,
+            self.high if high is None or (self.high is not None and self.high < high) else high,
             self.side,
         )
 

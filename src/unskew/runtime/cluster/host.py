@@ -124,10 +124,10 @@ class Host:
         done.wait()
 
     @ray.method(concurrency_group="control")
-    def news(self) -> News:
+    def news(self, least_wait_s: float) -> News:
         """At once if there is a message, and otherwise soon: the driver takes silence for death."""
         with self._changed:
-            wait_s = _BUSY_NEWS_S if self._attempts else _IDLE_NEWS_S
+            wait_s = max(least_wait_s, _BUSY_NEWS_S if self._attempts else _IDLE_NEWS_S)
             self._changed.wait_for(lambda: self._news.messages, wait_s)
             news, self._news = self._news, self._news._replace(messages=[])
         return news

@@ -55,8 +55,8 @@ class Link:
             self._carried_out = self._sent
             self._changed.notify_all()
 
-    def listen(self, on_answer: Callable[["Link", "Future[News]"], None]) -> None:
-        self.actor.news.remote().future().add_done_callback(lambda f: on_answer(self, f))
+    def listen(self, wait_s: float, on_answer: Callable[["Link", "Future[News]"], None]) -> None:
+        self.actor.news.remote(wait_s).future().add_done_callback(lambda f: on_answer(self, f))
 
     def lose(self) -> None:
         with self._changed:

@@ -21,6 +21,7 @@ from unskew.runtime.coordinator import Departed, Lacking
 from unskew.runtime.gauge import Reading
 from unskew.runtime.messages import Assignment, Brief, CutRequest, Failed
 from unskew.runtime.node import Died
+from unskew.scheduling import pacing
 from unskew.scheduling.events import LinkMeasured, NodeJoined
 
 _LONGEST_WAIT_S = 0.1
@@ -69,6 +70,10 @@ class Nodes:
         for attempt, link in self._by_attempt.items():
             if reading := link.news.readings.get(attempt):
                 yield attempt, reading
+
+    def reading(self, attempt: int) -> Reading | None:
+        link = self._by_attempt.get(attempt)
+        return None if link is None else link.news.readings.get(attempt)
 
     def request_cut(self, request: CutRequest) -> None:
         self._by_attempt[request.attempt].send("cut", request)
@@ -138,9 +143,13 @@ class Nodes:
         for other in links:
             other.send("peers", {link.node: link.actor}, [])
         self._by_worker.update(dict.fromkeys(link.workers, link))
-        link.listen(partial(self._arrive, self._heard))
+        self._listen(link)
         if link.workers:
             yield NodeJoined(link.node, link.workers)
+
+    def _listen(self, link: Link) -> None:
+        wait_s = pacing.news_s(len(self._files.links), self._deadline_s)
+        link.listen(wait_s, partial(self._arrive, self._heard))
 
     def _confirmed(self, link: Link, call: "Future[None]") -> Iterator[Any]:
         link.confirm()
@@ -148,7 +157,7 @@ class Nodes:
 
     def _heard(self, link: Link, call: "Future[News]") -> Iterator[Any]:
         before, link.news, link.silent_s = link.news, call.result(), 0
-        link.listen(partial(self._arrive, self._heard))
+        self._listen(link)
         if link.news.breakdown is not None:
             yield from self._lose(link, f"failed with {link.news.breakdown}")
         elif link.workers and (speed := link.news.bytes_per_s) and speed != before.bytes_per_s:

@@ -1,0 +1,203 @@
+"""One job that shuffles all its input, on up to 1,000 nodes and 100 TB: what would limit it first.
+
+The simulator gives the job's time if the driver cost nothing. Measured unit costs, multiplied by
+the counts that the engine's rules give, tell when the driver would cost more than that.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.cluster import units
+from benchmarks.cluster.bed import Bed
+from benchmarks.cluster.units import CHECKPOINT_S, SPLIT_SIZE, WORKER_MEMORY, WORKERS
+from benchmarks.tables import Target, print_table
+from unskew.operators.context import MERGE_PERCENT
+from unskew.planning.tiling import sampling_step, waves_of
+from unskew.scheduling import pacing
+from unskew.shuffle.blocks import BLOCK_SIZE
+from unskew.simulation.cluster import Cluster
+from unskew.simulation.model import JobSpec, Model
+
+_NODES = (10, 100, 1000)
+_COLUMNS = [f"{nodes:,} nodes" for nodes in _NODES]
+_INPUT_PER_NODE = 100 * 10**9
+# The largest job would take too long to simulate, so the sizes are compared on two waves of maps.
+_SHORT_INPUT_PER_NODE = 2 * WORKERS * SPLIT_SIZE
+_LINK_BYTES_PER_S = 1.25e9
+_DRIVER_GB = 64
+_DEADLINE_S = 8
+# A merge holds a block and a cursor for each run.
+_MERGED_AT_ONCE = WORKER_MEMORY * MERGE_PERCENT // 100 // (BLOCK_SIZE + 1024)
+
+
+class _Costs(NamedTuple):
+    tasks: units.Tasks
+    indexes: units.Indexes
+    beats: dict[int, units.Beats]  # by nodes
+    news_s: float
+
+
+class _Counts(NamedTuple):
+    splits: int
+    runs: int
+    rows: float  # of the indexes
+    sampled_rows: float
+    spans: int
+    stretches: int
+    cut_stretches: int  # of the heads that checkpoints leave
+    span_s: float
+
+
+class _Limit(NamedTuple):
+    name: str
+    unit: str
+    room: float
+
+
+def _simulated_s(tasks: units.Tasks, nodes: int, input_per_node: int) -> float:
+    model = Model(
+        nodes,
+        map_slots=0,
+        reduce_slots=WORKERS,
+        as_hadoop=False,
+        split_size=SPLIT_SIZE,
+        map_rate=SPLIT_SIZE / tasks.map_s,
+        reduce_rate=tasks.shuffled / tasks.reduce_s,
+        write_rate=math.inf,  # the reduce rate includes it
+        link_rate=_LINK_BYTES_PER_S,
+    )
+    size = nodes * input_per_node
+    job = JobSpec(0, size, size * tasks.shuffled // SPLIT_SIZE, size)
+    return Cluster([job], model, "fcs").run().jobs[0].ended_s or math.inf
+
+
+def _counts(tasks: units.Tasks, nodes: int) -> _Counts:
+    """By the engine's own rules, under `auto`."""
+    workers, size = nodes * WORKERS, nodes * _INPUT_PER_NODE
+    splits = workers * math.ceil(size / workers / SPLIT_SIZE)
+    runs, shuffled = splits * tasks.runs, size * tasks.shuffled / SPLIT_SIZE
+    spans = workers * waves_of(shuffled, runs, workers)
+    span_s = shuffled / spans * tasks.reduce_s / tasks.shuffled
+    # A task is left to end in the last quarter of an interval.
+    cuts = spans * max(0, math.floor(span_s / CHECKPOINT_S - 0.25))
+    # A span with too many runs for one merge first merges them into a few, and is cut in those.
+    merged = math.ceil(runs / _MERGED_AT_ONCE) if runs > _MERGED_AT_ONCE else runs
+    rows = shuffled / BLOCK_SIZE
+    sampled_rows = rows / sampling_step(shuffled, spans)
+    return _Counts(splits, runs, rows, sampled_rows, spans, runs * spans, cuts * merged, span_s)
+
+
+def _uses(costs: _Costs, job_s: float, nodes: int) -> dict[_Limit, float]:
+    own, counts = costs.indexes, _counts(costs.tasks, nodes)
+    # A stretch is located to place its span, to submit it, and for the report.
+    planned_s = counts.stretches * (own.build_s + 3 * own.locate_s + own.send_s)
+    # A cut's head and tail come back, the tail goes out again, and the head is kept.
+    cut_s = counts.cut_stretches * (2 * own.load_s + own.send_s + own.locate_s)
+    stretches_size = (counts.stretches + counts.cut_stretches) * own.stretch_size
+    index_size = counts.rows * own.row_size + counts.runs * own.heavy_keys_size
+    return {
+        _Limit("runs in one merge", "", _MERGED_AT_ONCE): counts.runs,
+        _Limit("driver's time on stretches", "s", job_s): planned_s + cut_s,
+        _Limit("driver's memory for stretches", "GB", _DRIVER_GB): stretches_size / 1e9,
+        _Limit("driver's memory for indexes", "GB", _DRIVER_GB): index_size / 1e9,
+        _Limit("driver's time to tile", "s", job_s): counts.sampled_rows * own.tile_row_s,
+        _Limit("extra blocks over a span's own", "", 1): counts.stretches / counts.rows,
+        _Limit("time on those over a span's own", "", 1): counts.runs * own.merge_s / counts.span_s,
+        **_coordinator_uses(costs, counts, nodes),
+    }
+
+
+def _coordinator_uses(costs: _Costs, counts: _Counts, nodes: int) -> dict[_Limit, float]:
+    """While the maps run."""
+    columns = zip(*costs.beats.values(), strict=True)
+    beats = units.Beats(*(float(np.interp(nodes, list(costs.beats), own)) for own in columns))
+    workers = nodes * WORKERS
+    ticks_per_s, news_per_s = 1 / pacing.tick_s(workers), 1 / pacing.news_s(nodes, _DEADLINE_S)
+    heartbeats_per_s = workers * min(ticks_per_s, news_per_s)
+    watching = ticks_per_s * beats.tick_s + heartbeats_per_s * beats.heartbeat_s
+    watching += nodes * news_per_s * costs.news_s
+    # A commit brings its runs' indexes. It takes one call for the news and one for the next order.
+    index_s = counts.rows / counts.splits * costs.indexes.load_row_s
+    committing = workers / costs.tasks.map_s * (beats.commit_s + index_s + 2 * costs.news_s)
+    return {
+        _Limit("coordinator, in all", "cores", 1): watching + committing,
+        _Limit("coordinator, on map commits", "cores", 1): committing,
+        _Limit("coordinator, on news and ticks", "cores", 1): watching,
+    }
+
+
+def _print_costs(costs: _Costs) -> None:
+    tasks, own = costs.tasks, costs.indexes
+    sizes = {
+        "an index row, in the driver": own.row_size,
+        "a run's heavy keys": own.heavy_keys_size,
+        "a stretch, in the driver": own.stretch_size,
+    }
+    times_s = {
+        "unpickling an index row": own.load_row_s,
+        "tiling, for each sampled row": own.tile_row_s,
+        "building a stretch": own.build_s,
+        "finding its node": own.locate_s,
+        "listing its fetch and pickling both": own.send_s,
+        "unpickling it": own.load_s,
+        "merging a stretch that is a sliver of a block": own.merge_s,
+        "a node's news, through Ray": costs.news_s,
+        "a heartbeat": costs.beats[_NODES[-1]].heartbeat_s,
+        **{f"a commit, {nodes:,} nodes": each.commit_s for nodes, each in costs.beats.items()},
+        **{f"a tick, {nodes:,} nodes": each.tick_s for nodes, each in costs.beats.items()},
+    }
+    rows = [
+        ["a split's map task", f"{tasks.map_s:.2f}", "s"],
+        ["its output", f"{tasks.shuffled / 1e6:.0f}", "MB"],
+        ["its runs", str(tasks.runs), ""],
+        ["reducing them", f"{tasks.reduce_s:.2f}", "s"],
+        *([name, f"{size:,.0f}", "bytes"] for name, size in sizes.items()),
+        *([name, f"{time_s * 1e6:,.2f}", "us"] for name, time_s in times_s.items()),
+    ]
+    print_table("measured: unit costs, in processor time", ["", "cost", ""], rows)
+
+
+def _rounded(number: float) -> str:
+    return f"{float(f'{number:.2g}'):,.10g}"
+
+
+def _print_counts(tasks: units.Tasks) -> None:
+    counts = [_counts(tasks, nodes) for nodes in _NODES]
+    rows = [
+        [name, *map(_rounded, own)] for name, *own in zip(_Counts._fields, *counts, strict=True)
+    ]
+    print_table("counted: 100 GB for each node", ["", *_COLUMNS], rows)
+
+
+def _print_limits(costs: _Costs, job_s: float) -> None:
+    uses = {nodes: _uses(costs, job_s, nodes) for nodes in range(1, _NODES[-1] + 1)}
+    full_at = {
+        limit: next((nodes for nodes, own in uses.items() if own[limit] >= limit.room), math.inf)
+        for limit in uses[1]
+    }
+    rows = []
+    for limit, nodes in sorted(full_at.items(), key=lambda item: item[1]):
+        figures = [*(uses[own][limit] for own in _NODES), limit.room]
+        at = _rounded(nodes) if nodes < math.inf else "-"
+        rows.append([limit.name, limit.unit, *map(_rounded, figures), at])
+    header = ["", "", *_COLUMNS, "room", "full at nodes"]
+    print_table("extrapolated: 100 GB for each node", header, rows, text_columns=2)
+
+
+def run(bed: Bed) -> list[Target]:
+    beats = {nodes: units.beats(nodes) for nodes in _NODES}
+    costs = _Costs(units.tasks(bed), units.indexes(bed), beats, units.news_s())
+    _print_costs(costs)
+    cases = [(_NODES[0], _INPUT_PER_NODE), *((nodes, _SHORT_INPUT_PER_NODE) for nodes in _NODES)]
+    times_s = [_simulated_s(costs.tasks, *case) for case in cases]
+    rows = [
+        [f"{nodes:,}", _rounded(size / 1e9), _rounded(nodes * size / 1e12), f"{time_s:.1f}"]
+        for (nodes, size), time_s in zip(cases, times_s, strict=True)
+    ]
+    header = ["nodes", "GB for each", "TB", "seconds"]
+    print_table("simulated: the job, if the driver cost nothing", header, rows, text_columns=0)
+    _print_counts(costs.tasks)
+    _print_limits(costs, times_s[0])
+    return []

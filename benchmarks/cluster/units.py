@@ -1,0 +1,286 @@
+"""What one run, one stretch and one message cost, measured on the engine's own code.
+
+The Ray back end is imported only inside functions. Ray reads the switch that keeps it on loopback
+when it is first imported, which must therefore come after the `Bed` has set it.
+"""
+
+import pickle
+import random
+import threading
+import time
+import tracemalloc
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from statistics import median
+from typing import Any, NamedTuple
+
+import psutil
+
+import unskew
+from benchmarks.cluster.bed import Bed
+from benchmarks.inputs import MB, Input
+from benchmarks.outputs import same_lines
+from benchmarks.testbed.jobs import SORT
+from unskew.operators.needs import extents_of
+from unskew.operators.spills import HeavyKey, Spill
+from unskew.operators.work import Close
+from unskew.planning.tiling import cut_costs, sampled_costs, tile
+from unskew.runtime.coordinator import Channel, Coordinator, Submission
+from unskew.runtime.gauge import Reading
+from unskew.runtime.messages import Assignment, Brief, Done
+from unskew.scheduling import pacing
+from unskew.scheduling.layout import Layout
+from unskew.scheduling.scheduler import Scheduler
+from unskew.shuffle.blocks import BLOCK_SIZE
+from unskew.shuffle.cost import cost_of
+from unskew.shuffle.partitions import PREFIX_SIZE
+from unskew.shuffle.runs import Run, RunWriter
+from unskew.shuffle.sorting import SortedTable
+from unskew.shuffle.spans import merge_runs, stretches
+from unskew.shuffle.table import Table
+
+WORKERS = 8  # of a node
+SPLIT_SIZE = 256 * MB
+WORKER_MEMORY = 2048 * MB
+CHECKPOINT_S = 10
+_RUNS, _ROWS, _TIMED_SPANS = 64, 2048, 200
+_SAMPLING_STEP = 16
+
+
+class Tasks(NamedTuple):
+    """Of the map task of one whole split, and the reduce task of its output."""
+
+    runs: int
+    shuffled: int
+    map_s: float
+    reduce_s: float
+
+
+class Indexes(NamedTuple):
+    row_size: float
+    heavy_keys_size: float  # of a run
+    load_row_s: float
+    tile_row_s: float  # for each row of the sample
+    # Each of these is for one stretch.
+    stretch_size: float
+    build_s: float
+    locate_s: float
+    send_s: float
+    load_s: float
+    merge_s: float
+
+
+class Beats(NamedTuple):
+    commit_s: float
+    tick_s: float  # with no news
+    heartbeat_s: float
+
+
+def tasks(bed: Bed) -> Tasks:
+    source = Input("records", SPLIT_SIZE - 100, keys=1_000_000, skew=0.1).prepare(bed.data)
+    others = set(psutil.Process().children())
+    with unskew.Engine(workers=1, memory=WORKER_MEMORY):
+        unskew.from_items([0]).map(str).collect()  # so that the worker has started
+        workers = set(psutil.Process().children()) - others
+        before_s = _processor_s(workers)
+        run = SORT.build(unskew.read_text(source), "hash").write_text(bed.new_output())
+        used_s = _processor_s(workers) - before_s
+    bed.check("one split", same_lines, same_lines(source))
+    [step] = run.report.to_dict()["steps"]
+    # The worker's processor time is divided between the phases as the clock's was.
+    map_s = used_s * step["map_s"] / (step["map_s"] + step["reduce_s"])
+    return Tasks(step["runs"], step["local_bytes"], map_s, used_s - map_s)
+
+
+def _processor_s(processes: set[psutil.Process]) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def _least_s(action: Callable[[], object]) -> float:
+    times_s = []
+    for _ in range(3):
+        started_s = time.thread_time()
+        action()
+        times_s.append(time.thread_time() - started_s)
+    return min(times_s)
+
+
+def _size_of(make: Callable[[], object]) -> int:
+    tracemalloc.start()
+    try:
+        _kept = make()
+        return tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+
+
+def _spill(path: Path, records: int, resolution: int) -> Spill:
+    chance, table = random.Random(path.parent.parent.parent.name), Table(SPLIT_SIZE)
+    keys = (f"{chance.randrange(10**10):010}" for _ in range(records))
+    table.add_pairs(iter([[(key, key * 10) for key in keys]]), None, "")
+    table.finish()
+    stream, size = SortedTable(table, 0), table.key_bytes + table.value_bytes
+    path.parent.mkdir(parents=True)
+    writer = RunWriter(str(path), cost_of(records, records, size), resolution, (records,))
+    writer.packer.copy(stream)
+    heavy = [HeavyKey(position, key, count) for count, position, key in stream.heavy_keys()]
+    return Spill(writer.finish(), records, heavy, writer.digest)
+
+
+def indexes(bed: Bed) -> Indexes:
+    """The runs have as many rows as a full one, in smaller blocks. Each is on a node of its own."""
+    from unskew.runtime.cluster.files import ClusterFiles
+    from unskew.runtime.cluster.host import Greeting
+    from unskew.runtime.cluster.links import Link
+
+    files, folder, spills = ClusterFiles(), bed.new_output(), []
+    for node in range(_RUNS):
+        root, workers = folder / f"unskew-{node:016x}", range(node, node + 1)
+        files.add_link(Link(node, "", None, workers, Greeting(str(root), "", "")))
+        spills.append(_spill(root / "job-1/0/100000-1", 8 * _ROWS, _ROWS))
+    packed, heavy = (pickle.dumps([spill[field] for spill in spills]) for field in (0, 2))
+    runs = pickle.loads(packed)
+    rows = sum(len(run.firsts) for run in runs)
+    # In a large job there are more spans than a run has blocks.
+    tiles = tile(cut_costs(runs, False), 4 * _ROWS)[2 * _ROWS :][:_TIMED_SPANS]
+
+    def build() -> list[tuple[list[Run], int]]:
+        spans = ([own for own in stretches(runs, *each[:2]) if own.firsts] for each in tiles)
+        return [(span, sum(own.cost for own in span)) for span in spans]
+
+    def locate() -> None:
+        for span in spans:
+            files.held(extents_of(span))
+
+    def send() -> list[bytes]:
+        return [pickle.dumps((own, list(map(files.fetch_of, extents_of(own))))) for own in spans]
+
+    def indexed() -> list[tuple[Run, Run]]:
+        """The spans' stretches together list every row once more."""
+        return [(run, run.between(None, None)) for run in pickle.loads(packed)]
+
+    def tile_sample() -> None:
+        tile(sampled_costs(runs, False, WORKERS, _SAMPLING_STEP), WORKERS)
+
+    spans, count = [span for span, _ in build()], _RUNS * len(tiles)
+    halves = list(map(pickle.dumps, spans))
+    return Indexes(
+        _size_of(indexed) / rows,
+        _size_of(partial(pickle.loads, heavy)) / _RUNS,
+        _least_s(partial(pickle.loads, packed)) / rows,
+        _least_s(tile_sample) / rows * _SAMPLING_STEP,
+        _size_of(build) / count,
+        *(_least_s(action) / count for action in (build, locate, send)),
+        _least_s(lambda: list(map(pickle.loads, halves))) / count,
+        _merge_s(folder),
+    )
+
+
+def _merge_s(folder: Path) -> float:
+    """To read a full block and take one record from its middle."""
+    records = 64 * BLOCK_SIZE // 100
+    run = _spill(folder / "full/job-1/0/1-1", records, 1).run
+    rng, slivers = random.Random(0), []
+    for low, high in zip(run.firsts, run.firsts[1:], strict=False):
+        prefixes = (int.from_bytes(own[:PREFIX_SIZE]) for own in (low, high))
+        middle = rng.randrange(*prefixes).to_bytes(PREFIX_SIZE)
+        slivers.append(run.between(middle, middle + b"\xff"))
+    return _least_s(lambda: deque(merge_runs(slivers, PREFIX_SIZE).outlines(), 0)) / len(slivers)
+
+
+class _BusyNodes:
+    """Stands in for the nodes, and times what the coordinator does between its polls."""
+
+    def __init__(self) -> None:
+        self._readings: dict[int, Reading] = {}
+        self.times_s: dict[str, list[float]] = {"commit": [], "tick": [], "news": []}
+        self.is_done = threading.Event()
+        self._timed: tuple[str, float] | None = None
+
+    def assign(self, worker: int, brief: Brief, assignment: Assignment) -> None:
+        self._readings[assignment.attempt] = Reading(0, assignment.attempt, 0, 0, 0)
+
+    def release(self, attempt: int) -> None:
+        del self._readings[attempt]
+
+    def readings(self) -> Iterator[tuple[int, Reading]]:
+        return iter(self._readings.items())
+
+    def reading(self, attempt: int) -> Reading:
+        return self._readings[attempt]
+
+    def poll(self, timeout_s: float | None) -> Iterator[Done]:
+        if self._timed is not None:
+            self.times_s[self._timed[0]].append(time.thread_time() - self._timed[1])
+        self._timed = None
+        time.sleep(1.1 * pacing.tick_s(len(self._readings)))  # so that a tick is due
+        if not self._readings or len(self.times_s["news"]) == 9:
+            if self._readings:
+                self.is_done.set()
+            return
+        if is_news := len(self.times_s["tick"]) > len(self.times_s["news"]):
+            for attempt, (beats, _, work, busy_s, *_) in self._readings.items():
+                self._readings[attempt] = Reading(beats + 1, attempt, work + 1000, busy_s + 0.05, 0)
+        else:
+            for _ in range(3):
+                started_s = time.thread_time()
+                yield Done(next(iter(self._readings)), None, {}, 1, 0, None)
+                self.times_s["commit"].append(time.thread_time() - started_s)
+        self._timed = "news" if is_news else "tick", time.thread_time()
+
+    def wake(self) -> None:
+        pass
+
+    kill_all = wake
+
+
+def beats(nodes: int) -> Beats:
+    """With every worker busy, and more tasks waiting."""
+    stand_in, channel = _BusyNodes(), Channel()
+    channel.brief = Brief(1, WORKER_MEMORY, False, None)
+    coordinator = Coordinator(stand_in, Scheduler(Layout(WORKERS, nodes), "fcs", 60, CHECKPOINT_S))
+    coordinator.start_job(channel, 0, False)
+    coordinator.submit(channel, [Submission(Close(), SPLIT_SIZE)] * (nodes * WORKERS + 100))
+    while not stand_in.is_done.wait(0.1) and coordinator.breakdown is None:
+        pass
+    coordinator.stop()
+    if coordinator.breakdown is not None:
+        raise coordinator.breakdown
+    commit_s, tick_s, news_s = map(median, stand_in.times_s.values())
+    return Beats(commit_s, tick_s, max(0, news_s - tick_s) / (nodes * WORKERS))
+
+
+class _Newsroom:
+    def __init__(self, news: object) -> None:
+        self._news = news
+
+    def news(self, least_wait_s: float) -> object:
+        return self._news
+
+
+def news_s(calls: int = 3000, at_once: int = 16) -> float:
+    """The driver's processor time, in all its threads, for one node's news through Ray."""
+    import ray
+
+    from unskew.runtime.cluster.host import Greeting, News
+    from unskew.runtime.cluster.links import Link
+
+    readings = {n: Reading(10**4, n, 10**8, 1.5, 0, 10**8, 0.5) for n in range(WORKERS)}
+    actor = ray.remote(num_cpus=0)(_Newsroom).remote(News([], readings, {1: 0}, 1e9, None))
+    link = Link(0, "", actor, range(WORKERS), Greeting("", "", ""))
+    arrivals: SimpleQueue[Future[Any]] = SimpleQueue()
+    listen = partial(link.listen, 0, lambda _, call: arrivals.put(call))
+    ray.get(actor.news.remote(0))
+    started_s = time.process_time()
+    for call in range(calls + at_once):
+        if call >= at_once:
+            arrivals.get().result()
+        if call < calls:
+            listen()
+    seconds = time.process_time() - started_s
+    ray.kill(actor)
+    return seconds / calls

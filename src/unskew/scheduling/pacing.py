@@ -1,0 +1,23 @@
+"""How often the coordinator looks at its attempts and hears from its nodes.
+
+A small cluster is watched closely, since a steal there pays within milliseconds. A large one is
+watched less often, or the watching would leave the coordinator no time for commits.
+"""
+
+SHORTEST_TICK_S = 0.025
+_LONGEST_TICK_S = 0.5
+_ATTEMPTS_SEEN_PER_S = 10_000
+_SHORTEST_NEWS_S = 0.05
+_NEWS_PER_S = 500
+_NEWS_PER_DEADLINE = 8
+# Up to this many attempts, every commit is an occasion to look at them all.
+FEW_ATTEMPTS = 64
+
+
+def tick_s(attempts: int) -> float:
+    return min(_LONGEST_TICK_S, max(SHORTEST_TICK_S, attempts / _ATTEMPTS_SEEN_PER_S))
+
+
+def news_s(nodes: int, deadline_s: float) -> float:
+    """How long a busy node with no message waits to answer. Silence for `deadline_s` is death."""
+    return max(_SHORTEST_NEWS_S, min(nodes / _NEWS_PER_S, deadline_s / _NEWS_PER_DEADLINE))

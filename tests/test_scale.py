@@ -1,0 +1,143 @@
+"""The rules that keep the driver's work in bounds on a large cluster."""
+
+import random
+import threading
+from collections import Counter
+from itertools import accumulate
+
+import pytest
+
+import unskew
+from unskew.operators.work import Close
+from unskew.planning import tiling
+from unskew.planning.bdcp import assign
+from unskew.planning.tiling import cut_costs, sampled_costs, sampling_step, tile, waves_of
+from unskew.runtime import partitioning
+from unskew.runtime.coordinator import Channel, Coordinator, Submission
+from unskew.runtime.gauge import Reading
+from unskew.runtime.messages import Brief, Done
+from unskew.scheduling import pacing
+from unskew.scheduling.layout import Layout
+from unskew.scheduling.scheduler import Scheduler
+from unskew.shuffle.runs import Run
+from unskew.shuffle.spans import stretches
+
+MB = 1 << 20
+
+
+@pytest.mark.parametrize(
+    ("size", "runs", "workers", "waves"),
+    [(0, 0, 2, 1), (8192 * MB, 64, 2, 16), (8192 * MB, 1024, 2, 4), (10**14, 750_000, 8000, 1)],
+)
+def test_spans_grow_once_runs_are_many(size, runs, workers, waves):
+    assert waves_of(size, runs, workers) == waves
+
+
+def test_only_the_indexes_of_large_spans_are_sampled():
+    assert [sampling_step(8 * size * MB, 8) for size in (0, 511, 512, 12_800)] == [1, 1, 2, 50]
+
+
+def _run(chance):
+    """A third of its blocks are of one key."""
+    firsts = sorted([b"\x80hot"] * 200 + [chance.randbytes(4) for _ in range(400)])
+    totals = [0, *accumulate(chance.randrange(50, 150) for _ in firsts)]
+    return Run("", firsts, [4] * len(firsts), totals, totals, totals)
+
+
+def test_a_sample_of_the_blocks_gives_true_cuts_and_even_spans():
+    runs = [_run(random.Random(seed)) for seed in range(100)]
+    every, sampled = cut_costs(runs, True, 8), sampled_costs(runs, True, 8, step=10)
+    assert len(sampled) < len(every) / 9
+    assert sampled.keys() <= every.keys()
+    share, tiles = sum(every.values()) / 8, tile(sampled, 8)
+    assert sum(own.low.run >= 0 for own in tiles[1:]) >= 2
+    for low, high, estimate in tiles:
+        true = sum(run.cost for run in stretches(runs, low, high))
+        assert (true, estimate) == pytest.approx((share, share), rel=0.05)
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_spans_from_a_sample_give_the_same_answer(monkeypatch, tmp_path, resume):
+    steps = []
+
+    def spy(runs, divide_keys, parts, step):
+        steps.append(step)
+        return sampled_costs(runs, divide_keys, parts, step)
+
+    monkeypatch.setattr(tiling, "_USUAL_SPAN", 2000)
+    monkeypatch.setattr(partitioning, "sampled_costs", spy)
+    pairs = [(500 if n % 3 else n % 1000, n) for n in range(60_000)]
+    with unskew.Engine(workers=3):
+        ordered = unskew.from_items(pairs).sort(lambda pair: pair[0])
+        ordered.write_text(tmp_path / "out", resume=resume)
+    assert min(steps) > 1
+    text = "".join(part.read_text() for part in sorted((tmp_path / "out").glob("part-*")))
+    assert text.splitlines() == [f"{key}\t{n}" for key, n in sorted(pairs)]
+
+
+def test_bdcp_does_not_search_every_reducer_for_each_key():
+    class Nodes(list):
+        passes = 0
+
+        def __iter__(self):
+            self.passes += 1
+            return super().__iter__()
+
+    nodes, sizes = Nodes("abab"), {bytes([key]): 1 for key in range(40)}
+    table = assign(sizes, [1] * 4, nodes, {key: {"ba"[key[0] % 2]: 1} for key in sizes})
+    assert all(nodes[reducer] == "ba"[key[0] % 2] for key, reducer in table.items())
+    assert nodes.passes == 1
+
+
+def test_a_large_cluster_is_watched_less_often_but_within_its_deadline():
+    assert [pacing.tick_s(attempts) for attempts in (0, 64, 1000, 8000)] == [0.025, 0.025, 0.1, 0.5]
+    assert [pacing.news_s(nodes, 8) for nodes in (3, 100, 1000)] == [0.05, 0.2, 1]
+    assert pacing.news_s(1000, 2) == 0.25
+
+
+class _FinishingNodes:
+    """Once every worker has a task, ten of them finish."""
+
+    def __init__(self, workers):
+        self._workers, self._readings = workers, {}
+        self.reads, self.is_done = Counter(), threading.Event()
+
+    def assign(self, worker, brief, assignment):
+        self._readings[assignment.attempt] = Reading(0, assignment.attempt, 0, 0, 0)
+
+    def release(self, attempt):
+        del self._readings[attempt]
+
+    def reading(self, attempt):
+        self.reads[attempt] += 1
+        return self._readings[attempt]
+
+    def readings(self):
+        return ((attempt, self.reading(attempt)) for attempt in self._readings)
+
+    def poll(self, timeout_s):
+        if len(self._readings) == self._workers:
+            self.reads.clear()
+            for attempt in list(self._readings)[:10]:
+                self._readings[attempt] = Reading(1, attempt, 70, 2.0, 0)
+                yield Done(attempt, None, {}, 1, 0, None)
+            self.read_by_commits = len(self.reads)
+            self.is_done.set()
+
+    def wake(self):
+        pass
+
+
+@pytest.mark.parametrize(("workers", "read"), [(16, 16), (800, 10)])
+def test_a_commit_reads_the_other_attempts_only_if_they_are_few(workers, read):
+    nodes, channel = _FinishingNodes(workers), Channel()
+    channel.brief = Brief(1, MB, False, None)
+    coordinator = Coordinator(nodes, Scheduler(Layout(8, workers // 8), "fcs", 600))
+    coordinator.start_job(channel, 0, False)
+    coordinator.submit(channel, [Submission(Close(), 70)] * workers)
+    is_done = nodes.is_done.wait(60)
+    coordinator.stop()
+    assert is_done
+    assert nodes.read_by_commits == read
+    commits = [channel.inbox.get_nowait() for _ in range(10)]
+    assert {(commit.work, commit.busy_s) for commit in commits} == {(70, 2.0)}
