@@ -3,12 +3,20 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNELS := $(shell find src -name "*.pyx" -o -name "*.pxd")
 
+# Spark needs Java 17 or later. Without one, the tests get their own.
+JAVA := $(if $(JAVA_HOME),$(JAVA_HOME)/bin/java,java)
+ifeq ($(shell "$(JAVA)" -version 2>&1 | grep -E 'version "(1[7-9]|[2-9][0-9])'),)
+OWN_JAVA := $(VENV)/java/lib/jvm/bin/java
+test: export JAVA_HOME := $(abspath $(VENV))/java/lib/jvm
+endif
+
+.DEFAULT_GOAL := demo
 .PHONY: demo test lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev $(OWN_JAVA)
 	$(BIN)/python -m pytest
 
 lint: $(VENV)/.installed-dev
@@ -25,6 +33,10 @@ clean:
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/java/lib/jvm/bin/java: | $(BIN)/python
+	@command -v micromamba >/dev/null || { echo "Install Java 17 or later, or micromamba." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath $(VENV))/java --override-channels -c conda-forge "openjdk>=17,<22"
 
 $(VENV)/.installed: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .

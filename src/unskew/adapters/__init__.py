@@ -1,0 +1,1 @@
+"""unskew for programs that were written for other systems."""

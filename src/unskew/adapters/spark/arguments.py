@@ -1,0 +1,118 @@
+"""Checks the arguments of `map_groups`, and states them as the engine's own step."""
+
+import inspect
+from typing import Any
+
+import pyarrow as pa
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, functions
+from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructType
+
+from unskew.api.tables import group_mapping
+from unskew.errors import ConfigError
+from unskew.formats.tables.schemas import plain_schema, repeated_name
+from unskew.operators.tables.grouping import MapGroups
+from unskew.planning.plans import require_count
+
+_SPARKS_PARTITIONS = 200
+
+
+def checked_step(
+    frame: Any, by: Any, fn: Any, schema: Any, merge: Any, order_by: Any, format: Any
+) -> tuple[MapGroups, StructType]:
+    """The step, bound to the frame's columns, and Spark's schema of its result."""
+    _require_frame(frame)
+    given = {"fn": fn} | ({} if merge is None else {"merge": merge})
+    for name, function in given.items():
+        _require_function(name, function)
+    declared = _struct(schema)
+    step = group_mapping(by, tuple(given.values()), order_by, format, False, arrow_schema(declared))
+    step = step.bound(plain_schema(arrow_schema(frame.schema)))
+    keys = [frame.schema[name] for name in step.by]
+    for key in keys:
+        _require_plain_equality(key)
+    assert step.output is not None
+    # The step puts the keys that `schema` lacks in front, and spells the others as `frame` does.
+    absent = [key for key in keys if key.name in step.output.names[: -len(declared)]]
+    fields = zip(step.output.names, [*absent, *declared], strict=True)
+    return step, StructType([_nullable_field(name, field) for name, field in fields])
+
+
+def checked_partitions(frame: DataFrame, partitions: Any) -> int:
+    if partitions is not None:
+        return require_count(partitions, "partitions")
+    # Some vendors allow "auto" here.
+    setting = str(frame.sparkSession.conf.get("spark.sql.shuffle.partitions"))
+    return int(setting) if setting.isdecimal() else _SPARKS_PARTITIONS
+
+
+def arrow_schema(schema: StructType) -> pa.Schema:
+    # Later releases must be told the zone, and earlier ones cannot be.
+    has_zone = "timezone" in inspect.signature(to_arrow_schema).parameters
+    return to_arrow_schema(schema, **({"timezone": "UTC"} if has_zone else {}))
+
+
+def _require_frame(frame: Any) -> None:
+    # Before Spark 4, the frames of Spark Connect are no instances of DataFrame.
+    if not hasattr(type(frame), "mapInArrow"):
+        raise ConfigError(
+            f"frame is a {type(frame).__name__}; give a Spark DataFrame, not yet grouped"
+        )
+    if frame.isStreaming:
+        raise ConfigError(
+            "frame is a stream, which cannot be sampled; call map_groups inside foreachBatch"
+        )
+    if (name := repeated_name(frame.columns)) is not None:
+        raise ConfigError(f"frame has the column {name!r} twice; rename or drop one")
+
+
+def _require_function(name: str, function: Any) -> None:
+    if not callable(function):
+        raise ConfigError(f"{name} is {function!r:.80}; give a function")
+    if inspect.isfunction(function):
+        signature = inspect.signature(function, follow_wrapped=False)
+        try:
+            signature.bind(None)
+        except TypeError:
+            raise ConfigError(
+                f"{name} takes {signature}, but gets one argument: the group, "
+                "whose columns include the key"
+            ) from None
+
+
+def _require_plain_equality(key: StructField) -> None:
+    if (collation := getattr(key.dataType, "collation", "UTF8_BINARY")) != "UTF8_BINARY":
+        raise ConfigError(
+            f"the key {key.name!r} has the collation {collation}, and map_groups compares text "
+            "exactly; group by a column such as collate(lower(key), 'UTF8_BINARY')"
+        )
+
+
+def _struct(schema: Any) -> StructType:
+    remedy = "give a StructType, or its columns as in 'user long, visits int'"
+    parsed = schema
+    if isinstance(schema, str):
+        try:
+            # Spark 3.5 has no other public way to parse a schema.
+            parsed = functions.udf(len, schema, useArrow=False).returnType
+        except PySparkException as error:
+            raise ConfigError(f"schema is {schema!r:.80}; {remedy}") from error
+    if not isinstance(parsed, StructType) or not parsed.fields:
+        raise ConfigError(f"schema is {schema!r:.80}; {remedy}")
+    return parsed
+
+
+def _nullable_field(name: str, field: StructField) -> StructField:
+    """A function may give a null anywhere, and Spark misreads one that it was told cannot be."""
+    return StructField(name, _nullable(field.dataType), True, field.metadata)
+
+
+def _nullable(kind: DataType) -> DataType:
+    if isinstance(kind, StructType):
+        return StructType([_nullable_field(field.name, field) for field in kind])
+    if isinstance(kind, ArrayType):
+        return ArrayType(_nullable(kind.elementType))
+    if isinstance(kind, MapType):
+        return MapType(_nullable(kind.keyType), _nullable(kind.valueType))
+    return kind

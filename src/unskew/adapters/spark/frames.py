@@ -1,0 +1,50 @@
+"""`map_groups` on a Spark DataFrame."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from pyspark.sql import DataFrame
+from pyspark.sql.types import BinaryType, IntegerType, StructField, StructType
+
+from unskew.adapters.spark.arguments import arrow_schema, checked_partitions, checked_step
+from unskew.adapters.spark.routing import ADDRESS, Partitions, routed
+from unskew.adapters.spark.slicing import SLICE
+from unskew.adapters.spark.tasks import Tasks, positional_names
+
+
+def map_groups(
+    frame: DataFrame,
+    by: str | Sequence[str],
+    fn: Callable[..., Any],
+    schema: str | StructType,
+    *,
+    merge: Callable[..., Any] | None = None,
+    order_by: str | Sequence[str | tuple[str, str]] | None = None,
+    format: Literal["arrow", "numpy", "pandas", "polars"] = "arrow",
+    partitions: int | None = None,
+) -> DataFrame:
+    """Calls `fn(group)` for each group of `frame`, on partitions that are balanced by a sample.
+
+    It stands in for `groupBy(by).applyInPandas` or `applyInArrow`, and takes the functions of
+    `Dataset.map_groups`. With a `merge`, `fn` may get any contiguous slice of a group, and `merge`
+    gets the slices' results as one table. Key columns that `schema` lacks are added in front.
+
+    The sample is taken now, which runs Spark jobs. The result is lazy, like any DataFrame.
+    """
+    step, output = checked_step(frame, by, fn, schema, merge, order_by, format)
+    targets = Partitions.of(frame, checked_partitions(frame, partitions))
+    rows = routed(frame, step, targets)
+    tasks = Tasks(step, arrow_schema(output), targets.addresses)
+    if SLICE in rows.columns:
+        helpers = [StructField("parcel", BinaryType()), StructField(ADDRESS, IntegerType())]
+        mixed = rows.mapInArrow(tasks.reduce_sliced, _positional([*output, *helpers]))
+        mixed = mixed.withColumnRenamed(mixed.columns[-1], ADDRESS)
+        results = targets.shuffled(mixed).mapInArrow(tasks.merge, _positional(output.fields))
+    else:
+        results = rows.mapInArrow(tasks.reduce_whole, _positional(output.fields))
+    return results.toDF(*output.names)
+
+
+def _positional(fields: list[StructField]) -> StructType:
+    named = zip(positional_names(len(fields)), fields, strict=True)
+    return StructType([StructField(name, own.dataType, True, own.metadata) for name, own in named])

@@ -1,0 +1,70 @@
+"""A partition function for an RDD of pairs."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import count
+from random import Random
+from typing import Any
+
+from pyspark import RDD
+from pyspark.rdd import portable_hash
+
+from unskew.adapters.spark.placement import Placement, place, sample_size
+from unskew.errors import ConfigError, RecordError
+from unskew.planning.plans import require_count
+from unskew.shuffle.keys import encode, stable_hash
+
+# Each input partition gives the same number of keys, though some hold more than their share.
+_OVERSAMPLING = 3
+
+
+def bdcp_partitioner(pairs: "RDD[tuple[Any, Any]]", partitions: int) -> Callable[[Any], int]:
+    """A `partitionFunc` that places whole keys by their sizes. It runs a job to sample `pairs`.
+
+    Give Spark the same count: `pairs.groupByKey(20, bdcp_partitioner(pairs, 20))`.
+    """
+    if not isinstance(pairs, RDD):
+        raise ConfigError(f"pairs is a {type(pairs).__name__}; give an RDD of (key, value) pairs")
+    partitions = require_count(partitions, "partitions")
+    each = 1 + _OVERSAMPLING * sample_size(partitions) // max(1, pairs.getNumPartitions())
+    sizes: dict[int, float] = defaultdict(float)
+    for fingerprint, size in pairs.mapPartitionsWithIndex(partial(_sampled_sizes, each)).collect():
+        sizes[fingerprint] += size
+    return partial(_partition, place(sizes, partitions))
+
+
+def _partition(placement: Placement, key: Any) -> int:
+    if (slices := placement.heavy.get(fingerprint := _fingerprint(key))) is not None:
+        return slices[0]
+    return placement.buckets[fingerprint % len(placement.buckets)]
+
+
+def _fingerprint(key: Any) -> int:
+    # Spark's own hash tells NaNs apart, and refuses to run on a driver without PYTHONHASHSEED.
+    try:
+        return stable_hash(encode(key))
+    except RecordError:
+        return int(portable_hash(key))
+
+
+def _sampled_sizes(most: int, seed: int, pairs: Iterable[Any]) -> Iterator[tuple[int, float]]:
+    """In one pass, since counting first would cost another: the keys with the highest draws."""
+    serials = count()
+    draws = zip(iter(Random(seed).random, None), map(_key_of, pairs), serials, strict=False)
+    sample = heapq.nlargest(most, draws, key=lambda draw: draw[0])
+    weight = next(serials) / max(1, len(sample))
+    for fingerprint, seen in Counter(_fingerprint(key) for _, key, _ in sample).items():
+        yield fingerprint, seen * weight
+
+
+def _key_of(pair: Any) -> Any:
+    try:
+        key, _ = pair
+    except (TypeError, ValueError):
+        raise RecordError(
+            f"bdcp_partitioner needs (key, value) pairs, but got the {type(pair).__name__} "
+            f"{pair!r:.80}"
+        ) from None
+    return key

@@ -1,0 +1,121 @@
+"""Samples a frame, and shuffles each row to the partition that was planned for it.
+
+The plan is made once, on the driver, and a row's partition depends on nothing else but the row.
+So a task that runs again sends every row where it went before.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pyspark.sql import DataFrame, SparkSession, functions
+from pyspark.sql.types import ArrayType, IntegerType, StructType
+
+from unskew.adapters.spark import slicing
+from unskew.adapters.spark.placement import Placement, place, sample_size
+from unskew.adapters.spark.slicing import SLICE
+from unskew.adapters.spark.tasks import positional_names
+from unskew.operators.tables.grouping import MapGroups
+from unskew.operators.tables.steps import Ordering
+
+ADDRESS = "address"
+# Unlikely to be the user's: their `rand` or `sample` with the same seed would make the same draws.
+_SEED = 0x5EED_BDC9
+
+
+class Partitions(NamedTuple):
+    # For each partition, the value that sends a row there.
+    addresses: list[int]
+    # Whether Spark takes an address for the partition's number, or hashes it.
+    is_direct: bool
+
+    @classmethod
+    def of(cls, frame: DataFrame, count: int) -> "Partitions":
+        if hasattr(type(frame), "repartitionById"):
+            return cls(list(range(count)), True)
+        return cls(_hashing_to_each(frame.sparkSession, count), False)
+
+    def shuffled(self, rows: DataFrame) -> DataFrame:
+        """Adaptive execution keeps these partitions as they are, since their count is given."""
+        shuffle = rows.repartitionById if self.is_direct else rows.repartition
+        return shuffle(len(self.addresses), ADDRESS).drop(ADDRESS)
+
+
+def _hashing_to_each(session: SparkSession, count: int) -> list[int]:
+    # So many that the chance of missing a partition is e^-30.
+    candidates = session.range(int(count * (math.log(count) + 30)), numPartitions=1)
+    pairs = candidates.selectExpr(f"pmod(hash(int(id)), {count}) AS partition", "id").coalesce(1)
+    found = dict(pairs.groupBy("partition").min("id").collect())
+    return [found[partition] for partition in range(count)]
+
+
+def routed(frame: DataFrame, step: MapGroups, partitions: Partitions) -> DataFrame:
+    """Sorted into groups. If any key is sliced, the frame's columns are followed by `SLICE`."""
+    names = dict(zip(frame.columns, positional_names(len(frame.columns)), strict=True))
+    rows, keys = frame.toDF(*names.values()), [names[name] for name in step.by]
+    order = [Ordering(names[name], descending) for name, descending in step.order_by]
+    # Spark hashes all NaNs alike, and -0.0 as 0.0.
+    fingerprint = f"xxhash64({', '.join(keys) or 0})"
+    count = len(partitions.addresses)
+    ordered = slicing.sampled_order(rows, order) if step.has_merge else []
+    sampled = rows.selectExpr(fingerprint, *ordered)
+    sample = _sample(sampled, count)
+    sizes = {key: len(values) for key, values in sample.items()}
+    placement = place(sizes, count, may_slice=step.has_merge)
+
+    address = _bucket_address(fingerprint, [partitions.addresses[p] for p in placement.buckets])
+    helpers = [SLICE] if placement.most_slices > 1 else []
+    if placement.heavy:
+        table = _heavy_keys(placement, partitions, sampled, sample, order)
+        rows = slicing.with_salt(rows) if helpers else rows
+        rows = rows.join(table, functions.expr(f"{fingerprint} = fingerprint"), "left")
+        rows = slicing.with_slice(rows, order, placement.most_slices)
+        address = f"coalesce(get(addresses, coalesce({SLICE}, 0)), {address})"
+    rows = partitions.shuffled(
+        rows.selectExpr(*names.values(), *helpers, f"{address} AS {ADDRESS}")
+    )
+    sorting = [
+        *map(functions.col, keys + helpers),
+        *(
+            (functions.desc_nulls_last if descending else functions.asc_nulls_last)(name)
+            for name, descending in order
+        ),
+    ]
+    return rows.sortWithinPartitions(*sorting) if sorting else rows
+
+
+def _sample(rows: DataFrame, partitions: int) -> dict[int, list[tuple[Any, ...]]]:
+    """For each fingerprint, which is the first column, the other columns of its sampled rows."""
+    sample = defaultdict(list)
+    if partitions > 1 and (total := rows.count()):
+        for row in rows.sample(min(1.0, sample_size(partitions) / total), _SEED).collect():
+            sample[row[0]].append(row[1:])
+    return sample
+
+
+def _bucket_address(fingerprint: str, addresses: Sequence[int]) -> str:
+    # Spark folds this into one constant, and parses it much faster than a list of numbers.
+    listed = f"CAST(split('{','.join(map(str, addresses))}', ',') AS ARRAY<INT>)"
+    return f"get({listed}, int(pmod({fingerprint}, {len(addresses)})))"
+
+
+def _heavy_keys(
+    placement: Placement,
+    partitions: Partitions,
+    sampled: DataFrame,
+    sample: dict[int, list[tuple[Any, ...]]],
+    order: Sequence[Ordering],
+) -> DataFrame:
+    rows = [
+        (
+            fingerprint,
+            [partitions.addresses[partition] for partition in slices],
+            slicing.cuts(sample[fingerprint], order, len(slices)) if len(slices) > 1 else [],
+        )
+        for fingerprint, slices in placement.heavy.items()
+    ]
+    cut = StructType(sampled.schema.fields[1:]).add("salt", "long")
+    schema = StructType().add("fingerprint", "long").add("addresses", ArrayType(IntegerType()))
+    table = sampled.sparkSession.createDataFrame(rows, schema.add("cuts", ArrayType(cut)))
+    return functions.broadcast(table)

@@ -1,0 +1,6 @@
+"""unskew's planner on a Spark cluster that you keep."""
+
+from unskew.adapters.spark.frames import map_groups
+from unskew.adapters.spark.rdds import bdcp_partitioner
+
+__all__ = ["bdcp_partitioner", "map_groups"]
