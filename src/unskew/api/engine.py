@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from unskew.api.settings import Settings, check_place
 from unskew.errors import ConfigError, Error
+from unskew.formats.locations import locate
 from unskew.operators.logical import Branch
 from unskew.reporting.terminal import printable
 from unskew.runtime import role
@@ -145,9 +146,13 @@ class Engine:
     def _submit(self, compilation: "Compilation", path: str | None) -> "Handle":
         program = compilation.program
         inputs = [file.path for file in program.input_files]
-        output = None if path is None else Output(path, program.options.overwrite, inputs)
+        output = None if path is None else _output(path, program.options, inputs)
         with self._lock:
             job = self._started().new_job(program, output)
+            if output is not None and output.store is not None:
+                # pyarrow shuts S3 down at exit, and the last to register is the first to run.
+                atexit.unregister(self._close_at_exit)
+                atexit.register(self._close_at_exit)
             self._jobs[job] = compilation
         # Outside the lock: pickling many items must not hold up another thread's job.
         job.start(compilation.cargo(), on_finish=self._retire)
@@ -156,6 +161,20 @@ class Engine:
     def _is_usable(self) -> bool:
         is_sound = self._backend is None or self._backend.is_sound
         return is_sound and not self._is_closed and self._process == os.getpid()
+
+
+def _output(path: str, options: JobOptions, inputs: Sequence[str]) -> Output:
+    store, name = locate(path)
+    if store is None:
+        return Output(name, options.overwrite, inputs)
+    if options.resume:
+        raise ConfigError(
+            f"resume cannot keep its journal beside {name!r}, which is on an object store; "
+            "write to a folder, or leave `resume` out"
+        )
+    from unskew.runtime.stored_output import StoredOutput
+
+    return StoredOutput(store, name, options.overwrite, inputs)
 
 
 def _open_backend(place: Configuration | str) -> "Backend | Remote":

@@ -1,5 +1,6 @@
 """Compressed files, known by their first bytes rather than by their names."""
 
+import io
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,6 +9,8 @@ from typing import Any, BinaryIO
 from unskew.errors import InputError
 
 SIGNATURE_SIZE = 10
+# In the place of a codec, for a small object whose first bytes were not worth a request.
+UNSEEN = "unseen"
 _SIGNATURES = re.compile(
     rb"(?P<gzip>\x1f\x8b)"
     rb"|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))"
@@ -18,12 +21,26 @@ _SIGNATURES = re.compile(
 _SUFFIXES = {"gz": "gzip", "bz2": "bzip2", "zst": "zstd", "zstd": "zstd", "xz": "xz"}
 
 
-def codec_of(name: str, head: bytes) -> str | None:
+def is_packed(name: str, codec: str | None) -> bool:
+    """For estimates only, as the name of an unseen object may mislead."""
+    if codec == UNSEEN:
+        return name.lower().rpartition(".")[2] in (*_SUFFIXES, "zip")
+    return codec is not None
+
+
+def codec_in(opened: BinaryIO, name: str) -> str | None:
+    """Leaves the file at its start."""
+    codec = codec_of(name, opened.read(SIGNATURE_SIZE), opened)
+    opened.seek(0)
+    return codec
+
+
+def codec_of(name: str, head: bytes, opened: BinaryIO | None = None) -> str | None:
     match = _SIGNATURES.match(head)
     codec = match.lastgroup if match else None
     stem, dot, suffix = name.lower().rpartition(".")
     is_tar = (dot and suffix in ("tar", "tgz")) or (codec and stem.endswith(".tar"))
-    if is_tar or (codec == "zip" and not _holds_one_file(name)):
+    if is_tar or (codec == "zip" and not _holds_one_file(name, opened)):
         raise InputError(f"{name!r} is an archive of several files; unpack it first")
     if codec is None and dot and suffix in _SUFFIXES:
         raise InputError(
@@ -33,11 +50,11 @@ def codec_of(name: str, head: bytes) -> str | None:
     return codec
 
 
-def _holds_one_file(name: str) -> bool:
+def _holds_one_file(name: str, opened: BinaryIO | None) -> bool:
     from zipfile import BadZipFile, ZipFile
 
     try:
-        with ZipFile(name) as archive:
+        with ZipFile(opened or name) as archive:
             return len(_files_in(archive)) == 1
     except (BadZipFile, OSError) as error:
         raise InputError(f"{name!r} is a truncated or damaged zip file: {error}") from None
@@ -52,6 +69,8 @@ def decompressed(file: BinaryIO, name: str, codec: str, chunk_size: int) -> Iter
     """Every member or frame of the file, in chunks."""
     try:
         yield from filter(None, _chunks(file, codec, chunk_size))
+    except InputError:  # a failed request
+        raise
     except Exception as error:  # each library has its own classes for bad data
         raise InputError(f"{name!r} is a truncated or damaged {codec} file: {error}") from None
 
@@ -76,9 +95,10 @@ def _chunks(file: BinaryIO, codec: str, chunk_size: int) -> Iterator[bytes]:
         return iter(partial(archive.open(_files_in(archive)[0]).read, chunk_size), b"")
     import pyarrow
 
-    # Arrow closes the file that it is given.
-    borrowed = open(file.fileno(), "rb", closefd=False)  # noqa: SIM115
-    return iter(partial(pyarrow.CompressedInputStream(borrowed, codec).read, chunk_size), b"")
+    if isinstance(file, io.BufferedReader):
+        # Arrow closes the file that it is given, and a local one is checked afterwards.
+        file = open(file.fileno(), "rb", closefd=False)  # noqa: SIM115
+    return iter(partial(pyarrow.CompressedInputStream(file, codec).read, chunk_size), b"")
 
 
 def _members(file: BinaryIO, new_decompressor: Callable[[], Any], size: int) -> Iterator[bytes]:

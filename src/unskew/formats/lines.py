@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from unskew.errors import InputError, storage_errors
-from unskew.formats.compression import decompressed
+from unskew.formats.compression import UNSEEN, codec_in, decompressed
 from unskew.formats.listing import InputFile, open_input
 from unskew.formats.splits import Piece, whole
 from unskew.scratch_paths import readable
@@ -43,7 +43,7 @@ def read_blocks(piece: Piece, form: TextFormat) -> Iterator[tuple[int, bytes]]:
             start, chunks = _line_chunks(unpacked, piece.start - base, piece.stop - base, form)
             yield from _whole_lines(chunks, base + start, piece.file, form)
         return
-    with open_input(piece.file) as file:
+    with open_input(piece.file, piece.stop) as file:
         if form.can_seek(piece.file):
             start, chunks = _line_chunks(file, piece.start, piece.stop, form)
         else:
@@ -101,10 +101,11 @@ def _line_chunks(
 
 
 def _unpacked_chunks(opened: BinaryIO, file: InputFile, form: TextFormat) -> Iterator[bytes]:
-    if file.codec is None:
+    codec = codec_in(opened, file.name) if file.codec == UNSEEN else file.codec
+    if codec is None:
         chunks = _chunks(opened, file.size)
     else:
-        chunks = decompressed(opened, file.name, file.codec, _CHUNK_SIZE)
+        chunks = decompressed(opened, file.name, codec, _CHUNK_SIZE)
     return _transcoded(chunks, file, form) if form.is_transcoded else chunks
 
 

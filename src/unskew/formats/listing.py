@@ -1,86 +1,93 @@
 """Turns files, folders and globs into the list of a job's input files."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from typing import BinaryIO, NamedTuple
+from itertools import groupby
 
 from unskew.errors import InputError
 from unskew.formats.compression import SIGNATURE_SIZE, codec_of
+from unskew.formats.input_files import (
+    NOT_INPUT,
+    InputFile,
+    input_errors,
+    is_glob,
+    no_input,
+    open_input,
+)
+from unskew.formats.locations import locate
+from unskew.formats.manifests import REPORT, SUCCESS, Manifests, is_part
 
-_NOT_INPUT = ("_", ".")
-_BESIDE_PARTS = ("_SUCCESS", "_report.json")
-
-
-class InputFile(NamedTuple):
-    name: str  # as the user would write it
-    path: str
-    size: int
-    modified_ns: int
-    codec: str | None
-    depth: int = 0  # how many of the folders above it were found, and not spelled out by the user
+__all__ = ["InputFile", "list_files", "open_input"]
 
 
 def list_files(patterns: Sequence[str]) -> list[InputFile]:
     """The files of each pattern in turn, in the order of their names."""
+    places = list(map(locate, patterns))
     # The shell turns `counts/*` into a list that holds these beside the parts.
-    wanted = [pattern for pattern in patterns if os.path.basename(pattern) not in _BESIDE_PARTS]
-    return [
-        _describe(name, _depth(name, pattern))
-        for pattern in wanted or patterns
-        for name in _expand(pattern)
-    ]
+    wanted = [own for own in places if os.path.basename(own[1]) not in (SUCCESS, REPORT)]
+    files: list[InputFile] = []
+    manifests = Manifests(_content, _size)
+    for store, group in groupby(wanted or places, key=lambda place: place[0]):
+        names = [name for _, name in group]
+        if store is None:
+            files += [
+                _describe(n, _depth(n, own)) for own in names for n in _expand(own, manifests)
+            ]
+        else:
+            from unskew.formats.object_listing import list_objects
+
+            files += list_objects(store, names)
+    return files
 
 
-@contextmanager
-def open_input(file: InputFile) -> Iterator[BinaryIO]:
-    """Splits were cut by the listed size, so a file that has changed since is refused."""
-    with _input_errors(file.name), open(file.path, "rb") as opened:
-        _require_unchanged(file, opened)
-        yield opened
-        _require_unchanged(file, opened)
-
-
-def _require_unchanged(file: InputFile, opened: BinaryIO) -> None:
-    now = os.fstat(opened.fileno())
-    if (now.st_size, now.st_mtime_ns) != (file.size, file.modified_ns):
-        raise InputError(f"{file.name!r} changed while the job ran; run it on a copy")
-
-
-@contextmanager
-def _input_errors(name: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot read {name!r}: {error.strerror or error}") from None
-
-
-def _expand(pattern: str) -> list[str]:
+def _expand(pattern: str, manifests: Manifests) -> list[str]:
     path = pattern if os.path.lexists(pattern) else os.path.expanduser(pattern)
-    if os.path.lexists(path):
-        matches, lack = [path], f"the folder {pattern!r} holds no input files"
-    elif any(wildcard in path for wildcard in "*?["):
-        matches, lack = _glob(path), f"no files match {pattern!r}"
+    if is_named := os.path.lexists(path):
+        matches = [path]
+    elif is_glob(path):
+        matches = _glob(path)
     else:
         raise InputError(f"the input {pattern!r} does not exist")
     # `**` matches a folder and then what is in it.
     names = list(dict.fromkeys(name for match in matches for name in _walk(match, ())))
+    if names == [path]:
+        manifests.require_listed(_plain(path))
+    elif any(map(is_part, names)):  # an output that was copied from a store
+        listed = set(manifests.honoured(list(map(_plain, names)), [], _plain(path)))
+        names = [name for name in names if _plain(name) in listed]
     if not names:
-        raise InputError(f"{lack} (names that start with '_' or '.' are not input)")
+        raise no_input(pattern, is_folder=is_named)
     return names
+
+
+def _plain(name: str) -> str:
+    """Unlike `normpath`, it keeps `..`, which may follow a link."""
+    return re.sub(r"/(\.?/)+", "/", name).removesuffix("/")
+
+
+def _content(name: str) -> bytes | None:
+    if not os.path.isfile(name):
+        return None
+    with input_errors(name), open(name, "rb") as file:
+        return file.read()
+
+
+def _size(name: str, _: str) -> int | None:
+    return os.path.getsize(name) if os.path.isfile(name) else None
 
 
 def _glob(pattern: str) -> list[str]:
     from glob import glob
 
-    spelled_out = [part for part in pattern.split(os.sep) if part.startswith(_NOT_INPUT)]
+    spelled_out = [part for part in pattern.split(os.sep) if part.startswith(NOT_INPUT)]
     return [
         match
         for match in sorted(glob(pattern, recursive=True), key=lambda name: name.split(os.sep))
         if all(
-            not part.startswith(_NOT_INPUT) or any(fnmatchcase(part, own) for own in spelled_out)
+            not part.startswith(NOT_INPUT) or any(fnmatchcase(part, own) for own in spelled_out)
             for part in match.split(os.sep)
         )
     ]
@@ -90,10 +97,10 @@ def _walk(name: str, ancestors: tuple[str, ...]) -> Iterator[str]:
     if not os.path.isdir(name):
         yield name
     elif (real := os.path.realpath(name)) not in ancestors:
-        with _input_errors(name):
+        with input_errors(name):
             entries = sorted(os.listdir(name))
         for entry in entries:
-            if not entry.startswith(_NOT_INPUT):
+            if not entry.startswith(NOT_INPUT):
                 yield from _walk(os.path.join(name, entry), (*ancestors, real))
 
 
@@ -106,7 +113,7 @@ def _depth(name: str, pattern: str) -> int:
 
 
 def _describe(name: str, depth: int) -> InputFile:
-    with _input_errors(name):
+    with input_errors(name):
         status = os.stat(name)
         if not stat.S_ISREG(status.st_mode):
             raise InputError(f"{name!r} is a pipe or a device; save its content to a file first")
@@ -114,5 +121,5 @@ def _describe(name: str, depth: int) -> InputFile:
             head = file.read(SIGNATURE_SIZE)
     if head and not status.st_size:
         raise InputError(f"{name!r} does not tell its size; save its content to a file first")
-    path = os.path.realpath(name)
-    return InputFile(name, path, status.st_size, status.st_mtime_ns, codec_of(name, head), depth)
+    path, codec = os.path.realpath(name), codec_of(name, head)
+    return InputFile(name, path, status.st_size, status.st_mtime_ns, codec, depth)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from unskew.formats.compression import is_packed
 from unskew.formats.listing import InputFile
 
 _USUAL_COMPRESSION = 4
@@ -21,7 +22,7 @@ class Piece(NamedTuple):
     @property
     def weight(self) -> int:
         """About how many bytes of text it holds."""
-        packed = self.file.codec is not None and self.unpacked is None
+        packed = self.unpacked is None and is_packed(self.file.name, self.file.codec)
         return (self.stop - self.start) * (_USUAL_COMPRESSION if packed else 1)
 
 

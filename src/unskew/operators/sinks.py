@@ -1,11 +1,13 @@
 """Where a task's records go."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unskew.errors import storage_errors
+from unskew.formats.locations import Store
 from unskew.formats.text_output import write_lines
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import Failure, describe_failure
@@ -69,8 +71,25 @@ def _first_rows(tables: Iterator[Any], most: int) -> Iterator[Any]:
             return
 
 
+class Upload(NamedTuple):
+    """For an output in a store, a part is written to scratch first, and sent when it is whole."""
+
+    store: Store
+    staging: str
+
+    def move(self, path: str) -> str:
+        from unskew.formats.stores import Client
+
+        name = f"{self.staging}/{os.path.basename(path)}"
+        Client(self.store).upload(path, name)
+        with storage_errors(path):
+            os.unlink(path)
+        return name
+
+
 class ToText(NamedTuple):
     folder: str
+    upload: Upload | None = None
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> tuple[str, int]:
         """Returns the file's path and its number of records."""
@@ -80,7 +99,8 @@ class ToText(NamedTuple):
             with storage_errors(path), open(path, "ab") as file:
                 file.write(chunk)
 
-        return path, write_lines(records, append)
+        count = write_lines(records, append)
+        return (path if self.upload is None else self.upload.move(path)), count
 
 
 class ToParts(NamedTuple):
@@ -88,6 +108,7 @@ class ToParts(NamedTuple):
     form: "TableOutput"
     schema: "pa.Schema"
     partition_by: tuple[str, ...]
+    upload: Upload | None = None
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> "list[Part]":
         from unskew.formats.tables.outputs import write_tables
@@ -95,7 +116,10 @@ class ToParts(NamedTuple):
         new_path = partial(context.new_path, self.folder)
         # The memory of a table, which this task does not fill.
         memory = context.table_memory // 2
-        return write_tables(records, self.form, self.schema, self.partition_by, new_path, memory)
+        parts = write_tables(records, self.form, self.schema, self.partition_by, new_path, memory)
+        if self.upload is None:
+            return parts
+        return [part._replace(path=self.upload.move(part.path)) for part in parts]
 
 
 Sink = ToRuns | ToSpool | ToFirst | ToText | ToParts

@@ -14,8 +14,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from unskew.errors import OutputError, StorageError, storage_errors
+from unskew.formats.locations import Store
 from unskew.runtime.folders import OwnedFolder, sweep
 
+SMALLEST_PART = 4 << 20
 _PREFIX = ".unskew-"
 _MARKS = {"_SUCCESS", "_report.json"}
 _OUR_FILES = r"part-\d+(\.csv|\.jsonl|\.parquet)?|\.DS_Store"
@@ -34,10 +36,12 @@ class TablePart(Protocol):
 class Output:
     """Refuses at once a path that the job may not write."""
 
+    store: Store | None = None
+
     def __init__(self, name: str, overwrite: bool, inputs: Iterable[str]) -> None:
         self._name, self._overwrite = name, overwrite
-        if not name or re.match(r"\w+://", name):
-            raise OutputError(f"the output is {name!r}; name a folder on this machine")
+        if not name:
+            raise OutputError("the output is ''; name a folder")
         self.path = os.path.realpath(os.path.expanduser(name))
         self._parent, own_name = os.path.split(self.path)
         if len(os.fsencode(own_name)) > 255:
@@ -67,6 +71,10 @@ class Output:
             with contextlib.suppress(OSError):  # they are empty only if the job failed
                 for folder in made:
                     os.rmdir(folder)
+
+    def may_append(self, part: Sequence[str], tail: str) -> bool:
+        """Whether this staged file is better added to the part before it than made one itself."""
+        return os.path.getsize(tail) < SMALLEST_PART
 
     def publish(self, staging: str, parts: Sequence[Sequence[str]], report: str) -> None:
         """Each part is made of some files, in turn."""

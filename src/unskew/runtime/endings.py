@@ -6,15 +6,13 @@ from functools import partial
 from typing import NamedTuple
 
 from unskew.operators.needs import extents_of
-from unskew.operators.sinks import ToParts, ToText
+from unskew.operators.sinks import ToParts, ToText, Upload
 from unskew.runtime.commit import Output
 from unskew.runtime.execution import Execution
 from unskew.runtime.feeds import Feed, Flow
 from unskew.runtime.recovery import StartOver
 from unskew.runtime.walking import Walk
 from unskew.shuffle.blocks import read_blocks
-
-_SMALLEST_PART = 4 << 20
 
 
 class Delivery(NamedTuple):
@@ -56,20 +54,29 @@ def text_output(
     walk: Walk, execution: Execution, flow: Flow, output: Output, staging: str
 ) -> Publication:
     flow = walk.records(flow)
-    written = execution.drain(flow.phase, flow.feeds, ToText(staging))
-    parts = _parts(written, has_reducers=execution.program.options.partitioner != "auto")
+    written = execution.drain(flow.phase, flow.feeds, ToText(*_way_to(output, staging, execution)))
+    parts = _parts(written, output, has_reducers=execution.program.options.partitioner != "auto")
     records = sum(count for _, (_, count) in written)
     return Publication(records, partial(output.publish, staging, parts))
 
 
-def _parts(written: Sequence[tuple[Feed, tuple[str, int]]], has_reducers: bool) -> list[list[str]]:
+def _way_to(output: Output, staging: str, execution: Execution) -> tuple[str, Upload | None]:
+    """The folder that tasks write in, and where their files go from there."""
+    if output.store is None:
+        return staging, None
+    return execution.new_folder(), Upload(output.store, staging)
+
+
+def _parts(
+    written: Sequence[tuple[Feed, tuple[str, int]]], output: Output, has_reducers: bool
+) -> list[list[str]]:
     """The files that make up each part. Cuts must not leave a trail of tiny parts behind."""
     parts: list[list[str]] = []
     last_feed = None
     for feed, (path, count) in written:
         # A fixed reducer has exactly one part, even if that is empty.
         is_reducer = has_reducers and feed.step is not None
-        if feed is last_feed and (is_reducer or os.path.getsize(path) < _SMALLEST_PART):
+        if feed is last_feed and (is_reducer or output.may_append(parts[-1], path)):
             parts[-1].append(path)
         elif count or is_reducer:
             parts.append([path])
@@ -97,10 +104,11 @@ def table_output(
     else:
         flow = flow.then(ToTable(user, schema) if flow.schema is None else Conform(schema, user))
     partition_by = partition_columns(destination, schema)
-    sink = ToParts(staging, form, schema, partition_by)
+    folder, upload = _way_to(output, staging, execution)
+    sink = ToParts(folder, form, schema, partition_by, upload)
     parts = [part for _, own in execution.drain(flow.phase, flow.feeds, sink) for part in own]
     if not parts:
-        parts = [Part("", os.path.join(staging, "empty"), 0)]
-        write_empty(form, schema, partition_by, parts[0].path)
+        write_empty(form, schema, partition_by, path := os.path.join(folder, "empty"))
+        parts = [Part("", path if upload is None else upload.move(path), 0)]
     publish = partial(output.publish_tables, staging, parts, form.suffix)
     return Publication(sum(part.rows for part in parts), publish)

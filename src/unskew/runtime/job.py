@@ -75,9 +75,11 @@ class Job(Handle):
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
             # Staged in this thread, where no signal can come between a folder and its removal.
+            is_local = self._output is not None and self._output.store is None
             if self._output is not None:
-                note = note_output(self._engine.scratch, self.id, self._output.path)
-                cleanup.callback(_remove_note, note)
+                if is_local:
+                    note = note_output(self._engine.scratch, self.id, self._output.path)
+                    cleanup.callback(_remove_note, note)
                 self._staging = cleanup.enter_context(self._output.staged())
                 if (identity := self._program.identity) is not None:
                     self._journal = cleanup.enter_context(
@@ -85,13 +87,13 @@ class Job(Handle):
                     )
             cleanup.callback(self._cache.clean_up)
             cleanup.callback(files.remove, self._folder)
-            files.require_visible(self._program.input_files, self._staging)
+            files.require_visible(self._program.input_files, self._staging if is_local else None)
             while not self._tried():
                 self._phases.rewind(0 if self._journal else self._new_starts[-1].phase)
                 self._cache.rewind()
                 if self._journal is not None:  # whose later units rest on what is now made anew
                     self._journal.forget()
-            if self._output is not None and self._journal is None:
+            if self._output is not None and is_local and self._journal is None:
                 discard_journal(self._output.path)
 
     def _tried(self) -> bool:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from unskew.errors import ConfigError
+from unskew.formats.concurrency import overlapped
+from unskew.formats.input_files import InputFile, any_in_store
 from unskew.formats.lines import TextFormat
-from unskew.formats.listing import InputFile
 from unskew.formats.tables.cells import Conversion, Types, ambiguity, checked_types, inferred
 from unskew.formats.tables.csv_header import Expected, Header, find_header, read_head
 from unskew.formats.tables.csv_parser import CsvParser
@@ -83,8 +84,8 @@ def _headers(
     """Of the files that are not empty."""
     headers: list[tuple[InputFile, Header]] = []
     last_start, last_lines = 0, b""
-    for file in files:
-        start, head = read_head(file, form, skip_rows)
+    heads = overlapped(lambda file: read_head(file, form, skip_rows), files, any_in_store(files))
+    for file, (start, head) in zip(files, heads, strict=True):
         if last_lines.endswith(b"\n") and start == last_start and head.startswith(last_lines):
             headers.append((file, headers[-1][1]))
         elif head:

@@ -10,15 +10,19 @@ the types that Parquet lacks. Without it, or with a later version, a part reads 
 
 import json
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from unskew.errors import InputError
+from unskew.formats.compression import UNSEEN
 from unskew.formats.listing import InputFile, open_input
+
+if TYPE_CHECKING:
+    from unskew.formats.object_reader import ObjectReader
 
 _NOTE_KEY = b"unskew"
 _NOTE_VERSION = 1
@@ -58,14 +62,22 @@ def read_note(stored: pa.Schema) -> Note | None:
 
 
 @contextmanager
-def opened(file: InputFile, buffer_size: int = 0) -> Iterator[pq.ParquetFile]:
-    """What Arrow raises inside the block is taken for damage to the file."""
-    if file.codec is not None:
+def opened(
+    file: InputFile,
+    buffer_size: int = 0,
+    announce: "Callable[[pq.ParquetFile, ObjectReader], None] | None" = None,
+) -> Iterator[pq.ParquetFile]:
+    """What Arrow raises inside the block is taken for damage to the file.
+
+    `announce` tells the reader of an object in a store which of its bytes will be wanted.
+    """
+    if file.codec not in (None, UNSEEN):
         raise InputError(f"{file.name!r} is a {file.codec} file, not Parquet; unpack it first")
     with open_input(file) as checked:
+        is_local = file.store is None
         try:
-            with pa.OSFile(file.path) as source:
-                yield pq.ParquetFile(
+            with pa.OSFile(file.path) if is_local else pa.PythonFile(checked, "r") as source:
+                parquet = pq.ParquetFile(
                     source,
                     buffer_size=buffer_size,
                     pre_buffer=False,
@@ -73,13 +85,15 @@ def opened(file: InputFile, buffer_size: int = 0) -> Iterator[pq.ParquetFile]:
                     coerce_int96_timestamp_unit="us",
                     page_checksum_verification=True,
                 )
+                if announce is not None and not is_local:
+                    announce(parquet, cast("ObjectReader", checked))
+                yield parquet
         except MemoryError:
             raise
         except (pa.ArrowException, OSError, UnicodeError) as error:
-            require_unchanged(file)
-            checked.seek(0)
-            if checked.read(3) != b"PAR":
-                raise InputError(f"{file.name!r} is not a Parquet file") from None
+            with open_input(file) as again:  # which refuses a file that has changed
+                if again.read(3) != b"PAR":
+                    raise InputError(f"{file.name!r} is not a Parquet file") from None
             raise damaged(file, str(error).strip()) from None
 
 

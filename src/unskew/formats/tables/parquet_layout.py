@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from unskew.errors import ConfigError, InputError
-from unskew.formats.listing import InputFile
+from unskew.formats.concurrency import overlapped
+from unskew.formats.input_files import InputFile, any_in_store
 from unskew.formats.tables import folders
 from unskew.formats.tables.parquet_files import Note, opened, read_note, storable_type
 from unskew.formats.tables.schemas import (
@@ -62,7 +63,7 @@ class _Footer(NamedTuple):
 def lay_out(
     files: Sequence[InputFile], wanted: Sequence[str] | None, include_path: bool
 ) -> tuple[pa.Schema, list[Layout]]:
-    footers = [_read_footer(file) for file in files]
+    footers = list(overlapped(_read_footer, files, any_in_store(files)))
     own = [footer.note.partition_by if footer.note else () for footer in footers]
     by_name: dict[str, list[tuple[Layout, _Column]]] = {}
     layouts = []

@@ -3,8 +3,9 @@
 import threading
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
+from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,6 +17,9 @@ from unskew.formats.tables.folders import parsed
 from unskew.formats.tables.parquet_files import damaged, opened, require_unchanged
 from unskew.formats.tables.parquet_layout import Constant
 from unskew.formats.tables.schemas import converted
+
+if TYPE_CHECKING:
+    from unskew.formats.object_reader import ObjectReader
 
 _LARGEST_BATCH_BYTES = 8 << 20
 _MOST_BATCH_ROWS = 1 << 17
@@ -121,20 +125,33 @@ def _batches(split: ParquetSplit, memory: int) -> Generator[pa.Table]:
     batch_bytes = min(_LARGEST_BATCH_BYTES, memory // 4)
     buffer_size = min(_LARGEST_BUFFER, max(_SMALLEST_BUFFER, batch_bytes // len(split.schema)))
     for piece in split.pieces:
-        with opened(piece.file, buffer_size) as parquet:
+        with opened(piece.file, buffer_size, partial(_announce, piece, memory // 2)) as parquet:
             for table in _decoded(parquet, piece, split.schema, batch_bytes):
                 require_unchanged(piece.file)
                 yield table
+
+
+def _announce(piece: Rows, memory: int, parquet: pq.ParquetFile, source: "ObjectReader") -> None:
+    """Arrow reads the columns in turn, a buffer at a time, which would be a request for each."""
+    leaves, ranges = _leaves(parquet, piece), []
+    for group in map(parquet.metadata.row_group, _groups(parquet.metadata, piece, leaves)[0]):
+        for chunk in map(group.column, leaves):
+            start = chunk.dictionary_page_offset or chunk.data_page_offset
+            ranges.append((start, start + chunk.total_compressed_size))
+    source.expect(ranges, len(leaves), memory)
+
+
+def _leaves(parquet: pq.ParquetFile, piece: Rows) -> list[int]:
+    wanted = {source for source in piece.sources if isinstance(source, str)}
+    # ParquetFile's own choice by name takes the column "a.b" for a field of "a" too.
+    return [leaf for leaf, path in enumerate(parquet.reader.column_paths) if path[0] in wanted]
 
 
 def _decoded(
     parquet: pq.ParquetFile, piece: Rows, schema: pa.Schema, batch_bytes: int
 ) -> Iterator[pa.Table]:
     """No footer tells how long a dictionary's values are, so batches grow by what they held."""
-    reader = parquet.reader
-    wanted = {source for source in piece.sources if isinstance(source, str)}
-    # ParquetFile's own choice by name takes the column "a.b" for a field of "a" too.
-    leaves = [leaf for leaf, path in enumerate(reader.column_paths) if path[0] in wanted]
+    reader, leaves = parquet.reader, _leaves(parquet, piece)
     groups, row, widest = _groups(parquet.metadata, piece, leaves)
     most_rows = max(1, min(_MOST_BATCH_ROWS, int(batch_bytes / max(widest, piece.row_bytes))))
     rows = most_rows if all(map(types.is_primitive, schema.types)) else min(most_rows, _GROWTH)

@@ -89,7 +89,7 @@ class ClusterFiles(Files):
         return file_under(driver.root, path)
 
     def require_visible(self, inputs: Sequence[InputFile], staging: str | None) -> None:
-        by_folder = {os.path.dirname(file.path): file for file in inputs}
+        by_folder = {os.path.dirname(file.path): file for file in inputs if file.store is None}
         files = [(own.path, own.size) for own in by_folder.values()][:_MOST_CHECKED_FOLDERS]
         links = [link for link in self.live_links() if link.workers and (files or staging)]
         calls = [link.actor.first_unseen.remote(files, staging) for link in links]

@@ -1,0 +1,37 @@
+"""Overlaps requests to a store, each of which mostly waits."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_THREADS = 16
+
+
+def overlapped(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], is_worth_it: bool = True
+) -> Iterator[_Result]:
+    """As `map`. Only a few calls are ahead of the caller, and none runs on after an error."""
+    return _overlapped(function, items) if is_worth_it else map(function, items)
+
+
+def _overlapped(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(_THREADS, "unskew request")
+    results: deque[Callable[[], _Result]] = deque()
+    try:
+        for item in items:
+            try:
+                results.append(pool.submit(function, item).result)
+            except RuntimeError:  # Python is exiting, and waits for a job that no one waited for
+                results.append(partial(function, item))
+            if len(results) > 2 * _THREADS:
+                yield results.popleft()()
+        while results:
+            yield results.popleft()()
+    finally:
+        pool.shutdown(cancel_futures=True)
