@@ -29,12 +29,11 @@ def checked_step(
     declared = _struct(schema)
     step = group_mapping(by, tuple(given.values()), order_by, format, False, arrow_schema(declared))
     step = step.bound(plain_schema(arrow_schema(frame.schema)))
-    keys = [frame.schema[name] for name in step.by]
-    for key in keys:
-        _require_plain_equality(key)
+    for name in step.named_columns(0):
+        _require_no_collation(frame.schema[name])
     assert step.output is not None
     # The step puts the keys that `schema` lacks in front, and spells the others as `frame` does.
-    absent = [key for key in keys if key.name in step.output.names[: -len(declared)]]
+    absent = [frame.schema[name] for name in step.output.names[: -len(declared)]]
     fields = zip(step.output.names, [*absent, *declared], strict=True)
     return step, StructType([_nullable_field(name, field) for name, field in fields])
 
@@ -81,11 +80,11 @@ def _require_function(name: str, function: Any) -> None:
             ) from None
 
 
-def _require_plain_equality(key: StructField) -> None:
-    if (collation := getattr(key.dataType, "collation", "UTF8_BINARY")) != "UTF8_BINARY":
+def _require_no_collation(field: StructField) -> None:
+    if (collation := getattr(field.dataType, "collation", "UTF8_BINARY")) != "UTF8_BINARY":
         raise ConfigError(
-            f"the key {key.name!r} has the collation {collation}, and map_groups compares text "
-            "exactly; group by a column such as collate(lower(key), 'UTF8_BINARY')"
+            f"the column {field.name!r} has the collation {collation}, and map_groups compares "
+            "text by its bytes; use a column such as collate(lower(text), 'UTF8_BINARY')"
         )
 
 

@@ -51,7 +51,7 @@ def _hashing_to_each(session: SparkSession, count: int) -> list[int]:
 
 
 def routed(frame: DataFrame, step: MapGroups, partitions: Partitions) -> DataFrame:
-    """Sorted into groups. If any key is sliced, the frame's columns are followed by `SLICE`."""
+    """Sorted by key. If any key is sliced, the frame's columns are followed by `SLICE`."""
     names = dict(zip(frame.columns, positional_names(len(frame.columns)), strict=True))
     rows, keys = frame.toDF(*names.values()), [names[name] for name in step.by]
     order = [Ordering(names[name], descending) for name, descending in step.order_by]
@@ -75,14 +75,7 @@ def routed(frame: DataFrame, step: MapGroups, partitions: Partitions) -> DataFra
     rows = partitions.shuffled(
         rows.selectExpr(*names.values(), *helpers, f"{address} AS {ADDRESS}")
     )
-    sorting = [
-        *map(functions.col, keys + helpers),
-        *(
-            (functions.desc_nulls_last if descending else functions.asc_nulls_last)(name)
-            for name, descending in order
-        ),
-    ]
-    return rows.sortWithinPartitions(*sorting) if sorting else rows
+    return rows.sortWithinPartitions(*keys) if keys else rows
 
 
 def _sample(rows: DataFrame, partitions: int) -> dict[int, list[tuple[Any, ...]]]:

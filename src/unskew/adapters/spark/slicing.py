@@ -66,15 +66,17 @@ def with_slice(rows: DataFrame, order: Sequence[Ordering], most_slices: int) -> 
 
 
 def _rank(order: Sequence[Ordering], values: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Sorts as Spark is told to: nulls last in either direction, and NaN above every number."""
+    """Nulls come last in either direction, and NaN is the greatest number."""
     return tuple(
-        (value is None, _inverted(encode(value)) if ordering.descending else encode(value))
+        (value is None, _encoded(value, ordering.descending))
         for value, ordering in zip(values, order, strict=True)
     )
 
 
-def _inverted(encoded: bytes) -> bytes:
-    return bytes(255 - byte for byte in encoded)
+def _encoded(value: Any, descending: bool) -> bytes:
+    # Before 4.1, Spark gives a bytearray for bytes.
+    encoded = encode(bytes(value) if isinstance(value, bytearray) else value)
+    return bytes(255 - byte for byte in encoded) if descending else encoded
 
 
 def _is_past(rows: DataFrame, order: Sequence[Ordering], cut: str) -> str:

@@ -19,9 +19,9 @@ import pyarrow as pa
 from pyspark import TaskContext
 
 from unskew.adapters.spark.calling import Caller
-from unskew.adapters.spark.groups import whole_groups
+from unskew.adapters.spark.groups import in_order, whole_groups
 from unskew.formats.tables.schemas import conformed, plain_schema
-from unskew.operators.tables.arrays import wrapped
+from unskew.operators.tables.arrays import validity_of, wrapped
 from unskew.operators.tables.grouping import MapGroups
 from unskew.operators.tables.shuffling import ShortGroups
 from unskew.shuffle.keys import encode, stable_hash
@@ -48,7 +48,7 @@ class Tasks:
 
     def reduce_whole(self, batches: Iterable[pa.RecordBatch]) -> Batches:
         with closing(Caller(self.step)) as caller:
-            for table, bounds in whole_groups(batches, self._key_places()):
+            for table, bounds in self._groups(batches):
                 for results in caller.on_groups(ShortGroups(self._named(table), bounds)):
                     yield from self._batches(results)
 
@@ -56,17 +56,16 @@ class Tasks:
         """A row ends with its slice's number, and a result with a parcel and an address."""
         slice_place = len(self.step.inputs[0])
         with closing(Caller(self.step)) as caller:
-            for table, bounds in whole_groups(batches, [*self._key_places(), slice_place]):
-                rows, numbers = self._named(table), table[slice_place].take(bounds[:-1]).to_pylist()
-                first = 0
-                for number, alike in groupby(numbers):
+            for table, bounds in self._groups(batches, (slice_place, False)):
+                rows, numbers, first = self._named(table), table.column(slice_place), 0
+                for is_whole, alike in groupby(~validity_of(numbers)[bounds[:-1]]):
                     last = first + len(list(alike))
                     own, first = bounds[first : last + 1], last
-                    if number is None:
+                    if is_whole:
                         yield from self._kept_here(caller, rows, own)
-                    else:
-                        for start, stop in pairwise(own):
-                            yield from self._parcels(caller, rows[start:stop], number)
+                        continue
+                    for start, stop in pairwise(own):
+                        yield from self._sliced(caller, rows[start:stop], numbers[start:stop])
 
     def merge(self, batches: Iterable[pa.RecordBatch]) -> Batches:
         parcels = defaultdict(list)
@@ -84,8 +83,13 @@ class Tasks:
                 for results in caller.on_results(block_table(key_rows[0]), pieces):
                     yield from self._batches(results)
 
-    def _key_places(self) -> list[int]:
-        return [self.step.inputs[0].names.index(name) for name in self.step.by]
+    def _groups(
+        self, batches: Iterable[pa.RecordBatch], *first_by: tuple[int, bool]
+    ) -> Iterator[ShortGroups]:
+        place_of = self.step.inputs[0].names.index
+        order = [*first_by, *((place_of(name), descends) for name, descends in self.step.order_by)]
+        for groups in whole_groups(batches, list(map(place_of, self.step.by))):
+            yield in_order(groups, order) if order else groups
 
     def _named(self, table: pa.Table) -> pa.Table:
         names = self.step.inputs[0].names
@@ -98,6 +102,12 @@ class Tasks:
         groups = ShortGroups(rows[bounds[0] : bounds[-1]], [bound - bounds[0] for bound in bounds])
         for results in caller.on_groups(groups):
             yield from self._sent(results, pa.nulls(len(results), pa.binary()), task.partitionId())
+
+    def _sliced(self, caller: Caller, rows: pa.Table, numbers: pa.ChunkedArray) -> Batches:
+        """One key's slices on this partition, which need not be neighbours."""
+        found, starts = np.unique(numbers.to_numpy(), return_index=True)
+        for number, (start, stop) in zip(found, pairwise([*starts, len(rows)]), strict=True):
+            yield from self._parcels(caller, rows[start:stop], int(number))
 
     def _parcels(self, caller: Caller, rows: pa.Table, number: int) -> Batches:
         results, key_row = caller.on_slice(rows), caller.key_row(rows)
