@@ -10,13 +10,16 @@ OWN_JAVA := $(VENV)/java/lib/jvm/bin/java
 test: export JAVA_HOME := $(abspath $(VENV))/java/lib/jvm
 endif
 
+# The tests of object storage start SeaweedFS, as their S3 server.
+OWN_S3 := $(if $(shell command -v weed),,$(VENV)/s3/bin/weed)
+
 .DEFAULT_GOAL := demo
 .PHONY: demo test lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/.installed-dev $(OWN_JAVA)
+test: $(VENV)/.installed-dev $(OWN_JAVA) $(OWN_S3)
 	$(BIN)/python -m pytest
 
 lint: $(VENV)/.installed-dev
@@ -37,6 +40,10 @@ $(BIN)/python:
 $(VENV)/java/lib/jvm/bin/java: | $(BIN)/python
 	@command -v micromamba >/dev/null || { echo "Install Java 17 or later, or micromamba." >&2; exit 1; }
 	micromamba create --quiet --yes --prefix $(abspath $(VENV))/java --override-channels -c conda-forge "openjdk>=17,<22"
+
+$(VENV)/s3/bin/weed: | $(BIN)/python
+	@command -v micromamba >/dev/null || { echo "The tests need an S3 server: install micromamba, which fetches it, or put SeaweedFS 4's weed on PATH." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath $(VENV))/s3 --override-channels -c conda-forge "seaweedfs=4.18"
 
 $(VENV)/.installed: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
