@@ -1,14 +1,17 @@
 """A private Spark in local mode, on loopback, for the benchmark and the tests."""
 
 import os
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
 import psutil
+from py4j.clientserver import FinalizerWorker
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
@@ -24,18 +27,21 @@ _SETTINGS = {
 
 @contextmanager
 def spark_session(master: str, settings: Mapping[str, str]) -> Iterator[SparkSession]:
-    """Afterwards, no process of Spark's is left."""
+    """Afterwards, no process or thread of Spark's is left."""
     environment = {"SPARK_LOCAL_IP": _LOOPBACK, "PYSPARK_PYTHON": sys.executable}
     with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, environment):
         folders = {
             "spark.local.dir": scratch,
             "spark.sql.warehouse.dir": str(Path(scratch, "warehouse")),
         }
+        on_interrupt = signal.getsignal(signal.SIGINT)
         builder = SparkSession.builder.master(master)
         session = builder.config(map={**_SETTINGS, **folders, **settings}).getOrCreate()
         try:
             yield session
         finally:
+            # Spark's handler would outlive its session, and fail on the next Ctrl-C.
+            signal.signal(signal.SIGINT, on_interrupt)
             _shut_down(session)
 
 
@@ -48,6 +54,9 @@ def _shut_down(session: SparkSession) -> None:
     gateway.proc.stdin.close()
     gateway.proc.wait()
     SparkContext._gateway = SparkContext._jvm = None
-    for worker in psutil.wait_procs(workers, timeout=0)[1]:
+    for worker in workers:
         with suppress(psutil.NoSuchProcess):
             worker.kill()
+    for thread in threading.enumerate():
+        if isinstance(thread, FinalizerWorker):
+            thread.join(timeout=5)

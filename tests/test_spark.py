@@ -20,6 +20,7 @@ import unskew
 from benchmarks.spark_session import spark_session
 from unskew.spark import bdcp_partitioner, map_groups
 
+pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas")
 PARTITIONS = 4
 SETTINGS = {
     "spark.sql.shuffle.partitions": str(PARTITIONS),

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from unskew.adapters.spark.groups import whole_groups
+from unskew.adapters.spark.groups import in_order, whole_groups
 from unskew.adapters.spark.placement import place, sample_size
 from unskew.adapters.spark.slicing import cuts
+from unskew.operators.tables.shuffling import ShortGroups
 from unskew.operators.tables.steps import Ordering
 
 
@@ -61,6 +62,11 @@ def test_cuts_follow_the_order_with_nulls_last():
     assert repr(descending) == "[inf, 1.0, -3.0, None]"
 
 
+def test_bytes_may_come_as_older_sparks_give_them():
+    sample = [(bytearray(b"b"),), (bytearray(b"a"),)]
+    assert cuts(sample, [Ordering("x")], 2) == [(b"b", 0)]
+
+
 def test_ties_are_cut_by_salt():
     [(first, low), (second, middle), (third, high)] = cuts([(7,)] * 100, [Ordering("x")], 4)
     assert first == second == third == 7
@@ -78,3 +84,14 @@ def test_groups_are_whole_wherever_batches_end(batch_size):
         for start, stop in pairwise(bounds)
     ]
     assert groups == [[0, 1], [2], [3], [4, 5], [6], [7, 8], [9, 10]]
+
+
+@pytest.mark.parametrize(
+    ("descending", "expected"), [(False, [5, 3, 4, 0, 2, 1]), (True, [0, 2, 4, 5, 3, 1])]
+)
+def test_each_group_is_ordered_with_nan_greatest_and_nulls_last(descending, expected):
+    reals = [math.nan, None, math.nan, -0.0, math.inf, 0.0, -1.0]
+    words = ["a", "a", None, "b", "a", "a", "a"]
+    table = pa.table({"row": range(7), "real": reals, "word": words, "none": pa.nulls(7)})
+    ordered = in_order(ShortGroups(table, [0, 6, 7]), [(3, False), (1, descending), (2, False)])
+    assert ordered.table["row"].to_pylist() == [*expected, 6]
