@@ -19,6 +19,7 @@ import click
 
 from unskew.api.sizes import parse_size
 from unskew.errors import ConfigError, OutputError, storage_errors
+from unskew.formats.locations import locate
 
 # Each function imports NumPy for itself, so that the other commands start without it.
 if TYPE_CHECKING:
@@ -94,6 +95,9 @@ def generate(
 @contextmanager
 def _whole_file(path: str, overwrite: bool) -> Iterator[BinaryIO]:
     """A file that appears at `path` only once it is complete."""
+    store, path = locate(path)
+    if store is not None:
+        raise OutputError(f"{path!r} is on an object store; generate a local file, and upload it")
     target = os.path.realpath(path)
     if os.path.exists(path) and not os.path.isfile(path):
         raise OutputError(f"{path!r} is a folder or a device; name a file to write")

@@ -15,6 +15,7 @@ _HOST_WITH_PORT = r"[^/?@]*:\d+(?:[/?]|$)"
 _QUERY = r"\?(?=\w+=)"
 _USUAL_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs")
 _PLAIN_OPTIONS = ("region", "scheme", "endpoint_override", "allow_", "tls_", "enable_tls")
+_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _CLOUDS = ("AWS_", "AZURE_", "GOOGLE_")
 
 
@@ -88,6 +89,7 @@ def _store(scheme: str, user: str, host: str, query: str) -> Store:
     before_host = ":".join(login) + "@" if user else ""
     root = f"{scheme}://{before_host if is_public else ''}{host}"
     uri = f"{scheme}://{before_host}{host}/{'?' if options else ''}{'&'.join(options)}"
+    secrets += [os.environ.get(name, "") for name in _SECRET_VARIABLES]
     spellings = {spelling for own in secrets if own for spelling in (own, unquote(own))}
     return Store(root, uri, tuple(sorted(spellings, reverse=True)), cloud_environment())
 

@@ -20,7 +20,8 @@ from unskew.formats.locations import Store, cloud_environment
 _CHUNK_SIZE = 8 << 20
 _MOST_UNSENT = 32 << 20
 _LARGEST_COPY = 5 * 10**9  # that S3 makes in one request
-_FIRST_WITH_DELAYED_OPEN = 21
+_SILENCE_S = 30  # the default of 3 s is too little for a large copy
+_RETRIES = 8  # with pauses that double, and add up to 6 s
 _connecting = threading.Lock()
 # Each such stream may hold `_MOST_UNSENT` and more.
 _relaying = threading.Semaphore(4)
@@ -137,29 +138,31 @@ def _entry(name: str, info: Any) -> Entry:
 @lru_cache(maxsize=16)
 def _connect(store: Store, has_callers_environment: bool) -> tuple[Any, str]:
     """A store includes its caller's environment, so no job gets another's credentials."""
-    uri, is_s3 = store.uri, store.root.startswith("s3://")
-    can_delay = int(pa.__version__.partition(".")[0]) >= _FIRST_WITH_DELAYED_OPEN
-    if is_s3 and can_delay and "allow_delayed_open=" not in uri:
-        # A small object then takes one request, which cannot be left half done.
-        uri += f"{'&' if '?' in uri else '?'}allow_delayed_open=true"
     try:
-        files, base = fs.FileSystem.from_uri(uri)
-        if is_s3 and not has_callers_environment:
-            files = _with_keys(files, dict(store.environment))
+        files, base = fs.FileSystem.from_uri(store.uri)
+        if files.type_name == "s3":
+            files = _tuned(files, store, has_callers_environment)
     except (OSError, ValueError, ImportError, pa.ArrowException) as error:
-        cause = store.without_secrets(str(error).replace(uri, store.root))
+        cause = store.without_secrets(str(error))
         raise ConfigError(f"cannot use {store.root!r}: {cause}") from None
     return files, base
 
 
-def _with_keys(files: Any, environment: dict[str, str]) -> Any:
-    """`unskew serve` publishes for many callers. A URI cannot carry a session token."""
+def _tuned(files: Any, store: Store, has_callers_environment: bool) -> Any:
+    """With the settings that a URI cannot carry."""
     rebuild, (settings,) = files.__reduce__()
-    if settings["access_key"] or "AWS_ACCESS_KEY_ID" not in environment:
-        return files
-    keys = {
-        "access_key": environment["AWS_ACCESS_KEY_ID"],
-        "secret_key": environment.get("AWS_SECRET_ACCESS_KEY", ""),
-        "session_token": environment.get("AWS_SESSION_TOKEN"),
-    }
-    return rebuild(settings | keys)
+    options = {own.partition("=")[0] for own in store.uri.partition("?")[2].split("&") if own}
+    if has_callers_environment and not options <= settings.keys():
+        return files  # it has some that only a URI can carry
+    settings["request_timeout"] = _SILENCE_S
+    settings["retry_strategy"] = fs.AwsDefaultS3RetryStrategy(_RETRIES)
+    if "allow_delayed_open" in settings.keys() - options:
+        # A small object then takes one request, which cannot be left half done.
+        settings["allow_delayed_open"] = True
+    callers = dict(store.environment)
+    # `unskew serve` publishes for many callers.
+    if not (has_callers_environment or settings["access_key"]) and "AWS_ACCESS_KEY_ID" in callers:
+        settings["access_key"] = callers["AWS_ACCESS_KEY_ID"]
+        settings["secret_key"] = callers.get("AWS_SECRET_ACCESS_KEY", "")
+        settings["session_token"] = callers.get("AWS_SESSION_TOKEN")
+    return rebuild(settings)
