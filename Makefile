@@ -10,8 +10,8 @@ OWN_JAVA := $(VENV)/java/lib/jvm/bin/java
 test: export JAVA_HOME := $(abspath $(VENV))/java/lib/jvm
 endif
 
-# The tests of object storage start SeaweedFS, as their S3 server. Its 4.18 refuses writes for its
-# first 15 s, hence the older release.
+# The tests of object storage start SeaweedFS, as their S3 server. Its 4.09 loses names from
+# listings of more than a page.
 OWN_S3 := $(if $(shell command -v weed),,$(VENV)/s3/bin/weed)
 
 .DEFAULT_GOAL := demo
@@ -43,8 +43,8 @@ $(VENV)/java/lib/jvm/bin/java: | $(BIN)/python
 	micromamba create --quiet --yes --prefix $(abspath $(VENV))/java --override-channels -c conda-forge "openjdk>=17,<22"
 
 $(VENV)/s3/bin/weed: | $(BIN)/python
-	@command -v micromamba >/dev/null || { echo "The tests need an S3 server: install micromamba, which fetches it, or put SeaweedFS 4's weed on PATH." >&2; exit 1; }
-	micromamba create --quiet --yes --prefix $(abspath $(VENV))/s3 --override-channels -c conda-forge "seaweedfs=4.09"
+	@command -v micromamba >/dev/null || { echo "The tests need an S3 server: install micromamba, which fetches it, or put the weed of SeaweedFS 4.18 or later on PATH." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath $(VENV))/s3 --override-channels -c conda-forge "seaweedfs=4.18"
 
 $(VENV)/.installed: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
