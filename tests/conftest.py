@@ -53,7 +53,8 @@ def pytest_collection_modifyitems(items):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         return "on_ray" in item.fixturenames or parameters.get("engine") == "ray"
 
-    items.sort(key=uses_ray)
+    # The S3 server takes long to start, so its tests stay together, just before Ray's others.
+    items.sort(key=lambda item: 1 if "s3_port" in item.fixturenames else 2 * uses_ray(item))
 
 
 def pytest_generate_tests(metafunc):

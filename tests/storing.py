@@ -94,7 +94,7 @@ def s3_server():
         ports = _free_ports()
         command = ["/bin/sh", "-c", _WATCHED, "sh", *_command(folder, ports)]
         streams = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
-        for service in _SERVICES:  # later releases make these, and no flag moves them
+        for service in _SERVICES:  # no flag moves these
             leftover = Path(f"/tmp/seaweedfs-{service}-grpc-{ports[service + '.port.grpc']}.sock")
             cleanup.callback(leftover.unlink, missing_ok=True)
         with subprocess.Popen(command, cwd=folder, env={"HOME": folder}, **streams):
@@ -143,7 +143,8 @@ def _takes_objects(port):
     try:
         socket.create_connection((HOST, port)).close()
         _file_system(port, allow_bucket_creation=True).create_dir(BUCKET)
-        Folder(port).put("probe", bytes(1 << 16))
+        for name in "ab":  # after its first write, a new server holds the next for 15 s
+            Folder(port).put(name, b"probe")
     except OSError:
         return False
     return True

@@ -21,31 +21,32 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from drivers import Gate, finished, is_running, output_of, printed_by, script, started, wait_until
+from pyarrow import fs
 from storing import HOST, KEY, REGION, SECRET, Folder, proxy_to, s3_server
 
 import unskew
 from unskew.formats.locations import locate
 
-pytestmark = pytest.mark.usefixtures("engine")
+pytestmark = pytest.mark.usefixtures("s3_port", "engine")
 
 TABLE = pa.table({"city": ["New York", "a/b", None, "Oslo"] * 25, "n": range(100)})
 STAGED_PART = r"^PUT \S*/_unskew-\w+/\d"
 
 
 @pytest.fixture(scope="module")
-def port():
+def s3_port():
     with s3_server() as own:
         yield own
 
 
 @pytest.fixture
-def s3(port):
-    return Folder(port)
+def s3(s3_port):
+    return Folder(s3_port)
 
 
 @pytest.fixture
-def proxy(port):
-    with proxy_to(port) as own:
+def proxy(s3_port):
+    with proxy_to(s3_port) as own:
         yield own
 
 
@@ -184,7 +185,7 @@ def test_files_and_objects_mix_in_one_list(s3, tmp_path):
     assert output_of(tmp_path / "out") == b"near\nfar\nnear\n"
 
 
-def test_over_a_thousand_objects_are_written_read_and_replaced(s3, proxy):
+def test_over_a_thousand_objects_are_written_and_read(s3, proxy):
     table = pa.table({"k": range(1005)})
     unskew.from_arrow(table).write_jsonl(s3.uri("out"), partition_by="k")
     assert len(s3.parts("out")) == 1005
@@ -197,8 +198,6 @@ def test_over_a_thousand_objects_are_written_read_and_replaced(s3, proxy):
     assert failed.hits
     lines = unskew.read_text(s3.uri("out")).collect()
     assert sorted(json.loads(line)["k"] for line in lines) == [*range(1005)]
-    write(["new"], s3.uri("out"), overwrite=True)
-    assert s3.output("out") == b"new\n"
 
 
 def test_missing_input_is_named(s3):
@@ -288,6 +287,14 @@ def test_overwrite_keeps_the_old_output_until_the_new_one_is_whole(s3, proxy):
     held.release.set()
     run.wait()
     assert s3.output("out") == b"new\n"
+
+
+def test_overwrite_removes_the_partitions_that_are_gone(s3):
+    unskew.from_arrow(TABLE).write_csv(s3.uri("out"), partition_by="city")
+    unskew.from_arrow(TABLE[3:4]).write_csv(s3.uri("out"), partition_by="city", overwrite=True)
+    assert s3.output("out") == b'"city","n"\n"Oslo",3\n'
+    left = s3.files.get_file_info(fs.FileSelector(s3.path("out")))
+    assert [info.base_name for info in left if not info.is_file] == ["city=Oslo"]
 
 
 def test_a_failed_or_cancelled_job_leaves_nothing(s3, tmp_path):
