@@ -9,10 +9,12 @@ import resource
 import signal
 import socket
 import stat
+import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from importlib.util import find_spec
 from operator import add
 from pathlib import Path
 
@@ -121,6 +123,18 @@ def test_a_command_runs_on_the_server_with_its_own_relative_paths(server, tmp_pa
     assert "2 records" in result.stderr
     assert sorted(output_of(tmp_path / "out").splitlines()) == [b"a\t1", b"b\t2"]
     assert names_in(tmp_path / "tmp") == []
+
+
+def test_streaming_and_mrjob_run_on_the_server(server, tmp_path):
+    (tmp_path / "in").write_text("b\na\nb\n")
+    (tmp_path / "count").write_text("uniq -c | xargs")
+    start, address = ("-m", "unskew"), ("--address", server.address)
+    flags = "-input in -output out -mapper cat -reducer count -file count"
+    assert finished(tmp_path, *start, "streaming", *flags.split(), *address).returncode == 0
+    assert output_of(tmp_path / "out") == b"1 a 2 b\t\n"
+    job = find_spec("mrjob.examples.mr_word_freq_count").origin
+    with started(tmp_path, *start, "mrjob", job, *address, stdin=subprocess.PIPE) as process:
+        assert process.communicate("b a b")[0] == '"a"\t1\n"b"\t2\n'
 
 
 def test_each_job_has_its_own_folder_environment_and_current_modules(server, tmp_path):

@@ -283,20 +283,30 @@ class Dataset:
         run = self._start(destination, os.fspath(path), options)
         return run.wait() if wait else run
 
-    def _start(self, destination: Destination, path: str | None, options: Options) -> Run:
+    def _start(
+        self,
+        destination: Destination,
+        path: str | None,
+        options: Options,
+        deliver: Callable[[bytes], object] | None = None,
+    ) -> Run:
         checked = check_options(options)
         engine = options.get("engine") or current_engine()
         if not isinstance(engine, Engine):
             raise ConfigError(f"engine is {engine!r}; give an unskew.Engine")
         engine._started()
         compilation = engine._compile(self._branches, checked, destination)
-        return Run(engine._submit(compilation, path), checked)
+        return Run(engine._submit(compilation, path, deliver), checked)
 
     def _each(
         self, kind: Literal["map", "flat_map", "filter"], fn: Callable[..., Any]
     ) -> "Dataset":
         _require_functions(fn=fn)
         return self._then(RowOperation(kind, fn))
+
+    def _whole(self, function: Callable[..., Any]) -> "Dataset":
+        """See `TaskRow`."""
+        return self._then(RowOperation("task", function))
 
     def _then(self, row: "RowOperation | TableRow") -> "Dataset":
         branches, gives_table = self._branches, not isinstance(row, RowOperation)

@@ -4,7 +4,7 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
@@ -143,7 +143,12 @@ class Engine:
 
         return Compilation(branches, options, destination, dict(self._cached))
 
-    def _submit(self, compilation: "Compilation", path: str | None) -> "Handle":
+    def _submit(
+        self,
+        compilation: "Compilation",
+        path: str | None,
+        deliver: Callable[[bytes], object] | None = None,
+    ) -> "Handle":
         program = compilation.program
         inputs = [file.path for file in program.input_files]
         output = None if path is None else _output(path, program.options, inputs)
@@ -153,6 +158,7 @@ class Engine:
                 # pyarrow shuts S3 down at exit, and the last to register is the first to run.
                 atexit.unregister(self._close_at_exit)
                 atexit.register(self._close_at_exit)
+            job.deliver = deliver or job.deliver
             self._jobs[job] = compilation
         # Outside the lock: pickling many items must not hold up another thread's job.
         job.start(compilation.cargo(), on_finish=self._retire)

@@ -15,31 +15,44 @@ from unskew.scheduling import POLICY_NAMES
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-_ENGINE_FLAGS = ("workers", "memory", "scheduler", "scratch_dir", "address")
+ENGINE_FLAGS = ("workers", "memory", "scheduler", "scratch_dir", "address")
 ENGINE_PARAMETERS = [
     click.option("--workers", type=int, help="Default: the usable cores."),
     click.option("--memory", metavar="SIZE", help="For all workers. Default: half the machine's."),
     click.option("--scheduler", type=click.Choice(POLICY_NAMES), default="fcs", show_default=True),
     click.option("--scratch-dir", metavar="FOLDER", help="Default: the temporary folder."),
 ]
+SHARED = {
+    "overwrite": click.option("--overwrite", is_flag=True, help="Replace an earlier job's output."),
+    "split_size": click.option(
+        "--split-size", metavar="SIZE", help="Input for each map task, such as 64MB."
+    ),
+    "backups": click.option(
+        "--backups", is_flag=True, help="Run a second attempt at a task that lags."
+    ),
+    "progress": click.option(
+        "--progress/--no-progress", default=True, help="Bars, if on a terminal."
+    ),
+    "address": click.option(
+        "--address", help="Run on the `unskew serve` at this socket, or on ray[:HOST:PORT]."
+    ),
+}
 _JOB_PARAMETERS = [
     click.argument("paths", nargs=-1, required=True),
     click.option("-o", "--output", required=True, metavar="FOLDER", help="Where to write."),
-    click.option("--overwrite", is_flag=True, help="Replace an earlier job's output."),
+    SHARED["overwrite"],
     click.option("--resume", is_flag=True, help="Keep finished parts if the job is stopped."),
     click.option("--errors", default="strict", help="For undecodable bytes: strict, replace, ..."),
     click.option("--partitioner", type=click.Choice(PARTITIONERS), help="Default: auto."),
     click.option("--reducers", type=int, help="The number of reduce tasks."),
-    click.option("--split-size", metavar="SIZE", help="Input for each map task, such as 64MB."),
+    SHARED["split_size"],
     click.option("--sample-ratio", type=float, help="What bdcp and range sample. Default: 0.1."),
     click.option("--retries", type=int, help="How often a task that raises is tried again."),
-    click.option("--backups", is_flag=True, help="Run a second attempt at a task that lags."),
+    SHARED["backups"],
     click.option("--name", help="The job's name in its report."),
-    click.option("--progress/--no-progress", default=True, help="Bars, if on a terminal."),
+    SHARED["progress"],
     click.option("-q", "--quiet", is_flag=True, help="No bars and no report."),
-    click.option(
-        "--address", help="Run on the `unskew serve` at this socket, or on ray[:HOST:PORT]."
-    ),
+    SHARED["address"],
     *ENGINE_PARAMETERS,
 ]
 
@@ -61,7 +74,7 @@ def with_parameters(parameters: Sequence[Decorator]) -> Decorator:
 def _run(dataset: Dataset, output: str, quiet: bool, **options: Any) -> None:
     options["name"] = options["name"] or click.get_current_context().info_name
     options["progress"] &= not quiet
-    with Engine(**{flag: options.pop(flag) for flag in _ENGINE_FLAGS}):
+    with Engine(**{flag: options.pop(flag) for flag in ENGINE_FLAGS}):
         report = dataset.write_text(output, **options).report
     if not quiet:
         click.echo(report, err=True)

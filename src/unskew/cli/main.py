@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from unskew.cli.adapters import mrjob, streaming
 from unskew.cli.generate import generate
 from unskew.cli.jobs import sort, wordcount
 from unskew.cli.serving import cancel, jobs, serve
@@ -14,7 +15,7 @@ from unskew.reporting.terminal import printable
 
 
 @click.group(
-    commands=[wordcount, sort, generate, serve, jobs, cancel, simulate],
+    commands=[wordcount, sort, streaming, mrjob, generate, serve, jobs, cancel, simulate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="unskew")

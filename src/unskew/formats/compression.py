@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any, BinaryIO
 
 from unskew.errors import InputError
@@ -18,7 +19,8 @@ _SIGNATURES = re.compile(
     rb"|(?P<xz>\xfd7zXZ\0)"
     rb"|(?P<zip>PK\x03\x04)"
 )
-_SUFFIXES = {"gz": "gzip", "bz2": "bzip2", "zst": "zstd", "zstd": "zstd", "xz": "xz"}
+SUFFIX_OF = {"gzip": "gz", "bzip2": "bz2", "zstd": "zst", "xz": "xz", "deflate": "deflate"}
+_SUFFIXES = {suffix: codec for codec, suffix in SUFFIX_OF.items()} | {"zstd": "zstd"}
 
 
 def is_packed(name: str, codec: str | None) -> bool:
@@ -42,6 +44,8 @@ def codec_of(name: str, head: bytes, opened: BinaryIO | None = None) -> str | No
     is_tar = (dot and suffix in ("tar", "tgz")) or (codec and stem.endswith(".tar"))
     if is_tar or (codec == "zip" and not _holds_one_file(name, opened)):
         raise InputError(f"{name!r} is an archive of several files; unpack it first")
+    if codec is None and suffix == "deflate" and dot and head[:1] == b"x":
+        return suffix  # Hadoop's. Its signature alone would be too like text.
     if codec is None and dot and suffix in _SUFFIXES:
         raise InputError(
             f"{name!r} is named as {_SUFFIXES[suffix]} but does not start as such: it is "
@@ -84,6 +88,8 @@ def _chunks(file: BinaryIO, codec: str, chunk_size: int) -> Iterator[bytes]:
         from lzma import LZMADecompressor
 
         return _members(file, LZMADecompressor, chunk_size)
+    if codec == "deflate":
+        return _inflated(file, chunk_size)
     if codec == "gzip":
         import gzip
 
@@ -113,3 +119,36 @@ def _members(file: BinaryIO, new_decompressor: Callable[[], Any], size: int) -> 
                 yield member.decompress(packed, size)
                 packed = b""
             packed = member.unused_data
+
+
+def _inflated(file: BinaryIO, size: int) -> Iterator[bytes]:
+    import zlib
+
+    packed = b""
+    while packed := packed or file.read(size):
+        member = zlib.decompressobj()
+        while not member.eof:
+            packed = packed or file.read(size)
+            yield (chunk := member.decompress(packed, size))
+            if not (packed or chunk or member.eof):
+                raise EOFError("it ends in the middle of the data")
+            packed = member.unconsumed_tail
+        packed = member.unused_data
+
+
+def compressed(chunks: Iterator[bytes], codec: str | None) -> Iterator[bytes]:
+    if codec is None:
+        yield from chunks
+    elif codec == "zstd":
+        import pyarrow
+
+        for chunk in chain(chunks, [b""]):  # a frame each, and one even for no data
+            yield pyarrow.compress(chunk, codec, asbytes=True)
+    else:
+        import bz2
+        import zlib
+
+        window_bits = zlib.MAX_WBITS + 16 * (codec == "gzip")
+        packer = bz2.BZ2Compressor() if codec == "bzip2" else zlib.compressobj(wbits=window_bits)
+        yield from map(packer.compress, chunks)
+        yield packer.flush()

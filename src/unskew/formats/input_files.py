@@ -11,6 +11,10 @@ from unskew.formats.locations import Store
 NOT_INPUT = ("_", ".")
 
 
+class NoInput(InputError):
+    """A path or a glob that gives no files."""
+
+
 class InputFile(NamedTuple):
     name: str  # as the user would write it, less any secrets
     path: str
@@ -62,8 +66,8 @@ def is_glob(pattern: str) -> bool:
     return any(wildcard in pattern for wildcard in "*?[")
 
 
-def no_input(pattern: str, is_folder: bool) -> InputError:
+def no_input(pattern: str, is_folder: bool) -> NoInput:
     lack = f"no files match {pattern!r}"
     if is_folder:
         lack = f"the folder {pattern!r} holds no input files"
-    return InputError(f"{lack} (names that start with '_' or '.' are not input)")
+    return NoInput(f"{lack} (names that start with '_' or '.' are not input)")

@@ -12,6 +12,7 @@ from unskew.formats.compression import SIGNATURE_SIZE, codec_of
 from unskew.formats.input_files import (
     NOT_INPUT,
     InputFile,
+    NoInput,
     input_errors,
     is_glob,
     no_input,
@@ -23,8 +24,11 @@ from unskew.formats.manifests import REPORT, SUCCESS, Manifests, is_part
 __all__ = ["InputFile", "list_files", "open_input"]
 
 
-def list_files(patterns: Sequence[str]) -> list[InputFile]:
-    """The files of each pattern in turn, in the order of their names."""
+def list_files(patterns: Sequence[str], reads_lines: bool = True) -> list[InputFile]:
+    """The files of each pattern in turn, in the order of their names.
+
+    Unless the job `reads_lines`, no file is taken for compressed, or refused as an archive.
+    """
     places = list(map(locate, patterns))
     # The shell turns `counts/*` into a list that holds these beside the parts.
     wanted = [own for own in places if os.path.basename(own[1]) not in (SUCCESS, REPORT)]
@@ -34,12 +38,14 @@ def list_files(patterns: Sequence[str]) -> list[InputFile]:
         names = [name for _, name in group]
         if store is None:
             files += [
-                _describe(n, _depth(n, own)) for own in names for n in _expand(own, manifests)
+                _describe(n, _depth(n, own), reads_lines)
+                for own in names
+                for n in _expand(own, manifests)
             ]
         else:
             from unskew.formats.object_listing import list_objects
 
-            files += list_objects(store, names)
+            files += list_objects(store, names, reads_lines)
     return files
 
 
@@ -50,13 +56,14 @@ def _expand(pattern: str, manifests: Manifests) -> list[str]:
     elif is_glob(path):
         matches = _glob(path)
     else:
-        raise InputError(f"the input {pattern!r} does not exist")
+        raise NoInput(f"the input {pattern!r} does not exist")
     # `**` matches a folder and then what is in it.
     names = list(dict.fromkeys(name for match in matches for name in _walk(match, ())))
     if names == [path]:
         manifests.require_listed(_plain(path))
     elif any(map(is_part, names)):  # an output that was copied from a store
-        listed = set(manifests.honoured(list(map(_plain, names)), [], _plain(path)))
+        base = _plain(path) if is_named else ""
+        listed = set(manifests.honoured(list(map(_plain, names)), [], base))
         names = [name for name in names if _plain(name) in listed]
     if not names:
         raise no_input(pattern, is_folder=is_named)
@@ -112,7 +119,7 @@ def _depth(name: str, pattern: str) -> int:
     return os.path.relpath(name, named).count(os.sep)
 
 
-def _describe(name: str, depth: int) -> InputFile:
+def _describe(name: str, depth: int, reads_lines: bool) -> InputFile:
     with input_errors(name):
         status = os.stat(name)
         if not stat.S_ISREG(status.st_mode):
@@ -121,5 +128,5 @@ def _describe(name: str, depth: int) -> InputFile:
             head = file.read(SIGNATURE_SIZE)
     if head and not status.st_size:
         raise InputError(f"{name!r} does not tell its size; save its content to a file first")
-    path, codec = os.path.realpath(name), codec_of(name, head)
+    path, codec = os.path.realpath(name), codec_of(name, head) if reads_lines else None
     return InputFile(name, path, status.st_size, status.st_mtime_ns, codec, depth)

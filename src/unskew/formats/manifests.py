@@ -15,7 +15,7 @@ from unskew.errors import InputError
 
 SUCCESS, REPORT = "_SUCCESS", "_report.json"
 # The group is the job's id.
-PART = r"part-\d+-unskew-([0-9a-f]{12})(?:\.csv|\.jsonl|\.parquet)?"
+PART = r"part-\d+-unskew-([0-9a-f]{12})(?:\.(?:csv|jsonl|parquet|gz|bz2|zst|deflate))?"
 STAGING = r"_unskew-([0-9a-f]{12})"
 _VERSION = 1
 

@@ -8,7 +8,7 @@ from posixpath import basename
 from unskew.errors import InputError
 from unskew.formats.compression import UNSEEN, codec_in, codec_of
 from unskew.formats.concurrency import overlapped
-from unskew.formats.input_files import NOT_INPUT, InputFile, is_glob, no_input, open_input
+from unskew.formats.input_files import NOT_INPUT, InputFile, NoInput, is_glob, no_input, open_input
 from unskew.formats.locations import Store
 from unskew.formats.manifests import SUCCESS, Manifests
 from unskew.formats.stores import Client, Entry
@@ -19,9 +19,11 @@ _LARGEST_UNSEEN = 8 << 20
 _UNSEEN_SHARES = 64
 
 
-def list_objects(store: Store, patterns: Sequence[str]) -> list[InputFile]:
+def list_objects(store: Store, patterns: Sequence[str], reads_lines: bool = True) -> list[InputFile]:
     listing = _Listing(store)
     files = list(chain.from_iterable(overlapped(listing.files, patterns, len(patterns) > 1)))
+    if not reads_lines:
+        return files
     largest = min(_LARGEST_UNSEEN, sum(file.size for file in files) // _UNSEEN_SHARES)
     seen = overlapped(_with_codec, [file for file in files if file.size > largest])
     return [next(seen) if file.size > largest else file for file in files]
@@ -52,7 +54,7 @@ class _Listing:
             base = "/".join([root, *fixed])
             matches = self._glob(base, steps[len(fixed) :])
         else:
-            raise InputError(f"the input {pattern!r} does not exist")
+            raise NoInput(f"the input {pattern!r} does not exist")
         walks = overlapped(self._walk, [own.name for own in matches if own.is_folder])
         found = {e.name: e for own in matches for e in (next(walks) if own.is_folder else [own])}
         marks = [name for name in found if basename(name) == SUCCESS]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from unskew.formats.compression import is_packed
 from unskew.formats.listing import InputFile
 
+MOST_SPLITS = 1_000_000
 _USUAL_COMPRESSION = 4
 
 
@@ -28,6 +29,19 @@ class Piece(NamedTuple):
 
 def whole(file: InputFile) -> Piece:
     return Piece(file, 0, file.size)
+
+
+def divided(
+    pieces: Iterable[Piece], size: int, can_seek: Callable[[InputFile], bool]
+) -> list[Piece]:
+    """As in Hadoop, the last of a file may be a tenth larger, and an empty file is one."""
+    found = []
+    for piece in pieces:
+        while can_seek(piece.file) and piece.stop - piece.start > 1.1 * size:
+            found.append(piece._replace(stop=piece.start + size))
+            piece = piece._replace(start=piece.start + size)
+        found.append(piece)
+    return found
 
 
 def make_splits(

@@ -51,6 +51,10 @@ class TaskContext:
         self.is_replay = False
         self.merge_memory = memory * MERGE_PERCENT // 100
         self.may_retry = may_retry
+        # The task's attempts before this one, and how many of those raised.
+        self.earlier_attempts = self.failures = 0
+        # Files for the output besides its parts: the name of each, and where it is staged.
+        self.side_files: list[tuple[str, str]] = []
         # How far the task is, and where it is cut. It is None until the source is open.
         self.reading: Reading | None = None
         self.clock_s, self.started_s = clock_s, clock_s()

@@ -16,10 +16,11 @@ _OUR_KERNELS = ("src/unskew/", "unskew/")
 class Failure(NamedTuple):
     kind: type[Error]
     message: str
+    is_final: bool = False  # as the task itself has decided
 
     @property
     def is_retryable(self) -> bool:
-        return self.kind is UserCodeError
+        return self.kind is UserCodeError and not self.is_final
 
     def error(self) -> Error:
         return self.kind(self.message)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unskew.formats.lines import TextFormat
 from unskew.formats.listing import InputFile
+from unskew.formats.splits import Piece
 from unskew.formats.text import Shape
 from unskew.operators.recipes import Recipe
 from unskew.operators.rows import RowOperation
@@ -21,6 +22,14 @@ class Text(NamedTuple):
     patterns: tuple[str, ...]
     form: TextFormat
     shape: Shape
+
+
+class FileTasks(NamedTuple):
+    """Input for whole tasks, each of which reads from one file."""
+
+    pieces: list[Piece]
+    form: TextFormat
+    smallest_split: int | None  # None if the pieces are the splits
 
 
 class TableRead(NamedTuple):
@@ -59,7 +68,7 @@ class Cached(NamedTuple):
     token: str
 
 
-Origin = Text | TableRead | Items | OwnTable | Shuffled | Limited | United | Cached
+Origin = Text | FileTasks | TableRead | Items | OwnTable | Shuffled | Limited | United | Cached
 
 
 class Branch(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from unskew.operators.context import TaskContext
@@ -22,6 +22,11 @@ class ListedRow:
         return records
 
 
+class OwnPlacement(NamedTuple):
+    reducers: int | None  # None is one for each worker
+    balances: bool  # buckets of keys by their sizes, or else it is Hadoop's
+
+
 class Recipe:
     """Of a shuffle. Its traits are those of `Shuffle`, for a job that may not load it."""
 
@@ -30,6 +35,8 @@ class Recipe:
     descending = False
     is_divisible = False
     has_merge = False
+    has_whole_tasks = False
+    placement: OwnPlacement | None = None
     # Whether its reduce tasks give pieces of a table instead of records.
     gives_tables = False
 
@@ -43,6 +50,7 @@ class ListedShuffle(Recipe):
         self._place, self.name = place, shuffle.name
         self.is_sort, self.descending = shuffle.is_sort, shuffle.descending
         self.is_divisible, self.has_merge = shuffle.is_divisible, shuffle.has_merge
+        self.has_whole_tasks, self.placement = shuffle.has_whole_tasks, shuffle.placement
 
     def build(self, context: "TaskContext", side: int = 0) -> "Shuffle":
         shuffle: Shuffle = context.functions[self._place]

@@ -61,7 +61,7 @@ class Instances:
 
 
 class RowOperation(NamedTuple):
-    kind: Literal["map", "flat_map", "filter"]
+    kind: Literal["map", "flat_map", "filter", "task"]  # the last is run by a `TaskRow`
     function: Function
 
     def apply(self, records: Iterator[Any], instances: Instances) -> Iterator[Any]:

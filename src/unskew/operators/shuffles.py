@@ -1,6 +1,7 @@
 """The operations that shuffle. Each says how to fill a table, write it out and reduce it."""
 
 import operator
+from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
 from itertools import chain, repeat
@@ -8,6 +9,7 @@ from typing import Any, Protocol
 
 from unskew.errors import RecordError
 from unskew.operators.merge_check import checked_groups
+from unskew.operators.recipes import OwnPlacement
 from unskew.operators.rows import Flattened, Function
 from unskew.operators.slices import Slices
 from unskew.shuffle.keys import encode
@@ -42,6 +44,10 @@ class Shuffle:
     divides_heavy_keys = False
     # As in `Stream`.
     decode: Callable[[bytes], Any] | None = None
+    # Whether its reduce tasks are never cut.
+    has_whole_tasks = False
+    # If it starts each key with its reducer's number, whatever the job's partitioner.
+    placement: OwnPlacement | None = None
 
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
         """Adds all the records to the current table, spilling it whenever it is full."""
@@ -55,6 +61,14 @@ class Shuffle:
 
     def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
         """A divided key's records, from the results that `reduce` kept for its slices."""
+        raise NotImplementedError
+
+    def placed(self, reducers: int, table: "array[int] | None") -> "Shuffle":
+        """With a `placement`: itself for so many reducers, or with the reducer of each bucket."""
+        raise NotImplementedError
+
+    def weigh(self, record: Any, loads: "array[int]") -> None:
+        """With a `placement` that balances: adds the record's load to its keys' buckets."""
         raise NotImplementedError
 
     def groups(self, stream: Stream) -> Groups:
@@ -218,8 +232,8 @@ class Sort(Shuffle):
         return groups.flattened()
 
 
-class _OfBlocks(Shuffle):
-    """A built-in job, whose records are blocks of text that a kernel takes apart."""
+class OfBlocks(Shuffle):
+    """One whose records are blocks of text that a kernel takes apart."""
 
     def add(self, table: Table, block: memoryview) -> int | None:
         raise NotImplementedError
@@ -235,7 +249,7 @@ class _OfBlocks(Shuffle):
         return bytes(key[:200]).decode("utf-8", "backslashreplace")
 
 
-class WordCount(_OfBlocks, Fold):
+class WordCount(OfBlocks, Fold):
     name = "wordcount"
 
     def __init__(self) -> None:
@@ -245,7 +259,7 @@ class WordCount(_OfBlocks, Fold):
         return add_words(table, block)
 
 
-class SortLines(_OfBlocks, Sort):
+class SortLines(OfBlocks, Sort):
     checks_order = False
 
     def __init__(self, field: int, separator: int, numeric: bool, descending: bool) -> None:

@@ -1,16 +1,20 @@
 """Where a task's records go."""
 
 import os
+from array import array
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unskew.errors import storage_errors
+from unskew.formats.compression import compressed
+from unskew.formats.concurrency import overlapped
 from unskew.formats.locations import Store
 from unskew.formats.text_output import write_lines
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import Failure, describe_failure
+from unskew.operators.recipes import Recipe
 from unskew.operators.spills import ToRuns
 from unskew.shuffle.spools import Spool, write_spool
 
@@ -18,6 +22,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from unskew.formats.tables.outputs import Part, TableOutput
+
+_LARGEST_OVERLAPPED = 1 << 20
 
 
 class Spooled(NamedTuple):
@@ -103,6 +109,41 @@ class ToText(NamedTuple):
         return (path if self.upload is None else self.upload.move(path)), count
 
 
+class ToBlocks(NamedTuple):
+    """Takes blocks of whole lines. Returns the file's path and its number of lines."""
+
+    folder: str
+    upload: Upload | None
+    codec: str | None
+
+    def drain(self, records: Iterator[bytes], context: TaskContext) -> tuple[str, int]:
+        path, lines = context.new_path(self.folder), 0
+
+        def counted() -> Iterator[bytes]:
+            nonlocal lines
+            for block in records:
+                lines += block.count(b"\n")
+                yield block
+
+        for chunk in chain(compressed(counted(), self.codec), [b""]):
+            with storage_errors(path), open(path, "ab") as file:
+                file.write(chunk)
+        return (path if self.upload is None else self.upload.move(path)), lines
+
+
+class ToLoads(NamedTuple):
+    """Returns the load of each bucket of keys."""
+
+    recipe: Recipe
+    buckets: int
+
+    def drain(self, records: Iterator[Any], context: TaskContext) -> "array[int]":
+        operation, loads = self.recipe.build(context), array("Q", bytes(8 * self.buckets))
+        for record in records:
+            operation.weigh(record, loads)
+        return loads
+
+
 class ToParts(NamedTuple):
     folder: str
     form: "TableOutput"
@@ -119,7 +160,11 @@ class ToParts(NamedTuple):
         parts = write_tables(records, self.form, self.schema, self.partition_by, new_path, memory)
         if self.upload is None:
             return parts
-        return [part._replace(path=self.upload.move(part.path)) for part in parts]
+        paths = [part.path for part in parts]
+        # Large ones are limited by the line rather than by waiting, and each takes tens of MB.
+        are_small = all(os.path.getsize(path) <= _LARGEST_OVERLAPPED for path in paths)
+        names = overlapped(self.upload.move, paths, are_small)
+        return [part._replace(path=name) for part, name in zip(parts, names, strict=True)]
 
 
-Sink = ToRuns | ToSpool | ToFirst | ToText | ToParts
+Sink = ToRuns | ToSpool | ToFirst | ToText | ToBlocks | ToLoads | ToParts

@@ -30,6 +30,8 @@ class Placement(NamedTuple):
     prefix: int | None
     function: int | None = None
     table_path: str | None = None
+    # The number of reducers, if the operation places its keys itself.
+    own_reducers: int = 0
 
     @property
     def prefix_size(self) -> int:
@@ -71,7 +73,11 @@ class _Spiller:
         self.operation = sink.recipe.build(context, sink.side)
         self._combined: tuple[int, Counter[bytes]] | None = None
         self._witnesses: list[tuple[int, HeavyKey]] = []
-        self._partition = self._partition_function()
+        self._partition = None
+        if reducers := sink.placement.own_reducers:
+            self.operation = self.operation.placed(reducers, self._table())
+        else:
+            self._partition = self._partition_function()
         self.current = Table(context.table_memory, self.operation.descending)
         self.spills: list[Spill] = []
 
@@ -141,11 +147,16 @@ class _Spiller:
         run = writer.finish()._replace(side=sink.side)
         return Spill(run, table.records, heavy_keys, writer.digest)
 
+    def _table(self) -> Any:
+        if (path := self._sink.placement.table_path) is None:
+            return None
+        with storage_errors(path), open(readable(path), "rb") as file:
+            return pickle.load(file)
+
     def _partition_function(self) -> Callable[[Any], int | None] | None:
-        reducers, function, table_path = self._sink.placement
+        reducers, function, table_path, _ = self._sink.placement
         if table_path is not None:
-            with storage_errors(table_path), open(readable(table_path), "rb") as file:
-                table: dict[bytes, int] = pickle.load(file)
+            table: dict[bytes, int] = self._table()
             return table.get
         if function is None or reducers is None:
             return None

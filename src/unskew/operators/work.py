@@ -14,12 +14,13 @@ from unskew.operators.reducing import Span, Stitch
 from unskew.operators.sinks import Sink
 from unskew.operators.sources import PackedText, Sample, SpoolSplit, TextSplit
 from unskew.operators.table_sources import PackedTable, TableSource
+from unskew.operators.whole_tasks import FileSplit
 from unskew.shuffle.runs import Run
 from unskew.shuffle.spans import merge_runs, narrowed
 from unskew.shuffle.stream import Groups
 
 Split = TextSplit | SpoolSplit | TableSource
-Source = Split | Sample | Span | Stitch
+Source = Split | FileSplit | Sample | Span | Stitch
 Packed = PackedText | PackedTable
 
 

@@ -42,7 +42,7 @@ class StepLog:
     ) -> None:
         """`heavy_keys` has each run's heaviest: the key's encoding, its label and its records."""
         self._records, self._runs = records, runs
-        self._map_s = ended_s - started_s
+        self.map_s = ended_s - started_s
         self._mapped_s = self._reduced_s = ended_s
         counts: Counter[bytes] = Counter()
         labels: dict[bytes, str] = {}
@@ -87,7 +87,7 @@ class StepLog:
             "records": self._records,
             "runs": self._runs,
             "sample_s": self.sample_s,
-            "map_s": self._map_s,
+            "map_s": self.map_s,
             "reduce_s": self._reduced_s - self._mapped_s,
             "overlap_s": self._mapped_s - (self.first_fetch_s or self._mapped_s),
             "shuffle_s": max(self._fetch_s.values(), default=0.0),

@@ -20,7 +20,7 @@ from unskew.runtime.folders import OwnedFolder, sweep
 SMALLEST_PART = 4 << 20
 _PREFIX = ".unskew-"
 _MARKS = {"_SUCCESS", "_report.json"}
-_OUR_FILES = r"part-\d+(\.csv|\.jsonl|\.parquet)?|\.DS_Store"
+_OUR_FILES = r"part-\d+(\.(csv|jsonl|parquet|gz|bz2|zst|deflate))?|\.DS_Store"
 _OUR_FOLDERS = r"[^_.=][^=]*=[^=]*"
 
 
@@ -87,6 +87,26 @@ class Output:
                 os.rename(part, os.path.join(new, _part_name(number, len(parts))))
             if not parts:
                 open(os.path.join(new, _part_name(0, 1)), "w").close()
+
+    def publish_numbered(
+        self,
+        staging: str,
+        parts: Sequence[str | None],
+        suffix: str,
+        side_files: Sequence[tuple[str, str]],
+        report: str,
+    ) -> None:
+        """A part keeps its number when others are left out. Side files come after their names."""
+        named = [(_part_name(n, len(parts)) + suffix, own) for n, own in enumerate(parts) if own]
+        with self._publishing(staging, report) as new:
+            for name, path in [*named, *side_files]:
+                if name in _MARKS or os.path.lexists(target := os.path.join(new, name)):
+                    raise OutputError(
+                        f"the output would hold {name!r} twice; have each task put its "
+                        "mapreduce_task_partition in the names of the files that it writes"
+                    )
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                os.rename(path, target)
 
     def publish_tables(
         self, staging: str, parts: Sequence[TablePart], suffix: str, report: str

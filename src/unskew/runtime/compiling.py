@@ -13,6 +13,7 @@ from unskew.operators.logical import Branch, Origin, all_origins
 from unskew.operators.recipes import ListedRow, ListedShuffle, Recipe
 from unskew.operators.rows import RowOperation, needs_closing
 from unskew.operators.shuffles import Shuffle
+from unskew.operators.whole_tasks import TaskRow
 from unskew.runtime import program
 from unskew.runtime.cargo import ItemBlock
 from unskew.runtime.messages import Setting
@@ -48,7 +49,7 @@ class Compilation:
         self._input_files: list[InputFile] = []
         self._functions: list[Any] = []
         self._function_places: dict[int, int] = {}
-        self._has_tables = destination.kind not in ("records", "lines")
+        self._has_tables = destination.kind not in ("records", "lines", "blocks")
         self._origins = all_origins(branches, cached)
         self._origin_places = {id(origin): place for place, origin in enumerate(self._origins)}
         strands, compiled = self._strands(branches), list(map(self._compiled, self._origins))
@@ -127,7 +128,9 @@ class Compilation:
         )
 
     def _row(self, row: Any) -> Any:
-        return ListedRow(self._place_of(row)) if isinstance(row, RowOperation) else self._plain(row)
+        if not isinstance(row, RowOperation):
+            return self._plain(row)
+        return (TaskRow if row.kind == "task" else ListedRow)(self._place_of(row))
 
     def _plain(self, step: Any) -> Any:
         """A step on tables, with places in the stead of its functions."""
@@ -138,6 +141,9 @@ class Compilation:
         match origin:
             case logical.Text():
                 return program.Files(origin, self._listed(origin.patterns))
+            case logical.FileTasks(pieces):
+                self._input_files += dict.fromkeys(piece.file for piece in pieces)
+                return origin
             case logical.TableRead(patterns, opener):
                 return program.TableFiles(opener(self._listed(patterns)))
             case logical.Items():

@@ -11,6 +11,7 @@ import contextlib
 import itertools
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol
@@ -127,6 +128,7 @@ class Channel:
         self.homes_of_classes: list[int] = []
         self.last_attempt = 0
         self.works: dict[int, Work] = {}
+        self.launches: Counter[int] = Counter()  # by task
         self.ended = threading.Event()
 
 
@@ -325,11 +327,10 @@ class Coordinator:
         work = channel.works[launch.task.id]
         is_for_driver = getattr(getattr(work, "sink", None), "is_for_driver", False)
         terms = launch.last_chance, launch.may_retry, launch.memory_share, isinstance(work, Close)
-        self._node.assign(
-            launch.worker,
-            channel.brief,
-            Assignment(job, launch.attempt, work, *terms, is_for_driver),
-        )
+        past = channel.launches[launch.task.id], launch.failures
+        channel.launches[launch.task.id] += 1
+        assignment = Assignment(job, launch.attempt, work, *terms, is_for_driver, *past)
+        self._node.assign(launch.worker, channel.brief, assignment)
 
     def _conclude(
         self,

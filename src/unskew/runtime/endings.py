@@ -3,16 +3,19 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
+from unskew.formats.compression import SUFFIX_OF
 from unskew.operators.needs import extents_of
-from unskew.operators.sinks import ToParts, ToText, Upload
+from unskew.operators.sinks import ToBlocks, ToParts, ToText, Upload
 from unskew.runtime.commit import Output
 from unskew.runtime.execution import Execution
 from unskew.runtime.feeds import Feed, Flow
 from unskew.runtime.recovery import StartOver
 from unskew.runtime.walking import Walk
 from unskew.shuffle.blocks import read_blocks
+from unskew.shuffle.values import unpack
 
 
 class Delivery(NamedTuple):
@@ -28,7 +31,7 @@ class Publication(NamedTuple):
 
 def delivery(walk: Walk, execution: Execution, flow: Flow) -> Delivery:
     kind, user, *_ = execution.program.destination
-    flow = walk.records(flow) if kind == "records" else walk.pieces(flow, user)
+    flow = walk.records(flow) if kind in ("records", "blocks") else walk.pieces(flow, user)
     if kind == "schema" and flow.is_settled:
         flow = flow._replace(feeds=[])
     (spools, schema), _ = walk.stored(flow, is_for_driver=True)
@@ -47,6 +50,8 @@ def delivery(walk: Walk, execution: Execution, flow: Flow) -> Delivery:
         for spool, path in zip(spools, filter(None, paths), strict=False):
             yield from read_blocks(path, spool.offsets)
 
+    if kind == "blocks":  # whose lines are counted as they go
+        return Delivery(0, chain.from_iterable(map(unpack, blocks())))
     return Delivery(sum(spool.length for spool in spools), blocks())
 
 
@@ -58,6 +63,18 @@ def text_output(
     parts = _parts(written, output, has_reducers=execution.program.options.partitioner != "auto")
     records = sum(count for _, (_, count) in written)
     return Publication(records, partial(output.publish, staging, parts))
+
+
+def block_output(
+    walk: Walk, execution: Execution, flow: Flow, output: Output, staging: str
+) -> Publication:
+    codec, is_lazy = execution.program.destination.codec, execution.program.destination.is_lazy
+    sink = ToBlocks(*_way_to(output, staging, execution), codec)
+    written = [own for _, own in execution.drain(flow.phase, flow.feeds, sink)]
+    parts = [path if lines or not is_lazy else None for path, lines in written]
+    suffix, side_files = f".{SUFFIX_OF[codec]}" if codec else "", execution.phases.side_files
+    publish = partial(output.publish_numbered, staging, parts, suffix, side_files)
+    return Publication(sum(lines for _, lines in written), publish)
 
 
 def _way_to(output: Output, staging: str, execution: Execution) -> tuple[str, Upload | None]:
@@ -93,7 +110,7 @@ def table_output(
     from unskew.runtime.foreseeing import partition_columns
 
     destination = execution.program.destination
-    _, user, form, schema, _ = destination
+    _, user, form, schema, *_ = destination
     assert form is not None
     if schema is None:
         flow = walk.table(flow, user)
@@ -112,3 +129,6 @@ def table_output(
         parts = [Part("", path if upload is None else upload.move(path), 0)]
     publish = partial(output.publish_tables, staging, parts, form.suffix)
     return Publication(sum(part.rows for part in parts), publish)
+
+
+OUTPUTS = {"lines": text_output, "blocks": block_output, "table files": table_output}

@@ -47,9 +47,10 @@ class Execution:
         folder: str,
         memory: int,
         journal: "Journal | None",
+        staging: str | None,
     ) -> None:
         self.program, self.phases, self.files, self.memory = program, phases, files, memory
-        self.journal = journal
+        self.journal, self.staging = journal, staging  # that of an output on a disk
         # The plan of a job that may be resumed must not change with the engine.
         self._planned_workers = journal and journal.decide(
             "workers", lambda: len(phases.census.nodes)
@@ -101,6 +102,13 @@ class Execution:
             splits += stretch
         self.release([feed for feed in feeds if isinstance(feed.source, Span)])
         return splits
+
+    def spooled(self, name: str, feeds: Sequence[Feed]) -> list[Feed]:
+        """What the feeds give after their row operations, which thus run only once."""
+        folder = self.new_folder()
+        spools = [own.spool for _, own in self.drain(name, feeds, ToSpool(folder, True))]
+        splits = self.splitter(sum(spool.size for spool in spools)).of_spools(spools, False)
+        return [Feed(split, folder=folder) for split in splits]
 
     def pour(
         self, name: str, feeds: Sequence[Feed], sink: Sink, on_task: OnTask | None = None
@@ -161,7 +169,9 @@ class Execution:
     def _submission(self, feed: Feed, sink: Sink) -> Submission:
         if isinstance(feed.source, Packed):
             return self._unpacking(feed.source, self.new_folder())
-        may_cut = not isinstance(sink, ToFirst) and not isinstance(feed.source, Stitch)
+        may_cut = not (
+            feed.is_whole or isinstance(sink, ToFirst) or isinstance(feed.source, Stitch)
+        )
         is_span = isinstance(feed.source, Span)
         merges = is_span or isinstance(feed.source, TableSource)  # whose reader takes as much
         sink = sink._replace(side=feed.side) if isinstance(sink, ToRuns) else sink

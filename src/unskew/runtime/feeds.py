@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from unskew.errors import ConfigError
 from unskew.formats.listing import InputFile
-from unskew.formats.splits import make_splits, whole
-from unskew.operators.logical import Text
+from unskew.formats.splits import MOST_SPLITS, divided, make_splits, whole
+from unskew.operators.logical import FileTasks, Text
 from unskew.operators.recipes import Row
 from unskew.operators.sources import PackedText, SpoolSplit, TextSplit
 from unskew.operators.table_sources import PackedTable, TableSource
+from unskew.operators.whole_tasks import FileSplit
 from unskew.operators.work import Packed, Source
 from unskew.reporting.steps import StepLog
 from unskew.shuffle.spools import Spool
@@ -20,12 +21,13 @@ if TYPE_CHECKING:
 
     from unskew.formats.tables.inputs import TableInput
 
-MOST_SPLITS = 1_000_000
 _LARGEST_SPLIT = 256 << 20
 _SMALLEST_TEXT_SPLIT = 256
 # Where nothing is stolen, a worker's share is cut further if it is below this: what a record costs
 # is not known, and a few more tasks are cheap. Otherwise fewer splits let a combiner do more.
 _SMALL_SHARE = 16 << 20
+# Tasks that cannot be cut are balanced by their number.
+_WHOLE_TASK_WAVES, _LARGEST_WHOLE_TASK = 2, 128 << 20
 
 
 class Feed(NamedTuple):
@@ -39,6 +41,7 @@ class Feed(NamedTuple):
     is_one_key: bool = False
     home: int | None = None  # the node that it should run on
     side: int = 0  # of the join that it feeds
+    is_whole: bool = False  # so it is never cut
 
 
 class Flow(NamedTuple):
@@ -90,6 +93,17 @@ class Splitter:
         size = self._size if self._is_chosen else max(_SMALLEST_TEXT_SPLIT, self._size)
         splits = files.splits(size, self._total / self._workers if may_unpack else math.inf)
         return [PackedTable(s) if isinstance(s, Undivided) else TableSource(s) for s in splits]
+
+    def of_tasks(self, tasks: FileTasks) -> list[FileSplit]:
+        pieces, form, smallest = tasks
+        if smallest is not None:
+            size = self._size if self._is_chosen else max(smallest, self._whole_task_size())
+            pieces = divided(pieces, size, form.can_seek)
+        return [FileSplit(piece, form) for piece in pieces]
+
+    def _whole_task_size(self) -> int:
+        share = self._total / self._workers
+        return math.ceil(share / max(_WHOLE_TASK_WAVES, math.ceil(share / _LARGEST_WHOLE_TASK)))
 
     def of_text(
         self, text: Text, files: Sequence[InputFile], may_unpack: bool

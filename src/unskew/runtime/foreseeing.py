@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from unskew.formats.tables.schemas import find_column, unified
+from unskew.operators.logical import FileTasks
 from unskew.operators.tables.arrays import empty_table
 from unskew.operators.tables.rows import Conform
 from unskew.operators.tables.steps import TableStep
@@ -31,7 +32,7 @@ def foreseen_schema(program: Program) -> pa.Schema | None:
 
     def of_origin(place: int) -> pa.Schema | None:
         match program.origins[place]:
-            case Files():
+            case Files() | FileTasks():
                 return None
             case TableFiles(files):
                 return files.schema

@@ -14,7 +14,7 @@ from unskew.runtime.caches import Cache, CacheUse
 from unskew.runtime.cargo import Cargo, unload
 from unskew.runtime.commit import Output
 from unskew.runtime.coordinator import Channel, Submission
-from unskew.runtime.endings import Delivery, Publication, delivery, table_output, text_output
+from unskew.runtime.endings import OUTPUTS, Delivery, Publication, delivery
 from unskew.runtime.execution import Execution
 from unskew.runtime.handle import Handle
 from unskew.runtime.journal import Journal, discard_journal, opened_journal
@@ -128,24 +128,26 @@ class Job(Handle):
 
     def _execute(self) -> None:
         engine, program = self._engine, self._program
-        execution = Execution(
-            program, self._phases, engine.files, self._folder, engine.worker_memory, self._journal
-        )
+        staging = self._staging if self._output is not None and self._output.store is None else None
+        surroundings = self._phases, engine.files, self._folder, engine.worker_memory
+        execution = Execution(program, *surroundings, self._journal, staging)
         walk = Walk(execution, self._items, self._cache)
         flow = walk.flow(program.strands)
         ending: Delivery | Publication
         if self._output is None or self._staging is None:
             ending = delivery(walk, execution, flow)
         else:
-            write = text_output if program.destination.kind == "lines" else table_output
+            write = OUTPUTS[program.destination.kind]
             ending = write(walk, execution, flow, self._output, self._staging)
         if homes := self.channel.homes_of_classes:
             closes = [Submission(Close(), 1, homes=(node,), is_bound=True) for node in homes]
             self._phases.run("close", closes)
+        records = ending.records
         for block in ending.blocks if isinstance(ending, Delivery) else ():
             self._stop_if_interrupted()
             self.deliver(block)
-        report = self._report(execution, ending.records)
+            records += block.count(b"\n") if program.destination.kind == "blocks" else 0
+        report = self._report(execution, records)
         if isinstance(ending, Publication):
             self._stop_if_interrupted()
             ending.publish(report.to_json())

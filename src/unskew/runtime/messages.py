@@ -43,6 +43,8 @@ class Assignment(NamedTuple):
     memory_share: float
     closes: bool  # the job's classes
     is_for_driver: bool = False  # who reads the spool that it writes
+    earlier_attempts: int = 0
+    failures: int = 0
 
 
 class Forget(NamedTuple):
@@ -73,6 +75,7 @@ class Done(NamedTuple):
     shuffled_cost: float
     conditions: "Conditions"
     fetch_s: float = 0
+    side_files: tuple[tuple[str, str], ...] = ()
 
 
 class Failed(NamedTuple):

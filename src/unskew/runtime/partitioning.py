@@ -3,6 +3,7 @@
 import os
 import pickle
 import time
+from array import array
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import cycle, islice, pairwise
@@ -13,6 +14,7 @@ from unskew.operators.joins import JoinRecipe
 from unskew.operators.needs import extents_of, spills_of
 from unskew.operators.recipes import Recipe
 from unskew.operators.reducing import Partners, Span
+from unskew.operators.sinks import ToLoads
 from unskew.operators.sources import Sample
 from unskew.operators.spills import Placement, Spill, ToRuns
 from unskew.operators.work import Pipeline, Rehearsal, Split
@@ -47,6 +49,8 @@ _MOST_TABLE_ROWS = 2_000_000
 # As in Hadoop, reducers start to fetch once this share of the maps is done.
 _SLOW_START = 0.05
 _UNEQUAL_LINKS = 1.5
+# So many that two of the heaviest keys seldom share one.
+_LEAST_BUCKETS = 1 << 15
 
 Bounds = tuple[Cut | None, Cut | None]
 
@@ -58,16 +62,23 @@ class Partitioning:
         self._options = execution.program.options
         self._nodes = execution.phases.census.nodes
         self._workers = len(self._nodes)
-        self._reducers = self._options.reducers or execution.workers
+        own = operation.placement
+        self._reducers = (own and own.reducers) or self._options.reducers or execution.workers
         # The worker that each reducer is planned for.
         self._hosts = list(islice(cycle(self._nodes), self._reducers))
         self._folder = execution.new_folder()
         name = str(self._options.partitioner)
+        name = name if own is None else "balanced" if own.balances else "hadoop"
         self._step = StepLog(operation.name, name, self._nodes, operation.descending)
 
     def shuffle(self, feeds: Sequence[Feed]) -> list[Feed]:
         """The feeds of the step's reduce tasks."""
         partitioner = self._options.partitioner
+        if (own := self._operation.placement) is not None:
+            placement = Placement(None, own_reducers=self._reducers)
+            if own.balances and self._reducers > 1:
+                return self._balanced(feeds, placement)
+            return self._numbered(feeds, placement, _SLOW_START)
         if partitioner == "auto":
             return self._auto(feeds)
         if partitioner == "range":
@@ -82,8 +93,9 @@ class Partitioning:
         spills = self._spills(feeds, placement)
         runs = [spill.run for spill in spills]
         waves = waves_of(sum(run.size for run in runs), len(runs), self._workers)
-        # Steals mend a misjudged span, but no one steals from the spans under a limit.
-        count = self._options.reducers or self._workers * max(waves, 1 if self._reads_all else 4)
+        # Steals mend a misjudged span, but no one steals from a whole task or under a limit.
+        waves = max(waves, 2 if self._operation.has_whole_tasks else 1 if self._reads_all else 4)
+        count = self._options.reducers or self._workers * waves
         is_join = isinstance(self._operation, JoinRecipe)
         if isinstance(self._operation, JoinRecipe) and self._execution.journal is None:
             return self._join(self._operation, spills, count)
@@ -96,7 +108,9 @@ class Partitioning:
             return self._units(runs, placement, count, divides)
         costs = _costs(runs, divides, count)
         heavy = sum(costs.values()) / self._workers * _HEAVY_SHARE
-        alone = set() if divides else {cut for cut, cost in costs.items() if cost >= heavy}
+        # Each further task of a program costs a start, and may print a total of its own.
+        isolates = not divides and not self._operation.has_whole_tasks
+        alone = {cut for cut, cost in costs.items() if cost >= heavy} if isolates else set()
         feeds = []
         if self._options.reducers:
             tiles = tile(costs, count)
@@ -185,10 +199,7 @@ class Partitioning:
         if self._execution.journal is not None:
             own = self._execution.decide("table", lambda: [(k.hex(), n) for k, n in table.items()])
             table = {bytes.fromhex(key): reducer for key, reducer in own}
-        # A job that starts over may write another, and the nodes would keep their copies of this.
-        table_path = f"{self._folder}/assignment{os.urandom(4).hex()}"
-        with storage_errors(table_path), open(table_path, "wb") as file:
-            pickle.dump(table, file)
+        table_path = self._saved(table)
         self._step.sample_s = time.monotonic() - started_s
         # The locality rule holds only if each split is mapped where it was rehearsed.
         feeds = (
@@ -200,6 +211,28 @@ class Partitioning:
         if is_equal:
             return spans
         return [feed._replace(worker=host) for feed, host in zip(spans, hosts, strict=True)]
+
+    def _saved(self, table: object) -> str:
+        # A job that starts over may write another, and the nodes would keep their copies of this.
+        path = f"{self._folder}/assignment{os.urandom(4).hex()}"
+        with storage_errors(path), open(path, "wb") as file:
+            pickle.dump(table, file)
+        return path
+
+    def _balanced(self, feeds: Sequence[Feed], placement: Placement) -> list[Feed]:
+        """BDCP on exact sizes. The maps' output is kept and weighed, since a sample reruns them."""
+        started_s, buckets = time.monotonic(), max(_LEAST_BUCKETS, 16 * self._reducers)
+        feeds = self._execution.spooled("map", feeds)
+        mapped_s = time.monotonic()
+        weighed = self._execution.pour("weigh", feeds, ToLoads(self._operation, buckets))
+        loads = map(sum, zip(*(own for _, own in weighed), strict=True))
+        sizes = {prefix_of(bucket): load for bucket, load in enumerate(loads) if load}
+        chosen = assign(sizes, [1] * self._reducers)
+        table = array("I", (chosen.get(prefix_of(bucket), 0) for bucket in range(buckets)))
+        self._step.sample_s = time.monotonic() - mapped_s
+        spans = self._numbered(feeds, placement._replace(table_path=self._saved(table)), 0)
+        self._step.map_s += mapped_s - started_s
+        return spans
 
     def _rehearse(
         self, runs: Sequence[tuple[Run, int]], placement: Placement, folder: str

@@ -66,6 +66,7 @@ class Phases:
         del self._past[phase:]
         self._number, self.census = 0, self._first_census
         self.counters: Counter[str] = Counter()
+        self.side_files: list[tuple[str, str]] = []
         # The work per busy second of those workers that the last phase gave time to tell.
         self.rates: list[float] = []
         self._progress: list[PhaseProgress] = []
@@ -106,6 +107,7 @@ class Phases:
         self._number += 1
         for task in past.finished if counts else ():
             self.counters.update(task.commit.done.counters)
+            self.side_files += task.commit.done.side_files
         self.rates, self.census = _rates([task.commit for task in past.finished]), past.census
         return past.finished
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from unskew.formats.listing import InputFile
-from unskew.operators.logical import Text
+from unskew.operators.logical import FileTasks, Text
 from unskew.operators.recipes import ListedRow, Recipe
 from unskew.runtime.options import JobOptions
 
@@ -61,15 +61,18 @@ class Kept(NamedTuple):
     token: str
 
 
-Compiled = Files | TableFiles | Shipped | Step | First | Union | Kept
+Compiled = Files | FileTasks | TableFiles | Shipped | Step | First | Union | Kept
 
 
 class Destination(NamedTuple):
-    kind: Literal["records", "lines", "table", "schema", "table files"]
+    kind: Literal["records", "lines", "table", "schema", "table files", "blocks"]
     user: str = ""  # the method that a message names
     form: "TableOutput | None" = None
     schema: "pa.Schema | None" = None
     partition_by: Sequence[str] = ()
+    # Of blocks of lines, for which each task has its part.
+    codec: str | None = None
+    is_lazy: bool = False  # which leaves out the empty parts
 
 
 class Program(NamedTuple):

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from unskew.operators.sinks import Sink
+from unskew.operators.sinks import Sink, ToLoads
 from unskew.runtime.feeds import Feed
 from unskew.runtime.journal import Journal, Unit
 from unskew.runtime.phases import Finished
@@ -37,6 +37,7 @@ def pour_resumably(
         if task.is_last and not any(getattr(own.result.read, "slices", ()) for own in tasks):
             keep(number, sorted(tasks, key=lambda own: own.rank))
 
+    assert not isinstance(sink, ToLoads)
     sink = sink._replace(folder=journal.folder)
     by_feed: dict[int, list[Finished]] = defaultdict(list)
     for feed, task in execution.tasks(name, [feeds[number] for number in left], sink, on_task):

@@ -74,6 +74,18 @@ class StoredOutput(Output):
         parts = parts or [[]]
         self._publish(dict(zip(self._part_names("", len(parts), ""), parts, strict=True)), report)
 
+    def publish_numbered(
+        self,
+        staging: str,
+        parts: Sequence[str | None],
+        suffix: str,
+        side_files: Sequence[tuple[str, str]],
+        report: str,
+    ) -> None:
+        assert not side_files, "tasks are given nowhere to stage them"
+        named = zip(self._part_names("", len(parts), suffix), parts, strict=True)
+        self._publish({name: [path] for name, path in named if path}, report)
+
     def publish_tables(
         self, staging: str, parts: Sequence[TablePart], suffix: str, report: str
     ) -> None:

@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 from unskew.formats.splits import whole
 from unskew.operators.joins import LEFT, RIGHT, JoinRecipe, Probe
+from unskew.operators.logical import FileTasks
 from unskew.operators.recipes import ListedRow, Recipe
 from unskew.operators.sinks import Spooled, ToFirst, ToSpool
+from unskew.operators.sources import SpoolSplit
+from unskew.operators.whole_tasks import FileSplit, TaskRow, WholeTask
 from unskew.runtime.caches import CacheUse, Stored
 from unskew.runtime.execution import Execution
 from unskew.runtime.feeds import Feed, Flow, Splitter
@@ -59,7 +62,9 @@ class Walk:
         for (place, rows), own in zip(strands, needs, strict=True):
             flow = _narrowed(self._origin(place, own, splitter, reads_all), own)
             for row in rows:
-                if isinstance(row, ListedRow):
+                if isinstance(row, TaskRow):
+                    flow = self._whole(flow, row)
+                elif isinstance(row, ListedRow):
                     flow = self.records(flow, reads_all).then(row)
                 else:
                     flow = self._table_row(flow, row, reads_all)
@@ -100,6 +105,17 @@ class Walk:
         written = [own for _, own in self._execution.drain(flow.phase, flow.feeds, sink)]
         return _gathered(flow, written), folder
 
+    def _whole(self, flow: Flow, row: TaskRow) -> Flow:
+        """There is a task even for no records, since its function may give some."""
+        feeds = flow.feeds or [Feed(SpoolSplit(Spool.empty(""), False))]
+        folder, staging, numbered = self._execution.new_folder(), self._execution.staging, []
+        for number, feed in enumerate(feeds):
+            is_first = isinstance(feed.source, FileSplit) and not feed.rows
+            piece = cast(FileSplit, feed.source).piece if is_first else None
+            own = replace(row, task=WholeTask(number, len(feeds), folder, staging, piece))
+            numbered.append(feed._replace(rows=(*feed.rows, own), is_whole=True))
+        return Flow(numbered)
+
     def _reread(self, stored: Stored, folder: str | None) -> Flow:
         splitter = self._execution.splitter(sum(spool.size for spool in stored.spools))
         splits = splitter.of_spools(stored.spools, is_table=stored.schema is not None)
@@ -114,6 +130,8 @@ class Walk:
         match self._origins[strand.origin]:
             case Files(_, files):
                 return sum(whole(file).weight for file in files)
+            case FileTasks(pieces):
+                return sum(piece.weight for piece in pieces)
             case TableFiles() as files:
                 return _only(files, wanted).input.cost
         return self._items[strand.origin].size if strand.origin in self._items else 0
@@ -122,6 +140,8 @@ class Walk:
         match self._origins[place]:
             case Files(text, files):
                 return Flow(list(map(Feed, splitter.of_text(text, files, reads_all))))
+            case FileTasks() as tasks:
+                return Flow(list(map(Feed, splitter.of_tasks(tasks))))
             case TableFiles() as files:
                 read = _only(files, wanted).input
                 return Flow(list(map(Feed, splitter.of_table(read, reads_all))), read.schema)

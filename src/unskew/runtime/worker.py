@@ -149,13 +149,18 @@ class Worker:
                 lambda news: self._reply(Announcement(assignment.attempt, news)),
                 self._gauge.leave_trace if assignment.trace else None,
             )
+            context.earlier_attempts = assignment.earlier_attempts
+            context.failures = assignment.failures
             result = assignment.work.run(context)
             seconds = context.clock_s() - context.started_s
             measures = seconds, context.shuffled_cost, context.conditions
-            return Done(assignment.attempt, result, take_counts(), *measures)
+            done = Done(assignment.attempt, result, take_counts(), *measures)
+            return done._replace(side_files=tuple(context.side_files))
         except BaseException as error:  # sys.exit() in user code is a failure like any other
             place = context.place if context else lambda: None
-            return Failed(assignment.attempt, describe_failure(error, place))
+            failure = describe_failure(error, place)
+            is_final = context is not None and not context.may_retry
+            return Failed(assignment.attempt, failure._replace(is_final=is_final))
         finally:
             with self._lock:
                 self._report()

@@ -139,6 +139,7 @@ class Launch:
     may_retry: bool  # the task runs again if user code raises
     is_backup: bool
     memory_share: float  # of what the task can use; less than 1 beside paused attempts
+    failures: int = 0  # the task's attempts in which user code raised
 
 
 @dataclass(frozen=True)

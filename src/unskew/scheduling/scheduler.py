@@ -181,8 +181,9 @@ class Scheduler:
             attempt.twin, twin.twin = twin, attempt
         job = self._jobs[task.job]
         last_chance = job.losses.get(task.id, 0) + 1 == MOST_LOSSES
-        may_retry = job.failures.get(task.id, 0) < job.retries
-        return Launch(attempt.id, task, worker, last_chance, may_retry, twin is not None, memory)
+        failures = job.failures.get(task.id, 0)
+        terms = last_chance, failures < job.retries, twin is not None, memory, failures
+        return Launch(attempt.id, task, worker, *terms)
 
     def _cut(
         self, attempt: Attempt, share: float, reason: CutReason, thief: int | None = None

@@ -19,7 +19,7 @@ from unskew.reporting.report import Report
 from unskew.runtime.commit import Output
 from unskew.runtime.program import Program
 
-VERSION = 2
+VERSION = 3
 
 
 def greeting() -> dict[str, object]:

@@ -3,12 +3,11 @@
 Each function returns the offset to go on from if the table fills up, or else None.
 """
 
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
-from libc.string cimport memchr, memcpy, memset
+from libc.stdint cimport uint8_t, uint64_t
+from libc.string cimport memcpy, memset
 
-from unskew.shuffle.buffer cimport (
-    Buffer, Bytes, load, put_byte, put_bytes, put_varint, swap_bytes,
-)
+from unskew.shuffle.buffer cimport Buffer, Bytes, load, put_byte, put_bytes, put_varint
+from unskew.shuffle.fields cimport find, put_decimal
 from unskew.shuffle.keys cimport BYTES, invert, put_text
 from unskew.shuffle.table cimport BATCH, Table, stage_short
 from unskew.shuffle.values cimport BYTES_VALUE
@@ -60,41 +59,11 @@ def add_words(Table table, const uint8_t[::1] block):
     return None
 
 
-cdef inline Bytes find(Bytes at, Bytes end, int byte) noexcept:
-    cdef Bytes found = <Bytes>memchr(at, byte, end - at)
-    return found if found else end
-
-
-cdef inline Bytes skip_digits(Bytes at, Bytes end) noexcept:
-    while at < end and c"0" <= at[0] <= c"9":
-        at += 1
-    return at
-
-
 cdef int put_leading_number(Table table, Bytes at, Bytes end) except -1:
-    """Orders as `sort -n` does: blanks, a minus, digits and a fraction, exactly; else zero."""
+    """Orders as `sort -n` does."""
     while at < end and (at[0] == c" " or at[0] == c"\t"):
         at += 1
-    cdef Bytes first = at
-    cdef bint negative = at < end and at[0] == c"-"
-    at += negative
-    while at < end and at[0] == c"0":
-        at += 1
-    cdef Bytes point = skip_digits(at, end), last = point
-    if point < end and point[0] == c".":
-        last = skip_digits(point + 1, end)
-    table.spell(first[:last - first])
-    while last > point and (last - 1)[0] <= c"0":
-        last -= 1
-    cdef uint32_t whole_digits = swap_bytes(point - at) >> 32
-    put_byte(table.stage, 1 if last == at else 0 if negative else 2)
-    cdef size_t magnitude = table.stage.size
-    put_bytes(table.stage, &whole_digits, 4)
-    put_bytes(table.stage, at, last - at)
-    put_byte(table.stage, 0)
-    if negative and last > at:
-        invert(table.stage, magnitude)
-    return 0
+    return table.spell(at[:put_decimal(table.stage, at, end) - at])
 
 
 def add_lines(Table table, const uint8_t[::1] block, size_t field, int separator, bint numeric):

@@ -11,7 +11,6 @@ from typing import Any
 import ray
 
 from unskew.errors import InputError, StorageError, WorkerError
-from unskew.operators.failures import Failure
 from unskew.operators.needs import needs_of
 from unskew.runtime.cluster.files import ClusterFiles
 from unskew.runtime.cluster.host import Copied, News, Unfetched
@@ -177,11 +176,11 @@ class Nodes:
                 yield from self._lose(lost, f"could not be reached from {link}")
             yield Lacking(message.attempt, message.shortfall.lost)
         elif isinstance(message, Failed):
-            kind, text = message.failure
+            kind, text, _ = message.failure
             for setting in link.jobs.values():
                 text = with_callers_paths(text, setting, link.root)
             place = f" (on {link})" if kind in (InputError, StorageError) else ""
-            yield message._replace(failure=Failure(kind, text + place))
+            yield message._replace(failure=message.failure._replace(message=text + place))
         else:
             yield message
 

@@ -1,0 +1,117 @@
+"""The arguments of `hadoop jar hadoop-streaming.jar`, in any order."""
+
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from unskew.adapters.hadoop.inputs import comma_list
+from unskew.adapters.hadoop.properties import Properties, warn
+from unskew.adapters.hadoop.shipping import MissingFile, Shipped, shipped
+from unskew.errors import ConfigError
+
+_SINGLE = (
+    *("output", "mapper", "reducer", "combiner", "numReduceTasks", "partitioner", "io"),
+    *("inputformat", "outputformat", "inputreader", "fs"),
+)
+_REPEATED = ("D", "conf", "files", "archives", "cmdenv")
+_OF_MANY_WORDS = ("input", "file")
+_OLD = {
+    "jobconf": "D",
+    "cacheFile": "files",
+    "cacheArchive": "archives",
+    "additionalconfspec": "conf",
+    "dfs": "fs",
+}
+_WITHOUT_EFFECT = ("libjars", "jt", "mapdebug", "reducedebug")
+_SWITCHES = ("lazyOutput", "verbose", "debug", "background")
+_FLAGS = (*_SINGLE, *_REPEATED, *_OF_MANY_WORDS, *_OLD, *_WITHOUT_EFFECT, *_SWITCHES)
+
+
+class CommandLine(NamedTuple):
+    inputs: list[str]
+    flags: dict[str, str]  # those that may be given once
+    properties: Properties
+    variables: dict[str, str]
+    files: list[Shipped]
+    is_lazy: bool
+
+
+def parse(words: Sequence[str]) -> CommandLine:
+    given: dict[str, list[str]] = defaultdict(list)
+    for flag, value in _flags(words):
+        given[flag].append(value)
+    for flag in "input", "output":
+        if flag not in given:
+            raise ConfigError(f"-{flag} is required")
+    for flag in (own for own in _SINGLE if len(set(given.get(own, ()))) > 1):
+        raise ConfigError(f"-{flag} is given twice")
+    flags = {flag: given[flag][0] for flag in _SINGLE if flag in given}
+    if (system := flags.get("fs", "local")) != "local" and not system.startswith("file:"):
+        raise ConfigError("-fs must be local; write each path on another file system as a URI")
+    settings = [own for path in given["conf"] for own in _configuration(path)]
+    settings += [_assignment(own, "-D") for own in given["D"]]
+    if "numReduceTasks" in flags:
+        settings.append(("mapreduce.job.reduces", flags["numReduceTasks"]))
+    files = [shipped(path) for path in given["file"]]
+    for flag in "files", "archives":
+        paths = (path for own in given[flag] for path in comma_list(own))
+        files += [shipped(path, is_archive=flag == "archives") for path in paths]
+    return CommandLine(
+        [path for own in given["input"] for path in comma_list(own)] or [""],
+        flags,
+        Properties(settings),
+        dict(_assignment(own, "-cmdenv") for own in given["cmdenv"]),
+        files,
+        "lazyOutput" in given,
+    )
+
+
+def _flags(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    waiting = deque(words)
+    for is_leading in ("hadoop", "yarn").__contains__, "jar".__eq__:
+        if waiting and is_leading(os.path.basename(waiting[0])):
+            waiting.popleft()
+    if waiting and waiting[0].endswith(".jar") and not waiting[0].startswith("-"):
+        waiting.popleft()
+    while waiting:
+        word = waiting.popleft()
+        flag = word.removeprefix("-").removeprefix("-")
+        if word.startswith("-D") and len(word) > 2:
+            yield "D", word[2:]
+            continue
+        if not word.startswith("-"):
+            raise ConfigError(
+                f"{word[:80]!r} follows no flag; put quotes around a command that has arguments"
+            )
+        if flag not in _FLAGS:
+            raise ConfigError(f"there is no flag {word[:80]!r}; see `unskew streaming --help`")
+        if flag in _OLD:
+            warn(f"-{flag} is an old form of -{_OLD[flag]}")
+        elif flag in (*_WITHOUT_EFFECT, "background"):
+            warn(f"-{flag} has no effect here")
+        if flag not in _SWITCHES and not waiting:
+            raise ConfigError(f"{word} needs a value")
+        yield _OLD.get(flag, flag), "" if flag in _SWITCHES else waiting.popleft()
+        while flag in _OF_MANY_WORDS and waiting and not waiting[0].startswith("-"):
+            yield flag, waiting.popleft()
+
+
+def _assignment(text: str, flag: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or not name.strip():
+        raise ConfigError(f"{flag} {text[:80]!r} must be NAME=VALUE")
+    return name.strip(), value
+
+
+def _configuration(path: str) -> list[tuple[str, str]]:
+    from xml.etree import ElementTree
+
+    try:
+        root = ElementTree.parse(path).getroot()
+    except OSError as error:
+        raise MissingFile(f"cannot read {path!r}: {error.strerror}") from None
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise ConfigError(f"{path!r} is not valid XML: {error}") from None
+    fields = ((own.findtext("name"), own.findtext("value")) for own in root.iter("property"))
+    return [(name.strip(), value) for name, value in fields if name and value is not None]

@@ -1,0 +1,99 @@
+"""What a line's key is, and which parts of it place and order the line."""
+
+import re
+from typing import NamedTuple
+
+from unskew.adapters.hadoop.properties import Properties, java_class, warn
+from unskew.errors import ConfigError
+
+_MOST_SPECS = 64
+_END = r"([0-9]{1,9})(?:\.([0-9]{1,9}))?([nr]*)"
+_SPEC = re.compile(rf"-k{_END}(?:,{_END})?")
+_PARTITION_OPTIONS = "mapreduce.partition.keypartitioner.options"
+_ORDER_OPTIONS = "mapreduce.partition.keycomparator.options"
+COMPARATOR = "mapreduce.job.output.key.comparator.class"
+
+
+class Cut(NamedTuple):
+    """The key ends at this separator after so many fields."""
+
+    separator: bytes = b"\t"
+    key_fields: int = 1
+
+
+# No line holds a line feed.
+WHOLE_LINE = Cut(b"\n")
+
+
+class Joint(NamedTuple):
+    separator: bytes | None = b"\t"  # None leaves the value out
+    adds_separator: bool = True  # to a line that had none
+
+
+class Spec(NamedTuple):
+    """Counted from 1. A last field of 0 is the key's end, and a last byte of 0 the field's."""
+
+    first_field: int = 1
+    first_byte: int = 1
+    last_field: int = 0
+    last_byte: int = 0
+    is_numeric: bool = False
+    is_reversed: bool = False
+
+
+class KeyRules(NamedTuple):
+    cut: Cut = Cut()
+    field_separator: bytes = b"\t"
+    partition_specs: tuple[Spec, ...] | None = None  # None is the default partitioner
+    order_specs: tuple[Spec, ...] = ()
+    sorts_values: bool = False
+
+
+def key_rules(properties: Properties, cut: Cut, partitioner: str | None) -> KeyRules:
+    partition_specs, order_specs = None, tuple[Spec, ...]()
+    kinds = ("HashPartitioner", "KeyFieldBasedPartitioner")
+    if partitioner and java_class(partitioner, "partitioner", kinds) != "HashPartitioner":
+        partition_specs = parse_specs(properties.get(_PARTITION_OPTIONS, ""), _PARTITION_OPTIONS)
+        if fields := properties.number("num.key.fields.for.partition", 0):
+            partition_specs = (Spec(last_field=fields),)
+    elif _PARTITION_OPTIONS in properties or "num.key.fields.for.partition" in properties:
+        warn("the partitioner's options have no effect without KeyFieldBasedPartitioner")
+    if comparator := properties.get(COMPARATOR):
+        java_class(comparator, "comparator", ("KeyFieldBasedComparator",))
+        order_specs = parse_specs(properties.get(_ORDER_OPTIONS, ""), _ORDER_OPTIONS)
+    elif _ORDER_OPTIONS in properties:
+        warn("the comparator's options have no effect without KeyFieldBasedComparator")
+    separator = properties.separator("mapreduce.map.output.key.field.separator")
+    return KeyRules(cut, separator, partition_specs, order_specs)
+
+
+def parse_specs(options: str, name: str) -> tuple[Spec, ...]:
+    """Options as sort(1) takes them, such as `-k1,1 -k2.3,2nr`."""
+    specs, letters = [], ""
+    for word in re.sub(r"-k\s+", "-k", options).split():
+        if word in ("-n", "-r", "-nr"):
+            letters += word
+        elif word.startswith("-k"):
+            specs.append(_spec(word, name))
+        else:
+            warn(f"{word!r} in {name} is ignored, as in Hadoop, which knows -k, -n, -r and -nr")
+    if len(specs) > _MOST_SPECS:
+        raise ConfigError(f"{name} has {len(specs):,} -k options, past the limit of {_MOST_SPECS}")
+    shared = {"is_numeric": "n" in letters, "is_reversed": "r" in letters}
+    return tuple(
+        spec if spec.is_numeric or spec.is_reversed else spec._replace(**shared)
+        for spec in specs or ([Spec()] if letters else [])
+    )
+
+
+def _spec(word: str, name: str) -> Spec:
+    match = _SPEC.fullmatch(word)
+    if not match or any(own and not int(own) for own in match.group(1, 2, 4)):
+        raise ConfigError(
+            f"{word[:80]!r} in {name} is not a key spec; write -kFIELD[.BYTE][nr][,FIELD[.BYTE]"
+            "[nr]], counting from 1"
+        )
+    letters = match[3] + (match[6] or "")
+    first_field, first_byte = (int(own or 1) for own in match.group(1, 2))
+    last_field, last_byte = (int(own or 0) for own in match.group(4, 5))
+    return Spec(first_field, first_byte, last_field, last_byte, "n" in letters, "r" in letters)

@@ -1,0 +1,21 @@
+from array import array
+from collections.abc import Iterator
+
+from unskew.adapters.hadoop.key_rules import Cut, Joint, KeyRules
+from unskew.shuffle.stream import Groups
+from unskew.shuffle.table import Table
+
+class Keying:
+    def __init__(
+        self,
+        rules: KeyRules,
+        is_numbered: bool = False,
+        reducers: int = 1,
+        table: array[int] | None = None,
+    ) -> None: ...
+    def add(self, table: Table, block: memoryview) -> int | None: ...
+    def weigh(self, block: bytes, loads: array[int]) -> None: ...
+    def key_of(self, encoded: bytes) -> bytes: ...
+    def blocks(self, groups: Groups, joint: Joint) -> Iterator[bytes]: ...
+
+def rejoined(block: bytes, cut: Cut, joint: Joint) -> bytes: ...

@@ -1,0 +1,103 @@
+"""A job's properties, under their old and new names alike."""
+
+import os
+import re
+import sys
+from collections.abc import Collection, Iterable, Iterator
+
+from unskew.errors import ConfigError
+from unskew.reporting.terminal import printable
+
+_OLD_NAMES = {
+    "mapreduce.job.reduces": "mapred.reduce.tasks",
+    "mapreduce.job.maps": "mapred.map.tasks",
+    "mapreduce.job.name": "mapred.job.name",
+    "mapreduce.job.id": "mapred.job.id",
+    "mapreduce.job.local.dir": "job.local.dir",
+    "mapreduce.job.cache.files": "mapred.cache.files",
+    "mapreduce.job.cache.archives": "mapred.cache.archives",
+    "mapreduce.job.cache.local.files": "mapred.cache.localFiles",
+    "mapreduce.job.cache.local.archives": "mapred.cache.localArchives",
+    "mapreduce.job.output.key.comparator.class": "mapred.output.key.comparator.class",
+    "mapreduce.map.output.key.field.separator": "map.output.key.field.separator",
+    "mapreduce.partition.keypartitioner.options": "mapred.text.key.partitioner.options",
+    "mapreduce.partition.keycomparator.options": "mapred.text.key.comparator.options",
+    "mapreduce.output.textoutputformat.separator": "mapred.textoutputformat.separator",
+    "mapreduce.output.fileoutputformat.compress": "mapred.output.compress",
+    "mapreduce.output.fileoutputformat.compress.codec": "mapred.output.compression.codec",
+    "mapreduce.input.fileinputformat.input.dir.recursive": "mapred.input.dir.recursive",
+    "mapreduce.input.fileinputformat.split.minsize": "mapred.min.split.size",
+    "mapreduce.input.keyvaluelinerecordreader.key.value.separator": (
+        "key.value.separator.in.input.line"
+    ),
+    "mapreduce.input.lineinputformat.linespermap": "mapred.line.input.format.linespermap",
+    "mapreduce.input.linerecordreader.line.maxlength": "mapred.linerecordreader.maxlength",
+    "mapreduce.map.maxattempts": "mapred.map.max.attempts",
+    "mapreduce.reduce.maxattempts": "mapred.reduce.max.attempts",
+    "mapreduce.map.speculative": "mapred.map.tasks.speculative.execution",
+    "mapreduce.reduce.speculative": "mapred.reduce.tasks.speculative.execution",
+    "mapreduce.map.input.file": "map.input.file",
+    "mapreduce.map.input.start": "map.input.start",
+    "mapreduce.map.input.length": "map.input.length",
+    "mapreduce.task.timeout": "mapred.task.timeout",
+    "mapreduce.task.partition": "mapred.task.partition",
+    "mapreduce.task.ismap": "mapred.task.is.map",
+    "mapreduce.task.id": "mapred.tip.id",
+    "mapreduce.task.attempt.id": "mapred.task.id",
+    "mapreduce.task.output.dir": "mapred.work.output.dir",
+}
+_NEW_NAMES = {old: new for new, old in _OLD_NAMES.items()}
+_MOST_NUMBER = (1 << 63) - 1
+
+
+class Properties(dict[str, str]):
+    """By their new names. Of two settings, the later counts."""
+
+    def __init__(self, settings: Iterable[tuple[str, str]] = ()) -> None:
+        super().__init__((_NEW_NAMES.get(name, name), value) for name, value in settings)
+
+    def number(self, name: str, default: int, least: int = 0, most: int = _MOST_NUMBER) -> int:
+        text = self.get(name, str(default)).strip()
+        if not re.fullmatch(r"[+-]?[0-9]{1,19}", text) or not least <= int(text) <= most:
+            limit = "" if most == _MOST_NUMBER else f" to {most:,}"
+            raise ConfigError(f"{name} is {text[:80]!r}; use a whole number from {least}{limit}")
+        return int(text)
+
+    def is_set(self, name: str, default: bool = False) -> bool:
+        text = self.get(name, str(default)).strip().lower()
+        if text not in ("true", "false"):
+            raise ConfigError(f"{name} is {text[:80]!r}; use true or false")
+        return text == "true"
+
+    def text(self, name: str, default: str = "\t") -> bytes:
+        return os.fsencode(self.get(name, default))
+
+    def separator(self, name: str) -> bytes:
+        """One that lines are cut at."""
+        if not (separator := self.text(name)):
+            raise ConfigError(f"{name} is empty; give the bytes that separate the fields")
+        if separator == rb"\t":
+            warn(f"{name} is a backslash and a t, as in Hadoop; in bash a tab is $'\\t'")
+        return separator
+
+    def variables(self) -> Iterator[tuple[str, str]]:
+        """For a task's environment."""
+        limit = self.number("stream.jobconf.truncate.limit", -1, least=-1)
+        for name, value in self.items():
+            for spelling in {name, _OLD_NAMES.get(name, name)}:
+                yield re.sub("[^A-Za-z0-9]", "_", spelling), value if limit < 0 else value[:limit]
+
+
+def java_class(name: str, role: str, known: Collection[str]) -> str:
+    """Its short name, if it is one of Hadoop's own that we have."""
+    package, _, short = name.strip().rpartition(".")
+    if short not in known or (package and not package.startswith("org.apache.hadoop.")):
+        raise ConfigError(
+            f"the {role} {name!r} is a Java class that unskew does not have; "
+            f"it has {', '.join(known)}"
+        )
+    return short
+
+
+def warn(text: str) -> None:
+    print(f"unskew: warning: {printable(text)}", file=sys.stderr)

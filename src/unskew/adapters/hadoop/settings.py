@@ -1,0 +1,66 @@
+"""The properties that Streaming and mrjob jobs both go by, as the engine takes them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from unskew.adapters.hadoop.properties import Properties, java_class
+from unskew.api.dataset import Dataset
+from unskew.api.options import MOST_REDUCERS, Options
+from unskew.runtime.program import Destination
+
+REDUCERS = "mapreduce.job.reduces"
+_CODECS = {
+    "GzipCodec": "gzip",
+    "BZip2Codec": "bzip2",
+    "DefaultCodec": "deflate",
+    "DeflateCodec": "deflate",
+    "ZStandardCodec": "zstd",
+}
+_PHASES = ("reduce", "map")
+
+
+class Wishes(NamedTuple):
+    """From unskew's own flags. A job's properties beat them."""
+
+    balances: bool = False
+    retries: int | None = None
+    backups: bool = False
+    is_quiet: bool = False
+
+
+class Adapted(NamedTuple):
+    dataset: Dataset
+    destination: Destination
+    options: Options
+
+
+def reducers_of(properties: Properties) -> int:
+    return properties.number(REDUCERS, 1, most=MOST_REDUCERS)
+
+
+def codec_of(properties: Properties) -> str | None:
+    name = "mapreduce.output.fileoutputformat.compress"
+    if not properties.is_set(name):
+        return None
+    return _CODECS[java_class(properties.get(f"{name}.codec", "GzipCodec"), "codec", _CODECS)]
+
+
+def most_attempts(properties: Properties, is_map: bool, wishes: Wishes, default: int) -> int:
+    default = default if wishes.retries is None else wishes.retries + 1
+    return properties.number(f"mapreduce.{_PHASES[is_map]}.maxattempts", default, least=1)
+
+
+def timeout_s(properties: Properties, default_s: int) -> float:
+    return properties.number("mapreduce.task.timeout", 1000 * default_s) / 1000
+
+
+def job_options(steps: Sequence[Properties], wishes: Wishes, attempts: int, name: str) -> Options:
+    """Backups are for the whole job, so one phase that forbids them turns them off."""
+    most = max(most_attempts(own, m, wishes, attempts) for own in steps for m in (True, False))
+    names = [f"mapreduce.{phase}.speculative" for phase in _PHASES]
+    backups = [own.is_set(name) for own in steps for name in names if name in own]
+    return Options(
+        retries=most - 1,
+        backups=all(backups) if backups else wishes.backups,
+        name=steps[0].get("mapreduce.job.name", name),
+    )

@@ -1,0 +1,111 @@
+"""Files, folders and archives that appear in every task's working folder."""
+
+import io
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from unskew.errors import ConfigError, InputError
+from unskew.formats.input_files import input_errors
+from unskew.formats.locations import locate
+
+# Up to this, the files travel with the job. Each worker copies the rest from where they are.
+_MOST_CARRIED = 64 << 20
+_READ_AND_RUN = 0o555
+
+
+class MissingFile(InputError):
+    """One that the job was to ship."""
+
+
+class Shipped(NamedTuple):
+    name: str  # in the working folder; that of a shipped folder's file has slashes
+    path: str
+    is_archive: bool = False
+    content: bytes | None = None
+
+
+def shipped(given: str, is_archive: bool = False) -> Shipped:
+    """From a path, perhaps with `#alias`."""
+    location, _, alias = (given, "", "") if os.path.lexists(given) else given.partition("#")
+    store, path = locate(location)
+    if store is not None:
+        raise ConfigError(f"cannot ship {path!r}; copy it to this machine first")
+    path = os.path.abspath(os.path.expanduser(path))
+    if not os.access(path, os.R_OK):
+        raise MissingFile(f"the file {location!r} does not exist, or cannot be read")
+    if "/" in alias or alias in (".", ".."):
+        raise ConfigError(f"the alias in {given!r} must be a plain name")
+    return Shipped(alias or os.path.basename(path), path, is_archive and not os.path.isdir(path))
+
+
+def packed(files: Iterable[Shipped]) -> list[Shipped]:
+    """With their content, the smallest first while there is room."""
+    by_name: dict[str, Shipped] = {}
+    for file in files:
+        if (other := by_name.setdefault(file.name, file)) != file:
+            raise ConfigError(
+                f"{other.path!r} and {file.path!r} would both be shipped as {file.name!r}; "
+                "give one another name, as in PATH#NAME"
+            )
+    sized = []
+    for file in (own for whole in by_name.values() for own in _files_in(whole, ())):
+        with input_errors(file.path):
+            sized.append((os.path.getsize(file.path), file))
+    found, room = [], _MOST_CARRIED
+    for size, file in sorted(sized):
+        if (room := room - size) >= 0:
+            with input_errors(file.path), open(file.path, "rb") as opened:
+                file = file._replace(content=opened.read())
+        found.append(file)
+    return found
+
+
+def _files_in(file: Shipped, ancestors: tuple[str, ...]) -> list[Shipped]:
+    if not os.path.isdir(file.path):
+        return [file]
+    if (real := os.path.realpath(file.path)) in ancestors:
+        return []
+    with input_errors(file.path):
+        inside = [Shipped(f"{file.name}/{n}", f"{file.path}/{n}") for n in os.listdir(file.path)]
+    return [own for entry in inside for own in _files_in(entry, (*ancestors, real))]
+
+
+def unpack(files: Sequence[Shipped], folder: str) -> str:
+    os.mkdir(folder)
+    for file in files:
+        os.makedirs(os.path.dirname(target := os.path.join(folder, file.name)), exist_ok=True)
+        with input_errors(file.path):
+            source = open(file.path, "rb") if file.content is None else io.BytesIO(file.content)  # noqa: SIM115
+        with source:
+            if not (file.is_archive and _extracted(source, file, target)):
+                source.seek(0)
+                with open(target, "wb") as copy:
+                    shutil.copyfileobj(source, copy)
+                os.chmod(target, _READ_AND_RUN)
+    return folder
+
+
+def _extracted(source: io.BufferedIOBase, file: Shipped, folder: str) -> bool:
+    """False if it is not named as an archive. Hadoop then ships it as it is."""
+    import tarfile
+    import zipfile
+
+    name = file.path.lower()
+    try:
+        if name.endswith((".zip", ".jar", ".egg", ".whl")):
+            zipfile.ZipFile(source).extractall(folder)
+        elif name.endswith((".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz")):
+            # This filter keeps the members inside the folder, and allows a venv's links.
+            tarfile.open(fileobj=source).extractall(folder, filter="tar")  # noqa: SIM115
+        else:
+            return False
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        raise InputError(f"cannot unpack the archive {file.path!r}: {error}") from None
+    os.makedirs(folder, exist_ok=True)
+    for parent, _, names in os.walk(folder):
+        for path in (os.path.join(parent, own) for own in names):
+            if not os.path.islink(path):
+                os.chmod(path, _READ_AND_RUN)
+    return True

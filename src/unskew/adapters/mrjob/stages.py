@@ -1,0 +1,198 @@
+"""An MRJob's mapper, combiner or reducer, run in the worker as if it had a process to itself."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from operator import length_hint
+from typing import Any
+
+from unskew.adapters.hadoop.attempts import Attempt, Blocks
+from unskew.adapters.mrjob.protocols import Pair, reader, writer
+from unskew.adapters.mrjob.scripts import Script, as_main
+from unskew.errors import UserCodeError, storage_errors
+from unskew.formats.compression import decompressed
+from unskew.formats.input_files import open_input
+from unskew.formats.lines import TextFormat, line_number
+from unskew.operators.counters import increment
+from unskew.operators.failures import describe_failure
+
+_BLOCK_SIZE = 1 << 17
+_GROWTH = 4
+_METHODS = {"mapper": "map_pairs", "combiner": "combine_pairs", "reducer": "reduce_pairs"}
+
+
+@dataclass(frozen=True)
+class InProcess:
+    script: Script
+    role: str
+    step: int
+    arguments: Sequence[str]
+    # Whether its lines are those of the input file, one for one.
+    reads_file: bool = False
+    is_raw: bool = False
+
+    def __call__(self, blocks: Blocks, attempt: Attempt) -> Blocks:
+        return _Task(self, blocks, attempt).blocks()
+
+
+class _Task:
+    """Stages take turns in one process, so each puts its surroundings up only while it runs."""
+
+    def __init__(self, stage: InProcess, blocks: Blocks, attempt: Attempt) -> None:
+        self._stage, self._input, self._attempt = stage, blocks, attempt
+        self._module = stage.script.new_module()
+        self._arguments = [f"--step-num={stage.step}", f"--{stage.role}", *stage.arguments]
+        self._surroundings = contextlib.ExitStack()
+        self._input_failure: BaseException | None = None
+        self._lines: list[bytes] = []
+        self._unread = iter(self._lines)
+        self._out = bytearray()
+        self._stdout, self._stderr = map(_text_file, (self._out.extend, attempt.reporter.write))
+
+    def blocks(self) -> Blocks:
+        if self._stage.is_raw:
+            self._arguments += raw_input(self._attempt)
+        with self._turn():
+            job = self._job()
+            read, write = job.pick_protocols(self._stage.step, self._stage.role)
+            pairs = chain.from_iterable(map(reader(read), self._batches()))
+            results = iter(getattr(job, _METHODS[self._stage.role])(pairs, self._stage.step))
+        write_all, count, out, is_over = writer(write), 1, self._out, False
+
+        def end() -> Iterator[Pair]:
+            nonlocal is_over
+            is_over = True
+            yield from ()
+
+        results = chain(results, end())
+        while not is_over:
+            with self._turn():
+                write_all(islice(results, count), out)
+            count = max(1, min(_GROWTH * count, count * _BLOCK_SIZE // (len(out) + 1)))
+            if is_over and out and not out.endswith(b"\n"):
+                out += b"\n"
+            stop = out.rfind(b"\n") + 1
+            block, out[:stop] = bytes(out[:stop]), b""
+            yield block
+
+    def _job(self) -> Any:
+        from mrjob.job import MRJob
+
+        job = type(self._stage.script.unparsed_job(self._module))(self._arguments)
+        self._out.clear()  # of what the script printed as it was loaded
+        if type(job).increment_counter is MRJob.increment_counter:
+            job.increment_counter = _increment_counter
+        return job
+
+    def _batches(self) -> Iterator[Iterator[bytes]]:
+        while not self._stage.is_raw:
+            self._surroundings.close()
+            try:
+                block = next(self._input, None)
+            except BaseException as error:
+                self._input_failure = error
+                raise
+            finally:
+                self._enter()
+            if block is None:
+                break
+            lines = block.split(b"\n")[:-1]
+            self._lines = [line.rstrip(b"\r") for line in lines] if b"\r" in block else lines
+            self._unread = iter(self._lines)
+            yield self._unread
+        self._lines = []
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        self._enter()
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if self._input_failure is None:
+                failure = describe_failure(error, self._place)
+                if failure.kind is not UserCodeError:
+                    raise
+                what = f"the {self._stage.role} of step {self._stage.step + 1}"
+                raise UserCodeError(failure.message.replace("a function", what, 1)) from None
+        finally:
+            self._surroundings.close()
+        if self._input_failure is not None:  # even if the job's code caught it
+            raise self._input_failure
+
+    def _enter(self) -> None:
+        attempt, leave = self._attempt, self._surroundings
+        leave.enter_context(as_main(self._module, [self._stage.script.path, *self._arguments]))
+        leave.enter_context(contextlib.chdir(attempt.folder))
+        leave.callback(_set_variables, {name: os.environ.get(name) for name in attempt.variables})
+        # The module remembers the first TMPDIR that it sees, which will be gone for the next task.
+        _set_variables({**attempt.variables, "TMPDIR": os.environ.get("TMPDIR")})
+        leave.enter_context(contextlib.redirect_stdout(self._stdout))
+        leave.enter_context(contextlib.redirect_stderr(self._stderr))
+        leave.callback(setattr, sys, "path", sys.path)
+        sys.path = [attempt.shipped_folder, *sys.path]
+
+    def _place(self) -> str:
+        taken, piece = len(self._lines) - length_hint(self._unread), self._attempt.task.piece
+        if not self._lines or taken < 1:
+            return str(self._attempt)
+        line = self._lines[taken - 1]
+        if self._stage.reads_file and piece is not None:
+            form = TextFormat("latin-1", universal_newlines=False)
+            first = line_number(piece.file, form, self._attempt.block_offset)
+            return f"{piece.file.name!r}, line {first + taken - 1}"
+        text = line.decode("utf-8", "backslashreplace")
+        if self._stage.role == "mapper":
+            return f"the line {text!r:.200}"
+        return f"or just before the key {text.partition(chr(9))[0][:200]}"
+
+
+class _Sink(io.RawIOBase):
+    name = "<task>"
+
+    def __init__(self, take: Callable[[bytes], None]) -> None:
+        self._take = take
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._take(bytes(data))
+        return len(data)
+
+
+def _text_file(take: Callable[[bytes], None]) -> io.TextIOWrapper:
+    return io.TextIOWrapper(_Sink(take), "utf-8", "surrogateescape", write_through=True)
+
+
+def raw_input(attempt: Attempt) -> list[str]:
+    """A path to the task's whole file, unpacked as mrjob would, and its URI."""
+    assert attempt.task.piece is not None
+    file = attempt.task.piece.file
+    uri, (stem, suffix) = attempt.uri_of(file).removeprefix("file://"), os.path.splitext(file.name)
+    codec = {".gz": "gzip", ".bz2": "bzip2"}.get(suffix)
+    if file.store is None and not codec:
+        return [uri, uri]
+    path = os.path.join(attempt.variables["TMPDIR"], os.path.basename(stem if codec else file.name))
+    with open_input(file) as source, storage_errors(path), open(path, "wb") as copy:
+        chunks = iter(partial(source.read, _BLOCK_SIZE), b"")
+        copy.writelines(decompressed(source, file.name, codec, _BLOCK_SIZE) if codec else chunks)
+    return [path, uri]
+
+
+def _set_variables(variables: dict[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def _increment_counter(group: object, counter: object, amount: int = 1) -> None:
+    if not isinstance(amount, int):
+        raise TypeError(f"amount must be an integer, not {amount!r}")
+    increment(f"{str(group).replace(',', ';')},{str(counter).replace(',', ';')}", int(amount))

@@ -1,0 +1,161 @@
+"""The commands that run a job written for another system."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from unskew.api.engine import Engine
+from unskew.cli.jobs import ENGINE_FLAGS, ENGINE_PARAMETERS, SHARED, with_parameters
+from unskew.errors import ConfigError, Error, InputError, OutputError, StorageError
+from unskew.reporting.terminal import printable
+
+if TYPE_CHECKING:
+    from unskew.adapters.hadoop.settings import Adapted, Wishes
+    from unskew.api.run import Run
+
+# No flag of ours has one dash, or click would look for it among the letters of Hadoop's.
+_PARAMETERS = [
+    click.option("--balance", is_flag=True, help="Place whole partition keys by their sizes."),
+    *(SHARED[name] for name in ("overwrite", "split_size", "backups", "progress", "address")),
+    click.option(
+        "--retries", type=click.IntRange(min=0), help="How often a task that fails is tried again."
+    ),
+    click.option("--quiet", is_flag=True, help="No bars, no report and no tasks' logs."),
+    *ENGINE_PARAMETERS,
+]
+# Hadoop's.
+_FAILED, _NO_FILE, _INVALID, _OUTPUT_EXISTS, _CANNOT_START, _INTERRUPTED = range(1, 7)
+
+
+def _wishes(flags: dict[str, Any]) -> "Wishes":
+    from unskew.adapters.hadoop.settings import Wishes
+
+    return Wishes(flags["balance"], flags["retries"], flags["backups"], flags["quiet"])
+
+
+def _start(
+    job: "Adapted",
+    output: str | None,
+    flags: dict[str, Any],
+    deliver: Callable[[bytes], object] | None = None,
+) -> "Run":
+    options = job.options.copy()
+    options["overwrite"], options["split_size"] = flags["overwrite"], flags["split_size"]
+    # Bars would be drawn over the records.
+    shares_terminal = output is None and sys.stdout.isatty()
+    options["progress"] = flags["progress"] and not flags["quiet"] and not shares_terminal
+    return job.dataset._start(job.destination, output, options, deliver)
+
+
+def _engine(flags: dict[str, Any]) -> Engine:
+    return Engine(**{flag: flags[flag] for flag in ENGINE_FLAGS})
+
+
+class _StreamingCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            asks_for_help = args in (["-h"], ["-help"], ["-info"])
+            return super().parse_args(ctx, ["--help"] if asks_for_help else args)
+        except click.UsageError as error:
+            error.exit_code = _INVALID  # type: ignore[misc]
+            raise
+
+
+@contextmanager
+def _hadoops_status(statuses: dict[type[Error], int]) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        click.echo("unskew: " + printable(str(error), keep="\n\t"), err=True)
+        sys.exit(next((n for kind, n in statuses.items() if isinstance(error, kind)), _FAILED))
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+
+
+@click.command(
+    cls=_StreamingCommand,
+    context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]},
+)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@with_parameters(_PARAMETERS)
+def streaming(arguments: tuple[str, ...], **flags: Any) -> None:
+    """Run a Hadoop Streaming job.
+
+    ARGUMENTS are those of `hadoop jar hadoop-streaming.jar`, in any order:
+
+    \b
+      -input PATH...  -output FOLDER  -numReduceTasks N  -lazyOutput
+      -mapper COMMAND  -combiner COMMAND  -reducer COMMAND|NONE|aggregate
+      -D NAME=VALUE  -conf FILE  -cmdenv NAME=VALUE
+      -files A,B#ALIAS  -archives A.tgz#FOLDER  -file FILE
+      -partitioner CLASS  -inputformat CLASS  -outputformat CLASS  -io ID
+
+    The status is Hadoop's: 1 if the job failed, 2 for a missing file to ship, 3 for a bad
+    configuration, 4 if the output exists, 5 for missing input, and 6 after Ctrl-C.
+    """
+    from unskew.adapters.hadoop.shipping import MissingFile
+
+    at_launch: dict[type[Error], int] = {
+        MissingFile: _NO_FILE,
+        ConfigError: _INVALID,
+        OutputError: _OUTPUT_EXISTS,
+        InputError: _CANNOT_START,
+        StorageError: _CANNOT_START,
+    }
+    with _hadoops_status(at_launch), _engine(flags):
+        from unskew.adapters.hadoop.command_line import parse
+        from unskew.adapters.hadoop.streaming import StreamingJob
+
+        line = parse(arguments)
+        run = _start(StreamingJob(line, _wishes(flags)).adapted(), line.flags["output"], flags)
+        with _hadoops_status({}):
+            report = run.report
+    if not flags["quiet"]:
+        click.echo(report, err=True)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("script", metavar="JOB.py")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[INPUT]... [JOB OPTIONS]")
+@with_parameters(_PARAMETERS)
+def mrjob(script: str, arguments: tuple[str, ...], **flags: Any) -> None:
+    """Run an MRJob.
+
+    After JOB.py comes what `python JOB.py` would take. Without INPUT it reads standard input, and
+    without --output-dir it prints its records. The options below may come there too, unless the
+    job has one of the same name.
+    """
+    from unskew.adapters.mrjob.launching import loaded
+
+    command = click.get_current_context().command
+    options = [own for own in command.params if isinstance(own, click.Option)]
+    own_flags = {name: not own.is_flag for own in options for name in own.opts + own.secondary_opts}
+    with loaded(script, arguments, own_flags) as (source, job, ours):
+        from unskew.adapters.mrjob.jobs import adapted
+
+        late = command.make_context("unskew mrjob", [*ours, script])
+        given = (f for f in flags if late.get_parameter_source(f) == ParameterSource.COMMANDLINE)
+        flags |= {flag: late.params[flag] for flag in given}
+        flags["quiet"] |= bool(job.options.quiet)
+        output, prints = job.options.output_dir, job._should_cat_output()
+        with _engine(flags), adapted(source, job, _wishes(flags)) as own:
+            report = _start(own, output, flags, sys.stdout.buffer.write if prints else len).report
+        if output is not None and prints:
+            _print_parts(output)
+        sys.stdout.flush()
+    if not flags["quiet"]:
+        click.echo(report, err=True)
+
+
+def _print_parts(folder: str) -> None:
+    from unskew.formats.lines import TextFormat, read_blocks
+    from unskew.formats.listing import list_files
+    from unskew.formats.splits import whole
+
+    for file in list_files([folder]):
+        for _, block in read_blocks(whole(file), TextFormat("latin-1")):
+            sys.stdout.buffer.write(block)

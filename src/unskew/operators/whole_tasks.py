@@ -1,0 +1,67 @@
+"""Tasks that are never cut, whose function sees all their records and knows which task it is."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from unskew.formats.lines import TextFormat, read_blocks
+from unskew.formats.splits import Piece
+from unskew.operators.context import TaskContext
+from unskew.operators.reading import Reading
+from unskew.operators.recipes import ListedRow
+
+
+class WholeTask(NamedTuple):
+    number: int
+    siblings: int  # with itself
+    folder: str  # in scratch
+    # Where a file must be to go into the output beside the parts, if one can.
+    staging: str | None
+    piece: Piece | None  # that it reads
+
+
+@dataclass(frozen=True)
+class TaskRow(ListedRow):
+    """Its function takes the records, the `WholeTask` and the context."""
+
+    task: WholeTask | None = None
+
+    def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
+        function = context.functions[self.place].function
+        records: Iterator[Any] = function(stream, self.task, context)
+        return records
+
+
+class FileSplit(NamedTuple):
+    """Blocks of whole lines of one file, each after its offset."""
+
+    piece: Piece
+    form: TextFormat
+
+    @property
+    def cost(self) -> float:
+        return max(1, self.piece.weight)
+
+    @property
+    def scratch_paths(self) -> list[str]:
+        return []
+
+    def open(self, context: TaskContext) -> Reading:
+        return _FileReading(self)
+
+    def __str__(self) -> str:
+        return f"bytes {self.piece.start} to {self.piece.stop} of {self.piece.file.name!r}"
+
+
+class _FileReading(Reading):
+    def __init__(self, split: FileSplit) -> None:
+        self._split, self._done = split, 0.0
+        self.records = self._blocks()
+
+    def _blocks(self) -> Iterator[tuple[int, bytes]]:
+        for offset, block in read_blocks(*self._split):
+            yield offset, block
+            self._done += len(block)
+
+    def done(self) -> float:
+        return min(self._done, self._split.cost)
