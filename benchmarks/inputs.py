@@ -35,6 +35,23 @@ class Input:
         return path
 
 
+class WordLines(Input):
+    """The same words, each on a line of its own."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, one to a line"
+
+    def prepare(self, folder: Path) -> Path:
+        text = super().prepare(folder)
+        if not (path := text.with_suffix(".lines")).exists():
+            (draft := text.with_suffix(".draft")).write_bytes(
+                text.read_bytes().replace(b" ", b"\n")
+            )
+            draft.rename(path)
+        warm(path)
+        return path
+
+
 def warm(path: Path) -> None:
     """Puts the file in the page cache with no writes pending, so that nobody starts cold."""
     with path.open("rb") as file:

@@ -27,6 +27,11 @@ def same_lines(output: Path) -> Hashable:
     return sum(map(hash, lines(output)))
 
 
+def same_untabbed_lines(output: Path) -> Hashable:
+    """Streaming ends a line that has no value with a tab."""
+    return sum(hash(line.rstrip(b"\t\n")) for line in lines(output))
+
+
 def same_lines_and_key_order(output: Path) -> Hashable:
     """What a sort must keep if it is not stable."""
     runs = groupby(lines(output), key=lambda line: line.partition(b"\t")[0])

@@ -3,8 +3,18 @@
 from dataclasses import dataclass, field
 
 from benchmarks.clicks import Clicks
-from benchmarks.inputs import GB, MB, ONE_LINE, Input, records, words
-from benchmarks.lineup import PEERS, Contender, built_in, gnu_sort, script, table_script
+from benchmarks.inputs import GB, MB, ONE_LINE, Input, WordLines, records, words
+from benchmarks.lineup import (
+    PEERS,
+    Contender,
+    built_in,
+    gnu_sort,
+    mrjob_word_count,
+    python_command,
+    script,
+    streaming,
+    table_script,
+)
 from benchmarks.outputs import same_bytes, same_lines_and_key_order
 from benchmarks.tables import Target, median_s, print_table, time_cells
 from benchmarks.trials import Entry, Trials
@@ -60,6 +70,7 @@ def _fastest_of(peers: tuple[str, ...]) -> str:
     return peers[0] if len(peers) == 1 else f"the faster of {' and '.join(peers)}"
 
 
+_STREAMING_SCRIPTS = ("streaming_mapper.py", "streaming_reducer.py")
 RACES = [
     Race(
         "python-wordcount",
@@ -130,4 +141,13 @@ RACES = [
         min_speedups={("spark",): 3},
         max_slowdowns={("duckdb",): 1.5},
     ),
+    *(
+        Race(f"streaming-{name}", source, streaming(*commands), "gnu", {("gnu",): 1})
+        for name, source, commands in [
+            ("words", WordLines("words", 128 * MB, 1_000_000), ("cat", "uniq -c")),
+            ("lines", words(256 * MB), ("cat", "uniq -c")),
+            ("python", words(64 * MB), map(python_command, _STREAMING_SCRIPTS)),
+        ]
+    ),
+    Race("mrjob", words(32 * MB), mrjob_word_count(), "mrjob", {("mrjob",): 5}),
 ]
