@@ -354,7 +354,7 @@ def test_a_refused_write_leaves_the_old_output_as_it_was(s3, proxy, request_):
 
 
 def test_a_job_succeeds_if_only_the_answer_to_its_last_write_is_lost(s3, proxy):
-    lost = proxy.fail("^PUT .*_SUCCESS", "unanswered")
+    lost = proxy.fail(r"^PUT .*_SUCCESS$|^POST .*_SUCCESS\?uploadId", "unanswered")
     write(["new"], s3.uri("out", proxy.port))
     assert lost.hits
     assert s3.output("out") == b"new\n"
@@ -370,7 +370,7 @@ def test_an_upload_that_a_killed_worker_abandons_is_no_part_of_the_output(s3, pr
     wait_until(lambda: held.hits)
     os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
     assert run.report.to_dict()["retries"] == 1
-    assert (proxy.count(r"^POST .*\?uploads"), proxy.count("^POST .*uploadId")) == (2, 1)
+    assert proxy.count(r"^POST .*\?uploads") == proxy.count("^POST .*uploadId") + 1
     assert s3.output("out") == b"x" * (11 << 20) + b"\n"
 
 

@@ -19,7 +19,9 @@ _LARGEST_UNSEEN = 8 << 20
 _UNSEEN_SHARES = 64
 
 
-def list_objects(store: Store, patterns: Sequence[str], reads_lines: bool = True) -> list[InputFile]:
+def list_objects(
+    store: Store, patterns: Sequence[str], reads_lines: bool = True
+) -> list[InputFile]:
     listing = _Listing(store)
     files = list(chain.from_iterable(overlapped(listing.files, patterns, len(patterns) > 1)))
     if not reads_lines:
