@@ -17,6 +17,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 _ENVIRONMENT = {
     "BENCHMARK_CORES": str(CORES),
+    "PYTHONUNBUFFERED": "",  # or a script would make a system call for each line
     "PYSPARK_PYTHON": sys.executable,
     # These keep the peers off the network.
     "SPARK_LOCAL_IP": "127.0.0.1",

@@ -11,7 +11,9 @@ import mrjob.examples
 import pytest
 from adapting import invoked, parts, report, written
 from drivers import finished
+from mrjob.protocol import StandardJSONProtocol
 
+from unskew.adapters.mrjob.protocols import Output, Pairs
 from unskew.cli import adapters
 from unskew.errors import ConfigError, UserCodeError
 
@@ -341,3 +343,21 @@ def test_the_command_as_a_user_runs_it(tmp_path):
     written("job.py", START + "        def mapper(self, _, line): yield len(line), None\n")
     result = finished(tmp_path, "-m", "unskew", "mrjob", "job.py", "in", "--workers=1", "-q")
     assert (result.stdout.split()[::2], result.stderr) == (["3", "0", "8", "9", "4"], "")
+
+
+@embedded_only
+def test_the_json_kernel_spells_as_mrjob_does():
+    chance, protocol = random.Random(0), StandardJSONProtocol()
+    texts = ["".join(chance.choices('ab "\\/\x7f\n\0é', k=n % 4)) for n in range(300)]
+    numbers = [sign * 10**n + d for n in range(22) for sign in (1, -1) for d in (0, -1)]
+    items = [*texts, *numbers, 2**63 - 1, 2**63, None, True, 1.0, [1], {"a": "b"}, "007"]
+    pairs = [(chance.choice(items), chance.choice(items)) for _ in range(3000)]
+    pairs = [pair for pair in pairs for _ in range(2)]
+    output = Output()
+    assert output.fill(iter(pairs), protocol.write, 1 << 30)
+    block = output.take(True)
+    assert block == b"".join(protocol.write(*pair) + b"\n" for pair in pairs)
+    assert repr(list(Pairs(protocol.read).of(block))) == repr(pairs)
+    for line in b"1\t01\n", b'"\t1\n', b"1\t\n", b"1\n":
+        with pytest.raises(ValueError):
+            list(Pairs(protocol.read).of(line))

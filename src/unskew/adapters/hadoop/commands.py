@@ -9,6 +9,7 @@ import selectors
 import shutil
 import signal
 import subprocess
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from unskew.formats.lines import MAX_LINE_SIZE
 
 _PIPE_SIZE = 1 << 18
 _LONGEST_WAIT_S = 1.0
+# A program may flush every line. Waking for each would cost more than the program does.
+_SMALL_CHUNK, _GATHERING_S = 1 << 14, 0.001
 
 
 def command_words(command: str) -> list[str]:
@@ -158,6 +161,8 @@ class _Process:
                             self._attempt.reporter.write(chunk)
                         else:
                             yield chunk
+                            if len(chunk) < _SMALL_CHUNK:
+                                time.sleep(_GATHERING_S)
                     if not is_open:
                         selector.unregister(pipe)
                         pipe.close()

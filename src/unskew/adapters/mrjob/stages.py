@@ -7,12 +7,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
-from operator import length_hint
+from itertools import chain
 from typing import Any
 
 from unskew.adapters.hadoop.attempts import Attempt, Blocks
-from unskew.adapters.mrjob.protocols import Pair, reader, writer
+from unskew.adapters.mrjob.protocols import Output, Pairs
 from unskew.adapters.mrjob.scripts import Script, as_main
 from unskew.errors import UserCodeError, storage_errors
 from unskew.formats.compression import decompressed
@@ -22,7 +21,6 @@ from unskew.operators.counters import increment
 from unskew.operators.failures import describe_failure
 
 _BLOCK_SIZE = 1 << 17
-_GROWTH = 4
 _METHODS = {"mapper": "map_pairs", "combiner": "combine_pairs", "reducer": "reduce_pairs"}
 
 
@@ -49,10 +47,9 @@ class _Task:
         self._arguments = [f"--step-num={stage.step}", f"--{stage.role}", *stage.arguments]
         self._surroundings = contextlib.ExitStack()
         self._input_failure: BaseException | None = None
-        self._lines: list[bytes] = []
-        self._unread = iter(self._lines)
-        self._out = bytearray()
-        self._stdout, self._stderr = map(_text_file, (self._out.extend, attempt.reporter.write))
+        self._pairs: Pairs | None = None
+        self._out = Output()
+        self._stdout, self._stderr = map(_text_file, (self._out.write, attempt.reporter.write))
 
     def blocks(self) -> Blocks:
         if self._stage.is_raw:
@@ -60,36 +57,24 @@ class _Task:
         with self._turn():
             job = self._job()
             read, write = job.pick_protocols(self._stage.step, self._stage.role)
-            pairs = chain.from_iterable(map(reader(read), self._batches()))
+            pairs = chain.from_iterable(self._batches(Pairs(read)))
             results = iter(getattr(job, _METHODS[self._stage.role])(pairs, self._stage.step))
-        write_all, count, out, is_over = writer(write), 1, self._out, False
-
-        def end() -> Iterator[Pair]:
-            nonlocal is_over
-            is_over = True
-            yield from ()
-
-        results = chain(results, end())
+        is_over = False
         while not is_over:
             with self._turn():
-                write_all(islice(results, count), out)
-            count = max(1, min(_GROWTH * count, count * _BLOCK_SIZE // (len(out) + 1)))
-            if is_over and out and not out.endswith(b"\n"):
-                out += b"\n"
-            stop = out.rfind(b"\n") + 1
-            block, out[:stop] = bytes(out[:stop]), b""
-            yield block
+                is_over = self._out.fill(results, write, _BLOCK_SIZE)
+            yield self._out.take(is_over)
 
     def _job(self) -> Any:
         from mrjob.job import MRJob
 
         job = type(self._stage.script.unparsed_job(self._module))(self._arguments)
-        self._out.clear()  # of what the script printed as it was loaded
+        self._out.take(True)  # and drop what the script printed as it was loaded
         if type(job).increment_counter is MRJob.increment_counter:
             job.increment_counter = _increment_counter
         return job
 
-    def _batches(self) -> Iterator[Iterator[bytes]]:
+    def _batches(self, pairs: Pairs) -> Iterator[Pairs]:
         while not self._stage.is_raw:
             self._surroundings.close()
             try:
@@ -101,11 +86,9 @@ class _Task:
                 self._enter()
             if block is None:
                 break
-            lines = block.split(b"\n")[:-1]
-            self._lines = [line.rstrip(b"\r") for line in lines] if b"\r" in block else lines
-            self._unread = iter(self._lines)
-            yield self._unread
-        self._lines = []
+            self._pairs = pairs
+            yield pairs.of(block)
+        self._pairs = None
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
@@ -137,10 +120,9 @@ class _Task:
         sys.path = [attempt.shipped_folder, *sys.path]
 
     def _place(self) -> str:
-        taken, piece = len(self._lines) - length_hint(self._unread), self._attempt.task.piece
-        if not self._lines or taken < 1:
+        if self._pairs is None or not (taken := self._pairs.taken):
             return str(self._attempt)
-        line = self._lines[taken - 1]
+        line, piece = self._pairs.last_line(), self._attempt.task.piece
         if self._stage.reads_file and piece is not None:
             form = TextFormat("latin-1", universal_newlines=False)
             first = line_number(piece.file, form, self._attempt.block_offset)
