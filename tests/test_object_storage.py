@@ -20,6 +20,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from adapting import streaming
 from drivers import Gate, finished, is_running, output_of, printed_by, script, started, wait_until
 from pyarrow import fs
 from storing import HOST, KEY, REGION, SECRET, Folder, proxy_to, s3_server
@@ -86,6 +87,16 @@ def test_a_fixed_reducer_has_one_part_even_if_it_is_empty(s3):
     sums = unskew.from_items([(0, 1), (2, 5), (0, 2)]).reduce_by_key(add)
     sums.write_text(s3.uri("out"), partitioner=lambda key, _: key, reducers=3)
     assert [s3.get(f"out/{part}") for part in s3.parts("out")] == [b"0\t3\n", b"", b"2\t5\n"]
+
+
+def test_a_streaming_job_reads_and_writes_objects(s3):
+    s3.put("in/a.txt", b"hello\nhello\n")
+    flags = f"-input '{s3.uri('in')}' -output '{s3.uri('out')}' -numReduceTasks 4 -lazyOutput"
+    mapper = "-mapper 'sh -c \"cat; echo $map_input_file\"' -D mapred.output.compress=true"
+    assert streaming(f"{flags} {mapper}").exit_code == 0
+    expected = ["hello\t", "hello\t", s3.name("in/a.txt") + "\t"]
+    assert sorted(unskew.read_text(s3.uri("out")).collect()) == expected
+    assert any(re.fullmatch(r".*part-00001-unskew-\w+\.gz", name) for name in s3.names("out"))
 
 
 def test_the_small_tails_of_cuts_are_joined_in_order(s3):
