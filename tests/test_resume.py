@@ -1,7 +1,9 @@
 """`resume=True`: a job that was killed or failed keeps what it had committed."""
 
 import gzip
+import importlib
 import os
+import sys
 from collections import Counter
 
 import pyarrow as pa
@@ -11,6 +13,7 @@ from drivers import names_in, output_of
 
 import unskew
 from unskew import ConfigError, OutputError, UserCodeError
+from unskew.runtime.identity import digest_of, module_digests
 
 RUNS_ON_RAY = True
 
@@ -167,3 +170,62 @@ def test_a_part_that_is_gone_or_cut_short_is_made_again(interrupted, tmp_path):
 def test_resume_needs_an_output(engine):
     with pytest.raises(ConfigError, match="resume needs an output folder"):
         unskew.from_items([1]).collect(resume=True)
+
+
+@pytest.mark.embedded_only
+@pytest.mark.parametrize("names", ["ba", "aab"])
+def test_the_same_files_in_another_order_are_another_job(names, engine, tmp_path):
+    def write(names):
+        lines = unskew.read_text([tmp_path / name for name in names])
+        lines.map(lambda line: fuse() or line).write_text(tmp_path / "out", resume=True)
+
+    fuse = Fuse(tmp_path)
+    for name in "ab":
+        (tmp_path / name).write_text(f"{name * 400}\n" * KEYS)
+    with pytest.raises(UserCodeError):
+        write("ab")
+    fuse.mend()
+    with pytest.raises(ConfigError, match="its input changed: the order of the files"):
+        write(names)
+
+
+def test_a_function_s_parameters_and_attributes_are_part_of_it():
+    def scaled(n):
+        return n * scaled.factor
+
+    assert digest_of(lambda a, b: a - b) != digest_of(lambda b, a: a - b)
+    assert digest_of(lambda a: a) != digest_of(lambda *a: a)
+    scaled.factor = 1
+    before, scaled.factor = digest_of(scaled), 2
+    assert digest_of(scaled) != before
+
+
+def test_a_set_may_hold_what_refers_back_to_it():
+    def make(factor):
+        def handler(n):
+            return factor * n * len(handlers)
+
+        handlers = {handler}
+        return handler
+
+    assert digest_of(make(1)) == digest_of(make(1)) != digest_of(make(2))
+
+
+def test_modules_that_only_the_workers_import_are_compared(tmp_path, monkeypatch):
+    def scaled(n):
+        from own_lazy.bare import scaling
+
+        return scaling.scale(n)
+
+    (folder := tmp_path / "own_lazy/bare").mkdir(parents=True)
+    (folder / "scaling.py").write_text("def scale(n):\n    from ..rates import RATE\n")
+    (tmp_path / "own_eager.py").write_text("def scale(n):\n    import own_lazy.bare.scaling\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    __import__("own_eager")
+    digests = set()
+    for rate in 1, 2:
+        (folder.parent / "rates.py").write_text(f"RATE = {rate}\n")
+        importlib.invalidate_caches()
+        digests |= {digest_of(scaled), module_digests()["the module 'own_lazy.rates'"]}
+    del sys.modules["own_eager"]
+    assert len(digests) == 4 and "own_lazy" not in sys.modules

@@ -47,6 +47,7 @@ class Compilation:
         self._options, self._shipment, self._cached = options, Shipment(), cached
         self.classes = self._shipment.classes
         self._input_files: list[InputFile] = []
+        self._listings: list[list[InputFile]] = []
         self._functions: list[Any] = []
         self._function_places: dict[int, int] = {}
         self._has_tables = destination.kind not in ("records", "lines", "blocks")
@@ -80,6 +81,8 @@ class Compilation:
                 steps.append(origin[1:])
             else:
                 steps.append(step.strands if isinstance(step, program.Kept) else step)
+        paths = [[file.path for file in listing] for listing in self._listings]
+        files["the order of the files, or the step that reads each,"] = identity.digest_of(paths)
         code = {}
         for place, operation in enumerate(self._functions):
             names = (getattr(f, "__qualname__", type(f).__name__) for f in _functions_of(operation))
@@ -163,6 +166,7 @@ class Compilation:
     def _listed(self, patterns: Sequence[str]) -> list[InputFile]:
         files = list_files(patterns)
         self._input_files += files
+        self._listings.append(files)
         return files
 
     def _recipe(self, operation: Shuffle | Recipe) -> Recipe:

@@ -4,14 +4,16 @@ A pickle will not do: it holds line numbers, random tokens, and sets in the orde
 """
 
 import dis
+import inspect
 import pickle
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from xxhash import xxh3_128
 
+from unskew.runtime.imports import imported_by, reachable_files
 from unskew.runtime.modules import user_files
 
 # For each aspect of the job, the digests of its parts by the names that a message gives them.
@@ -22,8 +24,8 @@ _ITEMS_AT_ONCE = 4096
 _CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "_abc_impl"}
 
 
-def digest_of(thing: Any) -> str:
-    digester = _Digester()
+def digest_of(thing: Any, open_sets: tuple[int, ...] = ()) -> str:
+    digester = _Digester(open_sets)
     digester.dump(thing)
     return digester.hash.hexdigest()
 
@@ -42,8 +44,13 @@ def digest_of_blocks(blocks: Iterable[bytes]) -> str:
 
 
 def module_digests() -> dict[str, str]:
+    loaded = user_files()
+    return _file_digests({**reachable_files(list(loaded)), **loaded})
+
+
+def _file_digests(files: Mapping[str, str | None]) -> dict[str, str]:
     digests = {}
-    for name, path in user_files().items():
+    for name, path in sorted(files.items()):
         if path is not None:
             try:
                 with open(path, "rb") as file:
@@ -66,8 +73,9 @@ def first_change(before: Identity, now: Identity) -> str | None:
 
 
 class _Digester(pickle.Pickler):
-    def __init__(self) -> None:
+    def __init__(self, open_sets: tuple[int, ...] = ()) -> None:
         self.hash = xxh3_128()
+        self._open_sets = open_sets  # whose members are being digested, and may refer back to them
         self._seen: dict[int, tuple[int, Any]] = {}
         super().__init__(self, 5)
 
@@ -79,12 +87,17 @@ class _Digester(pickle.Pickler):
         if type(thing) is str:  # or equal strings would count as one only if they are one object
             return thing.encode("utf-8", "surrogatepass")
         if isinstance(thing, set | frozenset):
-            return sorted(map(digest_of, thing))
+            if self._open_sets == (id(thing),):
+                return 0
+            if id(thing) in self._open_sets:  # following every path of a graph would never end
+                raise ValueError("`resume` cannot compare sets that hold each other; use lists")
+            return sorted(digest_of(own, (*self._open_sets, id(thing))) for own in thing)
         if isinstance(thing, ModuleType):
             return thing.__name__
         if isinstance(thing, CodeType):
             # An instruction's own value, since the order of the constants is not part of the code.
-            return [(own.opname, own.argval) for own in dis.get_instructions(thing)]
+            steps = [(own.opname, own.argval) for own in dis.get_instructions(thing)]
+            return [inspect.getargs(thing), thing.co_argcount, steps]
         if isinstance(thing, staticmethod | classmethod):
             return [thing.__func__]
         if isinstance(thing, property):
@@ -117,7 +130,10 @@ def _function_parts(function: FunctionType) -> list[Any]:
     used = sorted(set(_global_names(function.__code__)) & function.__globals__.keys())
     cells = [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
     defaults = function.__defaults__, function.__kwdefaults__
-    return [function.__code__, defaults, cells, [function.__globals__[name] for name in used]]
+    values = [function.__globals__[name] for name in used]
+    imports = imported_by(function.__code__, function.__globals__.get("__package__") or "")
+    modules = _file_digests(reachable_files(list(imports)))
+    return [function.__code__, defaults, cells, values, vars(function), modules]
 
 
 def _is_filled(cell: Any) -> bool:
