@@ -15,13 +15,16 @@ endif
 OWN_S3 := $(if $(shell command -v weed),,$(VENV)/s3/bin/weed)
 
 .DEFAULT_GOAL := demo
-.PHONY: demo test lint bench clean
+.PHONY: demo test stress lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.installed-dev $(OWN_JAVA) $(OWN_S3)
 	$(BIN)/python -m pytest
+
+stress: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest tests/test_stress.py --stress-jobs 500 --timeout 900 -s $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

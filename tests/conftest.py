@@ -43,6 +43,8 @@ def engine(request):
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=60, help="How many faulty simulations to run.")
+    parser.addoption("--stress-jobs", type=int, default=50, help="At least 50.")
+    parser.addoption("--stress-seed", type=int, default=0)
 
 
 @pytest.hookimpl(trylast=True)

@@ -1,0 +1,213 @@
+"""Seeded jobs of every kind, each with its answer from plain Python."""
+
+import gzip
+import operator
+import time
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+import unskew
+from unskew.adapters.hadoop.command_line import parse
+from unskew.adapters.hadoop.settings import Wishes
+from unskew.adapters.hadoop.streaming import StreamingJob
+
+
+class Case(NamedTuple):
+    # Takes the output's path and the job's options, and returns its `Run` at once.
+    start: object
+    read: object  # the records of an output
+    expected: list
+    is_ordered: bool = False
+
+    def is_answer(self, folder):
+        found = self.read(folder)
+        return (
+            found == self.expected if self.is_ordered else Counter(found) == Counter(self.expected)
+        )
+
+
+def dawdle(number):
+    """Gives tasks the time to be cut, paused and killed."""
+    if number % 61 == 0:
+        time.sleep(0.001)
+
+
+class Parse:
+    """A class to be closed, so its job has processes of its own."""
+
+    def __call__(self, line):
+        return pair_of(line)
+
+    def close(self):
+        pass
+
+
+def pair_of(line):
+    key, number = line.split()
+    dawdle(int(number))
+    return key, int(number)
+
+
+def checksum(key, numbers):
+    """Shows any value that is lost, repeated or out of its place."""
+    total, scale = 0, 1
+    for number in numbers:
+        dawdle(number)
+        total, scale = (total * 31 + number) % 1_000_003, scale * 31 % 1_000_003
+    yield key, (total, scale)
+
+
+def join_checksums(key, slices):
+    total = 0
+    for own, scale in slices:
+        total = (total * scale + own) % 1_000_003
+    yield key, total
+
+
+def whole_checksum(key, numbers):
+    return list(join_checksums(key, (own for _, own in checksum(key, numbers))))
+
+
+def ends(group):
+    time.sleep(0.0002)
+    return {"first": group["n"][0], "last": group["n"][-1], "rows": len(group["n"])}
+
+
+def join_ends(slices):
+    return {"first": slices["first"][0], "last": slices["last"][-1], "rows": slices["rows"].sum()}
+
+
+def _lines_in(folder):
+    return [
+        line for part in sorted(folder.glob("part-*")) for line in part.read_text().splitlines()
+    ]
+
+
+def _rows_in(folder):
+    parts = (pa.parquet.read_table(part).to_pylist() for part in sorted(folder.glob("part-*")))
+    return [tuple(row.values()) for part in parts for row in part]
+
+
+class Inputs:
+    def __init__(self, chance, folder):
+        self.chance, self.folder = chance, folder
+        ranks, skew = range(chance.choice([3, 60, 1500])), chance.choice([0, 1.1, 2])
+        count = chance.choice([1, 300, 5000, 20_000])
+        keys = chance.choices(ranks, [(rank + 1) ** -skew for rank in ranks], k=count)
+        self.pairs = [(f"k{key}", number) for number, key in enumerate(keys)]
+        self.groups = defaultdict(list)
+        for key, number in self.pairs:
+            self.groups[key].append(number)
+        self.path = None
+        self.options = {"split_size": chance.choice([None, None, 20_000])}
+        self.options["backups"] = chance.random() < 0.2
+
+    def text_file(self):
+        text = "".join(f"{key}\t{number}\n" for key, number in self.pairs).encode()
+        self.path = self.folder / self.chance.choice(["in", "in", "in.gz"])
+        self.path.write_bytes(gzip.compress(text, 1) if self.path.suffix else text)
+        return self.path
+
+    def records(self):
+        return unskew.read_text(self.text_file()).map(self.chance.choice([pair_of] * 3 + [Parse]))
+
+    def table(self):
+        table = pa.table(dict(zip(["key", "n"], zip(*self.pairs, strict=True), strict=True)))
+        write, read = self.chance.choice(
+            [(pa.csv.write_csv, unskew.read_csv), (pa.parquet.write_table, unskew.read_parquet)]
+        )
+        self.path = self.folder / "table"
+        write(table, self.path)
+        return read(self.path)
+
+    def _partitioner(self, is_sort):
+        others = ["range"] if is_sort else ["hash", "range", "bdcp"]
+        return {"partitioner": self.chance.choice(["auto"] * 3 + others)}
+
+    def as_text(self, data, pairs, is_sort=False):
+        own = self.options | self._partitioner(is_sort)
+
+        def start(path, **options):
+            return data.write_text(path, wait=False, **own, **options)
+
+        return Case(start, _lines_in, [f"{key}\t{value}" for key, value in pairs], is_sort)
+
+    def as_table(self, data, rows, is_sort=False):
+        own = self.options | self._partitioner(is_sort)
+
+        def start(path, **options):
+            return data.write_parquet(path, wait=False, **own, **options)
+
+        return Case(start, _rows_in, list(rows), is_sort)
+
+
+def fold(inputs):
+    sums = ((key, sum(own)) for key, own in inputs.groups.items())
+    return inputs.as_text(inputs.records().reduce_by_key(operator.add), sums)
+
+
+def groups(inputs):
+    records, expected = inputs.records(), (whole_checksum(*own)[0] for own in inputs.groups.items())
+    if inputs.chance.random() < 0.5:
+        return inputs.as_text(records.reduce_groups(whole_checksum), expected)
+    return inputs.as_text(records.reduce_groups(checksum, merge=join_checksums), expected)
+
+
+def sort(inputs):
+    key = operator.itemgetter(0)
+    return inputs.as_text(inputs.records().sort(key), sorted(inputs.pairs, key=key), True)
+
+
+def chain(inputs):
+    counts = inputs.records().map(lambda pair: (pair[0], 1)).reduce_by_key(operator.add)
+    top = counts.sort(lambda pair: (-pair[1], pair[0])).limit(20)
+    expected = sorted(
+        ((key, len(own)) for key, own in inputs.groups.items()), key=lambda p: (-p[1], p[0])
+    )
+    return inputs.as_text(top, expected[:20], True)
+
+
+def join(inputs):
+    names = [(key, copy) for key in list(inputs.groups)[::2] for copy in "ab"]
+    joined, named = inputs.records().join(unskew.from_items(names)), dict(names)
+    expected = ((key, (n, copy)) for key, n in inputs.pairs if key in named for copy in "ab")
+    return inputs.as_text(joined, expected)
+
+
+def table_groups(inputs):
+    data = inputs.table().map_groups("key", ends, order_by="n", merge=join_ends, format="numpy")
+    return inputs.as_table(
+        data, ((k, own[0], own[-1], len(own)) for k, own in inputs.groups.items())
+    )
+
+
+def table_join(inputs):
+    table = inputs.table()
+    joined = table.join(table.aggregate("key", total=("n", "sum")), "key")
+    totals = {key: sum(own) for key, own in inputs.groups.items()}
+    return inputs.as_table(joined, ((key, n, totals[key]) for key, n in inputs.pairs))
+
+
+def table_sort(inputs):
+    data = inputs.table().sort(["key", ("n", "descending")])
+    return inputs.as_table(data, sorted(inputs.pairs, key=lambda row: (row[0], -row[1])), True)
+
+
+def streaming(inputs):
+    flags = "-input", str(inputs.text_file()), "-output", "", "-numReduceTasks", "3"
+    line = parse([*flags, "-mapper", "cut -f1", "-reducer", "sh -c 'uniq -c | tr -d [:blank:]'"])
+    job = StreamingJob(line, Wishes(balances=inputs.chance.random() < 0.5)).adapted()
+
+    def start(path, **options):
+        return job.dataset._start(
+            job.destination, str(path), job.options | inputs.options | options
+        )
+
+    return Case(start, _lines_in, [f"{len(own)}{key}\t" for key, own in inputs.groups.items()])
+
+
+KINDS = [fold, groups, groups, sort, chain, join, table_groups, table_join, table_sort, streaming]
