@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from adapting import COMPARING, KEY_FIELDS, parts, parts_after, report, streaming
+from adapting import COMPARING, KEY_FIELDS, parts, parts_after, report, streaming, written
 
 RUNS_ON_RAY = True
 embedded_only = pytest.mark.embedded_only
@@ -114,6 +114,33 @@ def test_the_contracts_acceptance_cases(flags, text, expected):
 )
 def test_lines_become_records_and_lines_again(flags, text, expected):
     assert parts_after(flags, text) == [expected]
+
+
+@embedded_only
+@pytest.mark.parametrize(
+    ("flags", "keys"),
+    [
+        ("-D stream.reduce.output=keyonlytext", ["a", "b"]),
+        ("-D stream.num.reduce.output.key.fields=3", ["a", "b"]),
+        ("-D stream.reduce.output.field.separator=,", ["a", "b"]),
+        ("-D stream.num.map.output.key.fields=2", ["a\tx", "a\ty"]),
+    ],
+)
+def test_the_reducers_cut_does_not_part_a_combined_key(flags, keys):
+    written(
+        "sum.awk",
+        """
+        { count = $NF; sub(/\\t[0-9]+\\t?$/, "") }
+        NR > 1 && $0 != key { print key "\\t" total; total = 0 }
+        { key = $0; total += count }
+        END { print key "\\t" total }
+        """,
+    )
+    text = "".join(f"{key}\t{count}\n" for count in range(10, 20) for key in keys).encode()
+    summing = "-combiner 'awk -f sum.awk' -reducer 'awk -f sum.awk' -numReduceTasks 3"
+    found = b"".join(parts_after(f"-mapper cat {summing} --split-size 40 {flags}", text))
+    lines = sorted(line.rstrip("\t,") for line in found.decode().splitlines())
+    assert lines == [f"{key}\t145" for key in keys]
 
 
 def test_the_default_placement_is_hadoops():

@@ -101,10 +101,14 @@ class StreamingJob:
             reducing = [reducer, Rejoin(cut, self._output_joint(cut))]
         shuffled = rules
         if combining is not None:
-            stages, shuffled = (
-                [*stages, Combining([combining], rules, joint)],
-                rules._replace(cut=cut),
-            )
+            stages = [*stages, Combining([combining], rules, joint)]
+            if reducer and joint.separator and cut != rules.cut:
+                # The reducer's cut says what it is given, but would part the lines of a key. As
+                # Hadoop leaves them where they were, they are placed by the mapper's key again.
+                stages.append(Rejoin(cut, Joint(None) if cut is WHOLE_LINE else joint))
+                fields = rules.cut.key_fields if rules.cut.separator == joint.separator else 1
+                cut, joint = Cut(joint.separator, fields), joint._replace(adds_separator=False)
+            shuffled = rules._replace(cut=cut)
         placement = OwnPlacement(self._reducers, self._wishes.balances)
         joint = joint if reducing else self._output_joint(shuffled.cut)
         shuffle = LineShuffle("streaming", shuffled, joint, placement)
