@@ -62,6 +62,7 @@ class Engine:
         self._backend: Backend | Remote | None = None
         self._jobs: dict[Handle, Compilation] = {}
         self._failed_jobs: list[Handle] = []
+        self._failures_lock = threading.Lock()
         # For each cache that is stored, the classes that its records may name.
         self._cached: dict[str, dict[type, bytes]] = {}
         self._is_closed = False
@@ -119,8 +120,10 @@ class Engine:
             print(f"unskew: a job that was never waited for failed: {message}", file=sys.stderr)
 
     def _retire(self, job: "Handle") -> None:
-        if job.error is not None and not job.is_awaited:
-            self._failed_jobs.append(job)
+        with self._failures_lock:
+            # An error that has been raised holds on to its caller's frames.
+            unseen = [*self._failed_jobs, job]
+            self._failed_jobs = [own for own in unseen if own.error and not own.is_awaited]
         classes = self._jobs.pop(job).classes
         for token in job.cached:
             # Two jobs may have raced to store it.
