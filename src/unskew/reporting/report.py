@@ -21,6 +21,7 @@ class Report:
         incidents: Mapping[str, int],
         counters: Mapping[str, float],
         steps: list[dict[str, Any]],
+        history: Mapping[str, Any],
     ) -> None:
         self._fields: dict[str, Any] = {
             "version": VERSION,
@@ -30,6 +31,7 @@ class Report:
             **incidents,
             "counters": dict(sorted(counters.items())),
             "steps": steps,
+            **history,
         }
 
     def to_dict(self) -> dict[str, Any]:

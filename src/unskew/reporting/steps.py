@@ -18,6 +18,7 @@ class StepLog:
     ) -> None:
         self.operation, self.partitioner = operation, partitioner
         self.sample_s = 0.0
+        self.reducers = 0
         self.speeds: dict[int, float] = {}
         self.divided_keys: set[bytes] = set()
         self._slowest_key = 0.0, 0, ""
@@ -86,6 +87,7 @@ class StepLog:
             "partitioner": self.partitioner,
             "records": self._records,
             "runs": self._runs,
+            "reducers": self.reducers,
             "sample_s": self.sample_s,
             "map_s": self.map_s,
             "reduce_s": self._reduced_s - self._mapped_s,

@@ -17,7 +17,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
 from unskew.errors import Error, WorkerError
-from unskew.operators.work import Close, Pipeline, Work
+from unskew.operators.work import Close, Pipeline, Replay, Work
 from unskew.runtime.gauge import Reading
 from unskew.runtime.messages import (
     Announcement,
@@ -29,6 +29,7 @@ from unskew.runtime.messages import (
     Failed,
 )
 from unskew.runtime.node import Died
+from unskew.runtime.recording import Recorder
 from unskew.scheduling import events, pacing
 from unskew.scheduling.scheduler import MOST_LOSSES, Scheduler, Standing
 
@@ -124,6 +125,7 @@ class Channel:
     def __init__(self) -> None:
         self.inbox: SimpleQueue[Committed | Announced | Divided | Blocked | Error] = SimpleQueue()
         self.incidents = dict.fromkeys(_INCIDENTS, 0)
+        self.recorder = Recorder()
         self.standing = Standing()
         self.homes_of_classes: list[int] = []
         self.last_attempt = 0
@@ -201,8 +203,8 @@ class Coordinator:
                     while True:
                         self._requests.get_nowait()()
                 if self._now_s - ticked_s >= pacing.tick_s(len(self._launches)):
+                    self._tick(self._now_s - ticked_s)
                     ticked_s = self._now_s
-                    self._tick()
             except Exception as error:
                 self._break_down(error)
 
@@ -220,11 +222,15 @@ class Coordinator:
         for channel in self._channels.values():
             channel.inbox.put(self.breakdown)
 
-    def _tick(self) -> None:
+    def _tick(self, elapsed_s: float) -> None:
         self._relay_heartbeats()
         self._handle(events.Tick())
         for job, channel in self._channels.items():
             channel.standing = self._scheduler.standing(job)
+        running = sum(channel.standing.running for channel in self._channels.values())
+        for channel in self._channels.values():
+            own = channel.standing.running
+            channel.recorder.share(elapsed_s, running - own, len(channel.works) - own)
 
     def _relay_heartbeats(self) -> None:
         heard, self._beats = self._beats, dict(self._node.readings())
@@ -248,6 +254,8 @@ class Coordinator:
         if isinstance(message, events.NodeJoined | events.LinkMeasured):
             self._handle(message)
         elif isinstance(message, Departed):
+            for channel in self._channels.values():
+                channel.recorder.lose_node(message.cause)
             self._handle(events.NodeLost(message.node), Died(0, message.cause, ""))
         elif isinstance(message, Error):
             for channel in self._channels.values():
@@ -297,17 +305,24 @@ class Coordinator:
                 case events.Divide():
                     self._divide(command, cause)
                 case events.Pause(attempt):
-                    self._channels[self._launches[attempt].task.job].incidents["preemptions"] += 1
+                    self._channel_of(attempt).incidents["preemptions"] += 1
+                    self._channel_of(attempt).recorder.pause(attempt)
                     self._node.pause(attempt)
                 case events.Resume(attempt, worker):
+                    self._channel_of(attempt).recorder.resume(attempt, worker)
                     self._node.resume(attempt, worker)
                 case events.Kill(attempt):
+                    if not isinstance(event, events.Tick):  # or else it is concluded as lost
+                        self._channel_of(attempt).recorder.kill(attempt)
                     del self._launches[attempt]
                     killed = self._node.kill(attempt)
                     if isinstance(event, events.Tick):
                         cause = killed._replace(cause="fell silent")
                 case _:
                     self._conclude(command, cause)
+
+    def _channel_of(self, attempt: int) -> Channel:
+        return self._channels[self._launches[attempt].task.job]
 
     def _divide(self, command: events.Divide, cause: Cause | None) -> None:
         channel = self._channels[command.head.job]
@@ -316,6 +331,7 @@ class Coordinator:
         channel.works[command.head.id] = whole._replace(source=cause.halves.head)
         channel.works[command.tail.id] = whole._replace(source=cause.halves.tail)
         channel.incidents[command.reason] += 1
+        channel.recorder.divide(cause.attempt, command)
         channel.inbox.put(Divided(command.head, command.tail))
 
     def _launch(self, launch: events.Launch) -> None:
@@ -325,6 +341,7 @@ class Coordinator:
         channel.incidents["backups"] += launch.is_backup
         channel.last_attempt = self._last_attempt = launch.attempt
         work = channel.works[launch.task.id]
+        channel.recorder.launch(launch, isinstance(work, Replay))
         is_for_driver = getattr(getattr(work, "sink", None), "is_for_driver", False)
         terms = launch.last_chance, launch.may_retry, launch.memory_share, isinstance(work, Close)
         past = channel.launches[launch.task.id], launch.failures
@@ -340,6 +357,7 @@ class Coordinator:
         self._launches.pop(command.attempt, None)
         self._node.release(command.attempt)
         task, channel = command.task.id, self._channels[command.task.job]
+        channel.recorder.conclude(command, cause)
         if isinstance(command, events.Retry):
             channel.incidents["retries"] += 1
         elif isinstance(command, events.Commit):

@@ -17,6 +17,7 @@ from unskew.operators.spills import ToRuns
 from unskew.operators.table_sources import TableSource
 from unskew.operators.work import Packed, Pipeline, Split, Unpack
 from unskew.planning import placing
+from unskew.reporting.phases import PhaseLog
 from unskew.reporting.steps import StepLog
 from unskew.runtime.coordinator import Submission
 from unskew.runtime.feeds import Feed, Splitter
@@ -135,11 +136,13 @@ class Execution:
         submissions = [self._submission(feed, sink) for feed in self._placed(feeds)]
         tasks = self.phases.run(name, submissions, Hooks(map_piece, on_task, self._drop_pieces))
         outputs = [(feeds[task.rank[0]], task) for task in tasks if task.result is not None]
+        log, steps = self.phases.last_log, {feed.step for feed in feeds}
+        log.steps = {number for number, step in enumerate(self.steps, 1) if step in steps}
         outputs = self._stitched(outputs, sink)
         ended_s = time.monotonic()
         for feed, task in outputs:
             if feed.step is not None:
-                self._account(feed.step, task, ended_s)
+                self._account(feed.step, log, task, ended_s)
         return outputs
 
     def _stitched(
@@ -243,7 +246,7 @@ class Execution:
             )
         ]
 
-    def _account(self, step: StepLog, task: Finished, ended_s: float) -> None:
+    def _account(self, step: StepLog, log: PhaseLog, task: Finished, ended_s: float) -> None:
         reduced: Reduced = task.result.read
         busy_s = task.commit.done.seconds
         worker, ran = task.commit.worker, task.commit.ran
@@ -256,6 +259,7 @@ class Execution:
         if reduced.slowest_key is not None:
             seconds, records, label = reduced.slowest_key
             step.add_whole_key(min(seconds, busy_s), records, label)  # its clock ran through pauses
+            log.add_whole_key(min(seconds, busy_s), label, worker)
         if reduced.ends is not None:
             if step.last_key is not None:
                 check_order(step.last_key, reduced.ends[0], step.descending)

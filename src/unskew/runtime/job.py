@@ -160,6 +160,7 @@ class Job(Handle):
     def _report(self, execution: Execution, records: int) -> Report:
         incidents = dict(self.channel.incidents)
         incidents["retries"] += self._phases.recovery.replays + len(self._new_starts)
+        history = self.channel.recorder.to_dict()
         return Report(
             name=self._program.options.name,
             seconds=time.monotonic() - self.started_s,
@@ -167,6 +168,7 @@ class Job(Handle):
             incidents=incidents,
             counters=self._phases.counters,
             steps=[step.to_dict() for step in execution.steps],
+            history=history,
         )
 
 

@@ -347,6 +347,7 @@ class Partitioning:
         )
 
     def _feed(self, span: Span) -> Feed:
+        self._step.reducers += 1
         return Feed(span, step=self._step, folder=self._folder)
 
 

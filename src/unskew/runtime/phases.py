@@ -2,11 +2,13 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 from unskew.errors import Error
+from unskew.reporting.phases import PhaseLog
 from unskew.reporting.progress import PhaseProgress
 from unskew.runtime.coordinator import (
     Announced,
@@ -59,11 +61,14 @@ class Phases:
         self.recovery = Recovery(files, lambda one: coordinator.submit(channel, [one])[0])
         self._first_census = files.census()
         self._past: list[_Past] = []
+        self._logs: list[PhaseLog] = []
         self.rewind(0)
 
     def rewind(self, phase: int) -> None:
         """The plan is walked again. The phases before this one give what they gave before."""
-        del self._past[phase:]
+        for log in self._logs[phase:]:
+            log.is_void = True
+        del self._past[phase:], self._logs[phase:]
         self._number, self.census = 0, self._first_census
         self.counters: Counter[str] = Counter()
         self.side_files: list[tuple[str, str]] = []
@@ -79,6 +84,10 @@ class Phases:
             done += self._channel.standing.running_work
             phases[-1] = PhaseProgress(name, min(total, done), total)
         return phases
+
+    @property
+    def last_log(self) -> PhaseLog:
+        return self._logs[self._number - 1]
 
     def run(
         self,
@@ -97,9 +106,11 @@ class Phases:
             self.recovery.begin_phase(self._number, self._channel.last_attempt)
             submit = partial(self._coordinator.submit, self._channel)
             phase = _Phase(submit, self.recovery, hooks, self._advance)
-            phase.add([(place,) for place in range(len(submissions))], submissions)
-            while phase.pending or self.recovery.is_busy:
-                phase.hear(self._channel.inbox.get())
+            with self._logged(name, submissions) as log:
+                phase.add([(place,) for place in range(len(submissions))], submissions)
+                while phase.pending or self.recovery.is_busy:
+                    phase.hear(self._channel.inbox.get())
+            log.add_work((task.commit.worker, task.commit.done.seconds) for task in phase.finished)
             finished = sorted(phase.finished, key=lambda task: task.rank)
             past = _Past(finished, phase.announced, self._files.census())
             if self._files.can_be_lost:
@@ -110,6 +121,18 @@ class Phases:
             self.side_files += task.commit.done.side_files
         self.rates, self.census = _rates([task.commit for task in past.finished]), past.census
         return past.finished
+
+    @contextmanager
+    def _logged(self, name: str, submissions: Sequence[Submission]) -> Iterator[PhaseLog]:
+        recorder = self._channel.recorder
+        cuts = any(own.may_cut for own in submissions), any(own.may_steal for own in submissions)
+        self._logs.append(log := recorder.begin_phase(name, *cuts))
+        log.workers.update(self._files.census().nodes)
+        try:
+            yield log
+        finally:
+            log.end_s = recorder.now_s()
+            log.workers.update(self._files.census().nodes)
 
     def _advance(self, done: float = 0, total: float = 0) -> float:
         last = self._progress[-1]
