@@ -42,6 +42,15 @@ class Run:
         assert report is not None
         return report
 
+    def _repr_html_(self) -> str:
+        """Never waits, and leaves an error to be raised by `wait` or by the engine's end."""
+        job = self._job
+        if job.finished.is_set() and job.error is None and job.report is not None:
+            return job.report._repr_html_()
+        from unskew.reporting.notebook import status_html
+
+        return status_html(self._options.name, job.progress(), job.error)
+
     def __repr__(self) -> str:
         job = self._job
         if not job.finished.is_set():

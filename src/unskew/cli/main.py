@@ -8,6 +8,7 @@ import click
 from unskew.cli.adapters import mrjob, streaming
 from unskew.cli.generate import generate
 from unskew.cli.jobs import sort, wordcount
+from unskew.cli.report import report
 from unskew.cli.serving import cancel, jobs, serve
 from unskew.cli.simulate import simulate
 from unskew.errors import Error
@@ -15,7 +16,7 @@ from unskew.reporting.terminal import printable
 
 
 @click.group(
-    commands=[wordcount, sort, streaming, mrjob, generate, serve, jobs, cancel, simulate],
+    commands=[wordcount, sort, streaming, mrjob, report, generate, serve, jobs, cancel, simulate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="unskew")

@@ -1,0 +1,44 @@
+"""The command that shows a finished job's report."""
+
+import os
+import sys
+
+import click
+
+from unskew.errors import OutputError
+
+
+@click.command()
+@click.argument("out")
+@click.option("-o", "--output", metavar="FILE", help="Write an HTML page, which needs no network.")
+def report(out: str, output: str | None) -> None:
+    """Show where a finished job's time went, with advice.
+
+    OUT is the job's output folder or its _report.json, on a disk or in a store.
+    """
+    from unskew.reporting.loading import load_report
+
+    job = load_report(out)
+    if output is None:
+        from unskew.reporting.text import text_of
+
+        encoding = sys.stdout.encoding or "utf-8"
+        click.echo(text_of(job).encode(encoding, "backslashreplace").decode(encoding))
+    else:
+        from unskew.reporting.page import page_of
+
+        _write(output, page_of(job), out)
+
+
+def _write(path: str, page: str, source: str) -> None:
+    from unskew.formats.manifests import REPORT
+
+    if os.path.basename(path) == REPORT or os.path.realpath(path) == os.path.realpath(source):
+        raise OutputError(f"the page would replace {path!r}; give -o a name such as page.html")
+    if "://" in path:
+        raise OutputError("-o takes a file on this machine, such as page.html, and not a URI")
+    try:
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(page)
+    except OSError as error:
+        raise OutputError(f"cannot write {path!r}: {error.strerror}") from None

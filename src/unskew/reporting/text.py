@@ -1,0 +1,54 @@
+"""A report as the terminal shows it."""
+
+from collections.abc import Iterator
+
+from unskew.reporting.advice import Fields, advice_on
+from unskew.reporting.terminal import printable
+from unskew.reporting.wording import quoted
+
+_SHOWN_KEYS = 5
+_SHOWN_WORKERS = 24
+_BAR_WIDTH = 20
+
+
+def text_of(job: Fields) -> str:
+    return "\n".join(printable(line) for line in _lines(job))
+
+
+def _lines(job: Fields) -> Iterator[str]:
+    kinds = ("retries", "steals", "backups", "preemptions")
+    incidents = "".join(f", {job[kind]:,} {kind}" for kind in kinds if job[kind])
+    name = job["name"] or "job"
+    yield f"{name}: {job['records']:,} records in {job['seconds']:.2f} s{incidents}"
+    for number, step in enumerate(job["steps"], 1):
+        yield from _step_lines(number, step)
+    if phases := job.get("phases"):
+        yield f"lower bound: {sum(phase['bound_s'] for phase in phases):.2f} s"
+    for name, count in job["counters"].items():
+        yield f"counter {name}: {count:,}"
+    for advice in advice_on(job):
+        yield f"advice: {advice.finding} {advice.remedy}"
+
+
+def _step_lines(number: int, step: Fields) -> Iterator[str]:
+    phases = ("sample", "map", "reduce") if step["sample_s"] else ("map", "reduce")
+    times = ", ".join(f"{phase} {step[phase + '_s']:.2f} s" for phase in phases)
+    yield f"step {number}, {step['operation']} under {step['partitioner']}: {times}"
+    if remote := step["remote_bytes"]:
+        yield (
+            f"  fetched {remote:,} of {remote + step['local_bytes']:,} bytes from other nodes, "
+            f"waiting up to {step['shuffle_s']:.2f} s"
+        )
+    workers = step["workers"]
+    longest_s = max(worker["reduce_s"] for worker in workers) or 1
+    for worker in workers[:_SHOWN_WORKERS]:
+        bar = "#" * round(_BAR_WIDTH * worker["reduce_s"] / longest_s)
+        yield (
+            f"  worker {worker['id']:<3}{worker['records']:>14,} records"
+            f"{worker['reduce_s']:>8.2f} s  {bar}"
+        )
+    if len(workers) > _SHOWN_WORKERS:
+        yield f"  and {len(workers) - _SHOWN_WORKERS} more workers"
+    hottest = (f"{quoted(hot['key'])} {hot['share']:.1%}" for hot in step["hot_keys"][:_SHOWN_KEYS])
+    if step["hot_keys"]:
+        yield f"  hottest keys: {', '.join(hottest)}"
