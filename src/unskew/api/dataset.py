@@ -29,6 +29,8 @@ OrderColumns = str | tuple[str, str] | Sequence[str | tuple[str, str]]
 Format = Literal["arrow", "numpy", "pandas", "polars"]
 Path = str | os.PathLike[str]
 
+_MOST_ROW_OPERATIONS = 1000
+
 
 class Dataset:
     """Records in an order. A table's records are dicts, and dict records make a table."""
@@ -310,6 +312,11 @@ class Dataset:
 
     def _then(self, row: "RowOperation | TableRow") -> "Dataset":
         branches, gives_table = self._branches, not isinstance(row, RowOperation)
+        if any(len(branch.rows) >= _MOST_ROW_OPERATIONS for branch in branches):
+            raise ConfigError(
+                f"the data set is past the limit of {_MOST_ROW_OPERATIONS:,} row operations in a "
+                "row; let one function do several"
+            )
         if len(branches) > 1 and (self._is_table or gives_table):
             branches = (Branch(United(branches)),)
         return Dataset(

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from unskew.formats.tables.inputs import TableInput
 
 Path = str | os.PathLike[str]
+_MOST_ITEMS = 10**9
 
 
 def read_text(
@@ -62,6 +63,11 @@ def from_arrow(table: Any) -> Dataset:
 def from_items(items: Iterable[Any]) -> Dataset:
     if not hasattr(items, "__iter__") and not hasattr(items, "__getitem__"):
         raise ConfigError(f"from_items needs an iterable, not a {type(items).__name__}")
+    if isinstance(items, range) and items[_MOST_ITEMS:]:
+        raise ConfigError(
+            f"{items} is past the limit of {_MOST_ITEMS:,} items, which are all sent before a job "
+            "starts; give the starts of its stretches, and let flat_map yield the numbers"
+        )
     return Dataset((Branch(Items(items if isinstance(items, range) else tuple(items))),))
 
 

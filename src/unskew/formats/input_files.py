@@ -9,6 +9,7 @@ from unskew.errors import InputError
 from unskew.formats.locations import Store
 
 NOT_INPUT = ("_", ".")
+_MOST_FILES = 1_000_000
 
 
 class NoInput(InputError):
@@ -60,6 +61,14 @@ def input_errors(name: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"cannot read {name!r}: {error.strerror or error}") from None
+
+
+def require_few_files(count: int) -> None:
+    if count > _MOST_FILES:
+        raise InputError(
+            f"the input has {count:,} files, past the limit of {_MOST_FILES:,}; "
+            "join the small ones, or run a job on each part of them"
+        )
 
 
 def is_glob(pattern: str) -> bool:

@@ -17,6 +17,7 @@ from unskew.formats.input_files import (
     is_glob,
     no_input,
     open_input,
+    require_few_files,
 )
 from unskew.formats.locations import locate
 from unskew.formats.manifests import REPORT, SUCCESS, Manifests, is_part
@@ -37,11 +38,9 @@ def list_files(patterns: Sequence[str], reads_lines: bool = True) -> list[InputF
     for store, group in groupby(wanted or places, key=lambda place: place[0]):
         names = [name for _, name in group]
         if store is None:
-            files += [
-                _describe(n, _depth(n, own), reads_lines)
-                for own in names
-                for n in _expand(own, manifests)
-            ]
+            found = [(name, own) for own in names for name in _expand(own, manifests)]
+            require_few_files(len(files) + len(found))
+            files += [_describe(name, _depth(name, own), reads_lines) for name, own in found]
         else:
             from unskew.formats.object_listing import list_objects
 

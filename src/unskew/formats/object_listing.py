@@ -8,7 +8,15 @@ from posixpath import basename
 from unskew.errors import InputError
 from unskew.formats.compression import UNSEEN, codec_in, codec_of
 from unskew.formats.concurrency import overlapped
-from unskew.formats.input_files import NOT_INPUT, InputFile, NoInput, is_glob, no_input, open_input
+from unskew.formats.input_files import (
+    NOT_INPUT,
+    InputFile,
+    NoInput,
+    is_glob,
+    no_input,
+    open_input,
+    require_few_files,
+)
 from unskew.formats.locations import Store
 from unskew.formats.manifests import SUCCESS, Manifests
 from unskew.formats.stores import Client, Entry
@@ -24,6 +32,7 @@ def list_objects(
 ) -> list[InputFile]:
     listing = _Listing(store)
     files = list(chain.from_iterable(overlapped(listing.files, patterns, len(patterns) > 1)))
+    require_few_files(len(files))
     if not reads_lines:
         return files
     largest = min(_LARGEST_UNSEEN, sum(file.size for file in files) // _UNSEEN_SHARES)

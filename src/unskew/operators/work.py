@@ -2,6 +2,7 @@
 
 import contextlib
 import heapq
+import sys
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
@@ -22,6 +23,7 @@ from unskew.shuffle.stream import Groups
 Split = TextSplit | SpoolSplit | TableSource
 Source = Split | FileSplit | Sample | Span | Stitch
 Packed = PackedText | PackedTable
+_USUAL_DEPTH = 1000
 
 
 class Outcome(NamedTuple):
@@ -38,6 +40,8 @@ class Pipeline(NamedTuple):
 
     def run(self, context: TaskContext) -> Outcome:
         context.source_cost = self.source.cost
+        # Each row operation is a generator or two inside the next.
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _USUAL_DEPTH + 2 * len(self.rows)))
         try:
             reading = context.reading = self.source.open(context)
             records = reading.records

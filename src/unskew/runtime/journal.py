@@ -6,7 +6,8 @@
                           {"pour": n, "unit": n, ...}        the output of one split or span
         <random>/         the files of one run of the job
 
-A line is written only after its files are whole, and a last line that is cut short is dropped.
+A line is written only after its files are on the disk. Each has a "check", over itself and the
+check before it. A line that is damaged or cut short is dropped, with all that follow it.
 """
 
 import contextlib
@@ -122,13 +123,15 @@ class Journal:
 
         remedy = f"run the job without `resume`, or remove {self._root!r} to start it afresh"
         try:
-            header, *entries = map(json.loads, lines)
-            version, identity = header["version"], header.get("identity")
-        except (ValueError, KeyError, TypeError):
+            version = json.loads(lines[0])["version"]
+            if version != VERSION:
+                raise OutputError(
+                    f"the job's journal has the unknown version {version!r}; {remedy}"
+                )
+            header, *entries = _checked(lines)
+        except (ValueError, KeyError, TypeError, RecursionError):
             raise OutputError(f"the job's journal is damaged; {remedy}") from None
-        if version != VERSION:
-            raise OutputError(f"the job's journal has the unknown version {version!r}; {remedy}")
-        if change := first_change(identity, self._identity):
+        if change := first_change(header["identity"], self._identity):
             raise ConfigError(f"the job cannot be resumed, as {change}; {remedy}")
         # Publishing takes the files. What was planned from a missing one must go with it.
         spoiled = [entry["pour"] for entry in entries if not self._is_whole(entry)]
@@ -153,10 +156,15 @@ class Journal:
         self.has_units, self._is_closed = bool(self._units), False
         with storage_errors(self._root):
             self._file.truncate(0)
+        self._check = ""
         self._append({"version": VERSION, "identity": self._identity}, *entries)
 
     def _append(self, *entries: Mapping[str, Any]) -> None:
-        lines = memoryview(b"".join(json.dumps(entry).encode() + b"\n" for entry in entries))
+        texts = []
+        for entry in entries:
+            self._check = _check_of(entry, self._check)
+            texts.append(json.dumps({**entry, "check": self._check}) + "\n")
+        lines = memoryview("".join(texts).encode())
         with storage_errors(self._root):
             while lines:
                 lines = lines[self._file.write(lines) :]
@@ -176,7 +184,7 @@ class Journal:
         else:
             paths, described = [written[0]], {"lines": written[1]}
         with storage_errors(self._root):
-            files = [(os.path.relpath(path, self._root), os.path.getsize(path)) for path in paths]
+            files = [(os.path.relpath(path, self._root), _synced_size(path)) for path in paths]
         return described | {"files": files}
 
     def _restored(self, described: dict[str, Any]) -> Any:
@@ -190,6 +198,29 @@ class Journal:
             return [Part(folder, path, rows) for path, (folder, rows) in pairs]
         schemas = tuple((_schema(text), has_rows) for text, has_rows in described["schemas"])
         return Spooled(Spool(paths[0], *described["spool"]), schemas)
+
+
+def _check_of(entry: Mapping[str, Any], before: str) -> str:
+    return xxh3_64_hexdigest((before + json.dumps(entry)).encode())
+
+
+def _checked(lines: list[bytes]) -> Iterator[dict[str, Any]]:
+    check = ""
+    for line in lines:
+        try:
+            entry = json.loads(line)
+            if entry.pop("check") != (check := _check_of(entry, check)):
+                return
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            return
+        yield entry
+
+
+def _synced_size(path: str) -> int:
+    """After a power cut, a file that was not synced may have its size but not its bytes."""
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+        return os.fstat(file.fileno()).st_size
 
 
 def _schema(text: str) -> Any:

@@ -18,6 +18,8 @@ _DELIMITERS = ",;\t|"
 _HEAD_SIZE = 1 << 16
 _HEAD_ROWS = 40
 
+_MOST_COLUMNS = 100_000
+
 
 class Header(NamedTuple):
     delimiter: str
@@ -88,6 +90,8 @@ def find_header(
         raise Fault(offset, "this is a Parquet file; use `read_parquet`")
     if names is None and b"\0" in head[:64].splitlines()[0]:
         raise Fault(offset, "has null bytes; if it is text, set `encoding`, such as 'utf-16-le'")
+    if names is None:
+        _require_few_columns(offset, head, syntax)
     best, delimiter = _best_guess(offset, head, form, syntax, expected)
     if names is not None:
         return Header(delimiter, names, offset, offset)
@@ -108,6 +112,14 @@ def find_header(
         raise Fault(start, f"the header has the name {repeated!r} twice; {remedy}")
     end = start + len(record)
     return Header(delimiter, found, start, end + 1 + head.startswith(b"\r\n", end - offset))
+
+
+def _require_few_columns(offset: int, head: bytes, syntax: Syntax) -> None:
+    """Before any parsing, which takes kilobytes for each column."""
+    first_line = re.split(rb"[\r\n]", head, maxsplit=1)[0]
+    delimiters = (syntax.delimiter or _DELIMITERS).encode()
+    if (columns := 1 + max(map(first_line.count, delimiters))) > _MOST_COLUMNS:
+        raise Fault(offset, f"has {columns:,} columns, past the limit of {_MOST_COLUMNS:,}")
 
 
 def _best_guess(
