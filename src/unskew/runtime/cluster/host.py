@@ -1,7 +1,6 @@
 """The actor on each machine. It carries out the driver's orders, and fetches before it assigns."""
 
 import contextlib
-import math
 import os
 import socket
 import threading
@@ -37,6 +36,7 @@ from unskew.scratch_paths import Extent
 # Calls of one group never wait for those of another, here or on a peer.
 CONCURRENCY = {"control": 8, "reads": 8, "fetches": 4}
 _BUSY_NEWS_S, _IDLE_NEWS_S = 0.05, 0.2
+_RETRY_S = 0.1
 
 
 class Greeting(NamedTuple):
@@ -48,6 +48,12 @@ class Greeting(NamedTuple):
 class Unfetched(NamedTuple):
     attempt: int
     shortfall: Shortfall
+
+
+class Unreached(NamedTuple):
+    """A peer that has not answered for too long, or that had no answer from this node."""
+
+    node: int
 
 
 class Copied(NamedTuple):
@@ -162,23 +168,36 @@ class Host:
         # What fails here is met again, and told of, by the task that needs it.
         self._prefetcher.submit(self._mirror.fetch, fetches, Progress())
 
-    def _ask_peer(self, node: int, ask: Callable[[Any], Any], patience_s: float) -> Any:
-        deadline_s = time.monotonic() + patience_s
+    def _ask_peer(self, node: int, ask: Callable[[Any], Any]) -> Any:
+        # The driver tells of a dead peer sooner. This is for one that only we cannot reach.
+        deadline_s = time.monotonic() + 3 * self._timeout_s
 
         def is_hopeless() -> bool:
             return node in self._lost_peers or time.monotonic() > deadline_s
 
-        while node not in self._peers and not is_hopeless():  # its name is still on the way
-            time.sleep(0.01)
-        if (peer := self._peers.get(node)) is None:
-            raise UnreachableError
-        return answer_to(ask(peer), is_hopeless)
+        while not is_hopeless():
+            # Its name may still be on the way, and Ray fails a call as soon as a connection drops.
+            if (peer := self._peers.get(node)) is not None:
+                with contextlib.suppress(UnreachableError):
+                    return answer_to(ask(peer), is_hopeless)
+            time.sleep(0.01 if peer is None else _RETRY_S)
+        raise UnreachableError
 
     def _read_peer(self, node: int, extents: list[Extent], may_pack: bool) -> Reply:
-        # The driver tells of a dead peer sooner. This is for one that only we cannot reach.
-        patience_s = 3 * self._timeout_s
-        reply: Reply = self._ask_peer(node, lambda p: p.read.remote(extents, may_pack), patience_s)
+        reply: Reply = self._ask_peer(node, lambda peer: peer.read.remote(extents, may_pack))
         return reply
+
+    def _copy(self, node: int, fetches: list[Fetch]) -> Shortfall:
+        """A large copy may take any time, so the deadline is on calls that are made meanwhile."""
+        while True:
+            if (peer := self._peers.get(node)) is not None:
+                call = peer.fetch.remote(fetches)
+                while not ray.wait([call], timeout=2 * _RETRY_S)[0]:
+                    self._ask_peer(node, lambda peer: peer.greeting.remote())
+                with contextlib.suppress(UnreachableError):
+                    shortfall: Shortfall = answer_to(call, lambda: False)
+                    return shortfall
+            self._ask_peer(node, lambda peer: peer.greeting.remote())
 
     def _later(self, function: Callable[..., object], *arguments: Any) -> None:
         """Only one thread may touch the node."""
@@ -224,15 +243,16 @@ class Host:
         if not (extents := extents_of(spools_of(done.result))):
             return self._tell(done)
         fetches = [Fetch(extent, self._number, extent.path) for extent in extents]
-        copying = self._helpers.submit(
-            self._ask_peer, attempt.copy_to, lambda peer: peer.fetch.remote(fetches), math.inf
-        )
+        copying = self._helpers.submit(self._copy, attempt.copy_to, fetches)
         copied = Copied(done.attempt, [extent.path for extent in extents], attempt.copy_to)
         return copying.add_done_callback(lambda own: self._later(self._copied, own, copied, done))
 
     def _copied(self, copying: "Future[Shortfall]", copied: Copied, done: Done) -> None:
         """Without a copy the task still counts. It is only less safe."""
-        if copying.exception() is None and not copying.result().lost:
+        error = copying.exception()
+        if isinstance(error, UnreachableError) or (error is None and copying.result().silent):
+            self._tell(Unreached(copied.node))
+        elif error is None and not copying.result().lost:
             self._tell(copied)
         self._tell(done)
 

@@ -22,6 +22,7 @@ class Link:
         self.node, self.ray_node, self.actor, self.workers = node, ray_node, actor, workers
         self.root, self.name = greeting.root, greeting.name
         self.is_lost = False
+        self.barred_until_s = 0.0  # its machine may not join again before this
         self.silent_s = 0.0
         self.news = News([], {}, {}, None, None)
         self.jobs: dict[int, Setting] = {}  # whose briefs it has

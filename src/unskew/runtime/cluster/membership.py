@@ -72,6 +72,7 @@ class Membership:
         self._starting: dict[str, _Starting] = {}
         self._links: dict[str, Link] = {}
         self._refused: dict[str, str] = {}
+        self._barred_until_s: dict[str, float] = {}
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -119,8 +120,10 @@ class Membership:
         )
 
     def _look(self, wait_s: float) -> list[Link]:
-        self._links = {name: link for name, link in self._links.items() if not link.is_lost}
-        taken = self._links.keys() | self._starting.keys() | self._refused.keys()
+        for name in [name for name, link in self._links.items() if link.is_lost]:
+            self._barred_until_s[name] = self._links.pop(name).barred_until_s
+        barred = {name for name, own in self._barred_until_s.items() if own > time.monotonic()}
+        taken = self._links.keys() | self._starting.keys() | self._refused.keys() | barred
         free = {
             name: int(resources.get("CPU", 0))
             for name, resources in sorted(available_resources_per_node().items())

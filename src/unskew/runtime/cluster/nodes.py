@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
@@ -13,7 +14,7 @@ import ray
 from unskew.errors import InputError, StorageError, WorkerError
 from unskew.operators.needs import needs_of
 from unskew.runtime.cluster.files import ClusterFiles
-from unskew.runtime.cluster.host import Copied, News, Unfetched
+from unskew.runtime.cluster.host import Copied, News, Unfetched, Unreached
 from unskew.runtime.cluster.links import DRIVER, Link
 from unskew.runtime.cluster.shipping import with_callers_paths
 from unskew.runtime.coordinator import Departed, Lacking
@@ -29,6 +30,7 @@ _LONGEST_STEP_S = 0.5
 # A node is given up just before its attempts would be, or they would run again on it.
 _DEADLINE_SHARE = 0.8
 _DEADLINES_WITHOUT_NODES = 6
+_DEADLINES_BARRED = 75
 
 
 class Nodes:
@@ -40,6 +42,9 @@ class Nodes:
         self._by_worker: dict[int, Link] = {}
         self._by_attempt: dict[int, Link] = {}
         self._polled_s, self._deserted_s = time.monotonic(), 0.0
+        # By machine: those that it had a broken link with. And the machines given up for that.
+        self._cut_from: dict[str, set[str]] = defaultdict(set)
+        self._blamed: set[str] = set()
 
     def wake(self) -> None:
         self._arrivals.put(lambda: iter(()))
@@ -171,10 +176,10 @@ class Nodes:
         elif isinstance(message, Unfetched):
             self._files.add_damage(message.shortfall.damaged)
             for node in message.shortfall.silent:
-                # Everyone needs the driver's files, so it is the asker that is cut off from it.
-                lost = link if node == DRIVER else self._files.links[node]
-                yield from self._lose(lost, f"could not be reached from {link}")
+                yield from self._part(link, self._files.links[node])
             yield Lacking(message.attempt, message.shortfall.lost)
+        elif isinstance(message, Unreached):
+            yield from self._part(link, self._files.links[message.node])
         elif isinstance(message, Failed):
             kind, text, _ = message.failure
             for setting in link.jobs.values():
@@ -183,6 +188,21 @@ class Nodes:
             yield message._replace(failure=message.failure._replace(message=text + place))
         else:
             yield message
+
+    def _part(self, asker: Link, peer: Link) -> Iterator[Any]:
+        """Gives up one of two nodes that cannot reach each other: that with more such trouble."""
+        if asker.is_lost or peer.is_lost:
+            return
+        if peer.node == DRIVER:  # whose files everyone needs
+            lost, other = asker, peer
+        else:
+            self._cut_from[asker.ray_node].add(peer.ray_node)
+            self._cut_from[peer.ray_node].add(asker.ray_node)
+            lost, other = sorted((peer, asker), key=lambda own: -len(self._cut_from[own.ray_node]))
+        if lost.ray_node in self._blamed:  # or it would join, take work and lose it, without end
+            lost.barred_until_s = time.monotonic() + _DEADLINES_BARRED * self._deadline_s
+        self._blamed.add(lost.ray_node)
+        yield from self._lose(lost, f"was cut off from {other}")
 
     def _lose(self, link: Link, cause: str) -> Iterator[Any]:
         if link.is_lost:
