@@ -12,11 +12,11 @@ from unskew.operators.context import TaskContext
 from unskew.operators.failures import describe_failure
 from unskew.operators.rows import Instances
 from unskew.operators.tables.arrays import concatenated
-from unskew.operators.tables.grouping import MapGroups, _Grouping, _key_of
+from unskew.operators.tables.grouping import Grouping, MapGroups, key_of
 from unskew.operators.tables.shuffling import ShortGroups
 
 
-class Caller(_Grouping):
+class Caller(Grouping):
     """Its errors name the key, and hold the user's traceback."""
 
     def __init__(self, step: MapGroups) -> None:
@@ -52,7 +52,7 @@ class Caller(_Grouping):
 
     def on_results(self, key_row: pa.Table, results: list[pa.Table]) -> Iterator[pa.Table]:
         with self._explained():
-            self.context.place = lambda: f"the key {_key_of(key_row, 0)!r:.200}"
+            self.context.place = lambda: f"the key {key_of(key_row, 0)!r:.200}"
             calls = self._calls_on(key_row, [[concatenated(results)]])
             yield from self._output(1, calls, self._last)
 

@@ -80,7 +80,7 @@ class MapGroups(TableRecipe):
         return open_schema(map(self.inputs[0].field, self.by))
 
     def build(self, context: TaskContext, side: int = 0) -> Shuffle:
-        return _Grouping(self, context)
+        return Grouping(self, context)
 
 
 class _Calls(NamedTuple):
@@ -92,7 +92,7 @@ class _Calls(NamedTuple):
     on_slowest: Callable[[int, float], None] | None = None
 
 
-class _Grouping(TableShuffle):
+class Grouping(TableShuffle):
     def __init__(self, recipe: MapGroups, context: TaskContext) -> None:
         super().__init__(recipe, KeyColumns.of(recipe.inputs[0], recipe.by), context)
         self.order = ordered_by(self.schema, recipe.order_by) if recipe.order_by else None
@@ -142,7 +142,7 @@ class _Grouping(TableShuffle):
         group = 0
 
         def place() -> str:
-            return f"the key {_key_of(keys, group)!r:.200}"
+            return f"the key {key_of(keys, group)!r:.200}"
 
         context.place, began_s = place, perf_counter()
         context.leave_trace()  # a task that traces takes one group at a time
@@ -189,7 +189,7 @@ class _Grouping(TableShuffle):
 
         def on_slowest(group: int, seconds: float) -> None:
             rows = read.bounds[group + 1] - read.bounds[group]
-            self._slowest_s, groups.slowest = seconds, (seconds, rows, _key_of(calls.keys, group))
+            self._slowest_s, groups.slowest = seconds, (seconds, rows, key_of(calls.keys, group))
 
         return self._output(0, calls._replace(on_slowest=on_slowest), self._last)
 
@@ -278,7 +278,7 @@ class _Grouping(TableShuffle):
                 check_cuts(len(rows), partial(result_of, rows))
 
 
-def _key_of(keys: pa.Table, group: int) -> Any:
+def key_of(keys: pa.Table, group: int) -> Any:
     key = tuple(shown_value(column[group]) for column in keys.columns)
     return key[0] if len(key) == 1 else key
 
