@@ -12,6 +12,7 @@ from pyarrow import parquet
 
 import unskew
 from unskew import ConfigError, RecordError, from_arrow, from_items
+from unskew.runtime import mapping
 
 pytestmark = pytest.mark.usefixtures("engine")
 RUNS_ON_RAY = True
@@ -56,6 +57,24 @@ def test_pairs(how, partitioner, request):
     got = from_items(left).join(from_items(right), how=how)
     got = got.collect(partitioner=partitioner, reducers=reducers, split_size=500)
     assert Counter(got) == Counter(joined_pairs(left, right, how))
+
+
+@pytest.mark.parametrize("how", KINDS)
+@pytest.mark.parametrize("most_hashes", [10**6, 10], ids=["few keys", "many keys"])
+def test_rows_that_cannot_match_are_not_shuffled(how, most_hashes, monkeypatch, tmp_path):
+    monkeypatch.setattr(mapping, "_SMALLEST_SIEVED", 1)
+    monkeypatch.setattr(mapping, "_MOST_HASHES", most_hashes)
+    few = [(key, n) for n in range(2) for key in [None, -1, *range(0, 3000, 60)]]
+    many = [(key, n) for n in range(2) for key in [None, *map(float, range(3000))]]
+    left, right = (many, few) if how == "right" else (few, many)
+    expected = joined_pairs(left, right, how)
+    pairs = from_items(left).join(from_items(right), how=how)
+    assert Counter(pairs.collect(reducers=3)) == Counter(expected)
+    sides = (table_of(k=[key for key, _ in own]) for own in (left, right))
+    run = next(sides).join(next(sides), "k", how=how).write_parquet(tmp_path / "o", reducers=3)
+    report = run.report.to_dict()
+    assert report["records"] == len(expected)
+    assert (report["steps"][0]["records"] < 1000) == (how != "outer" and most_hashes > 10)
 
 
 @BOTH_WAYS

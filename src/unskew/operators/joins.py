@@ -49,6 +49,11 @@ class JoinRecipe(Recipe):
         """Whether it gives left records as they are, so that only the left side can drive."""
         return self.how in _MOST_PARTNERS
 
+    @property
+    def sieved_side(self) -> int | None:
+        """One whose records are not needed if they match nothing."""
+        return next((side for side in (RIGHT, LEFT) if side not in KEPT_SIDES[self.how]), None)
+
     def may_broadcast(self, side: int) -> bool:
         """No task could tell that a broadcast record has matched nothing."""
         return side not in KEPT_SIDES[self.how] and not (self.only_filters and side == LEFT)

@@ -31,8 +31,8 @@ def needs_of(work: Work) -> list[Extent]:
         return []
     needs = source_needs(work.source)
     needs += extents_of(own for row in work.rows if isinstance(row, Probe) for own in row.small)
-    if isinstance(work.sink, ToRuns) and work.sink.placement.table_path is not None:
-        needs.append(Extent(work.sink.placement.table_path))
+    if isinstance(work.sink, ToRuns):
+        needs += map(Extent, filter(None, [work.sink.placement.table_path, work.sink.sieve_path]))
     return needs
 
 

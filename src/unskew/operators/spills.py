@@ -50,6 +50,7 @@ class Spill(NamedTuple):
     records: int  # before any combiner
     heavy_keys: list[HeavyKey]
     digest: int
+    hashes: bytes | None = None  # of its keys, if they were asked for and are few
 
 
 class ToRuns(NamedTuple):
@@ -58,6 +59,8 @@ class ToRuns(NamedTuple):
     resolution: int
     folder: str
     side: int = 0  # of a join
+    most_hashes: int = 0  # for the whole task
+    sieve_path: str | None = None
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> list[Spill]:
         spiller = _Spiller(self, context)
@@ -75,19 +78,22 @@ class _Spiller:
         self._witnesses: list[tuple[int, HeavyKey]] = []
         self._partition = None
         if reducers := sink.placement.own_reducers:
-            self.operation = self.operation.placed(reducers, self._table())
+            self.operation = self.operation.placed(reducers, _loaded(sink.placement.table_path))
         else:
             self._partition = self._partition_function()
-        self.current = Table(context.table_memory, self.operation.descending)
+        self._sieve, self._hashes_left = _loaded(sink.sieve_path), sink.most_hashes
+        self.current = Table(context.table_memory, self.operation.descending, self._sieve)
         self.spills: list[Spill] = []
 
     def spill(self) -> None:
         table, context = self.current, self._context
-        self.current = Table(context.table_memory, self.operation.descending)
+        self.current = Table(context.table_memory, self.operation.descending, self._sieve)
         table.finish()
         if table.records:
             reading_place = context.place
-            self.spills.append(self._write(table))
+            self._hashes_left -= table.positions
+            hashes = table.hashes() if self._hashes_left >= 0 else None
+            self.spills.append(self._write(table)._replace(hashes=hashes))
             context.place = reading_place
 
     def count_combined(self, records: int, heavy_keys: Mapping[bytes, int]) -> None:
@@ -147,16 +153,10 @@ class _Spiller:
         run = writer.finish()._replace(side=sink.side)
         return Spill(run, table.records, heavy_keys, writer.digest)
 
-    def _table(self) -> Any:
-        if (path := self._sink.placement.table_path) is None:
-            return None
-        with storage_errors(path), open(readable(path), "rb") as file:
-            return pickle.load(file)
-
     def _partition_function(self) -> Callable[[Any], int | None] | None:
         reducers, function, table_path, _ = self._sink.placement
         if table_path is not None:
-            table: dict[bytes, int] = self._table()
+            table: dict[bytes, int] = _loaded(table_path)
             return table.get
         if function is None or reducers is None:
             return None
@@ -175,3 +175,10 @@ class _Spiller:
             return number
 
         return partition
+
+
+def _loaded(path: str | None) -> Any:
+    if path is None:
+        return None
+    with storage_errors(path), open(readable(path), "rb") as file:
+        return pickle.load(file)

@@ -1,14 +1,12 @@
 """One step: runs its maps under the job's partitioner, and tiles their runs with spans."""
 
-import os
-import pickle
 import time
 from array import array
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import cycle, islice, pairwise
 
-from unskew.errors import RecordError, storage_errors
+from unskew.errors import RecordError
 from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
 from unskew.operators.joins import JoinRecipe
 from unskew.operators.needs import extents_of, spills_of
@@ -34,6 +32,7 @@ from unskew.reporting.steps import StepLog
 from unskew.runtime.coordinator import Submission
 from unskew.runtime.execution import COST_PER_S, Execution, OnTask
 from unskew.runtime.feeds import Feed
+from unskew.runtime.mapping import mapped, saved
 from unskew.runtime.phases import Finished
 from unskew.shuffle.partitions import PREFIX_SIZE, prefix_of
 from unskew.shuffle.runs import INDEXED_SIZE, Run
@@ -154,7 +153,7 @@ class Partitioning:
     def _join(self, recipe: JoinRecipe, spills: Sequence[Spill], count: int) -> list[Feed]:
         sides: list[list[Run]] = [[], []]
         heavy = [Counter[bytes](), Counter[bytes]()]
-        for run, _, keys, _ in spills:
+        for run, _, keys, *_ in spills:
             sides[run.side].append(run)
             whole = (key for key in keys if len(key.position) < INDEXED_SIZE)
             heavy[run.side].update({key.position: key.records for key in whole})
@@ -199,7 +198,7 @@ class Partitioning:
         if self._execution.journal is not None:
             own = self._execution.decide("table", lambda: [(k.hex(), n) for k, n in table.items()])
             table = {bytes.fromhex(key): reducer for key, reducer in own}
-        table_path = self._saved(table)
+        table_path = saved(table, self._folder)
         self._step.sample_s = time.monotonic() - started_s
         # The locality rule holds only if each split is mapped where it was rehearsed.
         feeds = (
@@ -212,13 +211,6 @@ class Partitioning:
             return spans
         return [feed._replace(worker=host) for feed, host in zip(spans, hosts, strict=True)]
 
-    def _saved(self, table: object) -> str:
-        # A job that starts over may write another, and the nodes would keep their copies of this.
-        path = f"{self._folder}/assignment{os.urandom(4).hex()}"
-        with storage_errors(path), open(path, "wb") as file:
-            pickle.dump(table, file)
-        return path
-
     def _balanced(self, feeds: Sequence[Feed], placement: Placement) -> list[Feed]:
         """BDCP on exact sizes. The maps' output is kept and weighed, since a sample reruns them."""
         started_s, buckets = time.monotonic(), max(_LEAST_BUCKETS, 16 * self._reducers)
@@ -230,7 +222,7 @@ class Partitioning:
         chosen = assign(sizes, [1] * self._reducers)
         table = array("I", (chosen.get(prefix_of(bucket), 0) for bucket in range(buckets)))
         self._step.sample_s = time.monotonic() - mapped_s
-        spans = self._numbered(feeds, placement._replace(table_path=self._saved(table)), 0)
+        spans = self._numbered(feeds, placement._replace(table_path=saved(table, self._folder)), 0)
         self._step.map_s += mapped_s - started_s
         return spans
 
@@ -309,10 +301,7 @@ class Partitioning:
     ) -> list[Spill]:
         started_s = time.monotonic()
         sink = self._sink(len(feeds), placement, self._folder)
-        name = "reduce and map" if any(feed.step for feed in feeds) else "map"
-        spills = [
-            spill for _, own in self._execution.drain(name, feeds, sink, on_task) for spill in own
-        ]
+        spills = mapped(self._execution, feeds, sink, on_task)
         if placement.function is not None:
             _require_one_partition_a_key(spills)
         heavy = (

@@ -47,6 +47,7 @@ cdef class Table:
     cdef Buffer stage, cells, log, slots
     cdef Staged[BATCH] staged
     cdef list spellings
+    cdef bytes sieve
     cdef object small_value
     cdef uint8_t small_byte
     cdef size_t staged_count, budget, mask

@@ -37,10 +37,13 @@ cpdef tuple as_pair(record, str source):
 
 @cython.final
 cdef class Table:
-    """Each `add_` method stops when the table has used up its budget."""
+    """Each `add_` method stops when the table has used up its budget.
 
-    def __init__(self, size_t budget, bint descending=False):
-        self.budget, self.descending = budget, descending
+    With a `sieve`, it drops the records of most positions that are not among the sieve's.
+    """
+
+    def __init__(self, size_t budget, bint descending=False, bytes sieve=None):
+        self.budget, self.descending, self.sieve = budget, descending, sieve
         # Pages cost nothing until they are touched, and reserving them spares copies.
         self.cells, self.log = Buffer(budget), Buffer(budget)
         self.stage = Buffer(STAGE_SIZE + 17 * BATCH)
@@ -139,7 +142,10 @@ cdef class Table:
         if 2 * (self.positions + count) > self.mask:
             self.grow_slots()
         cdef uint64_t* slots = <uint64_t*>self.slots.data
-        cdef size_t mask = self.mask
+        cdef size_t mask = self.mask, sieve_mask = len(self.sieve or b".") * 8 - 1, bit
+        cdef Bytes sieve = NULL
+        if self.sieve is not None:
+            sieve = self.sieve
         for place in range(count):
             record = &self.staged[place]
             record.hash = hash_bytes(self.stage.data + record.start, padded(record.length))
@@ -153,6 +159,11 @@ cdef class Table:
             prefetch(known + sizeof(Cell) + 14)
         for place in range(count):
             record = &self.staged[place]
+            bit = record.hash & sieve_mask
+            if sieve and not sieve[bit >> 3] >> (bit & 7) & 1:
+                record.spelled, record.owner = False, 0
+                self.records -= 1
+                continue
             key = self.stage.data + record.start
             value = key + padded(record.length)
             probe = record.hash & mask
@@ -232,3 +243,25 @@ cdef class Table:
 
     def finish(self):
         self.flush()
+
+    def hashes(self):
+        """Those of its positions, for `sieve_of`."""
+        cdef Buffer found = Buffer(4 * self.positions)
+        cdef uint64_t* slots = <uint64_t*>self.slots.data
+        cdef uint32_t number
+        for index in range(self.mask + 1):
+            if slots[index]:
+                number = slots[index] >> 32
+                put_bytes(found, &number, 4)
+        return found.data[:found.size]
+
+
+def sieve_of(bytes hashes):
+    """A bit for each hash, among so many that at most one other position in sixteen passes."""
+    cdef size_t count = len(hashes) // 4, size = 1 << (<object>(2 * count)).bit_length(), bit
+    cdef Buffer sieve = Buffer(size)
+    memset(sieve.data, 0, size)
+    for index in range(count):
+        bit = (<uint32_t*><char*>hashes)[index] & (8 * size - 1)
+        sieve.data[bit >> 3] |= 1 << (bit & 7)
+    return sieve.data[:size]
