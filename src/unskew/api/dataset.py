@@ -209,6 +209,12 @@ class Dataset:
         run = Run(engine._submit(compilation, None), compilation.program.options)
         return delivered_table(run.wait()._job.records).schema
 
+    def explain(self, **options: Unpack[Options]) -> str:
+        """The steps of a job with these options, and which can split a hot key. Nothing is run."""
+        from unskew.api.outline import outline
+
+        return outline(self._branches, check_options(options))
+
     def write_text(self, path: Path, *, wait: bool = True, **options: Unpack[Options]) -> Run:
         """Writes a folder of `part-*` files, a line for each record; a pair is `key<TAB>value`."""
         return self._write(path, Destination("lines"), wait, options)

@@ -6,6 +6,7 @@ import sys
 import click
 
 from unskew.cli.adapters import mrjob, streaming
+from unskew.cli.explain import explain
 from unskew.cli.generate import generate
 from unskew.cli.jobs import sort, wordcount
 from unskew.cli.report import report
@@ -16,7 +17,19 @@ from unskew.reporting.terminal import printable
 
 
 @click.group(
-    commands=[wordcount, sort, streaming, mrjob, report, generate, serve, jobs, cancel, simulate],
+    commands=[
+        explain,
+        wordcount,
+        sort,
+        streaming,
+        mrjob,
+        report,
+        generate,
+        serve,
+        jobs,
+        cancel,
+        simulate,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="unskew")

@@ -13,6 +13,8 @@ from unskew.shuffle.runs import INDEXED_SIZE, Run
 from unskew.shuffle.spans import Cut
 
 _NOISE = 0.15
+# Under `auto`, a key with this much of a worker's share starts early, in a span of its own.
+_HEAVY_SHARE = 0.1
 _USUAL_SPAN = 256 << 20
 # A span costs the driver a stretch of every run, and its worker an extra block of each.
 _BLOCKS_PER_STRETCH = 16
@@ -141,6 +143,11 @@ def distinct_speeds(rates: Sequence[float]) -> list[float]:
     usual = sorted(rates)[len(rates) // 2]
     speeds = (rate / usual for rate in sorted(rates, reverse=True))
     return [speed if abs(speed - 1) > _NOISE else 1 for speed in speeds]
+
+
+def heavy_places(costs: Mapping[Place, float], workers: int) -> set[Place]:
+    heavy = sum(costs.values()) / workers * _HEAVY_SHARE
+    return {place for place, cost in costs.items() if cost >= heavy}
 
 
 def tile(

@@ -23,6 +23,7 @@ from unskew.planning.tiling import (
     Tile,
     cut_records,
     distinct_speeds,
+    heavy_places,
     sampled_costs,
     sampling_step,
     tile,
@@ -38,8 +39,6 @@ from unskew.shuffle.partitions import PREFIX_SIZE, prefix_of
 from unskew.shuffle.runs import INDEXED_SIZE, Run
 from unskew.shuffle.spans import Cut, stretches
 
-# Under `auto`, a key with this much of a worker's share starts early, in a span of its own.
-_HEAVY_SHARE = 0.1
 # Up to this many records, `check_merge` keeps keys whole: slices could be too short to check.
 _CHECKED_WHOLE = 100_000
 # What a key in BDCP's table takes, in the driver and in each worker.
@@ -106,10 +105,9 @@ class Partitioning:
         if self._execution.journal is not None:
             return self._units(runs, placement, count, divides)
         costs = _costs(runs, divides, count)
-        heavy = sum(costs.values()) / self._workers * _HEAVY_SHARE
         # Each further task of a program costs a start, and may print a total of its own.
         isolates = not divides and not self._operation.has_whole_tasks
-        alone = {cut for cut, cost in costs.items() if cost >= heavy} if isolates else set()
+        alone = heavy_places(costs, self._workers) if isolates else set()
         feeds = []
         if self._options.reducers:
             tiles = tile(costs, count)

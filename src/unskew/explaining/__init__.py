@@ -1,0 +1,1 @@
+"""`unskew explain`: from files to a sample, to shares of keys, to a forecast and a verdict."""
