@@ -220,7 +220,8 @@ class Execution:
 
     def _unpacking(self, packed: Packed, folder: str) -> Submission:
         largest = self.program.options.split_size or _LARGEST_PIECE
-        return Submission(Unpack(packed, folder, largest, self.workers), packed.cost)
+        shares = self.workers * self.units_per_worker
+        return Submission(Unpack(packed, folder, largest, shares), packed.cost)
 
     def _unpacked(self, feeds: Sequence[Feed]) -> list[Feed]:
         """With splits in the stead of the files that cannot be entered midway."""
