@@ -208,6 +208,17 @@ JOBS = {
             print(ascii(line))
             self.stdout.write(b"written\\n")
     """,
+    "a file that is read as the script loads": """
+        SIZE = len(open("in", "rb").read())
+
+        def mapper(self, _, line):
+            yield self.SIZE, os.path.exists("in")
+    """,
+    "a subprocess that is given the standard streams": """
+        def mapper(self, _, line):
+            from subprocess import call
+            yield line, call(["true"], stdout=sys.stdout, stderr=sys.stderr)
+    """,
     "whole files": """
         def mapper_raw(self, path, uri):
             yield uri, len(open(path, "rb").read())
@@ -219,6 +230,26 @@ JOBS = {
 @pytest.mark.parametrize("body", JOBS.values(), ids=JOBS)
 def test_awkward_jobs_give_the_same_lines(body):
     assert_same_lines(job(body), "in", runner="local" if "print" in body else "inline")
+
+
+@embedded_only
+def test_the_scripts_log_handlers_do_not_pile_up():
+    body = """
+        import logging
+        log = logging.getLogger(os.getcwd())
+        log.addHandler(logging.FileHandler("log"))
+
+        def mapper(self, _, line):
+            self.log.warning("once")
+    """
+    printed(job(body), *["in"] * 8)
+    assert Path("log").read_text() == "once\n" * 5 * 8
+
+
+@embedded_only
+def test_a_broken_configuration_is_named():
+    words = EXAMPLES / "mr_wc.py", "in", "-c", written("broken.conf", "runners: [")
+    assert "broken.conf" in failure(ConfigError, *words)
 
 
 @embedded_only

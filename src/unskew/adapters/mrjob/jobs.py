@@ -14,6 +14,7 @@ from mrjob.conf import combine_jobconfs
 from mrjob.job import MRJob
 from mrjob.local import LocalMRJobRunner
 from mrjob.util import log_to_null
+from yaml import YAMLError  # type: ignore[import-untyped, unused-ignore]
 
 from unskew.adapters.hadoop import settings
 from unskew.adapters.hadoop.attempts import Attempt, Blocks, Chain, Setup, Stage, new_job_id
@@ -62,7 +63,7 @@ def adapted(script: Script, job: Any, wishes: Wishes) -> Iterator[Adapted]:
     keywords = job._runner_kwargs() | dict.fromkeys(_JAVA_KEYWORDS) | {"bootstrap_mrjob": False}
     try:
         runner = type("Runner", (LocalMRJobRunner,), {"alias": section})(**keywords)
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, YAMLError) as error:
         raise ConfigError(f"mrjob refuses the job's options: {error}") from None
     try:
         yield _Steps(script, job, runner, wishes).adapted()
@@ -160,8 +161,9 @@ class _Steps:
         if pre_filter := substep.get("pre_filter"):
             stages.append(command("pre-filter", ["/bin/sh", "-c", pre_filter], must_succeed=False))
         reads_file = form is not None and not (pre_filter or form.delimiter or form.longest)
-        arguments = self._runner._mr_job_extra_args()
-        return [*stages, InProcess(self._script, role, number, arguments, reads_file, is_raw)]
+        arguments, is_inline = self._runner._mr_job_extra_args(), self._runner.alias == "inline"
+        stage = InProcess(self._script, role, number, arguments, reads_file, is_raw, is_inline)
+        return [*stages, stage]
 
     def _properties(self, number: int) -> Properties:
         return Properties(self._runner._jobconf_for_step(number).items())

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -33,6 +34,8 @@ class InProcess:
     # Whether its lines are those of the input file, one for one.
     reads_file: bool = False
     is_raw: bool = False
+    # mrjob's inline runner runs the top of the script there, and only the job in the task's folder.
+    loads_in_callers_folder: bool = False
 
     def __call__(self, blocks: Blocks, attempt: Attempt) -> Blocks:
         return _Task(self, blocks, attempt).blocks()
@@ -49,7 +52,8 @@ class _Task:
         self._input_failure: BaseException | None = None
         self._pairs: Pairs | None = None
         self._out = Output()
-        self._stdout, self._stderr = map(_text_file, (self._out.write, attempt.reporter.write))
+        self._stdout = _text_file(_Sink(self._out.write, 1))
+        self._stderr = _text_file(_Sink(attempt.reporter.write, 2))
 
     def blocks(self) -> Blocks:
         if self._stage.is_raw:
@@ -68,7 +72,12 @@ class _Task:
     def _job(self) -> Any:
         from mrjob.job import MRJob
 
-        job = type(self._stage.script.unparsed_job(self._module))(self._arguments)
+        folder = self._attempt.setup.callers_folder
+        if not (self._stage.loads_in_callers_folder and os.path.isdir(folder)):
+            folder = self._attempt.folder
+        with contextlib.chdir(folder), _no_repeated_log_handlers():
+            unparsed = self._stage.script.unparsed_job(self._module)
+        job = type(unparsed)(self._arguments)
         self._out.take(True)  # and drop what the script printed as it was loaded
         if type(job).increment_counter is MRJob.increment_counter:
             job.increment_counter = _increment_counter
@@ -136,8 +145,12 @@ class _Task:
 class _Sink(io.RawIOBase):
     name = "<task>"
 
-    def __init__(self, take: Callable[[bytes], None]) -> None:
-        self._take = take
+    def __init__(self, take: Callable[[bytes], None], descriptor: int) -> None:
+        self._take, self._descriptor = take, descriptor
+
+    def fileno(self) -> int:
+        """The worker's own, for `subprocess`, `faulthandler` and the like."""
+        return self._descriptor
 
     def writable(self) -> bool:
         return True
@@ -147,8 +160,26 @@ class _Sink(io.RawIOBase):
         return len(data)
 
 
-def _text_file(take: Callable[[bytes], None]) -> io.TextIOWrapper:
-    return io.TextIOWrapper(_Sink(take), "utf-8", "surrogateescape", write_through=True)
+def _text_file(sink: _Sink) -> io.TextIOWrapper:
+    return io.TextIOWrapper(sink, "utf-8", "surrogateescape", write_through=True)
+
+
+@contextlib.contextmanager
+def _no_repeated_log_handlers() -> Iterator[None]:
+    """Loggers outlive a task, so each run of the script would add its handlers once more."""
+
+    def target(handler: logging.Handler) -> tuple[str, str | None]:
+        return type(handler).__qualname__, getattr(handler, "baseFilename", None)
+
+    loggers = logging.root, *logging.root.manager.loggerDict.values()
+    before = {own: own.handlers[:] for own in loggers if isinstance(own, logging.Logger)}
+    yield
+    for logger, earlier in before.items():
+        served = {target(own) for own in logger.handlers if own in earlier}
+        for handler in logger.handlers[:]:
+            if handler not in earlier and target(handler) in served:
+                logger.removeHandler(handler)
+                handler.close()
 
 
 def raw_input(attempt: Attempt) -> list[str]:
