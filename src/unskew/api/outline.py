@@ -1,4 +1,4 @@
-"""A data set's steps as text. It opens no file, and calls nothing of the user's, not even `repr`."""
+"""A data set's steps as text. It opens no file and calls no user code, not even `repr`."""
 
 import textwrap
 from collections.abc import Iterable, Sequence

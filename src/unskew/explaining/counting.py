@@ -30,7 +30,7 @@ class TextKey(NamedTuple):
     field: int | None
     separator: bytes = b"\t"
 
-    def count(self, lines: bytes) -> Counts:
+    def counted(self, lines: bytes) -> Counts:
         if self.field is None:
             found = Counter(lines.split())
         else:

@@ -61,7 +61,7 @@ class Forecast:
     def _hashed(self, sizes: Floats) -> Floats:
         is_stand_in = self._estimate.is_stand_in
         known = np.bincount(self._hashes % self._workers, sizes * ~is_stand_in, self._workers)
-        return known + float(sizes[is_stand_in].sum()) / self._workers
+        return np.asarray(known + sizes[is_stand_in].sum() / self._workers, np.float64)
 
     def _tiled(self, bundles: Floats) -> Floats:
         costs = [own.cost for own in tile(_places(bundles), self._workers)]

@@ -12,7 +12,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate, chain, count
+from itertools import accumulate, chain
 from random import Random
 from typing import NamedTuple
 
@@ -57,7 +57,7 @@ class Sample:
     def blocks(self) -> Iterator[Sampled]:
         if self.is_exact:
             chunks = (chunk for source in self._sources for chunk in source.chunks())
-            return (Sampled(1, [chunk.count(0, math.inf)]) for chunk in chunks)
+            return (Sampled(1, [chunk.counted(0, math.inf)]) for chunk in chunks)
         reads = [*self._windows()]
         reads += [partial(self._pass, place, *own) for place, own in enumerate(self._passed)]
         return chain.from_iterable(overlapped(lambda read: read(), reads, self._in_store))
@@ -66,10 +66,10 @@ class Sample:
         sources = [source for source in self._sources if can_seek(source)]
         starts = [0, *accumulate(int(source.cost) for source in sources)]
         step = round(self._step)
-        for start in _lots(self._width, step, Random(f"{self._seed} windows")):
+        for start, stop in _lots(self._width, step, starts[-1], Random(f"{self._seed} windows")):
             if start >= starts[-1]:
                 return
-            yield partial(_window, sources, starts, start, start + self._width, step)
+            yield partial(_window, sources, starts, start, stop, step)
 
     def _drawn(self, sources: Sequence[Source]) -> list[tuple[Source, float]]:
         """Some of them, each with how many like it it stands for. Large ones are more likely."""
@@ -92,23 +92,28 @@ class Sample:
     def _pass(self, place: int, source: Source, weight: float) -> list[Sampled]:
         step = max(1, round(self._step / weight))
         width = max(1, min(self._width, int(source.cost / step / _LEAST_BLOCKS_OF_SOURCE)))
-        starts = _lots(width, step, Random(f"{self._seed} {place}"))
-        start, blocks = next(starts), [list[Counts]()]
+        lots = _lots(width, step, source.cost, Random(f"{self._seed} {place}"))
+        (start, stop), blocks = next(lots), [list[Counts]()]
         for chunk in source.chunks():
             while start < chunk.end:
-                blocks[-1].append(chunk.count(start, start + width))
-                if start + width > chunk.end:
+                blocks[-1].append(chunk.counted(start, stop))
+                if stop > chunk.end:
                     break
-                start = next(starts)
+                start, stop = next(lots)
                 blocks.append([])
         if weight != 1:
             blocks = [list(chain.from_iterable(blocks))]
         return [Sampled(weight * step, counts) for counts in blocks if counts]
 
 
-def _lots(width: int, step: int, random: Random) -> Iterator[int]:
-    """Where one block of each `step` starts."""
-    return ((number * step + random.randrange(step)) * width for number in count())
+def _lots(width: int, step: int, expected: float, random: Random) -> Iterator[tuple[int, int]]:
+    """One block of each `step`. They widen if a file unpacks to more than was `expected`."""
+    base = 0
+    while True:
+        own = width * max(1, int(base / max(1, expected)))
+        start = base + random.randrange(step) * own
+        yield start, start + own
+        base += step * own
 
 
 def _window(

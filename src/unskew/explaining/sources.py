@@ -31,7 +31,7 @@ class Chunk(NamedTuple):
     """Records that have been unpacked, but of which none is parsed or counted until asked for."""
 
     end: float
-    count: Callable[[float, float], Counts]  # of those that start from one offset up to another
+    counted: Callable[[float, float], Counts]  # of those that start from one offset up to another
 
 
 class Source(Protocol):
@@ -57,7 +57,7 @@ class TextSource(NamedTuple):
         return self.form.can_seek(self.file)
 
     def between(self, start: int, stop: int) -> list[Counts]:
-        return list(map(self.key.count, self._blocks(Piece(self.file, start, stop))))
+        return list(map(self.key.counted, self._blocks(Piece(self.file, start, stop))))
 
     def chunks(self) -> Iterator[Chunk]:
         offset = 0
@@ -76,7 +76,7 @@ class TextSource(NamedTuple):
             )
             for at in (start, stop)
         )
-        return self.key.count(lines[first:last])
+        return self.key.counted(lines[first:last])
 
 
 class StretchSource(NamedTuple):
