@@ -27,6 +27,7 @@ from storing import HOST, KEY, REGION, SECRET, Folder, proxy_to, s3_server
 
 import unskew
 from unskew.formats.locations import locate
+from unskew.reporting.loading import load_report
 
 pytestmark = pytest.mark.usefixtures("s3_port", "engine")
 
@@ -81,6 +82,15 @@ def test_a_word_count_gives_the_same_bytes_as_on_disk(s3, tmp_path):
     assert json.loads(s3.get("out/_report.json"))["records"] == run.report.to_dict()["records"]
     counts = dict(line.split("\t") for line in unskew.read_text(s3.uri("out")).collect())
     assert counts == {word: str(n) for word, n in Counter(text.decode().split()).items()}
+
+
+def test_a_report_is_read_from_the_store(s3):
+    run = write(["a"], s3.uri("out"))
+    for name in "out", "out/_report.json":
+        assert load_report(s3.uri(name)) == run.report.to_dict()
+    with pytest.raises(unskew.InputError, match="there is no 's3://") as refusal:
+        load_report(s3.uri("absent"))
+    assert SECRET not in str(refusal.value)
 
 
 def test_a_fixed_reducer_has_one_part_even_if_it_is_empty(s3):

@@ -120,7 +120,7 @@ def test_a_command_runs_on_the_server_with_its_own_relative_paths(server, tmp_pa
     (tmp_path / "in.txt").write_text("b a b\n")
     arguments = "wordcount", "in.txt", "-o", "out", "--address", server.address
     result = finished(tmp_path, "-m", "unskew", *arguments)
-    assert "2 records" in result.stderr
+    assert "2 records" in result.stderr and "lower bound: " in result.stderr
     assert sorted(output_of(tmp_path / "out").splitlines()) == [b"a\t1", b"b\t2"]
     assert names_in(tmp_path / "tmp") == []
 
