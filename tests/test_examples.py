@@ -130,6 +130,7 @@ def test_the_demo_runs_one_job_under_three_partitioners(tmp_path):
     [
         "README.md",
         "docs/reference.md",
+        "docs/explain.md",
         "docs/partitioners.md",
         "docs/stragglers.md",
         "docs/tables.md",
