@@ -143,12 +143,21 @@ def mrjob(script: str, arguments: tuple[str, ...], **flags: Any) -> None:
         flags["quiet"] |= bool(job.options.quiet)
         output, prints = job.options.output_dir, job._should_cat_output()
         with _engine(flags), adapted(source, job, _wishes(flags)) as own:
-            report = _start(own, output, flags, sys.stdout.buffer.write if prints else len).report
+            report = _start(own, output, flags, _print if prints else len).report
         if output is not None and prints:
             _print_parts(output)
-        sys.stdout.flush()
     if not flags["quiet"]:
         click.echo(report, err=True)
+
+
+def _print(block: bytes) -> None:
+    try:
+        sys.stdout.buffer.write(block)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:  # as after `head`, for which click ends quietly
+        raise
+    except OSError as error:
+        raise StorageError(f"cannot write to standard output: {error.strerror}") from None
 
 
 def _print_parts(folder: str) -> None:
@@ -158,4 +167,4 @@ def _print_parts(folder: str) -> None:
 
     for file in list_files([folder]):
         for _, block in read_blocks(whole(file), TextFormat("latin-1")):
-            sys.stdout.buffer.write(block)
+            _print(block)

@@ -106,6 +106,8 @@ class _Steps:
 
     def _input(self, form: InputFormat, properties: Properties) -> Dataset:
         paths = list(self._job.options.args) or ["-"]
+        if "-" in paths and sys.stdin is None:
+            raise ConfigError("standard input is closed; name the input files")
         if self._is_raw and "-" in paths:
             with open(saved := f"{self._runner._get_local_tmp_dir()}/STDIN", "wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file)

@@ -3,7 +3,7 @@
 import contextlib
 import linecache
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from unskew.formats.input_files import input_errors
 
 
 class _Made(BaseException):
-    """Carries a job that has declared its options, out of the script that was about to run it."""
+    """Carries a job out of the script that was about to run it."""
 
 
 class Script(NamedTuple):
@@ -29,27 +29,28 @@ class Script(NamedTuple):
         module.__file__ = self.path
         return module
 
-    def unparsed_job(self, module: ModuleType) -> Any:
-        """An instance that has its parser, but no options yet. `module` must be `__main__`."""
+    def unparsed_job(self, module: ModuleType, stop_at: str = "load_args") -> Any:
+        """An instance as it was when MRJob's method was called. `module` must be `__main__`."""
         from importlib.util import decode_source
 
         from mrjob.job import MRJob
 
-        def load_args(job: Any, args: Sequence[str]) -> None:
+        def stop(job: Any, *_: Any, **__: Any) -> None:
             raise _Made(job)
 
         code = compile(self.source, self.path, "exec", dont_inherit=True)
         # For tracebacks on machines that lack the file.
         lines = decode_source(self.source).splitlines(keepends=True)
         linecache.cache[self.path] = len(self.source), None, lines, self.path
-        original, MRJob.load_args = MRJob.load_args, load_args
+        original = getattr(MRJob, stop_at)
+        setattr(MRJob, stop_at, stop)
         try:
             exec(code, vars(module))
             self._only_class(module, MRJob)([])
         except _Made as made:
             return made.args[0]
         finally:
-            MRJob.load_args = original
+            setattr(MRJob, stop_at, original)
         raise ConfigError(f"the job in {self.path!r} must call MRJob's __init__ and load_args")
 
     def _only_class(self, module: ModuleType, base: type) -> type:

@@ -76,7 +76,8 @@ class _Task:
         if not (self._stage.loads_in_callers_folder and os.path.isdir(folder)):
             folder = self._attempt.folder
         with contextlib.chdir(folder), _no_repeated_log_handlers():
-            unparsed = self._stage.script.unparsed_job(self._module)
+            # Before it builds its parser, which is most of what a small task costs.
+            unparsed = self._stage.script.unparsed_job(self._module, stop_at="__init__")
         job = type(unparsed)(self._arguments)
         self._out.take(True)  # and drop what the script printed as it was loaded
         if type(job).increment_counter is MRJob.increment_counter:
