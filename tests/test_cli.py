@@ -10,6 +10,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from collections import Counter
 from fractions import Fraction
 from itertools import pairwise
@@ -189,6 +190,13 @@ def test_bad_input_gets_a_message_and_no_traceback(tmp_path, arguments, cause):
     assert "Traceback" not in result.stderr
     assert names_in(tmp_path) == ["cut.gz", "good.txt", "latin.txt", "tmp"]
     assert names_in(tmp_path / "tmp") == []
+
+
+def test_a_deleted_working_folder_gets_a_message_and_no_traceback(tmp_path):
+    (gone := tmp_path / "gone").mkdir()
+    line = 'rmdir "$PWD" && "$0" -m unskew generate -o words.txt'
+    result = subprocess.run(["sh", "-c", line, sys.executable], cwd=gone, capture_output=True)
+    assert result.stderr.startswith(b"unskew: the working folder has been deleted")
 
 
 def test_the_report_goes_to_standard_error_as_plain_text(tmp_path):

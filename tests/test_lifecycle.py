@@ -253,6 +253,19 @@ def test_a_job_sees_the_folder_and_the_environment_of_its_start(engine, tmp_path
     assert look.collect() == [(os.getcwd(), "mint")]
 
 
+def test_a_deleted_working_folder_is_named_and_the_engine_lives_on(engine, tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    numbers = unskew.from_items([1]).map(str)
+    assert numbers.collect() == ["1"]
+    gone.rmdir()
+    for start in numbers.collect, lambda: unskew.Engine(scratch_dir="here"):
+        with pytest.raises(unskew.ConfigError, match="working folder has been deleted"):
+            start()
+    monkeypatch.chdir(tmp_path)
+    assert numbers.collect() == ["1"]
+
+
 def test_a_forked_child_has_its_own_engine_and_spares_its_parents(tmp_path):
     source = """
         import os, sys, unskew

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from unskew.api.settings import Settings, check_place
+from unskew.api.settings import Settings, check_place, require_working_folder
 from unskew.errors import ConfigError, Error
 from unskew.formats.locations import locate
 from unskew.operators.logical import Branch
@@ -55,6 +55,7 @@ class Engine:
                 "a job cannot be started inside a worker; if a module starts one when it is "
                 "imported, put that under `if __name__ == '__main__':`"
             )
+        require_working_folder()
         given = Settings(workers, memory, scheduler, heartbeat_timeout_s, checkpoint_s, scratch_dir)
         self._place = check_place(address, given)
         self._process = os.getpid()
@@ -141,6 +142,7 @@ class Engine:
     def _compile(
         self, branches: Sequence[Branch], options: JobOptions, destination: "Destination"
     ) -> "Compilation":
+        require_working_folder()
         # Imported only now, so that it loads while the workers start.
         from unskew.runtime.compiling import Compilation
 

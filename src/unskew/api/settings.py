@@ -71,3 +71,13 @@ def check_address(address: object, settings: Settings) -> str:
         if getattr(settings, name) != default:
             raise ConfigError(f"{name} is the server's to choose; leave it out beside an address")
     return os.path.abspath(os.path.expanduser(address))
+
+
+def require_working_folder() -> None:
+    """Workers run a job in its caller's folder, even if all its paths are absolute."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise ConfigError(
+            "the working folder has been deleted; change to one that exists, with cd or os.chdir"
+        ) from None

@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from unskew.api.settings import require_working_folder
 from unskew.cli.adapters import mrjob, streaming
 from unskew.cli.explain import explain
 from unskew.cli.generate import generate
@@ -35,6 +36,7 @@ from unskew.reporting.terminal import printable
 @click.version_option(package_name="unskew")
 def commands() -> None:
     """MapReduce jobs that end when the average worker does, not the slowest."""
+    require_working_folder()
 
 
 def main() -> None:
