@@ -23,9 +23,10 @@ import pytest
 from adapting import streaming
 from drivers import Gate, finished, is_running, output_of, printed_by, script, started, wait_until
 from pyarrow import fs
-from storing import HOST, KEY, REGION, SECRET, Folder, proxy_to, s3_server
+from storing import BUCKET, HOST, KEY, REGION, SECRET, Folder, proxy_to, s3_server
 
 import unskew
+from unskew.formats.listing import list_files
 from unskew.formats.locations import locate
 from unskew.reporting.loading import load_report
 
@@ -196,6 +197,35 @@ def test_folders_and_globs_match_as_on_disk(s3, tmp_path, pattern):
     lines = unskew.read_text(f"{tmp_path}/{pattern}").collect()
     found = unskew.read_text(s3.uri(pattern), include_path=True).collect()
     assert found == [(s3.name(f"in/{line}"), line) for line in lines]
+
+
+def test_emr_s_marks_of_folders_are_not_input(s3):
+    s3.put("in/day=1_$folder$", b"")
+    s3.put("in/day=1/rows", parquet_of(TABLE[:1]))
+    assert unskew.read_parquet(s3.uri("in")).collect() == [{"city": "New York", "n": 0, "day": 1}]
+
+
+@pytest.mark.parametrize("pattern", ["in", "in/*"])
+def test_an_empty_object_with_a_folder_s_name_is_that_folder(s3, monkeypatch, pattern):
+    class WithMarks:
+        """Answers as S3 does. The server here cannot hold an object and a folder of one name."""
+
+        type_name = "s3"
+
+        def get_file_info(self, asked):
+            if isinstance(asked, str):
+                return self.marked(s3.files.get_file_info(asked))
+            infos = s3.files.get_file_info(asked)
+            return infos + [self.marked(info) for info in infos if not info.is_file]
+
+        def marked(self, info):
+            is_folder = info.type == fs.FileType.Directory
+            return fs.FileInfo(info.path, fs.FileType.File, size=0) if is_folder else info
+
+    s3.put("in/day=1/rows", b"row")
+    monkeypatch.setattr("unskew.formats.stores._connect", lambda *_: (WithMarks(), BUCKET))
+    found = list_files([s3.uri(pattern)], reads_lines=False)
+    assert [file.name for file in found] == [s3.name("in/day=1/rows")]
 
 
 def test_files_and_objects_mix_in_one_list(s3, tmp_path):

@@ -24,6 +24,9 @@ from unskew.formats.manifests import REPORT, SUCCESS, Manifests, is_part
 
 __all__ = ["InputFile", "list_files", "open_input"]
 
+# Amazon EMR leaves an empty object so named beside each folder, and copies take it along.
+_FOLDER_MARK = "_$folder$"
+
 
 def list_files(patterns: Sequence[str], reads_lines: bool = True) -> list[InputFile]:
     """The files of each pattern in turn, in the order of their names.
@@ -45,7 +48,7 @@ def list_files(patterns: Sequence[str], reads_lines: bool = True) -> list[InputF
             from unskew.formats.object_listing import list_objects
 
             files += list_objects(store, names, reads_lines)
-    return files
+    return [own for own in files if own.size or not own.name.endswith(_FOLDER_MARK)] or files
 
 
 def _expand(pattern: str, manifests: Manifests) -> list[str]:

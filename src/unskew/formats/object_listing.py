@@ -55,10 +55,10 @@ class _Listing:
     def files(self, pattern: str) -> list[InputFile]:
         root, base = self._store.root, pattern
         if (named := self._client.entry(pattern)) is not None:
-            if not named.is_folder:
+            if not (named.is_folder or self._client.is_marked_folder(named)):
                 self._manifests.require_listed(pattern)
                 return [self._file(named, 0)]
-            matches = [named]
+            matches = [named._replace(is_folder=True)]
         elif is_glob(pattern[len(root) :]):
             steps = pattern[len(root) + 1 :].split("/")
             fixed = list(takewhile(lambda step: not is_glob(step), steps))

@@ -22,6 +22,7 @@ _MOST_UNSENT = 32 << 20
 _LARGEST_COPY = 5 * 10**9  # that S3 makes in one request
 _SILENCE_S = 30  # the default of 3 s is too little for a large copy
 _RETRIES = 8  # with pauses that double, and add up to 6 s
+_FLAT = ("s3", "gcs")  # whose folders are only the starts of names
 _connecting = threading.Lock()
 # Each such stream may hold `_MOST_UNSENT` and more.
 _relaying = threading.Semaphore(4)
@@ -54,7 +55,15 @@ class Client:
             infos = self._files.get_file_info(fs.FileSelector(path, True, recursive))
         names = ((info.path[len(path) :].strip("/"), info) for info in infos)
         found = [_entry(f"{folder}/{name}", info) for name, info in names if name]
+        # Some tools mark a folder by an empty object of its very name, which is listed as a file.
+        folders = {own.name for own in found if own.is_folder}
+        found = [own for own in found if own.is_folder or own.size or own.name not in folders]
         return sorted(found, key=lambda entry: entry.name.split("/"))
+
+    def is_marked_folder(self, entry: Entry) -> bool:
+        """Whether it is an empty object with others under its name, which pyarrow calls a file."""
+        may_be = not (entry.is_folder or entry.size) and self._files.type_name in _FLAT
+        return may_be and bool(self.entries(entry.name, recursive=False))
 
     def open(self, name: str) -> pa.NativeFile:
         return self._files.open_input_file(self._path(name))
@@ -125,7 +134,7 @@ class Client:
         return posixpath.join(self._base, key) if key else self._base
 
     def _make_folder_for(self, name: str) -> None:
-        if self._files.type_name not in ("s3", "gcs"):
+        if self._files.type_name not in _FLAT:
             self._files.create_dir(posixpath.dirname(self._path(name)))
 
 
