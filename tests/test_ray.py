@@ -166,6 +166,33 @@ def test_an_address_that_is_not_a_head_s_is_refused(address):
         unskew.Engine(address=address)
 
 
+@pytest.mark.parametrize("address", ["local", "ray://127.0.0.1:1"])
+def test_the_environment_cannot_start_a_cluster_or_choose_ray_client(on_ray, monkeypatch, address):
+    monkeypatch.setenv("RAY_ADDRESS", address)
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was given the address"))
+    with pytest.raises(unskew.ConfigError, match=f"RAY_ADDRESS is '{address}'"):
+        unskew.from_items([1]).collect(engine=unskew.Engine(address="ray"))
+
+
+def test_a_connection_through_ray_client_is_refused(on_ray, monkeypatch):
+    monkeypatch.setattr("ray.util.client.ray.is_connected", lambda: True)
+    with pytest.raises(unskew.ConfigError, match="through Ray Client"):
+        unskew.from_items([1]).collect(engine=unskew.Engine(address="ray"))
+
+
+def test_joining_keeps_the_program_s_handler_of_sigterm(on_ray, tmp_path):
+    program = (
+        "import os, signal\n"
+        "from unskew.runtime.cluster.membership import connected\n"
+        "signal.signal(signal.SIGTERM, lambda *_: os._exit(42))\n"
+        f"with connected({on_ray.cluster.address!r}):\n"
+        "    signal.raise_signal(signal.SIGTERM)\n"
+    )
+    with started(tmp_path, "-c", program) as driver:
+        assert driver.wait(60) == 42
+
+
 class TestMirror:
     @pytest.fixture
     def pair(self, tmp_path):

@@ -1,6 +1,8 @@
 """Joins the user's Ray cluster, and starts a host on each machine of it that has free cores."""
 
 import itertools
+import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +13,7 @@ from typing import Any, NamedTuple
 import ray
 from ray._private.state import available_resources_per_node  # Ray's developer API; it has no other
 from ray.exceptions import RayActorError, RayError
+from ray.util.client import ray as ray_client
 
 from unskew.errors import ConfigError
 from unskew.runtime.cluster.host import CONCURRENCY, Host
@@ -31,14 +34,13 @@ def connected(address: str) -> Iterator[None]:
     """It never starts a cluster. A connection that the user made is used, and left open."""
     global _engines, _is_ours
     with _connection_lock:
+        if ray_client.is_connected():
+            raise ConfigError(
+                "this process is connected through Ray Client (ray://), which cannot serve the "
+                "driver's files; run it on one of the cluster's machines"
+            )
         if not ray.is_initialized():
-            try:
-                ray.init(address.partition(":")[2] or "auto", logging_level="warning")
-            except Exception as error:
-                raise ConfigError(
-                    f"cannot join a Ray cluster for address={address!r}: {error}; start one with "
-                    "`ray start --head`, and run this on one of its machines"
-                ) from None
+            _join(address)
             _is_ours = True
         _engines += 1
     try:
@@ -49,6 +51,28 @@ def connected(address: str) -> Iterator[None]:
             if _is_ours and not _engines:
                 _is_ours = False
                 ray.shutdown()
+
+
+def _join(address: str) -> None:
+    head = address.partition(":")[2] or os.environ.get("RAY_ADDRESS") or "auto"
+    # Ray would start a cluster for the first, and use Ray Client for the others.
+    if head == "local" or "://" in head:
+        raise ConfigError(
+            f"RAY_ADDRESS is {head!r}, which is not the HOST:PORT of a cluster's head; unset it, "
+            "or use address='ray:HOST:PORT', on one of the cluster's machines"
+        )
+    on_termination = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(head, logging_level="warning")
+    except Exception as error:
+        raise ConfigError(
+            f"cannot join a Ray cluster for address={address!r}: {error}; start one with "
+            "`ray start --head`, and run this on one of its machines"
+        ) from None
+    finally:
+        # Ray puts in a handler of its own, and never gives the program's back.
+        if callable(on_termination) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_termination)
 
 
 class _Starting(NamedTuple):

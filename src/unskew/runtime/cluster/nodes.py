@@ -12,14 +12,17 @@ from typing import Any
 import ray
 
 from unskew.errors import InputError, StorageError, WorkerError
+from unskew.operators.failures import Failure
 from unskew.operators.needs import needs_of
+from unskew.operators.sinks import Spooled
+from unskew.operators.work import Outcome
 from unskew.runtime.cluster.files import ClusterFiles
 from unskew.runtime.cluster.host import Copied, News, Unfetched, Unreached
 from unskew.runtime.cluster.links import DRIVER, Link
 from unskew.runtime.cluster.shipping import with_callers_paths
 from unskew.runtime.coordinator import Departed, Lacking
 from unskew.runtime.gauge import Reading
-from unskew.runtime.messages import Assignment, Brief, CutRequest, Failed
+from unskew.runtime.messages import Assignment, Brief, CutRequest, Done, Failed
 from unskew.runtime.node import Died
 from unskew.scheduling import pacing
 from unskew.scheduling.events import LinkMeasured, NodeJoined
@@ -181,11 +184,10 @@ class Nodes:
         elif isinstance(message, Unreached):
             yield from self._part(link, self._files.links[message.node])
         elif isinstance(message, Failed):
-            kind, text, _ = message.failure
-            for setting in link.jobs.values():
-                text = with_callers_paths(text, setting, link.root)
-            place = f" (on {link})" if kind in (InputError, StorageError) else ""
-            yield message._replace(failure=message.failure._replace(message=text + place))
+            yield message._replace(failure=_for_the_caller(message.failure, link))
+        elif isinstance(message, Done) and (held := _held_failure(message.result)):
+            written = message.result.written._replace(failure=_for_the_caller(held, link))
+            yield message._replace(result=message.result._replace(written=written))
         else:
             yield message
 
@@ -214,3 +216,18 @@ class Nodes:
         for other in self._files.live_links():
             other.send("peers", {}, [link.node])
         yield Departed(link.node, f"was on {link}, which {cause}")
+
+
+def _held_failure(result: object) -> Failure | None:
+    """That of a task under `limit`, which may never be raised."""
+    if isinstance(result, Outcome) and isinstance(result.written, Spooled):
+        return result.written.failure
+    return None
+
+
+def _for_the_caller(failure: Failure, link: Link) -> Failure:
+    text = failure.message
+    for setting in link.jobs.values():
+        text = with_callers_paths(text, setting, link.root)
+    place = f" (on {link})" if failure.kind in (InputError, StorageError) else ""
+    return failure._replace(message=text + place)
