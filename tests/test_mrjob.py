@@ -4,6 +4,7 @@ import gzip
 import os
 import random
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -288,6 +289,12 @@ def test_standard_input_and_joined_gzip_members():
     counts = [b'"%s"\t%d' % (word.encode(), words.count(word)) for word in sorted(set(words))]
     assert lines == [b'"a"\t1', b'"b"\t1', *counts]
     assert printed(EXAMPLES / "mr_wc.py", stdin="") == [b'"chars"\t0', b'"lines"\t0', b'"words"\t0']
+
+
+def test_a_closed_standard_input_is_named():
+    line = '"$0" -m unskew mrjob "$1" <&-'
+    words = ["sh", "-c", line, sys.executable, EXAMPLES / "mr_wc.py"]
+    assert b"standard input is closed" in subprocess.run(words, capture_output=True).stderr
 
 
 @embedded_only

@@ -60,7 +60,9 @@ def adapted(script: Script, job: Any, wishes: Wishes) -> Iterator[Adapted]:
     job.options.runner = "local"
     if wishes.is_quiet:
         log_to_null("mrjob")
-    keywords = job._runner_kwargs() | dict.fromkeys(_JAVA_KEYWORDS) | {"bootstrap_mrjob": False}
+    keywords = job._runner_kwargs() | dict.fromkeys(_JAVA_KEYWORDS)
+    # The runner never reads its `stdin`, but without one it would fail on a closed standard input.
+    keywords |= {"bootstrap_mrjob": False, "stdin": [b""]}
     try:
         runner = type("Runner", (LocalMRJobRunner,), {"alias": section})(**keywords)
     except (OSError, ValueError, TypeError, YAMLError) as error:
