@@ -7,6 +7,7 @@ import dis
 import os
 import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from types import CodeType
@@ -55,9 +56,14 @@ def reachable_files(names: list[str]) -> dict[str, str]:
     return files
 
 
-def _imports_of(path: str, package: str) -> list[str]:
+def _imports_of(path: str, package: str) -> tuple[str, ...]:
     try:
         with open(path, "rb") as file:
-            return list(imported_by(compile(file.read(), path, "exec"), package))
-    except (OSError, SyntaxError, ValueError):  # such as a compiled module
-        return []
+            return _imports_in(file.read(), package) if path.endswith(".py") else ()
+    except (OSError, SyntaxError, ValueError):
+        return ()
+
+
+@lru_cache(4096)  # a second for each 20,000 lines, which every job of a program would pay again
+def _imports_in(source: bytes, package: str) -> tuple[str, ...]:
+    return tuple(imported_by(compile(source, "<module>", "exec"), package))
