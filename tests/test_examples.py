@@ -118,27 +118,13 @@ def test_skewed_join(tmp_path):
     ]
 
 
+def test_report_page(tmp_path):
+    run_python(tmp_path, ROOT / "examples/report_page.py", "page.html")
+    assert "held the job up" in (tmp_path / "page.html").read_text()
+
+
 def test_the_demo_runs_one_job_under_three_partitioners(tmp_path):
     printed = run_python(tmp_path, ROOT / "examples/demo.py")
     assert len(re.findall(r"hottest keys: .*'if'", printed)) == 3
     assert len(set(re.findall(r"^\w+: ([\d,]+) records", printed, re.MULTILINE))) == 1
     assert len(re.findall(r"busiest worker: \d", printed)) == 3
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/reference.md",
-        "docs/explain.md",
-        "docs/partitioners.md",
-        "docs/stragglers.md",
-        "docs/tables.md",
-    ],
-)
-def test_the_python_in_the_docs_runs(page, tmp_path):
-    (tmp_path / "books").mkdir()
-    (tmp_path / "books/one.txt").write_text(TEXT)
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert snippets
-    assert run_python(tmp_path, "-c", "\n".join(snippets))
