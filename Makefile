@@ -7,7 +7,7 @@ KERNELS := $(shell find src -name "*.pyx" -o -name "*.pxd")
 JAVA := $(if $(JAVA_HOME),$(JAVA_HOME)/bin/java,java)
 ifeq ($(shell "$(JAVA)" -version 2>&1 | grep -E 'version "(1[7-9]|[2-9][0-9])'),)
 OWN_JAVA := $(VENV)/java/lib/jvm/bin/java
-test: export JAVA_HOME := $(abspath $(VENV))/java/lib/jvm
+test-local: export JAVA_HOME := $(abspath $(VENV))/java/lib/jvm
 endif
 
 # The tests of object storage start SeaweedFS, as their S3 server. Its 4.09 loses names from
@@ -15,13 +15,20 @@ endif
 OWN_S3 := $(if $(shell command -v weed),,$(VENV)/s3/bin/weed)
 
 .DEFAULT_GOAL := demo
-.PHONY: demo test stress lint bench clean
+.PHONY: demo test test-local test-servers stress lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/.installed-dev $(OWN_JAVA) $(OWN_S3)
-	$(BIN)/python -m pytest
+# Side by side, since each half spends much of its time waiting.
+test:
+	$(MAKE) --jobs --keep-going --no-print-directory test-local test-servers
+
+test-local: $(VENV)/.installed-dev $(OWN_JAVA)
+	$(BIN)/python -m pytest --quiet -m "not servers" $(ARGS)
+
+test-servers: $(VENV)/.installed-dev $(OWN_S3)
+	$(BIN)/python -m pytest --quiet -m servers $(ARGS)
 
 stress: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest tests/test_stress.py --stress-jobs 500 --timeout 900 -s $(ARGS)

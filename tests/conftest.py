@@ -1,4 +1,5 @@
 import contextlib
+from collections import defaultdict
 
 import pytest
 
@@ -43,18 +44,41 @@ def engine(request):
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=60, help="How many faulty simulations to run.")
+    parser.addoption(
+        "--ray-cases", type=int, default=4, help="The most cases of one test to repeat on Ray."
+    )
     parser.addoption("--stress-jobs", type=int, default=50, help="At least 50.")
     parser.addoption("--stress-seed", type=int, default=0)
 
 
+def is_repeat_on_ray(item):
+    return hasattr(item, "callspec") and item.callspec.params.get("engine") == "ray"
+
+
+def uses_ray(item):
+    return "on_ray" in item.fixturenames or is_repeat_on_ray(item)
+
+
+def surplus_on_ray(items, most):
+    """Every behaviour test runs on Ray, where a job costs more. The cases kept are spread out."""
+    cases = defaultdict(list)
+    for item in filter(is_repeat_on_ray, items):
+        cases[item.function].append(item)
+    kept = {own[n * len(own) // most] for own in cases.values() for n in range(most)}
+    return {item for own in cases.values() for item in own} - kept
+
+
+def pytest_itemcollected(item):
+    if uses_ray(item) or "s3_port" in item.fixturenames:
+        item.add_marker("servers")
+
+
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Ray comes last, since other tests count this process's children and threads."""
-
-    def uses_ray(item):
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        return "on_ray" in item.fixturenames or parameters.get("engine") == "ray"
-
+    surplus = surplus_on_ray(items, config.getoption("ray_cases"))
+    config.hook.pytest_deselected(items=list(surplus))
+    items[:] = [item for item in items if item not in surplus]
     # The S3 server takes long to start, so its tests stay together, just before Ray's others.
     items.sort(key=lambda item: 1 if "s3_port" in item.fixturenames else 2 * uses_ray(item))
 

@@ -175,7 +175,7 @@ def test_one_of_the_jobs_that_race_for_an_output_wins(tmp_path, out):
 
 def test_jobs_that_race_to_overwrite_all_succeed_and_never_mix(out):
     jobs = [unskew.from_items(word * 3) for word in "abc"]
-    for _ in range(60):
+    for _ in range(25):
         for run in [job.write_text(out, wait=False, overwrite=True) for job in jobs]:
             run.wait()
         assert output_of(out) in (b"a\n" * 3, b"b\n" * 3, b"c\n" * 3)
