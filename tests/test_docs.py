@@ -88,7 +88,8 @@ class Reader:
                 gate.wait_for()
                 number = self.run("unskew", "jobs").splitlines()[2].split()[0]
                 self.run("sh", "-c", re.sub(r"\d+", number, command))
-                pytest.raises(unskew.Cancelled, job.wait)
+                with pytest.raises(unskew.Cancelled):
+                    job.wait()
         else:
             self.run("bash", "-o", "pipefail", "-c", command)
 
