@@ -13,6 +13,7 @@ from pyarrow import types
 
 from unskew.errors import ConfigError
 from unskew.formats.tables import scanning
+from unskew.formats.tables.losses import loss
 from unskew.formats.tables.schemas import as_type, is_bytes, is_text
 
 _INTEGERS = scanning.INTEGER | scanning.LONG_INTEGER
@@ -82,6 +83,11 @@ class Conversion(NamedTuple):
             # Arrow alone would take 0x1F and 007 for integers, and round a long one to a float.
             if types.is_integer(kind) or not self.is_declared:
                 _require(not _shapes(texts) & ~(_INTEGERS if types.is_integer(kind) else _FLOATS))
+            # It would also wrap a long decimal around, and let a narrow float overflow.
+            if not types.is_integer(kind) and kind != pa.float64():
+                numbers = texts.cast(kind)
+                _require(loss(texts.cast(pa.float64()), numbers) is None)
+                return numbers
         elif types.is_boolean(kind) and not self.is_declared:
             _require(pc.min(pc.binary_length(texts)).as_py() > 1)  # which leaves out 0 and 1
         elif types.is_duration(kind):

@@ -44,6 +44,12 @@ def storable_type(kind: pa.DataType) -> pa.DataType:
         return pa.struct([(field.name, storable_type(field.type)) for field in kind])
     if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
         return pa.list_(storable_type(kind.value_type))
+    if pa.types.is_large_list(kind):
+        return pa.large_list(storable_type(kind.value_type))
+    if pa.types.is_map(kind):
+        return pa.map_(storable_type(kind.key_type), storable_type(kind.item_type))
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return storable_type(kind.storage_type)
     return kind
 
 

@@ -178,7 +178,8 @@ def _chosen(names: list[str], wanted: Sequence[str] | None) -> list[str]:
 
 def _settle(name: str, found: Sequence[tuple[Layout, _Column]]) -> pa.DataType:
     """Notes in each layout where the column comes from, and returns its type."""
-    typed: dict[pa.DataType, InputFile] = {}
+    # Each type with its first file. An extension type may have no hash.
+    typed: list[tuple[pa.DataType, InputFile]] = []
     texts: dict[str, InputFile] = {}
     for layout, column in found:
         if name in layout.sources:
@@ -186,8 +187,8 @@ def _settle(name: str, found: Sequence[tuple[Layout, _Column]]) -> pa.DataType:
                 f"{layout.file.name!r} has the column {name!r} twice; leave it out with `columns`"
             )
         layout.sources[name] = column.source
-        if column.kind is not None:
-            typed.setdefault(column.kind, layout.file)
+        if column.kind is not None and all(column.kind != seen for seen, _ in typed):
+            typed.append((column.kind, layout.file))
         if isinstance(column.source, Constant) and column.source.text is not None:
             texts.setdefault(column.source.text, layout.file)
     kind = _common_type(name, typed)
@@ -199,18 +200,18 @@ def _settle(name: str, found: Sequence[tuple[Layout, _Column]]) -> pa.DataType:
         except pa.ArrowException:
             raise InputError(
                 f"{file.name!r} is in a folder where {name!r} is {text!r}, but that column is "
-                f"{kind} in {next(iter(typed.values())).name!r}; rename the folder"
+                f"{kind} in {typed[0][1].name!r}; rename the folder"
             ) from None
     return kind
 
 
-def _common_type(name: str, typed: dict[pa.DataType, InputFile]) -> pa.DataType:
+def _common_type(name: str, typed: Sequence[tuple[pa.DataType, InputFile]]) -> pa.DataType:
     common = pa.null()
-    for kind, file in typed.items():
+    for kind, file in typed:
         if (common := common_type(common, kind)) is None:
-            other = next(other for other in typed if common_type(other, kind) is None)
+            other, earlier = next(each for each in typed if common_type(each[0], kind) is None)
             raise InputError(
-                f"the column {name!r} is {other} in {typed[other].name!r} but {kind} in "
+                f"the column {name!r} is {other} in {earlier.name!r} but {kind} in "
                 f"{file.name!r}; read them separately, or leave it out with `columns`"
             )
     return common

@@ -4,7 +4,7 @@ import threading
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
@@ -155,7 +155,11 @@ def _decoded(
     groups, row, widest = _groups(parquet.metadata, piece, leaves)
     most_rows = max(1, min(_MOST_BATCH_ROWS, int(batch_bytes / max(widest, piece.row_bytes))))
     rows = most_rows if all(map(types.is_primitive, schema.types)) else min(most_rows, _GROWTH)
-    batches = reader.iter_batches(rows, groups, leaves, use_threads=False) if leaves else None
+    # Arrow cannot make one batch of a nested column from the dictionaries of two row groups.
+    is_nested = any(map(types.is_nested, schema.types))
+    spans = [[group] for group in groups] if is_nested else [groups]
+    readers = (reader.iter_batches(rows, span, leaves, use_threads=False) for span in spans)
+    batches = chain.from_iterable(readers) if leaves else None
     fills = [
         None if isinstance(source, str) else parsed(source.text if source else None, kind)
         for source, kind in zip(piece.sources, schema.types, strict=True)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from unskew.errors import ConfigError, RecordError
+from unskew.formats.tables.losses import loss
 
 _UNITS = ("s", "ms", "us", "ns")
 _SHOWN_NAMES = 30
@@ -102,6 +103,8 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     """Without dictionaries and views, whose layout would depend on the rows of a piece."""
     if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
         return plain_type(kind.value_type)
+    if isinstance(kind, pa.ExtensionType) and not _is_importable(type(kind)):
+        return plain_type(kind.storage_type)  # as Arrow reads a type that it does not know
     if types.is_string_view(kind):
         return pa.string()
     if types.is_binary_view(kind):
@@ -117,6 +120,10 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     if types.is_large_list(kind) or types.is_large_list_view(kind):
         return pa.large_list(plain_type(kind.value_type))
     return kind
+
+
+def _is_importable(cls: type) -> bool:
+    return cls.__module__ != "__main__" and "<locals>" not in cls.__qualname__
 
 
 def plain_schema(schema: pa.Schema) -> pa.Schema:
@@ -222,8 +229,9 @@ def converted(column: Any, kind: pa.DataType, name: str) -> Any:
         if types.is_dictionary(column.type):
             # Arrow cannot decode a dictionary of views.
             column = column.cast(pa.dictionary(column.type.index_type, plain_type(column.type)))
-        return column.cast(kind)
+        cast = column.cast(kind)
+        if (cause := loss(column, cast)) is None:
+            return cast
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-        raise RecordError(
-            f"the column {name!r} is {column.type} and cannot become {kind}: {error}"
-        ) from None
+        cause = str(error)
+    raise RecordError(f"the column {name!r} is {column.type} and cannot become {kind}: {cause}")

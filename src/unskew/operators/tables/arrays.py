@@ -36,13 +36,15 @@ def from_numpy(values: Numbers) -> pa.Array:
         items = from_numpy(values.reshape(-1, *values.shape[2:]))
         return pa.FixedSizeListArray.from_arrays(items, values.shape[1])
     if np.ma.isMaskedArray(values):
-        return pa.array(values)
+        rows = np.arange(len(values))
+        return taken(from_numpy(np.ma.getdata(values)), rows, ~np.ma.getmaskarray(values))
     if not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder())
     if values.dtype.kind in "biuf":
         return wrapped(values)
     if values.dtype.kind not in "mM":
-        return pa.array(values.tolist() if values.dtype.kind in "UT" else values)
+        # Arrow would end a text at its first zero byte.
+        return pa.array(values.tolist() if values.dtype.kind in "STU" else values)
     unit, count = np.datetime_data(values.dtype)
     if unit == "generic":  # only NaT has no unit
         return pa.nulls(len(values))

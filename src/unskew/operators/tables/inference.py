@@ -2,7 +2,7 @@
 
 import pickle
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -90,9 +90,9 @@ def _inferred(values: Sequence[Any], name: str, wanted: pa.DataType | None) -> p
 
 def _kind_of(value: Any) -> Any:
     if isinstance(value, datetime | time):
-        return type(value), value.tzinfo
+        return type(value), repr(value.tzinfo)  # some libraries' zones have no hash
     if isinstance(value, np.ndarray):
-        return value.dtype
+        return type(value), value.dtype, value.shape[1:]
     return value.type if isinstance(value, pa.Scalar) else type(value)
 
 
@@ -111,8 +111,12 @@ def _alike(values: list[Any], name: str) -> pa.Array:
         names = list(dict.fromkeys(key for value in values for key in value))
         fields = [_inferred([v.get(key) for v in values], f"{name}.{key}", None) for key in names]
         return pa.StructArray.from_arrays(fields, names) if names else pa.array(values)
-    if isinstance(first, list | tuple):
-        items = _inferred([item for value in values for item in value], name, None)
+    if isinstance(first, list | tuple | np.ndarray):
+        if isinstance(first, np.ndarray) and first.dtype != object:
+            joined = np.ma.concatenate if np.ma.isMaskedArray(first) else np.concatenate
+            items = from_numpy(joined(values))
+        else:
+            items = _inferred([item for value in values for item in value], name, None)
         ends = np.cumsum([0, *map(len, values)]).astype(np.int32)
         return pa.ListArray.from_arrays(from_numpy(ends), items)
     array = pa.array(values)
@@ -143,6 +147,7 @@ def array_of(column: Any, name: str, wanted: pa.DataType | None) -> Any:
         if isinstance(column, np.ndarray):
             array = from_numpy(column.copy())
         elif _is_of(column, "polars", "Series"):
+            _require_no_objects({name: column.dtype})
             array = column.to_arrow()
         elif not _is_pandas_column(column):
             array = column
@@ -172,6 +177,7 @@ def table_of(given: Any) -> pa.Table | None:
         arrays = [array_of(column, name, None) for name, column in columns.items()]
         return pa.Table.from_arrays(arrays, list(columns))
     if _is_of(given, "polars", "DataFrame"):
+        _require_no_objects(given.schema)
         try:
             given = given.to_arrow()
         except pa.ArrowInvalid as error:
@@ -184,6 +190,13 @@ def table_of(given: Any) -> pa.Table | None:
         given = pa.RecordBatchReader.from_stream(given).read_all()
     _require_distinct(given.column_names)
     return conformed(given, plain_schema(given.schema)).replace_schema_metadata()
+
+
+def _require_no_objects(kinds: Mapping[str, Any]) -> None:
+    """Polars would hand over their addresses in memory."""
+    for name, kind in kinds.items():
+        if kind == sys.modules["polars"].Object:
+            raise RecordError(f"the column {name!r} has Python objects; give it a type of Polars")
 
 
 def _require_distinct(names: Sequence[str]) -> None:

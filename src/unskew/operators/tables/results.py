@@ -176,7 +176,8 @@ class Results:
         return self._append_table(table, group) if table.num_columns else None
 
     def _append_table(self, table: pa.Table, group: int) -> None:
-        shape = frozenset([(tuple(table.column_names), tuple(table.schema.types), not len(table))])
+        # As bytes, since an extension type of the user's has no hash.
+        shape = frozenset([(table.schema.serialize().to_pybytes(), not len(table))])
         bucket = self._buckets.get(shape) or self._new_bucket(shape, table.column_names, None)
         self._append(bucket, table, group, len(table))
 
