@@ -131,6 +131,15 @@ def test_without_a_merge_a_hot_key_is_whole_and_alone(spark):
     assert imbalance(rows) == pytest.approx(PARTITIONS * 2 / 3)
 
 
+def test_a_key_with_no_other_column_is_planned_whole(spark):
+    def count(rows):
+        return [{"partitions": [TaskContext.get().partitionId()] * len(rows)}]
+
+    keys = lopsided(spark).select("key")
+    rows = map_groups(keys, "key", count, NOTES, merge=lambda slices: slices).collect()
+    assert imbalance(rows) == pytest.approx(PARTITIONS * 2 / 3)
+
+
 def test_retried_tasks_place_every_row_as_before(spark, tmp_path):
     def fail_once(stage):
         task = TaskContext.get()
@@ -314,6 +323,7 @@ def test_bad_arguments_are_refused_by_name(spark):
         ({"schema": "long"}, "give a StructType"),
         ({"schema": {"n": int}}, "give a StructType"),
         ({"schema": "n int, n int"}, "the column 'n' twice"),
+        ({"schema": "KEY long, n int"}, "spell it as the key, 'key'"),
         ({"format": "spark"}, "format is 'spark'"),
         ({"partitions": 0}, "partitions is 0"),
     ]

@@ -11,7 +11,7 @@ from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructT
 
 from unskew.api.tables import group_mapping
 from unskew.errors import ConfigError
-from unskew.formats.tables.schemas import plain_schema, repeated_name
+from unskew.formats.tables.schemas import match_name, plain_schema, repeated_name
 from unskew.operators.tables.grouping import MapGroups
 from unskew.planning.plans import require_count
 
@@ -34,6 +34,9 @@ def checked_step(
     assert step.output is not None
     # The step puts the keys that `schema` lacks in front, and spells the others as `frame` does.
     absent = [frame.schema[name] for name in step.output.names[: -len(declared)]]
+    for key in absent:
+        if (alike := match_name(key.name, declared.names)) and alike not in frame.columns:
+            raise ConfigError(f"schema has the column {alike!r}; spell it as the key, {key.name!r}")
     fields = zip(step.output.names, [*absent, *declared], strict=True)
     return step, StructType([_nullable_field(name, field) for name, field in fields])
 

@@ -52,8 +52,10 @@ def _fingerprint(key: Any) -> int:
 def _sampled_sizes(most: int, seed: int, pairs: Iterable[Any]) -> Iterator[tuple[int, float]]:
     """In one pass, since counting first would cost another: the keys with the highest draws."""
     serials = count()
-    draws = zip(iter(Random(seed).random, None), map(_key_of, pairs), serials, strict=False)
-    sample = heapq.nlargest(most, draws, key=lambda draw: draw[0])
+    # Data made with the partition's number as its seed must not get the same draws.
+    draw = Random(f"unskew {seed}").random
+    draws = zip(iter(draw, None), map(_key_of, pairs), serials, strict=False)
+    sample = heapq.nlargest(most, draws, key=lambda drawn: drawn[0])
     weight = next(serials) / max(1, len(sample))
     for fingerprint, seen in Counter(_fingerprint(key) for _, key, _ in sample).items():
         yield fingerprint, seen * weight

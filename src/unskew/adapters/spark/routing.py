@@ -62,7 +62,8 @@ def routed(frame: DataFrame, step: MapGroups, partitions: Partitions) -> DataFra
     sampled = rows.selectExpr(fingerprint, *ordered)
     sample = _sample(sampled, count)
     sizes = {key: len(values) for key, values in sample.items()}
-    placement = place(sizes, count, may_slice=step.has_merge)
+    # Equal rows stay together, so a key with no other column could not be sliced as planned.
+    placement = place(sizes, count, may_slice=step.has_merge and len(keys) < len(names))
 
     address = _bucket_address(fingerprint, [partitions.addresses[p] for p in placement.buckets])
     helpers = [SLICE] if placement.most_slices > 1 else []
