@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
-from drivers import printed_by
+from drivers import finished, printed_by
 
 import unskew
 from unskew.cli.explain import explain
@@ -208,3 +208,9 @@ def test_other_commands_and_plans_of_text_do_not_load_it(tmp_path):
         print([name for name in ("unskew.explaining", "numpy", "pyarrow") if name in sys.modules])
     """
     assert printed_by(tmp_path, source) == "[]\n"
+
+
+def test_a_key_that_the_terminal_cannot_show_is_escaped(tmp_path, monkeypatch):
+    (tmp_path / "cities.txt").write_text("東京\t1\n", "utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    assert r"'\u6771\u4eac'" in finished(tmp_path, "-m", "unskew", "explain", "cities.txt").stdout

@@ -1,5 +1,6 @@
 """The `unskew` command."""
 
+import io
 import signal
 import sys
 
@@ -37,6 +38,8 @@ from unskew.reporting.terminal import printable
 def commands() -> None:
     """MapReduce jobs that end when the average worker does, not the slowest."""
     require_working_folder()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack the letters of a key
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def main() -> None:

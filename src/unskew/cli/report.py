@@ -1,7 +1,6 @@
 """The command that shows a finished job's report."""
 
 import os
-import sys
 
 import click
 
@@ -22,8 +21,7 @@ def report(out: str, output: str | None) -> None:
     if output is None:
         from unskew.reporting.text import text_of
 
-        encoding = sys.stdout.encoding or "utf-8"
-        click.echo(text_of(job).encode(encoding, "backslashreplace").decode(encoding))
+        click.echo(text_of(job))
     else:
         from unskew.reporting.page import page_of
 

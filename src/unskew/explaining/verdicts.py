@@ -27,9 +27,9 @@ def _verdict(found: Found) -> tuple[str, str]:
     top = found["hot_keys"][0] if found["hot_keys"] else {"share": 0, "error": 0}
     whole, hashed = balance["auto"]["whole"], balance["hash"]["whole"]
     if whole - top["error"] * workers >= _UNEVEN:
-        cause = f"the key {shown_key(top)} has {percent(top['share'])} of the records"
-        if found["bound"] < _UNEVEN:
-            cause = "the heavy keys are too few to share out evenly"
+        cause = "the heavy keys are too few to share out evenly"
+        if found["hot_keys"] and found["bound"] >= _UNEVEN:
+            cause = f"the key {shown_key(top)} has {percent(top['share'])} of the records"
         return "skewed", (
             f"Skewed {on}: {cause}. With keys kept whole, the busiest worker gets {whole:.1f} "
             "times the average."
