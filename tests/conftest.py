@@ -1,4 +1,5 @@
 import contextlib
+import signal
 from collections import defaultdict
 
 import pytest
@@ -49,6 +50,11 @@ def pytest_addoption(parser):
     )
     parser.addoption("--stress-jobs", type=int, default=50, help="At least 50.")
     parser.addoption("--stress-seed", type=int, default=0)
+
+
+def pytest_configure():
+    # A shell starts a background command deaf to Ctrl-C, and the tests' processes would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def is_repeat_on_ray(item):

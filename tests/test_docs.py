@@ -138,7 +138,7 @@ def s3_port():
 
 @pages_with()
 def test_on_one_machine(page, reader):
-    if "unskew report" in page.code() and " -o counts" not in page.code():
+    if "unskew report" in page.code() and not re.search(r'-o counts|"counts"', page.code()):
         reader.run("unskew", "wordcount", "books", "-o", "counts")
     reader.follow(page)
 

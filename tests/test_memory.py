@@ -3,6 +3,7 @@
 import gzip
 import json
 
+import pytest
 from drivers import printed_by
 
 MEMORY = 32 << 20
@@ -57,6 +58,18 @@ counts = numbers.map(lambda n: (f"key {n:020}", 1)).reduce_by_key(int.__add__)
 job = counts.map(lambda pair: (pair[1], 1)).reduce_by_key(int.__add__)
 """
     assert sorted(bounded_run(tmp_path, job)) == [[1, 2000], [2, 999_000]]
+
+
+@pytest.mark.parametrize("between", ["", ".distinct()"])
+def test_a_long_chain_of_joins_does_not_hold_all_its_small_sides(tmp_path, between):
+    job = f"""
+side = unskew.from_items([(n, b"%200d" % n) for n in range(1000)])
+job = unskew.from_items([(n, "x" * 200 + str(n)) for n in range(1000)])
+for _ in range(60):
+    job = job.join(side).map(lambda pair: (pair[0], pair[1][0])){between}
+job = job.map(lambda pair: pair[0])
+"""
+    assert sorted(bounded_run(tmp_path, job)) == list(range(1000))
 
 
 def test_a_gzip_larger_than_the_memory_is_mapped_by_every_worker(tmp_path):

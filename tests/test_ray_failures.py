@@ -139,6 +139,26 @@ def test_a_replay_that_differs_starts_its_step_over(cluster, tmp_path):
     assert node not in {where for (where, _), _ in collected.result()}
 
 
+def test_a_step_that_starts_over_gets_no_worker_that_is_closing(cluster, tmp_path):
+    class Closable:
+        def __call__(self, total):
+            return total
+
+        def close(self):
+            time.sleep(1)
+
+    def by_node(number):
+        return os.environ["UNSKEW_TEST_NODE"], number % KEYS
+
+    witness = Witness(tmp_path / "calls", "reduce")
+    job = sums(witness, key_of=by_node).map(Closable)
+    run = job.write_text(tmp_path / "out", wait=False, reducers=12)
+    with witness.waiting() as node:
+        cluster.kill(node)
+    timeline = json.dumps(run.report.to_dict()["timeline"])
+    assert "node lost" in timeline and "SIGKILL" not in timeline
+
+
 def test_earlier_steps_and_unpacked_pieces_are_replayed_for_a_later_step(cluster, tmp_path):
     lines = "".join(f"{number}{' ' * 20}\n" for number in range(NUMBERS))
     (tmp_path / "in.gz").write_bytes(gzip.compress(lines.encode()))

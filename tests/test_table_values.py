@@ -44,6 +44,16 @@ def test_a_schema_that_would_change_a_value_is_refused(value, kind, cause):
         column_from([{"x": value}], kind)
 
 
+def test_a_schema_that_would_change_a_value_in_a_map_is_refused():
+    def maps(value):
+        return pa.table({"x": pa.array([[("a", value)], None], pa.map_(pa.string(), pa.float64()))})
+
+    narrow = pa.map_(pa.string(), pa.float32())
+    assert column_from(maps(0.5), narrow) == [[("a", 0.5)], None]
+    with pytest.raises(RecordError, match="would become inf"):
+        column_from(maps(1e300), narrow)
+
+
 @pytest.mark.parametrize(
     ("value", "kind", "expected"),
     [

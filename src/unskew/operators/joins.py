@@ -124,7 +124,7 @@ class PairJoinRecipe(JoinRecipe):
     def probe(
         self, stream: Iterator[Any], small: list[Spool], side: int, context: TaskContext
     ) -> Iterator[Any]:
-        partners = context.instances.held(small[0].path, lambda: _packed_by_key(small))
+        partners = context.instances.broadcast(small[0].path, lambda: _packed_by_key(small))
         is_kept = 1 - side in KEPT_SIDES[self.how]
         for record in stream:
             key, value = as_pair(record, self.name)

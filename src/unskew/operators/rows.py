@@ -1,6 +1,6 @@
 """Row operations, which fuse into the task before them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import chain
 from typing import Any, Literal, NamedTuple, cast
 
@@ -35,12 +35,22 @@ class Instances:
     def __init__(self) -> None:
         self._built: dict[Function, Function] = {}
         self._held: dict[str, Any] = {}
+        self._broadcasts: dict[str, Any] = {}
 
     def held(self, name: str, make: Callable[[], Any]) -> Any:
-        """Something that the job's tasks on this worker share, such as a broadcast side."""
+        """Something that the job's tasks on this worker share, such as its shipped files."""
         if name not in self._held:
             self._held[name] = make()
         return self._held[name]
+
+    def broadcast(self, path: str, make: Callable[[], Any]) -> Any:
+        if path not in self._broadcasts:
+            self._broadcasts[path] = make()
+        return self._broadcasts[path]
+
+    def keep_broadcasts(self, paths: Container[str]) -> None:
+        """And no others, or a long chain of joins would hold all its sides at once."""
+        self._broadcasts = {path: own for path, own in self._broadcasts.items() if path in paths}
 
     def resolve(self, function: Function) -> Function:
         if not is_callable_class(function):

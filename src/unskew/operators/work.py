@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from unskew.errors import InputError, StorageError
 from unskew.operators.context import Conditions, TaskContext
+from unskew.operators.joins import Probe
 from unskew.operators.recipes import Row
 from unskew.operators.reducing import Span, Stitch
 from unskew.operators.sinks import Sink
@@ -40,6 +41,8 @@ class Pipeline(NamedTuple):
 
     def run(self, context: TaskContext) -> Outcome:
         context.source_cost = self.source.cost
+        probes = (row for row in self.rows if isinstance(row, Probe))
+        context.instances.keep_broadcasts({probe.small[0].path for probe in probes})
         # Each row operation is a generator or two inside the next.
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _USUAL_DEPTH + 2 * len(self.rows)))
         try:

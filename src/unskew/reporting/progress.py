@@ -56,10 +56,13 @@ def _draw(
     with bars:
         while True:
             current = phases()
-            rows += [bars.add_task(prefix + phase.name) for phase in current[len(rows) :]]
+            while len(rows) > len(current):  # the job has started over
+                bars.remove_task(rows.pop())
+            rows += [bars.add_task("") for _ in current[len(rows) :]]
             for place, (row, phase) in enumerate(zip(rows, current, strict=True)):
                 visible = place >= len(rows) - _SHOWN_PHASES
-                bars.update(row, completed=phase.done, total=phase.total, visible=visible)
+                bars.update(row, description=prefix + phase.name, visible=visible)
+                bars.update(row, completed=phase.done, total=phase.total)
             bars.refresh()
             if finished.wait(_FRAME_S):
                 return

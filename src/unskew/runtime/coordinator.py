@@ -178,6 +178,7 @@ class Coordinator:
                 self._node.forget(channel.brief.job)
             finally:
                 del self._channels[channel.brief.job]
+                channel.works.clear()
                 channel.ended.set()
 
         self._request(end)

@@ -25,6 +25,7 @@ THREAD_POOLS = (
     "POLARS_MAX_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+_NO_JOB = -1
 
 
 class Died(NamedTuple):
@@ -116,6 +117,8 @@ class Node:
                 process.jobs.remove(job)
                 # Closing may take long, so the process is no other job's again.
                 self._send(process, Forget(job, is_last=process.owner == job))
+                if process.owner == job:  # nor this one's, if it starts over
+                    process.owner = _NO_JOB
         # One spare for each worker lets the next preemption start at once.
         idle = [each for each in self._processes if each.assignment is None and each.owner is None]
         for process in [each for each in idle if each.worker is None][self._workers :]:

@@ -33,6 +33,10 @@ class Process:
                 # Its own group keeps Ctrl-C from it, and lets one signal reach its children too.
                 process_group=0,
             )
+        except BaseException:
+            os.close(self.orders)
+            os.close(self.replies)
+            raise
         finally:
             os.close(its_orders)
             os.close(its_replies)

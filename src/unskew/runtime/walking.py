@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 _LARGEST_BROADCAST = 16 << 20
 # Of a worker's memory, which holds a broadcast side with its index, and pairs as Python's objects.
 _BROADCAST_SHARE = 1 / 16
+_ALL_BROADCASTS_SHARE = 1 / 8
 _GROWTH_OF_PAIRS = 4
 
 
@@ -258,7 +259,7 @@ class Walk:
             return None
         stored, folder = self.stored(flows[side])
         size = sum(spool.size for spool in stored.spools)
-        if decide("broadcast", lambda: size <= self._largest_broadcast(recipe)):
+        if decide("broadcast", lambda: size <= self._largest_broadcast(recipe, flows[1 - side])):
             small = stored.spools or [Spool.empty(os.path.join(folder, "none"))]
             return flows[1 - side].then(Probe(recipe, small, side))
         flows[side] = self._reread(stored, folder)
@@ -271,12 +272,25 @@ class Walk:
         side = min((RIGHT, LEFT), key=lambda side: (not recipe.may_broadcast(side), costs[side]))
         is_free = options.partitioner == "auto" and options.reducers is None
         # A much smaller side that drives would leave too few tasks for the larger one's output.
-        is_small = costs[side] <= min(2 * self._largest_broadcast(recipe), 4 * costs[1 - side])
+        largest = self._largest_broadcast(recipe, flows[1 - side])
+        is_small = costs[side] <= min(2 * largest, 4 * costs[1 - side])
         return side if is_free and is_small and recipe.may_broadcast(side) else None
 
-    def _largest_broadcast(self, recipe: JoinRecipe) -> float:
-        largest = min(_LARGEST_BROADCAST, self._execution.memory * _BROADCAST_SHARE)
-        return largest if recipe.gives_tables else largest / _GROWTH_OF_PAIRS
+    def _largest_broadcast(self, recipe: JoinRecipe, probing: Flow) -> float:
+        """Joins in a row fuse into one task, which holds all their sides."""
+        memory = self._execution.memory
+        held = max((_held_by(feed.rows) for feed in probing.feeds), default=0)
+        room = memory * _ALL_BROADCASTS_SHARE - held
+        return min(_LARGEST_BROADCAST, memory * _BROADCAST_SHARE, room) / _growth(recipe)
+
+
+def _growth(recipe: JoinRecipe) -> int:
+    return 1 if recipe.gives_tables else _GROWTH_OF_PAIRS
+
+
+def _held_by(rows: Sequence[object]) -> int:
+    probes = (row for row in rows if isinstance(row, Probe))
+    return sum(spool.size * _growth(probe.recipe) for probe in probes for spool in probe.small)
 
 
 def _needs(strand: Strand, wanted: "Wanted") -> "Wanted":

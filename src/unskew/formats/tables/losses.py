@@ -33,9 +33,16 @@ def _inner_loss(before: Any, after: Any) -> str | None:
                 return f"its field {name!r} would be lost"
             if found := loss(pc.struct_field(before, [name]), pc.struct_field(after, [name])):
                 return found
+    elif types.is_map(old) and types.is_map(new):
+        return loss(_as_entries(before), _as_entries(after))
     elif old.num_fields == new.num_fields == 1 and not (types.is_map(old) or types.is_map(new)):
         return loss(pc.list_flatten(before), pc.list_flatten(after))
     return None
+
+
+def _as_entries(maps: Any) -> Any:
+    fields = maps.type.key_field.with_name("key"), maps.type.item_field.with_name("value")
+    return maps.cast(pa.list_(pa.struct(fields)))
 
 
 def _changed(before: Any, after: Any) -> Any:

@@ -55,6 +55,13 @@ class ParquetSplit(NamedTuple):
     def reader(self, memory: int) -> "ParquetReader":
         return ParquetReader(self, memory)
 
+    def __str__(self) -> str:
+        if not self.pieces:
+            return "no rows"
+        first, more = self.pieces[0], len(self.pieces) - 1
+        files = f" and {more} more files" if more else ""
+        return f"rows {first.start + 1} to {first.stop} of {first.file.name!r}{files}"
+
 
 class ParquetReader:
     """Counts rows from the start of its split, across the pieces."""

@@ -115,7 +115,7 @@ class JoinTables(TableRecipe, JoinRecipe):
     def probe(
         self, stream: Iterator[Any], small: list[Spool], side: int, context: TaskContext
     ) -> Iterator[Any]:
-        index: _Index = context.instances.held(small[0].path, lambda: _Index(self, small, side))
+        index = context.instances.broadcast(small[0].path, lambda: _Index(self, small, side))
         keys, is_kept = self.key_columns(1 - side), 1 - side in KEPT_SIDES[self.how]
         carried = self.carried(1 - side).names
         for batch in (batch for table in stream for batch in batches_of(table)):
