@@ -26,7 +26,7 @@ class Audit:
         self.cluster, layout = cluster, cluster.model.layout
         self.reducers_per_node = layout.reducers_per_node
         self.nodes = {node: layout.workers_of(node) for node in range(layout.nodes)}
-        self.node_of = {worker: layout.node_of(worker) for worker in range(layout.workers)}
+        self.node_of = {worker: worker % layout.nodes for worker in range(layout.workers)}
         self.launches = {}  # of the live attempts
         self.workers = {}  # of those that are running
         self.modelled = {}

@@ -53,7 +53,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
-    # A shell starts a background command deaf to Ctrl-C, and the tests' processes would inherit that.
+    # A shell starts a background command deaf to Ctrl-C, which its children inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

@@ -200,9 +200,9 @@ def test_inferred_types(column, texts, kind, values):
         (["1,5", "1.5"], {"decimal": ","}, ["1,5", "1.5"]),
         (["1,234", "5"], {"decimal": "."}, [1234, 5]),
         (["1,5"], {"types": {"v": str}}, ["1,5"]),
-        (["01/02/2024", ""], {"date_format": "%d/%m/%Y"}, [date(2024, 2, 1), None]),
+        (["01/02/2024", ""], {"date_format": ["%d/%m/%Y"]}, [date(2024, 2, 1), None]),
         (["1.2.24 0:00"], {"date_format": ["%x", "%d.%m.%y %H:%M"]}, [datetime(2024, 2, 1)]),
-        (["2024-02-01 00:00"], {"date_format": "%d/%m/%Y"}, [datetime(2024, 2, 1)]),
+        (["2024-02-01 00:00"], {"date_format": ["%d/%m/%Y"]}, [datetime(2024, 2, 1)]),
         (["007", " +5", "-0", "3.0"], {"types": {"v": "int8"}}, [7, 5, 0, 3]),
         (["1.10"], {"types": {"v": pa.decimal128(5, 2)}}, [Decimal("1.10")]),
         (["0", "True"], {"types": {"v": bool}}, [False, True]),
@@ -220,8 +220,8 @@ def test_options_for_values(column, texts, options, values):
         ("0x1F", {"types": {"v": int}}),
         ("300", {"types": {"v": "int8"}}),
         ("1.5", {"types": {"v": float}, "decimal": ","}),
-        ("31/02/2024", {"date_format": "%d/%m/%Y"}),
-        ("31/02/2024", {"date_format": "%d/%m/%Y", "types": {"v": date}}),
+        ("31/02/2024", {"date_format": ["%d/%m/%Y"]}),
+        ("31/02/2024", {"date_format": ["%d/%m/%Y"], "types": {"v": date}}),
     ],
 )
 def test_a_value_that_does_not_fit_its_option_is_named(column, value, options):
@@ -273,7 +273,8 @@ def test_reading_does_not_import_pandas(tmp_path):
         from unskew.formats.tables.csv_input import open_csv
         from unskew.formats.tables.jsonl_input import open_jsonl
         for source in (
-            open_csv(list_files(["0.txt"]), decimal=",", date_format="%d/%m/%y", include_path=True),
+            open_csv(list_files(["0.txt"]), decimal=",", date_format=["%d/%m/%y"],
+                     include_path=True),
             open_jsonl(list_files(["1.txt"])),
         ):
             assert source.splits(100, 100)[0].reader(1 << 20).take(1)

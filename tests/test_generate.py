@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from unskew.cli import generate as generate_module
+from unskew.cli import zipf
 from unskew.cli.generate import generate
 from unskew.errors import ConfigError, OutputError, StorageError
 
@@ -126,7 +126,7 @@ def test_a_failure_keeps_the_old_file_and_leaves_no_other(
         yield b"a first line\n"
         raise failure
 
-    monkeypatch.setattr(generate_module, "_words", fail_midway)
+    monkeypatch.setattr(zipf, "word_lines", fail_midway)
     path = tmp_path / "out"
     path.write_bytes(b"precious")
     result = CliRunner().invoke(generate, ["-o", str(path), "--overwrite"])

@@ -13,7 +13,8 @@ from unskew.planning import tiling
 from unskew.planning.bdcp import assign
 from unskew.planning.tiling import cut_costs, sampled_costs, sampling_step, tile, waves_of
 from unskew.runtime import partitioning
-from unskew.runtime.coordinator import Channel, Coordinator, Submission
+from unskew.runtime.channel import Channel, Submission
+from unskew.runtime.coordinator import Coordinator
 from unskew.runtime.gauge import Reading
 from unskew.runtime.messages import Brief, Done
 from unskew.scheduling import pacing

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import pytest
 
-from unskew.adapters.hadoop.key_rules import Cut, Joint, KeyRules, Spec, parse_specs
+from unskew.adapters.hadoop.key_rules import Joint, KeyEnd, KeyRules, Spec, parse_specs
 from unskew.adapters.hadoop.lines import Keying, rejoined
 from unskew.errors import ConfigError
 from unskew.shuffle.sorting import SortedTable
@@ -72,7 +72,7 @@ def random_specs(chance):
 @pytest.mark.parametrize("seed", range(150))
 def test_lines_are_placed_and_ordered_by_the_rules(seed):
     chance = random.Random(seed)
-    cut = Cut(chance.choice([b",", b"::", b",:", b"\t"]), chance.randint(1, 3))
+    cut = KeyEnd(chance.choice([b",", b"::", b",:", b"\t"]), chance.randint(1, 3))
     partition_specs = chance.choice([None, random_specs(chance)])
     separator, sorts_values = chance.choice([b".", b":", b",,"]), chance.random() < 0.3
     rules = KeyRules(cut, separator, partition_specs, random_specs(chance), sorts_values)
@@ -121,7 +121,7 @@ def test_any_options_are_refused_or_can_be_applied():
             outcomes.add("refused")
             continue
         table = Table(1 << 16)
-        Keying(KeyRules(Cut(), b".", specs, specs), True, 3).add(table, memoryview(b"1.2\n\n"))
+        Keying(KeyRules(KeyEnd(), b".", specs, specs), True, 3).add(table, memoryview(b"1.2\n\n"))
         table.finish()
         outcomes.add((bool(specs), table.records))
     assert outcomes == {"refused", (True, 2), (False, 2)}

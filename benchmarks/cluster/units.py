@@ -29,7 +29,8 @@ from unskew.operators.needs import extents_of
 from unskew.operators.spills import HeavyKey, Spill
 from unskew.operators.work import Close
 from unskew.planning.tiling import cut_costs, sampled_costs, tile
-from unskew.runtime.coordinator import Channel, Coordinator, Submission
+from unskew.runtime.channel import Channel, Submission
+from unskew.runtime.coordinator import Coordinator
 from unskew.runtime.gauge import Reading
 from unskew.runtime.messages import Assignment, Brief, Done
 from unskew.scheduling import pacing

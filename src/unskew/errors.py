@@ -34,7 +34,7 @@ class StorageError(Error):
 
 
 class WorkerError(Error):
-    """Work that killed every worker that tried it."""
+    """Work that killed every worker that tried it, or losses that a cluster could not make good."""
 
 
 class ServerError(Error):

@@ -8,7 +8,14 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from unskew.api.settings import Settings, check_place, require_working_folder
+from unskew.api.settings import (
+    CHECKPOINT_S,
+    HEARTBEAT_TIMEOUT_S,
+    SCHEDULER,
+    Settings,
+    check_place,
+    require_working_folder,
+)
 from unskew.errors import ConfigError, Error
 from unskew.formats.locations import locate
 from unskew.operators.logical import Branch
@@ -44,11 +51,11 @@ class Engine:
         *,
         workers: int | None = None,
         memory: int | str | None = None,
-        scheduler: str = "fcs",
+        scheduler: str = SCHEDULER,
         address: str | os.PathLike[str] | None = None,
         scratch_dir: str | os.PathLike[str] | None = None,
-        heartbeat_timeout_s: float = 10.0,
-        checkpoint_s: float = 10.0,
+        heartbeat_timeout_s: float = HEARTBEAT_TIMEOUT_S,
+        checkpoint_s: float = CHECKPOINT_S,
     ) -> None:
         if role.is_worker:
             raise ConfigError(

@@ -6,17 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from unskew.api.dataset import Dataset
+from unskew.api.dataset import Dataset, Path
 from unskew.errors import ConfigError
+from unskew.formats.input_files import InputFile
 from unskew.formats.lines import TextFormat
-from unskew.formats.listing import InputFile
 from unskew.formats.text import Shape
 from unskew.operators.logical import Branch, Items, OwnTable, TableRead, Text
 
 if TYPE_CHECKING:
     from unskew.formats.tables.inputs import TableInput
 
-Path = str | os.PathLike[str]
 _MOST_ITEMS = 10**9
 
 

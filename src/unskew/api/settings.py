@@ -13,6 +13,8 @@ from unskew.runtime.resources import usable_cores, usable_memory
 from unskew.scheduling import POLICY_NAMES
 
 MOST_WORKERS = 1024
+SCHEDULER = "fcs"
+HEARTBEAT_TIMEOUT_S = CHECKPOINT_S = 10.0
 
 
 class Settings(NamedTuple):
@@ -20,9 +22,9 @@ class Settings(NamedTuple):
 
     workers: Any = None
     memory: Any = None
-    scheduler: Any = "fcs"
-    heartbeat_timeout_s: Any = 10.0
-    checkpoint_s: Any = 10.0
+    scheduler: Any = SCHEDULER
+    heartbeat_timeout_s: Any = HEARTBEAT_TIMEOUT_S
+    checkpoint_s: Any = CHECKPOINT_S
     scratch_dir: Any = None
 
 

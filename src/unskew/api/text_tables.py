@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from unskew.api.dataset import Dataset
-from unskew.api.readers import Path, table_dataset, text_format
+from unskew.api.dataset import Dataset, Path
+from unskew.api.readers import table_dataset, text_format
 from unskew.errors import ConfigError
 
 

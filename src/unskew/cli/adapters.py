@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from unskew.api.engine import Engine
-from unskew.cli.jobs import ENGINE_FLAGS, ENGINE_PARAMETERS, SHARED, with_parameters
+from unskew.cli.flags import ENGINE_FLAGS, ENGINE_PARAMETERS, SHARED, with_parameters
 from unskew.errors import ConfigError, Error, InputError, OutputError, StorageError
 from unskew.reporting.terminal import printable
 
@@ -161,10 +161,10 @@ def _print(block: bytes) -> None:
 
 
 def _print_parts(folder: str) -> None:
-    from unskew.formats.lines import TextFormat, read_blocks
+    from unskew.formats.lines import TextFormat, line_blocks
     from unskew.formats.listing import list_files
     from unskew.formats.splits import whole
 
     for file in list_files([folder]):
-        for _, block in read_blocks(whole(file), TextFormat("latin-1")):
+        for _, block in line_blocks(whole(file), TextFormat("latin-1")):
             _print(block)

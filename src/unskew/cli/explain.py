@@ -6,10 +6,9 @@ from typing import Any
 
 import click
 
-from unskew.cli.jobs import with_parameters
+from unskew.cli.flags import SPELLED_MARKS, with_parameters
 
 _MOST_WORKERS = 100_000
-_SPELLED_MARKS = {"\\t": "\t", "TAB": "\t", "\\0": "\0"}
 _KEY = [
     click.option("--by", multiple=True, metavar="COLUMNS", help="A table's key: user, or a,b."),
     click.option("--words", is_flag=True, default=None, help="Text: each word is a key."),
@@ -94,7 +93,7 @@ def _given(flags: dict[str, Any]) -> dict[str, Any]:
     """Those that were given, as the readers take them."""
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     for name in given.keys() & {"separator", "delimiter"}:
-        given[name] = _SPELLED_MARKS.get(given[name], given[name])
+        given[name] = SPELLED_MARKS.get(given[name], given[name])
     if given.get("quote") in ("", "none", "None"):
         given["quote"] = None
     if "names" in given:

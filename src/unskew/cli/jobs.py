@@ -1,8 +1,6 @@
 """The commands that run a built-in job."""
 
 import os
-from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 import click
@@ -10,33 +8,9 @@ import click
 from unskew.api.builtin import sorted_lines, word_counts
 from unskew.api.dataset import Dataset
 from unskew.api.engine import Engine
+from unskew.cli.flags import ENGINE_FLAGS, ENGINE_PARAMETERS, SHARED, SPELLED_MARKS, with_parameters
 from unskew.planning.plans import PARTITIONERS
-from unskew.scheduling import POLICY_NAMES
 
-Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-
-ENGINE_FLAGS = ("workers", "memory", "scheduler", "scratch_dir", "address")
-ENGINE_PARAMETERS = [
-    click.option("--workers", type=int, help="Default: the usable cores."),
-    click.option("--memory", metavar="SIZE", help="For all workers. Default: half the machine's."),
-    click.option("--scheduler", type=click.Choice(POLICY_NAMES), default="fcs", show_default=True),
-    click.option("--scratch-dir", metavar="FOLDER", help="Default: the temporary folder."),
-]
-SHARED = {
-    "overwrite": click.option("--overwrite", is_flag=True, help="Replace an earlier job's output."),
-    "split_size": click.option(
-        "--split-size", metavar="SIZE", help="Input for each map task, such as 64MB."
-    ),
-    "backups": click.option(
-        "--backups", is_flag=True, help="Run a second attempt at a task that lags."
-    ),
-    "progress": click.option(
-        "--progress/--no-progress", default=True, help="Bars, if on a terminal."
-    ),
-    "address": click.option(
-        "--address", help="Run on the `unskew serve` at this socket, or on ray[:HOST:PORT]."
-    ),
-}
 _JOB_PARAMETERS = [
     click.argument("paths", nargs=-1, required=True),
     click.option("-o", "--output", required=True, metavar="FOLDER", help="Where to write."),
@@ -65,10 +39,6 @@ class _FieldNumber(click.IntRange):
         if not first.isdecimal() or (comma and first != last):
             self.fail(f"{value!r} is not one field; give its number, such as 2", param, ctx)
         return super().convert(int(first), param, ctx)
-
-
-def with_parameters(parameters: Sequence[Decorator]) -> Decorator:
-    return lambda command: reduce(lambda inner, add: add(inner), reversed(parameters), command)
 
 
 def _run(dataset: Dataset, output: str, quiet: bool, **options: Any) -> None:
@@ -113,7 +83,7 @@ def sort(
     By default the parts, in the order of their names, hold the same bytes as the output of
     LC_ALL=C sort -s -t TAB -k1,1, except that a byte-order mark at the start of a file is dropped.
     """
-    byte = os.fsencode({"\\t": "\t", "TAB": "\t", "\\0": "\0"}.get(separator, separator))
+    byte = os.fsencode(SPELLED_MARKS.get(separator, separator))
     if len(byte) != 1:
         raise click.BadParameter(f"{separator!r} is not one byte", param_hint="--separator")
     _run(sorted_lines(paths, encoding, errors, field, byte[0], numeric, reverse), **options)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from unskew.api.settings import Settings, check_address, check_place
-from unskew.cli.jobs import ENGINE_PARAMETERS, with_parameters
+from unskew.cli.flags import ENGINE_PARAMETERS, with_parameters
 from unskew.errors import ConfigError
 from unskew.reporting.terminal import printable
 

@@ -10,7 +10,8 @@ from unskew.errors import ConfigError
 from unskew.explaining.counting import TextKey
 from unskew.explaining.sources import ParquetSource, Source, StretchSource, TextSource
 from unskew.formats.compression import SUFFIX_OF
-from unskew.formats.listing import InputFile, list_files, open_input
+from unskew.formats.input_files import InputFile, open_input
+from unskew.formats.listing import list_files
 from unskew.formats.tables.parquet_input import ParquetInput
 from unskew.formats.tables.schemas import find_column, match_name
 from unskew.formats.tables.stretch_input import StretchInput

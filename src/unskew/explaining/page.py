@@ -4,8 +4,9 @@ import textwrap
 from collections.abc import Iterator
 
 from unskew.explaining.opening import FORMAT_NAMES
-from unskew.explaining.verdicts import Found, counted, percent, shown_key, sized
+from unskew.explaining.verdicts import Found, percent, shown_key, sized
 from unskew.reporting.terminal import printable
+from unskew.reporting.wording import counted
 
 _WIDTH = 88
 

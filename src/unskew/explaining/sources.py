@@ -13,8 +13,8 @@ from typing import NamedTuple, Protocol, TypeGuard
 import pyarrow as pa
 
 from unskew.explaining.counting import Counts, TextKey, count_rows
+from unskew.formats.input_files import InputFile
 from unskew.formats.lines import TextFormat, next_line_start
-from unskew.formats.listing import InputFile
 from unskew.formats.splits import Piece, whole
 from unskew.formats.tables.parquet_reader import ParquetSplit
 from unskew.formats.tables.stretches import Block, Fault, Parser, Stretch, faults_of

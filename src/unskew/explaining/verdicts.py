@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from unskew.explaining.sampling import USUAL_SIZE, Sample
+from unskew.reporting.wording import counted
 
 Found = Mapping[str, Any]
 # A busiest worker with less than this many times the average is not worth acting on.
@@ -129,10 +130,6 @@ def shown_key(hot: Found) -> str:
 
 def percent(share: float) -> str:
     return "<0.01%" if 0 < share < 0.00005 else f"{share:.2%}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def sized(size: float) -> str:

@@ -44,12 +44,17 @@ def open_input(file: InputFile, stop: int | None = None) -> Iterator[BinaryIO]:
             yield cast(BinaryIO, reader)
         return
     with input_errors(file.name), open(file.path, "rb") as opened:
-        _require_unchanged(file, opened)
+        _compare_with_listing(file, opened)
         yield opened
-        _require_unchanged(file, opened)
+        _compare_with_listing(file, opened)
 
 
-def _require_unchanged(file: InputFile, opened: BinaryIO) -> None:
+def require_unchanged(file: InputFile) -> None:
+    with open_input(file):
+        pass
+
+
+def _compare_with_listing(file: InputFile, opened: BinaryIO) -> None:
     now = os.fstat(opened.fileno())
     if (now.st_size, now.st_mtime_ns) != (file.size, file.modified_ns):
         raise InputError(f"{file.name!r} changed while the job ran; run it on a copy")

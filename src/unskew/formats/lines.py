@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 from unskew.errors import InputError, storage_errors
 from unskew.formats.compression import UNSEEN, codec_in, decompressed
-from unskew.formats.listing import InputFile, open_input
+from unskew.formats.input_files import InputFile, open_input
 from unskew.formats.splits import Piece, whole
 from unskew.scratch_paths import readable
 
@@ -35,7 +35,7 @@ class TextFormat(NamedTuple):
         return file.codec is None and not self.is_transcoded
 
 
-def read_blocks(piece: Piece, form: TextFormat) -> Iterator[tuple[int, bytes]]:
+def line_blocks(piece: Piece, form: TextFormat) -> Iterator[tuple[int, bytes]]:
     """Each block with its offset in the unpacked file."""
     if piece.unpacked is not None:
         with storage_errors(piece.unpacked), open(readable(piece.unpacked), "rb") as unpacked:
@@ -60,7 +60,7 @@ def line_number(file: InputFile, form: TextFormat, offset: int) -> int:
     """Of the line that starts at `offset`. It rereads the file, so it is for errors only."""
     number = 1
     if offset:
-        for start, block in read_blocks(whole(file), form):
+        for start, block in line_blocks(whole(file), form):
             number += count_line_ends(block[: max(0, offset - start)], form)
             if start + len(block) >= offset:
                 break

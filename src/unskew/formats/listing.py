@@ -16,13 +16,10 @@ from unskew.formats.input_files import (
     input_errors,
     is_glob,
     no_input,
-    open_input,
     require_few_files,
 )
 from unskew.formats.locations import locate
 from unskew.formats.manifests import REPORT, SUCCESS, Manifests, is_part
-
-__all__ = ["InputFile", "list_files", "open_input"]
 
 # Amazon EMR leaves an empty object so named beside each folder, and copies take it along.
 _FOLDER_MARK = "_$folder$"

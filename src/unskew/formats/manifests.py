@@ -14,8 +14,9 @@ from posixpath import basename, dirname, join
 from unskew.errors import InputError
 
 SUCCESS, REPORT = "_SUCCESS", "_report.json"
+PART_SUFFIX = r"(?:\.(?:csv|jsonl|parquet|gz|bz2|zst|deflate))?"
 # The group is the job's id.
-PART = r"part-\d+-unskew-([0-9a-f]{12})(?:\.(?:csv|jsonl|parquet|gz|bz2|zst|deflate))?"
+PART = r"part-\d+-unskew-([0-9a-f]{12})" + PART_SUFFIX
 STAGING = r"_unskew-([0-9a-f]{12})"
 _VERSION = 1
 

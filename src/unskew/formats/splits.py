@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from unskew.formats.compression import is_packed
-from unskew.formats.listing import InputFile
+from unskew.formats.input_files import InputFile
 
 MOST_SPLITS = 1_000_000
 _USUAL_COMPRESSION = 4
+_SMALLEST_PIECE = 1 << 12
 
 
 class Piece(NamedTuple):
@@ -29,6 +30,11 @@ class Piece(NamedTuple):
 
 def whole(file: InputFile) -> Piece:
     return Piece(file, 0, file.size)
+
+
+def unpacked_size(start: int, largest: int, workers: int) -> int:
+    """Of the piece at `start`. The total is not known, so pieces grow with what has been seen."""
+    return min(largest, max(_SMALLEST_PIECE, start // workers // 2))
 
 
 def divided(

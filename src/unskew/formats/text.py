@@ -8,15 +8,15 @@ from typing import Any, Literal, NamedTuple
 
 from unskew.errors import InputError
 from unskew.formats.claims import truncate
+from unskew.formats.input_files import InputFile
 from unskew.formats.lines import (
     TextFormat,
     count_line_ends,
+    line_blocks,
     line_number,
     next_line_start,
-    read_blocks,
     undecodable,
 )
-from unskew.formats.listing import InputFile
 from unskew.formats.splits import Piece
 
 # Blocks, and lines that keep their ending, are UTF-8 or undecoded. They feed the built-in jobs.
@@ -64,7 +64,7 @@ class TextReader:
     def batches(self) -> Iterator[Iterator[Any]]:
         # A cut shortens the list, and may replace the piece that is being read.
         for place, piece in enumerate(self._pieces):
-            for offset, data in read_blocks(piece, self._form):
+            for offset, data in line_blocks(piece, self._form):
                 with self._lock:
                     if place >= len(self._pieces):
                         break

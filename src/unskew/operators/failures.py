@@ -54,3 +54,7 @@ def _hide_our_frames(trace: "TracebackException | None") -> None:
         ours = (_OUR_FOLDER, *_OUR_KERNELS)
         trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(ours)]
         trace = trace.__cause__ or trace.__context__
+
+
+def at_key(key: object) -> str:
+    return f"the key {key!r:.200}"

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from unskew.formats.input_files import InputFile
 from unskew.formats.lines import TextFormat
-from unskew.formats.listing import InputFile
 from unskew.formats.splits import Piece
 from unskew.formats.text import Shape
 from unskew.operators.recipes import Recipe

@@ -6,7 +6,7 @@ from typing import Any
 from unskew.operators.joins import Probe
 from unskew.operators.reducing import Reduced, Span, Stitch
 from unskew.operators.sinks import Spooled
-from unskew.operators.sources import Sample, SpoolSplit
+from unskew.operators.sources import Sample
 from unskew.operators.spills import Spill, ToRuns
 from unskew.operators.work import Outcome, Pipeline, Rehearsal, Replay, Source, Work
 from unskew.scratch_paths import Extent, is_scratch
@@ -44,7 +44,7 @@ def source_needs(source: Source) -> list[Extent]:
     if isinstance(source, Stitch):
         return extents_of(source.slices)
     split = getattr(source, "split", source)
-    if isinstance(split, SpoolSplit) or hasattr(split, "spool"):
+    if hasattr(split, "spool"):
         return extents_of([split.spool])
     return list(map(Extent, split.scratch_paths))
 

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from unskew.operators.context import TaskContext
+from unskew.operators.failures import at_key
 from unskew.operators.joins import Join, Overflow
 from unskew.operators.reading import Halves, Reading
 from unskew.operators.recipes import Recipe
@@ -192,7 +193,7 @@ class _StitchReading(Reading):
     def __init__(self, stitch: Stitch, context: TaskContext) -> None:
         key = next(_records(stitch.slices[0]))
         results = chain.from_iterable(islice(_records(spool), 1, None) for spool in stitch.slices)
-        context.place = lambda: f"the key {key!r:.200}"
+        context.place = lambda: at_key(key)
         slices = Slices(lambda: context.new_path(stitch.folder), check_merge=False, records=0)
         self.records = stitch.recipe.build(context).stitch(key, results, slices)
         context.leave_trace()
@@ -206,4 +207,4 @@ def _records(spool: Spool) -> Iterator[Any]:
 
 
 def key_place(groups: Groups) -> str | None:
-    return f"the key {groups.key()!r:.200}" if groups.has_key else None
+    return at_key(groups.key()) if groups.has_key else None

@@ -4,6 +4,7 @@ import operator
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
+from functools import reduce
 from itertools import chain, repeat
 from typing import Any, Protocol
 
@@ -115,11 +116,8 @@ class Fold(Shuffle):
         return groups.folded(self.op, slices.keep)
 
     def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
-        result = next(results)
-        if self.op is not None:
-            for other in results:
-                result = self.op(result, other)
-        yield key, result
+        assert self.op is not None
+        yield key, reduce(self.op, results)
 
 
 class Distinct(Fold):

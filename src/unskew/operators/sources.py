@@ -9,16 +9,14 @@ from typing import Any, NamedTuple
 
 from unskew.errors import storage_errors
 from unskew.formats.claims import truncate
-from unskew.formats.lines import TextFormat, read_blocks
-from unskew.formats.listing import InputFile
-from unskew.formats.splits import Piece, whole
+from unskew.formats.input_files import InputFile
+from unskew.formats.lines import TextFormat, line_blocks
+from unskew.formats.splits import Piece, unpacked_size, whole
 from unskew.formats.text import Shape, TextReader
 from unskew.operators.context import TaskContext
 from unskew.operators.reading import Halves, Reading
 from unskew.operators.table_sources import TableSource
 from unskew.shuffle.spools import Spool
-
-_SMALLEST_PIECE = 1 << 12
 
 
 class TextSplit(NamedTuple):
@@ -59,13 +57,12 @@ class PackedText(NamedTuple):
     ) -> Iterator[TextSplit]:
         """Writes it out in pieces, each of which is given as soon as it is ready."""
         path, start, stop = "", 0, 0
-        for offset, block in read_blocks(whole(self.file), self.form):
+        for offset, block in line_blocks(whole(self.file), self.form):
             at = 0
             while at < len(block):
                 if not path:
                     path, start = new_path(), offset + at
-                # The total is not known, so pieces grow with what has been seen.
-                size = min(largest, max(_SMALLEST_PIECE, start // workers // 2))
+                size = unpacked_size(start, largest, workers)
                 newline = block.find(b"\n", max(at, start + size - offset - 1))
                 end = newline + 1 or len(block)
                 with storage_errors(path), open(path, "ab") as piece:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from unskew.errors import storage_errors
 from unskew.operators.context import TaskContext
+from unskew.operators.failures import at_key
 from unskew.operators.recipes import Recipe
 from unskew.operators.reducing import key_place
 from unskew.scratch_paths import readable
@@ -164,7 +165,7 @@ class _Spiller:
         label, shown_key = self.operation.label, self.operation.shown_key
 
         def partition(key: Any) -> int:
-            context.place = lambda: f"the key {key!r:.200}"
+            context.place = lambda: at_key(key)
             number = checked_partition(context.functions[function], shown_key(key), reducers)
             # Every run keeps the keys with the highest hashes, so runs can be compared on them.
             rank = stable_hash(encoded := encode(key))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from unskew.formats.lines import TextFormat, read_blocks
+from unskew.formats.lines import TextFormat, line_blocks
 from unskew.formats.splits import Piece
 from unskew.operators.context import TaskContext
 from unskew.operators.reading import Reading
@@ -59,7 +59,7 @@ class _FileReading(Reading):
         self.records = self._blocks()
 
     def _blocks(self) -> Iterator[tuple[int, bytes]]:
-        for offset, block in read_blocks(*self._split):
+        for offset, block in line_blocks(*self._split):
             yield offset, block
             self._done += len(block)
 

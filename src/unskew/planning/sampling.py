@@ -28,7 +28,7 @@ def reservoir(count: int, size: int, random: Random) -> "array[int]":
 
 
 def sample_masks(count: int, ratio: float, seed: int) -> Iterator[bytearray]:
-    """One for each record that is in the sample. A split that has records gives at least one.
+    """Masks with a 1 for each sampled record. A split that has records gives at least one.
 
     A long split is sampled stretch by stretch, so that memory does not grow with it.
     """

@@ -1,6 +1,6 @@
 """What held a job up, and what would help. The terminal and the page both show this.
 
-Reports from before the timeline have no `phases`, and get the advice that their steps allow.
+A stored report without `phases` gets the advice that its steps allow.
 """
 
 from collections.abc import Iterator, Mapping

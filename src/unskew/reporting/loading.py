@@ -22,7 +22,7 @@ def _fields(kind: type, names: str) -> dict[str, Any]:
     return dict.fromkeys(names.split(), kind)
 
 
-# A name that ends in a question mark was added after the first release of version 1.
+# A name that ends in a question mark may be absent from a stored report.
 _STEP = {
     **_fields(str, "operation partitioner"),
     **_fields(int, "records local_bytes remote_bytes divided_keys reducers?"),

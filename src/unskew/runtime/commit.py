@@ -15,12 +15,13 @@ from typing import Protocol
 
 from unskew.errors import OutputError, StorageError, storage_errors
 from unskew.formats.locations import Store
+from unskew.formats.manifests import PART_SUFFIX, REPORT, SUCCESS
 from unskew.runtime.folders import OwnedFolder, sweep
 
 SMALLEST_PART = 4 << 20
 _PREFIX = ".unskew-"
-_MARKS = {"_SUCCESS", "_report.json"}
-_OUR_FILES = r"part-\d+(\.(csv|jsonl|parquet|gz|bz2|zst|deflate))?|\.DS_Store"
+_MARKS = {SUCCESS, REPORT}
+_OUR_FILES = rf"part-\d+{PART_SUFFIX}|\.DS_Store"
 _OUR_FOLDERS = r"[^_.=][^=]*=[^=]*"
 
 
@@ -51,7 +52,7 @@ class Output:
             replaces = self._is_there_to_replace()
         inside = self.path + os.sep
         if replaces and (held := next((path for path in inputs if path.startswith(inside)), None)):
-            raise OutputError(f"{name!r} holds the job's input {held!r}; write elsewhere")
+            raise holds_input(name, held)
 
     @contextlib.contextmanager
     def staged(self) -> Iterator[str]:
@@ -84,9 +85,9 @@ class Output:
                     with open(path, "rb") as source, open(part, "ab") as target:
                         shutil.copyfileobj(source, target, 1 << 20)
                     os.unlink(path)
-                os.rename(part, os.path.join(new, _part_name(number, len(parts))))
+                os.rename(part, os.path.join(new, part_name(number, len(parts))))
             if not parts:
-                open(os.path.join(new, _part_name(0, 1)), "w").close()
+                open(os.path.join(new, part_name(0, 1)), "w").close()
 
     def publish_numbered(
         self,
@@ -97,7 +98,7 @@ class Output:
         report: str,
     ) -> None:
         """A part keeps its number when others are left out. Side files come after their names."""
-        named = [(_part_name(n, len(parts)) + suffix, own) for n, own in enumerate(parts) if own]
+        named = [(part_name(n, len(parts)) + suffix, own) for n, own in enumerate(parts) if own]
         with self._publishing(staging, report) as new:
             for name, path in [*named, *side_files]:
                 if name in _MARKS or os.path.lexists(target := os.path.join(new, name)):
@@ -112,15 +113,12 @@ class Output:
         self, staging: str, parts: Sequence[TablePart], suffix: str, report: str
     ) -> None:
         """There is at least one part, and those of a folder are in the order of their rows."""
-        by_folder: dict[str, list[str]] = {}
-        for part in parts:
-            by_folder.setdefault(part.folder, []).append(part.path)
         with self._publishing(staging, report) as new:
             made = {"": new}
-            for folder in sorted(by_folder):
-                place, paths = _make_folder(folder, made), by_folder[folder]
+            for folder, paths in by_folder(parts):
+                place = _make_folder(folder, made)
                 for number, path in enumerate(paths):
-                    os.rename(path, os.path.join(place, _part_name(number, len(paths)) + suffix))
+                    os.rename(path, os.path.join(place, part_name(number, len(paths)) + suffix))
 
     @contextlib.contextmanager
     def _publishing(self, staging: str, report: str) -> Iterator[str]:
@@ -129,7 +127,7 @@ class Output:
         with storage_errors(self._name):
             os.mkdir(new)
             yield new
-            for name, text in {"_report.json": report, "_SUCCESS": ""}.items():
+            for name, text in {REPORT: report, SUCCESS: ""}.items():
                 with open(os.path.join(new, name), "w", encoding="utf-8") as file:
                     file.write(text)
             with _taking_turns(self._parent):
@@ -146,12 +144,9 @@ class Output:
         if not os.path.lexists(self.path):
             return False
         if not self._overwrite:
-            raise OutputError(
-                f"the output {self._name!r} already exists; choose another path, "
-                "or replace it with `overwrite`"
-            )
+            raise already_exists(self._name)
         if not os.path.isdir(self.path):
-            raise OutputError(f"{self._name!r} is a file, not a job's output; it is left alone")
+            raise is_a_file(self._name)
         if os.path.ismount(self.path):
             raise OutputError(f"{self._name!r} is a mount point; name a folder inside it")
         with storage_errors(self._name):
@@ -162,7 +157,28 @@ class Output:
         return True
 
 
-def _part_name(number: int, parts: int) -> str:
+def holds_input(name: str, held: str) -> OutputError:
+    return OutputError(f"{name!r} holds the job's input {held!r}; write elsewhere")
+
+
+def already_exists(name: str) -> OutputError:
+    return OutputError(
+        f"the output {name!r} already exists; choose another path, or replace it with `overwrite`"
+    )
+
+
+def is_a_file(name: str) -> OutputError:
+    return OutputError(f"{name!r} is a file, not a job's output; it is left alone")
+
+
+def by_folder(parts: Sequence[TablePart]) -> list[tuple[str, list[str]]]:
+    paths: dict[str, list[str]] = {}
+    for part in parts:
+        paths.setdefault(part.folder, []).append(part.path)
+    return sorted(paths.items())
+
+
+def part_name(number: int, parts: int) -> str:
     return f"part-{number:0{max(5, len(str(parts - 1)))}}"
 
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from unskew.errors import ConfigError
-from unskew.formats.listing import InputFile, list_files
+from unskew.formats.input_files import InputFile
+from unskew.formats.listing import list_files
 from unskew.operators import logical
 from unskew.operators.logical import Branch, Origin, all_origins
 from unskew.operators.recipes import ListedRow, ListedShuffle, Recipe

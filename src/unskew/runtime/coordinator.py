@@ -11,13 +11,13 @@ import contextlib
 import itertools
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
 from unskew.errors import Error, WorkerError
-from unskew.operators.work import Close, Pipeline, Replay, Work
+from unskew.operators.work import Close, Pipeline, Replay
+from unskew.runtime.channel import Announced, Blocked, Channel, Committed, Divided, Submission
 from unskew.runtime.gauge import Reading
 from unskew.runtime.messages import (
     Announcement,
@@ -29,13 +29,8 @@ from unskew.runtime.messages import (
     Failed,
 )
 from unskew.runtime.node import Died
-from unskew.runtime.recording import Recorder
 from unskew.scheduling import events, pacing
-from unskew.scheduling.scheduler import MOST_LOSSES, Scheduler, Standing
-
-# A longer gap means that this process was suspended, which says nothing about the workers.
-_LONGEST_STEP_S = 0.5
-_INCIDENTS = ("retries", "steals", "backups", "checkpoints", "preemptions")
+from unskew.scheduling.scheduler import MOST_LOSSES, Scheduler
 
 
 class AnyNodes(Protocol):
@@ -72,68 +67,6 @@ class Departed(NamedTuple):
 Cause = Done | Failed | CutAnswer | Died | Lacking
 
 
-class Submission(NamedTuple):
-    work: Work
-    cost: float
-    # As in the scheduler's `Task`.
-    worker: int | None = None
-    may_cut: bool = False
-    may_steal: bool = False
-    may_back_up: bool = False
-    is_one_key: bool = False
-    is_reduce: bool = False
-    memory: int = 0
-    homes: tuple[int, ...] = ()
-    is_bound: bool = False
-    to_fetch: float = 0
-    slackness: float = 0
-    size: float = 0
-
-
-class Committed(NamedTuple):
-    task: int
-    worker: int
-    done: Done
-    work: float
-    busy_s: float
-    ran: Work
-
-
-class Blocked(NamedTuple):
-    """The task is no longer the scheduler's."""
-
-    task: int
-    work: Work
-    lost: list[str]
-
-
-class Announced(NamedTuple):
-    task: int
-    news: Any
-
-
-class Divided(NamedTuple):
-    head: events.Task
-    tail: events.Task
-
-
-class Channel:
-    """A job's line to the coordinator."""
-
-    brief: Brief  # given before the job starts
-
-    def __init__(self) -> None:
-        self.inbox: SimpleQueue[Committed | Announced | Divided | Blocked | Error] = SimpleQueue()
-        self.incidents = dict.fromkeys(_INCIDENTS, 0)
-        self.recorder = Recorder()
-        self.standing = Standing()
-        self.homes_of_classes: list[int] = []
-        self.last_attempt = 0
-        self.works: dict[int, Work] = {}
-        self.launches: Counter[int] = Counter()  # by task
-        self.ended = threading.Event()
-
-
 class Coordinator:
     def __init__(self, node: AnyNodes, scheduler: Scheduler) -> None:
         self._node, self._scheduler = node, scheduler
@@ -159,10 +92,7 @@ class Coordinator:
         self._request(start)
 
     def submit(self, channel: Channel, submissions: Sequence[Submission]) -> list[int]:
-        tasks = tuple(
-            events.Task(next(self._task_ids), channel.brief.job, *submission[1:])
-            for submission in submissions
-        )
+        tasks = tuple(own.task(next(self._task_ids), channel.brief.job) for own in submissions)
         channel.works.update(
             (task.id, submission.work) for task, submission in zip(tasks, submissions, strict=True)
         )
@@ -211,7 +141,7 @@ class Coordinator:
 
     def _read_clock(self) -> None:
         before_s, self._clock_s = self._clock_s, time.monotonic()
-        self._now_s += min(_LONGEST_STEP_S, self._clock_s - before_s)
+        self._now_s += min(pacing.LONGEST_STEP_S, self._clock_s - before_s)
 
     def _break_down(self, error: Exception) -> None:
         """Something such as a process that cannot be started: every job fails, none hangs."""

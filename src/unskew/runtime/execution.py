@@ -19,11 +19,12 @@ from unskew.operators.work import Packed, Pipeline, Split, Unpack
 from unskew.planning import placing
 from unskew.reporting.phases import PhaseLog
 from unskew.reporting.steps import StepLog
-from unskew.runtime.coordinator import Submission
+from unskew.runtime.channel import Submission
 from unskew.runtime.feeds import Feed, Splitter
 from unskew.runtime.files import Files
 from unskew.runtime.phases import Finished, Hooks, Phases
 from unskew.runtime.program import Program
+from unskew.shuffle.cost import COST_PER_S
 from unskew.shuffle.keys import check_order
 
 if TYPE_CHECKING:
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
 _LARGEST_PIECE = 32 << 20
 # A job that may be resumed keeps whole splits and spans, so it has this many for each worker.
 _RESUMABLE_UNITS = 16
-# About what a light reducer gets through, to weigh a fetch against.
-COST_PER_S = 20e6
 
 Value = TypeVar("Value")
 OnTask = Callable[[Finished, float], None]

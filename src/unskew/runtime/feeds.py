@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from unskew.errors import ConfigError
-from unskew.formats.listing import InputFile
+from unskew.formats.input_files import InputFile
 from unskew.formats.splits import MOST_SPLITS, divided, make_splits, whole
 from unskew.operators.logical import FileTasks, Text
 from unskew.operators.recipes import Row

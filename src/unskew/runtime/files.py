@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from unskew.errors import storage_errors
-from unskew.formats.listing import InputFile
+from unskew.formats.input_files import InputFile
 from unskew.scratch_paths import Extent
 
 

@@ -12,8 +12,8 @@ from unskew.reporting.report import Report
 from unskew.runtime.backend import Backend
 from unskew.runtime.caches import Cache, CacheUse
 from unskew.runtime.cargo import Cargo, unload
+from unskew.runtime.channel import Channel, Submission
 from unskew.runtime.commit import Output
-from unskew.runtime.coordinator import Channel, Submission
 from unskew.runtime.endings import OUTPUTS, Delivery, Publication, delivery
 from unskew.runtime.execution import Execution
 from unskew.runtime.handle import Handle

@@ -30,11 +30,12 @@ from unskew.planning.tiling import (
     waves_of,
 )
 from unskew.reporting.steps import StepLog
-from unskew.runtime.coordinator import Submission
-from unskew.runtime.execution import COST_PER_S, Execution, OnTask
+from unskew.runtime.channel import Submission
+from unskew.runtime.execution import Execution, OnTask
 from unskew.runtime.feeds import Feed
 from unskew.runtime.mapping import mapped, saved
 from unskew.runtime.phases import Finished
+from unskew.shuffle.cost import COST_PER_S
 from unskew.shuffle.partitions import PREFIX_SIZE, prefix_of
 from unskew.shuffle.runs import INDEXED_SIZE, Run
 from unskew.shuffle.spans import Cut, stretches

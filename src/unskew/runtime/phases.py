@@ -10,15 +10,8 @@ from typing import Any, NamedTuple
 from unskew.errors import Error
 from unskew.reporting.phases import PhaseLog
 from unskew.reporting.progress import PhaseProgress
-from unskew.runtime.coordinator import (
-    Announced,
-    Blocked,
-    Channel,
-    Committed,
-    Coordinator,
-    Divided,
-    Submission,
-)
+from unskew.runtime.channel import Announced, Blocked, Channel, Committed, Divided, Submission
+from unskew.runtime.coordinator import Coordinator
 from unskew.runtime.files import Census, Files
 from unskew.runtime.recovery import Recovery
 from unskew.scheduling.state import Tally

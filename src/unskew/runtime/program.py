@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from unskew.formats.listing import InputFile
+from unskew.formats.input_files import InputFile
 from unskew.operators.logical import FileTasks, Text
 from unskew.operators.recipes import ListedRow, Recipe
 from unskew.runtime.options import JobOptions

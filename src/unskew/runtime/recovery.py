@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from unskew.errors import StorageError
 from unskew.operators.needs import spills_of
 from unskew.operators.work import Pipeline, Replay
-from unskew.runtime.coordinator import Announced, Blocked, Committed, Submission
+from unskew.runtime.channel import Announced, Blocked, Committed, Submission
 from unskew.runtime.files import Files
 
 Resubmit = Callable[[Submission], None]

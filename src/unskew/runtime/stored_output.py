@@ -21,7 +21,16 @@ from unskew.errors import Error, InputError, OutputError, StorageError
 from unskew.formats.concurrency import overlapped
 from unskew.formats.locations import Store
 from unskew.formats.manifests import PART, REPORT, STAGING, SUCCESS, listed_parts, manifest_of
-from unskew.runtime.commit import SMALLEST_PART, Output, TablePart
+from unskew.runtime.commit import (
+    SMALLEST_PART,
+    Output,
+    TablePart,
+    already_exists,
+    by_folder,
+    holds_input,
+    is_a_file,
+    part_name,
+)
 
 if TYPE_CHECKING:
     from unskew.formats.stores import Client, Entry
@@ -48,10 +57,10 @@ class StoredOutput(Output):
             raise OutputError(f"the output is all of {name!r}; name a folder inside it")
         client = self._client(OutputError)
         if (entry := client.entry(name)) is not None and not entry.is_folder:
-            raise OutputError(f"{name!r} is a file, not a job's output; it is left alone")
+            raise is_a_file(name)
         if entry is not None and self._replaceable(client, self._files(client)):
             for held in (path for path in inputs if path.startswith(name + "/")):
-                raise OutputError(f"{name!r} holds the job's input {held!r}; write elsewhere")
+                raise holds_input(name, held)
 
     @contextlib.contextmanager
     def staged(self) -> Iterator[str]:
@@ -89,17 +98,15 @@ class StoredOutput(Output):
     def publish_tables(
         self, staging: str, parts: Sequence[TablePart], suffix: str, report: str
     ) -> None:
-        by_folder: dict[str, list[list[str]]] = {}
-        for part in parts:
-            by_folder.setdefault(part.folder, []).append([part.path])
         sources: dict[str, Sequence[str]] = {}
-        for folder, own in sorted(by_folder.items()):
-            sources.update(zip(self._part_names(folder, len(own), suffix), own, strict=True))
+        for folder, paths in by_folder(parts):
+            names = self._part_names(folder, len(paths), suffix)
+            sources.update((name, [path]) for name, path in zip(names, paths, strict=True))
         self._publish(sources, report)
 
     def _part_names(self, folder: str, count: int, suffix: str) -> list[str]:
-        start, digits = f"{folder}/" if folder else "", max(5, len(str(count - 1)))
-        return [f"{start}part-{n:0{digits}}-unskew-{self._id}{suffix}" for n in range(count)]
+        start = f"{folder}/" if folder else ""
+        return [f"{start}{part_name(n, count)}-unskew-{self._id}{suffix}" for n in range(count)]
 
     def _publish(self, sources: Mapping[str, Sequence[str]], report: str) -> None:
         client = self._client()
@@ -197,10 +204,7 @@ class StoredOutput(Output):
         if SUCCESS not in files and _jobs(_PLACED_PART, settled):
             settled = [own for own in settled if own != REPORT and not _jobs(_PLACED_PART, [own])]
         if settled and not self._overwrite:
-            raise OutputError(
-                f"the output {self.path!r} already exists; choose another path, "
-                "or replace it with `overwrite`"
-            )
+            raise already_exists(self.path)
         for name in settled:
             is_ours = re.fullmatch(_PLACED_PART, name) or (name == REPORT and len(settled) > 1)
             if not (is_ours or (name == SUCCESS and self._has_manifest(client))):

@@ -329,7 +329,7 @@ def _widened(flow: Flow, schema: "pa.Schema") -> Flow:
 def _gathered(flow: Flow, written: Sequence[Spooled]) -> Stored:
     schema = flow.schema
     if not flow.is_settled:
-        from unskew.operators.tables.holding import settled_schema
+        from unskew.formats.tables.schemas import settled_schema
 
         found = settled_schema(seen for own in written for seen in own.schemas)
         schema = schema if found is None else found

@@ -20,7 +20,7 @@ class Books:
     def __init__(self, layout: Layout, policy: Policy) -> None:
         self._layout, self.members = layout, Members()
         self.memory = Memory(self.members.node_of)
-        self.pools = [Pool(self.members, policy) for _ in layout.pools]
+        self.pools = [Pool(self.members, policy) for _ in range(layout.pool_count)]
         self.jobs: dict[int, JobState] = {}  # the oldest first
         self.attempts: dict[int, Attempt] = {}
         self._paused: dict[int, Entry] = {}  # by attempt

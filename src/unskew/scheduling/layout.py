@@ -26,11 +26,8 @@ class Layout(NamedTuple):
         return self.workers_per_node * self.nodes
 
     @property
-    def pools(self) -> list[range]:
-        split = self.workers - self.reducers_per_node * self.nodes
-        return (
-            [range(split), range(split, self.workers)] if self._is_split else [range(self.workers)]
-        )
+    def pool_count(self) -> int:
+        return 1 + self._is_split
 
     @property
     def _is_split(self) -> bool:
@@ -40,9 +37,6 @@ class Layout(NamedTuple):
         """Divides the workers of one node."""
         split = -self.reducers_per_node
         return [workers[:split], workers[split:]] if self._is_split else [workers]
-
-    def node_of(self, worker: int) -> int:
-        return worker % self.nodes
 
     def workers_of(self, node: int) -> range:
         return range(node, self.workers, self.nodes)

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.events import Task
+from unskew.shuffle.cost import COST_PER_S
 
-# Until a pace is measured: about what a light Python function gets through in a second.
-_ASSUMED_RATE = 20e6
 SHORTEST_MEASURE_S = 0.03
 
 
@@ -26,7 +25,7 @@ class _Pace(NamedTuple):
     @property
     def unit_s(self) -> float:
         is_measured = self.work > 0 and self.busy_s >= SHORTEST_MEASURE_S
-        return self.busy_s / self.work if is_measured else 1 / _ASSUMED_RATE
+        return self.busy_s / self.work if is_measured else 1 / COST_PER_S
 
 
 class Outlook:
@@ -69,7 +68,7 @@ class Outlook:
                 by_kind[attempt.task.is_reduce].append(attempt)
         shuffle_s = max(0, self._to_fetch - fetched) * self._fetching.plus(fetched, fetch_s).unit_s
         work_s = self._work_s(False, maps) + self._work_s(True, reduces)
-        return shuffle_s + work_s + self._projected_output() / _ASSUMED_RATE
+        return shuffle_s + work_s + self._projected_output() / COST_PER_S
 
     def _work_s(self, is_reduce: bool, attempts: list[Attempt]) -> float:
         work = busy_s = started = left = stalled_s = 0.0

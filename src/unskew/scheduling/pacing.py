@@ -10,6 +10,8 @@ _ATTEMPTS_SEEN_PER_S = 10_000
 _SHORTEST_NEWS_S = 0.05
 _NEWS_PER_S = 500
 _NEWS_PER_DEADLINE = 8
+# A longer gap means that this process was suspended, which says nothing about the others.
+LONGEST_STEP_S = 0.5
 # Up to this many attempts, every commit is an occasion to look at them all.
 FEW_ATTEMPTS = 64
 

@@ -6,6 +6,8 @@ ENTRY_COST = 32
 BYTES_PER_COST = 4
 # A row that a join gives, which must still be built and taken by the next step.
 MATCH_COST = 64
+# Until a pace is measured: about what a light Python function gets through.
+COST_PER_S = 20e6
 
 
 def cost_of(records: int, entries: int, size: int) -> int:

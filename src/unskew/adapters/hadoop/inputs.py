@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from itertools import accumulate, chain, dropwhile, islice, pairwise
 
 from unskew.adapters.hadoop.attempts import Attempt, Blocks
-from unskew.adapters.hadoop.key_rules import Cut, Joint
+from unskew.adapters.hadoop.key_rules import Joint, KeyEnd
 from unskew.adapters.hadoop.lines import rejoined
 from unskew.adapters.hadoop.properties import Properties, java_class, warn
 from unskew.errors import ConfigError, InputError
 from unskew.formats.compression import UNSEEN, codec_in
 from unskew.formats.input_files import InputFile, NoInput, is_glob, open_input
-from unskew.formats.lines import MAX_LINE_SIZE, TextFormat, read_blocks
+from unskew.formats.lines import MAX_LINE_SIZE, TextFormat, line_blocks
 from unskew.formats.listing import list_files
 from unskew.formats.locations import locate
 from unskew.formats.splits import MOST_SPLITS, Piece, divided, whole
@@ -84,7 +84,7 @@ class InputFormat:
     """A mapper's first stage: from blocks with their offsets to the lines that it is given."""
 
     name: str
-    key_cut: Cut
+    key_cut: KeyEnd
     joint: Joint | None  # None gives the value alone
     delimiter: bytes
     longest: int  # 0 is no limit
@@ -97,7 +97,7 @@ class InputFormat:
             gives_keys = not properties.is_set("stream.map.input.ignoreKey", name == FORMATS[0])
         return cls(
             name,
-            key_cut=Cut(properties.separator(KEY_VALUE_SEPARATOR)[:1]),
+            key_cut=KeyEnd(properties.separator(KEY_VALUE_SEPARATOR)[:1]),
             joint=Joint(properties.text("stream.map.input.field.separator"))
             if gives_keys
             else None,
@@ -195,7 +195,7 @@ def _by_lines(file: InputFile, form: TextFormat, lines: int) -> Iterator[Piece]:
         raise InputError(f"NLineInputFormat cannot divide {file.name!r}, which is compressed")
     starts = chain.from_iterable(
         islice(accumulate(map(len, ended), initial=offset), len(ended))
-        for offset, block in read_blocks(whole(file), form)
+        for offset, block in line_blocks(whole(file), form)
         if (ended := block.splitlines(keepends=True))
     )
     for start, stop in pairwise(chain(islice(starts, 0, None, lines), [file.size])):

@@ -14,7 +14,7 @@ _ORDER_OPTIONS = "mapreduce.partition.keycomparator.options"
 COMPARATOR = "mapreduce.job.output.key.comparator.class"
 
 
-class Cut(NamedTuple):
+class KeyEnd(NamedTuple):
     """The key ends at this separator after so many fields."""
 
     separator: bytes = b"\t"
@@ -22,7 +22,7 @@ class Cut(NamedTuple):
 
 
 # No line holds a line feed.
-WHOLE_LINE = Cut(b"\n")
+WHOLE_LINE = KeyEnd(b"\n")
 
 
 class Joint(NamedTuple):
@@ -42,14 +42,14 @@ class Spec(NamedTuple):
 
 
 class KeyRules(NamedTuple):
-    cut: Cut = Cut()
+    cut: KeyEnd = KeyEnd()
     field_separator: bytes = b"\t"
     partition_specs: tuple[Spec, ...] | None = None  # None is the default partitioner
     order_specs: tuple[Spec, ...] = ()
     sorts_values: bool = False
 
 
-def key_rules(properties: Properties, cut: Cut, partitioner: str | None) -> KeyRules:
+def key_rules(properties: Properties, cut: KeyEnd, partitioner: str | None) -> KeyRules:
     partition_specs, order_specs = None, tuple[Spec, ...]()
     kinds = ("HashPartitioner", "KeyFieldBasedPartitioner")
     if partitioner and java_class(partitioner, "partitioner", kinds) != "HashPartitioner":

@@ -1,7 +1,7 @@
 from array import array
 from collections.abc import Iterator
 
-from unskew.adapters.hadoop.key_rules import Cut, Joint, KeyRules
+from unskew.adapters.hadoop.key_rules import Joint, KeyEnd, KeyRules
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.table import Table
 
@@ -18,4 +18,4 @@ class Keying:
     def key_of(self, encoded: bytes) -> bytes: ...
     def blocks(self, groups: Groups, joint: Joint) -> Iterator[bytes]: ...
 
-def rejoined(block: bytes, cut: Cut, joint: Joint) -> bytes: ...
+def rejoined(block: bytes, cut: KeyEnd, joint: Joint) -> bytes: ...

@@ -277,7 +277,7 @@ cdef class Keying:
 
 
 def rejoined(const uint8_t[::1] block, cut, joint):
-    """The lines as a `Cut` divides them and a `Joint` puts them together."""
+    """The lines as a `KeyEnd` divides them and a `Joint` puts them together."""
     cdef bytes cutting = cut.separator, between = joint.separator or b""
     cdef Separator separator = separator_of(cutting), new = separator_of(between)
     cdef size_t key_fields = cut.key_fields

@@ -38,7 +38,7 @@ class Reporter:
         self.end_line()
         self._show_status()
 
-    def set_status(self, status: str) -> None:
+    def _set_status(self, status: str) -> None:
         self._status = status.strip()
         if time.monotonic() >= self._status_due_s:
             self._status_due_s = time.monotonic() + _STATUS_INTERVAL_S
@@ -58,7 +58,7 @@ class Reporter:
             if counter and -(1 << 63) <= int(counter[2]) < 1 << 63:
                 increment(_text(counter[1]), int(counter[2]))
             elif kind == b"status":
-                self.set_status(_text(rest))
+                self._set_status(_text(rest))
             else:
                 self._show(f"unskew: warning: cannot parse the reporter line {_text(line)[:200]!r}")
         elif line:

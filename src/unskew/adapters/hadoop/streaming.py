@@ -11,7 +11,7 @@ from unskew.adapters.hadoop.attempts import Attempt, Blocks, Chain, Setup, Stage
 from unskew.adapters.hadoop.command_line import CommandLine
 from unskew.adapters.hadoop.commands import Command, command_words
 from unskew.adapters.hadoop.inputs import InputFormat, hadoop_files
-from unskew.adapters.hadoop.key_rules import WHOLE_LINE, Cut, Joint, KeyRules, Spec, key_rules
+from unskew.adapters.hadoop.key_rules import WHOLE_LINE, Joint, KeyEnd, KeyRules, Spec, key_rules
 from unskew.adapters.hadoop.lines import rejoined
 from unskew.adapters.hadoop.properties import Properties, java_class
 from unskew.adapters.hadoop.settings import Adapted, Wishes
@@ -30,7 +30,7 @@ _HADOOPS_ATTEMPTS, _HADOOPS_TIMEOUT_S = 4, 600
 
 @dataclass(frozen=True)
 class Rejoin:
-    cut: Cut
+    cut: KeyEnd
     joint: Joint
 
     def __call__(self, blocks: Blocks, attempt: Attempt) -> Blocks:
@@ -61,7 +61,7 @@ class StreamingJob:
         properties, mapper = self._properties, self._command("mapper")
         form = InputFormat.of(self._flags.get("inputformat"), properties, None if mapper else True)
         if mapper is None:
-            cut, stages = Cut(), list[Stage]([replace(form, joint=Joint())])
+            cut, stages = KeyEnd(), list[Stage]([replace(form, joint=Joint())])
             if form.name == "KeyValueTextInputFormat":
                 cut = form.key_cut
                 stages = [replace(form, joint=Joint(cut.separator))]
@@ -93,7 +93,7 @@ class StreamingJob:
         combining: Stage | None = combiner
         reducing: list[Stage] = []
         if self._flags.get("reducer", "").lower() == "aggregate":
-            cut, joint = Cut(aggregate.SEPARATOR), Joint(aggregate.SEPARATOR)
+            cut, joint = KeyEnd(aggregate.SEPARATOR), Joint(aggregate.SEPARATOR)
             combining = aggregate.Aggregate(False, aggregate.SEPARATOR)
             reducing = [aggregate.Aggregate(True, self._output_joint(cut).separator or b"")]
         elif reducer := self._command("reducer"):
@@ -107,7 +107,7 @@ class StreamingJob:
                 # Hadoop leaves them where they were, they are placed by the mapper's key again.
                 stages.append(Rejoin(cut, Joint(None) if cut is WHOLE_LINE else joint))
                 fields = rules.cut.key_fields if rules.cut.separator == joint.separator else 1
-                cut, joint = Cut(joint.separator, fields), joint._replace(adds_separator=False)
+                cut, joint = KeyEnd(joint.separator, fields), joint._replace(adds_separator=False)
             shuffled = rules._replace(cut=cut)
         placement = OwnPlacement(self._reducers, self._wishes.balances)
         joint = joint if reducing else self._output_joint(shuffled.cut)
@@ -142,15 +142,15 @@ class StreamingJob:
             self._properties.is_set("stream.non.zero.exit.is.failure", True),
         )
 
-    def _cut(self, phase: str) -> Cut:
+    def _cut(self, phase: str) -> KeyEnd:
         if self._is_key_only(f"{phase}.output"):
             return WHOLE_LINE
-        return Cut(
+        return KeyEnd(
             self._properties.separator(f"stream.{phase}.output.field.separator"),
             self._properties.number(f"stream.num.{phase}.output.key.fields", 1, least=1),
         )
 
-    def _output_joint(self, cut: Cut) -> Joint:
+    def _output_joint(self, cut: KeyEnd) -> Joint:
         separator = self._properties.text("mapreduce.output.textoutputformat.separator")
         return Joint(None if cut is WHOLE_LINE else separator)
 

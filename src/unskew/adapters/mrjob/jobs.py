@@ -20,7 +20,7 @@ from unskew.adapters.hadoop import settings
 from unskew.adapters.hadoop.attempts import Attempt, Blocks, Chain, Setup, Stage, new_job_id
 from unskew.adapters.hadoop.commands import Command
 from unskew.adapters.hadoop.inputs import FORMATS, InputFormat
-from unskew.adapters.hadoop.key_rules import COMPARATOR, Cut, Joint, KeyRules, key_rules
+from unskew.adapters.hadoop.key_rules import COMPARATOR, Joint, KeyEnd, KeyRules, key_rules
 from unskew.adapters.hadoop.properties import Properties, warn
 from unskew.adapters.hadoop.settings import Adapted, Wishes
 from unskew.adapters.hadoop.shipping import Shipped, packed, shipped
@@ -186,7 +186,9 @@ class _Steps:
             [COMPARATOR, _KEY_FIELDS, _KEY_SEPARATOR]
         ):
             return KeyRules(sorts_values=sorts_values), placement if reducers else None
-        cut = Cut(properties.separator(_KEY_SEPARATOR), properties.number(_KEY_FIELDS, 1, least=1))
+        cut = KeyEnd(
+            properties.separator(_KEY_SEPARATOR), properties.number(_KEY_FIELDS, 1, least=1)
+        )
         partitioner = self._partitioner or (_KEY_FIELD_PARTITIONER if sorts_values else None)
         return key_rules(properties, cut, partitioner), placement
 

@@ -9,7 +9,7 @@ from time import perf_counter
 import pyarrow as pa
 
 from unskew.operators.context import TaskContext
-from unskew.operators.failures import describe_failure
+from unskew.operators.failures import at_key, describe_failure
 from unskew.operators.rows import Instances
 from unskew.operators.tables.arrays import concatenated
 from unskew.operators.tables.grouping import Grouping, MapGroups, key_of
@@ -52,7 +52,7 @@ class Caller(Grouping):
 
     def on_results(self, key_row: pa.Table, results: list[pa.Table]) -> Iterator[pa.Table]:
         with self._explained():
-            self.context.place = lambda: f"the key {key_of(key_row, 0)!r:.200}"
+            self.context.place = lambda: at_key(key_of(key_row, 0))
             calls = self._calls_on(key_row, [[concatenated(results)]])
             yield from self._output(1, calls, self._last)
 

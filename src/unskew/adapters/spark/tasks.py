@@ -20,8 +20,9 @@ from pyspark import TaskContext
 
 from unskew.adapters.spark.calling import Caller
 from unskew.adapters.spark.groups import in_order, whole_groups
+from unskew.formats.tables.buffers import wrapped
 from unskew.formats.tables.schemas import conformed, plain_schema
-from unskew.operators.tables.arrays import validity_of, wrapped
+from unskew.operators.tables.arrays import validity_of
 from unskew.operators.tables.grouping import MapGroups
 from unskew.operators.tables.shuffling import ShortGroups
 from unskew.shuffle.keys import encode, stable_hash

@@ -13,6 +13,7 @@ from pyarrow import types
 
 from unskew.errors import ConfigError
 from unskew.formats.tables import scanning
+from unskew.formats.tables.buffers import wrapped
 from unskew.formats.tables.losses import loss
 from unskew.formats.tables.schemas import as_type, is_bytes, is_text
 
@@ -229,5 +230,5 @@ def _formatted_times(texts: pa.Array, formats: Sequence[str], kind: pa.DataType)
     _require(all((moment.tzinfo is not None) == is_zoned for moment in moments))
     ticks = np.array([(moment - epoch) // timedelta(microseconds=1) for moment in moments])
     _require(types.is_timestamp(kind) or not (ticks % 86_400_000_000).any())
-    times = pa.Array.from_buffers(pa.timestamp("us"), len(ticks), [None, pa.py_buffer(ticks)])
+    times = wrapped(ticks.astype(np.int64), pa.timestamp("us"))
     return times.cast(kind).take(distinct.indices)

@@ -7,8 +7,8 @@ from itertools import dropwhile
 from operator import not_
 from typing import NamedTuple
 
-from unskew.formats.lines import TextFormat, read_blocks
-from unskew.formats.listing import InputFile
+from unskew.formats.input_files import InputFile
+from unskew.formats.lines import TextFormat, line_blocks
 from unskew.formats.splits import whole
 from unskew.formats.tables.csv_titles import MOST_TITLE_ROWS, Row, title_rows, wide_titles
 from unskew.formats.tables.schemas import repeated_name
@@ -55,7 +55,7 @@ class _Guess(NamedTuple):
 def read_head(file: InputFile, form: TextFormat, skip_rows: int) -> tuple[int, bytes]:
     """The first lines after those to skip, and their offset. Empty if all are blank."""
     head, start = b"", 0
-    for offset, lines in read_blocks(whole(file), form):
+    for offset, lines in line_blocks(whole(file), form):
         if not head:
             skipped = lines.splitlines(keepends=True)[:skip_rows] if skip_rows else []
             skip_rows -= len(skipped)

@@ -1,6 +1,6 @@
 """Opens CSV files: matches their headers, and fixes the schema from a sample."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from unskew.formats.tables.csv_header import Expected, Header, find_header, read
 from unskew.formats.tables.csv_parser import CsvParser
 from unskew.formats.tables.folder_columns import FolderColumns
 from unskew.formats.tables.inputs import TableInput
-from unskew.formats.tables.schemas import find_column, match_name
+from unskew.formats.tables.schemas import find_column, folded, match_name, respelled
 from unskew.formats.tables.stretch_input import sample_blocks, stretch_input
 from unskew.formats.tables.stretches import Fault, Offsets, Stretch, Syntax, faults_of, rest_of
 
@@ -45,9 +45,9 @@ def open_csv(
     errors: str = "strict",
 ) -> TableInput:
     form, given = TextFormat(encoding, errors), checked_types(types)
-    formats = (date_format,) if isinstance(date_format, str) else tuple(date_format)
+    formats = tuple(date_format)
     typed = [] if isinstance(given, pa.DataType) else list(given)
-    expected = Expected(names, not skip_rows and names is None, _folded(typed), decimal)
+    expected = Expected(names, not skip_rows and names is None, folded(typed), decimal)
     headers = _headers(files, form, Syntax(delimiter, quote), skip_rows, expected)
     columns, spellings = _matched_columns(headers, form, typed)
     if not headers:
@@ -70,10 +70,6 @@ def open_csv(
     return stretch_input(*folders.added(parts, schema), include_path)
 
 
-def _folded(names: Iterable[str | None]) -> set[str]:
-    return {name.strip().casefold() for name in names if name}
-
-
 def _headers(
     files: list[InputFile],
     form: TextFormat,
@@ -93,7 +89,7 @@ def _headers(
                 header = find_header(start, head, form, syntax, expected)
             if header is not None:
                 if not headers:
-                    expected = expected._replace(known=_folded(header.names))
+                    expected = expected._replace(known=folded(filter(None, header.names)))
                 headers.append((file, header))
                 last_start, last_lines = start, head[: header.end - start]
     return headers
@@ -108,16 +104,11 @@ def _matched_columns(
     for file, header in headers:
         if (names := tuple(header.names)) in spellings:
             continue
-        exact = set(names) & set(columns)
-        free = [name for name in columns if name not in exact]
-        spelled = []
-        for name in names:
-            if name is not None and name not in exact and (match := match_name(name, free)):
-                free.remove(name := match)
-            spelled.append(name)
-        known = set(columns)
+        spelled = respelled(names, columns)
+        known, found = set(columns), set(spelled)
+        missing = [name for name in columns if name not in found]
         extra = [name for name in spelled if name is not None and name not in known]
-        for name in extra + free if spellings else ():
+        for name in extra + missing if spellings else ():
             if match_name(name, optional) is None:
                 problem = _mismatch(name, name in extra, headers[0][0])
                 raise Fault(header.offset, problem).error(file, form)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from unskew.errors import InputError
-from unskew.formats.listing import InputFile
+from unskew.formats.input_files import InputFile
+from unskew.formats.tables.buffers import text_array
 from unskew.formats.tables.cells import Conversion, Types
-from unskew.formats.tables.folders import folder_values, inferred_type, text_array
+from unskew.formats.tables.folders import folder_values, inferred_type
 from unskew.formats.tables.schemas import match_name
-from unskew.formats.tables.stretch_reader import Part
+from unskew.formats.tables.stretch_reader import ParsedStretch
 from unskew.formats.tables.stretches import Block, Offsets, Parser
 
 
@@ -45,7 +46,9 @@ class FolderColumns:
                 seen = {text for texts in found if (text := texts.get(name)) is not None}
                 self._kinds[name] = inferred_type(seen)
 
-    def added(self, parts: Sequence[Part], schema: pa.Schema) -> tuple[Sequence[Part], pa.Schema]:
+    def added(
+        self, parts: Sequence[ParsedStretch], schema: pa.Schema
+    ) -> tuple[Sequence[ParsedStretch], pa.Schema]:
         if not self._kinds:
             return parts, schema
         placed = [(own, _InFolder(parser, self._values(own.file))) for own, parser in parts]

@@ -4,15 +4,14 @@ import os
 import re
 from collections.abc import Callable, Collection, Sequence
 from datetime import date
-from itertools import accumulate
-from struct import pack
 from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import types
 
 from unskew.errors import InputError, RecordError
-from unskew.formats.listing import InputFile
+from unskew.formats.input_files import InputFile
+from unskew.formats.tables.buffers import text_array
 from unskew.formats.tables.schemas import is_text
 
 NULL_NAME = "__HIVE_DEFAULT_PARTITION__"
@@ -110,11 +109,3 @@ def parsed(text: str | None, kind: pa.DataType) -> pa.Scalar:
     if types.is_date(kind):  # text cannot become a date64 in every release
         return text_array([text]).cast(pa.date32()).cast(kind)[0]
     return text_array([text])[0] if kind == pa.string() else text_array([text]).cast(kind)[0]
-
-
-def text_array(texts: Sequence[str]) -> pa.Array:
-    """`pa.array` would import pandas, which takes longer than many a job."""
-    encoded = [text.encode(errors="backslashreplace") for text in texts]
-    offsets = pack(f"{len(texts) + 1}i", 0, *accumulate(map(len, encoded)))
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(texts), buffers)

@@ -14,8 +14,8 @@ import pyarrow.json
 from pyarrow import types as arrow_types
 
 from unskew.errors import ConfigError
+from unskew.formats.input_files import InputFile
 from unskew.formats.lines import TextFormat
-from unskew.formats.listing import InputFile
 from unskew.formats.tables import json_values
 from unskew.formats.tables.cells import Conversion, Types, checked_types, first_failure
 from unskew.formats.tables.folder_columns import FolderColumns

@@ -8,7 +8,8 @@ from typing import ClassVar
 import pyarrow as pa
 
 from unskew.errors import ConfigError
-from unskew.formats.tables.folders import can_name_folder, text_array
+from unskew.formats.tables.buffers import text_array
+from unskew.formats.tables.folders import can_name_folder
 from unskew.formats.tables.schemas import conformed, repeated_name
 
 # Arrow's kernels and its Parquet module are imported where they are used, as each takes a while.

@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from unskew.errors import InputError
 from unskew.formats.compression import UNSEEN
-from unskew.formats.listing import InputFile, open_input
+from unskew.formats.input_files import InputFile, open_input
 
 if TYPE_CHECKING:
     from unskew.formats.object_reader import ObjectReader
@@ -105,8 +105,3 @@ def opened(
 
 def damaged(file: InputFile, sign: str) -> InputError:
     return InputError(f"{file.name!r} is a truncated, damaged or unsupported Parquet file: {sign}")
-
-
-def require_unchanged(file: InputFile) -> None:
-    with open_input(file):
-        pass

@@ -13,7 +13,7 @@ from typing import Self
 import pyarrow as pa
 
 from unskew.errors import ConfigError
-from unskew.formats.listing import InputFile
+from unskew.formats.input_files import InputFile
 from unskew.formats.tables.parquet_layout import Layout, Stored, lay_out
 from unskew.formats.tables.parquet_reader import ParquetSplit, Rows
 

@@ -14,14 +14,15 @@ from unskew.formats.input_files import InputFile, any_in_store
 from unskew.formats.tables import folders
 from unskew.formats.tables.parquet_files import Note, opened, read_note, storable_type
 from unskew.formats.tables.schemas import (
+    PATH_COLUMN,
     common_type,
     find_column,
     match_name,
     plain_type,
     repeated_name,
+    respelled,
 )
 
-PATH_COLUMN = "path"
 _SAMPLED_GROUPS = 3
 _USUAL_TEXT_BYTES = 12
 _VALUE_BYTES = {"BOOLEAN": 1 / 8, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": _USUAL_TEXT_BYTES}
@@ -70,7 +71,7 @@ def lay_out(
     for file, footer, values in zip(files, footers, folders.folder_values(files, own), strict=True):
         layouts.append(layout := Layout(file, footer.group_rows, footer.size, {}))
         columns = _with_folders(footer, values)
-        names = _table_names([column.name for column in columns], list(by_name))
+        names = respelled([column.name for column in columns], list(by_name))
         for name, column in zip(names, columns, strict=True):
             by_name.setdefault(name, []).append((layout, column))
     fields = [(name, _settle(name, by_name[name])) for name in _chosen(list(by_name), wanted)]
@@ -150,21 +151,6 @@ def _with_folders(footer: _Footer, values: dict[str, str | None]) -> list[_Colum
         if name not in stored and (name in places or match_name(name, stored) is None)
     ]
     return sorted(columns, key=lambda column: places.get(column.name, len(places)))
-
-
-def _table_names(own: list[str], known: list[str]) -> list[str]:
-    """What the table calls each of a file's columns."""
-    if own == known:
-        return own
-    exact = set(own) & set(known)
-    free = [name for name in known if name not in exact]
-    names = []
-    for name in own:
-        match = name if name in exact else match_name(name, free)
-        if match in free:
-            free.remove(match)
-        names.append(name if match is None else match)
-    return names
 
 
 def _chosen(names: list[str], wanted: Sequence[str] | None) -> list[str]:

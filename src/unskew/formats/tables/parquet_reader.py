@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from unskew.errors import InputError, RecordError
-from unskew.formats.listing import InputFile
+from unskew.formats.input_files import InputFile, require_unchanged
 from unskew.formats.tables.folders import parsed
-from unskew.formats.tables.parquet_files import damaged, opened, require_unchanged
+from unskew.formats.tables.parquet_files import damaged, opened
 from unskew.formats.tables.parquet_layout import Constant
 from unskew.formats.tables.schemas import converted
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from unskew.errors import storage_errors
+from unskew.formats.tables.buffers import numbers_of, wrapped
 from unskew.formats.tables.folders import folder_name
 from unskew.formats.tables.spelling import spelled
 
@@ -76,9 +77,9 @@ def _divided(table: pa.Table, partition_by: Sequence[str]) -> Iterator[tuple[str
     order = np.argsort(codes, kind="stable")
     counts = np.bincount(codes)
     starts = np.cumsum(counts) - counts
-    values = zip(*(key.take(_indices(order[starts])).to_pylist() for key in keys), strict=True)
+    values = zip(*(key.take(wrapped(order[starts])).to_pylist() for key in keys), strict=True)
     if len(counts) > 1:
-        table = table.take(_indices(order))
+        table = table.take(wrapped(order))
     for texts, start, count in zip(values, starts.tolist(), counts.tolist(), strict=True):
         yield "/".join(map(folder_name, partition_by, texts)), table.slice(start, count)
 
@@ -88,16 +89,11 @@ def _codes(keys: Sequence[pa.Array]) -> NDArray[np.integer]:
     codes, distinct = np.zeros(len(keys[0]), np.int64), 1
     for key in keys:
         encoded = key.dictionary_encode(null_encoding="encode")
-        own = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(key))
+        own = numbers_of(encoded.indices, np.int32)
         if distinct > 1:
             pairs = codes * len(encoded.dictionary) + own
-            encoded = _indices(pairs).dictionary_encode()
-            own = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(key))
+            encoded = wrapped(pairs).dictionary_encode()
+            own = numbers_of(encoded.indices, np.int32)
         codes, distinct = own.astype(np.int64), len(encoded.dictionary)
     # NumPy sorts narrow integers by radix.
     return codes.astype(np.uint16) if distinct <= 1 << 16 else codes
-
-
-def _indices(numbers: NDArray[np.int64]) -> pa.Array:
-    """`pa.array` would import pandas."""
-    return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])

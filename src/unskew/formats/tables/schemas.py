@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import types
@@ -11,6 +11,8 @@ from pyarrow import types
 from unskew.errors import ConfigError, RecordError
 from unskew.formats.tables.losses import loss
 
+PATH_COLUMN = "path"
+_Name = TypeVar("_Name", str, str | None)
 _UNITS = ("s", "ms", "us", "ns")
 _SHOWN_NAMES = 30
 _PYTHON_TYPES = {
@@ -32,6 +34,24 @@ def match_name(name: str, names: Sequence[str]) -> str | None:
         return name
     alike = [other for other in names if other.strip().casefold() == name.strip().casefold()]
     return alike[0] if len(alike) == 1 else None
+
+
+def folded(names: Iterable[str]) -> frozenset[str]:
+    """Without what `match_name` overlooks."""
+    return frozenset(name.strip().casefold() for name in names)
+
+
+def respelled(own: Sequence[_Name], known: Sequence[str]) -> list[_Name | str]:
+    """What a table with the `known` columns calls each of a file's."""
+    exact = set(own) & set(known)
+    free = [name for name in known if name not in exact]
+    names: list[_Name | str] = []
+    for name in own:
+        match = None if name is None or name in exact else match_name(name, free)
+        if match is not None:
+            free.remove(match)
+        names.append(name if match is None else match)
+    return names
 
 
 def find_column(name: str, names: Sequence[str], user: str) -> str:
@@ -235,3 +255,10 @@ def converted(column: Any, kind: pa.DataType, name: str) -> Any:
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         cause = str(error)
     raise RecordError(f"the column {name!r} is {column.type} and cannot become {kind}: {cause}")
+
+
+def settled_schema(schemas: Iterable[tuple[pa.Schema, bool]]) -> pa.Schema | None:
+    """A piece with no rows has a say in the types only if no piece has any."""
+    seen = list(schemas)
+    filled = [schema for schema, has_rows in seen if has_rows]
+    return unified(filled or [seen[0][0]]) if seen else None

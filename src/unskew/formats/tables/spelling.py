@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from unskew.errors import RecordError
-from unskew.formats.tables.folders import text_array
+from unskew.formats.tables.buffers import text_array
 from unskew.formats.tables.schemas import is_bytes, is_list, is_text
 
 _FORMULA_START = r"^(\s*[-=+@\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}]|[\t\r\n])"

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from unskew.errors import ConfigError, storage_errors
-from unskew.formats.lines import read_blocks
-from unskew.formats.splits import Piece
-from unskew.formats.tables.stretch_reader import PATH_COLUMN, Part, StretchSplit
+from unskew.formats.lines import line_blocks
+from unskew.formats.splits import Piece, unpacked_size
+from unskew.formats.tables.schemas import PATH_COLUMN
+from unskew.formats.tables.stretch_reader import ParsedStretch, StretchSplit
 from unskew.formats.tables.stretches import Block, Stretch, faults_of
 
 _SCAN_SIZE = 1 << 18
-_SMALLEST_PIECE = 1 << 12
 # A file that is split without being divided is scanned again for each split. These bound that.
 _RESCANNED_SIZE = 1 << 30
 _RESCANS = 4
@@ -26,7 +26,7 @@ _WINDOW_SIZE = 1 << 15
 
 
 class StretchInput(NamedTuple):
-    parts: Sequence[Part]  # one for each file that may have rows
+    parts: Sequence[ParsedStretch]  # one for each file that may have rows
     schema: pa.Schema
     has_path: bool
 
@@ -41,7 +41,7 @@ class StretchInput(NamedTuple):
 
     def splits(self, size: int, largest_whole: float) -> "list[StretchSplit | UndividedFile]":
         splits: list[StretchSplit | UndividedFile] = []
-        parts: list[Part] = []
+        parts: list[ParsedStretch] = []
         room = 0
         for stretch, parser in self.parts:
             has_lines = stretch.can_seek and stretch.syntax.quote is None
@@ -62,7 +62,9 @@ class StretchInput(NamedTuple):
         return splits
 
 
-def stretch_input(parts: Sequence[Part], schema: pa.Schema, include_path: bool) -> StretchInput:
+def stretch_input(
+    parts: Sequence[ParsedStretch], schema: pa.Schema, include_path: bool
+) -> StretchInput:
     if include_path and PATH_COLUMN in schema.names:
         raise ConfigError(f"include_path adds the column {PATH_COLUMN!r}, which the input has too")
     schema = schema.append(pa.field(PATH_COLUMN, pa.string())) if include_path else schema
@@ -98,9 +100,7 @@ def _divided(
             if piece is None:
                 path = None if whole.can_seek else new_path()
                 piece = whole._replace(anchor=at, start=at, unpacked=path, unpacked_start=at)
-            # The total of a packed file is not known, so pieces grow with what has been seen.
-            grown = max(_SMALLEST_PIECE, piece.start // workers // 2)
-            size = largest if whole.can_seek else min(largest, grown)
+            size = largest if whole.can_seek else unpacked_size(piece.start, largest, workers)
             stop = block.start_of(block.rows_before(max(at + 1, piece.start + size)))
             if piece.unpacked is not None:
                 with storage_errors(piece.unpacked), open(piece.unpacked, "ab") as scratch:
@@ -138,6 +138,6 @@ def _windows(file: Stretch, first: int, count: int) -> Iterator[Block]:
     for step in range(1, count + 1):
         stop = first + (file.stop - first) * step // count
         piece = Piece(file.file, max(first, stop - _WINDOW_SIZE), stop)
-        if chunks := list(read_blocks(piece, file.form)):
+        if chunks := list(line_blocks(piece, file.form)):
             lines = bytearray().join(chunk for _, chunk in chunks)
             yield file.syntax.scan(chunks[0][0], lines)[0]

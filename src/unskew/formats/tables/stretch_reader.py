@@ -5,24 +5,23 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
+from unskew.formats.tables.buffers import repeated_text
 from unskew.formats.tables.stretches import END, Block, Fault, Offsets, Parser, Stretch, faults_of
 from unskew.formats.text import LinePlace
 
-PATH_COLUMN = "path"
 _BLOCK_SIZES = 1 << 12, 2 << 20
 # Short records take many times their bytes once parsed.
 _GROWTH = 16
 # A tail has to unpack the file from its start, which is not worth it beyond this offset.
 _FURTHEST_PACKED_CUT = 32 << 20
 
-Part = tuple[Stretch, Parser]
+ParsedStretch = tuple[Stretch, Parser]
 
 
 class StretchSplit(NamedTuple):
-    parts: Sequence[Part]
+    parts: Sequence[ParsedStretch]
     schema: pa.Schema
     has_path: bool  # as the schema's last column
 
@@ -180,17 +179,10 @@ class StretchReader:
                     raise
                 block = block.rows(0, max(0, block.rows_before(fault.offset + 1) - 1))
         if self._split.has_path:
-            columns.append(_repeated(stretch.file.name, len(starts)))
+            columns.append(repeated_text(stretch.file.name, len(starts)))
         table = pa.Table.from_arrays(columns, schema=schema)
         return _Rows(part, table, starts, block.end, block.is_last), fault
 
 
 def leaf_count(kind: pa.DataType) -> int:
     return max(1, sum(leaf_count(kind.field(at).type) for at in range(kind.num_fields)))
-
-
-def _repeated(text: str, count: int) -> pa.Array:
-    """Built from buffers, since `pa.array` and `pa.scalar` import pandas."""
-    data = text.encode(errors="backslashreplace")
-    offsets = np.arange(count + 1, dtype=np.int32) * len(data)
-    return pa.StringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(data * count))

@@ -19,8 +19,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from unskew.errors import InputError
-from unskew.formats.lines import TextFormat, line_number, read_blocks, undecodable
-from unskew.formats.listing import InputFile, open_input
+from unskew.formats.input_files import InputFile, require_unchanged
+from unskew.formats.lines import TextFormat, line_blocks, line_number, undecodable
 from unskew.formats.splits import Piece, whole
 from unskew.formats.tables.scanning import find_records
 
@@ -151,8 +151,7 @@ class Stretch(NamedTuple):
             first, stop = block.rows_before(self.start), block.rows_before(self.stop)
             if block.end > self.start:
                 if self.unpacked is None:
-                    with open_input(self.file):  # which refuses a file that changed meanwhile
-                        pass
+                    require_unchanged(self.file)
                 yield block.rows(first, stop)
             if block.end >= self.stop:
                 break
@@ -189,7 +188,7 @@ class Stretch(NamedTuple):
         # The first line starts at 0, although its record starts after the byte-order mark.
         is_first = self.unpacked is None and first <= len(codecs.BOM_UTF8)
         piece = Piece(self.file, 0 if is_first else first, stop, self.unpacked, self.unpacked_start)
-        for offset, lines in read_blocks(piece, self.form):
+        for offset, lines in line_blocks(piece, self.form):
             if offset + len(lines) > first:
                 skipped = max(0, first - offset) if has_quotes else 0
                 yield offset + skipped, lines[skipped:]

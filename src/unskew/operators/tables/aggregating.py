@@ -12,18 +12,12 @@ import pyarrow as pa
 from pyarrow import types
 
 from unskew.errors import ConfigError, RecordError
-from unskew.formats.tables.schemas import find_column, repeated_name
+from unskew.formats.tables.buffers import Numbers, numbers_of, wrapped
+from unskew.formats.tables.schemas import find_column, folded, repeated_name
 from unskew.operators.context import TaskContext
 from unskew.operators.shuffles import Shuffle, Tables
 from unskew.operators.slices import Slices
-from unskew.operators.tables.arrays import (
-    Numbers,
-    empty_table,
-    numbers_of,
-    taken,
-    validity_of,
-    wrapped,
-)
+from unskew.operators.tables.arrays import empty_table, taken, validity_of
 from unskew.operators.tables.shuffling import (
     GroupReader,
     ShortGroups,
@@ -31,7 +25,7 @@ from unskew.operators.tables.shuffling import (
     TableShuffle,
     add_pieces,
 )
-from unskew.operators.tables.steps import Wanted, folded
+from unskew.operators.tables.steps import Wanted
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.folds import KeyNumbers, add_exactly, add_reals, first_rows, least_rows
 from unskew.shuffle.tables.keys import KeyColumns, require_key_type

@@ -1,4 +1,4 @@
-"""Moves numbers between NumPy and Arrow by their buffers, since `pa.array` would import pandas."""
+"""The nulls, sizes and chosen rows of Arrow's arrays, as NumPy sees them."""
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
@@ -6,29 +6,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 from pyarrow import types
 
-from unskew.formats.tables.schemas import conformed, unified
+from unskew.formats.tables.buffers import Numbers, wrapped
+from unskew.formats.tables.schemas import conformed, settled_schema
 from unskew.shuffle.tables.cells import Kind
 from unskew.shuffle.tables.layouts import layout_of
 
-Numbers = NDArray[Any]
 _ARROW_UNITS = ("s", "ms", "us", "ns")
 _ITEM_SIZE = 8
-
-
-def bitmap(flags: Numbers) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
-
-
-def wrapped(values: Numbers, kind: Any = None, valid: Numbers | None = None) -> pa.Array:
-    """Without a copy, if the values are contiguous and are not bools."""
-    kind = pa.from_numpy_dtype(values.dtype) if kind is None else kind
-    data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    buffer = bitmap(values) if values.dtype.kind == "b" else pa.py_buffer(data)
-    validity = None if valid is None or valid.all() else bitmap(valid)
-    return pa.Array.from_buffers(kind, len(values), [validity, buffer])
 
 
 def from_numpy(values: Numbers) -> pa.Array:
@@ -68,12 +54,6 @@ def validity_of(array: pa.Array | pa.ChunkedArray) -> Numbers:
     if isinstance(array, pa.ChunkedArray):
         return np.concatenate(list(map(validity_of, array.chunks)))
     return flags_of(array.buffers()[0], array)
-
-
-def numbers_of(array: pa.Array, dtype: Any) -> Numbers:
-    """A view of an array of fixed width. Its nulls hold anything."""
-    dtype = np.dtype(dtype)
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
 def varying_sizes(array: pa.Array) -> Numbers | None:
@@ -121,9 +101,8 @@ def empty_table(schema: pa.Schema) -> pa.Table:
 
 
 def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
-    """A piece with no rows has a say in the types only if no piece has any."""
     if len(tables) == 1:
         return tables[0]
     filled = [table for table in tables if len(table)] or tables[:1]
-    schema = unified(table.schema for table in filled)
+    schema = settled_schema((table.schema, len(table) > 0) for table in tables)
     return pa.concat_tables(conformed(table, schema) for table in filled)

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from unskew.errors import RecordError
 from unskew.operators.context import TaskContext
+from unskew.operators.failures import at_key
 from unskew.operators.merge_check import MOST_VALUES, Bounds, Picker, check_cuts
 from unskew.operators.shuffles import Shuffle
 from unskew.operators.slices import Slices
@@ -142,7 +143,7 @@ class Grouping(TableShuffle):
         group = 0
 
         def place() -> str:
-            return f"the key {key_of(keys, group)!r:.200}"
+            return at_key(key_of(keys, group))
 
         context.place, began_s = place, perf_counter()
         context.leave_trace()  # a task that traces takes one group at a time
@@ -218,7 +219,7 @@ class Grouping(TableShuffle):
 
     def _long(self, read: LongGroup, groups: Groups, slices: Slices) -> Iterator[pa.Table]:
         keys = self._keys_of(ShortGroups(read.first, [0, 1]))
-        self.context.place = lambda: f"the key {groups.key()!r:.200}"
+        self.context.place = lambda: at_key(groups.key())
         pieces, began = (
             chain([read.first], read.rest),
             groups.records - groups.left - len(read.first),

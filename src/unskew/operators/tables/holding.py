@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
-from unskew.formats.tables.schemas import conformed, unified
+from unskew.formats.tables.schemas import conformed, settled_schema
 from unskew.operators.tables.arrays import empty_table
 from unskew.shuffle.spools import Spool, SpoolWriter
 from unskew.shuffle.tables.spools import LARGEST_BLOCK, evened, spooled_tables, table_block
@@ -26,13 +26,6 @@ def spool_tables(path: str, tables: Iterable[pa.Table], memory: int) -> tuple[Sp
     for table in evened(noted(), min(LARGEST_BLOCK, memory)):
         writer.write(table_block(table), len(table))
     return writer.finish(), tuple(schemas)
-
-
-def settled_schema(schemas: Iterable[tuple[pa.Schema, bool]]) -> pa.Schema | None:
-    """A piece with no rows has a say in the types only if no piece has any."""
-    seen = list(schemas)
-    filled = [schema for schema, has_rows in seen if has_rows]
-    return unified(filled or [seen[0][0]]) if seen else None
 
 
 class Held:

@@ -9,14 +9,15 @@ import pyarrow as pa
 from pyarrow import types
 
 from unskew.errors import ConfigError, RecordError
-from unskew.formats.tables.schemas import common_type, conformed, converted, repeated_name
+from unskew.formats.tables.buffers import Numbers
+from unskew.formats.tables.schemas import common_type, conformed, converted, folded, repeated_name
 from unskew.operators.context import TaskContext
 from unskew.operators.joins import KEPT_SIDES, LEFT, NULL_SALTS, RIGHT, Join, JoinRecipe
 from unskew.operators.pacing import Pace
 from unskew.operators.shuffles import Shuffle, Tables
-from unskew.operators.tables.arrays import Numbers, empty_table, summed_sizes, taken, validity_of
+from unskew.operators.tables.arrays import empty_table, summed_sizes, taken, validity_of
 from unskew.operators.tables.shuffling import TableRecipe, add_pieces
-from unskew.operators.tables.steps import Wanted, folded, like
+from unskew.operators.tables.steps import Wanted, like
 from unskew.shuffle.joining import Joiner, MatchedRows
 from unskew.shuffle.keys import KeyTag
 from unskew.shuffle.spools import Spool

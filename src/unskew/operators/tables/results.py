@@ -12,8 +12,9 @@ import pyarrow as pa
 from pyarrow import types
 
 from unskew.errors import RecordError
+from unskew.formats.tables.buffers import Numbers
 from unskew.formats.tables.schemas import conformed, converted, is_bytes, is_text
-from unskew.operators.tables.arrays import Numbers, concatenated, taken
+from unskew.operators.tables.arrays import concatenated, taken
 from unskew.operators.tables.inference import (
     SCALARS,
     array_of,

@@ -9,11 +9,12 @@ from typing import Any, Self
 import pyarrow as pa
 
 from unskew.errors import ConfigError, RecordError
-from unskew.formats.tables.schemas import conformed, find_column, match_name, repeated_name
+from unskew.formats.tables.buffers import Numbers
+from unskew.formats.tables.schemas import conformed, find_column, folded, match_name, repeated_name
 from unskew.operators.context import TaskContext
-from unskew.operators.tables.arrays import Numbers, chosen_rows, concatenated
+from unskew.operators.tables.arrays import chosen_rows, concatenated
 from unskew.operators.tables.results import FULL_LOAD, Expectation, Results
-from unskew.operators.tables.steps import TableStep, Wanted, folded
+from unskew.operators.tables.steps import TableStep, Wanted
 from unskew.operators.tables.views import whole_view
 from unskew.shuffle.tables.keys import python_values
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
-from unskew.formats.tables.schemas import find_column, match_name
+from unskew.formats.tables.schemas import find_column, folded, match_name
 from unskew.shuffle.tables.keys import require_key_type
 
 # Some columns by their folded names, or None for all.
@@ -63,10 +63,6 @@ class TableStep:
     def _orderings(self, orderings: Sequence[Ordering]) -> tuple[Ordering, ...]:
         names = self._keys(ordering.name for ordering in orderings)
         return tuple(Ordering(n, o.descending) for n, o in zip(names, orderings, strict=True))
-
-
-def folded(names: Iterable[str]) -> frozenset[str]:
-    return frozenset(name.strip().casefold() for name in names)
 
 
 def wanted_columns(schema: pa.Schema, wanted: Wanted) -> list[str]:

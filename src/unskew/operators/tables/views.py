@@ -8,7 +8,8 @@ import pyarrow as pa
 from pyarrow import types
 
 from unskew.errors import RecordError
-from unskew.operators.tables.arrays import Numbers, flags_of, numbers_of, validity_of
+from unskew.formats.tables.buffers import Numbers, numbers_of
+from unskew.operators.tables.arrays import flags_of, validity_of
 from unskew.shuffle.tables.keys import python_values
 
 # Gives the rows from a start up to a stop. What the function does to them reaches no other rows.

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from unskew.errors import InputError, OutputError
-from unskew.formats.listing import InputFile
+from unskew.formats.input_files import InputFile
 from unskew.runtime.cluster.links import DRIVER, Link
 from unskew.runtime.cluster.mirror import Fetch, UnreachableError
 from unskew.runtime.files import Census, Files

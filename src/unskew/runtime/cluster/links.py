@@ -14,7 +14,7 @@ DRIVER = -1
 
 
 class Link:
-    """Other threads may only `ask`, `settle` and read it."""
+    """Other threads may only `answer_to`, `settle` and read it."""
 
     def __init__(
         self, node: int, ray_node: str, actor: Any, workers: range, greeting: Greeting

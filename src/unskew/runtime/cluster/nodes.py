@@ -26,10 +26,9 @@ from unskew.runtime.messages import Assignment, Brief, CutRequest, Done, Failed
 from unskew.runtime.node import Died
 from unskew.scheduling import pacing
 from unskew.scheduling.events import LinkMeasured, NodeJoined
+from unskew.scheduling.pacing import LONGEST_STEP_S
 
 _LONGEST_WAIT_S = 0.1
-# A longer gap means that this process was suspended, which says nothing about the nodes.
-_LONGEST_STEP_S = 0.5
 # A node is given up just before its attempts would be, or they would run again on it.
 _DEADLINE_SHARE = 0.8
 _DEADLINES_WITHOUT_NODES = 6
@@ -122,7 +121,7 @@ class Nodes:
 
     def _pass_time(self) -> Iterator[Any]:
         before_s, self._polled_s = self._polled_s, time.monotonic()
-        elapsed_s, links = min(_LONGEST_STEP_S, self._polled_s - before_s), self._files.live_links()
+        elapsed_s, links = min(LONGEST_STEP_S, self._polled_s - before_s), self._files.live_links()
         for link in links:
             link.silent_s += elapsed_s
             # The driver's own host is given up only with the engine, so it gets longer.

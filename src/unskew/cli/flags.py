@@ -1,0 +1,41 @@
+"""The flags that several commands have."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+import click
+
+from unskew.api.settings import SCHEDULER
+from unskew.scheduling import POLICY_NAMES
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+ENGINE_FLAGS = ("workers", "memory", "scheduler", "scratch_dir", "address")
+ENGINE_PARAMETERS = [
+    click.option("--workers", type=int, help="Default: the usable cores."),
+    click.option("--memory", metavar="SIZE", help="For all workers. Default: half the machine's."),
+    click.option(
+        "--scheduler", type=click.Choice(POLICY_NAMES), default=SCHEDULER, show_default=True
+    ),
+    click.option("--scratch-dir", metavar="FOLDER", help="Default: the temporary folder."),
+]
+SHARED = {
+    "overwrite": click.option("--overwrite", is_flag=True, help="Replace an earlier job's output."),
+    "split_size": click.option(
+        "--split-size", metavar="SIZE", help="Input for each map task, such as 64MB."
+    ),
+    "backups": click.option(
+        "--backups", is_flag=True, help="Run a second attempt at a task that lags."
+    ),
+    "progress": click.option(
+        "--progress/--no-progress", default=True, help="Bars, if on a terminal."
+    ),
+    "address": click.option(
+        "--address", help="Run on the `unskew serve` at this socket, or on ray[:HOST:PORT]."
+    ),
+}
+SPELLED_MARKS = {"\\t": "\t", "TAB": "\t", "\\0": "\0"}
+
+
+def with_parameters(parameters: Sequence[Decorator]) -> Decorator:
+    return lambda command: reduce(lambda inner, add: add(inner), reversed(parameters), command)
