@@ -3,6 +3,7 @@ import signal
 from collections import defaultdict
 
 import pytest
+from storing import s3_server
 
 import unskew
 from benchmarks.ray_cluster import ray_cluster
@@ -30,6 +31,12 @@ class Ray:
 def on_ray():
     with contextlib.ExitStack() as cleanup:
         yield Ray(cleanup)
+
+
+@pytest.fixture(scope="session")
+def s3_port():
+    with s3_server() as own:
+        yield own
 
 
 @pytest.fixture(scope="module")

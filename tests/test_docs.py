@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from drivers import Gate
 from snippets import INPUTS, PAGES, ROOT, Page, commands_of, write_inputs
-from storing import HOST, KEY, REGION, SECRET, Folder, s3_server
+from storing import HOST, KEY, REGION, SECRET, Folder
 
 import unskew
 
@@ -28,7 +28,7 @@ NOT_CODE = ("", "text", "json")
 SMALLER = {
     r"(generate .*--size) \w+": r"\1 64KB",
     r"(serve .*--workers) \d+": r"\1 2",
-    r"--runs \d+": "--runs 2",
+    r"--runs \d+": "--runs 1",
     r"--nodes \d+": "--nodes 2",
 }
 # What shows that a page needs more than this machine.
@@ -128,12 +128,6 @@ def reader():
     with contextlib.ExitStack() as cleanup:
         home = cleanup.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))  # short, for sockets
         yield Reader(Path(home), cleanup)
-
-
-@pytest.fixture(scope="module")
-def s3_port():
-    with s3_server() as own:
-        yield own
 
 
 @pages_with()

@@ -23,7 +23,7 @@ import pytest
 from adapting import streaming
 from drivers import Gate, finished, is_running, output_of, printed_by, script, started, wait_until
 from pyarrow import fs
-from storing import BUCKET, HOST, KEY, REGION, SECRET, Folder, proxy_to, s3_server
+from storing import BUCKET, HOST, KEY, REGION, SECRET, Folder, proxy_to
 
 import unskew
 from unskew.formats.listing import list_files
@@ -34,12 +34,6 @@ pytestmark = pytest.mark.usefixtures("s3_port", "engine")
 
 TABLE = pa.table({"city": ["New York", "a/b", None, "Oslo"] * 25, "n": range(100)})
 STAGED_PART = r"^PUT \S*/_unskew-\w+/\d"
-
-
-@pytest.fixture(scope="module")
-def s3_port():
-    with s3_server() as own:
-        yield own
 
 
 @pytest.fixture
