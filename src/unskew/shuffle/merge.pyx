@@ -1,23 +1,46 @@
-"""Merges slices of runs into one stream. Equal positions come in the order of their runs."""
+"""Merges slices of runs into one stream. Equal positions come in the order of their runs.
+
+The runs' cursors play a tournament. Each inner node of its tree keeps the loser of its match, so
+the winner's next entry replays only the matches on its own path.
+"""
 
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport UINT64_MAX, uint64_t
 from libc.string cimport memcpy
 
-from unskew.shuffle.buffer cimport Buffer, Bytes, load, swap_bytes, take_varint
+from unskew.shuffle.buffer cimport Buffer, Bytes, load_first, swap_bytes, take_varint
 from unskew.shuffle.stream cimport Entry, Stream, compare
 
+cdef extern from *:
+    ctypedef unsigned long long Head "unsigned __int128"
+
+cdef enum:
+    HEAD_SIZE = 16
+
 cdef struct Cursor:
-    uint64_t head  # the position's first eight bytes, which settle most comparisons
+    # The position's first bytes, padded with zeros, which settle most matches.
+    uint64_t high, low
+    # What settles the others, unless both positions are longer: the length, and then the run.
+    uint64_t tie
+    bint is_long
     Entry entry
     Bytes at, end
 
 
 cdef inline bint precedes(Cursor* a, Cursor* b) noexcept:
-    if a.head != b.head:
-        return a.head < b.head
-    cdef int order = compare(a.entry.position, a.entry.length, b.entry.position, b.entry.length)
-    return order < 0 if order else a.entry.run < b.entry.run
+    cdef Head first = <Head>a.high << 64 | a.low, second = <Head>b.high << 64 | b.low
+    cdef int order
+    if a.is_long & b.is_long & (first == second):
+        order = compare(a.entry.position, a.entry.length, b.entry.position, b.entry.length)
+        return order < 0 if order else a.entry.run < b.entry.run
+    return (first < second) | ((first == second) & (a.tie < b.tie))
+
+
+cdef inline int finish(Cursor* cursor) noexcept:
+    """A cursor at its end loses every match."""
+    cursor.high = cursor.low = cursor.tie = UINT64_MAX
+    cursor.is_long = False
+    return 0
 
 
 @cython.final
@@ -26,18 +49,20 @@ cdef class Merge(Stream):
 
     cdef list blocks, current, lows, highs
     cdef Buffer memory
-    cdef Cursor** heap
-    cdef size_t live
-    cdef bint started
+    cdef Cursor* cursors
+    cdef Cursor** losers
+    cdef Cursor* winner
+    cdef size_t runs
 
     def __init__(self, list sources, size_t prefix_size, bint descending=False):
         self.prefix_size, self.descending = prefix_size, descending
         self.blocks = [source[0] for source in sources]
         self.lows = [source[1] for source in sources]
         self.highs = [source[2] for source in sources]
-        self.current = [None] * len(sources)
-        self.memory = Buffer(len(sources) * (sizeof(Cursor) + sizeof(Cursor*)))
-        self.heap = <Cursor**>(self.memory.data + len(sources) * sizeof(Cursor))
+        self.runs, self.current = len(sources), [None] * len(sources)
+        self.memory = Buffer(self.runs * (sizeof(Cursor) + sizeof(Cursor*)))
+        self.cursors = <Cursor*>self.memory.data
+        self.losers = <Cursor**>(self.cursors + self.runs)
 
     cdef int step(self, Cursor* cursor) except -1:
         cdef Entry* entry = &cursor.entry
@@ -46,7 +71,7 @@ cdef class Merge(Stream):
             if cursor.at == cursor.end:
                 bound = self.current[entry.run] = next(self.blocks[entry.run], None)
                 if bound is None:
-                    return 0
+                    return finish(cursor)
                 cursor.at, entry.block = bound, entry.block + 1
                 cursor.end = cursor.at + len(bound)
             entry.length = take_varint(&cursor.at)
@@ -64,49 +89,55 @@ cdef class Merge(Stream):
             if compare(entry.position, entry.length, bound, len(bound)) >= 0:
                 self.lows[entry.run] = None
                 break
-        if entry.length >= 8:
-            cursor.head = swap_bytes(load(entry.position))
-        else:
-            cursor.head = 0
-            memcpy(&cursor.head, entry.position, entry.length)
-            cursor.head = swap_bytes(cursor.head)
         bound = <bytes>self.highs[entry.run]
-        return bound is None or compare(entry.position, entry.length, bound, len(bound)) < 0
-
-    cdef void sift_down(self, size_t place) noexcept:
-        cdef Cursor** heap = self.heap
-        cdef Cursor* moving = heap[place]
-        cdef size_t child = 2 * place + 1
-        while child < self.live:
-            child += child + 1 < self.live and precedes(heap[child + 1], heap[child])
-            if not precedes(heap[child], moving):
-                break
-            heap[place], place, child = heap[child], child, 2 * child + 1
-        heap[place] = moving
-
-    cdef int start(self) except -1:
-        cdef Cursor* cursor
-        cdef Py_ssize_t rank
-        self.started = True
-        for rank in range(len(self.blocks)):
-            cursor = <Cursor*>self.memory.data + rank
-            cursor.entry.run, cursor.entry.block, cursor.at, cursor.end = rank, -1, NULL, NULL
-            if self.step(cursor):
-                self.heap[self.live] = cursor
-                self.live += 1
-        for rank in reversed(range(<Py_ssize_t>self.live // 2)):
-            self.sift_down(rank)
+        if bound is not None and compare(entry.position, entry.length, bound, len(bound)) >= 0:
+            return finish(cursor)
+        cdef Bytes start = entry.position
+        cdef uint64_t[2] padded
+        if start + HEAD_SIZE > cursor.end:  # a block has no room past its end
+            start = <Bytes>memcpy(padded, start, entry.length)
+        cursor.high = swap_bytes(load_first(start, entry.length))
+        cursor.low = swap_bytes(load_first(start + 8, <Py_ssize_t>entry.length - 8))
+        cursor.is_long = entry.length > HEAD_SIZE
+        cursor.tie = <uint64_t>min(entry.length, <size_t>HEAD_SIZE + 1) << 32 | entry.run
         return 0
 
+    cdef Cursor* play(self, size_t node) except NULL:
+        """Fills in the tree under a node, and returns its winner. The leaves start at `runs`."""
+        cdef Cursor* first
+        cdef Cursor* second
+        if node >= self.runs:
+            first = self.cursors + (node - self.runs)
+            first.entry.run, first.entry.block = node - self.runs, -1
+            first.at = first.end = NULL
+            self.step(first)
+            return first
+        first, second = self.play(2 * node), self.play(2 * node + 1)
+        if precedes(second, first):
+            first, second = second, first
+        self.losers[node] = second
+        return first
+
     cdef int advance(self) except -1:
-        if not self.started:
-            self.start()
-        elif self.live:
-            if not self.step(self.heap[0]):
-                self.live -= 1
-                self.heap[0] = self.heap[self.live]
-            self.sift_down(0)
-        if not self.live:
+        cdef Cursor* winner = self.winner
+        cdef Cursor* other
+        cdef size_t node
+        cdef bint loses
+        if winner == NULL:
+            if not self.runs:
+                return 0
+            winner = self.play(1)
+        elif winner.tie != UINT64_MAX:
+            self.step(winner)
+            node = (winner.entry.run + self.runs) >> 1
+            while node:
+                other = self.losers[node]
+                loses = precedes(other, winner)
+                self.losers[node] = winner if loses else other
+                winner = other if loses else winner
+                node >>= 1
+        self.winner = winner
+        if winner.tie == UINT64_MAX:
             return 0
-        self.entry = self.heap[0].entry
+        self.entry = winner.entry
         return 1
