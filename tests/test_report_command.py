@@ -36,7 +36,7 @@ def test_a_folder_its_file_and_a_uri_give_the_job_s_own_text(out):
     folder, own = out
     for given in folder, folder / "_report.json", folder.as_uri():
         assert shown(given) == f"{own}\n"
-    assert str(own).startswith(r"\x1b[2J\udc80: 1 records") and "lower bound: " in str(own)
+    assert str(own).startswith(r"\x1b[2J\udc80: 1 record in") and "lower bound: " in str(own)
 
 
 def test_a_report_with_no_timeline_opens_whole(tmp_path):
@@ -47,6 +47,7 @@ def test_a_report_with_no_timeline_opens_whole(tmp_path):
             assert part in text
         assert "held step 1 up for 0.26 s" in text
     assert "recorded no timeline" in page
+    assert ", 1 steal\n" in shown(EARLIER)
 
 
 @pytest.mark.parametrize(

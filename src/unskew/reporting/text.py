@@ -4,11 +4,17 @@ from collections.abc import Iterator
 
 from unskew.reporting.advice import Fields, advice_on
 from unskew.reporting.terminal import printable
-from unskew.reporting.wording import quoted
+from unskew.reporting.wording import counted, quoted
 
 _SHOWN_KEYS = 5
 _SHOWN_WORKERS = 24
 _BAR_WIDTH = 20
+_INCIDENTS = {
+    "retries": "retry",
+    "steals": "steal",
+    "backups": "backup",
+    "preemptions": "preemption",
+}
 
 
 def text_of(job: Fields) -> str:
@@ -16,10 +22,11 @@ def text_of(job: Fields) -> str:
 
 
 def _lines(job: Fields) -> Iterator[str]:
-    kinds = ("retries", "steals", "backups", "preemptions")
-    incidents = "".join(f", {job[kind]:,} {kind}" for kind in kinds if job[kind])
+    incidents = "".join(
+        f", {counted(job[kind], noun, kind)}" for kind, noun in _INCIDENTS.items() if job[kind]
+    )
     name = job["name"] or "job"
-    yield f"{name}: {job['records']:,} records in {job['seconds']:.2f} s{incidents}"
+    yield f"{name}: {counted(job['records'], 'record')} in {job['seconds']:.2f} s{incidents}"
     for number, step in enumerate(job["steps"], 1):
         yield from _step_lines(number, step)
     if phases := job.get("phases"):

@@ -95,7 +95,8 @@ def _numpy_view(table: pa.Table, keys: Collection[str]) -> View:
             elif is_null[start:stop].any():
                 raise RecordError(
                     f"the column {name!r} is {columns[name].type} and has a null, which NumPy's "
-                    "arrays cannot hold; use the format 'arrow', 'pandas' or 'polars'"
+                    "arrays cannot hold; use the format 'arrow', 'pandas' or 'polars', or leave "
+                    "the column out with `select`"
                 )
         return group
 
