@@ -24,7 +24,8 @@ class StepLog:
         self._slowest_key = 0.0, 0, ""
         self.descending = descending
         self.last_key: bytes | None = None
-        self._loads = {worker: _no_load(worker) for worker in workers}
+        self._loads: dict[int, dict[str, Any]] = {}
+        self.add_workers(workers)
         self.first_fetch_s: float | None = None  # on the clock, if reducers fetched ahead
         self._remote_bytes = 0
         self._fetch_s: dict[int, float] = defaultdict(float)
@@ -32,6 +33,11 @@ class StepLog:
     @property
     def _workers(self) -> list[dict[str, Any]]:
         return [self._loads[worker] for worker in sorted(self._loads)]
+
+    def add_workers(self, workers: Iterable[int]) -> None:
+        """They count towards the mean load, even if they reduce nothing."""
+        for worker in workers:
+            self._loads.setdefault(worker, _no_load(worker))
 
     def add_map(
         self,

@@ -311,6 +311,7 @@ class Partitioning:
         )
         records = sum(spill.records for spill in spills)
         self._step.add_map(records, len(spills), heavy, started_s, time.monotonic())
+        self._step.add_workers(self._execution.phases.census.nodes)  # some may have joined
         self._execution.steps.append(self._step)
         return spills
 
