@@ -8,10 +8,6 @@ _HOT_KEYS = 10
 _NOTICEABLE_S = 0.1
 
 
-def _no_load(worker: int) -> dict[str, Any]:
-    return {"id": worker, "records": 0, "bytes": 0, "reduce_s": 0.0}
-
-
 class StepLog:
     def __init__(
         self, operation: str, partitioner: str, workers: Iterable[int], descending: bool
@@ -34,10 +30,14 @@ class StepLog:
     def _workers(self) -> list[dict[str, Any]]:
         return [self._loads[worker] for worker in sorted(self._loads)]
 
+    def _load_of(self, worker: int) -> dict[str, Any]:
+        no_load = {"id": worker, "records": 0, "bytes": 0, "reduce_s": 0.0}
+        return self._loads.setdefault(worker, no_load)
+
     def add_workers(self, workers: Iterable[int]) -> None:
         """They count towards the mean load, even if they reduce nothing."""
         for worker in workers:
-            self._loads.setdefault(worker, _no_load(worker))
+            self._load_of(worker)
 
     def add_map(
         self,
@@ -64,7 +64,7 @@ class StepLog:
     def add_reduce(
         self, worker: int, records: int, size: int, busy_s: float, ended_s: float
     ) -> None:
-        load = self._loads.setdefault(worker, _no_load(worker))
+        load = self._load_of(worker)
         load["records"] += records
         load["bytes"] += size
         load["reduce_s"] += busy_s
@@ -87,7 +87,7 @@ class StepLog:
 
     def to_dict(self) -> dict[str, Any]:
         for worker, speed in self.speeds.items():
-            self._loads.setdefault(worker, _no_load(worker))["speed"] = speed
+            self._load_of(worker)["speed"] = speed
         return {
             "operation": self.operation,
             "partitioner": self.partitioner,
