@@ -29,6 +29,8 @@ ERRORS = {
 }
 HARMLESS = ["kill", "kill", "kill", "pause", "pause", "freeze", "none"]
 FAULTS = [*ERRORS, *HARMLESS]
+# pyarrow opens one pipe for signals when a process first reads CSV, which may be late in the run.
+LEEWAY = {"driver's files": 2, "a worker's files": 2, "driver's MB": 40, "a worker's MB": 40}
 
 
 class Bench:
@@ -199,7 +201,7 @@ def test_no_fault_changes_an_answer_or_leaves_anything_behind(tmp_path, request)
         late = settled_holdings(benches, calm)
     print(dict(tally), f"halfway: {early}", f"at the end: {late}", sep="\n")
     for name, amount in late.items():
-        assert amount <= early[name] + (40 if name.endswith("MB") else 0), name
+        assert amount <= early[name] + LEEWAY.get(name, 0), name
     # A fault may miss its moment, but in a long run each kind must strike.
     struck = [*(own for own in ERRORS if own in faults), "retries", "steals", "preemptions"]
     assert (all if jobs >= 500 else any)(tally[name] for name in struck)
