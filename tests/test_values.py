@@ -122,6 +122,13 @@ def test_closures_and_classes_made_in_a_worker_are_values():
     assert [get("content") for get in data.collect()] == [1, -1, 2, -2]
 
 
+def test_a_local_class_may_hold_a_closure_after_plain_values():
+    Box = namedtuple("Box", "content")
+    data = from_items([1]).flat_map(lambda n: [Box(n), Box(lambda: -n), Box(n + 1)])
+    first, second, third = data.collect()
+    assert (first, type(second), second.content(), third) == (Box(1), Box, -1, Box(2))
+
+
 def test_a_value_that_cannot_be_pickled_is_refused_by_name():
     with pytest.raises(RecordError, match=r"lock.* cannot be pickled"):
         from_items([1]).map(lambda n: (n, threading.Lock())).reduce_groups(listed).collect()

@@ -18,6 +18,7 @@ from unskew.errors import RecordError
 
 _class_by_token: WeakValueDictionary[bytes, type] = WeakValueDictionary()
 _token_by_class: WeakKeyDictionary[type, bytes] = WeakKeyDictionary()
+_needs_tokens: WeakSet[type] = WeakSet()
 _needs_cloudpickle: WeakSet[type] = WeakSet()
 
 
@@ -31,11 +32,23 @@ def _register(cls: type, token: bytes) -> bytes:
     return token
 
 
-class _ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _TokenPickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, type) and obj in _token_by_class:
-            return _class_named, (_token_by_class[obj],)
+        if isinstance(obj, type) and (token := _token_by_class.get(obj)):
+            return _class_named, (token,)
+        return NotImplemented
+
+
+class _AnyPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type) and (token := _token_by_class.get(obj)):
+            return _class_named, (token,)
         return super().reducer_override(obj)
+
+
+def _dumps(pickler: type[pickle.Pickler], value: Any) -> bytes:
+    pickler(out := io.BytesIO(), 5).dump(value)
+    return out.getvalue()
 
 
 def _unpicklable(value: Any, error: Exception) -> RecordError:
@@ -43,18 +56,22 @@ def _unpicklable(value: Any, error: Exception) -> RecordError:
 
 
 def dump_value(value: Any) -> bytes:
-    """Pickles a value in a worker, with the much faster plain pickle wherever that works."""
-    if not _needs_cloudpickle or type(value) not in _needs_cloudpickle:
+    """Pickles a value in a worker, in the quickest of three ways that works for its type."""
+    kind = type(value)
+    if not _needs_tokens or kind not in _needs_tokens:
         try:
             return pickle.dumps(value, 5)
         except Exception:
-            _needs_cloudpickle.add(type(value))
-    out = io.BytesIO()
+            _needs_tokens.add(kind)
+    if not _needs_cloudpickle or kind not in _needs_cloudpickle:
+        try:
+            return _dumps(_TokenPickler, value)
+        except Exception:
+            _needs_cloudpickle.add(kind)
     try:
-        _ValuePickler(out).dump(value)
+        return _dumps(_AnyPickler, value)
     except Exception as error:
         raise _unpicklable(value, error) from None
-    return out.getvalue()
 
 
 class Shipment:
