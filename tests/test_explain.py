@@ -6,6 +6,7 @@ import json
 import random
 from collections import Counter
 from datetime import date
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +16,9 @@ from drivers import finished, printed_by
 
 import unskew
 from unskew.cli.explain import explain
+from unskew.explaining.counting import Counts
+from unskew.explaining.estimates import Estimate
+from unskew.explaining.sampling import Sampled
 
 
 def printed(*arguments):
@@ -214,3 +218,45 @@ def test_a_key_that_the_terminal_cannot_show_is_escaped(tmp_path, monkeypatch):
     (tmp_path / "cities.txt").write_text("東京\t1\n", "utf-8")
     monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
     assert r"'\u6771\u4eac'" in finished(tmp_path, "-m", "unskew", "explain", "cities.txt").stdout
+
+
+def test_a_small_compressed_file_of_one_key_is_not_missed(tmp_path):
+    chance = random.Random(0)
+    for number in range(300):
+        lines = [chance.randbytes(4).hex() for _ in range(100)] if number else ["bot"] * 20_000
+        (tmp_path / f"{number}.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
+    for seed in range(4):
+        found = explained(tmp_path, "--sample", "64KB", "--workers", 8, "--seed", seed)
+        assert found["hot_keys"][0]["key"] == "bot" and found["verdict"] != "even"
+
+
+def test_a_hot_key_that_fills_one_block_is_listed():
+    blocks = [Sampled(2, [Counts([b"%d" % n], [1])]) for n in range(1000)]
+    estimate = Estimate([*blocks, Sampled(2, [Counts([b"bot"], [200])])], is_exact=False)
+    [(key, share)] = estimate.hottest(10)
+    assert key == b"bot" and share.share - share.error <= 200 / 2200 <= share.share
+
+
+@pytest.mark.parametrize(
+    ("line", "flags", "warning"),
+    [
+        ("{} x", [], r"Most lines have no '\t'"),
+        ("{}|x", ["--sample", "16KB"], r"Most lines have no '\t'"),
+        ("{}\tx", ["-k", 5], "Most lines have no field 5"),
+        ("New {}\tx", [], "Not skewed"),
+        ("{}", [], "Not skewed"),
+    ],
+)
+def test_a_wrong_separator_or_field_is_pointed_out(tmp_path, line, flags, warning):
+    (tmp_path / "a").write_text("\n".join(map(line.format, range(20_000))))
+    assert explained(tmp_path / "a", "--workers", 2, *flags)["summary"].startswith(warning)
+
+
+def test_keys_can_be_told_apart_and_looked_up(tmp_path):
+    ids, urls = [UUID(int=1), UUID(int=255)], [f"https://{'w' * 60}/{n}" for n in (1, 2)]
+    columns = {"id": pa.array([own.bytes for own in ids], pa.uuid()), "b": [b"\xff", rb"\xff"]}
+    pq.write_table(pa.table(columns | {"url": urls}), tmp_path / "a.parquet")
+    assert counts_of(explained(tmp_path, "--by", "id")) == {(str(own),): 1 for own in ids}
+    assert counts_of(explained(tmp_path, "--by", "b")) == {(r"\xff",): 1, (r"\\xff",): 1}
+    page = printed(tmp_path, "--by", "url")
+    assert "w/1'" in page and "w/2'" in page and urls[0] not in page

@@ -1,5 +1,6 @@
 """Counts keys under the encodings by which the engine groups and places them."""
 
+import re
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from unskew.shuffle.tables.positions import RowAdder
 
 _TABLE_SIZE = 16 << 20
 _TEXT_KEY = KeyColumns(["text"], [pa.string()])
+_USUAL_SEPARATORS = re.compile(rb"[\t ,;|]")
 
 
 class Counts(NamedTuple):
@@ -22,6 +24,7 @@ class Counts(NamedTuple):
     keys: list[bytes]
     records: list[int]
     nulls: int = 0  # records with a null in any of the key's columns
+    misfits: int = 0  # lines that lack the key's field, or seem to have another separator
 
 
 class TextKey(NamedTuple):
@@ -31,13 +34,18 @@ class TextKey(NamedTuple):
     separator: bytes = b"\t"
 
     def counted(self, lines: bytes) -> Counts:
+        misfits = 0
         if self.field is None:
             found = Counter(lines.split())
         else:
-            rows = (line.split(self.separator, self.field) for line in lines.splitlines())
+            rows = [line.split(self.separator, self.field) for line in lines.splitlines()]
             found = Counter(row[self.field - 1] if len(row) >= self.field else b"" for row in rows)
+            if self.field > 1:
+                misfits = sum(len(row) < self.field for row in rows)
+            elif self.separator not in lines and _USUAL_SEPARATORS.search(lines):
+                misfits = len(rows)
         keys = [encode(key.decode("utf-8", "surrogateescape")) for key in found]
-        return Counts(keys, list(found.values()))
+        return Counts(keys, list(found.values()), misfits=misfits)
 
     def decode(self, encoded: bytes) -> Any:
         return _TEXT_KEY.decode(encoded)

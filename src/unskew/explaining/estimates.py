@@ -17,6 +17,7 @@ from unskew.explaining.sampling import Sampled
 
 Floats = NDArray[np.float64]
 _STANDARD_ERRORS = 2  # for 95%
+_SURE_SHARE = 0.01
 
 
 class Share(NamedTuple):
@@ -35,7 +36,7 @@ class Estimate:
     def __init__(self, sample: Iterable[Sampled], is_exact: bool) -> None:
         self.is_exact = is_exact
         self._blocks: list[_Block] = []
-        self._nulls = 0.0
+        self._nulls = misfits = 0.0
         numbers: dict[bytes, int] = defaultdict(count().__next__)
         # For each key: its records in the sample and in the input, and the blocks that had it.
         totals = np.zeros((3, 1024))
@@ -50,14 +51,18 @@ class Estimate:
             totals[2, keys] += 1
             nulls = weight * sum(own.nulls for own in counts)
             self._nulls += nulls
+            misfits += weight * sum(own.misfits for own in counts)
             if not is_exact:
                 self._blocks.append(_Block(keys, seen * weight, nulls))
         self.keys = list(numbers)
         self.seen: Floats = totals[0, : len(numbers)]
         self.sizes: Floats = totals[1, : len(numbers)]
-        # A key that one block alone had stands for the many like it that no block had.
-        self.is_stand_in = (totals[2, : len(numbers)] == 1) & (not is_exact)
         self.records = float(self.sizes.sum())
+        self.misfit_share = misfits / (self.records or 1)
+        # A key that one block alone had stands for the many like it that no block had, unless the
+        # records that were counted are enough to make it hot.
+        is_light = self.seen < _SURE_SHARE * self.records
+        self.is_stand_in = (totals[2, : len(numbers)] == 1) & is_light & (not is_exact)
         self._block_sizes = np.array([block.records.sum() for block in self._blocks])
 
     @property

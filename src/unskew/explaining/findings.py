@@ -42,7 +42,7 @@ def findings(opened: Input, sample: Sample, workers: int, top: int) -> dict[str,
         "bound": round(max(1.0, top_share * workers), _DIGITS),
         "balance": _balance(estimate, workers) if estimate.records else {},
     }
-    return found | judged(found) | {"notes": notes_on(found, sample)}
+    return found | judged(found, estimate.misfit_share) | {"notes": notes_on(found, sample)}
 
 
 def _balance(estimate: Estimate, workers: int) -> dict[str, Any]:
@@ -82,5 +82,5 @@ def _plain(value: Any) -> Any:
     if value is None or isinstance(value, int | str):
         return value
     if isinstance(value, bytes):
-        return value.decode("utf-8", "backslashreplace")
+        return value.replace(b"\\", b"\\\\").decode("utf-8", "backslashreplace")
     return value.isoformat() if isinstance(value, date | time) else str(value)

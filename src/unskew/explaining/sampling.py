@@ -29,6 +29,7 @@ _STORE_FACTOR = 4
 _PASSED_FACTOR = 32
 # With fewer, their differences would say too little about the error.
 _LEAST_DRAWS, _MOST_DRAWS = 32, 256
+_MOST_LOCAL_PASSES = 4096
 _LEAST_BLOCKS_OF_SOURCE = 4
 
 
@@ -76,7 +77,9 @@ class Sample:
         total, scale = sum(source.cost for source in sources), max(1, self._size / USUAL_SIZE)
         affordable = len(sources) * _PASSED_FACTOR * self._size / max(1, total)
         draws = int(min(max(affordable, _LEAST_DRAWS * scale), _MOST_DRAWS * scale))
-        if len(sources) <= draws:
+        # A file of one key packs so small that a lot would seldom fall on it.
+        is_cheap = not self._in_store and len(sources) <= min(affordable, _MOST_LOCAL_PASSES)
+        if is_cheap or len(sources) <= draws:
             return [(source, 1) for source in sources]
         stretch, random = total / draws, Random(f"{self._seed} sources")
         weights = {place: 1.0 for place, source in enumerate(sources) if source.cost >= stretch}

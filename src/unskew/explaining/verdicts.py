@@ -4,20 +4,30 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from unskew.explaining.sampling import USUAL_SIZE, Sample
-from unskew.reporting.wording import counted
+from unskew.reporting.wording import counted, shortened
 
 Found = Mapping[str, Any]
 # A busiest worker with less than this many times the average is not worth acting on.
 _UNEVEN = 1.2
 _NOTABLE_NULLS = 0.01
 _LONG_PASS = 32 * USUAL_SIZE
-_SHOWN_LETTERS = 40
+_MOST_MISFITS = 0.5
 
 
-def judged(found: Found) -> dict[str, Any]:
+def judged(found: Found, misfit_share: float) -> dict[str, Any]:
     verdict, summary = _verdict(found)
     advice = [] if verdict == "empty" else list(_advice(found, verdict))
+    if misfit_share > _MOST_MISFITS:
+        summary = f"{_misfit(**found['key'])} {summary}"
+        remedy = "For another key, see --separator, --field, --words and --format."
+        advice = [remedy] if verdict == "even" else [remedy, *advice]
     return {"verdict": verdict, "summary": summary, "advice": advice}
+
+
+def _misfit(field: int, separator: str) -> str:
+    if field == 1:
+        return f"Most lines have no {separator!r}, so the whole line is their key."
+    return f"Most lines have no field {field} when parted at {separator!r}, so their key is ''."
 
 
 def _verdict(found: Found) -> tuple[str, str]:
@@ -90,11 +100,10 @@ def notes_on(found: Found, sample: Sample) -> list[str]:
         )
     if (passing := passing_note(found["format"], sample)) is not None:
         notes.append(passing)
-    keys = [hot["values"][0] for hot in found["hot_keys"]]
-    if found["key"].get("separator") == "\t" and any(" " in key or "," in key for key in keys):
+    if sample.passed < sample.closed and found["format"] != "parquet":
         notes.append(
-            "Fields were parted at tabs, so a line with none is one key. For another key, see "
-            "--words, --separator and --format."
+            "Those files are drawn by their packed sizes. One that is mostly a single key packs "
+            "small, so it may be missed whatever its share; --exact reads them all."
         )
     return notes
 
@@ -124,8 +133,7 @@ def is_long(sample: Sample) -> bool:
 
 def shown_key(hot: Found) -> str:
     texts = ["null" if value is None else repr(value) for value in hot["values"]]
-    text = texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
-    return text if len(text) <= _SHOWN_LETTERS else text[: _SHOWN_LETTERS - 3] + "..."
+    return shortened(texts[0] if len(texts) == 1 else f"({', '.join(texts)})")
 
 
 def percent(share: float) -> str:

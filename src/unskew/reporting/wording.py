@@ -1,6 +1,6 @@
 """How the terminal, the page and the advice spell amounts and keys."""
 
-_LONGEST_KEY = 30
+_HEAD_LETTERS, _TAIL_LETTERS = 18, 24
 
 
 def duration(seconds: float) -> str:
@@ -13,5 +13,10 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def shortened(key: str) -> str:
+    """Keeps both ends, since URLs and paths differ at the far one."""
+    return min(key, f"{key[:_HEAD_LETTERS]}...{key[-_TAIL_LETTERS:]}", key=len)
+
+
 def quoted(key: str) -> str:
-    return repr(key[:_LONGEST_KEY]) + "..." * (len(key) > _LONGEST_KEY)
+    return repr(shortened(key))

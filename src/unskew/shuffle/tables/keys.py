@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from typing import Any
+from uuid import UUID
 
 import pyarrow as pa
 from pyarrow import types
@@ -97,6 +98,8 @@ def _decoded(encoded: bytes, kind: pa.DataType | None) -> tuple[Any, int]:
         text = (
             encoded[1 : (end := encoded.index(0))].replace(b"\1\1", b"\0").replace(b"\1\2", b"\1")
         )
+        if kind == pa.uuid():
+            return UUID(bytes=text), end + 1
         return text.decode("utf-8", "replace") if layout == Kind.TEXT else text, end + 1
     if layout == Kind.SCALED:
         count = bytes([*encoded[width:1:-1], encoded[1] ^ 128])
