@@ -101,6 +101,12 @@ def test_paths_that_cannot_be_used_are_named(out, tmp_path):
         shown(out[0], "-o", tmp_path / "absent/page.html")
     with pytest.raises(unskew.OutputError, match="would replace"):
         shown(out[0], "-o", out[0] / "_report.json")
+    before = {path: path.read_bytes() for path in out[0].iterdir()}
+    for source in out[0], out[0] / "_report.json":
+        for name in "page.html", "part-00000", "_SUCCESS":
+            with pytest.raises(unskew.OutputError, match="inside the job's output"):
+                shown(source, "-o", out[0] / name)
+    assert {path: path.read_bytes() for path in out[0].iterdir()} == before
 
 
 def test_an_ordinary_job_loads_nothing_for_the_page(tmp_path):

@@ -1,6 +1,7 @@
 """The command that shows a finished job's report."""
 
 import os
+from pathlib import Path
 
 import click
 
@@ -29,10 +30,17 @@ def report(out: str, output: str | None) -> None:
 
 
 def _write(path: str, page: str, source: str) -> None:
-    from unskew.formats.manifests import REPORT
+    from unskew.formats.manifests import REPORT, SUCCESS
 
     if os.path.basename(path) == REPORT or os.path.realpath(path) == os.path.realpath(source):
         raise OutputError(f"the page would replace {path!r}; give -o a name such as page.html")
+    folder, target = Path(os.path.realpath(source)), Path(os.path.realpath(path))
+    folder = folder.parent if folder.name == REPORT else folder
+    if target.is_relative_to(folder) and (folder / SUCCESS).exists():
+        raise OutputError(
+            f"{path!r} is inside the job's output, where it would pass for data; "
+            "give -o a file outside that folder"
+        )
     if "://" in path:
         raise OutputError("-o takes a file on this machine, such as page.html, and not a URI")
     try:
