@@ -4,6 +4,8 @@ import operator
 from functools import partial
 from textwrap import dedent
 
+import pytest
+
 import unskew
 
 
@@ -84,3 +86,11 @@ def test_functions_are_named_without_being_touched():
         4. union of steps 2 and 3
         No step groups by key, so no key can hold this job up.
     """)
+
+
+def test_a_chain_that_is_too_long_is_refused_as_its_job_would_be():
+    data = unskew.from_items([(1, 1)])
+    for _ in range(2000):
+        data = data.reduce_by_key(max)
+    with pytest.raises(unskew.ConfigError, match="too many shuffles"):
+        data.explain()

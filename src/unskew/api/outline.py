@@ -6,6 +6,7 @@ from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
+from unskew.errors import depth_errors
 from unskew.formats.locations import locate
 from unskew.operators import logical
 from unskew.operators.joins import JoinRecipe
@@ -29,7 +30,8 @@ class Outline(str):
 
 def outline(branches: Sequence[Branch], options: JobOptions) -> Outline:
     steps = _Steps(options)
-    steps.of_branches(branches, reads_all=True)
+    with depth_errors():
+        steps.of_branches(branches, reads_all=True)
     return Outline("\n".join(map(printable, steps.lines())))
 
 

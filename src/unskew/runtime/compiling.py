@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from unskew.errors import ConfigError
+from unskew.errors import ConfigError, depth_errors
 from unskew.formats.input_files import InputFile
 from unskew.formats.listing import list_files
 from unskew.operators import logical
@@ -100,10 +100,8 @@ class Compilation:
     def _foreseen_schema(self) -> Any:
         from unskew.runtime.foreseeing import foreseen_schema
 
-        try:
+        with depth_errors():
             return foreseen_schema(self.program)
-        except RecursionError:
-            raise ConfigError("the job chains too many shuffles; write one out") from None
 
     def cargo(self) -> Iterator[ItemBlock | Setting]:
         block_size = min(BLOCK_SIZE, self._options.split_size or BLOCK_SIZE)

@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 
-from unskew.errors import Cancelled, ConfigError, Error, WorkerError, storage_errors
+from unskew.errors import Cancelled, Error, WorkerError, depth_errors, storage_errors
 from unskew.operators.work import Close
 from unskew.reporting.progress import PhaseProgress
 from unskew.reporting.report import Report
@@ -102,10 +102,9 @@ class Job(Handle):
         self._stop_if_interrupted()
         coordinator.start_job(self.channel, options.retries, options.backups)
         try:
-            self._execute()
+            with depth_errors():
+                self._execute()
             return True
-        except RecursionError:
-            raise ConfigError("the job chains too many shuffles; write one out") from None
         except StartOver as start:
             self._allow(start)
         finally:
