@@ -198,7 +198,9 @@ class Membership:
 
     def _actor(self, ray_node: str, node: int, workers: int, root: str | None) -> Any:
         placed = ray.remote(concurrency_groups=CONCURRENCY)(Host).options(
-            num_cpus=workers, label_selector={"ray.io/node-id": ray_node}
+            num_cpus=workers,
+            label_selector={"ray.io/node-id": ray_node},
+            enable_task_events=False,  # or Ray's head would log every heartbeat
         )
         return placed.remote(node, workers, self._scratch_dir, self._timeout_s, root)
 
