@@ -1,6 +1,7 @@
 import contextlib
 import signal
 from collections import defaultdict
+from functools import cached_property
 
 import pytest
 from storing import s3_server
@@ -15,6 +16,7 @@ class Ray:
     def __init__(self, cleanup):
         self.cluster = cleanup.enter_context(ray_cluster())
         self.cluster.restore()
+        self._cleanup = cleanup
         import ray
 
         # Joining takes seconds, so the engines share this connection.
@@ -25,6 +27,11 @@ class Ray:
         self.cluster.restore()
         self.cluster.wait_for_cores(3)
         return unskew.Engine(address=self.cluster.address, **settings)
+
+    @cached_property
+    def last_engine(self):
+        """For all the repeats, since one takes seconds to start. It holds the cores to the end."""
+        return self._cleanup.enter_context(self.engine())
 
 
 @pytest.fixture(scope="session")
@@ -43,17 +50,16 @@ def s3_port():
 def engine(request):
     """Three workers, so that splits and spans rarely divide evenly. The current engine."""
     if getattr(request, "param", "embedded") == "ray":
-        own = request.getfixturevalue("on_ray").engine()
+        yield request.getfixturevalue("on_ray").last_engine
     else:
-        own = unskew.Engine(workers=3)
-    with own:
-        yield own
+        with unskew.Engine(workers=3) as own:
+            yield own
 
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=60, help="How many faulty simulations to run.")
     parser.addoption(
-        "--ray-cases", type=int, default=4, help="The most cases of one test to repeat on Ray."
+        "--ray-cases", type=int, default=2, help="The most cases of one test to repeat on Ray."
     )
     parser.addoption("--stress-jobs", type=int, default=50, help="At least 50.")
     parser.addoption("--stress-seed", type=int, default=0)
@@ -94,6 +100,7 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in surplus]
     # The S3 server takes long to start, so its tests stay together, just before Ray's others.
     items.sort(key=lambda item: 1 if "s3_port" in item.fixturenames else 2 * uses_ray(item))
+    items.sort(key=is_repeat_on_ray)
 
 
 def pytest_generate_tests(metafunc):

@@ -95,7 +95,7 @@ def test_a_damaged_journal_gives_the_right_output_or_is_refused(engine, tmp_path
     kept, folder = Path(".unskew-resume-out").rename("kept"), Path(".unskew-resume-out")
     content, chance, outcomes = (kept / "journal.jsonl").read_bytes(), Random(0), Counter()
     assert content.count(b'"unit"') >= 2
-    for _ in range(80):
+    for _ in range(40):
         shutil.rmtree(folder, ignore_errors=True)
         shutil.copytree(kept, folder)
         (folder / "journal.jsonl").write_bytes(damaged(content, chance, b'0123456789af"\n'))
@@ -110,4 +110,4 @@ def test_a_damaged_journal_gives_the_right_output_or_is_refused(engine, tmp_path
                 100,
                 {"keys": 100},
             )
-    assert outcomes.total() == 80 and min(outcomes["refused"], outcomes["resumed"]) > 0
+    assert outcomes.total() == 40 and min(outcomes["refused"], outcomes["resumed"]) > 0

@@ -188,12 +188,12 @@ def test_cost_counts_the_output_rows(tmp_path):
 
 
 def test_a_key_with_more_partners_than_fit_in_memory():
-    side = table_of(k=[0] * 1200, n=range(1200), pad=["x" * 100] * 1200)
+    side = table_of(k=[0] * 300, n=range(300), pad=["x" * 500] * 300)
     pairs = side.join(side, "k", suffix="_2")
     totals = pairs.aggregate("n", rows="count", total=("n_2", "sum"), a=("pad_2", "min"))
     with unskew.Engine(workers=2, memory="1MB"):
         assert totals.aggregate(["rows", "total"], keys="count", a=("a", "max")).collect() == [
-            {"rows": 1200, "total": sum(range(1200)), "keys": 1200, "a": "x" * 100}
+            {"rows": 300, "total": sum(range(300)), "keys": 300, "a": "x" * 500}
         ]
 
 

@@ -236,7 +236,7 @@ def test_a_group_that_kills_its_workers_is_named():
 
 def test_a_slow_whole_key_is_named_in_the_report(tmp_path):
     def slowly(group):
-        time.sleep(0.5 * (len(group) > 1))
+        time.sleep(3 * (len(group) > 1))  # a new worker's imports count as reducing too
         return {"n": len(group)}
 
     report = lopsided(5000).map_groups("k", slowly).write_parquet(tmp_path / "out").report

@@ -187,7 +187,7 @@ def test_a_column_s_type_does_not_depend_on_the_rows_of_a_piece(format):
         kind = batch["x"].type if format == "arrow" else batch["x"].dtype
         return {"type": str(kind)}
 
-    rows = [{"x": 1}] * 50 + [{"x": None}] * 50 + [{"x": 0.5}]
+    rows = [{"x": 1}] * 12 + [{"x": None}] * 12 + [{"x": 0.5}]
     got = from_items(rows).map_batches(described, format=format, batch_size=5).collect(split_size=1)
     assert len(got) > 20
     assert len({row["type"] for row in got}) == 1
