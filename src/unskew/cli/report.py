@@ -32,10 +32,10 @@ def report(out: str, output: str | None) -> None:
 def _write(path: str, page: str, source: str) -> None:
     from unskew.formats.manifests import REPORT, SUCCESS
 
-    if os.path.basename(path) == REPORT or os.path.realpath(path) == os.path.realpath(source):
+    named, target = Path(os.path.realpath(source)), Path(os.path.realpath(path))
+    if os.path.basename(path) == REPORT or target == named:
         raise OutputError(f"the page would replace {path!r}; give -o a name such as page.html")
-    folder, target = Path(os.path.realpath(source)), Path(os.path.realpath(path))
-    folder = folder.parent if folder.name == REPORT else folder
+    folder = named.parent if named.name == REPORT else named
     if target.is_relative_to(folder) and (folder / SUCCESS).exists():
         raise OutputError(
             f"{path!r} is inside the job's output, where it would pass for data; "
