@@ -17,7 +17,7 @@ from unskew.formats.tables.schemas import is_text
 NULL_NAME = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_NAME = 255
 # Spark unescapes byte by byte, so only ASCII may be escaped.
-_UNSAFE = re.compile(r"[^A-Za-z0-9_.\-\x80-\U0010ffff]")
+_UNSAFE = re.compile(r"(?![A-Za-z0-9_.\-])[\x00-\x7f]")
 # DuckDB does not unescape a column's name, so that has only what it must.
 _UNSAFE_IN_COLUMN = re.compile(r"^[_.]|[%/=\\:*?\x00-\x1f\x7f]")
 

@@ -8,8 +8,9 @@ A row is a bytes value that holds a cell for each column. A cell is 0 for a null
 """
 
 cimport cython
-from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
+from cpython.list cimport PyList_GET_SIZE
 from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.string cimport memcpy, memmove, memset
 
 from unskew.shuffle.buffer cimport put_byte, put_bytes, put_varint, room, take_varint
@@ -173,21 +174,25 @@ cdef class Builder:
         # Loaded from its end, since a block has no room after it but has a header before.
         cdef size_t size = at[0]
         cdef uint64_t word = load(at + size - 8) >> 8 * (9 - size)
-        cdef uint8_t* target = room(self.data, 8)
-        self.data.size += self.width
+        cdef PyObject* data = <PyObject*>self.data  # borrowed: counting references would show here
+        cdef size_t filled = (<Buffer>data).size
+        if filled + 8 > (<Buffer>data).capacity:
+            room(<Buffer>data, 8)
+        (<Buffer>data).size = filled + self.width
         self.length += 1
-        memcpy(target, &word, 8)
+        memcpy((<Buffer>data).data + filled, &word, 8)
         return at + size
 
     cdef Bytes add_row(self, Bytes at) except NULL:
         """Returns the end of the row."""
         cdef PyObject* child
+        cdef PyObject** children = PySequence_Fast_ITEMS(self.children)
         cdef Py_ssize_t place
         at += 1
         self.size += take_varint(&at) + self.row_width
         self.length += 1
         for place in range(PyList_GET_SIZE(self.children)):
-            child = PyList_GET_ITEM(self.children, place)
+            child = children[place]
             if at[0] and (<Builder>child).is_word and not (<Builder>child).nulls:
                 at = (<Builder>child).add_word(at)
             else:
