@@ -19,6 +19,9 @@ from unskew.errors import ConfigError, InputError
 from unskew.formats.listing import list_files
 from unskew.formats.tables.parquet_files import Note
 from unskew.formats.tables.parquet_input import open_parquet
+from unskew.operators.context import TaskContext
+from unskew.operators.rows import Instances
+from unskew.operators.table_sources import TableSource
 
 MB = 1 << 20
 
@@ -119,6 +122,41 @@ def test_a_cut_gives_up_its_share_of_the_unclaimed_rows(tmp_path):
     reader.take(200)
     _, tail = reader.cut(0.25)
     assert ids(drained(tail.reader(MB))) == list(range(800, 1000))
+
+
+@pytest.mark.parametrize(
+    ("group_rows", "start", "row_s", "is_worth"),
+    [
+        (1000, 0, 0, False),  # the thief would decode all that its victim has left, and more
+        (1000, 0, 10, True),
+        (1000, 800, 3, False),  # as would the thief of a thief
+        (1000, 800, 30, True),
+        (100, 0, 0, True),
+    ],
+)
+def test_a_steal_must_outweigh_the_rows_that_its_thief_passes_over(
+    tmp_path, group_rows, start, row_s, is_worth
+):
+    """On a clock by which decoding a row takes a second, and using it `row_s`."""
+    path = save(tmp_path / "a", {"id": range(1000)}, row_group_size=group_rows)
+    (split,) = open_paths(path).splits(MB, MB)
+    split = split._replace(pieces=(split.pieces[0]._replace(start=start),))
+
+    def clock_s():
+        reader = reading and reading._reader
+        if not reader or not reader._batch_stop:
+            return 0
+        return start + reader._batch_stop + row_s * used
+
+    reading, used = None, 0
+    context = TaskContext([], Instances(), 5000, 1, clock_s, 1, False, None, None)
+    context.source_cost = split.cost
+    reading = TableSource(split).open(context)
+    used += len(next(reading.records))
+    assert not reading.is_worth_stealing(0.5)
+    while used < (1000 - start) / 4:
+        used += len(next(reading.records))
+    assert reading.is_worth_stealing(0.5) == is_worth
 
 
 def test_another_thread_may_cut(tmp_path):
@@ -376,6 +414,9 @@ def test_many_files_need_few_descriptors_small_tasks_and_no_pandas(tmp_path):
 import pickle, resource, sys
 from unskew.formats.listing import list_files
 from unskew.formats.tables.parquet_input import open_parquet
+from unskew.operators.context import TaskContext
+from unskew.operators.rows import Instances
+from unskew.operators.table_sources import TableSource
 resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
 source = open_parquet(list_files(sys.argv[1:]), include_path=True)
 total = 0

@@ -79,6 +79,14 @@ def test_a_refusal_ends_the_asking_unless_it_was_too_early(for_good, cuts):
     assert len(only(Cut, cluster.commands)) == cuts
 
 
+def test_a_thief_that_is_told_to_wait_turns_to_the_next_victim():
+    cluster = Cluster(3)
+    cluster.start(1, [900, 100], **STEALABLE)
+    [cut] = cluster.work(0.1, {0: 10, 1: 10})
+    assert cluster.asked([cut]) == [0]
+    assert cluster.asked(cluster.refuse(cut, for_good=False)) == [1]
+
+
 def test_a_thief_gives_up_on_a_victim_that_does_not_answer():
     cluster = Cluster(3)
     cluster.start(1, [900, 100], **STEALABLE)

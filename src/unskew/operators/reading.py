@@ -21,6 +21,10 @@ class Reading:
         """In the units of the source's cost."""
         return 0
 
+    def is_worth_stealing(self, share: float) -> bool:
+        """Whether a thief who takes this share would be done before the task would alone."""
+        return True
+
     def cut(self, share: float) -> Halves | None:
         """Gives up about this share of what is unclaimed, if anything can be given up."""
         return None

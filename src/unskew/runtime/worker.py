@@ -16,6 +16,7 @@ from unskew.errors import ConfigError
 from unskew.operators.context import TaskContext
 from unskew.operators.counters import take_counts
 from unskew.operators.failures import describe_failure
+from unskew.operators.reading import Reading
 from unskew.operators.rows import Instances
 from unskew.runtime import role
 from unskew.runtime.gauge import BEAT_INTERVAL_US, Gauge, map_gauges
@@ -179,11 +180,11 @@ class Worker:
         with self._lock:
             context = self._running
             reading = context.reading if context and context.attempt == request.attempt else None
-            is_too_early = reading is None or not reading.done()
-            halves = None if reading is None or is_too_early else reading.cut(request.share)
+            is_ripe = reading is not None and _is_ripe(reading, request.share)
+            halves = reading.cut(request.share) if reading and is_ripe else None
             if context and halves:
                 context.source_cost = halves.head.cost
-            self._send(CutAnswer(request.attempt, request.number, halves, is_too_early))
+            self._send(CutAnswer(request.attempt, request.number, halves, is_too_early=not is_ripe))
 
     def _reply(self, message: Done | Failed | Announcement) -> None:
         _flush_prints()
@@ -193,6 +194,11 @@ class Worker:
         with self._lock:
             self._replies.write(frame(message))
             self._replies.flush()
+
+
+def _is_ripe(reading: Reading, share: float) -> bool:
+    """Checkpoints and preemptions take all that is left, whatever that costs."""
+    return reading.done() > 0 and (share == 1 or reading.is_worth_stealing(share))
 
 
 def _flush_prints() -> None:

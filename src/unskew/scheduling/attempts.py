@@ -25,7 +25,8 @@ class Attempt:
         self.cut_asked_s: float | None = None
         self.cut_reason: CutReason = "steals"
         self.thief: int | None = None  # for whom the tail is meant, if it matters where that is
-        self.refused_cut = False
+        self.refused_cut = False  # for good
+        self.refused_s = -math.inf
         self.pauses = 0
         self._slackness = task.slackness
         self._history = deque([(now_s, 0.0)])

@@ -144,6 +144,7 @@ class Scheduler:
                 return self._divide(attempt, event)
             case CutRefused() if attempt := self._asked(event):
                 attempt.cut_asked_s, attempt.refused_cut = None, event.for_good
+                attempt.refused_s = self._now_s
             case JobStarted():
                 self._books.open_job(event.job, event.retries, event.backups)
             case TasksAdded() if event.tasks and event.tasks[0].job in self._jobs:

@@ -9,6 +9,8 @@ from unskew.scheduling.state import JobState
 # A steal costs a task's start, and a younger attempt has no rate to judge it by.
 _LEAST_TIME_LEFT_S = 0.05
 _LEAST_AGE_S = 0.04
+# An attempt that says "not yet" is left in peace for this long, and its thief looks elsewhere.
+_ASK_AGAIN_S = 0.02
 # A steal from another node costs the round trips of a fetch as well.
 _LEAST_GAIN_S = 0.1
 # A rate also reflects the data, so a thief's lead over its victim is believed only this far.
@@ -33,6 +35,7 @@ def victims(attempts: Sequence[Attempt], answer_s: float, now_s: float) -> list[
         (attempt.work != attempt.task.cost, attempt.time_left_s(now_s), -attempt.id, attempt)
         for attempt in attempts
         if attempt.task.may_steal and attempt.can_be_cut and attempt.busy_s >= _LEAST_AGE_S
+        if now_s - attempt.refused_s >= _ASK_AGAIN_S
     ]
     least_s = _LEAST_TIME_LEFT_S + 2 * answer_s
     return [row[-1] for row in sorted(ranked, reverse=True) if row[1] >= least_s]

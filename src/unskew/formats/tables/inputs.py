@@ -18,6 +18,9 @@ class TableReader(Protocol):
     def done(self) -> float:
         """The cost of the rows that have been taken."""
 
+    def passed_over(self, share: float) -> float:
+        """The rows that the tail of such a cut would decode and drop, over those decoded here."""
+
     def cut(self, share: float) -> "tuple[TableSplit, TableSplit] | None":
         """Gives up about this share of the unclaimed rows, which may be all of them.
 

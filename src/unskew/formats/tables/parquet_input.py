@@ -7,6 +7,7 @@ this repeated work outgrows the rest.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from math import ceil
 from typing import Self
 
@@ -57,7 +58,8 @@ class ParquetInput:
         sources = [layout.sources.get(name) for name in self.schema.names]
         row_bytes = sum(s.row_bytes if isinstance(s, Stored) else _CONSTANT_BYTES for s in sources)
         plain = tuple(s.name if isinstance(s, Stored) else s for s in sources)
-        return Rows(layout.file, plain, max(1, row_bytes), 0, sum(layout.group_rows))
+        starts = 0, *accumulate(layout.group_rows)
+        return Rows(layout.file, plain, max(1, row_bytes), starts, 0, starts[-1])
 
 
 def open_parquet(

@@ -32,12 +32,16 @@ class Rows(NamedTuple):
     # For each column of the table: its name in the file, its one value, or None if it is missing.
     sources: tuple[str | Constant | None, ...]
     row_bytes: float
+    group_starts: tuple[int, ...]
     start: int
     stop: int
 
     @property
     def cost(self) -> float:
         return (self.stop - self.start) * self.row_bytes
+
+    def rows_in_group_before(self, row: int) -> int:
+        return row - self.group_starts[bisect_right(self.group_starts, row) - 1]
 
 
 class ParquetSplit(NamedTuple):
@@ -99,16 +103,30 @@ class ParquetReader:
     def done(self) -> float:
         return self._cost_of(self._taken)
 
+    def passed_over(self, share: float) -> float:
+        with self._lock:
+            if not 0 < self._taken < self._stop:
+                return 0
+            decoded = self._skipped_for(0) + self._batch_stop
+            return self._skipped_for(self._row_to_cut(share)) / decoded
+
     def cut(self, share: float) -> tuple[ParquetSplit, ParquetSplit] | None:
         with self._lock:
             if self._taken >= self._stop:
                 return None
-            done, stop = self._cost_of(self._taken), self._stop
-            kept = done + (self._cost_of(stop) - done) * (1 - share)
-            at = max(0, min(bisect_right(self._cost_before, kept), len(self._pieces)) - 1)
-            within = round((kept - self._cost_before[at]) / self._pieces[at].row_bytes)
-            self._stop = max(self._taken, min(self._rows_before[at] + within, stop - 1))
+            stop, self._stop = self._stop, self._row_to_cut(share)
             return self._between(0, self._stop), self._between(self._stop, stop)
+
+    def _row_to_cut(self, share: float) -> int:
+        done = self._cost_of(self._taken)
+        kept = done + (self._cost_of(self._stop) - done) * (1 - share)
+        at = max(0, min(bisect_right(self._cost_before, kept), len(self._pieces)) - 1)
+        within = round((kept - self._cost_before[at]) / self._pieces[at].row_bytes)
+        return max(self._taken, min(self._rows_before[at] + within, self._stop - 1))
+
+    def _skipped_for(self, row: int) -> int:
+        at, within = self._locate(row)
+        return self._pieces[at].rows_in_group_before(self._pieces[at].start + within)
 
     def _locate(self, row: int) -> tuple[int, int]:
         at = bisect_right(self._rows_before, row) - 1

@@ -99,6 +99,9 @@ class StretchReader:
             passed = rows.start_of(self._taken) - self._parts[rows.part][0].start
             return sum(costs[: rows.part]) + min(costs[rows.part], passed)
 
+    def passed_over(self, share: float) -> float:
+        return 0
+
     def cut(self, share: float) -> tuple[StretchSplit, StretchSplit] | None:
         with self._lock:
             if (rows := self._rows) is None or self._is_over:

@@ -100,6 +100,9 @@ class _Reader:
         spool = self._split.spool
         return spool.size * (self._next - spool.start) / max(1, spool.length)
 
+    def passed_over(self, share: float) -> float:
+        return 0
+
     def cut(self, share: float) -> tuple[SpooledRows, SpooledRows] | None:
         split, spool = self._split, self._split.spool
         with self._lock:
