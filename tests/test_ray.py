@@ -8,6 +8,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from operator import add
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from drivers import output_of, started, wait_until
@@ -228,6 +229,17 @@ class TestMirror:
         shortfall = mirror.fetch([Fetch(Extent(path, 0, 99), 0, path)], Progress())
         assert (shortfall.lost, shortfall.silent, len(replies)) == ([path], [0], 2)
         assert not os.path.exists(self.copy)
+
+    def test_a_peer_that_is_slow_to_read_or_pack_is_not_a_slow_link(self, pair, monkeypatch):
+        _, path, mirror, replies = pair
+        now_s, read = [0], Mirror._read_extent
+        monkeypatch.setattr(
+            "unskew.runtime.cluster.mirror.time", SimpleNamespace(monotonic=lambda: sum(now_s))
+        )
+        monkeypatch.setattr(Mirror, "_read_extent", lambda *own: now_s.append(1) or read(*own))
+        for start in 0, 2_000_000:
+            mirror.fetch([Fetch(Extent(path, start, start + 2_000_000), 0, path)], Progress())
+        assert [reply.is_packed for reply in replies] == [False, False]
 
     def test_a_slow_link_is_packed(self, pair):
         content, path, mirror, replies = pair

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from pickle import PickleBuffer
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
@@ -146,7 +147,9 @@ class Host:
 
     @ray.method(concurrency_group="reads")
     def read(self, extents: list[Extent], may_pack: bool) -> Reply:
-        return self._mirror.read(extents, may_pack)
+        reply = self._mirror.read(extents, may_pack)
+        # Ray sends this beside the pickle, and the peer reads it in place.
+        return reply._replace(payload=PickleBuffer(reply.payload))
 
     @ray.method(concurrency_group="reads")
     def remove(self, folder: str) -> None:

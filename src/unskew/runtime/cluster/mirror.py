@@ -8,7 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest as checksum
 
@@ -33,10 +33,11 @@ class Fetch(NamedTuple):
 
 
 class Reply(NamedTuple):
-    payload: bytes
+    payload: Any  # any buffer of bytes
     is_packed: bool
     sizes: list[int | None]  # None for a file that cannot be read
     checksum: int
+    made_s: float  # to read and pack it, which is not the link's time
 
 
 class Shortfall(NamedTuple):
@@ -78,15 +79,17 @@ class Mirror:
 
     def read(self, extents: Sequence[Extent], may_pack: bool) -> Reply:
         """For a peer."""
+        started_s = time.monotonic()
         parts = list(map(self._read_extent, extents))
         payload = plain = b"".join(part or b"" for part in parts)
         if may_pack:
             import pyarrow as pa
 
-            packed = pa.compress(plain, "lz4", asbytes=True)
+            packed = pa.compress(plain, "lz4")
             payload = packed if len(packed) < _WORTH_PACKING * len(plain) else plain
         sizes = [None if part is None else len(part) for part in parts]
-        return Reply(payload, payload is not plain, sizes, checksum(payload))
+        is_packed = payload is not plain
+        return Reply(payload, is_packed, sizes, checksum(payload), time.monotonic() - started_s)
 
     def _read_extent(self, extent: Extent) -> bytes | None:
         try:
@@ -139,32 +142,32 @@ class Mirror:
                     lacks.damaged.append(fetch)
                     lacks.lost.append(fetch.extent.path)
                 else:
-                    self._store(fetch.extent, memoryview(payload)[start : (start := start + size)])
+                    self._store(fetch.extent, payload[start : (start := start + size)])
             progress.fetched += len(payload)
 
-    def _transfer(self, node: int, extents: list[Extent]) -> tuple[bytes, list[int | None]]:
+    def _transfer(self, node: int, extents: list[Extent]) -> tuple[memoryview, list[int | None]]:
         if node == self._node:  # a replay here has taken a lost file's place
             reply = self.read(extents, may_pack=False)
-            return reply.payload, reply.sizes
+            return memoryview(reply.payload), reply.sizes
         may_pack = self._peer_bytes_per_s.get(node, _SLOW_BYTES_PER_S) < _SLOW_BYTES_PER_S
         for _ in range(2):
             started_s = time.monotonic()
-            payload, is_packed, sizes, sent = self._read_peer(node, extents, may_pack)
+            payload, is_packed, sizes, sent, made_s = self._read_peer(node, extents, may_pack)
             if checksum(payload) == sent:
                 break
         else:
             raise UnreachableError
         if len(payload) >= _LEAST_MEASURED:
             seconds = time.monotonic() - started_s
-            self._peer_bytes_per_s[node] = len(payload) / seconds
+            self._peer_bytes_per_s[node] = len(payload) / max(1e-6, seconds - made_s)
             # Older batches count for less.
             self._bytes = 0.8 * self._bytes + len(payload)
             self._seconds = 0.8 * self._seconds + seconds
         if is_packed:
             import pyarrow as pa
 
-            payload = pa.decompress(payload, sum(filter(None, sizes)), "lz4", asbytes=True)
-        return payload, sizes
+            payload = pa.decompress(payload, sum(filter(None, sizes)), "lz4")
+        return memoryview(payload), sizes
 
     def _store(self, extent: Extent, part: memoryview) -> None:
         path = file_under(self._root, extent.path)
