@@ -25,8 +25,23 @@ cdef extern from *:
         if (size < MAPPED_FROM) free(start);
         else munmap(start, size);
     }
+
+    static void *reallocate(void *start, size_t used, size_t size, size_t new_size) {
+    #ifdef MREMAP_MAYMOVE
+        /* Moving pages spares both the copy and the faults of fresh ones. */
+        if (size >= MAPPED_FROM && new_size >= size) {
+            start = mremap(start, size, new_size, MREMAP_MAYMOVE);
+            return start == MAP_FAILED ? NULL : start;
+        }
+    #endif
+        void *moved = allocate(new_size);
+        if (moved == NULL) return NULL;
+        if (used) memcpy(moved, start, used);
+        release(start, size);
+        return moved;
+    }
     """
-    void* allocate(size_t size)
+    void* reallocate(void* start, size_t used, size_t size, size_t new_size)
     void release(void* start, size_t size)
 
 
@@ -38,11 +53,8 @@ cdef class Buffer:
         release(self.data, self.capacity + SLACK)
 
     cdef int grow(self, size_t capacity) except -1:
-        cdef void* moved = allocate(capacity + SLACK)
+        cdef void* moved = reallocate(self.data, self.size, self.capacity + SLACK, capacity + SLACK)
         if moved == NULL:
             raise MemoryError()
-        if self.size:
-            memcpy(moved, self.data, self.size)
-        release(self.data, self.capacity + SLACK)
         self.data, self.capacity = <uint8_t*>moved, capacity
         return 0
