@@ -89,7 +89,7 @@ class _Steps:
 
 
 def _hot_keys(operation: Any, options: JobOptions, reads_all: bool) -> str:
-    """The conditions are those of `Partitioning`."""
+    """The conditions are those of `partitioning.auto`."""
     is_join, partitioner = isinstance(operation, JoinRecipe), options.partitioner
     shown = "a partition function" if callable(partitioner) else f"partitioner={partitioner!r}"
     if operation.is_sort and partitioner not in ("auto", "range"):

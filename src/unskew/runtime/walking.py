@@ -18,7 +18,7 @@ from unskew.operators.whole_tasks import FileSplit, TaskRow, WholeTask
 from unskew.runtime.caches import CacheUse, Stored
 from unskew.runtime.execution import Execution
 from unskew.runtime.feeds import Feed, Flow, Splitter
-from unskew.runtime.partitioning import Partitioning
+from unskew.runtime.partitioning import reduce_feeds
 from unskew.runtime.program import (
     Files,
     First,
@@ -250,7 +250,7 @@ class Walk:
                 # A row must fall in the same span when the job is resumed.
                 recipe = replace(cast(Any, recipe), null_salts=1)
         feeds = [feed._replace(side=side) for side, flow in enumerate(flows) for feed in flow.feeds]
-        return Partitioning(self._execution, recipe, reads_all).shuffle(feeds)
+        return reduce_feeds(self._execution, recipe, feeds, reads_all)
 
     def _broadcast(self, recipe: JoinRecipe, flows: list[Flow]) -> Flow | None:
         """A side that proves too large is replaced in `flows` by what was stored of it."""

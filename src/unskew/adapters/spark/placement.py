@@ -26,7 +26,7 @@ _SHORTEST_SLICE = 8
 _UNSEEN_SIZE = 0.01
 
 
-class Placement(NamedTuple):
+class KeyPlacement(NamedTuple):
     # The partition of each bucket. A fingerprint's bucket is its remainder.
     buckets: list[int]
     # For each heavy fingerprint, the partitions of its slices, which are of equal size.
@@ -43,7 +43,7 @@ def sample_size(partitions: int) -> int:
     return min(_LARGEST_SAMPLE, _SAMPLED_PER_PARTITION * partitions)
 
 
-def place(sizes: Mapping[int, float], partitions: int, *, may_slice: bool = False) -> Placement:
+def place(sizes: Mapping[int, float], partitions: int, *, may_slice: bool = False) -> KeyPlacement:
     share = sum(sizes.values()) / partitions
     buckets, heavy = [_UNSEEN_SIZE] * (_BUCKETS_PER_PARTITION * partitions), {}
     for fingerprint, size in sizes.items():
@@ -62,13 +62,13 @@ def place(sizes: Mapping[int, float], partitions: int, *, may_slice: bool = Fals
 
 def _placed(
     buckets: list[float], heavy: Mapping[int, float], partitions: int, longest: float
-) -> Placement:
+) -> KeyPlacement:
     slices = {key: range(max(1, math.ceil(size / longest))) for key, size in heavy.items()}
     clusters: dict[int | tuple[int, int], float] = dict(enumerate(buckets))
     for key, numbers in slices.items():
         clusters.update(((key, number), heavy[key] / len(numbers)) for number in numbers)
     planned = plan(clusters, partitions)
-    return Placement(
+    return KeyPlacement(
         [planned.partition(bucket) for bucket in range(len(buckets))],
         {key: [planned.partition((key, n)) for n in numbers] for key, numbers in slices.items()},
         max(planned.loads) * partitions / sum(planned.loads),

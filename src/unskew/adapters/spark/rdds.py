@@ -11,7 +11,7 @@ from typing import Any
 from pyspark import RDD
 from pyspark.rdd import portable_hash
 
-from unskew.adapters.spark.placement import Placement, place, sample_size
+from unskew.adapters.spark.placement import KeyPlacement, place, sample_size
 from unskew.errors import ConfigError, RecordError
 from unskew.planning.plans import require_count
 from unskew.shuffle.keys import encode, stable_hash
@@ -35,7 +35,7 @@ def bdcp_partitioner(pairs: "RDD[tuple[Any, Any]]", partitions: int) -> Callable
     return partial(_partition, place(sizes, partitions))
 
 
-def _partition(placement: Placement, key: Any) -> int:
+def _partition(placement: KeyPlacement, key: Any) -> int:
     if (slices := placement.heavy.get(fingerprint := _fingerprint(key))) is not None:
         return slices[0]
     return placement.buckets[fingerprint % len(placement.buckets)]

@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession, functions
 from pyspark.sql.types import ArrayType, IntegerType, StructType
 
 from unskew.adapters.spark import slicing
-from unskew.adapters.spark.placement import Placement, place, sample_size
+from unskew.adapters.spark.placement import KeyPlacement, place, sample_size
 from unskew.adapters.spark.slicing import SLICE
 from unskew.adapters.spark.tasks import positional_names
 from unskew.operators.tables.grouping import MapGroups
@@ -95,7 +95,7 @@ def _bucket_address(fingerprint: str, addresses: Sequence[int]) -> str:
 
 
 def _heavy_keys(
-    placement: Placement,
+    placement: KeyPlacement,
     partitions: Partitions,
     sampled: DataFrame,
     sample: dict[int, list[tuple[Any, ...]]],

@@ -1,0 +1,101 @@
+"""What all partitioners do with a step: run its maps, and make spans of their runs."""
+
+import time
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+from unskew.errors import RecordError
+from unskew.operators.joins import JoinRecipe
+from unskew.operators.recipes import Recipe
+from unskew.operators.reducing import Partners, Span
+from unskew.operators.spills import Placement, Spill, ToRuns
+from unskew.planning.tiling import (
+    Tile,
+)
+from unskew.reporting.steps import StepLog
+from unskew.runtime.execution import Execution, OnTask
+from unskew.runtime.feeds import Feed
+from unskew.runtime.mapping import mapped
+from unskew.shuffle.partitions import PREFIX_SIZE
+from unskew.shuffle.runs import INDEXED_SIZE, Run
+from unskew.shuffle.spans import Cut, stretches
+
+Bounds = tuple[Cut | None, Cut | None]
+
+
+class Step:
+    def __init__(self, execution: Execution, operation: Recipe) -> None:
+        self._execution, self._operation = execution, operation
+        self._options = execution.program.options
+        self._nodes = execution.phases.census.nodes
+        self._workers = len(self._nodes)
+        own = operation.placement
+        self._reducers = (own and own.reducers) or self._options.reducers or execution.workers
+        self._folder = execution.new_folder()
+        name = str(self._options.partitioner)
+        name = name if own is None else "balanced" if own.balances else "hadoop"
+        self._step = StepLog(operation.name, name, self._nodes, operation.descending)
+
+    def _decided(self, make: Callable[[], Sequence[Tile[Cut]]]) -> list[Bounds]:
+        def starts() -> list[str]:
+            return [own.low.position.hex() for own in make() if own.low is not None]
+
+        cuts = [Cut(bytes.fromhex(start)) for start in self._execution.decide("bounds", starts)]
+        return list(pairwise([None, *cuts, None]))
+
+    def _spills(
+        self, feeds: Sequence[Feed], placement: Placement, on_task: OnTask | None = None
+    ) -> list[Spill]:
+        started_s = time.monotonic()
+        sink = self._sink(len(feeds), placement, self._folder)
+        spills = mapped(self._execution, feeds, sink, on_task)
+        if placement.function is not None:
+            _require_one_partition_a_key(spills)
+        heavy = (
+            (key.position[placement.prefix_size :], key.label, key.records)
+            for spill in spills
+            for key in spill.heavy_keys
+            if key.records
+        )
+        records = sum(spill.records for spill in spills)
+        self._step.add_map(records, len(spills), heavy, started_s, time.monotonic())
+        self._step.add_workers(self._execution.phases.census.nodes)  # some may have joined
+        self._execution.steps.append(self._step)
+        return spills
+
+    def _sink(self, tasks: int, placement: Placement, folder: str) -> ToRuns:
+        # The indexes together have some hundreds of rows for each span that may be cut.
+        resolution = 256 * max(self._workers, self._reducers) // max(1, tasks)
+        return ToRuns(self._operation, placement, min(2048, resolution), folder)
+
+    def _span(
+        self, runs: Sequence[Run], placement: Placement, low: Cut | None, high: Cut | None
+    ) -> Span:
+        own = [run for run in stretches(runs, low, high) if run.firsts]
+        is_join = isinstance(self._operation, JoinRecipe)
+        return Span(
+            self._operation,
+            [run for run in own if not run.side],
+            placement.prefix_size,
+            self._folder,
+            sum(run.cost for run in own),
+            check_merge=self._options.check_merge,
+            partners=Partners([run for run in own if run.side], 0, {}) if is_join else None,
+        )
+
+    def _feed(self, span: Span) -> Feed:
+        self._step.reducers += 1
+        return Feed(span, step=self._step, folder=self._folder)
+
+
+def _require_one_partition_a_key(spills: Sequence[Spill]) -> None:
+    """Catches a function, such as one that uses hash(None), that differs by process."""
+    partitions: dict[bytes, bytes] = {}
+    keys = (key for spill in spills for key in spill.heavy_keys if key.is_placed)
+    for position, label, *_ in keys:
+        prefix, key = position[:PREFIX_SIZE], position[PREFIX_SIZE:]
+        if len(position) < INDEXED_SIZE and partitions.setdefault(key, prefix) != prefix:
+            raise RecordError(
+                f"the partitioner sent the key {label!r} to two reducers; it must give equal "
+                "keys the same number, in every process"
+            )
