@@ -124,12 +124,36 @@ def test_a_cut_gives_up_its_share_of_the_unclaimed_rows(tmp_path):
     assert ids(drained(tail.reader(MB))) == list(range(800, 1000))
 
 
+class TimedTask:
+    """Reads 1,000 rows on a clock by which decoding one takes a second."""
+
+    def __init__(self, folder, group_rows, start):
+        path = save(folder / "a", {"id": range(1000)}, row_group_size=group_rows)
+        (split,) = open_paths(path).splits(MB, MB)
+        split = split._replace(pieces=(split.pieces[0]._replace(start=start),))
+        self.reading, self._start, self._row, self._used_s = None, start, start, 0
+        context = TaskContext([], Instances(), 5000, 1, self._clock_s, 1, False, None, None)
+        context.source_cost = split.cost
+        self.reading = TableSource(split).open(context)
+
+    def _clock_s(self):
+        decoded = self.reading and self.reading._reader._batch_stop
+        return self._start + decoded + self._used_s if decoded else 0
+
+    def is_worth_stealing_at(self, row, row_s):
+        """After it has spent `row_s` on each row up to there."""
+        while self._row < row:
+            rows = len(next(self.reading.records))
+            self._row, self._used_s = self._row + rows, self._used_s + rows * row_s
+        return self.reading.is_worth_stealing(0.5)
+
+
 @pytest.mark.parametrize(
     ("group_rows", "start", "row_s", "is_worth"),
     [
         (1000, 0, 0, False),  # the thief would decode all that its victim has left, and more
         (1000, 0, 10, True),
-        (1000, 800, 3, False),  # as would the thief of a thief
+        (1000, 800, 9, False),  # as would the thief of a thief
         (1000, 800, 30, True),
         (100, 0, 0, True),
     ],
@@ -137,26 +161,15 @@ def test_a_cut_gives_up_its_share_of_the_unclaimed_rows(tmp_path):
 def test_a_steal_must_outweigh_the_rows_that_its_thief_passes_over(
     tmp_path, group_rows, start, row_s, is_worth
 ):
-    """On a clock by which decoding a row takes a second, and using it `row_s`."""
-    path = save(tmp_path / "a", {"id": range(1000)}, row_group_size=group_rows)
-    (split,) = open_paths(path).splits(MB, MB)
-    split = split._replace(pieces=(split.pieces[0]._replace(start=start),))
+    task = TimedTask(tmp_path, group_rows, start)
+    assert not task.is_worth_stealing_at(start + 1, row_s)
+    assert task.is_worth_stealing_at((start + 1000) / 2, row_s) == is_worth
 
-    def clock_s():
-        reader = reading and reading._reader
-        if not reader or not reader._batch_stop:
-            return 0
-        return start + reader._batch_stop + row_s * used
 
-    reading, used = None, 0
-    context = TaskContext([], Instances(), 5000, 1, clock_s, 1, False, None, None)
-    context.source_cost = split.cost
-    reading = TableSource(split).open(context)
-    used += len(next(reading.records))
-    assert not reading.is_worth_stealing(0.5)
-    while used < (1000 - start) / 4:
-        used += len(next(reading.records))
-    assert reading.is_worth_stealing(0.5) == is_worth
+def test_a_task_that_turns_slow_is_judged_by_its_new_pace(tmp_path):
+    task = TimedTask(tmp_path, 1000, 0)
+    assert not task.is_worth_stealing_at(700, row_s=0)
+    assert task.is_worth_stealing_at(900, row_s=60)
 
 
 def test_another_thread_may_cut(tmp_path):
@@ -414,9 +427,6 @@ def test_many_files_need_few_descriptors_small_tasks_and_no_pandas(tmp_path):
 import pickle, resource, sys
 from unskew.formats.listing import list_files
 from unskew.formats.tables.parquet_input import open_parquet
-from unskew.operators.context import TaskContext
-from unskew.operators.rows import Instances
-from unskew.operators.table_sources import TableSource
 resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
 source = open_parquet(list_files(sys.argv[1:]), include_path=True)
 total = 0

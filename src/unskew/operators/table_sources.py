@@ -50,8 +50,10 @@ class _TableReading(Reading):
     def __init__(self, split: "TableSplit", context: TaskContext) -> None:
         self._reader = split.reader(context.merge_memory)
         self._context, self.records = context, self._tables(context)
-        # When the first rows came, and the time in the reader until then and until now.
-        self._first_rows_s, self._lead_in_s, self._reading_s = math.inf, 0.0, 0.0
+        # The time in the reader until the first rows came, and until now.
+        self._lead_in_s = self._reading_s = 0.0
+        # The pace is measured from the last verdict on a steal, or else from the first rows.
+        self._judged_s, self._judged_done = math.inf, 0.0
 
     def _tables(self, context: TaskContext) -> Iterator[Any]:
         pace, place = Pace(context), self._reader.place
@@ -65,25 +67,27 @@ class _TableReading(Reading):
         asked_s = self._context.clock_s()
         table, now_s = self._reader.take(most_rows), self._context.clock_s()
         self._reading_s += now_s - asked_s
-        if self._first_rows_s == math.inf:
-            self._lead_in_s, self._first_rows_s = self._reading_s, now_s
+        if self._judged_s == math.inf:
+            self._lead_in_s, self._judged_s = self._reading_s, now_s
         return table
 
     def done(self) -> float:
         return self._reader.done()
 
     def is_worth_stealing(self, share: float) -> bool:
-        """A tail inside a row group or a compressed file must first decode what lies before it.
+        """A thief waits for its first rows as long as this task did, or longer in a row group.
 
         The scheduler takes that wait for a slow pace, and would rob each thief in turn.
         """
-        busy_s, done = self._context.clock_s() - self._first_rows_s, self.done()
         wait_s = max(self._lead_in_s, self._reading_s * self._reader.passed_over(share))
-        if busy_s < wait_s / 2:  # the first claims are tiny, and tell nothing of the pace
+        now_s, done = self._context.clock_s(), self.done()
+        busy_s, gained = now_s - self._judged_s, done - self._judged_done
+        if busy_s < wait_s / 2:  # a shorter look tells nothing, as the first claims are tiny
             return False
-        left_s = busy_s * (self._context.source_cost - done) / done
+        self._judged_s, self._judged_done = now_s, done
         # A share above half says that the thief is faster, which may be the same mistake.
-        return wait_s < min(share, 0.5) * left_s
+        taken = min(share, 0.5) * max(0, self._context.source_cost - done)
+        return wait_s * gained <= busy_s * taken
 
     def cut(self, share: float) -> Halves | None:
         halves = self._reader.cut(share)

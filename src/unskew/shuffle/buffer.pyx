@@ -10,15 +10,18 @@ cdef extern from *:
     /* malloc keeps what is freed, so large buffers come straight from the system. */
     #define MAPPED_FROM (1 << 17)
 
-    static void *allocate(size_t size) {
-        if (size < MAPPED_FROM) return malloc(size);
-        void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    static void *mapped(void *start, size_t size) {
         if (start == MAP_FAILED) return NULL;
     #ifdef MADV_HUGEPAGE
         /* They are read at random, where small pages mostly miss the TLB. */
         if (size >= 8 << 20) madvise(start, size, MADV_HUGEPAGE);
     #endif
         return start;
+    }
+
+    static void *allocate(size_t size) {
+        if (size < MAPPED_FROM) return malloc(size);
+        return mapped(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0), size);
     }
 
     static void release(void *start, size_t size) {
@@ -29,10 +32,8 @@ cdef extern from *:
     static void *reallocate(void *start, size_t used, size_t size, size_t new_size) {
     #ifdef MREMAP_MAYMOVE
         /* Moving pages spares both the copy and the faults of fresh ones. */
-        if (size >= MAPPED_FROM && new_size >= size) {
-            start = mremap(start, size, new_size, MREMAP_MAYMOVE);
-            return start == MAP_FAILED ? NULL : start;
-        }
+        if (size >= MAPPED_FROM && new_size >= size)
+            return mapped(mremap(start, size, new_size, MREMAP_MAYMOVE), new_size);
     #endif
         void *moved = allocate(new_size);
         if (moved == NULL) return NULL;
