@@ -12,11 +12,11 @@ from unskew.operators.work import Close
 from unskew.planning import tiling
 from unskew.planning.bdcp import assign
 from unskew.planning.tiling import cut_costs, sampled_costs, sampling_step, tile, waves_of
-from unskew.runtime import partitioning
 from unskew.runtime.channel import Channel, Submission
 from unskew.runtime.coordinator import Coordinator
 from unskew.runtime.gauge import Reading
 from unskew.runtime.messages import Brief, Done
+from unskew.runtime.partitioning import auto
 from unskew.scheduling import pacing
 from unskew.scheduling.layout import Layout
 from unskew.scheduling.scheduler import Scheduler
@@ -66,7 +66,7 @@ def test_spans_from_a_sample_give_the_same_answer(monkeypatch, tmp_path, resume)
         return sampled_costs(runs, divide_keys, parts, step)
 
     monkeypatch.setattr(tiling, "_USUAL_SPAN", 2000)
-    monkeypatch.setattr(partitioning, "sampled_costs", spy)
+    monkeypatch.setattr(auto, "sampled_costs", spy)
     pairs = [(500 if n % 3 else n % 1000, n) for n in range(60_000)]
     with unskew.Engine(workers=3):
         ordered = unskew.from_items(pairs).sort(lambda pair: pair[0])
