@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from unskew.api.engine import Engine
 
 MOST_REDUCERS = 100_000
+SWITCHES = ("overwrite", "resume", "backups", "check_merge", "report_keys", "progress")
 
 
 class Options(TypedDict, total=False):
@@ -24,6 +25,7 @@ class Options(TypedDict, total=False):
     retries: int
     backups: bool
     check_merge: bool
+    report_keys: bool
     name: str | None
     progress: bool | None
     engine: "Engine | None"
@@ -53,10 +55,7 @@ def _checked(name: str, value: Any) -> Any:
             return parse_size(value, name)
         case "sample_ratio" if not isinstance(value, int | float) or not 0 < value <= 1:
             raise ConfigError(f"sample_ratio is {value!r}; use a number above 0, up to 1")
-        case "overwrite" | "resume" | "backups" | "check_merge" | "progress" if value not in (
-            True,
-            False,
-        ):
+        case _ if name in SWITCHES and value not in (True, False):
             raise ConfigError(f"{name} is {value!r}; use True or False")
         case "name":
             return str(value)

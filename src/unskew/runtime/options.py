@@ -15,5 +15,6 @@ class JobOptions(NamedTuple):
     retries: int = 0
     backups: bool = False
     check_merge: bool = False
+    report_keys: bool = False
     name: str | None = None
     progress: bool = True
