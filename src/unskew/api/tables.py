@@ -11,7 +11,7 @@ from unskew.formats.tables.schemas import as_schema, conformed
 from unskew.operators.tables.aggregating import FUNCTIONS, Aggregate, Aggregation
 from unskew.operators.tables.grouping import MapGroups
 from unskew.operators.tables.joins import JoinTables
-from unskew.operators.tables.rows import MapBatches, Select
+from unskew.operators.tables.rows import MapBatches, Select, records_of
 from unskew.operators.tables.steps import Ordering
 from unskew.planning.plans import require_count
 from unskew.shuffle.tables.spools import block_table
@@ -121,3 +121,12 @@ def table_join(on: Any, how: str, suffix: Any) -> JoinTables:
 def delivered_table(blocks: list[bytes]) -> pa.Table:
     empty, *pieces = map(block_table, blocks)
     return pa.concat_tables([conformed(piece, empty.schema) for piece in pieces] or [empty])
+
+
+def delivered_records(blocks: list[bytes]) -> list[dict[str, Any]]:
+    return records_of(delivered_table(blocks))
+
+
+def shown_schema(schema: pa.Schema) -> pa.Schema:
+    """That of the table which `to_arrow` would give."""
+    return schema

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 if TYPE_CHECKING:
     from unskew.operators.context import TaskContext
@@ -43,6 +43,14 @@ class Recipe:
     def build(self, context: "TaskContext", side: int = 0) -> "Shuffle":
         """`side` is the input of a join that the task maps, or that drives it."""
         raise NotImplementedError
+
+    def inspected(self, records: Iterator[Any], findings: set[Any]) -> Iterator[Any]:
+        """A map task's records. What every reducer must know of them is added to `findings`."""
+        return records
+
+    def with_findings(self, findings: frozenset[Any]) -> Self:
+        """For the reducers, with the findings of all the map tasks."""
+        return self
 
 
 class ListedShuffle(Recipe):
