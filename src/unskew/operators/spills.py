@@ -52,6 +52,7 @@ class Spill(NamedTuple):
     heavy_keys: list[HeavyKey]
     digest: int
     hashes: bytes | None = None  # of its keys, if they were asked for and are few
+    findings: frozenset[Any] = frozenset()  # see `Recipe.inspected`
 
 
 class ToRuns(NamedTuple):
@@ -64,11 +65,11 @@ class ToRuns(NamedTuple):
     sieve_path: str | None = None
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> list[Spill]:
-        spiller = _Spiller(self, context)
-        spiller.operation.fill(records, spiller)
+        spiller, findings = _Spiller(self, context), set[Any]()
+        spiller.operation.fill(self.recipe.inspected(records, findings), spiller)
         spiller.spill()
         context.shuffled_cost = sum(spill.run.cost for spill in spiller.spills)
-        return spiller.recounted()
+        return [spill._replace(findings=frozenset(findings)) for spill in spiller.recounted()]
 
 
 class _Spiller:
