@@ -9,7 +9,7 @@ import re
 from typing import NamedTuple
 
 ROOT_PREFIX = "unskew-"
-_PATH = re.compile(rf"(.*/{ROOT_PREFIX}([0-9a-f]{{16}}))/(.*)", re.DOTALL)
+_PATH = re.compile(rf"(.*/{ROOT_PREFIX}([0-9a-f]{{16,}}))/(.*)", re.DOTALL)
 
 # That of a worker's node, if there are other nodes.
 own_root: str | None = None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from unskew.errors import storage_errors
 from unskew.formats.compression import compressed
 from unskew.formats.concurrency import overlapped
+from unskew.formats.durability import Writeback, sync_on_node
 from unskew.formats.locations import Store
 from unskew.formats.text_output import write_lines
 from unskew.operators.context import TaskContext
@@ -93,20 +94,37 @@ class Upload(NamedTuple):
         return name
 
 
+class _TextPart:
+    """Its file is open only while it is written, so a paused or failed task holds none."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._writeback = path, Writeback(path)
+
+    def append(self, chunk: bytes) -> None:
+        with storage_errors(self._path):
+            with open(self._path, "ab") as file:
+                file.write(chunk)
+            self._writeback.advance()
+
+    def finish(self, upload: Upload | None) -> str:
+        """Returns where the part is now."""
+        if upload is not None:
+            return upload.move(self._path)
+        with storage_errors(self._path):
+            self._writeback.finish()
+        sync_on_node([self._path])
+        return self._path
+
+
 class ToText(NamedTuple):
     folder: str
     upload: Upload | None = None
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> tuple[str, int]:
         """Returns the file's path and its number of records."""
-        path = context.new_path(self.folder)
-
-        def append(chunk: bytes) -> None:
-            with storage_errors(path), open(path, "ab") as file:
-                file.write(chunk)
-
-        count = write_lines(records, append)
-        return (path if self.upload is None else self.upload.move(path)), count
+        part = _TextPart(context.new_path(self.folder))
+        count = write_lines(records, part.append)
+        return part.finish(self.upload), count
 
 
 class ToBlocks(NamedTuple):
@@ -117,7 +135,7 @@ class ToBlocks(NamedTuple):
     codec: str | None
 
     def drain(self, records: Iterator[bytes], context: TaskContext) -> tuple[str, int]:
-        path, lines = context.new_path(self.folder), 0
+        part, lines = _TextPart(context.new_path(self.folder)), 0
 
         def counted() -> Iterator[bytes]:
             nonlocal lines
@@ -126,9 +144,8 @@ class ToBlocks(NamedTuple):
                 yield block
 
         for chunk in chain(compressed(counted(), self.codec), [b""]):
-            with storage_errors(path), open(path, "ab") as file:
-                file.write(chunk)
-        return (path if self.upload is None else self.upload.move(path)), lines
+            part.append(chunk)
+        return part.finish(self.upload), lines
 
 
 class ToLoads(NamedTuple):
@@ -158,9 +175,10 @@ class ToParts(NamedTuple):
         # The memory of a table, which this task does not fill.
         memory = context.table_memory // 2
         parts = write_tables(records, self.form, self.schema, self.partition_by, new_path, memory)
-        if self.upload is None:
-            return parts
         paths = [part.path for part in parts]
+        if self.upload is None:
+            sync_on_node(paths)
+            return parts
         # Large ones are limited by the line rather than by waiting, and each takes tens of MB.
         are_small = all(os.path.getsize(path) <= _LARGEST_OVERLAPPED for path in paths)
         names = overlapped(self.upload.move, paths, are_small)

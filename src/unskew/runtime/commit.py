@@ -1,28 +1,39 @@
-"""All or nothing: the output is built in a hidden folder beside it, and renamed when whole.
+"""All or nothing: the output is built in a hidden folder beside it, and swapped in when whole.
 
-.unskew-<random>/   the attempts' files
-    new/            the parts, `_report.json` and `_SUCCESS`; becomes the output
-    old/<name>      the output that it replaces, for the moment between two renames
+The order matters after a power cut. Every file and folder of the new output is synced, then it is
+swapped in, then its parent is synced, and only then is the old output removed.
 """
 
 import contextlib
-import fcntl
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Protocol
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol, TypeVar
 
 from unskew.errors import OutputError, StorageError, storage_errors
+from unskew.formats.durability import sync
 from unskew.formats.locations import Store
 from unskew.formats.manifests import PART_SUFFIX, REPORT, SUCCESS
+from unskew.formats.swapping import (
+    STAGING_PREFIX,
+    new_folder,
+    restore_missing,
+    restore_old,
+    swap_in,
+)
+from unskew.runtime.acls import set_acls
 from unskew.runtime.folders import OwnedFolder, sweep
+from unskew.runtime.permissions import OldAccess, apply_umask, current_umask, tree_of
 
 SMALLEST_PART = 4 << 20
-_PREFIX = ".unskew-"
+_MOST_SWAPS = 100
 _MARKS = {SUCCESS, REPORT}
 _OUR_FILES = rf"part-\d+{PART_SUFFIX}|\.DS_Store"
 _OUR_FOLDERS = r"[^_.=][^=]*=[^=]*"
+
+Seen = TypeVar("Seen")
 
 
 class TablePart(Protocol):
@@ -48,24 +59,29 @@ class Output:
         if len(os.fsencode(own_name)) > 255:
             raise OutputError(f"the output's name {own_name!r} is over 255 bytes; shorten it")
         sweep_staging(self.path)
-        with _taking_turns(self._parent):
-            replaces = self._is_there_to_replace()
+        self._user, self._umask = os.getuid(), current_umask()
+        self._made_parents: list[str] = []
+        self._replaces = self._steadily(self._is_there_to_replace)
         inside = self.path + os.sep
-        if replaces and (held := next((path for path in inputs if path.startswith(inside)), None)):
+        held = next((path for path in inputs if path.startswith(inside)), None)
+        if self._replaces and held:
             raise holds_input(name, held)
 
     @contextlib.contextmanager
     def staged(self) -> Iterator[str]:
-        made, folder = [], self._parent
+        made, folder = self._made_parents, self._parent
         while not os.path.lexists(folder):
             made.append(folder)
             folder = os.path.dirname(folder)
         try:
             with storage_errors(self._parent):
-                staging = OwnedFolder(self._parent, _PREFIX)
+                staging = OwnedFolder(self._parent, STAGING_PREFIX)
         except StorageError as error:
             raise OutputError(f"cannot create the output {self._name!r}: {error}") from None
         try:
+            if self._replaces and sys.platform == "darwin":  # where an inherited ACL beats the mode
+                with storage_errors(self._parent):
+                    set_acls(staging.path, {})
             yield staging.path
         finally:
             staging.remove()
@@ -123,21 +139,40 @@ class Output:
     @contextlib.contextmanager
     def _publishing(self, staging: str, report: str) -> Iterator[str]:
         """Gives the folder to put the parts in, which then becomes the output."""
-        new, old = os.path.join(staging, "new"), os.path.join(staging, "old")
+        new = new_folder(staging)
         with storage_errors(self._name):
             os.mkdir(new)
             yield new
             for name, text in {REPORT: report, SUCCESS: ""}.items():
                 with open(os.path.join(new, name), "w", encoding="utf-8") as file:
                     file.write(text)
-            with _taking_turns(self._parent):
-                try:
-                    if self._is_there_to_replace():
-                        os.mkdir(old)
-                        os.rename(self.path, os.path.join(old, os.path.basename(self.path)))
-                    os.rename(new, self.path)
-                except OSError:
-                    _restore_old(staging)
+            # Under another user's server, the caller reads the output as one of its group.
+            if self._user == os.getuid():
+                apply_umask(new, self._umask)
+            if not any(self._swapped_in(staging) for _ in range(_MOST_SWAPS)):
+                raise OutputError(f"other jobs keep replacing {self._name!r}; write elsewhere")
+            sync([self.path, *map(os.path.dirname, [self.path, *self._made_parents])])
+
+    def _swapped_in(self, staging: str) -> bool:
+        """False if another job got in between, so that the output must be looked at again."""
+        new = new_folder(staging)
+        old = self._steadily(lambda: OldAccess(self.path) if self._is_there_to_replace() else None)
+        if old is not None:
+            old.pass_on(new)
+        folders, files = tree_of(new)
+        sync([os.path.join(new, name) for name in (*files, *folders)])
+        # Again, since a sync may take long enough for someone to put a file there.
+        replaces = self._steadily(self._is_there_to_replace)
+        return (old is not None or not replaces) and swap_in(staging, self.path, replaces)
+
+    def _steadily(self, look: Callable[[], Seen]) -> Seen:
+        """Looks again if the output was swapped meanwhile, as the old one may be half removed."""
+        while True:
+            before = _version_of(self.path)
+            try:
+                return look()
+            except (OSError, OutputError, StorageError):
+                if _version_of(self.path) == before:
                     raise
 
     def _is_there_to_replace(self) -> bool:
@@ -154,6 +189,10 @@ class Output:
         if stranger or (names and not names >= _MARKS):
             why = f"it holds {stranger!r}" if stranger else "it lacks _SUCCESS or _report.json"
             raise OutputError(f"{self._name!r} is not a job's output, as {why}; it is left alone")
+        if not os.access(self.path, os.W_OK) and os.path.isdir(self.path):
+            raise OutputError(
+                f"the output {self._name!r} is read-only; allow writing to replace it"
+            )
         return True
 
 
@@ -211,26 +250,14 @@ def _strangers(output: str, folder: str) -> Iterator[str]:
             yield name
 
 
-@contextlib.contextmanager
-def _taking_turns(parent: str) -> Iterator[None]:
-    """Keeps two jobs from looking at and replacing one output at the same time."""
-    with contextlib.ExitStack() as cleanup:
-        with contextlib.suppress(OSError):  # such as a folder that is yet to be made
-            descriptor = os.open(parent, os.O_RDONLY | os.O_DIRECTORY)
-            cleanup.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
+def _version_of(path: str) -> tuple[int, int] | None:
+    """It changes when another folder takes this name."""
+    with contextlib.suppress(OSError):
+        status = os.lstat(path)
+        return status.st_ino, status.st_ctime_ns
+    return None
 
 
 def sweep_staging(output: str) -> None:
-    sweep(os.path.dirname(output), _PREFIX, _restore_old)
-
-
-def _restore_old(staging: str) -> None:
-    old = os.path.join(staging, "old")
-    # While `new` is still here, the output that it was to replace is the one that counts.
-    if os.path.isdir(old) and os.path.isdir(os.path.join(staging, "new")):
-        for name in os.listdir(old):
-            place = os.path.join(os.path.dirname(staging), name)
-            if not os.path.lexists(place):
-                os.rename(os.path.join(old, name), place)
+    restore_missing(output)
+    sweep(os.path.dirname(output), STAGING_PREFIX, restore_old)

@@ -1,9 +1,11 @@
 """An engine's scratch folder."""
 
 import os
+import sys
 import tempfile
 
 from unskew.errors import storage_errors
+from unskew.runtime.acls import set_acls
 from unskew.runtime.commit import sweep_staging
 from unskew.runtime.folders import OwnedFolder, sweep
 from unskew.scratch_paths import ROOT_PREFIX
@@ -16,7 +18,10 @@ def open_scratch(parent: str | None) -> OwnedFolder:
     parent = os.path.abspath(parent or tempfile.gettempdir())
     sweep(parent, ROOT_PREFIX, _sweep_noted_outputs)
     with storage_errors(parent):
-        return OwnedFolder(parent, ROOT_PREFIX)
+        scratch = OwnedFolder(parent, ROOT_PREFIX)
+        if sys.platform == "darwin":  # where an inherited ACL beats the mode
+            set_acls(scratch.path, {})
+    return scratch
 
 
 def note_output(scratch: str, job: int, output: str) -> str:

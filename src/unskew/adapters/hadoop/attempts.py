@@ -12,6 +12,7 @@ from unskew.adapters.hadoop.properties import Properties
 from unskew.adapters.hadoop.reporter import Reporter
 from unskew.adapters.hadoop.shipping import Shipped, unpack
 from unskew.errors import OutputError, UserCodeError, storage_errors
+from unskew.formats.durability import sync_on_node
 from unskew.formats.input_files import InputFile
 from unskew.operators.context import TaskContext
 from unskew.operators.whole_tasks import WholeTask
@@ -116,6 +117,7 @@ class Attempt:
                         )
                     staged = self.context.new_path(self.task.staging)
                     self.context.side_files.append((name, shutil.copy(path, staged)))
+        sync_on_node([staged for _, staged in self.context.side_files])
 
 
 def through(stages: Sequence[Stage], records: Iterator[Any], attempt: Attempt) -> Blocks:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from unskew.errors import storage_errors
+from unskew.formats.durability import Writeback
 from unskew.formats.tables.output_formats import CsvOutput, JsonlOutput, ParquetOutput, TableOutput
 
 __all__ = [
@@ -75,6 +76,7 @@ def _write_part(
     if (batch := next(batches, None)) is None:
         return []
     path, rows, file = new_path(), 0, ExitStack()
+    writeback = Writeback(path)
     try:
         with storage_errors(path):
             sink = file.enter_context(pa.OSFile(path, "wb"))
@@ -82,6 +84,7 @@ def _write_part(
         while batch is not None:
             with storage_errors(path):
                 write(batch)
+                writeback.advance()
             rows += len(batch)
             del batch  # before the next is gathered
             batch = next(batches, None)
@@ -91,6 +94,7 @@ def _write_part(
         raise
     with storage_errors(path):
         file.close()
+        writeback.finish()
     return [Part(folder, path, rows)]
 
 
