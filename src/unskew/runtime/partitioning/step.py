@@ -49,6 +49,8 @@ class Step:
         started_s = time.monotonic()
         sink = self._sink(len(feeds), placement, self._folder)
         spills = mapped(self._execution, feeds, sink, on_task)
+        findings = frozenset().union(*(spill.findings for spill in spills))
+        self._operation = self._operation.with_findings(findings)
         if placement.function is not None:
             _require_one_partition_a_key(spills)
         heavy = (
