@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from unskew.operators.context import TaskContext
+from unskew.operators.contracts.samples import Check
 from unskew.operators.failures import at_key
 from unskew.operators.joins import Join, Overflow
 from unskew.operators.reading import Halves, Reading
@@ -49,6 +50,8 @@ class Span(NamedTuple):
     # Keys that other spans have slices of.
     divided_keys: frozenset[bytes] = frozenset()
     check_merge: bool = False
+    # One span of a step carries this, and runs it before it reduces.
+    check: Check | None = None
     partners: Partners | None = None
 
     def open(self, context: TaskContext) -> "SpanReading":

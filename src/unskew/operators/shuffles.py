@@ -41,6 +41,8 @@ class Shuffle:
     # Whether a key's values may be reduced in slices.
     is_divisible = True
     has_merge = False
+    # Whether the result must not depend on how a user's function meets a key's values.
+    has_contract = False
     # Whether a key may cost so much more than its size that its entries must be small.
     divides_heavy_keys = False
     # As in `Stream`.

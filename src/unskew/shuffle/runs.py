@@ -16,6 +16,7 @@ from xxhash import xxh3_64_intdigest as checksum
 from unskew.shuffle.blocks import BLOCK_SIZE, BlockWriter
 from unskew.shuffle.cost import cost_of
 from unskew.shuffle.packing import Packer
+from unskew.shuffle.stream import Stream
 
 # Longer positions are cut short in the index, which would otherwise grow as large as the data.
 INDEXED_SIZE = 1024
@@ -107,3 +108,10 @@ class RunWriter:
         self._file.flush()
         del self.packer  # it refers back to us, and the cycle would keep its buffers
         return self._run
+
+    def append_run(self, stream: Stream) -> Run:
+        """Writes a further, small run behind the finished one, so that one file holds both."""
+        self._run = Run(self._run.path, [], [], [self._file.size], [0], [0])
+        self.packer = Packer(self._add_block, BLOCK_SIZE, BLOCK_SIZE, 1, 0)
+        self.packer.copy(stream)
+        return self.finish()

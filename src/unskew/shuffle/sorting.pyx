@@ -1,7 +1,7 @@
 """Turns a full table into a stream: sorts its positions and gathers each one's values."""
 
 cimport cython
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport UINT64_MAX, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
 from unskew.shuffle.buffer cimport Buffer, Bytes, copy_bytes, load_first, prefetch, swap_bytes
@@ -93,6 +93,13 @@ cdef class SortedTable(Stream):
     cdef Entry key_entry
     cdef list heavy
     cdef size_t lightest_heavy
+    # For `sample`: a heap of the keys with the lowest hashes, and the first entry of each key
+    # that was ever among those or the heavy ones.
+    cdef list lowest
+    cdef size_t most_lowest
+    cdef uint64_t highest_low
+    cdef dict first_entries
+    cdef readonly bint has_order_values
 
     def __init__(self, Table table, prefix, partition=None, bint by_encoding=False, decode=None):
         table.flush()
@@ -192,6 +199,8 @@ cdef class SortedTable(Stream):
         return 1
 
     cdef int end_key(self) except -1:
+        if self.most_lowest and self.key_records:
+            self.sample_key()
         if self.key_records > self.lightest_heavy:
             heavy = (
                 self.key_records,
@@ -203,6 +212,36 @@ cdef class SortedTable(Stream):
                 self.lightest_heavy = self.heavy[0][0]
         self.key_records = 0
         return 0
+
+    cdef int sample_key(self) except -1:
+        cdef Entry* entry = &self.key_entry
+        cdef uint64_t number = hash_bytes(
+            entry.position + self.prefix_size, entry.key_length - self.prefix_size
+        )
+        if number > self.highest_low and self.key_records <= self.lightest_heavy:
+            return 0
+        position = entry.position[:entry.key_length]
+        self.first_entries[position] = (<char*>entry)[:sizeof(Entry)]
+        self.has_order_values = entry.length > entry.key_length
+        push = heappush if <size_t>len(self.lowest) < self.most_lowest else heappushpop
+        push(self.lowest, (UINT64_MAX - number, position, self.key_records))
+        if <size_t>len(self.lowest) == self.most_lowest:
+            self.highest_low = UINT64_MAX - self.lowest[0][0]
+        return 0
+
+    def sample(self, size_t keys):
+        """Before it is drained: asks it to note this many keys, those with the lowest hashes."""
+        self.most_lowest, self.highest_low = keys, UINT64_MAX
+        self.lowest, self.first_entries = [], {}
+
+    def sampled_keys(self):
+        """Once drained: the hash, position and records of each."""
+        return [(UINT64_MAX - rank, position, records) for rank, position, records in self.lowest]
+
+    def heads(self, size_t most_values, size_t most_bytes):
+        """Once drained: a stream of the first values of the sampled and the heavy keys."""
+        positions = sorted({position for _, position, _ in self.lowest + self.heavy})
+        return Heads(self, [self.first_entries[own] for own in positions], most_values, most_bytes)
 
     def heavy_from(self):
         """More records than all but the heaviest positions have."""
@@ -219,3 +258,30 @@ cdef class SortedTable(Stream):
     def heavy_keys(self):
         """Once drained: the records, position and key of the keys with the most records."""
         return self.heavy
+
+
+@cython.final
+cdef class Heads(Stream):
+    """Some entries of a sorted table, each cut short."""
+
+    cdef SortedTable table  # which owns the bytes that the entries point to
+    cdef object entries
+    cdef size_t most_values, most_bytes
+
+    def __init__(self, SortedTable table, list entries, size_t most_values, size_t most_bytes):
+        self.table, self.entries = table, iter(entries)
+        self.most_values, self.most_bytes = most_values, most_bytes
+
+    cdef int advance(self) except -1:
+        cdef bytes stored = next(self.entries, None)
+        if stored is None:
+            return 0
+        cdef Entry* entry = <Entry*>memcpy(&self.entry, <char*>stored, sizeof(Entry))
+        cdef Bytes end = entry.values
+        cdef size_t count = 0
+        entry.count = min(entry.count, self.most_values)
+        if entry.size > 1:
+            while count < entry.count and <size_t>(end - entry.values) < self.most_bytes:
+                end, count = skip_value(end), count + 1
+            entry.count, entry.size = count, end - entry.values
+        return 1

@@ -1,0 +1,65 @@
+"""What map tasks keep for the check, and what the checking task is told.
+
+Each run notes its keys with the lowest hashes. A key that is among the lowest of the whole shuffle
+is among the lowest of every run that has it, so the sample does not depend on the splits.
+"""
+
+from typing import NamedTuple
+
+from unskew.shuffle.runs import Run, RunWriter
+from unskew.shuffle.sorting import SortedTable
+
+# A group's head ends with the value that reaches this size.
+HEAD_BYTES = 1 << 20
+
+
+class Effort(NamedTuple):
+    sampled_keys: int
+    hot_keys: int
+    groups: int
+    head_values: int
+    tries_many_cuts: bool
+
+    @property
+    def candidates(self) -> int:
+        """The groups that are read, to find those with the most distinct values."""
+        return self.groups + 12
+
+
+_USUAL = Effort(sampled_keys=32, hot_keys=1, groups=4, head_values=64, tries_many_cuts=False)
+_THOROUGH = Effort(sampled_keys=256, hot_keys=8, groups=64, head_values=1000, tries_many_cuts=True)
+
+
+def effort_of(check_merge: bool | None) -> Effort | None:
+    return _USUAL if check_merge is None else _THOROUGH if check_merge else None
+
+
+class KeySample(NamedTuple):
+    # The hash, position and records of each sampled key.
+    keys: list[tuple[int, bytes, int]]
+    # If the run is combined: the first values of those and of its heavy keys, as they came.
+    heads: Run | None
+    has_order_values: bool
+
+
+def key_sample(stream: SortedTable, writer: RunWriter, effort: Effort, combines: bool) -> KeySample:
+    """The heads share the run's file, so they are fetched, replayed and removed with it."""
+    heads = writer.append_run(stream.heads(effort.head_values, HEAD_BYTES)) if combines else None
+    return KeySample(stream.sampled_keys(), heads, stream.has_order_values)
+
+
+class Head(NamedTuple):
+    """Where a key's first values are."""
+
+    runs: list[Run]
+    is_hot: bool
+
+
+class Check(NamedTuple):
+    heads: list[Head]
+    prefix_size: int
+    effort: Effort
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for head in self.heads for run in head.runs]
