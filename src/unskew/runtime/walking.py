@@ -15,6 +15,7 @@ from unskew.operators.recipes import ListedRow, Recipe
 from unskew.operators.sinks import Spooled, ToFirst, ToSpool
 from unskew.operators.sources import SpoolSplit
 from unskew.operators.whole_tasks import FileSplit, TaskRow, WholeTask
+from unskew.reporting.steps import StepLog
 from unskew.runtime.caches import CacheUse, Stored
 from unskew.runtime.execution import Execution
 from unskew.runtime.feeds import Feed, Flow, Splitter
@@ -48,6 +49,8 @@ class Walk:
     def __init__(self, execution: Execution, items: dict[int, Spool], cache: CacheUse) -> None:
         self._execution, self._items, self._cache = execution, items, cache
         self._origins = execution.program.origins
+        # For each shuffle that ran, the place of its step among the origins.
+        self.step_origins: dict[StepLog, int] = {}
 
     def flow(
         self, strands: Sequence[Strand], wanted: "Wanted" = None, reads_all: bool = True
@@ -157,7 +160,10 @@ class Walk:
             case Kept() as kept:
                 return self._kept(kept)
             case Step() as step:
-                return self._step(step, wanted, reads_all)
+                flow = self._step(step, wanted, reads_all)
+                for log in filter(None, (feed.step for feed in flow.feeds)):
+                    self.step_origins.setdefault(log, place)  # a broadcast passes on its input's
+                return flow
 
     def _table_row(self, flow: Flow, row: "TableStep", reads_all: bool) -> Flow:
         from unskew.operators.tables.rows import TableRow
