@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from unskew.api.engine import Engine, current_engine
+from unskew.api.functions import require_functions, require_returning
+from unskew.api.loops import LoopVariable, loop_variables
 from unskew.api.options import Options, check_options
 from unskew.api.run import Run
 from unskew.errors import ConfigError
@@ -15,6 +17,7 @@ from unskew.operators.recipes import Recipe
 from unskew.operators.rows import RowOperation, is_callable_class
 from unskew.operators.shuffles import Distinct, Fold, ReduceGroups, Shuffle, Sort
 from unskew.planning.plans import require_count
+from unskew.runtime.options import JobOptions
 from unskew.runtime.program import Destination
 
 if TYPE_CHECKING:
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
     from unskew.formats.tables.outputs import TableOutput
     from unskew.operators.tables.rows import TableRow
+    from unskew.runtime.compiling import Compilation
 
 GroupFunction = Callable[[Any, Iterator[Any]], Iterable[Any]]
 Columns = str | Sequence[str]
@@ -37,6 +41,8 @@ class Dataset:
 
     def __init__(self, branches: tuple[Branch, ...], is_table: bool = False) -> None:
         self._branches, self._is_table = branches, is_table
+        # Each with the caches that lie behind its step, any of which spares it from running.
+        self._loop_variables: dict[tuple[LoopVariable, frozenset[str]], None] = {}
 
     def map(self, fn: Callable[..., Any]) -> "Dataset":
         """A class that defines `__call__` is built once per worker and job, and closed after."""
@@ -46,12 +52,12 @@ class Dataset:
         return self._each("flat_map", fn)
 
     def filter(self, fn: Callable[..., Any]) -> "Dataset":
+        require_returning(fn=fn)
         if not self._is_table:
             return self._each("filter", fn)
         from unskew.operators.tables.rows import FilterRows
 
-        _require_functions(fn=fn)
-        return self._then(FilterRows(functions=(fn,)))
+        return self._then(FilterRows(functions=(fn,)))._calling(fn)
 
     def map_batches(
         self,
@@ -64,8 +70,8 @@ class Dataset:
         """Calls `fn` on pieces of a table, of up to `batch_size` rows, and takes what it gives."""
         from unskew.api.tables import batch_mapping
 
-        _require_functions(fn=fn)
-        return self._then(batch_mapping(fn, format, batch_size, schema))
+        require_functions(fn=fn)
+        return self._then(batch_mapping(fn, format, batch_size, schema))._calling(fn)
 
     def select(self, /, *columns: Columns, **renamed: str) -> "Dataset":
         """These columns, and then those given as `new_name="old name"`."""
@@ -77,7 +83,7 @@ class Dataset:
         """These records, then those of each of the others. Tables' columns are matched by name."""
         parts = [self, *(_require_dataset(other, "union") for other in others)]
         branches = tuple(branch for part in parts for branch in part._branches)
-        return Dataset(branches, all(part._is_table for part in parts))
+        return Dataset(branches, all(part._is_table for part in parts))._after(*parts)
 
     def distinct(self, *columns: Columns) -> "Dataset":
         """The first of each set of records that are equal, or equal in these columns."""
@@ -96,12 +102,16 @@ class Dataset:
 
     def cache(self) -> "Dataset":
         """The first job that needs these records keeps them in scratch, for the engine's life."""
-        return self._as(Cached(self._branches, os.urandom(8).hex()))
+        cached = self._as(Cached(self._branches, token := os.urandom(8).hex()))
+        cached._loop_variables = {
+            (own, caches | {token}): None for own, caches in self._loop_variables
+        }
+        return cached
 
     def reduce_by_key(self, op: Callable[[Any, Any], Any]) -> "Dataset":
         """Folds each key's values, in input order, with an associative `op(a, b)`."""
-        _require_functions(op=op)
-        return self._shuffled(Fold(op))
+        require_returning(op=op)
+        return self._shuffled(Fold(op))._calling(op)
 
     def reduce_groups(
         self,
@@ -118,13 +128,16 @@ class Dataset:
         Values come in input order, or else sorted by `order_by(value)`.
         """
         optional = {"combine": combine, "merge": merge, "order_by": order_by}
-        _require_functions(reduce=reduce, **{k: v for k, v in optional.items() if v is not None})
+        require_functions(reduce=reduce, **{k: v for k, v in optional.items() if v is not None})
         for name, function in {"reduce": reduce, **optional}.items():
             if is_callable_class(function):
                 raise ConfigError(f"{name} is the class {function!r}; give an instance of it")
+        if order_by is not None:
+            require_returning(order_by=order_by)
         if combine is not None and order_by is not None:
             raise ConfigError("order_by excludes combine, which would mix values before the sort")
-        return self._shuffled(ReduceGroups(reduce, combine, merge, order_by))
+        reduced = self._shuffled(ReduceGroups(reduce, combine, merge, order_by))
+        return reduced._calling(reduce, *optional.values())
 
     def map_groups(
         self,
@@ -137,7 +150,7 @@ class Dataset:
         batches: bool = False,
         schema: Any = None,
     ) -> "Dataset":
-        """Calls `fn(group)` for each group of a table, and adds the key columns that it leaves out.
+        """Calls `fn(group)` or `fn(key, group)` for each group of a table, and adds missing keys.
 
         With a `merge`, `fn` may get any contiguous slice of a group, and `merge` gets the slices'
         results as one table. With `batches`, both get iterators of pieces.
@@ -145,9 +158,10 @@ class Dataset:
         from unskew.api.tables import group_mapping
 
         functions = {"fn": fn} | ({} if merge is None else {"merge": merge})
-        _require_functions(**functions)
+        require_functions(**functions)
         given = tuple(functions.values())
-        return self._shuffled(group_mapping(by, given, order_by, format, batches, schema))
+        mapped = self._shuffled(group_mapping(by, given, order_by, format, batches, schema))
+        return mapped._calling(*given)
 
     def aggregate(self, by: Columns, **named: tuple[str | None, str] | str) -> "Dataset":
         """As in `total=("value", "sum")`, with count, sum, min, max or mean. Nulls are skipped.
@@ -167,8 +181,10 @@ class Dataset:
                 f"descending is {descending!r:.80}; use True or False, and give a column its own "
                 "direction as in ('score', 'descending')"
             )
+        if callable(key):
+            require_returning(key=key)
         if callable(key) or (key is None and not self._is_table):
-            return self._as(Shuffled((self._branches,), Sort(key, bool(descending))))
+            return self._as(Shuffled((self._branches,), Sort(key, bool(descending))))._calling(key)
         from unskew.api.tables import orderings
         from unskew.operators.tables.shuffling import SortRows
 
@@ -200,12 +216,12 @@ class Dataset:
     @property
     def schema(self) -> "pa.Schema":
         """The table's columns. If a function decides them, finding out runs the job."""
-        from unskew.api.tables import delivered_table
+        from unskew.api.tables import delivered_table, shown_schema
 
         engine, destination = current_engine(), Destination("schema", "schema")
-        compilation = engine._compile(self._branches, check_options({}), destination)
+        compilation = self._compiled(engine, check_options({}), destination)
         if compilation.schema is not None:
-            return compilation.schema
+            return shown_schema(compilation.schema)
         run = Run(engine._submit(compilation, None), compilation.program.options)
         return delivered_table(run.wait()._job.records).schema
 
@@ -272,9 +288,10 @@ class Dataset:
     def collect(self, **options: Unpack[Options]) -> list[Any]:
         if not self._is_table:
             return self._start(Destination("records"), None, options).wait()._job.records
-        from unskew.operators.tables.rows import records_of
+        from unskew.api.tables import delivered_records
 
-        return records_of(self.to_arrow(**options))
+        run = self._start(Destination("table", "to_arrow"), None, options)
+        return delivered_records(run.wait()._job.records)
 
     def to_arrow(self, **options: Unpack[Options]) -> "pa.Table":
         from unskew.api.tables import delivered_table
@@ -303,14 +320,34 @@ class Dataset:
         if not isinstance(engine, Engine):
             raise ConfigError(f"engine is {engine!r}; give an unskew.Engine")
         engine._started()
-        compilation = engine._compile(self._branches, checked, destination)
+        compilation = self._compiled(engine, checked, destination)
         return Run(engine._submit(compilation, path, deliver), checked)
+
+    def _compiled(
+        self, engine: Engine, options: JobOptions, destination: Destination
+    ) -> "Compilation":
+        stored = () if options.resume else list(engine._cached)
+        for variable, caches in self._loop_variables:
+            if caches.isdisjoint(stored):
+                variable.require_unchanged()
+        return engine._compile(self._branches, options, destination)
+
+    def _calling(self, *functions: object) -> "Dataset":
+        """Notes the functions of the step that has just made this data set."""
+        found = loop_variables(filter(callable, functions))
+        self._loop_variables.update({(variable, frozenset()): None for variable in found})
+        return self
+
+    def _after(self, *inputs: "Dataset") -> "Dataset":
+        for dataset in inputs:
+            self._loop_variables.update(dataset._loop_variables)
+        return self
 
     def _each(
         self, kind: Literal["map", "flat_map", "filter"], fn: Callable[..., Any]
     ) -> "Dataset":
-        _require_functions(fn=fn)
-        return self._then(RowOperation(kind, fn))
+        require_functions(fn=fn)
+        return self._then(RowOperation(kind, fn))._calling(fn)
 
     def _whole(self, function: Callable[..., Any]) -> "Dataset":
         """See `TaskRow`."""
@@ -325,16 +362,16 @@ class Dataset:
             )
         if len(branches) > 1 and (self._is_table or gives_table):
             branches = (Branch(United(branches)),)
-        return Dataset(
-            tuple(Branch(origin, (*rows, row)) for origin, rows in branches), gives_table
-        )
+        longer = tuple(Branch(origin, (*rows, row)) for origin, rows in branches)
+        return Dataset(longer, gives_table)._after(self)
 
     def _shuffled(self, operation: Shuffle | Recipe, *others: "Dataset") -> "Dataset":
         origin = Shuffled(tuple(side._branches for side in (self, *others)), operation)
-        return Dataset((Branch(origin),), isinstance(operation, Recipe) and operation.gives_tables)
+        is_table = isinstance(operation, Recipe) and operation.gives_tables
+        return Dataset((Branch(origin),), is_table)._after(self, *others)
 
     def _as(self, origin: Origin) -> "Dataset":
-        return Dataset((Branch(origin),), self._is_table)
+        return Dataset((Branch(origin),), self._is_table)._after(self)
 
 
 def _table_files(user: str, form: "TableOutput", schema: Any, partition_by: Any) -> Destination:
@@ -348,9 +385,3 @@ def _require_dataset(other: object, user: str) -> Dataset:
     if not isinstance(other, Dataset):
         raise ConfigError(f"{user} takes data sets, not a {type(other).__name__}")
     return other
-
-
-def _require_functions(**functions: object) -> None:
-    for name, function in functions.items():
-        if not callable(function):
-            raise ConfigError(f"{name} is {function!r:.80}; give a function")

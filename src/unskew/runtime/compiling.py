@@ -45,7 +45,7 @@ class Compilation:
             if destination.kind not in ("lines", "table files"):
                 raise ConfigError("resume needs an output folder, beside which it keeps its parts")
             cached = {}  # which the next run would not have, or not in the same pieces
-        self._options, self._shipment, self._cached = options, Shipment(), cached
+        self._options, self._shipment, self._cached = options, Shipment(options.resume), cached
         self.classes = self._shipment.classes
         self._input_files: list[InputFile] = []
         self._listings: list[list[InputFile]] = []

@@ -32,6 +32,7 @@ class Brief(NamedTuple):
     needs_closing: bool
     setting: Setting
     root: str | None = None  # of its node's scratch files, if there are other nodes
+    resumes: bool = False
 
 
 class Assignment(NamedTuple):
@@ -76,6 +77,7 @@ class Done(NamedTuple):
     conditions: "Conditions"
     fetch_s: float = 0
     side_files: tuple[tuple[str, str], ...] = ()
+    reads: frozenset[str] = frozenset()  # see `process_reads`
 
 
 class Failed(NamedTuple):

@@ -18,7 +18,7 @@ from unskew.operators.counters import take_counts
 from unskew.operators.failures import describe_failure
 from unskew.operators.reading import Reading
 from unskew.operators.rows import Instances
-from unskew.runtime import role
+from unskew.runtime import process_reads, role
 from unskew.runtime.gauge import BEAT_INTERVAL_US, Gauge, map_gauges
 from unskew.runtime.messages import (
     Announcement,
@@ -34,7 +34,7 @@ from unskew.runtime.messages import (
 )
 from unskew.runtime.modules import UserModules
 from unskew.runtime.pulse import beat
-from unskew.shuffle.pickling import load_functions
+from unskew.shuffle.pickling import JobClasses
 
 # A thief waits while the listener waits for the GIL.
 _SWITCH_INTERVAL_S = 0.0005
@@ -44,6 +44,8 @@ class LoadedJob:
     def __init__(self, brief: Brief, modules: UserModules) -> None:
         self.memory, self.modules, self._setting = brief.memory, modules, brief.setting
         self.instances = Instances()
+        self.classes = JobClasses()
+        self.reads: set[str] | None = set() if brief.resumes else None
 
     def enter(self) -> None:
         """Makes the process look as the driver's did when it submitted the job."""
@@ -59,11 +61,13 @@ class LoadedJob:
         time.tzset()
         # The job's modules may be new, and a relative folder on its path is now another one.
         invalidate_caches()
+        self.classes.enter()
+        process_reads.note_reads_in(self.reads)
 
     @cached_property
     def functions(self) -> list[Any]:
         try:
-            functions, self._classes = load_functions(self._setting.functions)
+            functions, _ = self.classes.load(self._setting.functions)
         except Exception as error:
             raise ConfigError(
                 f"a worker cannot load the job's functions: {type(error).__name__}: {error}"
@@ -117,7 +121,8 @@ class Worker:
         if isinstance(message, Brief):
             scratch_paths.own_root = message.root
             origin = message.setting.caller, message.setting.folder, message.setting.module_path
-            modules = self._modules if self._modules.suits(origin) else UserModules(origin)
+            is_shared = not message.resumes and self._modules.suits(origin)
+            modules = self._modules if is_shared else UserModules(origin)
             self._jobs[message.job] = LoadedJob(message, modules)
         elif isinstance(message, Assignment):
             self._reply(self._attempt(message))
@@ -125,6 +130,8 @@ class Worker:
             # A job that succeeded has closed them already; one that failed has its error.
             with contextlib.suppress(Exception):
                 self._jobs.pop(message.job).instances.close()
+            if self._entered:
+                self._entered.classes.leave()
             self._entered = None
             if message.is_last:
                 _flush_prints()
@@ -136,6 +143,8 @@ class Worker:
         job, context = self._jobs[assignment.job], None
         try:
             if job is not self._entered:
+                if self._entered:
+                    self._entered.classes.leave()
                 job.enter()
                 self._modules.give_way_to(job.modules)
                 self._entered, self._modules = job, job.modules
@@ -156,7 +165,9 @@ class Worker:
             seconds = context.clock_s() - context.started_s
             measures = seconds, context.shuffled_cost, context.conditions
             done = Done(assignment.attempt, result, take_counts(), *measures)
-            return done._replace(side_files=tuple(context.side_files))
+            return done._replace(
+                side_files=tuple(context.side_files), reads=frozenset(job.reads or ())
+            )
         except BaseException as error:  # sys.exit() in user code is a failure like any other
             place = context.place if context else lambda: None
             failure = describe_failure(error, place)

@@ -15,9 +15,12 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 import cloudpickle
 
 from unskew.errors import RecordError
+from unskew.shuffle.reducers import is_generator, reduce_special
+from unskew.shuffle.unrun import UNRUN_TYPES, unrun_error
 
 _class_by_token: WeakValueDictionary[bytes, type] = WeakValueDictionary()
 _token_by_class: WeakKeyDictionary[type, bytes] = WeakKeyDictionary()
+_tracked_classes = cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
 _needs_tokens: WeakSet[type] = WeakSet()
 _needs_cloudpickle: WeakSet[type] = WeakSet()
 
@@ -39,7 +42,13 @@ class _TokenPickler(pickle.Pickler):
         return NotImplemented
 
 
-class _AnyPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _CloudPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, obj: Any) -> Any:
+        reduced = reduce_special(obj)
+        return super().reducer_override(obj) if reduced is NotImplemented else reduced
+
+
+class _AnyPickler(_CloudPickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type) and (token := _token_by_class.get(obj)):
             return _class_named, (token,)
@@ -52,6 +61,8 @@ def _dumps(pickler: type[pickle.Pickler], value: Any) -> bytes:
 
 
 def _unpicklable(value: Any, error: Exception) -> RecordError:
+    if isinstance(value, UNRUN_TYPES):
+        return unrun_error("a function gave", value)
     return RecordError(f"a value of type {type(value).__name__} cannot be pickled: {error}")
 
 
@@ -74,16 +85,38 @@ def dump_value(value: Any) -> bytes:
         raise _unpicklable(value, error) from None
 
 
-class Shipment:
-    """Pickles one job's items and functions in the driver, and gathers their classes."""
+def self_contained(pickled: bytes) -> bytes:
+    """A value from `dump_value`, as a pickle that opens outside its job."""
+    if _class_named.__name__.encode() not in pickled:
+        return pickled
+    return _dumps(_CopyingPickler, pickle.loads(pickled))
 
-    def __init__(self) -> None:
+
+class _CopyingPickler(_CloudPickler):
+    def reducer_override(self, obj: Any) -> Any:
+        reduced = super().reducer_override(obj)
+        if not isinstance(obj, type) or obj not in _token_by_class:
+            return reduced
+        # Under its own id, loading it would overwrite the methods of the caller's class.
+        make, (*arguments, tracker_id, extra), *rest = reduced
+        return make, (*arguments, f"copy of {tracker_id}", extra), *rest
+
+
+class Shipment:
+    """Pickles one job's items and functions in the driver, and notes what they hold."""
+
+    def __init__(self, is_repeatable: bool = False) -> None:
+        """A repeatable job has the same tokens in every run. Its driver cannot load its values."""
         self.classes: dict[type, bytes] = {}
+        self.code: list[CodeType] = []
+        # Those that the functions hold. An item's own generator goes to one call only.
+        self.generators: list[Any] = []
+        self._is_repeatable = is_repeatable
 
     def dump_item(self, item: Any) -> bytes:
         out = io.BytesIO()
         try:
-            _GatheringPickler(out, self.classes, by_token=True).dump(item)
+            _GatheringPickler(out, self, by_token=True).dump(item)
         except Exception as error:
             raise _unpicklable(item, error) from None
         return out.getvalue()
@@ -91,37 +124,67 @@ class Shipment:
     def dump_functions(self, functions: Any) -> bytes:
         """Call this last: it also carries the classes of the items."""
         out = io.BytesIO()
-        pickler = _GatheringPickler(out, self.classes, by_token=False)
+        pickler = _GatheringPickler(out, self, by_token=False)
         pickler.dump(functions)
         pickler.dump(list(self.classes.items()))
+        pickler.dump(list(self.generators))
         return out.getvalue()
 
+    def add_class(self, cls: type) -> None:
+        if not self._is_repeatable:
+            self.classes[cls] = _register(cls, os.urandom(8))
+        elif cls not in self.classes:
+            namesakes = sum(other.__qualname__ == cls.__qualname__ for other in self.classes)
+            self.classes[cls] = f"{cls.__qualname__} {namesakes}".encode()
 
-class _GatheringPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, out: io.BytesIO, classes: dict[type, bytes], by_token: bool) -> None:
+
+class _GatheringPickler(_CloudPickler):
+    def __init__(self, out: io.BytesIO, shipment: Shipment, by_token: bool) -> None:
         super().__init__(out)
-        self._classes, self._by_token = classes, by_token
+        self._shipment, self._by_token = shipment, by_token
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):
+            self._shipment.code.append(obj)
             # cloudpickle drops the file's name, which tracebacks need.
             return marshal.loads, (marshal.dumps(obj),)
         if not isinstance(obj, type):
-            return super().reducer_override(obj)
-        if not (self._by_token and obj in self._classes):
+            reduced = super().reducer_override(obj)
+            if not self._by_token and reduced is NotImplemented and is_generator(obj):
+                self._shipment.generators.append(obj)
+            return reduced
+        if not (self._by_token and obj in self._shipment.classes):
             by_value = super().reducer_override(obj)
             if by_value is NotImplemented or obj.__module__ == "builtins":
                 return by_value
-            self._classes[obj] = _register(obj, os.urandom(8))
+            self._shipment.add_class(obj)
             if not self._by_token:
                 return by_value
-        return _class_named, (self._classes[obj],)
+        return _class_named, (self._shipment.classes[obj],)
 
 
-def load_functions(shipped: bytes) -> tuple[Any, list[type]]:
-    """The functions, and the classes that must be kept alive for as long as their job runs."""
-    unpickler = pickle.Unpickler(io.BytesIO(shipped))
-    functions, classes = unpickler.load(), unpickler.load()
-    for cls, token in classes:
-        _register(cls, token)
-    return functions, [cls for cls, _ in classes]
+class JobClasses:
+    """A job's own copies of the script's classes, in a worker that other jobs share.
+
+    Left alone, cloudpickle would keep one class for all jobs, and each would overwrite its methods.
+    """
+
+    def __init__(self) -> None:
+        self._by_token: dict[bytes, type] = {}
+        self._tracked: dict[str, type] = {}
+
+    def load(self, shipped: bytes) -> tuple[list[Any], list[Any]]:
+        """The functions, and the random generators that they hold."""
+        unpickler = pickle.Unpickler(io.BytesIO(shipped))
+        functions, classes, generators = unpickler.load(), unpickler.load(), unpickler.load()
+        self._by_token = {_register(cls, token): cls for cls, token in classes}
+        return functions, generators
+
+    def enter(self) -> None:
+        _class_by_token.update(self._by_token)
+        _tracked_classes.update(self._tracked)
+
+    def leave(self) -> None:
+        self._tracked = dict(_tracked_classes)
+        _tracked_classes.clear()
+        _class_by_token.clear()

@@ -1,0 +1,197 @@
+"""Catches a step that was added in a loop, and whose function reads the loop's variable.
+
+    for word in "ab":
+        data = data.filter(lambda line: line != word)
+
+A function reads its variables when the job is submitted, so both steps would see "b". A setting
+that changes between building a data set and running it is no such fault. The two are told apart
+by whether a loop around the step assigns the variable.
+"""
+
+import contextlib
+import dis
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from types import CellType, CodeType, FrameType, FunctionType, MethodType
+from typing import Any
+from weakref import WeakValueDictionary
+
+from unskew.errors import ConfigError
+from unskew.runtime.modules import is_own
+from unskew.shuffle.reducers import CACHED_FUNCTION, is_importable
+
+# A closure's cell, or the dict of a module or an object.
+Holder = CellType | Mapping[str, Any]
+
+_BACKWARD_JUMPS = {code for name, code in dis.opmap.items() if "JUMP_BACKWARD" in name}
+_STORES = ("STORE_DEREF", "STORE_GLOBAL", "STORE_NAME", "STORE_ATTR")
+_UNSET = object()
+
+
+@dataclass(eq=False)
+class LoopVariable:
+    name: str
+    holder: Holder
+    value: object  # when the step was added
+    function: str
+    # Otherwise a change may come from the same pass of the loop, as that of a setting does.
+    changes_with_the_loop: bool
+
+    def require_unchanged(self) -> None:
+        now = _value_in(self.holder, self.name)
+        if self.changes_with_the_loop and not _is_same(now, self.value):
+            raise ConfigError(
+                f"the function {self.function!r} was added in a loop when `{self.name}` was "
+                f"{self.value!r:.60}, but would see its present value, {now!r:.60}; give each step "
+                f"its own value, as in `lambda x, {self.name}={self.name}: ...`"
+            )
+
+
+# By the place in the code that added the step.
+_latest: WeakValueDictionary[tuple[object, ...], LoopVariable] = WeakValueDictionary()
+
+
+def loop_variables(functions: Iterable[object]) -> list[LoopVariable]:
+    """Those that these functions read, of the loops that the caller is now inside."""
+    loops = [(frame, stores) for frame in _callers() if (stores := _stores_in_loop(frame))]
+    found = []
+    for function, holder, name in _variables(functions) if loops else ():
+        for frame, stores in loops:
+            offsets = [
+                offset for kind, offset in stores.get(name, ()) if _may_assign(kind, frame, holder)
+            ]
+            if offsets and (value := _value_in(holder, name)) is not _UNSET:
+                variable = LoopVariable(name, holder, value, function, max(offsets) < frame.f_lasti)
+                place = id(frame.f_code), frame.f_lasti, id(holder), name
+                found.append(_following(place, variable))
+    return found
+
+
+def _following(place: tuple[object, ...], variable: LoopVariable) -> LoopVariable:
+    if (earlier := _latest.get(place)) is not None:
+        if _is_same(earlier.value, variable.value):
+            return earlier
+        earlier.changes_with_the_loop = True
+    _latest[place] = variable
+    return variable
+
+
+def _callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if is_own(path := frame.f_code.co_filename) and not path.startswith("<frozen"):
+            yield frame
+        frame = frame.f_back
+
+
+def _stores_in_loop(frame: FrameType) -> dict[str, list[tuple[str, int]]]:
+    """By name: the instructions that assign it, in the loops around the frame's present line."""
+    if _BACKWARD_JUMPS.isdisjoint(frame.f_code.co_code[::2]):
+        return {}
+    loops, stores = _loops_and_stores(frame.f_code)
+    around = [loop for loop in loops if frame.f_lasti in loop]
+    found: dict[str, list[tuple[str, int]]] = {}
+    for store in stores:
+        if any(store.offset in loop for loop in around):
+            found.setdefault(store.argval, []).append((store.opname, store.offset))
+    return found
+
+
+@lru_cache(64)
+def _loops_and_stores(code: CodeType) -> tuple[list[range], list[dis.Instruction]]:
+    instructions = list(dis.get_instructions(code))
+    loops, in_handlers = [], False
+    for step in instructions:
+        # From Python 3.12, exception handlers lie at the end and jump back without being loops.
+        in_handlers |= step.opname == "PUSH_EXC_INFO" and sys.version_info >= (3, 12)
+        if step.opcode in _BACKWARD_JUMPS and not in_handlers:
+            loops.append(range(step.argval, step.offset))
+    return loops, [step for step in instructions if step.opname in _STORES]
+
+
+def _may_assign(kind: str, frame: FrameType, holder: Holder) -> bool:
+    if isinstance(holder, CellType):
+        return kind == "STORE_DEREF"
+    return kind == "STORE_ATTR" or (kind != "STORE_DEREF" and holder is frame.f_globals)
+
+
+def _variables(functions: Iterable[object]) -> Iterator[tuple[str, Holder, str]]:
+    """What these read, with the helpers that they call: the reader, the holder and the name."""
+    pending: list[tuple[Any, object]] = [(own, None) for own in functions]
+    seen: dict[int, object] = {}
+    while pending:
+        function, owner = pending.pop()
+        if id(function) in seen:
+            continue
+        seen[id(function)] = function
+        if isinstance(function, partial):
+            parts = function.func, *function.args, *function.keywords.values()
+            pending += [(part, None) for part in parts if callable(part)]
+        elif isinstance(function, MethodType):
+            pending.append((function.__func__, function.__self__))
+        elif isinstance(function, CACHED_FUNCTION):
+            pending.append((function.__wrapped__, None))
+        elif not isinstance(function, FunctionType):
+            cls = function if isinstance(function, type) else type(function)
+            members = vars(cls).values() if not is_importable(cls) else [cls.__call__]
+            pending += [(own, function) for own in members if isinstance(own, FunctionType)]
+        elif is_own(function.__code__.co_filename):
+            read = _read_by(function)
+            values = [_value_in(*each) for each in read]
+            pending += [(value, None) for value in values if callable(value)]
+            names = set(_names_in(function.__code__))
+            for holder in filter(None, map(_attributes, [owner, *values])):
+                read += [(holder, name) for name in names if name in holder]
+            yield from ((function.__qualname__, *each) for each in read)
+
+
+def _read_by(function: FunctionType) -> list[tuple[Holder, str]]:
+    code, namespace = function.__code__, function.__globals__
+    read: list[tuple[Holder, str]] = list(
+        zip(function.__closure__ or (), code.co_freevars, strict=True)
+    )
+    return read + [(namespace, name) for name in _globals_in(code) if name in namespace]
+
+
+@lru_cache(1024)
+def _globals_in(code: CodeType) -> frozenset[str]:
+    steps = dis.get_instructions(code)
+    names = frozenset(step.argval for step in steps if step.opname == "LOAD_GLOBAL")
+    return names.union(*(_globals_in(own) for own in code.co_consts if isinstance(own, CodeType)))
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _attributes(value: object) -> Mapping[str, Any]:
+    with contextlib.suppress(AttributeError):
+        attributes: Mapping[str, Any] = object.__getattribute__(value, "__dict__")
+        return attributes
+    return {}
+
+
+def _value_in(holder: Holder, name: str) -> object:
+    if not isinstance(holder, CellType):
+        return holder.get(name, _UNSET)
+    with contextlib.suppress(ValueError):
+        return holder.cell_contents
+    return _UNSET
+
+
+def _is_same(a: object, b: object) -> bool:
+    if isinstance(a, FunctionType) and isinstance(b, FunctionType):  # defined again by each pass
+        return _is_same(
+            *(
+                (own.__code__, own.__defaults__, own.__kwdefaults__, own.__closure__)
+                for own in (a, b)
+            )
+        )
+    with contextlib.suppress(Exception):  # arrays have no single answer
+        return a is b or (type(a) is type(b) and bool(a == b))
+    return False

@@ -1,0 +1,70 @@
+"""How to pickle the objects that cloudpickle refuses, or copies although a process has only one."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from types import FunctionType
+from typing import Any
+
+CACHED_FUNCTION = type(functools.cache(abs))
+# A copy of a global generator would give every worker the same draws.
+_SINGLETONS = (("random", "_inst"), ("numpy.random.mtrand", "_rand"), ("os", "environ"))
+_DISPATCHER_CODE = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
+
+
+def reduce_special(obj: Any) -> Any:
+    """What `reducer_override` should return, which for most objects is NotImplemented."""
+    kind = type(obj)
+    if kind is CACHED_FUNCTION and not is_importable(obj):
+        attributes = {name: own for name, own in vars(obj).items() if name != "cache_parameters"}
+        return _cached, (obj.__wrapped__, obj.cache_parameters()), attributes
+    if kind is FunctionType and obj.__code__ is _DISPATCHER_CODE and not is_importable(obj):
+        # The registry is state, because its functions may call the dispatcher.
+        return functools.singledispatch, (obj.__wrapped__,), dict(obj.registry), None, None, _fill
+    if kind is functools.cached_property:  # it holds a lock before Python 3.12
+        return kind, (obj.func,), {"attrname": obj.attrname}
+    if kind.__module__ in ("random", "numpy.random.mtrand") or obj is os.environ:
+        for module, name in _SINGLETONS:
+            if obj is getattr(sys.modules.get(module), name, None):
+                return _singleton, (module, name)
+        if kind.__name__ == "SystemRandom":
+            return kind, ()
+    return NotImplemented
+
+
+def is_generator(obj: object) -> bool:
+    """Whether it is a random generator with a state, of Python's or of NumPy's."""
+    return issubclass(type(obj), generator_types()) and type(obj).__name__ != "SystemRandom"
+
+
+def generator_types() -> tuple[type, ...]:
+    """Those of the libraries that are loaded."""
+    python, numpy = sys.modules.get("random"), sys.modules.get("numpy.random")
+    kinds: tuple[type, ...] = (python.Random,) if python else ()
+    if numpy:
+        kinds += numpy.Generator, numpy.RandomState, numpy.BitGenerator, numpy.SeedSequence
+    return kinds
+
+
+def is_importable(obj: Any) -> bool:
+    """Whether a worker finds this function or class by its name."""
+    module = getattr(obj, "__module__", "__main__")
+    found: Any = None if module == "__main__" else sys.modules.get(module)
+    for name in getattr(obj, "__qualname__", "").split("."):
+        found = getattr(found, name, None)
+    return found is obj
+
+
+def _singleton(module: str, name: str) -> Any:
+    return getattr(import_module(module), name)
+
+
+def _cached(function: Callable[..., Any], parameters: Mapping[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _fill(dispatcher: Any, registry: Mapping[type, Callable[..., Any]]) -> None:
+    for kind, function in registry.items():
+        dispatcher.register(kind, function)
