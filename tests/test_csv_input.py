@@ -94,7 +94,7 @@ def test_a_column_that_some_files_lack_must_be_named_in_types(read):
 def test_files_without_rows(tmp_path):
     for content in "k,v", "k,v\n\n", gzip.compress(b"k,v\n"):
         source = open_csv(saved(tmp_path, content), types={"v": int})
-        assert source.schema == pa.schema({"k": pa.string(), "v": pa.int64()})
+        assert source.schema == pa.schema({"k": pa.null(), "v": pa.int64()})
         assert rows_of(source) == []
     assert open_csv(saved(tmp_path, "")).schema.names == []
 
@@ -133,14 +133,13 @@ def test_layouts_and_the_options_that_settle_them(read, content, options, rows):
         ("a,b\n1,2\n".encode("utf-16"), "line 1: .*`encoding`"),
         ("a,b\n1,2\n".encode("utf-16-le"), "line 1: .*`encoding`"),
         ("a;b\nx;2\ny;1,5\n", "line 3: the column 'b' has '1,5'.*`decimal`"),
-        ('a,b\nx,"1,234.50"\n', "line 2: .*'1,234.50'.*`decimal`"),
+        ('a,b\nx,"1,234"\n', "line 2: .*'1,234'.*`decimal`"),
         ("a,b\nx,\ny,01/02/2024\n", "line 3: the column 'b' has '01/02/2024'.*`date_format`"),
-        ("a,b\nx,31.01.2024 10:00\n", "line 2: .*`date_format`"),
+        ("a,b\nx,02.01.2024 10:00\n", "line 2: .*`date_format`"),
         ('a,b\n"1\n",2\n3\n', "line 4: the row '3' has 1 fields.*`ragged`"),
-        ("a,b\nx,y,z\nu,v,w\n", "line 2: .*3 fields.*`ragged`"),
+        ("a,b\nx,y,z\nu,v,w\n", "line 2: .*3 fields.*`names`"),
         ("a,b\n1,2,\n3,4,\n", "line 2: .*3 fields.*'pad'"),
         ("price\n1,5\n2,5\n", "line 2: .*`delimiter`"),
-        ("\na,b, a\n1,2,3\n", "line 2: the header has the name 'a' twice.*`names`"),
         ("a,b;c\n1,2;3\n", "line 1: .*`delimiter`"),
         ('a,"b\n1,2\n', "line 1: a quote opens"),
         ("a,b,\n" + "1,2,\n" * 50 + "1,2,3\n", "line 52: has '3' in column 3.*`names`"),
@@ -157,7 +156,7 @@ def test_padding_drops_no_value(read):
         read("a,b\n1,2\n3,4,5\n", ragged="pad")
 
 
-DAMAGEABLE = ["002272", "00E009", "+442079460958", "0x1F", "12345678901234567890", " 7", "NA", "-"]
+DAMAGEABLE = ["002272", "00E009", "+442079460958", "0x1F", "12345678901234567890", "7 7", "-"]
 
 
 @pytest.mark.parametrize("value", [*DAMAGEABLE, "1E5", "12E345", "1_000", "1.2.3", "nancy"])
@@ -266,7 +265,11 @@ def test_types_must_name_a_column(read):
 
 
 def test_reading_does_not_import_pandas(tmp_path):
-    saved(tmp_path, "a;b;c;d;e\n1,5;2024-01-31;1/2/24;x;true\n", '{"a": [1.5], "b": {"c": "x"}}')
+    saved(
+        tmp_path,
+        "a;b;c;d;e;f\n1,5;2024-01-31;1/2/24;x;true;1 Jan 2024\n" + "NA;" * 5 + "NA",
+        '{"a": [1.5], "b": {"c": "x"}}',
+    )
     script = """if True:
         import sys
         from unskew.formats.listing import list_files
@@ -320,7 +323,7 @@ def test_the_first_file_tells_where_a_later_header_is(read):
         ("Sales report,Q1\n\nk,v\na,1\n", "line 1: the header may be .*`skip_rows`"),
         ("By,ann\nOn,2024-01-31\n\nk,v\na,1\n", "line 1: the header may be .*'k,v'"),
         ("Sales report\nv\n1\n", "line 1: the header may be"),
-        ("# note\n" * 50 + "k\tv\na\t1\n", "line 1: .*long title.*`skip_rows`"),
+        ("note\n" * 50 + "k\tv\na\t1\n", "line 1: .*long title.*`skip_rows` to 50"),
         ("a,b\nr1,NA,x\nr2,3,y\n", "line 2: .*3 fields"),
         (b"PAR1\x15\x04\x15\0", "line 1: .*`read_parquet`"),
     ],

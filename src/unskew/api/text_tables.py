@@ -1,12 +1,16 @@
 """Tables from CSV and JSON Lines."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from unskew.api.dataset import Dataset, Path
 from unskew.api.readers import table_dataset, text_format
 from unskew.errors import ConfigError
+from unskew.formats.input_files import InputFile
+
+if TYPE_CHECKING:
+    from unskew.formats.tables.stretch_input import StretchInput
 
 
 def read_csv(
@@ -14,10 +18,12 @@ def read_csv(
     *,
     delimiter: str | None = None,
     types: Any = None,
-    nulls: str | Iterable[str] = ("",),
+    nulls: str | Iterable[str] | None = None,
     skip_rows: int = 0,
     names: Iterable[str] | None = None,
     quote: str | None = '"',
+    escape: str | None = None,
+    comment: str | None = None,
     decimal: str | None = None,
     date_format: str | Iterable[str] | None = None,
     ragged: str = "error",
@@ -30,13 +36,18 @@ def read_csv(
     Each file's delimiter (comma, semicolon, tab or bar) and header are found, unless `delimiter`
     and `skip_rows` give them. With `names`, the files have no header. `types` maps columns to
     types, or is one type for all; the others are inferred from a sample. `nulls` lists the values
-    that stand for a missing one. `decimal` is "." or ",", and lets the other part thousands.
+    that stand for a missing one: by default the empty one, and outside text `NA` and its like.
+    `escape` is the character that escapes a quote, and `comment` the one that starts a comment
+    line. `decimal` is "." or ",", and lets the other part thousands.
     `date_format` is one or more formats of `strptime`. A row with too few or too many fields is
     an error, unless `ragged` is "pad" or "skip". `include_path` adds the column `path`.
     """
     from unskew.formats.tables.csv_input import open_csv
 
-    _check_marks(delimiter, quote)
+    escape = None if escape == quote else escape  # a doubled quote is always understood
+    _check_marks(delimiter=delimiter, quote=quote, escape=escape, comment=comment)
+    if escape is not None and quote is None:
+        raise ConfigError(f"escape is {escape!r}, but there is no `quote` for it to escape")
     if isinstance(skip_rows, bool) or not isinstance(skip_rows, int) or skip_rows < 0:
         raise ConfigError(f"skip_rows is {skip_rows!r:.80}; give a number of lines, such as 2")
     if decimal not in (None, ".", ","):
@@ -47,17 +58,19 @@ def read_csv(
         open_csv,
         delimiter=delimiter,
         types=_flat_types(types),
-        nulls=_strings("nulls", nulls),
+        nulls=None if nulls is None else _strings("nulls", nulls),
         skip_rows=skip_rows,
         names=None if names is None else _column_names(names),
         quote=quote,
+        escape=escape,
+        comment=comment,
         decimal=decimal,
         date_format=() if date_format is None else _date_formats(date_format),
         ragged=ragged,
         include_path=include_path,
         **_decoding(encoding, errors),
     )
-    return table_dataset(paths, opener)
+    return table_dataset(paths, partial(_opened, opener))
 
 
 def read_jsonl(
@@ -81,7 +94,17 @@ def read_jsonl(
         require_readable(kind)
     decoding = _decoding(encoding, errors)
     opener = partial(open_jsonl, types=checked, include_path=include_path, **decoding)
-    return table_dataset(paths, opener)
+    return table_dataset(paths, partial(_opened, opener))
+
+
+def _opened(
+    opener: "Callable[[list[InputFile]], StretchInput]", files: list[InputFile]
+) -> "StretchInput":
+    """Blank files have any column that a later step names."""
+    from unskew.operators.tables.steps import open_schema
+
+    source = opener(files)
+    return source._replace(schema=open_schema(source.schema)) if source.is_blank else source
 
 
 def _decoding(encoding: str, errors: str) -> dict[str, Any]:
@@ -90,13 +113,17 @@ def _decoding(encoding: str, errors: str) -> dict[str, Any]:
     return {"encoding": text_format(encoding, errors).encoding, "errors": errors}
 
 
-def _check_marks(delimiter: str | None, quote: str | None) -> None:
-    for option, mark in ("delimiter", delimiter), ("quote", quote):
-        is_one = isinstance(mark, str) and len(mark) == 1 and mark.isascii()
-        if mark is not None and (not is_one or mark in "\r\n\0"):
+def _check_marks(**marks: str | None) -> None:
+    taken = dict.fromkeys("" if marks["delimiter"] else ",;\t|", "a delimiter")
+    for option, mark in marks.items():
+        if mark is None:
+            continue
+        if not isinstance(mark, str) or len(mark) != 1 or not mark.isascii() or mark in "\r\n\0":
             raise ConfigError(f"{option} is {mark!r:.80}; give one ASCII character, or None")
-    if quote is not None and quote in (delimiter or ",;\t|"):
-        raise ConfigError(f"quote is {quote!r}, which is a delimiter too")
+        # A semicolon that starts comments is simply not tried as the delimiter.
+        if mark in taken and (option, mark, marks["delimiter"]) != ("comment", ";", None):
+            raise ConfigError(f"{option} is {mark!r}, which is {taken[mark]} too")
+        taken[mark] = f"the {option}"
 
 
 def _flat_types(types: Any) -> Any:

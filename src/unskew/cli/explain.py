@@ -23,6 +23,8 @@ _READER = [
     ),
     click.option("--delimiter", help="CSV. Default: found in each file."),
     click.option("--quote", help="CSV. 'none' makes quotes ordinary characters."),
+    click.option("--escape", help="CSV: the character that escapes a quote."),
+    click.option("--comment", help="CSV: the character that starts a comment line."),
     click.option("--nulls", multiple=True, help="CSV: a null's text. May be repeated."),
     click.option("--skip-rows", type=int, help="CSV: lines above the header."),
     click.option("--names", metavar="A,B,...", help="CSV: the columns, if there is no header."),

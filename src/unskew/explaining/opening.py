@@ -31,7 +31,10 @@ _READERS: dict[str, Callable[..., Any]] = {
     "parquet": read_parquet,
 }
 _DECODING = "encoding", "errors"
-_CSV_ONLY = "delimiter", "quote", "nulls", "skip_rows", "names", "decimal", "date_format", "ragged"
+_CSV_ONLY = (
+    *("delimiter", "quote", "escape", "comment", "nulls"),
+    *("skip_rows", "names", "decimal", "date_format", "ragged"),
+)
 _OPTIONS = {
     "csv": ("by", "types", *_CSV_ONLY, *_DECODING),
     "jsonl": ("by", "types", *_DECODING),
@@ -114,7 +117,7 @@ def _table(
     [(origin, _)] = _READERS[format](paths, **options)._branches
     assert isinstance(origin, TableRead)
     table = origin.opener(files)
-    if not table.schema.names:  # the files are empty
+    if not table.schema.names or (isinstance(table, StretchInput) and table.is_blank):
         return Input(files, format, {"columns": list(by)}, [], bytes)
     names = _key_columns(by, table.schema.names)
     for name in names:
@@ -126,6 +129,7 @@ def _table(
         sources = [ParquetSource(own, key) for own in table.splits(_PARQUET_SPLIT_SIZE, math.inf)]
     else:
         assert isinstance(table, StretchInput)
+        table.require_unambiguous()
         sources = [StretchSource(*part, table.schema, key) for part in table.parts]
     return Input(files, format, {"columns": names}, sources, key.decode)
 

@@ -1,10 +1,11 @@
 """The sources of map tasks that give pieces of a table. Text jobs load this, so Arrow stays out."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from unskew.operators.context import TaskContext
+from unskew.operators.counters import increment
 from unskew.operators.pacing import Pace
 from unskew.operators.reading import Halves, Reading
 
@@ -46,9 +47,15 @@ class PackedTable(NamedTuple):
         return str(self.file)
 
 
+@runtime_checkable
+class _SkippingReader(Protocol):
+    def take_skipped(self) -> Mapping[str, int]: ...
+
+
 class _TableReading(Reading):
     def __init__(self, split: "TableSplit", context: TaskContext) -> None:
         self._reader = split.reader(context.merge_memory)
+        self._skipping = self._reader if isinstance(self._reader, _SkippingReader) else None
         self._context, self.records = context, self._tables(context)
         # The time in the reader until the first rows came, and until now.
         self._lead_in_s = self._reading_s = 0.0
@@ -69,6 +76,9 @@ class _TableReading(Reading):
         self._reading_s += now_s - asked_s
         if self._judged_s == math.inf:
             self._lead_in_s, self._judged_s = self._reading_s, now_s
+        if self._skipping is not None:
+            for kind, count in self._skipping.take_skipped().items():
+                increment(f"read_csv skipped {kind}", count)
         return table
 
     def done(self) -> float:

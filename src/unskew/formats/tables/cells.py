@@ -1,4 +1,4 @@
-"""Turns columns of text into typed columns, and infers the types that change no value."""
+"""Turns columns of text into typed columns, without changing any value."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,22 +12,16 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from unskew.errors import ConfigError
-from unskew.formats.tables import scanning
-from unskew.formats.tables.buffers import wrapped
+from unskew.formats.tables import local_dates, scanning
+from unskew.formats.tables.buffers import numbers_of, text_array, wrapped
 from unskew.formats.tables.losses import loss
 from unskew.formats.tables.schemas import as_type, is_bytes, is_text
 
-_INTEGERS = scanning.INTEGER | scanning.LONG_INTEGER
+INTEGERS = scanning.INTEGER | scanning.LONG_INTEGER
 _FLOATS = scanning.INTEGER | scanning.FRACTION | scanning.CODE | scanning.WORD
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_TIMES = (pa.date32(), *(pa.timestamp(unit, tz) for unit in ("us", "ns") for tz in (None, "UTC")))
-_DAY = r"([0-2]?\d|3[01])"
-_LOCAL_DATE = rf"^({_DAY}[/.-]{_DAY}[/.-]\d{{4}}|{_DAY}/{_DAY}/\d\d)([ T]+\d\d?:\d\d.*)?$"
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _SPACES = " \u00a0\u202f"
-_COMMA_NUMBER = (
-    rf"^[-+]?(\d+(,\d+([eE][-+]?\d+)?)?|\d*\.\d+|\d{{1,3}}([.{_SPACES}]\d{{3}})+(,\d+)?"
-    r"|\d{1,3}(,\d{3})+(\.\d+)?)$"
-)
+_MARKED_NUMBER = re.compile(rf"[-+]?(\d[\d.{_SPACES}]*,[\d.,]*\d|[1-9]\d{{0,2}}(\.\d{{3}})+)")
 _EPOCH = datetime(1970, 1, 1)
 
 Types: TypeAlias = Mapping[str, pa.DataType] | pa.DataType
@@ -49,14 +43,22 @@ def is_convertible(kind: pa.DataType) -> bool:
     return bool(is_scalar or types.is_decimal(kind) or is_text(kind) or is_bytes(kind))
 
 
+def is_number(kind: pa.DataType) -> bool:
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
+
+
 class Conversion(NamedTuple):
     """How one column is read. Its methods raise ValueError if any value does not fit."""
 
     kind: pa.DataType
-    # A declared number may have spaces, a plus or leading zeros. An inferred one would lose them.
+    # A declared number may have a plus or leading zeros. An inferred one would lose them.
     is_declared: bool = False
     decimal: str | None = None
     date_formats: Sequence[str] = ()
+    date_layout: str | None = None  # one of `local_dates.LAYOUTS`
+    nulls: Sequence[str] = ()  # what stands for a missing value, unless the column is text
+    # The sample needed trimming, so a first try without it would only waste time.
+    is_untidy: bool = False
 
     def convert(self, texts: pa.Array) -> pa.Array:
         kind = self.kind
@@ -66,24 +68,27 @@ class Conversion(NamedTuple):
             return texts.cast(kind)
         if types.is_null(kind):
             raise ValueError("not null")
-        try:
-            return self._converted(texts)
-        except ValueError:
-            if not self.is_declared:
-                raise
-        texts = pc.utf8_trim_whitespace(texts)
-        if types.is_integer(kind):
-            texts = _with_point(texts, self.decimal)
+        if not self.is_untidy:
+            with suppress(ValueError):
+                values = self._converted(texts)
+                # Arrow takes some of the markers of null for NaN.
+                if self.is_declared or kind != pa.float64() or not pc.is_nan(values).true_count:
+                    return values
+        texts = tidied(texts, self.nulls)
+        if texts.null_count == len(texts):
+            return pa.nulls(len(texts), kind)
+        if self.is_declared and types.is_integer(kind):
+            texts = with_point(texts, self.decimal)
             texts = pc.replace_substring_regex(texts, r"^(?:\+|(-))?0*(\d+)(?:\.0*)?$", r"\1\2")
         return self._converted(texts)
 
     def _converted(self, texts: pa.Array) -> pa.Array:
         kind = self.kind
-        if types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind):
-            texts = _with_point(texts, self.decimal)
+        if is_number(kind):
+            texts = with_point(texts, self.decimal)
             # Arrow alone would take 0x1F and 007 for integers, and round a long one to a float.
             if types.is_integer(kind) or not self.is_declared:
-                _require(not _shapes(texts) & ~(_INTEGERS if types.is_integer(kind) else _FLOATS))
+                _require(not shapes_of(texts) & ~(INTEGERS if types.is_integer(kind) else _FLOATS))
             # It would also wrap a long decimal around, and let a narrow float overflow.
             if not types.is_integer(kind) and kind != pa.float64():
                 numbers = texts.cast(kind)
@@ -96,6 +101,8 @@ class Conversion(NamedTuple):
         elif types.is_time(kind):
             texts = pc.binary_replace_slice(texts, 0, 0, "1970-01-01 ")
             return texts.cast(pa.timestamp(kind.unit)).cast(kind)
+        elif self.date_layout is not None:
+            return _as_kind(local_dates.parsed(texts, self.date_layout), kind)
         elif self.date_formats and types.is_temporal(kind):
             return _formatted_times(texts, self.date_formats, kind)
         return texts.cast(kind)
@@ -109,10 +116,10 @@ class Conversion(NamedTuple):
         remedies = [f"give the column another type, as in types={{{name!r}: str}}"]
         if types.is_integer(self.kind) and re.fullmatch(r"-?\d*\.\d+", value):
             remedies = [f"read it with types={{{name!r}: float}}"]
-        if re.match(_LOCAL_DATE, value):
+        if local_dates.is_date(value):
             remedies.append("set `date_format`")
-        elif "," in value and re.match(_COMMA_NUMBER, value):
-            remedies.append("set `decimal`")
+        elif _MARKED_NUMBER.fullmatch(value):
+            remedies.append("set `decimal` if a mark in it parts thousands or is a decimal comma")
         elif not re.search(r"\d", value):
             remedies.append("list the value in `nulls` if it stands for a missing one")
         reason = "`types` makes it" if self.is_declared else "the rows that were sampled are"
@@ -132,48 +139,17 @@ def first_failure(count: int, attempt: Callable[[int, int], object]) -> int:
     return start
 
 
-def inferred(texts: pa.Array, decimal: str | None, date_formats: Sequence[str]) -> Conversion:
-    values = texts.drop_null()
-    if not len(values):
-        return Conversion(pa.string())
-    candidates = [Conversion(pa.bool_())]
-    first = values[0].as_py()
-    if form := _fitting_format(first, date_formats):  # before numbers, which 20240131 also is
-        kinds = _TIMES[1:3] if re.search("%[HIXc]", form) else _TIMES[:3]
-        candidates += [Conversion(kind, date_formats=date_formats) for kind in kinds]
-    elif _ISO_DATE.match(first):
-        candidates += map(Conversion, _TIMES)
-    with suppress(ValueError):
-        shapes = _shapes(_with_point(values, decimal))
-        if not shapes & ~_INTEGERS:
-            candidates.append(Conversion(pa.int64(), decimal=decimal))
-        elif shapes & scanning.FRACTION or shapes == scanning.INTEGER | scanning.WORD:
-            candidates.append(Conversion(pa.float64(), decimal=decimal))
-    for candidate in candidates:
-        with suppress(ValueError):
-            candidate.convert(values[:16])  # Arrow is slow to fail on many values
-            candidate.convert(values)
-            return candidate
-    return Conversion(pa.string())
-
-
-def ambiguity(name: str, texts: pa.Array, decimal: str | None) -> tuple[int, str] | None:
-    """If a column that was left as text looks like numbers or dates: a row, and what to set."""
-    if _all_match(texts, _LOCAL_DATE):
-        marked = pc.is_valid(texts)
-        advice = "dates whose order of day and month is not known; set `date_format`, such as "
-        advice += "'%d/%m/%Y' or '%m/%d/%Y', to one that fits them all"
-    elif decimal is None and _all_match(texts, _COMMA_NUMBER):
-        marked = pc.match_substring(texts, ",")
-        advice = "numbers with commas; set `decimal` to ',' for decimal commas or to '.' if "
-        advice += "commas part thousands"
-    else:
-        return None
-    if not len(rows := pc.indices_nonzero(marked)):
-        return None
-    row = rows[0].as_py()
-    found = f"the column {name!r} has {texts[row].as_py()!r:.80} and other {advice}"
-    return row, f"{found}, or keep the text with types={{{name!r}: str}}"
+def tidied(texts: pa.Array, nulls: Sequence[str]) -> pa.Array:
+    """Without outer spaces and typographic minus signs, and with nulls for their markers."""
+    signed = np.frombuffer(texts.buffers()[2] or b"0", np.int8)
+    if signed.min() <= ord(" "):  # as are the bytes beyond ASCII
+        texts = pc.replace_substring(pc.utf8_trim_whitespace(texts), "\u2212", "-")
+    is_null = pc.is_in(texts, text_array(nulls))
+    if not is_null.true_count:
+        return texts
+    # `if_else` would leave a marker's bytes under its null, where `shapes_of` would see them.
+    true_or_null = pc.or_kleene(pc.invert(is_null), pa.nulls(len(texts), pa.bool_()))
+    return texts.filter(true_or_null, null_selection_behavior="emit_null")
 
 
 def _require(fits: bool) -> None:
@@ -181,36 +157,28 @@ def _require(fits: bool) -> None:
         raise ValueError("a value does not fit")
 
 
-def _all_match(texts: pa.Array, pattern: str) -> bool:
+def all_match(texts: pa.Array, pattern: str) -> bool:
     values = texts.drop_null()
     parts = values[:16], values
     return all(pc.all(pc.match_substring_regex(part, pattern)).as_py() for part in parts)
 
 
-def _shapes(texts: pa.Array) -> int:
+def shapes_of(texts: pa.Array) -> int:
     _, offsets, data = texts.buffers()
     bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
     return scanning.number_shapes(bounds, np.frombuffer(data or b"\0", np.uint8))
 
 
-def _with_point(texts: pa.Array, decimal: str | None) -> pa.Array:
+def with_point(texts: pa.Array, decimal: str | None) -> pa.Array:
     """With a decimal point, and without the other mark, which may only part thousands."""
-    if decimal is None or not _shapes(texts) & ~_INTEGERS:
+    if decimal is None or not shapes_of(texts) & ~INTEGERS:
         return texts
     group = f"[.{_SPACES}]" if decimal == "," else ","
     if pc.any(is_grouped := pc.match_substring_regex(texts, group)).as_py():
         pattern = rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+(\{decimal}\d*)?$"
-        _require(_all_match(texts.filter(is_grouped), pattern))
+        _require(all_match(texts.filter(is_grouped), pattern))
         texts = pc.replace_substring_regex(texts, group, "")
     return pc.replace_substring(texts, ",", ".") if decimal == "," else texts
-
-
-def _fitting_format(text: str, formats: Sequence[str]) -> str | None:
-    for form in formats:
-        with suppress(ValueError):
-            datetime.strptime(text, form)
-            return form
-    return None
 
 
 def _parsed_time(text: str, formats: Sequence[str]) -> datetime:
@@ -218,7 +186,7 @@ def _parsed_time(text: str, formats: Sequence[str]) -> datetime:
     for form in formats:
         with suppress(ValueError):
             return datetime.strptime(text, form)
-    _require(bool(_ISO_DATE.match(text)) and not re.search(r"\d{7}", text))  # nanoseconds
+    _require(bool(ISO_DATE.match(text)) and not re.search(r"\d{7}", text))  # nanoseconds
     return datetime.fromisoformat(text)
 
 
@@ -229,6 +197,13 @@ def _formatted_times(texts: pa.Array, formats: Sequence[str], kind: pa.DataType)
     moments = [_parsed_time(text, formats) for text in distinct.dictionary.to_pylist()]
     _require(all((moment.tzinfo is not None) == is_zoned for moment in moments))
     ticks = np.array([(moment - epoch) // timedelta(microseconds=1) for moment in moments])
-    _require(types.is_timestamp(kind) or not (ticks % 86_400_000_000).any())
-    times = wrapped(ticks.astype(np.int64), pa.timestamp("us"))
-    return times.cast(kind).take(distinct.indices)
+    return _as_kind(wrapped(ticks.astype(np.int64), pa.timestamp("us")), kind).take(
+        distinct.indices
+    )
+
+
+def _as_kind(times: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Arrow's cast to a date would drop the time of day."""
+    if not types.is_timestamp(kind):
+        _require(not (numbers_of(times.drop_null(), np.int64) % 86_400_000_000).any())
+    return times.cast(kind)

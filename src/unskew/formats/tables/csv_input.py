@@ -1,25 +1,32 @@
 """Opens CSV files: matches their headers, and fixes the schema from a sample."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from unskew.errors import ConfigError
+from unskew.errors import ConfigError, InputError
 from unskew.formats.concurrency import overlapped
 from unskew.formats.input_files import InputFile, any_in_store
 from unskew.formats.lines import TextFormat
-from unskew.formats.tables.cells import Conversion, Types, ambiguity, checked_types, inferred
-from unskew.formats.tables.csv_header import Expected, Header, find_header, read_head
+from unskew.formats.tables.cells import Conversion, Types, checked_types
+from unskew.formats.tables.csv_header import Expected, Head, Header, find_header, read_head
 from unskew.formats.tables.csv_parser import CsvParser
+from unskew.formats.tables.csv_types import NULL_MARKERS, Inference, Inferred, has_spellings
 from unskew.formats.tables.folder_columns import FolderColumns
-from unskew.formats.tables.inputs import TableInput
 from unskew.formats.tables.schemas import find_column, folded, match_name, respelled
-from unskew.formats.tables.stretch_input import sample_blocks, stretch_input
+from unskew.formats.tables.stretch_input import (
+    Ambiguity,
+    StretchInput,
+    sample_blocks,
+    stretch_input,
+)
 from unskew.formats.tables.stretches import Fault, Offsets, Stretch, Syntax, faults_of, rest_of
 
 _SAMPLE_BLOCK_SIZE = 1 << 20
+
+_Part = tuple[Stretch, CsvParser]
 
 
 class _Sampled(NamedTuple):
@@ -33,41 +40,45 @@ def open_csv(
     *,
     delimiter: str | None = None,
     types: Any = None,
-    nulls: Sequence[str] = ("",),
+    nulls: Sequence[str] | None = None,
     skip_rows: int = 0,
     names: Sequence[str] | None = None,
     quote: str | None = '"',
+    escape: str | None = None,
+    comment: str | None = None,
     decimal: str | None = None,
     date_format: Sequence[str] = (),
     ragged: str = "error",
     include_path: bool = False,
     encoding: str = "utf-8",
     errors: str = "strict",
-) -> TableInput:
+) -> StretchInput:
     form, given = TextFormat(encoding, errors), checked_types(types)
-    formats = tuple(date_format)
     typed = [] if isinstance(given, pa.DataType) else list(given)
     expected = Expected(names, not skip_rows and names is None, folded(typed), decimal)
-    headers = _headers(files, form, Syntax(delimiter, quote), skip_rows, expected)
+    headers = _headers(files, form, Syntax(delimiter, quote, escape, comment), skip_rows, expected)
     columns, spellings = _matched_columns(headers, form, typed)
     if not headers:
         columns = list(names or typed)
     folders = FolderColumns(files, columns, given)
-    conversions = {
-        name: Conversion(kind, True, decimal, formats)
-        for name, kind in _declared(given, columns, folders.claimed).items()
-    }
-    parts: list[tuple[Stretch, CsvParser]] = []
+    declared = _declared(given, columns, folders.claimed)
+    conversions: dict[str, Conversion | None] = {}  # which the parsers share
+    always_null = ("",) if nulls is None else tuple(nulls)
+    parts: list[_Part] = []
     for (file, header), spelled in zip(headers, spellings, strict=True):
-        syntax = Syntax(header.delimiter, quote, "" in nulls, drops_spaces=len(spelled) > 1)
-        parser = CsvParser(form, syntax, spelled, tuple(nulls), ragged, conversions)
-        if (stretch := rest_of(file, form, syntax, header.end)).start < stretch.stop:
+        syntax = header.syntax._replace(drops_spaces=len(spelled) > 1)
+        parser = CsvParser(
+            form, syntax, spelled, always_null, ragged, conversions, header.text, header.layout
+        )
+        stretch = rest_of(file, form, syntax, header.end)._replace(lines_above=header.lines_above)
+        if stretch.start < stretch.stop:
             parts.append((stretch, parts[-1][1] if parts and parts[-1][1] == parser else parser))
-    unknown = [name for name in columns if name not in conversions]
-    sample = _sample(parts, unknown) if unknown else []
-    conversions.update({name: _inferred(name, sample, decimal, formats) for name in unknown})
-    schema = pa.schema([(name, conversions[name].kind) for name in columns])
-    return stretch_input(*folders.added(parts, schema), include_path)
+    inference = Inference(NULL_MARKERS if nulls is None else always_null, decimal, date_format)
+    found, ambiguities = _read_columns(parts, columns, declared, inference)
+    conversions.update({name: None if own.doubt else own.conversion for name, own in found.items()})
+    schema = pa.schema([(name, found[name].conversion.kind) for name in columns])
+    is_blank = not headers and names is None
+    return stretch_input(*folders.added(parts, schema), include_path, ambiguities, is_blank)
 
 
 def _headers(
@@ -79,19 +90,24 @@ def _headers(
 ) -> list[tuple[InputFile, Header]]:
     """Of the files that are not empty."""
     headers: list[tuple[InputFile, Header]] = []
-    last_start, last_lines = 0, b""
-    heads = overlapped(lambda file: read_head(file, form, skip_rows), files, any_in_store(files))
-    for file, (start, head) in zip(files, heads, strict=True):
-        if last_lines.endswith(b"\n") and start == last_start and head.startswith(last_lines):
+    last = Head(0, b"", 0)  # as far as the end of its header
+    heads = overlapped(
+        lambda file: read_head(file, form, skip_rows, syntax.comment), files, any_in_store(files)
+    )
+    for file, head in zip(files, heads, strict=True):
+        if (
+            last.lines.endswith(b"\n")
+            and head._replace(lines=head.lines[: len(last.lines)]) == last
+        ):
             headers.append((file, headers[-1][1]))
-        elif head:
+        elif head.lines:
             with faults_of(file, form):
-                header = find_header(start, head, form, syntax, expected)
+                header = find_header(head, form, syntax, expected)
             if header is not None:
                 if not headers:
                     expected = expected._replace(known=folded(filter(None, header.names)))
                 headers.append((file, header))
-                last_start, last_lines = start, head[: header.end - start]
+                last = head._replace(lines=head.lines[: header.end - head.offset])
     return headers
 
 
@@ -135,28 +151,75 @@ def _declared(given: Types, columns: list[str], elsewhere: list[str]) -> dict[st
     return declared
 
 
-def _sample(parts: list[tuple[Stretch, CsvParser]], names: list[str]) -> list[_Sampled]:
+def _read_columns(
+    parts: list[_Part], columns: list[str], declared: dict[str, pa.DataType], inference: Inference
+) -> tuple[dict[str, Inferred], dict[str, Ambiguity]]:
+    """How each column is read, and those for which that is in doubt."""
+    sampled = [name for name in columns if name not in declared or has_spellings(declared[name])]
+    is_needed = len(declared) < len(columns)
+    sample = _sample(parts, sampled, is_needed) if sampled else []
+    may_skip = any(parser.ragged == "skip" for _, parser in parts)
+    if (is_needed or may_skip) and not any(len(own.starts) for own in sample):
+        sample = _first_rows(parts, sampled)
+    empty = pa.nulls(0, pa.string())
+    texts = {
+        name: pa.concat_arrays([empty, *(own.texts[name] for own in sample)]) for name in sampled
+    }
+    if sample:
+        has_semicolons = any(parser.syntax.delimiter == ";" for _, parser in parts)
+        found = inference.of_columns(texts, has_semicolons)
+    else:  # the null type suits any later step
+        found = dict.fromkeys(sampled, Inferred(Conversion(pa.null())))
+    found |= {name: inference.declared(kind, found.get(name)) for name, kind in declared.items()}
+    return found, {name: _ambiguity(name, own, sample) for name, own in found.items() if own.doubt}
+
+
+def _sample(parts: list[_Part], names: list[str], is_needed: bool) -> list[_Sampled]:
+    """If it is not needed, a bad row is left for the job, which may stop before it."""
     sample = []
-    for number, block, is_sure in sample_blocks([file for file, _ in parts], _SAMPLE_BLOCK_SIZE):
-        file, parser = parts[number]
-        try:
-            # A window that began within quotes all but surely has ragged rows.
-            parser = parser if is_sure else parser._replace(ragged="error")
-            sample.append(_Sampled(file, *parser.texts(block, names)))
-        except Fault as fault:
-            if is_sure:
-                raise fault.error(file.file, file.form) from None
+    try:
+        for number, block, is_sure in sample_blocks([own for own, _ in parts], _SAMPLE_BLOCK_SIZE):
+            file, parser = parts[number]
+            try:
+                # A window that began within quotes all but surely has ragged rows.
+                parser = parser if is_sure else parser._replace(ragged="error")
+                sample.append(_Sampled(file, *parser.texts(block, names)))
+            except Fault as fault:
+                if is_sure:
+                    raise fault.error(file.file, file.form) from None
+    except InputError:
+        if is_needed:
+            raise
     return sample
 
 
-def _inferred(
-    name: str, sample: list[_Sampled], decimal: str | None, formats: Sequence[str]
-) -> Conversion:
-    texts = pa.concat_arrays([pa.nulls(0, pa.string()), *(part.texts[name] for part in sample)])
-    conversion = inferred(texts, decimal, formats)
-    if conversion.kind == pa.string() and (doubt := ambiguity(name, texts, decimal)):
-        row, problem = doubt
-        for part, stop in zip(sample, accumulate(len(part.starts) for part in sample), strict=True):
-            if row < stop:
-                raise Fault(part.starts[row - stop], problem).error(part.file.file, part.file.form)
-    return conversion
+def _first_rows(parts: list[_Part], names: list[str]) -> list[_Sampled]:
+    """Wherever they are. Refuses an input of which `ragged` would leave nothing."""
+    refusal = None
+    for file, parser in parts:
+        with faults_of(file.file, file.form):
+            for block in file.blocks(_SAMPLE_BLOCK_SIZE):
+                if len((own := _Sampled(file, *parser.texts(block, names))).starts):
+                    return [own]
+                if refusal is None:
+                    try:
+                        parser._replace(ragged="error").texts(block, names)
+                    except Fault as fault:
+                        problem = f"no row of the input fits its header: {fault.problem}"
+                        refusal = Fault(fault.offset, problem).error(file.file, file.form)
+    if refusal is not None:
+        raise refusal
+    return []
+
+
+def _ambiguity(name: str, found: Inferred, sample: list[_Sampled]) -> Ambiguity:
+    for file, texts, starts in sample:
+        column = texts[name]
+        if len(rows := pc.indices_nonzero(pc.match_substring_regex(column, found.example))):
+            row = rows[0].as_py()
+            problem = (
+                f"the column {name!r} has {column[row].as_py()!r:.80} and other {found.doubt}, "
+                f"or keep the text with types={{{name!r}: str}}"
+            )
+            return Ambiguity(file, int(starts[row]), problem)
+    raise AssertionError("the doubt came from this sample")

@@ -1,12 +1,17 @@
-"""Tells a title from a header, by the first rows of a CSV file."""
+"""Tells the header of a CSV file from titles, comments and values, by its first rows."""
 
 import re
+from collections import Counter
 from collections.abc import Set
 from typing import NamedTuple
+
+from unskew.formats.tables import local_dates
 
 MOST_TITLE_ROWS = 10
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")
 _NUMBER_OR_TIME = re.compile(r"\s*[-+]?\.?\d[-+\d.,:/ TZ]*")
+_FRACTION = re.compile(r"[-+]?([\d.,]*[.,]\d+([eE][-+]?\d+)?|\d+[eE][-+]\d+)")
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d.*)?")
 _HOLDS_NUMBER = re.compile(r"\b(\d+|inf|infinity)\b")
 _YEAR = re.compile(r"(19|20)\d\d")
 _MISSING = {"", "-", "--", ".", "?", "na", "n/a", "#n/a", "nan", "none", "null", "\\n", "unknown"}
@@ -27,6 +32,11 @@ class Row(NamedTuple):
     @property
     def numbers(self) -> list[str]:
         return [field for field in self.filled if _NUMBER.fullmatch(field)]
+
+    @property
+    def values(self) -> list[str]:
+        """The fields that are numbers or dates."""
+        return [field for field in self.filled if _is_number(field) or _is_date(field)]
 
 
 def title_rows(rows: list[Row], known: Set[str]) -> int:
@@ -61,6 +71,75 @@ def wide_titles(rows: list[Row]) -> tuple[int, bool]:
             if sum(signs) > 1 and (is_one or is_set_apart):
                 return count, is_one and sum(signs) > 2
     return 0, False
+
+
+def comment_rows(marked: list[Row], table: list[Row], known: Set[str]) -> int:
+    """How many of the first lines, which start with `#`, are comments above the header.
+
+    The header is one of them, such as `#,Name`, or the first row of the `table` below them.
+    """
+    first, body = table[0], table[1:]
+    fitting = [place for place, row in enumerate(marked) if len(row.fields) == len(first.fields)]
+    if named := [place for place in fitting if known & marked[place].names]:
+        return named[0]
+    if known & first.names or _heads_numbers(first, body):
+        return next((at for at in fitting if _is_numbered(marked[at])), len(marked))
+    unlike_prose = [at for at in fitting if not _is_prose(marked[at], first)]
+    if unlike_prose:
+        # Rows may start with the mark too, as `#ff0000` does.
+        return next(
+            (at for at in unlike_prose if marked[at].fields[0][1:2] != " "), unlike_prose[-1]
+        )
+    values = first.values or list(first.names & _MISSING)
+    if not values or (len(values) < len(first.filled) and all(map(_YEAR.fullmatch, values))):
+        return len(marked)
+    return fitting[-1] if fitting else 0
+
+
+def telling_value(header: Row, body: list[Row]) -> str | None:
+    """A field which shows that the row holds values. Distinct integers may well be years."""
+    numbers = Counter(header.numbers)
+    for place, field in enumerate(field.strip() for field in header.fields):
+        if numbers[field] > 1:
+            return field
+        is_like = _is_date if _is_date(field) else _is_number
+        if is_like is _is_date or _FRACTION.fullmatch(field):
+            below = (own.strip() for row in body for own in row.fields[place : place + 1])
+            if is_like(next((own for own in below if own.casefold() not in _MISSING), field)):
+                return field
+    return None
+
+
+def table_start(rows: list[Row]) -> int | None:
+    """Where the table seems to start, if the first row does not fit it and may be a title."""
+    widths = [len(row.fields) for row in rows]
+    [(width, _)] = Counter(reversed(widths[-3:])).most_common(1)
+    start = widths.index(width)
+    # Rows of values that fit the first are no title. Nor is a header above short rows of values.
+    fitting = [row for row in rows[1:] if len(row.fields) == widths[0] > 1]
+    if not start or any(row.values for row in fitting):
+        return None
+    return start if width > widths[0] or (width > 1 and not rows[start].values) else None
+
+
+def _is_number(field: str) -> bool:
+    return bool(_NUMBER.fullmatch(field) or _FRACTION.fullmatch(field))
+
+
+def _is_date(field: str) -> bool:
+    return bool(_ISO_TIME.fullmatch(field)) or local_dates.is_date(field)
+
+
+def _is_numbered(row: Row) -> bool:
+    """Whether it starts as `#,Name` does."""
+    return row.fields[0].strip() == "#" and len(row.filled) > 1
+
+
+def _is_prose(marked: Row, first: Row) -> bool:
+    if len(marked.fields) == 1:
+        return marked.fields[0][1:2] in " #"
+    is_sentence = _is_spaced(marked) and not _is_spaced(first)
+    return is_sentence or len(marked.filled) == 1 or ": " in marked.fields[0]
 
 
 def _narrow_titles(rows: list[Row]) -> int:

@@ -25,6 +25,9 @@ class _InFolder(NamedTuple):
         added = (self.values[name] for name in schema.names[len(in_file) :])
         return [*columns, *(pa.repeat(value, len(starts)) for value in added)], starts
 
+    def skipped(self, block: Block, kept: Offsets) -> Mapping[str, Offsets]:
+        return self.parser.skipped(block, kept)
+
 
 class FolderColumns:
     """They come last. A column that is in the files too is read from there."""

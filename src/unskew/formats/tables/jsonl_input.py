@@ -5,6 +5,7 @@ integers, and give each block a schema of its own.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,15 +20,15 @@ from unskew.formats.lines import TextFormat
 from unskew.formats.tables import json_values
 from unskew.formats.tables.cells import Conversion, Types, checked_types, first_failure
 from unskew.formats.tables.folder_columns import FolderColumns
-from unskew.formats.tables.inputs import TableInput
 from unskew.formats.tables.json_values import Misfit, Shape, dumped, load_record, rewritten
 from unskew.formats.tables.schemas import is_list, match_name
-from unskew.formats.tables.stretch_input import sample_blocks, stretch_input
+from unskew.formats.tables.stretch_input import StretchInput, sample_blocks, stretch_input
 from unskew.formats.tables.stretch_reader import leaf_count
 from unskew.formats.tables.stretches import (
     Block,
     Fault,
     Offsets,
+    Stretch,
     Syntax,
     block_encoding,
     faults_of,
@@ -59,6 +60,9 @@ class JsonParser(NamedTuple):
         columns = pa.concat_tables(tables).columns
         named = zip(schema, columns, strict=True)
         return [_typed(column, field, block) for field, column in named], block.starts
+
+    def skipped(self, block: Block, kept: Offsets) -> Mapping[str, Offsets]:
+        return {}
 
     def direct(self, block: Block) -> pa.Table | None:
         """The rows, if Arrow reads them exactly as they stand."""
@@ -175,9 +179,11 @@ class _Survey:
         self._declared: dict[str, pa.DataType] = {}
         self._unseen = {} if isinstance(given, pa.DataType) else dict(given)
         self._tally = [0]
+        self.has_records = False
         self.parser = self._parser()
 
     def add(self, block: Block) -> None:
+        self.has_records |= len(block.starts) > 0
         first = 0
         while first < len(block.starts):
             rest = block.rows(first, first + _MOST_CELLS // max(1, self._tally[0]))
@@ -187,6 +193,15 @@ class _Survey:
             self.parser.each_record(block.rows(first, first + _SAMPLE_ROWS), self._add_record)
             first += _SAMPLE_ROWS
             self.parser = self._parser()
+
+    def add_first(self, stretch: Stretch) -> bool:
+        """Adds the file's first records, and tells whether it has any."""
+        with faults_of(stretch.file, stretch.form):
+            for block in stretch.blocks(_SAMPLE_BLOCK_SIZE):
+                self.add(block)
+                if self.has_records:
+                    break
+        return self.has_records
 
     def finish(self, elsewhere: Sequence[str]) -> tuple[JsonParser, pa.Schema]:
         """Fields that only `types` names come last."""
@@ -226,14 +241,16 @@ def open_jsonl(
     include_path: bool = False,
     encoding: str = "utf-8",
     errors: str = "strict",
-) -> TableInput:
+) -> StretchInput:
     form, given = TextFormat(encoding, errors), checked_types(types)
     stretches = [rest_of(file, form, Syntax(), 0) for file in files if file.size]
     survey = _Survey(form, given)
     for number, block, _ in sample_blocks(stretches, _SAMPLE_BLOCK_SIZE):
         with faults_of(stretches[number].file, form):
             survey.add(block)
+    if not survey.has_records:  # the sample may have missed the few files that have any
+        stretches = list(dropwhile(lambda stretch: not survey.add_first(stretch), stretches))
     folders = FolderColumns(files, list(survey.parser.fields), given)
     parser, schema = survey.finish(folders.claimed)
     parts = [(stretch, parser) for stretch in stretches]
-    return stretch_input(*folders.added(parts, schema), include_path)
+    return stretch_input(*folders.added(parts, schema), include_path, {}, is_blank=not parts)

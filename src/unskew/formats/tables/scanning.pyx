@@ -1,7 +1,7 @@
 """Finds the records of CSV and JSON Lines, and tells how a column's numbers are written."""
 
-from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memchr, memset
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memchr, memcmp, memset
 
 cpdef enum:
     INTEGER = 1  # that a float holds exactly
@@ -11,9 +11,19 @@ cpdef enum:
     WORD = 16  # nan or inf
     OTHER = 32
 
+cpdef enum:  # why a scan stopped before the end
+    OPEN_QUOTE = 1
+    RUNAWAY_QUOTE = 2
+    ESCAPED_QUOTE = 3
+
+cpdef enum:  # records that are not rows
+    COMMENT = 1
+    HEADER = 2
+    EMPTY = 3
+
 
 cdef inline char* find(char* at, char* end, int byte) noexcept nogil:
-    cdef char* found = <char*>memchr(at, byte, end - at) if byte >= 0 else NULL
+    cdef char* found = <char*>memchr(at, byte, end - at) if byte < 256 else NULL
     return found if found else end
 
 
@@ -33,22 +43,60 @@ cdef inline bint is_blank(
     return at == stop
 
 
+cdef inline bint opens_field(char* mark, char* record, int delimiter, bint is_spaced) noexcept nogil:
+    if mark == record:
+        return True
+    while is_spaced and mark - 1 > record and (mark - 1)[0] == c" ":
+        mark -= 1
+    return (mark - 1)[0] == delimiter
+
+
+cdef inline bint ends_field(char* at, char* end, int delimiter) noexcept nogil:
+    return at == end or at[0] == delimiter or is_line_end(at[0])
+
+
+cdef inline bint is_escaped(char* mark, int escape) noexcept nogil:
+    """The opening quote ends the search."""
+    cdef char* at = mark - 1
+    while at[0] == escape:
+        at -= 1
+    return (mark - at) % 2 == 0
+
+
+cdef inline char* closing_quote(char* opening, char* end, int quote, int escape) noexcept nogil:
+    cdef char* mark = find(opening + 1, end, quote)
+    while mark < end:
+        if is_escaped(mark, escape):
+            mark = find(mark + 1, end, quote)
+        elif mark + 1 < end and mark[1] == quote:
+            mark = find(mark + 2, end, quote)
+        else:
+            break
+    return mark
+
+
+cdef inline char* after_spaces(char* at, char* end) noexcept nogil:
+    while at < end and at[0] == c" ":
+        at += 1
+    return at
+
+
 def find_records(
-    bytearray lines, int64_t[::1] starts, int delimiter, int quote,
-    bint drops_delimiters, bint drops_spaces,
+    bytearray lines, int64_t[::1] starts, int delimiter, int quote, int escape, int comment,
+    bint is_spaced, bint drops_spaces, bint drops_non_rows,
 ):
     cdef char* first = lines
     cdef char* end = first + len(lines)
     cdef char* at = first
     cdef char* record = first
-    cdef char* opening = NULL
+    cdef char* opening = first
     cdef char* stop
     # The next of each, so that no byte is searched twice for the same thing.
     cdef char* feed = find(at, end, c"\n")
     cdef char* carriage = find(at, end, c"\r")
     cdef char* mark = find(at, end, quote)
     cdef Py_ssize_t count = 0
-    cdef bint is_runaway = False
+    cdef int trouble = 0
     with nogil:
         while record < end:
             if feed < at:
@@ -56,30 +104,102 @@ def find_records(
             if carriage < at:
                 carriage = find(at, end, c"\r")
             stop = min(feed, carriage)
+            if mark < stop and record[0] == comment:
+                mark = find(stop, end, quote)
             if mark >= stop:
-                if is_blank(record, stop, delimiter, drops_delimiters, drops_spaces):
+                if is_blank(record, stop, delimiter, drops_non_rows, drops_spaces) or (
+                    drops_non_rows and record[0] == comment
+                ):
                     memset(record, c"\n", stop - record)
                 else:
                     starts[count] = record - first
                     count += 1
                 record = at = stop + (stop < end)
                 continue
-            if mark == record or (mark - 1)[0] == delimiter:
-                opening = mark
-                mark = find(mark + 1, end, quote)
-                while mark + 1 < end and mark[1] == quote:
-                    mark = find(mark + 2, end, quote)
+            if opens_field(mark, record, delimiter, is_spaced):
+                opening, mark = mark, closing_quote(mark, end, quote, escape)
                 if mark == end:
+                    trouble = OPEN_QUOTE
                     break
-                if stop < mark < end - 1 and mark[1] != delimiter and not is_line_end(mark[1]):
-                    is_runaway = True
-                    break
+                if not ends_field(mark + 1, end, delimiter):
+                    if escape == 256 and (mark - 1)[0] == c"\\":
+                        if not ends_field(after_spaces(mark + 1, end), end, delimiter):
+                            trouble = ESCAPED_QUOTE
+                            break
+                    if stop < mark:
+                        trouble = RUNAWAY_QUOTE
+                        break
             at = mark + 1
             if at + 1 < end and at[0] == delimiter and at[1] == quote:  # which saves a search
                 mark = at + 1
             else:
                 mark = find(at, end, quote)
-    return count, record - first, opening - first if record < end else -1, is_runaway
+    return count, record - first, opening - first, trouble
+
+
+def find_non_rows(
+    bytearray lines, int64_t offset, const int64_t[::1] starts, uint8_t[::1] kinds,
+    bytes header, int comment, int delimiter,
+):
+    cdef char* first = lines
+    cdef char* end = first + len(lines)
+    cdef char* names = header
+    cdef char* at
+    cdef Py_ssize_t row, size = len(header), count = 0
+    with nogil:
+        for row in range(starts.shape[0]):
+            at = first + (starts[row] - offset)
+            if at[0] == delimiter:
+                while at < end and at[0] == delimiter:
+                    at += 1
+                if at == end or is_line_end(at[0]):
+                    kinds[row], count = EMPTY, count + 1
+                    continue
+                at = first + (starts[row] - offset)
+            # Files that were joined end to end keep their byte-order marks.
+            if at[0] == <char>0xEF and end - at > 3 and memcmp(at, b"\xef\xbb\xbf", 3) == 0:
+                at += 3
+            if at[0] == comment:
+                kinds[row], count = COMMENT, count + 1
+            elif at[0] == names[0] and 0 < size <= end - at and memcmp(at, names, size) == 0:
+                if at + size == end or is_line_end(at[size]):
+                    kinds[row], count = HEADER, count + 1
+    return count
+
+
+def standardise(const uint8_t[::1] lines, int delimiter, int quote, int escape, bint is_spaced):
+    cdef bytearray result = bytearray(2 * lines.shape[0])
+    cdef char* out = result
+    cdef Py_ssize_t at = 0, size = 0, end = lines.shape[0]
+    cdef bint is_quoted = False, is_first = True
+    cdef int byte, following
+    with nogil:
+        while at < end:
+            byte, following = lines[at], lines[at + 1] if at + 1 < end else -1
+            at += 1
+            if is_quoted:
+                if following == quote and (byte == quote or byte == escape):
+                    out[size], byte = quote, quote
+                    at, size = at + 1, size + 1
+                elif byte == escape and following == escape:
+                    at += 1
+                elif byte == quote:
+                    is_quoted = False
+            elif byte == escape and following == quote and not is_first:
+                continue
+            elif byte == escape and following == quote:
+                # Alone at the start of a field, the quote would open it. This spells it `""""`.
+                memset(out + size, quote, 3)
+                at, size, byte, is_first = at + 1, size + 3, quote, False
+            else:
+                is_quoted = is_first and byte == quote
+                is_first = byte == delimiter or is_line_end(byte)
+                while is_spaced and byte == delimiter and at < end and lines[at] == c" ":
+                    at += 1
+            out[size] = byte
+            size += 1
+    del result[size:]
+    return result
 
 
 cdef inline const char* after_digits(const char* at, const char* end) noexcept nogil:

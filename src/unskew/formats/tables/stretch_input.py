@@ -1,6 +1,6 @@
 """The splits of CSV and JSON Lines files, and the sample from which their types are inferred."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -10,7 +10,7 @@ from unskew.formats.lines import line_blocks
 from unskew.formats.splits import Piece, unpacked_size
 from unskew.formats.tables.schemas import PATH_COLUMN
 from unskew.formats.tables.stretch_reader import ParsedStretch, StretchSplit
-from unskew.formats.tables.stretches import Block, Stretch, faults_of
+from unskew.formats.tables.stretches import Block, Fault, Stretch, faults_of
 
 _SCAN_SIZE = 1 << 18
 # A file that is split without being divided is scanned again for each split. These bound that.
@@ -25,10 +25,21 @@ _WINDOWS = 32
 _WINDOW_SIZE = 1 << 15
 
 
+class Ambiguity(NamedTuple):
+    """A column that can be read in two ways, which matters only to a job that uses it."""
+
+    file: Stretch
+    offset: int
+    problem: str
+
+
 class StretchInput(NamedTuple):
     parts: Sequence[ParsedStretch]  # one for each file that may have rows
     schema: pa.Schema
     has_path: bool
+    # By column. The parsers give nulls for these.
+    ambiguities: Mapping[str, Ambiguity]
+    is_blank: bool  # so the files cannot tell which columns they would have
 
     @property
     def cost(self) -> float:
@@ -36,10 +47,22 @@ class StretchInput(NamedTuple):
 
     def only(self, columns: Sequence[str]) -> "StretchInput":
         wanted = set(columns)
-        schema = pa.schema([field for field in self.schema if field.name in wanted])
-        return StretchInput(self.parts, schema, self.has_path and PATH_COLUMN in wanted)
+        fields = [field for field in self.schema if field.name in wanted]
+        schema = pa.schema(fields, self.schema.metadata)
+        return self._replace(schema=schema, has_path=self.has_path and PATH_COLUMN in wanted)
+
+    def for_counting(self) -> "StretchInput":
+        """For a job that looks at no value."""
+        return self._replace(ambiguities={})
+
+    def require_unambiguous(self) -> None:
+        for name in self.schema.names:
+            if name in self.ambiguities:
+                stretch, offset, problem = self.ambiguities[name]
+                raise Fault(offset, problem).error(stretch.file, stretch.form)
 
     def splits(self, size: int, largest_whole: float) -> "list[StretchSplit | UndividedFile]":
+        self.require_unambiguous()
         splits: list[StretchSplit | UndividedFile] = []
         parts: list[ParsedStretch] = []
         room = 0
@@ -57,18 +80,24 @@ class StretchInput(NamedTuple):
                     parts, room = [], size
                     splits.append(StretchSplit(parts, self.schema, self.has_path))
                 stop = start + max(room, least) if stretch.can_seek else stretch.stop
-                parts.append((stretch._replace(start=start, stop=min(stop, stretch.stop)), parser))
+                parts.append(
+                    (stretch.from_offset(start)._replace(stop=min(stop, stretch.stop)), parser)
+                )
                 start, room = stop, room - parts[-1][0].cost
         return splits
 
 
 def stretch_input(
-    parts: Sequence[ParsedStretch], schema: pa.Schema, include_path: bool
+    parts: Sequence[ParsedStretch],
+    schema: pa.Schema,
+    include_path: bool,
+    ambiguities: Mapping[str, Ambiguity],
+    is_blank: bool,
 ) -> StretchInput:
     if include_path and PATH_COLUMN in schema.names:
         raise ConfigError(f"include_path adds the column {PATH_COLUMN!r}, which the input has too")
     schema = schema.append(pa.field(PATH_COLUMN, pa.string())) if include_path else schema
-    return StretchInput(parts, schema, include_path)
+    return StretchInput(parts, schema, include_path, ambiguities, is_blank)
 
 
 class UndividedFile(NamedTuple):
@@ -100,6 +129,7 @@ def _divided(
             if piece is None:
                 path = None if whole.can_seek else new_path()
                 piece = whole._replace(anchor=at, start=at, unpacked=path, unpacked_start=at)
+                whole = whole._replace(lines_above=0)
             size = largest if whole.can_seek else unpacked_size(piece.start, largest, workers)
             stop = block.start_of(block.rows_before(max(at + 1, piece.start + size)))
             if piece.unpacked is not None:

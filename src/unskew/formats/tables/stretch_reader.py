@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -49,6 +50,7 @@ class _Rows(NamedTuple):
     starts: Offsets
     end: int  # where the next record starts, at the earliest
     is_last: bool
+    skipped: Mapping[str, Offsets]  # the records that gave no row, until they are counted
 
     def start_of(self, row: int) -> int:
         return int(self.starts[row]) if row < len(self.starts) else self.end
@@ -68,6 +70,7 @@ class StretchReader:
         self._taken = 0
         self._last_taken: tuple[Stretch, Offsets] | None = None
         self._is_over = False
+        self._skipped: Counter[str] = Counter()
 
     def take(self, most_rows: int) -> pa.Table | None:
         rows = None
@@ -80,10 +83,33 @@ class StretchReader:
                     starts = held.starts[self._taken : self._taken + max(1, most_rows)]
                     self._last_taken = self._parts[held.part][0], starts
                     self._taken += len(starts)
+                    self._count_skipped()
                     return held.table.slice(self._taken - len(starts), len(starts))
-            rows = next(self._coming, None)
-            self._is_over = rows is None
+                self._count_skipped()
+            if (rows := next(self._coming, None)) is None:
+                with self._lock:
+                    self._is_over = True
+                    self._skipped["lines above the header"] += sum(
+                        stretch.lines_above for stretch, _ in self._parts
+                    )
         return None
+
+    def take_skipped(self) -> Mapping[str, int]:
+        """How many records of each kind gave no row, since it was last asked."""
+        skipped, self._skipped = self._skipped, Counter()
+        return +skipped
+
+    def _count_skipped(self) -> None:
+        """Only those before the next row, since a cut may still give the others away."""
+        if (rows := self._rows) is None or not rows.skipped:
+            return
+        reached = min(rows.start_of(self._taken), self._parts[rows.part][0].stop)
+        left = {}
+        for kind, starts in rows.skipped.items():
+            count = int(starts.searchsorted(reached))
+            self._skipped[kind] += count
+            left[kind] = starts[count:]
+        self._rows = rows._replace(skipped=left)
 
     def place(self, row: int) -> LinePlace | None:
         if self._last_taken is None:
@@ -112,7 +138,7 @@ class StretchReader:
                 stretch, parser = tail[0]
                 anchor = min(at, rows.end) if part == rows.part else stretch.anchor
                 head.append((stretch._replace(stop=at), parser))
-                tail[0] = stretch._replace(anchor=anchor, start=at), parser
+                tail[0] = stretch.from_offset(at)._replace(anchor=anchor), parser
             if not tail:
                 return None
             self._parts = head
@@ -184,7 +210,8 @@ class StretchReader:
         if self._split.has_path:
             columns.append(repeated_text(stretch.file.name, len(starts)))
         table = pa.Table.from_arrays(columns, schema=schema)
-        return _Rows(part, table, starts, block.end, block.is_last), fault
+        skipped = parser.skipped(block, starts) if len(starts) < len(block.starts) else {}
+        return _Rows(part, table, starts, block.end, block.is_last, skipped), fault
 
 
 def leaf_count(kind: pa.DataType) -> int:

@@ -10,7 +10,7 @@ start. A stretch can therefore be cut at any byte, without looking at the file.
 """
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
@@ -22,12 +22,14 @@ from unskew.errors import InputError
 from unskew.formats.input_files import InputFile, require_unchanged
 from unskew.formats.lines import TextFormat, line_blocks, line_number, undecodable
 from unskew.formats.splits import Piece, whole
-from unskew.formats.tables.scanning import find_records
+from unskew.formats.tables import scanning
 
 MAX_RECORD_SIZE = 64 << 20
 # The `stop` of a stretch that runs to the end of a file whose unpacked size is not known.
 END = 1 << 62
 _QUOTE_REMEDY = "close it, or set `quote` to None if this file's quotes are ordinary characters"
+ESCAPE_REMEDY = "if a backslash escapes quotes in this file, as Spark writes it, set escape='\\\\'"
+_NO_MARK = 256
 
 Offsets = NDArray[np.int64]
 
@@ -101,27 +103,57 @@ class Syntax(NamedTuple):
 
     delimiter: str | None = None
     quote: str | None = None
-    # Besides empty lines: whether rows of delimiters alone, and of spaces alone, are no records.
-    drops_delimiters: bool = False
-    drops_spaces: bool = True
+    escape: str | None = None
+    comment: str | None = None
+    is_spaced: bool = False  # the spaces after a delimiter belong to it
+    drops_spaces: bool = True  # a line of spaces is no record, like an empty one
+    drops_non_rows: bool = False  # nor is a comment, or a row of delimiters alone
 
     def scan(self, offset: int, lines: bytearray) -> tuple[Block, bytearray, Fault | None, bool]:
         """The whole records, the rest, why there is a rest, and whether more lines may mend it."""
         room = np.empty(len(lines) // 2 + 1, np.int64)
-        delimiter, quote = (ord(mark) if mark else -1 for mark in (self.delimiter, self.quote))
-        count, end, opening, is_runaway = find_records(
-            lines, room, delimiter, quote, self.drops_delimiters, self.drops_spaces
+        delimiter, quote, escape, comment = map(byte_of, self[:4])
+        flags = self.is_spaced, self.drops_spaces, self.drops_non_rows
+        count, end, opening, trouble = scanning.find_records(
+            lines, room, delimiter, quote, escape, comment, *flags
         )
         rest = lines[end:]
         del lines[end:]
-        problem = "a quote opens here and is not closed at the end of a field; " + _QUOTE_REMEDY
-        fault = Fault(offset + opening, problem) if rest else None
-        return Block(offset, lines, room[:count] + offset), rest, fault, not is_runaway
+        fault = None
+        if rest:
+            fault = Fault(offset + opening, self._quote_problem(trouble, rest, opening - end))
+        may_close = trouble == scanning.OPEN_QUOTE
+        return Block(offset, lines, room[:count] + offset), rest, fault, may_close
+
+    def standard(self, records: bytes | bytearray) -> bytes | bytearray:
+        """As RFC 4180 spells them, which is how Arrow is given them."""
+        if not self.is_spaced and (self.escape is None or self.escape.encode() not in records):
+            return records
+        delimiter, quote, escape = map(byte_of, self[:3])
+        return scanning.standardise(records, delimiter, quote, escape, self.is_spaced)
+
+    def may_lack_escape(self, text: bytes | bytearray) -> bool:
+        return self.escape is None and bool(self.quote) and f"\\{self.quote}".encode() in text
+
+    def _quote_problem(self, trouble: int, rest: bytearray, opening: int) -> str:
+        if trouble == scanning.ESCAPED_QUOTE:
+            return f"a quoted value goes on after a backslash and a quote; {ESCAPE_REMEDY}"
+        problem = "a quote opens here and is not closed at the end of a field; "
+        if self.may_lack_escape(rest[opening : opening + 4096].splitlines()[0]):
+            return problem + ESCAPE_REMEDY
+        return problem + _QUOTE_REMEDY
+
+
+def byte_of(mark: str | None) -> int:
+    return _NO_MARK if mark is None else ord(mark)
 
 
 class Parser(Protocol):
     def parse(self, block: Block, schema: pa.Schema) -> tuple[list[pa.Array], Offsets]:
         """The schema's columns, and where their rows start. Raises a `Fault` for a bad record."""
+
+    def skipped(self, block: Block, kept: Offsets) -> Mapping[str, Offsets]:
+        """The starts of the records that `parse` left out, by what the report calls them."""
 
 
 class Stretch(NamedTuple):
@@ -134,6 +166,8 @@ class Stretch(NamedTuple):
     # If the file had to be unpacked: a scratch file with whole records of it, and their offset.
     unpacked: str | None = None
     unpacked_start: int = 0
+    # The titles and comments above the header. Only a file's first stretch has any.
+    lines_above: int = 0
 
     @property
     def can_seek(self) -> bool:
@@ -144,6 +178,9 @@ class Stretch(NamedTuple):
         if self.stop < END:
             return self.stop - self.start
         return max(whole(self.file).weight - self.start, self.start // 4, 1)
+
+    def from_offset(self, start: int) -> "Stretch":
+        return self if start == self.start else self._replace(start=start, lines_above=0)
 
     def blocks(self, size: int) -> Iterator[Block]:
         """Of about `size` bytes each, without gaps. A `Fault` follows the records before it."""
