@@ -147,7 +147,7 @@ def test_another_job_is_refused_by_name_and_nothing_is_lost(interrupted, tmp_pat
 
 @pytest.mark.embedded_only
 @pytest.mark.parametrize(
-    ("header", "message"), [('{"version": 2}', "unknown version 2"), ("{", "damaged")]
+    ("header", "message"), [('{"version": 3}', "unknown version 3"), ("{", "damaged")]
 )
 def test_a_journal_that_cannot_be_read_is_refused(header, message, interrupted, tmp_path):
     (tmp_path / ".unskew-resume-out/journal.jsonl").write_text(header + "\n")

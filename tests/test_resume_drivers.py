@@ -55,7 +55,7 @@ def test_a_driver_that_was_killed_on_ray_is_resumed_there(on_ray, tmp_path):
 def test_a_killed_driver_is_resumed_on_another_number_of_workers(tmp_path):
     kill_in_mid_job(tmp_path, 2)
     [journal] = tmp_path.glob(".unskew-resume-out/journal.jsonl")
-    assert json.loads(journal.read_text().splitlines()[0])["version"] == 1
+    assert json.loads(journal.read_text().splitlines()[0])["version"] == 2
     with open(journal, "a") as file:
         file.write('{"pour": 0, "un')
 

@@ -1,20 +1,23 @@
 """Row operations, which fuse into the task before them."""
 
+import os
 from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import ExitStack
 from itertools import chain
 from typing import Any, Literal, NamedTuple, cast
+
+from unskew.operators.user_objects import class_to_build, has_method, method_of, objects_behind
+from unskew.operators.user_objects import is_callable_class as is_callable_class
 
 Function = Callable[..., Any]
 
 
-def is_callable_class(function: object) -> bool:
-    """True of a class that defines `__call__`, and not of one such as `int`."""
-    return isinstance(function, type) and any("__call__" in vars(cls) for cls in function.__mro__)
-
-
-def needs_closing(function: object) -> bool:
-    function = function.function if isinstance(function, RowOperation) else function
-    return is_callable_class(function) and hasattr(function, "close")
+def needs_closing(operation: object) -> bool:
+    """Takes a row operation, a shuffle or a plain function."""
+    if isinstance(operation, RowOperation):
+        return has_method(operation.function, "close")
+    functions = [operation] if callable(operation) else vars(operation).values()
+    return any(has_method(function, "close") for function in functions if callable(function))
 
 
 class Flattened(chain[Any]):
@@ -29,13 +32,23 @@ class Flattened(chain[Any]):
         return flattened
 
 
+class _Methods(NamedTuple):
+    flush: Callable[[], object] | None
+    close: Callable[[], object] | None
+
+
 class Instances:
-    """The callable classes of one job, built once in each worker."""
+    """The user's objects that one job has in one worker process."""
 
     def __init__(self) -> None:
+        # By which the job knows whether what passed through these objects was closed.
+        self.holder = os.urandom(8).hex()
         self._built: dict[Function, Function] = {}
         self._held: dict[str, Any] = {}
         self._broadcasts: dict[str, Any] = {}
+        # By the id of an object: those that are not closed, and those that the task has used.
+        self._open: dict[int, _Methods] = {}
+        self._used: dict[int, _Methods] = {}
 
     def held(self, name: str, make: Callable[[], Any]) -> Any:
         """Something that the job's tasks on this worker share, such as its shipped files."""
@@ -53,21 +66,44 @@ class Instances:
         self._broadcasts = {path: own for path, own in self._broadcasts.items() if path in paths}
 
     def resolve(self, function: Function) -> Function:
-        if not is_callable_class(function):
+        """What the running task should call."""
+        if class_to_build(function) is None:
+            self.use(function)
             return function
         if function not in self._built:
             self._built[function] = function()
+        self._note(self._built[function], is_built=True)
         return self._built[function]
+
+    def use(self, function: object) -> None:
+        """The running task passes records through it."""
+        for instance in objects_behind(function):
+            self._note(instance, is_built=False)
+
+    def _note(self, instance: object, is_built: bool) -> None:
+        if (methods := self._open.get(id(instance))) is None:
+            methods = _Methods(*(method_of(instance, name, is_built) for name in _Methods._fields))
+        self._open[id(instance)] = self._used[id(instance)] = methods
+
+    def flush(self) -> str | None:
+        """Ends a task. Returns the holder if the task's work is safe only once that is closed."""
+        used, self._used = self._used.values(), {}
+        for methods in used:
+            if methods.flush is not None:
+                methods.flush()
+        return self.holder if any(own.close and not own.flush for own in used) else None
+
+    def abandon_task(self) -> None:
+        self._used = {}
 
     def close(self) -> None:
         """Closes them all, even if one raises."""
-        if self._built:
-            _, instance = self._built.popitem()
-            try:
-                if hasattr(instance, "close"):
-                    instance.close()
-            finally:
-                self.close()
+        with ExitStack() as closing:
+            for methods in self._open.values():
+                if methods.close is not None:
+                    closing.callback(methods.close)
+            self._open, self._built = {}, {}
+            self.flush()
 
 
 class RowOperation(NamedTuple):

@@ -13,10 +13,12 @@ from unskew.operators.recipes import Recipe
 from unskew.operators.reducing import key_place
 from unskew.scratch_paths import readable
 from unskew.shuffle.cost import cost_of
+from unskew.shuffle.digests import DigestedStream
 from unskew.shuffle.keys import encode, stable_hash
 from unskew.shuffle.partitions import PREFIX_SIZE, checked_partition, prefix_of
 from unskew.shuffle.runs import INDEXED_SIZE, Run, RunWriter
 from unskew.shuffle.sorting import SortedTable
+from unskew.shuffle.stream import Stream
 from unskew.shuffle.table import Table
 
 _WITNESSES = 32
@@ -53,6 +55,8 @@ class Spill(NamedTuple):
     digest: int
     hashes: bytes | None = None  # of its keys, if they were asked for and are few
     findings: frozenset[Any] = frozenset()  # see `Recipe.inspected`
+    # Those of all a step's spills add up to the digest of its records, if that was asked for.
+    records_digest: int = 0
 
 
 class ToRuns(NamedTuple):
@@ -63,11 +67,11 @@ class ToRuns(NamedTuple):
     side: int = 0  # of a join
     most_hashes: int = 0  # for the whole task
     sieve_path: str | None = None
+    digests_records: bool = False
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> list[Spill]:
         spiller, findings = _Spiller(self, context), set[Any]()
-        spiller.operation.fill(self.recipe.inspected(records, findings), spiller)
-        spiller.spill()
+        spiller.fill(self.recipe.inspected(records, findings))
         context.shuffled_cost = sum(spill.run.cost for spill in spiller.spills)
         return [spill._replace(findings=frozenset(findings)) for spill in spiller.recounted()]
 
@@ -86,6 +90,19 @@ class _Spiller:
         self._sieve, self._hashes_left = _loaded(sink.sieve_path), sink.most_hashes
         self.current = Table(context.table_memory, self.operation.descending, self._sieve)
         self.spills: list[Spill] = []
+        self._digests_spills = sink.digests_records and not _folds_rows(sink.recipe)
+
+    def fill(self, records: Iterator[Any]) -> None:
+        rows = None
+        if self._sink.digests_records and not self._digests_spills:
+            from unskew.operators.tables.digesting import RowDigest
+
+            rows = RowDigest(self._context.batch_memory)
+            records = rows.passed(records)
+        self.operation.fill(records, self)
+        self.spill()
+        if rows is not None and self.spills:
+            self.spills[-1] = self.spills[-1]._replace(records_digest=rows.total)
 
     def spill(self) -> None:
         table, context = self.current, self._context
@@ -140,12 +157,13 @@ class _Spiller:
         if operation.divides_heavy_keys:
             heavy_from = max(_LEAST_HEAVY, stream.heavy_from())
             writer.packer.divide_heavy(heavy_from, max(2, resolution // 16))
+        entries: Stream = DigestedStream(stream) if self._digests_spills else stream
         if operation.combines:
-            groups = operation.groups(stream)
+            groups = operation.groups(entries)
             context.place = lambda: key_place(groups)
             operation.combine(writer.packer, context.traced_groups(groups))
         else:
-            writer.packer.copy(stream)
+            writer.packer.copy(entries)
         heavy_keys = [
             HeavyKey(position[:INDEXED_SIZE], operation.label(key), records)
             for records, position, key in stream.heavy_keys()
@@ -153,7 +171,8 @@ class _Spiller:
         heavy_keys += [witness for _, witness in self._witnesses]
         self._witnesses.clear()
         run = writer.finish()._replace(side=sink.side)
-        return Spill(run, table.records, heavy_keys, writer.digest)
+        total = entries.total if isinstance(entries, DigestedStream) else 0
+        return Spill(run, table.records, heavy_keys, writer.digest, records_digest=total)
 
     def _partition_function(self) -> Callable[[Any], int | None] | None:
         reducers, function, table_path, _ = self._sink.placement
@@ -177,6 +196,15 @@ class _Spiller:
             return number
 
         return partition
+
+
+def _folds_rows(recipe: Recipe) -> bool:
+    """Whether it combines rows before they reach the table."""
+    if not recipe.gives_tables:
+        return False
+    from unskew.operators.tables.aggregating import Aggregate
+
+    return isinstance(recipe, Aggregate)
 
 
 def _loaded(path: str | None) -> Any:

@@ -9,12 +9,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from unskew.errors import InputError, StorageError
+from unskew.formats.durability import sync_on_node
 from unskew.operators.context import Conditions, TaskContext
+from unskew.operators.failures import Failure, describe_failure
 from unskew.operators.joins import Probe
-from unskew.operators.recipes import Row
+from unskew.operators.recipes import ListedShuffle, Recipe, Row
 from unskew.operators.reducing import Span, Stitch
-from unskew.operators.sinks import Sink
+from unskew.operators.shuffles import Fold, OfBlocks, ReduceGroups, Sort
+from unskew.operators.sinks import Sink, Spooled
 from unskew.operators.sources import PackedText, Sample, SpoolSplit, TextSplit
+from unskew.operators.spills import ToRuns
 from unskew.operators.table_sources import PackedTable, TableSource
 from unskew.operators.whole_tasks import FileSplit
 from unskew.shuffle.runs import Run
@@ -30,6 +34,8 @@ _USUAL_DEPTH = 1000
 class Outcome(NamedTuple):
     read: Any  # the source's summary
     written: Any  # what the sink returned
+    # Set if its records passed through an object that has `close` and no `flush`.
+    holder: str | None = None
 
 
 class Pipeline(NamedTuple):
@@ -46,11 +52,14 @@ class Pipeline(NamedTuple):
         # Each row operation is a generator or two inside the next.
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _USUAL_DEPTH + 2 * len(self.rows)))
         try:
+            self._use_shuffles(context)
             reading = context.reading = self.source.open(context)
             records = reading.records
             for row in self.rows:
                 records = row.apply(records, context)
             written = self.sink.drain(records, context)
+            context.place = lambda: None
+            holder = context.instances.flush()
         except (InputError, StorageError):
             raise
         except Exception:
@@ -58,14 +67,40 @@ class Pipeline(NamedTuple):
                 # The job itself will meet the error, if it is a real one.
                 return Outcome((0, 0), [])
             raise
-        return Outcome(reading.summary(), written)
+        finally:
+            context.instances.abandon_task()
+        if isinstance(written, Spooled):  # which may lie in the folder of a journal
+            sync_on_node([written.spool.path])
+        return Outcome(reading.summary(), written, holder)
+
+    def _use_shuffles(self, context: TaskContext) -> None:
+        if isinstance(self.source, Span | Stitch):
+            _use_functions(self.source.recipe, context, is_reduce=True)
+        if isinstance(self.sink, ToRuns):
+            _use_functions(self.sink.recipe, context, is_reduce=False)
+            if self.sink.placement.function is not None:
+                context.instances.use(context.functions[self.sink.placement.function])
 
     def __str__(self) -> str:
         return str(self.source)
 
 
+def _use_functions(recipe: Recipe, context: TaskContext, is_reduce: bool) -> None:
+    """Kernels call these directly, so `Instances` would not learn of them."""
+    functions: list[object] = []
+    match recipe.build(context) if isinstance(recipe, ListedShuffle) else None:
+        case Fold() as fold:
+            functions = [fold.op]
+        case Sort() as sort if not is_reduce and not isinstance(sort, OfBlocks):
+            functions = [sort.key]
+        case ReduceGroups() as own:
+            functions = [own.reducer, own.merger] if is_reduce else [own.combiner, own.order_by]
+    for function in functions:
+        context.instances.use(function)
+
+
 class Replay(NamedTuple):
-    """Writes the runs of a finished task again."""
+    """Runs a finished task again, such that the same records give the same runs."""
 
     pipeline: Pipeline
     conditions: Conditions
@@ -90,9 +125,11 @@ class Rehearsal(NamedTuple):
     makers: dict[str, int]  # the node of each run
 
     def run(self, context: TaskContext) -> dict[bytes, dict[int, int]]:
+        _use_functions(self.span.recipe, context, is_reduce=True)
         reading = context.reading = self.span.open(context)
         with contextlib.suppress(Exception):
             deque(reading.records, maxlen=0)
+        context.instances.abandon_task()
         context.measured_s = context.clock_s()
         runs = self.span.runs + (self.span.partners.runs if self.span.partners else [])
         largest = heapq.nlargest(self.most_keys, self._sizes(runs, context))
@@ -133,9 +170,19 @@ class Unpack(NamedTuple):
         return f"the unpacking of {self.packed}"
 
 
+class Closed(NamedTuple):
+    holder: str
+    # Returned, since a retry of this task would find nothing left to close.
+    failure: Failure | None
+
+
 class Close(NamedTuple):
-    def run(self, context: TaskContext) -> None:
-        context.instances.close()
+    def run(self, context: TaskContext) -> Closed:
+        try:
+            context.instances.close()
+        except BaseException as error:
+            return Closed(context.instances.holder, describe_failure(error, context.place))
+        return Closed(context.instances.holder, None)
 
     def __str__(self) -> str:
         return "the closing of the job's classes"

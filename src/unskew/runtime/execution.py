@@ -76,6 +76,8 @@ class Execution:
         return folder
 
     def release(self, feeds: Sequence[Feed]) -> None:
+        if self.phases.keeps_inputs:
+            return
         for folder in {feed.folder for feed in feeds if feed.folder is not None}:
             self.files.release(folder)
 
@@ -266,6 +268,8 @@ class Execution:
             step.last_key = reduced.ends[1]
 
     def _drop_pieces(self, submission: Submission) -> None:
+        if self.phases.keeps_inputs:
+            return
         work = submission.work
         if isinstance(work, Pipeline) and isinstance(work.source, TextSplit | TableSource):
             self.files.release_files(work.source.scratch_paths)

@@ -1,7 +1,9 @@
 """A job as its caller holds it, whether it runs in this process or on a server."""
 
+import logging
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 from unskew.reporting.progress import PhaseProgress
@@ -19,6 +21,8 @@ class Handle:
         self.deliver: Callable[[bytes], object] = lambda block: records.extend(unpack(block))
         if destination.kind != "records":
             self.deliver = records.append
+        # Takes what the caller should be told though the job goes on.
+        self.notify: Callable[[str], object] = partial(logging.getLogger("unskew").warning, "%s")
         # The tokens of the caches that the engine is now known to have.
         self.cached: set[str] = set()
         self.report: Report | None = None

@@ -6,13 +6,12 @@ import shutil
 import time
 
 from unskew.errors import Cancelled, Error, WorkerError, depth_errors, storage_errors
-from unskew.operators.work import Close
 from unskew.reporting.progress import PhaseProgress
 from unskew.reporting.report import Report
 from unskew.runtime.backend import Backend
 from unskew.runtime.caches import Cache, CacheUse
 from unskew.runtime.cargo import Cargo, unload
-from unskew.runtime.channel import Channel, Submission
+from unskew.runtime.channel import Channel
 from unskew.runtime.commit import Output
 from unskew.runtime.endings import OUTPUTS, Delivery, Publication, delivery
 from unskew.runtime.execution import Execution
@@ -41,7 +40,9 @@ class Job(Handle):
         self.channel = Channel()
         self._cache = CacheUse(cache, self.id, is_private=program.options.resume)
         self._journal: Journal | None = None
-        self._phases = Phases(engine.coordinator, self.channel, engine.files)
+        self._phases = Phases(
+            engine.coordinator, self.channel, engine.files, program.options.retries
+        )
         self._interruption: Error | None = None
         self._new_starts: list[StartOver] = []
         self._staging: str | None = None
@@ -61,8 +62,8 @@ class Job(Handle):
         try:
             with storage_errors(self._folder):
                 os.mkdir(self._folder)
-            self._items, setting = unload(cargo, self._folder)
-            setting = self._engine.prepared(setting)
+            self._items, self._callers_setting = unload(cargo, self._folder)
+            setting = self._engine.prepared(self._callers_setting)
         except BaseException:
             shutil.rmtree(self._folder, ignore_errors=True)
             raise
@@ -83,30 +84,35 @@ class Job(Handle):
                 self._staging = cleanup.enter_context(self._output.staged())
                 if (identity := self._program.identity) is not None:
                     self._journal = cleanup.enter_context(
-                        opened_journal(self._output.path, identity)
+                        opened_journal(
+                            self._output.path, identity, self._callers_setting, self.notify
+                        )
                     )
+                    self._phases.on_reads = self._journal.add_reads
             cleanup.callback(self._cache.clean_up)
             cleanup.callback(files.remove, self._folder)
             files.require_visible(self._program.input_files, self._staging if is_local else None)
             while not self._tried():
-                self._phases.rewind(0 if self._journal else self._new_starts[-1].phase)
                 self._cache.rewind()
-                if self._journal is not None:  # whose later units rest on what is now made anew
-                    self._journal.forget()
+                if self._journal is not None:
+                    self._journal.rewind()
             if self._output is not None and is_local and self._journal is None:
                 discard_journal(self._output.path)
 
     def _tried(self) -> bool:
-        """False if a phase must start over."""
+        """False if the plan must be walked again, because something was lost."""
         coordinator, options = self._engine.coordinator, self._program.options
         self._stop_if_interrupted()
         coordinator.start_job(self.channel, options.retries, options.backups)
         try:
             with depth_errors():
-                self._execute()
-            return True
+                if self._executed():
+                    return True
         except StartOver as start:
             self._allow(start)
+            self._phases.rewind(0 if self._journal else start.phase)
+            if self._journal is not None:  # whose later units rest on what is now made anew
+                self._journal.forget()
         finally:
             coordinator.end_job(self.channel)
         while not self.channel.inbox.empty():
@@ -125,7 +131,7 @@ class Job(Handle):
             raise WorkerError(f"the job lost its scratch files {_MOST_NEW_STARTS + 1} times")
         self._new_starts.append(start)
 
-    def _execute(self) -> None:
+    def _executed(self) -> bool:
         engine, program = self._engine, self._program
         staging = self._staging if self._output is not None and self._output.store is None else None
         surroundings = self._phases, engine.files, self._folder, engine.worker_memory
@@ -138,9 +144,8 @@ class Job(Handle):
         else:
             write = OUTPUTS[program.destination.kind]
             ending = write(walk, execution, flow, self._output, self._staging)
-        if homes := self.channel.homes_of_classes:
-            closes = [Submission(Close(), 1, homes=(node,), is_bound=True) for node in homes]
-            self._phases.run("close", closes)
+        if not self._phases.close_objects():
+            return False
         records = ending.records
         for block in ending.blocks if isinstance(ending, Delivery) else ():
             self._stop_if_interrupted()
@@ -151,6 +156,7 @@ class Job(Handle):
             self._stop_if_interrupted()
             ending.publish(report.to_json())
         self.report, self.cached = report, self._cache.commit()
+        return True
 
     def _stop_if_interrupted(self) -> None:
         if self._interruption is not None:
@@ -158,7 +164,8 @@ class Job(Handle):
 
     def _report(self, execution: Execution, records: int) -> Report:
         incidents = dict(self.channel.incidents)
-        incidents["retries"] += self._phases.recovery.replays + len(self._new_starts)
+        incidents["retries"] += self._phases.recovery.replays + self._phases.reruns
+        incidents["retries"] += len(self._new_starts)
         history = self.channel.recorder.to_dict()
         return Report(
             name=self._program.options.name,

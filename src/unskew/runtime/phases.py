@@ -2,18 +2,20 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from unskew.errors import Error
+from unskew.operators.work import Close
 from unskew.reporting.phases import PhaseLog
 from unskew.reporting.progress import PhaseProgress
 from unskew.runtime.channel import Announced, Blocked, Channel, Committed, Divided, Submission
+from unskew.runtime.closing import Closings, feeds_the_same, holder_of
 from unskew.runtime.coordinator import Coordinator
 from unskew.runtime.files import Census, Files
-from unskew.runtime.recovery import Recovery
+from unskew.runtime.messages import Done
+from unskew.runtime.recovery import Recovery, replay_of
 from unskew.scheduling.state import Tally
 
 _SHORTEST_MEASURE_S = 0.25
@@ -23,6 +25,7 @@ class Finished(NamedTuple):
     # The place of its submission, then of the announcement and of the cuts that led to it.
     rank: tuple[int, ...]
     commit: Committed
+    submission: Submission
     # Whether its submission has no other task left.
     is_last: bool = False
 
@@ -46,28 +49,40 @@ class _Past(NamedTuple):
     finished: list[Finished]
     announced: list[tuple[int, Any]]
     census: Census
+    counts: bool  # or else it is a sample or a rehearsal
 
 
 class Phases:
-    def __init__(self, coordinator: Coordinator, channel: Channel, files: Files) -> None:
+    def __init__(
+        self, coordinator: Coordinator, channel: Channel, files: Files, retries: int
+    ) -> None:
         self._coordinator, self._channel, self._files = coordinator, channel, files
         self.recovery = Recovery(files, lambda one: coordinator.submit(channel, [one])[0])
         self._first_census = files.census()
         self._past: list[_Past] = []
         self._logs: list[PhaseLog] = []
+        self._closings = Closings(retries)
+        self.reruns = 0
+        # Gets what each task's process has read of its caller's, before any hook gets the task.
+        self.on_reads: Callable[[frozenset[str]], None] = lambda reads: None
+        # Whether finished tasks may have to run again, because their objects are yet to be closed.
+        self.keeps_inputs = False
         self.rewind(0)
 
     def rewind(self, phase: int) -> None:
         """The plan is walked again. The phases before this one give what they gave before."""
-        for log in self._logs[phase:]:
-            log.is_void = True
-        del self._past[phase:], self._logs[phase:]
+        self._void_from(phase)
         self._number, self.census = 0, self._first_census
         self.counters: Counter[str] = Counter()
         self.side_files: list[tuple[str, str]] = []
         # The work per busy second of those workers that the last phase gave time to tell.
         self.rates: list[float] = []
         self._progress: list[PhaseProgress] = []
+
+    def _void_from(self, phase: int) -> None:
+        for log in self._logs[phase:]:
+            log.is_void = True
+        del self._past[phase:], self._logs[phase:]
 
     def progress(self) -> list[PhaseProgress]:
         """Safe to call from any thread."""
@@ -91,22 +106,14 @@ class Phases:
     ) -> list[Finished]:
         """The results in the order of the submissions."""
         if self._number < len(self._past):
-            past = self._past[self._number]
+            past = self._past[self._number] = self._made_good(name, self._past[self._number])
             for announced in past.announced if hooks.follow_up else ():
                 hooks.follow_up(*announced)  # type: ignore[misc]
         else:
-            self._progress.append(PhaseProgress(name, 0, 0))
-            self.recovery.begin_phase(self._number, self._channel.last_attempt)
-            submit = partial(self._coordinator.submit, self._channel)
-            phase = _Phase(submit, self.recovery, hooks, self._advance)
-            with self._logged(name, submissions) as log:
-                phase.add([(place,) for place in range(len(submissions))], submissions)
-                while phase.pending or self.recovery.is_busy:
-                    phase.hear(self._channel.inbox.get())
-            log.add_work((task.commit.worker, task.commit.done.seconds) for task in phase.finished)
-            finished = sorted(phase.finished, key=lambda task: task.rank)
-            past = _Past(finished, phase.announced, self._files.census())
-            if self._files.can_be_lost:
+            self._logs.append(log := self._new_log(name, submissions))
+            phase = self._run_tasks(name, submissions, hooks, log)
+            past = _Past(phase.finished, phase.announced, self._files.census(), counts)
+            if self._files.can_be_lost or self._channel.brief.needs_closing:
                 self._past.append(past)
         self._number += 1
         for task in past.finished if counts else ():
@@ -115,17 +122,86 @@ class Phases:
         self.rates, self.census = _rates([task.commit for task in past.finished]), past.census
         return past.finished
 
-    @contextmanager
-    def _logged(self, name: str, submissions: Sequence[Submission]) -> Iterator[PhaseLog]:
-        recorder = self._channel.recorder
+    def close_objects(self) -> bool:
+        """Ends the plan. If some were lost, it rewinds, so that their tasks run again."""
+        if not self._channel.brief.needs_closing:
+            return True
+        homes, self._channel.homes_of_classes = self._channel.homes_of_classes, []
+        closes = [Submission(Close(), 1, homes=(node,), is_bound=True) for node in homes]
+        closings = [task.commit.done for task in self._run_aside("close", closes)]
+        self._closings.add(closings)
+        lost = sum(len(self._unclosed(past)) for past in self._past)
+        self._closings.judge(closings, lost)
+        if lost:
+            self.rewind(self._number)
+            return False
+        holders = (holder_of(task.commit.done) for past in self._past for task in past.finished)
+        self.counters.update(self._closings.counters(holders))
+        return True
+
+    def _unclosed(self, past: _Past) -> list[int]:
+        """The places of the tasks that no closed object has seen, not even in a replay."""
+        if not (past.counts and self._channel.brief.needs_closing):
+            return []
+        return [
+            place
+            for place, done in enumerate(task.commit.done for task in past.finished)
+            if holder_of(done) is not None
+            if not any(
+                self._closings.is_closed(holder_of(own))
+                for own in (done, *self.recovery.replays_of(done.attempt))
+            )
+        ]
+
+    def _made_good(self, name: str, past: _Past) -> _Past:
+        """With new results for the tasks whose objects were lost."""
+        places, finished = self._unclosed(past), list(past.finished)
+        replays = [replay_of(finished[n].submission, finished[n].commit) for n in places]
+        # The loser of a backup is killed, with its objects.
+        reruns = self._run_aside(name, [own._replace(may_back_up=False) for own in replays])
+        self.reruns += len(reruns)
+        for place, rerun in zip(places, reruns, strict=True):
+            first = finished[place]
+            if not feeds_the_same(first.result, rerun.result):
+                self._void_from(self._number + 1)
+            # The first run's measures stay, since the later phases were planned from them.
+            finished[place] = first._replace(commit=first.commit._replace(done=rerun.commit.done))
+        return past._replace(finished=finished)
+
+    def _run_aside(self, name: str, submissions: Sequence[Submission]) -> list[Finished]:
+        """Tasks that are no phase of the plan."""
+        if not submissions:
+            return []
+        log = self._new_log(name, submissions)
+        return self._run_tasks(name, submissions, Hooks(), log).finished
+
+    def _new_log(self, name: str, submissions: Sequence[Submission]) -> PhaseLog:
         cuts = any(own.may_cut for own in submissions), any(own.may_steal for own in submissions)
-        self._logs.append(log := recorder.begin_phase(name, *cuts))
+        return self._channel.recorder.begin_phase(name, *cuts)
+
+    def _run_tasks(
+        self, name: str, submissions: Sequence[Submission], hooks: Hooks, log: PhaseLog
+    ) -> "_Phase":
+        self._progress.append(PhaseProgress(name, 0, 0))
+        self.recovery.begin_phase(self._number, self._channel.last_attempt)
+        submit = partial(self._coordinator.submit, self._channel)
+        phase = _Phase(submit, self.recovery, hooks, self._advance)
         log.workers.update(self._files.census().nodes)
         try:
-            yield log
+            phase.add([(place,) for place in range(len(submissions))], submissions)
+            while phase.pending or self.recovery.is_busy:
+                if isinstance(message := self._channel.inbox.get(), Committed):
+                    self._note(message.done)
+                phase.hear(message)
         finally:
-            log.end_s = recorder.now_s()
+            log.end_s = self._channel.recorder.now_s()
             log.workers.update(self._files.census().nodes)
+        log.add_work((task.commit.worker, task.commit.done.seconds) for task in phase.finished)
+        phase.finished.sort(key=lambda task: task.rank)
+        return phase
+
+    def _note(self, done: Done) -> None:
+        self.keeps_inputs |= holder_of(done) is not None
 
     def _advance(self, done: float = 0, total: float = 0) -> float:
         last = self._progress[-1]
@@ -203,7 +279,8 @@ class _Phase:
     def _commit(self, commit: Committed) -> None:
         rank, cost, origin = self.pending.pop(commit.task)
         self._unfinished[origin] -= 1
-        self.finished.append(task := Finished(rank, commit, not self._unfinished[origin]))
+        task = Finished(rank, commit, self._submitted[origin], not self._unfinished[origin])
+        self.finished.append(task)
         self._recovery.note_commit(self._submitted[origin], commit)
         share = self._advance(done=cost)
         if self._hooks.on_task:

@@ -5,6 +5,7 @@ index, cut and finished task stays valid. Otherwise its phase starts over, so th
 """
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from os.path import basename
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from unskew.operators.needs import spills_of
 from unskew.operators.work import Pipeline, Replay
 from unskew.runtime.channel import Announced, Blocked, Committed, Submission
 from unskew.runtime.files import Files
+from unskew.runtime.messages import Done
 
 Resubmit = Callable[[Submission], None]
 
@@ -28,6 +30,15 @@ class _Origin(NamedTuple):
     submission: Submission
     # By the number of the run or of the unpacked piece: its paths, and a run's digest.
     outputs: dict[int, tuple[list[str], int | None]]
+    attempt: int = 0  # that wrote the runs
+
+
+def replay_of(submission: Submission, commit: Committed) -> Submission:
+    """Of one task that came of the submission, as its cuts have left it."""
+    ran = commit.ran.pipeline if isinstance(commit.ran, Replay) else commit.ran
+    assert isinstance(ran, Pipeline)
+    replay = Replay(ran, commit.done.conditions)
+    return Submission(replay, ran.source.cost, may_back_up=True, memory=submission.memory)
 
 
 class Recovery:
@@ -37,6 +48,8 @@ class Recovery:
         self._unpackings: dict[int, _Origin] = {}  # by task
         # Attempts are numbered in turn, and a file is named after its attempt.
         self._attempts_before_phases: list[int] = []
+        self._phase_numbers: list[int] = []  # of which one may come up again
+        self._replayed: dict[int, list[Done]] = defaultdict(list)  # by the first attempt
         self._replays: dict[int, _Origin] = {}  # by task
         self._replaying: set[int] = set()
         self._waiting: list[tuple[list[str], Submission, Resubmit]] = []
@@ -47,7 +60,8 @@ class Recovery:
         return bool(self._replays or self._waiting)
 
     def begin_phase(self, number: int, last_attempt: int) -> None:
-        self._attempts_before_phases[number:] = [last_attempt]
+        self._attempts_before_phases.append(last_attempt)
+        self._phase_numbers.append(number)
         self._replays, self._replaying, self._waiting = {}, set(), []
 
     def phase_of(self, path: str) -> int:
@@ -57,19 +71,16 @@ class Recovery:
                 f"{path!r}, which held items or a cache, is lost with all its copies; "
                 "run the job on a new Engine"
             )
-        return bisect_left(self._attempts_before_phases, int(attempt)) - 1
+        return self._phase_numbers[bisect_left(self._attempts_before_phases, int(attempt)) - 1]
+
+    def replays_of(self, attempt: int) -> list[Done]:
+        return self._replayed.get(attempt, [])
 
     def note_commit(self, submission: Submission, commit: Committed) -> None:
-        if self._files.can_be_lost and isinstance(commit.ran, Pipeline):
+        if self._files.can_be_lost and isinstance(commit.ran, Pipeline | Replay):
             spills = spills_of(commit.done.result)
-            replay = Submission(
-                Replay(commit.ran, commit.done.conditions),
-                commit.ran.source.cost,
-                may_back_up=True,
-                memory=submission.memory,
-            )
             outputs = {n: ([spill.run.path], spill.digest) for n, spill in enumerate(spills)}
-            origin = _Origin(replay, dict(outputs))
+            origin = _Origin(replay_of(submission, commit), dict(outputs), commit.done.attempt)
             self._origins.update((spill.run.path, origin) for spill in spills)
 
     def note_piece(self, submission: Submission, announced: Announced) -> None:
@@ -110,6 +121,7 @@ class Recovery:
                 raise StartOver(self.phase_of(path), str(origin.submission.work))
             for spill, ([path], _) in zip(spills, origin.outputs.values(), strict=True):
                 self._files.replace(path, spill.run.path)
+            self._replayed[origin.attempt].append(message.done)
         return self._restore()
 
     def _restore(self) -> None:

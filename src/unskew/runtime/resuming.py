@@ -28,6 +28,8 @@ def pour_resumably(
         for task in tasks:
             counters.update(task.commit.done.counters)
         units[number] = unit = Unit([task.result.written for task in tasks], counters)
+        if any(task.result.holder for task in tasks):  # whose buffer may yet be lost
+            journal.close()
         journal.add(pour, number, unit)
 
     def on_task(task: Finished, _: float) -> None:

@@ -169,6 +169,8 @@ class RemoteJob(Handle):
             while not isinstance(message := self._line.receive(), Ended):
                 if isinstance(message, bytes):
                     self.deliver(message)
+                elif isinstance(message, str):
+                    self.notify(message)
                 else:
                     self._progress = message
         self.report, self.error, self.cached = message.report, message.error, set(message.cached)

@@ -1,7 +1,7 @@
 """What a server and its clients say. Each request has a connection of its own.
 
     server: the greeting, as JSON
-    client: Submit, then its cargo    server: Started; progress and blocks of records; Ended
+    client: Submit, then its cargo    server: Started; progress, notices and blocks; Ended
     client: KeepCache                 server: Started; it keeps the cache until the client closes
     client: ListJobs                  server: Listing
     client: CancelJob                 server: Ended
@@ -19,7 +19,7 @@ from unskew.reporting.report import Report
 from unskew.runtime.commit import Output
 from unskew.runtime.program import Program
 
-VERSION = 3
+VERSION = 4
 
 
 def greeting() -> dict[str, object]:

@@ -134,7 +134,7 @@ class Server:
                 return Ended(error=ServerError(f"{cause}; make a new Engine"))
             job = self._engine.new_job(request.program, request.output, cache)
             self._jobs[job.id] = job, request
-        job.deliver = send
+        job.deliver = job.notify = send
         try:
             # Started comes before any block, since the job's thread waits for the lock.
             with sending:

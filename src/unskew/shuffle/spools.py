@@ -19,6 +19,7 @@ class Spool(NamedTuple):
     records: list[int]
     start: int
     stop: int
+    digest: int = 0  # of the file, as its writer gives it
 
     @classmethod
     def empty(cls, path: str) -> "Spool":
@@ -66,7 +67,8 @@ class SpoolWriter:
 
     def finish(self) -> Spool:
         self._writer.flush()
-        return Spool(self._writer.path, self._offsets, self._totals, 0, self._totals[-1])
+        path, digest = self._writer.path, self._writer.digest
+        return Spool(path, self._offsets, self._totals, 0, self._totals[-1], digest)
 
 
 def packed_blocks(
