@@ -40,7 +40,8 @@ def source_needs(source: Source) -> list[Extent]:
     if isinstance(source, Sample):
         return source_needs(source.split)
     if isinstance(source, Span):
-        return extents_of(source.runs + (source.partners.runs if source.partners else []))
+        partners = source.partners.runs if source.partners else []
+        return extents_of(source.runs + partners + (source.check.runs if source.check else []))
     if isinstance(source, Stitch):
         return extents_of(source.slices)
     split = getattr(source, "split", source)

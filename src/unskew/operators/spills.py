@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from unskew.errors import storage_errors
 from unskew.operators.context import TaskContext
+from unskew.operators.contracts.samples import Effort, KeySample, key_sample
 from unskew.operators.failures import at_key
 from unskew.operators.recipes import Recipe
 from unskew.operators.reducing import key_place
@@ -57,6 +58,7 @@ class Spill(NamedTuple):
     findings: frozenset[Any] = frozenset()  # see `Recipe.inspected`
     # Those of all a step's spills add up to the digest of its records, if that was asked for.
     records_digest: int = 0
+    sample: KeySample | None = None
 
 
 class ToRuns(NamedTuple):
@@ -68,6 +70,7 @@ class ToRuns(NamedTuple):
     most_hashes: int = 0  # for the whole task
     sieve_path: str | None = None
     digests_records: bool = False
+    effort: Effort | None = None  # of the check of the operation's contract
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> list[Spill]:
         spiller, findings = _Spiller(self, context), set[Any]()
@@ -145,6 +148,9 @@ class _Spiller:
         by_encoding = sink.placement.table_path is not None
         prefix = sink.placement.prefix
         stream = SortedTable(table, prefix, self._partition, by_encoding, operation.decode)
+        effort = sink.effort if operation.has_contract or sink.recipe.has_merge else None
+        if effort is not None:
+            stream.sample(effort.sampled_keys)
         if operation.combines:
             expected_cost = cost_of(table.positions, table.positions, table.key_bytes)
         else:
@@ -172,7 +178,10 @@ class _Spiller:
         self._witnesses.clear()
         run = writer.finish()._replace(side=sink.side)
         total = entries.total if isinstance(entries, DigestedStream) else 0
-        return Spill(run, table.records, heavy_keys, writer.digest, records_digest=total)
+        sample = effort and key_sample(stream, writer, effort, operation.combines)
+        return Spill(
+            run, table.records, heavy_keys, writer.digest, records_digest=total, sample=sample
+        )
 
     def _partition_function(self) -> Callable[[Any], int | None] | None:
         reducers, function, table_path, _ = self._sink.placement
