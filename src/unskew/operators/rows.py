@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from unskew.operators.user_objects import class_to_build, has_method, method_of, objects_behind
 from unskew.operators.user_objects import is_callable_class as is_callable_class
+from unskew.shuffle.unrun import is_kept
 
 Function = Callable[..., Any]
 
@@ -115,6 +116,6 @@ class RowOperation(NamedTuple):
         # the data. A generator turns it into an error.
         function = instances.resolve(self.function)
         if self.kind == "filter":
-            return (record for record in records if function(record))
+            return (r for r in records if (kept := function(r)) and (kept is True or is_kept(kept)))
         results = (function(record) for record in records)
         return Flattened.of(results) if self.kind == "flat_map" else results

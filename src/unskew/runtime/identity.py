@@ -6,7 +6,6 @@ A pickle will not do: it holds line numbers, random tokens, and sets in the orde
 import dis
 import inspect
 import pickle
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -15,6 +14,7 @@ from xxhash import xxh3_128
 
 from unskew.runtime.imports import imported_by, reachable_files
 from unskew.runtime.modules import user_files
+from unskew.shuffle.reducers import is_importable, reduce_special
 
 # For each aspect of the job, the digests of its parts by the names that a message gives them.
 Identity = dict[str, dict[str, str]]
@@ -104,7 +104,7 @@ class _Digester(pickle.Pickler):
             return [thing.fget, thing.fset]
         if not isinstance(thing, FunctionType | type):
             return None
-        if _is_importable(thing):
+        if is_importable(thing) or thing.__module__ == "builtins":
             return f"{thing.__module__}.{thing.__qualname__}"
         if id(thing) in self._seen:
             return self._seen[id(thing)][0]
@@ -115,15 +115,10 @@ class _Digester(pickle.Pickler):
         """cloudpickle knows some kinds that pickle does not, such as loggers and dict views."""
         import cloudpickle
 
+        if (special := reduce_special(thing)) is not NotImplemented:
+            return special
         reducer = cloudpickle.Pickler.dispatch_table.get(type(thing))
         return NotImplemented if reducer is None else reducer(thing)
-
-
-def _is_importable(thing: Any) -> bool:
-    found: Any = None if thing.__module__ == "__main__" else sys.modules.get(thing.__module__)
-    for name in thing.__qualname__.split("."):
-        found = getattr(found, name, None)
-    return found is thing or thing.__module__ == "builtins"
 
 
 def _function_parts(function: FunctionType) -> list[Any]:

@@ -67,8 +67,9 @@ class Job(Handle):
         except BaseException:
             shutil.rmtree(self._folder, ignore_errors=True)
             raise
+        memory, program = self._engine.worker_memory, self._program
         self.channel.brief = Brief(
-            self.id, self._engine.worker_memory, self._program.needs_closing, setting
+            self.id, memory, program.needs_closing, setting, resumes=program.options.resume
         )
 
     def _run(self) -> None:

@@ -202,6 +202,7 @@ class Phases:
 
     def _note(self, done: Done) -> None:
         self.keeps_inputs |= holder_of(done) is not None
+        self.on_reads(done.reads)
 
     def _advance(self, done: float = 0, total: float = 0) -> float:
         last = self._progress[-1]
