@@ -2,7 +2,8 @@
 
 import math
 import struct
-from collections import namedtuple
+from collections import Counter, namedtuple
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum, Flag, IntEnum, StrEnum
@@ -249,3 +250,43 @@ def test_none_sorts_last_inside_a_tuple_and_nan_after_the_numbers():
     assert data.sort().collect() == [(0, None), (1, 5), (1, 7), (1, None), (None, 0)]
     assert data.sort(descending=True).collect() == [(1, 7), (1, 5), (1, None), (0, None), (None, 0)]
     assert repr(from_items([None, NAN, math.inf, 0]).sort().collect()) == "[0, inf, nan, None]"
+
+
+@dataclass(frozen=True, order=True)
+class Cell:
+    row: int
+    label: str
+    note: str = field(default="", compare=False)
+
+
+def test_a_frozen_dataclass_is_a_key():
+    @dataclass(frozen=True)
+    class Other:
+        row: int
+        label: str
+
+    keys = [Cell(2, "a", "first"), Other(2, "a"), Cell(2.0, "a", "second"), Cell(1, "b"), (2, "a")]
+    counts = from_items((key, 1) for key in keys).reduce_by_key(int.__add__).collect()
+    assert dict(counts) == Counter(keys)
+    assert [key.note for key, count in counts if count == 2] == ["first"]
+    cells = [key for key in keys if isinstance(key, Cell)]
+    assert repr(from_items(cells).sort().collect()) == repr(sorted(cells))
+    with pytest.raises(RecordError, match="lacks `order=True`"):
+        from_items(keys[1:2]).sort().collect()
+
+
+def test_a_dataclass_that_is_not_compared_by_its_fields_is_no_key():
+    @dataclass
+    class Loose:
+        row: int
+
+    @dataclass(frozen=True)
+    class Caseless:
+        word: str
+
+        def __eq__(self, other):
+            return self.word.lower() == other.word.lower()
+
+    for key in Loose(1), Caseless("a"):
+        with pytest.raises(RecordError, match="must be frozen and compared by its fields"):
+            from_items([key]).distinct().collect()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pandas_idioms
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -35,7 +36,8 @@ SETTINGS = {
 @pytest.fixture(scope="module")
 def spark():
     """A task gets three attempts."""
-    sparks_cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    for module in sys.modules[__name__], pandas_idioms:
+        sparks_cloudpickle.register_pickle_by_value(module)
     with spark_session("local[2,3]", SETTINGS) as session:
         yield session
 
@@ -236,7 +238,7 @@ def in_numpy(rows):
 
 
 def in_pandas(rows):
-    assert isinstance(rows, pd.DataFrame) and rows["n"].dtype == "Int64"
+    assert isinstance(rows, pd.DataFrame) and rows["n"].dtype == "int64"
     return rows.head(2).set_index("key")
 
 
@@ -268,6 +270,82 @@ def test_each_format_gives_what_the_engine_gives(spark, fn):
     assert Counter(map(tuple, rows)) == Counter(
         (row["key"], row["at"].timestamp(), row["n"], None) for row in expected
     )
+
+
+# Each idiom has its own columns, so they go in numbered ones of their kinds.
+SLOTS = {"n": "double", "s": "string", "t": "timestamp", "b": "boolean", "d": "date"}
+KINDS = {"string": "s", "datetime64": "t", "datetime": "t", "boolean": "b", "date": "d"}
+SLOTTED = {f"{letter}{number}": kind for letter, kind in SLOTS.items() for number in range(8)}
+
+
+def slotted(key, group):
+    idiom = pandas_idioms.PLAIN_IDIOMS[key[0]]
+    result = pandas_idioms.as_frame(pandas_idioms.call(idiom, key[1], group.drop(columns="idiom")))
+    columns = {"idiom": key[0], "k": key[1], "row": np.arange(len(result))}
+    columns |= {"seen": repr([group.dtypes.to_dict(), result.dtypes.to_dict()])}
+    columns |= dict.fromkeys(SLOTTED)
+    for number, (_, column) in enumerate(list(result.items())[:8]):
+        letter = KINDS.get(pd.api.types.infer_dtype(column), "n")
+        columns[f"{letter}{number}"] = column.astype(float) if letter == "n" else column
+    return pd.DataFrame(columns)
+
+
+def test_idioms_give_what_apply_in_pandas_gives(spark):
+    frame = pandas_idioms.random_frame(seed=1, has_nulls=True, rows=60)
+    frame = frame.assign(k=frame.k % 3).drop(columns=["wait", "level", "colour", "month", "count"])
+    table = pa.Table.from_pandas(frame).replace_schema_metadata()
+    table = table.set_column(table.column_names.index("n"), "n", table["n"].cast(pa.int32()))
+    names = spark.createDataFrame([[name] for name in pandas_idioms.PLAIN_IDIOMS], "idiom string")
+    rows = names.crossJoin(spark.createDataFrame(table)).cache()
+    columns = ", ".join(f"{name} {kind}" for name, kind in SLOTTED.items())
+    schema, by = f"idiom string, k double, row long, seen string, {columns}", ["idiom", "k"]
+
+    def in_order(key, group):
+        return slotted(key, group.sort_values("id", ignore_index=True))
+
+    def answer(result):
+        found = result.toArrow().to_pylist()
+        return {(row["idiom"], row["k"], row["row"]): row for row in found}
+
+    ours = answer(map_groups(rows, by, slotted, schema, order_by="id", format="pandas"))
+    assert ours == answer(rows.groupBy(by).applyInPandas(in_order, schema))
+    assert {idiom for idiom, _, _ in ours} == pandas_idioms.PLAIN_IDIOMS.keys()
+
+
+def test_naive_times_and_maps_are_as_in_apply_in_pandas(spark):
+    frame = spark.range(2).selectExpr(
+        "id",
+        "timestamp_seconds(1720000000 + id * 15000000) AS at",
+        "array(named_struct('at', timestamp_seconds(id))) AS nested",
+        "map('at', timestamp_seconds(id)) AS mapped",
+    )
+
+    def fn(rows):
+        twice, plain = pd.Timestamp("2024-10-27 02:30"), pd.Timestamp("2024-01-02 03:04")
+        seen = f"{rows['at'][0]} {rows.nested[0][0]['at']} {rows.mapped[0]['at']}"
+        return rows.assign(twice=twice, local=plain, plain=plain, seen=seen)
+
+    schema = frame.schema.toDDL() + ", twice timestamp, local timestamp_ntz, plain timestamp, "
+    schema = schema.replace(" NOT NULL", "") + "seen string"
+    ours = map_groups(frame, "id", fn, schema, format="pandas", partitions=1)
+    assert sorted(ours.collect()) == sorted(frame.groupBy("id").applyInPandas(fn, schema).collect())
+
+
+def test_every_slice_has_floats_and_a_merge_may_give_a_series(spark):
+    frame = lopsided(spark, 6000, "IF(id = 1, NULL, id) AS n")
+
+    def merge(slices):
+        return pd.Series({"kinds": ",".join(set(slices.value)), "name": slices.name})
+
+    result = map_groups(
+        frame,
+        "key",
+        lambda g: str(g.n.dtype),
+        "kinds string, name long",
+        merge=merge,
+        format="pandas",
+    )
+    assert sorted(map(tuple, result.collect())) == [(key, "float64", key) for key in range(51)]
 
 
 def test_merge_runs_on_empty_results_but_not_on_none(spark):
@@ -317,7 +395,7 @@ def test_bad_arguments_are_refused_by_name(spark):
         ({"by": "list"}, "cannot compare the column 'list'"),
         ({"order_by": ("id", "downward")}, "'downward'"),
         ({"fn": "noted"}, "fn is 'noted'"),
-        ({"fn": lambda key, rows: rows}, r"fn takes \(key, rows\), but gets one argument"),
+        ({"fn": lambda key, rows, more: rows}, r"fn takes \(key, rows, more\); it must take"),
         ({"merge": 3}, "merge is 3"),
         ({"schema": "n whatever"}, "schema is 'n whatever'"),
         ({"schema": "long"}, "give a StructType"),

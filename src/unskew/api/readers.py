@@ -39,24 +39,38 @@ def read_parquet(
     *,
     columns: str | Sequence[str] | None = None,
     include_path: bool = False,
+    objects: str | Sequence[str] = (),
 ) -> Dataset:
-    """A table. Folders named `column=value` give columns, and only the columns in use are read."""
+    """A table. Folders named `column=value` give columns, and only the columns in use are read.
+
+    The columns in `objects` are unpickled, which can run any code, so name them only in files that
+    you trust.
+    """
     from unskew.api.tables import column_names
     from unskew.formats.tables.parquet_input import open_parquet
 
     names = None if columns is None else column_names(columns, "columns")
-    return table_dataset(paths, partial(open_parquet, columns=names, include_path=include_path))
+    opener = partial(open_parquet, columns=names, include_path=include_path)
+    return with_objects(table_dataset(paths, opener), objects)
 
 
-def from_arrow(table: Any) -> Dataset:
-    """An Arrow table, a pandas or Polars frame, or anything with Arrow's stream interface."""
-    from unskew.operators.tables.inference import table_of
+def from_arrow(table: Any, *, objects: str | Sequence[str] = ()) -> Dataset:
+    """An Arrow table, a pandas or Polars frame, or anything with Arrow's stream interface.
 
-    if (own := table_of(table)) is None:
-        raise ConfigError(
-            f"from_arrow needs a table, a frame or an Arrow stream, not a {type(table).__name__}"
-        )
-    return Dataset((Branch(OwnTable(own)),), is_table=True)
+    The columns in `objects` hold pickles, or in a pandas frame any objects.
+    """
+    from unskew.api.tables import own_table
+
+    dataset = Dataset((Branch(OwnTable(own_table(table, objects))),), is_table=True)
+    return with_objects(dataset, objects)
+
+
+def with_objects(table: Dataset, objects: str | Sequence[str]) -> Dataset:
+    from unskew.api.tables import column_names
+    from unskew.operators.tables.rows import ReadObjects
+
+    names = column_names(objects, "objects")
+    return table._then(ReadObjects(names)) if names else table
 
 
 def from_items(items: Iterable[Any]) -> Dataset:

@@ -4,13 +4,21 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
+import cloudpickle
 import pyarrow as pa
 
+from unskew.columns.exports import exported_schema, with_dictionaries
+from unskew.columns.values import is_from_pandas
 from unskew.errors import ConfigError
-from unskew.formats.tables.schemas import as_schema, conformed
+from unskew.formats.tables.schemas import conformed, find_column
+from unskew.operators.tables import labels
 from unskew.operators.tables.aggregating import FUNCTIONS, Aggregate, Aggregation
+from unskew.operators.tables.cells import is_of
+from unskew.operators.tables.declared import as_schema
+from unskew.operators.tables.frames import column_of, copy_of, table_from, table_of
 from unskew.operators.tables.grouping import MapGroups
 from unskew.operators.tables.joins import JoinTables
+from unskew.operators.tables.objects import with_portable_objects
 from unskew.operators.tables.rows import MapBatches, Select, records_of
 from unskew.operators.tables.steps import Ordering
 from unskew.planning.plans import require_count
@@ -62,6 +70,21 @@ def _format(given: Any) -> str:
     if given in ("pandas", "polars") and find_spec(given) is None:
         raise ConfigError(f"format={given!r} needs that library; install unskew[{given}]")
     return str(given)
+
+
+def own_table(given: Any, objects: Any) -> pa.Table:
+    if not is_of(given, "pandas", "DataFrame"):
+        if (table := table_of(given)) is None:
+            kind = type(given).__name__
+            raise ConfigError(f"from_arrow needs a table, a frame or an Arrow stream, not a {kind}")
+        return table
+    columns = labels.of_frame(given).all_columns()
+    for name in column_names(objects, "objects"):
+        values = columns[name := find_column(name, list(columns), "`objects`")]
+        if not all(isinstance(value, bytes) for value in values.dropna()):
+            pairs = zip(values, values.isna(), strict=True)
+            columns[name] = [None if is_null else cloudpickle.dumps(own) for own, is_null in pairs]
+    return table_from(column_of(copy_of(own), name, None, True) for name, own in columns.items())
 
 
 def selection(columns: Sequence[Any], renamed: Mapping[str, Any]) -> Select:
@@ -119,14 +142,21 @@ def table_join(on: Any, how: str, suffix: Any) -> JoinTables:
 
 
 def delivered_table(blocks: list[bytes]) -> pa.Table:
-    empty, *pieces = map(block_table, blocks)
-    return pa.concat_tables([conformed(piece, empty.schema) for piece in pieces] or [empty])
+    table = with_portable_objects(_received(blocks))
+    schema = shown_schema(table.schema)
+    return conformed(with_dictionaries(table, schema), schema)
 
 
 def delivered_records(blocks: list[bytes]) -> list[dict[str, Any]]:
-    return records_of(delivered_table(blocks))
+    return records_of(_received(blocks))
 
 
 def shown_schema(schema: pa.Schema) -> pa.Schema:
     """That of the table which `to_arrow` would give."""
-    return schema
+    # Arrow cannot turn a dictionary of periods or intervals into pandas'.
+    return exported_schema(schema, lambda kind: not is_from_pandas(kind))
+
+
+def _received(blocks: list[bytes]) -> pa.Table:
+    empty, *pieces = map(block_table, blocks)
+    return pa.concat_tables([conformed(piece, empty.schema) for piece in pieces] or [empty])

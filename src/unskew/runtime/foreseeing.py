@@ -10,8 +10,9 @@ import pyarrow as pa
 from unskew.formats.tables.schemas import find_column, unified
 from unskew.operators.logical import FileTasks
 from unskew.operators.tables.arrays import empty_table
+from unskew.operators.tables.declared import with_orders
 from unskew.operators.tables.rows import Conform
-from unskew.operators.tables.steps import TableStep
+from unskew.operators.tables.steps import TableStep, is_open
 from unskew.runtime.program import Destination, Files, Program, Shipped, Step, Strand, TableFiles
 
 
@@ -35,7 +36,7 @@ def foreseen_schema(program: Program) -> pa.Schema | None:
             case Files() | FileTasks():
                 return None
             case TableFiles(files):
-                return files.schema
+                return None if is_open(files.schema) else files.schema
             case Shipped(schema):
                 return schema
             case Step(sides, recipe):
@@ -47,6 +48,7 @@ def foreseen_schema(program: Program) -> pa.Schema | None:
 
     schema, destination = of_strands(program.strands), program.destination
     if destination.schema is not None:
+        with_orders(destination.schema)
         if schema is not None:
             Conform(destination.schema, destination.user).renamed(empty_table(schema))
         schema = destination.schema

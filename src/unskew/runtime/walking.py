@@ -123,12 +123,7 @@ class Walk:
     def _reread(self, stored: Stored, folder: str | None) -> Flow:
         splitter = self._execution.splitter(sum(spool.size for spool in stored.spools))
         splits = splitter.of_spools(stored.spools, is_table=stored.schema is not None)
-        flow = Flow([Feed(split, folder=folder) for split in splits])
-        if stored.schema is None:
-            return flow
-        from unskew.operators.tables.rows import Conform
-
-        return flow.then(Conform(stored.schema), stored.schema)
+        return _with_dtypes(Flow([Feed(split, folder=folder) for split in splits], stored.schema))
 
     def _weight_of(self, strand: Strand, wanted: "Wanted") -> float:
         match self._origins[strand.origin]:
@@ -152,7 +147,7 @@ class Walk:
             case Shipped(schema):
                 spools = [self._items[place]] if place in self._items else []
                 splits = splitter.of_spools(spools, schema is not None, is_items=True)
-                return Flow(list(map(Feed, splits)), schema)
+                return _with_dtypes(Flow(list(map(Feed, splits)), schema))
             case Union(strands):
                 return self.flow(strands, wanted, reads_all)
             case First() as first:
@@ -306,10 +301,23 @@ def _needs(strand: Strand, wanted: "Wanted") -> "Wanted":
 
 
 def _only(files: TableFiles, wanted: "Wanted") -> TableFiles:
+    from unskew.formats.tables.schemas import folded
+    from unskew.formats.tables.stretch_input import StretchInput
     from unskew.operators.tables.steps import wanted_columns
 
     names = wanted_columns(files.input.schema, wanted)
+    if isinstance(files.input, StretchInput) and wanted is not None and not wanted & folded(names):
+        files = TableFiles(files.input.for_counting())
     return files if len(names) == len(files.input.schema) else TableFiles(files.input.only(names))
+
+
+def _with_dtypes(flow: Flow) -> Flow:
+    """A spool's pieces are stored without them."""
+    if flow.schema is None:
+        return flow
+    from unskew.operators.tables.rows import Conform
+
+    return flow.then(Conform(flow.schema), flow.schema)
 
 
 def _narrowed(flow: Flow, wanted: "Wanted") -> Flow:

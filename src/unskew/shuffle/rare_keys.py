@@ -1,5 +1,6 @@
 """The keys that the kernel does not encode itself, restated in terms that it does."""
 
+import dataclasses
 import math
 import sys
 from datetime import UTC, date, datetime, time, timedelta
@@ -22,6 +23,9 @@ _RARE_KINDS = [
     "UUID",
     "Enum",
     "frozenset",
+    "dataclass",
+    "Period",
+    "Interval",
 ]
 _TAGS = {kind: bytes([KeyTag.FIRST_RARE + place]) for place, kind in enumerate(_RARE_KINDS)}
 _KIND_NAMES = {tag[0]: kind for kind, tag in _TAGS.items()} | {
@@ -55,6 +59,8 @@ def simplify(key: Any, ordered: bool) -> tuple[Any, bool]:
         return bytes(memoryview(key)), False
     if isinstance(key, UUID):
         return _tagged("UUID", key.bytes), True
+    if (parts := _parts(key, ordered)) is not None:
+        return _tagged(*parts), True
     if not isinstance(key, Enum | frozenset):
         raise _refusal(key)
     if ordered:
@@ -63,6 +69,32 @@ def simplify(key: Any, ordered: bool) -> tuple[Any, bool]:
         return _tagged("frozenset", tuple(sorted(set(map(encode, key))))), True
     member = key.value if isinstance(key, Flag) else key.name
     return _tagged("Enum", (type(key).__module__, type(key).__qualname__, member)), True
+
+
+def _parts(key: Any, ordered: bool) -> tuple[str, tuple[Any, ...]] | None:
+    """The kind of a key that is made of other keys, and those."""
+    pandas, cls = sys.modules.get("pandas"), type(key)
+    if pandas is not None and isinstance(key, pandas.Period):
+        return "Period", (key.freqstr, key.ordinal)
+    if pandas is not None and isinstance(key, pandas.Interval):
+        return "Interval", (key.left, key.right, key.closed)
+    if not dataclasses.is_dataclass(cls):
+        return None
+    options = cls.__dataclass_params__  # type: ignore[attr-defined]
+    # An __eq__ of its own may take different fields for equal.
+    if not (options.frozen and _is_generated(cls.__eq__)):
+        raise RecordError(
+            f"a {cls.__name__} cannot be a key; a dataclass must be frozen and compared by its "
+            "fields, so use `frozen=True` and no `__eq__`, or a tuple of the fields"
+        )
+    if ordered and not options.order:
+        raise RecordError(f"cannot sort by {key!r:.80}: its dataclass lacks `order=True`")
+    values = (getattr(key, field.name) for field in dataclasses.fields(key) if field.compare)
+    return "dataclass", (cls.__module__, cls.__qualname__, *values)
+
+
+def _is_generated(method: Any) -> bool:
+    return hasattr(method, "__code__") and "__create_fn__" in method.__code__.co_qualname
 
 
 def plain(key: Any) -> Any:
@@ -100,7 +132,7 @@ def _is_numpy_scalar(key: Any) -> bool:
 def _refusal(key: Any) -> RecordError:
     return RecordError(
         f"a {type(key).__name__} cannot be a key; use None, bool, int, float, str, bytes, a date "
-        "or time, Decimal, UUID, Enum, or a tuple or frozenset of these"
+        "or time, Decimal, UUID, Enum, or a tuple, frozenset or frozen dataclass of these"
     )
 
 

@@ -12,6 +12,7 @@ from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructT
 from unskew.api.tables import group_mapping
 from unskew.errors import ConfigError
 from unskew.formats.tables.schemas import match_name, plain_schema, repeated_name
+from unskew.operators.tables.arguments import takes_key
 from unskew.operators.tables.grouping import MapGroups
 from unskew.planning.plans import require_count
 
@@ -75,11 +76,10 @@ def _require_function(name: str, function: Any) -> None:
     if inspect.isfunction(function):
         signature = inspect.signature(function, follow_wrapped=False)
         try:
-            signature.bind(None)
+            signature.bind(*[None] * (1 + takes_key(function)))
         except TypeError:
             raise ConfigError(
-                f"{name} takes {signature}, but gets one argument: the group, "
-                "whose columns include the key"
+                f"{name} takes {signature}; it must take (group) or (key, group)"
             ) from None
 
 

@@ -4,22 +4,26 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from time import perf_counter
 
 import pyarrow as pa
 
+from unskew.adapters.spark.local_times import LocalTimes
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import at_key, describe_failure
 from unskew.operators.rows import Instances
 from unskew.operators.tables.arrays import concatenated
 from unskew.operators.tables.grouping import Grouping, MapGroups, key_of
+from unskew.operators.tables.nulls import Findings
 from unskew.operators.tables.shuffling import ShortGroups
+from unskew.operators.tables.views import View
 
 
 class Caller(Grouping):
     """Its errors name the key, and hold the user's traceback."""
 
-    def __init__(self, step: MapGroups) -> None:
+    def __init__(self, step: MapGroups, zone: str) -> None:
         # Memory and retries are Spark's to manage.
         context = TaskContext(
             functions=step.functions,
@@ -33,18 +37,37 @@ class Caller(Grouping):
             trace=None,
         )
         super().__init__(replace(step, functions=tuple(range(len(step.functions)))), context)
+        self._times = LocalTimes(zone) if step.format == "pandas" else None
+        if self._times is not None:
+            assert step.output is not None
+            self._last = replace(self._last, localisers=self._times.localisers(step.output))
+            # A slice's result may be of any type, and no map can be known for one.
+            zoned = pa.schema(field for field in self.schema if not field.type.num_fields)
+            self._sliced = replace(self._sliced, localisers=self._times.localisers(zoned))
+
+    def _presented(self, table: pa.Table) -> pa.Table:
+        return table if self._times is None else self._times.presented(table)
+
+    def _view(self, table: pa.Table, findings: Findings | None = None) -> View:
+        if self._times is not None:
+            self._times.remember(table)
+        return super()._view(table, findings)
 
     def key_row(self, rows: pa.Table) -> pa.Table:
         return self._keys_of(ShortGroups(rows, [0, 1]))
 
     def on_groups(self, groups: ShortGroups) -> Iterator[pa.Table]:
+        batches = [groups]
+        if self._times is not None and self._times.has_twice(groups.table):
+            # Such a time is looked up among its own group's.
+            bounds = pairwise(groups.bounds)
+            batches = [ShortGroups(groups.table[a:b], [0, b - a]) for a, b in bounds]
         with self._explained():
-            calls = self._short_calls(groups)
-            yield from (
-                self._merged(calls)
-                if self._recipe.has_merge
-                else self._output(0, calls, self._last)
-            )
+            for calls in map(self._short_calls, batches):
+                if self._recipe.has_merge:
+                    yield from self._merged(calls)
+                else:
+                    yield from self._output(0, calls, self._last)
 
     def on_slice(self, rows: pa.Table) -> list[pa.Table]:
         with self._explained():

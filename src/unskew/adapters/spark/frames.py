@@ -3,13 +3,22 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from pyspark.sql import DataFrame
-from pyspark.sql.types import BinaryType, IntegerType, StructField, StructType
+from pyspark.sql import DataFrame, functions
+from pyspark.sql.types import (
+    BinaryType,
+    BooleanType,
+    IntegerType,
+    IntegralType,
+    LongType,
+    StructField,
+    StructType,
+)
 
 from unskew.adapters.spark.arguments import arrow_schema, checked_partitions, checked_step
 from unskew.adapters.spark.routing import ADDRESS, Partitions, routed
 from unskew.adapters.spark.slicing import SLICE
 from unskew.adapters.spark.tasks import Tasks, positional_names
+from unskew.operators.tables.nulls import EXACT_IN_FLOAT, Finding, Findings
 
 
 def map_groups(
@@ -23,7 +32,7 @@ def map_groups(
     format: Literal["arrow", "numpy", "pandas", "polars"] = "arrow",
     partitions: int | None = None,
 ) -> DataFrame:
-    """Calls `fn(group)` for each group of `frame`, on partitions that are balanced by a sample.
+    """Calls `fn(group)` or `fn(key, group)` for each group, on partitions balanced by a sample.
 
     It stands in for `groupBy(by).applyInPandas` or `applyInArrow`, and takes the functions of
     `Dataset.map_groups`. With a `merge`, `fn` may get any contiguous slice of a group, and `merge`
@@ -32,9 +41,11 @@ def map_groups(
     The sample is taken now, which runs Spark jobs. The result is lazy, like any DataFrame.
     """
     step, output = checked_step(frame, by, fn, schema, merge, order_by, format)
+    step = step.with_findings(_findings_of(frame) if step.needs_findings else frozenset())
     targets = Partitions.of(frame, checked_partitions(frame, partitions))
     rows = routed(frame, step, targets)
-    tasks = Tasks(step, arrow_schema(output), targets.addresses)
+    zone = str(frame.sparkSession.conf.get("spark.sql.session.timeZone"))
+    tasks = Tasks(step, arrow_schema(output), targets.addresses, zone)
     if SLICE in rows.columns:
         helpers = [StructField("parcel", BinaryType()), StructField(ADDRESS, IntegerType())]
         mixed = rows.mapInArrow(tasks.reduce_sliced, _positional([*output, *helpers]))
@@ -43,6 +54,23 @@ def map_groups(
     else:
         results = rows.mapInArrow(tasks.reduce_whole, _positional(output.fields))
     return results.toDF(*output.names)
+
+
+def _findings_of(frame: DataFrame) -> Findings:
+    """The engine's map tasks find these as they go, and Spark must be asked."""
+    tests = {}
+    for field, name in zip(
+        frame.schema, names := positional_names(len(frame.columns)), strict=True
+    ):
+        if field.nullable and isinstance(field.dataType, IntegralType | BooleanType):
+            tests[Finding(field.name, is_large=False)] = functions.isnull(name)
+        if field.nullable and isinstance(field.dataType, LongType):
+            is_exact = functions.col(name).between(-EXACT_IN_FLOAT, EXACT_IN_FLOAT)
+            tests[Finding(field.name, is_large=True)] = ~is_exact
+    if not tests:
+        return frozenset()
+    [found] = frame.toDF(*names).select(*map(functions.bool_or, tests.values())).collect()
+    return frozenset(finding for finding, holds in zip(tests, found, strict=True) if holds)
 
 
 def _positional(fields: list[StructField]) -> StructType:

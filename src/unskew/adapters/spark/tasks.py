@@ -20,13 +20,13 @@ from pyspark import TaskContext
 
 from unskew.adapters.spark.calling import Caller
 from unskew.adapters.spark.groups import in_order, whole_groups
+from unskew.columns.values import shown_value
 from unskew.formats.tables.buffers import wrapped
 from unskew.formats.tables.schemas import conformed, plain_schema
 from unskew.operators.tables.arrays import validity_of
 from unskew.operators.tables.grouping import MapGroups
 from unskew.operators.tables.shuffling import ShortGroups
 from unskew.shuffle.keys import encode, stable_hash
-from unskew.shuffle.tables.keys import shown_value
 from unskew.shuffle.tables.spools import block_table, evened, table_block
 
 # Spark's batches have 10,000 rows, and a column of one holds at most 2 GB.
@@ -46,9 +46,10 @@ class Tasks:
     # Of the result, with the types that Spark expects.
     schema: pa.Schema
     addresses: list[int]
+    zone: str  # the session's
 
     def reduce_whole(self, batches: Iterable[pa.RecordBatch]) -> Batches:
-        with closing(Caller(self.step)) as caller:
+        with closing(Caller(self.step, self.zone)) as caller:
             for table, bounds in self._groups(batches):
                 for results in caller.on_groups(ShortGroups(self._named(table), bounds)):
                     yield from self._batches(results)
@@ -56,7 +57,7 @@ class Tasks:
     def reduce_sliced(self, batches: Iterable[pa.RecordBatch]) -> Batches:
         """A row ends with its slice's number, and a result with a parcel and an address."""
         slice_place = len(self.step.inputs[0])
-        with closing(Caller(self.step)) as caller:
+        with closing(Caller(self.step, self.zone)) as caller:
             for table, bounds in self._groups(batches, (slice_place, False)):
                 rows, numbers, first = self._named(table), table.column(slice_place), 0
                 for is_whole, alike in groupby(~validity_of(numbers)[bounds[:-1]]):
@@ -77,7 +78,7 @@ class Tasks:
                 parcels[key].append(contents)
             results = pa.Table.from_arrays(columns, self.schema.names)
             yield from self._batches(results.filter(cells.is_null()))
-        with closing(Caller(self.step)) as caller:
+        with closing(Caller(self.step, self.zone)) as caller:
             while parcels:
                 _, key_rows, blocks = zip(*sorted(parcels.popitem()[1]), strict=True)
                 pieces = list(map(block_table, blocks))

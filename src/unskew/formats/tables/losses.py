@@ -29,8 +29,10 @@ def _inner_loss(before: Any, after: Any) -> str | None:
     old, new = before.type, after.type
     if types.is_struct(old) and types.is_struct(new):
         for name in old.names:
-            if name not in new.names:
+            if name not in new.names and old.field(name).type != pa.null():
                 return f"its field {name!r} would be lost"
+            if name not in new.names:
+                continue
             if found := loss(pc.struct_field(before, [name]), pc.struct_field(after, [name])):
                 return found
     elif types.is_map(old) and types.is_map(new):

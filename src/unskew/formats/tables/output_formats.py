@@ -7,10 +7,11 @@ from typing import ClassVar
 
 import pyarrow as pa
 
+from unskew.columns.exports import exported_schema, with_dictionaries
 from unskew.errors import ConfigError
 from unskew.formats.tables.buffers import text_array
 from unskew.formats.tables.folders import can_name_folder
-from unskew.formats.tables.schemas import conformed, repeated_name
+from unskew.formats.tables.schemas import conformed, is_text, repeated_name
 
 # Arrow's kernels and its Parquet module are imported where they are used, as each takes a while.
 
@@ -124,8 +125,11 @@ class ParquetOutput:
 
         from unskew.formats.tables.parquet_files import Note, storable_type
 
-        kept = [(f.name, storable_type(f.type)) for f in schema if f.name not in partition_by]
-        stored = pa.schema(kept, Note(schema, partition_by).to_metadata())
+        kept = (f.with_type(storable_type(f.type)) for f in schema if f.name not in partition_by)
+        # Parquet gives a dictionary back only if it is of text.
+        shown = exported_schema(pa.schema(kept), is_text)
+        metadata = (shown.metadata or {}) | Note(schema, partition_by).to_metadata()
+        stored = pa.schema((field.remove_metadata() for field in shown), metadata)
         writer = pq.ParquetWriter(
             sink,
             stored,
@@ -134,7 +138,9 @@ class ParquetOutput:
             write_page_checksum=True,
         )
         try:
-            yield lambda table: writer.write_table(conformed(table, stored))
+            yield lambda table: writer.write_table(
+                conformed(with_dictionaries(table, shown), stored)
+            )
         except BaseException:
             with suppress(OSError, pa.ArrowException):
                 writer.close()
@@ -171,8 +177,10 @@ def _fits_parquet(kind: pa.DataType) -> bool:
         return True
     import pyarrow.parquet as pq
 
+    from unskew.formats.tables.parquet_files import storable_type
+
     try:
-        pq.ParquetWriter(pa.BufferOutputStream(), pa.schema([("column", kind)])).close()
+        pq.ParquetWriter(pa.BufferOutputStream(), pa.schema({"x": storable_type(kind)})).close()
     except (pa.ArrowException, OSError):
         return False
     return True

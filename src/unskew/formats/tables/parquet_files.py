@@ -4,8 +4,9 @@ The note is JSON under the key `unskew` of a part's key-value metadata:
 
     {"version": 1, "schema": <the whole table's, as Arrow IPC in base 64>, "partition_by": [...]}
 
-It restores what the file cannot tell: the types and places of the columns that became folders, and
-the types that Parquet lacks. Without it, or with a later version, a part reads as any other file.
+It restores what the file cannot tell: the types and places of the columns that became folders, the
+types that Parquet lacks, and the dtypes in the fields' metadata, which a note may be without.
+Without a note, or with a later version, a part reads as any other file.
 """
 
 import json
@@ -17,6 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from unskew.columns.dtypes import Dtype, DtypeKind, dtype_of, field_of
 from unskew.errors import InputError
 from unskew.formats.compression import UNSEEN
 from unskew.formats.input_files import InputFile, open_input
@@ -26,22 +28,32 @@ if TYPE_CHECKING:
 
 _NOTE_KEY = b"unskew"
 _NOTE_VERSION = 1
+_NO_FIELD = "_empty", pa.null()
 
 
 class Note(NamedTuple):
     schema: pa.Schema
     partition_by: tuple[str, ...]
 
+    def dtypes(self) -> dict[str, Dtype]:
+        """A file never says that it holds objects, or reading it could run any code."""
+        found = ((field.name, dtype_of(field)) for field in self.schema)
+        unsafe = (DtypeKind.OBJECT, DtypeKind.BLANK)
+        return {name: dtype for name, dtype in found if dtype and dtype.kind not in unsafe}
+
     def to_metadata(self) -> dict[bytes, str]:
-        schema = b2a_base64(self.schema.serialize(), newline=False).decode()
+        dtypes = self.dtypes()
+        kept = pa.schema(field_of(own.name, own.type, dtypes.get(own.name)) for own in self.schema)
+        schema = b2a_base64(kept.serialize(), newline=False).decode()
         fields = {"version": _NOTE_VERSION, "schema": schema, "partition_by": self.partition_by}
         return {_NOTE_KEY: json.dumps(fields)}
 
 
 def storable_type(kind: pa.DataType) -> pa.DataType:
-    """Arrow writes a null list of fixed size, but cannot read it back. The note keeps the size."""
+    """Parquet has no empty struct, and Arrow cannot read back a null list of fixed size."""
     if pa.types.is_struct(kind):
-        return pa.struct([(field.name, storable_type(field.type)) for field in kind])
+        fields = [(field.name, storable_type(field.type)) for field in kind]
+        return pa.struct(fields or [_NO_FIELD])
     if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
         return pa.list_(storable_type(kind.value_type))
     if pa.types.is_large_list(kind):
@@ -60,7 +72,10 @@ def read_note(stored: pa.Schema) -> Note | None:
             return None
         schema = pa.ipc.read_schema(pa.py_buffer(a2b_base64(fields["schema"])))
         note = Note(schema, tuple(fields["partition_by"]))
-    except (KeyError, TypeError, ValueError, OSError):
+        for dtype in note.dtypes().values():
+            if dtype.is_categorical:
+                dtype.categories_as()  # which fails if they are damaged
+    except (KeyError, TypeError, ValueError, OSError, StopIteration):
         return None
     # Other tools copy metadata along when they change a table.
     is_current = [name for name in schema.names if name not in note.partition_by] == stored.names

@@ -1,18 +1,22 @@
 """The columns of some Parquet files taken together, from their footers and their folders."""
 
-import json
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import types
 
+from unskew.columns.categories import joined_categories
+from unskew.columns.dtypes import Dtype, DtypeKind, common_dtype, field_of
+from unskew.columns.values import register_pandas_types
 from unskew.errors import ConfigError, InputError
 from unskew.formats.concurrency import overlapped
 from unskew.formats.input_files import InputFile, any_in_store
 from unskew.formats.tables import folders
 from unskew.formats.tables.parquet_files import Note, opened, read_note, storable_type
+from unskew.formats.tables.parquet_pandas import Numbering, index_names, named_ranges, stored_dtypes
 from unskew.formats.tables.schemas import (
     PATH_COLUMN,
     common_type,
@@ -41,17 +45,21 @@ class Constant(NamedTuple):
     text: str | None
 
 
+Source = Stored | Constant | Numbering
+
+
 class Layout(NamedTuple):
     file: InputFile
     group_rows: Sequence[int]
     footer_bytes: int
-    sources: dict[str, Stored | Constant]  # by the table's names; the rest are null
+    sources: dict[str, Source]  # by the table's names; the rest are null
 
 
 class _Column(NamedTuple):
     name: str
     kind: pa.DataType | None  # a folder's value may not have one yet
-    source: Stored | Constant
+    source: Source
+    dtype: Dtype | None = None
 
 
 class _Footer(NamedTuple):
@@ -74,14 +82,17 @@ def lay_out(
         names = respelled([column.name for column in columns], list(by_name))
         for name, column in zip(names, columns, strict=True):
             by_name.setdefault(name, []).append((layout, column))
-    fields = [(name, _settle(name, by_name[name])) for name in _chosen(list(by_name), wanted)]
+    fields = []
+    for name in _chosen(list(by_name), wanted):
+        kind = _settle(name, by_name[name])
+        fields.append(field_of(name, kind, _common_dtype(name, by_name[name])))
     if include_path:
-        if any(name == PATH_COLUMN for name, _ in fields):
+        if any(field.name == PATH_COLUMN for field in fields):
             raise ConfigError(
                 f"include_path adds the column {PATH_COLUMN!r}, which the files already have; "
                 "leave theirs out with `columns`"
             )
-        fields.append((PATH_COLUMN, pa.string()))
+        fields.append(pa.field(PATH_COLUMN, pa.string()))
         for layout in layouts:
             layout.sources[PATH_COLUMN] = Constant(layout.file.name)
     return pa.schema(fields), layouts if fields else []
@@ -90,15 +101,25 @@ def lay_out(
 def _read_footer(file: InputFile) -> _Footer:
     with opened(file) as parquet:
         metadata, schema = parquet.metadata, parquet.schema_arrow
-        group_rows = [metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)]
-        row_bytes = _row_bytes(parquet, group_rows)
-        note, index = read_note(schema), _unnamed_index(schema)
-        columns = [
-            _Column(name, _original_type(name, kind, note), Stored(name, row_bytes.get(name, 0)))
-            for name, kind in zip(schema.names, schema.types, strict=True)
-            if name not in index
-        ]
-        return _Footer(group_rows, metadata.serialized_size, columns, note)
+        note = read_note(schema)
+        if not register_pandas_types(schema):
+            group_rows = [metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)]
+            columns = _columns(parquet, note, _row_bytes(parquet, group_rows))
+            return _Footer(group_rows, metadata.serialized_size, columns, note)
+    return _read_footer(file)
+
+
+def _columns(parquet: pq.ParquetFile, note: Note | None, sizes: dict[str, float]) -> list[_Column]:
+    schema = parquet.schema_arrow
+    dtypes = stored_dtypes(parquet) if note is None else note.dtypes()
+    index, columns = index_names(schema), []
+    for stored, kind in zip(schema.names, schema.types, strict=True):
+        if (name := index.get(stored, stored)) is not None:
+            source = Stored(stored, sizes.get(stored, 0))
+            kind = _original_type(stored, kind, note)
+            columns.append(_Column(name, kind, source, dtypes.get(stored)))
+    ranges = named_ranges(schema, parquet.metadata.num_rows)
+    return columns + [_Column(name, pa.int64(), own) for name, own in ranges.items()]
 
 
 def _row_bytes(parquet: pq.ParquetFile, group_rows: Sequence[int]) -> dict[str, float]:
@@ -113,16 +134,6 @@ def _row_bytes(parquet: pq.ParquetFile, group_rows: Sequence[int]) -> dict[str, 
             least = chunk.num_values * _VALUE_BYTES.get(chunk.physical_type, 8)
             sizes[path[0]] += max(least, chunk.total_uncompressed_size) / rows
     return sizes
-
-
-def _unnamed_index(schema: pa.Schema) -> list[str]:
-    """A named index is data, and the other is only pandas' row labels."""
-    try:
-        index = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
-        unnamed = ("__index_level_", "__null_dask_index__")
-        return [name for name in index if isinstance(name, str) and name.startswith(unnamed)]
-    except (KeyError, TypeError, ValueError):
-        return []
 
 
 def _original_type(name: str, kind: pa.DataType, note: Note | None) -> pa.DataType:
@@ -145,8 +156,10 @@ def _with_folders(footer: _Footer, values: dict[str, str | None]) -> list[_Colum
     stored = [column.name for column in footer.columns]
     noted = footer.note.schema if footer.note else pa.schema([])
     places = {name: place for place, name in enumerate(noted.names)}
+    kinds = dict(zip(noted.names, noted.types, strict=True))
+    dtypes = footer.note.dtypes() if footer.note else {}
     columns = footer.columns + [
-        _Column(name, noted.field(name).type if name in places else None, Constant(text))
+        _Column(name, kinds.get(name), Constant(text), dtypes.get(name))
         for name, text in values.items()
         if name not in stored and (name in places or match_name(name, stored) is None)
     ]
@@ -189,6 +202,27 @@ def _settle(name: str, found: Sequence[tuple[Layout, _Column]]) -> pa.DataType:
                 f"{kind} in {typed[0][1].name!r}; rename the folder"
             ) from None
     return kind
+
+
+def _common_dtype(name: str, found: Sequence[tuple[Layout, _Column]]) -> Dtype | None:
+    """As in pandas, the files' categories are joined."""
+    typed = [(layout, own) for layout, own in found if own.kind is None or own.kind != pa.null()]
+    files = {own.dtype: layout.file for layout, own in reversed(typed)}
+    dtypes = list(dict.fromkeys(own.dtype for _, own in typed))
+    categorical = [dtype for dtype in dtypes if dtype is not None and dtype.is_categorical]
+    if len(dtypes) < 2 or len(categorical) < len(dtypes):
+        return reduce(common_dtype, dtypes) if dtypes else None
+    is_ordered = all(dtype.kind == DtypeKind.ORDERED for dtype in categorical)
+    lists = [dtype.categories_as() for dtype in categorical]
+    if any(own.type != lists[0].type for own in lists):
+        return None
+    if (joined := joined_categories(lists, is_ordered)) is None:
+        first, *_, last = (files[dtype].name for dtype in categorical)
+        raise InputError(
+            f"the column {name!r} has ordered categories that differ between files, such as "
+            f"{first!r} and {last!r}; read them separately, or leave it out with `columns`"
+        )
+    return Dtype.categorical(joined, is_ordered)
 
 
 def _common_type(name: str, typed: Sequence[tuple[pa.DataType, InputFile]]) -> pa.DataType:

@@ -1,13 +1,15 @@
 """Column names and types: how they are found, made plain, unified and enforced."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time, timedelta
 from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import types
 
+from unskew.columns.dtypes import DtypeKind, common_dtype, dtype_of, field_of, kind_of
+from unskew.columns.values import is_interval
 from unskew.errors import ConfigError, RecordError
 from unskew.formats.tables.losses import loss
 
@@ -83,25 +85,6 @@ def as_type(given: Any, user: str) -> pa.DataType:
     )
 
 
-def as_schema(given: Any) -> pa.Schema:
-    """From an Arrow schema, or from names with their types."""
-    try:
-        if hasattr(given, "__arrow_c_schema__"):
-            given = list(pa.schema(given))
-        items = given.items() if isinstance(given, Mapping) else given
-        pairs = [(item.name, item.type) if isinstance(item, pa.Field) else item for item in items]
-        fields = [pa.field(name, as_type(kind, f"the column {name!r}")) for name, kind in pairs]
-    except ConfigError:
-        raise
-    except (TypeError, ValueError):
-        fields = []
-    if not fields:
-        raise ConfigError(f"schema is {given!r:.80}; give a pyarrow.Schema, or a dict of types")
-    if (repeated := repeated_name(field.name for field in fields)) is not None:
-        raise ConfigError(f"schema has the column {repeated!r} twice")
-    return pa.schema(fields)
-
-
 def repeated_name(names: Iterable[str]) -> str | None:
     return next((name for name, count in Counter(names).items() if count > 1), None)
 
@@ -117,6 +100,11 @@ def is_text(kind: pa.DataType) -> bool:
 def is_bytes(kind: pa.DataType) -> bool:
     is_sized = types.is_fixed_size_binary(kind) and not types.is_decimal(kind)
     return bool(types.is_binary(kind) or types.is_large_binary(kind) or is_sized)
+
+
+def has_map(kind: pa.DataType) -> bool:
+    inner = (kind.field(place).type for place in range(kind.num_fields))
+    return types.is_map(kind) or any(map(has_map, inner))
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -179,6 +167,9 @@ def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
         return pa.timestamp(unit, first.tz if first.tz == second.tz else "UTC")
     if all(map(types.is_duration, pair)) or all(map(types.is_time, pair)):
         return max(pair, key=lambda kind: _UNITS.index(kind.unit))
+    if all(map(is_interval, pair)) and first.closed == second.closed:
+        ends = common_type(first.subtype, second.subtype)
+        return None if ends is None else type(first)(ends, first.closed)
     return _common_nested_type(first, second)
 
 
@@ -203,21 +194,38 @@ def require_common_type(name: str, first: pa.DataType, second: pa.DataType) -> p
     return common
 
 
+def common_field(first: pa.Field, second: pa.Field) -> pa.Field:
+    """With the first one's name. A column of nothing but nulls has no say."""
+    if first.equals(second, check_metadata=True) or types.is_null(second.type):
+        return first
+    name, kinds = first.name, (kind_of(first), kind_of(second))
+    if types.is_null(first.type) or (kinds[0] == DtypeKind.BLANK != kinds[1]):
+        return second.with_name(name)
+    if kinds[1] == DtypeKind.BLANK:
+        return first
+    if kinds.count(DtypeKind.OBJECT) == 1:
+        raise RecordError(
+            f"the column {name!r} is object in some rows and not in others; give it one type"
+        )
+    kind = require_common_type(name, first.type, second.type)
+    return field_of(name, kind, common_dtype(dtype_of(first), dtype_of(second)))
+
+
 def unified(schemas: Iterable[pa.Schema]) -> pa.Schema:
     """By name, in the order in which the columns first appear."""
-    columns: dict[str, pa.DataType] = {}
+    fields: dict[str, pa.Field] = {}
     last = None
     for schema in schemas:
-        if last is None or schema != last:
-            for name, kind in zip(schema.names, schema.types, strict=True):
-                columns[name] = require_common_type(name, columns.get(name, kind), kind)
+        if last is None or not schema.equals(last, check_metadata=True):
+            for field in schema:
+                fields[field.name] = common_field(fields.get(field.name, field), field)
         last = schema
-    return pa.schema(columns)
+    return pa.schema(fields.values())
 
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The schema's columns, null where the table lacks one. No value is changed by its cast."""
-    if table.schema == schema:
+    if table.schema.equals(schema, check_metadata=True):
         return table
     held = dict(zip(table.column_names, table.columns, strict=True))
     columns = [
@@ -237,7 +245,7 @@ def converted(column: Any, kind: pa.DataType, name: str) -> Any:
     """An array or a chunked array, as that type."""
     if column.type == kind:
         return column
-    if types.is_null(column.type) or not len(column):
+    if column.null_count == len(column):
         return pa.nulls(len(column), kind)
     try:
         if _has_list_view(column.type):  # which Arrow's cast gives wrong offsets
@@ -247,14 +255,23 @@ def converted(column: Any, kind: pa.DataType, name: str) -> Any:
 
             column = pc.run_end_decode(column)
         if types.is_dictionary(column.type):
-            # Arrow cannot decode a dictionary of views.
-            column = column.cast(pa.dictionary(column.type.index_type, plain_type(column.type)))
+            column = _decoded(column)
+        if is_interval(column.type) and is_interval(kind):
+            column = column.cast(column.type.storage_type)
         cast = column.cast(kind)
         if (cause := loss(column, cast)) is None:
             return cast
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         cause = str(error)
     raise RecordError(f"the column {name!r} is {column.type} and cannot become {kind}: {cause}")
+
+
+def _decoded(column: Any) -> Any:
+    """Arrow's cast cannot decode a dictionary of views, or of an extension type."""
+    kind = plain_type(column.type)
+    if isinstance(column, pa.ChunkedArray):
+        return pa.chunked_array(map(_decoded, column.chunks), kind)
+    return column.dictionary.cast(kind).take(column.indices)
 
 
 def settled_schema(schemas: Iterable[tuple[pa.Schema, bool]]) -> pa.Schema | None:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from unskew.columns.values import from_storage, is_from_pandas, is_interval
 from unskew.errors import RecordError
 from unskew.formats.tables.buffers import text_array
 from unskew.formats.tables.schemas import is_bytes, is_list, is_text
@@ -23,7 +24,7 @@ _FORMULA_START = r"^(\s*[-=+@\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}]|[\t\r\n])"
 
 def is_spellable(kind: pa.DataType) -> bool:
     if isinstance(kind, pa.BaseExtensionType):
-        return _is_uuid(kind) or is_spellable(kind.storage_type)
+        return _is_spelled_in_python(kind) or is_spellable(kind.storage_type)
     is_time = types.is_temporal(kind) and not types.is_interval(kind)
     return is_time or _is_literal(kind) or is_text(kind)
 
@@ -43,6 +44,8 @@ def spelled(values: pa.Array, column: str) -> pa.Array:
     kind = values.type
     if _is_uuid(kind):
         return _each(values.storage, lambda raw: str(UUID(bytes=raw)))
+    if is_from_pandas(kind):
+        return _each(values.storage, lambda raw: str(from_storage(raw, kind)))
     if isinstance(kind, pa.BaseExtensionType):
         return spelled(values.storage, column)
     if types.is_timestamp(kind) and kind.tz is not None:
@@ -76,11 +79,11 @@ def csv_lines(
 def _csv_cells(values: pa.Array, column: str, delimiter: str, escape_formulas: bool) -> pa.Array:
     """Text is always quoted, so no reader has to guess the dialect, and only a null is empty."""
     text, kind = spelled(values, column), getattr(values.type, "storage_type", values.type)
-    if is_text(kind):
+    if is_text(kind) or is_interval(values.type):
         if escape_formulas:
             text = pc.replace_substring_regex(text, _FORMULA_START, r"'\1")
         return _joined('"', _replaced(text, '"', '""'), '"')
-    may_hold_delimiter = delimiter.isalnum() or delimiter in " .:+-"
+    may_hold_delimiter = delimiter.isalnum() or delimiter in " .:+-/"
     return _joined('"', text, '"') if may_hold_delimiter else text
 
 
@@ -95,7 +98,7 @@ def json_objects(fields: list[tuple[str, pa.Array]], column: str | None, end: st
 
 def _json(values: pa.Array, column: str) -> pa.Array:
     kind = values.type
-    if isinstance(kind, pa.BaseExtensionType) and not _is_uuid(kind):
+    if isinstance(kind, pa.BaseExtensionType) and not _is_spelled_in_python(kind):
         return _json(values.storage, column)
     if types.is_struct(kind):
         fields = [(field.name, own) for field, own in zip(kind, values.flatten(), strict=True)]
@@ -186,6 +189,10 @@ def _scalar(text: str | None) -> pa.Scalar:
 def _is_literal(kind: pa.DataType) -> bool:
     tests = types.is_integer, types.is_floating, types.is_decimal, types.is_boolean, types.is_null
     return any(test(kind) for test in tests)
+
+
+def _is_spelled_in_python(kind: pa.DataType) -> bool:
+    return _is_uuid(kind) or is_from_pandas(kind)
 
 
 def _is_uuid(kind: pa.DataType) -> bool:

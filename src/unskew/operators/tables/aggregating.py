@@ -25,10 +25,10 @@ from unskew.operators.tables.shuffling import (
     TableShuffle,
     add_pieces,
 )
-from unskew.operators.tables.steps import Wanted
+from unskew.operators.tables.steps import Wanted, require_comparable
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.folds import KeyNumbers, add_exactly, add_reals, first_rows, least_rows
-from unskew.shuffle.tables.keys import KeyColumns, require_key_type
+from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.layouts import columns_of
 
 _STATES = {
@@ -85,7 +85,7 @@ class Aggregate(TableRecipe):
             for own in self.aggregations
         )
         fields = [*map(schema.field, by)]
-        fields += [pa.field(own.name, _result_type(own, schema)) for own in aggregations]
+        fields += [_result_field(own, schema) for own in aggregations]
         if (name := repeated_name(field.name for field in fields)) is not None:
             raise ConfigError(f"aggregate gives the column {name!r} twice; use another name")
         return replace(self, by=by, aggregations=aggregations, output=pa.schema(fields))
@@ -94,14 +94,19 @@ class Aggregate(TableRecipe):
         return _Aggregating(self, context)
 
 
+def _result_field(aggregation: Aggregation, schema: pa.Schema) -> pa.Field:
+    name, column, function = aggregation
+    if function not in ("min", "max"):
+        return pa.field(name, _result_type(aggregation, schema))
+    require_comparable(schema.field(column), function)
+    return schema.field(column).with_name(name)
+
+
 def _result_type(aggregation: Aggregation, schema: pa.Schema) -> pa.DataType:
     _, column, function = aggregation
     if column is None or function == "count":
         return pa.int64()
     kind = schema.field(column).type
-    if function in ("min", "max"):
-        require_key_type(column, kind, function)
-        return kind
     is_whole = types.is_integer(kind) or types.is_boolean(kind) or types.is_null(kind)
     if types.is_duration(kind):
         return kind
@@ -171,7 +176,7 @@ class _Aggregating(TableShuffle):
         columns = [grouping.firsts(table[name]) for name in self._recipe.by]
         for column, fold in self._states:
             if fold != "count":
-                columns.append(grouping.folded(table[column], fold, str(column)))
+                columns.append(grouping.folded(table[column], fold, self._input.field(column)))
             elif column is None or not table[column].null_count:
                 columns.append(wrapped(sizes))
             else:
@@ -205,7 +210,7 @@ class _Aggregating(TableShuffle):
                 counts = numbers_of(column.combine_chunks(), np.int64)
                 columns.append(wrapped(np.add.reduceat(counts, bounds[:-1])))
             else:
-                columns.append(grouping.folded(column, fold, str(name)))
+                columns.append(grouping.folded(column, fold, self._input.field(name)))
         return pa.Table.from_arrays(columns, schema=self.schema)
 
     def _finished(self, partials: pa.Table) -> pa.Table:
@@ -251,13 +256,14 @@ class _Groups:
     def firsts(self, column: pa.ChunkedArray) -> Any:
         return taken(column, self._firsts)
 
-    def folded(self, column: pa.ChunkedArray, fold: str, name: str) -> Any:
+    def folded(self, column: pa.ChunkedArray, fold: str, field: pa.Field) -> Any:
+        name = field.name
         if fold == "sum":
             return self._sums(column, name)
         if not len(column):
             return pa.nulls(self._count, column.type)
         whole, rows = pa.record_batch([column.combine_chunks()], [name]), self._firsts.copy()
-        order = KeyColumns([name], [column.type], [fold == "max"])
+        order = KeyColumns.in_order([field], [fold == "max"])
         least_rows(order.view(whole), self._groups, rows)
         return taken(whole[0], rows)
 

@@ -17,9 +17,10 @@ _ARROW_UNITS = ("s", "ms", "us", "ns")
 _ITEM_SIZE = 8
 
 
-def from_numpy(values: Numbers) -> pa.Array:
+def from_numpy(values: Numbers, nan_is_null: bool = False) -> pa.Array:
     if values.ndim > 1:
-        items = from_numpy(values.reshape(-1, *values.shape[2:]))
+        rows, size, *rest = values.shape
+        items = from_numpy(values.reshape(rows * size, *rest), nan_is_null)
         return pa.FixedSizeListArray.from_arrays(items, values.shape[1])
     if np.ma.isMaskedArray(values):
         rows = np.arange(len(values))
@@ -27,7 +28,8 @@ def from_numpy(values: Numbers) -> pa.Array:
     if not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder())
     if values.dtype.kind in "biuf":
-        return wrapped(values)
+        is_real = nan_is_null and values.dtype.kind == "f"
+        return wrapped(values, valid=~np.isnan(values) if is_real else None)
     if values.dtype.kind not in "mM":
         # Arrow would end a text at its first zero byte.
         return pa.array(values.tolist() if values.dtype.kind in "STU" else values)

@@ -11,15 +11,21 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from unskew.columns.values import shown_value
 from unskew.errors import RecordError
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import at_key
 from unskew.operators.merge_check import MOST_VALUES, Bounds, Picker, check_cuts
 from unskew.operators.shuffles import Shuffle
 from unskew.operators.slices import Slices
+from unskew.operators.tables.arguments import named, takes_key
 from unskew.operators.tables.arrays import concatenated, taken
+from unskew.operators.tables.buckets import FULL_LOAD
+from unskew.operators.tables.declared import with_orders
+from unskew.operators.tables.expectation import Expectation
 from unskew.operators.tables.holding import Held
-from unskew.operators.tables.results import FULL_LOAD, Expectation, Results
+from unskew.operators.tables.nulls import Findings, findings_in
+from unskew.operators.tables.results import Results
 from unskew.operators.tables.rows import records_of
 from unskew.operators.tables.shuffling import (
     GroupReader,
@@ -30,9 +36,9 @@ from unskew.operators.tables.shuffling import (
     ordered_by,
 )
 from unskew.operators.tables.steps import Ordering, Wanted, open_schema
-from unskew.operators.tables.views import view_of, whole_view
+from unskew.operators.tables.views import View, key_tuples, view_of
 from unskew.shuffle.stream import Groups
-from unskew.shuffle.tables.keys import KeyColumns, shown_value
+from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.spools import block_table, table_block
 
 # A slice is claimed whole, so it is short enough to leave most of its span to be cut.
@@ -40,6 +46,7 @@ _SLICES_PER_SPAN = 32
 _SHORTEST_SLICE = 256
 # How long results may gather while a function goes on yielding them.
 _GATHER_S = 0.03
+_FIRST_ROLE = "the function of map_groups"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +57,8 @@ class MapGroups(TableRecipe):
     format: str
     in_batches: bool
     schema: pa.Schema | None
+    # Of the whole input, if a group may come in parts, which must all have the same types.
+    findings: Findings | None = None
 
     @property
     def has_merge(self) -> bool:  # type: ignore[override]
@@ -69,6 +78,7 @@ class MapGroups(TableRecipe):
         found = self._keys(self.by)
         by, output = tuple(dict.fromkeys(found)), None
         if (schema := self.schema) is not None:
+            schema = with_orders(schema, self.inputs[0])
             # A key that `schema` spells as `by` does is still the key.
             for given, name in zip(self.by, found, strict=True):
                 if name not in schema.names and (place := schema.get_field_index(given)) >= 0:
@@ -79,6 +89,18 @@ class MapGroups(TableRecipe):
 
     def fallback(self) -> pa.Schema:
         return open_schema(map(self.inputs[0].field, self.by))
+
+    @property
+    def needs_findings(self) -> bool:
+        return self.format == "pandas" and (self.has_merge or self.in_batches)
+
+    def inspected(self, records: Iterator[Any], findings: set[Any]) -> Iterator[Any]:
+        for table in records:
+            findings.update(findings_in(table) if self.needs_findings else ())
+            yield table
+
+    def with_findings(self, findings: frozenset[Any]) -> Self:
+        return replace(self, findings=findings) if self.needs_findings else self
 
     def build(self, context: TaskContext, side: int = 0) -> Shuffle:
         return Grouping(self, context)
@@ -98,16 +120,45 @@ class Grouping(TableShuffle):
         super().__init__(recipe, KeyColumns.of(recipe.inputs[0], recipe.by), context)
         self.order = ordered_by(self.schema, recipe.order_by) if recipe.order_by else None
         self._recipe, self._format = recipe, recipe.format
-        role = "merge" if recipe.has_merge else "the function of map_groups"
-        self._last = Expectation(role, recipe.output, self.schema, recipe.format)
-        self._sliced = self._last._replace(role="the function of map_groups", schema=None)
+        role = "merge" if recipe.has_merge else _FIRST_ROLE
+        known = recipe.output, self.schema, recipe.format, recipe.by, recipe.schema
+        self._last = Expectation(role, *known)
+        self._sliced = replace(self._last, role=_FIRST_ROLE, schema=None, is_last=False)
         # A whole group is held twice: as Arrow has it, and in its format.
         self._largest_group = context.worker_memory // 2
         self._picker = Picker()
         self._slowest_s = 0.0
+        self._takes_key: dict[int, bool] = {}
 
     def _function(self, number: int) -> Callable[..., Any]:
         return self.context.function(self._recipe.functions[number])
+
+    def _keyed(self, number: int, keys: pa.Table, group: Callable[[], int]) -> Callable[[Any], Any]:
+        """The function, given the key of the `group` that is due in each way that it expects."""
+        function, is_named = self._function(number), self._format == "pandas"
+        if number not in self._takes_key:
+            self._takes_key[number] = takes_key(function)
+        if not (has_two := self._takes_key[number]) and not is_named:
+            return function
+        tuples, in_batches = (
+            key_tuples(self._presented(keys), self._format),
+            self._recipe.in_batches,
+        )
+
+        def call(rows: Any) -> Any:
+            key = tuples[group()] if keys.num_columns else ()
+            if is_named:
+                rows = (named(own, key) for own in rows) if in_batches else named(rows, key)
+            return function(key, rows) if has_two else function(rows)
+
+        return call
+
+    def _presented(self, table: pa.Table) -> pa.Table:
+        """The last chance to change what a function gets."""
+        return table
+
+    def _view(self, table: pa.Table, findings: Findings | None = None) -> View:
+        return view_of(self._presented(table), self._format, self.keys.names, findings)
 
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
         groups.times_keys = False
@@ -138,9 +189,9 @@ class Grouping(TableShuffle):
 
         What it yields is whether a call has just ended.
         """
-        function, context, add = self._function(number), self.context, results.add
         keys, view, stretches, on_slowest = calls
-        group = 0
+        context, add, group = self.context, results.add, 0
+        function = self._keyed(number, keys, lambda: group)
 
         def place() -> str:
             return at_key(key_of(keys, group))
@@ -178,12 +229,13 @@ class Grouping(TableShuffle):
         return (lambda *stretch: iter([view(*stretch)])) if self._recipe.in_batches else view
 
     def _short_calls(self, read: ShortGroups) -> _Calls:
-        view = self._as_given(view_of(read.table, self._format, self.keys.names))
+        view = self._as_given(self._view(read.table, self._recipe.findings))
         return _Calls(self._keys_of(read), view, enumerate(pairwise(read.bounds)))
 
     def _calls_on(self, keys: pa.Table, slices: Iterable[Iterable[pa.Table]]) -> _Calls:
         """One for each slice of one group."""
-        return _Calls(keys, self._argument, ((0, [pieces]) for pieces in slices))
+        argument = partial(self._argument, findings=self._recipe.findings)
+        return _Calls(keys, argument, ((0, [pieces]) for pieces in slices))
 
     def _mapped(self, read: ShortGroups, groups: Groups) -> Iterator[pa.Table]:
         calls = self._short_calls(read)
@@ -203,16 +255,15 @@ class Grouping(TableShuffle):
         yield from self._merge_results(results, calls.keys)
 
     def _merge_results(self, results: Results, keys: pa.Table) -> Iterator[pa.Table]:
-        names = self.keys.names
         tables, stretches = results.take_stretches(keys)
-        views = [view_of(table, self._format, names) for table in tables]
+        views = list(map(self._view, tables))
 
         def view(*own: tuple[int, int, int]) -> Any:
             if len(own) == 1:
                 number, start, stop = own[0]
                 return views[number](start, stop)
-            pieces = [tables[number][start:stop] for number, start, stop in own]
-            return whole_view(concatenated(pieces), self._format, names)
+            table = concatenated([tables[number][start:stop] for number, start, stop in own])
+            return self._view(table)(0, len(table))
 
         merges = _Calls(keys, self._as_given(view), stretches.items())
         return self._output(1, merges, self._last)
@@ -243,12 +294,20 @@ class Grouping(TableShuffle):
 
     def _merge_held(self, held: Held, keys: pa.Table) -> Iterator[pa.Table]:
         if held.schema is not None:
-            stretch = held.pieces(), "the results of a key's slices take"
+            findings = None
+            if self._recipe.in_batches and self._recipe.needs_findings:
+                findings = frozenset(chain.from_iterable(map(findings_in, held.pieces())))
+            stretch = held.pieces(), findings, "the results of a key's slices take"
             yield from self._output(1, _Calls(keys, self._argument, [(0, stretch)]), self._last)
 
-    def _argument(self, pieces: Iterable[pa.Table], subject: str = "a group takes") -> Any:
+    def _argument(
+        self, pieces: Iterable[pa.Table], findings: Findings | None, subject: str = "a group takes"
+    ) -> Any:
         """Some pieces of one group, as a function gets them."""
-        view = partial(whole_view, format=self._format, keys=self.keys.names)
+
+        def view(table: pa.Table) -> Any:
+            return self._view(table, findings)(0, len(table))
+
         if self._recipe.in_batches:
             return map(view, pieces)
         held, rows, size = list[pa.Table](), 0, 0

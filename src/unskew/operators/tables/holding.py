@@ -16,11 +16,18 @@ Schemas = tuple[tuple[pa.Schema, bool], ...]
 def spool_tables(path: str, tables: Iterable[pa.Table], memory: int) -> tuple[Spool, Schemas]:
     writer, schemas = SpoolWriter(path), list[tuple[pa.Schema, bool]]()
 
+    def is_known(schema: pa.Schema) -> bool:
+        return any(
+            has_rows and schema.equals(own, check_metadata=True) for own, has_rows in schemas
+        )
+
     def noted() -> Iterator[pa.Table]:
         for table in tables:
-            if (seen := (table.schema, len(table) > 0)) not in schemas:
-                schemas.append(seen)
-                settled_schema(schemas)  # a conflict fails the job now, not at its end
+            if len(table) and not is_known(table.schema):
+                # Unified as they come, so that a conflict fails the job now, not at its end.
+                schemas[:] = [(settled_schema([*schemas, (table.schema, True)]), True)]
+            elif not schemas:
+                schemas.append((table.schema, False))
             yield table
 
     for table in evened(noted(), min(LARGEST_BLOCK, memory)):

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from unskew.columns.dtypes import common_dtype, dtype_of, field_of
 from unskew.errors import ConfigError, RecordError
 from unskew.formats.tables.buffers import Numbers
 from unskew.formats.tables.schemas import common_type, conformed, converted, folded, repeated_name
@@ -58,8 +59,8 @@ class JoinTables(TableRecipe, JoinRecipe):
         if self.only_filters:
             return replace(bound, output=left)
         for own, other in zip(*bound.on, strict=True) if RIGHT in KEPT_SIDES[self.how] else ():
-            kind = _merged_type(left.field(own).type, right.field(other).type)
-            left = left.set(left.get_field_index(own), pa.field(own, kind))
+            merged = _merged_field(left.field(own), right.field(other))
+            left = left.set(left.get_field_index(own), merged)
         added = [field for field in right if field.name not in bound.on[RIGHT]]
         if self.suffix:
             added = [
@@ -161,8 +162,13 @@ def _is_plain_number(kind: pa.DataType) -> bool:
     return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
 
 
-def _merged_type(*kinds: pa.DataType) -> pa.DataType:
+def _merged_field(left: pa.Field, right: pa.Field) -> pa.Field:
     """Of a key column that either side may fill."""
+    dtype = common_dtype(dtype_of(left), dtype_of(right))
+    return field_of(left.name, _merged_type(left.type, right.type), dtype)
+
+
+def _merged_type(*kinds: pa.DataType) -> pa.DataType:
     if (common := common_type(*kinds)) is not None:
         return common
     if any(map(types.is_floating, kinds)):

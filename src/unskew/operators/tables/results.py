@@ -1,104 +1,51 @@
-"""Gathers what a function gives for many groups, and turns it into few tables.
+"""Takes whatever a function gives, as a row or as columns. `docs/tables.md` has the rules."""
 
-A call to Arrow costs more than a tiny group does. So results of one shape wait in a *bucket*,
-which is converted at once.
-"""
-
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import types
 
+from unskew.columns.dtypes import DtypeKind, kind_of, object_field
+from unskew.columns.values import python_values
 from unskew.errors import RecordError
-from unskew.formats.tables.buffers import Numbers
-from unskew.formats.tables.schemas import conformed, converted, is_bytes, is_text
-from unskew.operators.tables.arrays import concatenated, taken
-from unskew.operators.tables.inference import (
+from unskew.formats.tables.schemas import is_bytes
+from unskew.operators.tables import labels
+from unskew.operators.tables.buckets import Bucket, Buckets
+from unskew.operators.tables.cells import (
     SCALARS,
-    array_of,
-    column_of,
-    frame_columns,
-    is_column,
+    are_scalars,
+    is_of,
+    is_scalar,
+    named_fields,
+    pickled,
     snapshot,
-    table_of,
 )
-
-_are_scalars = SCALARS.issuperset
-# Results should be taken at this `load`, in which a row counts as one, and so do some bytes.
-FULL_LOAD = 1 << 16
-_BYTES_PER_LOAD = 64
-# Measuring every result would slow tiny groups.
-_MEASURED_EVERY = 13
-# Each bucket costs a call to Arrow for each column of any.
-_MOST_BUCKETS = 16
+from unskew.operators.tables.expectation import Expectation
+from unskew.operators.tables.frames import Column, column_of, copy_of, is_column, table_of
+from unskew.operators.tables.labels import INDEX, VALUE, Labelled
+from unskew.shuffle.unrun import UNRUN_TYPES, unrun_error
 
 
-class Expectation(NamedTuple):
-    """What is known of a function's results."""
-
-    role: str
-    schema: pa.Schema | None = None
-    # The function's input and its format, which may have lost something of a type.
-    given: pa.Schema | None = None
-    format: str = "arrow"
-
-
-class Bucket:
-    def __init__(self, names: Sequence[Any], are_arrays: Sequence[bool] | None) -> None:
-        self.names, self._are_arrays = names, are_arrays
-        self.holds_rows = are_arrays is not None and not any(are_arrays)
-        # Tuples of values, or without `are_arrays` tables.
-        self.results: list[Any] = []
-        self.serials: list[int] = []
-
-    def table(self, lengths: Numbers, wanted: Mapping[str, pa.DataType]) -> pa.Table:
-        if self._are_arrays is None:
-            return pa.concat_tables(self.results)
-        arrays, columns = [], zip(*self.results, strict=True)
-        for name, is_array, values in zip(self.names, self._are_arrays, columns, strict=True):
-            if is_array:
-                arrays.append(array_of(np.concatenate(values), name, wanted.get(name)))
-            else:
-                arrays.append(column_of(values, name, wanted.get(name)))
-                if any(self._are_arrays):
-                    arrays[-1] = taken(arrays[-1], np.arange(len(values)).repeat(lengths))
-        return pa.Table.from_arrays(arrays, list(self.names))
-
-
-class Results:
+class Results(Buckets):
     """With `by_type`, a bucket's types are those of each of its results, whatever the others."""
 
     def __init__(self, expected: Expectation, by_type: bool = False) -> None:
-        self._expected, self._by_type = expected, by_type
-        schema = pa.schema([]) if expected.schema is None else expected.schema
-        self._wanted = dict(zip(schema.names, schema.types, strict=True))
-        self._buckets: dict[Any, Bucket] = {}
-        # For each result, the number of its group and its rows.
-        self._groups: list[int] = []
-        self._lengths: list[int] = []
-        self.load = 0
-
-    def __bool__(self) -> bool:
-        return bool(self._groups)
+        super().__init__(expected)
+        self._by_type, self._objects = by_type, expected.objects
+        self._is_pandas = expected.format == "pandas"
 
     def add(self, result: Any, group: int = 0) -> Iterator[Any] | None:
         """Returns an iterator as it is: the caller adds what it yields, and may empty this."""
-        if type(result) is dict and _are_scalars(map(type, values := tuple(result.values()))):
-            self._add_row(result, values, group)
-        elif isinstance(result, Mapping):
-            self._add_columns(result, group)
-        elif isinstance(result, list):
-            for item in result:
-                if isinstance(item, Mapping):
-                    self.add_record(item, group)
-                else:
-                    self._add_table(item, group)
+        is_dict = type(result) is dict
+        if is_dict and are_scalars(map(type, values := tuple(result.values()))):
+            self._add_row(result, self._cells(result) if self._objects else values, group)
+        elif is_dict or isinstance(result, Mapping):
+            self._add_dict(result, group)
         elif isinstance(result, Iterator) and not hasattr(result, "__arrow_c_stream__"):
             return result
         elif result is not None:
-            self._add_table(result, group)
+            self._add_other(result, group)
         return None
 
     def add_yielded(self, result: Any, group: int = 0) -> None:
@@ -112,198 +59,222 @@ class Results:
                 f"column, but got the {type(record).__name__} {record!r:.80}"
             )
         values = tuple(record.values())
-        if not _are_scalars(map(type, values)):
-            values = tuple(map(snapshot, values))
-        self._add_row(record, values, group)
+        is_plain = not self._objects and are_scalars(map(type, values))
+        self._add_row(record, values if is_plain else self._cells(record), group)
+
+    def _add_other(self, result: Any, group: int) -> None:
+        if is_of(result, "pandas", "DataFrame"):
+            return self._add_frame(result, group)
+        if (table := table_of(result)) is not None:
+            columns = map(Column, table.schema, table.columns)
+            return self._add_columns({own.field.name: own for own in columns}, group, False)
+        is_list = isinstance(result, list)
+        has_records = is_list and (not result or isinstance(result[0], Mapping))
+        if is_scalar(result) or (VALUE in self._objects and not has_records):
+            return self._add_row(row := {self._unnamed(): result}, self._cells(row), group)
+        if is_of(result, "pandas", "Series"):
+            return self._add_series(result, group)
+        if (fields := named_fields(result)) is not None:
+            return self.add_record(fields, group)
+        if is_list and not any(map(is_scalar, result[:1])):
+            return self._add_list(result, group)
+        if isinstance(result, tuple) or not (is_column(result) or isinstance(result, np.ndarray)):
+            raise self._refusal(result)
+        is_named = is_of(result, "polars", "Series") and result.name
+        return self._add_dict({result.name if is_named else self._unnamed(): result}, group)
+
+    def _add_list(self, items: list[Any], group: int) -> None:
+        for item in items:
+            if isinstance(item, Mapping):
+                self.add_record(item, group)
+            elif is_scalar(item) or (is_column(item) and not is_of(item, "pandas", "Series")):
+                raise self._refusal(items)
+            else:
+                self._add_other(item, group)
+
+    def _unnamed(self) -> str:
+        if VALUE in self._expected.keys:
+            raise RecordError(
+                f"{self._expected.role} gave a result with no name, whose column {VALUE!r} would "
+                "replace the key; name it, as in {'total': result}"
+            )
+        return VALUE
+
+    def _refusal(self, result: Any) -> RecordError:
+        role = self._expected.role
+        if isinstance(result, UNRUN_TYPES):
+            return unrun_error(f"{role} gave", result)
+        return RecordError(
+            f"{role} gave the {type(result).__name__} {result!r:.80}; it must give a table, a "
+            "frame, a Series, a scalar, a list of scalars or of dicts, a dict of columns, or None. "
+            "For several values, give a dict that names them. For any other object, give "
+            "{'model': it} with schema={'model': object}"
+        )
+
+    def _add_frame(self, frame: Any, group: int) -> None:
+        declared = self._expected.declared if self._expected.is_last else None
+        names = [] if declared is None else declared.names
+        is_numbered = len(names) == len(frame.columns) and frame.columns.inferred_type == "integer"
+        if is_numbered and not set(map(str, frame.columns)) & set(names):
+            frame = frame.set_axis(names, axis="columns")  # by place, as in Spark
+        self._add_labelled(labels.of_frame(frame), group)
+
+    def _add_series(self, series: Any, group: int) -> None:
+        if not labels.is_row(series):
+            labelled = labels.of_series(series)
+            if series.name is None and VALUE in labelled.columns:
+                self._unnamed()
+            is_nothing = not len(series) and series.name is None
+            return None if is_nothing else self._add_labelled(labelled, group)
+        is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"
+        cells = series.to_numpy() if is_plain else series.array  # which keeps a number's width
+        row = labels.text_labels(zip(series.index.tolist(), cells, strict=True))
+        key_labels = [name for name in self._expected.keys if name in row]
+        row |= dict.fromkeys(key_labels)
+        values = self._cells(row, True)
+        shape = (labels.is_row, *row, *(map(type, values) if self._by_type else ()))
+        if (bucket := self._buckets.get(shape)) is None:
+            bucket = self._new_bucket(shape, row, [False] * len(row), True, key_labels)
+        return self._append(bucket, values, group, 1)
+
+    def _add_labelled(self, labelled: Labelled, group: int) -> None:
+        """A `schema` may leave out the labels, but a misspelt name must not lose them."""
+        expected, (named, unnamed, columns) = self._expected, labelled
+        if expected.schema is not None and (named or unnamed):
+            declared, given = expected.types.keys(), labelled.all_columns().keys()
+            unnamed = {name: level for name, level in unnamed.items() if name in declared}
+            if declared <= given | set(expected.keys):
+                named = {name: level for name, level in named.items() if name in declared}
+        if INDEX in unnamed and INDEX in expected.keys:
+            unnamed = {"level_0": unnamed[INDEX]}
+        self._add_columns(named | unnamed | columns, group, True)
+
+    def _add_dict(self, given: Mapping[Any, Any], group: int) -> None:
+        columns, series = dict(given), {}
+        if not all(type(name) is str for name in columns):
+            columns = labels.text_labels(columns.items())
+        for name, value in columns.items():
+            is_plain = type(value) is np.ndarray or type(value) in SCALARS
+            if not is_plain and is_of(value, "pandas", "Series"):
+                series[name] = value
+        if self._objects and self._has_only_cells(columns):
+            return self._add_row(columns, self._cells(columns), group)
+        if series:
+            return self._add_labelled(labels.of_dict(columns, series), group)
+        return self._add_columns(columns, group, self._is_pandas)
+
+    def _has_only_cells(self, columns: Mapping[str, Any]) -> bool:
+        """An object may be iterable, so alone it is a column only if it is an array of objects."""
+
+        def holds_objects(value: Any) -> bool:
+            is_array = isinstance(value, pa.Array | pa.ChunkedArray)
+            return is_array or is_of(value, "polars", "Series") or _is_of_objects(value)
+
+        return not any(
+            is_column(value) and (name not in self._objects or holds_objects(value))
+            for name, value in columns.items()
+        )
+
+    def _add_columns(self, columns: Mapping[str, Any], group: int, nan_is_null: bool) -> None:
+        values, kinds, lengths = list[Any](), list[Any](), dict[str, int]()
+        for name, value in columns.items():
+            if type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind in "biufmM":
+                is_whole, is_plain = True, name not in self._objects
+            else:
+                is_whole, is_plain = isinstance(value, Column) or is_column(value), False
+            if is_whole:
+                lengths[name] = len(value.values if isinstance(value, Column) else value)
+                values.append(value.copy() if is_plain else self._held(name, value, nan_is_null))
+                kinds.append(value.dtype if is_plain else _kind_of_column(values[-1]))
+            else:
+                values.append(self._cell(name, value, nan_is_null))
+                kinds.append(type(values[-1]).__name__ if self._by_type else None)
+        if not lengths:
+            return self._add_row(columns, tuple(values), group)
+        if len(counts := set(lengths.values())) > 1:
+            raise RecordError(
+                f"{self._expected.role} gave columns of different lengths: {lengths!r:.200}"
+            )
+        rows = counts.pop()
+        shape = tuple(columns), tuple(lengths), tuple(kinds), nan_is_null, not rows
+        if (bucket := self._buckets.get(shape)) is None:
+            are_columns = [name in lengths for name in columns]
+            bucket = self._new_bucket(shape, columns, are_columns, nan_is_null)
+        return self._append(bucket, tuple(values), group, rows)
+
+    def _held(self, name: str, column: Any, nan_is_null: bool) -> Any:
+        """A copy, which is converted now only if a bucket could not join it to others."""
+        wanted = self._expected.types.get(name)
+        if name in self._objects:
+            return self._pickles(name, column, nan_is_null)
+        if isinstance(column, Column):
+            return column.as_type(wanted)
+        own = copy_of(column)
+        is_arrow = isinstance(own, pa.Array | pa.ChunkedArray) or is_of(own, "polars", "Series")
+        if is_arrow or (self._by_type and isinstance(own, list)):
+            return column_of(own, name, wanted, nan_is_null)
+        return own
+
+    def _pickles(self, name: str, column: Any, nan_is_null: bool) -> Any:
+        if isinstance(column, pa.Array | pa.ChunkedArray) or is_of(column, "polars", "Series"):
+            column = column_of(column, name, None, False)
+        if isinstance(column, Column):
+            if is_bytes(column.field.type) and self._was_pickled(name):
+                return Column(object_field(name), column.as_type(pa.large_binary()).values)
+            column = python_values(column.values, column.field)
+        return [pickled(value, nan_is_null) for value in column]
+
+    def _was_pickled(self, name: str) -> bool:
+        """Arrow and Polars give a function the pickles of its input's objects."""
+        given = self._expected.given_fields.get(name)
+        was_object = given is not None and kind_of(given) == DtypeKind.OBJECT
+        is_merged = self._expected.role == "merge"
+        return self._expected.format in ("arrow", "polars") and (was_object or is_merged)
+
+    def _cells(self, row: Mapping[Any, Any], nan_is_null: bool = False) -> tuple[Any, ...]:
+        nan_is_null = nan_is_null or self._is_pandas
+        return tuple(self._cell(name, value, nan_is_null) for name, value in row.items())
+
+    def _cell(self, name: str, value: Any, nan_is_null: bool) -> Any:
+        if name not in self._objects:
+            return snapshot(value[()] if isinstance(value, np.ndarray) else value)
+        if isinstance(value, pa.BinaryScalar) and self._was_pickled(name):
+            return value.as_py()
+        return pickled(value, nan_is_null)
 
     def _add_row(self, row: Mapping[Any, Any], values: tuple[Any, ...], group: int) -> None:
         shape = (*row, *map(type, values)) if self._by_type else tuple(row)
         if (bucket := self._buckets.get(shape)) is None:
             if not row:
                 return
-            bucket = self._new_bucket(shape, tuple(row), [False] * len(row))
+            if not all(type(name) is str for name in row):
+                # 1, 1.0 and True are one key of a dict, but three labels.
+                return self._add_row(labels.text_labels(row.items()), values, group)
+            bucket = self._new_bucket(shape, row, [False] * len(row), self._is_pandas)
         self._append(bucket, values, group, 1)
 
-    def _add_columns(self, columns: Mapping[Any, Any], group: int) -> None:
-        values, kinds, lengths = [], list[Any](), set()
-        for value in columns.values():
-            if type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind != "O":
-                values.append(value.copy())
-                kinds.append(value.dtype if value.dtype.kind != "U" else np.dtype("U"))
-                lengths.add(len(value))
-            elif type(value) in SCALARS:
-                values.append(value)
-                kinds.append(type(value).__name__ if self._by_type else None)
-            else:
-                return self._add_mixed(columns, group)
-        if len(lengths) != 1 or 0 in lengths:
-            return self._add_mixed(columns, group)
-        are_arrays = [isinstance(kind, np.dtype) for kind in kinds]
-        shape = tuple(columns), tuple(are_arrays), tuple(kinds)
-        bucket = self._buckets.get(shape) or self._new_bucket(shape, shape[0], are_arrays)
-        return self._append(bucket, tuple(values), group, lengths.pop())
-
-    def _add_mixed(self, columns: Mapping[Any, Any], group: int) -> None:
-        lengths = {name: len(value) for name, value in columns.items() if is_column(value)}
-        cells = {
-            name: value[()] if isinstance(value, np.ndarray) else value
-            for name, value in columns.items()
-            if name not in lengths
-        }
-        if not lengths:
-            return self.add_record(cells, group) if cells else None
-        if len(set(lengths.values())) > 1:
-            raise RecordError(
-                f"{self._expected.role} gave columns of different lengths: {lengths!r:.200}"
-            )
-        self._require_names(list(columns))
-        repeats, wanted = np.zeros(max(lengths.values()), np.int64), self._wanted.get
-        arrays = [
-            array_of(value, name, wanted(name))
-            if name in lengths
-            else taken(column_of([cells[name]], name, wanted(name)), repeats)
-            for name, value in columns.items()
-        ]
-        return self._append_table(pa.Table.from_arrays(arrays, list(columns)), group)
-
-    def _add_table(self, result: Any, group: int) -> None:
-        if (columns := frame_columns(result)) is not None:
-            return self._add_mixed(columns, group)
-        if (table := table_of(result)) is None:
-            raise RecordError(
-                f"{self._expected.role} gave the {type(result).__name__} {result!r:.80}; it must "
-                "give a table, a frame, a list of dicts, a dict of columns, or None"
-            )
-        return self._append_table(table, group) if table.num_columns else None
-
-    def _append_table(self, table: pa.Table, group: int) -> None:
-        # As bytes, since an extension type of the user's has no hash.
-        shape = frozenset([(table.schema.serialize().to_pybytes(), not len(table))])
-        bucket = self._buckets.get(shape) or self._new_bucket(shape, table.column_names, None)
-        self._append(bucket, table, group, len(table))
-
     def _new_bucket(
-        self, shape: Any, names: Sequence[Any], are_arrays: Sequence[bool] | None
+        self,
+        shape: Any,
+        names: Iterable[str],
+        are_columns: Sequence[bool],
+        nan_is_null: bool,
+        key_labels: Sequence[str] = (),
     ) -> Bucket:
-        self._require_names(names)
-        bucket = self._buckets[shape] = Bucket(names, are_arrays)
+        bucket = self._buckets[shape] = Bucket(list(names), are_columns, nan_is_null, key_labels)
+        self._expected.require_names(bucket.names)
         return bucket
 
-    def _require_names(self, names: Sequence[Any]) -> None:
-        for name in names:
-            if not isinstance(name, str):
-                raise RecordError(f"a column's name is {name!r:.80}; use a string")
-            if self._wanted and name not in self._wanted:
-                raise RecordError(
-                    f"{self._expected.role} has the column {name!r}, which `schema` lacks; "
-                    "add it there, or leave it out"
-                )
 
-    def _append(self, bucket: Bucket, result: Any, group: int, rows: int) -> None:
-        bucket.results.append(result)
-        bucket.serials.append(serial := len(self._groups))
-        self._groups.append(group)
-        self._lengths.append(rows)
-        self.load += rows
-        if not serial % _MEASURED_EVERY:
-            self.load += _size_of(result) * _MEASURED_EVERY // _BYTES_PER_LOAD
-
-    def take(self, keys: pa.Table | None = None) -> pa.Table:
-        """All in order, with any column of their groups' `keys` that they lack. Empties this."""
-        if len(self._buckets) > _MOST_BUCKETS:
-            self._pool_rows(frozenset(() if keys is None else keys.column_names))
-        converted = self._take_buckets(keys)
-        table = concatenated([table for table, *_ in converted])
-        if len(converted) == 1:
-            return table
-        serials = np.concatenate([serials.repeat(lengths) for _, serials, _, lengths in converted])
-        return taken(table, np.argsort(serials, kind="stable"))
-
-    def _pool_rows(self, keys: frozenset[str]) -> None:
-        """Records with optional fields have many shapes. A missing key is not null, though."""
-        buckets = self._buckets.values()
-        given_keys = {keys.intersection(bucket.names) for bucket in buckets}
-        if len(given_keys) > 1 or not all(bucket.holds_rows for bucket in buckets):
-            return
-        names = list(dict.fromkeys(name for bucket in buckets for name in bucket.names))
-        pool = Bucket(names, [False] * len(names))
-        pool.serials = list(range(len(self._groups)))
-        pool.results = [None] * len(self._groups)
-        for bucket in buckets:
-            for serial, values in zip(bucket.serials, bucket.results, strict=True):
-                row = dict(zip(bucket.names, values, strict=True))
-                pool.results[serial] = tuple(map(row.get, names))
-        self._buckets = {None: pool}
-
-    def take_stretches(
-        self, keys: pa.Table
-    ) -> tuple[list[pa.Table], dict[int, list[tuple[int, int, int]]]]:
-        """Some tables, and for each group the table, start and stop of its results, in order."""
-        converted, results = self._take_buckets(keys), list[tuple[int, ...]]()
-        for number, (_, serials, groups, lengths) in enumerate(converted):
-            stops = lengths.cumsum()
-            fields = serials, groups, np.full(len(stops), number), stops - lengths, stops
-            results += zip(*(field.tolist() for field in fields), strict=True)
-        stretches: dict[int, list[tuple[int, int, int]]] = {}
-        for _, group, number, start, stop in sorted(results):
-            own = stretches.setdefault(group, [])
-            if own and own[-1][0] == number:
-                start = own.pop()[1]
-            own.append((number, start, stop))
-        return [table for table, *_ in converted], stretches
-
-    def _take_buckets(
-        self, keys: pa.Table | None
-    ) -> list[tuple[pa.Table, Numbers, Numbers, Numbers]]:
-        groups, lengths = np.array(self._groups, np.int64), np.array(self._lengths, np.int64)
-        buckets, converted = self._buckets.values(), []
-        self._buckets, self._groups, self._lengths, self.load = {}, [], [], 0
-        for bucket in buckets:
-            serials = np.array(bucket.serials, np.int64)
-            own_groups, own_lengths = groups[serials], lengths[serials]
-            table = self._restored(bucket.table(own_lengths, self._wanted))
-            absent = [] if keys is None else [n for n in keys.column_names if n not in bucket.names]
-            if keys is not None and absent:
-                added = taken(keys.select(absent), own_groups.repeat(own_lengths))
-                names = [*absent, *bucket.names]
-                table = pa.Table.from_arrays([*added.columns, *table.columns], names)
-            if self._expected.schema is not None:
-                table = conformed(table, self._expected.schema)
-            converted.append((table, serials, own_groups, own_lengths))
-        return converted
-
-    def _restored(self, table: pa.Table) -> pa.Table:
-        """A column that keeps its name gets back the zone or the layout that its format lost."""
-        given, format = self._expected.given, self._expected.format
-        if given is None or format == "arrow":
-            return table
-        before = dict(zip(given.names, given.types, strict=True))
-        for place, (name, kind) in enumerate(
-            zip(table.column_names, table.schema.types, strict=True)
-        ):
-            if (old := before.get(name, kind)) == kind:
-                continue
-            if format == "numpy" and all(map(types.is_timestamp, (old, kind))) and not kind.tz:
-                old = pa.timestamp(kind.unit, old.tz)
-            elif old == pa.uuid():
-                if format == "numpy" or name in self._wanted or not is_bytes(kind):
-                    continue
-            elif not _is_other_layout(old, kind):
-                continue
-            table = table.set_column(place, name, converted(table.column(place), old, name))
-        return table
+def _is_of_objects(column: Any) -> bool:
+    return getattr(column, "ndim", 0) == 1 and column.dtype == object
 
 
-def _size_of(value: Any) -> int:
-    """Roughly, as Arrow will hold it."""
-    if (kind := type(value)) in (str, bytes):
-        return len(value)
-    if kind in (tuple, list, dict):
-        return sum(map(_size_of, value.values() if kind is dict else value))
-    return int(value.nbytes) if kind in (np.ndarray, pa.Table) else 8
-
-
-def _is_other_layout(old: pa.DataType, new: pa.DataType) -> bool:
-    if is_bytes(new):
-        return old in (pa.binary(), pa.large_binary())
-    return is_text(old) and is_text(new)
+def _kind_of_column(column: Any) -> Any:
+    """Columns of one kind can be joined."""
+    if isinstance(column, Column):
+        # As bytes, since an extension type of the user's has no hash.
+        return pa.schema([column.field]).serialize().to_pybytes()
+    if isinstance(column, np.ndarray):
+        return type(column), column.dtype if column.dtype.kind != "U" else "U", column.shape[1:]
+    return type(column), getattr(column, "dtype", None)

@@ -1,5 +1,6 @@
 """The row operations on tables, and those between tables and records."""
 
+from base64 import b64decode
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,15 +9,34 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from unskew.columns.dtypes import object_field
+from unskew.columns.values import python_values
 from unskew.errors import ConfigError, RecordError
 from unskew.formats.tables.buffers import Numbers
-from unskew.formats.tables.schemas import conformed, find_column, folded, match_name, repeated_name
+from unskew.formats.tables.schemas import (
+    conformed,
+    converted,
+    find_column,
+    folded,
+    is_bytes,
+    is_text,
+    match_name,
+    repeated_name,
+)
 from unskew.operators.context import TaskContext
 from unskew.operators.tables.arrays import chosen_rows, concatenated
-from unskew.operators.tables.results import FULL_LOAD, Expectation, Results
+from unskew.operators.tables.buckets import FULL_LOAD
+from unskew.operators.tables.declared import with_orders
+from unskew.operators.tables.expectation import Expectation, as_declared
+from unskew.operators.tables.objects import (
+    with_declared_objects,
+    with_pickles,
+    with_portable_objects,
+)
+from unskew.operators.tables.results import Results
 from unskew.operators.tables.steps import TableStep, Wanted
 from unskew.operators.tables.views import whole_view
-from unskew.shuffle.tables.keys import python_values
+from unskew.shuffle.unrun import is_kept
 
 _RECORDS_AT_ONCE = 1024
 _MOST_RECORDS_HELD = 1 << 14
@@ -31,7 +51,7 @@ class TableRow(TableStep):
 
 def records_of(table: pa.Table) -> list[dict[str, Any]]:
     names = table.column_names
-    columns = map(python_values, table.columns, names)
+    columns = map(python_values, table.columns, table.schema)
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
@@ -91,11 +111,12 @@ class Conform:
     user: str | None = None
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
-        return (conformed(self.renamed(table), self.schema) for table in stream)
+        if self.user is None:
+            return (conformed(table, self.schema) for table in stream)
+        tables = (with_declared_objects(self.renamed(table), self.schema) for table in stream)
+        return (as_declared(table, self.schema) for table in tables)
 
     def renamed(self, table: pa.Table) -> pa.Table:
-        if self.user is None:
-            return table
         names = [match_name(name, self.schema.names) for name in table.column_names]
         for own, name in zip(table.column_names, names, strict=True):
             if name is None or (name != own and names.count(name) > 1):
@@ -104,6 +125,13 @@ class Conform:
                     "add it there, or drop it with `select`"
                 )
         return table.rename_columns(names)
+
+
+class PortableObjects:
+    """For an output, whose pickles are opened outside the job."""
+
+    def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
+        return map(with_portable_objects, stream)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +148,7 @@ class Select(TableRow):
 
     def _resolved(self) -> Self:
         schema = self.inputs[0]
-        fields = [(new, schema.field(old).type) for old, new in self._pairs(schema.names)]
+        fields = [schema.field(old).with_name(new) for old, new in self._pairs(schema.names)]
         return replace(self, output=pa.schema(fields))
 
     def _pairs(self, names: list[str]) -> list[tuple[str, str]]:
@@ -137,6 +165,43 @@ class Select(TableRow):
 
 
 @dataclass(frozen=True, eq=False)
+class ReadObjects(TableRow):
+    """The `objects` of a reader. JSON has bytes in base 64."""
+
+    name = "`objects`"
+    columns: tuple[str, ...]
+
+    def named_columns(self, side: int) -> Iterable[str]:
+        return self.columns
+
+    def _resolved(self) -> Self:
+        [schema] = self.inputs
+        found = tuple(find_column(name, schema.names, self.name) for name in self.columns)
+        for name in found:
+            kind = schema.field(name).type
+            if not (is_bytes(kind) or is_text(kind) or kind == pa.null()):
+                raise ConfigError(
+                    f"`objects` names the column {name!r}, which is {kind} and holds no pickles; "
+                    "name only columns that were written as `object`"
+                )
+            schema = schema.set(schema.get_field_index(name), object_field(name))
+        return replace(self, columns=found, output=schema)
+
+    def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
+        for table in stream:
+            for name in self.columns:
+                column = table[name]
+                if is_text(column.type):
+                    column = [
+                        None if text is None else b64decode(text) for text in column.to_pylist()
+                    ]
+                else:
+                    column = converted(column, pa.large_binary(), name)
+                table = with_pickles(table, name, column)
+            yield table
+
+
+@dataclass(frozen=True, eq=False)
 class FilterRows(TableRow):
     name = "filter"
 
@@ -150,7 +215,7 @@ class FilterRows(TableRow):
             flags, failure = [], None
             try:
                 for record in _placed_records(table, context):
-                    flags.append(bool(function(record)))
+                    flags.append(is_kept(function(record)))
             except Exception as error:
                 failure, place = error, context.place
             kept, rows = chosen_rows(table, flags)
@@ -179,12 +244,14 @@ class MapBatches(TableRow):
         return None
 
     def _resolved(self) -> Self:
-        return replace(self, output=self.schema)
+        schema = None if self.schema is None else with_orders(self.schema, self.inputs[0])
+        return replace(self, output=schema)
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
         function = context.function(self.functions[0])
         for batch, first in self._batches(stream, context):
-            results = Results(Expectation("map_batches", self.schema, batch.schema, self.format))
+            known = self.output, batch.schema, self.format
+            results = Results(Expectation(self.name, *known, declared=self.schema))
             place = partial(_BatchPlace, len(batch), first)
             context.place, context.place_of_row = place, lambda row: None
             context.leave_trace()

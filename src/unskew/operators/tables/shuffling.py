@@ -31,7 +31,8 @@ class TableRecipe(TableStep, Recipe):
 
 
 def ordered_by(schema: pa.Schema, orderings: Sequence[Ordering]) -> KeyColumns:
-    return KeyColumns.of(schema, [o.name for o in orderings], [o.descending for o in orderings])
+    fields = [schema.field(ordering.name) for ordering in orderings]
+    return KeyColumns.in_order(fields, [ordering.descending for ordering in orderings])
 
 
 def add_pieces(

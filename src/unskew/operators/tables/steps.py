@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
+from unskew.columns.dtypes import DtypeKind, kind_of
+from unskew.errors import RecordError
 from unskew.formats.tables.schemas import find_column, folded, match_name
 from unskew.shuffle.tables.keys import require_key_type
 
@@ -57,12 +59,18 @@ class TableStep:
         schema = self.inputs[side]
         found = tuple(find_column(name, schema.names, self.name) for name in names)
         for name in found:
-            require_key_type(name, schema.field(name).type, self.name)
+            require_comparable(schema.field(name), self.name)
         return found
 
     def _orderings(self, orderings: Sequence[Ordering]) -> tuple[Ordering, ...]:
         names = self._keys(ordering.name for ordering in orderings)
         return tuple(Ordering(n, o.descending) for n, o in zip(names, orderings, strict=True))
+
+
+def require_comparable(field: pa.Field, user: str) -> None:
+    if kind_of(field) == DtypeKind.OBJECT:
+        raise RecordError(f"{user} cannot compare the column {field.name!r}, which holds objects")
+    require_key_type(field.name, field.type, user)
 
 
 def wanted_columns(schema: pa.Schema, wanted: Wanted) -> list[str]:

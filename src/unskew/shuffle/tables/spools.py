@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from unskew.columns.dtypes import without_dtypes
+from unskew.columns.values import register_pandas_types
 from unskew.shuffle.blocks import read_blocks
 from unskew.shuffle.spools import Spool
 
@@ -23,12 +25,18 @@ def table_block(table: pa.Table) -> bytes:
 
 
 def block_table(block: bytes) -> pa.Table:
+    if b"pandas." in block:
+        register_pandas_types(pa.ipc.open_stream(block).schema)
     return pa.ipc.open_stream(block).read_all()
 
 
 def evened(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
-    """The same rows in pieces of about `size` bytes, each of one schema."""
-    for _, alike in itertools.groupby(filter(len, tables), lambda table: table.schema):
+    """The same rows in pieces of about `size` bytes, each of one schema.
+
+    They have no dtypes, since categories may outweigh a piece. Whoever reads them knows the schema.
+    """
+    plain = map(without_dtypes, filter(len, tables))
+    for _, alike in itertools.groupby(plain, lambda table: table.schema):
         held, held_size = [], 0
         for table in alike:
             own_size = table.nbytes

@@ -1,0 +1,84 @@
+"""A column's values as Python's, with pandas' periods and intervals and with unpickled objects."""
+
+import pickle
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import pyarrow as pa
+
+from unskew.columns.dtypes import DtypeKind, kind_of
+from unskew.errors import RecordError
+
+_PERIOD, _INTERVAL = "pandas.period", "pandas.interval"
+_EXTENSION_KEY = b"ARROW:extension:name"
+
+
+def is_period(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ExtensionType) and kind.extension_name == _PERIOD
+
+
+def is_interval(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ExtensionType) and kind.extension_name == _INTERVAL
+
+
+def is_from_pandas(kind: pa.DataType) -> bool:
+    return is_period(kind) or is_interval(kind)
+
+
+def register_pandas_types(schema: pa.Schema) -> bool:
+    """Arrow reads a period as a bare count until then. Returns whether to read the schema again."""
+    names = ((field.metadata or {}).get(_EXTENSION_KEY, b"").decode() for field in schema)
+    if not any(name in (_PERIOD, _INTERVAL) for name in names) or find_spec("pandas") is None:
+        return False
+    import_module("pandas.core.arrays.arrow.extension_types")
+    return True
+
+
+def python_values(column: Any, field: pa.Field) -> list[Any]:
+    try:
+        values = _listed(column, kind_of(field) == DtypeKind.DICTS)
+    except (ValueError, OverflowError) as error:
+        raise RecordError(
+            f"the column {field.name!r} has a {column.type} that Python's values cannot hold: "
+            f"{error}"
+        ) from None
+    return _unpickled(values, field.name) if kind_of(field) == DtypeKind.OBJECT else values
+
+
+def _listed(column: Any, has_dicts: bool) -> list[Any]:
+    values: list[Any] = column.to_pylist(maps_as_pydicts="strict" if has_dicts else None)
+    if is_from_pandas(column.type):
+        return [None if value is None else from_storage(value, column.type) for value in values]
+    return values
+
+
+def from_storage(value: Any, kind: pa.ExtensionType) -> Any:
+    """A period from its count, or an interval from its ends."""
+    import pandas
+
+    if is_period(kind):
+        return pandas.Period(ordinal=value, freq=kind.freq)
+    ends = value["left"], value["right"]
+    if pa.types.is_temporal(kind.subtype):
+        ends = tuple(pandas.array(ends))
+    return pandas.Interval(*ends, kind.closed)
+
+
+def _unpickled(pickles: list[bytes | None], name: str) -> list[Any]:
+    try:
+        return [None if pickled is None else pickle.loads(pickled) for pickled in pickles]
+    except Exception as error:
+        raise RecordError(
+            f"the column {name!r} has a value that cannot be unpickled: "
+            f"{type(error).__name__}: {error}"
+        ) from None
+
+
+def shown_value(scalar: pa.Scalar) -> Any:
+    try:
+        value = scalar.as_py()
+    except (ValueError, OverflowError):  # a time that Python's cannot hold
+        return scalar.value if hasattr(scalar, "value") else scalar.as_buffer().to_pybytes()
+    is_stored = value is not None and is_from_pandas(scalar.type)
+    return from_storage(value, scalar.type) if is_stored else value

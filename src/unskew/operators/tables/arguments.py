@@ -1,0 +1,31 @@
+"""How a function of `map_groups` learns its group's key."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+_BY_PLACE = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def required_parameters(function: Callable[..., Any], follow_wrapped: bool = False) -> list[str]:
+    try:
+        signature = inspect.signature(function, follow_wrapped=follow_wrapped)
+    except (TypeError, ValueError):  # some built-in functions have none
+        return []
+    parameters = signature.parameters.values()
+    return [own.name for own in parameters if own.kind in _BY_PLACE and own.default is own.empty]
+
+
+def takes_key(function: Callable[..., Any]) -> bool:
+    if own := required_parameters(function):
+        return len(own) == 2
+    # A decorator hides them behind *args, and may supply an argument itself, so the name decides.
+    wrapped = required_parameters(function, follow_wrapped=True)
+    return len(wrapped) == 2 and "key" in wrapped[0]
+
+
+def named(frame: Any, key: tuple[Any, ...]) -> Any:
+    """As pandas' `apply` names a group."""
+    if "name" not in frame.columns:
+        object.__setattr__(frame, "name", key[0] if len(key) == 1 else key)
+    return frame

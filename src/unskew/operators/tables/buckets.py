@@ -1,0 +1,182 @@
+"""Gathers what a function gives for many groups, and turns it into few tables.
+
+A call to Arrow costs more than a tiny group does. So results of one shape wait in a *bucket*,
+which is converted at once.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from unskew.columns.dtypes import object_field
+from unskew.formats.tables.buffers import Numbers
+from unskew.operators.tables.arrays import concatenated, taken
+from unskew.operators.tables.expectation import Expectation
+from unskew.operators.tables.frames import Column, PandasObjects, column_of, table_from
+
+# Results should be taken at this `load`, in which a row counts as one, and so do some bytes.
+FULL_LOAD = 1 << 16
+_BYTES_PER_LOAD = 64
+# Measuring every result would slow tiny groups.
+_MEASURED_EVERY = 13
+# Each bucket costs a call to Arrow for each column of any.
+_MOST_BUCKETS = 16
+
+
+class Bucket:
+    """Each result is a tuple, in which a value is a whole column or else one cell."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        are_columns: Sequence[bool],
+        nan_is_null: bool,
+        key_labels: Collection[str] = (),
+    ) -> None:
+        self.names, self._are_columns, self.nan_is_null = names, are_columns, nan_is_null
+        # Its columns that get the group's key, whatever they hold.
+        self.key_labels = frozenset(key_labels)
+        self.holds_rows = not any(are_columns)
+        self.results: list[Any] = []
+        self.serials: list[int] = []
+
+    def columns(self, lengths: Numbers, expected: Expectation) -> Iterator[Column]:
+        by_column = zip(*self.results, strict=True)
+        for name, is_column, values in zip(self.names, self._are_columns, by_column, strict=True):
+            joined = _joined(values) if is_column else values
+            if isinstance(joined, Column):
+                column = joined
+            elif name in expected.objects:
+                column = Column(object_field(name), pa.array(joined, pa.large_binary()))
+            else:
+                column = column_of(joined, name, expected.types.get(name), self.nan_is_null)
+            if not is_column and not self.holds_rows:
+                rows = np.arange(len(values)).repeat(lengths)
+                column = column._replace(values=taken(column.values, rows))
+            yield expected.settled(column, is_column and self.nan_is_null)
+
+
+def _joined(columns: Sequence[Any]) -> Any:
+    """They have one type, which is part of their bucket's shape."""
+    first = columns[0]
+    if len(columns) == 1:
+        return first
+    if isinstance(first, np.ndarray):
+        return (np.ma.concatenate if np.ma.isMaskedArray(first) else np.concatenate)(columns)
+    if isinstance(first, list):
+        return type(first)(chain.from_iterable(columns))
+    if isinstance(first, Column):
+        chunks = (getattr(own.values, "chunks", [own.values]) for own in columns)
+        return first._replace(values=pa.chunked_array(chain(*chunks), first.field.type))
+    return first._concat_same_type(columns)  # part of pandas' interface for extension arrays
+
+
+class _Converted(NamedTuple):
+    table: pa.Table
+    # For each of its results: its place among all, the number of its group, and its rows.
+    serials: Numbers
+    groups: Numbers
+    lengths: Numbers
+
+
+class Buckets:
+    def __init__(self, expected: Expectation) -> None:
+        self._expected = expected
+        self._buckets: dict[Any, Bucket] = {}
+        # For each result, the number of its group and its rows.
+        self._groups: list[int] = []
+        self._lengths: list[int] = []
+        self.load = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._groups)
+
+    def _append(self, bucket: Bucket, result: tuple[Any, ...], group: int, rows: int) -> None:
+        bucket.results.append(result)
+        bucket.serials.append(serial := len(self._groups))
+        self._groups.append(group)
+        self._lengths.append(rows)
+        self.load += rows
+        if not serial % _MEASURED_EVERY:
+            self.load += _size_of(result) * _MEASURED_EVERY // _BYTES_PER_LOAD
+
+    def take(self, keys: pa.Table | None = None) -> pa.Table:
+        """All in order, with any column of their groups' `keys` that they lack. Empties this."""
+        if len(self._buckets) > _MOST_BUCKETS:
+            self._pool_rows(frozenset(() if keys is None else keys.column_names))
+        converted = self._take_buckets(keys)
+        table = concatenated([own.table for own in converted])
+        if len(converted) == 1:
+            return table
+        serials = np.concatenate([own.serials.repeat(own.lengths) for own in converted])
+        return taken(table, np.argsort(serials, kind="stable"))
+
+    def _pool_rows(self, keys: frozenset[str]) -> None:
+        """Records with optional fields have many shapes. A missing key is not null, though."""
+        buckets = self._buckets.values()
+        traits = {(keys.intersection(b.names), b.nan_is_null, b.key_labels) for b in buckets}
+        if len(traits) > 1 or not all(bucket.holds_rows for bucket in buckets):
+            return
+        names = list(dict.fromkeys(name for bucket in buckets for name in bucket.names))
+        pool = Bucket(names, [False] * len(names), *traits.pop()[1:])
+        pool.serials = list(range(len(self._groups)))
+        pool.results = [None] * len(self._groups)
+        for bucket in buckets:
+            for serial, values in zip(bucket.serials, bucket.results, strict=True):
+                row = dict(zip(bucket.names, values, strict=True))
+                pool.results[serial] = tuple(map(row.get, names))
+        self._buckets = {None: pool}
+
+    def take_stretches(
+        self, keys: pa.Table
+    ) -> tuple[list[pa.Table], dict[int, list[tuple[int, int, int]]]]:
+        """Some tables, and for each group the table, start and stop of its results, in order."""
+        converted, results = self._take_buckets(keys), list[tuple[int, ...]]()
+        for number, (_, serials, groups, lengths) in enumerate(converted):
+            stops = lengths.cumsum()
+            fields = serials, groups, np.full(len(stops), number), stops - lengths, stops
+            results += zip(*(field.tolist() for field in fields), strict=True)
+        stretches: dict[int, list[tuple[int, int, int]]] = {}
+        for _, group, number, start, stop in sorted(results):
+            own = stretches.setdefault(group, [])
+            if own and own[-1][0] == number:
+                start = own.pop()[1]
+            own.append((number, start, stop))
+        return [own.table for own in converted], stretches
+
+    def _take_buckets(self, keys: pa.Table | None) -> list[_Converted]:
+        groups, lengths = np.array(self._groups, np.int64), np.array(self._lengths, np.int64)
+        buckets, converted = self._buckets.values(), []
+        self._buckets, self._groups, self._lengths, self.load = {}, [], [], 0
+        for bucket in buckets:
+            serials = np.array(bucket.serials, np.int64)
+            own_groups, own_lengths = groups[serials], lengths[serials]
+            columns = {own.field.name: own for own in bucket.columns(own_lengths, self._expected)}
+            if keys is not None:
+                columns = _with_keys(columns, keys, own_groups.repeat(own_lengths), bucket)
+            table = self._expected.fitted(table_from(columns.values()))
+            converted.append(_Converted(table, serials, own_groups, own_lengths))
+        return converted
+
+
+def _with_keys(
+    columns: dict[str, Column], keys: pa.Table, groups: Numbers, bucket: Bucket
+) -> dict[str, Column]:
+    absent = [name for name in keys.column_names if name not in columns]
+    filled = {
+        name: Column(keys.field(name), taken(keys[name], groups))
+        for name in [*absent, *bucket.key_labels]
+    }
+    return {name: filled[name] for name in absent} | columns | filled
+
+
+def _size_of(value: Any) -> int:
+    """Roughly, as Arrow will hold it."""
+    if (kind := type(value)) in (str, bytes):
+        return len(value)
+    if kind in (tuple, list, dict, PandasObjects):
+        return sum(map(_size_of, value.values() if kind is dict else value))
+    return int(getattr(value.values if kind is Column else value, "nbytes", 8))

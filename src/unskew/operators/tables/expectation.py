@@ -1,0 +1,82 @@
+"""What is known of a function's results before it is called, and how they are made to fit."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from unskew.columns.categories import codes_of
+from unskew.columns.dtypes import DtypeKind, dtype_of, kind_of
+from unskew.errors import RecordError
+from unskew.formats.tables.schemas import conformed
+from unskew.operators.tables.frames import Column
+from unskew.operators.tables.restoring import restored
+
+
+class Localiser(NamedTuple):
+    """For a column whose naive times are not in UTC."""
+
+    # What its values are read as, if they cannot be inferred.
+    naive_type: pa.DataType | None
+    apply: Callable[[pa.Array], pa.Array]
+
+
+@dataclass(frozen=True)
+class Expectation:
+    role: str
+    schema: pa.Schema | None = None
+    # The function's input and its format, which may have lost something of a type.
+    given: pa.Schema | None = None
+    format: str = "arrow"
+    keys: Sequence[str] = ()
+    # As the user gave it. It may lack the keys, and it describes what a `merge` gives.
+    declared: pa.Schema | None = None
+    is_last: bool = True  # or else the results go to a `merge`
+    localisers: Mapping[str, Localiser] = field(default_factory=dict)
+
+    @cached_property
+    def types(self) -> dict[str, pa.DataType | None]:
+        """What each column's values are converted to at once."""
+        wanted = {own.name: own.type for own in self.schema or ()}
+        return wanted | {name: own.naive_type for name, own in self.localisers.items()}
+
+    @cached_property
+    def objects(self) -> frozenset[str]:
+        """A column that keeps its name stays one of objects, unless it is declared otherwise."""
+        schemas = (self.given, self.declared, self.schema)
+        kinds = {own.name: kind_of(own) for schema in schemas for own in schema or ()}
+        return frozenset(name for name, kind in kinds.items() if kind == DtypeKind.OBJECT)
+
+    @cached_property
+    def given_fields(self) -> dict[str, pa.Field]:
+        return {own.name: own for own in self.given or ()}
+
+    def require_names(self, names: Sequence[str]) -> None:
+        for name in names if self.schema else ():
+            if name not in self.types:
+                raise RecordError(
+                    f"{self.role} has the column {name!r}, which `schema` lacks; "
+                    "add it there, or leave it out"
+                )
+
+    def settled(self, column: Column, states_dtype: bool) -> Column:
+        name = column.field.name
+        if (localiser := self.localisers.get(name)) is not None:
+            values = localiser.apply(column.values)
+            return Column(column.field.with_type(values.type), values)
+        if self.schema or name in self.objects or name not in self.given_fields:
+            return column
+        return restored(column, self.given_fields[name], self.format, states_dtype, self.is_last)
+
+    def fitted(self, table: pa.Table) -> pa.Table:
+        return table if self.schema is None else as_declared(table, self.schema)
+
+
+def as_declared(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    table = conformed(table, schema)
+    for own, column in zip(schema, table.columns, strict=True):
+        if (dtype := dtype_of(own)) is not None and dtype.categories:
+            codes_of(column, dtype, own.name)
+    return table

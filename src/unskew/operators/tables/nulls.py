@@ -1,0 +1,44 @@
+"""Which columns of integers and bools have nulls, since NumPy's types cannot hold those."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from unskew.formats.tables.buffers import Numbers, numbers_of
+from unskew.operators.tables.arrays import validity_of
+
+# Past this, a float stands for several integers.
+EXACT_IN_FLOAT = 2**53
+
+
+class Finding(NamedTuple):
+    column: str
+    # That the column has an integer which a float could change, or else that it has a null.
+    is_large: bool
+
+
+Findings = frozenset[Finding]
+
+
+def has_no_null_in_numpy(kind: pa.DataType) -> bool:
+    return bool(types.is_integer(kind) or types.is_boolean(kind))
+
+
+def findings_in(table: pa.Table) -> Iterator[Finding]:
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if has_no_null_in_numpy(column.type):
+            if column.null_count:
+                yield Finding(name, is_large=False)
+            if any(are_large(chunk).any() for chunk in column.chunks):
+                yield Finding(name, is_large=True)
+
+
+def are_large(array: pa.Array) -> Numbers:
+    if array.type.bit_width < 64 or not len(array):
+        return np.zeros(len(array), bool)
+    numbers = numbers_of(array, np.int64 if types.is_signed_integer(array.type) else np.uint64)
+    is_large: Numbers = (numbers > EXACT_IN_FLOAT) | (numbers < -EXACT_IN_FLOAT)
+    return is_large & validity_of(array) if array.null_count else is_large

@@ -1,0 +1,160 @@
+"""A piece of a table as pandas' frames, with the types that pandas would give their rows alone."""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import types
+
+from unskew.columns.categories import codes_of
+from unskew.columns.dtypes import Dtype, DtypeKind, dtype_of, kind_of, nullable_name
+from unskew.columns.values import is_from_pandas, python_values
+from unskew.formats.tables.schemas import has_map, is_bytes, is_list, is_text
+from unskew.operators.tables.arrays import validity_of
+from unskew.operators.tables.nulls import Finding, Findings, are_large, has_no_null_in_numpy
+
+# The values of a column from a start up to a stop, or None if those of the whole piece will do.
+Patch = Callable[[int, int], Any]
+
+
+def pandas_view(
+    table: pa.Table, keys: Collection[str], findings: Findings | None
+) -> Callable[[int, int], pd.DataFrame]:
+    """With `findings`, they decide the types of integers and bools, and not each frame's rows."""
+    converted: dict[str, Any] = {}
+    patches: list[tuple[int, Patch]] = []
+    for place, field in enumerate(table.schema):
+        column = table.column(place)
+        if (values := _as_stored(column, field)) is not None:
+            converted[field.name] = values
+        elif has_no_null_in_numpy(field.type) and findings is not None and field.name not in keys:
+            if Finding(field.name, is_large=False) in findings or column.null_count:
+                converted[field.name] = _with_nulls(column, Finding(field.name, True) in findings)
+        elif has_no_null_in_numpy(field.type) and column.null_count:
+            patches.append((place, _where_null(column.combine_chunks())))
+            table = table.set_column(place, field, column.fill_null(pa.scalar(0).cast(field.type)))
+        elif types.is_nested(field.type) and _has_inner_null(column.combine_chunks()):
+            patches.append((place, _each_alone(column)))
+    frame = _frame(table, converted)
+
+    def view(start: int, stop: int) -> pd.DataFrame:
+        rows = frame.iloc[start:stop].reset_index(drop=True)
+        for place, patch in patches:
+            if (values := patch(start, stop)) is not None:
+                rows.isetitem(place, values)
+        return rows
+
+    return view
+
+
+def key_values(keys: pa.Table) -> list[tuple[Any, ...]]:
+    """Of each row, as pandas names a group."""
+    columns = []
+    for field, column in zip(keys.schema, keys.columns, strict=True):
+        if has_no_null_in_numpy(field.type) and kind_of(field) is None:
+            columns.append([np.nan if key is None else key for key in column.to_pylist()])
+        else:
+            frame = pandas_view(keys.select([field.name]), (), None)(0, len(keys))
+            columns.append(frame[field.name].tolist())
+    return list(zip(*columns, strict=True))
+
+
+def _frame(table: pa.Table, converted: dict[str, Any]) -> pd.DataFrame:
+    usual = table.drop_columns(list(converted))
+    frame = usual.to_pandas(use_threads=False, integer_object_nulls=True, ignore_metadata=True)
+    if not converted:
+        return frame
+    others = pd.DataFrame({name: _series(values) for name, values in converted.items()})
+    return pd.concat([frame, others], axis="columns")[table.column_names]
+
+
+def _series(values: Any) -> pd.Series:
+    return pd.Series(values, dtype=values.dtype, copy=False)  # or objects would be taken for text
+
+
+def _as_stored(column: pa.ChunkedArray, field: pa.Field) -> Any:
+    """None if Arrow's usual conversion is right."""
+    kind, dtype = field.type, dtype_of(field)
+    own = None if dtype is None else dtype.kind
+    if dtype is not None and dtype.is_categorical:
+        return _categorical(column, field, dtype)
+    if own == DtypeKind.NULLABLE and (name := nullable_name(kind)) is not None:
+        return pd.api.types.pandas_dtype(name).__from_arrow__(column)
+    is_python = own in (DtypeKind.OBJECT, DtypeKind.PYTHON, DtypeKind.DICTS)
+    if own == DtypeKind.ARROW or (has_map(kind) and not is_python):  # or it would not come back
+        return pd.arrays.ArrowExtensionArray(column)
+    is_changed = types.is_nested(kind) and not all(map(_survives_nesting, _leaves(kind)))
+    if is_python or is_changed:
+        return np.fromiter(python_values(column, field), object, len(column))
+    return None
+
+
+def _categorical(column: pa.ChunkedArray, field: pa.Field, dtype: Dtype) -> pd.Categorical:
+    known = _categorical_dtype(dtype, field.type if is_from_pandas(field.type) else None)
+    # Unlike Arrow's kernels, an index keeps its hash table from one piece to the next.
+    distinct, values = pd.factorize(column.to_pandas(integer_object_nulls=True))
+    places = known.categories.get_indexer(values)
+    if (places < 0).any():
+        if known.ordered:
+            codes_of(column, dtype, field.name)  # which names the value
+        known = pd.CategoricalDtype(known.categories.append(values[places < 0]))
+        places = known.categories.get_indexer(values)
+    return pd.Categorical.from_codes(np.append(places, -1)[distinct], dtype=known)
+
+
+@lru_cache(16)
+def _categorical_dtype(dtype: Dtype, kind: pa.DataType | None) -> pd.CategoricalDtype:
+    categories = pd.Index(dtype.categories_as(kind).to_pandas())
+    return pd.CategoricalDtype(categories, dtype.kind == DtypeKind.ORDERED)
+
+
+def _with_nulls(column: Any, is_large: bool) -> Any:
+    if types.is_boolean(column.type):
+        return column.to_numpy(zero_copy_only=False).astype(object)
+    if is_large:
+        return pd.api.types.pandas_dtype(nullable_name(column.type)).__from_arrow__(column)
+    return np.array(column.cast(pa.float64(), safe=False))
+
+
+def _where_null(array: pa.Array) -> Patch:
+    nulls, large = (np.append(0, own.cumsum()) for own in (~validity_of(array), are_large(array)))
+    usual = _with_nulls(array, is_large=False)
+
+    def patch(start: int, stop: int) -> Any:
+        if nulls[start] == nulls[stop]:
+            return None
+        if large[start] < large[stop]:
+            return _with_nulls(array[start:stop], is_large=True).copy()
+        return usual[start:stop].copy()
+
+    return patch
+
+
+def _each_alone(column: pa.ChunkedArray) -> Patch:
+    return lambda start, stop: column[start:stop].to_pandas(integer_object_nulls=True)
+
+
+def _has_inner_null(array: pa.Array) -> bool:
+    """Arrow then gives all the lists of integers another type, and not only that one."""
+    if types.is_struct(array.type):
+        return any(map(_has_inner_null, array.flatten()))
+    if not is_list(array.type):
+        return False
+    items = array.flatten()
+    return bool(items.null_count and has_no_null_in_numpy(items.type)) or _has_inner_null(items)
+
+
+def _leaves(kind: pa.DataType) -> Iterator[pa.DataType]:
+    if not types.is_nested(kind):
+        yield kind
+    for place in range(kind.num_fields):
+        yield from _leaves(kind.field(place).type)
+
+
+def _survives_nesting(kind: pa.DataType) -> bool:
+    """Inside a list or a struct, Arrow's conversion drops zones, and makes some times numbers."""
+    tests = (has_no_null_in_numpy, types.is_floating, types.is_decimal, types.is_null)
+    return any(test(kind) for test in (*tests, is_text, is_bytes))

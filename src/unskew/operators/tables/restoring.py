@@ -1,0 +1,98 @@
+"""A column that keeps its name gets back what its trip through a function's format lost."""
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from unskew.columns.categories import has_only_categories
+from unskew.columns.dtypes import BLANK, DtypeKind, dtype_of, field_of, kind_of
+from unskew.columns.values import is_from_pandas
+from unskew.errors import RecordError
+from unskew.formats.tables.schemas import converted, is_bytes, is_list, is_text
+from unskew.operators.tables.frames import Column
+from unskew.operators.tables.nulls import EXACT_IN_FLOAT
+
+
+def restored(
+    column: Column, old: pa.Field, format: str, states_dtype: bool, is_last: bool
+) -> Column:
+    """`states_dtype` is for pandas' own columns, whose dtype is the function's choice.
+
+    Unless it `is_last`, a result goes to a `merge`, whose types must not depend on the values of
+    other keys. So its floats stay floats.
+    """
+    field, values = column
+    if types.is_null(field.type) or kind_of(field) == DtypeKind.BLANK:
+        if kind_of(old) == DtypeKind.OBJECT or not is_last:
+            return column
+        return Column(field_of(old.name, old.type, BLANK), pa.nulls(len(values), old.type))
+    if field.type != old.type and format != "arrow":
+        values = _in_old_type(values, old, format, is_last)
+    dtype, old_dtype = dtype_of(field), dtype_of(old)
+    if values.type == old.type and (dtype is None or not dtype.is_categorical):
+        if states_dtype:
+            # Integers are made nullable where a float would change one.
+            dtype = None if old_dtype is None and types.is_integer(old.type) else dtype
+        elif old_dtype is None or old_dtype.kind in (DtypeKind.BLANK, DtypeKind.OBJECT):
+            dtype = dtype if format == "pandas" else None
+        elif not old_dtype.is_categorical or has_only_categories(values, old_dtype):
+            dtype = old_dtype
+    return Column(field_of(field.name, values.type, dtype), values)
+
+
+def _in_old_type(values: pa.Array, old: pa.Field, format: str, is_last: bool) -> pa.Array:
+    """As they are, if that would change any."""
+    kind, new = old.type, values.type
+    values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    if format == "numpy" and all(map(types.is_timestamp, (kind, new))) and not new.tz:
+        return converted(values, pa.timestamp(new.unit, kind.tz), old.name)
+    if isinstance(kind, pa.FixedShapeTensorType) and format == "numpy":
+        return _as_tensors(values, kind)
+    if types.is_integer(kind) and types.is_floating(new):
+        is_candidate = format == "pandas" and is_last and _are_small(values)
+    elif isinstance(kind, pa.BaseExtensionType):
+        # Where a function gets periods or UUIDs, the numbers or bytes that it gives are its own.
+        got_values = is_from_pandas(kind) or (kind == pa.uuid() and format == "numpy")
+        got_storage = format == "polars" or not got_values
+        is_candidate = got_storage and _is_other_form(kind.storage_type, new, is_inner=True)
+    else:
+        is_candidate = _is_other_form(kind, new, is_inner=False)
+    try:
+        cast = converted(values, kind, old.name) if is_candidate else values
+        # A narrower float rounds without an error.
+        is_same = not types.is_nested(new) or converted(cast, new, old.name).equals(values)
+    except RecordError:
+        return values
+    return cast if is_same else values
+
+
+def _as_tensors(values: pa.Array, kind: pa.FixedShapeTensorType) -> pa.Array:
+    items, shape = values, []
+    while types.is_fixed_size_list(items.type) and not items.null_count:
+        items, shape = items.flatten(), [*shape, items.type.list_size]
+    is_permuted = kind.permutation and kind.permutation != sorted(kind.permutation)
+    if is_permuted or shape != kind.shape or items.type != kind.value_type:
+        return values
+    return kind.wrap_array(pa.FixedSizeListArray.from_arrays(items, type=kind.storage_type))
+
+
+def _are_small(floats: pa.Array) -> bool:
+    return not (np.abs(floats.to_numpy(zero_copy_only=False)) > EXACT_IN_FLOAT).any()
+
+
+def _is_other_form(old: pa.DataType, new: pa.DataType, is_inner: bool) -> bool:
+    """Python's numbers inside lists and dicts have no width, so they may take the old one."""
+    if is_list(old) and is_list(new):
+        return _is_other_form(old.value_type, new.value_type, True)
+    if types.is_struct(old) and types.is_struct(new):
+        pairs = zip(old, new, strict=True)
+        return old.names == new.names and all(
+            _is_other_form(o.type, n.type, True) for o, n in pairs
+        )
+    if old == new or types.is_null(new):
+        return True
+    if is_bytes(new):
+        return is_bytes(old) and (is_inner or not types.is_fixed_size_binary(old))
+    families = [is_text, types.is_decimal]
+    families += [types.is_integer, types.is_floating] if is_inner else []
+    return any(is_such(old) and is_such(new) for is_such in families)

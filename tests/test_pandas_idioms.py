@@ -1,0 +1,40 @@
+"""Pasted functions against plain pandas, on seeded frames with and without nulls."""
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pandas_idioms import IDIOMS, by_key, pandas_answer, random_frame
+
+import unskew
+
+pytestmark = [pytest.mark.usefixtures("engine"), pytest.mark.filterwarnings("ignore")]
+
+# Its column has a count above some times, and no one type holds both.
+REFUSED = {"describe everything": "give it one type"}
+
+
+@pytest.fixture(scope="module", params=["frame", "frame with nulls", "Parquet", "Arrow"])
+def source(request, tmp_path_factory):
+    """A data set, and the frame that pandas would have of it."""
+    frame = random_frame(seed=len(request.param), has_nulls=request.param != "frame")
+    if request.param == "Parquet":
+        frame.to_parquet(path := tmp_path_factory.mktemp("frames") / "a.parquet", row_group_size=40)
+        return unskew.read_parquet(path), pd.read_parquet(path)
+    if request.param == "Arrow":
+        table = pa.Table.from_pandas(frame)
+        for name in "k", "n":
+            place = table.schema.get_field_index(name)
+            table = table.set_column(place, name, table[name].cast(pa.int32()))
+        return unskew.from_arrow(table), table.to_pandas()
+    return unskew.from_arrow(frame), frame
+
+
+@pytest.mark.parametrize("name", IDIOMS)
+def test_an_idiom_gives_what_it_gives_in_pandas(source, name):
+    (data, frame), idiom = source, IDIOMS[name]
+    job = data.map_groups("k", idiom, format="pandas")
+    if name in REFUSED:
+        with pytest.raises(unskew.RecordError, match=REFUSED[name]):
+            job.collect()
+    else:
+        assert by_key(job.collect()) == pandas_answer(frame, idiom)
