@@ -5,7 +5,7 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from unskew.errors import InputError
 from unskew.formats.compression import SIGNATURE_SIZE, codec_of
@@ -20,6 +20,8 @@ from unskew.formats.input_files import (
 )
 from unskew.formats.locations import locate
 from unskew.formats.manifests import REPORT, SUCCESS, Manifests, is_part
+from unskew.formats.swapping import restore_missing
+from unskew.formats.table_formats import TableFormats
 
 # Amazon EMR leaves an empty object so named beside each folder, and copies take it along.
 _FOLDER_MARK = "_$folder$"
@@ -35,12 +37,17 @@ def list_files(patterns: Sequence[str], reads_lines: bool = True) -> list[InputF
     wanted = [own for own in places if os.path.basename(own[1]) not in (SUCCESS, REPORT)]
     files: list[InputFile] = []
     manifests = Manifests(_content, _size)
+    table_formats = TableFormats(os.path.isdir, _names_in)
     for store, group in groupby(wanted or places, key=lambda place: place[0]):
         names = [name for _, name in group]
         if store is None:
-            found = [(name, own) for own in names for name in _expand(own, manifests)]
-            require_few_files(len(files) + len(found))
-            files += [_describe(name, _depth(name, own), reads_lines) for name, own in found]
+            for pattern in names:
+                found = _expand(pattern, manifests)
+                require_few_files(len(files) + len(found))
+                own = [_describe(name, _depth(name, pattern), reads_lines) for name in found]
+                if found != [_meant(pattern)]:
+                    table_formats.refuse(found, "/", os.path.realpath)
+                files += _without_aliases(own)
         else:
             from unskew.formats.object_listing import list_objects
 
@@ -48,8 +55,12 @@ def list_files(patterns: Sequence[str], reads_lines: bool = True) -> list[InputF
     return [own for own in files if own.size or not own.name.endswith(_FOLDER_MARK)] or files
 
 
+def _meant(pattern: str) -> str:
+    return pattern if os.path.lexists(pattern) else os.path.expanduser(pattern)
+
+
 def _expand(pattern: str, manifests: Manifests) -> list[str]:
-    path = pattern if os.path.lexists(pattern) else os.path.expanduser(pattern)
+    restore_missing(path := _meant(pattern))
     if is_named := os.path.lexists(path):
         matches = [path]
     elif is_glob(path):
@@ -67,6 +78,24 @@ def _expand(pattern: str, manifests: Manifests) -> list[str]:
     if not names:
         raise no_input(pattern, is_folder=is_named)
     return names
+
+
+def _without_aliases(files: Sequence[InputFile]) -> list[InputFile]:
+    """Each file once, under the name that passes through the fewest links."""
+    best: dict[str, InputFile] = {}
+    for file in files:
+        other = best.setdefault(file.path, file)
+        if other is not file and _links_in(file.name) < _links_in(other.name):
+            best[file.path] = file
+    return [file for file in files if best[file.path] is file]
+
+
+def _links_in(name: str) -> int:
+    return sum(map(os.path.islink, accumulate(name.split(os.sep), "{}/{}".format)))
+
+
+def _names_in(folder: str) -> list[str]:
+    return os.listdir(folder) if os.access(folder, os.R_OK) else []
 
 
 def _plain(name: str) -> str:
@@ -113,8 +142,7 @@ def _walk(name: str, ancestors: tuple[str, ...]) -> Iterator[str]:
 def _depth(name: str, pattern: str) -> int:
     if name == pattern:
         return 0
-    given = pattern if os.path.lexists(pattern) else os.path.expanduser(pattern)
-    named = os.path.commonpath([os.path.abspath(name), os.path.abspath(given)])
+    named = os.path.commonpath([os.path.abspath(name), os.path.abspath(_meant(pattern))])
     return os.path.relpath(name, named).count(os.sep)
 
 

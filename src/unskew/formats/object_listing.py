@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain, takewhile
-from posixpath import basename
+from posixpath import basename, dirname
 
 from unskew.errors import InputError
 from unskew.formats.compression import UNSEEN, codec_in, codec_of
@@ -20,6 +20,7 @@ from unskew.formats.input_files import (
 from unskew.formats.locations import Store
 from unskew.formats.manifests import SUCCESS, Manifests
 from unskew.formats.stores import Client, Entry
+from unskew.formats.table_formats import TableFormats
 
 # An object this small, and this small a share of the input, need not be cut. So its first bytes
 # can wait until a task reads it.
@@ -51,6 +52,10 @@ class _Listing:
         self._sizes: dict[str, int] = {}
         self._walked: set[str] = set()
         self._manifests = Manifests(self._client.read, self._size_of)
+        # Those that listings have shown, and those of which all the children are known.
+        self._folders: set[str] = set()
+        self._listed: set[str] = set()
+        self._table_formats = TableFormats(self._is_folder, self._names_in)
 
     def files(self, pattern: str) -> list[InputFile]:
         root, base = self._store.root, pattern
@@ -73,6 +78,7 @@ class _Listing:
         names = self._manifests.honoured(names, [own for own in marks if found[own].size], base)
         if not names:
             raise no_input(pattern, is_folder=named is not None)
+        self._table_formats.refuse(names, top=root)
         return [self._file(found[name], name.count("/", len(base) + 1)) for name in names]
 
     def _file(self, entry: Entry, depth: int) -> InputFile:
@@ -106,7 +112,9 @@ class _Listing:
         ]
 
     def _children(self, folder: str) -> list[Entry]:
-        return self._noted(self._client.entries(folder, recursive=False))
+        entries = self._noted(self._client.entries(folder, recursive=False))
+        self._listed.add(folder)
+        return entries
 
     def _all_in(self, folder: str) -> list[Entry]:
         entries = self._noted(self._client.entries(folder))
@@ -115,7 +123,25 @@ class _Listing:
 
     def _noted(self, entries: list[Entry]) -> list[Entry]:
         self._sizes.update((own.name, own.size) for own in entries if not own.is_folder)
+        for entry in entries:
+            folder = entry.name if entry.is_folder else dirname(entry.name)
+            while folder not in self._folders and len(folder) > len(self._store.root):
+                self._folders.add(folder)
+                folder = dirname(folder)
         return entries
+
+    def _is_folder(self, name: str) -> bool:
+        """It costs a request only above the folders that were listed."""
+        above = (name[:at] for at, letter in enumerate(name) if letter == "/")
+        if dirname(name) in self._listed or not self._walked.isdisjoint(above):
+            return name in self._folders
+        return bool(self._names_in(name))
+
+    def _names_in(self, folder: str) -> list[str]:
+        try:
+            return [entry.name for entry in self._client.entries(folder, recursive=False)]
+        except InputError:  # the right to list may end at the folder that was named
+            return []
 
     def _size_of(self, name: str, folder: str) -> int | None:
         if name not in self._sizes and folder not in self._walked:

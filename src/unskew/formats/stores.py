@@ -51,10 +51,15 @@ class Client:
     def entries(self, folder: str, recursive: bool = True) -> list[Entry]:
         """In the order of their names. A folder that is not there has none."""
         path = self._path(folder)
+        # On GCS, pyarrow lists only the folders that have a marker. The others show in deep names.
+        omits_folders = self._files.type_name == "gcs"
         with self.errors("list", folder):
-            infos = self._files.get_file_info(fs.FileSelector(path, True, recursive))
+            selector = fs.FileSelector(path, True, recursive or omits_folders)
+            infos = self._files.get_file_info(selector)
         names = ((info.path[len(path) :].strip("/"), info) for info in infos)
         found = [_entry(f"{folder}/{name}", info) for name, info in names if name]
+        if omits_folders and not recursive:
+            found = _top_level(folder, found)
         # Some tools mark a folder by an empty object of its very name, which is listed as a file.
         folders = {own.name for own in found if own.is_folder}
         found = [own for own in found if own.is_folder or own.size or own.name not in folders]
@@ -136,6 +141,17 @@ class Client:
     def _make_folder_for(self, name: str) -> None:
         if self._files.type_name not in _FLAT:
             self._files.create_dir(posixpath.dirname(self._path(name)))
+
+
+def _top_level(folder: str, entries: list[Entry]) -> list[Entry]:
+    files, folders = [], set()
+    for entry in entries:
+        name, slash, _ = entry.name[len(folder) + 1 :].partition("/")
+        if slash or entry.is_folder:
+            folders.add(Entry(f"{folder}/{name}", True, 0, 0))
+        else:
+            files.append(entry)
+    return [*files, *folders]
 
 
 def _entry(name: str, info: Any) -> Entry:

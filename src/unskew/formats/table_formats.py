@@ -1,0 +1,46 @@
+"""Refuses the folders of Delta Lake, Iceberg and Hudi, whose logs alone tell which files count."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import cache
+from posixpath import basename, dirname, join
+
+from unskew.errors import InputError
+
+# Delta keeps its files in partitions' folders, or under short random prefixes.
+_DELTA_FOLDERS = r"(/[^/]*=[^/]*|/\w{1,2})*"
+_READERS = {"Delta Lake": "deltalake", "Iceberg": "pyiceberg", "Hudi": "hudi"}
+
+
+class TableFormats:
+    """Those of one file system. Each folder is looked at once."""
+
+    def __init__(
+        self, is_folder: Callable[[str], bool], names_in: Callable[[str], Iterable[str]]
+    ) -> None:
+        self._is_folder, self._names_in = cache(is_folder), cache(names_in)
+
+    def refuse(self, files: Iterable[str], top: str, resolve: Callable[[str], str] = str) -> None:
+        """For files that were found, not named. Folders above `top` are not looked at."""
+        folders = dict.fromkeys(dirname(name) for name in files if name.endswith(".parquet"))
+        for folder in map(resolve, folders):
+            root = folder
+            while not (kind := self._format_of(root, folder[len(root) :])) and len(root) > len(top):
+                root = dirname(root)
+            if kind:
+                raise InputError(
+                    f"{root!r} is a table of {kind}, whose files also hold rows that were deleted "
+                    f"or replaced; read it with the library `{_READERS[kind]}`, and pass the "
+                    "result to from_arrow"
+                )
+
+    def _format_of(self, root: str, inside: str) -> str | None:
+        """That of a table at `root` which would keep its rows in this folder inside it."""
+        if re.fullmatch(_DELTA_FOLDERS, inside) and self._is_folder(join(root, "_delta_log")):
+            return "Delta Lake"
+        if not inside.startswith("/.hoodie") and self._is_folder(join(root, ".hoodie")):
+            return "Hudi"
+        if re.match("/data(/|$)", inside) and self._is_folder(metadata := join(root, "metadata")):
+            is_iceberg = any(".metadata.json" in basename(own) for own in self._names_in(metadata))
+            return "Iceberg" if is_iceberg else None
+        return None

@@ -1,0 +1,131 @@
+"""Which files a folder or a glob gives, on a disk and on GCS."""
+
+import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import pytest
+
+from unskew.errors import InputError
+from unskew.formats.listing import list_files
+
+
+class GcsListing(BaseHTTPRequestHandler):
+    """The two requests of GCS's JSON interface that a listing takes. No folder has a marker."""
+
+    def do_GET(self):
+        url, names = urlsplit(self.path), sorted(self.server.names)
+        query, name = dict(parse_qsl(url.query)), unquote(url.path.partition("/o/")[2])
+        if name:
+            return self.answer(self.described(name) if name in names else None)
+        prefix = query.get("prefix", "")
+        inside = [own[len(prefix) :] for own in names if own.startswith(prefix)]
+        deep = [own for own in inside if "delimiter" in query and "/" in own]
+        items = [self.described(prefix + own) for own in inside if own not in deep]
+        prefixes = sorted({prefix + own.partition("/")[0] + "/" for own in deep})
+        self.answer({"name": "box", "items": items, "prefixes": prefixes})
+
+    def described(self, name):
+        return {"bucket": "box", "name": name, "size": "0", "updated": "2024-01-01T00:00:00Z"}
+
+    def answer(self, fields):
+        body = json.dumps(fields or {"error": {"code": 404, "message": "none"}}).encode()
+        self.send_response(200 if fields else 404)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def gcs(names):
+    with ThreadingHTTPServer(("127.0.0.1", 0), GcsListing) as server:
+        server.names = names
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        options = f"scheme=http&endpoint_override=127.0.0.1:{server.server_port}"
+        try:
+            yield f"gs://anonymous@box/{{}}?{options}&retry_limit_seconds=5".format
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture(params=["disk", "gcs"])
+def listed(request, tmp_path):
+    """Makes empty files of these names, and gives those that a pattern finds."""
+
+    def on_disk(names, pattern):
+        make_files(tmp_path, names)
+        return found(tmp_path, pattern)
+
+    def on_gcs(names, pattern):
+        with gcs(names) as uri:
+            return [own.name.removeprefix("gs://box/") for own in list_files([uri(pattern)])]
+
+    return on_disk if request.param == "disk" else on_gcs
+
+
+def make_files(folder, names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+
+
+def found(folder, pattern):
+    return [own.name.removeprefix(f"{folder}/") for own in list_files([f"{folder}/{pattern}"])]
+
+
+LOGS = ["logs/2023/01/a", "logs/2024/01/b", "logs/2024/c", "logs/top"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("logs/*", LOGS),
+        ("*", LOGS),
+        ("logs", LOGS),
+        ("logs/*/01", LOGS[:2]),
+        ("logs/202[4]/*", LOGS[1:3]),
+        ("logs/**/b", LOGS[1:2]),
+    ],
+)
+def test_a_glob_finds_folders_that_have_no_marker(listed, pattern, expected):
+    assert listed([*LOGS, "logs/_hidden/d"], pattern) == expected
+
+
+TABLES = {
+    "Delta Lake": ["lake/t/_delta_log/0.json", "lake/t/y=1/a.parquet"],
+    "Iceberg": ["lake/t/metadata/00001-ab.metadata.json", "lake/t/data/y=1/a.parquet"],
+    "Hudi": ["lake/t/.hoodie/hoodie.properties", "lake/t/2024/01/a.parquet"],
+}
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_a_table_with_a_log_is_refused_by_name_unless_its_files_are_named(listed, kind):
+    _, file = TABLES[kind]
+    for pattern in "lake/t", "lake", "lake/t/*", "lake/**/*.parquet", file.rpartition("/")[0]:
+        with pytest.raises(InputError, match=f"lake/t' is a table of {kind}"):
+            listed(TABLES[kind], pattern)
+    assert listed(TABLES[kind], file) == [file]
+
+
+def test_a_log_itself_and_a_tables_neighbours_are_read(listed):
+    log = ["t/_delta_log/0.checkpoint.parquet", "t/_delta_log/0.json"]
+    plain = ["p/data/a.parquet", "p/metadata/notes.json"]
+    names = [*log, *plain, "t/a.parquet", "t/exports/a.parquet"]
+    assert listed(names, "t/_delta_log") == log
+    assert listed(names, "t/exports") == ["t/exports/a.parquet"]
+    assert listed(names, "p") == plain
+
+
+@pytest.mark.parametrize("pattern", ["in", "in/*", "in/**"])
+def test_a_file_that_links_also_lead_to_is_read_once_under_its_own_name(tmp_path, pattern):
+    make_files(tmp_path, ["in/year=2024/a", "elsewhere/b"])
+    links = {"latest": "year=2024", "a": "year=2024/a", "x": "../elsewhere", "w": "x"}
+    for name, target in links.items():
+        (tmp_path / "in" / name).symlink_to(target)
+    assert found(tmp_path, pattern) == ["in/w/b", "in/year=2024/a"]
+    assert found(tmp_path, "in/latest") == ["in/latest/a"]
