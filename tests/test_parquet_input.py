@@ -210,6 +210,36 @@ def test_a_huge_row_group_is_never_held_whole(tmp_path):
         assert rows == 4000
 
 
+def late_giants(kind):
+    """Many tiny values, and then 60 MB of large ones."""
+    few = kind in ("repeated", "repeated in lists")
+    count, size = (200, 300_000) if few else (1500, 40_000)
+    values = [b"a"] * 7000 + [b"%09d" % (0 if few else n) + bytes(size) for n in range(count)]
+    if kind == "numbers in lists":
+        return pa.array([np.zeros(len(value) // 8, np.int64) for value in values])
+    if kind == "maps":
+        return pa.array([[("k", value)] for value in values], pa.map_(pa.string(), pa.binary()))
+    return pa.array([[own] for own in values] if kind == "repeated in lists" else values)
+
+
+@pytest.mark.parametrize(
+    "kind", ["distinct", "repeated", "repeated in lists", "numbers in lists", "maps", "prefixed"]
+)
+def test_large_values_after_many_small_ones_do_not_swell_a_batch(tmp_path, kind):
+    column, options = late_giants(kind), {"write_batch_size": 16}
+    if kind == "prefixed":
+        column = pa.array([b"a"] * 7000 + [bytes(40_000)] * 1500)
+        options |= {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
+    save(tmp_path / "a", {"v": column}, **options)
+    (split,) = open_paths(tmp_path).splits(1000 * MB, 1000 * MB)
+    reader, rows = split.reader(16 * MB), 0
+    while (table := reader.take(10**6)) is not None:
+        assert table.get_total_buffer_size() < 16 * MB
+        assert table["v"].combine_chunks().equals(column[rows : rows + len(table)])
+        rows += len(table)
+    assert rows == len(column)
+
+
 def test_files_unify_by_name(tmp_path):
     save(tmp_path / "1", {"Key": pa.array(["a"]).dictionary_encode(), "n": pa.array([1], "int8")})
     save(tmp_path / "2", {"n": [2**40], "key": ["b"], "late": [[1]]})

@@ -3,8 +3,8 @@
 import threading
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
-from functools import partial
-from itertools import accumulate, chain
+from contextlib import contextmanager
+from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
@@ -14,6 +14,7 @@ from pyarrow import types
 from unskew.errors import InputError, RecordError
 from unskew.formats.input_files import InputFile, require_unchanged
 from unskew.formats.tables.folders import parsed
+from unskew.formats.tables.parquet_batches import Steps
 from unskew.formats.tables.parquet_files import damaged, opened
 from unskew.formats.tables.parquet_layout import Constant
 from unskew.formats.tables.schemas import converted
@@ -150,10 +151,44 @@ def _batches(split: ParquetSplit, memory: int) -> Generator[pa.Table]:
     batch_bytes = min(_LARGEST_BATCH_BYTES, memory // 4)
     buffer_size = min(_LARGEST_BUFFER, max(_SMALLEST_BUFFER, batch_bytes // len(split.schema)))
     for piece in split.pieces:
-        with opened(piece.file, buffer_size, partial(_announce, piece, memory // 2)) as parquet:
-            for table in _decoded(parquet, piece, split.schema, batch_bytes):
+        with _opened(piece, buffer_size, memory // 2) as (parquet, source):
+            steps = _decoded(parquet, source, piece, split.schema, batch_bytes, memory // 2)
+            for table in _gathered(steps, batch_bytes):
                 require_unchanged(piece.file)
                 yield table
+
+
+@contextmanager
+def _opened(
+    piece: Rows, buffer_size: int, memory: int
+) -> Iterator[tuple[pq.ParquetFile, pa.NativeFile]]:
+    """With a second way to its bytes, which in a store shares the first one's requests."""
+    objects: list[ObjectReader] = []
+    with opened(piece.file, buffer_size, lambda _, source: objects.append(source)) as parquet:
+        if objects:
+            _announce(piece, memory, parquet, objects[0])
+        with pa.PythonFile(objects[0], "r") if objects else pa.OSFile(piece.file.path) as source:
+            yield parquet, source
+
+
+def _gathered(steps: Iterator[tuple[pa.Table, bool]], batch_bytes: int) -> Iterator[pa.Table]:
+    """Joins each step that was cut short to the next, since every table costs its reader time."""
+    held: list[pa.Table] = []
+    size = rows = 0
+    for table, is_short in steps:
+        held.append(table)
+        size, rows = size + table.get_total_buffer_size(), rows + len(table)
+        if not is_short or 2 * size >= batch_bytes or 2 * rows >= _MOST_BATCH_ROWS:
+            yield _emptied(held)
+            size = rows = 0
+    if held:
+        yield _emptied(held)
+
+
+def _emptied(held: list[pa.Table]) -> pa.Table:
+    table = held[0] if len(held) == 1 else pa.concat_tables(held).combine_chunks()
+    held.clear()
+    return table
 
 
 def _announce(piece: Rows, memory: int, parquet: pq.ParquetFile, source: "ObjectReader") -> None:
@@ -173,26 +208,27 @@ def _leaves(parquet: pq.ParquetFile, piece: Rows) -> list[int]:
 
 
 def _decoded(
-    parquet: pq.ParquetFile, piece: Rows, schema: pa.Schema, batch_bytes: int
-) -> Iterator[pa.Table]:
-    """No footer tells how long a dictionary's values are, so batches grow by what they held."""
-    reader, leaves = parquet.reader, _leaves(parquet, piece)
+    parquet: pq.ParquetFile,
+    file: pa.NativeFile,
+    piece: Rows,
+    schema: pa.Schema,
+    batch_bytes: int,
+    memory: int,
+) -> Iterator[tuple[pa.Table, bool]]:
+    """Batches grow by what they held. Each comes with whether it has fewer rows than that gave."""
+    leaves = _leaves(parquet, piece)
     groups, row, widest = _groups(parquet.metadata, piece, leaves)
     most_rows = max(1, min(_MOST_BATCH_ROWS, int(batch_bytes / max(widest, piece.row_bytes))))
     rows = most_rows if all(map(types.is_primitive, schema.types)) else min(most_rows, _GROWTH)
-    # Arrow cannot make one batch of a nested column from the dictionaries of two row groups.
-    is_nested = any(map(types.is_nested, schema.types))
-    spans = [[group] for group in groups] if is_nested else [groups]
-    readers = (reader.iter_batches(rows, span, leaves, use_threads=False) for span in spans)
-    batches = chain.from_iterable(readers) if leaves else None
+    steps = Steps(parquet, file, groups, leaves, memory) if leaves else None
     fills = [
         None if isinstance(source, str) else parsed(source.text if source else None, kind)
         for source, kind in zip(piece.sources, schema.types, strict=True)
     ]
     row = row if leaves else piece.start
     while row < piece.stop:
-        batch = None if batches is None else next(batches, None)
-        if batches is not None and batch is None:
+        batch = None if steps is None else steps.take(rows)
+        if steps is not None and batch is None:
             raise damaged(piece.file, "it has fewer rows than its footer says")
         count = rows if batch is None else len(batch)
         columns = [
@@ -200,12 +236,12 @@ def _decoded(
             for source, field, fill in zip(piece.sources, schema, fills, strict=True)
         ]
         table = pa.Table.from_arrays(columns, schema=schema)
+        is_short = count < rows
         fitting = count * batch_bytes // max(1, table.get_total_buffer_size())
         rows = max(1, min(most_rows, rows * _GROWTH, fitting))
-        reader.set_batch_size(rows)
         first, last = max(row, piece.start), min(row + count, piece.stop)
         if first < last:
-            yield table.slice(first - row, last - first)
+            yield table.slice(first - row, last - first), is_short
         row += count
 
 
