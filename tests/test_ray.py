@@ -108,10 +108,10 @@ def test_an_engine_reserves_its_cores_and_gives_them_back(on_ray):
 def test_jobs_that_share_the_nodes_each_get_their_own_answer(scheduler, on_ray):
     def job(size):
         pairs = unskew.from_items(range(size)).map(lambda n: time.sleep(0.001) or (n % 7, n))
-        return dict(pairs.reduce_by_key(add).collect())
+        return dict(pairs.reduce_by_key(add).collect(engine=engine))
 
     sizes = [1500, 10, 300, 7, 900, 40]
-    with on_ray.engine(scheduler=scheduler, memory="1MB"), ThreadPoolExecutor(3) as pool:
+    with on_ray.engine(scheduler=scheduler, memory="1MB") as engine, ThreadPoolExecutor(3) as pool:
         answers = list(pool.map(job, sizes))
     assert answers == [{key: sum(range(key, size, 7)) for key in range(7)} for size in sizes]
 

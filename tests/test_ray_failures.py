@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -132,7 +133,9 @@ def test_a_replay_that_differs_starts_its_step_over(cluster, tmp_path):
 
     witness = Witness(tmp_path / "calls", "reduce")
     with ThreadPoolExecutor() as thread:
-        collected = thread.submit(sums(witness, key_of=by_node).collect, reducers=12)
+        collected = thread.submit(
+            copy_context().run, sums(witness, key_of=by_node).collect, reducers=12
+        )
         with witness.waiting() as node:
             cluster.kill(node)
     assert sum(total for _, total in collected.result()) == sum(SUMS.values())
@@ -183,7 +186,9 @@ def test_finished_results_of_a_table_and_a_cache_outlive_their_node(cluster, tmp
     partly = unskew.from_arrow(table).aggregate(["k", "total"]).cache()
     assert len(partly.collect()) == NUMBERS
     with ThreadPoolExecutor() as thread:
-        collected = thread.submit(partly.map_groups("k", total).sort("k").collect, reducers=12)
+        collected = thread.submit(
+            copy_context().run, partly.map_groups("k", total).sort("k").collect, reducers=12
+        )
         with witness.waiting() as node:
             cluster.kill(node)
     assert collected.result() == [{"k": key, "total": SUMS[key]} for key in range(KEYS)]

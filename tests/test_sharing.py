@@ -5,6 +5,7 @@ import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from operator import add
 
 import psutil
@@ -76,10 +77,12 @@ def test_jobs_from_many_threads_each_get_their_own_answer(scheduler):
             time.sleep(0.001)
             return number % 7, number
 
-        return dict(unskew.from_items(range(size)).map(slow).reduce_by_key(add).collect())
+        pairs = unskew.from_items(range(size)).map(slow)
+        return dict(pairs.reduce_by_key(add).collect(engine=engine))
 
     sizes = [1500, 10, 300, 7, 900, 40, 8, 100]
-    with unskew.Engine(workers=2, scheduler=scheduler, memory="1MB"), ThreadPoolExecutor(4) as pool:
+    engine = unskew.Engine(workers=2, scheduler=scheduler, memory="1MB")
+    with engine, ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(job, sizes))
     assert answers == [{key: sum(range(key, size, 7)) for key in range(7)} for size in sizes]
 
@@ -235,7 +238,7 @@ def test_classes_are_closed_although_another_job_took_their_workers(two_workers,
     first = pairs.write_text(tmp_path / "out", wait=False)
     first_gate.wait_for(2)
     with ThreadPoolExecutor(1) as pool:
-        giant = pool.submit(in_giant_keys, gate, tmp_path)
+        giant = pool.submit(copy_context().run, in_giant_keys, gate, tmp_path)
         gate.wait_for(2)
         first_gate.open()
         first.wait()

@@ -2,11 +2,15 @@
 
 import atexit
 import os
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
+from weakref import WeakSet
 
 from unskew.api.settings import (
     CHECKPOINT_S,
@@ -16,6 +20,7 @@ from unskew.api.settings import (
     check_place,
     require_working_folder,
 )
+from unskew.api.termination import add_cleanup, remove_cleanup
 from unskew.errors import ConfigError, Error
 from unskew.formats.locations import locate
 from unskew.operators.logical import Branch
@@ -32,7 +37,8 @@ if TYPE_CHECKING:
     from unskew.runtime.program import Destination
     from unskew.serving.client import Remote
 
-_entered: list[tuple["Engine", int]] = []  # with the thread that entered each
+# The engines whose blocks this thread, or this asyncio task, is inside.
+_entered: ContextVar[tuple["Engine", ...]] = ContextVar("entered", default=())
 _default: "Engine | None" = None
 _default_lock = threading.Lock()
 
@@ -74,10 +80,15 @@ class Engine:
         # For each cache that is stored, the classes that its records may name.
         self._cached: dict[str, dict[type, bytes]] = {}
         self._is_closed = False
+        self._open_blocks = 0
+        self._started_jobs: WeakSet[Handle] = WeakSet()
+        self._on_termination: Callable[[], None] | None = None
 
     def __enter__(self) -> Self:
-        self._started()
-        _entered.append((self, threading.get_ident()))
+        with self._lock:
+            self._started()
+            self._open_blocks += 1
+        _entered.set((*_entered.get(), self))
         return self
 
     def __exit__(
@@ -86,8 +97,14 @@ class Engine:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        _entered.remove(next(entry for entry in reversed(_entered) if entry[0] is self))
-        if not any(engine is self for engine, _ in _entered):
+        entered = list(reversed(_entered.get()))
+        if self in entered:  # a block in a generator may end in another thread
+            entered.remove(self)
+        _entered.set(tuple(reversed(entered)))
+        with self._lock:
+            self._open_blocks -= 1
+            is_last = not self._open_blocks
+        if is_last:
             self._close(cancel=error is not None)
 
     def close(self) -> None:
@@ -115,6 +132,9 @@ class Engine:
                 job.finished.wait()
             if backend is not None:
                 backend.close()
+                if self._on_termination is not None:
+                    remove_cleanup(self._on_termination)
+                    self._on_termination = None
         failed, self._failed_jobs = self._failed_jobs, []
         for job in failed:
             if not cancel and not job.is_awaited and job.error is not None:
@@ -126,6 +146,18 @@ class Engine:
         except Error as error:
             message = printable(str(error), keep="\n\t")
             print(f"unskew: a job that was never waited for failed: {message}", file=sys.stderr)
+
+    def _abandon(self, backend: Backend) -> None:
+        """As `_close`, for a signal that may come at any moment, even in the middle of that."""
+        self._is_closed = True
+        jobs = list(self._jobs)
+        for job in jobs:
+            job.cancel()
+        for job in jobs:
+            if job in self._started_jobs:  # another may be loading, in the interrupted thread
+                job.finished.wait()
+        backend.close()
+        shutil.rmtree(backend.scratch, ignore_errors=True)
 
     def _retire(self, job: "Handle") -> None:
         with self._failures_lock:
@@ -144,6 +176,9 @@ class Engine:
             if self._backend is None:
                 self._backend = _open_backend(self._place)
                 atexit.register(self._close_at_exit)
+                if isinstance(self._backend, Backend):
+                    self._on_termination = partial(self._abandon, self._backend)
+                    add_cleanup(self._on_termination)
             return self._backend
 
     def _compile(
@@ -174,6 +209,7 @@ class Engine:
             self._jobs[job] = compilation
         # Outside the lock: pickling many items must not hold up another thread's job.
         job.start(compilation.cargo(), on_finish=self._retire)
+        self._started_jobs.add(job)
         return job
 
     def _is_usable(self) -> bool:
@@ -204,12 +240,11 @@ def _open_backend(place: Configuration | str) -> "Backend | Remote":
 
 
 def current_engine() -> Engine:
-    """The innermost engine of this thread, else of any thread, else the default one."""
+    """That of the innermost block that this thread is inside, or else the default one."""
     global _default
-    entered = [entry for entry in _entered if entry[0]._process == os.getpid()]
-    if entered:
-        own = [engine for engine, thread in entered if thread == threading.get_ident()]
-        return own[-1] if own else entered[-1][0]
+    for engine in reversed(_entered.get()):
+        if engine._open_blocks and engine._process == os.getpid():
+            return engine
     with _default_lock:
         if _default is None or not _default._is_usable():
             _default = Engine()

@@ -71,7 +71,7 @@ def _join(address: str) -> None:
         ) from None
     finally:
         # Ray puts in a handler of its own, and never gives the program's back.
-        if callable(on_termination) and threading.current_thread() is threading.main_thread():
+        if on_termination is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_termination)
 
 
