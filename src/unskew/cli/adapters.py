@@ -24,6 +24,7 @@ _PARAMETERS = [
     click.option(
         "--retries", type=click.IntRange(min=0), help="How often a task that fails is tried again."
     ),
+    SHARED["report_keys"],
     click.option("--quiet", is_flag=True, help="No bars, no report and no tasks' logs."),
     *ENGINE_PARAMETERS,
 ]
@@ -45,6 +46,7 @@ def _start(
 ) -> "Run":
     options = job.options.copy()
     options["overwrite"], options["split_size"] = flags["overwrite"], flags["split_size"]
+    options["report_keys"] = flags["report_keys"]
     # Bars would be drawn over the records.
     shares_terminal = output is None and sys.stdout.isatty()
     options["progress"] = flags["progress"] and not flags["quiet"] and not shares_terminal

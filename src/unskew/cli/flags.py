@@ -21,6 +21,9 @@ ENGINE_PARAMETERS = [
 ]
 SHARED = {
     "overwrite": click.option("--overwrite", is_flag=True, help="Replace an earlier job's output."),
+    "report_keys": click.option(
+        "--report-keys", is_flag=True, help="Name every hot key in the stored report."
+    ),
     "split_size": click.option(
         "--split-size", metavar="SIZE", help="Input for each map task, such as 64MB."
     ),

@@ -24,6 +24,7 @@ _JOB_PARAMETERS = [
     click.option("--retries", type=int, help="How often a task that raises is tried again."),
     SHARED["backups"],
     click.option("--name", help="The job's name in its report."),
+    SHARED["report_keys"],
     SHARED["progress"],
     click.option("-q", "--quiet", is_flag=True, help="No bars and no report."),
     SHARED["address"],
@@ -43,6 +44,7 @@ class _FieldNumber(click.IntRange):
 
 def _run(dataset: Dataset, output: str, quiet: bool, **options: Any) -> None:
     options["name"] = options["name"] or click.get_current_context().info_name
+    options["report_keys"] = True  # every key is in the output
     options["progress"] &= not quiet
     with Engine(**{flag: options.pop(flag) for flag in ENGINE_FLAGS}):
         report = dataset.write_text(output, **options).report

@@ -75,7 +75,7 @@ def _on_whole_key(step: Fields, phases: list[Fields], where: str) -> Iterator[Ad
         remedy = f"Give `{step['operation']}` a `merge`{under}, so that the workers share this key."
     yield Advice(
         delay_s,
-        f"The key {quoted(held['key'])} held {where} up for {duration(delay_s)}: its "
+        f"The key {quoted(held)} held {where} up for {duration(delay_s)}: its "
         f"{counted(held['records'], 'record')} took {duration(held['seconds'])} in one call, and "
         f"an even share of all the reducing is {duration(_mean_s(step))}.",
         remedy,
@@ -96,7 +96,7 @@ def _on_balance(step: Fields, phases: list[Fields], where: str) -> Iterator[Advi
         f"for {duration(busiest['reduce_s'])}, and an even share is {duration(mean_s)}."
     )
     if hot:
-        finding += f" The key {quoted(hot['key'])} has {hot['share']:.0%} of the records."
+        finding += f" The key {quoted(hot)} has {hot['share']:.0%} of the records."
     remedy = 'Use `partitioner="auto"`, under which idle workers take work from busy ones.'
     yield Advice(delay_s, finding, _hadoops_remedy(step, bool(hot)) if is_hadoops else remedy)
 

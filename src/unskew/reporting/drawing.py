@@ -119,7 +119,7 @@ class Drawing:
             look, details = "wasted" if is_wasted else look_of(phase["name"]), self._details(bar)
             label = ""
             if not is_wasted and (key := _key_in(bar, phase)):
-                look, label = "key", f"key {quoted(key['key'])}, {duration(key['seconds'])}"
+                look, label = "key", f"key {quoted(key)}, {duration(key['seconds'])}"
                 details.append(f"Has the {label}, which cannot be divided")
             room_s = (bar["end_s"] - bar["start_s"]) * self._rows[bar["worker"]]["workers"]
             opacity = max(0.3, percent(bar["busy_s"], room_s) / 100) if room_s > 0 else 1

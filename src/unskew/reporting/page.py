@@ -95,7 +95,7 @@ def _phase_rows(job: Fields) -> Iterator[PhaseRow]:
         rest_s -= took_s
         reason = f"{duration(phase['work_s'])} of work over {counted(phase['workers'], 'worker')}"
         if key and key["seconds"] >= phase["bound_s"]:
-            reason = f"the key {quoted(key['key'])}"
+            reason = f"the key {quoted(key)}"
         bound_s = None if phase["is_void"] else phase["bound_s"]
         yield PhaseRow(title_of(phase, job), look_of(phase["name"]), took_s, bound_s, reason)
     yield PhaseRow("between phases", "other", max(0, rest_s))
@@ -110,7 +110,7 @@ def _rows_from_steps(job: Fields) -> Iterator[PhaseRow]:
         yield PhaseRow(f"map{where}", "map", step["map_s"])
         bound_s, reason = _step_loads(step).mean_s, "an even share of the work"
         if held := step["held_up_by"]:
-            bound_s, reason = held["seconds"], f"the key {quoted(held['key'])}"
+            bound_s, reason = held["seconds"], f"the key {quoted(held)}"
         yield PhaseRow(f"reduce{where}", "reduce", step["reduce_s"], bound_s, reason)
 
 

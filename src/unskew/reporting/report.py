@@ -1,8 +1,10 @@
 """A finished job's report, for programs and for people."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
+
+from unskew.reporting.redaction import redact
 
 VERSION = 1
 
@@ -36,6 +38,14 @@ class Report:
         import json
 
         return json.dumps(self._fields, indent=2) + "\n"
+
+    def to_stored_json(self, named_steps: Container[int]) -> str:
+        """Without what came from the records, but for the keys of these steps, counted from 1."""
+        import json
+
+        fields = self.to_dict()
+        redact(fields, named_steps)
+        return json.dumps(fields, indent=2) + "\n"
 
     def __str__(self) -> str:
         from unskew.reporting.text import text_of

@@ -29,6 +29,8 @@ def _lines(job: Fields) -> Iterator[str]:
     yield f"{name}: {counted(job['records'], 'record')} in {job['seconds']:.2f} s{incidents}"
     for number, step in enumerate(job["steps"], 1):
         yield from _step_lines(number, step)
+    if any("rank" in hot for step in job["steps"] for hot in step["hot_keys"]):
+        yield "keys such as #1 are given by rank; a job with `report_keys` stores their names"
     if phases := job.get("phases"):
         yield f"lower bound: {sum(phase['bound_s'] for phase in phases):.2f} s"
     for name, count in job["counters"].items():
@@ -56,6 +58,6 @@ def _step_lines(number: int, step: Fields) -> Iterator[str]:
         )
     if len(workers) > _SHOWN_WORKERS:
         yield f"  and {len(workers) - _SHOWN_WORKERS} more workers"
-    hottest = (f"{quoted(hot['key'])} {hot['share']:.1%}" for hot in step["hot_keys"][:_SHOWN_KEYS])
+    hottest = (f"{quoted(hot)} {hot['share']:.1%}" for hot in step["hot_keys"][:_SHOWN_KEYS])
     if step["hot_keys"]:
         yield f"  hottest keys: {', '.join(hottest)}"

@@ -1,5 +1,8 @@
 """How the terminal, the page and the advice spell amounts and keys."""
 
+from collections.abc import Mapping
+from typing import Any
+
 _HEAD_LETTERS, _TAIL_LETTERS = 18, 24
 
 
@@ -18,5 +21,6 @@ def shortened(key: str) -> str:
     return min(key, f"{key[:_HEAD_LETTERS]}...{key[-_TAIL_LETTERS:]}", key=len)
 
 
-def quoted(key: str) -> str:
-    return repr(shortened(key))
+def quoted(entry: Mapping[str, Any]) -> str:
+    """The key of a report's entry, or the mark that stands for it."""
+    return shortened(entry["key"]) if "rank" in entry else repr(shortened(entry["key"]))

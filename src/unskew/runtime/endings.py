@@ -9,9 +9,11 @@ from typing import NamedTuple
 from unskew.formats.compression import SUFFIX_OF
 from unskew.operators.needs import extents_of
 from unskew.operators.sinks import ToBlocks, ToParts, ToText, Upload
+from unskew.reporting.report import Report
 from unskew.runtime.commit import Output
 from unskew.runtime.execution import Execution
 from unskew.runtime.feeds import Feed, Flow
+from unskew.runtime.key_lineage import steps_with_written_keys
 from unskew.runtime.recovery import StartOver
 from unskew.runtime.walking import Walk
 from unskew.shuffle.blocks import read_blocks
@@ -27,6 +29,15 @@ class Delivery(NamedTuple):
 class Publication(NamedTuple):
     records: int
     publish: Callable[[str], None]  # takes the report
+
+
+def stored_report(report: Report, walk: Walk, execution: Execution) -> str:
+    """The text of `_report.json`, which whoever may read the output may read too."""
+    if execution.program.options.report_keys:
+        return report.to_json()
+    written = steps_with_written_keys(execution.program)
+    steps = enumerate(execution.steps, 1)
+    return report.to_stored_json({n for n, log in steps if walk.step_origins.get(log) in written})
 
 
 def delivery(walk: Walk, execution: Execution, flow: Flow) -> Delivery:

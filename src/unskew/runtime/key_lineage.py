@@ -1,0 +1,87 @@
+"""Finds the shuffles whose keys all reach the output unchanged, so that naming one leaks nothing.
+
+It follows the plan from its end, and knows at each point the columns that survive from there. None
+survives a function, a filter, a limit or an inner join, which may change or drop any key.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, cast
+
+from unskew.operators.joins import KEPT_SIDES, LEFT, JoinRecipe
+from unskew.operators.recipes import Recipe
+from unskew.runtime.program import Kept, Program, Step, Strand, Union
+
+if TYPE_CHECKING:
+    from unskew.operators.tables.aggregating import Aggregate
+    from unskew.operators.tables.joins import JoinTables
+    from unskew.operators.tables.rows import Select
+    from unskew.operators.tables.steps import TableStep
+
+# By their names, or None for whole records.
+Surviving = frozenset[str] | None
+_NOTHING = frozenset[str]()
+
+
+def steps_with_written_keys(program: Program) -> set[int]:
+    """Their places among the program's origins."""
+    found: set[int] = set()
+    seen: set[tuple[int, Surviving]] = set()
+    waiting: list[tuple[Sequence[Strand], Surviving]] = [(program.strands, None)]
+    while waiting:
+        strands, after = waiting.pop()
+        for place, rows in strands:
+            surviving = after
+            for row in reversed(rows):
+                surviving = _before_row(row, surviving)
+            if surviving == _NOTHING or (place, surviving) in seen:
+                continue
+            seen.add((place, surviving))
+            match program.origins[place]:
+                case Union(inputs) | Kept(inputs):
+                    waiting.append((inputs, surviving))
+                case Step(sides, recipe):
+                    if _writes_keys(recipe, surviving):
+                        found.add(place)
+                    for side, inputs in enumerate(sides):
+                        waiting.append((inputs, _before_shuffle(recipe, side, surviving)))
+    return found
+
+
+def _before_row(row: object, after: Surviving) -> Surviving:
+    # By name, since the class would bring Arrow into a text job.
+    if getattr(row, "name", None) != "select":
+        return _NOTHING
+    columns = cast("Select", row).columns
+    return frozenset(old for old, new in columns if after is None or (new or old) in after)
+
+
+def _writes_keys(recipe: Recipe, after: Surviving) -> bool:
+    if isinstance(recipe, JoinRecipe):  # whose hot keys are those of either side
+        keys: Iterable[str] = cast("JoinTables", recipe).on[LEFT] if recipe.gives_tables else ()
+        return recipe.how == "outer" and _all_survive(keys, after)
+    if not recipe.gives_tables:
+        return after is None and recipe.name in ("reduce_by_key", "distinct")
+    return recipe.name in ("aggregate", "distinct", "sort") and _all_survive(_keys(recipe), after)
+
+
+def _before_shuffle(recipe: Recipe, side: int, after: Surviving) -> Surviving:
+    if isinstance(recipe, JoinRecipe):
+        # A right column may come out under another name.
+        is_kept = side in KEPT_SIDES[recipe.how] and not recipe.only_filters
+        return after if is_kept and (side == LEFT or after is None) else _NOTHING
+    if recipe.name == "sort" or (recipe.name == "distinct" and not _keys(recipe)):
+        return after
+    if recipe.name in ("aggregate", "distinct"):
+        return _keys(recipe) if after is None else _keys(recipe) & after
+    return _NOTHING
+
+
+def _keys(recipe: Recipe) -> frozenset[str]:
+    """With none, a sort or a `distinct` takes whole records."""
+    if recipe.name == "aggregate":
+        return frozenset(cast("Aggregate", recipe).by)
+    return frozenset(cast("TableStep", recipe).named_columns(0) if recipe.gives_tables else ())
+
+
+def _all_survive(keys: Iterable[str], after: Surviving) -> bool:
+    return after is None or (bool(keys) and after.issuperset(keys))
