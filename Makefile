@@ -31,7 +31,7 @@ test-servers: $(VENV)/.installed-dev $(OWN_S3)
 	$(BIN)/python -m pytest --quiet -m servers $(ARGS)
 
 stress: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest tests/test_stress.py --stress-jobs 500 --timeout 900 -s $(ARGS)
+	$(BIN)/python -m pytest tests/test_stress.py tests/power_cut.py --stress-jobs 500 --timeout 900 -s $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
