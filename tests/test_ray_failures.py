@@ -162,6 +162,56 @@ def test_a_step_that_starts_over_gets_no_worker_that_is_closing(cluster, tmp_pat
     assert "node lost" in timeline and "SIGKILL" not in timeline
 
 
+@pytest.mark.parametrize(("stage", "is_random"), [("map", True), ("reduce", False)])
+def test_a_lost_node_loses_no_buffered_row_and_mixes_no_runs(stage, is_random, cluster, tmp_path):
+    class Stamper:
+        def __init__(self):
+            self.lines = []
+
+        def __call__(self, number):
+            if number % 100 == 0:
+                witness("map", number)
+                time.sleep(0.02)
+            unskew.increment("mapped")
+            stamp = os.urandom(4).hex() if is_random else ""
+            self.lines.append(line := f"{number} {stamp}")
+            return number % KEYS, line
+
+        def close(self):
+            (tmp_path / f"saved-{os.urandom(8).hex()}").write_text("\n".join(self.lines))
+
+    def lines(key, values):
+        witness("reduce", key)
+        yield from values
+
+    witness = Witness(tmp_path / "calls", stage, 30)
+    job = unskew.from_items(range(NUMBERS)).map(Stamper).reduce_groups(lines)
+    run = job.write_text(tmp_path / "out", wait=False, reducers=12, split_size=1000)
+    with witness.waiting() as node:
+        cluster.kill(node)
+    assert run.report.to_dict()["counters"] == {"mapped": NUMBERS}
+    got = output_of(tmp_path / "out").decode().splitlines()
+    saved = [line for path in tmp_path.glob("saved-*") for line in path.read_text().splitlines()]
+    assert sorted(int(line.split()[0]) for line in got) == list(range(NUMBERS))
+    assert set(got) <= set(saved)
+    assert is_random or len(saved) == NUMBERS
+
+
+def test_a_random_sort_has_every_row_once_after_a_lost_node(cluster, tmp_path):
+    def seen(number):
+        if number % 100 == 0:
+            witness("reduce", number)
+        return number
+
+    witness = Witness(tmp_path / "calls", "reduce", 20)
+    job = unskew.from_items(range(NUMBERS)).sort(lambda _: os.urandom(8)).map(seen)
+    run = job.write_text(tmp_path / "out", wait=False, reducers=12, split_size=1000)
+    with witness.waiting() as node:
+        cluster.kill(node)
+    assert any(phase["is_void"] for phase in run.report.to_dict()["phases"])
+    assert sorted(map(int, output_of(tmp_path / "out").split())) == list(range(NUMBERS))
+
+
 def test_earlier_steps_and_unpacked_pieces_are_replayed_for_a_later_step(cluster, tmp_path):
     lines = "".join(f"{number}{' ' * 20}\n" for number in range(NUMBERS))
     (tmp_path / "in.gz").write_bytes(gzip.compress(lines.encode()))
