@@ -363,7 +363,6 @@ def test_an_output_may_have_no_columns_either(out, form):
         (CsvOutput(), pa.list_(pa.int8()), (), "'x' is list.*CSV cannot"),
         (CsvOutput(), pa.binary(), (), "'x' is binary.*CSV cannot"),
         (JsonlOutput(), pa.list_(pa.month_day_nano_interval()), (), "'x' is list.*JSON cannot"),
-        (ParquetOutput(), pa.struct([]), (), "'x' is struct.*Parquet cannot"),
         (ParquetOutput(), pa.month_day_nano_interval(), (), "'x' is month.*Parquet cannot"),
         (JsonlOutput(), pa.binary(), ("x",), "'x' is binary, which a folder's name cannot"),
         (ParquetOutput(), pa.int8(), ("x", "n"), "every column"),

@@ -116,7 +116,8 @@ def table_output(
     walk: Walk, execution: Execution, flow: Flow, output: Output, staging: str
 ) -> Publication:
     from unskew.formats.tables.outputs import Part, write_empty
-    from unskew.operators.tables.rows import Conform, ToTable
+    from unskew.operators.tables.objects import object_names
+    from unskew.operators.tables.rows import Conform, PortableObjects, ToTable
     from unskew.operators.tables.steps import is_open
     from unskew.runtime.foreseeing import partition_columns
 
@@ -131,6 +132,8 @@ def table_output(
             destination = destination._replace(partition_by=())
     else:
         flow = flow.then(ToTable(user, schema) if flow.schema is None else Conform(schema, user))
+    if object_names(schema):
+        flow = flow.then(PortableObjects())
     partition_by = partition_columns(destination, schema)
     folder, upload = _way_to(output, staging, execution)
     sink = ToParts(folder, form, schema, partition_by, upload)

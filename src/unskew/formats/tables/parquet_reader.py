@@ -7,16 +7,19 @@ from contextlib import contextmanager
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import types
 
 from unskew.errors import InputError, RecordError
 from unskew.formats.input_files import InputFile, require_unchanged
+from unskew.formats.tables.buffers import wrapped
 from unskew.formats.tables.folders import parsed
 from unskew.formats.tables.parquet_batches import Steps
 from unskew.formats.tables.parquet_files import damaged, opened
 from unskew.formats.tables.parquet_layout import Constant
+from unskew.formats.tables.parquet_pandas import Numbering
 from unskew.formats.tables.schemas import converted
 
 if TYPE_CHECKING:
@@ -30,8 +33,8 @@ _SMALLEST_BUFFER, _LARGEST_BUFFER = 1 << 12, 1 << 16
 
 class Rows(NamedTuple):
     file: InputFile
-    # For each column of the table: its name in the file, its one value, or None if it is missing.
-    sources: tuple[str | Constant | None, ...]
+    # For each column of the table: its name in the file, its one value, its numbering, or None.
+    sources: tuple[str | Constant | Numbering | None, ...]
     row_bytes: float
     group_starts: tuple[int, ...]
     start: int
@@ -222,7 +225,9 @@ def _decoded(
     rows = most_rows if all(map(types.is_primitive, schema.types)) else min(most_rows, _GROWTH)
     steps = Steps(parquet, file, groups, leaves, memory) if leaves else None
     fills = [
-        None if isinstance(source, str) else parsed(source.text if source else None, kind)
+        None
+        if isinstance(source, str | Numbering)
+        else parsed(source.text if source else None, kind)
         for source, kind in zip(piece.sources, schema.types, strict=True)
     ]
     row = row if leaves else piece.start
@@ -232,7 +237,9 @@ def _decoded(
             raise damaged(piece.file, "it has fewer rows than its footer says")
         count = rows if batch is None else len(batch)
         columns = [
-            _column(batch, source, field, piece.file) if fill is None else pa.repeat(fill, count)
+            _column(batch, source, field, piece.file, range(row, row + count))
+            if fill is None
+            else pa.repeat(fill, count)
             for source, field, fill in zip(piece.sources, schema, fills, strict=True)
         ]
         table = pa.Table.from_arrays(columns, schema=schema)
@@ -264,8 +271,14 @@ def _groups(
     return groups, first, widest
 
 
-def _column(batch: pa.RecordBatch, name: object, field: pa.Field, file: InputFile) -> pa.Array:
+def _column(
+    batch: pa.RecordBatch, source: object, field: pa.Field, file: InputFile, rows: range
+) -> pa.Array:
+    if isinstance(source, Numbering):
+        values = wrapped(source.start + source.step * np.arange(rows.start, rows.stop))
+    else:
+        values = batch.column(source)
     try:
-        return converted(batch.column(name), field.type, field.name)
+        return converted(values, field.type, field.name)
     except RecordError as error:
         raise InputError(f"{file.name!r}: {error}; the other files need that type") from None
