@@ -13,7 +13,7 @@ from unskew.runtime.caches import Cache, CacheUse
 from unskew.runtime.cargo import Cargo, unload
 from unskew.runtime.channel import Channel
 from unskew.runtime.commit import Output
-from unskew.runtime.endings import OUTPUTS, Delivery, Publication, delivery
+from unskew.runtime.endings import OUTPUTS, Delivery, Publication, delivery, stored_report
 from unskew.runtime.execution import Execution
 from unskew.runtime.handle import Handle
 from unskew.runtime.journal import Journal, discard_journal, opened_journal
@@ -155,7 +155,7 @@ class Job(Handle):
         report = self._report(execution, records)
         if isinstance(ending, Publication):
             self._stop_if_interrupted()
-            ending.publish(report.to_json())
+            ending.publish(stored_report(report, walk, execution))
         self.report, self.cached = report, self._cache.commit()
         return True
 
