@@ -4,6 +4,7 @@ from collections import defaultdict
 from functools import cached_property
 
 import pytest
+from projects import project  # noqa: F401
 from storing import s3_server
 
 import unskew

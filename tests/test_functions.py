@@ -247,7 +247,8 @@ def test_a_generator_function_is_refused_where_its_result_is_used_as_it_is(step)
 def test_a_coroutine_or_a_generator_is_neither_a_record_nor_an_answer(engine, tmp_path, hidden):
     data, name = from_items([{"n": 1}]), hidden.__name__
     mapped = data.map(lambda record: hidden(record))
-    for job in (mapped.collect,):
+    filtered = data.filter(lambda record: hidden(record))
+    for job in mapped.collect, filtered.collect, partial(mapped.write_text, tmp_path / "out"):
         with pytest.raises(unskew.RecordError, match=name):
             job()
 

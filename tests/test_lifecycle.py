@@ -205,7 +205,7 @@ def test_jobs_from_several_threads_keep_their_own_records_and_counters(engine, t
             return "total", number * factor
 
         totals = unskew.from_items(range(1000)).map(scale).reduce_by_key(operator.add)
-        run = totals.write_text(tmp_path / str(factor))
+        run = totals.write_text(tmp_path / str(factor), engine=engine)
         return output_of(tmp_path / str(factor)), run.report.to_dict()["counters"]
 
     with ThreadPoolExecutor(6) as threads:

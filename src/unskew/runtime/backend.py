@@ -58,6 +58,10 @@ class Backend:
         """As its workers should get it."""
         raise NotImplementedError
 
+    def dismiss(self, caller: str) -> None:
+        """Ends the worker processes that have served this caller, whose jobs are over."""
+        raise NotImplementedError
+
     def _coordinate(
         self,
         nodes: "AnyNodes",

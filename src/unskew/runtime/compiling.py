@@ -1,7 +1,5 @@
 """Makes a data set ready to run, in the caller's process: lists its files and pickles the rest."""
 
-import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +14,7 @@ from unskew.operators.rows import RowOperation, needs_closing
 from unskew.operators.shuffles import Shuffle
 from unskew.operators.whole_tasks import TaskRow
 from unskew.runtime import program
+from unskew.runtime.caller import callers_setting
 from unskew.runtime.cargo import ItemBlock
 from unskew.runtime.messages import Setting
 from unskew.runtime.options import JobOptions
@@ -24,7 +23,6 @@ from unskew.shuffle.blocks import BLOCK_SIZE
 from unskew.shuffle.pickling import Shipment
 from unskew.shuffle.spools import packed_blocks
 
-_INTERPRETER = os.urandom(8).hex()  # process ids are used again
 _TABLE_BLOCK_SIZE = 1 << 18
 # The others change neither what a part holds nor where it ends.
 _PLAN_OPTIONS = ("partitioner", "reducers", "split_size", "sample_ratio")
@@ -118,10 +116,7 @@ class Compilation:
                 f"{self._unpicklable_name()} cannot be pickled for the workers: {error}; make "
                 "such objects inside the function, or in the __init__ of a class with __call__"
             ) from None
-        caller = f"{_INTERPRETER} {os.getpid()}"
-        yield Setting(
-            functions, caller, os.getcwd(), list(sys.path), list(sys.argv), dict(os.environ)
-        )
+        yield callers_setting(functions, self._shipment)
 
     def _strands(self, branches: Sequence[Branch]) -> tuple[Strand, ...]:
         return tuple(

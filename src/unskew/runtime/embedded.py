@@ -28,6 +28,9 @@ class Embedded(Backend):
     def prepared(self, setting: Setting) -> Setting:
         return setting._replace(environment=self._node.environment(setting.environment))
 
+    def dismiss(self, caller: str) -> None:
+        self._node.dismiss(caller)
+
 
 def open_backend(configuration: Configuration) -> Backend:
     if configuration.ray_address is None:

@@ -21,7 +21,14 @@ class Setting(NamedTuple):
     module_path: list[str]
     arguments: list[str]
     environment: dict[str, str]
+    submitted_ns: int
+    # Pickles of the user's own modules; see `module_sources` and `module_values`.
+    sources: bytes  # left empty for a worker whose last job had the same
+    values: bytes
+    decimal_context: bytes  # empty for the default
+    libraries: tuple[str, ...]  # the modules that the functions name
     modules: bytes = b""  # a zip of the caller's own, for other machines
+    copies: tuple[tuple[str, str], ...] = ()  # there: each of the caller's folders, and its copy
 
 
 class Brief(NamedTuple):
@@ -51,6 +58,14 @@ class Assignment(NamedTuple):
 class Forget(NamedTuple):
     job: int
     is_last: bool  # the worker closes the job's classes and ends
+
+
+class Retire(NamedTuple):
+    """The worker ends."""
+
+
+class Reserved(NamedTuple):
+    """Comes before an answer: the job has changed the process, which must serve no other."""
 
 
 class CutRequest(NamedTuple):

@@ -1,8 +1,9 @@
-"""The user's own modules in a long-lived worker, which each job must see as they are now."""
+"""The user's own modules in a long-lived worker, and how they are told from libraries."""
 
 import os
 import sys
-import time
+from collections.abc import Container, Mapping
+from functools import lru_cache
 from importlib.machinery import PathFinder
 from itertools import takewhile
 from os.path import dirname
@@ -11,34 +12,33 @@ from typing import Any
 
 _LIBRARIES = (dirname(os.__file__) + os.sep, dirname(dirname(__file__)) + os.sep)
 _PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
-# A file's time stamp comes from a coarser clock than ours.
-_STAMP_LAG_NS = 20_000_000
 
 
 class UserModules:
-    """One version of them. One caller's jobs share it, and what it caches, until it is stale."""
+    """One import of them, which jobs share until their caller reloads one of them."""
 
-    def __init__(self, origin: object) -> None:
-        self._origin = origin
-        self._since_ns = time.time_ns() - _STAMP_LAG_NS
+    def __init__(self, origin: object, editions: Mapping[str, int]) -> None:
+        self._origin, self._editions = origin, dict(editions)
         self._set_aside: dict[str, Any] = {}
         self._hidden_libraries: dict[str, Any] = {}
 
-    def suits(self, origin: object) -> bool:
-        """Asked of the version in use."""
-        try:
-            stamps = [os.stat(file).st_ctime_ns for file in user_files().values() if file]
-        except OSError:
-            return False
-        return origin == self._origin and max(stamps, default=0) < self._since_ns
+    def admit(self, origin: object, editions: Mapping[str, int]) -> bool:
+        """False if the job must import them afresh."""
+        is_same = all(self._editions.get(name, own) == own for name, own in editions.items())
+        if is_admitted := is_same and origin == self._origin:
+            self._editions.update(editions)
+        return is_admitted
 
-    def give_way_to(self, other: "UserModules") -> None:
-        """Called once the module path is the other's."""
+    def give_way_to(self, other: "UserModules", names: Container[str]) -> None:
+        """Leaves only the other's modules of these names. Called once the module path is its."""
+        for name in user_files():
+            self._set_aside[name] = sys.modules[name]
+            if other is not self or name not in names:
+                del sys.modules[name]
         if other is not self:
-            self._set_aside = {name: sys.modules.pop(name) for name in user_files()}
             sys.modules.update(self._hidden_libraries)
             other._hidden_libraries = {name: sys.modules.pop(name) for name in _shadowed()}
-            sys.modules.update(other._set_aside)
+        sys.modules.update({name: own for name, own in other._set_aside.items() if name in names})
 
 
 def _shadowed() -> list[str]:
@@ -76,5 +76,6 @@ def _file_of(module: object) -> str | None:
     return file if isinstance(file, str) else None
 
 
+@lru_cache(1 << 14)  # each job asks about every loaded module
 def is_own(path: str) -> bool:
     return not path.startswith(_LIBRARIES) and not any(name in path for name in _PACKAGE_FOLDERS)

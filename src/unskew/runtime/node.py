@@ -3,17 +3,33 @@
 A worker is a place that one process fills at a time. There are more processes than workers while
 attempts are paused, and while a job's classes wait to be closed: a process that holds those serves
 that job alone, so that no other job's task can keep it busy or get it killed.
+
+A process serves one caller, and only one job once that has changed it. It then ends as a Python
+program does, when that job is forgotten or the caller is dismissed.
 """
 
 import contextlib
 import os
 import selectors
+import threading
+import time
 from collections.abc import Iterator, Mapping
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from unskew.operators.failures import describe_place
+from unskew.runtime.exiting import EXIT_TIMEOUT_S
 from unskew.runtime.gauge import Gauges, Reading
-from unskew.runtime.messages import Assignment, Brief, CutRequest, Forget, frame, take_messages
+from unskew.runtime.messages import (
+    Assignment,
+    Brief,
+    CutRequest,
+    Forget,
+    Reserved,
+    Retire,
+    frame,
+    take_messages,
+)
 from unskew.runtime.process import Process
 from unskew.runtime.resources import usable_cores
 
@@ -26,6 +42,8 @@ THREAD_POOLS = (
     "VECLIB_MAXIMUM_THREADS",
 )
 _NO_JOB = -1
+# For each worker, while jobs that cannot share processes take turns.
+_MOST_SPARES = 4
 
 
 class Died(NamedTuple):
@@ -35,7 +53,7 @@ class Died(NamedTuple):
 
 
 class Node:
-    """Only `wake` and `environment` may be called from other threads."""
+    """Only `wake`, `environment` and `dismiss` may be called from other threads."""
 
     def __init__(self, workers: int, scratch: str) -> None:
         self._workers = workers
@@ -43,6 +61,8 @@ class Node:
         self._processes: dict[Process, None] = {}
         self._by_worker: dict[int, Process] = {}
         self._by_attempt: dict[int, Process] = {}
+        self._dismissals: SimpleQueue[tuple[str, threading.Event]] = SimpleQueue()
+        self._dismissed: list[tuple[str, threading.Event]] = []
         self._selector = selectors.DefaultSelector()
         self._woken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
@@ -67,8 +87,14 @@ class Node:
         process.owner = brief.job if brief.needs_closing and not assignment.closes else None
         if brief.job not in process.jobs:
             process.jobs.add(brief.job)
+            process.caller, sources = brief.setting.caller, brief.setting.sources
+            if sources == process.sources:
+                brief = brief._replace(setting=brief.setting._replace(sources=b""))
+            process.sources = sources
             self._send(process, brief)
         self._send(process, assignment)
+        if len(self._processes) > _MOST_SPARES * self._workers:
+            self._keep_spares(_MOST_SPARES * self._workers)
 
     def processes_owned_by(self, job: int) -> int:
         return sum(process.owner == job for process in self._processes)
@@ -116,13 +142,18 @@ class Node:
             if job in process.jobs:
                 process.jobs.remove(job)
                 # Closing may take long, so the process is no other job's again.
-                self._send(process, Forget(job, is_last=process.owner == job))
-                if process.owner == job:  # nor this one's, if it starts over
-                    process.owner = _NO_JOB
+                is_last = job in (process.owner, process.changed_by)
+                self._send(process, Forget(job, is_last))
+                if is_last:  # nor this one's, if it starts over
+                    self._set_apart(process)
         # One spare for each worker lets the next preemption start at once.
-        idle = [each for each in self._processes if each.assignment is None and each.owner is None]
-        for process in [each for each in idle if each.worker is None][self._workers :]:
-            self._end(process)
+        self._keep_spares(self._workers, only_unused=True)
+
+    def dismiss(self, caller: str) -> None:
+        """Ends the processes of a caller that has no more jobs, and waits a while for that."""
+        self._dismissals.put((caller, ended := threading.Event()))
+        self.wake()
+        ended.wait(EXIT_TIMEOUT_S)
 
     def wake(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -140,9 +171,14 @@ class Node:
                 self._flush(process)
             elif chunk := os.read(process.replies, 1 << 16):
                 process.received += chunk
-                yield from take_messages(process.received)
+                for message in take_messages(process.received):
+                    if not isinstance(message, Reserved):
+                        yield message
+                    elif process.assignment is not None:
+                        process.changed_by = process.assignment.job
             elif died := self._end(process):
                 yield died
+        self._attend_to_dismissals()
 
     def kill_all(self) -> None:
         for process in self._processes:
@@ -151,23 +187,81 @@ class Node:
             self._end(process)
 
     def close(self) -> None:
-        self.kill_all()
+        try:
+            for process in list(self._processes):
+                (self._retire if process.assignment is None else self._end)(process)
+            self._dismissals, self._dismissed = SimpleQueue(), []
+            deadline_s = time.monotonic() + EXIT_TIMEOUT_S
+            while self._processes and (left_s := deadline_s - time.monotonic()) > 0:
+                list(self.poll(left_s))
+        finally:
+            self.kill_all()
         self._selector.close()
         os.close(self._woken)
         os.close(self._waker)
         self._gauges.close()
 
     def _process_for(self, worker: int, brief: Brief) -> Process:
-        seated = self._by_worker.get(worker)
-        if seated and seated.owner == (brief.job if brief.needs_closing else None):
+        job, caller, seated = brief.job, brief.setting.caller, self._by_worker.get(worker)
+        is_next = seated and seated.owner == (job if brief.needs_closing else None)
+        if seated and is_next and seated.caller == caller and seated.changed_by in (job, None):
             return seated
         idle = [process for process in self._processes if process.assignment is None]
-        usable = [process for process in idle if process.owner == brief.job] or [
+        usable = [process for process in idle if process.owner == job] or [
             process
             for process in idle
-            if process.owner is None and process.worker in (worker, None)
+            if process.owner is None
+            and process.worker in (worker, None)
+            and process.caller in (caller, None)
+            and process.changed_by in (job, None)
         ]
-        return max(usable, key=lambda each: each is seated, default=None) or self._start()
+
+        def preference(process: Process) -> tuple[bool, ...]:
+            return process.changed_by == job, process.caller == caller, process is seated
+
+        return max(usable, key=preference, default=None) or self._start()
+
+    def _keep_spares(self, most: int, only_unused: bool = False) -> None:
+        spares = [
+            process
+            for process in reversed(self._processes)
+            if process.assignment is None and process.owner is None and process.worker is None
+        ]
+        for process in sorted(spares, key=lambda each: not each.jobs)[most:]:
+            if not (only_unused and process.jobs):
+                self._retire(process)
+
+    def _retire(self, process: Process) -> None:
+        if process.caller is None:
+            self._end(process)
+        elif process.owner != _NO_JOB:
+            self._send(process, Retire())
+            self._set_apart(process)
+
+    def _set_apart(self, process: Process) -> None:
+        """It is about to end."""
+        process.owner = _NO_JOB
+        process.jobs.clear()
+        self._unseat(process)
+
+    def _attend_to_dismissals(self) -> None:
+        while not self._dismissals.empty():
+            self._dismissed.append(dismissal := self._dismissals.get())
+            for process in self._processes:
+                if process.caller == dismissal[0] and process.assignment is None:
+                    self._retire(process)
+        for caller, ended in list(self._dismissed):
+            if all(process.caller != caller for process in self._processes):
+                self._dismissed.remove((caller, ended))
+                ended.set()
+                self._start_ahead()
+
+    def _start_ahead(self) -> None:
+        """So that the next caller need not wait for its processes."""
+        unused = sum(process.caller is None for process in self._processes)
+        with contextlib.suppress(OSError):  # the task that needs one will tell
+            for _ in range(self._workers - unused):
+                self._start()
 
     def _start(self) -> Process:
         process = Process(self._gauges.take(), self.environment(os.environ))
@@ -200,7 +294,9 @@ class Node:
         place = describe_place(process.gauge.last_trace) if assignment.trace else ""
         return Died(assignment.attempt, cause, place)
 
-    def _send(self, process: Process, message: Brief | Assignment | CutRequest | Forget) -> None:
+    def _send(
+        self, process: Process, message: Brief | Assignment | CutRequest | Forget | Retire
+    ) -> None:
         process.unsent += frame(message)
         self._flush(process)
 

@@ -44,7 +44,10 @@ class Process:
         self.unsent = bytearray()
         self.received = bytearray()
         self.jobs: set[int] = set()  # whose briefs it has
-        self.owner: int | None = None  # the only job that may use it
+        self.caller: str | None = None  # the only one whose jobs it runs, once it has run any
+        self.sources = b""  # of the last brief
+        self.changed_by: int | None = None  # the job that has left traces in it
+        self.owner: int | None = None  # the job whose classes it must close
         self.worker: int | None = None  # whose place it fills
         self.assignment: Assignment | None = None
         self._paused_s: float | None = None

@@ -1,25 +1,26 @@
 """A worker process: runs one task at a time for its node, for as long as the node lives."""
 
 import contextlib
+import fcntl
 import os
+import pickle
 import select
 import sys
+import termios
 import threading
-import time
-from functools import cached_property, partial
-from importlib import invalidate_caches
+from functools import partial
 from queue import SimpleQueue
-from typing import Any
 
 from unskew import scratch_paths
-from unskew.errors import ConfigError
 from unskew.operators.context import TaskContext
 from unskew.operators.counters import take_counts
 from unskew.operators.failures import describe_failure
 from unskew.operators.reading import Reading
-from unskew.operators.rows import Instances
-from unskew.runtime import process_reads, role
+from unskew.runtime import role
+from unskew.runtime.exiting import Exit, flush_prints
 from unskew.runtime.gauge import BEAT_INTERVAL_US, Gauge, map_gauges
+from unskew.runtime.importing import JobFinder
+from unskew.runtime.loaded_job import LoadedJob
 from unskew.runtime.messages import (
     Announcement,
     Assignment,
@@ -29,50 +30,17 @@ from unskew.runtime.messages import (
     Done,
     Failed,
     Forget,
+    Reserved,
+    Retire,
     frame,
     take_messages,
 )
+from unskew.runtime.module_sources import Sources
 from unskew.runtime.modules import UserModules
 from unskew.runtime.pulse import beat
-from unskew.shuffle.pickling import JobClasses
 
 # A thief waits while the listener waits for the GIL.
 _SWITCH_INTERVAL_S = 0.0005
-
-
-class LoadedJob:
-    def __init__(self, brief: Brief, modules: UserModules) -> None:
-        self.memory, self.modules, self._setting = brief.memory, modules, brief.setting
-        self.instances = Instances()
-        self.classes = JobClasses()
-        self.reads: set[str] | None = set() if brief.resumes else None
-
-    def enter(self) -> None:
-        """Makes the process look as the driver's did when it submitted the job."""
-        try:
-            os.chdir(self._setting.folder)
-        except OSError as error:
-            raise ConfigError(f"a worker cannot enter the job's working folder: {error}") from None
-        sys.path[:] = self._setting.module_path
-        sys.argv[:] = self._setting.arguments
-        for name in os.environ.keys() - self._setting.environment.keys():
-            del os.environ[name]
-        os.environ.update(self._setting.environment)
-        time.tzset()
-        # The job's modules may be new, and a relative folder on its path is now another one.
-        invalidate_caches()
-        self.classes.enter()
-        process_reads.note_reads_in(self.reads)
-
-    @cached_property
-    def functions(self) -> list[Any]:
-        try:
-            functions, _ = self.classes.load(self._setting.functions)
-        except Exception as error:
-            raise ConfigError(
-                f"a worker cannot load the job's functions: {type(error).__name__}: {error}"
-            ) from None
-        return list(functions)
 
 
 class Worker:
@@ -80,12 +48,15 @@ class Worker:
 
     def __init__(self, gauge: Gauge, replies: int) -> None:
         self._gauge = gauge
-        self._replies = open(replies, "wb")  # noqa: SIM115 - open for the life of the process
-        self._orders: SimpleQueue[Brief | Assignment | Forget] = SimpleQueue()
+        # The node takes the pipe's end for that of the process, so Python's exit must not close it.
+        self._replies = open(replies, "wb", closefd=False)  # noqa: SIM115
+        self._orders: SimpleQueue[Brief | Assignment | Forget | Retire] = SimpleQueue()
         self._queued = self._handled = 0
         self._jobs: dict[int, LoadedJob] = {}
         self._entered: LoadedJob | None = None
-        self._modules = UserModules(None)
+        self._modules = UserModules(None, {})
+        self._sources = Sources({}, {}, [])
+        self._finder, self._exit = JobFinder(), Exit()
         # Held to reply, and to use or change the running attempt.
         self._lock = threading.RLock()
         self._running: TaskContext | None = None
@@ -117,37 +88,40 @@ class Worker:
             self._handle(self._orders.get())
             self._handled += 1
 
-    def _handle(self, message: Brief | Assignment | Forget) -> None:
+    def _handle(self, message: Brief | Assignment | Forget | Retire) -> None:
         if isinstance(message, Brief):
             scratch_paths.own_root = message.root
-            origin = message.setting.caller, message.setting.folder, message.setting.module_path
-            is_shared = not message.resumes and self._modules.suits(origin)
-            modules = self._modules if is_shared else UserModules(origin)
-            self._jobs[message.job] = LoadedJob(message, modules)
+            if message.setting.sources:
+                self._sources = pickle.loads(message.setting.sources)
+            self._jobs[message.job] = LoadedJob(message, self._sources)
         elif isinstance(message, Assignment):
-            self._reply(self._attempt(message))
-        else:
-            # A job that succeeded has closed them already; one that failed has its error.
-            with contextlib.suppress(Exception):
-                self._jobs.pop(message.job).instances.close()
-            if self._entered:
-                self._entered.classes.leave()
-            self._entered = None
+            answer = self._attempt(message)
+            if self._entered and self._entered.has_changed_process():
+                self._send(Reserved())
+            self._reply(answer)
+        elif isinstance(message, Forget):
+            self._exit.flush_files()
+            self._jobs.pop(message.job).unload()
             if message.is_last:
-                _flush_prints()
-                os.killpg(0, 9)
+                self._exit.now()
+        else:
+            self._exit.now()
+
+    def _enter(self, job: LoadedJob) -> None:
+        if job is not self._entered:
+            if self._entered:
+                self._entered.leave()
+            self._entered = self._finder.job = None
+            self._modules = job.enter(self._modules)
+            self._entered = self._finder.job = job
+        job.load()
 
     def _attempt(self, assignment: Assignment) -> Done | Failed:
         self._gauge.begin(assignment.attempt)
         take_counts()
         job, context = self._jobs[assignment.job], None
         try:
-            if job is not self._entered:
-                if self._entered:
-                    self._entered.classes.leave()
-                job.enter()
-                self._modules.give_way_to(job.modules)
-                self._entered, self._modules = job, job.modules
+            self._enter(job)
             self._running = context = TaskContext(
                 job.functions,
                 job.instances,
@@ -162,6 +136,7 @@ class Worker:
             context.earlier_attempts = assignment.earlier_attempts
             context.failures = assignment.failures
             result = assignment.work.run(context)
+            job.require_distinct_draws()
             seconds = context.clock_s() - context.started_s
             measures = seconds, context.shuffled_cost, context.conditions
             done = Done(assignment.attempt, result, take_counts(), *measures)
@@ -198,7 +173,7 @@ class Worker:
             self._send(CutAnswer(request.attempt, request.number, halves, is_too_early=not is_ripe))
 
     def _reply(self, message: Done | Failed | Announcement) -> None:
-        _flush_prints()
+        flush_prints()
         self._send(message)
 
     def _send(self, message: object) -> None:
@@ -212,11 +187,10 @@ def _is_ripe(reading: Reading, share: float) -> bool:
     return reading.done() > 0 and (share == 1 or reading.is_worth_stealing(share))
 
 
-def _flush_prints() -> None:
-    """Workers are ended by a kill, which would lose what user code has printed."""
-    for stream in sys.stdout, sys.stderr:
-        with contextlib.suppress(Exception):
-            stream.flush()
+def _leave_terminal() -> None:
+    """Or a prompt, such as that of `getpass`, would stop the worker instead of raising."""
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        fcntl.ioctl(terminal, termios.TIOCNOTTY)
 
 
 def _keep_from_children(*pipes: int) -> None:
@@ -232,6 +206,7 @@ def main(gauges_path: str, *numbers: str) -> None:
     role.is_worker = True
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     _keep_from_children(orders, replies)
+    _leave_terminal()
     gauge = Gauge(gauges_path, map_gauges(gauges_path), slot)
     pulse = (gauge.numbers, parent, BEAT_INTERVAL_US)
     threading.Thread(target=beat, args=pulse, daemon=True).start()

@@ -16,10 +16,12 @@ from unskew.reporting.progress import PhaseProgress
 from unskew.runtime.cargo import Cargo
 from unskew.runtime.commit import Output
 from unskew.runtime.handle import Handle
+from unskew.runtime.messages import Setting
 from unskew.runtime.program import Kept, Program
 from unskew.serving.protocol import (
     VERSION,
     CancelJob,
+    Dismiss,
     Ended,
     KeepCache,
     Listing,
@@ -111,6 +113,8 @@ class Remote:
     def __init__(self, address: str) -> None:
         self._address = address
         _Line(address, runs_jobs=True).close()
+        # Each engine has worker processes of its own, which end when it closes.
+        self._caller: str | None = None
         self._cache: str | None = None
         self._cache_line: _Line | None = None
 
@@ -118,7 +122,9 @@ class Remote:
         name = program.options.name or os.path.basename(sys.argv[0] if sys.argv else "")
         if self._cache is None and any(isinstance(origin, Kept) for origin in program.origins):
             self._keep_cache()
-        return RemoteJob(self._address, Submit(program, output, name, _user(), self._cache))
+        self._caller = self._caller or os.urandom(8).hex()
+        request = Submit(program, output, name, _user(), self._cache)
+        return RemoteJob(self._address, request, self._caller)
 
     def _keep_cache(self) -> None:
         self._cache_line = _Line(self._address, runs_jobs=True)
@@ -130,12 +136,15 @@ class Remote:
         """Each job has its own line, and the server goes on."""
         if self._cache_line is not None:
             self._cache_line.close()
+        if self._caller is not None:
+            with contextlib.suppress(ServerError):
+                _ask(self._address, Dismiss(self._caller))
 
 
 class RemoteJob(Handle):
-    def __init__(self, address: str, request: Submit) -> None:
+    def __init__(self, address: str, request: Submit, caller: str) -> None:
         super().__init__(request.program.destination)
-        self._address, self._request = address, request
+        self._address, self._request, self._caller = address, request, caller
         self._line: _Line | None = None
         self._is_cancelled = False
         self._progress: list[PhaseProgress] = []
@@ -154,7 +163,9 @@ class RemoteJob(Handle):
             cleanup.callback(line.close)
             line.send(self._request)
             for piece in cargo:
-                line.send(piece)
+                line.send(
+                    piece._replace(caller=self._caller) if isinstance(piece, Setting) else piece
+                )
             if isinstance(reply := line.receive(), Ended):
                 assert reply.error is not None
                 raise reply.error
@@ -193,7 +204,7 @@ def cancel_job(address: str, job: int) -> None:
         raise error
 
 
-def _ask(address: str, request: ListJobs | CancelJob) -> Any:
+def _ask(address: str, request: ListJobs | CancelJob | Dismiss) -> Any:
     with contextlib.closing(_Line(address, runs_jobs=False)) as line:
         line.send(request)
         return line.receive()

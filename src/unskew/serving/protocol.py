@@ -3,6 +3,7 @@
     server: the greeting, as JSON
     client: Submit, then its cargo    server: Started; progress, notices and blocks; Ended
     client: KeepCache                 server: Started; it keeps the cache until the client closes
+    client: Dismiss                   server: Ended, once the client's worker processes have
     client: ListJobs                  server: Listing
     client: CancelJob                 server: Ended
 
@@ -38,6 +39,10 @@ class Submit(NamedTuple):
 
 class KeepCache(NamedTuple):
     cache: str
+
+
+class Dismiss(NamedTuple):
+    caller: str
 
 
 class ListJobs(NamedTuple):

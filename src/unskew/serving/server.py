@@ -19,6 +19,7 @@ from unskew.runtime.embedded import open_backend
 from unskew.runtime.job import Job
 from unskew.serving.protocol import (
     CancelJob,
+    Dismiss,
     Ended,
     JobStatus,
     KeepCache,
@@ -98,6 +99,9 @@ class Server:
                         line.send(self._run(request, line))
                     case KeepCache(name):
                         self._keep_cache(name, line)
+                    case Dismiss(caller):
+                        self._engine.dismiss(caller)
+                        line.send(Ended())
                     case ListJobs():
                         line.send(self._listing())
                     case CancelJob(job):

@@ -8,7 +8,7 @@ import io
 import marshal
 import os
 import pickle
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
@@ -109,6 +109,7 @@ class Shipment:
         """A repeatable job has the same tokens in every run. Its driver cannot load its values."""
         self.classes: dict[type, bytes] = {}
         self.code: list[CodeType] = []
+        self.modules: set[str] = set()
         # Those that the functions hold. An item's own generator goes to one call only.
         self.generators: list[Any] = []
         self._is_repeatable = is_repeatable
@@ -148,6 +149,8 @@ class _GatheringPickler(_CloudPickler):
             self._shipment.code.append(obj)
             # cloudpickle drops the file's name, which tracebacks need.
             return marshal.loads, (marshal.dumps(obj),)
+        if isinstance(obj, ModuleType):
+            self._shipment.modules.add(obj.__name__)
         if not isinstance(obj, type):
             reduced = super().reducer_override(obj)
             if not self._by_token and reduced is NotImplemented and is_generator(obj):

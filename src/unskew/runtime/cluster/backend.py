@@ -9,10 +9,11 @@ from unskew.runtime.cluster.files import ClusterFiles
 from unskew.runtime.cluster.membership import Membership, connected
 from unskew.runtime.cluster.nodes import Nodes
 from unskew.runtime.cluster.shipping import with_modules
+from unskew.runtime.exiting import EXIT_TIMEOUT_S
 from unskew.runtime.messages import Setting
 from unskew.scheduling.layout import Layout
 
-_CLOSING_S = 5.0
+_CLOSING_S = EXIT_TIMEOUT_S + 5.0
 
 
 class OnRay(Backend):
@@ -35,6 +36,10 @@ class OnRay(Backend):
 
     def prepared(self, setting: Setting) -> Setting:
         return with_modules(setting)
+
+    def dismiss(self, caller: str) -> None:
+        if calls := [link.actor.dismiss.remote(caller) for link in self.files.live_links()]:
+            ray.wait(calls, num_returns=len(calls), timeout=_CLOSING_S)
 
     def _close_hosts(self) -> None:
         links = self.files.live_links()

@@ -35,7 +35,7 @@ from unskew.runtime.scratch import open_scratch
 from unskew.scratch_paths import Extent
 
 # Calls of one group never wait for those of another, here or on a peer.
-CONCURRENCY = {"control": 8, "reads": 8, "fetches": 4}
+CONCURRENCY = {"control": 8, "reads": 8, "fetches": 4, "dismissals": 4}
 _BUSY_NEWS_S, _IDLE_NEWS_S = 0.05, 0.2
 _RETRY_S = 0.1
 
@@ -144,6 +144,10 @@ class Host:
         self._later(setattr, self, "_is_closing", True)
         self._thread.join()
         self._cleanup.close()
+
+    @ray.method(concurrency_group="dismissals")
+    def dismiss(self, caller: str) -> None:
+        self._node.dismiss(caller)
 
     @ray.method(concurrency_group="reads")
     def read(self, extents: list[Extent], may_pack: bool) -> Reply:

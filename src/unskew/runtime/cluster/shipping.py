@@ -99,6 +99,7 @@ def on_node(setting: Setting, root: str) -> Setting:
         own = [f"{folder}/{number}" for number in sorted(os.listdir(folder), key=int)]
     return setting._replace(
         modules=b"",
+        copies=tuple((own, f"{folder}/{n}/") for n, own in enumerate(_own_folders(setting))),
         folder=setting.folder if os.access(setting.folder, os.X_OK) else folder,
         module_path=[*own, *sys.path],
         environment=node_environment(setting.environment),

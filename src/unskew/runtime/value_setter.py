@@ -1,0 +1,185 @@
+"""Gives a worker's copies of the user's modules the values that the job's caller had."""
+
+import contextlib
+import copy
+import dis
+import os
+import pickle
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import partial
+from types import FunctionType
+from typing import Any, NamedTuple, NoReturn
+
+from unskew.errors import ConfigError
+from unskew.runtime.module_sources import Source, own_functions
+from unskew.runtime.module_values import ModuleValues, Value, describe, dump_plain, is_namespace
+
+_ABSENT = object()
+_MUTABLE = (dict, list, set, deque)
+# How source may assign to a name, or fill its container.
+_ASSIGNS = r"\bglobal\b.*\b{0}\b|\.{0}\s*(:[^=\n]*)?=[^=]"
+_FILLS = r"(\[.*\]\s*\S?=[^=]|\.(add|append|extend|setdefault|update)\()"
+
+
+class _Slot(NamedTuple):
+    owner: Any
+    attribute: str
+
+    def get(self) -> Any:
+        if type(self.owner) is FunctionType:
+            return getattr(self.owner, self.attribute)
+        return vars(self.owner).get(self.attribute, _ABSENT)
+
+    def set(self, value: Any) -> None:
+        if isinstance(self.owner, type | FunctionType):
+            if value is _ABSENT:
+                delattr(self.owner, self.attribute)
+            else:
+                setattr(self.owner, self.attribute, value)
+        elif value is _ABSENT:
+            vars(self.owner).pop(self.attribute, None)
+        else:
+            vars(self.owner)[self.attribute] = value
+
+
+class Unshipped:
+    """Stands for a value that the caller has set and that cannot travel. Any use of it raises."""
+
+    def __init__(self, name: str, description: str) -> None:
+        self._message = (
+            f"the caller set `{name}` to {description}, but a module's values reach the workers "
+            "only if they are plain and under 1 MB; pass it to the function, as in "
+            "`functools.partial(fn, value=value)`, or let the module make it"
+        )
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise ConfigError(self._message)
+
+    __getattr__ = __call__ = __bool__ = __len__ = __iter__ = __contains__ = __getitem__ = _refuse
+    __str__ = __format__ = __eq__ = __hash__ = __lt__ = __gt__ = __le__ = __ge__ = _refuse
+    __add__ = __radd__ = __mul__ = __rmul__ = __reduce__ = _refuse
+
+
+class ValueSetter:
+    def __init__(
+        self, pickled: bytes, sources: Mapping[str, Source], copies: Mapping[str, str]
+    ) -> None:
+        self._modules: dict[str, bytes] = pickle.loads(pickled)
+        self._sources, self._copies = sources, copies
+        self._undo: list[Callable[[], object]] = []
+        # The worker's object for each of the caller's, so that two names still share one.
+        self._objects: dict[int, Any] = {}
+
+    def apply(self, modules: Iterable[str], descriptors: Collection[int]) -> None:
+        """`descriptors` are the files that their imports opened, whose numbers must stay."""
+        differing = []
+        for slot, value in [own for module in modules for own in self._slots(module)]:
+            current = slot.get()
+            if dump_plain(current) == value.pickled:
+                self._objects.setdefault(value.identity, current)
+            elif not (type(current) is int and current in descriptors):
+                differing.append((slot, value))
+        # In place if it can be, for whatever else refers to the object.
+        taken = set(map(id, self._objects.values()))
+        for slot, value in differing:
+            with contextlib.suppress(ImportError):  # of a library that only the caller has
+                self._assign(slot, value, taken)
+
+    def undo(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+        self._objects.clear()
+
+    def _slots(self, module: str) -> Iterator[tuple[_Slot, Value]]:
+        if module not in self._modules or module not in sys.modules:
+            return
+        values: ModuleValues = pickle.loads(self._modules[module])
+        unmade = set()
+        for name, description in values.others.items():
+            if (slot := _slot(module, name)) and describe(current := slot.get()) != description:
+                unmade.add(slot.attribute)
+                if self._is_callers_doing(module, slot.attribute, current, description):
+                    self._rebind(slot, Unshipped(f"{module}.{name}", description))
+        flags = _flags_beside(unmade, module) if unmade else ()
+        for name, value in values.plain.items():
+            slot = _slot(module, name)
+            if slot and not (slot.attribute in flags and type(slot.get()) is bool):
+                yield slot, value
+
+    def _is_callers_doing(self, module: str, name: str, current: object, description: str) -> bool:
+        """And not that of a function which a worker will run too, such as a lazy loader."""
+        is_replaced = type(current) is FunctionType and description.startswith("the function")
+        is_container = " of length " in describe(current)
+        if not (is_replaced or is_container or dump_plain(current)):
+            return False
+        own = self._sources[module].text if module in self._sources else b""
+        if _has(own, _ASSIGNS.format(name)) or _has(own, rf"\b{name}{_FILLS}"):
+            return False
+        elsewhere = rf"(?<![\w.])({module.rpartition('.')[2]}\.)?{name}{_FILLS}"
+        texts = (source.text for source in self._sources.values() if name.encode() in source.text)
+        return not (is_container and any(_has(text, elsewhere) for text in texts))
+
+    def _assign(self, slot: _Slot, value: Value, taken: set[int]) -> None:
+        current, new = slot.get(), self._objects.get(value.identity, _ABSENT)
+        if new is _ABSENT and dump_plain(current) == value.pickled:  # through an object in it
+            return
+        if new is _ABSENT or dump_plain(new) != value.pickled:
+            new = pickle.loads(value.pickled)
+            if self._names_a_copy(current, new):
+                return
+            is_mutable = isinstance(current, _MUTABLE) or is_namespace(current)
+            is_free = id(current) not in taken or self._objects.get(value.identity) is current
+            if is_mutable and is_free and type(current) is type(new):
+                self._undo.append(partial(_refill, current, copy.copy(current)))
+                _refill(current, new)
+                new = current
+            self._objects[value.identity] = new
+            taken.add(id(new))
+        self._rebind(slot, new)
+
+    def _names_a_copy(self, current: object, callers: object) -> bool:
+        """A path made from `__file__` must go on naming this machine's copy of the folder."""
+        text = original = repr(current) if self._copies and dump_plain(current) else ""
+        for folder, node_folder in self._copies.items():
+            text = text.replace(node_folder.rstrip(os.sep), folder.rstrip(os.sep))
+        return text != original and text == repr(callers)
+
+    def _rebind(self, slot: _Slot, value: object) -> None:
+        self._undo.append(partial(slot.set, slot.get()))
+        slot.set(value)
+
+
+def _slot(module: str, name: str) -> _Slot | None:
+    *path, attribute = name.split(".")
+    owner: Any = sys.modules[module]
+    for step in path:
+        owner = vars(owner).get(step)
+        if not isinstance(owner, type | FunctionType) and not is_namespace(owner):
+            return None
+    return _Slot(owner, attribute)
+
+
+def _has(text: bytes, pattern: str) -> bool:
+    return re.search(pattern.encode(), text) is not None
+
+
+def _flags_beside(unmade: set[str], module: str) -> set[str]:
+    """A flag such as `is_loaded` must not travel without the object that it stands for."""
+    flags = set()
+    for function in own_functions(vars(sys.modules[module])).values():
+        if not unmade.isdisjoint(function.__code__.co_names):
+            steps = dis.get_instructions(function)
+            flags |= {
+                step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_ATTR")
+            }
+    return flags
+
+
+def _refill(target: Any, contents: Any) -> None:
+    if not isinstance(target, _MUTABLE):
+        target, contents = vars(target), vars(contents)
+    target.clear()
+    (target.extend if isinstance(target, list | deque) else target.update)(contents)
