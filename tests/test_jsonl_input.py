@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import math
 from datetime import date
 from decimal import Decimal
 from random import Random
@@ -196,3 +197,15 @@ def test_half_a_surrogate_pair_is_named_or_replaced(read, line):
     whole, mended = read(text, errors="replace")
     assert whole["v"] == "\U0001f600"
     assert "\ufffd" in str(mended)
+
+
+def test_nan_and_infinity_as_python_writes_them(tmp_path):
+    records = [
+        {"a": math.nan, "b": {"c": [0.1, -math.inf]}},
+        {"a": math.inf, "b": None},
+        {"a": 2.0, "b": {"c": [None]}},
+    ]
+    text = "\n".join(map(json.dumps, records))
+    assert repr(rows_of(open_jsonl(saved(tmp_path, text)))) == repr(records)
+    with pytest.raises(InputError, match=r"line 1: .*1e999"):
+        rows_of(open_jsonl(saved(tmp_path, '{"a": 1e999}')))

@@ -5,6 +5,7 @@ that do fit into a form that Arrow reads exactly.
 """
 
 import json
+import math
 import re
 from typing import Any
 
@@ -150,7 +151,10 @@ class Shape:
 
 
 def rewritten(value: Any, kind: pa.DataType, path: Path, is_declared: bool) -> str:
-    """The value as JSON that Arrow reads as this type. Only a declared type converts a value."""
+    """The value as JSON that Arrow reads as `floats_as_text(kind)`.
+
+    Only a declared type converts a value.
+    """
     if value is None:
         return "null"
     if types.is_struct(kind) and isinstance(value, dict):
@@ -167,7 +171,16 @@ def rewritten(value: Any, kind: pa.DataType, path: Path, is_declared: bool) -> s
     if (scalar := (_converted if is_declared else _exact)(value, kind)) is None:
         reason = "`types` makes it" if is_declared else "the rows that were sampled are"
         raise misfit(path, value, f"{reason} {kind}")
-    return scalar
+    return f'"{scalar}"' if types.is_floating(kind) else scalar
+
+
+def floats_as_text(kind: pa.DataType) -> pa.DataType:
+    """Arrow's JSON parser refuses the NaN and Infinity that Python writes. Its cast does not."""
+    if types.is_struct(kind):
+        return pa.struct([field.with_type(floats_as_text(field.type)) for field in kind])
+    if is_list(kind):
+        return pa.list_(floats_as_text(kind.value_type))
+    return pa.string() if types.is_floating(kind) else kind
 
 
 def _exact(value: Any, kind: pa.DataType) -> str | None:
@@ -176,7 +189,8 @@ def _exact(value: Any, kind: pa.DataType) -> str | None:
         return _quoted(value) if is_same and isinstance(value, str | bool) else None
     if _is_float(value):
         if types.is_floating(kind):
-            return value
+            is_too_large = math.isinf(float(value)) and not value.endswith("Infinity")
+            return None if is_too_large else value
         value = re.sub(r"\.0+$", "", value)
     if not _INTEGER.fullmatch(value) or len(value) > _LONG_DIGITS + 1:
         return None

@@ -101,9 +101,12 @@ class JsonParser(NamedTuple):
 
     def _mended(self, block: Block) -> pa.Table:
         lines = self.each_record(block, self._line)
+        fields = {name: json_values.floats_as_text(kind) for name, kind in self.fields.items()}
+        parser = self._replace(fields=fields)
 
         def table(start: int, stop: int) -> pa.Table:
-            return self._table("".join(lines[start:stop]).encode(), stop - start)
+            texts = parser._table("".join(lines[start:stop]).encode(), stop - start)
+            return texts.cast(pa.schema(self.fields))
 
         try:
             return table(0, len(lines))
