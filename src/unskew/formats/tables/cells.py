@@ -70,7 +70,7 @@ class Conversion(NamedTuple):
             raise ValueError("not null")
         if not self.is_untidy:
             with suppress(ValueError):
-                values = self._converted(texts)
+                values = self.as_written(texts)
                 # Arrow takes some of the markers of null for NaN.
                 if self.is_declared or kind != pa.float64() or not pc.is_nan(values).true_count:
                     return values
@@ -80,9 +80,10 @@ class Conversion(NamedTuple):
         if self.is_declared and types.is_integer(kind):
             texts = with_point(texts, self.decimal)
             texts = pc.replace_substring_regex(texts, r"^(?:\+|(-))?0*(\d+)(?:\.0*)?$", r"\1\2")
-        return self._converted(texts)
+        return self.as_written(texts)
 
-    def _converted(self, texts: pa.Array) -> pa.Array:
+    def as_written(self, texts: pa.Array) -> pa.Array:
+        """To a type other than text, with no trimming and no markers of null."""
         kind = self.kind
         if is_number(kind):
             texts = with_point(texts, self.decimal)

@@ -279,7 +279,7 @@ def _first_records(offset: int, head: bytes, syntax: Syntax) -> tuple[Block, Fau
 
 
 def _is_spaced(head: bytes, syntax: Syntax) -> bool:
-    """Whether a space follows each delimiter of the first rows, unless the field is empty."""
+    """Whether a space follows each delimiter of the first rows, but for empty or quoted fields."""
     delimiter = syntax.delimiter or ","
     if delimiter == " " or f"{delimiter} ".encode() not in head:
         return False
@@ -287,7 +287,7 @@ def _is_spaced(head: bytes, syntax: Syntax) -> bool:
     rows = b"\n".join(block.records()).decode("latin-1")
     part, mark, escape = (re.escape(own or "\0") for own in syntax[:3])
     quoted = f"(?m)(^|{part} *){mark}(?:{escape}[\\s\\S]|{mark}{mark}|[^{mark}])*+{mark}"
-    rows = re.sub(quoted, r"\1x", rows)
+    rows = re.sub(quoted, r"\1", rows)
     return f"{delimiter} " in rows and not re.search(f"{part}[^ \n{part}]", rows)
 
 

@@ -116,7 +116,7 @@ def table_start(rows: list[Row]) -> int | None:
     [(width, _)] = Counter(reversed(widths[-3:])).most_common(1)
     start = widths.index(width)
     # Rows of values that fit the first are no title. Nor is a header above short rows of values.
-    fitting = [row for row in rows[1:] if len(row.fields) == widths[0] > 1]
+    fitting = (row for row in rows[1:] if len(row.fields) == widths[0] > 1)
     if not start or any(row.values for row in fitting):
         return None
     return start if width > widths[0] or (width > 1 and not rows[start].values) else None

@@ -28,6 +28,7 @@ _TIMES = (pa.date32(), *(pa.timestamp(unit, tz) for unit in ("us", "ns") for tz 
 _ORDERS = {local_dates.DAY_FIRST, local_dates.MONTH_FIRST}
 # Items of one width, as in `101,102,103`, or a single item.
 _LIST = r"^([1-9]\d\d(,[1-9]\d\d)+|\d+)$"
+_TYPED = re.compile(r"(?i)[-+.,:\d\setz]+|true|false|[-+]?(inf|infinity|nan)")
 _FIRST_VALUES = 16
 _UNKNOWN_ORDER = (
     "dates whose order of day and month is not known; set `date_format` to '%d/%m/%Y', "
@@ -63,7 +64,8 @@ class Inference(NamedTuple):
         has_commas = any(own.doubt and own.conversion.decimal == "," for own in found.values())
         if self.decimal is None and (has_semicolons or has_commas):
             for name, texts in columns.items():
-                if found[name].doubt is None and self._may_part_thousands(texts):
+                is_whole = found[name].conversion.kind == pa.int64()
+                if not (found[name].doubt or is_whole) and self._may_part_thousands(texts):
                     conversion = Conversion(pa.float64())
                     found[name] = Inferred(conversion, _UNKNOWN_POINT, r"\d\.\d")
         return found
@@ -84,13 +86,21 @@ class Inference(NamedTuple):
         return Inferred(conversion)
 
     def _of_column(self, texts: pa.Array) -> Inferred:
-        values = tidied(texts, self.nulls).drop_null()
+        values = given = texts.drop_null()
+        if shapes_of(given) & (scanning.WORD | scanning.OTHER):
+            first = tidied(given[:_FIRST_VALUES], self.nulls).drop_null().to_pylist()
+            if not all(map(self._may_have_type, first)):  # which spares text all the passes below
+                return Inferred(Conversion(pa.string()))
+            values = tidied(given, self.nulls).drop_null()
         if not len(values):
             return Inferred(Conversion(pa.string()))
         found = self._of_values(values)
-        is_untidy = not values.equals(texts.drop_null())
+        is_untidy = not values.equals(given)
         conversion = found.conversion._replace(nulls=self.nulls, is_untidy=is_untidy)
         return found._replace(conversion=conversion)
+
+    def _may_have_type(self, text: str) -> bool:
+        return bool(self.date_formats or _TYPED.fullmatch(text) or local_dates.is_date(text))
 
     def _of_values(self, values: pa.Array) -> Inferred:
         first = values[0].as_py()
@@ -121,9 +131,12 @@ class Inference(NamedTuple):
         yield from _numbers(values, self.decimal)
 
     def _may_part_thousands(self, texts: pa.Array) -> bool:
-        values = tidied(texts, self.nulls).drop_null()
         pattern = r"^[-+]?([1-9]\d{0,2}(\.\d{3})+|0|[1-9]\d*)$"
-        return all_match(values, pattern) and pc.match_substring(values, ".").true_count > 0
+        for part in texts[:_FIRST_VALUES], texts:
+            values = tidied(part, self.nulls)
+            if pc.match_substring_regex(values, pattern).false_count:
+                return False
+        return bool(pc.match_substring(values, ".").true_count)
 
 
 def has_spellings(kind: pa.DataType) -> bool:
@@ -135,8 +148,8 @@ def has_spellings(kind: pa.DataType) -> bool:
 def _first_fit(readings: Iterator[Conversion], values: pa.Array) -> Conversion | None:
     for reading in readings:
         with suppress(ValueError):
-            reading.convert(values[:_FIRST_VALUES])  # Arrow is slow to fail on many values
-            reading.convert(values)
+            reading.as_written(values[:_FIRST_VALUES])  # Arrow is slow to fail on many values
+            reading.as_written(values)
             return reading
     return None
 
