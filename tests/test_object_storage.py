@@ -448,6 +448,17 @@ def test_what_a_killed_driver_leaves_is_not_read_and_goes_with_the_next_job(
     assert s3.output("out") == b"again\n"
 
 
+def test_a_job_that_stalls_before_its_list_does_not_spoil_the_one_that_overtook_it(s3, proxy):
+    held = proxy.fail("^PUT .*/_SUCCESS", "hold", times=1)
+    stalled = write(["stalled"], s3.uri("out", proxy.port), wait=False)
+    wait_until(lambda: held.hits == 1)
+    write(["overtook"], s3.uri("out"), overwrite=True)
+    held.release.set()
+    with pytest.raises(unskew.OutputError, match="another job wrote"):
+        stalled.wait()
+    assert unskew.read_text(s3.uri("out")).collect() == ["overtook"]
+
+
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_of_two_jobs_that_end_together_exactly_one_is_published(s3, proxy, overwrite):
     held = proxy.fail("^PUT .*/turn", "hold", times=2)

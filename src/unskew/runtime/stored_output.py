@@ -8,6 +8,7 @@ _report.json, _SUCCESS         the second switches readers to the new parts; the
 
 A store has no locks, and does not tell whether a job is alive. So to publish, a job removes
 all other claims, and checks its own before it writes `_SUCCESS`. Of two, at most one gets through.
+One that stalls after that check may still write its list over the other's, so both look again.
 """
 
 import contextlib
@@ -124,8 +125,11 @@ class StoredOutput(Output):
         try:
             sizes = dict(zip(sources, overlapped(place, sources), strict=True))
         finally:  # a rival is the likely cause of a failure
-            self._require_claim(client.entry(f"{self._staging}/claim") is not None)
-        self._switch(client, manifest_of(sizes), report, has_report=REPORT in files)
+            self._require_claim(self._has_claim(client))
+        self._switch(client, manifest := manifest_of(sizes), report, has_report=REPORT in files)
+        if not self._has_claim(client):
+            self._give_way(client, sizes)
+            self._require_claim(False)
         try:
             self._remove(client, [name for name in files if re.fullmatch(_PLACED_PART, name)])
         except StorageError as error:
@@ -133,6 +137,22 @@ class StoredOutput(Output):
                 f"{self.path!r} is complete, but still holds older parts, which other tools would "
                 f"read too: {error}"
             ) from None
+        if client.read(f"{self.path}/{SUCCESS}") != manifest and self._has_claim(client):
+            self._switch(client, manifest, report, has_report=True)
+
+    def _has_claim(self, client: "Client") -> bool:
+        return client.entry(f"{self._staging}/claim") is not None
+
+    def _give_way(self, client: "Client", sizes: Mapping[str, int]) -> None:
+        """Lists again the parts of a job that has published and removed ours.
+
+        One that has yet to remove them will look at the list itself.
+        """
+        files, mark = self._files(client), f"{self.path}/{SUCCESS}"
+        parts = {name: own.size for name, own in files.items() if re.fullmatch(_PLACED_PART, name)}
+        jobs = _jobs(_PLACED_PART, parts)
+        if len(jobs) == 1 and self._id not in jobs and client.read(mark) == manifest_of(sizes):
+            client.write(mark, [manifest_of(parts)])
 
     def _without_rivals(self, client: "Client") -> "dict[str, Entry]":
         """Removes other jobs' staging folders. A job that still runs then cannot publish."""
