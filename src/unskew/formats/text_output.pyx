@@ -1,14 +1,30 @@
 """Writes records as lines of UTF-8, and refuses those that a line would not give back."""
 
 cimport cython
+from cpython.object cimport PyObject_Str
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
-from libc.string cimport memchr, memcpy
+from libc.string cimport memcpy
 
 from unskew.errors import RecordError
 from unskew.formats.text_fields import broken_line, is_array_type, require_whole_text
 
 cdef enum:
     CAPACITY = 1 << 18
+    BREAK = 1
+    TAB = 2
+    EXCERPT = 4  # perhaps: an array inside a container prints "([", and an address "0x"
+
+
+cdef inline int marks_in(const char* text, Py_ssize_t size) noexcept:
+    """It reads the zero that ends Python's strings. With no branches, it can be vectorised."""
+    cdef unsigned char found = 0
+    cdef char own, after
+    cdef Py_ssize_t at
+    for at in range(size):
+        own, after = text[at], text[at + 1]
+        found |= BREAK * ((own == c"\n") | (own == c"\r")) | TAB * (own == c"\t")
+        found |= EXCERPT * ((own == c"(") & (after == c"[") | (own == c"0") & (after == c"x"))
+    return found
 
 
 @cython.final
@@ -23,38 +39,37 @@ cdef class Lines:
         self.size = 0
         return 0
 
-    cdef object text_of(self, value):
-        """Only an array, or text with the marks of one or of an address, is looked into."""
-        text = str(value)
+    cdef bint is_array(self, value) except -1:
         kind = type(value)
-        if (is_array := self.array_types.get(kind)) is None:
-            is_array = self.array_types[kind] = is_array_type(kind)
-        if is_array or "([" in text or " at 0x" in text:
-            require_whole_text(value)
-        return text
+        if (verdict := self.array_types.get(kind)) is None:
+            verdict = self.array_types[kind] = is_array_type(kind)
+        return verdict
 
     cdef int put(self, value, char ending, bint is_in_tuple) except -1:
         cdef const char* text = NULL
         cdef Py_ssize_t size
-        cdef bint is_checked = is_in_tuple
+        cdef int found, barred = (BREAK | TAB if ending == c"\t" else BREAK) if is_in_tuple else 0
         field = value
         if not isinstance(field, bytes):
             if type(field) is int or type(field) is float:
-                field, is_checked = str(field), False
+                field, barred = PyObject_Str(field), 0
             elif type(field) is not str:
-                is_checked = is_in_tuple or not isinstance(field, str)
-                field = self.text_of(field)
+                if not isinstance(field, str):
+                    barred |= BREAK | EXCERPT
+                    if self.is_array(value):
+                        require_whole_text(value)
+                field = PyObject_Str(field)
             try:
                 text = PyUnicode_AsUTF8AndSize(field, &size)
             except UnicodeEncodeError:
                 field = escaped_bytes(field)
         if isinstance(field, bytes):
             text, size = <bytes>field, len(<bytes>field)
-        if is_checked:
-            if memchr(text, c"\n", size) or memchr(text, c"\r", size):
-                raise broken_line(value, has_tab=False)
-            if ending == c"\t" and memchr(text, c"\t", size):
-                raise broken_line(value, has_tab=True)
+        if barred and (found := marks_in(text, size) & barred):
+            if found & EXCERPT:
+                require_whole_text(value)
+            if found & (BREAK | TAB):
+                raise broken_line(value, has_tab=not found & BREAK)
         if self.size + size >= CAPACITY:
             self.flush()
             if size >= CAPACITY:

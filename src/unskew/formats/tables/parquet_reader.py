@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _LARGEST_BATCH_BYTES = 8 << 20
 _MOST_BATCH_ROWS = 1 << 17
 _GROWTH = 16
+_JOINED_SHARE = 8  # joining copies, so a table of this share of a batch is large enough
 _SMALLEST_BUFFER, _LARGEST_BUFFER = 1 << 12, 1 << 16
 
 
@@ -175,13 +176,13 @@ def _opened(
 
 
 def _gathered(steps: Iterator[tuple[pa.Table, bool]], batch_bytes: int) -> Iterator[pa.Table]:
-    """Joins each step that was cut short to the next, since every table costs its reader time."""
+    """Joins small steps that were cut short, since every table costs its reader time."""
     held: list[pa.Table] = []
     size = rows = 0
     for table, is_short in steps:
         held.append(table)
         size, rows = size + table.get_total_buffer_size(), rows + len(table)
-        if not is_short or 2 * size >= batch_bytes or 2 * rows >= _MOST_BATCH_ROWS:
+        if not is_short or _JOINED_SHARE * size >= batch_bytes or 2 * rows >= _MOST_BATCH_ROWS:
             yield _emptied(held)
             size = rows = 0
     if held:
