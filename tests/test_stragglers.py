@@ -67,7 +67,8 @@ def check(engine, solo, tmp_path):
         assert bag(calm["lines"]) == bag(expected)
         if job in (mapping, sorting, sorting_down):
             assert calm["lines"] == expected
-        report = run(job(data, visit), engine=engine, **options)
+        # The tests count the visits, to which the check of a merge would add its own.
+        report = run(job(data, visit), engine=engine, check_merge=False, **options)
         assert report["lines"] == calm["lines"]
         assert report["counters"] == calm["counters"]
         return report | {"calm parts": calm["parts"]}

@@ -24,7 +24,7 @@ class Options(TypedDict, total=False):
     resume: bool
     retries: int
     backups: bool
-    check_merge: bool
+    check_merge: bool | None
     report_keys: bool
     name: str | None
     progress: bool | None

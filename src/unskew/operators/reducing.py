@@ -49,12 +49,15 @@ class Span(NamedTuple):
     may_divide_keys: bool = False
     # Keys that other spans have slices of.
     divided_keys: frozenset[bytes] = frozenset()
-    check_merge: bool = False
     # One span of a step carries this, and runs it before it reduces.
     check: Check | None = None
     partners: Partners | None = None
 
     def open(self, context: TaskContext) -> "SpanReading":
+        if self.check is not None:
+            from unskew.operators.contracts.checking import check_step
+
+            check_step(self.check, self.recipe, context, partial(context.new_path, self.folder))
         return (SpanReading if self.partners is None else _JoinReading)(self, context)
 
     def __str__(self) -> str:
@@ -85,7 +88,7 @@ class SpanReading(Reading):
 
     def _open(self, span: Span, operation: Shuffle, context: TaskContext, memory: int) -> None:
         records = sum(run.records[-1] - run.records[0] for run in span.runs)
-        self._slices = Slices(lambda: context.new_path(span.folder), span.check_merge, records)
+        self._slices = Slices(lambda: context.new_path(span.folder), records)
         runs = narrowed(span.runs, memory, self._slices.new_path)
         self._operation, self._span = operation, span._replace(runs=list(runs))
         merge = merge_runs(runs, span.prefix_size, operation.descending)
@@ -113,7 +116,7 @@ class SpanReading(Reading):
                 head = stretches(span.runs, None, cut)
                 tail = [run for run in stretches(span.runs, cut, None) if run.firsts]
                 self._span = span._replace(runs=head, cost=self.done() + kept)
-                return self._halves(cut, span._replace(runs=tail, cost=given))
+                return self._halves(cut, span._replace(runs=tail, cost=given, check=None))
         return None
 
     def _halves(self, cut: Cut, tail: Span) -> Halves:
@@ -197,7 +200,7 @@ class _StitchReading(Reading):
         key = next(_records(stitch.slices[0]))
         results = chain.from_iterable(islice(_records(spool), 1, None) for spool in stitch.slices)
         context.place = lambda: at_key(key)
-        slices = Slices(lambda: context.new_path(stitch.folder), check_merge=False, records=0)
+        slices = Slices(lambda: context.new_path(stitch.folder), records=0)
         self.records = stitch.recipe.build(context).stitch(key, results, slices)
         context.leave_trace()
 

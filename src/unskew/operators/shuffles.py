@@ -2,14 +2,13 @@
 
 import operator
 from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from functools import reduce
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any, Protocol
 
 from unskew.errors import RecordError
-from unskew.operators.merge_check import checked_groups
 from unskew.operators.recipes import OwnPlacement
 from unskew.operators.rows import Flattened, Function
 from unskew.operators.slices import Slices
@@ -104,6 +103,7 @@ def fill_with_pairs(
 class Fold(Shuffle):
     name = "reduce_by_key"
     combines = True
+    has_contract = True
 
     def __init__(self, op: Function | None) -> None:
         self.op = op
@@ -124,6 +124,7 @@ class Fold(Shuffle):
 
 class Distinct(Fold):
     name = "distinct"
+    has_contract = False
 
     def __init__(self) -> None:
         super().__init__(None)
@@ -163,34 +164,29 @@ class ReduceGroups(Shuffle):
         self.combines = combiner is not None
         self.checks_order = order_by is not None
         self.is_divisible = self.has_merge = merger is not None
+        self.has_contract = self.combines or self.has_merge
 
     def fill(self, records: Iterator[Any], tables: Tables) -> None:
         fill_with_pairs(records, tables, self.order_by, self.name)
 
     def combine(self, packer: Packer, groups: Groups) -> None:
         assert self.combiner is not None
-        packer.combine(groups, _yielding(self.combiner, "combine"))
+        packer.combine(groups, yielding(self.combiner, "combine"))
 
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
-        reducer = _yielding(self.reducer, "reduce")
+        reducer = yielding(self.reducer, "reduce")
         if self.merger is None:
             return chain.from_iterable(reducer(key, values) for key, values in groups)
         return self._reduce_and_merge(groups, slices)
 
     def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
         assert self.merger is not None
-        yield from _yielding(self.merger, "merge")(key, results)
+        yield from yielding(self.merger, "merge")(key, results)
 
     def _reduce_and_merge(self, groups: Groups, slices: Slices) -> Iterator[Any]:
         assert self.merger is not None
-        reducer, merger = _yielding(self.reducer, "reduce"), _yielding(self.merger, "merge")
-
-        def result_of(key: Any, cut: Sequence[list[Any]]) -> list[Any]:
-            held = [slices.hold(key, iter(reducer(key, iter(values)))) for values in cut]
-            merged = merger(key, chain.from_iterable(held))
-            return list(slices.hold(key, zip(repeat(key), merged)))
-
-        for key, values in checked_groups(groups, result_of) if slices.check_merge else groups:
+        reducer, merger = yielding(self.reducer, "reduce"), yielding(self.merger, "merge")
+        for key, values in groups:
             results = slices.hold(key, iter(reducer(key, values)))
             if groups.seal():
                 slices.keep(groups, results)
@@ -198,7 +194,7 @@ class ReduceGroups(Shuffle):
                 yield from merger(key, results)
 
 
-def _yielding(function: Function, role: str) -> Function:
+def yielding(function: Function, role: str) -> Function:
     """Refuses `return key, total`, which would otherwise pass for two records."""
     generator_flag = 0x20
     if hasattr(function, "__code__") and function.__code__.co_flags & generator_flag:
@@ -251,6 +247,7 @@ class OfBlocks(Shuffle):
 
 class WordCount(OfBlocks, Fold):
     name = "wordcount"
+    has_contract = False
 
     def __init__(self) -> None:
         super().__init__(operator.add)

@@ -13,8 +13,10 @@ _ROLE = "reduce, which has a merge,"
 
 
 class Slices:
-    def __init__(self, new_path: Callable[[], str], check_merge: bool, records: int) -> None:
-        self.new_path, self.check_merge = new_path, check_merge
+    check_merge = False
+
+    def __init__(self, new_path: Callable[[], str], records: int) -> None:
+        self.new_path = new_path
         self.span_records = records
         self.kept: list[tuple[bytes, Spool]] = []
 

@@ -14,7 +14,7 @@ class JobOptions(NamedTuple):
     resume: bool = False
     retries: int = 0
     backups: bool = False
-    check_merge: bool = False
+    check_merge: bool | None = None  # which checks a little, and True more
     report_keys: bool = False
     name: str | None = None
     progress: bool = True

@@ -24,8 +24,6 @@ from unskew.shuffle.partitions import PREFIX_SIZE
 from unskew.shuffle.runs import INDEXED_SIZE, Run
 from unskew.shuffle.spans import Cut
 
-# Up to this many records, `check_merge` keeps keys whole: slices could be too short to check.
-_CHECKED_WHOLE = 100_000
 _UNEQUAL_LINKS = 1.5
 
 
@@ -42,8 +40,6 @@ class Auto(Step):
         if isinstance(self._operation, JoinRecipe) and self._execution.journal is None:
             return self._join(self._operation, spills, count)
         divides = self._operation.is_divisible and (reads_all or self._operation.is_sort or is_join)
-        if self._options.check_merge and self._operation.has_merge:
-            divides &= sum(run.records[-1] for run in runs) > _CHECKED_WHOLE
         if self._execution.journal is not None:
             return self._units(runs, placement, count, divides)
         costs = _costs(runs, divides, count)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from unskew.errors import RecordError
+from unskew.operators.contracts.samples import Check, effort_of
 from unskew.operators.joins import JoinRecipe
 from unskew.operators.recipes import Recipe
 from unskew.operators.reducing import Partners, Span
@@ -16,6 +17,7 @@ from unskew.reporting.steps import StepLog
 from unskew.runtime.execution import Execution, OnTask
 from unskew.runtime.feeds import Feed
 from unskew.runtime.mapping import mapped
+from unskew.runtime.partitioning.checked_keys import planned_check
 from unskew.shuffle.partitions import PREFIX_SIZE
 from unskew.shuffle.runs import INDEXED_SIZE, Run
 from unskew.shuffle.spans import Cut, stretches
@@ -35,6 +37,7 @@ class Step:
         name = str(self._options.partitioner)
         name = name if own is None else "balanced" if own.balances else "hadoop"
         self._step = StepLog(operation.name, name, self._nodes, operation.descending)
+        self._check: Check | None = None
 
     def _decided(self, make: Callable[[], Sequence[Tile[Cut]]]) -> list[Bounds]:
         def starts() -> list[str]:
@@ -48,7 +51,9 @@ class Step:
     ) -> list[Spill]:
         started_s = time.monotonic()
         sink = self._sink(len(feeds), placement, self._folder)
-        spills = mapped(self._execution, feeds, sink, on_task)
+        effort = effort_of(self._options.check_merge)
+        spills = mapped(self._execution, feeds, sink._replace(effort=effort), on_task)
+        self._check = effort and planned_check(spills, placement.prefix_size, effort)
         findings = frozenset().union(*(spill.findings for spill in spills))
         self._operation = self._operation.with_findings(findings)
         if placement.function is not None:
@@ -81,11 +86,12 @@ class Step:
             placement.prefix_size,
             self._folder,
             sum(run.cost for run in own),
-            check_merge=self._options.check_merge,
             partners=Partners([run for run in own if run.side], 0, {}) if is_join else None,
         )
 
     def _feed(self, span: Span) -> Feed:
+        # The first span checks the contract, since even a `limit` reads that one.
+        span, self._check = span._replace(check=self._check), None
         self._step.reducers += 1
         return Feed(span, step=self._step, folder=self._folder)
 

@@ -1,0 +1,100 @@
+"""The trial of `map_groups`."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unskew.operators.context import TaskContext
+from unskew.operators.contracts.trials import (
+    MOST_BYTES,
+    MOST_RECORDS,
+    NARROW_TOLERANCES,
+    TOLERANCE,
+    Inconclusive,
+    Result,
+    Slicing,
+    Trial,
+)
+from unskew.operators.recipes import Recipe
+from unskew.operators.tables.arrays import taken
+from unskew.operators.tables.grouping import Grouping, MapGroups, key_of
+from unskew.operators.tables.holding import Held
+from unskew.operators.tables.rows import records_of
+from unskew.operators.tables.shuffling import ShortGroups
+from unskew.operators.user_objects import has_flush_or_close
+from unskew.shuffle.stream import Groups
+from unskew.shuffle.tables.layouts import RowBuilder
+from unskew.shuffle.tables.taking import take_rows
+
+# Arrow's names for the narrow floats, which may lie deep inside a type.
+_NARROW_TYPES = {"float": "float32", "halffloat": "float16"}
+
+
+class SliceGrouping(Grouping):
+    """Calls a step's functions as a job does for a divided key."""
+
+    def trials(self, rows: pa.Table) -> list[Trial]:
+        functions = (self.context.functions[place] for place in self._recipe.functions)
+        return [] if any(map(has_flush_or_close, functions)) else [_TableTrial(self, rows)]
+
+    def run(self, slices: list[pa.Table]) -> tuple[list[pa.Table], list[pa.Table]]:
+        """The results of `merge`, and those of the slices."""
+        keys = self._keys_of(ShortGroups(slices[0], [0, 1]))
+        calls = self._calls_on(keys, ([own] for own in slices))
+        partials = list(_bounded(self._output(0, calls, self._sliced)))
+        held = Held(iter(partials), sys.maxsize, new_path=str)
+        return list(_bounded(self._merge_held(held, keys))), partials
+
+
+def table_trials(recipe: Recipe, context: TaskContext, groups: Groups, count: int) -> list[Trial]:
+    """On the first rows of the current group."""
+    assert isinstance(recipe, MapGroups)
+    builder = RowBuilder(recipe.inputs[0])
+    take_rows(groups, builder.rows, count, sys.maxsize)
+    return SliceGrouping(recipe, context).trials(builder.finish())
+
+
+class _TableTrial(Trial):
+    def __init__(self, grouping: SliceGrouping, rows: pa.Table) -> None:
+        self._grouping, self._rows, self.count = grouping, rows, len(rows)
+        self.key = key_of(rows.select(grouping.keys.names), 0)
+
+    def run(self, slicing: Slicing) -> Result:
+        slices = [taken(self._rows, np.array(numbers, np.int64)) for numbers in slicing]
+        return Result(*self._grouping.run(slices))
+
+    def opened(self, result: Result) -> Result:
+        results, partials, _ = result
+        types = " ".join(str(table.schema.types) for table in [self._rows, *results, *partials])
+        narrow = _NARROW_TYPES.keys() & re.findall(r"\w+", types)
+        tolerance = max([TOLERANCE, *(NARROW_TOLERANCES[_NARROW_TYPES[own]] for own in narrow)])
+        return Result(_records(results), _records(partials), tolerance)
+
+    def values(self) -> list[Any]:
+        return records_of(self._rows.drop_columns(self._grouping.keys.names))
+
+    def with_numbers(self, change: Callable[[Any], Any]) -> Trial:
+        rows = self._rows
+        for place, field in enumerate(rows.schema):
+            is_number = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
+            if is_number and field.name not in self._grouping.keys.names:
+                numbers = [own and change(own) for own in rows.column(place).to_pylist()]
+                rows = rows.set_column(place, field, pa.array(numbers, field.type))
+        return _TableTrial(self._grouping, rows)
+
+
+def _bounded(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    rows = size = 0
+    for table in tables:
+        rows, size = rows + max(1, len(table)), size + table.nbytes
+        if rows >= MOST_RECORDS or size >= MOST_BYTES:
+            raise Inconclusive
+        yield table
+
+
+def _records(tables: list[pa.Table]) -> list[dict[str, Any]]:
+    return [record for table in tables for record in records_of(table)]
