@@ -62,6 +62,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--ray-cases", type=int, default=2, help="The most cases of one test to repeat on Ray."
     )
+    parser.addoption("--frames", type=int, default=4, help="How many frames each idiom runs on.")
     parser.addoption("--stress-jobs", type=int, default=50, help="At least 50.")
     parser.addoption("--stress-seed", type=int, default=0)
 
@@ -109,5 +110,7 @@ def pytest_generate_tests(metafunc):
         is_own = metafunc.definition.get_closest_marker("embedded_only")
         back_ends = ["embedded"] if is_own else ["embedded", "ray"]
         metafunc.parametrize("engine", back_ends, indirect=True, scope="module")
+    if "frame_seed" in metafunc.fixturenames:
+        metafunc.parametrize("frame_seed", range(metafunc.config.getoption("frames")))
     if "simulation_seed" in metafunc.fixturenames:
         metafunc.parametrize("simulation_seed", range(metafunc.config.getoption("seeds")))

@@ -13,14 +13,13 @@ pytestmark = [pytest.mark.usefixtures("engine"), pytest.mark.filterwarnings("ign
 REFUSED = {"describe everything": "give it one type"}
 
 
-@pytest.fixture(scope="module", params=["frame", "frame with nulls", "Parquet", "Arrow"])
-def source(request, tmp_path_factory):
+def source(seed, folder):
     """A data set, and the frame that pandas would have of it."""
-    frame = random_frame(seed=len(request.param), has_nulls=request.param != "frame")
-    if request.param == "Parquet":
-        frame.to_parquet(path := tmp_path_factory.mktemp("frames") / "a.parquet", row_group_size=40)
+    frame = random_frame(seed, has_nulls=seed % 4 > 0)
+    if seed % 4 == 2:
+        frame.to_parquet(path := folder / "a.parquet", row_group_size=40)
         return unskew.read_parquet(path), pd.read_parquet(path)
-    if request.param == "Arrow":
+    if seed % 4 == 3:  # whose integers have nulls, which NumPy's cannot
         table = pa.Table.from_pandas(frame)
         for name in "k", "n":
             place = table.schema.get_field_index(name)
@@ -30,8 +29,8 @@ def source(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", IDIOMS)
-def test_an_idiom_gives_what_it_gives_in_pandas(source, name):
-    (data, frame), idiom = source, IDIOMS[name]
+def test_an_idiom_gives_what_it_gives_in_pandas(name, frame_seed, tmp_path):
+    (data, frame), idiom = source(frame_seed, tmp_path), IDIOMS[name]
     job = data.map_groups("k", idiom, format="pandas")
     if name in REFUSED:
         with pytest.raises(unskew.RecordError, match=REFUSED[name]):

@@ -58,8 +58,7 @@ class Caller(Grouping):
 
     def on_groups(self, groups: ShortGroups) -> Iterator[pa.Table]:
         batches = [groups]
-        if self._times is not None and self._times.has_twice(groups.table):
-            # Such a time is looked up among its own group's.
+        if self._times is not None and self._times.has_rare_times(groups.table):
             bounds = pairwise(groups.bounds)
             batches = [ShortGroups(groups.table[a:b], [0, b - a]) for a, b in bounds]
         with self._explained():

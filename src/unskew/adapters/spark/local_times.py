@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
@@ -17,9 +16,6 @@ from unskew.columns.dtypes import Dtype, DtypeKind, field_of
 from unskew.errors import RecordError
 from unskew.formats.tables.schemas import converted, has_map
 from unskew.operators.tables.expectation import Localiser
-
-# Spark gives pandas 2 nothing coarser than nanoseconds.
-_UNIT = "ns" if pd.__version__.startswith("2.") else "us"
 
 
 def _with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
@@ -71,8 +67,8 @@ class LocalTimes:
         """Its maps are dicts, too."""
         for place, field in enumerate(table.schema):
             column = _mapped(table.column(place), field.type, self._on_clocks)
-            if types.is_timestamp(column.type):
-                column = column.cast(pa.timestamp(_UNIT))
+            if _has_unit(column.type):
+                column = column if (fine := _in_nanoseconds(column)) is None else fine
             elif not column.type.num_fields:
                 continue
             own = field.with_type(column.type)
@@ -81,7 +77,10 @@ class LocalTimes:
             table = table.set_column(place, own, column)
         return table
 
-    def has_twice(self, table: pa.Table) -> bool:
+    def has_rare_times(self, table: pa.Table) -> bool:
+        """Such as come twice, or are too far for nanoseconds. They must not affect other groups."""
+        if any(_has_unit(own.type) and _in_nanoseconds(own) is None for own in table.columns):
+            return True
         return any(pc.any(self._comes_twice(own)).as_py() for own in _zoned(table).values())
 
     def remember(self, table: pa.Table) -> None:
@@ -136,6 +135,18 @@ class LocalTimes:
             if own := given.get(clock):
                 counts[row] = own.pop(0) if len(own) > 1 else own[0]
         return pa.array(counts, instants.type)
+
+
+def _has_unit(kind: pa.DataType) -> bool:
+    return bool(types.is_timestamp(kind) or types.is_duration(kind))
+
+
+def _in_nanoseconds(times: Any) -> Any:
+    """Spark gives pandas those. None for times such as the year 9999, on which Spark fails."""
+    try:
+        return times.cast((pa.duration if types.is_duration(times.type) else pa.timestamp)("ns"))
+    except pa.ArrowInvalid:
+        return None
 
 
 def _zoned(table: pa.Table) -> dict[str, pa.ChunkedArray]:

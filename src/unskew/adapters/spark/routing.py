@@ -22,6 +22,8 @@ from unskew.operators.tables.steps import Ordering
 ADDRESS = "address"
 # Unlikely to be the user's: their `rand` or `sample` with the same seed would make the same draws.
 _SEED = 0x5EED_BDC9
+# With it, Spark runs a whole stage again if a repeated map task gives other rows.
+_RETRIES_ALL = "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch"
 
 
 class Partitions(NamedTuple):
@@ -69,7 +71,7 @@ def routed(frame: DataFrame, step: MapGroups, partitions: Partitions) -> DataFra
     helpers = [SLICE] if placement.most_slices > 1 else []
     if placement.heavy:
         table = _heavy_keys(placement, partitions, sampled, sample, order)
-        rows = slicing.with_salt(rows) if helpers else rows
+        rows = slicing.with_salt(_repeatable(rows)) if helpers else rows
         rows = rows.join(table, functions.expr(f"{fingerprint} = fingerprint"), "left")
         rows = slicing.with_slice(rows, order, placement.most_slices)
         address = f"coalesce(get(addresses, coalesce({SLICE}, 0)), {address})"
@@ -77,6 +79,14 @@ def routed(frame: DataFrame, step: MapGroups, partitions: Partitions) -> DataFra
         rows.selectExpr(*names.values(), *helpers, f"{address} AS {ADDRESS}")
     )
     return rows.sortWithinPartitions(*keys) if keys else rows
+
+
+def _repeatable(rows: DataFrame) -> DataFrame:
+    """Any column may decide a row's slice, so a task that runs again must give the same values."""
+    if rows.sparkSession.conf.get(_RETRIES_ALL, "false") == "true" or not hasattr(rows, "_jdf"):
+        return rows
+    is_deterministic = rows._jdf.queryExecution().analyzed().deterministic()
+    return rows if is_deterministic else rows.localCheckpoint(eager=False)
 
 
 def _sample(rows: DataFrame, partitions: int) -> dict[int, list[tuple[Any, ...]]]:

@@ -67,7 +67,7 @@ def _in_old_type(values: pa.Array, old: pa.Field, format: str, is_last: bool) ->
 
 
 def _as_tensors(values: pa.Array, kind: pa.FixedShapeTensorType) -> pa.Array:
-    items, shape = values, []
+    items, shape = values, list[int]()
     while types.is_fixed_size_list(items.type) and not items.null_count:
         items, shape = items.flatten(), [*shape, items.type.list_size]
     is_permuted = kind.permutation and kind.permutation != sorted(kind.permutation)
