@@ -279,7 +279,7 @@ def test_a_damaged_run_is_never_read_as_data(tmp_path, damage):
         run.unlink()
         if damage != "delete":
             flipped = content.replace(b"payload", b"paYload", 1)
-            run.write_bytes(flipped if damage == "flip" else content[:-5])
+            run.write_bytes(flipped if damage == "flip" else content[: len(content) // 2])
 
     fault = Fault(tmp_path, "map", damage_a_run, call=1900)
     (tmp_path / "in").write_text("payload\n" * 2000)
