@@ -1,6 +1,8 @@
 """`resume` never joins two different runs, and its journal is true whenever the power is cut."""
 
 import argparse
+import decimal
+import importlib
 import json
 import operator
 import os
@@ -227,3 +229,67 @@ def test_a_journal_that_ends_in_zeros_loses_only_its_end(job, share):
     journal.write_bytes(whole[: int(len(whole) * share)].ljust(len(whole), b"\0"))
     assert job.resume(numbers().sort()) == list(map(str, ALL))
     assert job.calls < ROWS or share == 0.01
+
+
+SETTINGS = """
+import time
+
+RATE, STARTED, WORKERS = 1, time.time(), 1
+
+class Config:
+    OFFSET = 0
+
+def _scaled(n):
+    return n * RATE + Config.OFFSET
+
+HANDLERS = {"scaled": lambda n: _scaled(n)}
+
+def describe():
+    return STARTED, WORKERS
+"""
+
+
+@pytest.fixture
+def settings(tmp_path, monkeypatch):
+    (tmp_path / "own_settings.py").write_text(SETTINGS)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield importlib.import_module("own_settings")
+    del sys.modules["own_settings"]
+
+
+def test_a_change_in_a_value_that_functions_can_reach_is_refused_by_name(
+    job, settings, monkeypatch
+):
+    data = numbers().map(lambda n: settings.HANDLERS["scaled"](n))
+    settings.RATE = 3
+    job.fail(data)
+    for owner, name in (settings, "RATE"), (settings.Config, "OFFSET"):
+        with monkeypatch.context() as changed:
+            changed.setattr(owner, name, 7)
+            with pytest.raises(ConfigError, match=rf"`own_settings\.(Config\.)?{name}` is not the"):
+                job.resume(data)
+    with decimal.localcontext(prec=3), pytest.raises(ConfigError, match="decimal context"):
+        job.resume(data)
+    settings.STARTED, settings.WORKERS = 0, 9
+    assert decimal.Decimal(1) / 3  # which sets a flag of the context
+    assert job.resume(data) == [str(3 * n) for n in ALL]
+    assert job.calls < ROWS * 2 // 3
+
+
+@pytest.mark.embedded_only
+def test_a_value_with_a_computed_name_is_compared(job, settings):
+    data = numbers().map(lambda n: getattr(settings, "work".upper() + "ERS"))
+    job.fail(data)
+    settings.WORKERS = 9
+    with pytest.raises(ConfigError, match=r"`own_settings\.WORKERS` is not the same"):
+        job.resume(data)
+
+
+@pytest.mark.embedded_only
+def test_code_that_was_imported_before_an_edit_is_not_the_edited_code(job, settings):
+    data = numbers().map(lambda n: settings._scaled(n))
+    Path(settings.__file__).write_text(SETTINGS.replace("n * RATE", "-n * RATE"))
+    job.fail(data)
+    importlib.reload(settings)
+    with pytest.raises(ConfigError, match="the imported code of 'own_settings' is not the same"):
+        job.resume(data)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import ExitStack
 from itertools import chain
 from typing import Any, Literal, NamedTuple, cast
 
@@ -99,12 +98,21 @@ class Instances:
 
     def close(self) -> None:
         """Closes them all, even if one raises."""
-        with ExitStack() as closing:
-            for methods in self._open.values():
-                if methods.close is not None:
-                    closing.callback(methods.close)
-            self._open, self._built = {}, {}
+        try:
             self.flush()
+        finally:
+            closes = [methods.close for methods in self._open.values() if methods.close]
+            self._open, self._built = {}, {}
+            _call_all(closes)
+
+
+def _call_all(functions: list[Callable[[], object]]) -> None:
+    """The last first. An ExitStack would put its own frames into the user's traceback."""
+    if functions:
+        try:
+            functions.pop()()
+        finally:
+            _call_all(functions)
 
 
 class RowOperation(NamedTuple):

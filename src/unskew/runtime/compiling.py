@@ -92,8 +92,8 @@ class Compilation:
                 raise ConfigError(f"{name} cannot be pickled: {error}") from None
         code["the order or the arguments of its steps"] = identity.digest_of(steps)
         options = {f"`{name}`": repr(getattr(self.program.options, name)) for name in _PLAN_OPTIONS}
-        modules = {identity.MODULES: identity.module_digests()}
-        return {"input": files, "options": options, "code": code, **modules}
+        caller = identity.caller_state(self._functions)
+        return {"input": files, "options": options, "code": code, **caller}
 
     def _foreseen_schema(self) -> Any:
         from unskew.runtime.foreseeing import foreseen_schema

@@ -3,8 +3,10 @@
 A pickle will not do: it holds line numbers, random tokens, and sets in the order of their hashes.
 """
 
+import decimal
 import dis
 import inspect
+import marshal
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import CodeType, FunctionType, ModuleType
@@ -13,7 +15,10 @@ from typing import Any
 from xxhash import xxh3_128
 
 from unskew.runtime.imports import imported_by, reachable_files
+from unskew.runtime.module_sources import loaded_sources
+from unskew.runtime.module_values import plain_values
 from unskew.runtime.modules import user_files
+from unskew.runtime.reachable import Reachable
 from unskew.shuffle.reducers import is_importable, reduce_special
 
 # For each aspect of the job, the digests of its parts by the names that a message gives them.
@@ -21,6 +26,7 @@ Identity = dict[str, dict[str, str]]
 # Which of these are loaded depends on what else the caller has done.
 MODULES = "modules"
 _ITEMS_AT_ONCE = 4096
+_DECIMAL_RULES = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
 _CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "_abc_impl"}
 
 
@@ -41,6 +47,26 @@ def digest_of_blocks(blocks: Iterable[bytes]) -> str:
     for block in blocks:
         total.update(block)
     return total.hexdigest()
+
+
+def caller_state(functions: Iterable[object]) -> Identity:
+    """The aspects of the caller's process that a job's workers take over."""
+    reachable, modules = Reachable(functions), module_digests()
+    for name, source in loaded_sources().items():
+        if name in reachable.modules:  # whose file may have been edited since its import
+            code = source.code and marshal.loads(source.code)
+            modules[f"the imported code of {name!r}"] = digest_of((source.text, code))
+    values = {
+        f"`{module}.{name}`": digest_of(value)
+        for module, members in plain_values().items()
+        for name, value in members.items()
+        if reachable.has(module, name)
+    }
+    context = decimal.getcontext()
+    rules = {name: getattr(context, name) for name in _DECIMAL_RULES}
+    rules["traps"] = sorted(signal.__name__ for signal, is_set in context.traps.items() if is_set)
+    decimals = {f"`{name}`": repr(rule) for name, rule in rules.items()}
+    return {MODULES: modules, "modules' values": values, "decimal context": decimals}
 
 
 def module_digests() -> dict[str, str]:
