@@ -54,6 +54,22 @@ def test_what_was_written_reads_back(tmp_path):
     assert unskew.read_jsonl(tmp_path / "json", types=table.schema).to_arrow() == table
 
 
+def test_objects_come_back_from_json_lines_only_if_they_are_named(tmp_path):
+    keys = unskew.from_arrow(pa.table({"k": [1, 2]}))
+    models = keys.map_groups("k", lambda g: {"m": {len(g), "a"}}, schema={"m": object})
+    models.write_jsonl(tmp_path / "out")
+    rows = unskew.read_jsonl(tmp_path / "out", objects="m").collect()
+    assert rows == [{"k": 1, "m": {1, "a"}}, {"k": 2, "m": {1, "a"}}]
+    assert isinstance(unskew.read_jsonl(tmp_path / "out").collect()[0]["m"], str)
+
+
+def test_json_arrays_are_lists_in_pandas(tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"k":1,"tags":[1,2]}\n{"k":1,"tags":[3,4]}\n')
+    rows = unskew.read_jsonl(tmp_path, include_path=True)
+    joined = rows.map_groups("k", lambda g: {"all": str(g.tags.sum())}, format="pandas")
+    assert joined.collect() == [{"k": 1, "all": "[1, 2, 3, 4]"}]
+
+
 def test_a_slow_function_shares_a_small_file(tmp_path):
     def slow(row):
         time.sleep(0.015)
@@ -90,6 +106,9 @@ def test_empty_files_are_an_empty_table(tmp_path):
         {"delimiter": "::"},
         {"delimiter": '"'},
         {"quote": ""},
+        {"comment": "//"},
+        {"comment": ","},
+        {"escape": "\\", "quote": None},
         {"types": {"a": "number"}},
         {"types": {0: int}},
         {"nulls": [None]},

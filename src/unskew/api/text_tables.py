@@ -1,11 +1,11 @@
 """Tables from CSV and JSON Lines."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from unskew.api.dataset import Dataset, Path
-from unskew.api.readers import table_dataset, text_format
+from unskew.api.readers import table_dataset, text_format, with_objects
 from unskew.errors import ConfigError
 from unskew.formats.input_files import InputFile
 
@@ -80,11 +80,13 @@ def read_jsonl(
     include_path: bool = False,
     encoding: str = "utf-8",
     errors: str = "strict",
+    objects: str | Sequence[str] = (),
 ) -> Dataset:
     """A table from files with one JSON object on each line, plain or compressed.
 
     `types` maps fields to types, or is one type for all; the others are inferred from a sample.
     As `str`, a number, a list or an object is its JSON text. `include_path` adds the column `path`.
+    `objects` names columns to unpickle, which is safe only in files that you trust.
     """
     from unskew.formats.tables.cells import checked_types
     from unskew.formats.tables.jsonl_input import open_jsonl, require_readable
@@ -94,7 +96,7 @@ def read_jsonl(
         require_readable(kind)
     decoding = _decoding(encoding, errors)
     opener = partial(open_jsonl, types=checked, include_path=include_path, **decoding)
-    return table_dataset(paths, partial(_opened, opener))
+    return with_objects(table_dataset(paths, partial(_opened, opener)), objects)
 
 
 def _opened(

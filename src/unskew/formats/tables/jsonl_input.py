@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 from pyarrow import types as arrow_types
 
+from unskew.columns.dtypes import Dtype, DtypeKind, field_of
 from unskew.errors import ConfigError
 from unskew.formats.input_files import InputFile
 from unskew.formats.lines import TextFormat
@@ -211,7 +212,12 @@ class _Survey:
         for name in [name for name in self._unseen if name not in elsewhere]:
             self._add_field(name, {})
         parser = self._parser()
-        return parser, pa.schema({**parser.fields, **self._declared})
+        # In pandas they are then Python's lists and dicts, as its own `read_json` gives them.
+        fields = (
+            field_of(name, kind, Dtype(DtypeKind.PYTHON) if arrow_types.is_nested(kind) else None)
+            for name, kind in {**parser.fields, **self._declared}.items()
+        )
+        return parser, pa.schema(fields)
 
     def _add_record(self, record: dict[str, Any]) -> None:
         for key, value in record.items():
