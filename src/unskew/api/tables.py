@@ -15,7 +15,7 @@ from unskew.operators.tables import labels
 from unskew.operators.tables.aggregating import FUNCTIONS, Aggregate, Aggregation
 from unskew.operators.tables.cells import is_of
 from unskew.operators.tables.declared import as_schema
-from unskew.operators.tables.frames import column_of, copy_of, table_from, table_of
+from unskew.operators.tables.frames import column_of, copy_of, plain_columns, table_from, table_of
 from unskew.operators.tables.grouping import MapGroups
 from unskew.operators.tables.joins import JoinTables
 from unskew.operators.tables.objects import with_portable_objects
@@ -77,7 +77,7 @@ def own_table(given: Any, objects: Any) -> pa.Table:
         if (table := table_of(given)) is None:
             kind = type(given).__name__
             raise ConfigError(f"from_arrow needs a table, a frame or an Arrow stream, not a {kind}")
-        return table
+        return table_from(plain_columns(table)) if table.num_columns else table
     columns = labels.of_frame(given).all_columns()
     for name in column_names(objects, "objects"):
         values = columns[name := find_column(name, list(columns), "`objects`")]

@@ -15,7 +15,13 @@ from unskew.columns.dtypes import object_field
 from unskew.formats.tables.buffers import Numbers
 from unskew.operators.tables.arrays import concatenated, taken
 from unskew.operators.tables.expectation import Expectation
-from unskew.operators.tables.frames import Column, PandasObjects, column_of, table_from
+from unskew.operators.tables.frames import (
+    Column,
+    PandasObjects,
+    column_of,
+    plain_columns,
+    table_from,
+)
 
 # Results should be taken at this `load`, in which a row counts as one, and so do some bytes.
 FULL_LOAD = 1 << 16
@@ -59,6 +65,17 @@ class Bucket:
             yield expected.settled(column, is_column and self.nan_is_null)
 
 
+class TableBucket(Bucket):
+    """Each result is a table."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(names, [True] * len(names), nan_is_null=False)
+
+    def columns(self, lengths: Numbers, expected: Expectation) -> Iterator[Column]:
+        for column in plain_columns(pa.concat_tables(self.results)):
+            yield expected.settled(column.as_type(expected.types.get(column.field.name)), False)
+
+
 def _joined(columns: Sequence[Any]) -> Any:
     """They have one type, which is part of their bucket's shape."""
     first = columns[0]
@@ -94,7 +111,7 @@ class Buckets:
     def __bool__(self) -> bool:
         return bool(self._groups)
 
-    def _append(self, bucket: Bucket, result: tuple[Any, ...], group: int, rows: int) -> None:
+    def _append(self, bucket: Bucket, result: Any, group: int, rows: int) -> None:
         bucket.results.append(result)
         bucket.serials.append(serial := len(self._groups))
         self._groups.append(group)

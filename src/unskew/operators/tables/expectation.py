@@ -34,6 +34,7 @@ class Expectation:
     # As the user gave it. It may lack the keys, and it describes what a `merge` gives.
     declared: pa.Schema | None = None
     is_last: bool = True  # or else the results go to a `merge`
+    merges: bool = False
     localisers: Mapping[str, Localiser] = field(default_factory=dict)
 
     @cached_property
@@ -48,6 +49,12 @@ class Expectation:
         schemas = (self.given, self.declared, self.schema)
         kinds = {own.name: kind_of(own) for schema in schemas for own in schema or ()}
         return frozenset(name for name, kind in kinds.items() if kind == DtypeKind.OBJECT)
+
+    @cached_property
+    def given_objects(self) -> frozenset[str]:
+        """A `merge` gets those of the slices' results."""
+        given = (own.name for own in self.given or () if kind_of(own) == DtypeKind.OBJECT)
+        return self.objects if self.merges else frozenset(given)
 
     @cached_property
     def given_fields(self) -> dict[str, pa.Field]:

@@ -128,25 +128,26 @@ def _of_arrow(array: Any, name: str, kind: DtypeKind | None = None) -> Column:
 
 
 def table_of(given: Any) -> pa.Table | None:
-    """With a plain schema, if it is a Polars frame or anything else with Arrow's interface."""
+    """If it is a Polars frame, or anything else with Arrow's interface."""
+    if isinstance(given, pa.Table):
+        return given
     if is_of(given, "polars", "DataFrame"):
         _require_no_objects(given.schema)
         try:
-            given = given.to_arrow()
+            return given.to_arrow()
         except pa.ArrowInvalid as error:
             raise RecordError(f"a frame has a type that Arrow lacks ({error}); cast it") from None
-    elif isinstance(given, pa.RecordBatch):
-        given = pa.Table.from_batches([given])
-    elif not isinstance(given, pa.Table):
-        if is_column(given) or not hasattr(given, "__arrow_c_stream__"):
-            return None
-        given = pa.RecordBatchReader.from_stream(given).read_all()
-    require_distinct(names := given.column_names)
-    if not names:
-        return given.replace_schema_metadata()
-    kinds = stored_kinds(given.schema)
-    pairs = zip(given.columns, names, strict=True)
-    return table_from(_of_arrow(column, name, kinds.get(name)) for column, name in pairs)
+    if isinstance(given, pa.RecordBatch):
+        return pa.Table.from_batches([given])
+    if is_column(given) or not hasattr(given, "__arrow_c_stream__"):
+        return None
+    return pa.RecordBatchReader.from_stream(given).read_all()
+
+
+def plain_columns(table: pa.Table) -> list[Column]:
+    require_distinct(names := table.column_names)
+    kinds, pairs = stored_kinds(table.schema), zip(table.columns, names, strict=True)
+    return [_of_arrow(column, name, kinds.get(name)) for column, name in pairs]
 
 
 def _require_no_objects(kinds: Mapping[str, Any]) -> None:

@@ -122,8 +122,8 @@ class Grouping(TableShuffle):
         self._recipe, self._format = recipe, recipe.format
         role = "merge" if recipe.has_merge else _FIRST_ROLE
         known = recipe.output, self.schema, recipe.format, recipe.by, recipe.schema
-        self._last = Expectation(role, *known)
-        self._sliced = replace(self._last, role=_FIRST_ROLE, schema=None, is_last=False)
+        self._last = Expectation(role, *known, merges=recipe.has_merge)
+        self._sliced = replace(Expectation(_FIRST_ROLE, *known), schema=None, is_last=False)
         # A whole group is held twice: as Arrow has it, and in its format.
         self._largest_group = context.worker_memory // 2
         self._picker = Picker()

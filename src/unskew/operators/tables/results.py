@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import types
 
-from unskew.columns.dtypes import DtypeKind, kind_of, object_field
+from unskew.columns.dtypes import object_field
 from unskew.columns.values import python_values
 from unskew.errors import RecordError
 from unskew.formats.tables.schemas import is_bytes
 from unskew.operators.tables import labels
-from unskew.operators.tables.buckets import Bucket, Buckets
+from unskew.operators.tables.buckets import Bucket, Buckets, TableBucket
 from unskew.operators.tables.cells import (
     SCALARS,
     are_scalars,
@@ -22,9 +23,20 @@ from unskew.operators.tables.cells import (
     snapshot,
 )
 from unskew.operators.tables.expectation import Expectation
-from unskew.operators.tables.frames import Column, column_of, copy_of, is_column, table_of
+from unskew.operators.tables.frames import (
+    Column,
+    column_of,
+    copy_of,
+    is_column,
+    plain_columns,
+    table_of,
+)
 from unskew.operators.tables.labels import INDEX, VALUE, Labelled
 from unskew.shuffle.unrun import UNRUN_TYPES, unrun_error
+
+# Starts the shape of a row that was a Series, whose key columns are not its own.
+_SERIES = object()
+_are_texts, _are_plain = {str}.issuperset, (SCALARS | {np.ndarray}).issuperset
 
 
 class Results(Buckets):
@@ -42,6 +54,8 @@ class Results(Buckets):
             self._add_row(result, self._cells(result) if self._objects else values, group)
         elif is_dict or isinstance(result, Mapping):
             self._add_dict(result, group)
+        elif type(result) is list and result and type(result[0]) is dict:
+            self._add_list(result, group)
         elif isinstance(result, Iterator) and not hasattr(result, "__arrow_c_stream__"):
             return result
         elif result is not None:
@@ -66,8 +80,7 @@ class Results(Buckets):
         if is_of(result, "pandas", "DataFrame"):
             return self._add_frame(result, group)
         if (table := table_of(result)) is not None:
-            columns = map(Column, table.schema, table.columns)
-            return self._add_columns({own.field.name: own for own in columns}, group, False)
+            return self._add_table(table, group)
         is_list = isinstance(result, list)
         has_records = is_list and (not result or isinstance(result[0], Mapping))
         if is_scalar(result) or (VALUE in self._objects and not has_records):
@@ -111,6 +124,19 @@ class Results(Buckets):
             "{'model': it} with schema={'model': object}"
         )
 
+    def _add_table(self, table: pa.Table, group: int) -> None:
+        # As bytes, since an extension type of the user's has no hash.
+        shape = pa.Table, table.schema.serialize().to_pybytes(), not len(table)
+        if (bucket := self._buckets.get(shape)) is None:
+            names = table.column_names
+            # Each table's categories are its own.
+            if self._objects or not names or any(map(types.is_dictionary, table.schema.types)):
+                columns = {own.field.name: own for own in plain_columns(table)}
+                return self._add_columns(columns, group, False)
+            self._expected.require_names(names)
+            bucket = self._buckets[shape] = TableBucket(names)
+        return self._append(bucket, table, group, len(table))
+
     def _add_frame(self, frame: Any, group: int) -> None:
         declared = self._expected.declared if self._expected.is_last else None
         names = [] if declared is None else declared.names
@@ -132,7 +158,7 @@ class Results(Buckets):
         key_labels = [name for name in self._expected.keys if name in row]
         row |= dict.fromkeys(key_labels)
         values = self._cells(row, True)
-        shape = (labels.is_row, *row, *(map(type, values) if self._by_type else ()))
+        shape = (_SERIES, *row, *(map(type, values) if self._by_type else ()))
         if (bucket := self._buckets.get(shape)) is None:
             bucket = self._new_bucket(shape, row, [False] * len(row), True, key_labels)
         return self._append(bucket, values, group, 1)
@@ -150,17 +176,14 @@ class Results(Buckets):
         self._add_columns(named | unnamed | columns, group, True)
 
     def _add_dict(self, given: Mapping[Any, Any], group: int) -> None:
-        columns, series = dict(given), {}
-        if not all(type(name) is str for name in columns):
-            columns = labels.text_labels(columns.items())
-        for name, value in columns.items():
-            is_plain = type(value) is np.ndarray or type(value) in SCALARS
-            if not is_plain and is_of(value, "pandas", "Series"):
-                series[name] = value
+        columns = given if _are_texts(map(type, given)) else labels.text_labels(given.items())
+        if not self._objects and _are_plain(map(type, columns.values())):
+            return self._add_columns(columns, group, self._is_pandas)
+        series = {name: own for name, own in columns.items() if is_of(own, "pandas", "Series")}
         if self._objects and self._has_only_cells(columns):
             return self._add_row(columns, self._cells(columns), group)
         if series:
-            return self._add_labelled(labels.of_dict(columns, series), group)
+            return self._add_labelled(labels.of_dict(dict(columns), series), group)
         return self._add_columns(columns, group, self._is_pandas)
 
     def _has_only_cells(self, columns: Mapping[str, Any]) -> bool:
@@ -176,18 +199,21 @@ class Results(Buckets):
         )
 
     def _add_columns(self, columns: Mapping[str, Any], group: int, nan_is_null: bool) -> None:
-        values, kinds, lengths = list[Any](), list[Any](), dict[str, int]()
+        values: list[Any] = []
+        kinds: list[Any] = []
+        lengths: dict[str, int] = {}
         for name, value in columns.items():
-            if type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind in "biufmM":
-                is_whole, is_plain = True, name not in self._objects
-            else:
-                is_whole, is_plain = isinstance(value, Column) or is_column(value), False
-            if is_whole:
+            kind = None if name in self._objects else type(value)
+            if kind is np.ndarray and value.ndim == 1 and value.dtype.kind in "biufmM":
+                values.append(value.copy())
+                kinds.append(value.dtype)
+                lengths[name] = len(value)
+            elif kind not in SCALARS and (isinstance(value, Column) or is_column(value)):
+                values.append(self._held(name, value, nan_is_null))
+                kinds.append(_kind_of_column(values[-1]))
                 lengths[name] = len(value.values if isinstance(value, Column) else value)
-                values.append(value.copy() if is_plain else self._held(name, value, nan_is_null))
-                kinds.append(value.dtype if is_plain else _kind_of_column(values[-1]))
             else:
-                values.append(self._cell(name, value, nan_is_null))
+                values.append(value if kind in SCALARS else self._cell(name, value, nan_is_null))
                 kinds.append(type(values[-1]).__name__ if self._by_type else None)
         if not lengths:
             return self._add_row(columns, tuple(values), group)
@@ -226,10 +252,7 @@ class Results(Buckets):
 
     def _was_pickled(self, name: str) -> bool:
         """Arrow and Polars give a function the pickles of its input's objects."""
-        given = self._expected.given_fields.get(name)
-        was_object = given is not None and kind_of(given) == DtypeKind.OBJECT
-        is_merged = self._expected.role == "merge"
-        return self._expected.format in ("arrow", "polars") and (was_object or is_merged)
+        return self._expected.format in ("arrow", "polars") and name in self._expected.given_objects
 
     def _cells(self, row: Mapping[Any, Any], nan_is_null: bool = False) -> tuple[Any, ...]:
         nan_is_null = nan_is_null or self._is_pandas
@@ -247,7 +270,7 @@ class Results(Buckets):
         if (bucket := self._buckets.get(shape)) is None:
             if not row:
                 return
-            if not all(type(name) is str for name in row):
+            if not _are_texts(map(type, row)):
                 # 1, 1.0 and True are one key of a dict, but three labels.
                 return self._add_row(labels.text_labels(row.items()), values, group)
             bucket = self._new_bucket(shape, row, [False] * len(row), self._is_pandas)
