@@ -61,7 +61,14 @@ _CONTENDERS: dict[str, Callable[[DataFrame], DataFrame]] = {
     ALONE: lambda clicks: clicks.groupBy("user").applyInArrow(whole, _SCHEMA),
     WHOLE: lambda clicks: map_groups(clicks, "user", whole, _SCHEMA),
     MERGED: lambda clicks: map_groups(
-        clicks, "user", stretch, _SCHEMA, order_by="ts", merge=stitch, format="numpy"
+        clicks,
+        "user",
+        stretch,
+        _SCHEMA,
+        order_by="ts",
+        merge=stitch,
+        format="numpy",
+        check_merge=False,  # the result lists the slices, so it depends on them
     ),
 }
 

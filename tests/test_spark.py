@@ -93,7 +93,9 @@ def test_a_hot_key_is_sliced_in_order_and_merged_once(spark):
     word = "IF(id % 11 = 0, NULL, concat('é', id % 7)) AS word"
     frame = lopsided(spark, 30_000, grade, word, "timestamp_seconds(id % 2) AS at")
     order = [("grade", "descending"), "word", ("at", "descending")]
-    results = map_groups(frame, "key", noted, NOTES, merge=notes, order_by=order).collect()
+    results = map_groups(
+        frame, "key", noted, NOTES, merge=notes, check_merge=False, order_by=order
+    ).collect()
 
     def rank(number):
         word = (1, 0) if number % 11 == 0 else (0, number % 7)
@@ -116,7 +118,7 @@ def test_rows_are_hashed_with_their_maps_and_placed_without_repartition_by_id(sp
         cells = rows["nested"].to_pylist()
         return noted({"id": [dict(cell[0]["a.b"])["id"][0][1] for cell in cells]})
 
-    result = map_groups(frame, "key", unpacked, NOTES, merge=notes)
+    result = map_groups(frame, "key", unpacked, NOTES, merge=notes, check_merge=False)
     assert_sliced_and_balanced(result.collect())
     assert "hashpartitioning(address" in result._jdf.queryExecution().executedPlan().toString()
 
@@ -138,7 +140,9 @@ def test_a_key_with_no_other_column_is_planned_whole(spark):
         return [{"partitions": [TaskContext.get().partitionId()] * len(rows)}]
 
     keys = lopsided(spark).select("key")
-    rows = map_groups(keys, "key", count, NOTES, merge=lambda slices: slices).collect()
+    rows = map_groups(
+        keys, "key", count, NOTES, merge=lambda slices: slices, check_merge=False
+    ).collect()
     assert imbalance(rows) == pytest.approx(PARTITIONS * 2 / 3)
 
 
@@ -168,7 +172,9 @@ def test_retried_tasks_place_every_row_as_before(spark, tmp_path):
             fail_once("merge")
 
     frame = lopsided(spark)
-    result = map_groups(frame.mapInArrow(unsteady, frame.schema), "key", fn, NOTES, merge=merge)
+    result = map_groups(
+        frame.mapInArrow(unsteady, frame.schema), "key", fn, NOTES, merge=merge, check_merge=False
+    )
     calm = result.select("*").collect()
     (tmp_path / "armed").touch()
     troubled = result.select("*").collect()
@@ -187,7 +193,7 @@ def test_random_values_are_fixed_before_they_place_rows(spark):
     frame, before = lopsided(spark, 6000, "uuid() AS token"), spark.conf.get(setting, "false")
     spark.conf.set(setting, "false")
     try:
-        result = map_groups(frame, "key", noted, NOTES, merge=notes)
+        result = map_groups(frame, "key", noted, NOTES, merge=notes, check_merge=False)
     finally:
         spark.conf.set(setting, before)
     assert "uuid" not in result._jdf.queryExecution().executedPlan().toString()
@@ -204,7 +210,7 @@ def test_a_wrong_sample_costs_no_rows_and_no_order(spark, tmp_path):
             yield pa.record_batch({"id": ids if is_later else ids // 2, "key": keys})
 
     frame = lopsided(spark).mapInArrow(changing, "id long, key long")
-    result = map_groups(frame, "key", noted, NOTES, merge=notes, order_by="id")
+    result = map_groups(frame, "key", noted, NOTES, merge=notes, check_merge=False, order_by="id")
     (tmp_path / "later").touch()
     results = result.collect()
     assert sorted((row.key, row.ids) for row in results) == sorted(lopsided_ids().items())
@@ -229,7 +235,9 @@ def test_keys_group_as_in_spark_whatever_their_names(spark):
         return {"x.y": pa.compute.sum(slices["parcel"]), "address": len(slices)}
 
     keys, schema = frame.columns[:3], "`x.y` long, address int"
-    result = map_groups(frame, keys, total, schema, merge=merge, order_by="c0", partitions=8)
+    result = map_groups(
+        frame, keys, total, schema, merge=merge, check_merge=False, order_by="c0", partitions=8
+    )
     expected = frame.toDF(*"abcde").groupBy(*"abc").sum("e").collect()
 
     def spelled(row):
@@ -386,8 +394,28 @@ def test_merge_runs_on_empty_results_but_not_on_none(spark):
     assert sorted(map(tuple, result.collect())) == [(key, 0, ["key", "id"]) for key in (1, 3)]
 
 
+def test_a_merge_is_checked_on_the_head_of_the_hottest_key(spark):
+    def mean(rows):
+        return {"x": rows["x"].mean()}
+
+    def total(rows):
+        return {"x": rows["x"].sum()}
+
+    frame = lopsided(spark, 600, "sqrt(id) AS x")
+    head_mean = np.sqrt(lopsided_ids(600)[0][-64:]).mean()
+    expected = f"64 values give .'key': 0, 'x': {str(head_mean)[:8]}.*check_merge=False"
+    by_id = {"order_by": [("id", "descending")], "format": "pandas"}
+    with pytest.raises(unskew.RecordError, match=expected):
+        map_groups(frame.repartition(3), "key", mean, "x double", merge=mean, **by_id)
+    with pytest.raises(unskew.RecordError, match="3 values give"):
+        map_groups(frame.limit(3), [], mean, "x double", merge=mean, format="numpy", partitions=1)
+    assert map_groups(frame, "key", total, "x double", merge=total, format="numpy").count() == 51
+
+
 def test_no_key_columns_make_one_group(spark):
-    result = map_groups(spark.range(500), [], noted, NOTES, merge=notes, order_by="id")
+    result = map_groups(
+        spark.range(500), [], noted, NOTES, merge=notes, check_merge=False, order_by="id"
+    )
     [row] = result.collect()
     assert row.ids == list(range(500))
     assert len(slices_of(row)) > 1

@@ -13,8 +13,6 @@ _ROLE = "reduce, which has a merge,"
 
 
 class Slices:
-    check_merge = False
-
     def __init__(self, new_path: Callable[[], str], records: int) -> None:
         self.new_path = new_path
         self.span_records = records

@@ -15,6 +15,7 @@ from pyspark.sql.types import (
 )
 
 from unskew.adapters.spark.arguments import arrow_schema, checked_partitions, checked_step
+from unskew.adapters.spark.checking import check_contract
 from unskew.adapters.spark.routing import ADDRESS, Partitions, routed
 from unskew.adapters.spark.slicing import SLICE
 from unskew.adapters.spark.tasks import Tasks, positional_names
@@ -31,6 +32,7 @@ def map_groups(
     order_by: str | Sequence[str | tuple[str, str]] | None = None,
     format: Literal["arrow", "numpy", "pandas", "polars"] = "arrow",
     partitions: int | None = None,
+    check_merge: bool | None = None,
 ) -> DataFrame:
     """Calls `fn(group)` or `fn(key, group)` for each group, on partitions balanced by a sample.
 
@@ -38,13 +40,15 @@ def map_groups(
     `Dataset.map_groups`. With a `merge`, `fn` may get any contiguous slice of a group, and `merge`
     gets the slices' results as one table. Key columns that `schema` lacks are added in front.
 
-    The sample is taken now, which runs Spark jobs. The result is lazy, like any DataFrame.
+    The sample is taken now, and a `merge` is checked on a few groups, which runs Spark jobs. The
+    result is lazy, like any DataFrame.
     """
     step, output = checked_step(frame, by, fn, schema, merge, order_by, format)
     step = step.with_findings(_findings_of(frame) if step.needs_findings else frozenset())
     targets = Partitions.of(frame, checked_partitions(frame, partitions))
     rows = routed(frame, step, targets)
     zone = str(frame.sparkSession.conf.get("spark.sql.session.timeZone"))
+    check_contract(frame, step, zone, check_merge)
     tasks = Tasks(step, arrow_schema(output), targets.addresses, zone)
     if SLICE in rows.columns:
         helpers = [StructField("parcel", BinaryType()), StructField(ADDRESS, IntegerType())]

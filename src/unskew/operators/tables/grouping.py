@@ -15,7 +15,6 @@ from unskew.columns.values import shown_value
 from unskew.errors import RecordError
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import at_key
-from unskew.operators.merge_check import MOST_VALUES, Bounds, Picker, check_cuts
 from unskew.operators.shuffles import Shuffle
 from unskew.operators.slices import Slices
 from unskew.operators.tables.arguments import named, takes_key
@@ -26,7 +25,6 @@ from unskew.operators.tables.expectation import Expectation
 from unskew.operators.tables.holding import Held
 from unskew.operators.tables.nulls import Findings, findings_in
 from unskew.operators.tables.results import Results
-from unskew.operators.tables.rows import records_of
 from unskew.operators.tables.shuffling import (
     GroupReader,
     LongGroup,
@@ -126,7 +124,6 @@ class Grouping(TableShuffle):
         self._sliced = replace(Expectation(_FIRST_ROLE, *known), schema=None, is_last=False)
         # A whole group is held twice: as Arrow has it, and in its format.
         self._largest_group = context.worker_memory // 2
-        self._picker = Picker()
         self._slowest_s = 0.0
         self._takes_key: dict[int, bool] = {}
 
@@ -166,8 +163,6 @@ class Grouping(TableShuffle):
         if self._recipe.has_merge:
             longest = max(_SHORTEST_SLICE, slices.span_records // _SLICES_PER_SPAN)
         for read in GroupReader(groups, self.schema, self.context).read(longest):
-            if slices.check_merge and self._recipe.has_merge:
-                self._check(read)
             if isinstance(read, LongGroup):
                 yield from self._long(read, groups, slices)
             elif self._recipe.has_merge:
@@ -325,28 +320,7 @@ class Grouping(TableShuffle):
             )
         return view(pa.concat_tables(held))
 
-    def _check(self, read: ShortGroups | LongGroup) -> None:
-        def result_of(rows: pa.Table, bounds: Bounds) -> list[Any]:
-            keys = self._keys_of(ShortGroups(rows, [0, 1]))
-            calls = self._calls_on(keys, ([rows[start:stop]] for start, stop in bounds))
-            return [row for table in self._merged(calls) for row in _rows(table)]
-
-        table, bounds = read if isinstance(read, ShortGroups) else (read[0], [0, len(read[0])])
-        for start, stop in pairwise(bounds):
-            if self._picker.picks(stop - start):
-                rows = table[start : min(stop, start + MOST_VALUES)]
-                check_cuts(len(rows), partial(result_of, rows))
-
 
 def key_of(keys: pa.Table, group: int) -> Any:
     key = tuple(shown_value(column[group]) for column in keys.columns)
     return key[0] if len(key) == 1 else key
-
-
-def _rows(table: pa.Table) -> list[dict[str, Any]]:
-    """As `check_merge` compares them. A NumPy scalar tells it the precision of a narrow float."""
-    records = records_of(table)
-    for field in table.schema:
-        for record in records if field.type == pa.float32() else ():
-            record[field.name] = record[field.name] and np.float32(record[field.name])
-    return records
