@@ -25,7 +25,8 @@ def strict_json(path):
 
 @pytest.mark.parametrize("partitioner", ["auto", "hash", "range", "bdcp"])
 def test_the_saved_report_has_every_field_and_adds_up(engine, tmp_path, partitioner):
-    run = SKEWED.reduce_groups(total).write_text(tmp_path / "out", partitioner=partitioner)
+    totals = SKEWED.reduce_groups(total)
+    run = totals.write_text(tmp_path / "out", partitioner=partitioner, report_keys=True)
     report = strict_json(tmp_path / "out" / "_report.json")
     assert report == run.report.to_dict()
     assert report.keys() >= {"version", "seconds", "retries", "steals", "backups", "preemptions"}
@@ -95,7 +96,7 @@ def test_the_text_shows_phases_workers_hot_keys_and_counters(tmp_path):
 def test_any_key_is_shown_as_plain_text(tmp_path, key):
     pairs = unskew.from_items([(key, 1)] * 500)
     counted = pairs.reduce_groups(lambda *_: unskew.increment("\x1b[31m") or [])
-    report = counted.write_text(tmp_path / "out", name="\x1b]0;title\x07").report
+    report = counted.write_text(tmp_path / "out", name="\x1b]0;title\x07", report_keys=True).report
     assert "hottest keys" in str(report)
     assert all(line.isprintable() and len(line) < 200 for line in str(report).split("\n"))
     assert strict_json(tmp_path / "out" / "_report.json") == report.to_dict()

@@ -39,7 +39,7 @@ def lines_of(keys):
 @pytest.mark.parametrize("partitioner", ["auto", "hash"])
 def test_the_key_that_held_a_job_up_is_named_with_its_delay(partitioner):
     data = unskew.from_items([("whale", 1)] * 70 + [("minnow", 1)]).reduce_groups(slowly)
-    run = data.write_text("out", partitioner=partitioner)
+    run = data.write_text("out", partitioner=partitioner, report_keys=True)
     [advice], [step] = advice_on(report()), report()["steps"]
     even_s = sum(load["reduce_s"] for load in step["workers"]) / 3
     assert advice.delay_s == pytest.approx(step["held_up_by"]["seconds"] - even_s)
@@ -56,7 +56,7 @@ def test_no_merge_is_advised_for_one_record():
 def test_a_job_that_has_a_merge_is_told_of_the_partitioner_that_uses_it():
     data = unskew.from_items([("whale", 1)] * 70)
     data = data.reduce_groups(slowly, merge=lambda key, sums: [sum(sums)])
-    [advice] = advised(data, partitioner="hash")
+    [advice] = advised(data, partitioner="hash", check_merge=False)
     assert "'whale' has 100%" in advice.finding
     assert "auto" in advice.remedy and "merge" not in advice.remedy
 

@@ -28,7 +28,8 @@ def shown(*arguments):
 def out(engine, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report") / "out.json"
     pairs = unskew.from_items([("hot", 1)] * 50).map(lambda pair: unskew.increment("n") or pair)
-    run = pairs.reduce_groups(lambda key, _: [key]).write_text(folder, name="\x1b[2J\udc80")
+    keys = pairs.reduce_groups(lambda key, _: [key])
+    run = keys.write_text(folder, name="\x1b[2J\udc80", report_keys=True)
     return folder, run.report
 
 

@@ -42,7 +42,7 @@ def awkward(engine, tmp_path_factory):
         return [time.sleep(0.8 * (key == KEY))]
 
     pairs = unskew.from_items([(KEY, 1)] * 60 + [(OTHER_KEY, 1)] * 40).reduce_groups(reduce)
-    run = pairs.write_text(folder / "out", name=NAME, retries=1)
+    run = pairs.write_text(folder / "out", name=NAME, retries=1, report_keys=True)
     return run, written_page(folder)
 
 
