@@ -15,6 +15,8 @@ from unskew import InputError
 from unskew.formats import lines
 from unskew.formats.tables.csv_input import open_csv
 
+RUNS_ON_RAY = True
+
 
 @pytest.fixture
 def read(tmp_path):
@@ -212,7 +214,7 @@ def test_the_report_counts_what_committed_work_skipped(tmp_path, partitioner):
         if row == rows[-1] and partitioner == "auto" and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        return row["k"], 1
+        return len(row["k"]), 1
 
     counts = unskew.read_csv(tmp_path / "in.csv", **OPTIONS).map(pair).reduce_by_key(int.__add__)
     run = counts.write_text(tmp_path / "out", split_size=900, partitioner=partitioner)
