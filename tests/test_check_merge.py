@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from contract_jobs import BROKEN, RIGHT, step_of
+from contract_jobs import BROKEN, RIGHT, mean_of_sums, step_of
 from sequential import Sequential, bag, listed, total
 
 import unskew
@@ -399,3 +399,16 @@ def test_a_broken_step_in_mid_job_fails_under_a_limit_and_under_resume(tmp_path)
     for _ in range(2):
         with pytest.raises(unskew.RecordError, match="check_merge"):
             unskew.from_items(FLOATS).reduce_by_key(halved).write_text(tmp_path / "o", resume=True)
+
+
+def test_a_mean_that_lies_on_a_half_may_round_either_way():
+    def in_dollars(key, cents):
+        sums = list(itertools.accumulate(own / 100 for own in cents))
+        yield key, (sums[-1], len(sums))
+
+    def rounded_mean(key, slices):
+        yield key, round(mean_of_sums(slices), 2)
+
+    data = unskew.from_items([("k", cents) for cents in (1, 1, 1, 3)])
+    results = data.reduce_groups(in_dollars, merge=rounded_mean).collect()
+    assert results in ([("k", 0.01)], [("k", 0.02)])
