@@ -44,7 +44,7 @@ cdef inline bint is_blank(
 
 
 cdef inline bint opens_field(char* mark, char* record, int delimiter, bint is_spaced) noexcept nogil:
-    if mark == record:
+    if mark == record or (mark - 1)[0] == delimiter:
         return True
     while is_spaced and mark - 1 > record and (mark - 1)[0] == c" ":
         mark -= 1
@@ -66,7 +66,7 @@ cdef inline bint is_escaped(char* mark, int escape) noexcept nogil:
 cdef inline char* closing_quote(char* opening, char* end, int quote, int escape) noexcept nogil:
     cdef char* mark = find(opening + 1, end, quote)
     while mark < end:
-        if is_escaped(mark, escape):
+        if escape < 256 and is_escaped(mark, escape):
             mark = find(mark + 1, end, quote)
         elif mark + 1 < end and mark[1] == quote:
             mark = find(mark + 2, end, quote)
@@ -121,7 +121,9 @@ def find_records(
                 if mark == end:
                     trouble = OPEN_QUOTE
                     break
-                if not ends_field(mark + 1, end, delimiter):
+                if (stop < mark or (mark - 1)[0] == c"\\") and not ends_field(
+                    mark + 1, end, delimiter
+                ):
                     if escape == 256 and (mark - 1)[0] == c"\\":
                         if not ends_field(after_spaces(mark + 1, end), end, delimiter):
                             trouble = ESCAPED_QUOTE
