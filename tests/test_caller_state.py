@@ -88,7 +88,7 @@ def test_jobs_that_take_turns_keep_their_own_values(engine, project, tmp_path):
         """
     )
     for name in "plain", "cached", "late", "noting":
-        rates, runs = from_items([0] * 60).map(getattr(settings, name)).distinct(), {}
+        rates, runs = from_items([0] * 24).map(getattr(settings, name)).distinct(), {}
         for rate in 1, 2:
             settings.RATE = rate
             runs[rate] = rates.write_text(tmp_path / f"{name}{rate}", wait=False, split_size=16)

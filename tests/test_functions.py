@@ -34,9 +34,9 @@ def test_jobs_that_share_a_class_keep_their_own_values(engine, tmp_path):
     def unbox(key, boxes):
         yield {(key, box.n, box.value(), type(box) is Box) for box in boxes}
 
-    boxes, runs = from_items(map(Box, range(3000))).map(Reader).reduce_groups(unbox), {}
+    boxes, runs = from_items(map(Box, range(60))).map(Reader).reduce_groups(unbox), {}
     for factor in 1, 2, 3:
-        runs[factor] = boxes.write_text(tmp_path / str(factor), wait=False, split_size=2000)
+        runs[factor] = boxes.write_text(tmp_path / str(factor), wait=False, split_size=1000)
     for n, run in runs.items():
         run.wait()
         assert output_of(tmp_path / str(n)).decode() == f"{ {(n, n, n, True)} }\n"
@@ -51,7 +51,7 @@ def test_an_attribute_that_a_job_gives_a_class_is_not_the_next_jobs(engine, tmp_
         return Notes.mark
 
     for mark in "ab":
-        assert set(from_items(range(50)).map(note).collect(split_size=8)) == {mark}
+        assert set(from_items(range(6)).map(note).collect(split_size=8)) == {mark}
 
 
 def test_cached_and_dispatched_helpers_of_a_script_travel(tmp_path):

@@ -58,11 +58,12 @@ def test_a_job_sees_nothing_that_another_did_to_its_process(project):
 def test_ordinary_jobs_share_a_process_and_its_imports(project, tmp_path):
     helper = project.load(
         helper=f"""
-        import dataclasses, logging, pathlib, re, unskew
+        import dataclasses, logging, pathlib, random, re, unskew
         from urllib.parse import urlsplit
         import numpy as np, pandas as pd
         with open({str(tmp_path / "imports")!r}, "a") as file:
             file.write(".")
+        UNUSED = random.Random(1)
         HOME = pathlib.Path("a", "b")
         RATE, WORD, log = 1, re.compile("a"), logging.getLogger(__name__)
 

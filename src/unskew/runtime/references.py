@@ -72,7 +72,10 @@ def _is_foreign(obj: Any, modules: set[str]) -> bool:
 
 def _is_leaf(obj: object) -> bool:
     kind = type(obj)
-    return kind in _LEAVES or kind.__module__ in _SELF_CHANGING or issubclass(kind, io.IOBase)
+    if kind in _LEAVES or issubclass(kind, io.IOBase):
+        return True
+    # A watched generator refers to the worker's own state.
+    return kind.__module__ in _SELF_CHANGING or kind.__module__ == "unskew.runtime.generators"
 
 
 def _parts(obj: Any) -> list[Any]:
