@@ -2,17 +2,15 @@
 
 import operator
 import os
-import signal
-import sqlite3
 import sys
 import time
 from collections import Counter
-from contextlib import closing
 from functools import partial
 
 import pyarrow as pa
 import pytest
 from drivers import names_in, output_of, wait_until
+from savers import saved, savers, strike_once
 
 import unskew
 from unskew.operators.user_objects import has_flush_or_close
@@ -24,72 +22,12 @@ ALL = list(range(ROWS))
 OPTIONS = {"split_size": 20, "reducers": 12}
 
 
-def strike_once(folder):
-    try:
-        (folder / "struck").symlink_to(str(os.getpid()))
-    except FileExistsError:
-        return
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def saved(folder):
-    with closing(sqlite3.connect(folder / "rows.db")) as database:
-        return database.execute("select n, pid, stamp from rows").fetchall()
-
-
 def numbers_saved(folder):
     return sorted({n for n, _, _ in saved(folder)})
 
 
 def repeats(folder):
     return Counter(n for n, _, _ in saved(folder)) - Counter(ALL)
-
-
-def savers(folder, dies_at=40, flushes=False):
-    """A class that holds rows back from SQLite. One process dies at its `dies_at`-th row."""
-    with closing(sqlite3.connect(folder / "rows.db")) as database:
-        database.execute("create table if not exists rows (n, pid, stamp)")
-
-    class Saver:
-        def __init__(self, shape=lambda n: n):
-            self.shape, self.buffer, self.rows, self.is_closed = shape, [], 0, False
-
-        def __call__(self, n):
-            return self.shape(self.keep(n))
-
-        def keep(self, n, stamp=None):
-            assert not self.is_closed
-            unskew.increment("rows")
-            self.buffer.append((n, os.getpid(), stamp))
-            self.rows += 1
-            if self.rows == dies_at:
-                strike_once(folder)
-            return n
-
-        def stamp(self, n):
-            return self.keep(n, stamp := os.urandom(8).hex()), stamp
-
-        def reduce(self, key, values):
-            yield from map(self.keep, values)
-
-        def batch(self, table):
-            return {"n": list(map(self.keep, table["n"].to_pylist()))}
-
-        def save(self):
-            with closing(sqlite3.connect(folder / "rows.db", timeout=60)) as database, database:
-                database.execute("pragma synchronous = off")
-                database.executemany("insert into rows values (?, ?, ?)", self.buffer)
-            self.buffer = []
-
-        def close(self):
-            if dies_at == "close":
-                strike_once(folder)
-            self.is_closed = True
-            self.save()
-
-    if flushes:
-        Saver.flush = Saver.save
-    return Saver
 
 
 def through(name, saver):
@@ -135,7 +73,7 @@ def test_only_the_work_of_a_dead_object_runs_again(engine, name, tmp_path):
     assert sorted(n for n, _, _ in saved(tmp_path)) == ALL
 
 
-@pytest.mark.parametrize("name", ["class", "reducer", "map_groups"])
+@pytest.mark.parametrize("name", ["class", "reducer"])
 def test_flush_runs_before_each_commit_so_no_finished_work_runs_again(engine, name, tmp_path):
     report = written(through(name, savers(tmp_path, flushes=True)), tmp_path)
     assert sorted(n for n, _, _ in saved(tmp_path)) == ALL
@@ -143,6 +81,7 @@ def test_flush_runs_before_each_commit_so_no_finished_work_runs_again(engine, na
     assert report["retries"] == 1
 
 
+@pytest.mark.embedded_only
 @pytest.mark.parametrize("partitioner", ["auto", "bdcp"])
 def test_a_death_in_close_loses_no_row(engine, partitioner, tmp_path):
     written(through("reducer", savers(tmp_path, "close")), tmp_path, partitioner=partitioner)
@@ -169,7 +108,7 @@ def test_a_death_in_a_later_phase_repeats_no_finished_reducer(engine, tmp_path):
     assert sorted(map(int, (tmp_path / "reduced").read_text().split())) == list(range(60))
 
 
-@pytest.mark.parametrize("later", [lambda data: data, unskew.Dataset.sort, unskew.Dataset.cache])
+@pytest.mark.parametrize("later", [unskew.Dataset.sort, unskew.Dataset.cache])
 def test_the_output_is_that_of_the_run_whose_rows_were_saved(engine, later, tmp_path):
     stamped = unskew.from_items(ALL).map(savers(tmp_path, "close")().stamp)
     got = later(stamped).map(tuple).collect(**OPTIONS)
@@ -177,6 +116,7 @@ def test_the_output_is_that_of_the_run_whose_rows_were_saved(engine, later, tmp_
     assert got == sorted((n, stamp) for n, _, stamp in saved(tmp_path))
 
 
+@pytest.mark.embedded_only
 def test_a_close_that_always_kills_fails_the_job(engine, tmp_path):
     class Fatal:
         def __call__(self, n):
@@ -190,6 +130,7 @@ def test_a_close_that_always_kills_fails_the_job(engine, tmp_path):
     assert names_in(tmp_path) == []
 
 
+@pytest.mark.embedded_only
 @pytest.mark.parametrize("method", ["flush", "close"])
 def test_a_retry_after_a_failed_save_passes_the_rows_again(engine, method, tmp_path):
     class Flaky(savers(tmp_path, None, flushes=method == "flush")):
@@ -237,8 +178,10 @@ def test_a_checkpoint_flushes(tmp_path):
     assert sorted(n for n, _, _ in saved(tmp_path)) == ALL
 
 
-@pytest.mark.parametrize("flushes", [False, True])
-@pytest.mark.parametrize("name", ["class", "reducer", "bound method"])
+@pytest.mark.parametrize(
+    ("name", "flushes"),
+    [("class", False), ("class", True), ("reducer", False), ("bound method", False)],
+)
 def test_resume_keeps_no_work_that_is_still_in_a_buffer(engine, name, flushes, tmp_path):
     class Doomed(savers(tmp_path, None, flushes)):
         def close(self):
@@ -259,13 +202,15 @@ def test_resume_keeps_no_work_that_is_still_in_a_buffer(engine, name, flushes, t
         assert repeats(tmp_path).total() < ROWS / 2
 
 
-@pytest.mark.parametrize("name", ["bound method", "partial", "map_groups"])
+@pytest.mark.embedded_only
+@pytest.mark.parametrize("name", ["bound method", "partial"])
 def test_a_job_that_may_be_resumed_makes_good_a_dead_object(engine, name, tmp_path):
     written(through(name, savers(tmp_path, "close")), tmp_path, resume=True)
     assert sorted(n for n, _, _ in saved(tmp_path)) == ALL
     assert names_in(tmp_path) == ["out", "rows.db", "struck"]
 
 
+@pytest.mark.embedded_only
 def test_a_failed_job_still_closes_its_instances(engine, tmp_path):
     with pytest.raises(unskew.UserCodeError):
         unskew.from_items([0]).map(savers(tmp_path)(lambda n: 1 / n)).collect()

@@ -1,6 +1,6 @@
 """`resume` never joins two different runs, and its journal is true whenever the power is cut."""
 
-import argparse
+import contextlib
 import decimal
 import importlib
 import json
@@ -15,47 +15,44 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 from drivers import names_in, output_of
+from interrupting import ROWS, Fuse, by_import, by_parser
 
 import unskew
 from unskew import ConfigError, UserCodeError
 
 RUNS_ON_RAY = True
 
-ROWS = 300
 ALL = list(range(ROWS))
 
 
 class Interruption:
-    """A last step that fails the job's first run after some calls, and counts the second's."""
-
     def __init__(self, folder):
-        self.folder, self._calls, self._mended = folder, folder / "calls", folder / "mended"
-
-    def __call__(self, record):
-        with open(self._calls, "a") as file:
-            file.write(".")
-        if self.calls > ROWS * 2 // 3 and not self._mended.exists():
-            raise ConnectionError
-        return record
+        self.folder, self._fuse = folder, Fuse(folder)
 
     @property
     def calls(self):
-        return self._calls.stat().st_size
+        return self._fuse.calls
 
     def fail(self, data, **options):
         with pytest.raises(UserCodeError, match="ConnectionError"):
             self.resume(data, **options)
-        self._mended.touch()
-        self._calls.write_text("")
+        self._fuse.mend()
 
     def resume(self, data, **options):
-        data.map(self).write_text(self.folder / "out", resume=True, **options)
+        data.map(self._fuse).write_text(self.folder / "out", resume=True, **options)
         return output_of(self.folder / "out").decode().splitlines()
 
 
 @pytest.fixture
 def job(engine, tmp_path):
     return Interruption(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def small_engine(engine):
+    """Its maps spill, and it is not the current one."""
+    with contextlib.closing(unskew.Engine(workers=1, memory="128KB")) as own:
+        yield own
 
 
 def numbers():
@@ -107,25 +104,12 @@ def test_a_step_that_gives_other_records_starts_afresh(job, name, caplog):
 
 @pytest.mark.embedded_only
 @pytest.mark.parametrize("name", SHUFFLES)
-def test_the_same_records_in_other_tasks_and_spills_are_the_same_run(job, name, caplog):
+def test_the_same_records_in_other_tasks_are_the_same_run(job, name, small_engine, caplog):
     data, options = shuffles(lambda n: n * 7919 % 1009)[name]
     job.fail(data, **options)
-    with unskew.Engine(workers=1, memory="128KB"):
-        assert sorted(map(int, job.resume(data, **options))) == ALL
+    assert sorted(map(int, job.resume(data, engine=small_engine, **options))) == ALL
     assert job.calls < ROWS * 2 // 3
     assert not caplog.text
-
-
-def by_parser():
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--rate")
-    return parser.parse_args().rate
-
-
-def by_import():
-    import rates_at_import
-
-    return rates_at_import.RATE.value
 
 
 @pytest.mark.parametrize(
