@@ -61,6 +61,13 @@ def test_a_folder_from_before_this_boot_or_before_its_pids_new_user_is_swept(tmp
     assert names_in(tmp_path / "shared") == []
 
 
+def test_a_folder_that_a_sweep_locks_before_its_owner_is_not_left(tmp_path, monkeypatch):
+    answers = iter([False, True])
+    monkeypatch.setattr(folders, "try_lock", lambda _: next(answers))
+    folders.OwnedFolder(str(tmp_path), "job-").remove()
+    assert (list(answers), names_in(tmp_path)) == ([], [])
+
+
 TERMINATED = """
     import os, pathlib, sys, time, unskew
 

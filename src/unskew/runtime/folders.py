@@ -33,7 +33,7 @@ class OwnedFolder:
             pass
 
     def _make(self, start: str) -> bool:
-        """False if a sweep from another container took the folder before it was locked."""
+        """False if a sweep got to the folder before it was locked."""
         self.path = start + os.urandom(4).hex()
         os.mkdir(self.path, 0o700)
         try:
@@ -42,7 +42,7 @@ class OwnedFolder:
             return False
         if try_lock(self._descriptor) is not False and os.path.isdir(self.path):
             return True
-        os.close(self._descriptor)
+        self.remove()  # the sweep does not, if it can tell that we are alive
         return False
 
     def remove(self) -> None:
