@@ -15,6 +15,7 @@ from unskew.formats.tables.csv_titles import (
     MOST_TITLE_ROWS,
     Row,
     comment_rows,
+    may_recur_as_row,
     table_start,
     telling_value,
     title_rows,
@@ -50,7 +51,7 @@ class Header(NamedTuple):
     offset: int
     end: int
     layout: Layout
-    text: bytes = b""  # as it stands in the file
+    text: bytes = b""  # as it stands in the file, if its copies are to be skipped
     lines_above: int = 0
 
 
@@ -173,7 +174,8 @@ def _header_at(place: int, guess: _Guess, head: Head, form: TextFormat, syntax: 
             table_has_header=not rows[start].values,
         )
     end = own.offset + len(text) + 1 + own.lines.startswith(b"\r\n", len(text))
-    return Header(syntax, names, own.offset, end, layout, text, own.skipped)
+    repeat = b"" if may_recur_as_row(rows[0], rows[1:]) else text
+    return Header(syntax, names, own.offset, end, layout, repeat, own.skipped)
 
 
 def _comments_size(head: Head, form: TextFormat, syntax: Syntax, expected: Expected) -> int:

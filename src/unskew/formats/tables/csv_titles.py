@@ -9,6 +9,7 @@ from unskew.formats.tables import local_dates
 
 MOST_TITLE_ROWS = 10
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")
+_INTEGER = re.compile(r"-?\d+")
 _NUMBER_OR_TIME = re.compile(r"\s*[-+]?\.?\d[-+\d.,:/ TZ]*")
 _FRACTION = re.compile(r"[-+]?([\d.,]*[.,]\d+([eE][-+]?\d+)?|\d+[eE][-+]\d+)")
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d.*)?")
@@ -108,6 +109,13 @@ def telling_value(header: Row, body: list[Row]) -> str | None:
             if is_like(next((own for own in below if own.casefold() not in _MISSING), field)):
                 return field
     return None
+
+
+def may_recur_as_row(header: Row, body: list[Row]) -> bool:
+    """pandas names unnamed columns `0,1,2`, which a row of integers may be too."""
+    below = (field for row in body for field in row.filled if field.casefold() not in _MISSING)
+    fields = [*(field.strip() for field in header.fields), *below]
+    return all(map(_INTEGER.fullmatch, fields)) and not all(map(_YEAR.fullmatch, header.filled))
 
 
 def table_start(rows: list[Row]) -> int | None:
