@@ -91,8 +91,7 @@ def comment_rows(marked: list[Row], table: list[Row], known: Set[str]) -> int:
         return next(
             (at for at in unlike_prose if marked[at].fields[0][1:2] != " "), unlike_prose[-1]
         )
-    values = first.values or list(first.names & _MISSING)
-    if not values or (len(values) < len(first.filled) and all(map(_YEAR.fullmatch, values))):
+    if not (first.values or first.names & _MISSING) or _heads_years(first, body):
         return len(marked)
     return fitting[-1] if fitting else 0
 
@@ -146,7 +145,12 @@ def _is_numbered(row: Row) -> bool:
 def _is_prose(marked: Row, first: Row) -> bool:
     if len(marked.fields) == 1:
         return marked.fields[0][1:2] in " #"
-    is_sentence = _is_spaced(marked) and not _is_spaced(first)
+    # Single words, as in `# name, city`, are names, unless the next row has them too.
+    phrases = [field.lstrip("# ").casefold() for field in marked.filled]
+    if first.names.issuperset(phrases):
+        return True
+    has_phrase = any(" " in own for own in phrases)
+    is_sentence = has_phrase and _is_spaced(marked) and not _is_spaced(first)
     return is_sentence or len(marked.filled) == 1 or ": " in marked.fields[0]
 
 
@@ -204,6 +208,16 @@ def _heads_numbers(header: Row, body: list[Row]) -> bool:
         if values and all(map(_NUMBER_OR_TIME.fullmatch, values)):
             return True
     return False
+
+
+def _heads_years(header: Row, body: list[Row]) -> bool:
+    """Whether it has words and years, as `country,2023,2024` does, and no years below."""
+    values = header.values
+    if not 0 < len(values) < len(header.filled) or not all(map(_YEAR.fullmatch, values)):
+        return False
+    places = [place for place, field in enumerate(header.fields) if field.strip() in values]
+    below = [own.strip() for row in body for at in places for own in row.fields[at : at + 1]]
+    return not below or not all(map(_YEAR.fullmatch, below))
 
 
 def _is_spaced(row: Row) -> bool:
