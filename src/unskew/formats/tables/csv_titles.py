@@ -99,15 +99,22 @@ def comment_rows(marked: list[Row], table: list[Row], known: Set[str]) -> int:
 def telling_value(header: Row, body: list[Row]) -> str | None:
     """A field which shows that the row holds values. Distinct integers may well be years."""
     numbers = Counter(header.numbers)
+    above_nothing, is_above_unlike = None, False
     for place, field in enumerate(field.strip() for field in header.fields):
         if numbers[field] > 1:
             return field
         is_like = _is_date if _is_date(field) else _is_number
         if is_like is _is_date or _FRACTION.fullmatch(field):
             below = (own.strip() for row in body for own in row.fields[place : place + 1])
-            if is_like(next((own for own in below if own.casefold() not in _MISSING), field)):
+            value = next((own for own in below if own.casefold() not in _MISSING), None)
+            if value is None:
+                above_nothing = above_nothing or field
+            elif is_like(value):
                 return field
-    return None
+            else:
+                is_above_unlike = True
+    # Dates that head columns of numbers may head an empty one too.
+    return None if is_above_unlike else above_nothing
 
 
 def may_recur_as_row(header: Row, body: list[Row]) -> bool:
