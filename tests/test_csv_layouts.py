@@ -50,7 +50,10 @@ def read(tmp_path):
         ("# k, v\nAnn,Rome\n", [["# k", "v"], ["Ann", "Rome"]]),
         ("# k, v\nk,v\nAnn,Rome\n", [["k", "v"], ["Ann", "Rome"]]),
         ("#k,v\nk,v\nAnn,Rome\n", [["k", "v"], ["Ann", "Rome"]]),
-        ("# k, born in\na,1990\nb,1985\n", [["# k", "born in"], ["a", 1990], ["b", 1985]]),
+        (
+            "# k, born in\na,1990\nb,\nc,1985\n",
+            [["# k", "born in"], ["a", 1990], ["b", None], ["c", 1985]],
+        ),
         ("# sales, by year\nk,2024\na,5\n", [["k", "2024"], ["a", 5]]),
         ("# of birds\nNA\n2\n", [["# of birds"], [None], [2]]),
         ("#tag\n#a\nb\n", [["#tag"], ["#a"], ["b"]]),

@@ -223,7 +223,8 @@ def _heads_years(header: Row, body: list[Row]) -> bool:
     if not 0 < len(values) < len(header.filled) or not all(map(_YEAR.fullmatch, values)):
         return False
     places = [place for place, field in enumerate(header.fields) if field.strip() in values]
-    below = [own.strip() for row in body for at in places for own in row.fields[at : at + 1]]
+    fields = (own.strip() for row in body for at in places for own in row.fields[at : at + 1])
+    below = [own for own in fields if own.casefold() not in _MISSING]
     return not below or not all(map(_YEAR.fullmatch, below))
 
 
