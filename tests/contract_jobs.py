@@ -332,6 +332,14 @@ BROKEN = {
     "running sum": (digits, {"reduce": each(itertools.accumulate), "merge": each(list)}),
     "mean as combine and reduce": (floats, combining(mean_function, mean_function)),
     "mean as combine": (floats, combining(one(mean), one(lambda own: round(mean(own), 1)))),
+    "mean of texts as combine": (
+        drawn(lambda rng: str(rng.random())),
+        combining(one(lambda own: str(mean(list(map(float, own))))), one(list)),
+    ),
+    "mean of durations as combine": (
+        drawn(lambda rng: timedelta(seconds=rng.randrange(1000))),
+        combining(one(lambda own: sum(own, timedelta()) / len(own)), one(list)),
+    ),
     "count as combine and reduce": (ones, combining(count_function, count_function)),
     "mean as combine, with a merge": (
         floats,

@@ -1,7 +1,9 @@
 """Tells a broken contract from the innocent causes of unequal results."""
 
 import math
+import re
 from collections.abc import Iterator
+from datetime import timedelta
 from decimal import Decimal
 from functools import partial
 from itertools import zip_longest
@@ -84,10 +86,11 @@ class Mismatch:
     def _differs_in_form(self, places: list[int] | None) -> bool:
         if not self._trial.is_form_free:
             return False
-        # Text may be a list of items, which the real `reduce` takes apart again.
-        has_text = any(isinstance(value, str | bytes) for _, value in self._results[0].records)
-        pairs = self._pairs(places)
-        return places is None or has_text or not all(is_number(x) for own in pairs for x in own)
+        values = [value for own in self._results for _, value in own.records]
+        if places is None or any(map(_may_be_list, values)):
+            return True
+        leaves = (leaf for pair in self._pairs(places) for leaf in pair)
+        return not all(is_number(leaf) or isinstance(leaf, timedelta) for leaf in leaves)
 
     def _differs_in_last_digits(self, places: list[int] | None) -> bool:
         """`round(mean, 2)` may go either way from a half."""
@@ -135,6 +138,13 @@ class Mismatch:
             f"{self._trial.count} values give{',' if row else ''} {row}{first} whole, "
             f"but {second} when cut after {cuts}"
         )
+
+
+def _may_be_list(value: Any) -> bool:
+    """Text may hold items, which the real `reduce` takes apart again, unless it is one float."""
+    if isinstance(value, str):
+        return not re.fullmatch(r"-?\d+\.\d+(e[-+]\d+)?", value)
+    return isinstance(value, bytes)
 
 
 def _are_neighbours(first: Any, second: Any) -> bool:
