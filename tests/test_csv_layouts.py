@@ -90,6 +90,12 @@ def test_layouts_that_need_no_option(read, content, table):
         ("Sales\nk,2023\na,1\nb,2\n", "set `skip_rows` to 1", {"skip_rows": 1}),
         ("Sales, Q1, all\nk,v\na,1\nb,2\n", "set `skip_rows` to 1", {"skip_rows": 1}),
         ("\n" + "Sales\n" * 12 + "k,v\na,1\nb,2\n", "set `skip_rows` to 13", {"skip_rows": 13}),
+        ("Site,7\n" * 12 + "\nk,v,w\na,1,2\nb,2,3\n", "`skip_rows` to 13", {"skip_rows": 13}),
+        (
+            "Sales\n\na,1.5,x\nb,2.5,y\n",
+            "`names`, with skip_rows=2",
+            {"names": ["k", "v", "w"], "skip_rows": 2},
+        ),
         ("k,v\na,1\n# late\nb,2\n", "comment='#'", {"comment": "#"}),
         ("k,v\na\nb,2\n", "`ragged` to 'pad'", {"ragged": "pad"}),
         (
@@ -110,6 +116,13 @@ def test_following_the_advice_loses_no_row(read, content, advice, options):
     assert "'skip'" not in str(caught.value)
     assert ("skip_rows" in str(caught.value)) == ("skip_rows" in options)
     assert len(read(content, **options)[1:]) == 2
+
+
+@pytest.mark.parametrize("last", ["x,y", "x,y,z,z"])
+def test_rows_of_words_above_ragged_ones_are_not_called_a_title(read, last):
+    with pytest.raises(InputError, match="line 4: the row") as caught:
+        read(f"k,v,w\na,b,c\nd,e,f\n{last}\n{last}\n")
+    assert "title" not in str(caught.value)
 
 
 @pytest.mark.parametrize("ragged", ["skip", "pad"])

@@ -147,11 +147,14 @@ def find_header(head: Head, form: TextFormat, syntax: Syntax, expected: Expected
         titles = _wide_titles(best)
     row, *body = best.rows[titles:]
     if not expected.known & row.names and (value := telling_value(row, body)):
+        start = best.block.start_of(titles)
+        above = head.after(start - head.offset, form)
+        skipping = f", with skip_rows={above.line_count}" if above.skipped else ""
         raise Fault(
-            best.block.start_of(titles),
+            start,
             f"the first row has {value!r:.80}, so it looks like values and not a header; give the "
-            "columns' names in `names`, or confirm the header by naming one of its columns in "
-            "`types`",
+            f"columns' names in `names`{skipping}, or confirm the header by naming one of its "
+            "columns in `types`",
         )
     return _header_at(titles, best, head, form, syntax)
 

@@ -129,10 +129,18 @@ def table_start(rows: list[Row]) -> int | None:
     widths = [len(row.fields) for row in rows]
     [(width, _)] = Counter(reversed(widths[-3:])).most_common(1)
     start = widths.index(width)
-    # Rows of values that fit the first are no title. Nor is a header above short rows of values.
-    fitting = (row for row in rows[1:] if len(row.fields) == widths[0] > 1)
-    if not start or any(row.values for row in fitting):
+    if not start:
         return None
+    # Rows that fit the first are its table, unless two signs show another below them.
+    if fitting := [row for row in rows[1:] if len(row.fields) == widths[0] > 1]:
+        signs = [
+            not any(row.values for row in fitting),
+            rows[start - 1].precedes_gap,
+            _heads_numbers(rows[start], rows[start + 1 :]),
+        ]
+        if sum(signs) < 2:
+            return None
+    # A header above short rows of values is no title.
     return start if width > widths[0] or (width > 1 and not rows[start].values) else None
 
 
