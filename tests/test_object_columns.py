@@ -42,6 +42,13 @@ def test_an_object_is_one_cell_and_passes_through_any_format(format):
     assert described(models(format).map_batches(lambda batch: batch, format=format)) == FITTED
 
 
+def test_objects_that_are_passed_on_are_not_pickled_again():
+    for fn in pa.Table.to_pylist, pa.Table.to_pydict, pa.Table.to_pandas:
+        assert described(models().map_groups("k", lambda g, fn=fn: fn(g))) == FITTED
+    declared = models().map_batches(lambda b: b, format="pandas", schema=models().schema)
+    assert described(declared) == FITTED
+
+
 @pytest.mark.parametrize("format", ["numpy", "pandas"])
 def test_a_later_function_gets_the_object(format):
     def score(group):
@@ -53,7 +60,7 @@ def test_a_later_function_gets_the_object(format):
 
 
 @pytest.mark.parametrize(
-    "value", [[1, 2], {"a": 1}, "text", b"bytes", (), np.ones(2), pd.Series([1])]
+    "value", [[1, 2], {"a": 1}, "text", b"bytes", (), np.ones(2), pd.Series([1, "a"])]
 )
 def test_whatever_is_declared_an_object_is_one(value):
     functions = [lambda g: {"value": value}, lambda g: [{"value": value}]]

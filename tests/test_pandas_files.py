@@ -7,8 +7,10 @@ import sys
 import duckdb
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from pandas.testing import assert_frame_equal
+from pyarrow import parquet
 
 import unskew
 from unskew import InputError, from_arrow, read_parquet
@@ -73,14 +75,34 @@ def test_our_files_give_the_dtypes_back(tmp_path, partition_by):
     frame = graded(LEVELS).assign(
         n=pd.array([1, None, 3], "Int32"), month=pd.period_range("2024-01", periods=3, freq="M")
     )
-    more = frame.assign(bin=pd.cut([1, 2, 3], 2), colour=pd.Categorical(list("rgb")))
+    more = frame.assign(bin=pd.cut([1, 2, 9], [0, 1, 2]))
     from_arrow(more).write_parquet(tmp_path / "out", partition_by=partition_by)
     assert seen(read_parquet(tmp_path / "out")) == seen(from_arrow(more))
     assert levels(read_parquet(tmp_path / "out")) == LEVELS
     if partition_by is None:
         assert_frame_equal(pd.read_parquet(tmp_path / "out")[frame.columns], frame)
+        assert list(pd.read_parquet(tmp_path / "out").bin.isna()) == [False, False, True]
         query = duckdb.read_parquet(f"{tmp_path}/out/*.parquet").select("level")
         assert query.fetchall() == [(level,) for level in LEVELS]
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_row_groups_may_have_other_categories(tmp_path, ordered):
+    tables = [pa.table(graded(own, own, ordered)) for own in (["DE", "FR"], ["US", "UK"])]
+    parquet.write_table(pa.concat_tables(tables), tmp_path / "a.parquet", row_group_size=2)
+    codes = read_parquet(tmp_path).map_batches(
+        lambda batch: batch.level.cat.codes, format="pandas", batch_size=1
+    )
+    assert [row["value"] for row in codes.collect()] == [0, 1, 2, 3]
+
+
+def test_a_category_that_was_filtered_out_is_not_written(tmp_path):
+    data = from_arrow(graded(["kept", "secret"], None, ordered=False))
+    data.filter(lambda row: row["level"] == "kept").write_parquet(tmp_path / "out")
+    categories = read_parquet(tmp_path / "out").map_batches(
+        lambda batch: list(batch.level.astype("category").cat.categories), format="pandas"
+    )
+    assert categories.collect() == [{"value": "kept"}]
 
 
 def test_a_program_that_never_imports_pandas_gets_periods(tmp_path):

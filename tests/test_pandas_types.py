@@ -253,6 +253,9 @@ def test_pandas_gets_its_own_types_back_from_arrow():
         (lambda g: g[["v"]].agg(["min"]), [{"index": "min", "v": 10}]),
         (lambda g: g.assign(index=0)[["index"]].agg(["min"]), [{"level_0": "min", "index": 0}]),
         (lambda g: g.groupby("v").v.size()[:1], [{"v": 10, "value": 1}]),
+        (lambda g: g.groupby("v").k.count()[:1], [{"v": 10, "value": 1}]),
+        (lambda g: g.groupby(g.v.rename("value")).size()[:1], [{"value": 10, "value_2": 1}]),
+        (lambda g: pd.Series({"all": g.v.astype(str).unique()}), [{"all": ["10", "20"]}]),
         (lambda g: g.set_index("v", drop=False)[:1], [{"v": 10}]),
         (lambda g: {2024: 1, 0.5: 2}, [{"2024": 1, "0.5": 2}]),
         (lambda g: namedtuple("Ends", "low high")(1, 2), [{"low": 1, "high": 2}]),
@@ -338,3 +341,45 @@ def test_a_null_in_a_matrix_of_integers_is_refused():
     table = pa.table({"x": pa.array([[1, None]], pa.list_(pa.int8(), 2))})
     with pytest.raises(RecordError, match=r"'x' is fixed_size_list.* has a null"):
         from_arrow(table).map_batches(dict, format="numpy").collect()
+
+
+@pytest.mark.parametrize("format", ["numpy", "pandas"])
+def test_floats_that_a_function_made_reach_the_next_as_floats(format):
+    table = pa.table({"k": [1, 1], "v": pa.array([100_000, 3], pa.int32())})
+    floats = in_pandas(table, lambda g: g.assign(v=g.v.shift()))
+    assert floats.schema == table.schema
+    squares = floats.map_groups("k", lambda g: {"square": (g["v"] ** 2)[1]}, format=format)
+    assert squares.collect() == [{"k": 1, "square": 1e10}]
+    nullable = in_pandas(table, lambda g: g.astype({"v": "Int32"}))
+    assert nullable.map_groups("k", dtypes, format="pandas").collect()[0]["v"] == "Int32"
+
+
+def test_large_integers_beside_groups_with_nulls():
+    table = pa.table({"k": np.arange(400) // 2, "id": [2**60 + 1, 5, 7, None] * 100})
+    got = in_pandas(table, lambda g: {"id": g.id.max()}).sort("k").to_arrow()
+    assert got["id"].to_pylist() == [2**60 + 1, 7] * 100
+
+
+def test_a_value_outside_the_bins_stays_null():
+    frame = pd.DataFrame({"k": 1, "bin": pd.cut([5, 99], [0, 10])})
+    plain = from_arrow(pd.DataFrame({"k": [2], "bin": pd.interval_range(0, 1)}))
+    for data in from_arrow(frame), from_arrow(frame).union(plain):
+        got = data.map_groups("k", lambda g: g.bin.isna(), format="pandas")
+        assert [row["bin"] for row in rows(got)][:2] == [False, True]
+    assert list(from_arrow(frame).to_arrow().to_pandas().bin.isna()) == [False, True]
+
+
+def test_a_period_never_becomes_its_count():
+    month = pd.Period("2024-01")
+    frame = pd.DataFrame({"k": [1], "p": [month]})
+    assert in_pandas(frame, lambda g: g, schema={"p": str}).collect() == [{"k": 1, "p": "2024-01"}]
+    nested = in_pandas(frame, lambda g: [{"all": list(g.p), "named": {"a": month}}])
+    assert nested.collect() == [{"k": 1, "all": [month], "named": {"a": month}}]
+    with pytest.raises(RecordError, match=r"cannot become timestamp.*to_timestamp"):
+        in_pandas(frame, lambda g: g, schema={"p": datetime}).collect()
+
+
+def test_arrays_in_cells_reach_the_next_function_as_arrays():
+    cells = from_arrow(PAIRS).map_groups("k", lambda g: [{"c": np.eye(2, dtype=int) * len(g)}])
+    total = cells.map_groups([], lambda g: g["c"].sum().ravel(), format="numpy")
+    assert [row["value"] for row in total.collect()] == [3, 0, 0, 3]

@@ -25,6 +25,9 @@ class DtypeKind(bytes, Enum):
     ARROW = b"arrow"  # an ArrowDtype
     PYTHON = b"python"  # text, lists or dicts that were Python's own objects
     DICTS = b"dicts"  # the same, with maps as dicts and not as lists of pairs
+    ARRAYS = b"arrays"  # lists that were NumPy's arrays
+    # Integers that a function gave as floats. The next function gets floats, which cannot overflow.
+    FLOAT = b"float"
     CATEGORY = b"category"
     ORDERED = b"ordered"
     OBJECT = b"object"  # pickles
@@ -101,7 +104,10 @@ def common_dtype(first: Dtype | None, second: Dtype | None) -> Dtype | None:
     kinds = [None if dtype is None else dtype.kind for dtype in (first, second)]
     if first and second and first.is_categorical and first.kind == second.kind:
         return first if first.categories_as().equals(second.categories_as()) else None
-    return Dtype(DtypeKind.NULLABLE) if set(kinds) == {DtypeKind.NULLABLE, None} else None
+    for wider in DtypeKind.NULLABLE, DtypeKind.FLOAT:
+        if set(kinds) == {wider, None}:
+            return Dtype(wider)
+    return None
 
 
 def kind_in_pandas(dtype: Any) -> DtypeKind | None:

@@ -8,6 +8,7 @@ from pyarrow import types
 
 from unskew.columns.categories import as_dictionary
 from unskew.columns.dtypes import DtypeKind, dtype_of, field_of, kind_of, nullable_name
+from unskew.columns.values import is_interval, with_float_ends
 
 
 def exported_schema(
@@ -21,7 +22,9 @@ def exported_schema(
             # It keeps its categories, so that it can serve as a `schema`.
             fields.append(field.with_type(pa.dictionary(pa.int32(), field.type, ordered=True)))
             continue
-        fields.append(field_of(name, field.type))
+        is_binned = kind in (DtypeKind.CATEGORY, DtypeKind.ORDERED) and is_interval(field.type)
+        shown = field_of(name, with_float_ends(field.type) if is_binned else field.type)
+        fields.append(field if kind == DtypeKind.OBJECT else shown)
         if (dtype := _dtype_name(kind, field.type)) is not None:
             names = {"name": name, "field_name": name}
             described.append({**names, "pandas_type": "object", "numpy_type": dtype})

@@ -26,6 +26,16 @@ def is_from_pandas(kind: pa.DataType) -> bool:
     return is_period(kind) or is_interval(kind)
 
 
+def has_pandas_type(kind: pa.DataType) -> bool:
+    inner = (kind.field(place).type for place in range(kind.num_fields))
+    return is_from_pandas(kind) or any(map(has_pandas_type, inner))
+
+
+def with_float_ends(kind: pa.ExtensionType) -> pa.ExtensionType:
+    """pandas makes garbage of a null among intervals of integers."""
+    return type(kind)(pa.float64(), kind.closed) if pa.types.is_integer(kind.subtype) else kind
+
+
 def register_pandas_types(schema: pa.Schema) -> bool:
     """Arrow reads a period as a bare count until then. Returns whether to read the schema again."""
     names = ((field.metadata or {}).get(_EXTENSION_KEY, b"").decode() for field in schema)
@@ -48,9 +58,22 @@ def python_values(column: Any, field: pa.Field) -> list[Any]:
 
 def _listed(column: Any, has_dicts: bool) -> list[Any]:
     values: list[Any] = column.to_pylist(maps_as_pydicts="strict" if has_dicts else None)
-    if is_from_pandas(column.type):
-        return [None if value is None else from_storage(value, column.type) for value in values]
+    if has_pandas_type(column.type):
+        return [_with_pandas_values(value, column.type) for value in values]
     return values
+
+
+def _with_pandas_values(value: Any, kind: pa.DataType) -> Any:
+    if value is None or not has_pandas_type(kind):
+        return value
+    if is_from_pandas(kind):
+        return from_storage(value, kind)
+    if pa.types.is_struct(kind):
+        return {own.name: _with_pandas_values(value[own.name], own.type) for own in kind}
+    if pa.types.is_map(kind):
+        kinds = kind.key_type, kind.item_type
+        return [tuple(map(_with_pandas_values, pair, kinds)) for pair in value]
+    return [_with_pandas_values(item, kind.value_type) for item in value]
 
 
 def from_storage(value: Any, kind: pa.ExtensionType) -> Any:

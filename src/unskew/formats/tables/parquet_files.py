@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 
 _NOTE_KEY = b"unskew"
 _NOTE_VERSION = 1
+# A file that said it holds objects could run any code. Unordered categories may be many, and may
+# include values that the job took out.
+_UNNOTED = (DtypeKind.OBJECT, DtypeKind.CATEGORY, DtypeKind.BLANK, DtypeKind.FLOAT)
 _NO_FIELD = "_empty", pa.null()
 
 
@@ -36,10 +39,8 @@ class Note(NamedTuple):
     partition_by: tuple[str, ...]
 
     def dtypes(self) -> dict[str, Dtype]:
-        """A file never says that it holds objects, or reading it could run any code."""
         found = ((field.name, dtype_of(field)) for field in self.schema)
-        unsafe = (DtypeKind.OBJECT, DtypeKind.BLANK)
-        return {name: dtype for name, dtype in found if dtype and dtype.kind not in unsafe}
+        return {name: dtype for name, dtype in found if dtype and dtype.kind not in _UNNOTED}
 
     def to_metadata(self) -> dict[bytes, str]:
         dtypes = self.dtypes()

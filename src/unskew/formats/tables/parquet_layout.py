@@ -10,7 +10,7 @@ from pyarrow import types
 
 from unskew.columns.categories import joined_categories
 from unskew.columns.dtypes import Dtype, DtypeKind, common_dtype, field_of
-from unskew.columns.values import register_pandas_types
+from unskew.columns.values import is_interval, register_pandas_types
 from unskew.errors import ConfigError, InputError
 from unskew.formats.concurrency import overlapped
 from unskew.formats.input_files import InputFile, any_in_store
@@ -141,7 +141,7 @@ def _original_type(name: str, kind: pa.DataType, note: Note | None) -> pa.DataTy
     kind = plain_type(kind)
     if note is not None:
         original = note.schema.field(name).type
-        if storable_type(original) == kind:
+        if storable_type(original) == kind or (is_interval(original) and is_interval(kind)):
             return original
         in_seconds = getattr(original, "unit", None) == "s" and getattr(kind, "unit", None) == "ms"
         if (in_seconds or types.is_date64(original)) and common_type(original, kind) == kind:

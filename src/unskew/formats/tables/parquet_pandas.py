@@ -54,25 +54,21 @@ def stored_dtypes(parquet: pq.ParquetFile) -> dict[str, Dtype]:
         if kind not in (DtypeKind.CATEGORY, DtypeKind.ORDERED):
             dtypes[name] = Dtype(kind)
         elif lists := _dictionaries(parquet, name):
-            # Row groups that disagree on the order have none.
-            ordered = joined_categories(lists, True) if kind == DtypeKind.ORDERED else None
-            categories = joined_categories(lists, False) if ordered is None else ordered
-            dtypes[name] = Dtype.categorical(categories, ordered is not None)
+            # As in pandas, categories come in the order in which the row groups have them.
+            categories = joined_categories(lists, is_ordered=False)
+            dtypes[name] = Dtype.categorical(categories, kind == DtypeKind.ORDERED)
     return dtypes
 
 
 def _dictionaries(parquet: pq.ParquetFile, name: str) -> list[pa.Array]:
-    """Each row group repeats the categories, so one is read for each size of dictionary page."""
-    leaf, sizes, lists = parquet.reader.column_paths.index([name]), set[int](), []
+    """A row group's first row comes with its whole dictionary."""
+    leaf, lists = parquet.reader.column_paths.index([name]), list[pa.Array]()
     for number in range(parquet.metadata.num_row_groups):
         chunk = parquet.metadata.row_group(number).column(leaf)
-        size = chunk.data_page_offset - (chunk.dictionary_page_offset or 0)
-        if not chunk.num_values or (chunk.has_dictionary_page and size in sizes):
-            continue
-        sizes.add(size)
-        rows = 1 if chunk.has_dictionary_page else chunk.num_values
+        rows = 1 if chunk.has_dictionary_page else max(1, chunk.num_values)
         for batch in parquet.reader.iter_batches(rows, [number], [leaf], use_threads=False):
-            lists.append(batch.column(0).dictionary.drop_null())
+            own = batch.column(0).dictionary.drop_null()
+            lists += [] if lists and own.equals(lists[-1]) else [own]
             if chunk.has_dictionary_page:
                 break
     return lists

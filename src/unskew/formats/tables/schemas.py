@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from unskew.columns.dtypes import DtypeKind, common_dtype, dtype_of, field_of, kind_of
-from unskew.columns.values import is_interval
+from unskew.columns.values import has_pandas_type, is_from_pandas, is_interval, python_values
 from unskew.errors import ConfigError, RecordError
 from unskew.formats.tables.losses import loss
 
@@ -258,12 +258,22 @@ def converted(column: Any, kind: pa.DataType, name: str) -> Any:
             column = _decoded(column)
         if is_interval(column.type) and is_interval(kind):
             column = column.cast(column.type.storage_type)
+        elif is_from_pandas(column.type) and is_text(kind):
+            values = python_values(column, pa.field(name, column.type))
+            return pa.array([None if own is None else str(own) for own in values], kind)
+        elif column.type != kind and _loses_pandas_type(column.type, kind):
+            raise pa.ArrowInvalid("convert it in pandas, as with `dt.to_timestamp` or `astype`")
         cast = column.cast(kind)
         if (cause := loss(column, cast)) is None:
             return cast
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         cause = str(error)
     raise RecordError(f"the column {name!r} is {column.type} and cannot become {kind}: {cause}")
+
+
+def _loses_pandas_type(old: pa.DataType, new: pa.DataType) -> bool:
+    """Arrow would cast the count that stands for a period."""
+    return has_pandas_type(old) and (is_from_pandas(old) or not has_pandas_type(new))
 
 
 def _decoded(column: Any) -> Any:

@@ -22,6 +22,8 @@ from unskew.operators.tables.frames import (
     plain_columns,
     table_from,
 )
+from unskew.operators.tables.nulls import Finding
+from unskew.operators.tables.restoring import with_whole_floats
 
 # Results should be taken at this `load`, in which a row counts as one, and so do some bytes.
 FULL_LOAD = 1 << 16
@@ -53,6 +55,8 @@ class Bucket:
         by_column = zip(*self.results, strict=True)
         for name, is_column, values in zip(self.names, self._are_columns, by_column, strict=True):
             joined = _joined(values) if is_column else values
+            if self.nan_is_null and not is_column and Finding(name, True) in expected.findings:
+                joined = with_whole_floats(joined)
             if isinstance(joined, Column):
                 column = joined
             elif name in expected.objects:
@@ -196,4 +200,6 @@ def _size_of(value: Any) -> int:
         return len(value)
     if kind in (tuple, list, dict, PandasObjects):
         return sum(map(_size_of, value.values() if kind is dict else value))
-    return int(getattr(value.values if kind is Column else value, "nbytes", 8))
+    # A `Categorical` would count its categories, which it shares with the other results.
+    own = value.values if kind is Column else getattr(value, "codes", value)
+    return int(getattr(own, "nbytes", 8))

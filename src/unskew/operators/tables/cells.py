@@ -64,6 +64,8 @@ def snapshot(value: Any) -> Any:
         return {name: snapshot(item) for name, item in fields.items()}
     if isinstance(value, list | tuple):
         return snapshots(value) if isinstance(value, list) else tuple(snapshots(value))
+    if is_of(value, "pandas.api.extensions", "ExtensionArray") or is_of(value, "pandas", "Index"):
+        return snapshots(value.tolist())
     if isinstance(value, np.ndarray) and value.dtype != object:
         return value.copy()
     try:

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types
 
-from unskew.columns.dtypes import Dtype, DtypeKind, dtype_of, field_of, object_field
+from unskew.columns.dtypes import OBJECT, Dtype, DtypeKind, dtype_of, field_of, object_field
 from unskew.errors import ConfigError, RecordError
 from unskew.formats.tables.schemas import as_type, repeated_name
 from unskew.operators.tables.cells import is_of
@@ -36,9 +36,11 @@ def as_schema(given: Any) -> pa.Schema:
 
 
 def _of_field(given: pa.Field) -> pa.Field:
-    """A data set's own `schema` has the categories of an ordered column."""
+    """A data set's own `schema` has the categories of an ordered column, and marks objects."""
     field, dtype = _field(given.name, given.type), dtype_of(given)
     is_known = dtype is not None and dtype.kind == DtypeKind.ORDERED
+    if dtype == OBJECT:
+        return object_field(field.name)
     return field_of(field.name, field.type, dtype) if is_known else field
 
 

@@ -12,7 +12,8 @@ from unskew.columns.dtypes import DtypeKind, dtype_of, kind_of
 from unskew.errors import RecordError
 from unskew.formats.tables.schemas import conformed
 from unskew.operators.tables.frames import Column
-from unskew.operators.tables.restoring import restored
+from unskew.operators.tables.nulls import Findings
+from unskew.operators.tables.restoring import Trip, restored
 
 
 class Localiser(NamedTuple):
@@ -35,6 +36,7 @@ class Expectation:
     declared: pa.Schema | None = None
     is_last: bool = True  # or else the results go to a `merge`
     merges: bool = False
+    findings: Findings = frozenset()
     localisers: Mapping[str, Localiser] = field(default_factory=dict)
 
     @cached_property
@@ -75,7 +77,8 @@ class Expectation:
             return Column(column.field.with_type(values.type), values)
         if self.schema or name in self.objects or name not in self.given_fields:
             return column
-        return restored(column, self.given_fields[name], self.format, states_dtype, self.is_last)
+        trip = Trip(self.format, self.is_last, self.findings)
+        return restored(column, self.given_fields[name], trip, states_dtype)
 
     def fitted(self, table: pa.Table) -> pa.Table:
         return table if self.schema is None else as_declared(table, self.schema)

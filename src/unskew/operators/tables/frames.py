@@ -92,9 +92,11 @@ def _plain(array: pa.Array, name: str, nan_is_null: bool) -> Column:
 
 def _of_cells(cells: Sequence[Any], name: str, wanted: Any, nan_is_null: bool) -> Column:
     array = inferred_array(cells, name, wanted, nan_is_null)
-    is_nested = types.is_nested(array.type)
-    is_python = not any(isinstance(cell, np.ndarray) for cell in cells) if is_nested else False
-    if is_python or (is_text(array.type) and isinstance(cells, PandasObjects)):
+    if types.is_nested(array.type):
+        has_arrays = any(isinstance(cell, np.ndarray) for cell in cells)
+        kind = DtypeKind.ARRAYS if has_arrays else DtypeKind.PYTHON
+        return Column(field_of(name, array.type, Dtype(kind)), array)
+    if is_text(array.type) and isinstance(cells, PandasObjects):
         return Column(field_of(name, array.type, Dtype(DtypeKind.PYTHON)), array)
     return _plain(array, name, nan_is_null)
 

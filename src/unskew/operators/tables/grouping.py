@@ -55,7 +55,7 @@ class MapGroups(TableRecipe):
     format: str
     in_batches: bool
     schema: pa.Schema | None
-    # Of the whole input, if a group may come in parts, which must all have the same types.
+    # Of the whole input, under pandas.
     findings: Findings | None = None
 
     @property
@@ -90,15 +90,16 @@ class MapGroups(TableRecipe):
 
     @property
     def needs_findings(self) -> bool:
+        """If a group may come in parts, which must all have the same types."""
         return self.format == "pandas" and (self.has_merge or self.in_batches)
 
     def inspected(self, records: Iterator[Any], findings: set[Any]) -> Iterator[Any]:
         for table in records:
-            findings.update(findings_in(table) if self.needs_findings else ())
+            findings.update(findings_in(table) if self.format == "pandas" else ())
             yield table
 
     def with_findings(self, findings: frozenset[Any]) -> Self:
-        return replace(self, findings=findings) if self.needs_findings else self
+        return replace(self, findings=findings)
 
     def build(self, context: TaskContext, side: int = 0) -> Shuffle:
         return Grouping(self, context)
@@ -119,8 +120,10 @@ class Grouping(TableShuffle):
         self.order = ordered_by(self.schema, recipe.order_by) if recipe.order_by else None
         self._recipe, self._format = recipe, recipe.format
         role = "merge" if recipe.has_merge else _FIRST_ROLE
+        findings = recipe.findings or frozenset()
+        self._findings = recipe.findings if recipe.needs_findings else None
         known = recipe.output, self.schema, recipe.format, recipe.by, recipe.schema
-        self._last = Expectation(role, *known, merges=recipe.has_merge)
+        self._last = Expectation(role, *known, merges=recipe.has_merge, findings=findings)
         self._sliced = replace(Expectation(_FIRST_ROLE, *known), schema=None, is_last=False)
         # A whole group is held twice: as Arrow has it, and in its format.
         self._largest_group = context.worker_memory // 2
@@ -224,12 +227,12 @@ class Grouping(TableShuffle):
         return (lambda *stretch: iter([view(*stretch)])) if self._recipe.in_batches else view
 
     def _short_calls(self, read: ShortGroups) -> _Calls:
-        view = self._as_given(self._view(read.table, self._recipe.findings))
+        view = self._as_given(self._view(read.table, self._findings))
         return _Calls(self._keys_of(read), view, enumerate(pairwise(read.bounds)))
 
     def _calls_on(self, keys: pa.Table, slices: Iterable[Iterable[pa.Table]]) -> _Calls:
         """One for each slice of one group."""
-        argument = partial(self._argument, findings=self._recipe.findings)
+        argument = partial(self._argument, findings=self._findings)
         return _Calls(keys, argument, ((0, [pieces]) for pieces in slices))
 
     def _mapped(self, read: ShortGroups, groups: Groups) -> Iterator[pa.Table]:

@@ -1,7 +1,7 @@
 """What becomes of the labels of pandas' frames and Series: columns, a row, or nothing."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from unskew.errors import RecordError
@@ -42,8 +42,12 @@ def is_row(series: Any) -> bool:
     return not any(kind in _TIMES for kind in kinds) and set(kinds) != {"integer"}
 
 
-def of_series(series: Any) -> Labelled:
-    name = VALUE if series.name is None or series.name in series.index.names else str(series.name)
+def of_series(series: Any, keys: Sequence[str]) -> Labelled:
+    """A count by label is often named after the column that was counted, which may be the key."""
+    levels = {str(name) for name in series.index.names if name is not None}
+    taken = levels | set(keys) if levels else set()
+    choices = [VALUE if series.name is None else str(series.name), VALUE, f"{VALUE}_2"]
+    name = next((own for own in choices if own not in taken), choices[0])
     return _with_index(series.index, {name: series})
 
 

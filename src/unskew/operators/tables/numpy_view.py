@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from unskew.columns.dtypes import DtypeKind, kind_of
 from unskew.columns.values import python_values
 from unskew.errors import RecordError
 from unskew.formats.tables.buffers import Numbers, numbers_of
@@ -53,7 +54,7 @@ def _array(column: pa.ChunkedArray, field: pa.Field) -> tuple[Numbers, Numbers |
         return values.reshape(len(values), *kind.shape).transpose(0, *np.add(axes, 1)), is_null
     if types.is_fixed_size_list(kind):
         return _matrix(column.combine_chunks(), field)
-    if is_list(kind) and types.is_floating(kind.value_type):
+    if is_list(kind) and (types.is_floating(kind.value_type) or kind_of(field) == DtypeKind.ARRAYS):
         return _vectors(column.combine_chunks(), field), None
     return _flat(column, field), ~validity_of(column) if column.null_count else None
 
@@ -75,7 +76,10 @@ def _matrix(lists: pa.FixedSizeListArray, field: pa.Field) -> tuple[Numbers, Num
 def _vectors(lists: pa.Array, field: pa.Field) -> Numbers:
     """Python's lists would be joined by `sum` and `mean`, where arrays are added."""
     ends = numbers_of(lists.offsets, f"i{lists.offsets.type.byte_width}") if len(lists) else [0]
-    items = _flat(pa.chunked_array([lists.values[ends[0] : ends[-1]]]), field)
+    flat = pa.chunked_array([lists.values[ends[0] : ends[-1]]])
+    items, is_null = _array(flat, pa.field(field.name, flat.type))
+    if is_null is not None and items.dtype.kind in "biu":  # they were masked arrays
+        items = np.ma.array(items, mask=np.broadcast_to(is_null, items.T.shape).T)
     cells = np.split(items, np.subtract(ends[1:-1], ends[0]))[: len(lists)]
     vectors = np.fromiter(cells, object, len(lists))
     vectors[~validity_of(lists)] = None

@@ -11,8 +11,8 @@ from pyarrow import types
 
 from unskew.columns.categories import codes_of
 from unskew.columns.dtypes import Dtype, DtypeKind, dtype_of, kind_of, nullable_name
-from unskew.columns.values import is_from_pandas, python_values
-from unskew.formats.tables.schemas import has_map, is_bytes, is_list, is_text
+from unskew.columns.values import is_from_pandas, is_interval, python_values, with_float_ends
+from unskew.formats.tables.schemas import converted, has_map, is_bytes, is_list, is_text
 from unskew.operators.tables.arrays import validity_of
 from unskew.operators.tables.nulls import Finding, Findings, are_large, has_no_null_in_numpy
 
@@ -24,21 +24,25 @@ def pandas_view(
     table: pa.Table, keys: Collection[str], findings: Findings | None
 ) -> Callable[[int, int], pd.DataFrame]:
     """With `findings`, they decide the types of integers and bools, and not each frame's rows."""
-    converted: dict[str, Any] = {}
+    special: dict[str, Any] = {}
     patches: list[tuple[int, Patch]] = []
     for place, field in enumerate(table.schema):
         column = table.column(place)
         if (values := _as_stored(column, field)) is not None:
-            converted[field.name] = values
+            special[field.name] = values
         elif has_no_null_in_numpy(field.type) and findings is not None and field.name not in keys:
             if Finding(field.name, is_large=False) in findings or column.null_count:
-                converted[field.name] = _with_nulls(column, Finding(field.name, True) in findings)
+                special[field.name] = _with_nulls(column, Finding(field.name, True) in findings)
         elif has_no_null_in_numpy(field.type) and column.null_count:
             patches.append((place, _where_null(column.combine_chunks())))
             table = table.set_column(place, field, column.fill_null(pa.scalar(0).cast(field.type)))
+        elif is_interval(field.type) and column.null_count:
+            special[field.name] = converted(
+                column, with_float_ends(field.type), field.name
+            ).to_pandas()
         elif types.is_nested(field.type) and _has_inner_null(column.combine_chunks()):
             patches.append((place, _each_alone(column)))
-    frame = _frame(table, converted)
+    frame = _frame(table, special)
 
     def view(start: int, stop: int) -> pd.DataFrame:
         rows = frame.iloc[start:stop].reset_index(drop=True)
@@ -62,12 +66,12 @@ def key_values(keys: pa.Table) -> list[tuple[Any, ...]]:
     return list(zip(*columns, strict=True))
 
 
-def _frame(table: pa.Table, converted: dict[str, Any]) -> pd.DataFrame:
-    usual = table.drop_columns(list(converted))
+def _frame(table: pa.Table, special: dict[str, Any]) -> pd.DataFrame:
+    usual = table.drop_columns(list(special))
     frame = usual.to_pandas(use_threads=False, integer_object_nulls=True, ignore_metadata=True)
-    if not converted:
+    if not special:
         return frame
-    others = pd.DataFrame({name: _series(values) for name, values in converted.items()})
+    others = pd.DataFrame({name: _series(values) for name, values in special.items()})
     return pd.concat([frame, others], axis="columns")[table.column_names]
 
 
@@ -93,7 +97,10 @@ def _as_stored(column: pa.ChunkedArray, field: pa.Field) -> Any:
 
 
 def _categorical(column: pa.ChunkedArray, field: pa.Field, dtype: Dtype) -> pd.Categorical:
-    known = _categorical_dtype(dtype, field.type if is_from_pandas(field.type) else None)
+    if is_from_pandas(field.type):
+        codes = codes_of(column, dtype, field.name).fill_null(-1).to_numpy()
+        return pd.Categorical.from_codes(codes, dtype=_categorical_dtype(dtype, field.type))
+    known = _categorical_dtype(dtype, None)
     # Unlike Arrow's kernels, an index keeps its hash table from one piece to the next.
     distinct, values = pd.factorize(column.to_pandas(integer_object_nulls=True))
     places = known.categories.get_indexer(values)

@@ -1,43 +1,68 @@
 """A column that keeps its name gets back what its trip through a function's format lost."""
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
 from unskew.columns.categories import has_only_categories
-from unskew.columns.dtypes import BLANK, DtypeKind, dtype_of, field_of, kind_of
+from unskew.columns.dtypes import BLANK, Dtype, DtypeKind, dtype_of, field_of, kind_of
 from unskew.columns.values import is_from_pandas
 from unskew.errors import RecordError
 from unskew.formats.tables.schemas import converted, is_bytes, is_list, is_text
 from unskew.operators.tables.frames import Column
-from unskew.operators.tables.nulls import EXACT_IN_FLOAT
+from unskew.operators.tables.nulls import EXACT_IN_FLOAT, Finding, Findings
 
 
-def restored(
-    column: Column, old: pa.Field, format: str, states_dtype: bool, is_last: bool
-) -> Column:
-    """`states_dtype` is for pandas' own columns, whose dtype is the function's choice.
+class Trip(NamedTuple):
+    """What happened to the columns on their way through a function."""
 
-    Unless it `is_last`, a result goes to a `merge`, whose types must not depend on the values of
-    other keys. So its floats stay floats.
-    """
+    format: str
+    # Or else the results go to a `merge`, whose types must not depend on the values of other keys.
+    is_last: bool
+    # Of the function's input. They tell which integers it got as floats, or as nullable.
+    findings: Findings
+
+
+def restored(column: Column, old: pa.Field, trip: Trip, states_dtype: bool) -> Column:
+    """`states_dtype` is for pandas' own columns, whose dtype is the function's choice."""
     field, values = column
     if types.is_null(field.type) or kind_of(field) == DtypeKind.BLANK:
-        if kind_of(old) == DtypeKind.OBJECT or not is_last:
+        if kind_of(old) == DtypeKind.OBJECT or not trip.is_last:
             return column
         return Column(field_of(old.name, old.type, BLANK), pa.nulls(len(values), old.type))
-    if field.type != old.type and format != "arrow":
-        values = _in_old_type(values, old, format, is_last)
+    if field.type != old.type and trip.format != "arrow":
+        values = _in_old_type(values, old, trip.format, trip.is_last)
     dtype, old_dtype = dtype_of(field), dtype_of(old)
-    if values.type == old.type and (dtype is None or not dtype.is_categorical):
-        if states_dtype:
-            # Integers are made nullable where a float would change one.
-            dtype = None if old_dtype is None and types.is_integer(old.type) else dtype
-        elif old_dtype is None or old_dtype.kind in (DtypeKind.BLANK, DtypeKind.OBJECT):
-            dtype = dtype if format == "pandas" else None
-        elif not old_dtype.is_categorical or has_only_categories(values, old_dtype):
-            dtype = old_dtype
+    had_nulls = old_dtype is None and Finding(old.name, is_large=False) in trip.findings
+    if types.is_floating(field.type) and types.is_integer(values.type):
+        dtype = None if had_nulls else Dtype(DtypeKind.FLOAT)
+    elif values.type != old.type or (dtype is not None and dtype.is_categorical):
+        pass
+    elif states_dtype:
+        dtype = None if had_nulls and Finding(old.name, is_large=True) in trip.findings else dtype
+    elif old_dtype is not None and _suits(old_dtype, values):
+        dtype = old_dtype
+    elif old_dtype is None and trip.format != "pandas" and kind_of(field) == DtypeKind.PYTHON:
+        dtype = None  # the format made them lists, not the function
     return Column(field_of(field.name, values.type, dtype), values)
+
+
+def _suits(dtype: Dtype, values: pa.Array) -> bool:
+    if dtype.is_categorical:
+        return has_only_categories(values, dtype)
+    return dtype.kind not in (DtypeKind.BLANK, DtypeKind.OBJECT, DtypeKind.FLOAT)
+
+
+def with_whole_floats(cells: Sequence[Any]) -> Sequence[Any]:
+    """As integers, if another cell is an integer that they would otherwise make a float."""
+    if not any(
+        isinstance(own, int | np.integer) and abs(int(own)) > EXACT_IN_FLOAT for own in cells
+    ):
+        return cells
+    return [int(own) if isinstance(own, float) and own.is_integer() else own for own in cells]
 
 
 def _in_old_type(values: pa.Array, old: pa.Field, format: str, is_last: bool) -> pa.Array:

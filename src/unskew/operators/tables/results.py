@@ -147,7 +147,7 @@ class Results(Buckets):
 
     def _add_series(self, series: Any, group: int) -> None:
         if not labels.is_row(series):
-            labelled = labels.of_series(series)
+            labelled = labels.of_series(series, self._expected.keys)
             if series.name is None and VALUE in labelled.columns:
                 self._unnamed()
             is_nothing = not len(series) and series.name is None
@@ -187,14 +187,15 @@ class Results(Buckets):
         return self._add_columns(columns, group, self._is_pandas)
 
     def _has_only_cells(self, columns: Mapping[str, Any]) -> bool:
-        """An object may be iterable, so alone it is a column only if it is an array of objects."""
+        """An object may be iterable, so alone it is a column only if one was passed on."""
 
-        def holds_objects(value: Any) -> bool:
-            is_array = isinstance(value, pa.Array | pa.ChunkedArray)
-            return is_array or is_of(value, "polars", "Series") or _is_of_objects(value)
+        def is_passed_on(name: str, value: Any) -> bool:
+            if self._was_pickled(name):
+                return all(map(_may_be_pickle, value))
+            return name in self._expected.given_objects and _is_of_objects(value)
 
         return not any(
-            is_column(value) and (name not in self._objects or holds_objects(value))
+            is_column(value) and (name not in self._objects or is_passed_on(name, value))
             for name, value in columns.items()
         )
 
@@ -248,7 +249,7 @@ class Results(Buckets):
             if is_bytes(column.field.type) and self._was_pickled(name):
                 return Column(object_field(name), column.as_type(pa.large_binary()).values)
             column = python_values(column.values, column.field)
-        return [pickled(value, nan_is_null) for value in column]
+        return [self._cell(name, value, nan_is_null) for value in column]
 
     def _was_pickled(self, name: str) -> bool:
         """Arrow and Polars give a function the pickles of its input's objects."""
@@ -261,8 +262,8 @@ class Results(Buckets):
     def _cell(self, name: str, value: Any, nan_is_null: bool) -> Any:
         if name not in self._objects:
             return snapshot(value[()] if isinstance(value, np.ndarray) else value)
-        if isinstance(value, pa.BinaryScalar) and self._was_pickled(name):
-            return value.as_py()
+        if self._was_pickled(name) and _may_be_pickle(value):
+            return value.as_py() if isinstance(value, pa.Scalar) else value
         return pickled(value, nan_is_null)
 
     def _add_row(self, row: Mapping[Any, Any], values: tuple[Any, ...], group: int) -> None:
@@ -287,6 +288,10 @@ class Results(Buckets):
         bucket = self._buckets[shape] = Bucket(list(names), are_columns, nan_is_null, key_labels)
         self._expected.require_names(bucket.names)
         return bucket
+
+
+def _may_be_pickle(value: Any) -> bool:
+    return value is None or isinstance(value, bytes | pa.BinaryScalar)
 
 
 def _is_of_objects(column: Any) -> bool:

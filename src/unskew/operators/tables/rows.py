@@ -28,6 +28,7 @@ from unskew.operators.tables.arrays import chosen_rows, concatenated
 from unskew.operators.tables.buckets import FULL_LOAD
 from unskew.operators.tables.declared import with_orders
 from unskew.operators.tables.expectation import Expectation, as_declared
+from unskew.operators.tables.nulls import findings_in
 from unskew.operators.tables.objects import (
     with_declared_objects,
     with_pickles,
@@ -251,7 +252,9 @@ class MapBatches(TableRow):
         function = context.function(self.functions[0])
         for batch, first in self._batches(stream, context):
             known = self.output, batch.schema, self.format
-            results = Results(Expectation(self.name, *known, declared=self.schema))
+            findings = frozenset(findings_in(batch) if self.format == "pandas" else ())
+            expected = Expectation(self.name, *known, declared=self.schema, findings=findings)
+            results = Results(expected)
             place = partial(_BatchPlace, len(batch), first)
             context.place, context.place_of_row = place, lambda row: None
             context.leave_trace()

@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from unskew.columns.dtypes import DtypeKind, dtype_of, without_dtypes
+from unskew.columns.dtypes import DtypeKind, dtype_of, kind_of, without_dtypes
 from unskew.errors import RecordError
-from unskew.formats.tables.schemas import is_text
+from unskew.formats.tables.schemas import converted, is_text
 from unskew.operators.tables.nulls import Findings
 from unskew.operators.tables.numpy_view import numpy_view
 
@@ -20,6 +20,10 @@ def view_of(
     table: pa.Table, format: str, keys: Collection[str] = (), findings: Findings | None = None
 ) -> View:
     """If there are `keys`, each stretch that is asked for lies in one group."""
+    for place, field in enumerate(table.schema):
+        if kind_of(field) == DtypeKind.FLOAT and pa.types.is_integer(field.type):
+            floats = converted(table.column(place), pa.float64(), field.name)
+            table = table.set_column(place, field.name, floats)
     if format == "numpy":
         return numpy_view(table, keys)
     if format == "pandas":
