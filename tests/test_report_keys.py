@@ -39,6 +39,8 @@ HIDING = {
     "filtered out": COUNTS.filter(lambda row: row["n"] < 9),
     "mapped": COUNTS.map(lambda row: {"email": len(row["email"])}),
     "masked by a group's function": TABLE.map_groups("email", lambda _: {"email": "***"}),
+    "left out by a group's function": TABLE.map_groups("email", lambda _: None, schema={"n": int}),
+    "left out by a merge": TABLE.map_groups("email", len, merge=lambda _: [], schema={"n": int}),
     "unmatched": TABLE.join(OTHERS, "email"),
     "removed": TABLE.join(COUNTS, "email", how="anti"),
     "past the limit": COUNTS.sort("n").select("n", "email").limit(0),
@@ -62,6 +64,7 @@ NAMING = {
     "aggregated again": COUNTS.aggregate("email", n=("n", "max")),
     "distinct": TABLE.distinct("email").select("email"),
     "united and cached": COUNTS.union(OTHERS).cache().select("email"),
+    "added to a group's results": TABLE.map_groups("email", len, schema={"value": int}),
     "outer join": TABLE.join(OTHERS, "email", how="outer"),
     "folded": PAIRS.reduce_by_key(operator.add),
 }

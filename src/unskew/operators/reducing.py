@@ -77,6 +77,7 @@ class Reduced(NamedTuple):
     ends: tuple[bytes, bytes] | None = None
     slices: tuple[tuple[bytes, Spool], ...] = ()
     slowest_key: SlowKey | None = None
+    drops_keys: bool = False
 
 
 class SpanReading(Reading):
@@ -138,7 +139,8 @@ class SpanReading(Reading):
         if groups.slowest is not None:
             seconds, records, key = groups.slowest
             slowest = SlowKey(seconds, records, self._operation.label(key))
-        return Reduced(groups.records, groups.size, ends, tuple(self._slices.kept), slowest)
+        kept, drops_keys = tuple(self._slices.kept), self._slices.drops_keys
+        return Reduced(groups.records, groups.size, ends, kept, slowest, drops_keys)
 
 
 class _JoinReading(SpanReading):
@@ -200,12 +202,12 @@ class _StitchReading(Reading):
         key = next(_records(stitch.slices[0]))
         results = chain.from_iterable(islice(_records(spool), 1, None) for spool in stitch.slices)
         context.place = lambda: at_key(key)
-        slices = Slices(lambda: context.new_path(stitch.folder), records=0)
-        self.records = stitch.recipe.build(context).stitch(key, results, slices)
+        self._slices = Slices(lambda: context.new_path(stitch.folder), records=0)
+        self.records = stitch.recipe.build(context).stitch(key, results, self._slices)
         context.leave_trace()
 
     def summary(self) -> Reduced:
-        return Reduced()
+        return Reduced(drops_keys=self._slices.drops_keys)
 
 
 def _records(spool: Spool) -> Iterator[Any]:

@@ -17,6 +17,8 @@ class Slices:
         self.new_path = new_path
         self.span_records = records
         self.kept: list[tuple[bytes, Spool]] = []
+        # Whether the function of `map_groups` gave no row for some key.
+        self.drops_keys = False
 
     def hold(self, key: Any, pairs: Iterator[Any]) -> Iterator[Any]:
         """Takes all their values now: only then is it known whether the key has been cut."""

@@ -17,6 +17,7 @@ class StepLog:
         self.reducers = 0
         self.speeds: dict[int, float] = {}
         self.divided_keys: set[bytes] = set()
+        self.drops_keys = False
         self._slowest_key = 0.0, 0, ""
         self.descending = descending
         self.last_key: bytes | None = None

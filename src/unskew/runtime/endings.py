@@ -36,7 +36,8 @@ def stored_report(report: Report, walk: Walk, execution: Execution) -> str:
     if execution.program.options.report_keys:
         return report.to_json()
     written = steps_with_written_keys(execution.program)
-    steps = enumerate(execution.steps, 1)
+    # The plan cannot tell that a function gave no row for a key.
+    steps = ((n, log) for n, log in enumerate(execution.steps, 1) if not log.drops_keys)
     return report.to_stored_json({n for n, log in steps if walk.step_origins.get(log) in written})
 
 

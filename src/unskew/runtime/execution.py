@@ -258,6 +258,7 @@ class Execution:
             remote_share = self.files.remote_share(source_needs(ran.source), worker)
             step.add_fetch(worker, round(reduced.size * remote_share), task.commit.done.fetch_s)
         step.divided_keys.update(key for key, _ in reduced.slices)
+        step.drops_keys |= reduced.drops_keys
         if reduced.slowest_key is not None:
             seconds, records, label = reduced.slowest_key
             step.add_whole_key(min(seconds, busy_s), records, label)  # its clock ran through pauses

@@ -13,6 +13,7 @@ from unskew.runtime.program import Kept, Program, Step, Strand, Union
 
 if TYPE_CHECKING:
     from unskew.operators.tables.aggregating import Aggregate
+    from unskew.operators.tables.grouping import MapGroups
     from unskew.operators.tables.joins import JoinTables
     from unskew.operators.tables.rows import Select
     from unskew.operators.tables.steps import TableStep
@@ -61,6 +62,12 @@ def _writes_keys(recipe: Recipe, after: Surviving) -> bool:
         return recipe.how == "outer" and _all_survive(keys, after)
     if not recipe.gives_tables:
         return after is None and recipe.name in ("reduce_by_key", "distinct")
+    if recipe.name == "map_groups":  # which adds the keys that its `schema` leaves out
+        from unskew.formats.tables.schemas import folded
+
+        step = cast("MapGroups", recipe)
+        adds_keys = step.schema is not None and not folded(step.by) & folded(step.schema.names)
+        return adds_keys and _all_survive(step.by, after)
     return recipe.name in ("aggregate", "distinct", "sort") and _all_survive(_keys(recipe), after)
 
 

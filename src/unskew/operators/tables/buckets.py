@@ -5,7 +5,7 @@ which is converted at once.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,6 +114,9 @@ class Buckets:
 
     def __bool__(self) -> bool:
         return bool(self._groups)
+
+    def groups_with_rows(self) -> set[int]:
+        return set(compress(self._groups, self._lengths))
 
     def _append(self, bucket: Bucket, result: Any, group: int, rows: int) -> None:
         bucket.results.append(result)

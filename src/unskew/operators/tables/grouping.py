@@ -128,6 +128,8 @@ class Grouping(TableShuffle):
         # A whole group is held twice: as Arrow has it, and in its format.
         self._largest_group = context.worker_memory // 2
         self._slowest_s = 0.0
+        # Each counts from when it is read until its last function gives a row.
+        self._groups_without_rows = 0
         self._takes_key: dict[int, bool] = {}
 
     def _function(self, number: int) -> Callable[..., Any]:
@@ -166,18 +168,22 @@ class Grouping(TableShuffle):
         if self._recipe.has_merge:
             longest = max(_SHORTEST_SLICE, slices.span_records // _SLICES_PER_SPAN)
         for read in GroupReader(groups, self.schema, self.context).read(longest):
+            self._groups_without_rows += 1 if isinstance(read, LongGroup) else len(read.bounds) - 1
             if isinstance(read, LongGroup):
                 yield from self._long(read, groups, slices)
             elif self._recipe.has_merge:
                 yield from self._merged(self._short_calls(read))
             else:
                 yield from self._mapped(read, groups)
+        slices.drops_keys = self._groups_without_rows > len(slices.kept)
 
     def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
         keys = block_table(next(results)[1])
         pieces = (block_table(block) for is_key, block in results if not is_key)
         held = Held(pieces, self.context.batch_memory, slices.new_path)
+        self._groups_without_rows += 1
         yield from self._merge_held(held, keys)
+        slices.drops_keys = self._groups_without_rows > 0
 
     def _keys_of(self, read: ShortGroups) -> pa.Table:
         return taken(read.table.select(self.keys.names), np.array(read.bounds[:-1], np.int64))
@@ -217,11 +223,12 @@ class Grouping(TableShuffle):
         context.place = place if len(keys) == 1 else lambda: None
 
     def _output(self, number: int, calls: _Calls, expected: Expectation) -> Iterator[pa.Table]:
-        results = Results(expected)
-        for _ in self._calls(number, calls, results):
-            yield results.take(calls.keys)
-        if results:
-            yield results.take(calls.keys)
+        results, filled = Results(expected), set[int]()
+        for _ in chain(self._calls(number, calls, results), [True]):
+            if results:
+                filled |= results.groups_with_rows()
+                yield results.take(calls.keys)
+        self._groups_without_rows -= len(filled) if expected.is_last else 0
 
     def _as_given(self, view: Callable[..., Any]) -> Callable[..., Any]:
         return (lambda *stretch: iter([view(*stretch)])) if self._recipe.in_batches else view
