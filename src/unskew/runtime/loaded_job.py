@@ -19,6 +19,7 @@ from unskew.operators.rows import Instances
 from unskew.runtime import generators, process_reads
 from unskew.runtime.exiting import open_descriptors
 from unskew.runtime.footprint import Footprint
+from unskew.runtime.lazy_values import LazyValues
 from unskew.runtime.messages import Brief
 from unskew.runtime.module_sources import Sources
 from unskew.runtime.modules import UserModules, user_files
@@ -170,7 +171,7 @@ class LoadedJob:
                     settled = len(imported)  # loading a value may import another module
                     _import_descriptors.update(open_descriptors() - before)
                     modules = list(imported if keeps_changes else self.sources.editions)
-                    self._values.apply(modules, _import_descriptors)
+                    self._values.apply(modules, _import_descriptors, LazyValues(self.functions))
         finally:
             self._imports.modules = None
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import dis
 import os
 import pickle
 import re
@@ -14,7 +13,8 @@ from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
 from unskew.errors import ConfigError
-from unskew.runtime.module_sources import Source, own_functions
+from unskew.runtime.lazy_values import LazyValues
+from unskew.runtime.module_sources import Source
 from unskew.runtime.module_values import ModuleValues, Value, describe, dump_plain, is_namespace
 
 _ABSENT = object()
@@ -52,7 +52,8 @@ class Unshipped:
         self._message = (
             f"the caller set `{name}` to {description}, but a module's values reach the workers "
             "only if they are plain and under 1 MB; pass it to the function, as in "
-            "`functools.partial(fn, value=value)`, or let the module make it"
+            "`functools.partial(fn, value=value)`, or let the module make it, on import or on "
+            "first use"
         )
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
@@ -73,10 +74,10 @@ class ValueSetter:
         # The worker's object for each of the caller's, so that two names still share one.
         self._objects: dict[int, Any] = {}
 
-    def apply(self, modules: Iterable[str], descriptors: Collection[int]) -> None:
+    def apply(self, modules: Iterable[str], descriptors: Collection[int], lazy: LazyValues) -> None:
         """`descriptors` are the files that their imports opened, whose numbers must stay."""
         differing = []
-        for slot, value in [own for module in modules for own in self._slots(module)]:
+        for slot, value in [own for module in modules for own in self._slots(module, lazy)]:
             current = slot.get()
             if dump_plain(current) == value.pickled:
                 self._objects.setdefault(value.identity, current)
@@ -93,34 +94,49 @@ class ValueSetter:
             self._undo.pop()()
         self._objects.clear()
 
-    def _slots(self, module: str) -> Iterator[tuple[_Slot, Value]]:
+    def _slots(self, module: str, lazy: LazyValues) -> Iterator[tuple[_Slot, Value]]:
         if module not in self._modules or module not in sys.modules:
             return
         values: ModuleValues = pickle.loads(self._modules[module])
         unmade = set()
         for name, description in values.others.items():
             if (slot := _slot(module, name)) and describe(current := slot.get()) != description:
-                unmade.add(slot.attribute)
-                if self._is_callers_doing(module, slot.attribute, current, description):
+                unmade.add(name)
+                if self._is_callers_doing(module, name, current, description, lazy):
                     self._rebind(slot, Unshipped(f"{module}.{name}", description))
-        flags = _flags_beside(unmade, module) if unmade else ()
-        for name, value in values.plain.items():
-            slot = _slot(module, name)
-            if slot and not (slot.attribute in flags and type(slot.get()) is bool):
+        slots = {name: slot for name in values.plain if (slot := _slot(module, name))}
+        changed = {
+            name
+            for name, slot in slots.items()
+            if dump_plain(slot.get()) != values.plain[name].pickled
+        }
+        for name, slot in slots.items():
+            value = values.plain[name]
+            if name not in changed or not lazy.is_guard(module, name, value, unmade, changed):
                 yield slot, value
 
-    def _is_callers_doing(self, module: str, name: str, current: object, description: str) -> bool:
+    def _is_callers_doing(
+        self, module: str, dotted: str, current: object, description: str, lazy: LazyValues
+    ) -> bool:
         """And not that of a function which a worker will run too, such as a lazy loader."""
         is_replaced = type(current) is FunctionType and description.startswith("the function")
         is_container = " of length " in describe(current)
         if not (is_replaced or is_container or dump_plain(current)):
             return False
+        is_empty = current is None or (is_container and not current)
+        if is_empty and lazy.is_left_unmade(module, dotted, is_container):
+            return True
+        if lazy.has_maker(module, dotted, is_container):
+            return False
+        name = dotted.rpartition(".")[2]
         own = self._sources[module].text if module in self._sources else b""
         if _has(own, _ASSIGNS.format(name)) or _has(own, rf"\b{name}{_FILLS}"):
             return False
-        elsewhere = rf"(?<![\w.])({module.rpartition('.')[2]}\.)?{name}{_FILLS}"
+        stem = module.rpartition(".")[2]
+        # Another module may have a container of its own by that name.
+        elsewhere = rf"\b{stem}\b", rf"(?<![\w.])({stem}\.)?{name}{_FILLS}"
         texts = (source.text for source in self._sources.values() if name.encode() in source.text)
-        return not (is_container and any(_has(text, elsewhere) for text in texts))
+        return not (is_container and any(_has(text, *elsewhere) for text in texts))
 
     def _assign(self, slot: _Slot, value: Value, taken: set[int]) -> None:
         current, new = slot.get(), self._objects.get(value.identity, _ABSENT)
@@ -162,20 +178,8 @@ def _slot(module: str, name: str) -> _Slot | None:
     return _Slot(owner, attribute)
 
 
-def _has(text: bytes, pattern: str) -> bool:
-    return re.search(pattern.encode(), text) is not None
-
-
-def _flags_beside(unmade: set[str], module: str) -> set[str]:
-    """A flag such as `is_loaded` must not travel without the object that it stands for."""
-    flags = set()
-    for function in own_functions(vars(sys.modules[module])).values():
-        if not unmade.isdisjoint(function.__code__.co_names):
-            steps = dis.get_instructions(function)
-            flags |= {
-                step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_ATTR")
-            }
-    return flags
+def _has(text: bytes, *patterns: str) -> bool:
+    return all(re.search(pattern.encode(), text) for pattern in patterns)
 
 
 def _refill(target: Any, contents: Any) -> None:

@@ -1,0 +1,123 @@
+"""Modules that load something on first use, after the script has used it too."""
+
+import importlib
+import sys
+import textwrap
+
+import pytest
+
+import unskew
+
+CLIENT = """
+    import threading
+
+    class Client:
+        def __init__(self):
+            self.lock, self.state = None, "new"
+
+        def use(self):
+            if self.state == "new":
+                self.lock, self.state = threading.Lock(), "ready"
+            return self.lock.locked()
+"""
+
+LOADERS = {
+    "an object of another module's class": """
+        from lazy_client import Client
+        client = Client()
+        def use(n): return client.use()
+    """,
+    "a flag in another function": """
+        _is_loaded, _lock = False, None
+        def _load():
+            global _lock
+            _lock = threading.Lock()
+        def use(n):
+            global _is_loaded
+            if not _is_loaded:
+                _load()
+                _is_loaded = True
+            return _lock.locked()
+    """,
+    "the name of what is loaded": """
+        _name = _lock = None
+        def lock(name):
+            global _name, _lock
+            if name != _name:
+                _name, _lock = name, threading.Lock()
+            return _lock
+        def use(n): return lock("a").locked()
+    """,
+    "a cache that is passed on": """
+        _cache = {}
+        def _get(cache, key):
+            if key not in cache:
+                cache[key] = threading.Lock()
+            return cache[key]
+        def use(n): return _get(_cache, n).locked()
+    """,
+    "work in a library": """
+        import mimetypes
+        _is_ready = False
+        def prepare():
+            global _is_ready
+            if not _is_ready:
+                mimetypes.add_type("text/lazy", ".lazy")
+                _is_ready = True
+        def use(n):
+            prepare()
+            return mimetypes.guess_type("a.lazy")[0]
+    """,
+}
+
+TABLES = """
+    TABLE, IS_STRICT, lock = {}, False, None
+    def load():
+        TABLE.update(dict.fromkeys(range(300_000), 1))
+    def configure(is_strict):
+        global IS_STRICT, lock
+        IS_STRICT, lock = is_strict, threading.Lock()
+    def look_up(n):
+        row = {}
+        row["found"] = TABLE.get(n) or (len(TABLE) and n in TABLE and TABLE[n])
+        return row
+    def is_strict(n): return IS_STRICT
+"""
+
+
+@pytest.fixture
+def module_of(tmp_path, monkeypatch):
+    def load(source):
+        (tmp_path / "lazy_client.py").write_text(textwrap.dedent(CLIENT))
+        (tmp_path / "lazy_loader.py").write_text("import threading\n" + textwrap.dedent(source))
+        monkeypatch.syspath_prepend(tmp_path)
+        return importlib.import_module("lazy_loader")
+
+    with unskew.Engine(workers=1):
+        yield load
+    for name in "lazy_client", "lazy_loader":
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_a_worker_loads_for_itself(module_of, kind):
+    use = module_of(LOADERS[kind]).use
+    expected = [use(0), use(1)]
+    assert unskew.from_items([0, 1]).map(use).collect() == expected
+
+
+@pytest.mark.parametrize("is_assigned", [False, True])
+def test_a_table_that_only_the_script_loaded_is_refused(module_of, is_assigned):
+    tables = module_of(TABLES)
+    if is_assigned:
+        tables.TABLE = dict.fromkeys(range(300_000), 1)
+    else:
+        tables.load()
+    with pytest.raises(unskew.ConfigError, match=r"lazy_loader\.TABLE"):
+        unskew.from_items([0]).map(tables.look_up).collect()
+
+
+def test_a_setting_travels_without_the_object_that_was_set_with_it(module_of):
+    tables = module_of(TABLES)
+    tables.configure(is_strict=True)
+    assert unskew.from_items([0]).map(tables.is_strict).collect() == [True]
