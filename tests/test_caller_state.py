@@ -225,3 +225,27 @@ def test_an_edit_counts_once_the_caller_has_reloaded_the_module(engine, project,
     assert from_items([0]).map(helper.tag).collect() == [("old",) * 3]
     importlib.reload(helper)
     assert from_items([0]).map(helper.tag).collect() == [("new",) * 3]
+
+
+def test_a_modules_objects_stay_the_same_objects_inside_its_containers(engine, project):
+    helper = project.load(
+        helper="""
+        class Unit:
+            def __init__(self, name):
+                self.name = name
+
+        UNITS = [Unit(name) for name in "abcdefghijkl"]
+        METRE, KNOWN = UNITS[0], set(UNITS)
+        FACTORS = {METRE: 1}
+        OPTIONS = {"words": set("abcdefghijkl"), "unit": METRE, "rate": 1}
+
+        def view(_):
+            unit = OPTIONS["unit"]
+            return METRE in KNOWN, unit is METRE, FACTORS.get(unit), OPTIONS["rate"], len(KNOWN)
+        """
+    )
+    views = from_items([0]).map(helper.view)
+    assert views.collect() == [(True, True, 1, 1, 12)]
+    helper.OPTIONS["rate"], helper.FACTORS[helper.METRE] = 2, 3
+    helper.KNOWN.add(helper.Unit("a"))
+    assert views.collect() == [(True, True, 3, 2, 13)]

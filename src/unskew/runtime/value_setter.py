@@ -18,6 +18,7 @@ from unskew.runtime.module_sources import Source
 from unskew.runtime.module_values import ModuleValues, Value, describe, dump_plain, is_namespace
 
 _ABSENT = object()
+_SCALARS = (bool, bytes, float, int, str, type(None))
 _MUTABLE = (dict, list, set, deque)
 # How source may assign to a name, or fill its container.
 _ASSIGNS = r"\bglobal\b.*\b{0}\b|\.{0}\s*(:[^=\n]*)?=[^=]"
@@ -146,9 +147,10 @@ class ValueSetter:
             new = pickle.loads(value.pickled)
             if self._names_a_copy(current, new):
                 return
+            new = _sharing_parts(current, new)
             is_mutable = isinstance(current, _MUTABLE) or is_namespace(current)
             is_free = id(current) not in taken or self._objects.get(value.identity) is current
-            if is_mutable and is_free and type(current) is type(new):
+            if is_mutable and is_free and type(current) is type(new) and current is not new:
                 self._undo.append(partial(_refill, current, copy.copy(current)))
                 _refill(current, new)
                 new = current
@@ -180,6 +182,42 @@ def _slot(module: str, name: str) -> _Slot | None:
 
 def _has(text: bytes, *patterns: str) -> bool:
     return all(re.search(pattern.encode(), text) for pattern in patterns)
+
+
+def _sharing_parts(current: Any, new: Any) -> Any:
+    """`new`, with the worker's own objects for its unchanged parts, which others may refer to."""
+    kind = type(new)
+    if kind is not type(current) or kind in _SCALARS:
+        return new
+    if dump_plain(current) == dump_plain(new):
+        return current
+    if kind in (set, frozenset):  # equal ones are pickled in any order
+        new = kind(_own_members(current, new))
+        return current if new == current else new
+    if isinstance(new, dict):
+        items = list(zip(_own_members(current, new), new.values(), strict=True))
+        new.clear()
+        for key, value in items:
+            new[key] = _sharing_parts(current.get(key), value)
+    elif kind in (list, tuple):
+        members = _own_members(current, new)
+        new = kind([*map(_sharing_parts, current, members), *members[len(current) :]])
+    elif is_namespace(new):
+        vars(new).update(_sharing_parts(vars(current), dict(vars(new))))
+    # It may have differed only in the order of a set inside it.
+    return current if dump_plain(current) == dump_plain(new) else new
+
+
+def _own_members(current: Iterable[Any], new: Iterable[Any]) -> list[Any]:
+    """Each of the worker's objects stands for at most one of the caller's."""
+    own: dict[bytes | None, deque[Any]] = {}
+    for member in current:
+        if type(member) not in _SCALARS:
+            own.setdefault(dump_plain(member), deque()).append(member)
+    return [
+        alike.popleft() if own and (alike := own.get(dump_plain(member))) else member
+        for member in new
+    ]
 
 
 def _refill(target: Any, contents: Any) -> None:
