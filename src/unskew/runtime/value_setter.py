@@ -23,6 +23,8 @@ _MUTABLE = (dict, list, set, deque)
 # How source may assign to a name, or fill its container.
 _ASSIGNS = r"\bglobal\b.*\b{0}\b|\.{0}\s*(:[^=\n]*)?=[^=]"
 _FILLS = r"(\[.*\]\s*\S?=[^=]|\.(add|append|extend|setdefault|update)\()"
+# Hashes of pairs of pickles that differ only in the order of sets, which is slow to find out.
+_same_values: set[int] = set()
 
 
 class _Slot(NamedTuple):
@@ -78,9 +80,10 @@ class ValueSetter:
     def apply(self, modules: Iterable[str], descriptors: Collection[int], lazy: LazyValues) -> None:
         """`descriptors` are the files that their imports opened, whose numbers must stay."""
         differing = []
-        for slot, value in [own for module in modules for own in self._slots(module, lazy)]:
+        slots = [own for module in modules for own in self._slots(module, lazy)]
+        for slot, value, is_changed in slots:
             current = slot.get()
-            if dump_plain(current) == value.pickled:
+            if not is_changed:
                 self._objects.setdefault(value.identity, current)
             elif not (type(current) is int and current in descriptors):
                 differing.append((slot, value))
@@ -95,7 +98,7 @@ class ValueSetter:
             self._undo.pop()()
         self._objects.clear()
 
-    def _slots(self, module: str, lazy: LazyValues) -> Iterator[tuple[_Slot, Value]]:
+    def _slots(self, module: str, lazy: LazyValues) -> Iterator[tuple[_Slot, Value, bool]]:
         if module not in self._modules or module not in sys.modules:
             return
         values: ModuleValues = pickle.loads(self._modules[module])
@@ -106,15 +109,11 @@ class ValueSetter:
                 if self._is_callers_doing(module, name, current, description, lazy):
                     self._rebind(slot, Unshipped(f"{module}.{name}", description))
         slots = {name: slot for name in values.plain if (slot := _slot(module, name))}
-        changed = {
-            name
-            for name, slot in slots.items()
-            if dump_plain(slot.get()) != values.plain[name].pickled
-        }
+        changed = {name for name in slots if not _holds(slots[name].get(), values.plain[name])}
         for name, slot in slots.items():
             value = values.plain[name]
             if name not in changed or not lazy.is_guard(module, name, value, unmade, changed):
-                yield slot, value
+                yield slot, value, name in changed
 
     def _is_callers_doing(
         self, module: str, dotted: str, current: object, description: str, lazy: LazyValues
@@ -147,7 +146,8 @@ class ValueSetter:
             new = pickle.loads(value.pickled)
             if self._names_a_copy(current, new):
                 return
-            new = _sharing_parts(current, new)
+            if (new := _sharing_parts(current, new)) is current:
+                _same_values.add(hash((dump_plain(current), value.pickled)))
             is_mutable = isinstance(current, _MUTABLE) or is_namespace(current)
             is_free = id(current) not in taken or self._objects.get(value.identity) is current
             if is_mutable and is_free and type(current) is type(new) and current is not new:
@@ -182,6 +182,11 @@ def _slot(module: str, name: str) -> _Slot | None:
 
 def _has(text: bytes, *patterns: str) -> bool:
     return all(re.search(pattern.encode(), text) for pattern in patterns)
+
+
+def _holds(current: object, value: Value) -> bool:
+    pickled = dump_plain(current)
+    return pickled == value.pickled or hash((pickled, value.pickled)) in _same_values
 
 
 def _sharing_parts(current: Any, new: Any) -> Any:
