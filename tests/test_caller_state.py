@@ -249,3 +249,24 @@ def test_a_modules_objects_stay_the_same_objects_inside_its_containers(engine, p
     helper.OPTIONS["rate"], helper.FACTORS[helper.METRE] = 2, 3
     helper.KNOWN.add(helper.Unit("a"))
     assert views.collect() == [(True, True, 3, 2, 13)]
+
+
+def test_a_table_that_replaces_the_modules_own_is_refused(engine, project):
+    helper = project.load(
+        helper="""
+        import numpy, pandas
+        WEIGHTS, SCRATCH = numpy.zeros(200_000), numpy.zeros(200_000)
+        RATES = pandas.DataFrame({"rate": [1]})
+
+        def total(n):
+            return numpy.add(WEIGHTS, n, out=SCRATCH).sum() + RATES.rate.sum()
+        """
+    )
+    expected = helper.total(1)
+    assert from_items([1]).map(helper.total).collect() == [expected]
+    helper.RATES = helper.pandas.DataFrame({"rate": [2]})
+    with pytest.raises(unskew.ConfigError, match=r"`helper\.RATES` to a pandas\.DataFrame"):
+        from_items([1]).map(helper.total).collect()
+    helper.WEIGHTS += 1
+    with pytest.raises(unskew.ConfigError, match=r"`helper\.WEIGHTS`"):
+        from_items([1]).map(helper.total).collect()

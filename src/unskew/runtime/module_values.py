@@ -9,6 +9,7 @@ import contextlib
 import io
 import pickle
 import sys
+import zlib
 from collections.abc import Iterator, Mapping, Sized
 from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType
@@ -23,7 +24,9 @@ _VALUE_MODULES |= {"collections", "zoneinfo"}
 _VALUE_TYPES = {"builtins.complex", "builtins.range", "builtins.slice", "re.Pattern"}
 _VALUE_TYPES |= {"pandas.Timedelta", "pandas.Timestamp"}
 _NAMESPACE_TYPES = {"argparse.Namespace", "types.SimpleNamespace"}
+_TABLE_TYPES = {"numpy.ndarray", "pandas.DataFrame", "pandas.Series"}
 _DEEPEST = 3
+_SAMPLE = 16
 
 
 class Value(NamedTuple):
@@ -80,7 +83,26 @@ def describe(value: Any) -> str:
         return f"the function {value.__code__.co_qualname!r}"
     if kind.__module__ in ("builtins", "collections") and issubclass(kind, Sized):
         return f"a {kind.__name__} of length {len(value):,}"
+    package = kind.__module__.partition(".")[0]
+    if f"{package}.{kind.__name__}" in _TABLE_TYPES and value.ndim:
+        shape = " by ".join(f"{own:,}" for own in value.shape)
+        return f"a {package}.{kind.__name__} of length {shape}{_fingerprint(value)}"
     return f"an object of type {kind.__name__}"
+
+
+def _fingerprint(table: Any) -> str:
+    """Of a few of its numbers, rounded, since workers may compute with other threads."""
+    if hasattr(type(table), "flat"):
+        cells = table.flat[:: table.size // _SAMPLE + 1].tolist()
+    else:
+        rows = table.iloc[:: len(table) // _SAMPLE + 1]
+        try:
+            cells = rows.to_numpy(dtype=object).ravel().tolist()
+        except Exception:  # a value that Python's types cannot hold
+            return ""
+    sample = [own for own in cells if type(own) is float or (type(own) is int and abs(own) < 1e300)]
+    text = " ".join(f"{own:.2e}" if abs(own) > 1e-6 else "0" for own in sample)
+    return f" with the checksum {zlib.crc32(text.encode()):08x}"
 
 
 def is_namespace(value: object) -> bool:

@@ -21,8 +21,8 @@ _ABSENT = object()
 _SCALARS = (bool, bytes, float, int, str, type(None))
 _MUTABLE = (dict, list, set, deque)
 # How source may assign to a name, or fill its container.
-_ASSIGNS = r"\bglobal\b.*\b{0}\b|\.{0}\s*(:[^=\n]*)?=[^=]"
-_FILLS = r"(\[.*\]\s*\S?=[^=]|\.(add|append|extend|setdefault|update)\()"
+_ASSIGNS = r"\bglobal\b.*\b{0}\b|\bout=[\w.]*{0}\b|\.{0}\s*(:[^=\n]*)?=[^=]"
+_FILLS = r"(\[.*\]\s*\S?=[^=]|\.(add|append|extend|fill|setdefault|update)\(|\..*inplace=)"
 # Hashes of pairs of pickles that differ only in the order of sets, which is slow to find out.
 _same_values: set[int] = set()
 
@@ -123,10 +123,11 @@ class ValueSetter:
         is_container = " of length " in describe(current)
         if not (is_replaced or is_container or dump_plain(current)):
             return False
-        is_empty = current is None or (is_container and not current)
+        is_empty = current is None or describe(current).endswith(" of length 0")
         if is_empty and lazy.is_left_unmade(module, dotted, is_container):
             return True
-        if lazy.has_maker(module, dotted, is_container):
+        # Arrays and frames are passed around all the time, and seldom to be filled.
+        if lazy.has_maker(module, dotted, isinstance(current, _MUTABLE)):
             return False
         name = dotted.rpartition(".")[2]
         own = self._sources[module].text if module in self._sources else b""
