@@ -121,3 +121,23 @@ def test_a_setting_travels_without_the_object_that_was_set_with_it(module_of):
     tables = module_of(TABLES)
     tables.configure(is_strict=True)
     assert unskew.from_items([0]).map(tables.is_strict).collect() == [True]
+
+
+def test_a_setting_travels_that_a_method_set_beside_a_session(module_of):
+    service = module_of("""
+        class Service:
+            rate, name = 1, None
+            def __init__(self):
+                self.session = self.model = None
+            def configure(self, rate=None):
+                self.rate, self.session = rate or self.rate, threading.Lock()
+            def use(self, name):
+                if name != self.name:
+                    self.name, self.model = name, threading.Lock()
+                return self.rate, self.model.locked()
+        service = Service()
+        def use(name): return service.use(name)
+    """)
+    service.service.configure(rate=3)
+    expected = [service.use("a")]
+    assert unskew.from_items("a").map(service.use).collect() == expected

@@ -69,15 +69,15 @@ class LazyValues:
             is_constant, is_true = value.pickled in effects.constants, value.pickled == _TRUE
             has_arguments = bool(set(code.co_varnames[: code.co_argcount]) - {"self", "cls"})
             if any(self._writes(function, own) for own in unmade):
-                is_flag = is_tested or is_constant or (is_true and not has_arguments)
+                is_flag = is_constant or (is_true and not has_arguments)
+                # A method such as `configure` may read a setting before it assigns it too.
+                is_flag |= is_tested and (not has_arguments or self._is_called(function))
                 if is_flag and not self._is_skipped(function, module, name):
                     return True
             # Otherwise its work may lie where nothing travels, as in a library.
             elif is_tested and is_constant and is_true and not has_arguments:
-                is_called = all(
-                    self._reachable.has(function.module, own) for own in function.name.split(".")
-                )
-                if is_called and not any(self._writes(function, own) for own in changed - {name}):
+                changes_others = any(self._writes(function, own) for own in changed - {name})
+                if self._is_called(function) and not changes_others:
                     return True
         return False
 
@@ -92,6 +92,11 @@ class LazyValues:
     @cached_property
     def _reachable(self) -> Reachable:
         return Reachable(self._job_functions)
+
+    def _is_called(self, function: _Function) -> bool:
+        has, last = self._reachable.has, _last(function.name)
+        is_named = has(function.module, last) or last.startswith("__")
+        return has(function.module, function.name) and is_named
 
     def _is_skipped(self, function: _Function, module: str, name: str) -> bool:
         """A job that does not seem to read the value may yet reach both through its records."""
