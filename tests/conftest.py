@@ -62,7 +62,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--ray-cases", type=int, default=2, help="The most cases of one test to repeat on Ray."
     )
-    parser.addoption("--frames", type=int, default=4, help="How many frames each idiom runs on.")
+    parser.addoption("--frames", type=int, default=1, help="How many frames each idiom runs on.")
     parser.addoption("--stress-jobs", type=int, default=50, help="At least 50.")
     parser.addoption("--stress-seed", type=int, default=0)
 

@@ -105,3 +105,17 @@ def test_a_generator_that_the_function_makes_or_seeds_gives_the_sequential_answe
 
     items = [(n, random.Random(n)) for n in range(20)]
     assert from_items(items).map(draws).collect(split_size=4000) == list(map(draws, items))
+
+
+@pytest.mark.parametrize("make", [random.Random, np.random.default_rng, np.random.RandomState])
+def test_a_class_may_make_a_generator_only_with_no_seed(engine, make):
+    class Sampler:
+        def __init__(self, seed):
+            self.source = make(seed)
+
+        def __call__(self, _):
+            return self.source.random()
+
+    assert len(set(from_items(range(9)).map(partial(Sampler, None)).collect(split_size=1))) == 9
+    with pytest.raises(unskew.ConfigError, match=r"`Sampler\.source`"):
+        from_items([1]).map(partial(Sampler, 0)).collect()

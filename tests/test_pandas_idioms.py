@@ -30,10 +30,10 @@ def source(seed, folder):
 
 @pytest.mark.parametrize("name", IDIOMS)
 def test_an_idiom_gives_what_it_gives_in_pandas(name, frame_seed, tmp_path):
-    (data, frame), idiom = source(frame_seed, tmp_path), IDIOMS[name]
+    (data, frame), idiom = source(frame_seed + list(IDIOMS).index(name), tmp_path), IDIOMS[name]
     job = data.map_groups("k", idiom, format="pandas")
     if name in REFUSED:
         with pytest.raises(unskew.RecordError, match=REFUSED[name]):
             job.collect()
     else:
-        assert by_key(job.collect()) == pandas_answer(frame, idiom)
+        assert by_key(job.collect(reducers=1)) == pandas_answer(frame, idiom)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import chain
+from operator import call
 from typing import Any, Literal, NamedTuple, cast
 
 from unskew.operators.user_objects import class_to_build, has_method, method_of, objects_behind
@@ -40,7 +41,8 @@ class _Methods(NamedTuple):
 class Instances:
     """The user's objects that one job has in one worker process."""
 
-    def __init__(self) -> None:
+    def __init__(self, build: Callable[[Function], Function] = call) -> None:
+        self._build = build
         # By which the job knows whether what passed through these objects was closed.
         self.holder = os.urandom(8).hex()
         self._built: dict[Function, Function] = {}
@@ -49,6 +51,9 @@ class Instances:
         # By the id of an object: those that are not closed, and those that the task has used.
         self._open: dict[int, _Methods] = {}
         self._used: dict[int, _Methods] = {}
+
+    def built(self) -> list[Function]:
+        return list(self._built.values())
 
     def held(self, name: str, make: Callable[[], Any]) -> Any:
         """Something that the job's tasks on this worker share, such as its shipped files."""
@@ -71,7 +76,7 @@ class Instances:
             self.use(function)
             return function
         if function not in self._built:
-            self._built[function] = function()
+            self._built[function] = self._build(function)
         self._note(self._built[function], is_built=True)
         return self._built[function]
 

@@ -42,12 +42,14 @@ class LoadedJob:
         setting = self._setting = brief.setting
         self.memory, self.sources, self.submitted_ns = brief.memory, sources, setting.submitted_ns
         self.copies: Mapping[str, str] = dict(setting.copies)
-        self.instances = Instances()
+        self.instances = Instances(self._build)
         self.reads: set[str] | None = set() if brief.resumes else None
         self.functions: list[Any] = []
         self._classes, self._imports = JobClasses(), _Imports()
         self._values = ValueSetter(setting.values, sources.by_name, self.copies)
-        self._generators = generators.GeneratorWatch(lambda: named(self.functions, user_files()))
+        self._generators = generators.GeneratorWatch(
+            lambda: named([self.functions, self.instances.built()], user_files())
+        )
         self._modules: UserModules | None = None
         self._footprint: Footprint | None = None
         self._is_loaded = self._has_left_traces = False
@@ -182,6 +184,13 @@ class LoadedJob:
             states = generators.global_states()
             yield
         generators.seed_globals(unless=states)
+
+    def _build(self, cls: Callable[[], Any]) -> Any:
+        """Every worker builds the class, so a seed in its `__init__` is the same in all."""
+        with self._unseeding():
+            instance = cls()
+        self._generators.add(getattr(instance, "__dict__", {}).values())
+        return instance
 
     def _load_functions(self) -> None:
         try:
