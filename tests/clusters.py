@@ -7,15 +7,15 @@ from unskew.scheduling.events import (
     AttemptFinished,
     AttemptLost,
     Commit,
-    Cut,
     CutAccepted,
     CutRefused,
     FailJob,
-    Heartbeat,
+    HeartbeatReceived,
     JobStarted,
     Kill,
     Launch,
     Pause,
+    RequestCut,
     Resume,
     Retry,
     Task,
@@ -53,7 +53,7 @@ class Cluster:
                 self._seat(self.paused.pop(command.attempt), command.worker)
             elif isinstance(command, Pause):
                 self.paused[command.attempt] = self.running.pop(self.workers[command.attempt])
-            elif isinstance(command, Cut):
+            elif isinstance(command, RequestCut):
                 assert self.running[self.workers[command.attempt]].attempt == command.attempt
                 assert 0 < command.share <= 1
             elif isinstance(command, Commit):
@@ -93,14 +93,14 @@ class Cluster:
         self.now_s += seconds
         for worker, rate in rates.items():
             busy_s = self.now_s - self.started_s[worker]
-            self.send(Heartbeat(self.running[worker].attempt, rate * busy_s, busy_s))
+            self.send(HeartbeatReceived(self.running[worker].attempt, rate * busy_s, busy_s))
         return self.send(Tick())
 
     def wait(self, seconds):
         """Time passes, in which every attempt is alive and none has news."""
         self.now_s += seconds
         for launch in self.running.values():
-            self.send(Heartbeat(launch.attempt, -1, 0))
+            self.send(HeartbeatReceived(launch.attempt, -1, 0))
         return self.send(Tick())
 
     def accept(self, cut, head_cost, tail_cost, **tail):
@@ -122,7 +122,7 @@ class Cluster:
 
     def asked(self, commands):
         """The workers that these commands ask for a cut."""
-        return [self.workers[cut.attempt] for cut in only(Cut, commands)]
+        return [self.workers[cut.attempt] for cut in only(RequestCut, commands)]
 
     def jobs(self):
         return [self.running[worker].task.job for worker in sorted(self.running)]

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import unskew
 from unskew.api.readers import text_format
-from unskew.formats.listing import list_files
 from unskew.formats.splits import whole
 from unskew.operators.context import TaskContext
 from unskew.operators.recipes import ListedShuffle
-from unskew.operators.reducing import Span, Stitch
 from unskew.operators.rows import Instances
-from unskew.operators.sources import PackedText, SpoolSplit, TextSplit
-from unskew.operators.spills import Placement, ToRuns
 from unskew.shuffle.spools import SpoolWriter, packed_blocks
+from unskew.storage.listing import list_files
+from unskew.worker.shuffle_reader import Span, Stitch
+from unskew.worker.shuffle_writer import Placement, ToRuns
+from unskew.worker.splits import PackedText, SpoolSplit, TextSplit
 
 
 class Read(NamedTuple):
@@ -70,11 +70,11 @@ class Bench:
         [branch] = job(unskew.from_items([]))._branches
         self._operation = operation = branch.origin.operation
         placement = Placement(None if operation.is_sort else 0)
-        self._recipe = recipe = ListedShuffle(0, operation)
-        sink = ToRuns(recipe, placement, resolution, self._folder)
+        self._spec = spec = ListedShuffle(0, operation)
+        sink = ToRuns(spec, placement, resolution, self._folder)
         runs = [spill.run for own in splits for spill in sink.drain(iter(own), self._context())]
         cost = sum(run.cost for run in runs)
-        return Span(recipe, runs, placement.prefix_size, self._folder, cost, operation.is_divisible)
+        return Span(spec, runs, placement.prefix_size, self._folder, cost, operation.is_divisible)
 
     def starve(self):
         """From now on, a merge has room for only two runs at once."""
@@ -120,7 +120,7 @@ class Bench:
             records += read.records
             for key, _ in read.slices:
                 if key in slices:
-                    stitch = Stitch(self._recipe, self._folder, slices.pop(key))
+                    stitch = Stitch(self._spec, self._folder, slices.pop(key))
                     records += stitch.open(self._context()).records
         return records
 

@@ -12,7 +12,7 @@ from adapting import streaming
 from drivers import names_in
 
 import unskew
-from unskew.formats import swapping
+from unskew.storage import swapping
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or os.geteuid() != 0 or not os.path.exists("/dev/loop-control"),

@@ -4,7 +4,7 @@ import itertools
 import math
 import pickle
 
-from unskew.formats.listing import list_files
+from unskew.storage.listing import list_files
 
 MEMORY = 64 << 20
 

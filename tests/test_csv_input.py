@@ -12,8 +12,8 @@ import pytest
 from stretching import rows_of, saved
 
 from unskew import ConfigError, InputError
-from unskew.formats.tables import stretch_input
-from unskew.formats.tables.csv_input import open_csv
+from unskew.formats.csv.inputs import open_csv
+from unskew.formats.delimited import inputs
 
 CLEAN = 'name,n,note\nann,1," a, b; c"\nbob,2,\n'
 ROWS = [{"name": "ann", "n": 1, "note": " a, b; c"}, {"name": "bob", "n": 2, "note": None}]
@@ -41,7 +41,7 @@ def small_sample(monkeypatch):
     """The first 100 bytes and the last 20."""
     sizes = {"_WHOLE_SAMPLE_SIZE": 0, "_HEADS_SIZE": 100, "_WINDOWS": 1, "_WINDOW_SIZE": 20}
     for name, size in sizes.items():
-        monkeypatch.setattr(stretch_input, name, size)
+        monkeypatch.setattr(inputs, name, size)
 
 
 @pytest.mark.parametrize(
@@ -272,9 +272,9 @@ def test_reading_does_not_import_pandas(tmp_path):
     )
     script = """if True:
         import sys
-        from unskew.formats.listing import list_files
-        from unskew.formats.tables.csv_input import open_csv
-        from unskew.formats.tables.jsonl_input import open_jsonl
+        from unskew.storage.listing import list_files
+        from unskew.formats.csv.inputs import open_csv
+        from unskew.formats.jsonl.inputs import open_jsonl
         for source in (
             open_csv(list_files(["0.txt"]), decimal=",", date_format=["%d/%m/%y"],
                      include_path=True),

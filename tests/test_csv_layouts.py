@@ -12,8 +12,8 @@ from stretching import MEMORY, rows_of, saved, splits_of
 
 import unskew
 from unskew import InputError
-from unskew.formats import lines
-from unskew.formats.tables.csv_input import open_csv
+from unskew.formats.csv.inputs import open_csv
+from unskew.formats.text import lines
 
 RUNS_ON_RAY = True
 

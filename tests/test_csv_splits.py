@@ -10,10 +10,10 @@ import pytest
 from stretching import MEMORY, drained, rows_of, rows_under_cuts, saved, splits_of
 
 from unskew import InputError
-from unskew.formats import lines
-from unskew.formats.tables import stretch_input, stretches
-from unskew.formats.tables.csv_input import open_csv
-from unskew.formats.tables.csv_parser import CsvParser
+from unskew.formats.csv.inputs import open_csv
+from unskew.formats.csv.parser import CsvParser
+from unskew.formats.delimited import blocks, inputs
+from unskew.formats.text import lines
 
 FIELDS = [
     *("a", "", " ", "é", '5" disk', 'x""', '""', '""""', '"a,b"', '"a"b"c', "\ufeffz", "n\0l"),
@@ -48,7 +48,7 @@ def expected(*texts):
 @pytest.mark.parametrize("seed", range(2))
 def test_every_split_size_gives_the_rows_of_the_csv_module(tmp_path, monkeypatch, form, seed):
     monkeypatch.setattr(lines, "_CHUNK_SIZE", 16)
-    monkeypatch.setattr(stretch_input, "_SCAN_SIZE", 8)
+    monkeypatch.setattr(inputs, "_SCAN_SIZE", 8)
     text = awkward(Random(seed), 8)
     source = opened(tmp_path, [text], form)
     for size in range(1, len(text) + 2):
@@ -159,7 +159,7 @@ def test_an_unclosed_quote_names_its_line_at_every_split_size(tmp_path, rest):
 def test_a_record_beyond_the_limit_is_refused(tmp_path, monkeypatch, record):
     source = opened(tmp_path, ["k,v\na,1\n" + record])
     monkeypatch.setattr(lines, "_CHUNK_SIZE", 256)
-    monkeypatch.setattr(stretches, "MAX_RECORD_SIZE", 5000)
+    monkeypatch.setattr(blocks, "MAX_RECORD_SIZE", 5000)
     with pytest.raises(InputError, match="line 3: the record is longer than the limit"):
         rows_of(source, memory=0)
 

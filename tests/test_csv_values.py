@@ -10,8 +10,8 @@ from stretching import rows_of, saved
 
 import unskew
 from unskew import InputError
-from unskew.formats.tables import stretch_input
-from unskew.formats.tables.csv_input import open_csv
+from unskew.formats.csv.inputs import open_csv
+from unskew.formats.delimited import inputs
 
 
 @pytest.fixture
@@ -134,7 +134,7 @@ def test_decimal_commas_in_one_column_put_the_points_of_another_in_doubt(tmp_pat
 )
 def test_a_value_beyond_the_sample(column, monkeypatch, usual, late, value):
     for name, size in {"_WHOLE_SAMPLE_SIZE": 0, "_HEADS_SIZE": 100, "_WINDOWS": 0}.items():
-        monkeypatch.setattr(stretch_input, name, size)
+        monkeypatch.setattr(inputs, name, size)
     if value is InputError:
         with pytest.raises(InputError, match=f"line 62: the column 'v' has the value '{late}'"):
             column([usual] * 60 + [late])

@@ -12,10 +12,10 @@ from drivers import finished, names_in, output_of, script
 
 import unskew
 from unskew import scratch_paths
-from unskew.formats import swapping
 from unskew.operators.context import TaskContext
 from unskew.operators.rows import Instances
-from unskew.operators.sinks import ToBlocks, ToParts, ToText
+from unskew.storage import swapping
+from unskew.worker.sinks import ToBlocks, ToParts, ToText
 
 pytestmark = pytest.mark.usefixtures("engine")
 
@@ -70,7 +70,7 @@ def test_the_parents_that_a_job_made_are_synced(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("root", [None, "/unskew-" + "0" * 16])
 def test_a_worker_syncs_its_parts_only_on_a_cluster(tmp_path, monkeypatch, root):
-    from unskew.formats.tables.outputs import CsvOutput
+    from unskew.formats.arrow.outputs import CsvOutput
 
     monkeypatch.setattr(scratch_paths, "own_root", root)
     syncs, folder = note_syncs(monkeypatch, lambda: None), str(tmp_path)
@@ -99,7 +99,7 @@ def refusal(number):
 
 KILLED = """
     import os, signal, sys, unskew
-    from unskew.formats import swapping
+    from unskew.storage import swapping
 
     exchanges, fatal = sys.argv[1:]
 

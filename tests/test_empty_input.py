@@ -7,7 +7,7 @@ import pytest
 
 import unskew
 from unskew import ConfigError
-from unskew.formats.tables import stretch_input
+from unskew.formats.delimited import inputs
 
 pytestmark = pytest.mark.usefixtures("engine")
 
@@ -63,7 +63,7 @@ def test_a_header_still_says_which_columns_there_are(tmp_path):
 def test_a_row_is_found_among_more_blank_files_than_are_sampled(
     tmp_path, monkeypatch, read, blank, row
 ):
-    monkeypatch.setattr(stretch_input, "_WHOLE_SAMPLE_FILES", 2)
+    monkeypatch.setattr(inputs, "_WHOLE_SAMPLE_FILES", 2)
     for number in range(5):
         (tmp_path / f"{number:04}").write_text(row if number == 1 else blank)
     assert read(tmp_path).collect() == [{"v": 1}]

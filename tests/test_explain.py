@@ -16,9 +16,9 @@ from drivers import finished, printed_by
 
 import unskew
 from unskew.cli.explain import explain
-from unskew.explaining.counting import Counts
-from unskew.explaining.estimates import Estimate
-from unskew.explaining.sampling import Sampled
+from unskew.explain.counting import Counts
+from unskew.explain.estimates import Estimate
+from unskew.explain.sampling import Sampled
 
 
 def printed(*arguments):
@@ -209,7 +209,7 @@ def test_other_commands_and_plans_of_text_do_not_load_it(tmp_path):
     source = """
         import sys, unskew, unskew.cli.main
         unskew.read_text("a").sort().explain()
-        print([name for name in ("unskew.explaining", "numpy", "pyarrow") if name in sys.modules])
+        print([name for name in ("unskew.explain", "numpy", "pyarrow") if name in sys.modules])
     """
     assert printed_by(tmp_path, source) == "[]\n"
 

@@ -13,14 +13,14 @@ from drivers import output_of
 from stretching import rows_of, saved
 
 import unskew
-from unskew.formats import lines
-from unskew.formats.tables import stretch_input
-from unskew.formats.tables.csv_input import open_csv
+from unskew.formats.csv.inputs import open_csv
+from unskew.formats.delimited import inputs
+from unskew.formats.text import lines
 from unskew.shuffle.runs import RunWriter
-from unskew.shuffle.sorting import SortedTable
+from unskew.shuffle.sort_buffer import SortBuffer
+from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.spans import merge_runs
 from unskew.shuffle.stream import Groups
-from unskew.shuffle.table import Table
 
 
 def damaged(content, chance, letters=range(256)):
@@ -33,11 +33,11 @@ def damaged(content, chance, letters=range(256)):
 
 
 def test_a_damaged_run_gives_its_records_or_an_error(tmp_path):
-    chance, table, path = Random(0), Table(1 << 20), tmp_path / "run"
+    chance, table, path = Random(0), SortBuffer(1 << 20), tmp_path / "run"
     pairs = [(f"k{n % 40}", [n, "x" * n, (n, None), {n}][n % 4]) for n in range(200)]
     table.add_pairs(iter([pairs]), None, "")
     writer = RunWriter(str(path), 2000, 16)
-    writer.packer.copy(SortedTable(table, 0))
+    writer.packer.copy(SortedBuffer(table, 0))
     run, outcomes = writer.finish(), Counter()
 
     def read():
@@ -56,7 +56,7 @@ def test_a_damaged_run_gives_its_records_or_an_error(tmp_path):
 
 def test_any_csv_gives_one_outcome_wherever_it_is_split(tmp_path, monkeypatch):
     monkeypatch.setattr(lines, "_CHUNK_SIZE", 16)
-    monkeypatch.setattr(stretch_input, "_SCAN_SIZE", 8)
+    monkeypatch.setattr(inputs, "_SCAN_SIZE", 8)
     chance, kinds = Random(0), Counter()
 
     def outcome(files, size, scratch):

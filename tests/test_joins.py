@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 import unskew
 from unskew import ConfigError, RecordError, from_arrow, from_items
-from unskew.runtime import mapping
+from unskew.driver.partitioners import map_phase
 
 pytestmark = pytest.mark.usefixtures("engine")
 RUNS_ON_RAY = True
@@ -62,8 +62,8 @@ def test_pairs(how, partitioner, request):
 @pytest.mark.parametrize("how", KINDS)
 @pytest.mark.parametrize("most_hashes", [10**6, 10], ids=["few keys", "many keys"])
 def test_rows_that_cannot_match_are_not_shuffled(how, most_hashes, monkeypatch, tmp_path):
-    monkeypatch.setattr(mapping, "_SMALLEST_SIEVED", 1)
-    monkeypatch.setattr(mapping, "_MOST_HASHES", most_hashes)
+    monkeypatch.setattr(map_phase, "_SMALLEST_FILTERED", 1)
+    monkeypatch.setattr(map_phase, "_MOST_HASHES", most_hashes)
     few = [(key, n) for n in range(2) for key in [None, -1, *range(0, 3000, 60)]]
     many = [(key, n) for n in range(2) for key in [None, *map(float, range(3000))]]
     left, right = (many, few) if how == "right" else (few, many)

@@ -12,8 +12,8 @@ import pytest
 from stretching import rows_of, rows_under_cuts, saved, splits_of
 
 from unskew import InputError
-from unskew.formats.tables import stretch_input
-from unskew.formats.tables.jsonl_input import open_jsonl
+from unskew.formats.delimited import inputs
+from unskew.formats.jsonl.inputs import open_jsonl
 
 
 def jsonl(records):
@@ -29,7 +29,7 @@ def read(tmp_path):
 def read_late(read, monkeypatch):
     """The last row of 31, which is beyond the sample."""
     for name, size in {"_WHOLE_SAMPLE_SIZE": 0, "_HEADS_SIZE": 100, "_WINDOWS": 0}.items():
-        monkeypatch.setattr(stretch_input, name, size)
+        monkeypatch.setattr(inputs, name, size)
     return lambda usual, late, **options: read(f"{usual}\n" * 30 + late, **options)[-1]
 
 

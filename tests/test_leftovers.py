@@ -11,21 +11,21 @@ from drivers import finished, is_running, names_in, output_of, script, started, 
 
 import unskew
 from unskew.api.engine import current_engine
-from unskew.runtime import folders
+from unskew.storage import owned_folders
 
 # It makes a folder as this host, boot and container would, or as others, and waits.
 OWNER = """
     import fcntl, os, sys
-    from unskew.runtime import folders
+    from unskew.storage import owned_folders
 
     differing, locks = sys.argv[1:]
     if differing != "none":
-        own = folders._this_process()
+        own = owned_folders._this_process()
         other = "".join(f"{15 - int(digit, 16):x}" for digit in getattr(own, differing))
-        folders._this_process = lambda: own._replace(**{differing: other})
+        owned_folders._this_process = lambda: own._replace(**{differing: other})
     if locks == "unseen":
         fcntl.flock = lambda *_: None
-    folder = folders.OwnedFolder("shared", "job-")
+    folder = owned_folders.OwnedFolder("shared", "job-")
     print(folder.path, flush=True)
     sys.stdin.read()
 """
@@ -47,9 +47,9 @@ def test_a_folder_is_swept_only_if_its_owner_is_known_to_be_dead(
     shared, rescued = str(tmp_path / "shared"), []
     with started(tmp_path, script(tmp_path, OWNER), differing, locks, stdin=-1) as owner:
         folder = tmp_path / owner.stdout.readline().strip()
-        folders.sweep(shared, "job-", rescued.append)
+        owned_folders.sweep(shared, "job-", rescued.append)
         assert folder.parent.name == "shared" and folder.exists()
-    folders.sweep(shared, "job-", rescued.append)
+    owned_folders.sweep(shared, "job-", rescued.append)
     assert (not folder.exists()) == bool(rescued) == is_swept_when_dead
 
 
@@ -57,14 +57,14 @@ def test_a_folder_is_swept_only_if_its_owner_is_known_to_be_dead(
 def test_a_folder_from_before_this_boot_or_before_its_pids_new_user_is_swept(tmp_path, differing):
     with started(tmp_path, script(tmp_path, OWNER), differing, "unseen", stdin=-1) as owner:
         os.utime(tmp_path / owner.stdout.readline().strip(), (0, 0))
-        folders.sweep(str(tmp_path / "shared"), "job-", print)
+        owned_folders.sweep(str(tmp_path / "shared"), "job-", print)
     assert names_in(tmp_path / "shared") == []
 
 
 def test_a_folder_that_a_sweep_locks_before_its_owner_is_not_left(tmp_path, monkeypatch):
     answers = iter([False, True])
-    monkeypatch.setattr(folders, "try_lock", lambda _: next(answers))
-    folders.OwnedFolder(str(tmp_path), "job-").remove()
+    monkeypatch.setattr(owned_folders, "try_lock", lambda _: next(answers))
+    owned_folders.OwnedFolder(str(tmp_path), "job-").remove()
     assert (list(answers), names_in(tmp_path)) == ([], [])
 
 

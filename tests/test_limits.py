@@ -7,7 +7,7 @@ import pytest
 from drivers import printed_by
 
 import unskew
-from unskew.formats import input_files
+from unskew.storage import input_files
 
 # The workers inherit the caps.
 CAPPED = """

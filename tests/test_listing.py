@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import pytest
 
 from unskew.errors import InputError
-from unskew.formats.listing import list_files
+from unskew.storage.listing import list_files
 
 
 class GcsListing(BaseHTTPRequestHandler):

@@ -14,7 +14,7 @@ from adapting import invoked, parts, report, written
 from drivers import finished
 from mrjob.protocol import StandardJSONProtocol
 
-from unskew.adapters.mrjob.protocols import Output, Pairs
+from unskew.adapters.mrjob.protocols import Pairs, ProtocolOutput
 from unskew.cli import adapters
 from unskew.errors import ConfigError, UserCodeError
 
@@ -391,7 +391,7 @@ def test_the_json_kernel_spells_as_mrjob_does():
     items = [*texts, *numbers, 2**63 - 1, 2**63, None, True, 1.0, [1], {"a": "b"}, "007"]
     pairs = [(chance.choice(items), chance.choice(items)) for _ in range(3000)]
     pairs = [pair for pair in pairs for _ in range(2)]
-    output = Output()
+    output = ProtocolOutput()
     assert output.fill(iter(pairs), protocol.write, 1 << 30)
     block = output.take(True)
     assert block == b"".join(protocol.write(*pair) + b"\n" for pair in pairs)

@@ -111,7 +111,7 @@ def test_a_file_gives_bytes_unless_the_reader_names_the_column(tmp_path):
 
 def test_a_file_cannot_claim_to_hold_objects(tmp_path):
     from unskew.columns.dtypes import object_field
-    from unskew.formats.tables.parquet_files import Note
+    from unskew.formats.parquet.files import Note
 
     schema, pickled = pa.schema([object_field("model")]), pickle.dumps([1])
     note = Note(schema, ()).to_metadata()

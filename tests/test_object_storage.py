@@ -26,9 +26,9 @@ from pyarrow import fs
 from storing import BUCKET, HOST, KEY, REGION, SECRET, Folder, proxy_to
 
 import unskew
-from unskew.formats.listing import list_files
-from unskew.formats.locations import locate
 from unskew.reporting.loading import load_report
+from unskew.storage.listing import list_files
+from unskew.storage.locations import locate
 
 pytestmark = pytest.mark.usefixtures("s3_port", "engine")
 
@@ -217,7 +217,7 @@ def test_an_empty_object_with_a_folder_s_name_is_that_folder(s3, monkeypatch, pa
             return fs.FileInfo(info.path, fs.FileType.File, size=0) if is_folder else info
 
     s3.put("in/day=1/rows", b"row")
-    monkeypatch.setattr("unskew.formats.stores._connect", lambda *_: (WithMarks(), BUCKET))
+    monkeypatch.setattr("unskew.storage.stores._connect", lambda *_: (WithMarks(), BUCKET))
     found = list_files([s3.uri(pattern)], reads_lines=False)
     assert [file.name for file in found] == [s3.name("in/day=1/rows")]
 
@@ -548,7 +548,7 @@ def test_a_local_job_loads_nothing_for_stores(tmp_path):
     source = """
         import sys, unskew
         unskew.read_text(__file__).write_text("out")
-        print(sorted({"pyarrow", "concurrent.futures", "unskew.formats.stores"} & set(sys.modules)))
+        print(sorted({"pyarrow", "concurrent.futures", "unskew.storage.stores"} & set(sys.modules)))
     """
     assert printed_by(tmp_path, source) == "[]\n"
 

@@ -16,12 +16,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from unskew.errors import ConfigError, InputError
-from unskew.formats.listing import list_files
-from unskew.formats.tables.parquet_files import Note
-from unskew.formats.tables.parquet_input import open_parquet
+from unskew.formats.parquet.files import Note
+from unskew.formats.parquet.inputs import open_parquet
 from unskew.operators.context import TaskContext
 from unskew.operators.rows import Instances
-from unskew.operators.table_sources import TableSource
+from unskew.storage.listing import list_files
+from unskew.worker.table_splits import TableSource
 
 MB = 1 << 20
 
@@ -455,8 +455,8 @@ def test_many_files_need_few_descriptors_small_tasks_and_no_pandas(tmp_path):
         os.link(first, tmp_path / f"k={number}" / "a")
     program = """
 import pickle, resource, sys
-from unskew.formats.listing import list_files
-from unskew.formats.tables.parquet_input import open_parquet
+from unskew.storage.listing import list_files
+from unskew.formats.parquet.inputs import open_parquet
 resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
 source = open_parquet(list_files(sys.argv[1:]), include_path=True)
 total = 0

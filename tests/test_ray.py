@@ -14,7 +14,7 @@ import pytest
 from drivers import output_of, started, wait_until
 
 import unskew
-from unskew.runtime.cluster.mirror import Fetch, Mirror, Progress
+from unskew.backends.ray.mirror import Fetch, Mirror, Progress
 from unskew.scratch_paths import Extent, file_under
 
 
@@ -185,7 +185,7 @@ def test_a_connection_through_ray_client_is_refused(on_ray, monkeypatch):
 def test_joining_keeps_the_program_s_handler_of_sigterm(on_ray, tmp_path):
     program = (
         "import os, signal\n"
-        "from unskew.runtime.cluster.membership import connected\n"
+        "from unskew.backends.ray.membership import connected\n"
         "signal.signal(signal.SIGTERM, lambda *_: os._exit(42))\n"
         f"with connected({on_ray.cluster.address!r}):\n"
         "    signal.raise_signal(signal.SIGTERM)\n"
@@ -234,7 +234,7 @@ class TestMirror:
         _, path, mirror, replies = pair
         now_s, read = [0], Mirror._read_extent
         monkeypatch.setattr(
-            "unskew.runtime.cluster.mirror.time", SimpleNamespace(monotonic=lambda: sum(now_s))
+            "unskew.backends.ray.mirror.time", SimpleNamespace(monotonic=lambda: sum(now_s))
         )
         monkeypatch.setattr(Mirror, "_read_extent", lambda *own: now_s.append(1) or read(*own))
         for start in 0, 2_000_000:

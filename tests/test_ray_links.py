@@ -83,7 +83,7 @@ def test_a_node_that_reaches_no_peer_is_given_up_rather_than_all_of_them(links):
 
 def test_a_machine_that_is_cut_off_again_stays_out(on_ray):
     with on_ray.engine(heartbeat_timeout_s=TIMEOUT_S) as engine:
-        from unskew.runtime.cluster.host import Unreached
+        from unskew.backends.ray.host import Unreached
 
         links = engine._backend.files.links
         for node in 1, 3:  # one machine, which joins anew

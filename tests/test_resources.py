@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from unskew.runtime import resources
+from unskew.node import resources
 
 GB = 1 << 30
 UNLIMITED = str((1 << 63) - 4096)

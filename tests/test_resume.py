@@ -13,7 +13,7 @@ from drivers import names_in, output_of
 
 import unskew
 from unskew import ConfigError, OutputError, UserCodeError
-from unskew.runtime.identity import digest_of, module_digests
+from unskew.caller.identity import digest_of, module_digests
 
 RUNS_ON_RAY = True
 

@@ -8,20 +8,21 @@ from itertools import accumulate
 import pytest
 
 import unskew
-from unskew.operators.work import Close
+from unskew.driver.channel import Channel, Submission
+from unskew.driver.coordinator import Coordinator
+from unskew.driver.partitioners import auto
+from unskew.node.heartbeat import AttemptStatus
+from unskew.node.protocol import Done
 from unskew.planning import tiling
 from unskew.planning.bdcp import assign
 from unskew.planning.tiling import cut_costs, sampled_costs, sampling_step, tile, waves_of
-from unskew.runtime.channel import Channel, Submission
-from unskew.runtime.coordinator import Coordinator
-from unskew.runtime.gauge import Reading
-from unskew.runtime.messages import Brief, Done
-from unskew.runtime.partitioning import auto
 from unskew.scheduling import pacing
 from unskew.scheduling.layout import Layout
 from unskew.scheduling.scheduler import Scheduler
-from unskew.shuffle.runs import Run
-from unskew.shuffle.spans import stretches
+from unskew.shuffle.runs import SortedRun
+from unskew.shuffle.spans import run_slices
+from unskew.worker.job_spec import JobSpec
+from unskew.worker.tasks import Close
 
 MB = 1 << 20
 
@@ -42,7 +43,7 @@ def _run(chance):
     """A third of its blocks are of one key."""
     firsts = sorted([b"\x80hot"] * 200 + [chance.randbytes(4) for _ in range(400)])
     totals = [0, *accumulate(chance.randrange(50, 150) for _ in firsts)]
-    return Run("", firsts, [4] * len(firsts), totals, totals, totals)
+    return SortedRun("", firsts, [4] * len(firsts), totals, totals, totals)
 
 
 def test_a_sample_of_the_blocks_gives_true_cuts_and_even_spans():
@@ -53,7 +54,7 @@ def test_a_sample_of_the_blocks_gives_true_cuts_and_even_spans():
     share, tiles = sum(every.values()) / 8, tile(sampled, 8)
     assert sum(own.low.run >= 0 for own in tiles[1:]) >= 2
     for low, high, estimate in tiles:
-        true = sum(run.cost for run in stretches(runs, low, high))
+        true = sum(run.cost for run in run_slices(runs, low, high))
         assert (true, estimate) == pytest.approx((share, share), rel=0.05)
 
 
@@ -103,8 +104,8 @@ class _FinishingNodes:
         self._workers, self._readings = workers, {}
         self.reads, self.is_done = Counter(), threading.Event()
 
-    def assign(self, worker, brief, assignment):
-        self._readings[assignment.attempt] = Reading(0, assignment.attempt, 0, 0, 0)
+    def assign(self, worker, job_spec, assignment):
+        self._readings[assignment.attempt] = AttemptStatus(0, assignment.attempt, 0, 0, 0)
 
     def release(self, attempt):
         del self._readings[attempt]
@@ -120,7 +121,7 @@ class _FinishingNodes:
         if len(self._readings) == self._workers:
             self.reads.clear()
             for attempt in list(self._readings)[:10]:
-                self._readings[attempt] = Reading(1, attempt, 70, 2.0, 0)
+                self._readings[attempt] = AttemptStatus(1, attempt, 70, 2.0, 0)
                 yield Done(attempt, None, {}, 1, 0, None)
             self.read_by_commits = len(self.reads)
             self.is_done.set()
@@ -132,7 +133,7 @@ class _FinishingNodes:
 @pytest.mark.parametrize(("workers", "read"), [(16, 16), (800, 10)])
 def test_a_commit_reads_the_other_attempts_only_if_they_are_few(workers, read):
     nodes, channel = _FinishingNodes(workers), Channel()
-    channel.brief = Brief(1, MB, False, None)
+    channel.job_spec = JobSpec(1, MB, False, None)
     coordinator = Coordinator(nodes, Scheduler(Layout(8, workers // 8), "fcs", 600))
     coordinator.start_job(channel, 0, False)
     coordinator.submit(channel, [Submission(Close(), 70)] * workers)

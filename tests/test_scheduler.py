@@ -12,7 +12,7 @@ from unskew.scheduling.events import (
     AttemptLost,
     Commit,
     FailJob,
-    Heartbeat,
+    HeartbeatReceived,
     JobEnded,
     Kill,
     Launch,
@@ -71,7 +71,7 @@ def test_only_the_silent_worker_is_killed_and_its_task_runs_again():
     cluster.start(1, [1, 1])
     silent = cluster.running[1]
     cluster.now_s = TIMEOUT_S - 1
-    cluster.send(Heartbeat(cluster.running[0].attempt, 0, 0))
+    cluster.send(HeartbeatReceived(cluster.running[0].attempt, 0, 0))
     assert only(Kill, cluster.send(Tick())) == []
     cluster.now_s = TIMEOUT_S + 1
     kill, retry, launch = only(Kill | Retry | Launch, cluster.send(Tick()))
@@ -92,11 +92,11 @@ def test_progress_counts_only_for_the_attempt_that_made_it():
     cluster = Cluster(1)
     cluster.start(1, [10, 10])
     first = cluster.running[0].attempt
-    cluster.send(Heartbeat(first, 4, 2.0))
+    cluster.send(HeartbeatReceived(first, 4, 2.0))
     assert cluster.scheduler.standing(1).running_work == 4
     [commit] = only(Commit, cluster.finish(0))
     assert (commit.work, commit.busy_s) == (4, 2.0)
-    cluster.send(Heartbeat(first, 10, 5.0))
+    cluster.send(HeartbeatReceived(first, 10, 5.0))
     assert cluster.scheduler.standing(1).running_work == 0
 
 
@@ -175,7 +175,7 @@ def simulate(seed, policy):
         events = [
             AttemptFinished(launch.attempt),
             AttemptFailed(launch.attempt, chance.random() < 0.9),
-            Heartbeat(launch.attempt, chance.random(), 1),
+            HeartbeatReceived(launch.attempt, chance.random(), 1),
             AttemptLost(launch.attempt),
             Tick(),
         ]

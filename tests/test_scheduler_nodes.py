@@ -5,7 +5,6 @@ from clusters import Cluster, only
 
 from unskew.scheduling.events import (
     AttemptBlocked,
-    Cut,
     Divide,
     FailJob,
     Kill,
@@ -13,6 +12,7 @@ from unskew.scheduling.events import (
     LinkMeasured,
     NodeJoined,
     NodeLost,
+    RequestCut,
     Retry,
     Withdraw,
 )
@@ -83,14 +83,14 @@ def test_a_task_that_comes_back_continues_its_phase():
     cluster.send(AttemptBlocked(cluster.running[0].attempt))
     cluster.add(1, [1000], may_cut=True, may_steal=True)
     # By a phase before, the thief would count as half as fast as its victim.
-    [cut] = only(Cut, cluster.work(1, {0: 5}))
+    [cut] = only(RequestCut, cluster.work(1, {0: 5}))
     assert cut.share == pytest.approx(0.5)
 
 
 def test_the_tail_of_a_checkpoint_stays_near_what_was_fetched():
     cluster = joined(1, 1, checkpoint_s=1)
     cluster.start(1, [100], homes=(0, 1), may_cut=True, size=1000)
-    [cut] = only(Cut, cluster.work(2, {0: 10}))
+    [cut] = only(RequestCut, cluster.work(2, {0: 10}))
     [divide] = only(Divide, cluster.accept(cut, 20, 80))
     assert (divide.head.size, divide.tail.size, divide.tail.homes) == (200, 800, (0,))
 
@@ -105,7 +105,7 @@ def linked(*rates, sizes=None):
 def steal(cluster, home):
     """From a task that has 10 s and 1,000 bytes left."""
     cluster.start(1, [110], homes=(home,), size=1100, may_cut=True, may_steal=True)
-    return only(Cut, cluster.work(1, dict.fromkeys(cluster.running, 10)))
+    return only(RequestCut, cluster.work(1, dict.fromkeys(cluster.running, 10)))
 
 
 def test_a_thief_on_the_victims_node_comes_first_and_fetches_nothing():

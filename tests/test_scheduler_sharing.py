@@ -6,13 +6,13 @@ from clusters import Cluster, only
 from unskew.scheduling.events import (
     AttemptFinished,
     Commit,
-    Cut,
     Divide,
-    Heartbeat,
+    HeartbeatReceived,
     JobEnded,
     Kill,
     Launch,
     Pause,
+    RequestCut,
     Resume,
     Retry,
 )
@@ -81,7 +81,7 @@ def test_a_job_stuck_in_a_long_call_has_much_remaining_whatever_it_claimed():
     cluster = Cluster(1, "fcs")
     cluster.start(1, [10])
     for busy_s in 0.01, 5:
-        cluster.send(Heartbeat(cluster.running[0].attempt, 10, busy_s))
+        cluster.send(HeartbeatReceived(cluster.running[0].attempt, 10, busy_s))
     cluster.start(2, [TINY])
     assert only(Pause, cluster.wait(0.1) + cluster.wait(0.2))
 
@@ -99,7 +99,7 @@ def test_bytes_left_to_fetch_count_as_remaining():
     cluster = Cluster(2, "fcs")
     cluster.start(1, [LARGE], may_cut=True, to_fetch=LARGE)
     cluster.start(2, [2 * LARGE], may_cut=True)
-    cluster.send(Heartbeat(cluster.running[0].attempt, 0, 0, fetched=1000, fetch_s=1))
+    cluster.send(HeartbeatReceived(cluster.running[0].attempt, 0, 0, fetched=1000, fetch_s=1))
     cluster.wait(0.1)
     assert cluster.asked(cluster.start(3, [TINY])) == [0]
 
@@ -196,7 +196,7 @@ def test_a_repeated_answer_is_not_taken_for_that_of_a_later_cut():
     cluster = Cluster(3)
     cluster.start(1, [100], may_cut=True, may_steal=True)
     [first] = cluster.work(0.1, {0: 10})
-    [second] = only(Cut, cluster.accept(first, 60, 40))
+    [second] = only(RequestCut, cluster.accept(first, 60, 40))
     assert second.attempt == first.attempt
     assert cluster.accept(first, 60, 40) == []
 

@@ -9,12 +9,12 @@ from clusters import Cluster, only
 from unskew.scheduling.events import (
     AttemptFinished,
     Commit,
-    Cut,
     Divide,
     FailJob,
-    Heartbeat,
+    HeartbeatReceived,
     Kill,
     Launch,
+    RequestCut,
     Tick,
 )
 
@@ -33,7 +33,7 @@ def test_a_tail_is_sized_so_that_both_workers_end_together(thief_rate, share):
     cluster = Cluster(2)
     cluster.start(1, [1000, thief_rate], **STEALABLE)
     cluster.work(1, {0: 10, 1: thief_rate})
-    [cut] = only(Cut, cluster.finish(1))
+    [cut] = only(RequestCut, cluster.finish(1))
     assert cut.share == pytest.approx(share)
 
 
@@ -45,7 +45,7 @@ def test_a_victim_that_was_as_fast_in_the_last_phase_is_taken_to_have_costly_dat
     cluster.add(1, [1000, 40], **STEALABLE)
     victim, thief = sorted(cluster.running, key=lambda worker: -cluster.running[worker].task.cost)
     cluster.work(1, {victim: 10, thief: 40})
-    [cut] = only(Cut, cluster.finish(thief))
+    [cut] = only(RequestCut, cluster.finish(thief))
     assert 0.5 < cut.share < 0.6
 
 
@@ -63,7 +63,7 @@ def test_after_a_loss_only_the_head_runs_again_and_a_late_acceptance_is_void():
     cluster = Cluster(3)
     cluster.start(1, [100], **STEALABLE)
     [first] = cluster.work(0.1, {0: 10})
-    [second] = only(Cut, cluster.accept(first, 60, 40))
+    [second] = only(RequestCut, cluster.accept(first, 60, 40))
     [again] = only(Launch, cluster.lose(0))
     assert again.task.cost == 60
     assert only(Divide, cluster.accept(second, 30, 30)) == []
@@ -76,7 +76,7 @@ def test_a_refusal_ends_the_asking_unless_it_was_too_early(for_good, cuts):
     [cut] = cluster.work(0.1, {0: 10})
     cluster.refuse(cut, for_good)
     cluster.work(0.1, {0: 10})
-    assert len(only(Cut, cluster.commands)) == cuts
+    assert len(only(RequestCut, cluster.commands)) == cuts
 
 
 def test_a_thief_that_is_told_to_wait_turns_to_the_next_victim():
@@ -181,7 +181,7 @@ def test_commits_tile_the_work_whatever_races_with_the_cuts(seed):
             break
         cluster.now_s += chance.expovariate(5)
         for alive in cluster.running.values():  # with no news of its attempt
-            cluster.send(Heartbeat(alive.attempt, -1, 0))
+            cluster.send(HeartbeatReceived(alive.attempt, -1, 0))
         launch, draw = chance.choice(list(cluster.running.values())), chance.random()
         if draw < 0.3 and answers:  # late, and out of order
             cut = answers.pop(chance.randrange(len(answers)))
@@ -192,9 +192,9 @@ def test_commits_tile_the_work_whatever_races_with_the_cuts(seed):
             commands = cluster.lose(launch.worker)
         else:
             busy_s = cluster.now_s - cluster.started_s[launch.worker]
-            cluster.send(Heartbeat(launch.attempt, busy_s, busy_s))
+            cluster.send(HeartbeatReceived(launch.attempt, busy_s, busy_s))
             commands = cluster.send(Tick())
-        answers += only(Cut, commands)
+        answers += only(RequestCut, commands)
         for divide in only(Divide, commands):
             low, high = spans[divide.head.id]
             at = chance.uniform(low, high)

@@ -9,9 +9,9 @@ import pytest
 from unskew.adapters.hadoop.key_rules import Joint, KeyEnd, KeyRules, Spec, parse_specs
 from unskew.adapters.hadoop.lines import Keying, rejoined
 from unskew.errors import ConfigError
-from unskew.shuffle.sorting import SortedTable
+from unskew.shuffle.sort_buffer import SortBuffer
+from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.stream import Groups
-from unskew.shuffle.table import Table
 
 LETTERS = [*(bytes([own]) for own in b"\0\1\2..,,::-0019a\xff"), "é😀".encode()]
 
@@ -84,9 +84,9 @@ def test_lines_are_placed_and_ordered_by_the_rules(seed):
     for spec in reversed(rules.order_specs):
         records.sort(key=lambda own: rank_of(own[0], spec, separator), reverse=spec.is_reversed)
     records.sort(key=lambda record: reducer_of(record[0], rules, 7))
-    keying, table = Keying(rules, True, 7), Table(1 << 24)
+    keying, table = Keying(rules, True, 7), SortBuffer(1 << 24)
     assert keying.add(table, memoryview(block)) is None
-    found = keying.blocks(Groups(SortedTable(table, None, decode=keying.key_of)), Joint(b"="))
+    found = keying.blocks(Groups(SortedBuffer(table, None, decode=keying.key_of)), Joint(b"="))
     assert b"".join(found) == b"".join(b"%s=%s\n" % own for own in records)
 
 
@@ -120,7 +120,7 @@ def test_any_options_are_refused_or_can_be_applied():
         except ConfigError:
             outcomes.add("refused")
             continue
-        table = Table(1 << 16)
+        table = SortBuffer(1 << 16)
         Keying(KeyRules(KeyEnd(), b".", specs, specs), True, 3).add(table, memoryview(b"1.2\n\n"))
         table.finish()
         outcomes.add((bool(specs), table.records))

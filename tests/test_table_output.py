@@ -19,8 +19,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from unskew.errors import ConfigError, OutputError, RecordError, StorageError
-from unskew.formats.listing import list_files
-from unskew.formats.tables.outputs import (
+from unskew.formats.arrow.outputs import (
     CsvOutput,
     JsonlOutput,
     ParquetOutput,
@@ -28,9 +27,10 @@ from unskew.formats.tables.outputs import (
     write_empty,
     write_tables,
 )
-from unskew.formats.tables.parquet_input import open_parquet
-from unskew.formats.tables.partitions import by_folder
-from unskew.runtime.commit import Output
+from unskew.formats.arrow.partition_writer import by_folder
+from unskew.formats.parquet.inputs import open_parquet
+from unskew.storage.listing import list_files
+from unskew.storage.output import Output
 
 MB = 1 << 20
 FORMS = [CsvOutput(), JsonlOutput(), ParquetOutput()]
@@ -301,7 +301,7 @@ def test_many_folders_need_few_descriptors_and_no_pandas(tmp_path):
     program = """
 import itertools, resource, sys
 import pyarrow.parquet as pq
-from unskew.formats.tables.outputs import *
+from unskew.formats.arrow.outputs import *
 resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
 new_path = map(str, itertools.count()).__next__
 for form, columns in (ParquetOutput(), "kxs"), (JsonlOutput(), "kxs"), (CsvOutput(), "kx"):

@@ -13,7 +13,7 @@ import pytest
 from drivers import output_of
 
 import unskew
-from unskew.formats.text_output import write_lines
+from unskew.formats.text.output import write_lines
 
 VECTOR = np.random.default_rng(0).random(1536)
 

@@ -25,24 +25,25 @@ from benchmarks.cluster.bed import Bed
 from benchmarks.inputs import MB, Input
 from benchmarks.outputs import same_lines
 from benchmarks.testbed.jobs import SORT
-from unskew.operators.needs import extents_of
-from unskew.operators.spills import HeavyKey, Spill
-from unskew.operators.work import Close
+from unskew.driver.channel import Channel, Submission
+from unskew.driver.coordinator import Coordinator
+from unskew.node.heartbeat import AttemptStatus
+from unskew.node.protocol import Assignment, Done
 from unskew.planning.tiling import cut_costs, sampled_costs, tile
-from unskew.runtime.channel import Channel, Submission
-from unskew.runtime.coordinator import Coordinator
-from unskew.runtime.gauge import Reading
-from unskew.runtime.messages import Assignment, Brief, Done
 from unskew.scheduling import pacing
 from unskew.scheduling.layout import Layout
 from unskew.scheduling.scheduler import Scheduler
 from unskew.shuffle.blocks import BLOCK_SIZE
 from unskew.shuffle.cost import cost_of
 from unskew.shuffle.partitions import PREFIX_SIZE
-from unskew.shuffle.runs import Run, RunWriter
-from unskew.shuffle.sorting import SortedTable
-from unskew.shuffle.spans import merge_runs, stretches
-from unskew.shuffle.table import Table
+from unskew.shuffle.runs import RunWriter, SortedRun
+from unskew.shuffle.sort_buffer import SortBuffer
+from unskew.shuffle.sorting import SortedBuffer
+from unskew.shuffle.spans import merge_runs, run_slices
+from unskew.worker.job_spec import JobSpec
+from unskew.worker.scratch_files import extents_of
+from unskew.worker.shuffle_writer import HeavyKey, Spill
+from unskew.worker.tasks import Close
 
 WORKERS = 8  # of a node
 SPLIT_SIZE = 256 * MB
@@ -120,11 +121,11 @@ def _size_of(make: Callable[[], object]) -> int:
 
 
 def _spill(path: Path, records: int, resolution: int) -> Spill:
-    chance, table = random.Random(path.parent.parent.parent.name), Table(SPLIT_SIZE)
+    chance, table = random.Random(path.parent.parent.parent.name), SortBuffer(SPLIT_SIZE)
     keys = (f"{chance.randrange(10**10):010}" for _ in range(records))
     table.add_pairs(iter([[(key, key * 10) for key in keys]]), None, "")
     table.finish()
-    stream, size = SortedTable(table, 0), table.key_bytes + table.value_bytes
+    stream, size = SortedBuffer(table, 0), table.key_bytes + table.value_bytes
     path.parent.mkdir(parents=True)
     writer = RunWriter(str(path), cost_of(records, records, size), resolution, (records,))
     writer.packer.copy(stream)
@@ -134,9 +135,9 @@ def _spill(path: Path, records: int, resolution: int) -> Spill:
 
 def indexes(bed: Bed) -> Indexes:
     """The runs have as many rows as a full one, in smaller blocks. Each is on a node of its own."""
-    from unskew.runtime.cluster.files import ClusterFiles
-    from unskew.runtime.cluster.host import Greeting
-    from unskew.runtime.cluster.links import Link
+    from unskew.backends.ray.files import ClusterFiles
+    from unskew.backends.ray.host import Greeting
+    from unskew.backends.ray.links import Link
 
     files, folder, spills = ClusterFiles(), bed.new_output(), []
     for node in range(_RUNS):
@@ -149,8 +150,8 @@ def indexes(bed: Bed) -> Indexes:
     # In a large job there are more spans than a run has blocks.
     tiles = tile(cut_costs(runs, False), 4 * _ROWS)[2 * _ROWS :][:_TIMED_SPANS]
 
-    def build() -> list[tuple[list[Run], int]]:
-        spans = ([own for own in stretches(runs, *each[:2]) if own.firsts] for each in tiles)
+    def build() -> list[tuple[list[SortedRun], int]]:
+        spans = ([own for own in run_slices(runs, *each[:2]) if own.firsts] for each in tiles)
         return [(span, sum(own.cost for own in span)) for span in spans]
 
     def locate() -> None:
@@ -160,8 +161,8 @@ def indexes(bed: Bed) -> Indexes:
     def send() -> list[bytes]:
         return [pickle.dumps((own, list(map(files.fetch_of, extents_of(own))))) for own in spans]
 
-    def indexed() -> list[tuple[Run, Run]]:
-        """The spans' stretches together list every row once more."""
+    def indexed() -> list[tuple[SortedRun, SortedRun]]:
+        """The spans' run_slices together list every row once more."""
         return [(run, run.between(None, None)) for run in pickle.loads(packed)]
 
     def tile_sample() -> None:
@@ -197,21 +198,21 @@ class _BusyNodes:
     """Stands in for the nodes, and times what the coordinator does between its polls."""
 
     def __init__(self) -> None:
-        self._readings: dict[int, Reading] = {}
+        self._readings: dict[int, AttemptStatus] = {}
         self.times_s: dict[str, list[float]] = {"commit": [], "tick": [], "news": []}
         self.is_done = threading.Event()
         self._timed: tuple[str, float] | None = None
 
-    def assign(self, worker: int, brief: Brief, assignment: Assignment) -> None:
-        self._readings[assignment.attempt] = Reading(0, assignment.attempt, 0, 0, 0)
+    def assign(self, worker: int, brief: JobSpec, assignment: Assignment) -> None:
+        self._readings[assignment.attempt] = AttemptStatus(0, assignment.attempt, 0, 0, 0)
 
     def release(self, attempt: int) -> None:
         del self._readings[attempt]
 
-    def readings(self) -> Iterator[tuple[int, Reading]]:
+    def readings(self) -> Iterator[tuple[int, AttemptStatus]]:
         return iter(self._readings.items())
 
-    def reading(self, attempt: int) -> Reading:
+    def reading(self, attempt: int) -> AttemptStatus:
         return self._readings[attempt]
 
     def poll(self, timeout_s: float | None) -> Iterator[Done]:
@@ -225,7 +226,9 @@ class _BusyNodes:
             return
         if is_news := len(self.times_s["tick"]) > len(self.times_s["news"]):
             for attempt, (beats, _, work, busy_s, *_) in self._readings.items():
-                self._readings[attempt] = Reading(beats + 1, attempt, work + 1000, busy_s + 0.05, 0)
+                self._readings[attempt] = AttemptStatus(
+                    beats + 1, attempt, work + 1000, busy_s + 0.05, 0
+                )
         else:
             for _ in range(3):
                 started_s = time.thread_time()
@@ -242,7 +245,7 @@ class _BusyNodes:
 def beats(nodes: int) -> Beats:
     """With every worker busy, and more tasks waiting."""
     stand_in, channel = _BusyNodes(), Channel()
-    channel.brief = Brief(1, WORKER_MEMORY, False, None)
+    channel.brief = JobSpec(1, WORKER_MEMORY, False, None)
     coordinator = Coordinator(stand_in, Scheduler(Layout(WORKERS, nodes), "fcs", 60, CHECKPOINT_S))
     coordinator.start_job(channel, 0, False)
     coordinator.submit(channel, [Submission(Close(), SPLIT_SIZE)] * (nodes * WORKERS + 100))
@@ -267,10 +270,10 @@ def news_s(calls: int = 3000, at_once: int = 16) -> float:
     """The driver's processor time, in all its threads, for one node's news through Ray."""
     import ray
 
-    from unskew.runtime.cluster.host import Greeting, News
-    from unskew.runtime.cluster.links import Link
+    from unskew.backends.ray.host import Greeting, News
+    from unskew.backends.ray.links import Link
 
-    readings = {n: Reading(10**4, n, 10**8, 1.5, 0, 10**8, 0.5) for n in range(WORKERS)}
+    readings = {n: AttemptStatus(10**4, n, 10**8, 1.5, 0, 10**8, 0.5) for n in range(WORKERS)}
     actor = ray.remote(num_cpus=0)(_Newsroom).remote(News([], readings, {1: 0}, 1e9, None))
     link = Link(0, "", actor, range(WORKERS), Greeting("", "", ""))
     arrivals: SimpleQueue[Future[Any]] = SimpleQueue()

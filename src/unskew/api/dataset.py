@@ -11,21 +11,21 @@ from unskew.api.loops import LoopVariable, loop_variables
 from unskew.api.options import Options, check_options
 from unskew.api.run import Run
 from unskew.errors import ConfigError
-from unskew.operators.joins import KEPT_SIDES, PairJoinRecipe
-from unskew.operators.logical import Branch, Cached, Limited, Origin, Shuffled, United
-from unskew.operators.recipes import Recipe
+from unskew.operators.joins import KEPT_SIDES, PairJoinSpec
+from unskew.operators.recipes import ShuffleSpec
 from unskew.operators.rows import RowOperation, is_callable_class
-from unskew.operators.shuffles import Distinct, Fold, ReduceGroups, Shuffle, Sort
+from unskew.operators.shuffles import Distinct, Fold, ReduceGroups, ShuffleOperator, Sort
+from unskew.plan.logical import Branch, Cached, Limited, Origin, Shuffled, United
+from unskew.plan.options import JobOptions
+from unskew.plan.program import Destination
 from unskew.planning.plans import require_count
-from unskew.runtime.options import JobOptions
-from unskew.runtime.program import Destination
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from unskew.formats.tables.outputs import TableOutput
+    from unskew.api.compiling import Compilation
+    from unskew.formats.arrow.outputs import TableOutput
     from unskew.operators.tables.rows import TableRow
-    from unskew.runtime.compiling import Compilation
 
 GroupFunction = Callable[[Any, Iterator[Any]], Iterable[Any]]
 Columns = str | Sequence[str]
@@ -211,7 +211,7 @@ class Dataset:
             raise ConfigError(
                 "a join of tables needs `on`: columns, or {'left name': 'right name'}"
             )
-        return self._shuffled(PairJoinRecipe(how), other)
+        return self._shuffled(PairJoinSpec(how), other)
 
     @property
     def schema(self) -> "pa.Schema":
@@ -247,7 +247,7 @@ class Dataset:
         **options: Unpack[Options],
     ) -> Run:
         """Each part has a header. `escape_formulas` keeps text from running in a spreadsheet."""
-        from unskew.formats.tables.outputs import CsvOutput
+        from unskew.formats.arrow.outputs import CsvOutput
 
         form = CsvOutput(delimiter, escape_formulas)
         return self._write(
@@ -263,7 +263,7 @@ class Dataset:
         wait: bool = True,
         **options: Unpack[Options],
     ) -> Run:
-        from unskew.formats.tables.outputs import JsonlOutput
+        from unskew.formats.arrow.outputs import JsonlOutput
 
         destination = _table_files("write_jsonl", JsonlOutput(), schema, partition_by)
         return self._write(path, destination, wait, options)
@@ -278,7 +278,7 @@ class Dataset:
         wait: bool = True,
         **options: Unpack[Options],
     ) -> Run:
-        from unskew.formats.tables.outputs import ParquetOutput
+        from unskew.formats.arrow.outputs import ParquetOutput
 
         destination = _table_files(
             "write_parquet", ParquetOutput(compression), schema, partition_by
@@ -365,9 +365,9 @@ class Dataset:
         longer = tuple(Branch(origin, (*rows, row)) for origin, rows in branches)
         return Dataset(longer, gives_table)._after(self)
 
-    def _shuffled(self, operation: Shuffle | Recipe, *others: "Dataset") -> "Dataset":
+    def _shuffled(self, operation: ShuffleOperator | ShuffleSpec, *others: "Dataset") -> "Dataset":
         origin = Shuffled(tuple(side._branches for side in (self, *others)), operation)
-        is_table = isinstance(operation, Recipe) and operation.gives_tables
+        is_table = isinstance(operation, ShuffleSpec) and operation.gives_tables
         return Dataset((Branch(origin),), is_table)._after(self, *others)
 
     def _as(self, origin: Origin) -> "Dataset":

@@ -21,20 +21,20 @@ from unskew.api.settings import (
     require_working_folder,
 )
 from unskew.api.termination import add_cleanup, remove_cleanup
+from unskew.backends.base import Backend, Configuration
+from unskew.backends.embedded import open_backend
 from unskew.errors import ConfigError, Error
-from unskew.formats.locations import locate
-from unskew.operators.logical import Branch
+from unskew.plan.logical import Branch
+from unskew.plan.options import JobOptions
 from unskew.reporting.terminal import printable
-from unskew.runtime import role
-from unskew.runtime.backend import Backend, Configuration
-from unskew.runtime.commit import Output
-from unskew.runtime.embedded import open_backend
-from unskew.runtime.options import JobOptions
+from unskew.storage.locations import locate
+from unskew.storage.output import Output
+from unskew.worker import role
 
 if TYPE_CHECKING:
-    from unskew.runtime.compiling import Compilation
-    from unskew.runtime.handle import Handle
-    from unskew.runtime.program import Destination
+    from unskew.api.compiling import Compilation
+    from unskew.driver.handle import Handle
+    from unskew.plan.program import Destination
     from unskew.serving.client import Remote
 
 # The engines whose blocks this thread, or this asyncio task, is inside.
@@ -186,7 +186,7 @@ class Engine:
     ) -> "Compilation":
         require_working_folder()
         # Imported only now, so that it loads while the workers start.
-        from unskew.runtime.compiling import Compilation
+        from unskew.api.compiling import Compilation
 
         return Compilation(branches, options, destination, dict(self._cached))
 
@@ -208,7 +208,7 @@ class Engine:
             job.deliver = deliver or job.deliver
             self._jobs[job] = compilation
         # Outside the lock: pickling many items must not hold up another thread's job.
-        job.start(compilation.cargo(), on_finish=self._retire)
+        job.start(compilation.payload(), on_finish=self._retire)
         self._started_jobs.add(job)
         return job
 
@@ -226,7 +226,7 @@ def _output(path: str, options: JobOptions, inputs: Sequence[str]) -> Output:
             f"resume cannot keep its journal beside {name!r}, which is on an object store; "
             "write to a folder, or leave `resume` out"
         )
-    from unskew.runtime.stored_output import StoredOutput
+    from unskew.storage.object_output import StoredOutput
 
     return StoredOutput(store, name, options.overwrite, inputs)
 

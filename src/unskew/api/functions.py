@@ -6,7 +6,7 @@ from typing import Any
 
 from unskew.errors import ConfigError
 from unskew.operators.rows import is_callable_class
-from unskew.shuffle.unrun import ASYNC_REMEDY
+from unskew.shuffle.lazy_results import ASYNC_REMEDY
 
 
 def require_functions(**functions: object) -> None:

@@ -18,9 +18,9 @@ from types import CellType, CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 from weakref import WeakValueDictionary
 
+from unskew.caller.modules import is_own
 from unskew.errors import ConfigError
-from unskew.runtime.modules import is_own
-from unskew.shuffle.reducers import CACHED_FUNCTION, is_importable
+from unskew.shuffle.pickle_reducers import CACHED_FUNCTION, is_importable
 
 # A closure's cell, or the dict of a module or an object.
 Holder = CellType | Mapping[str, Any]

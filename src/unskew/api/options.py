@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from unskew.api.sizes import parse_size
 from unskew.errors import ConfigError
+from unskew.plan.options import JobOptions
 from unskew.planning.plans import require_count, require_partitioner
-from unskew.runtime.options import JobOptions
 from unskew.shuffle.partitions import PartitionFunction
 
 if TYPE_CHECKING:

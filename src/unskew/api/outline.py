@@ -7,14 +7,14 @@ from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, Metho
 from typing import Any
 
 from unskew.errors import depth_errors
-from unskew.formats.locations import locate
-from unskew.operators import logical
-from unskew.operators.joins import JoinRecipe
-from unskew.operators.logical import Branch, Origin
+from unskew.operators.joins import JoinSpec
 from unskew.operators.rows import RowOperation
 from unskew.operators.shuffles import Distinct, Fold, ReduceGroups, Sort
+from unskew.plan import logical
+from unskew.plan.logical import Branch, Origin
+from unskew.plan.options import JobOptions
 from unskew.reporting.terminal import printable
-from unskew.runtime.options import JobOptions
+from unskew.storage.locations import locate
 
 _WIDTH = 88
 _SHOWN_PATHS = 3
@@ -90,7 +90,7 @@ class _Steps:
 
 def _hot_keys(operation: Any, options: JobOptions, reads_all: bool) -> str:
     """The conditions are those of `partitioning.auto`."""
-    is_join, partitioner = isinstance(operation, JoinRecipe), options.partitioner
+    is_join, partitioner = isinstance(operation, JoinSpec), options.partitioner
     shown = "a partition function" if callable(partitioner) else f"partitioner={partitioner!r}"
     if operation.is_sort and partitioner not in ("auto", "range"):
         return f"A sort cannot run under {shown}; use 'auto' or 'range'."
@@ -158,7 +158,7 @@ def _shuffle_call(step: Any) -> str:
         case Sort():
             key = "" if step.key is None else _name(step.key)
             return _call(step.name, key, descending="True" if step.descending else "")
-        case JoinRecipe() if not step.gives_tables:
+        case JoinSpec() if not step.gives_tables:
             return _call(step.name, how=repr(step.how))
     return _table_call(step)
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from unskew.api.dataset import Dataset, Path
 from unskew.errors import ConfigError
-from unskew.formats.input_files import InputFile
-from unskew.formats.lines import TextFormat
-from unskew.formats.text import Shape
-from unskew.operators.logical import Branch, Items, OwnTable, TableRead, Text
+from unskew.formats.text.lines import TextFormat
+from unskew.formats.text.reader import Shape
+from unskew.plan.logical import Branch, Items, OwnTable, TableRead, Text
+from unskew.storage.input_files import InputFile
 
 if TYPE_CHECKING:
-    from unskew.formats.tables.inputs import TableInput
+    from unskew.formats.arrow.inputs import TableInput
 
 _MOST_ITEMS = 10**9
 
@@ -47,7 +47,7 @@ def read_parquet(
     you trust.
     """
     from unskew.api.tables import column_names
-    from unskew.formats.tables.parquet_input import open_parquet
+    from unskew.formats.parquet.inputs import open_parquet
 
     names = None if columns is None else column_names(columns, "columns")
     opener = partial(open_parquet, columns=names, include_path=include_path)

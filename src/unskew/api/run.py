@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Self
 
+from unskew.plan.options import JobOptions
 from unskew.reporting.progress import show_until
-from unskew.runtime.options import JobOptions
 
 if TYPE_CHECKING:
+    from unskew.driver.handle import Handle
     from unskew.reporting.report import Report
-    from unskew.runtime.handle import Handle
 
 
 class Run:

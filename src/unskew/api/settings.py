@@ -6,10 +6,10 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from unskew.api.sizes import parse_size
+from unskew.backends.base import Configuration, require_memory
 from unskew.errors import ConfigError
+from unskew.node.resources import usable_cores, usable_memory
 from unskew.planning.plans import require_count
-from unskew.runtime.backend import Configuration, require_memory
-from unskew.runtime.resources import usable_cores, usable_memory
 from unskew.scheduling import POLICY_NAMES
 
 MOST_WORKERS = 1024

@@ -10,7 +10,7 @@ import pyarrow as pa
 from unskew.columns.exports import exported_schema, with_dictionaries
 from unskew.columns.values import is_from_pandas
 from unskew.errors import ConfigError
-from unskew.formats.tables.schemas import conformed, find_column
+from unskew.formats.arrow.schemas import conformed, find_column
 from unskew.operators.tables import labels
 from unskew.operators.tables.aggregating import FUNCTIONS, Aggregate, Aggregation
 from unskew.operators.tables.cells import is_of

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from unskew.api.dataset import Dataset, Path
 from unskew.api.readers import table_dataset, text_format, with_objects
 from unskew.errors import ConfigError
-from unskew.formats.input_files import InputFile
+from unskew.storage.input_files import InputFile
 
 if TYPE_CHECKING:
-    from unskew.formats.tables.stretch_input import StretchInput
+    from unskew.formats.delimited.inputs import DelimitedInput
 
 
 def read_csv(
@@ -42,7 +42,7 @@ def read_csv(
     `date_format` is one or more formats of `strptime`. A row with too few or too many fields is
     an error, unless `ragged` is "pad" or "skip". `include_path` adds the column `path`.
     """
-    from unskew.formats.tables.csv_input import open_csv
+    from unskew.formats.csv.inputs import open_csv
 
     escape = None if escape == quote else escape  # a doubled quote is always understood
     _check_marks(delimiter=delimiter, quote=quote, escape=escape, comment=comment)
@@ -88,8 +88,8 @@ def read_jsonl(
     As `str`, a number, a list or an object is its JSON text. `include_path` adds the column `path`.
     `objects` names columns to unpickle, which is safe only in files that you trust.
     """
-    from unskew.formats.tables.cells import checked_types
-    from unskew.formats.tables.jsonl_input import open_jsonl, require_readable
+    from unskew.formats.csv.conversion import checked_types
+    from unskew.formats.jsonl.inputs import open_jsonl, require_readable
 
     checked = checked_types(types)
     for kind in checked.values() if isinstance(checked, Mapping) else [checked]:
@@ -100,8 +100,8 @@ def read_jsonl(
 
 
 def _opened(
-    opener: "Callable[[list[InputFile]], StretchInput]", files: list[InputFile]
-) -> "StretchInput":
+    opener: "Callable[[list[InputFile]], DelimitedInput]", files: list[InputFile]
+) -> "DelimitedInput":
     """Blank files have any column that a later step names."""
     from unskew.operators.tables.steps import open_schema
 
@@ -129,7 +129,7 @@ def _check_marks(**marks: str | None) -> None:
 
 
 def _flat_types(types: Any) -> Any:
-    from unskew.formats.tables.cells import checked_types, is_convertible
+    from unskew.formats.csv.conversion import checked_types, is_convertible
 
     checked = checked_types(types)
     for kind in checked.values() if isinstance(checked, Mapping) else [checked]:

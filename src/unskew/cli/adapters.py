@@ -163,9 +163,9 @@ def _print(block: bytes) -> None:
 
 
 def _print_parts(folder: str) -> None:
-    from unskew.formats.lines import TextFormat, line_blocks
-    from unskew.formats.listing import list_files
     from unskew.formats.splits import whole
+    from unskew.formats.text.lines import TextFormat, line_blocks
+    from unskew.storage.listing import list_files
 
     for file in list_files([folder]):
         for _, block in line_blocks(whole(file), TextFormat("latin-1")):

@@ -68,13 +68,13 @@ def explain(
     import json
 
     from unskew.api.sizes import parse_size
-    from unskew.explaining.findings import findings
-    from unskew.explaining.opening import open_paths
-    from unskew.explaining.page import page
-    from unskew.explaining.sampling import LEAST_SIZE, USUAL_SIZE, Sample
-    from unskew.explaining.verdicts import is_long, passing_note
-    from unskew.formats.input_files import any_in_store
-    from unskew.runtime.resources import usable_cores
+    from unskew.explain.findings import findings
+    from unskew.explain.opening import open_paths
+    from unskew.explain.page import page
+    from unskew.explain.sampling import LEAST_SIZE, USUAL_SIZE, Sample
+    from unskew.explain.verdicts import is_long, passing_note
+    from unskew.node.resources import usable_cores
+    from unskew.storage.input_files import any_in_store
 
     if exact and sample is not None:
         raise click.UsageError("--exact counts everything, so it excludes --sample")

@@ -10,7 +10,7 @@ import click
 
 from unskew.api.sizes import parse_size
 from unskew.errors import ConfigError, OutputError, storage_errors
-from unskew.formats.locations import locate
+from unskew.storage.locations import locate
 
 _DEFAULT_KEYS = {"words": 1_000_000, "records": 100_000}
 _MAX_KEYS = 100_000_000

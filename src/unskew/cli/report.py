@@ -30,7 +30,7 @@ def report(out: str, output: str | None) -> None:
 
 
 def _write(path: str, page: str, source: str) -> None:
-    from unskew.formats.manifests import REPORT, SUCCESS
+    from unskew.storage.manifests import REPORT, SUCCESS
 
     named, target = Path(os.path.realpath(source)), Path(os.path.realpath(path))
     if os.path.basename(path) == REPORT or target == named:

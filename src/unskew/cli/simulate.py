@@ -11,7 +11,7 @@ from unskew.errors import ConfigError, storage_errors
 from unskew.scheduling import POLICY_NAMES
 
 if TYPE_CHECKING:
-    from unskew.simulation.comparison import Trial
+    from unskew.simulation.comparison import PolicyTrial
 
 _MOST_TASKS = 5_000_000
 _PLOT_KINDS = (".png", ".svg", ".pdf")
@@ -91,7 +91,7 @@ def _check_plot(path: str) -> None:
         raise ConfigError("--plot needs Matplotlib; install unskew[plots]")
 
 
-def _overall(trials: dict[str, "Trial"]) -> Iterator[str]:
+def _overall(trials: dict[str, "PolicyTrial"]) -> Iterator[str]:
     yield "\npolicy  mean completion  small jobs' reduce wait  maximum slowdown  preemptions"
     for policy, trial in trials.items():
         jobs, small = trial.overall(), trial.of_small_jobs()
@@ -101,7 +101,7 @@ def _overall(trials: dict[str, "Trial"]) -> Iterator[str]:
         )
 
 
-def _by_group(trials: dict[str, "Trial"]) -> Iterator[str]:
+def _by_group(trials: dict[str, "PolicyTrial"]) -> Iterator[str]:
     compares = {"fair", "fcs"} <= trials.keys()
     yield "\nmean completion by size group"
     yield "group   jobs" + "".join(f"{name:>12}" for name in trials) + "  fair / fcs" * compares

@@ -1,1 +1,1 @@
-"""Listing, splitting, reading and writing files."""
+"""The formats of files: how each is split, read and written."""

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from unskew.formats.compression import is_packed
-from unskew.formats.input_files import InputFile
+from unskew.storage.compression import is_packed
+from unskew.storage.input_files import InputFile
 
 MOST_SPLITS = 1_000_000
 _USUAL_COMPRESSION = 4
 _SMALLEST_PIECE = 1 << 12
 
 
-class Piece(NamedTuple):
+class FileRange(NamedTuple):
     """The lines of a file that start at or after `start`, and before `stop`."""
 
     file: InputFile
@@ -28,8 +28,8 @@ class Piece(NamedTuple):
         return (self.stop - self.start) * (_USUAL_COMPRESSION if packed else 1)
 
 
-def whole(file: InputFile) -> Piece:
-    return Piece(file, 0, file.size)
+def whole(file: InputFile) -> FileRange:
+    return FileRange(file, 0, file.size)
 
 
 def unpacked_size(start: int, largest: int, workers: int) -> int:
@@ -38,8 +38,8 @@ def unpacked_size(start: int, largest: int, workers: int) -> int:
 
 
 def divided(
-    pieces: Iterable[Piece], size: int, can_seek: Callable[[InputFile], bool]
-) -> list[Piece]:
+    pieces: Iterable[FileRange], size: int, can_seek: Callable[[InputFile], bool]
+) -> list[FileRange]:
     """As in Hadoop, the last of a file may be a tenth larger, and an empty file is one."""
     found = []
     for piece in pieces:
@@ -52,8 +52,8 @@ def divided(
 
 def make_splits(
     files: Iterable[InputFile], split_size: int, can_seek: Callable[[InputFile], bool]
-) -> list[list[Piece]]:
-    splits: list[list[Piece]] = []
+) -> list[list[FileRange]]:
+    splits: list[list[FileRange]] = []
     room = 0
     for file in files:
         start = 0
@@ -62,7 +62,7 @@ def make_splits(
                 splits.append([])
                 room = split_size
             stop = min(file.size, start + room) if can_seek(file) else file.size
-            splits[-1].append(Piece(file, start, stop))
+            splits[-1].append(FileRange(file, start, stop))
             room -= splits[-1][-1].weight
             start = stop
     return splits

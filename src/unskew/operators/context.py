@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from unskew.operators.reading import Reading
+from unskew.operators.reader import SplittableReader
 from unskew.operators.rows import Instances
 from unskew.scratch_paths import writable
 from unskew.shuffle.stream import Groups
@@ -56,7 +56,7 @@ class TaskContext:
         # Files for the output besides its parts: the name of each, and where it is staged.
         self.side_files: list[tuple[str, str]] = []
         # How far the task is, and where it is cut. It is None until the source is open.
-        self.reading: Reading | None = None
+        self.reading: SplittableReader | None = None
         self.clock_s, self.started_s = clock_s, clock_s()
         self.shuffled_cost = 0
         # When the part of the task that measures its worker's speed ended, if before the task did.

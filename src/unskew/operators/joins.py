@@ -11,15 +11,15 @@ from itertools import chain, count
 from typing import Any
 
 from unskew.operators.context import TaskContext
-from unskew.operators.recipes import Recipe
-from unskew.operators.shuffles import Shuffle, Tables, fill_with_pairs
+from unskew.operators.recipes import ShuffleSpec
+from unskew.operators.shuffles import ShuffleOperator, SortBuffers, fill_with_pairs
 from unskew.shuffle.blocks import read_blocks
 from unskew.shuffle.joining import Joiner, MatchedValues, Matches
 from unskew.shuffle.keys import encode
 from unskew.shuffle.packing import Packer
+from unskew.shuffle.sort_buffer import as_pair
 from unskew.shuffle.spools import Spool, SpoolWriter
 from unskew.shuffle.stream import Groups
-from unskew.shuffle.table import as_pair
 from unskew.shuffle.values import pack, unpack
 
 LEFT, RIGHT = 0, 1
@@ -37,7 +37,7 @@ _NULL = encode(None)
 NULL_SALTS = 4096
 
 
-class JoinRecipe(Recipe):
+class JoinSpec(ShuffleSpec):
     name = "join"
     is_divisible = True
     how: str
@@ -50,7 +50,7 @@ class JoinRecipe(Recipe):
         return self.how in _MOST_PARTNERS
 
     @property
-    def sieved_side(self) -> int | None:
+    def filtered_side(self) -> int | None:
         """One whose records are not needed if they match nothing."""
         return next((side for side in (RIGHT, LEFT) if side not in KEPT_SIDES[self.how]), None)
 
@@ -69,22 +69,22 @@ class JoinRecipe(Recipe):
 class Probe:
     """A broadcast join, as a row operation on its larger side."""
 
-    recipe: JoinRecipe
+    spec: JoinSpec
     small: list[Spool]
     side: int
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
-        return self.recipe.probe(stream, self.small, self.side, context)
+        return self.spec.probe(stream, self.small, self.side, context)
 
 
-class Join(Shuffle):
+class Join(ShuffleOperator):
     name = "join"
     divides_heavy_keys = True
 
-    def __init__(self, recipe: JoinRecipe, side: int) -> None:
-        self.side, self._how, self.null_salts = side, recipe.how, recipe.null_salts
-        self.is_kept = side in KEPT_SIDES[recipe.how]
-        self.combines = recipe.only_filters and side == RIGHT
+    def __init__(self, spec: JoinSpec, side: int) -> None:
+        self.side, self._how, self.null_salts = side, spec.how, spec.null_salts
+        self.is_kept = side in KEPT_SIDES[spec.how]
+        self.combines = spec.only_filters and side == RIGHT
 
     def combine(self, packer: Packer, groups: Groups) -> None:
         packer.fold(groups, None)
@@ -114,11 +114,11 @@ class Overflow:
 
 
 @dataclass(frozen=True, eq=False)
-class PairJoinRecipe(JoinRecipe):
+class PairJoinSpec(JoinSpec):
     how: str
     null_salts: int = NULL_SALTS
 
-    def build(self, context: TaskContext, side: int = 0) -> Shuffle:
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return _PairJoin(self, side)
 
     def probe(
@@ -160,11 +160,11 @@ def _has_null(key: Any) -> bool:
 class _PairJoin(Join):
     """A null key is shuffled as (None, side, salt), with the key itself beside its value."""
 
-    def __init__(self, recipe: JoinRecipe, side: int) -> None:
-        super().__init__(recipe, side)
-        self._only_filters = recipe.only_filters
+    def __init__(self, spec: JoinSpec, side: int) -> None:
+        super().__init__(spec, side)
+        self._only_filters = spec.only_filters
 
-    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+    def fill(self, records: Iterator[Any], tables: SortBuffers) -> None:
         fill_with_pairs(self._salted(records), tables, None, self.name)
 
     def _salted(self, records: Iterator[Any]) -> Iterator[Any]:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 if TYPE_CHECKING:
     from unskew.operators.context import TaskContext
-    from unskew.operators.shuffles import Shuffle
+    from unskew.operators.shuffles import ShuffleOperator
 
 
-class Row(Protocol):
+class MapOperator(Protocol):
     def apply(self, stream: Iterator[Any], context: "TaskContext") -> Iterator[Any]: ...
 
 
@@ -27,8 +27,8 @@ class OwnPlacement(NamedTuple):
     balances: bool  # buckets of keys by their sizes, or else it is Hadoop's
 
 
-class Recipe:
-    """Of a shuffle. Its traits are those of `Shuffle`, for a job that may not load it."""
+class ShuffleSpec:
+    """Of a shuffle. Its traits are those of `ShuffleOperator`, for a job that may not load it."""
 
     name = ""
     is_sort = False
@@ -40,7 +40,7 @@ class Recipe:
     # Whether its reduce tasks give pieces of a table instead of records.
     gives_tables = False
 
-    def build(self, context: "TaskContext", side: int = 0) -> "Shuffle":
+    def build(self, context: "TaskContext", side: int = 0) -> "ShuffleOperator":
         """`side` is the input of a join that the task maps, or that drives it."""
         raise NotImplementedError
 
@@ -53,13 +53,13 @@ class Recipe:
         return self
 
 
-class ListedShuffle(Recipe):
-    def __init__(self, place: int, shuffle: "Shuffle") -> None:
+class ListedShuffle(ShuffleSpec):
+    def __init__(self, place: int, shuffle: "ShuffleOperator") -> None:
         self._place, self.name = place, shuffle.name
         self.is_sort, self.descending = shuffle.is_sort, shuffle.descending
         self.is_divisible, self.has_merge = shuffle.is_divisible, shuffle.has_merge
         self.has_whole_tasks, self.placement = shuffle.has_whole_tasks, shuffle.placement
 
-    def build(self, context: "TaskContext", side: int = 0) -> "Shuffle":
-        shuffle: Shuffle = context.functions[self._place]
+    def build(self, context: "TaskContext", side: int = 0) -> "ShuffleOperator":
+        shuffle: ShuffleOperator = context.functions[self._place]
         return shuffle

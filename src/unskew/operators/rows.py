@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from unskew.operators.user_objects import class_to_build, has_method, method_of, objects_behind
 from unskew.operators.user_objects import is_callable_class as is_callable_class
-from unskew.shuffle.unrun import is_kept
+from unskew.shuffle.lazy_results import is_kept
 
 Function = Callable[..., Any]
 

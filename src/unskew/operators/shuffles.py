@@ -14,13 +14,13 @@ from unskew.operators.rows import Flattened, Function
 from unskew.operators.slices import Slices
 from unskew.shuffle.keys import encode
 from unskew.shuffle.packing import Packer
+from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.stream import Groups, Stream
-from unskew.shuffle.table import Table
 from unskew.shuffle.tokens import add_lines, add_words
 
 
-class Tables(Protocol):
-    current: Table
+class SortBuffers(Protocol):
+    current: SortBuffer
 
     def spill(self) -> None:
         """Writes the current table out as a run, and starts an empty one."""
@@ -29,7 +29,7 @@ class Tables(Protocol):
         """Tells of the records behind those that an operation combines before it adds them."""
 
 
-class Shuffle:
+class ShuffleOperator:
     name: str
     # Whether the output is in the order of the keys, and whether that is reversed.
     is_sort = False
@@ -51,7 +51,7 @@ class Shuffle:
     # If it starts each key with its reducer's number, whatever the job's partitioner.
     placement: OwnPlacement | None = None
 
-    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+    def fill(self, records: Iterator[Any], tables: SortBuffers) -> None:
         """Adds all the records to the current table, spilling it whenever it is full."""
         raise NotImplementedError
 
@@ -65,7 +65,7 @@ class Shuffle:
         """A divided key's records, from the results that `reduce` kept for its slices."""
         raise NotImplementedError
 
-    def placed(self, reducers: int, table: "array[int] | None") -> "Shuffle":
+    def placed(self, reducers: int, table: "array[int] | None") -> "ShuffleOperator":
         """With a `placement`: itself for so many reducers, or with the reducer of each bucket."""
         raise NotImplementedError
 
@@ -91,7 +91,7 @@ class Shuffle:
 
 
 def fill_with_pairs(
-    pairs: Iterator[Any], tables: Tables, order_by: Function | None, name: str
+    pairs: Iterator[Any], tables: SortBuffers, order_by: Function | None, name: str
 ) -> None:
     batches = pairs.iterables if isinstance(pairs, Flattened) else iter([pairs])
     rest = tables.current.add_pairs(batches, order_by, name)
@@ -100,7 +100,7 @@ def fill_with_pairs(
         rest = tables.current.add_pairs(chain([rest], batches), order_by, name)
 
 
-class Fold(Shuffle):
+class Fold(ShuffleOperator):
     name = "reduce_by_key"
     combines = True
     has_contract = True
@@ -108,7 +108,7 @@ class Fold(Shuffle):
     def __init__(self, op: Function | None) -> None:
         self.op = op
 
-    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+    def fill(self, records: Iterator[Any], tables: SortBuffers) -> None:
         fill_with_pairs(records, tables, None, self.name)
 
     def combine(self, packer: Packer, groups: Groups) -> None:
@@ -129,7 +129,7 @@ class Distinct(Fold):
     def __init__(self) -> None:
         super().__init__(None)
 
-    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+    def fill(self, records: Iterator[Any], tables: SortBuffers) -> None:
         pairs = ((_row_key(r), r) if isinstance(r, dict) else (r, None) for r in records)
         super().fill(pairs, tables)
 
@@ -149,7 +149,7 @@ def _row_key(row: dict[Any, Any]) -> Any:
     return _Mark.ROW, frozenset((name, encode(value)) for name, value in row.items())
 
 
-class ReduceGroups(Shuffle):
+class ReduceGroups(ShuffleOperator):
     name = "reduce_groups"
 
     def __init__(
@@ -166,7 +166,7 @@ class ReduceGroups(Shuffle):
         self.is_divisible = self.has_merge = merger is not None
         self.has_contract = self.combines or self.has_merge
 
-    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+    def fill(self, records: Iterator[Any], tables: SortBuffers) -> None:
         fill_with_pairs(records, tables, self.order_by, self.name)
 
     def combine(self, packer: Packer, groups: Groups) -> None:
@@ -212,7 +212,7 @@ def yielding(function: Function, role: str) -> Function:
     return checked
 
 
-class Sort(Shuffle):
+class Sort(ShuffleOperator):
     name = "sort"
     is_sort = True
     checks_order = True
@@ -220,7 +220,7 @@ class Sort(Shuffle):
     def __init__(self, key: Function | None, descending: bool) -> None:
         self.key, self.descending = key, descending
 
-    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+    def fill(self, records: Iterator[Any], tables: SortBuffers) -> None:
         while tables.current.add_sorted(records, self.key):
             tables.spill()
 
@@ -228,13 +228,13 @@ class Sort(Shuffle):
         return groups.flattened()
 
 
-class OfBlocks(Shuffle):
+class OfBlocks(ShuffleOperator):
     """One whose records are blocks of text that a kernel takes apart."""
 
-    def add(self, table: Table, block: memoryview) -> int | None:
+    def add(self, table: SortBuffer, block: memoryview) -> int | None:
         raise NotImplementedError
 
-    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+    def fill(self, records: Iterator[Any], tables: SortBuffers) -> None:
         for block in records:
             rest = memoryview(block)
             while rest and (stop := self.add(tables.current, rest)) is not None:
@@ -252,7 +252,7 @@ class WordCount(OfBlocks, Fold):
     def __init__(self) -> None:
         super().__init__(operator.add)
 
-    def add(self, table: Table, block: memoryview) -> int | None:
+    def add(self, table: SortBuffer, block: memoryview) -> int | None:
         return add_words(table, block)
 
 
@@ -263,5 +263,5 @@ class SortLines(OfBlocks, Sort):
         self.field, self.separator, self.numeric = field, separator, numeric
         self.descending = descending
 
-    def add(self, table: Table, block: memoryview) -> int | None:
+    def add(self, table: SortBuffer, block: memoryview) -> int | None:
         return add_lines(table, block, self.field, self.separator, self.numeric)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from unskew.formats.lines import TextFormat, line_blocks
-from unskew.formats.splits import Piece
+from unskew.formats.splits import FileRange
+from unskew.formats.text.lines import TextFormat, line_blocks
 from unskew.operators.context import TaskContext
-from unskew.operators.reading import Reading
+from unskew.operators.reader import SplittableReader
 from unskew.operators.recipes import ListedRow
 
 
@@ -17,7 +17,7 @@ class WholeTask(NamedTuple):
     folder: str  # in scratch
     # Where a file must be to go into the output beside the parts, if one can.
     staging: str | None
-    piece: Piece | None  # that it reads
+    piece: FileRange | None  # that it reads
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class TaskRow(ListedRow):
 class FileSplit(NamedTuple):
     """Blocks of whole lines of one file, each after its offset."""
 
-    piece: Piece
+    piece: FileRange
     form: TextFormat
 
     @property
@@ -46,14 +46,14 @@ class FileSplit(NamedTuple):
     def scratch_paths(self) -> list[str]:
         return []
 
-    def open(self, context: TaskContext) -> Reading:
-        return _FileReading(self)
+    def open(self, context: TaskContext) -> SplittableReader:
+        return _FileReader(self)
 
     def __str__(self) -> str:
         return f"bytes {self.piece.start} to {self.piece.stop} of {self.piece.file.name!r}"
 
 
-class _FileReading(Reading):
+class _FileReader(SplittableReader):
     def __init__(self, split: FileSplit) -> None:
         self._split, self._done = split, 0.0
         self.records = self._blocks()

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from unskew.planning.tiling import cut_costs, tile
 from unskew.shuffle.cost import MATCH_COST
-from unskew.shuffle.runs import Run
-from unskew.shuffle.spans import Cut, covering, stretches
+from unskew.shuffle.runs import SortedRun
+from unskew.shuffle.spans import Cut, covering, run_slices
 
 # A key with this much of a tile's cost gets tiles of its own if the other side should drive it.
 _HOT_SHARE = 1 / 8
@@ -19,8 +19,8 @@ _MOST_FANOUTS = 1000
 
 class JoinTile(NamedTuple):
     driving_side: int
-    runs: list[Run]
-    partners: list[Run]
+    runs: list[SortedRun]
+    partners: list[SortedRun]
     # The partners of each driven record, for keys that have many on both sides.
     fanouts: dict[bytes, int]
     divided_keys: frozenset[bytes]
@@ -28,7 +28,7 @@ class JoinTile(NamedTuple):
 
 
 def tile_join(
-    sides: Sequence[Sequence[Run]],
+    sides: Sequence[Sequence[SortedRun]],
     heavy: Sequence[Mapping[bytes, int]],
     count: int,
     only_left_drives: bool,
@@ -52,7 +52,7 @@ def tile_join(
     ]
     regions = []
     for side, low, high in _regions(usual, sorted(flipped)):
-        runs = [run for run in stretches(weighted[side], low, high) if run.firsts]
+        runs = [run for run in run_slices(weighted[side], low, high) if run.firsts]
         regions.append((side, runs, covering(sides[1 - side], low, high)))
     costs = [sum(run.cost for run in runs + partners) for _, runs, partners in regions]
     return [
@@ -69,7 +69,7 @@ def _regions(usual: int, flipped: Sequence[bytes]) -> Iterator[tuple[int, Cut | 
         yield 1 - usual if number % 2 else usual, low, high
 
 
-def _fanned(run: Run, fanouts: Mapping[bytes, int]) -> Run:
+def _fanned(run: SortedRun, fanouts: Mapping[bytes, int]) -> SortedRun:
     """Its index, with the cost of the output. By default a record has one partner."""
     matches = [0, *(after - before for before, after in pairwise(run.records))]
     for key, fanout in fanouts.items():
@@ -84,8 +84,8 @@ def _fanned(run: Run, fanouts: Mapping[bytes, int]) -> Run:
 
 def _tiles(
     side: int,
-    runs: list[Run],
-    partners: list[Run],
+    runs: list[SortedRun],
+    partners: list[SortedRun],
     fanouts: Mapping[bytes, int],
     count: int,
 ) -> Iterator[JoinTile]:
@@ -93,7 +93,7 @@ def _tiles(
     for cut, cost in cut_costs(partners, False).items():
         costs[cut] = costs.get(cut, 0) + cost
     for low, high, cost in tile(costs, count):
-        own = [run for run in stretches(runs, low, high) if run.firsts]
+        own = [run for run in run_slices(runs, low, high) if run.firsts]
         within = {
             key: fanout
             for key, fanout in fanouts.items()

@@ -9,7 +9,7 @@ from operator import sub
 from typing import Generic, NamedTuple, TypeVar
 
 from unskew.shuffle.blocks import BLOCK_SIZE
-from unskew.shuffle.runs import INDEXED_SIZE, Run
+from unskew.shuffle.runs import INDEXED_SIZE, SortedRun
 from unskew.shuffle.spans import Cut
 
 _NOISE = 0.15
@@ -42,7 +42,7 @@ def sampling_step(size: float, spans: int) -> int:
 
 
 def sampled_costs(
-    runs: Sequence[Run], divide_keys: bool, parts: int, step: int
+    runs: Sequence[SortedRun], divide_keys: bool, parts: int, step: int
 ) -> dict[Cut, float]:
     """An estimate of `cut_costs`, from every `step`th block of each run."""
     if step == 1:
@@ -55,18 +55,18 @@ def sampled_costs(
     }
 
 
-def _sampled(run: Run, start: int, step: int) -> Run:
+def _sampled(run: SortedRun, start: int, step: int) -> SortedRun:
     """Its totals are those of the chosen blocks alone, so it cannot be read."""
     offsets, records, entries = (
         [0, *accumulate(map(sub, totals[start + 1 :: step], totals[start::step]))]
         for totals in (run.offsets, run.records, run.entries)
     )
     firsts, key_lengths = run.firsts[start::step], run.key_lengths[start::step]
-    return Run(run.path, firsts, key_lengths, offsets, records, entries)
+    return SortedRun(run.path, firsts, key_lengths, offsets, records, entries)
 
 
 def cut_costs(
-    runs: Sequence[Run], divide_keys: bool, parts: int = 2, after: Cut | None = None
+    runs: Sequence[SortedRun], divide_keys: bool, parts: int = 2, after: Cut | None = None
 ) -> dict[Cut, float]:
     """The places to cut beyond `after`, each with the cost from there to the next.
 
@@ -97,7 +97,7 @@ def cut_costs(
     return costs
 
 
-def cut_records(runs: Sequence[Run]) -> dict[Cut, float]:
+def cut_records(runs: Sequence[SortedRun]) -> dict[Cut, float]:
     """The places to cut between keys, each with the records from there to the next."""
     records: dict[Cut, float] = defaultdict(int)
     for run in runs:
@@ -108,7 +108,7 @@ def cut_records(runs: Sequence[Run]) -> dict[Cut, float]:
     return records
 
 
-def _first_block_beyond(after: Cut | None, place: int, run: Run) -> int:
+def _first_block_beyond(after: Cut | None, place: int, run: SortedRun) -> int:
     block = bisect_left(run.firsts, run.low or b"")
     if after is None:
         return block
@@ -119,7 +119,7 @@ def _first_block_beyond(after: Cut | None, place: int, run: Run) -> int:
     return max(block, equal_until) if place <= after.run else block
 
 
-def _blocks_of(key: bytes, runs: Sequence[Run], starts: Sequence[int]) -> Iterator[Cut]:
+def _blocks_of(key: bytes, runs: Sequence[SortedRun], starts: Sequence[int]) -> Iterator[Cut]:
     for place, (run, start) in enumerate(zip(runs, starts, strict=True)):
         for block in range(bisect_left(run.firsts, key, start), len(run.firsts)):
             if run.firsts[block][: run.key_lengths[block]] != key:

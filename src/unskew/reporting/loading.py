@@ -5,9 +5,9 @@ import os
 from typing import Any, NamedTuple
 
 from unskew.errors import InputError
-from unskew.formats.locations import Store, locate
-from unskew.formats.manifests import REPORT
 from unskew.reporting.report import VERSION
+from unskew.storage.locations import Store, locate
+from unskew.storage.manifests import REPORT
 
 # Far more than any report takes. It stops a part that was named by mistake from being read whole.
 _LARGEST_SIZE = 256 << 20
@@ -97,7 +97,7 @@ def _from_disk(path: str) -> tuple[str, bytes]:
 
 
 def _from_store(store: Store, name: str) -> tuple[str, bytes]:
-    from unskew.formats.stores import Client
+    from unskew.storage.stores import Client
 
     client = Client(store, InputError)
     if (entry := client.entry(name)) is None or entry.is_folder:

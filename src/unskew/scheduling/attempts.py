@@ -3,7 +3,7 @@
 import math
 from collections import deque
 
-from unskew.scheduling.events import CutReason, Heartbeat, Task
+from unskew.scheduling.events import CutReason, HeartbeatReceived, Task
 
 # An attempt's rate is taken over about this long, so that a change of pace soon shows.
 _RATE_WINDOW_S = 0.5
@@ -53,7 +53,7 @@ class Attempt:
     def stalled_s(self) -> float:
         return self.busy_s - self.advanced_busy_s + self.unreported_s
 
-    def progress(self, heartbeat: Heartbeat, now_s: float) -> None:
+    def progress(self, heartbeat: HeartbeatReceived, now_s: float) -> None:
         work, busy_s, history = heartbeat.work, heartbeat.busy_s, self._history
         if self.busy_s == 0:  # the wait for a worker that was starting is not the task's
             history.clear()

@@ -26,6 +26,7 @@ class Task(NamedTuple):
     to_fetch: float = 0  # bytes
     slackness: float = 0
     size: float = 0  # the bytes that a node which holds none of its input must fetch
+    phase: int = 0  # of its job; only the tasks of one phase share a unit of cost
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class JobEnded:
 
 
 @dataclass(slots=True)  # a frozen one takes four times as long to make
-class Heartbeat:
+class HeartbeatReceived:
     """An attempt's totals. Time spent paused or waiting for maps is in neither of its times."""
 
     attempt: int
@@ -143,7 +144,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Cut:
+class RequestCut:
     """Asks an attempt to give up this share of what it has left. The answer repeats the number."""
 
     attempt: int
@@ -218,7 +219,7 @@ Event = (
     | JobStarted
     | TasksAdded
     | JobEnded
-    | Heartbeat
+    | HeartbeatReceived
     | AttemptFinished
     | AttemptFailed
     | AttemptLost
@@ -227,4 +228,4 @@ Event = (
     | CutRefused
     | Tick
 )
-Command = Launch | Cut | Divide | Pause | Resume | Commit | Kill | Retry | Withdraw | FailJob
+Command = Launch | RequestCut | Divide | Pause | Resume | Commit | Kill | Retry | Withdraw | FailJob

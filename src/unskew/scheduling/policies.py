@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from unskew.scheduling.job_state import JobShare
 from unskew.scheduling.ranking import Rank
-from unskew.scheduling.state import Stake
 
 # The tiers of FCS. A claim preempts any of a later tier.
 _OWED, _USUAL, _AHEAD_OF_ITS_MAPS = range(3)
@@ -20,7 +20,7 @@ _DELAY_PER_DOUBLING_S = 0.1
 
 
 class Policy(NamedTuple):
-    rank: Callable[[Stake, int], Rank]
+    rank: Callable[[JobShare, int], Rank]
     delays: bool
     preempts: bool
 
@@ -29,17 +29,17 @@ class Policy(NamedTuple):
         return _DELAY_PER_DOUBLING_S * math.log2(max(1, nodes)) if self.delays else 0
 
 
-def _fcs_rank(stake: Stake, nth: int) -> Rank:
-    job, maps = stake.job, stake.job.stakes[0]
+def _fcs_rank(job_share: JobShare, nth: int) -> Rank:
+    job, maps = job_share.job, job_share.job.job_shares[0]
     tier = _USUAL
-    if stake is not maps and maps.queue and nth > _in_step(maps, stake):
+    if job_share is not maps and maps.queue and nth > _in_step(maps, job_share):
         tier = _AHEAD_OF_ITS_MAPS
-    elif stake.is_owed and nth <= math.ceil(stake.pool_size * _GUARANTEED_SHARE):
+    elif job_share.is_owed and nth <= math.ceil(job_share.pool_size * _GUARANTEED_SHARE):
         tier = _OWED
     return tier, job.remaining_s, job.id
 
 
-def _in_step(maps: Stake, reduces: Stake) -> int:
+def _in_step(maps: JobShare, reduces: JobShare) -> int:
     return math.ceil(len(maps.running) * reduces.pool_size / max(1, maps.pool_size))
 
 
@@ -50,7 +50,7 @@ def gives_way(held: Rank, claimed: Rank) -> bool:
     return held[0] > claimed[0]
 
 
-def count_arrears(oldest: Stake, elapsed_s: float) -> None:
+def count_arrears(oldest: JobShare, elapsed_s: float) -> None:
     """Slackness keeps a running task from starving, and this a job whose tasks never start."""
     if not oldest.pool_size:
         return
@@ -61,7 +61,7 @@ def count_arrears(oldest: Stake, elapsed_s: float) -> None:
 
 
 POLICIES = {
-    "fifo": Policy(lambda stake, nth: (stake.job.id,), delays=False, preempts=False),
-    "fair": Policy(lambda stake, nth: (nth, stake.job.id), delays=True, preempts=False),
+    "fifo": Policy(lambda job_share, nth: (job_share.job.id,), delays=False, preempts=False),
+    "fair": Policy(lambda job_share, nth: (nth, job_share.job.id), delays=True, preempts=False),
     "fcs": Policy(_fcs_rank, delays=True, preempts=True),
 }

@@ -7,11 +7,11 @@ workers that were freed and the queues that grew since, however large the cluste
 from collections.abc import Iterator
 
 from unskew.scheduling.attempts import Attempt
+from unskew.scheduling.job_state import JobShare
 from unskew.scheduling.members import Members
 from unskew.scheduling.policies import Policy
-from unskew.scheduling.queues import Declines, Entry
+from unskew.scheduling.queues import Declines, QueuedTask
 from unskew.scheduling.ranking import Ranking
-from unskew.scheduling.state import Stake
 
 
 class Pool:
@@ -19,16 +19,16 @@ class Pool:
         self.members, self.rank, self._policy = members, policy.rank, policy
         # With the speed of each against the mean, in the last phase that measured it.
         self.workers: dict[int, float] = {}
-        self.running: dict[int, tuple[Attempt, Stake]] = {}  # by worker
+        self.running: dict[int, tuple[Attempt, JobShare]] = {}  # by worker
         self.idle: Ranking[int] = Ranking()  # the fastest first, and slow links last
-        self.waiting: Ranking[Stake] = Ranking()  # by the claim to one more worker
-        self.holding: Ranking[Stake] = Ranking()  # by the claim to the last one
+        self.waiting: Ranking[JobShare] = Ranking()  # by the claim to one more worker
+        self.holding: Ranking[JobShare] = Ranking()  # by the claim to the last one
         # Since when the attempts on these workers have been asked to give way.
         self.yielding_s: dict[int, float] = {}
         self._delay_s = 0.0
         self._idle_on: dict[int, set[int]] = {}
         self._freed: dict[int, bool] = {}  # and whether each was cleared by preemption
-        self._grown: dict[Stake, None] = {}
+        self._grown: dict[JobShare, None] = {}
 
     def add_workers(self, workers: range) -> None:
         self._delay_s = self._policy.delay_s(len(self.members.nodes))
@@ -57,46 +57,46 @@ class Pool:
         for worker in sorted(self.idle_on(node)):
             self._make_idle(worker)
 
-    def enqueue(self, stake: Stake, entry: Entry) -> None:
-        stake.queue.add(entry)
-        self._grown[stake] = None
-        self.rerank(stake)
+    def enqueue(self, job_share: JobShare, entry: QueuedTask) -> None:
+        job_share.queue.add(entry)
+        self._grown[job_share] = None
+        self.rerank(job_share)
 
-    def seat(self, stake: Stake, attempt: Attempt) -> None:
+    def seat(self, job_share: JobShare, attempt: Attempt) -> None:
         worker, node = attempt.worker, self.members.node_of(attempt.worker)
-        self.running[worker], stake.running[attempt.id] = (attempt, stake), attempt
+        self.running[worker], job_share.running[attempt.id] = (attempt, job_share), attempt
         self.idle.discard(worker)
         self._idle_on[node].remove(worker)
         if not self._idle_on[node]:
             del self._idle_on[node]
-        self.rerank(stake)
+        self.rerank(job_share)
 
     def unseat(self, attempt: Attempt) -> None:
-        _, stake = self.running.pop(attempt.worker)
-        del stake.running[attempt.id]
+        _, job_share = self.running.pop(attempt.worker)
+        del job_share.running[attempt.id]
         self._make_idle(attempt.worker)
         self._freed[attempt.worker] = self.yielding_s.pop(attempt.worker, None) is not None
-        self.rerank(stake)
+        self.rerank(job_share)
 
-    def rerank(self, stake: Stake) -> None:
-        held = len(stake.running)
-        if stake.queue:
-            self.waiting.put(stake, self.rank(stake, held + 1))
+    def rerank(self, job_share: JobShare) -> None:
+        held = len(job_share.running)
+        if job_share.queue:
+            self.waiting.put(job_share, self.rank(job_share, held + 1))
         else:
-            self.waiting.discard(stake)
+            self.waiting.discard(job_share)
         if held:
-            self.holding.put(stake, self.rank(stake, held))
+            self.holding.put(job_share, self.rank(job_share, held))
         else:
-            self.holding.discard(stake)
+            self.holding.discard(job_share)
 
-    def withdraw(self, stake: Stake) -> None:
-        self.waiting.discard(stake)
+    def withdraw(self, job_share: JobShare) -> None:
+        self.waiting.discard(job_share)
 
     def end_delays(self) -> None:
         """Has `matches` look at every queue, since time alone can let a task leave home."""
         self._grown = dict.fromkeys(self.waiting)
 
-    def matches(self, now_s: float) -> Iterator[tuple[Entry, int]]:
+    def matches(self, now_s: float) -> Iterator[tuple[QueuedTask, int]]:
         """What should start, and on which worker. The caller seats each as it comes."""
         if not self._freed and not self._grown:
             return
@@ -106,23 +106,23 @@ class Pool:
             if entry := self._entry_for(worker, freed[worker], now_s):
                 yield entry, worker
         ranks = self.waiting.ranks
-        for stake in sorted((each for each in grown if each in ranks), key=ranks.__getitem__):
+        for job_share in sorted((each for each in grown if each in ranks), key=ranks.__getitem__):
             if self.idle:
-                yield from self._workers_for(stake, now_s)
+                yield from self._workers_for(job_share, now_s)
 
-    def _entry_for(self, worker: int, was_cleared: bool, now_s: float) -> Entry | None:
+    def _entry_for(self, worker: int, was_cleared: bool, now_s: float) -> QueuedTask | None:
         node = self.members.node_of(worker)
-        for stake in self.waiting:
-            queue = stake.queue
+        for job_share in self.waiting:
+            queue = job_share.queue
             entry = queue.take_pinned(worker) or queue.take_local(node)
             if entry is None and was_cleared:  # a job that passed it up would only preempt again
                 entry = queue.take_any(0, now_s, None)
-            if entry := entry or self._take_any(stake, node, now_s):
+            if entry := entry or self._take_any(job_share, node, now_s):
                 return entry
         return None
 
-    def _workers_for(self, stake: Stake, now_s: float) -> Iterator[tuple[Entry, int]]:
-        queue = stake.queue
+    def _workers_for(self, job_share: JobShare, now_s: float) -> Iterator[tuple[QueuedTask, int]]:
+        queue = job_share.queue
         for worker in sorted(queue.by_worker.keys() & self.idle.ranks.keys()):
             if entry := queue.take_pinned(worker):
                 yield entry, worker
@@ -131,25 +131,27 @@ class Pool:
                 yield entry, min(self._idle_on[node], key=self.idle.ranks.__getitem__)
         while self.idle:
             worker = next(iter(self.idle))
-            if not (entry := self._take_any(stake, self.members.node_of(worker), now_s)):
+            if not (entry := self._take_any(job_share, self.members.node_of(worker), now_s)):
                 return
             yield entry, worker
 
-    def _take_any(self, stake: Stake, node: int, now_s: float) -> Entry | None:
-        declines = self._declines(stake, node, now_s) if self.members.lag_s(node) else None
-        return stake.queue.take_any(self._delay_s, now_s, declines)
+    def _take_any(self, job_share: JobShare, node: int, now_s: float) -> QueuedTask | None:
+        declines = self._declines(job_share, node, now_s) if self.members.lag_s(node) else None
+        return job_share.queue.take_any(self._delay_s, now_s, declines)
 
-    def _declines(self, stake: Stake, node: int, now_s: float) -> Declines:
+    def _declines(self, job_share: JobShare, node: int, now_s: float) -> Declines:
         """A node with a slow link leaves a task that would end sooner by waiting for another."""
         members = self.members
         sharers = 1 + sum(worker in self.running for worker in members.workers_of(node))
         # The queue must drain, after running tasks that are half done on average.
-        turns = len(stake.queue) / len(self.workers) + 0.5
+        turns = len(job_share.queue) / len(self.workers) + 0.5
 
-        def declines(entry: Entry) -> bool:
+        def declines(entry: QueuedTask) -> bool:
             task = entry.task
             lag_s = task.size * members.lag_s(node) * sharers
-            if lag_s <= turns * (stake.job.outlook.work_s(task) + task.size * members.usual_byte_s):
+            if lag_s <= turns * (
+                job_share.job.remaining_work.work_s(task) + task.size * members.usual_byte_s
+            ):
                 return False
             if entry.declined_s is None:
                 entry.declined_s = now_s

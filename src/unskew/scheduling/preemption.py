@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from unskew.scheduling.attempts import Attempt
+from unskew.scheduling.job_state import JobShare
 from unskew.scheduling.layout import Memory
 from unskew.scheduling.policies import gives_way
 from unskew.scheduling.pools import Pool
-from unskew.scheduling.queues import Entry
+from unskew.scheduling.queues import QueuedTask
 from unskew.scheduling.ranking import Rank
-from unskew.scheduling.state import Stake
 
 # A cut frees memory and a pause does not, so a cut gets this long to end its attempt.
 _GRACE_S = 0.1
@@ -35,58 +35,60 @@ class Round:
     def __init__(self, pool: Pool, memory: Memory, now_s: float) -> None:
         self._pool, self._memory, self._now_s = pool, memory, now_s
         self._victims: dict[int, Attempt] = {}  # by worker
-        self._given_up: Counter[Stake] = Counter()
+        self._given_up: Counter[JobShare] = Counter()
 
     def victims(self) -> list[Attempt]:
         pool = self._pool
         if worst := next(reversed(pool.holding), None):
-            for stake in pool.waiting:
-                if not gives_way(pool.holding.ranks[worst], pool.waiting.ranks[stake]):
+            for job_share in pool.waiting:
+                if not gives_way(pool.holding.ranks[worst], pool.waiting.ranks[job_share]):
                     break
-                self._serve(stake)
+                self._serve(job_share)
         return list(self._victims.values())
 
-    def _serve(self, stake: Stake) -> None:
-        pool, held = self._pool, len(stake.running)
-        worth = min(len(pool.workers), 1 + math.floor(stake.job.remaining_s / _WORTH_A_WORKER_S))
-        yielding, rest = iter(pool.yielding_s), self._worst_first(pool.waiting.ranks[stake])
-        for entry in islice(stake.queue, len(pool.workers)):
+    def _serve(self, job_share: JobShare) -> None:
+        pool, held = self._pool, len(job_share.running)
+        worth = min(
+            len(pool.workers), 1 + math.floor(job_share.job.remaining_s / _WORTH_A_WORKER_S)
+        )
+        yielding, rest = iter(pool.yielding_s), self._worst_first(pool.waiting.ranks[job_share])
+        for entry in islice(job_share.queue, len(pool.workers)):
             if held >= worth or (entry.is_movable and pool.idle):
                 return
             near = self._near(entry)
             workers = chain(yielding, near, rest) if entry.is_movable else near
-            if self._take_one(workers, stake, pool.rank(stake, held + 1)):
+            if self._take_one(workers, job_share, pool.rank(job_share, held + 1)):
                 held += 1
             elif entry.is_movable:
                 return
 
     def _worst_first(self, claimed: Rank) -> Iterator[int]:
         """The workers of the job with the most remaining, its newest attempt first; and so on."""
-        for stake in reversed(self._pool.holding):
-            if not gives_way(self._pool.holding.ranks[stake], claimed):
+        for job_share in reversed(self._pool.holding):
+            if not gives_way(self._pool.holding.ranks[job_share], claimed):
                 return
-            yield from (attempt.worker for attempt in reversed(stake.running.values()))
+            yield from (attempt.worker for attempt in reversed(job_share.running.values()))
 
-    def _near(self, entry: Entry) -> Iterator[int]:
+    def _near(self, entry: QueuedTask) -> Iterator[int]:
         pool, task = self._pool, entry.task
         homes = chain.from_iterable(map(pool.members.workers_of, task.homes))
         workers = homes if task.worker is None else [task.worker]
 
         def fitness(worker: int) -> tuple[bool, Rank, int]:
-            attempt, stake = pool.running[worker]
-            return worker in pool.yielding_s, pool.holding.ranks[stake], attempt.id
+            attempt, job_share = pool.running[worker]
+            return worker in pool.yielding_s, pool.holding.ranks[job_share], attempt.id
 
         yield from sorted(filter(pool.running.__contains__, workers), key=fitness, reverse=True)
 
-    def _take_one(self, workers: Iterable[int], claimant: Stake, claimed: Rank) -> bool:
+    def _take_one(self, workers: Iterable[int], claimant: JobShare, claimed: Rank) -> bool:
         for worker in workers:
-            attempt, stake = self._pool.running[worker]
-            if worker in self._victims or stake is claimant:
+            attempt, job_share = self._pool.running[worker]
+            if worker in self._victims or job_share is claimant:
                 continue
-            held = self._pool.rank(stake, len(stake.running) - self._given_up[stake])
+            held = self._pool.rank(job_share, len(job_share.running) - self._given_up[job_share])
             if gives_way(held, claimed) and self._can_give_way(attempt):
                 self._victims[worker] = attempt
-                self._given_up[stake] += 1
+                self._given_up[job_share] += 1
                 return True
         return False
 

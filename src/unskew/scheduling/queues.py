@@ -9,7 +9,7 @@ from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.events import Task
 
 
-class Entry:
+class QueuedTask:
     __slots__ = ("declined_s", "is_queued", "paused", "task")
 
     def __init__(self, task: Task, paused: Attempt | None = None) -> None:
@@ -21,8 +21,8 @@ class Entry:
         return self.task.worker is None and not self.task.is_bound
 
 
-_Heap = list[tuple[bool, bool, float, int, int, Entry]]
-Declines = Callable[[Entry], bool]
+_Heap = list[tuple[bool, bool, float, int, int, QueuedTask]]
+Declines = Callable[[QueuedTask], bool]
 
 
 class Queue:
@@ -33,18 +33,18 @@ class Queue:
         self.by_node: dict[int, _Heap] = {}
         self._homeless: _Heap = []
         self._with_homes: _Heap = []
-        self._fixed: dict[Entry, None] = {}
-        self._movable: dict[Entry, None] = {}
+        self._fixed: dict[QueuedTask, None] = {}
+        self._movable: dict[QueuedTask, None] = {}
         self._serials = itertools.count()
         self._passed_up_s: float | None = None
 
     def __len__(self) -> int:
         return len(self._fixed) + len(self._movable)
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[QueuedTask]:
         return itertools.chain(self._fixed, self._movable)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: QueuedTask) -> None:
         """What holds memory goes first; then heavy keys, which no one can help with later."""
         task = entry.task
         order = entry.paused is None, not task.is_one_key, -task.cost, task.id
@@ -58,26 +58,28 @@ class Queue:
         if not task.is_bound:
             heapq.heappush(self._with_homes if task.homes else self._homeless, row)
 
-    def remove(self, entry: Entry) -> None:
+    def remove(self, entry: QueuedTask) -> None:
         entry.is_queued = False
         del (self._movable if entry.is_movable else self._fixed)[entry]
         if not self._movable:
             self._passed_up_s = None
 
-    def take_tied(self, node: int, workers: range) -> list[Entry]:
+    def take_tied(self, node: int, workers: range) -> list[QueuedTask]:
         """All that is pinned, bound or homed on the node."""
         heaps = [self.by_node.pop(node, []), *(self.by_worker.pop(each, []) for each in workers)]
         return [entry for heap in heaps for entry in iter(partial(self._take, heap), None)]
 
-    def take_pinned(self, worker: int) -> Entry | None:
+    def take_pinned(self, worker: int) -> QueuedTask | None:
         return self._take_at(self.by_worker, worker)
 
-    def take_local(self, node: int) -> Entry | None:
+    def take_local(self, node: int) -> QueuedTask | None:
         if entry := self._take_at(self.by_node, node):
             self._passed_up_s = None
         return entry
 
-    def take_any(self, delay_s: float, now_s: float, declines: Declines | None) -> Entry | None:
+    def take_any(
+        self, delay_s: float, now_s: float, declines: Declines | None
+    ) -> QueuedTask | None:
         """A task leaves home only once the job has passed up other nodes for `delay_s`."""
         if not self._movable:
             return None
@@ -88,7 +90,7 @@ class Queue:
         may_leave = now_s - self._passed_up_s >= delay_s
         return self._take(self._with_homes, declines) if may_leave else None
 
-    def _take_at(self, heaps: dict[int, _Heap], place: int) -> Entry | None:
+    def _take_at(self, heaps: dict[int, _Heap], place: int) -> QueuedTask | None:
         if place not in heaps:
             return None
         entry = self._take(heaps[place])
@@ -96,7 +98,7 @@ class Queue:
             del heaps[place]
         return entry
 
-    def _take(self, heap: _Heap, declines: Declines | None = None) -> Entry | None:
+    def _take(self, heap: _Heap, declines: Declines | None = None) -> QueuedTask | None:
         while heap:
             if declines and heap[0][-1].is_queued and declines(heap[0][-1]):
                 return None

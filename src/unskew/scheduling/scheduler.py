@@ -5,7 +5,7 @@
     queued --Launch--> running --AttemptFailed, AttemptLost, NodeLost or silence
       ^                 | ^ '----AttemptFinished--> Commit; its twin, if any, is killed
       |                 | '--Pause, Resume--> paused
-      |                 | Cut
+      |                 | RequestCut
       '---the tail--CutAccepted: the running task is now only the head
 
 An event about an attempt that is over is ignored. So a task commits at most once, and a tail
@@ -18,7 +18,6 @@ from typing import NamedTuple
 
 from unskew.scheduling import preemption, stragglers
 from unskew.scheduling.attempts import Attempt
-from unskew.scheduling.books import Books
 from unskew.scheduling.events import (
     AttemptBlocked,
     AttemptFailed,
@@ -26,14 +25,13 @@ from unskew.scheduling.events import (
     AttemptLost,
     Command,
     Commit,
-    Cut,
     CutAccepted,
     CutReason,
     CutRefused,
     Divide,
     Event,
     FailJob,
-    Heartbeat,
+    HeartbeatReceived,
     JobEnded,
     JobStarted,
     Kill,
@@ -42,6 +40,7 @@ from unskew.scheduling.events import (
     NodeJoined,
     NodeLost,
     Pause,
+    RequestCut,
     Resume,
     Retry,
     Task,
@@ -49,10 +48,11 @@ from unskew.scheduling.events import (
     Tick,
     Withdraw,
 )
+from unskew.scheduling.job_state import JobState
 from unskew.scheduling.layout import Layout
 from unskew.scheduling.policies import POLICIES
 from unskew.scheduling.pools import Pool
-from unskew.scheduling.state import JobState
+from unskew.scheduling.scheduler_state import SchedulerState
 from unskew.scheduling.stealing import Thieves
 
 # As in Hadoop. A task that outlives no worker in this many tries is taken to be what kills them.
@@ -75,9 +75,9 @@ class Scheduler:
         heartbeat_timeout_s: float,
         checkpoint_s: float = math.inf,
     ) -> None:
-        self._books = Books(layout, POLICIES[policy])
-        self._jobs, self._attempts = self._books.jobs, self._books.attempts
-        self._members = self._books.members
+        self._state = SchedulerState(layout, POLICIES[policy])
+        self._jobs, self._attempts = self._state.jobs, self._state.attempts
+        self._members = self._state.members
         self._preempts = POLICIES[policy].preempts
         self._timeout_s, self._checkpoint_s = heartbeat_timeout_s, checkpoint_s
         self._answers_s = deque([0.0], maxlen=9)  # how long the last cuts took
@@ -86,13 +86,13 @@ class Scheduler:
 
     def handle(self, event: Event, now_s: float) -> list[Command]:
         self._now_s = now_s
-        if isinstance(event, Heartbeat):
+        if isinstance(event, HeartbeatReceived):
             self._hear(event)
             return []
         if not self._attempts:  # there may have been no ticks, and no one has waited
             self._ticked_s = now_s
         commands = self._apply(event)
-        for pool in self._books.pools:
+        for pool in self._state.pools:
             commands += self._launches(pool)
             if self._preempts and isinstance(event, Tick | TasksAdded):
                 commands += self._preemptions(pool) + self._launches(pool)
@@ -100,7 +100,7 @@ class Scheduler:
         is_affordable = self._events_unsearched * _SEARCHED_PER_EVENT >= len(self._attempts)
         if is_affordable or isinstance(event, Tick):
             self._events_unsearched = 0
-            for pool in self._books.pools:
+            for pool in self._state.pools:
                 if pool.idle:
                     commands += self._steals(pool) + self._backups(pool)
         return commands
@@ -109,11 +109,11 @@ class Scheduler:
         if job not in self._jobs:
             return Standing()
         attempts = self._jobs[job].attempts.values()
-        running = sum(len(stake.running) for stake in self._jobs[job].stakes)
+        running = sum(len(job_share.running) for job_share in self._jobs[job].job_shares)
         work = sum(min(attempt.work, attempt.task.cost) for attempt in attempts)
         return Standing(running, len(attempts) - running, work)
 
-    def _hear(self, heartbeat: Heartbeat) -> None:
+    def _hear(self, heartbeat: HeartbeatReceived) -> None:
         if attempt := self._attempts.get(heartbeat.attempt):
             attempt.heard_s = self._now_s
             if heartbeat.work >= attempt.work and heartbeat.fetched >= attempt.fetched:
@@ -126,7 +126,7 @@ class Scheduler:
             case AttemptFinished() if attempt := self._attempts.get(event.attempt):
                 return self._commit(attempt, event.output)
             case Tick():
-                self._books.pass_time(self._now_s - self._ticked_s)
+                self._state.pass_time(self._now_s - self._ticked_s)
                 self._ticked_s = self._now_s
                 return self._drop_silent_attempts() + self._checkpoints()
             case AttemptFailed() if attempt := self._attempts.get(event.attempt):
@@ -138,7 +138,7 @@ class Scheduler:
                 return self._lose(attempt)
             case AttemptBlocked() if attempt := self._attempts.get(event.attempt):
                 kills = self._kill_twin(attempt)
-                self._books.withdraw(attempt)
+                self._state.withdraw(attempt)
                 return [*kills, Withdraw(attempt.id, attempt.task)]
             case CutAccepted() if attempt := self._asked(event):
                 return self._divide(attempt, event)
@@ -146,17 +146,17 @@ class Scheduler:
                 attempt.cut_asked_s, attempt.refused_cut = None, event.for_good
                 attempt.refused_s = self._now_s
             case JobStarted():
-                self._books.open_job(event.job, event.retries, event.backups)
+                self._state.open_job(event.job, event.retries, event.backups)
             case TasksAdded() if event.tasks and event.tasks[0].job in self._jobs:
-                self._books.add(self._jobs[event.tasks[0].job], event.tasks)
+                self._state.add(self._jobs[event.tasks[0].job], event.tasks)
             case JobEnded() if event.job in self._jobs:
                 return self._end(self._jobs[event.job])
             case NodeJoined() if self._members.is_new(event.node):
-                self._books.add_node(event.node, event.workers)
+                self._state.add_node(event.node, event.workers)
             case NodeLost():
                 return self._lose_node(event.node)
             case LinkMeasured():
-                self._books.measure_link(event.node, event.bytes_per_s)
+                self._state.measure_link(event.node, event.bytes_per_s)
         return []
 
     def _asked(self, answer: CutAccepted | CutRefused) -> Attempt | None:
@@ -170,14 +170,14 @@ class Scheduler:
             if entry.paused is None:
                 launches.append(self._launch(entry.task, worker))
             else:
-                self._books.resume(entry.paused, worker, self._now_s)
+                self._state.resume(entry.paused, worker, self._now_s)
                 launches.append(Resume(entry.paused.id, worker))
         return launches
 
     def _launch(self, task: Task, worker: int, twin: Attempt | None = None) -> Launch:
         self._last_attempt += 1
         attempt = Attempt(self._last_attempt, task, worker, self._now_s)
-        memory = self._books.seat(attempt)
+        memory = self._state.seat(attempt)
         if twin is not None:
             attempt.twin, twin.twin = twin, attempt
         job = self._jobs[task.job]
@@ -188,14 +188,14 @@ class Scheduler:
 
     def _cut(
         self, attempt: Attempt, share: float, reason: CutReason, thief: int | None = None
-    ) -> Cut:
+    ) -> RequestCut:
         attempt.cuts += 1
         attempt.cut_asked_s, attempt.cut_reason, attempt.thief = self._now_s, reason, thief
-        return Cut(attempt.id, attempt.cuts, share)
+        return RequestCut(attempt.id, attempt.cuts, share)
 
     def _preemptions(self, pool: Pool) -> list[Command]:
         commands: list[Command] = []
-        memory, now_s = self._books.memory, self._now_s
+        memory, now_s = self._state.memory, self._now_s
         victims = preemption.Round(pool, memory, now_s).victims()
         pool.yielding_s = {each.worker: pool.yielding_s.get(each.worker, now_s) for each in victims}
         for attempt in victims:
@@ -203,7 +203,7 @@ class Scheduler:
             if preemption.should_cut(attempt, waited_s):
                 commands.append(self._cut(attempt, 1.0, "preemptions"))
             elif preemption.should_pause(attempt, waited_s) and memory.has_room_to_pause(attempt):
-                self._books.pause(attempt, now_s)
+                self._state.pause(attempt, now_s)
                 commands.append(Pause(attempt.id))
         return commands
 
@@ -219,21 +219,23 @@ class Scheduler:
     def _checkpoints(self) -> list[Command]:
         return [
             self._cut(attempt, 1.0, "checkpoints")
-            for attempt in self._books.running()
+            for attempt in self._state.running()
             if stragglers.is_due_a_checkpoint(attempt, self._now_s, self._checkpoint_s)
         ]
 
     def _backups(self, pool: Pool) -> list[Command]:
         launches: list[Command] = []
         most = stragglers.most_backups(self._members.workers)
-        for stake in [stake for stake in pool.holding if stake.job.backups]:
+        for job_share in [job_share for job_share in pool.holding if job_share.job.backups]:
             for worker in Thieves(pool, self._now_s).free:
                 twins = [each for each in self._attempts.values() if each.twin is not None]
                 # Every job may have one, or another's vain backup would leave it hanging.
-                if len(twins) // 2 >= most and any(twin.task.job == stake.job.id for twin in twins):
+                if len(twins) // 2 >= most and any(
+                    twin.task.job == job_share.job.id for twin in twins
+                ):
                     break
-                own = list(stake.running.values())
-                if late := stragglers.late_attempt(stake.job, own, worker, self._now_s):
+                own = list(job_share.running.values())
+                if late := stragglers.late_attempt(job_share.job, own, worker, self._now_s):
                     launches.append(self._launch(late.task, worker, twin=late))
         return launches
 
@@ -268,17 +270,17 @@ class Scheduler:
             tail = tail._replace(homes=here)
         attempt.task, attempt.cut_asked_s = head, None
         attempt.refused_cut = reason != "steals"  # the other cuts leave nothing to take
-        outlook = self._jobs[whole.job].outlook
-        outlook.remove(whole)
-        outlook.add(head)
-        outlook.add(tail)
-        self._books.enqueue(tail)
+        remaining_work = self._jobs[whole.job].remaining_work
+        remaining_work.remove(whole)
+        remaining_work.add(head)
+        remaining_work.add(tail)
+        self._state.enqueue(tail)
         return [*commands, Divide(head, tail, reason)]
 
     def _commit(self, attempt: Attempt, output: float) -> list[Command]:
         commands = self._kill_twin(attempt)
-        job = self._books.release(attempt)
-        job.outlook.commit(attempt, output)
+        job = self._state.release(attempt)
+        job.remaining_work.commit(attempt, output)
         if attempt.busy_s > 0:
             job.finished_rates.append(attempt.work / attempt.busy_s)
         commit = Commit(attempt.id, attempt.task, attempt.worker, attempt.work, attempt.busy_s)
@@ -287,12 +289,12 @@ class Scheduler:
     def _kill_twin(self, attempt: Attempt) -> list[Command]:
         if (twin := attempt.twin) is None:
             return []
-        self._books.release(twin)
+        self._state.release(twin)
         return [Kill(twin.id)]
 
     def _drop_silent_attempts(self) -> list[Command]:
         commands: list[Command] = []
-        for attempt in self._books.running():
+        for attempt in self._state.running():
             # An earlier loss in this loop may have ended the attempt's job.
             if self._now_s - attempt.heard_s > self._timeout_s and attempt.id in self._attempts:
                 commands += [Kill(attempt.id), *self._lose(attempt)]
@@ -300,10 +302,10 @@ class Scheduler:
 
     def _lose_node(self, node: int) -> list[Command]:
         commands: list[Command] = []
-        for attempt in self._books.attempts_on(node):
+        for attempt in self._state.attempts_on(node):
             if attempt.id in self._attempts:  # or else an earlier loss has ended its job
                 commands += self._lose(attempt)
-        self._books.remove_node(node)
+        self._state.remove_node(node)
         return commands
 
     def _lose(self, attempt: Attempt) -> list[Command]:
@@ -317,15 +319,15 @@ class Scheduler:
         return self._retry(attempt) if again else self._fail(attempt)
 
     def _retry(self, attempt: Attempt) -> list[Command]:
-        self._books.release(attempt)
+        self._state.release(attempt)
         if attempt.twin is None:
-            self._books.enqueue(attempt.task)
+            self._state.enqueue(attempt.task)
         return [Retry(attempt.id, attempt.task)]
 
     def _fail(self, attempt: Attempt) -> list[Command]:
-        return [FailJob(attempt.id, attempt.task), *self._end(self._books.release(attempt))]
+        return [FailJob(attempt.id, attempt.task), *self._end(self._state.release(attempt))]
 
     def _end(self, job: JobState) -> list[Command]:
         kills: list[Command] = [Kill(attempt) for attempt in job.attempts]
-        self._books.close_job(job)
+        self._state.close_job(job)
         return kills

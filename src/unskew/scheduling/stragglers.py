@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from unskew.scheduling.attempts import Attempt
-from unskew.scheduling.state import JobState
+from unskew.scheduling.job_state import JobState
 
 # A steal costs a task's start, and a younger attempt has no rate to judge it by.
 _LEAST_TIME_LEFT_S = 0.05

@@ -11,13 +11,12 @@ from multiprocessing.connection import Connection
 from typing import Any
 from weakref import WeakSet
 
+from unskew.caller.environment import JobEnvironment
+from unskew.driver.handle import Handle
+from unskew.driver.job_payload import JobPayload
 from unskew.errors import ServerError
+from unskew.plan.program import Kept, Program
 from unskew.reporting.progress import PhaseProgress
-from unskew.runtime.cargo import Cargo
-from unskew.runtime.commit import Output
-from unskew.runtime.handle import Handle
-from unskew.runtime.messages import Setting
-from unskew.runtime.program import Kept, Program
 from unskew.serving.protocol import (
     VERSION,
     CancelJob,
@@ -29,6 +28,7 @@ from unskew.serving.protocol import (
     Submit,
     greeting,
 )
+from unskew.storage.output import Output
 
 _GREETING_TIMEOUT_S = 10
 _LONGEST_GREETING = 1 << 16
@@ -157,14 +157,16 @@ class RemoteJob(Handle):
     def progress(self) -> list[PhaseProgress]:
         return self._progress
 
-    def _load(self, cargo: Cargo) -> None:
+    def _load(self, payload: JobPayload) -> None:
         with contextlib.ExitStack() as cleanup:
             line = _Line(self._address, runs_jobs=True)
             cleanup.callback(line.close)
             line.send(self._request)
-            for piece in cargo:
+            for piece in payload:
                 line.send(
-                    piece._replace(caller=self._caller) if isinstance(piece, Setting) else piece
+                    piece._replace(caller=self._caller)
+                    if isinstance(piece, JobEnvironment)
+                    else piece
                 )
             if isinstance(reply := line.receive(), Ended):
                 assert reply.error is not None

@@ -1,7 +1,7 @@
 """What a server and its clients say. Each request has a connection of its own.
 
     server: the greeting, as JSON
-    client: Submit, then its cargo    server: Started; progress, notices and blocks; Ended
+    client: Submit, then its payload    server: Started; progress, notices and blocks; Ended
     client: KeepCache                 server: Started; it keeps the cache until the client closes
     client: Dismiss                   server: Ended, once the client's worker processes have
     client: ListJobs                  server: Listing
@@ -15,10 +15,10 @@ import sys
 from typing import NamedTuple
 
 from unskew.errors import Error
+from unskew.plan.program import Program
 from unskew.reporting.progress import PhaseProgress
 from unskew.reporting.report import Report
-from unskew.runtime.commit import Output
-from unskew.runtime.program import Program
+from unskew.storage.output import Output
 
 VERSION = 4
 

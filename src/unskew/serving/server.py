@@ -11,12 +11,12 @@ import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
+from unskew.backends.base import Configuration
+from unskew.backends.embedded import open_backend
+from unskew.driver.caches import Cache
+from unskew.driver.job import Job
 from unskew.errors import ConfigError, Error, ServerError
 from unskew.reporting.progress import PhaseProgress
-from unskew.runtime.backend import Configuration
-from unskew.runtime.caches import Cache
-from unskew.runtime.embedded import open_backend
-from unskew.runtime.job import Job
 from unskew.serving.protocol import (
     CancelJob,
     Dismiss,

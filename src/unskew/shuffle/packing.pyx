@@ -13,7 +13,7 @@ from unskew.shuffle.values cimport put_value, skip_value, take_value
 from unskew.errors import RecordError
 from unskew.shuffle import cost
 from unskew.shuffle.keys import encode
-from unskew.shuffle.table import as_pair
+from unskew.shuffle.sort_buffer import as_pair
 
 cdef size_t ENTRY_COST = cost.ENTRY_COST, BYTES_PER_COST = cost.BYTES_PER_COST
 

@@ -15,8 +15,8 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 import cloudpickle
 
 from unskew.errors import RecordError
-from unskew.shuffle.reducers import is_generator, reduce_special
-from unskew.shuffle.unrun import UNRUN_TYPES, unrun_error
+from unskew.shuffle.lazy_results import UNRUN_TYPES, unrun_error
+from unskew.shuffle.pickle_reducers import is_generator, reduce_special
 
 _class_by_token: WeakValueDictionary[bytes, type] = WeakValueDictionary()
 _token_by_class: WeakKeyDictionary[type, bytes] = WeakKeyDictionary()

@@ -4,7 +4,7 @@
     index    a     c     H     H     x          each block's first position
              0     3     6     9     12    15   running totals of records, entries and bytes
 
-A `Run` is the index of a file, or of the stretch of it that a span covers.
+A `SortedRun` is the index of a file, or of the stretch of it that a span covers.
 """
 
 from bisect import bisect_left
@@ -22,7 +22,7 @@ from unskew.shuffle.stream import Stream
 INDEXED_SIZE = 1024
 
 
-class Run(NamedTuple):
+class SortedRun(NamedTuple):
     path: str
     firsts: list[bytes]
     key_lengths: list[int]
@@ -56,7 +56,7 @@ class Run(NamedTuple):
 
     def between(
         self, low: bytes | None, high: bytes | None, start: int = 0, stop: int | None = None
-    ) -> "Run":
+    ) -> "SortedRun":
         """The positions from `low` up to `high`, in the blocks from `start` up to `stop`."""
         stop = len(self.firsts) if stop is None else stop
         if low is not None:
@@ -64,7 +64,7 @@ class Run(NamedTuple):
         if high is not None:
             stop = max(start, min(stop, bisect_left(self.firsts, high)))
         blocks, totals = slice(start, stop), slice(start, stop + 1)
-        return Run(
+        return SortedRun(
             self.path,
             self.firsts[blocks],
             self.key_lengths[blocks],
@@ -84,7 +84,7 @@ class RunWriter:
         self, path: str, expected_cost: int, resolution: int, seed: tuple[int, ...] = ()
     ) -> None:
         self._file = BlockWriter(path)
-        self._run = Run(path, [], [], [self._file.size], [0], [0])
+        self._run = SortedRun(path, [], [], [self._file.size], [0], [0])
         phase = checksum(repr(seed).encode()) / 2**64
         self.packer = Packer(self._add_block, BLOCK_SIZE, expected_cost, resolution, phase)
 
@@ -103,15 +103,15 @@ class RunWriter:
     def digest(self) -> int:
         return self._file.digest
 
-    def finish(self) -> Run:
+    def finish(self) -> SortedRun:
         self.packer.end_block()
         self._file.flush()
         del self.packer  # it refers back to us, and the cycle would keep its buffers
         return self._run
 
-    def append_run(self, stream: Stream) -> Run:
+    def append_run(self, stream: Stream) -> SortedRun:
         """Writes a further, small run behind the finished one, so that one file holds both."""
-        self._run = Run(self._run.path, [], [], [self._file.size], [0], [0])
+        self._run = SortedRun(self._run.path, [], [], [self._file.size], [0], [0])
         self.packer = Packer(self._add_block, BLOCK_SIZE, BLOCK_SIZE, 1, 0)
         self.packer.copy(stream)
         return self.finish()

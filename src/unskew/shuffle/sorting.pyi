@@ -1,14 +1,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.stream import Stream
-from unskew.shuffle.table import Table
 
-class SortedTable(Stream):
+class SortedBuffer(Stream):
     has_order_values: bool
     def __init__(
         self,
-        table: Table,
+        table: SortBuffer,
         prefix: int | None,
         partition: Callable[[Any], int | None] | None = None,
         by_encoding: bool = False,

@@ -7,7 +7,7 @@ from libc.string cimport memcmp, memcpy, memset
 from unskew.shuffle.buffer cimport Buffer, Bytes, copy_bytes, load_first, prefetch, swap_bytes
 from unskew.shuffle.keys cimport hash_bytes
 from unskew.shuffle.stream cimport Entry, Stream, key_of
-from unskew.shuffle.table cimport Cell, Table, cell_size, key_bytes_of, padded
+from unskew.shuffle.sort_buffer cimport Cell, SortBuffer, cell_size, key_bytes_of, padded
 from unskew.shuffle.values cimport skip_value
 
 from heapq import heappush, heappushpop
@@ -79,7 +79,7 @@ cdef void radix_sort(Item* items, Item* spare, size_t count, Py_ssize_t depth) n
 
 
 @cython.final
-cdef class SortedTable(Stream):
+cdef class SortedBuffer(Stream):
     """Consumes a table.
 
     `prefix` is None for no prefix, 0 for the key's hash, or a number of partitions to hash
@@ -87,7 +87,7 @@ cdef class SortedTable(Stream):
     returns a partition or None.
     """
 
-    cdef Table table
+    cdef SortBuffer table
     cdef Buffer items, values
     cdef size_t index, gathered, key_records
     cdef Entry key_entry
@@ -101,7 +101,7 @@ cdef class SortedTable(Stream):
     cdef dict first_entries
     cdef readonly bint has_order_values
 
-    def __init__(self, Table table, prefix, partition=None, bint by_encoding=False, decode=None):
+    def __init__(self, SortBuffer table, prefix, partition=None, bint by_encoding=False, decode=None):
         table.flush()
         self.decode = decode
         self.table, self.descending, self.heavy = table, table.descending, []
@@ -264,11 +264,11 @@ cdef class SortedTable(Stream):
 cdef class Heads(Stream):
     """Some entries of a sorted table, each cut short."""
 
-    cdef SortedTable table  # which owns the bytes that the entries point to
+    cdef SortedBuffer table  # which owns the bytes that the entries point to
     cdef object entries
     cdef size_t most_values, most_bytes
 
-    def __init__(self, SortedTable table, list entries, size_t most_values, size_t most_bytes):
+    def __init__(self, SortedBuffer table, list entries, size_t most_values, size_t most_bytes):
         self.table, self.entries = table, iter(entries)
         self.most_values, self.most_bytes = most_values, most_bytes
 

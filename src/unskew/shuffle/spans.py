@@ -9,7 +9,7 @@ from typing import NamedTuple
 from unskew.shuffle.blocks import read_blocks
 from unskew.shuffle.cost import cost_of
 from unskew.shuffle.merge import Merge
-from unskew.shuffle.runs import INDEXED_SIZE, Run, RunWriter
+from unskew.shuffle.runs import INDEXED_SIZE, RunWriter, SortedRun
 
 # What a run costs a merge besides its block.
 _CURSOR_SIZE = 1024
@@ -37,7 +37,7 @@ class Cut(NamedTuple):
         return self.position + b"\0" if run < self.run else self.position
 
 
-def stretches(runs: Sequence[Run], low: Cut | None, high: Cut | None) -> list[Run]:
+def run_slices(runs: Sequence[SortedRun], low: Cut | None, high: Cut | None) -> list[SortedRun]:
     """What each run has between two cuts, which may be nothing."""
     found = []
     for place, run in enumerate(runs):
@@ -49,19 +49,19 @@ def stretches(runs: Sequence[Run], low: Cut | None, high: Cut | None) -> list[Ru
     return found
 
 
-def covering(runs: Sequence[Run], low: Cut | None, high: Cut | None) -> list[Run]:
+def covering(runs: Sequence[SortedRun], low: Cut | None, high: Cut | None) -> list[SortedRun]:
     """What a join's other runs have of the keys between two cuts: all of one that is cut inside."""
     start, stop = low and Cut(low.position), high and Cut(high.bound_in(-1))
-    return [run for run in stretches(runs, start, stop) if run.firsts]
+    return [run for run in run_slices(runs, start, stop) if run.firsts]
 
 
-def merge_runs(runs: Sequence[Run], prefix_size: int, descending: bool = False) -> Merge:
+def merge_runs(runs: Sequence[SortedRun], prefix_size: int, descending: bool = False) -> Merge:
     sources = [(read_blocks(run.path, run.offsets), run.low, run.high) for run in runs]
     return Merge(sources, prefix_size, descending)
 
 
 def entry_costs(
-    runs: Sequence[Run], after: Cut, before: Cut | None, divide_keys: bool
+    runs: Sequence[SortedRun], after: Cut, before: Cut | None, divide_keys: bool
 ) -> dict[Cut, float]:
     """The nearest places to cut between two others, which it reads the blocks to find.
 
@@ -87,7 +87,9 @@ def entry_costs(
     return costs
 
 
-def narrowed(runs: Sequence[Run], memory: int, new_path: Callable[[], str]) -> Sequence[Run]:
+def narrowed(
+    runs: Sequence[SortedRun], memory: int, new_path: Callable[[], str]
+) -> Sequence[SortedRun]:
     """Merges neighbouring runs until a block of each fits in `memory`."""
     temporary: set[str] = set()
     while len(batches := _batches(runs, memory)) > 1:
@@ -104,8 +106,8 @@ def narrowed(runs: Sequence[Run], memory: int, new_path: Callable[[], str]) -> S
     return runs
 
 
-def _batches(runs: Sequence[Run], memory: int) -> list[list[Run]]:
-    batches: list[list[Run]] = [[]]
+def _batches(runs: Sequence[SortedRun], memory: int) -> list[list[SortedRun]]:
+    batches: list[list[SortedRun]] = [[]]
     used = 0
     for run in runs:
         need = run.largest_block + _CURSOR_SIZE

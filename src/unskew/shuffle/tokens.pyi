@@ -1,6 +1,6 @@
-from unskew.shuffle.table import Table
+from unskew.shuffle.sort_buffer import SortBuffer
 
-def add_words(table: Table, block: memoryview) -> int | None: ...
+def add_words(table: SortBuffer, block: memoryview) -> int | None: ...
 def add_lines(
-    table: Table, block: memoryview, field: int, separator: int, numeric: bool
+    table: SortBuffer, block: memoryview, field: int, separator: int, numeric: bool
 ) -> int | None: ...

@@ -9,7 +9,7 @@ from libc.string cimport memcpy, memset
 from unskew.shuffle.buffer cimport Buffer, Bytes, load, put_byte, put_bytes, put_varint
 from unskew.shuffle.fields cimport find, put_decimal
 from unskew.shuffle.keys cimport BYTES, invert, put_text
-from unskew.shuffle.table cimport BATCH, Table, stage_short
+from unskew.shuffle.sort_buffer cimport BATCH, SortBuffer, stage_short
 from unskew.shuffle.values cimport BYTES_VALUE
 
 cdef extern from *:
@@ -24,7 +24,7 @@ cdef extern from *:
     int trailing_zeros "__builtin_ctzll"(uint64_t) noexcept
 
 
-def add_words(Table table, const uint8_t[::1] block):
+def add_words(SortBuffer table, const uint8_t[::1] block):
     """Adds `(word, 1)` for each word between ASCII white space."""
     cdef Bytes text = &block[0], window, word
     cdef Buffer stage = table.stage
@@ -59,14 +59,14 @@ def add_words(Table table, const uint8_t[::1] block):
     return None
 
 
-cdef int put_leading_number(Table table, Bytes at, Bytes end) except -1:
+cdef int put_leading_number(SortBuffer table, Bytes at, Bytes end) except -1:
     """Orders as `sort -n` does."""
     while at < end and (at[0] == c" " or at[0] == c"\t"):
         at += 1
     return table.spell(at[:put_decimal(table.stage, at, end) - at])
 
 
-def add_lines(Table table, const uint8_t[::1] block, size_t field, int separator, bint numeric):
+def add_lines(SortBuffer table, const uint8_t[::1] block, size_t field, int separator, bint numeric):
     """Adds each line under one of its fields, counted from 1."""
     cdef Bytes text = &block[0]
     cdef Bytes line = text, end = text + block.shape[0], line_end, key, key_end

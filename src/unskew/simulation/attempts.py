@@ -11,16 +11,16 @@ import math
 from collections.abc import Callable
 from enum import Enum
 
-from unskew.scheduling.events import Heartbeat
+from unskew.scheduling.events import HeartbeatReceived
 from unskew.simulation.clock import Clock
-from unskew.simulation.jobs import SimulatedJob, Span
+from unskew.simulation.jobs import SimulatedJob, SimulatedSpan
 from unskew.simulation.model import Model
 
 Stage = Enum("Stage", "START FETCH WAIT WORK FLUSH OVER")
 START, FETCH, WAIT, WORK, FLUSH, OVER = Stage  # an enum's attributes are slow to look up
 
 
-class Link:
+class SimulatedLink:
     """Into one node. Those who use it share it equally."""
 
     def __init__(self, rate: float) -> None:
@@ -47,10 +47,10 @@ class ModelledAttempt:
         self,
         id: int,
         job: SimulatedJob,
-        span: Span,
+        span: SimulatedSpan,
         node: int,
         slowness: float,
-        world: tuple[Model, Clock, Link],
+        world: tuple[Model, Clock, SimulatedLink],
         on_finish: Callable[["ModelledAttempt"], None],
     ) -> None:
         self.id, self.job, self.span, self.node = id, job, span, node
@@ -67,9 +67,9 @@ class ModelledAttempt:
         self._settled_s, self._timer = self._clock.now_s, 0
         self._set_timer()
 
-    def heartbeat(self) -> Heartbeat:
+    def heartbeat(self) -> HeartbeatReceived:
         self._settle()
-        return Heartbeat(self.id, self.worked, self._busy_s, self.fetched, self._fetch_s)
+        return HeartbeatReceived(self.id, self.worked, self._busy_s, self.fetched, self._fetch_s)
 
     def stop(self) -> None:
         self._settle()
@@ -90,7 +90,7 @@ class ModelledAttempt:
         self._settle()
         self._set_timer()
 
-    def cut(self, share: float) -> Span | None:
+    def cut(self, share: float) -> SimulatedSpan | None:
         """The tail, if anything can be given up."""
         self._settle()
         span = self.span

@@ -10,9 +10,9 @@ from unskew.scheduling import events
 from unskew.scheduling.scheduler import Scheduler
 from unskew.simulation.attempts import OVER, START, ModelledAttempt
 from unskew.simulation.clock import Clock
-from unskew.simulation.jobs import SimulatedJob, Span
+from unskew.simulation.jobs import SimulatedJob, SimulatedSpan
 from unskew.simulation.model import Faults, JobSpec, Model
-from unskew.simulation.nodes import Nodes
+from unskew.simulation.nodes import SimulatedNodes
 
 _HEARTBEAT_TIMEOUT_S = 10
 _CHECKPOINT_S = 10
@@ -45,10 +45,10 @@ class Cluster:
         self.counts: Counter[str] = Counter()
         # Is shown each event and its commands, once they have been carried out.
         self.watcher: Watcher | None = None
-        self._nodes = Nodes(model)
+        self._nodes = SimulatedNodes(model)
         self._reducers: dict[int, dict[int, ModelledAttempt]] = {}  # by job that has started
-        self._tails: dict[int, Span] = {}  # of cuts that the scheduler has yet to hear of
-        self._cuts_on_hold: dict[int, events.Cut] = {}  # for paused attempts
+        self._tails: dict[int, SimulatedSpan] = {}  # of cuts that the scheduler has yet to hear of
+        self._cuts_on_hold: dict[int, events.RequestCut] = {}  # for paused attempts
         self._broken: set[int] = set()
         self._last_message_s: dict[int, float] = {}
         self._events: deque[events.Event] = deque()
@@ -123,7 +123,7 @@ class Cluster:
 
     def _post(
         self,
-        event: events.Heartbeat
+        event: events.HeartbeatReceived
         | events.AttemptFinished
         | events.AttemptLost
         | events.AttemptBlocked
@@ -162,7 +162,7 @@ class Cluster:
                 self._launch(command)
             case events.Commit():
                 self._commit(command)
-            case events.Cut():
+            case events.RequestCut():
                 self.clock.at(self.clock.now_s + self.model.message_s, self._cut, command)
             case events.Divide(head, tail, reason):
                 job, span = self.jobs[head.job], self._tails.pop(tail.id)
@@ -231,7 +231,7 @@ class Cluster:
             if cut := self._cuts_on_hold.pop(attempt.id, None):
                 self._carry_out(cut)
 
-    def _cut(self, cut: events.Cut) -> None:
+    def _cut(self, cut: events.RequestCut) -> None:
         if (attempt := self.attempts.get(cut.attempt)) is None:
             return
         if attempt.is_stopped:

@@ -11,7 +11,7 @@ from unskew.simulation.model import JobSpec, Model
 _SMALL_GROUPS = 6
 
 
-class Outcome(NamedTuple):
+class PolicyOutcome(NamedTuple):
     group: int
     completion_s: float
     slowdown: float  # over its time alone on the cluster
@@ -25,10 +25,10 @@ class Summary(NamedTuple):
     most_slowdown: float
 
 
-class Trial(NamedTuple):
+class PolicyTrial(NamedTuple):
     """One policy's jobs, over all the workloads."""
 
-    outcomes: list[Outcome]
+    outcomes: list[PolicyOutcome]
     preemptions: int
 
     @property
@@ -47,7 +47,7 @@ class Trial(NamedTuple):
 
 def compare(
     workloads: dict[int, list[JobSpec]], model: Model, policies: Sequence[str]
-) -> dict[str, Trial]:
+) -> dict[str, PolicyTrial]:
     """The workloads are by seed."""
     alone_s = {
         seed: [_completions_s(Cluster([spec], model, "fair", seed).run())[0] for spec in specs]
@@ -62,8 +62,10 @@ def compare(
             times = zip(cluster.jobs, _completions_s(cluster), alone_s[seed], strict=True)
             for job, completion_s, own_s in times:
                 wait_s = job.reduce_wait_s if job.spec.shuffle else None
-                outcomes.append(Outcome(job.spec.group, completion_s, completion_s / own_s, wait_s))
-        trials[policy] = Trial(outcomes, preemptions)
+                outcomes.append(
+                    PolicyOutcome(job.spec.group, completion_s, completion_s / own_s, wait_s)
+                )
+        trials[policy] = PolicyTrial(outcomes, preemptions)
     return trials
 
 
@@ -71,7 +73,7 @@ def _completions_s(cluster: Cluster) -> list[float]:
     return [job.ended_s - job.spec.submitted_s for job in cluster.jobs if job.ended_s is not None]
 
 
-def _summary(outcomes: Sequence[Outcome]) -> Summary:
+def _summary(outcomes: Sequence[PolicyOutcome]) -> Summary:
     waits_s = [each.reduce_wait_s for each in outcomes if each.reduce_wait_s is not None]
     return Summary(
         len(outcomes),

@@ -14,7 +14,7 @@ from unskew.simulation.model import JobSpec, Model
 _SLOW_START = 0.05
 
 
-class Span(NamedTuple):
+class SimulatedSpan(NamedTuple):
     """Some bytes of a job's input, or of its shuffle."""
 
     is_reduce: bool
@@ -35,11 +35,11 @@ class Span(NamedTuple):
 class SimulatedJob:
     def __init__(self, id: int, spec: JobSpec, model: Model, task_ids: Iterator[int]) -> None:
         self.id, self.spec, self._model, self._task_ids = id, spec, model, task_ids
-        self.spans: dict[int, Span] = {}  # of the tasks that have not committed
+        self.spans: dict[int, SimulatedSpan] = {}  # of the tasks that have not committed
         self.mapped = 0
-        self.withdrawn: list[Span] = []  # until their input has been made again
-        self.replayed: list[Span] = []  # the committed maps whose output was lost
-        self._outputs: dict[int, list[Span]] = {}  # the committed maps, by node
+        self.withdrawn: list[SimulatedSpan] = []  # until their input has been made again
+        self.replayed: list[SimulatedSpan] = []  # the committed maps whose output was lost
+        self._outputs: dict[int, list[SimulatedSpan]] = {}  # the committed maps, by node
         self._mapped_on: Counter[int] = Counter()
         self.has_reduces = False
         self.ended_s: float | None = None
@@ -64,11 +64,11 @@ class SimulatedJob:
     def maps(self, chance: random.Random) -> tuple[Task, ...]:
         nodes, replicas = range(self._model.nodes), min(self._model.replicas, self._model.nodes)
         return tuple(
-            self._task(Span(False, low, high, tuple(chance.sample(nodes, replicas))))
+            self._task(SimulatedSpan(False, low, high, tuple(chance.sample(nodes, replicas))))
             for low, high in _divided(self.spec.input, self._model.maps_of(self.spec))
         )
 
-    def commit_map(self, span: Span, node: int) -> None:
+    def commit_map(self, span: SimulatedSpan, node: int) -> None:
         self.mapped += span.size
         self._mapped_on[node] += span.size
         self._outputs.setdefault(node, []).append(span)
@@ -86,7 +86,7 @@ class SimulatedJob:
         self.replayed += spans
         return tuple(map(self._task, spans))
 
-    def is_blocked(self, span: Span, node: int) -> bool:
+    def is_blocked(self, span: SimulatedSpan, node: int) -> bool:
         """Hadoop's reduce tasks wait for their input instead."""
         needs_maps = span.is_reduce and not self._model.as_hadoop and span.fetched_by(node) < 1
         return needs_maps and self.mapped < self.spec.input
@@ -103,7 +103,7 @@ class SimulatedJob:
         if self._model.places:
             return tuple(map(self._task, self._placed(nodes)))
         bounds = _divided(self.spec.shuffle, self._model.reduces_of(self.spec))
-        return tuple(self._task(Span(True, low, high)) for low, high in bounds)
+        return tuple(self._task(SimulatedSpan(True, low, high)) for low, high in bounds)
 
     def count_waiting(self, change: int, now_s: float) -> None:
         """Called whenever a reduce task loses or gets a worker, and before a map's commit."""
@@ -112,7 +112,7 @@ class SimulatedJob:
             self.reduce_wait_s += waited_s / self._model.reduces_of(self.spec)
         self._waiting, self._counted_s = self._waiting + change, now_s
 
-    def _placed(self, nodes: Mapping[int, range]) -> list[Span]:
+    def _placed(self, nodes: Mapping[int, range]) -> list[SimulatedSpan]:
         model, size = self._model, self.spec.shuffle
         workers = {node: len(own) for node, own in nodes.items()}
         links = {
@@ -129,9 +129,11 @@ class SimulatedJob:
         bounds = list(pairwise(sorted({0, size, *(round(size * end) for end in ends)})))
         sizes = [high - low for low, high in bounds]
         homes = place(list(map(held, sizes)), sizes, workers, links, model.reduce_rate)
-        return [Span(True, *ends, (home,)) for ends, home in zip(bounds, homes, strict=True)]
+        return [
+            SimulatedSpan(True, *ends, (home,)) for ends, home in zip(bounds, homes, strict=True)
+        ]
 
-    def _task(self, span: Span) -> Task:
+    def _task(self, span: SimulatedSpan) -> Task:
         as_hadoop = self._model.as_hadoop
         task = Task(
             next(self._task_ids),

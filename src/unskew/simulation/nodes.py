@@ -1,15 +1,15 @@
 """The modelled nodes, as they really are. The scheduler hears of a death only later."""
 
-from unskew.simulation.attempts import Link
+from unskew.simulation.attempts import SimulatedLink
 from unskew.simulation.model import Model
 
 
-class Nodes:
+class SimulatedNodes:
     def __init__(self, model: Model) -> None:
         self._model = model
         self.workers: dict[int, range] = {}  # of the nodes that the scheduler counts on
         self.dead: set[int] = set()
-        self.links: list[Link] = []
+        self.links: list[SimulatedLink] = []
         self.node_of: dict[int, int] = {}
         for node in range(model.nodes):
             self._add(model.layout.workers_of(node))
@@ -20,6 +20,6 @@ class Nodes:
     def _add(self, workers: range) -> int:
         node = len(self.links)
         self.workers[node] = workers
-        self.links.append(Link(self._model.link_rate_of(node)))
+        self.links.append(SimulatedLink(self._model.link_rate_of(node)))
         self.node_of.update(dict.fromkeys(workers, node))
         return node

@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from unskew.simulation.comparison import Trial
+from unskew.simulation.comparison import PolicyTrial
 
 _PANELS = {
     "completion_s": "Mean completion, s",
@@ -11,7 +11,7 @@ _PANELS = {
 }
 
 
-def draw(trials: dict[str, Trial], path: str) -> None:
+def draw(trials: dict[str, PolicyTrial], path: str) -> None:
     figure = Figure(figsize=(12, 3.6), layout="constrained")
     for axes, (field, title) in zip(figure.subplots(1, len(_PANELS)), _PANELS.items(), strict=True):
         for policy, trial in trials.items():

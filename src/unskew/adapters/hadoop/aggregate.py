@@ -10,7 +10,7 @@ from functools import partial
 from itertools import chain, groupby, islice
 from operator import itemgetter
 
-from unskew.adapters.hadoop.attempts import Attempt, Blocks
+from unskew.adapters.hadoop.attempts import Blocks, TaskAttempt
 from unskew.errors import RecordError
 
 # Each value with how often it came in a row.
@@ -23,13 +23,13 @@ SEPARATOR = b"\r"
 
 
 @dataclass(frozen=True)
-class Aggregate:
+class AggregateReducer:
     """Takes sorted lines whose keys end at `SEPARATOR`."""
 
     is_final: bool
     separator: bytes  # of its output
 
-    def __call__(self, blocks: Blocks, attempt: Attempt) -> Blocks:
+    def __call__(self, blocks: Blocks, attempt: TaskAttempt) -> Blocks:
         lines = self._lines(chain.from_iterable(map(_records, blocks)))
         while block := b"".join(islice(lines, _LINES_IN_A_BLOCK)):
             yield block

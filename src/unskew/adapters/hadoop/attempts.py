@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 from unskew.adapters.hadoop.properties import Properties
 from unskew.adapters.hadoop.reporter import Reporter
-from unskew.adapters.hadoop.shipping import Shipped, unpack
+from unskew.adapters.hadoop.shipping import ShippedFile, unpack
 from unskew.errors import OutputError, UserCodeError, storage_errors
-from unskew.formats.durability import sync_on_node
-from unskew.formats.input_files import InputFile
 from unskew.operators.context import TaskContext
 from unskew.operators.whole_tasks import WholeTask
+from unskew.storage.durability import sync_on_node
+from unskew.storage.input_files import InputFile
 
 Blocks = Iterator[bytes]
-Stage = Callable[[Any, "Attempt"], Blocks]
+Filter = Callable[[Any, "TaskAttempt"], Blocks]
 
 
 class Setup(NamedTuple):
@@ -27,7 +27,7 @@ class Setup(NamedTuple):
     job: str
     properties: Properties
     variables: Mapping[str, str]  # which beat the properties
-    files: Sequence[Shipped]
+    files: Sequence[ShippedFile]
     callers_folder: str
     is_quiet: bool
     # Names in the caller's folder that the commands use without shipping them.
@@ -38,7 +38,7 @@ def new_job_id() -> str:
     return f"{time.time_ns() // 1000}_0001"
 
 
-class Attempt:
+class TaskAttempt:
     def __init__(self, chain: "Chain", task: WholeTask, context: TaskContext) -> None:
         self.setup, self.task, self.context = chain.setup, task, context
         self.combiner_memory = context.table_memory
@@ -120,7 +120,7 @@ class Attempt:
         sync_on_node([staged for _, staged in self.context.side_files])
 
 
-def through(stages: Sequence[Stage], records: Iterator[Any], attempt: Attempt) -> Blocks:
+def through(stages: Sequence[Filter], records: Iterator[Any], attempt: TaskAttempt) -> Blocks:
     """Each stage takes what the one before it gives. None runs on once this has ended."""
     with contextlib.ExitStack() as running:
         for stage in stages:
@@ -137,7 +137,7 @@ class Chain:
         self,
         setup: Setup,
         is_map: bool,
-        stages: Sequence[Stage],
+        stages: Sequence[Filter],
         most_attempts: int,
         combines: bool,
     ) -> None:
@@ -147,9 +147,9 @@ class Chain:
     def __call__(self, records: Iterator[Any], task: WholeTask, context: TaskContext) -> Blocks:
         if self._combines:  # now, before the shuffle makes its table from the other half
             context.table_memory //= 2
-        return self._blocks(records, Attempt(self, task, context))
+        return self._blocks(records, TaskAttempt(self, task, context))
 
-    def _blocks(self, records: Iterator[Any], attempt: Attempt) -> Blocks:
+    def _blocks(self, records: Iterator[Any], attempt: TaskAttempt) -> Blocks:
         context = attempt.context
         try:
             with attempt.housed():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from unskew.adapters.hadoop.inputs import comma_list
 from unskew.adapters.hadoop.properties import Properties, warn
-from unskew.adapters.hadoop.shipping import MissingFile, Shipped, shipped
+from unskew.adapters.hadoop.shipping import MissingFile, ShippedFile, shipped
 from unskew.errors import ConfigError
 
 _SINGLE = (
@@ -33,7 +33,7 @@ class CommandLine(NamedTuple):
     flags: dict[str, str]  # those that may be given once
     properties: Properties
     variables: dict[str, str]
-    files: list[Shipped]
+    files: list[ShippedFile]
     is_lazy: bool
 
 

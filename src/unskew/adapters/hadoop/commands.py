@@ -17,9 +17,9 @@ from itertools import chain
 from subprocess import PIPE
 from typing import IO
 
-from unskew.adapters.hadoop.attempts import Attempt, Blocks
+from unskew.adapters.hadoop.attempts import Blocks, TaskAttempt
 from unskew.errors import ConfigError, RecordError, UserCodeError
-from unskew.formats.lines import MAX_LINE_SIZE
+from unskew.formats.text.lines import MAX_LINE_SIZE
 
 _PIPE_SIZE = 1 << 18
 _LONGEST_WAIT_S = 1.0
@@ -43,7 +43,7 @@ class Command:
     universal_newlines: bool = True
     prints_without_input: bool = True
 
-    def __call__(self, blocks: Blocks, attempt: Attempt) -> Blocks:
+    def __call__(self, blocks: Blocks, attempt: TaskAttempt) -> Blocks:
         first = next(filter(None, blocks), b"")
         with _Process(self, attempt) as process:
             output = self._lines(process.exchange(chain([first], blocks)))
@@ -79,7 +79,7 @@ class Command:
 class _Process:
     """It stays in its worker's process group, so it is paused and killed with that."""
 
-    def __init__(self, command: Command, attempt: Attempt) -> None:
+    def __init__(self, command: Command, attempt: TaskAttempt) -> None:
         self._command, self._attempt = command, attempt
         self._child = self._start()
         assert self._child.stdin and self._child.stdout and self._child.stderr

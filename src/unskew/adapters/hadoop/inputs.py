@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, dropwhile, islice, pairwise
 
-from unskew.adapters.hadoop.attempts import Attempt, Blocks
+from unskew.adapters.hadoop.attempts import Blocks, TaskAttempt
 from unskew.adapters.hadoop.key_rules import Joint, KeyEnd
 from unskew.adapters.hadoop.lines import rejoined
 from unskew.adapters.hadoop.properties import Properties, java_class, warn
 from unskew.errors import ConfigError, InputError
-from unskew.formats.compression import UNSEEN, codec_in
-from unskew.formats.input_files import InputFile, NoInput, is_glob, open_input
-from unskew.formats.lines import MAX_LINE_SIZE, TextFormat, line_blocks
-from unskew.formats.listing import list_files
-from unskew.formats.locations import locate
-from unskew.formats.splits import MOST_SPLITS, Piece, divided, whole
-from unskew.operators.logical import FileTasks
+from unskew.formats.splits import MOST_SPLITS, FileRange, divided, whole
+from unskew.formats.text.lines import MAX_LINE_SIZE, TextFormat, line_blocks
+from unskew.plan.logical import FileTasks
+from unskew.storage.compression import UNSEEN, codec_in
+from unskew.storage.input_files import InputFile, NoInput, is_glob, open_input
+from unskew.storage.listing import list_files
+from unskew.storage.locations import locate
 
 FORMATS = ("TextInputFormat", "KeyValueTextInputFormat", "NLineInputFormat")
 KEY_VALUE_SEPARATOR = "mapreduce.input.keyvaluelinerecordreader.key.value.separator"
@@ -126,7 +126,7 @@ class InputFormat:
         size = max(1, least, min(sum(file.size for file in files) // maps, _BLOCK_SIZE))
         return FileTasks(divided(pieces, size, form.can_seek), form, None)
 
-    def __call__(self, blocks: Iterator[tuple[int, bytes]], attempt: Attempt) -> Blocks:
+    def __call__(self, blocks: Iterator[tuple[int, bytes]], attempt: TaskAttempt) -> Blocks:
         blocks = (_unmarked(offset, block, attempt) for offset, block in blocks)
         if self.delimiter:
             yield from map(self._lines_of, self._delimited(blocks))
@@ -179,7 +179,7 @@ class InputFormat:
         return b"".join(lines)
 
 
-def _unmarked(offset: int, block: bytes, attempt: Attempt) -> tuple[int, bytes]:
+def _unmarked(offset: int, block: bytes, attempt: TaskAttempt) -> tuple[int, bytes]:
     if not offset and block.startswith(codecs.BOM_UTF8):
         return len(codecs.BOM_UTF8), block[len(codecs.BOM_UTF8) :]
     if not offset and block[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) and b"\0" in block:
@@ -187,7 +187,7 @@ def _unmarked(offset: int, block: bytes, attempt: Attempt) -> tuple[int, bytes]:
     return offset, block
 
 
-def _by_lines(file: InputFile, form: TextFormat, lines: int) -> Iterator[Piece]:
+def _by_lines(file: InputFile, form: TextFormat, lines: int) -> Iterator[FileRange]:
     if file.codec == UNSEEN:
         with open_input(file) as opened:
             file = file._replace(codec=codec_in(opened, file.name))
@@ -199,4 +199,4 @@ def _by_lines(file: InputFile, form: TextFormat, lines: int) -> Iterator[Piece]:
         if (ended := block.splitlines(keepends=True))
     )
     for start, stop in pairwise(chain(islice(starts, 0, None, lines), [file.size])):
-        yield Piece(file, start, stop)
+        yield FileRange(file, start, stop)

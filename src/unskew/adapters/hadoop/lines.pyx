@@ -17,7 +17,7 @@ from unskew.shuffle.buffer cimport (
 from unskew.shuffle.fields cimport find, put_decimal
 from unskew.shuffle.keys cimport BYTES, invert, put_text, scramble
 from unskew.shuffle.stream cimport Groups
-from unskew.shuffle.table cimport Table
+from unskew.shuffle.sort_buffer cimport SortBuffer
 from unskew.shuffle.values cimport BYTES_VALUE, FALSE_VALUE, NONE_VALUE
 
 cdef enum:
@@ -185,7 +185,7 @@ cdef class Keying:
         cdef uint32_t size = out.size - mark
         return put_bytes(out, &size, 4)
 
-    def add(self, Table table, const uint8_t[::1] block):
+    def add(self, SortBuffer table, const uint8_t[::1] block):
         """Returns the offset to go on from if the table fills up, or else None."""
         cdef Bytes text = &block[0]
         cdef Bytes line = text, end = text + block.shape[0], line_end, key_end, value

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from unskew.adapters.hadoop.properties import Properties, java_class
 from unskew.api.dataset import Dataset
 from unskew.api.options import MOST_REDUCERS, Options
-from unskew.runtime.program import Destination
+from unskew.plan.program import Destination
 
 REDUCERS = "mapreduce.job.reduces"
 _CODECS = {

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from unskew.errors import ConfigError, InputError
-from unskew.formats.input_files import input_errors
-from unskew.formats.locations import locate
+from unskew.storage.input_files import input_errors
+from unskew.storage.locations import locate
 
 # Up to this, the files travel with the job. Each worker copies the rest from where they are.
 _MOST_CARRIED = 64 << 20
@@ -19,14 +19,14 @@ class MissingFile(InputError):
     """One that the job was to ship."""
 
 
-class Shipped(NamedTuple):
+class ShippedFile(NamedTuple):
     name: str  # in the working folder; that of a shipped folder's file has slashes
     path: str
     is_archive: bool = False
     content: bytes | None = None
 
 
-def shipped(given: str, is_archive: bool = False) -> Shipped:
+def shipped(given: str, is_archive: bool = False) -> ShippedFile:
     """From a path, perhaps with `#alias`."""
     location, _, alias = (given, "", "") if os.path.lexists(given) else given.partition("#")
     store, path = locate(location)
@@ -37,12 +37,14 @@ def shipped(given: str, is_archive: bool = False) -> Shipped:
         raise MissingFile(f"the file {location!r} does not exist, or cannot be read")
     if "/" in alias or alias in (".", ".."):
         raise ConfigError(f"the alias in {given!r} must be a plain name")
-    return Shipped(alias or os.path.basename(path), path, is_archive and not os.path.isdir(path))
+    return ShippedFile(
+        alias or os.path.basename(path), path, is_archive and not os.path.isdir(path)
+    )
 
 
-def packed(files: Iterable[Shipped]) -> list[Shipped]:
+def packed(files: Iterable[ShippedFile]) -> list[ShippedFile]:
     """With their content, the smallest first while there is room."""
-    by_name: dict[str, Shipped] = {}
+    by_name: dict[str, ShippedFile] = {}
     for file in files:
         if (other := by_name.setdefault(file.name, file)) != file:
             raise ConfigError(
@@ -62,17 +64,19 @@ def packed(files: Iterable[Shipped]) -> list[Shipped]:
     return found
 
 
-def _files_in(file: Shipped, ancestors: tuple[str, ...]) -> list[Shipped]:
+def _files_in(file: ShippedFile, ancestors: tuple[str, ...]) -> list[ShippedFile]:
     if not os.path.isdir(file.path):
         return [file]
     if (real := os.path.realpath(file.path)) in ancestors:
         return []
     with input_errors(file.path):
-        inside = [Shipped(f"{file.name}/{n}", f"{file.path}/{n}") for n in os.listdir(file.path)]
+        inside = [
+            ShippedFile(f"{file.name}/{n}", f"{file.path}/{n}") for n in os.listdir(file.path)
+        ]
     return [own for entry in inside for own in _files_in(entry, (*ancestors, real))]
 
 
-def unpack(files: Sequence[Shipped], folder: str) -> str:
+def unpack(files: Sequence[ShippedFile], folder: str) -> str:
     os.mkdir(folder)
     for file in files:
         os.makedirs(os.path.dirname(target := os.path.join(folder, file.name)), exist_ok=True)
@@ -87,7 +91,7 @@ def unpack(files: Sequence[Shipped], folder: str) -> str:
     return folder
 
 
-def _extracted(source: io.BufferedIOBase, file: Shipped, folder: str) -> bool:
+def _extracted(source: io.BufferedIOBase, file: ShippedFile, folder: str) -> bool:
     """False if it is not named as an archive. Hadoop then ships it as it is."""
     import tarfile
     import zipfile

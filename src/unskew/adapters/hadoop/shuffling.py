@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import Any
 
-from unskew.adapters.hadoop.attempts import Attempt, Blocks, Stage, through
+from unskew.adapters.hadoop.attempts import Blocks, Filter, TaskAttempt, through
 from unskew.adapters.hadoop.key_rules import Joint, KeyRules
 from unskew.adapters.hadoop.lines import Keying
 from unskew.operators.recipes import OwnPlacement
 from unskew.operators.shuffles import OfBlocks
 from unskew.operators.slices import Slices
-from unskew.shuffle.sorting import SortedTable
+from unskew.shuffle.sort_buffer import SortBuffer
+from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.stream import Groups
-from unskew.shuffle.table import Table
 
 
 class LineShuffle(OfBlocks):
@@ -38,7 +38,7 @@ class LineShuffle(OfBlocks):
         own._reducers, own._table = reducers, table
         return own
 
-    def add(self, table: Table, block: memoryview) -> int | None:
+    def add(self, table: SortBuffer, block: memoryview) -> int | None:
         return self._keying().add(table, block)
 
     def weigh(self, record: bytes, loads: "array[int]") -> None:
@@ -56,20 +56,20 @@ class LineShuffle(OfBlocks):
 class Combining:
     """Runs a combiner on each tableful of a mapper's lines."""
 
-    def __init__(self, combiner: Sequence[Stage], rules: KeyRules, joint: Joint) -> None:
+    def __init__(self, combiner: Sequence[Filter], rules: KeyRules, joint: Joint) -> None:
         self._combiner, self._rules, self._joint = combiner, rules, joint
 
-    def __call__(self, blocks: Blocks, attempt: Attempt) -> Blocks:
-        keying, table = Keying(self._rules), Table(attempt.combiner_memory)
+    def __call__(self, blocks: Blocks, attempt: TaskAttempt) -> Blocks:
+        keying, table = Keying(self._rules), SortBuffer(attempt.combiner_memory)
         for block in blocks:
             rest = memoryview(block)
             while rest and (stop := keying.add(table, rest)) is not None:
                 yield from self._combined(table, keying, attempt)
-                table, rest = Table(attempt.combiner_memory), rest[stop:]
+                table, rest = SortBuffer(attempt.combiner_memory), rest[stop:]
         yield from self._combined(table, keying, attempt)
 
-    def _combined(self, table: Table, keying: Keying, attempt: Attempt) -> Blocks:
+    def _combined(self, table: SortBuffer, keying: Keying, attempt: TaskAttempt) -> Blocks:
         table.finish()
         if table.records:
-            groups = Groups(SortedTable(table, None, decode=keying.key_of))
+            groups = Groups(SortedBuffer(table, None, decode=keying.key_of))
             yield from through(self._combiner, keying.blocks(groups, self._joint), attempt)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from unskew.adapters.hadoop import aggregate, settings
-from unskew.adapters.hadoop.attempts import Attempt, Blocks, Chain, Setup, Stage, new_job_id
+from unskew.adapters.hadoop.attempts import Blocks, Chain, Filter, Setup, TaskAttempt, new_job_id
 from unskew.adapters.hadoop.command_line import CommandLine
 from unskew.adapters.hadoop.commands import Command, command_words
 from unskew.adapters.hadoop.inputs import InputFormat, hadoop_files
@@ -19,9 +19,9 @@ from unskew.adapters.hadoop.shipping import packed
 from unskew.adapters.hadoop.shuffling import Combining, LineShuffle
 from unskew.api.dataset import Dataset
 from unskew.errors import ConfigError
-from unskew.operators.logical import Branch
 from unskew.operators.recipes import OwnPlacement
-from unskew.runtime.program import Destination
+from unskew.plan.logical import Branch
+from unskew.plan.program import Destination
 
 _JAVA_CLASS = re.compile(r"(?:[a-z_]\w*\.)+[A-Z]\w*[a-z][\w$]*")
 _IDENTITIES = {"mapper": "IdentityMapper", "combiner": "IdentityReducer"}
@@ -33,7 +33,7 @@ class Rejoin:
     cut: KeyEnd
     joint: Joint
 
-    def __call__(self, blocks: Blocks, attempt: Attempt) -> Blocks:
+    def __call__(self, blocks: Blocks, attempt: TaskAttempt) -> Blocks:
         return (rejoined(block, self.cut, self.joint) for block in blocks if block)
 
 
@@ -61,7 +61,7 @@ class StreamingJob:
         properties, mapper = self._properties, self._command("mapper")
         form = InputFormat.of(self._flags.get("inputformat"), properties, None if mapper else True)
         if mapper is None:
-            cut, stages = KeyEnd(), list[Stage]([replace(form, joint=Joint())])
+            cut, stages = KeyEnd(), list[Filter]([replace(form, joint=Joint())])
             if form.name == "KeyValueTextInputFormat":
                 cut = form.key_cut
                 stages = [replace(form, joint=Joint(cut.separator))]
@@ -86,16 +86,16 @@ class StreamingJob:
             dataset, Destination("blocks", codec=codec, is_lazy=self._line.is_lazy), options
         )
 
-    def _shuffling(self, stages: list[Stage], rules: KeyRules) -> tuple[Chain, LineShuffle, Chain]:
+    def _shuffling(self, stages: list[Filter], rules: KeyRules) -> tuple[Chain, LineShuffle, Chain]:
         cut, combiner, reducer = self._cut("reduce"), self._command("combiner"), None
         joint = Joint(self._properties.text("stream.reduce.input.field.separator"))
         joint = Joint(None) if self._is_key_only("reduce.input") else joint
-        combining: Stage | None = combiner
-        reducing: list[Stage] = []
+        combining: Filter | None = combiner
+        reducing: list[Filter] = []
         if self._flags.get("reducer", "").lower() == "aggregate":
             cut, joint = KeyEnd(aggregate.SEPARATOR), Joint(aggregate.SEPARATOR)
-            combining = aggregate.Aggregate(False, aggregate.SEPARATOR)
-            reducing = [aggregate.Aggregate(True, self._output_joint(cut).separator or b"")]
+            combining = aggregate.AggregateReducer(False, aggregate.SEPARATOR)
+            reducing = [aggregate.AggregateReducer(True, self._output_joint(cut).separator or b"")]
         elif reducer := self._command("reducer"):
             reducer = replace(reducer, prints_without_input=False)
             reducing = [reducer, Rejoin(cut, self._output_joint(cut))]
@@ -114,7 +114,7 @@ class StreamingJob:
         shuffle = LineShuffle("streaming", shuffled, joint, placement)
         return self._chain(True, stages), shuffle, self._chain(False, reducing)
 
-    def _chain(self, is_map: bool, stages: Sequence[Stage]) -> Chain:
+    def _chain(self, is_map: bool, stages: Sequence[Filter]) -> Chain:
         attempts = settings.most_attempts(self._properties, is_map, self._wishes, _HADOOPS_ATTEMPTS)
         combines = any(isinstance(stage, Combining) for stage in stages)
         return Chain(self._setup, is_map, stages, attempts, combines)

@@ -17,23 +17,23 @@ from mrjob.util import log_to_null
 from yaml import YAMLError  # type: ignore[import-untyped, unused-ignore]
 
 from unskew.adapters.hadoop import settings
-from unskew.adapters.hadoop.attempts import Attempt, Blocks, Chain, Setup, Stage, new_job_id
+from unskew.adapters.hadoop.attempts import Blocks, Chain, Filter, Setup, TaskAttempt, new_job_id
 from unskew.adapters.hadoop.commands import Command
 from unskew.adapters.hadoop.inputs import FORMATS, InputFormat
 from unskew.adapters.hadoop.key_rules import COMPARATOR, Joint, KeyEnd, KeyRules, key_rules
 from unskew.adapters.hadoop.properties import Properties, warn
 from unskew.adapters.hadoop.settings import Adapted, Wishes
-from unskew.adapters.hadoop.shipping import Shipped, packed, shipped
+from unskew.adapters.hadoop.shipping import ShippedFile, packed, shipped
 from unskew.adapters.hadoop.shuffling import Combining, LineShuffle
 from unskew.adapters.mrjob.scripts import Script
 from unskew.adapters.mrjob.stages import InProcess, raw_input
 from unskew.api.dataset import Dataset
 from unskew.errors import ConfigError
-from unskew.formats.listing import list_files
 from unskew.formats.splits import whole
-from unskew.operators.logical import Branch, FileTasks, Items, United
 from unskew.operators.recipes import OwnPlacement
-from unskew.runtime.program import Destination
+from unskew.plan.logical import Branch, FileTasks, Items, United
+from unskew.plan.program import Destination
+from unskew.storage.listing import list_files
 
 _KEY_FIELDS = "stream.num.map.output.key.fields"
 _KEY_SEPARATOR = "stream.map.output.field.separator"
@@ -89,7 +89,7 @@ class _Steps:
         files = packed(self._files())
         self._setup = Setup("", Properties(), variables, files, os.getcwd(), wishes.is_quiet)
 
-    def _files(self) -> Iterator[Shipped]:
+    def _files(self) -> Iterator[ShippedFile]:
         folders = {archive: own for own, archive in self._runner._dir_to_archive_path.items()}
         for kind in "file", "archive":
             for name, path in self._runner._working_dir_mgr.name_to_path(kind).items():
@@ -133,7 +133,7 @@ class _Steps:
         rules, placement = self._shuffling(step, properties)
         joint = Joint(rules.cut.separator, adds_separator=False)
 
-        def chain(is_map: bool, stages: Sequence[Stage]) -> Chain:
+        def chain(is_map: bool, stages: Sequence[Filter]) -> Chain:
             attempts = settings.most_attempts(properties, is_map, self._wishes, 1)
             return Chain(setup, is_map, stages, attempts, is_map and "combiner" in step)
 
@@ -150,9 +150,9 @@ class _Steps:
 
     def _stages(
         self, number: int, role: str, properties: Properties, form: InputFormat | None = None
-    ) -> list[Stage]:
+    ) -> list[Filter]:
         substep, is_raw = self._steps[number][role], form is not None and self._is_raw
-        stages: list[Stage] = [] if form is None else [_manifest if is_raw else form]
+        stages: list[Filter] = [] if form is None else [_manifest if is_raw else form]
 
         def command(role: str, words: Sequence[str], must_succeed: bool = True) -> Command:
             timeout_s = settings.timeout_s(properties, 0)
@@ -205,7 +205,7 @@ class _StandardInput:
                 break
 
 
-def _manifest(blocks: Blocks, attempt: Attempt) -> Blocks:
+def _manifest(blocks: Blocks, attempt: TaskAttempt) -> Blocks:
     """The line by which mrjob tells a task of `mapper_raw` its file."""
     yield b"0\t" + os.fsencode(raw_input(attempt)[0]) + b"\n"
 

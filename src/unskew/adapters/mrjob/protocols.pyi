@@ -1,7 +1,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-class Output:
+class ProtocolOutput:
     def write(self, data: bytes) -> None: ...
     def take(self, is_over: bool) -> bytes: ...
     def fill(

@@ -33,7 +33,7 @@ cdef inline bint is_plain(Bytes at, Bytes end) noexcept:
 
 
 @cython.final
-cdef class Output:
+cdef class ProtocolOutput:
     """A task's lines: those of its pairs, and what it prints between them."""
 
     cdef Buffer out

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from unskew.errors import ConfigError
-from unskew.formats.input_files import input_errors
+from unskew.storage.input_files import input_errors
 
 
 class _Made(BaseException):

@@ -11,15 +11,15 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from unskew.adapters.hadoop.attempts import Attempt, Blocks
-from unskew.adapters.mrjob.protocols import Output, Pairs
+from unskew.adapters.hadoop.attempts import Blocks, TaskAttempt
+from unskew.adapters.mrjob.protocols import Pairs, ProtocolOutput
 from unskew.adapters.mrjob.scripts import Script, as_main
 from unskew.errors import UserCodeError, storage_errors
-from unskew.formats.compression import decompressed
-from unskew.formats.input_files import open_input
-from unskew.formats.lines import TextFormat, line_number
+from unskew.formats.text.lines import TextFormat, line_number
 from unskew.operators.counters import increment
 from unskew.operators.failures import describe_failure
+from unskew.storage.compression import decompressed
+from unskew.storage.input_files import open_input
 
 _BLOCK_SIZE = 1 << 17
 _METHODS = {"mapper": "map_pairs", "combiner": "combine_pairs", "reducer": "reduce_pairs"}
@@ -37,21 +37,21 @@ class InProcess:
     # mrjob's inline runner runs the top of the script there, and only the job in the task's folder.
     loads_in_callers_folder: bool = False
 
-    def __call__(self, blocks: Blocks, attempt: Attempt) -> Blocks:
+    def __call__(self, blocks: Blocks, attempt: TaskAttempt) -> Blocks:
         return _Task(self, blocks, attempt).blocks()
 
 
 class _Task:
     """Stages take turns in one process, so each puts its surroundings up only while it runs."""
 
-    def __init__(self, stage: InProcess, blocks: Blocks, attempt: Attempt) -> None:
+    def __init__(self, stage: InProcess, blocks: Blocks, attempt: TaskAttempt) -> None:
         self._stage, self._input, self._attempt = stage, blocks, attempt
         self._module = stage.script.new_module()
         self._arguments = [f"--step-num={stage.step}", f"--{stage.role}", *stage.arguments]
         self._surroundings = contextlib.ExitStack()
         self._input_failure: BaseException | None = None
         self._pairs: Pairs | None = None
-        self._out = Output()
+        self._out = ProtocolOutput()
         self._stdout = _text_file(_Sink(self._out.write, 1))
         self._stderr = _text_file(_Sink(attempt.reporter.write, 2))
 
@@ -183,7 +183,7 @@ def _no_repeated_log_handlers() -> Iterator[None]:
                 handler.close()
 
 
-def raw_input(attempt: Attempt) -> list[str]:
+def raw_input(attempt: TaskAttempt) -> list[str]:
     """A path to the task's whole file, unpacked as mrjob would, and its URI."""
     assert attempt.task.piece is not None
     file = attempt.task.piece.file

@@ -63,7 +63,7 @@ class Caller(Grouping):
             batches = [ShortGroups(groups.table[a:b], [0, b - a]) for a, b in bounds]
         with self._explained():
             for calls in map(self._short_calls, batches):
-                if self._recipe.has_merge:
+                if self._spec.has_merge:
                     yield from self._merged(calls)
                 else:
                     yield from self._output(0, calls, self._last)

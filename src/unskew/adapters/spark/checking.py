@@ -13,7 +13,7 @@ from unskew.adapters.spark.groups import whole_groups
 from unskew.adapters.spark.slicing import with_salt
 from unskew.adapters.spark.tasks import positional_names
 from unskew.errors import ConfigError, RecordError
-from unskew.formats.tables.schemas import conformed
+from unskew.formats.arrow.schemas import conformed
 from unskew.operators.contracts.samples import Effort, effort_of
 from unskew.operators.contracts.tables import SliceGrouping
 from unskew.operators.contracts.trials import Candidate, check, most_telling

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unskew.formats.tables.buffers import Numbers, wrapped
+from unskew.formats.arrow.buffers import Numbers, wrapped
 from unskew.operators.tables.arrays import validity_of
 from unskew.operators.tables.shuffling import ShortGroups
 

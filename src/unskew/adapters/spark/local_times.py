@@ -14,7 +14,7 @@ from pyarrow import types
 
 from unskew.columns.dtypes import Dtype, DtypeKind, field_of
 from unskew.errors import RecordError
-from unskew.formats.tables.schemas import converted, has_map
+from unskew.formats.arrow.schemas import converted, has_map
 from unskew.operators.tables.expectation import Localiser
 
 

@@ -21,8 +21,8 @@ from pyspark import TaskContext
 from unskew.adapters.spark.calling import Caller
 from unskew.adapters.spark.groups import in_order, whole_groups
 from unskew.columns.values import shown_value
-from unskew.formats.tables.buffers import wrapped
-from unskew.formats.tables.schemas import conformed, plain_schema
+from unskew.formats.arrow.buffers import wrapped
+from unskew.formats.arrow.schemas import conformed, plain_schema
 from unskew.operators.tables.arrays import validity_of
 from unskew.operators.tables.grouping import MapGroups
 from unskew.operators.tables.shuffling import ShortGroups

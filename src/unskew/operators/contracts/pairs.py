@@ -15,17 +15,17 @@ from unskew.operators.contracts.trials import (
     is_equal,
 )
 from unskew.operators.rows import Function
-from unskew.operators.shuffles import Fold, ReduceGroups, Shuffle, yielding
+from unskew.operators.shuffles import Fold, ReduceGroups, ShuffleOperator, yielding
 from unskew.operators.user_objects import has_flush_or_close
 from unskew.shuffle.packing import value_under
 from unskew.shuffle.values import pack, unpack
 
 
-def pair_trials(operation: Shuffle, key: Any, packed: list[bytes]) -> list[Trial]:
+def pair_trials(operation: ShuffleOperator, key: Any, packed: list[bytes]) -> list[Trial]:
     return [kind(operation, key, packed) for kind in _kinds_of_trial(operation)]
 
 
-def _kinds_of_trial(operation: Shuffle) -> list[type["_PairTrial"]]:
+def _kinds_of_trial(operation: ShuffleOperator) -> list[type["_PairTrial"]]:
     if isinstance(operation, Fold):
         return [] if has_flush_or_close(operation.op) else [_FoldTrial]
     assert isinstance(operation, ReduceGroups)

@@ -6,8 +6,8 @@ is among the lowest of every run that has it, so the sample does not depend on t
 
 from typing import NamedTuple
 
-from unskew.shuffle.runs import Run, RunWriter
-from unskew.shuffle.sorting import SortedTable
+from unskew.shuffle.runs import RunWriter, SortedRun
+from unskew.shuffle.sorting import SortedBuffer
 
 # A group's head ends with the value that reaches this size.
 HEAD_BYTES = 1 << 20
@@ -38,28 +38,30 @@ class KeySample(NamedTuple):
     # The hash, position and records of each sampled key.
     keys: list[tuple[int, bytes, int]]
     # If the run is combined: the first values of those and of its heavy keys, as they came.
-    heads: Run | None
+    heads: SortedRun | None
     has_order_values: bool
 
 
-def key_sample(stream: SortedTable, writer: RunWriter, effort: Effort, combines: bool) -> KeySample:
+def key_sample(
+    stream: SortedBuffer, writer: RunWriter, effort: Effort, combines: bool
+) -> KeySample:
     """The heads share the run's file, so they are fetched, replayed and removed with it."""
     heads = writer.append_run(stream.heads(effort.head_values, HEAD_BYTES)) if combines else None
     return KeySample(stream.sampled_keys(), heads, stream.has_order_values)
 
 
-class Head(NamedTuple):
+class GroupHead(NamedTuple):
     """Where a key's first values are."""
 
-    runs: list[Run]
+    runs: list[SortedRun]
     is_hot: bool
 
 
 class Check(NamedTuple):
-    heads: list[Head]
+    heads: list[GroupHead]
     prefix_size: int
     effort: Effort
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[SortedRun]:
         return [run for head in self.heads for run in head.runs]

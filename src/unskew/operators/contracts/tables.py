@@ -19,7 +19,7 @@ from unskew.operators.contracts.trials import (
     Slicing,
     Trial,
 )
-from unskew.operators.recipes import Recipe
+from unskew.operators.recipes import ShuffleSpec
 from unskew.operators.tables.arrays import taken
 from unskew.operators.tables.grouping import Grouping, MapGroups, key_of
 from unskew.operators.tables.holding import Held
@@ -38,7 +38,7 @@ class SliceGrouping(Grouping):
     """Calls a step's functions as a job does for a divided key."""
 
     def trials(self, rows: pa.Table) -> list[Trial]:
-        functions = (self.context.functions[place] for place in self._recipe.functions)
+        functions = (self.context.functions[place] for place in self._spec.functions)
         return [] if any(map(has_flush_or_close, functions)) else [_TableTrial(self, rows)]
 
     def run(self, slices: list[pa.Table]) -> tuple[list[pa.Table], list[pa.Table]]:
@@ -50,12 +50,14 @@ class SliceGrouping(Grouping):
         return list(_bounded(self._merge_held(held, keys))), partials
 
 
-def table_trials(recipe: Recipe, context: TaskContext, groups: Groups, count: int) -> list[Trial]:
+def table_trials(
+    spec: ShuffleSpec, context: TaskContext, groups: Groups, count: int
+) -> list[Trial]:
     """On the first rows of the current group."""
-    assert isinstance(recipe, MapGroups)
-    builder = RowBuilder(recipe.inputs[0])
+    assert isinstance(spec, MapGroups)
+    builder = RowBuilder(spec.inputs[0])
     take_rows(groups, builder.rows, count, sys.maxsize)
-    return SliceGrouping(recipe, context).trials(builder.finish())
+    return SliceGrouping(spec, context).trials(builder.finish())
 
 
 class _TableTrial(Trial):

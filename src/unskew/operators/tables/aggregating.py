@@ -12,20 +12,20 @@ import pyarrow as pa
 from pyarrow import types
 
 from unskew.errors import ConfigError, RecordError
-from unskew.formats.tables.buffers import Numbers, numbers_of, wrapped
-from unskew.formats.tables.schemas import find_column, folded, repeated_name
+from unskew.formats.arrow.buffers import Numbers, numbers_of, wrapped
+from unskew.formats.arrow.schemas import find_column, folded, repeated_name
 from unskew.operators.context import TaskContext
-from unskew.operators.shuffles import Shuffle, Tables
+from unskew.operators.shuffles import ShuffleOperator, SortBuffers
 from unskew.operators.slices import Slices
 from unskew.operators.tables.arrays import empty_table, taken, validity_of
 from unskew.operators.tables.shuffling import (
     GroupReader,
     ShortGroups,
-    TableRecipe,
     TableShuffle,
-    add_pieces,
+    TableShuffleSpec,
+    add_batches,
 )
-from unskew.operators.tables.steps import Wanted, require_comparable
+from unskew.operators.tables.steps import RequiredColumns, require_comparable
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.folds import KeyNumbers, add_exactly, add_reals, first_rows, least_rows
 from unskew.shuffle.tables.keys import KeyColumns
@@ -60,7 +60,7 @@ class _State(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Aggregate(TableRecipe):
+class Aggregate(TableShuffleSpec):
     name = "aggregate"
     by: tuple[str, ...]
     aggregations: tuple[Aggregation, ...]
@@ -72,7 +72,7 @@ class Aggregate(TableRecipe):
     def named_columns(self, side: int) -> Iterable[str]:
         return [*self.by, *(own.column for own in self.aggregations if own.column is not None)]
 
-    def needs(self, wanted: Wanted, side: int = 0) -> Wanted:
+    def needs(self, wanted: RequiredColumns, side: int = 0) -> RequiredColumns:
         return folded(self.named_columns(side))
 
     def _resolved(self) -> Self:
@@ -90,7 +90,7 @@ class Aggregate(TableRecipe):
             raise ConfigError(f"aggregate gives the column {name!r} twice; use another name")
         return replace(self, by=by, aggregations=aggregations, output=pa.schema(fields))
 
-    def build(self, context: TaskContext, side: int = 0) -> Shuffle:
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return _Aggregating(self, context)
 
 
@@ -123,29 +123,27 @@ def _result_type(aggregation: Aggregation, schema: pa.Schema) -> pa.DataType:
 
 
 class _Aggregating(TableShuffle):
-    def __init__(self, recipe: Aggregate, context: TaskContext) -> None:
-        self._recipe, self._input = recipe, recipe.inputs[0]
-        self._input_keys = KeyColumns.of(self._input, recipe.by)
+    def __init__(self, spec: Aggregate, context: TaskContext) -> None:
+        self._spec, self._input = spec, spec.inputs[0]
+        self._input_keys = KeyColumns.of(self._input, spec.by)
         states = (
-            _State(own.column, fold)
-            for own in recipe.aggregations
-            for fold in _STATES[own.function]
+            _State(own.column, fold) for own in spec.aggregations for fold in _STATES[own.function]
         )
         self._states = list(dict.fromkeys(states))
         # The partials' columns are numbered, so that no name can clash.
-        self._names = [str(place) for place in range(len(recipe.by) + len(self._states))]
+        self._names = [str(place) for place in range(len(spec.by) + len(self._states))]
         partials = self._partials(empty_table(self._input))[0].schema
-        super().__init__(recipe, KeyColumns.of(partials, self._names[: len(recipe.by)]), context)
+        super().__init__(spec, KeyColumns.of(partials, self._names[: len(spec.by)]), context)
         self.schema = partials
 
-    def fill(self, records: Iterator[Any], tables: Tables) -> None:
+    def fill(self, records: Iterator[Any], tables: SortBuffers) -> None:
         def partials() -> Iterator[pa.Table]:
             for rows in self._gathered(records):
                 folded, heavy_keys = self._partials(rows)
                 tables.count_combined(len(rows), heavy_keys)
                 yield folded
 
-        add_pieces(tables, partials(), self.keys)
+        add_batches(tables, partials(), self.keys)
 
     def _gathered(self, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
         """At least once. The more rows are folded at a time, the fewer partials there are."""
@@ -167,13 +165,13 @@ class _Aggregating(TableShuffle):
     def _partials(self, table: pa.Table) -> tuple[pa.Table, dict[bytes, int]]:
         """With the rows of the heaviest keys. A total has its one partial even without rows."""
         keys, groups, start = KeyNumbers(), np.zeros(len(table), np.int64), 0
-        for batch in table.to_batches() if self._recipe.by else ():
+        for batch in table.to_batches() if self._spec.by else ():
             own = groups[start : (start := start + len(batch))]
             keys.number(self._input_keys.view(batch), own, adds=True)
-        count = keys.count if self._recipe.by else 1
+        count = keys.count if self._spec.by else 1
         sizes = np.bincount(groups, minlength=count)
         grouping = _Groups(groups, count)
-        columns = [grouping.firsts(table[name]) for name in self._recipe.by]
+        columns = [grouping.firsts(table[name]) for name in self._spec.by]
         for column, fold in self._states:
             if fold != "count":
                 columns.append(grouping.folded(table[column], fold, self._input.field(column)))
@@ -200,7 +198,7 @@ class _Aggregating(TableShuffle):
             yield self._finished(partials)
 
     def _merged(self, partials: pa.Table, bounds: Sequence[int]) -> pa.Table:
-        count, keys = len(bounds) - 1, len(self._recipe.by)
+        count, keys = len(bounds) - 1, len(self._spec.by)
         if count == len(partials):
             return partials
         grouping = _Groups(np.arange(count).repeat(np.diff(bounds)), count)
@@ -214,12 +212,12 @@ class _Aggregating(TableShuffle):
         return pa.Table.from_arrays(columns, schema=self.schema)
 
     def _finished(self, partials: pa.Table) -> pa.Table:
-        keys, output = len(self._recipe.by), self._recipe.output
+        keys, output = len(self._spec.by), self._spec.output
         assert output is not None
         states = dict(zip(self._states, partials.columns[keys:], strict=True))
         columns = partials.columns[:keys]
         for (name, column, function), kind in zip(
-            self._recipe.aggregations, output.types[keys:], strict=True
+            self._spec.aggregations, output.types[keys:], strict=True
         ):
             own = [states[_State(column, fold)].combine_chunks() for fold in _STATES[function]]
             try:

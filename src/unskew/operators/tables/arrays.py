@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from unskew.formats.tables.buffers import Numbers, wrapped
-from unskew.formats.tables.schemas import conformed, settled_schema
+from unskew.formats.arrow.buffers import Numbers, wrapped
+from unskew.formats.arrow.schemas import conformed, settled_schema
 from unskew.shuffle.tables.cells import Kind
 from unskew.shuffle.tables.layouts import layout_of
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from unskew.columns.dtypes import object_field
-from unskew.formats.tables.buffers import Numbers
+from unskew.formats.arrow.buffers import Numbers
 from unskew.operators.tables.arrays import concatenated, taken
 from unskew.operators.tables.expectation import Expectation
 from unskew.operators.tables.frames import (

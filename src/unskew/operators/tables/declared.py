@@ -8,7 +8,7 @@ from pyarrow import types
 
 from unskew.columns.dtypes import OBJECT, Dtype, DtypeKind, dtype_of, field_of, object_field
 from unskew.errors import ConfigError, RecordError
-from unskew.formats.tables.schemas import as_type, repeated_name
+from unskew.formats.arrow.schemas import as_type, repeated_name
 from unskew.operators.tables.cells import is_of
 from unskew.operators.tables.frames import column_of, copy_of
 

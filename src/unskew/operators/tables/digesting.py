@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 
-from unskew.operators.tables.shuffling import add_pieces
+from unskew.operators.tables.shuffling import add_batches
 from unskew.shuffle.digests import DigestedStream
-from unskew.shuffle.sorting import SortedTable
-from unskew.shuffle.table import Table
+from unskew.shuffle.sort_buffer import SortBuffer
+from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.tables.keys import KeyColumns
 
 
@@ -15,17 +15,17 @@ class RowDigest:
     """Packs the rows as a shuffle with no key would, and keeps only their digest."""
 
     def __init__(self, memory: int) -> None:
-        self._memory, self.current, self.total = memory, Table(memory), 0
+        self._memory, self.current, self.total = memory, SortBuffer(memory), 0
 
     def passed(self, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
         for piece in pieces:
-            add_pieces(self, [piece], KeyColumns.of(piece.schema, []))
+            add_batches(self, [piece], KeyColumns.of(piece.schema, []))
             yield piece
         self.spill()
 
     def spill(self) -> None:
-        self.total += DigestedStream(SortedTable(self.current, None)).drain()
-        self.current = Table(self._memory)
+        self.total += DigestedStream(SortedBuffer(self.current, None)).drain()
+        self.current = SortBuffer(self._memory)
 
     def count_combined(self, records: int, heavy_keys: Mapping[bytes, int]) -> None:
         pass

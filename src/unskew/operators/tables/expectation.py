@@ -10,7 +10,7 @@ import pyarrow as pa
 from unskew.columns.categories import codes_of
 from unskew.columns.dtypes import DtypeKind, dtype_of, kind_of
 from unskew.errors import RecordError
-from unskew.formats.tables.schemas import conformed
+from unskew.formats.arrow.schemas import conformed
 from unskew.operators.tables.frames import Column
 from unskew.operators.tables.nulls import Findings
 from unskew.operators.tables.restoring import Trip, restored

@@ -15,7 +15,7 @@ from unskew.columns.values import shown_value
 from unskew.errors import RecordError
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import at_key
-from unskew.operators.shuffles import Shuffle
+from unskew.operators.shuffles import ShuffleOperator
 from unskew.operators.slices import Slices
 from unskew.operators.tables.arguments import named, takes_key
 from unskew.operators.tables.arrays import concatenated, taken
@@ -29,11 +29,11 @@ from unskew.operators.tables.shuffling import (
     GroupReader,
     LongGroup,
     ShortGroups,
-    TableRecipe,
     TableShuffle,
+    TableShuffleSpec,
     ordered_by,
 )
-from unskew.operators.tables.steps import Ordering, Wanted, open_schema
+from unskew.operators.tables.steps import Ordering, RequiredColumns, open_schema
 from unskew.operators.tables.views import View, key_tuples, view_of
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.keys import KeyColumns
@@ -48,7 +48,7 @@ _FIRST_ROLE = "the function of map_groups"
 
 
 @dataclass(frozen=True, eq=False)
-class MapGroups(TableRecipe):
+class MapGroups(TableShuffleSpec):
     name = "map_groups"
     by: tuple[str, ...]
     order_by: tuple[Ordering, ...]
@@ -69,7 +69,7 @@ class MapGroups(TableRecipe):
     def named_columns(self, side: int) -> Iterable[str]:
         return [*self.by, *(ordering.name for ordering in self.order_by)]
 
-    def needs(self, wanted: Wanted, side: int = 0) -> Wanted:
+    def needs(self, wanted: RequiredColumns, side: int = 0) -> RequiredColumns:
         return None
 
     def _resolved(self) -> Self:
@@ -101,7 +101,7 @@ class MapGroups(TableRecipe):
     def with_findings(self, findings: frozenset[Any]) -> Self:
         return replace(self, findings=findings)
 
-    def build(self, context: TaskContext, side: int = 0) -> Shuffle:
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return Grouping(self, context)
 
 
@@ -115,15 +115,15 @@ class _Calls(NamedTuple):
 
 
 class Grouping(TableShuffle):
-    def __init__(self, recipe: MapGroups, context: TaskContext) -> None:
-        super().__init__(recipe, KeyColumns.of(recipe.inputs[0], recipe.by), context)
-        self.order = ordered_by(self.schema, recipe.order_by) if recipe.order_by else None
-        self._recipe, self._format = recipe, recipe.format
-        role = "merge" if recipe.has_merge else _FIRST_ROLE
-        findings = recipe.findings or frozenset()
-        self._findings = recipe.findings if recipe.needs_findings else None
-        known = recipe.output, self.schema, recipe.format, recipe.by, recipe.schema
-        self._last = Expectation(role, *known, merges=recipe.has_merge, findings=findings)
+    def __init__(self, spec: MapGroups, context: TaskContext) -> None:
+        super().__init__(spec, KeyColumns.of(spec.inputs[0], spec.by), context)
+        self.order = ordered_by(self.schema, spec.order_by) if spec.order_by else None
+        self._spec, self._format = spec, spec.format
+        role = "merge" if spec.has_merge else _FIRST_ROLE
+        findings = spec.findings or frozenset()
+        self._findings = spec.findings if spec.needs_findings else None
+        known = spec.output, self.schema, spec.format, spec.by, spec.schema
+        self._last = Expectation(role, *known, merges=spec.has_merge, findings=findings)
         self._sliced = replace(Expectation(_FIRST_ROLE, *known), schema=None, is_last=False)
         # A whole group is held twice: as Arrow has it, and in its format.
         self._largest_group = context.worker_memory // 2
@@ -133,7 +133,7 @@ class Grouping(TableShuffle):
         self._takes_key: dict[int, bool] = {}
 
     def _function(self, number: int) -> Callable[..., Any]:
-        return self.context.function(self._recipe.functions[number])
+        return self.context.function(self._spec.functions[number])
 
     def _keyed(self, number: int, keys: pa.Table, group: Callable[[], int]) -> Callable[[Any], Any]:
         """The function, given the key of the `group` that is due in each way that it expects."""
@@ -144,7 +144,7 @@ class Grouping(TableShuffle):
             return function
         tuples, in_batches = (
             key_tuples(self._presented(keys), self._format),
-            self._recipe.in_batches,
+            self._spec.in_batches,
         )
 
         def call(rows: Any) -> Any:
@@ -165,13 +165,13 @@ class Grouping(TableShuffle):
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
         groups.times_keys = False
         longest = sys.maxsize
-        if self._recipe.has_merge:
+        if self._spec.has_merge:
             longest = max(_SHORTEST_SLICE, slices.span_records // _SLICES_PER_SPAN)
         for read in GroupReader(groups, self.schema, self.context).read(longest):
             self._groups_without_rows += 1 if isinstance(read, LongGroup) else len(read.bounds) - 1
             if isinstance(read, LongGroup):
                 yield from self._long(read, groups, slices)
-            elif self._recipe.has_merge:
+            elif self._spec.has_merge:
                 yield from self._merged(self._short_calls(read))
             else:
                 yield from self._mapped(read, groups)
@@ -231,7 +231,7 @@ class Grouping(TableShuffle):
         self._groups_without_rows -= len(filled) if expected.is_last else 0
 
     def _as_given(self, view: Callable[..., Any]) -> Callable[..., Any]:
-        return (lambda *stretch: iter([view(*stretch)])) if self._recipe.in_batches else view
+        return (lambda *stretch: iter([view(*stretch)])) if self._spec.in_batches else view
 
     def _short_calls(self, read: ShortGroups) -> _Calls:
         view = self._as_given(self._view(read.table, self._findings))
@@ -280,7 +280,7 @@ class Grouping(TableShuffle):
             chain([read.first], read.rest),
             groups.records - groups.left - len(read.first),
         )
-        if not self._recipe.has_merge:
+        if not self._spec.has_merge:
             began_s = self.context.clock_s()
             yield from self._output(0, self._calls_on(keys, [pieces]), self._last)
             groups.seal()
@@ -288,7 +288,7 @@ class Grouping(TableShuffle):
                 self._slowest_s = seconds
                 groups.slowest = seconds, groups.records - began, groups.key()
             return
-        slices_of = [pieces] if self._recipe.in_batches else ([piece] for piece in pieces)
+        slices_of = [pieces] if self._spec.in_batches else ([piece] for piece in pieces)
         results = self._output(0, self._calls_on(keys, slices_of), self._sliced)
         held = Held(results, self.context.batch_memory, slices.new_path)
         if groups.seal():
@@ -300,7 +300,7 @@ class Grouping(TableShuffle):
     def _merge_held(self, held: Held, keys: pa.Table) -> Iterator[pa.Table]:
         if held.schema is not None:
             findings = None
-            if self._recipe.in_batches and self._recipe.needs_findings:
+            if self._spec.in_batches and self._spec.needs_findings:
                 findings = frozenset(chain.from_iterable(map(findings_in, held.pieces())))
             stretch = held.pieces(), findings, "the results of a key's slices take"
             yield from self._output(1, _Calls(keys, self._argument, [(0, stretch)]), self._last)
@@ -313,7 +313,7 @@ class Grouping(TableShuffle):
         def view(table: pa.Table) -> Any:
             return self._view(table, findings)(0, len(table))
 
-        if self._recipe.in_batches:
+        if self._spec.in_batches:
             return map(view, pieces)
         held, rows, size = list[pa.Table](), 0, 0
         for piece in pieces:
@@ -322,7 +322,7 @@ class Grouping(TableShuffle):
             held = [] if size > self._largest_group else held
             held.append(piece)
         if size > self._largest_group and rows > len(held[0]):
-            merge = "" if self._recipe.has_merge else "give a `merge` so that it can be sliced, "
+            merge = "" if self._spec.has_merge else "give a `merge` so that it can be sliced, "
             raise RecordError(
                 f"{subject} {size:,} bytes in {rows:,} rows, and a worker can hold "
                 f"{self._largest_group:,} whole; {merge}set `batches=True` to get it in pieces, "

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
-from unskew.formats.tables.schemas import conformed, settled_schema
+from unskew.formats.arrow.schemas import conformed, settled_schema
 from unskew.operators.tables.arrays import empty_table
 from unskew.shuffle.spools import Spool, SpoolWriter
 from unskew.shuffle.tables.spools import LARGEST_BLOCK, evened, spooled_tables, table_block

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from unskew.errors import RecordError
-from unskew.formats.tables.schemas import converted, plain_type, require_common_type
+from unskew.formats.arrow.schemas import converted, plain_type, require_common_type
 from unskew.operators.tables.arrays import from_numpy, taken
 from unskew.operators.tables.cells import NUMPY_NUMBERS, is_missing, is_nan, is_of
 

@@ -10,15 +10,15 @@ from pyarrow import types
 
 from unskew.columns.dtypes import common_dtype, dtype_of, field_of
 from unskew.errors import ConfigError, RecordError
-from unskew.formats.tables.buffers import Numbers
-from unskew.formats.tables.schemas import common_type, conformed, converted, folded, repeated_name
+from unskew.formats.arrow.buffers import Numbers
+from unskew.formats.arrow.schemas import common_type, conformed, converted, folded, repeated_name
 from unskew.operators.context import TaskContext
-from unskew.operators.joins import KEPT_SIDES, LEFT, NULL_SALTS, RIGHT, Join, JoinRecipe
+from unskew.operators.joins import KEPT_SIDES, LEFT, NULL_SALTS, RIGHT, Join, JoinSpec
 from unskew.operators.pacing import Pace
-from unskew.operators.shuffles import Shuffle, Tables
+from unskew.operators.shuffles import ShuffleOperator, SortBuffers
 from unskew.operators.tables.arrays import empty_table, summed_sizes, taken, validity_of
-from unskew.operators.tables.shuffling import TableRecipe, add_pieces
-from unskew.operators.tables.steps import Wanted, like
+from unskew.operators.tables.shuffling import TableShuffleSpec, add_batches
+from unskew.operators.tables.steps import RequiredColumns, like
 from unskew.shuffle.joining import Joiner, MatchedRows
 from unskew.shuffle.keys import KeyTag
 from unskew.shuffle.spools import Spool
@@ -32,7 +32,7 @@ _MATCH_SIZE = 48
 
 
 @dataclass(frozen=True, eq=False)
-class JoinTables(TableRecipe, JoinRecipe):
+class JoinTables(TableShuffleSpec, JoinSpec):
     name = "join"
     # The key columns of each side.
     on: tuple[tuple[str, ...], tuple[str, ...]]
@@ -43,7 +43,7 @@ class JoinTables(TableRecipe, JoinRecipe):
     def named_columns(self, side: int) -> Iterable[str]:
         return self.on[side]
 
-    def needs(self, wanted: Wanted, side: int = 0) -> Wanted:
+    def needs(self, wanted: RequiredColumns, side: int = 0) -> RequiredColumns:
         if self.only_filters and side == RIGHT:
             return folded(self.on[side])
         if wanted is not None and self.suffix:
@@ -111,7 +111,7 @@ class JoinTables(TableRecipe, JoinRecipe):
         added = [right[name] for name in right.column_names if name not in self.on[RIGHT]]
         return pa.Table.from_arrays([*columns.values(), *added], schema=self.output)
 
-    def build(self, context: TaskContext, side: int = 0) -> Shuffle:
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return _TableJoin(self, side, context)
 
     def probe(
@@ -181,14 +181,14 @@ def _merged_type(*kinds: pa.DataType) -> pa.DataType:
 class _Index:
     """The rows of a broadcast side, by key."""
 
-    def __init__(self, recipe: JoinTables, spools: list[Spool], side: int) -> None:
-        schema = recipe.inputs[side]
+    def __init__(self, spec: JoinTables, spools: list[Spool], side: int) -> None:
+        schema = spec.inputs[side]
         pieces = (conformed(table, schema) for spool in spools for table in spooled_tables(spool))
         table = pa.concat_tables([empty_table(schema), *pieces]).combine_chunks()
         self.keys, numbers = KeyNumbers(), np.zeros(len(table), np.int64)
         for batch in batches_of(table):
-            self.keys.number(recipe.key_columns(side).view(batch), numbers, adds=True)
-        self.rows = table.select(recipe.carried(side).names)
+            self.keys.number(spec.key_columns(side).view(batch), numbers, adds=True)
+        self.rows = table.select(spec.carried(side).names)
         self.row_size = self.rows.nbytes // max(1, len(table))
         # Each has one more at its end, for the number -1.
         sizes = summed_sizes(column.combine_chunks() for column in self.rows.columns)
@@ -214,28 +214,28 @@ class _Index:
 
 
 class _TableJoin(Join):
-    def __init__(self, recipe: JoinTables, side: int, context: TaskContext) -> None:
-        super().__init__(recipe, side)
-        self._recipe, self._context, self._keys = recipe, context, recipe.key_columns(side)
+    def __init__(self, spec: JoinTables, side: int, context: TaskContext) -> None:
+        super().__init__(spec, side)
+        self._spec, self._context, self._keys = spec, context, spec.key_columns(side)
         self.decode = lambda key: None if key[0] == KeyTag.NONE else self._keys.decode(key)
 
-    def fill(self, records: Iterator[Any], tables: Tables) -> None:
-        carried = self._recipe.carried(self.side).names
+    def fill(self, records: Iterator[Any], tables: SortBuffers) -> None:
+        carried = self._spec.carried(self.side).names
         pieces = records if self.is_kept else map(self._without_null_keys, records)
-        add_pieces(tables, pieces, self._keys, kept=carried, salting=(self.side, self.null_salts))
+        add_batches(tables, pieces, self._keys, kept=carried, salting=(self.side, self.null_salts))
 
     def _without_null_keys(self, table: pa.Table) -> pa.Table:
         valid = [validity_of(table[name]) for name in self._keys.names if table[name].null_count]
         return taken(table, np.flatnonzero(np.logical_and.reduce(valid))) if valid else table
 
     def join(self, joiner: Joiner) -> Iterator[Any]:
-        builders = [RowBuilder(self._recipe.carried(side)) for side in (LEFT, RIGHT)]
+        builders = [RowBuilder(self._spec.carried(side)) for side in (LEFT, RIGHT)]
         out = MatchedRows(builders[self.side].rows, builders[1 - self.side].rows)
         pace = Pace(self._context)
         out.most_rows, out.most_bytes = pace.most, self._context.batch_memory
         for _ in self.matches(joiner, out):
-            yield (table := self._recipe.assembled(*(builder.finish() for builder in builders)))
+            yield (table := self._spec.assembled(*(builder.finish() for builder in builders)))
             pace.note(len(table))
             out.most_rows = pace.most
         if builders[LEFT].rows.length:
-            yield self._recipe.assembled(*(builder.finish() for builder in builders))
+            yield self._spec.assembled(*(builder.finish() for builder in builders))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from unskew.formats.tables.buffers import Numbers, numbers_of
+from unskew.formats.arrow.buffers import Numbers, numbers_of
 from unskew.operators.tables.arrays import validity_of
 
 # Past this, a float stands for several integers.

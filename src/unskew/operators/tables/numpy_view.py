@@ -10,8 +10,8 @@ from pyarrow import types
 from unskew.columns.dtypes import DtypeKind, kind_of
 from unskew.columns.values import python_values
 from unskew.errors import RecordError
-from unskew.formats.tables.buffers import Numbers, numbers_of
-from unskew.formats.tables.schemas import is_list
+from unskew.formats.arrow.buffers import Numbers, numbers_of
+from unskew.formats.arrow.schemas import is_list
 from unskew.operators.tables.arrays import flags_of, validity_of
 
 

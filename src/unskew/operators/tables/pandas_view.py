@@ -12,7 +12,7 @@ from pyarrow import types
 from unskew.columns.categories import codes_of
 from unskew.columns.dtypes import Dtype, DtypeKind, dtype_of, kind_of, nullable_name
 from unskew.columns.values import is_from_pandas, is_interval, python_values, with_float_ends
-from unskew.formats.tables.schemas import converted, has_map, is_bytes, is_list, is_text
+from unskew.formats.arrow.schemas import converted, has_map, is_bytes, is_list, is_text
 from unskew.operators.tables.arrays import validity_of
 from unskew.operators.tables.nulls import Finding, Findings, are_large, has_no_null_in_numpy
 

@@ -11,7 +11,7 @@ from unskew.columns.categories import has_only_categories
 from unskew.columns.dtypes import BLANK, Dtype, DtypeKind, dtype_of, field_of, kind_of
 from unskew.columns.values import is_from_pandas
 from unskew.errors import RecordError
-from unskew.formats.tables.schemas import converted, is_bytes, is_list, is_text
+from unskew.formats.arrow.schemas import converted, is_bytes, is_list, is_text
 from unskew.operators.tables.frames import Column
 from unskew.operators.tables.nulls import EXACT_IN_FLOAT, Finding, Findings
 

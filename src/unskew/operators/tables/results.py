@@ -10,7 +10,7 @@ from pyarrow import types
 from unskew.columns.dtypes import object_field
 from unskew.columns.values import python_values
 from unskew.errors import RecordError
-from unskew.formats.tables.schemas import is_bytes
+from unskew.formats.arrow.schemas import is_bytes
 from unskew.operators.tables import labels
 from unskew.operators.tables.buckets import Bucket, Buckets, TableBucket
 from unskew.operators.tables.cells import (
@@ -32,7 +32,7 @@ from unskew.operators.tables.frames import (
     table_of,
 )
 from unskew.operators.tables.labels import INDEX, VALUE, Labelled
-from unskew.shuffle.unrun import UNRUN_TYPES, unrun_error
+from unskew.shuffle.lazy_results import UNRUN_TYPES, unrun_error
 
 # Starts the shape of a row that was a Series, whose key columns are not its own.
 _SERIES = object()

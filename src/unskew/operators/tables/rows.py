@@ -12,8 +12,8 @@ import pyarrow as pa
 from unskew.columns.dtypes import object_field
 from unskew.columns.values import python_values
 from unskew.errors import ConfigError, RecordError
-from unskew.formats.tables.buffers import Numbers
-from unskew.formats.tables.schemas import (
+from unskew.formats.arrow.buffers import Numbers
+from unskew.formats.arrow.schemas import (
     conformed,
     converted,
     find_column,
@@ -35,9 +35,9 @@ from unskew.operators.tables.objects import (
     with_portable_objects,
 )
 from unskew.operators.tables.results import Results
-from unskew.operators.tables.steps import TableStep, Wanted
+from unskew.operators.tables.steps import RequiredColumns, TableOperator
 from unskew.operators.tables.views import whole_view
-from unskew.shuffle.unrun import is_kept
+from unskew.shuffle.lazy_results import is_kept
 
 _RECORDS_AT_ONCE = 1024
 _MOST_RECORDS_HELD = 1 << 14
@@ -45,7 +45,7 @@ _MOST_RECORDS_HELD = 1 << 14
 _BATCHES_PER_TASK = 16
 
 
-class TableRow(TableStep):
+class TableRow(TableOperator):
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
         raise NotImplementedError
 
@@ -144,7 +144,7 @@ class Select(TableRow):
     def named_columns(self, side: int) -> Iterable[str]:
         return (name for name, _ in self.columns)
 
-    def needs(self, wanted: Wanted, side: int = 0) -> Wanted:
+    def needs(self, wanted: RequiredColumns, side: int = 0) -> RequiredColumns:
         return folded(self.named_columns(side))
 
     def _resolved(self) -> Self:
@@ -206,7 +206,7 @@ class ReadObjects(TableRow):
 class FilterRows(TableRow):
     name = "filter"
 
-    def needs(self, wanted: Wanted, side: int = 0) -> Wanted:
+    def needs(self, wanted: RequiredColumns, side: int = 0) -> RequiredColumns:
         return None
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
@@ -241,7 +241,7 @@ class MapBatches(TableRow):
     batch_size: int | None
     schema: pa.Schema | None
 
-    def needs(self, wanted: Wanted, side: int = 0) -> Wanted:
+    def needs(self, wanted: RequiredColumns, side: int = 0) -> RequiredColumns:
         return None
 
     def _resolved(self) -> Self:

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from unskew.operators.context import TaskContext
 from unskew.operators.pacing import Pace
-from unskew.operators.recipes import Recipe
-from unskew.operators.shuffles import Shuffle, Tables
+from unskew.operators.recipes import ShuffleSpec
+from unskew.operators.shuffles import ShuffleOperator, SortBuffers
 from unskew.operators.slices import Slices
-from unskew.operators.tables.steps import Ordering, TableStep, Wanted
+from unskew.operators.tables.steps import Ordering, RequiredColumns, TableOperator
 from unskew.shuffle.packing import Packer
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.keys import KeyColumns
@@ -22,7 +22,7 @@ from unskew.shuffle.tables.taking import take_groups, take_rows
 _FIRST_ROWS = 1 << 12
 
 
-class TableRecipe(TableStep, Recipe):
+class TableShuffleSpec(TableOperator, ShuffleSpec):
     gives_tables = True
 
     @property
@@ -35,8 +35,8 @@ def ordered_by(schema: pa.Schema, orderings: Sequence[Ordering]) -> KeyColumns:
     return KeyColumns.in_order(fields, [ordering.descending for ordering in orderings])
 
 
-def add_pieces(
-    tables: Tables,
+def add_batches(
+    tables: SortBuffers,
     pieces: Iterable[pa.Table],
     keys: KeyColumns,
     order: KeyColumns | None = None,
@@ -107,15 +107,15 @@ class GroupReader:
                 self._row_pace.note(length)
 
 
-class TableShuffle(Shuffle):
-    def __init__(self, recipe: TableRecipe, keys: KeyColumns, context: TaskContext) -> None:
-        self.name, self.is_divisible = recipe.name, recipe.is_divisible
-        self.schema, self.keys, self.context = recipe.inputs[0], keys, context
+class TableShuffle(ShuffleOperator):
+    def __init__(self, spec: TableShuffleSpec, keys: KeyColumns, context: TaskContext) -> None:
+        self.name, self.is_divisible = spec.name, spec.is_divisible
+        self.schema, self.keys, self.context = spec.inputs[0], keys, context
         self.decode = keys.decode
         self.order: KeyColumns | None = None
 
-    def fill(self, records: Iterator[Any], tables: Tables) -> None:
-        add_pieces(tables, records, self.keys, self.order)
+    def fill(self, records: Iterator[Any], tables: SortBuffers) -> None:
+        add_batches(tables, records, self.keys, self.order)
 
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
         groups.times_keys = False
@@ -126,7 +126,7 @@ class TableShuffle(Shuffle):
 
 
 @dataclass(frozen=True, eq=False)
-class SortRows(TableRecipe):
+class SortRows(TableShuffleSpec):
     name = "sort"
     is_sort = True
     is_divisible = True
@@ -137,7 +137,7 @@ class SortRows(TableRecipe):
     def named_columns(self, side: int) -> Iterable[str]:
         return (ordering.name for ordering in self.by)
 
-    def needs(self, wanted: Wanted, side: int = 0) -> Wanted:
+    def needs(self, wanted: RequiredColumns, side: int = 0) -> RequiredColumns:
         return super().needs(wanted) if self.by else None
 
     def _resolved(self) -> Self:
@@ -145,12 +145,12 @@ class SortRows(TableRecipe):
         by = self.by or [Ordering(name, self.reverses) for name in schema.names]
         return replace(self, by=self._orderings(by), output=schema)
 
-    def build(self, context: TaskContext, side: int = 0) -> Shuffle:
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return TableShuffle(self, ordered_by(self.inputs[0], self.by), context)
 
 
 @dataclass(frozen=True, eq=False)
-class DistinctRows(TableRecipe):
+class DistinctRows(TableShuffleSpec):
     name = "distinct"
     # With none, all columns.
     by: tuple[str, ...]
@@ -158,14 +158,14 @@ class DistinctRows(TableRecipe):
     def named_columns(self, side: int) -> Iterable[str]:
         return self.by
 
-    def needs(self, wanted: Wanted, side: int = 0) -> Wanted:
+    def needs(self, wanted: RequiredColumns, side: int = 0) -> RequiredColumns:
         return super().needs(wanted) if self.by else None
 
     def _resolved(self) -> Self:
         [schema] = self.inputs
         return replace(self, by=self._keys(self.by or schema.names), output=schema)
 
-    def build(self, context: TaskContext, side: int = 0) -> Shuffle:
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return _Distinct(self, KeyColumns.of(self.inputs[0], self.by), context)
 
 

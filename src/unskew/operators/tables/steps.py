@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from unskew.columns.dtypes import DtypeKind, kind_of
 from unskew.errors import RecordError
-from unskew.formats.tables.schemas import find_column, folded, match_name
+from unskew.formats.arrow.schemas import find_column, folded, match_name
 from unskew.shuffle.tables.keys import require_key_type
 
 # Some columns by their folded names, or None for all.
-Wanted = frozenset[str] | None
+RequiredColumns = frozenset[str] | None
 # A table with no rows, from a function that gave none, may be said to have any column.
 _OPEN = {b"unskew": b"open"}
 
@@ -23,7 +23,7 @@ class Ordering(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class TableStep:
+class TableOperator:
     """Plain data, but for `functions`, whose places take their stead when a job is compiled."""
 
     name = ""
@@ -37,7 +37,7 @@ class TableStep:
     def named_columns(self, side: int) -> Iterable[str]:
         return ()
 
-    def needs(self, wanted: Wanted, side: int = 0) -> Wanted:
+    def needs(self, wanted: RequiredColumns, side: int = 0) -> RequiredColumns:
         """The columns of an input that it takes to give the `wanted` ones."""
         return None if wanted is None else wanted | folded(self.named_columns(side))
 
@@ -73,7 +73,7 @@ def require_comparable(field: pa.Field, user: str) -> None:
     require_key_type(field.name, field.type, user)
 
 
-def wanted_columns(schema: pa.Schema, wanted: Wanted) -> list[str]:
+def kept_names(schema: pa.Schema, wanted: RequiredColumns) -> list[str]:
     """At least one, to count the rows by."""
     names: list[str] = schema.names
     return [name for name in names if wanted is None or folded([name]) <= wanted] or names[:1]

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from unskew.columns.dtypes import DtypeKind, dtype_of, kind_of, without_dtypes
 from unskew.errors import RecordError
-from unskew.formats.tables.schemas import converted, is_text
+from unskew.formats.arrow.schemas import converted, is_text
 from unskew.operators.tables.nulls import Findings
 from unskew.operators.tables.numpy_view import numpy_view
 

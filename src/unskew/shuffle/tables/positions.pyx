@@ -11,7 +11,7 @@ from unskew.shuffle.buffer cimport Bytes, put_byte, put_bytes, room
 from unskew.shuffle.keys cimport (
     BYTES, NONE, NUMBER, STR, invert, put_integer, put_number, put_text, put_unsigned,
 )
-from unskew.shuffle.table cimport BATCH, Cell, Table
+from unskew.shuffle.sort_buffer cimport BATCH, Cell, SortBuffer
 from unskew.shuffle.tables.cells cimport (
     BITS, ENCODED, OPAQUE, REAL, RECENT_BITS, SCALED, SIGNED, TEXT, UNSIGNED, Column, Recent,
     bit_at, is_null, is_one_word, new_recents, offset_at, put_row, real_at, recent_for, signed_at,
@@ -75,19 +75,19 @@ cdef class RowAdder:
     A `side` of a join gives null keys `salts` of its own, so that they spread and match nothing.
     """
 
-    cdef Table table
+    cdef SortBuffer table
     cdef size_t side, salts
     # These change only when nothing is staged, so no row overtakes another of its key.
     cdef Buffer recents
     cdef uint64_t[BATCH] words
     cdef bint[BATCH] has_word
 
-    def __init__(self, Table table, size_t side, size_t salts):
+    def __init__(self, SortBuffer table, size_t side, size_t salts):
         self.table, self.side, self.salts = table, side, salts
 
     def add(self, Columns keys, Columns order, Columns rows, size_t row):
         """From `row` on. Returns the next row if the table is full."""
-        cdef Table table = self.table
+        cdef SortBuffer table = self.table
         cdef Column* key = keys.first
         cdef bint has_word = False, by_word = order is None and is_one_word(keys)
         cdef uint64_t word = 0
@@ -133,7 +133,7 @@ cdef class RowAdder:
         return put_row(stage, rows, row)
 
 
-cdef inline int log_row(Table table, uint32_t owner, Columns rows, size_t row) except -1:
+cdef inline int log_row(SortBuffer table, uint32_t owner, Columns rows, size_t row) except -1:
     cdef Cell* cell = <Cell*>(table.cells.data + owner - 1)
     put_bytes(table.log, &owner, 4)
     cdef size_t start = table.log.size

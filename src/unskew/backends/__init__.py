@@ -1,0 +1,1 @@
+"""Where workers run: inside the driver's machine, or on a Ray cluster."""

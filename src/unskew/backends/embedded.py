@@ -1,0 +1,40 @@
+"""The embedded back end: one node and its coordinator, inside the driver's process."""
+
+import contextlib
+
+from unskew.backends.base import Backend, Configuration
+from unskew.caller.environment import JobEnvironment
+from unskew.driver.files import ScratchFiles
+from unskew.errors import ConfigError
+from unskew.node.node import Node
+
+
+class Embedded(Backend):
+    def _open(self, configuration: Configuration, cleanup: contextlib.ExitStack) -> None:
+        workers, memory = configuration.workers, configuration.memory
+        assert workers is not None and memory is not None
+        self.files, self.worker_memory = ScratchFiles(workers), memory // workers
+        try:
+            self._node = Node(workers, self.scratch)
+            cleanup.callback(self._node.close)
+            self._node.start_workers()
+        except OSError as error:
+            raise ConfigError(f"cannot start {workers} workers: {error}; use fewer") from None
+        # Imported only now, so that it loads while the workers start.
+        from unskew.scheduling.layout import Layout
+
+        self._coordinate(self._node, Layout(workers), configuration, cleanup)
+
+    def prepared(self, setting: JobEnvironment) -> JobEnvironment:
+        return setting._replace(environment=self._node.environment(setting.environment))
+
+    def dismiss(self, caller: str) -> None:
+        self._node.dismiss(caller)
+
+
+def open_backend(configuration: Configuration) -> Backend:
+    if configuration.ray_address is None:
+        return Embedded(configuration)
+    from unskew.backends.ray.backend import OnRay
+
+    return OnRay(configuration)

@@ -1,0 +1,61 @@
+"""The Ray back end: the coordinator in the driver, and a node on each machine."""
+
+import contextlib
+
+import ray
+
+from unskew.backends.base import Backend, Configuration, require_memory
+from unskew.backends.ray.files import ClusterFiles
+from unskew.backends.ray.membership import Membership, connected
+from unskew.backends.ray.nodes import Nodes
+from unskew.backends.ray.shipping import with_modules
+from unskew.caller.environment import JobEnvironment
+from unskew.scheduling.layout import Layout
+from unskew.worker.exiting import EXIT_TIMEOUT_S
+
+_CLOSING_S = EXIT_TIMEOUT_S + 5.0
+
+
+class OnRay(Backend):
+    files: ClusterFiles
+
+    def _open(self, configuration: Configuration, cleanup: contextlib.ExitStack) -> None:
+        assert configuration.ray_address is not None
+        timeout_s = configuration.heartbeat_timeout_s
+        cleanup.enter_context(connected(configuration.ray_address))
+        self.files = ClusterFiles()
+        cleanup.callback(self._close_hosts)
+        members = Membership(configuration.workers, configuration.scratch_dir, timeout_s)
+        cleanup.callback(members.stop)
+        nodes = Nodes(self.files, timeout_s)
+        for link in members.start(self.scratch):
+            nodes.join(link)
+        members.watch(nodes.join)
+        self.worker_memory = _worker_memory(configuration.memory, self.files)
+        self._coordinate(nodes, Layout(0, nodes=0), configuration, cleanup)
+
+    def prepared(self, setting: JobEnvironment) -> JobEnvironment:
+        return with_modules(setting)
+
+    def dismiss(self, caller: str) -> None:
+        if calls := [link.actor.dismiss.remote(caller) for link in self.files.live_links()]:
+            ray.wait(calls, num_returns=len(calls), timeout=_CLOSING_S)
+
+    def _close_hosts(self) -> None:
+        links = self.files.live_links()
+        if closing := [link.actor.close.remote() for link in links]:
+            ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_S)
+        for link in links:
+            link.lose()
+            ray.kill(link.actor)
+
+
+def _worker_memory(memory: int | None, files: ClusterFiles) -> int:
+    """By default, half of what Ray has for each core on the machine that has the least."""
+    links = [link for link in files.live_links() if link.workers]
+    if memory is not None:
+        require_memory(memory, workers := sum(len(link.workers) for link in links))
+        return memory // workers
+    used = {link.ray_node for link in links}
+    machines = [node["Resources"] for node in ray.nodes() if node["NodeID"] in used]
+    return min(int(own["memory"] / own["CPU"] / 2) for own in machines)

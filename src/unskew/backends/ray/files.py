@@ -1,0 +1,135 @@
+"""Which node holds each scratch file, and what a job's thread does to those files."""
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from unskew.backends.ray.links import DRIVER, Link
+from unskew.backends.ray.mirror import Fetch, UnreachableError
+from unskew.driver.files import ClusterView, ScratchFiles
+from unskew.errors import InputError, OutputError
+from unskew.scratch_paths import Extent, file_under, folder_under, root_of
+from unskew.storage.input_files import InputFile
+
+# A folder is there or not as a whole, so one file of each stands for it.
+_MOST_CHECKED_FOLDERS = 1000
+# What a whole file is taken to weigh, whose size only its node knows.
+_UNKNOWN_SIZE = 1 << 20
+
+
+class ClusterFiles(ScratchFiles):
+    can_be_lost = True
+
+    def __init__(self) -> None:
+        # Lost ones stay, since paths still name them.
+        self.links: dict[int, Link] = {}
+        self._by_root: dict[str, Link] = {}
+        self._copies: dict[str, int] = {}
+        self._replacements: dict[str, str] = {}
+        self._damaged: set[tuple[int, str]] = set()
+        self._last_cluster_view = ClusterView({}, {})
+
+    def live_links(self) -> list[Link]:
+        return [link for link in list(self.links.values()) if not link.is_lost]
+
+    def add_link(self, link: Link) -> None:
+        self.links[link.node] = self._by_root[link.root] = link
+
+    def add_copies(self, paths: Iterable[str], node: int) -> None:
+        self._copies.update(dict.fromkeys(paths, node))
+
+    def add_damage(self, fetches: Iterable[Fetch]) -> None:
+        self._damaged.update(
+            (fetch.node, fetch.path) for fetch in fetches if fetch.node is not None
+        )
+
+    def replace(self, lost: str, copy: str) -> None:
+        self._replacements[lost] = copy
+
+    def fetch_of(self, extent: Extent) -> Fetch:
+        path = self._replacements.get(extent.path, extent.path)
+        for node in self._first_holder(extent.path), self._copies.get(path):
+            if (
+                node is not None
+                and not self.links[node].is_lost
+                and (node, path) not in self._damaged
+            ):
+                return Fetch(extent, node, path)
+        return Fetch(extent, None, path)
+
+    def is_lost(self, path: str) -> bool:
+        return self.fetch_of(Extent(path)).node is None
+
+    def cluster_view(self) -> ClusterView:
+        """With no node left, the last one: a phase is then planned for those that may come."""
+        links = self.live_links()
+        if nodes := {worker: link.node for link in links for worker in link.workers}:
+            speeds = {own.node: own.news.bytes_per_s for own in links if own.workers}
+            self._last_cluster_view = ClusterView(
+                nodes, {node: own for node, own in speeds.items() if own}
+            )
+        return self._last_cluster_view
+
+    def held(self, extents: Iterable[Extent]) -> dict[int, float]:
+        held: Counter[int] = Counter()
+        for extent, node, _ in map(self.fetch_of, extents):
+            held[DRIVER if node is None else node] += extent.size or _UNKNOWN_SIZE
+        return dict(held)
+
+    def prefetch(self, node: int, extents: Sequence[Extent]) -> None:
+        fetches = [fetch for fetch in map(self.fetch_of, extents) if fetch.node != node]
+        if fetches and not self.links[node].is_lost:
+            self.links[node].actor.prefetch.remote(fetches)
+
+    def bring(self, extent: Extent) -> str | None:
+        driver, path = self.links[DRIVER], extent.path
+        if self._copies.get(path) != DRIVER:
+            fetched = driver.answer_to(driver.actor.fetch.remote([self.fetch_of(extent)]))
+            if fetched.lost:
+                return None
+        return file_under(driver.root, path)
+
+    def require_visible(self, inputs: Sequence[InputFile], staging: str | None) -> None:
+        by_folder = {os.path.dirname(file.path): file for file in inputs if file.store is None}
+        files = [(own.path, own.size) for own in by_folder.values()][:_MOST_CHECKED_FOLDERS]
+        links = [link for link in self.live_links() if link.workers and (files or staging)]
+        calls = [link.actor.first_unseen.remote(files, staging) for link in links]
+        remedy = "use storage that every node has at the same path, or an object store"
+        for link, call in zip(links, calls, strict=True):
+            with contextlib.suppress(UnreachableError):
+                if (path := link.answer_to(call)) is None:
+                    continue
+                if path == staging:
+                    raise OutputError(f"{link} cannot write in {os.path.dirname(path)!r}; {remedy}")
+                raise InputError(f"{link} cannot see {path!r} as this machine does; {remedy}")
+
+    def remote_share(self, extents: Iterable[Extent], worker: int) -> float:
+        node = next(link.node for link in list(self.links.values()) if worker in link.workers)
+        sizes = [(own.size, self._first_holder(own.path) != node) for own in extents]
+        return sum(size for size, is_remote in sizes if is_remote) / max(
+            1, sum(s for s, _ in sizes)
+        )
+
+    def _first_holder(self, path: str) -> int:
+        return self._by_root[root_of(self._replacements.get(path, path))].node
+
+    def release(self, folder: str) -> None:
+        """It stays until its job ends, since replaying a later step's maps would read it."""
+
+    def release_files(self, paths: Iterable[str]) -> None:
+        pass
+
+    def remove(self, folder: str) -> None:
+        """Returns once no node runs what it was told to kill, which might still write there."""
+        links = self.live_links()
+        for link in links:
+            link.settle()
+        for link, call in [(link, link.actor.remove.remote(folder)) for link in links]:
+            with contextlib.suppress(UnreachableError):
+                link.answer_to(call)
+        super().remove(folder)
+        inside = folder_under("", folder) + "/"
+        for known in self._copies, self._replacements:
+            for path in [own for own in list(known) if folder_under("", own).startswith(inside)]:
+                del known[path]

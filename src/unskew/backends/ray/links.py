@@ -1,0 +1,74 @@
+"""The driver's line to one node: its orders go in turn, and a call for its news is always out."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from unskew.backends.ray.calls import answer_to
+from unskew.backends.ray.host import Greeting, News
+from unskew.caller.environment import JobEnvironment
+
+# The host that serves the driver's own scratch files.
+DRIVER = -1
+
+
+class Link:
+    """Other threads may only `answer_to`, `settle` and read it."""
+
+    def __init__(
+        self, node: int, ray_node: str, actor: Any, workers: range, greeting: Greeting
+    ) -> None:
+        self.node, self.ray_node, self.actor, self.workers = node, ray_node, actor, workers
+        self.root, self.name = greeting.root, greeting.name
+        self.is_lost = False
+        self.barred_until_s = 0.0  # its machine may not join again before this
+        self.silent_s = 0.0
+        self.news = News([], {}, {}, None, None)
+        self.jobs: dict[int, JobEnvironment] = {}  # whose specs it has
+        self._unsent: list[tuple[Any, ...]] = []
+        self._is_sending = False
+        self._queued = self._sent = self._carried_out = 0
+        self._changed = threading.Condition()
+
+    def __str__(self) -> str:
+        return f"the node {self.name!r} (Ray's {self.ray_node[:8]})"
+
+    def send(self, *order: Any) -> None:
+        if not self.is_lost:
+            self._unsent.append(order)
+            self._queued += 1
+
+    def flush(self, on_answer: Callable[["Link", "Future[None]"], None]) -> None:
+        """One call at a time, since a threaded actor takes calls in any order."""
+        if self._unsent and not self._is_sending and not self.is_lost:
+            orders, self._unsent, self._is_sending, self._sent = (
+                self._unsent,
+                [],
+                True,
+                self._queued,
+            )
+            self.actor.order.remote(orders).future().add_done_callback(lambda f: on_answer(self, f))
+
+    def confirm(self) -> None:
+        self._is_sending = False
+        with self._changed:
+            self._carried_out = self._sent
+            self._changed.notify_all()
+
+    def listen(self, wait_s: float, on_answer: Callable[["Link", "Future[News]"], None]) -> None:
+        self.actor.news.remote(wait_s).future().add_done_callback(lambda f: on_answer(self, f))
+
+    def lose(self) -> None:
+        with self._changed:
+            self.is_lost = True
+            self._changed.notify_all()
+
+    def settle(self) -> None:
+        """Returns once the orders so far are carried out, or never will be."""
+        queued = self._queued
+        with self._changed:
+            self._changed.wait_for(lambda: self.is_lost or self._carried_out >= queued)
+
+    def answer_to(self, call: Any) -> Any:
+        return answer_to(call, lambda: self.is_lost)

@@ -1,0 +1,233 @@
+"""All the nodes, as the coordinator sees one. A node that is given up is never heard again."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import ray
+
+from unskew.backends.ray.files import ClusterFiles
+from unskew.backends.ray.host import Copied, News, Unfetched, Unreached
+from unskew.backends.ray.links import DRIVER, Link
+from unskew.backends.ray.shipping import with_callers_paths
+from unskew.driver.coordinator import Departed, Lacking
+from unskew.errors import InputError, StorageError, WorkerError
+from unskew.node.heartbeat import AttemptStatus
+from unskew.node.node import Died
+from unskew.node.protocol import Assignment, CutRequest, Done, Failed
+from unskew.operators.failures import Failure
+from unskew.scheduling import pacing
+from unskew.scheduling.events import LinkMeasured, NodeJoined
+from unskew.scheduling.pacing import LONGEST_STEP_S
+from unskew.worker.job_spec import JobSpec
+from unskew.worker.scratch_files import input_extents
+from unskew.worker.sinks import Spooled
+from unskew.worker.tasks import TaskResult
+
+_LONGEST_WAIT_S = 0.1
+# A node is given up just before its attempts would be, or they would run again on it.
+_DEADLINE_SHARE = 0.8
+_DEADLINES_WITHOUT_NODES = 6
+_DEADLINES_BARRED = 75
+
+
+class Nodes:
+    """Only `wake` and `join` may be called from other threads."""
+
+    def __init__(self, files: ClusterFiles, timeout_s: float) -> None:
+        self._files, self._deadline_s = files, _DEADLINE_SHARE * timeout_s
+        self._arrivals: SimpleQueue[Callable[[], Iterator[Any]]] = SimpleQueue()
+        self._by_worker: dict[int, Link] = {}
+        self._by_attempt: dict[int, Link] = {}
+        self._polled_s, self._deserted_s = time.monotonic(), 0.0
+        # By machine: those that it had a broken link with. And the machines given up for that.
+        self._cut_from: dict[str, set[str]] = defaultdict(set)
+        self._blamed: set[str] = set()
+
+    def wake(self) -> None:
+        self._arrivals.put(lambda: iter(()))
+
+    def join(self, link: Link) -> None:
+        self._files.add_link(link)
+        self._arrivals.put(partial(self._joined, link))
+
+    def assign(self, worker: int, job_spec: JobSpec, assignment: Assignment) -> None:
+        link = self._by_attempt[assignment.attempt] = self._by_worker[worker]
+        if job_spec.job not in link.jobs:
+            link.jobs[job_spec.job] = job_spec.setting
+            link.send("job_spec", job_spec)
+        fetches = list(map(self._files.fetch_of, input_extents(assignment.work)))
+        copy_to = DRIVER if assignment.is_for_driver else self._neighbour_of(link)
+        link.send("assign", worker - link.workers.start, assignment, fetches, copy_to)
+
+    def _neighbour_of(self, link: Link) -> int:
+        others = [own.node for own in self._files.live_links() if own.workers and own is not link]
+        return min(others, key=lambda node: (node < link.node, node), default=DRIVER)
+
+    def homes_of_classes(self, job: int) -> list[int]:
+        links = self._files.live_links()
+        return [link.node for link in links for _ in range(link.news.owned.get(job, 0))]
+
+    def readings(self) -> Iterator[tuple[int, AttemptStatus]]:
+        for attempt, link in self._by_attempt.items():
+            if reading := link.news.readings.get(attempt):
+                yield attempt, reading
+
+    def reading(self, attempt: int) -> AttemptStatus | None:
+        link = self._by_attempt.get(attempt)
+        return None if link is None else link.news.readings.get(attempt)
+
+    def request_cut(self, request: CutRequest) -> None:
+        self._by_attempt[request.attempt].send("cut", request)
+
+    def pause(self, attempt: int) -> None:
+        self._by_attempt[attempt].send("pause", attempt)
+
+    def resume(self, attempt: int, worker: int) -> None:
+        link = self._by_attempt[attempt]
+        link.send("resume", attempt, worker - link.workers.start)
+
+    def release(self, attempt: int) -> None:
+        if link := self._by_attempt.pop(attempt, None):
+            link.send("release", attempt)
+
+    def kill(self, attempt: int) -> Died:
+        self._by_attempt.pop(attempt).send("kill", attempt)
+        return Died(attempt, "was killed", "")
+
+    def forget(self, job: int) -> None:
+        for link in self._files.live_links():
+            if job in link.jobs:
+                del link.jobs[job]
+                link.send("forget", job)
+
+    def kill_all(self) -> None:
+        for attempt in list(self._by_attempt):
+            self.kill(attempt)
+
+    def poll(self, timeout_s: float | None) -> Iterator[Any]:
+        """The attempts' messages, and the scheduler's events about nodes."""
+        for link in self._files.live_links():
+            link.flush(partial(self._arrive, self._confirmed))
+        with contextlib.suppress(Empty):
+            yield from self._arrivals.get(timeout=timeout_s or _LONGEST_WAIT_S)()
+            for _ in range(self._arrivals.qsize()):
+                yield from self._arrivals.get_nowait()()
+        yield from self._pass_time()
+
+    def _pass_time(self) -> Iterator[Any]:
+        before_s, self._polled_s = self._polled_s, time.monotonic()
+        elapsed_s, links = min(LONGEST_STEP_S, self._polled_s - before_s), self._files.live_links()
+        for link in links:
+            link.silent_s += elapsed_s
+            # The driver's own host is given up only with the engine, so it gets longer.
+            if link.silent_s > self._deadline_s * (1 if link.workers else _DEADLINES_WITHOUT_NODES):
+                yield from self._lose(link, "fell silent")
+        is_deserted = not any(link.workers for link in links)
+        self._deserted_s = self._deserted_s + elapsed_s if is_deserted else 0
+        if self._deserted_s > _DEADLINES_WITHOUT_NODES * self._deadline_s:
+            self._deserted_s = 0
+            yield WorkerError("every node of the cluster is lost, and none has joined since")
+
+    def _arrive(self, handle: Callable[[Link, Any], Iterator[Any]], link: Link, call: Any) -> None:
+        """Ray's own thread calls this, and must not be kept."""
+
+        def arrived() -> Iterator[Any]:
+            if link.is_lost:
+                return iter(())
+            return self._lose(link, "died") if call.exception() else handle(link, call)
+
+        self._arrivals.put(arrived)
+
+    def _joined(self, link: Link) -> Iterator[Any]:
+        links = self._files.live_links()
+        link.send("peers", {own.node: own.actor for own in links}, [])
+        for other in links:
+            other.send("peers", {link.node: link.actor}, [])
+        self._by_worker.update(dict.fromkeys(link.workers, link))
+        self._listen(link)
+        if link.workers:
+            yield NodeJoined(link.node, link.workers)
+
+    def _listen(self, link: Link) -> None:
+        wait_s = pacing.news_s(len(self._files.links), self._deadline_s)
+        link.listen(wait_s, partial(self._arrive, self._heard))
+
+    def _confirmed(self, link: Link, call: "Future[None]") -> Iterator[Any]:
+        link.confirm()
+        return iter(())
+
+    def _heard(self, link: Link, call: "Future[News]") -> Iterator[Any]:
+        before, link.news, link.silent_s = link.news, call.result(), 0
+        self._listen(link)
+        if link.news.breakdown is not None:
+            yield from self._lose(link, f"failed with {link.news.breakdown}")
+        elif link.workers and (speed := link.news.bytes_per_s) and speed != before.bytes_per_s:
+            yield LinkMeasured(link.node, speed)
+        for message in link.news.messages:
+            if not link.is_lost:
+                yield from self._message(link, message)
+
+    def _message(self, link: Link, message: Any) -> Iterator[Any]:
+        if isinstance(message, Copied):
+            self._files.add_copies(message.paths, message.node)
+        elif isinstance(message, Unfetched):
+            self._files.add_damage(message.shortfall.damaged)
+            for node in message.shortfall.silent:
+                yield from self._part(link, self._files.links[node])
+            yield Lacking(message.attempt, message.shortfall.lost)
+        elif isinstance(message, Unreached):
+            yield from self._part(link, self._files.links[message.node])
+        elif isinstance(message, Failed):
+            yield message._replace(failure=_for_the_caller(message.failure, link))
+        elif isinstance(message, Done) and (held := _held_failure(message.result)):
+            written = message.result.written._replace(failure=_for_the_caller(held, link))
+            yield message._replace(result=message.result._replace(written=written))
+        else:
+            yield message
+
+    def _part(self, asker: Link, peer: Link) -> Iterator[Any]:
+        """Gives up one of two nodes that cannot reach each other: that with more such trouble."""
+        if asker.is_lost or peer.is_lost:
+            return
+        if peer.node == DRIVER:  # whose files everyone needs
+            lost, other = asker, peer
+        else:
+            self._cut_from[asker.ray_node].add(peer.ray_node)
+            self._cut_from[peer.ray_node].add(asker.ray_node)
+            lost, other = sorted((peer, asker), key=lambda own: -len(self._cut_from[own.ray_node]))
+        if lost.ray_node in self._blamed:  # or it would join, take work and lose it, without end
+            lost.barred_until_s = time.monotonic() + _DEADLINES_BARRED * self._deadline_s
+        self._blamed.add(lost.ray_node)
+        yield from self._lose(lost, f"was cut off from {other}")
+
+    def _lose(self, link: Link, cause: str) -> Iterator[Any]:
+        if link.is_lost:
+            return
+        link.lose()
+        ray.kill(link.actor)
+        if link.node == DRIVER:
+            raise WorkerError(f"Ray's node on this machine {cause}")
+        for other in self._files.live_links():
+            other.send("peers", {}, [link.node])
+        yield Departed(link.node, f"was on {link}, which {cause}")
+
+
+def _held_failure(result: object) -> Failure | None:
+    """That of a task under `limit`, which may never be raised."""
+    if isinstance(result, TaskResult) and isinstance(result.written, Spooled):
+        return result.written.failure
+    return None
+
+
+def _for_the_caller(failure: Failure, link: Link) -> Failure:
+    text = failure.message
+    for setting in link.jobs.values():
+        text = with_callers_paths(text, setting, link.root)
+    place = f" (on {link})" if failure.kind in (InputError, StorageError) else ""
+    return failure._replace(message=text + place)

@@ -1,0 +1,116 @@
+"""Takes a job's own modules and environment to the nodes. Libraries must be installed there."""
+
+import io
+import os
+import sys
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+
+from xxhash import xxh3_128_hexdigest as digest
+
+from unskew.caller.environment import JobEnvironment
+from unskew.caller.modules import is_own
+from unskew.errors import ConfigError, storage_errors
+from unskew.node.node import THREAD_POOLS
+
+_MOST_BYTES = 100 << 20
+_LARGEST_DATA_FILE = 1 << 20
+_CODE = (".py", ".so")
+# These describe a machine, not a job.
+_NODES_OWN = {"HOME", "HOSTNAME", "LOGNAME", "OLDPWD", "PATH", "PWD", "SHELL", "TMPDIR", "USER"}
+_NODES_OWN_PREFIXES = ("CONDA_", "CUDA_", "DYLD_", "LD_", "PYTHON", "RAY_", "VIRTUAL_ENV", "XDG_")
+
+
+def with_modules(setting: JobEnvironment) -> JobEnvironment:
+    """Those of the module path's folders that are not libraries, each under its number."""
+    files, size = [], 0
+    for number, folder in enumerate(_own_folders(setting)):
+        for path in _module_files(folder):
+            status = os.stat(path)
+            if path.endswith(_CODE) or status.st_size <= _LARGEST_DATA_FILE:
+                name = f"{number}/{os.path.relpath(path, folder)}"
+                files.append((name, path, status.st_size, status.st_ctime_ns))
+                size += status.st_size
+            if size > _MOST_BYTES:
+                raise ConfigError(
+                    f"the job's own modules, in {folder!r} and before it on the module path, are "
+                    f"over {_MOST_BYTES >> 20} MB; install the large packages on the nodes instead"
+                )
+    return setting._replace(modules=_zipped(tuple(files)))
+
+
+def with_callers_paths(text: str, setting: JobEnvironment, root: str) -> str:
+    """A traceback should name the files that the user can open, not a node's copies."""
+    for number, folder in enumerate(_own_folders(setting)):
+        text = text.replace(f"{_folder_on_node(setting, root)}/{number}/", folder)
+    return text
+
+
+def _own_folders(setting: JobEnvironment) -> list[str]:
+    folders = (os.path.join(setting.folder, entry, "") for entry in setting.module_path)
+    return list(filter(is_own, dict.fromkeys(folders)))
+
+
+def _folder_on_node(setting: JobEnvironment, root: str) -> str:
+    return f"{root}/modules-{digest(setting.modules)}"
+
+
+def _module_files(folder: str) -> Iterator[str]:
+    """Its modules, and all that is in its packages."""
+    for name in sorted(os.listdir(folder)) if os.access(folder, os.R_OK | os.X_OK) else ():
+        path = os.path.join(folder, name)
+        if name.endswith(_CODE) and _is_readable(path):
+            yield path
+        elif name.isidentifier() and name != "unskew" and _is_package(path):
+            for parent, children, names in os.walk(path):
+                children[:] = sorted(own for own in children if not own.startswith((".", "__py")))
+                yield from filter(_is_readable, (os.path.join(parent, n) for n in sorted(names)))
+
+
+def _is_package(path: str) -> bool:
+    """A folder with no `__init__.py` counts only if it has been imported."""
+    imported = sys.modules.get(os.path.basename(path))
+    return os.path.isfile(f"{path}/__init__.py") or path in getattr(imported, "__path__", ())
+
+
+def _is_readable(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.R_OK)
+
+
+@lru_cache(1)
+def _zipped(files: Sequence[tuple[str, str, int, int]]) -> bytes:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, path, _, _ in files:
+            with storage_errors(path), open(path, "rb") as file:
+                # With no time, so that the same content has the same hash.
+                archive.writestr(zipfile.ZipInfo(name), file.read(), zipfile.ZIP_DEFLATED, 1)
+    return packed.getvalue()
+
+
+def on_node(setting: JobEnvironment, root: str) -> JobEnvironment:
+    folder = _folder_on_node(setting, root)
+    with storage_errors(folder):
+        if not os.path.isdir(folder):
+            os.makedirs(draft := f"{folder}.draft", exist_ok=True)
+            zipfile.ZipFile(io.BytesIO(setting.modules)).extractall(draft)
+            os.rename(draft, folder)
+        own = [f"{folder}/{number}" for number in sorted(os.listdir(folder), key=int)]
+    return setting._replace(
+        modules=b"",
+        copies=tuple((own, f"{folder}/{n}/") for n, own in enumerate(_own_folders(setting))),
+        folder=setting.folder if os.access(setting.folder, os.X_OK) else folder,
+        module_path=[*own, *sys.path],
+        environment=node_environment(setting.environment),
+    )
+
+
+def node_environment(callers: Mapping[str, str]) -> dict[str, str]:
+    travelling = {
+        name: value
+        for name, value in callers.items()
+        if name not in _NODES_OWN and not name.startswith(_NODES_OWN_PREFIXES)
+    }
+    # Each worker has reserved one core.
+    return {**os.environ, **dict.fromkeys(THREAD_POOLS, "1"), "PYTHONHASHSEED": "0", **travelling}

@@ -1,0 +1,193 @@
+"""The plain values of the user's own modules, which a job takes along.
+
+A plain value is None, a number, text, a path, a date or the like, a function or class that can be
+imported, or a container, array or simple object of such values. Names are dotted, as in
+"Config.RATE", since the attributes of a module's classes and objects count too.
+"""
+
+import contextlib
+import io
+import pickle
+import sys
+import zlib
+from collections.abc import Iterator, Mapping, Sized
+from enum import Enum
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType
+from typing import Any, NamedTuple
+
+from unskew.caller.modules import is_own, user_files
+from unskew.shuffle.pickle_reducers import is_importable
+
+LARGEST_VALUE = 1 << 20
+_VALUE_MODULES = {"datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid"}
+_VALUE_MODULES |= {"collections", "zoneinfo"}
+_VALUE_TYPES = {"builtins.complex", "builtins.range", "builtins.slice", "re.Pattern"}
+_VALUE_TYPES |= {"pandas.Timedelta", "pandas.Timestamp"}
+_NAMESPACE_TYPES = {"argparse.Namespace", "types.SimpleNamespace"}
+_TABLE_TYPES = {"numpy.ndarray", "pandas.DataFrame", "pandas.Series"}
+_DEEPEST = 3
+_SAMPLE = 16
+
+
+class Value(NamedTuple):
+    identity: int  # equal for two names of one object
+    pickled: bytes
+
+
+class ModuleValues(NamedTuple):
+    plain: dict[str, Value]
+    # What the caller has under each other name, as `describe` gives it.
+    others: dict[str, str]
+
+
+class _NotPlainError(Exception):
+    pass
+
+
+def pickled_values() -> bytes:
+    """A `ModuleValues` for each module, pickled apart: a worker imports only some of them."""
+    modules = {}
+    for module in user_files():
+        values = ModuleValues({}, {})
+        for name, value, pickled in _members(module):
+            if pickled is None:
+                values.others[name] = describe(value)
+            else:
+                values.plain[name] = Value(id(value), pickled)
+        modules[module] = pickle.dumps(values, 5)
+    return pickle.dumps(modules, 5)
+
+
+def plain_values() -> dict[str, dict[str, Any]]:
+    """By module and name."""
+    return {
+        module: {name: value for name, value, pickled in _members(module) if pickled is not None}
+        for module in user_files()
+    }
+
+
+def dump_plain(value: object) -> bytes | None:
+    """Equal values give equal bytes, but for the order of sets. None if it cannot travel."""
+    pickler = _PlainPickler(out := _BoundedOutput(), 5)
+    pickler.fast = True  # no memo, whose use depends on which objects are shared
+    try:
+        pickler.dump(value)
+    except Exception:
+        return None
+    return out.getvalue()
+
+
+def describe(value: Any) -> str:
+    kind = type(value)
+    if kind is FunctionType:
+        return f"the function {value.__code__.co_qualname!r}"
+    if kind.__module__ in ("builtins", "collections") and issubclass(kind, Sized):
+        return f"a {kind.__name__} of length {len(value):,}"
+    package = kind.__module__.partition(".")[0]
+    if f"{package}.{kind.__name__}" in _TABLE_TYPES and value.ndim:
+        shape = " by ".join(f"{own:,}" for own in value.shape)
+        return f"a {package}.{kind.__name__} of length {shape}{_fingerprint(value)}"
+    return f"an object of type {kind.__name__}"
+
+
+def _fingerprint(table: Any) -> str:
+    """Of a few of its numbers, rounded, since workers may compute with other threads."""
+    if hasattr(type(table), "flat"):
+        cells = table.flat[:: table.size // _SAMPLE + 1].tolist()
+    else:
+        rows = table.iloc[:: len(table) // _SAMPLE + 1]
+        try:
+            cells = rows.to_numpy(dtype=object).ravel().tolist()
+        except Exception:  # a value that Python's types cannot hold
+            return ""
+    sample = [own for own in cells if type(own) is float or (type(own) is int and abs(own) < 1e300)]
+    text = " ".join(f"{own:.2e}" if abs(own) > 1e-6 else "0" for own in sample)
+    return f" with the checksum {zlib.crc32(text.encode()):08x}"
+
+
+def is_namespace(value: object) -> bool:
+    """Whether it is an object whose attributes are all its state."""
+    kind = type(value)
+    if f"{kind.__module__}.{kind.__name__}" in _NAMESPACE_TYPES:
+        return True
+    has_dict = kind.__dictoffset__ != 0 and not issubclass(kind, type | Enum | dict | list | tuple)
+    return has_dict and _is_users_class(kind)
+
+
+def _is_users_class(kind: type) -> bool:
+    path = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get("__file__")
+    return isinstance(path, str) and is_own(path) and is_importable(kind)
+
+
+def _members(module: str) -> Iterator[tuple[str, Any, bytes | None]]:
+    namespace = object.__getattribute__(sys.modules[module], "__dict__")
+    return _members_of(namespace, module, "")
+
+
+def _members_of(
+    namespace: Mapping[str, Any], module: str, prefix: str
+) -> Iterator[tuple[str, Any, bytes | None]]:
+    for key, value in list(namespace.items()):
+        kind, name = type(value), f"{prefix}{key}"
+        if not str(key).isidentifier() or key.startswith("__") or issubclass(kind, ModuleType):
+            continue
+        is_defined_here = (kind is FunctionType or issubclass(kind, type)) and (
+            (value.__module__, value.__qualname__) == (module, name)
+        )
+        if not is_defined_here:
+            yield name, value, (pickled := dump_plain(value))
+            if pickled is None and is_namespace(value) and name.count(".") < _DEEPEST:
+                with contextlib.suppress(AttributeError):
+                    attributes = object.__getattribute__(value, "__dict__")
+                    yield from _members_of(attributes, module, f"{name}.")
+        elif kind is FunctionType:
+            for part in "__defaults__", "__kwdefaults__":
+                if (defaults := getattr(value, part)) and (pickled := dump_plain(defaults)):
+                    yield f"{name}.{part}", defaults, pickled
+        elif not issubclass(value, Enum):
+            yield from _members_of(vars(value), module, f"{name}.")
+
+
+class _BoundedOutput(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > LARGEST_VALUE:
+            raise _NotPlainError
+        return super().write(data)
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        """It is not asked about Python's own scalars and containers."""
+        if not _is_plain(obj):
+            raise _NotPlainError
+        return NotImplemented
+
+
+def _is_plain(obj: Any) -> bool:
+    kind = type(obj)
+    if kind is FunctionType or issubclass(kind, type):
+        return is_importable(obj) or obj.__module__ == "builtins"
+    if kind is BuiltinFunctionType:
+        return isinstance(obj.__self__, ModuleType | type)
+    package = kind.__module__.partition(".")[0]
+    if package == "numpy":
+        numpy = sys.modules["numpy"]
+        if kind is numpy.ndarray:
+            return bool(obj.nbytes <= LARGEST_VALUE)
+        return issubclass(kind, (numpy.generic, numpy.dtype))
+    if package in _VALUE_MODULES or f"{package}.{kind.__name__}" in _VALUE_TYPES:
+        return True
+    if kind is MethodDescriptorType or issubclass(kind, Enum):
+        return True
+    if issubclass(kind, tuple):
+        return hasattr(kind, "_fields")
+    return f"{package}.{kind.__name__}" in _NAMESPACE_TYPES or _is_simple_class(kind)
+
+
+def _is_simple_class(kind: type) -> bool:
+    """The user's, with no rules of its own for pickling and nothing to clean up."""
+    special = {"__reduce__", "__reduce_ex__", "__getstate__", "__getattr__", "__del__"}
+    bases = [own for own in kind.__mro__ if own.__module__ not in ("builtins", "abc", "typing")]
+    return bool(bases) and all(
+        _is_users_class(own) and special.isdisjoint(vars(own)) for own in bases
+    )

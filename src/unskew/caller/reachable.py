@@ -1,0 +1,99 @@
+"""Which values of the user's modules a job's functions can reach, as far as their code tells.
+
+`resume` compares only those. Others, such as the time at which the script started or its number
+of workers, may differ from run to run.
+"""
+
+import gc
+import sys
+from collections.abc import Iterable
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+from unskew.caller.imports import imported_by
+from unskew.caller.modules import is_own, user_files
+from unskew.shuffle.pickle_reducers import is_importable
+
+# Code that uses one of these may reach a value whose name it does not spell.
+_LOOKUPS = frozenset({"getattr", "attrgetter", "vars", "globals", "eval", "__dict__"})
+_LEAVES = frozenset({bool, bytes, float, int, str, type(None), FrameType})
+
+
+class Reachable:
+    def __init__(self, functions: Iterable[object]) -> None:
+        self._own = user_files()
+        self._names: set[str] = set()
+        self.modules: dict[str, dict[str, Any]] = {}
+        self._seen: dict[int, object] = {}
+        waiting = list(functions)
+        while waiting:
+            while waiting:
+                waiting += self._visit(waiting.pop())
+            waiting = [
+                value
+                for module, namespace in self.modules.items()
+                for name, value in list(namespace.items())
+                if self.has(module, name) and not name.startswith("__")
+                if type(value) not in _LEAVES and id(value) not in self._seen
+            ]
+
+    def has(self, module: str, name: str) -> bool:
+        """`name` may be dotted, as in "Config.RATE"."""
+        is_named = name.partition(".")[0] in self._names or not _LOOKUPS.isdisjoint(self._names)
+        return is_named and module in self.modules
+
+    def _visit(self, thing: Any) -> list[Any]:
+        """Returns what it refers to."""
+        if type(thing) in _LEAVES or id(thing) in self._seen:
+            return []
+        self._seen[id(thing)], kind = thing, type(thing)
+        if issubclass(kind, ModuleType):
+            self._enter(_namespace(thing).get("__name__"))
+            return []
+        if kind is FunctionType:
+            return self._visit_function(thing)
+        if issubclass(kind, type):
+            is_library = thing.__module__ == "builtins" or is_importable(thing)
+            if is_library and thing.__module__ not in self._own:
+                return []
+            self._enter(thing.__module__)
+            self._add_name(thing.__qualname__)
+            return [*thing.__bases__, *vars(thing).values()]
+        return [kind, *gc.get_referents(thing)]
+
+    def _visit_function(self, function: FunctionType) -> list[Any]:
+        """A library's function may be a decorator's wrapper, which holds one of the user's."""
+        held = [function.__closure__, vars(function)]
+        code, namespace = function.__code__, function.__globals__
+        if not is_own(code.co_filename) or code.co_filename.startswith("<frozen"):
+            return held
+        names = _names_in(code)
+        self._names |= names
+        self._add_name(function.__qualname__)
+        self._enter(namespace.get("__name__"))
+        for module in imported_by(code, namespace.get("__package__") or ""):
+            while module:  # `import a.b` gives the name `a`
+                self._enter(module)
+                module = module.rpartition(".")[0]
+        held += [namespace[name] for name in names if name in namespace]
+        return [*held, function.__defaults__, function.__kwdefaults__]
+
+    def _add_name(self, qualified: str) -> None:
+        """Not that of an enclosing function, which is often the script's `main`."""
+        if "<locals>" not in qualified:
+            self._names.add(qualified.partition(".")[0])
+
+    def _enter(self, module: Any) -> None:
+        if module in self._own:
+            self.modules[module] = _namespace(sys.modules[module])
+
+
+def _namespace(module: ModuleType) -> dict[str, Any]:
+    """Not `vars`, which would make a lazy module load."""
+    namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")
+    return namespace
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(own) for own in code.co_consts if isinstance(own, CodeType))
+    return set(code.co_names).union(*inner)

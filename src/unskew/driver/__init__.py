@@ -1,0 +1,1 @@
+"""Runs a job's stages as tasks, and recovers what is lost."""

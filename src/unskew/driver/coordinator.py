@@ -1,0 +1,306 @@
+"""The coordinator: one thread that feeds the scheduler and carries out its commands.
+
+    job threads --submit--> coordinator <--events, commands--> scheduler
+         ^                    |     ^
+         '------inbox---------'     '--> node --> workers
+
+It decides nothing itself, and does nothing slow: jobs list, plan and publish in their own threads.
+"""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple, Protocol
+
+from unskew.driver.channel import Announced, Blocked, Channel, Committed, Divided, Submission
+from unskew.errors import Error, WorkerError
+from unskew.node.heartbeat import AttemptStatus
+from unskew.node.node import Died
+from unskew.node.protocol import Announcement, Assignment, CutAnswer, CutRequest, Done, Failed
+from unskew.scheduling import events, pacing
+from unskew.scheduling.scheduler import MOST_LOSSES, Scheduler
+from unskew.worker.job_spec import JobSpec
+from unskew.worker.tasks import Close, Pipeline, Replay
+
+
+class AnyNodes(Protocol):
+    """The embedded `Node`, or all those of a cluster."""
+
+    def assign(self, worker: int, job_spec: JobSpec, assignment: Assignment) -> None: ...
+    def homes_of_classes(self, job: int) -> list[int]: ...
+    def readings(self) -> Iterator[tuple[int, AttemptStatus]]: ...
+    def reading(self, attempt: int) -> AttemptStatus | None: ...
+    def request_cut(self, request: CutRequest) -> None: ...
+    def pause(self, attempt: int) -> None: ...
+    def resume(self, attempt: int, worker: int) -> None: ...
+    def release(self, attempt: int) -> None: ...
+    def kill(self, attempt: int) -> Died: ...
+    def kill_all(self) -> None: ...
+    def forget(self, job: int) -> None: ...
+    def wake(self) -> None: ...
+    def poll(self, timeout_s: float | None) -> Iterator[Any]: ...
+
+
+class Lacking(NamedTuple):
+    """An attempt that could not start, for want of these scratch files."""
+
+    attempt: int
+    lost: list[str]
+
+
+class Departed(NamedTuple):
+    node: int
+    cause: str
+
+
+# What led to an event. The scheduler never sees it, but its commands may need what it holds.
+Cause = Done | Failed | CutAnswer | Died | Lacking
+
+
+class Coordinator:
+    def __init__(self, node: AnyNodes, scheduler: Scheduler) -> None:
+        self._node, self._scheduler = node, scheduler
+        self._requests: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._task_ids = itertools.count(1)
+        self._channels: dict[int, Channel] = {}
+        self._launches: dict[int, events.Launch] = {}  # by attempt
+        self._beats: dict[int, AttemptStatus] = {}
+        self._now_s, self._clock_s = 0.0, time.monotonic()
+        self._last_attempt = 0
+        self._stopping = False
+        self.breakdown: Error | None = None
+        self._thread = threading.Thread(target=self._serve, name="unskew", daemon=True)
+        self._thread.start()
+
+    def start_job(self, channel: Channel, retries: int, backups: bool) -> None:
+        def start() -> None:
+            self._channels[channel.job_spec.job] = channel
+            self._handle(events.JobStarted(channel.job_spec.job, retries, backups))
+
+        channel.last_attempt = self._last_attempt
+        channel.ended.clear()
+        self._request(start)
+
+    def submit(self, channel: Channel, submissions: Sequence[Submission]) -> list[int]:
+        tasks = tuple(own.task(next(self._task_ids), channel.job_spec.job) for own in submissions)
+        channel.works.update(
+            (task.id, submission.work) for task, submission in zip(tasks, submissions, strict=True)
+        )
+        self._request(lambda: self._handle(events.TasksAdded(tasks)))
+        return [task.id for task in tasks]
+
+    def end_job(self, channel: Channel) -> None:
+        """Returns once no worker is running any of the job's tasks."""
+
+        def end() -> None:
+            try:
+                self._handle(events.JobEnded(channel.job_spec.job))
+                self._node.forget(channel.job_spec.job)
+            finally:
+                del self._channels[channel.job_spec.job]
+                channel.works.clear()
+                channel.ended.set()
+
+        self._request(end)
+        channel.ended.wait()
+
+    def stop(self) -> None:
+        self._request(lambda: setattr(self, "_stopping", True))
+        self._thread.join()
+
+    def _request(self, request: Callable[[], None]) -> None:
+        self._requests.put(request)
+        self._node.wake()
+
+    def _serve(self) -> None:
+        ticked_s = 0.0
+        while not self._stopping:
+            try:
+                for message in self._node.poll(pacing.SHORTEST_TICK_S if self._launches else None):
+                    self._read_clock()
+                    self._hear_any(message)
+                self._read_clock()
+                with contextlib.suppress(Empty):
+                    while True:
+                        self._requests.get_nowait()()
+                if self._now_s - ticked_s >= pacing.tick_s(len(self._launches)):
+                    self._tick(self._now_s - ticked_s)
+                    ticked_s = self._now_s
+            except Exception as error:
+                self._break_down(error)
+
+    def _read_clock(self) -> None:
+        before_s, self._clock_s = self._clock_s, time.monotonic()
+        self._now_s += min(pacing.LONGEST_STEP_S, self._clock_s - before_s)
+
+    def _break_down(self, error: Exception) -> None:
+        """Something such as a process that cannot be started: every job fails, none hangs."""
+        self.breakdown = Error(f"the engine failed: {type(error).__name__}: {error}")
+        self.breakdown.__cause__ = error
+        self._node.kill_all()
+        self._launches.clear()
+        self._node.wake()
+        for channel in self._channels.values():
+            channel.inbox.put(self.breakdown)
+
+    def _tick(self, elapsed_s: float) -> None:
+        self._relay_heartbeats()
+        self._handle(events.Tick())
+        for job, channel in self._channels.items():
+            channel.standing = self._scheduler.standing(job)
+        running = sum(channel.standing.running for channel in self._channels.values())
+        for channel in self._channels.values():
+            own = channel.standing.running
+            channel.recorder.share(elapsed_s, running - own, len(channel.works) - own)
+
+    def _relay_heartbeats(self) -> None:
+        heard, self._beats = self._beats, dict(self._node.readings())
+        for attempt, reading in self._beats.items():
+            if reading != heard.get(attempt):
+                self._relay(attempt, reading)
+
+    def _relay(self, attempt: int, reading: AttemptStatus) -> None:
+        work, busy_s, since_s = reading[2:5] if reading.attempt == attempt else (0, 0, 0)
+        self._handle(events.HeartbeatReceived(attempt, work, busy_s, *reading[5:], since_s))
+
+    def _refresh(self, attempt: int) -> None:
+        """Its worker may steal at once, so the others' progress counts too, if they are few."""
+        if len(self._launches) <= pacing.FEW_ATTEMPTS:
+            self._relay_heartbeats()
+        elif (reading := self._node.reading(attempt)) and reading != self._beats.get(attempt):
+            self._beats[attempt] = reading
+            self._relay(attempt, reading)
+
+    def _hear_any(self, message: Any) -> None:
+        if isinstance(message, events.NodeJoined | events.LinkMeasured):
+            self._handle(message)
+        elif isinstance(message, Departed):
+            for channel in self._channels.values():
+                channel.recorder.lose_node(message.cause)
+            self._handle(events.NodeLost(message.node), Died(0, message.cause, ""))
+        elif isinstance(message, Error):
+            for channel in self._channels.values():
+                channel.inbox.put(message)
+        else:
+            self._hear(message)
+
+    def _hear(self, message: Cause | Announcement) -> None:
+        launch = self._launches.get(message.attempt)
+        if launch is None:
+            return
+        if isinstance(message, Died):
+            self._handle(events.AttemptLost(launch.attempt), message)
+        elif isinstance(message, Lacking):
+            self._handle(events.AttemptBlocked(launch.attempt), message)
+        elif isinstance(message, Announcement):
+            self._channels[launch.task.job].inbox.put(Announced(launch.task.id, message.news))
+        elif isinstance(message, CutAnswer):
+            self._refresh(launch.attempt)
+            self._handle(self._cut_event(message), message)
+        elif isinstance(message, Failed):
+            self._handle(
+                events.AttemptFailed(launch.attempt, message.failure.is_retryable), message
+            )
+        else:
+            self._refresh(launch.attempt)
+            self._handle(events.AttemptFinished(launch.attempt, message.shuffled_cost), message)
+
+    def _cut_event(self, answer: CutAnswer) -> events.CutAccepted | events.CutRefused:
+        attempt, number = answer.attempt, answer.number
+        if answer.halves is None:
+            return events.CutRefused(attempt, number, for_good=not answer.is_too_early)
+        head, tail = answer.halves
+        return events.CutAccepted(attempt, number, head.cost, next(self._task_ids), tail.cost)
+
+    def _handle(self, event: events.Event, cause: Cause | None = None) -> None:
+        if self.breakdown is not None:
+            for channel in self._channels.values():
+                channel.inbox.put(self.breakdown)
+            return
+        for command in self._scheduler.handle(event, self._now_s):
+            match command:
+                case events.Launch():
+                    self._launch(command)
+                case events.RequestCut(attempt, number, share):
+                    self._node.request_cut(CutRequest(attempt, number, share))
+                case events.Divide():
+                    self._divide(command, cause)
+                case events.Pause(attempt):
+                    self._channel_of(attempt).incidents["preemptions"] += 1
+                    self._channel_of(attempt).recorder.pause(attempt)
+                    self._node.pause(attempt)
+                case events.Resume(attempt, worker):
+                    self._channel_of(attempt).recorder.resume(attempt, worker)
+                    self._node.resume(attempt, worker)
+                case events.Kill(attempt):
+                    if not isinstance(event, events.Tick):  # or else it is concluded as lost
+                        self._channel_of(attempt).recorder.kill(attempt)
+                    del self._launches[attempt]
+                    killed = self._node.kill(attempt)
+                    if isinstance(event, events.Tick):
+                        cause = killed._replace(cause="fell silent")
+                case _:
+                    self._conclude(command, cause)
+
+    def _channel_of(self, attempt: int) -> Channel:
+        return self._channels[self._launches[attempt].task.job]
+
+    def _divide(self, command: events.Divide, cause: Cause | None) -> None:
+        channel = self._channels[command.head.job]
+        whole = channel.works[command.head.id]
+        assert isinstance(whole, Pipeline) and isinstance(cause, CutAnswer) and cause.halves
+        channel.works[command.head.id] = whole._replace(source=cause.halves.head)
+        channel.works[command.tail.id] = whole._replace(source=cause.halves.tail)
+        channel.incidents[command.reason] += 1
+        channel.recorder.divide(cause.attempt, command)
+        channel.inbox.put(Divided(command.head, command.tail))
+
+    def _launch(self, launch: events.Launch) -> None:
+        job = launch.task.job
+        channel = self._channels[job]
+        self._launches[launch.attempt] = launch
+        channel.incidents["backups"] += launch.is_backup
+        channel.last_attempt = self._last_attempt = launch.attempt
+        work = channel.works[launch.task.id]
+        channel.recorder.launch(launch, isinstance(work, Replay))
+        is_for_driver = getattr(getattr(work, "sink", None), "is_for_driver", False)
+        terms = launch.last_chance, launch.may_retry, launch.memory_share, isinstance(work, Close)
+        past = channel.launches[launch.task.id], launch.failures
+        channel.launches[launch.task.id] += 1
+        assignment = Assignment(job, launch.attempt, work, *terms, is_for_driver, *past)
+        self._node.assign(launch.worker, channel.job_spec, assignment)
+
+    def _conclude(
+        self,
+        command: events.Commit | events.Retry | events.Withdraw | events.FailJob,
+        cause: Cause | None,
+    ) -> None:
+        self._launches.pop(command.attempt, None)
+        self._node.release(command.attempt)
+        task, channel = command.task.id, self._channels[command.task.job]
+        channel.recorder.conclude(command, cause)
+        if isinstance(command, events.Retry):
+            channel.incidents["retries"] += 1
+        elif isinstance(command, events.Commit):
+            assert isinstance(cause, Done)
+            if channel.job_spec.needs_closing:
+                channel.homes_of_classes = self._node.homes_of_classes(command.task.job)
+            if len(self._launches) <= pacing.FEW_ATTEMPTS:
+                channel.standing = self._scheduler.standing(command.task.job)
+            measures = command.work, command.busy_s, channel.works.pop(task)
+            channel.inbox.put(Committed(task, command.worker, cause, *measures))
+        elif isinstance(cause, Lacking):
+            channel.inbox.put(Blocked(task, channel.works.pop(task), cause.lost))
+        elif isinstance(cause, Failed):
+            channel.inbox.put(cause.failure.error())
+        else:
+            assert isinstance(cause, Died)
+            channel.inbox.put(
+                WorkerError(
+                    f"{MOST_LOSSES} workers in a row died on {cause.place or channel.works[task]}; "
+                    f"the last one {cause.cause}"
+                )
+            )

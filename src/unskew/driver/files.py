@@ -1,0 +1,62 @@
+"""What a job's thread does to scratch files, on one machine. `cluster.files` does it on many."""
+
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from unskew.errors import storage_errors
+from unskew.scratch_paths import Extent
+from unskew.storage.input_files import InputFile
+
+
+class ClusterView(NamedTuple):
+    """The workers that a phase is planned for."""
+
+    nodes: Mapping[int, int]  # of each worker
+    bytes_per_s: Mapping[int, float]  # at which each node fetches, if that is known
+
+
+class ScratchFiles:
+    can_be_lost = False
+
+    def __init__(self, workers: int) -> None:
+        self._cluster_view = ClusterView(dict.fromkeys(range(workers), 0), {})
+
+    def cluster_view(self) -> ClusterView:
+        return self._cluster_view
+
+    def require_visible(self, inputs: Sequence[InputFile], staging: str | None) -> None:
+        pass
+
+    def release(self, folder: str) -> None:
+        """No later phase reads it, but a replay may."""
+        self.remove(folder)
+
+    def release_files(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            with storage_errors(path):
+                os.unlink(path)
+
+    def remove(self, folder: str) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def held(self, extents: Iterable[Extent]) -> dict[int, float]:
+        """Their bytes on each node, if there are several."""
+        return {}
+
+    def remote_share(self, extents: Iterable[Extent], worker: int) -> float:
+        return 0
+
+    def prefetch(self, node: int, extents: Sequence[Extent]) -> None:
+        pass
+
+    def bring(self, extent: Extent) -> str | None:
+        """The path at which this process can read it, unless it is lost."""
+        return extent.path
+
+    def is_lost(self, path: str) -> bool:
+        return False
+
+    def replace(self, lost: str, copy: str) -> None:
+        raise NotImplementedError

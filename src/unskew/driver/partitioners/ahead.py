@@ -1,0 +1,206 @@
+"""The partitioners that fix each key's reducer before the maps, so fetches can overlap them."""
+
+import time
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+from itertools import cycle, islice
+
+from unskew.driver.channel import Submission
+from unskew.driver.partitioners.base import Bounds, Partitioner
+from unskew.driver.partitioners.map_phase import saved
+from unskew.driver.phases import Finished
+from unskew.driver.task_inputs import TaskInput
+from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
+from unskew.planning.bdcp import assign, measured_speeds
+from unskew.planning.tiling import (
+    cut_records,
+    tile,
+)
+from unskew.shuffle.partitions import prefix_of
+from unskew.shuffle.runs import SortedRun
+from unskew.shuffle.spans import Cut, run_slices
+from unskew.worker.scratch_files import extents_of, spills_of
+from unskew.worker.shuffle_writer import Placement
+from unskew.worker.sinks import ToLoads
+from unskew.worker.splits import SampledSplit
+from unskew.worker.tasks import Pipeline, Rehearsal, Split
+
+# What a key in BDCP's table takes, in the driver and in each worker.
+_TABLE_ROW_SIZE = 200
+_MOST_TABLE_ROWS = 2_000_000
+# As in Hadoop, reducers start to fetch once this share of the maps is done.
+_SLOW_START = 0.05
+# So many that two of the heaviest keys seldom share one.
+_LEAST_BUCKETS = 1 << 15
+
+
+class AheadPartitioner(Partitioner):
+    @property
+    def _hosts(self) -> list[int]:
+        """The worker that each reducer is planned for."""
+        return list(islice(cycle(self._nodes), self._reducers))
+
+    def shuffle(self, task_inputs: Sequence[TaskInput]) -> list[TaskInput]:
+        partitioner = self._options.partitioner
+        if (own := self._operation.placement) is not None:
+            placement = Placement(None, own_reducers=self._reducers)
+            if own.balances and self._reducers > 1:
+                return self._balanced(task_inputs, placement)
+            return self._numbered(task_inputs, placement, _SLOW_START)
+        if partitioner == "range":
+            return self._range(self._execution.rereadable(task_inputs))
+        if partitioner == "bdcp":
+            return self._bdcp(self._execution.rereadable(task_inputs))
+        function = self._execution.program.partition_function
+        return self._numbered(task_inputs, Placement(self._reducers, function), _SLOW_START)
+
+    def _range(self, task_inputs: Sequence[TaskInput]) -> list[TaskInput]:
+        started_s, placement, folder = (
+            time.monotonic(),
+            Placement(None),
+            self._execution.new_folder(),
+        )
+        sampled, _, _ = self._sample(task_inputs, placement, folder)
+        costs = cut_records([run for run, _ in sampled])
+        bounds = self._decided(lambda: tile(costs, self._reducers))
+        bounds += [(Cut(b""), Cut(b""))] * (self._reducers - len(bounds))
+        self._execution.files.release(folder)
+        self._step.sample_s = time.monotonic() - started_s
+        return self._planned(task_inputs, placement, bounds, _SLOW_START)
+
+    def _bdcp(self, task_inputs: Sequence[TaskInput]) -> list[TaskInput]:
+        started_s = time.monotonic()
+        placement, folder = Placement(self._workers), self._execution.new_folder()
+        runs, ratio, mappers = self._sample(task_inputs, placement, folder)
+        made, speeds = self._rehearse(runs, placement, folder)
+        self._step.speeds = speeds
+        produced = {key: {str(n): c / ratio for n, c in own.items()} for key, own in made.items()}
+        sizes = {key: sum(own.values()) for key, own in produced.items()}
+        hosts, hosted = self._hosts, Counter(self._hosts)
+        is_equal = len(set(speeds.values())) == 1
+        # Unequal reducers are tied to the workers that were measured, and share those workers.
+        shares = [1 if is_equal else speeds[host] / hosted[host] for host in hosts]
+        nodes = [str(self._nodes[host]) for host in hosts]
+        table = assign(sizes, shares, nodes, produced if len(set(nodes)) > 1 else None)
+        if self._execution.journal is not None:
+            own = self._execution.decide("table", lambda: [(k.hex(), n) for k, n in table.items()])
+            table = {bytes.fromhex(key): reducer for key, reducer in own}
+        table_path = saved(table, self._folder)
+        self._step.sample_s = time.monotonic() - started_s
+        # The locality rule holds only if each split is mapped where it was rehearsed.
+        task_inputs = (
+            [
+                task_input._replace(home=node)
+                for task_input, node in zip(task_inputs, mappers, strict=True)
+            ]
+            if len(set(nodes)) > 1
+            else task_inputs
+        )
+        spans = self._numbered(task_inputs, Placement(self._reducers, table_path=table_path), 0)
+        if is_equal:
+            return spans
+        return [
+            task_input._replace(worker=host) for task_input, host in zip(spans, hosts, strict=True)
+        ]
+
+    def _balanced(self, task_inputs: Sequence[TaskInput], placement: Placement) -> list[TaskInput]:
+        """BDCP on exact sizes. The maps' output is kept and weighed, since a sample reruns them."""
+        started_s, buckets = time.monotonic(), max(_LEAST_BUCKETS, 16 * self._reducers)
+        task_inputs = self._execution.spooled("map", task_inputs)
+        mapped_s = time.monotonic()
+        weighed = self._execution.pour("weigh", task_inputs, ToLoads(self._operation, buckets))
+        loads = map(sum, zip(*(own for _, own in weighed), strict=True))
+        sizes = {prefix_of(bucket): load for bucket, load in enumerate(loads) if load}
+        chosen = assign(sizes, [1] * self._reducers)
+        table = array("I", (chosen.get(prefix_of(bucket), 0) for bucket in range(buckets)))
+        self._step.sample_s = time.monotonic() - mapped_s
+        spans = self._numbered(
+            task_inputs, placement._replace(table_path=saved(table, self._folder)), 0
+        )
+        self._step.map_s += mapped_s - started_s
+        return spans
+
+    def _rehearse(
+        self, runs: Sequence[tuple[SortedRun, int]], placement: Placement, folder: str
+    ) -> tuple[dict[bytes, dict[int, int]], dict[int, float]]:
+        """The sampled records that each node made of each key, and each worker's speed."""
+        rows = min(_MOST_TABLE_ROWS, max(1000, self._execution.memory // 6 // _TABLE_ROW_SIZE))
+        makers, submissions = {run.path: node for run, node in runs}, []
+        for number, worker in enumerate(self._nodes):
+            span = self._span([run for run, _ in runs], placement, *_partition(number))
+            work = Rehearsal(span._replace(folder=folder), rows // self._workers + 1, makers)
+            submissions.append(
+                Submission(work, span.cost, worker, may_back_up=True, memory=MERGE_PERCENT)
+            )
+        tasks = self._execution.phases.run("rehearse", submissions, counts=False)
+        self._execution.files.release(folder)
+        commits = [task.commit for task in tasks]
+        speeds = measured_speeds([c.work for c in commits], [c.busy_s for c in commits])
+        made = {key: own for task in tasks for key, own in task.result.items()}
+        return made, dict(zip(self._nodes, speeds, strict=True))
+
+    def _sample(
+        self, task_inputs: Sequence[TaskInput], placement: Placement, folder: str
+    ) -> tuple[list[tuple[SortedRun, int]], float, list[int]]:
+        """The sample's runs with their nodes, its share of the records, and each input's node."""
+        sink, submissions = self._sink(len(task_inputs), placement, folder), []
+        for seed, task_input in enumerate(task_inputs):
+            assert isinstance(task_input.source, Split)
+            sample = SampledSplit(task_input.source, self._options.sample_ratio, seed)
+            work = Pipeline(sample, task_input.rows, sink._replace(side=task_input.side))
+            submission = Submission(work, sample.cost, may_back_up=True, memory=TABLE_PERCENT)
+            submissions.append(self._execution.near(submission, task_input))
+        tasks = self._execution.phases.run("sample", submissions, counts=False)
+        sampled = sum(task.result.read[0] for task in tasks)
+        total = sum(task.result.read[1] for task in tasks)
+        known = {**self._nodes, **self._execution.phases.cluster_view.nodes}
+        nodes = [known.get(task.commit.worker, -1) for task in tasks]
+        runs = [
+            (spill.run, node)
+            for task, node in zip(tasks, nodes, strict=True)
+            for spill in task.result.written
+        ]
+        return runs, sampled / total if total else 1, nodes
+
+    def _numbered(
+        self, task_inputs: Sequence[TaskInput], placement: Placement, start: float
+    ) -> list[TaskInput]:
+        return self._planned(
+            task_inputs, placement, list(map(_partition, range(self._reducers))), start
+        )
+
+    def _planned(
+        self,
+        task_inputs: Sequence[TaskInput],
+        placement: Placement,
+        bounds: Sequence[Bounds],
+        start: float,
+    ) -> list[TaskInput]:
+        """Each reducer's node fetches as the maps end, from when the share `start` of them has."""
+        homes, unfetched = [self._nodes[host] for host in self._hosts], list[SortedRun]()
+
+        def fetch_ahead(task: Finished, share: float) -> None:
+            unfetched.extend(spill.run for spill in spills_of(task.result))
+            if start <= share < 1 and unfetched:
+                self._step.first_fetch_s = self._step.first_fetch_s or time.monotonic()
+                by_node: dict[int, list[SortedRun]] = {}
+                for home, (low, high) in zip(homes, bounds, strict=True):
+                    by_node.setdefault(home, []).extend(run_slices(unfetched, low, high))
+                for node, runs in by_node.items():
+                    self._execution.files.prefetch(node, extents_of(runs))
+                unfetched.clear()
+
+        is_spread = len(set(self._nodes.values())) > 1
+        spills = self._spills(task_inputs, placement, fetch_ahead if is_spread else None)
+        runs = [spill.run for spill in spills]
+        return [
+            self._task_input(self._span(runs, placement, *own))._replace(
+                home=home if is_spread else None
+            )
+            for own, home in zip(bounds, homes, strict=True)
+        ]
+
+
+def _partition(number: int) -> tuple[Cut, Cut]:
+    return Cut(prefix_of(number)), Cut(prefix_of(number + 1))

@@ -1,0 +1,123 @@
+"""Turns the commands that the coordinator carries out for one job into that job's timeline.
+
+The job's thread begins a phase only when none of its attempts is running, so an attempt belongs to
+the latest phase.
+"""
+
+import threading
+import time
+from typing import Any, NamedTuple
+
+from unskew.node.node import Died
+from unskew.node.protocol import Failed
+from unskew.reporting.phases import PhaseLog
+from unskew.reporting.timeline import Bar, Event, Timeline
+from unskew.scheduling import events
+
+_CUTS = {"steals": "steal", "checkpoints": "checkpoint", "preemptions": "preemption"}
+_LONGEST_LINE = 150
+
+
+class _Open(NamedTuple):
+    worker: int
+    start_s: float | None  # None while it is paused
+    began: str
+    from_worker: int | None = None
+    earlier_s: float = 0  # that it ran before its pauses
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self._started_s, self._timeline = time.monotonic(), Timeline()
+        self._phases: list[PhaseLog] = []
+        self._open: dict[int, _Open] = {}  # by attempt
+        # Why each queued task that is not a new one exists, and the worker that it comes from.
+        self._origins: dict[int, tuple[str, int]] = {}
+        # A node may be lost while the job's thread makes the report.
+        self._lock = threading.Lock()
+
+    def now_s(self) -> float:
+        return time.monotonic() - self._started_s
+
+    def begin_phase(self, name: str, may_cut: bool, may_steal: bool) -> PhaseLog:
+        self._phases.append(PhaseLog(name, self.now_s(), may_cut, may_steal))
+        return self._phases[-1]
+
+    def launch(self, launch: events.Launch, is_replay: bool) -> None:
+        began, source = self._origins.pop(launch.task.id, ("replay" if is_replay else "new", None))
+        if launch.is_backup:
+            began, source = "backup", None
+        if began in ("backup", "replay"):
+            self._note(began, launch.worker)
+        self._open[launch.attempt] = _Open(launch.worker, self.now_s(), began, source)
+
+    def divide(self, attempt: int, divide: events.Divide) -> None:
+        kind, worker = _CUTS[divide.reason], self._open[attempt].worker
+        self._origins[divide.tail.id] = kind, worker
+        self._note(kind, worker)
+
+    def pause(self, attempt: int) -> None:
+        worker = self._open[attempt].worker
+        self._open[attempt] = _Open(worker, None, "resume", None, self._end(attempt, "paused"))
+        self._note("pause", worker)
+
+    def resume(self, attempt: int, worker: int) -> None:
+        self._open[attempt] = self._open[attempt]._replace(worker=worker, start_s=self.now_s())
+
+    def kill(self, attempt: int) -> None:
+        self._end(attempt, "killed")
+
+    def conclude(
+        self,
+        command: events.Commit | events.Retry | events.Withdraw | events.FailJob,
+        cause: object,
+    ) -> None:
+        attempt = command.attempt
+        if not isinstance(cause, Died | Failed):
+            self._origins.pop(command.task.id, None)
+            self._end(attempt, "committed" if isinstance(command, events.Commit) else "blocked")
+            return
+        worker = self._open[attempt].worker
+        if isinstance(cause, Died):
+            kind, text = "lost", f"the worker {cause.cause}"
+        else:
+            kind, text = "failed", _summary(cause.failure.message)
+        lost_s = self._end(attempt, kind)
+        for phase in self._phases[-1:]:
+            phase.lost_s += lost_s
+        self._origins[command.task.id] = "retry", worker
+        self._note(kind, worker, text)
+
+    def lose_node(self, cause: str) -> None:
+        self._note("node lost", None, f"a worker {cause}")
+
+    def share(self, seconds: float, others: int, waiting: int) -> None:
+        """For so long, other jobs had so many workers while so many of this job's tasks waited."""
+        for phase in self._phases[-1:]:
+            phase.others_s += seconds * others
+            phase.denied_s += seconds * min(others, max(0, waiting))
+
+    def to_dict(self) -> dict[str, Any]:
+        workers = set().union(*(phase.workers for phase in self._phases))
+        with self._lock:
+            timeline = self._timeline.to_dict(workers, self.now_s())
+        return {"phases": [phase.to_dict() for phase in self._phases], "timeline": timeline}
+
+    def _note(self, kind: str, worker: int | None, cause: str | None = None) -> None:
+        with self._lock:
+            self._timeline.add_event(Event(kind, self.now_s(), worker, cause))
+
+    def _end(self, attempt: int, ended: str) -> float:
+        """Returns how long the attempt has run in all."""
+        own, end_s = self._open.pop(attempt), self.now_s()
+        start_s = end_s if own.start_s is None else own.start_s
+        times_s, ways = (start_s, end_s, end_s - start_s), (own.began, ended, own.from_worker)
+        with self._lock:
+            self._timeline.add_bar(Bar(own.worker, len(self._phases) - 1, *times_s, *ways))
+        return own.earlier_s + end_s - start_s
+
+
+def _summary(message: str) -> str:
+    """The headline, and the end of the traceback or of the program's log."""
+    first, *rest = message.strip().split("\n")
+    return ": ".join(line.strip()[:_LONGEST_LINE] for line in [first, *rest[-1:]])

@@ -1,0 +1,135 @@
+"""Writes one task's tables as parts: one file, or with `partition_by` one for each folder."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from unskew.errors import storage_errors
+from unskew.formats.arrow.output_formats import CsvOutput, JsonlOutput, ParquetOutput, TableOutput
+from unskew.storage.durability import Writeback
+
+__all__ = [
+    "CsvOutput",
+    "JsonlOutput",
+    "ParquetOutput",
+    "Part",
+    "TableOutput",
+    "write_empty",
+    "write_tables",
+]
+
+# Rows that wait here can no longer be stolen, and writing them is most of many a task.
+_MOST_ROWS = 1 << 17
+_SMALL_TABLE_BYTES = 1 << 14
+_MOST_SMALL_TABLES = 128
+_LARGEST_SORT_BYTES = 64 << 20
+
+
+class Part(NamedTuple):
+    folder: str  # inside the output: "", or one like "year=2024/city=New%20York"
+    path: str
+    rows: int
+
+
+def write_tables(
+    tables: Iterator[pa.Table],
+    form: TableOutput,
+    schema: pa.Schema,
+    partition_by: tuple[str, ...],
+    new_path: Callable[[], str],
+    memory: int,
+) -> list[Part]:
+    """No rows give no parts. Whatever `tables` raises passes through unchanged."""
+
+    def write(folder: str, own: Iterable[pa.Table]) -> list[Part]:
+        batches = _gathered(own, min(form.batch_bytes, memory // 2))
+        return _write_part(batches, form, schema, partition_by, folder, new_path)
+
+    if not partition_by:
+        return write("", tables)
+    from unskew.formats.arrow.partition_writer import by_folder
+
+    # A third, as the rows are held twice while they are sorted, beside their folders' names.
+    batches = _gathered(tables, min(_LARGEST_SORT_BYTES, memory // 3))
+    with by_folder(batches, schema, partition_by, new_path) as folders:
+        return [part for folder, own in folders for part in write(folder, own)]
+
+
+def write_empty(
+    form: TableOutput, schema: pa.Schema, partition_by: tuple[str, ...], path: str
+) -> None:
+    """The one part of an output with no rows. It has no folder, so it keeps every column."""
+    with storage_errors(path), pa.OSFile(path, "wb") as sink, form.writing(sink, schema, ()):
+        pass
+
+
+def _write_part(
+    batches: Iterator[pa.Table],
+    form: TableOutput,
+    schema: pa.Schema,
+    partition_by: tuple[str, ...],
+    folder: str,
+    new_path: Callable[[], str],
+) -> list[Part]:
+    if (batch := next(batches, None)) is None:
+        return []
+    path, rows, file = new_path(), 0, ExitStack()
+    writeback = Writeback(path)
+    try:
+        with storage_errors(path):
+            sink = file.enter_context(pa.OSFile(path, "wb"))
+            write = file.enter_context(form.writing(sink, schema, partition_by))
+        while batch is not None:
+            with storage_errors(path):
+                write(batch)
+                writeback.advance()
+            rows += len(batch)
+            del batch  # before the next is gathered
+            batch = next(batches, None)
+    except BaseException:
+        with suppress(OSError, pa.ArrowException):  # the first error is the cause
+            file.close()
+        raise
+    with storage_errors(path):
+        file.close()
+        writeback.finish()
+    return [Part(folder, path, rows)]
+
+
+def _gathered(tables: Iterable[pa.Table], most_bytes: int) -> Iterator[pa.Table]:
+    """The same rows in tables of about that size, whether they came in smaller or larger ones."""
+    held: list[pa.Table] = []
+    size = rows = small = 0
+    for table, own_size in _pieces(tables, most_bytes):
+        if held and (size + own_size > most_bytes or rows + len(table) > _MOST_ROWS):
+            yield _emptied(held)
+            size = rows = small = 0
+        held.append(table)
+        size, rows = size + own_size, rows + len(table)
+        small = small + 1 if own_size < _SMALL_TABLE_BYTES else 0
+        if small == _MOST_SMALL_TABLES:  # their bookkeeping may outweigh their rows
+            held[-small:], small = [pa.concat_tables(held[-small:]).combine_chunks()], 0
+    if held:
+        yield _emptied(held)
+
+
+def _emptied(held: list[pa.Table]) -> pa.Table:
+    table = pa.concat_tables(held)
+    held.clear()
+    return table
+
+
+def _pieces(tables: Iterable[pa.Table], most_bytes: int) -> Iterator[tuple[pa.Table, int]]:
+    for table in filter(len, tables):
+        size = table.nbytes
+        if size > most_bytes and len(table) > 1:
+            half = len(table) // 2
+            yield from _pieces([table.slice(0, half), table.slice(half)], most_bytes)
+        elif table.get_total_buffer_size() > 2 * size + _SMALL_TABLE_BYTES:
+            # A slice would keep all of its parent alive.
+            columns = [pa.concat_arrays(column.chunks) for column in table.columns]
+            yield pa.Table.from_arrays(columns, schema=table.schema), size
+        else:
+            yield table, size

@@ -1,0 +1,91 @@
+"""Parquet files as a table's input, in splits that are ranges of rows.
+
+Arrow can start only at a row group, so a split that starts inside one decodes the rows before it
+and drops them. Every split also reads its files' footers. Splits are therefore never so small that
+this repeated work outgrows the rest.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from math import ceil
+from typing import Self
+
+import pyarrow as pa
+
+from unskew.errors import ConfigError
+from unskew.formats.parquet.layout import ParquetLayout, StoredColumn, lay_out
+from unskew.formats.parquet.reader import ParquetSplit, Rows
+from unskew.storage.input_files import InputFile
+
+_CHEAP_GROUP_BYTES = 1 << 18  # decoding this takes less than starting a task does
+_CHEAP_FOOTER_BYTES = 1 << 16
+_MOST_SHARES = 32
+_CONSTANT_BYTES = 8
+
+
+@dataclass(frozen=True)
+class ParquetInput:
+    schema: pa.Schema
+    layouts: Sequence[ParquetLayout]
+
+    @property
+    def cost(self) -> float:
+        return sum(self._all_rows(layout).cost for layout in self.layouts)
+
+    def only(self, columns: Sequence[str]) -> Self:
+        return replace(self, schema=pa.schema(f for f in self.schema if f.name in columns))
+
+    def splits(self, size: int, largest_whole: float) -> list[ParquetSplit]:
+        splits: list[list[Rows]] = []
+        filled = 0.0
+        for layout in self.layouts:
+            rows = self._all_rows(layout)
+            is_cheap = layout.footer_bytes <= _CHEAP_FOOTER_BYTES
+            full = size if is_cheap else max(size, layout.footer_bytes)
+            for start, stop in _ranges(layout.group_rows, rows.row_bytes, size, largest_whole):
+                cost = (stop - start) * rows.row_bytes
+                if not splits or filled + cost / 2 > full:
+                    splits.append([])
+                    filled = 0
+                if start and splits[-1]:
+                    start = splits[-1].pop().start
+                splits[-1].append(rows._replace(start=start, stop=stop))
+                filled += cost
+        return [ParquetSplit(self.schema, tuple(pieces)) for pieces in splits]
+
+    def _all_rows(self, layout: ParquetLayout) -> Rows:
+        sources = [layout.sources.get(name) for name in self.schema.names]
+        row_bytes = sum(
+            s.row_bytes if isinstance(s, StoredColumn) else _CONSTANT_BYTES for s in sources
+        )
+        plain = tuple(s.name if isinstance(s, StoredColumn) else s for s in sources)
+        starts = 0, *accumulate(layout.group_rows)
+        return Rows(layout.file, plain, max(1, row_bytes), starts, 0, starts[-1])
+
+
+def open_parquet(
+    files: list[InputFile], *, columns: Sequence[str] | None = None, include_path: bool = False
+) -> ParquetInput:
+    """Reads the footers, and no rows. `columns` also gives their order."""
+    if columns is not None:
+        columns = [columns] if isinstance(columns, str) else list(columns)
+        if not (columns or include_path) or not all(isinstance(name, str) for name in columns):
+            raise ConfigError(f"columns is {columns!r:.80}; give a list of one or more names")
+    return ParquetInput(*lay_out(files, columns, include_path))
+
+
+def _ranges(
+    group_rows: Sequence[int], row_bytes: float, size: int, largest_whole: float
+) -> Iterator[tuple[int, int]]:
+    """The row groups, or equal shares of them."""
+    start = 0
+    for rows in filter(None, group_rows):
+        cost = rows * row_bytes
+        shares = min(rows, max(1, round(cost / size)))
+        if cost > _CHEAP_GROUP_BYTES:
+            # Only as far as it takes to give every worker some.
+            shares = min(shares, _MOST_SHARES, max(1, ceil(cost / max(1, largest_whole))))
+        for share in range(shares):
+            yield start + rows * share // shares, start + rows * (share + 1) // shares
+        start += rows

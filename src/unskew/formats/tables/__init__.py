@@ -1,1 +1,0 @@
-"""CSV, JSON Lines and Parquet, and the schemas of tables. Everything here imports Arrow."""

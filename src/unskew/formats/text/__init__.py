@@ -1,0 +1,1 @@
+"""Lines of text. Nothing here imports Arrow."""

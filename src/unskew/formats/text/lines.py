@@ -1,0 +1,178 @@
+"""Reads a piece of a text file as blocks of whole lines, still undecoded."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from unskew.errors import InputError, storage_errors
+from unskew.formats.splits import FileRange, whole
+from unskew.scratch_paths import readable
+from unskew.storage.compression import UNSEEN, codec_in, decompressed
+from unskew.storage.input_files import InputFile, open_input
+
+MAX_LINE_SIZE = 256 << 20
+_CHUNK_SIZE = 1 << 17
+# In these, the byte of a line feed may be something else, or decoding depends on what came before.
+_STATEFUL_ENCODINGS = ("utf-7", "iso2022", "hz")
+
+
+class TextFormat(NamedTuple):
+    encoding: str | None = "utf-8"
+    errors: str = "strict"
+    # CRLF and a lone CR end a line too, as in Python's `open` and in Hadoop.
+    universal_newlines: bool = True
+
+    @property
+    def is_transcoded(self) -> bool:
+        """Whether the whole file must be turned into UTF-8 before its lines can be found."""
+        return self.encoding is not None and (
+            "\r\n".encode(self.encoding) != b"\r\n" or self.encoding.startswith(_STATEFUL_ENCODINGS)
+        )
+
+    def can_seek(self, file: InputFile) -> bool:
+        return file.codec is None and not self.is_transcoded
+
+
+def line_blocks(piece: FileRange, form: TextFormat) -> Iterator[tuple[int, bytes]]:
+    """Each block with its offset in the unpacked file."""
+    if piece.unpacked is not None:
+        with storage_errors(piece.unpacked), open(readable(piece.unpacked), "rb") as unpacked:
+            base = piece.unpacked_start
+            start, chunks = _line_chunks(unpacked, piece.start - base, piece.stop - base, form)
+            yield from _whole_lines(chunks, base + start, piece.file, form)
+        return
+    with open_input(piece.file, piece.stop) as file:
+        if form.can_seek(piece.file):
+            start, chunks = _line_chunks(file, piece.start, piece.stop, form)
+        else:
+            start, chunks = 0, _unpacked_chunks(file, piece.file, form)
+        for offset, block in _whole_lines(chunks, start, piece.file, form):
+            if offset == 0:
+                mark_size = _mark_size(block, piece.file, form)
+                offset, block = mark_size, block[mark_size:]
+            if block:
+                yield offset, block
+
+
+def line_number(file: InputFile, form: TextFormat, offset: int) -> int:
+    """Of the line that starts at `offset`. It rereads the file, so it is for errors only."""
+    number = 1
+    if offset:
+        for start, block in line_blocks(whole(file), form):
+            number += count_line_ends(block[: max(0, offset - start)], form)
+            if start + len(block) >= offset:
+                break
+    return number
+
+
+def count_line_ends(text: bytes, form: TextFormat) -> int:
+    lone_returns = text.count(b"\r") - text.count(b"\r\n") if form.universal_newlines else 0
+    return text.count(b"\n") + lone_returns
+
+
+def undecodable(file: InputFile, form: TextFormat, place: str, error: UnicodeError) -> InputError:
+    found = str(error)
+    if isinstance(error, UnicodeDecodeError):
+        found = f"{bytes(error.object[error.start : error.end])!r}: {error.reason}"
+    return InputError(
+        f"{file.name!r}, {place}: not valid {form.encoding} ({found}); name the file's encoding "
+        "with the `encoding` option, such as 'latin-1', or set `errors` to 'replace'"
+    )
+
+
+def _chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
+    while size > 0 and (chunk := file.read(min(size, _CHUNK_SIZE))):
+        size -= len(chunk)
+        yield chunk
+
+
+def _line_chunks(
+    file: BinaryIO, start: int, stop: int, form: TextFormat
+) -> tuple[int, Iterator[bytes]]:
+    """The bytes of the lines that start from `start` up to `stop`, and the offset of the first."""
+    start = next_line_start(file, start, stop, form)
+    if start < stop:
+        furthest = min(file.seek(0, os.SEEK_END), stop + MAX_LINE_SIZE + 2 * _CHUNK_SIZE)
+        stop = next_line_start(file, stop, furthest, form)
+    file.seek(start)
+    return start, _chunks(file, stop - start)
+
+
+def _unpacked_chunks(opened: BinaryIO, file: InputFile, form: TextFormat) -> Iterator[bytes]:
+    codec = codec_in(opened, file.name) if file.codec == UNSEEN else file.codec
+    if codec is None:
+        chunks = _chunks(opened, file.size)
+    else:
+        chunks = decompressed(opened, file.name, codec, _CHUNK_SIZE)
+    return _transcoded(chunks, file, form) if form.is_transcoded else chunks
+
+
+def _transcoded(chunks: Iterator[bytes], file: InputFile, form: TextFormat) -> Iterator[bytes]:
+    assert form.encoding is not None
+    decoder = codecs.getincrementaldecoder(form.encoding)(form.errors)
+    offset, chunk = 0, b"start"
+    while chunk:
+        chunk = next(chunks, b"")
+        offset += len(chunk)
+        try:
+            text = decoder.decode(chunk, final=not chunk)
+        except UnicodeError as error:
+            unread = len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else 0
+            raise undecodable(file, form, f"byte {offset - unread}", error) from None
+        yield text.encode("utf-8", "surrogatepass")
+
+
+def next_line_start(file: BinaryIO, offset: int, limit: int, form: TextFormat) -> int:
+    """The first offset from `offset` on at which a line starts, or `limit` if that comes first."""
+    if offset == 0:
+        return 0
+    line_end = re.compile(rb"\r\n?|\n" if form.universal_newlines else rb"\n")
+    at, step = offset - 1, 1024
+    while at < limit:
+        file.seek(at)
+        window = file.read(step + 1)  # one more, to see the LF that may follow a CR
+        found = (b"\n" in window or b"\r" in window) and line_end.search(window)
+        if found and found.start() < step:
+            return min(limit, at + found.end())
+        at, step = at + step, min(2 * step, _CHUNK_SIZE)
+    return limit
+
+
+def _whole_lines(
+    chunks: Iterable[bytes], offset: int, file: InputFile, form: TextFormat
+) -> Iterator[tuple[int, bytes]]:
+    held: list[bytes | memoryview] = []
+    held_size = 0
+    for chunk in chunks:
+        end = chunk.rfind(b"\n") + 1
+        if not end and form.universal_newlines:
+            end = chunk.rfind(b"\r", 0, -1) + 1  # a final CR may be half of a CRLF
+        if end:
+            block = b"".join([*held, memoryview(chunk)[:end]])
+            held, held_size = [], 0
+            yield offset, block
+            offset += len(block)
+        held.append(chunk[end:])
+        held_size += len(chunk) - end
+        if held_size > MAX_LINE_SIZE:
+            raise InputError(
+                f"{file.name!r} has a line longer than the limit of {MAX_LINE_SIZE >> 20} MB, "
+                f"from byte {offset}; is it a text file?"
+            )
+    if held_size:
+        yield offset, b"".join(held)
+
+
+def _mark_size(first_block: bytes, file: InputFile, form: TextFormat) -> int:
+    if form.is_transcoded or form.encoding in ("utf-8", None):
+        if first_block.startswith(codecs.BOM_UTF8):
+            return len(codecs.BOM_UTF8)
+        is_marked = first_block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if is_marked and b"\0" in first_block:
+            raise InputError(
+                f"{file.name!r}, line 1: starts with the byte-order mark of UTF-16; "
+                "set the `encoding` option to 'utf-16'"
+            )
+    return 0

@@ -1,0 +1,102 @@
+"""A worker's heartbeat and progress, in memory that it shares with its node."""
+
+import mmap
+import pickle
+import time
+from typing import NamedTuple
+
+from unskew.errors import storage_errors
+
+BEAT_INTERVAL_US = 50_000
+_SLOT_SIZE = 1 << 14
+_BEATS, _ATTEMPT, _WORK, _BUSY_US, _TRACE_SIZE, _PAUSED_US, _REPORTED_BEAT = range(7)
+_TRACE_START = 64
+
+
+class AttemptStatus(NamedTuple):
+    beats: int
+    attempt: int
+    work: int
+    busy_s: float
+    unreported_s: float
+    # Its node adds these.
+    fetched: int = 0
+    fetch_s: float = 0
+
+
+def map_heartbeats(path: str) -> memoryview:
+    with open(path, "r+b") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0))
+
+
+class Heartbeat:
+    def __init__(self, path: str, heartbeats: memoryview, slot: int) -> None:
+        self.path, self.slot = path, slot
+        own = heartbeats[slot * _SLOT_SIZE : (slot + 1) * _SLOT_SIZE]
+        self.numbers = own[:_TRACE_START].cast("q")
+        self._trace = own[_TRACE_START:]
+
+    def add_pause(self, seconds: float) -> None:
+        self.numbers[_PAUSED_US] += int(seconds * 1e6)
+
+    def clock_s(self) -> float:
+        """A clock that stands still while the process is paused."""
+        return time.monotonic() - self.numbers[_PAUSED_US] / 1e6
+
+    def begin(self, attempt: int) -> None:
+        self.set_work(0, 0)
+        self.numbers[_TRACE_SIZE] = 0
+        self.numbers[_ATTEMPT] = attempt
+
+    def set_work(self, work: float, busy_s: float) -> None:
+        self.numbers[_WORK] = int(work)
+        self.numbers[_BUSY_US] = int(busy_s * 1e6)
+        self.numbers[_REPORTED_BEAT] = self.numbers[_BEATS]
+
+    def read(self) -> AttemptStatus:
+        beats, attempt, work, busy_us = self.numbers[: _BUSY_US + 1]
+        # A report needs the GIL and a beat does not. One beat between two reports is usual.
+        missed = max(0, beats - self.numbers[_REPORTED_BEAT] - 1)
+        return AttemptStatus(beats, attempt, work, busy_us / 1e6, missed * BEAT_INTERVAL_US / 1e6)
+
+    def leave_trace(self, place: object) -> None:
+        pickled = pickle.dumps(place)
+        self.numbers[_TRACE_SIZE] = 0
+        if len(pickled) <= len(self._trace):
+            self._trace[: len(pickled)] = pickled
+            self.numbers[_TRACE_SIZE] = len(pickled)
+
+    def last_trace(self) -> object:
+        size = self.numbers[_TRACE_SIZE]
+        return pickle.loads(self._trace[:size]) if size else None
+
+
+class Heartbeats:
+    """One for each process. They share files, since each mapping holds a descriptor."""
+
+    def __init__(self, folder: str, per_file: int) -> None:
+        self._folder, self._per_file = folder, per_file
+        self._files = 0
+        self._free: list[Heartbeat] = []
+        # The spares' are made now, so that a disk that fills up later fails only its job.
+        self._add_file()
+
+    def take(self) -> Heartbeat:
+        if not self._free:
+            self._add_file()
+        return self._free.pop()
+
+    def give_back(self, heartbeat: Heartbeat) -> None:
+        self._free.append(heartbeat)
+
+    def close(self) -> None:
+        self._free.clear()
+
+    def _add_file(self) -> None:
+        path = f"{self._folder}/heartbeats-{self._files}"
+        self._files += 1
+        # Written out in full: a page of a sparse file could not be stored on a full disk.
+        with storage_errors(path), open(path, "wb") as file:
+            file.write(bytes(self._per_file * _SLOT_SIZE))
+        mapped = map_heartbeats(path)
+        self._free += [Heartbeat(path, mapped, slot) for slot in range(self._per_file)]

@@ -1,0 +1,316 @@
+"""A node: the worker processes of one machine. It never waits for any one of them.
+
+A worker is a place that one process fills at a time. There are more processes than workers while
+attempts are paused, and while a job's classes wait to be closed: a process that holds those serves
+that job alone, so that no other job's task can keep it busy or get it killed.
+
+A process serves one caller, and only one job once that has changed it. It then ends as a Python
+program does, when that job is forgotten or the caller is dismissed.
+"""
+
+import contextlib
+import os
+import selectors
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+from unskew.node.heartbeat import AttemptStatus, Heartbeats
+from unskew.node.process import Process
+from unskew.node.protocol import (
+    Assignment,
+    CutRequest,
+    Forget,
+    Reserved,
+    Retire,
+    frame,
+    take_messages,
+)
+from unskew.node.resources import usable_cores
+from unskew.operators.failures import describe_place
+from unskew.worker.exiting import EXIT_TIMEOUT_S
+from unskew.worker.job_spec import JobSpec
+
+THREAD_POOLS = (
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+_NO_JOB = -1
+# For each worker, while jobs that cannot share processes take turns.
+_MOST_SPARES = 4
+
+
+class Died(NamedTuple):
+    attempt: int
+    cause: str
+    place: str  # the record or key, if the attempt left a trace
+
+
+class Node:
+    """Only `wake`, `environment` and `dismiss` may be called from other threads."""
+
+    def __init__(self, workers: int, scratch: str) -> None:
+        self._workers = workers
+        self._heartbeats = Heartbeats(scratch, 3 * max(1, workers))
+        self._processes: dict[Process, None] = {}
+        self._by_worker: dict[int, Process] = {}
+        self._by_attempt: dict[int, Process] = {}
+        self._dismissals: SimpleQueue[tuple[str, threading.Event]] = SimpleQueue()
+        self._dismissed: list[tuple[str, threading.Event]] = []
+        self._selector = selectors.DefaultSelector()
+        self._woken, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
+        self._selector.register(self._woken, selectors.EVENT_READ)
+
+    def environment(self, callers: Mapping[str, str]) -> dict[str, str]:
+        """With thread pools that do not oversubscribe, and one seed for hash()."""
+        threads = str(max(1, usable_cores() // max(1, self._workers)))
+        environment = dict.fromkeys(THREAD_POOLS, threads) | dict(callers)
+        if not environment.get("PYTHONHASHSEED", "").isdigit():
+            environment["PYTHONHASHSEED"] = "0"
+        return environment
+
+    def start_workers(self) -> None:
+        for worker in range(self._workers):
+            self._seat(self._start(), worker)
+
+    def assign(self, worker: int, job_spec: JobSpec, assignment: Assignment) -> None:
+        process = self._process_for(worker, job_spec)
+        self._seat(process, worker)
+        self._by_attempt[assignment.attempt], process.assignment = process, assignment
+        process.owner = job_spec.job if job_spec.needs_closing and not assignment.closes else None
+        if job_spec.job not in process.jobs:
+            process.jobs.add(job_spec.job)
+            process.caller, sources = job_spec.setting.caller, job_spec.setting.sources
+            if sources == process.sources:
+                job_spec = job_spec._replace(setting=job_spec.setting._replace(sources=b""))
+            process.sources = sources
+            self._send(process, job_spec)
+        self._send(process, assignment)
+        if len(self._processes) > _MOST_SPARES * self._workers:
+            self._keep_spares(_MOST_SPARES * self._workers)
+
+    def processes_owned_by(self, job: int) -> int:
+        return sum(process.owner == job for process in self._processes)
+
+    def homes_of_classes(self, job: int) -> list[int]:
+        """The node of each process that holds classes of the job."""
+        return [0] * self.processes_owned_by(job)
+
+    def is_running(self, attempt: int) -> bool:
+        return attempt in self._by_attempt
+
+    def readings(self) -> Iterator[tuple[int, AttemptStatus]]:
+        return (
+            (attempt, process.heartbeat.read()) for attempt, process in self._by_attempt.items()
+        )
+
+    def reading(self, attempt: int) -> AttemptStatus | None:
+        process = self._by_attempt.get(attempt)
+        return None if process is None else process.heartbeat.read()
+
+    def request_cut(self, request: CutRequest) -> None:
+        self._send(self._by_attempt[request.attempt], request)
+
+    def pause(self, attempt: int) -> None:
+        process = self._by_attempt[attempt]
+        process.pause()
+        self._unseat(process)
+
+    def resume(self, attempt: int, worker: int) -> None:
+        process = self._by_attempt[attempt]
+        self._seat(process, worker)
+        process.resume()
+
+    def release(self, attempt: int) -> None:
+        """The attempt is over. Its last word may have been on its way when it was paused."""
+        if process := self._by_attempt.pop(attempt, None):
+            process.assignment = None
+            process.resume()
+
+    def kill(self, attempt: int) -> Died:
+        died = self._end(self._by_attempt[attempt])
+        assert died is not None
+        return died
+
+    def forget(self, job: int) -> None:
+        for process in self._processes:
+            if job in process.jobs:
+                process.jobs.remove(job)
+                # Closing may take long, so the process is no other job's again.
+                is_last = job in (process.owner, process.changed_by)
+                self._send(process, Forget(job, is_last))
+                if is_last:  # nor this one's, if it starts over
+                    self._set_apart(process)
+        # One spare for each worker lets the next preemption start at once.
+        self._keep_spares(self._workers, only_unused=True)
+
+    def dismiss(self, caller: str) -> None:
+        """Ends the processes of a caller that has no more jobs, and waits a while for that."""
+        self._dismissals.put((caller, ended := threading.Event()))
+        self.wake()
+        ended.wait(EXIT_TIMEOUT_S)
+
+    def wake(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._waker, b".")
+
+    def poll(self, timeout_s: float | None) -> Iterator[Any]:
+        """Each attempt's messages, or its death. The caller may kill attempts as it goes."""
+        for key, _ in self._selector.select(timeout_s):
+            process = key.data
+            if process is None:
+                os.read(self._woken, 1 << 16)
+            elif process not in self._processes:
+                continue
+            elif key.fd == process.orders:
+                self._flush(process)
+            elif chunk := os.read(process.replies, 1 << 16):
+                process.received += chunk
+                for message in take_messages(process.received):
+                    if not isinstance(message, Reserved):
+                        yield message
+                    elif process.assignment is not None:
+                        process.changed_by = process.assignment.job
+            elif died := self._end(process):
+                yield died
+        self._attend_to_dismissals()
+
+    def kill_all(self) -> None:
+        for process in self._processes:
+            process.kill()
+        for process in list(self._processes):
+            self._end(process)
+
+    def close(self) -> None:
+        try:
+            for process in list(self._processes):
+                (self._retire if process.assignment is None else self._end)(process)
+            self._dismissals, self._dismissed = SimpleQueue(), []
+            deadline_s = time.monotonic() + EXIT_TIMEOUT_S
+            while self._processes and (left_s := deadline_s - time.monotonic()) > 0:
+                list(self.poll(left_s))
+        finally:
+            self.kill_all()
+        self._selector.close()
+        os.close(self._woken)
+        os.close(self._waker)
+        self._heartbeats.close()
+
+    def _process_for(self, worker: int, job_spec: JobSpec) -> Process:
+        job, caller, seated = job_spec.job, job_spec.setting.caller, self._by_worker.get(worker)
+        is_next = seated and seated.owner == (job if job_spec.needs_closing else None)
+        if seated and is_next and seated.caller == caller and seated.changed_by in (job, None):
+            return seated
+        idle = [process for process in self._processes if process.assignment is None]
+        usable = [process for process in idle if process.owner == job] or [
+            process
+            for process in idle
+            if process.owner is None
+            and process.worker in (worker, None)
+            and process.caller in (caller, None)
+            and process.changed_by in (job, None)
+        ]
+
+        def preference(process: Process) -> tuple[bool, ...]:
+            return process.changed_by == job, process.caller == caller, process is seated
+
+        return max(usable, key=preference, default=None) or self._start()
+
+    def _keep_spares(self, most: int, only_unused: bool = False) -> None:
+        spares = [
+            process
+            for process in reversed(self._processes)
+            if process.assignment is None and process.owner is None and process.worker is None
+        ]
+        for process in sorted(spares, key=lambda each: not each.jobs)[most:]:
+            if not (only_unused and process.jobs):
+                self._retire(process)
+
+    def _retire(self, process: Process) -> None:
+        if process.caller is None:
+            self._end(process)
+        elif process.owner != _NO_JOB:
+            self._send(process, Retire())
+            self._set_apart(process)
+
+    def _set_apart(self, process: Process) -> None:
+        """It is about to end."""
+        process.owner = _NO_JOB
+        process.jobs.clear()
+        self._unseat(process)
+
+    def _attend_to_dismissals(self) -> None:
+        while not self._dismissals.empty():
+            self._dismissed.append(dismissal := self._dismissals.get())
+            for process in self._processes:
+                if process.caller == dismissal[0] and process.assignment is None:
+                    self._retire(process)
+        for caller, ended in list(self._dismissed):
+            if all(process.caller != caller for process in self._processes):
+                self._dismissed.remove((caller, ended))
+                ended.set()
+                self._start_ahead()
+
+    def _start_ahead(self) -> None:
+        """So that the next caller need not wait for its processes."""
+        unused = sum(process.caller is None for process in self._processes)
+        with contextlib.suppress(OSError):  # the task that needs one will tell
+            for _ in range(self._workers - unused):
+                self._start()
+
+    def _start(self) -> Process:
+        process = Process(self._heartbeats.take(), self.environment(os.environ))
+        self._processes[process] = None
+        self._selector.register(process.replies, selectors.EVENT_READ, process)
+        return process
+
+    def _seat(self, process: Process, worker: int) -> None:
+        self._unseat(process)
+        self._unseat(self._by_worker.get(worker, process))
+        self._by_worker[worker], process.worker = process, worker
+
+    def _unseat(self, process: Process) -> None:
+        if process.worker is not None:
+            del self._by_worker[process.worker]
+            process.worker = None
+
+    def _end(self, process: Process) -> Died | None:
+        del self._processes[process]
+        self._unseat(process)
+        for pipe in process.replies, process.orders:
+            with contextlib.suppress(KeyError):
+                self._selector.unregister(pipe)
+        process.kill()
+        cause, assignment = process.reap(), process.assignment
+        self._heartbeats.give_back(process.heartbeat)
+        if assignment is None:
+            return None
+        del self._by_attempt[assignment.attempt]
+        place = describe_place(process.heartbeat.last_trace) if assignment.trace else ""
+        return Died(assignment.attempt, cause, place)
+
+    def _send(
+        self, process: Process, message: JobSpec | Assignment | CutRequest | Forget | Retire
+    ) -> None:
+        process.unsent += frame(message)
+        self._flush(process)
+
+    def _flush(self, process: Process) -> None:
+        try:
+            del process.unsent[: os.write(process.orders, process.unsent)]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:
+            process.unsent.clear()  # the other pipe tells of its death
+        watched = process.orders in self._selector.get_map()
+        if process.unsent and not watched:
+            self._selector.register(process.orders, selectors.EVENT_WRITE, process)
+        elif watched and not process.unsent:
+            self._selector.unregister(process.orders)

@@ -1,0 +1,34 @@
+"""A source while a task reads it.
+
+The law of a cut: head and tail together give exactly the records of the whole. The task's thread
+claims records before it hands them on. The worker's other thread may call `cut` at any moment,
+and that succeeds only beyond the last claim.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+
+class Halves(NamedTuple):
+    head: Any  # the source that the running task now reads, from its start
+    tail: Any
+
+
+class SplittableReader:
+    records: Iterator[Any]
+
+    def done(self) -> float:
+        """In the units of the source's cost."""
+        return 0
+
+    def is_worth_stealing(self, share: float) -> bool:
+        """Whether a thief who takes this share would be done before the task would alone."""
+        return True
+
+    def cut(self, share: float) -> Halves | None:
+        """Gives up about this share of what is unclaimed, if anything can be given up."""
+        return None
+
+    def summary(self) -> Any:
+        """What the job should know, once the records have been taken."""
+        return None

@@ -1,0 +1,1 @@
+"""From a data set to a graph of stages. Nothing here opens a file or calls user code."""

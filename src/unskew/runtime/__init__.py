@@ -1,1 +1,0 @@
-"""Coordinator, node and workers."""

@@ -1,0 +1,174 @@
+"""Where every task and attempt is: queued, running or paused. The scheduler says what moves."""
+
+from unskew.scheduling.attempts import Attempt
+from unskew.scheduling.events import Task
+from unskew.scheduling.job_state import JobShare, JobState, WorkerRates
+from unskew.scheduling.layout import Layout, Memory
+from unskew.scheduling.members import Members
+from unskew.scheduling.policies import Policy, count_arrears
+from unskew.scheduling.pools import Pool
+from unskew.scheduling.queues import QueuedTask
+from unskew.scheduling.remaining_work import RemainingWork
+
+# A job that has come through a phase, and has next to nothing left, goes before untried ones.
+_FIRST_PHASE_S = 0.05
+# When the median link changes by this factor, any node may have become slow or ceased to be.
+_DRIFT = 1.25
+
+
+class SchedulerState:
+    def __init__(self, layout: Layout, policy: Policy) -> None:
+        self._layout, self.members = layout, Members()
+        self.memory = Memory(self.members.node_of)
+        self.pools = [Pool(self.members, policy) for _ in range(layout.pool_count)]
+        self.jobs: dict[int, JobState] = {}  # the oldest first
+        self.attempts: dict[int, Attempt] = {}
+        self._paused: dict[int, QueuedTask] = {}  # by attempt
+        self._estimates = policy.preempts
+        self._ranked_byte_s = 0.0
+        for node in range(layout.nodes):
+            self.add_node(node, layout.workers_of(node))
+
+    def add_node(self, node: int, workers: range) -> None:
+        self.members.join(node, workers)
+        self.memory.add_node(node, len(workers))
+        for pool, own in zip(self.pools, self._layout.by_pool(workers), strict=True):
+            pool.add_workers(own)
+        self._resize_job_shares()
+
+    def attempts_on(self, node: int) -> list[Attempt]:
+        node_of = self.members.node_of
+        return [attempt for attempt in self.attempts.values() if node_of(attempt.worker) == node]
+
+    def remove_node(self, node: int) -> None:
+        """Its attempts must have been released."""
+        workers = self.members.lose(node)
+        self.memory.remove_node(node)
+        for pool in self.pools:
+            pool.remove_node(node)
+        for job in self.jobs.values():
+            for job_share in job.job_shares:
+                for entry in job_share.queue.take_tied(node, workers):
+                    self.enqueue(entry.task)
+        self._resize_job_shares()
+
+    def measure_link(self, node: int, bytes_per_s: float) -> None:
+        self.members.measure(node, bytes_per_s)
+        nodes, usual_s = [node], self.members.usual_byte_s
+        if not usual_s / _DRIFT <= self._ranked_byte_s <= usual_s * _DRIFT:
+            nodes, self._ranked_byte_s = list(self.members.nodes), usual_s
+        for pool in self.pools:
+            for each in nodes:
+                pool.rerank_idle(each)
+
+    def open_job(self, id: int, retries: int, backups: bool) -> None:
+        self.jobs[id] = JobState(id, retries, backups, [len(pool.workers) for pool in self.pools])
+
+    def close_job(self, job: JobState) -> None:
+        for attempt in list(job.attempts.values()):
+            self.release(attempt)
+        for pool, job_share in zip(self.pools, job.job_shares, strict=True):
+            pool.withdraw(job_share)
+        del self.jobs[job.id]
+
+    def add(self, job: JobState, tasks: tuple[Task, ...]) -> None:
+        if job.withdrawn_kind is None and not any(job_share.demand for job_share in job.job_shares):
+            self._begin_phase(job)
+        if any(task.is_reduce == job.withdrawn_kind for task in tasks):
+            job.withdrawn_kind = None
+        for task in tasks:
+            job.remaining_work.add(task)
+            self.enqueue(task)
+        self._reassess(job)
+
+    def withdraw(self, attempt: Attempt) -> None:
+        """The phase goes on, even if this was its last task."""
+        job = self.release(attempt)
+        job.remaining_work.remove(attempt.task)
+        job.withdrawn_kind = attempt.task.is_reduce
+
+    def enqueue(self, task: Task) -> None:
+        pool, job_share = self._place_of(task)
+        pool.enqueue(job_share, QueuedTask(self.members.untied(task)))
+
+    def seat(self, attempt: Attempt) -> float:
+        """Returns the share of its memory that the new attempt gets."""
+        pool, job_share = self._place_of(attempt.task)
+        self.attempts[attempt.id] = job_share.job.attempts[attempt.id] = attempt
+        pool.seat(job_share, attempt)
+        return self.memory.grant(attempt)
+
+    def pause(self, attempt: Attempt, now_s: float) -> None:
+        pool, job_share = self._place_of(attempt.task)
+        attempt.pause(now_s)
+        self.memory.pause(attempt)
+        pool.unseat(attempt)
+        homes = (self.members.node_of(attempt.worker),)
+        entry = QueuedTask(attempt.task._replace(homes=homes, is_bound=True), attempt)
+        self._paused[attempt.id] = entry
+        pool.enqueue(job_share, entry)
+
+    def resume(self, attempt: Attempt, worker: int, now_s: float) -> None:
+        pool, job_share = self._place_of(attempt.task)
+        del self._paused[attempt.id]
+        self.memory.unpause(attempt)
+        attempt.resume(worker, now_s)
+        pool.seat(job_share, attempt)
+
+    def release(self, attempt: Attempt) -> JobState:
+        pool, job_share = self._place_of(attempt.task)
+        del self.attempts[attempt.id], job_share.job.attempts[attempt.id]
+        self.memory.release(attempt)
+        if attempt.twin is not None:
+            attempt.twin.twin = None
+        if entry := self._paused.pop(attempt.id, None):
+            self.memory.unpause(attempt)
+            job_share.queue.remove(entry)
+            pool.rerank(job_share)
+        else:
+            pool.unseat(attempt)
+        return job_share.job
+
+    def running(self) -> list[Attempt]:
+        return [attempt for pool in self.pools for attempt, _ in pool.running.values()]
+
+    def pass_time(self, elapsed_s: float) -> None:
+        for place, pool in enumerate(self.pools):
+            pool.end_delays()
+            wanting = [
+                job.job_shares[place] for job in self.jobs.values() if job.job_shares[place].demand
+            ]
+            for job_share in wanting[1:]:
+                job_share.is_owed = False
+            if wanting:
+                count_arrears(wanting[0], elapsed_s)
+        for job in self.jobs.values():
+            self._reassess(job)
+
+    def _resize_job_shares(self) -> None:
+        for job in self.jobs.values():
+            for pool, job_share in zip(self.pools, job.job_shares, strict=True):
+                job_share.pool_size = len(pool.workers)
+                pool.rerank(job_share)
+
+    def _reassess(self, job: JobState) -> None:
+        if self._estimates:
+            job.remaining_s = job.remaining_work.remaining_s(job.attempts.values())
+            job.remaining_s += _FIRST_PHASE_S * (job.phases == 1)
+            for pool, job_share in zip(self.pools, job.job_shares, strict=True):
+                pool.rerank(job_share)
+
+    def _begin_phase(self, job: JobState) -> None:
+        if len(rates := job.tally.rates()) > 1:
+            job.earlier_rates, mean = rates, sum(rates.values()) / len(rates)
+            for worker, rate in rates.items():
+                for pool in self.pools:
+                    if worker in pool.workers:
+                        pool.set_speed(worker, rate / mean)
+        job.phases += 1
+        job.tally, job.remaining_work = WorkerRates(), RemainingWork()
+        job.finished_rates.clear()
+
+    def _place_of(self, task: Task) -> tuple[Pool, JobShare]:
+        place = -1 if task.is_reduce else 0
+        return self.pools[place], self.jobs[task.job].job_shares[place]

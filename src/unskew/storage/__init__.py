@@ -1,0 +1,1 @@
+"""Local files and object stores: listing them, reading them and committing an output."""

@@ -1,0 +1,87 @@
+"""One file or object of a job's input, as it was listed."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, NamedTuple, cast
+
+from unskew.errors import InputError
+from unskew.storage.locations import Store
+
+NOT_INPUT = ("_", ".")
+_MOST_FILES = 1_000_000
+
+
+class NoInput(InputError):
+    """A path or a glob that gives no files."""
+
+
+class InputFile(NamedTuple):
+    name: str  # as the user would write it, less any secrets
+    path: str
+    size: int
+    modified_ns: int
+    codec: str | None
+    depth: int = 0  # how many of the folders above it were found, and not spelled out by the user
+    store: Store | None = None
+
+
+def any_in_store(files: Iterable[InputFile]) -> bool:
+    return any(file.store is not None for file in files)
+
+
+@contextmanager
+def open_input(file: InputFile, stop: int | None = None) -> Iterator[BinaryIO]:
+    """Splits were cut by the listed size, so a file that has changed since is refused.
+
+    `stop` is about where the reading will end.
+    """
+    if file.store is not None:
+        from unskew.storage.object_reader import ObjectReader
+
+        with ObjectReader(file.store, file.name, file.size, file.modified_ns) as reader:
+            reader.stop_near(file.size if stop is None else stop)
+            yield cast(BinaryIO, reader)
+        return
+    with input_errors(file.name), open(file.path, "rb") as opened:
+        _compare_with_listing(file, opened)
+        yield opened
+        _compare_with_listing(file, opened)
+
+
+def require_unchanged(file: InputFile) -> None:
+    with open_input(file):
+        pass
+
+
+def _compare_with_listing(file: InputFile, opened: BinaryIO) -> None:
+    now = os.fstat(opened.fileno())
+    if (now.st_size, now.st_mtime_ns) != (file.size, file.modified_ns):
+        raise InputError(f"{file.name!r} changed while the job ran; run it on a copy")
+
+
+@contextmanager
+def input_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {name!r}: {error.strerror or error}") from None
+
+
+def require_few_files(count: int) -> None:
+    if count > _MOST_FILES:
+        raise InputError(
+            f"the input has {count:,} files, past the limit of {_MOST_FILES:,}; "
+            "join the small ones, or run a job on each part of them"
+        )
+
+
+def is_glob(pattern: str) -> bool:
+    return any(wildcard in pattern for wildcard in "*?[")
+
+
+def no_input(pattern: str, is_folder: bool) -> NoInput:
+    lack = f"no files match {pattern!r}"
+    if is_folder:
+        lack = f"the folder {pattern!r} holds no input files"
+    return NoInput(f"{lack} (names that start with '_' or '.' are not input)")

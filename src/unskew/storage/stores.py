@@ -1,0 +1,193 @@
+"""The requests that we make of a pyarrow file system. Local jobs never load this.
+
+pyarrow pages through listings, and repeats a request that S3 may yet grant.
+"""
+
+import concurrent.futures.thread  # noqa: F401 - it cannot be loaded once Python is exiting
+import posixpath
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from pyarrow import fs
+
+from unskew.errors import ConfigError, Error, StorageError, storage_errors
+from unskew.storage.locations import Store, cloud_environment
+
+_CHUNK_SIZE = 8 << 20
+_MOST_UNSENT = 32 << 20
+_LARGEST_COPY = 5 * 10**9  # that S3 makes in one request
+_SILENCE_S = 30  # the default of 3 s is too little for a large copy
+_RETRIES = 8  # with pauses that double, and add up to 6 s
+_FLAT = ("s3", "gcs")  # whose folders are only the starts of names
+_connecting = threading.Lock()
+# Each such stream may hold `_MOST_UNSENT` and more.
+_relaying = threading.Semaphore(4)
+
+
+class StoreEntry(NamedTuple):
+    name: str
+    is_folder: bool
+    size: int
+    modified_ns: int
+
+
+class Client:
+    """Every failure is raised as `failure`, and without the store's secrets."""
+
+    def __init__(self, store: Store, failure: type[Error] = StorageError) -> None:
+        self.store, self._failure = store, failure
+        with _connecting:
+            self._files, self._base = _connect(store, store.environment == cloud_environment())
+
+    def entry(self, name: str) -> StoreEntry | None:
+        with self.errors("read", name):
+            info = self._files.get_file_info(self._path(name))
+        return None if info.type == fs.FileType.NotFound else _entry(name, info)
+
+    def entries(self, folder: str, recursive: bool = True) -> list[StoreEntry]:
+        """In the order of their names. A folder that is not there has none."""
+        path = self._path(folder)
+        # On GCS, pyarrow lists only the folders that have a marker. The others show in deep names.
+        omits_folders = self._files.type_name == "gcs"
+        with self.errors("list", folder):
+            selector = fs.FileSelector(path, True, recursive or omits_folders)
+            infos = self._files.get_file_info(selector)
+        names = ((info.path[len(path) :].strip("/"), info) for info in infos)
+        found = [_entry(f"{folder}/{name}", info) for name, info in names if name]
+        if omits_folders and not recursive:
+            found = _top_level(folder, found)
+        # Some tools mark a folder by an empty object of its very name, which is listed as a file.
+        folders = {own.name for own in found if own.is_folder}
+        found = [own for own in found if own.is_folder or own.size or own.name not in folders]
+        return sorted(found, key=lambda entry: entry.name.split("/"))
+
+    def is_marked_folder(self, entry: StoreEntry) -> bool:
+        """Whether it is an empty object with others under its name, which pyarrow calls a file."""
+        may_be = not (entry.is_folder or entry.size) and self._files.type_name in _FLAT
+        return may_be and bool(self.entries(entry.name, recursive=False))
+
+    def open(self, name: str) -> pa.NativeFile:
+        return self._files.open_input_file(self._path(name))
+
+    def read(self, name: str) -> bytes | None:
+        with self.errors("read", name):
+            try:
+                with self.open(name) as file:
+                    return bytes(file.read())
+            except FileNotFoundError:
+                return None
+
+    def write(self, name: str, chunks: Iterable[bytes]) -> None:
+        """pyarrow cannot abort an upload, so if `chunks` fails, a short object is left."""
+        with self.errors("write", name):
+            self._make_folder_for(name)
+            with self._files.open_output_stream(self._path(name), compression=None) as stream:
+                unsent = 0
+                for chunk in chunks:
+                    if unsent >= _MOST_UNSENT:  # pyarrow queues its writes without a limit
+                        stream.flush()
+                        unsent = 0
+                    stream.write(chunk)
+                    unsent += len(chunk)
+
+    def upload(self, path: str, name: str) -> None:
+        def chunks() -> Iterator[bytes]:
+            with storage_errors(path), open(path, "rb") as file:
+                yield from iter(partial(file.read, _CHUNK_SIZE), b"")
+
+        self.write(name, chunks())
+
+    def join(self, sources: list[StoreEntry], name: str) -> None:
+        """The store copies one object itself. The bytes of several pass through this process."""
+
+        def chunks() -> Iterator[bytes]:
+            for source in sources:
+                with self.open(source.name) as file:
+                    yield from iter(partial(file.read, _CHUNK_SIZE), b"")
+
+        if len(sources) != 1 or sources[0].size > _LARGEST_COPY:
+            with _relaying:
+                return self.write(name, chunks())
+        with self.errors("write", name):
+            self._make_folder_for(name)
+            self._files.copy_file(self._path(sources[0].name), self._path(name))
+
+    def remove(self, name: str, is_folder: bool = False) -> None:
+        """On S3, pyarrow then puts an empty marker for the folder above."""
+        with self.errors("remove", name):
+            try:
+                (self._files.delete_dir if is_folder else self._files.delete_file)(self._path(name))
+            except FileNotFoundError:
+                return
+
+    @contextmanager
+    def errors(self, verb: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except (OSError, UnicodeError, pa.ArrowException) as error:
+            cause = self.store.without_secrets(str(error))
+            raise self._failure(f"cannot {verb} {name!r}: {cause}") from None
+
+    def _path(self, name: str) -> str:
+        key = name[len(self.store.root) + 1 :]
+        return posixpath.join(self._base, key) if key else self._base
+
+    def _make_folder_for(self, name: str) -> None:
+        if self._files.type_name not in _FLAT:
+            self._files.create_dir(posixpath.dirname(self._path(name)))
+
+
+def _top_level(folder: str, entries: list[StoreEntry]) -> list[StoreEntry]:
+    files, folders = [], set()
+    for entry in entries:
+        name, slash, _ = entry.name[len(folder) + 1 :].partition("/")
+        if slash or entry.is_folder:
+            folders.add(StoreEntry(f"{folder}/{name}", True, 0, 0))
+        else:
+            files.append(entry)
+    return [*files, *folders]
+
+
+def _entry(name: str, info: Any) -> StoreEntry:
+    # Whole seconds, since a listing may be more exact than the answer about one object.
+    modified_ns = (info.mtime_ns or 0) // 10**9 * 10**9
+    return StoreEntry(name, info.type == fs.FileType.Directory, info.size or 0, modified_ns)
+
+
+@lru_cache(maxsize=16)
+def _connect(store: Store, has_callers_environment: bool) -> tuple[Any, str]:
+    """A store includes its caller's environment, so no job gets another's credentials."""
+    try:
+        files, base = fs.FileSystem.from_uri(store.uri)
+        if files.type_name == "s3":
+            files = _tuned(files, store, has_callers_environment)
+    except (OSError, ValueError, ImportError, pa.ArrowException) as error:
+        cause = store.without_secrets(str(error))
+        raise ConfigError(f"cannot use {store.root!r}: {cause}") from None
+    return files, base
+
+
+def _tuned(files: Any, store: Store, has_callers_environment: bool) -> Any:
+    """With the settings that a URI cannot carry."""
+    rebuild, (settings,) = files.__reduce__()
+    options = {own.partition("=")[0] for own in store.uri.partition("?")[2].split("&") if own}
+    if has_callers_environment and not options <= settings.keys():
+        return files  # it has some that only a URI can carry
+    settings["request_timeout"] = _SILENCE_S
+    settings["retry_strategy"] = fs.AwsDefaultS3RetryStrategy(_RETRIES)
+    if "allow_delayed_open" in settings.keys() - options:
+        # A small object then takes one request, which cannot be left half done.
+        settings["allow_delayed_open"] = True
+    callers = dict(store.environment)
+    # `unskew serve` publishes for many callers.
+    if not (has_callers_environment or settings["access_key"]) and "AWS_ACCESS_KEY_ID" in callers:
+        settings["access_key"] = callers["AWS_ACCESS_KEY_ID"]
+        settings["secret_key"] = callers.get("AWS_SECRET_ACCESS_KEY", "")
+        settings["session_token"] = callers.get("AWS_SESSION_TOKEN")
+    return rebuild(settings)

@@ -1,0 +1,146 @@
+"""Tells whether a job has changed its worker's process, which then serves no other job.
+
+Undoing a change is not always possible, as with a thread or a lower limit, and would take the job's
+unwritten buffers with it. A false alarm costs only the start of another process.
+"""
+
+import gc
+import locale
+import os
+import resource
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from operator import is_
+from types import FunctionType, ModuleType
+from typing import Any
+
+from unskew.caller.references import LONGEST_CONTAINER, SIZED, members, reachable
+
+_LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
+_SIGNALS = [
+    signal.Signals[f"SIG{n}"] for n in ("ALRM", "CHLD", "HUP", "INT", "PIPE", "TERM", "USR1")
+]
+# A task raises the limit on recursion as far as this by itself.
+_DEEPEST_TASK = 3000
+
+
+def _process_settings() -> object:
+    os.umask(umask := os.umask(0o077))
+    warnings = sys.modules.get("warnings")
+    return (
+        umask,
+        os.getpriority(os.PRIO_PROCESS, 0),
+        list(map(resource.getrlimit, _LIMITS)),
+        list(map(signal.getsignal, _SIGNALS)),
+        signal.getitimer(signal.ITIMER_REAL) != (0, 0),
+        locale.setlocale(locale.LC_ALL),
+        threading.active_count(),
+        gc.isenabled(),
+        max(_DEEPEST_TASK, sys.getrecursionlimit()),
+        (sys.gettrace(), sys.getprofile(), sys.get_int_max_str_digits()),
+        # Libraries add filters when they are imported, but not such as change a result.
+        [own for own in warnings.filters if own[0] == "error"] if warnings else [],
+    )
+
+
+def _decimal_context(decimal: Any) -> object:
+    own = decimal.getcontext()
+    return own.prec, own.rounding, own.Emin, own.Emax, own.capitals, own.clamp, dict(own.traps)
+
+
+_LIBRARY_SETTINGS: dict[str, Callable[[Any], object]] = {
+    "csv": lambda csv: (csv.field_size_limit(), csv.list_dialects()),
+    "decimal": _decimal_context,
+    "logging": lambda own: (own.root.level, list(own.root.handlers), own.root.manager.disable),
+    "numpy": lambda numpy: (numpy.geterr(), numpy.get_printoptions()),
+    "pandas": lambda pandas: repr(pandas.options.d),
+    "socket": lambda socket: socket.getdefaulttimeout(),
+}
+
+
+class Footprint:
+    """The process as it is now: its settings, the user's modules, and the libraries in use."""
+
+    def __init__(self, modules: Iterable[str], libraries: Iterable[str]) -> None:
+        modules = list(modules)
+        self._namespaces = [sys.modules[name] for name in modules]
+        self._containers: list[Any] = []
+        self._long: list[Any] = []
+        self._libraries = {"builtins", "sys", *libraries}
+        for obj in reachable(modules):
+            kind = type(obj)
+            if issubclass(kind, type):
+                self._namespaces.append(obj)
+            elif issubclass(kind, ModuleType):
+                self._libraries.add(object.__getattribute__(obj, "__dict__").get("__name__"))
+            elif issubclass(kind, SIZED) and len(obj) > LONGEST_CONTAINER:
+                self._long.append(obj)
+            elif kind is not FunctionType:
+                self._containers.append(obj)
+        self._libraries -= {*modules, "__main__"}
+        self._held, self._settings = self._held_now(), self._settings_now()
+        self._library_settings: dict[str, object] = {}
+        self._library_names: dict[str, dict[str, Any]] = {}
+        for name in (self._libraries | _LIBRARY_SETTINGS.keys()) & sys.modules.keys():
+            self.add_library(name)
+
+    def watches(self, library: str) -> bool:
+        return library in self._libraries or library in _LIBRARY_SETTINGS
+
+    def add_library(self, name: str) -> None:
+        module: Any = sys.modules.get(name)
+        if not issubclass(type(module), ModuleType):
+            return
+        if name in _LIBRARY_SETTINGS:
+            self._library_settings[name] = _settings_of(name)
+        if name in self._libraries:
+            self._library_names[name] = _public_values(module)
+
+    def has_changed(self) -> bool:
+        return (
+            not _are_same(self._held, self._held_now())
+            or self._settings != self._settings_now()
+            or any(own != _settings_of(name) for name, own in self._library_settings.copy().items())
+            or not all(
+                name in sys.modules and _is_unpatched(sys.modules[name], own)
+                for name, own in self._library_names.copy().items()
+            )
+        )
+
+    def _held_now(self) -> list[Any]:
+        values = (own for each in self._namespaces for own in members(each).values())
+        return [own for own in values if not _is_module(own)] + gc.get_referents(*self._containers)
+
+    def _settings_now(self) -> object:
+        return _process_settings(), list(map(len, self._long))
+
+
+def _settings_of(library: str) -> object:
+    try:
+        return _LIBRARY_SETTINGS[library](sys.modules[library])
+    except (AttributeError, KeyError):  # one of the user's modules has its name
+        return None
+
+
+def _public_values(module: ModuleType) -> dict[str, Any]:
+    attributes = list(object.__getattribute__(module, "__dict__").items())
+    return {name: own for name, own in attributes if name[:1] != "_" and not _is_module(own)}
+
+
+def _is_unpatched(module: ModuleType, before: dict[str, Any]) -> bool:
+    now = _public_values(module)
+    # A module with `__getattr__` gains names as they are first used.
+    is_lazy = "__getattr__" in object.__getattribute__(module, "__dict__")
+    is_kept = all(now.get(name) is value for name, value in before.items())
+    return is_kept and (is_lazy or len(now) == len(before))
+
+
+def _is_module(value: object) -> bool:
+    """Those do not count: a package gains an attribute for each submodule that is imported."""
+    return issubclass(type(value), ModuleType)
+
+
+def _are_same(before: list[Any], now: list[Any]) -> bool:
+    return len(before) == len(now) and all(map(is_, before, now))

@@ -1,0 +1,227 @@
+"""The sink of a map task: tables, written out as runs whenever they are full."""
+
+import heapq
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from unskew.errors import storage_errors
+from unskew.operators.context import TaskContext
+from unskew.operators.contracts.samples import Effort, KeySample, key_sample
+from unskew.operators.failures import at_key
+from unskew.operators.recipes import ShuffleSpec
+from unskew.scratch_paths import readable
+from unskew.shuffle.cost import cost_of
+from unskew.shuffle.digests import DigestedStream
+from unskew.shuffle.keys import encode, stable_hash
+from unskew.shuffle.partitions import PREFIX_SIZE, checked_partition, prefix_of
+from unskew.shuffle.runs import INDEXED_SIZE, RunWriter, SortedRun
+from unskew.shuffle.sort_buffer import SortBuffer
+from unskew.shuffle.sorting import SortedBuffer
+from unskew.shuffle.stream import Stream
+from unskew.worker.shuffle_reader import key_place
+
+_WITNESSES = 32
+_LEAST_RESOLUTION = 16
+_LEAST_HEAVY = 16
+
+
+class Placement(NamedTuple):
+    """How a key gets its prefix."""
+
+    # None for no prefix, 0 for the key's hash, or else the number of partitions.
+    prefix: int | None
+    function: int | None = None
+    table_path: str | None = None
+    # The number of reducers, if the operation places its keys itself.
+    own_reducers: int = 0
+
+    @property
+    def prefix_size(self) -> int:
+        return 0 if self.prefix is None else PREFIX_SIZE
+
+
+class HeavyKey(NamedTuple):
+    position: bytes
+    label: str
+    records: int  # before any combiner
+    is_placed: bool = True  # or else its position's prefix is blank
+
+
+class Spill(NamedTuple):
+    run: SortedRun
+    records: int  # before any combiner
+    heavy_keys: list[HeavyKey]
+    digest: int
+    hashes: bytes | None = None  # of its keys, if they were asked for and are few
+    findings: frozenset[Any] = frozenset()  # see `ShuffleSpec.inspected`
+    # Those of all a step's spills add up to the digest of its records, if that was asked for.
+    records_digest: int = 0
+    sample: KeySample | None = None
+
+
+class ToRuns(NamedTuple):
+    spec: ShuffleSpec
+    placement: Placement
+    resolution: int
+    folder: str
+    side: int = 0  # of a join
+    most_hashes: int = 0  # for the whole task
+    bloom_filter_path: str | None = None
+    digests_records: bool = False
+    effort: Effort | None = None  # of the check of the operation's contract
+
+    def drain(self, records: Iterator[Any], context: TaskContext) -> list[Spill]:
+        spiller, findings = _Spiller(self, context), set[Any]()
+        spiller.fill(self.spec.inspected(records, findings))
+        context.shuffled_cost = sum(spill.run.cost for spill in spiller.spills)
+        return [spill._replace(findings=frozenset(findings)) for spill in spiller.recounted()]
+
+
+class _Spiller:
+    def __init__(self, sink: ToRuns, context: TaskContext) -> None:
+        self._sink, self._context = sink, context
+        self.operation = sink.spec.build(context, sink.side)
+        self._combined: tuple[int, Counter[bytes]] | None = None
+        self._witnesses: list[tuple[int, HeavyKey]] = []
+        self._partition = None
+        if reducers := sink.placement.own_reducers:
+            self.operation = self.operation.placed(reducers, _loaded(sink.placement.table_path))
+        else:
+            self._partition = self._partition_function()
+        self._bloom_filter, self._hashes_left = _loaded(sink.bloom_filter_path), sink.most_hashes
+        self.current = SortBuffer(
+            context.table_memory, self.operation.descending, self._bloom_filter
+        )
+        self.spills: list[Spill] = []
+        self._digests_spills = sink.digests_records and not _folds_rows(sink.spec)
+
+    def fill(self, records: Iterator[Any]) -> None:
+        rows = None
+        if self._sink.digests_records and not self._digests_spills:
+            from unskew.operators.tables.digesting import RowDigest
+
+            rows = RowDigest(self._context.batch_memory)
+            records = rows.passed(records)
+        self.operation.fill(records, self)
+        self.spill()
+        if rows is not None and self.spills:
+            self.spills[-1] = self.spills[-1]._replace(records_digest=rows.total)
+
+    def spill(self) -> None:
+        table, context = self.current, self._context
+        self.current = SortBuffer(
+            context.table_memory, self.operation.descending, self._bloom_filter
+        )
+        table.finish()
+        if table.records:
+            reading_place = context.place
+            self._hashes_left -= table.positions
+            hashes = table.hashes() if self._hashes_left >= 0 else None
+            self.spills.append(self._write(table)._replace(hashes=hashes))
+            context.place = reading_place
+
+    def count_combined(self, records: int, heavy_keys: Mapping[bytes, int]) -> None:
+        before, heavy = self._combined or (0, Counter())
+        heavy.update(heavy_keys)
+        self._combined = before + records, Counter(dict(heavy.most_common(2 * _WITNESSES)))
+
+    def recounted(self) -> list[Spill]:
+        """The last spill answers for all the records that were combined before they were added."""
+        if self._combined is None or not self.spills:
+            return self.spills
+        records, heavy = self._combined
+        label, decode = self.operation.label, self.operation.decode
+        assert decode is not None
+        prefix = bytes(self._sink.placement.prefix_size)
+        spills = [
+            spill._replace(
+                records=0, heavy_keys=[key for key in spill.heavy_keys if not key.records]
+            )
+            for spill in self.spills
+        ]
+        spills[-1].heavy_keys.extend(
+            HeavyKey((prefix + key)[:INDEXED_SIZE], label(decode(key)), count, is_placed=False)
+            for key, count in heavy.most_common(_WITNESSES)
+        )
+        return [*spills[:-1], spills[-1]._replace(records=records)]
+
+    def _write(self, table: SortBuffer) -> Spill:
+        sink, context, operation = self._sink, self._context, self.operation
+        by_encoding = sink.placement.table_path is not None
+        prefix = sink.placement.prefix
+        stream = SortedBuffer(table, prefix, self._partition, by_encoding, operation.decode)
+        effort = sink.effort if operation.has_contract or sink.spec.has_merge else None
+        if effort is not None:
+            stream.sample(effort.sampled_keys)
+        if operation.combines:
+            expected_cost = cost_of(table.positions, table.positions, table.key_bytes)
+        else:
+            size = table.key_bytes + table.value_bytes
+            expected_cost = cost_of(table.records, table.positions, size)
+        # The resolution is for the whole task, or the driver's indexes would grow with each spill.
+        resolution = max(_LEAST_RESOLUTION, sink.resolution // (len(self.spills) + 1))
+        seed = context.conditions.seed, len(self.spills)
+        writer = RunWriter(context.new_path(sink.folder), expected_cost, resolution, seed)
+        if operation.divides_heavy_keys:
+            heavy_from = max(_LEAST_HEAVY, stream.heavy_from())
+            writer.packer.divide_heavy(heavy_from, max(2, resolution // 16))
+        entries: Stream = DigestedStream(stream) if self._digests_spills else stream
+        if operation.combines:
+            groups = operation.groups(entries)
+            context.place = lambda: key_place(groups)
+            operation.combine(writer.packer, context.traced_groups(groups))
+        else:
+            writer.packer.copy(entries)
+        heavy_keys = [
+            HeavyKey(position[:INDEXED_SIZE], operation.label(key), records)
+            for records, position, key in stream.heavy_keys()
+        ]
+        heavy_keys += [witness for _, witness in self._witnesses]
+        self._witnesses.clear()
+        run = writer.finish()._replace(side=sink.side)
+        total = entries.total if isinstance(entries, DigestedStream) else 0
+        sample = effort and key_sample(stream, writer, effort, operation.combines)
+        return Spill(
+            run, table.records, heavy_keys, writer.digest, records_digest=total, sample=sample
+        )
+
+    def _partition_function(self) -> Callable[[Any], int | None] | None:
+        reducers, function, table_path, _ = self._sink.placement
+        if table_path is not None:
+            table: dict[bytes, int] = _loaded(table_path)
+            return table.get
+        if function is None or reducers is None:
+            return None
+        context, witnesses = self._context, self._witnesses
+        label, shown_key = self.operation.label, self.operation.shown_key
+
+        def partition(key: Any) -> int:
+            context.place = lambda: at_key(key)
+            number = checked_partition(context.functions[function], shown_key(key), reducers)
+            # Every run keeps the keys with the highest hashes, so runs can be compared on them.
+            rank = stable_hash(encoded := encode(key))
+            if len(witnesses) < _WITNESSES or rank > witnesses[0][0]:
+                position = (prefix_of(number) + encoded)[:INDEXED_SIZE]
+                push = heapq.heappush if len(witnesses) < _WITNESSES else heapq.heapreplace
+                push(witnesses, (rank, HeavyKey(position, label(key), 0)))
+            return number
+
+        return partition
+
+
+def _folds_rows(spec: ShuffleSpec) -> bool:
+    """Whether it combines rows before they reach the table."""
+    if not spec.gives_tables:
+        return False
+    from unskew.operators.tables.aggregating import Aggregate
+
+    return isinstance(spec, Aggregate)
+
+
+def _loaded(path: str | None) -> Any:
+    if path is None:
+        return None
+    with storage_errors(path), open(readable(path), "rb") as file:
+        return pickle.load(file)

@@ -1,0 +1,188 @@
+"""Where a task's records go."""
+
+import os
+from array import array
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from unskew.errors import storage_errors
+from unskew.formats.text.output import write_lines
+from unskew.operators.context import TaskContext
+from unskew.operators.failures import Failure, describe_failure
+from unskew.operators.recipes import ShuffleSpec
+from unskew.shuffle.spools import Spool, write_spool
+from unskew.storage.compression import compressed
+from unskew.storage.concurrency import overlapped
+from unskew.storage.durability import Writeback, sync_on_node
+from unskew.storage.locations import Store
+from unskew.worker.shuffle_writer import ToRuns
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from unskew.formats.arrow.outputs import Part, TableOutput
+
+_LARGEST_OVERLAPPED = 1 << 20
+
+
+class Spooled(NamedTuple):
+    spool: Spool
+    # Of a table: its pieces' schemas, each with whether a piece that has it holds any rows.
+    schemas: tuple[tuple[Any, bool], ...] = ()
+    failure: Failure | None = None
+
+
+class ToSpool(NamedTuple):
+    folder: str
+    divisible: bool
+    takes_tables: bool = False
+    is_for_driver: bool = False
+
+    def drain(self, records: Iterator[Any], context: TaskContext) -> Spooled:
+        path = context.new_path(self.folder)
+        if not self.takes_tables:
+            return Spooled(write_spool(path, records, divisible=self.divisible))
+        from unskew.operators.tables.holding import spool_tables
+
+        return Spooled(*spool_tables(path, records, context.batch_memory))
+
+
+class ToFirst(NamedTuple):
+    """Spools the first records. A failure is returned: it counts only if they prove too few."""
+
+    folder: str
+    most: int
+    takes_tables: bool
+
+    def drain(self, records: Iterator[Any], context: TaskContext) -> Spooled:
+        failures = []
+
+        def until_failure() -> Iterator[Any]:
+            try:
+                yield from (_first_rows if self.takes_tables else islice)(records, self.most)
+            except Exception as error:
+                if context.may_retry:
+                    raise
+                failures.append(describe_failure(error, context.place))
+
+        spooled = ToSpool(self.folder, True, self.takes_tables).drain(until_failure(), context)
+        return spooled._replace(failure=failures[0] if failures else None)
+
+
+def _first_rows(tables: Iterator[Any], most: int) -> Iterator[Any]:
+    for table in tables:
+        yield table[:most]
+        if (most := most - len(table)) <= 0:
+            return
+
+
+class Upload(NamedTuple):
+    """For an output in a store, a part is written to scratch first, and sent when it is whole."""
+
+    store: Store
+    staging: str
+
+    def move(self, path: str) -> str:
+        from unskew.storage.stores import Client
+
+        name = f"{self.staging}/{os.path.basename(path)}"
+        Client(self.store).upload(path, name)
+        with storage_errors(path):
+            os.unlink(path)
+        return name
+
+
+class _TextPart:
+    """Its file is open only while it is written, so a paused or failed task holds none."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._writeback = path, Writeback(path)
+
+    def append(self, chunk: bytes) -> None:
+        with storage_errors(self._path):
+            with open(self._path, "ab") as file:
+                file.write(chunk)
+            self._writeback.advance()
+
+    def finish(self, upload: Upload | None) -> str:
+        """Returns where the part is now."""
+        if upload is not None:
+            return upload.move(self._path)
+        with storage_errors(self._path):
+            self._writeback.finish()
+        sync_on_node([self._path])
+        return self._path
+
+
+class ToText(NamedTuple):
+    folder: str
+    upload: Upload | None = None
+
+    def drain(self, records: Iterator[Any], context: TaskContext) -> tuple[str, int]:
+        """Returns the file's path and its number of records."""
+        part = _TextPart(context.new_path(self.folder))
+        count = write_lines(records, part.append)
+        return part.finish(self.upload), count
+
+
+class ToBlocks(NamedTuple):
+    """Takes blocks of whole lines. Returns the file's path and its number of lines."""
+
+    folder: str
+    upload: Upload | None
+    codec: str | None
+
+    def drain(self, records: Iterator[bytes], context: TaskContext) -> tuple[str, int]:
+        part, lines = _TextPart(context.new_path(self.folder)), 0
+
+        def counted() -> Iterator[bytes]:
+            nonlocal lines
+            for block in records:
+                lines += block.count(b"\n")
+                yield block
+
+        for chunk in chain(compressed(counted(), self.codec), [b""]):
+            part.append(chunk)
+        return part.finish(self.upload), lines
+
+
+class ToLoads(NamedTuple):
+    """Returns the load of each bucket of keys."""
+
+    spec: ShuffleSpec
+    buckets: int
+
+    def drain(self, records: Iterator[Any], context: TaskContext) -> "array[int]":
+        operation, loads = self.spec.build(context), array("Q", bytes(8 * self.buckets))
+        for record in records:
+            operation.weigh(record, loads)
+        return loads
+
+
+class ToParts(NamedTuple):
+    folder: str
+    form: "TableOutput"
+    schema: "pa.Schema"
+    partition_by: tuple[str, ...]
+    upload: Upload | None = None
+
+    def drain(self, records: Iterator[Any], context: TaskContext) -> "list[Part]":
+        from unskew.formats.arrow.outputs import write_tables
+
+        new_path = partial(context.new_path, self.folder)
+        # The memory of a table, which this task does not fill.
+        memory = context.table_memory // 2
+        parts = write_tables(records, self.form, self.schema, self.partition_by, new_path, memory)
+        paths = [part.path for part in parts]
+        if self.upload is None:
+            sync_on_node(paths)
+            return parts
+        # Large ones are limited by the line rather than by waiting, and each takes tens of MB.
+        are_small = all(os.path.getsize(path) <= _LARGEST_OVERLAPPED for path in paths)
+        names = overlapped(self.upload.move, paths, are_small)
+        return [part._replace(path=name) for part, name in zip(parts, names, strict=True)]
+
+
+Sink = ToRuns | ToSpool | ToFirst | ToText | ToBlocks | ToLoads | ToParts

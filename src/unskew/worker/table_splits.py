@@ -1,0 +1,104 @@
+"""The sources of map tasks that give pieces of a table. Text jobs load this, so Arrow stays out."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+
+from unskew.operators.context import TaskContext
+from unskew.operators.counters import increment
+from unskew.operators.pacing import Pace
+from unskew.operators.reader import Halves, SplittableReader
+
+if TYPE_CHECKING:
+    from unskew.formats.arrow.inputs import TableSplit, Undivided
+
+
+class TableSource(NamedTuple):
+    split: "TableSplit"
+
+    @property
+    def cost(self) -> float:
+        return self.split.cost
+
+    @property
+    def scratch_paths(self) -> Sequence[str]:
+        return self.split.scratch_paths
+
+    def open(self, context: TaskContext) -> SplittableReader:
+        return _TableReader(self.split, context)
+
+    def __str__(self) -> str:
+        return str(self.split)
+
+
+class PackedTable(NamedTuple):
+    file: "Undivided"
+
+    @property
+    def cost(self) -> float:
+        return self.file.cost
+
+    def divide(
+        self, new_path: Callable[[], str], largest: int, workers: int
+    ) -> Iterator[TableSource]:
+        return map(TableSource, self.file.divide(new_path, largest, workers))
+
+    def __str__(self) -> str:
+        return str(self.file)
+
+
+@runtime_checkable
+class _SkippingReader(Protocol):
+    def take_skipped(self) -> Mapping[str, int]: ...
+
+
+class _TableReader(SplittableReader):
+    def __init__(self, split: "TableSplit", context: TaskContext) -> None:
+        self._reader = split.reader(context.merge_memory)
+        self._skipping = self._reader if isinstance(self._reader, _SkippingReader) else None
+        self._context, self.records = context, self._tables(context)
+        # The time in the reader until the first rows came, and until now.
+        self._lead_in_s = self._reading_s = 0.0
+        # The pace is measured from the last verdict on a steal, or else from the first rows.
+        self._judged_s, self._judged_done = math.inf, 0.0
+
+    def _tables(self, context: TaskContext) -> Iterator[Any]:
+        pace, place = Pace(context), self._reader.place
+        while (table := self._take(pace.most)) is not None:
+            context.place, context.place_of_row = lambda: None, place
+            yield table
+            pace.note(len(table))
+        context.place, context.place_of_row = lambda: None, lambda row: None
+
+    def _take(self, most_rows: int) -> Any:
+        asked_s = self._context.clock_s()
+        table, now_s = self._reader.take(most_rows), self._context.clock_s()
+        self._reading_s += now_s - asked_s
+        if self._judged_s == math.inf:
+            self._lead_in_s, self._judged_s = self._reading_s, now_s
+        if self._skipping is not None:
+            for kind, count in self._skipping.take_skipped().items():
+                increment(f"read_csv skipped {kind}", count)
+        return table
+
+    def done(self) -> float:
+        return self._reader.done()
+
+    def is_worth_stealing(self, share: float) -> bool:
+        """A thief waits for its first rows as long as this task did, or longer in a row group.
+
+        The scheduler takes that wait for a slow pace, and would rob each thief in turn.
+        """
+        wait_s = max(self._lead_in_s, self._reading_s * self._reader.passed_over(share))
+        now_s, done = self._context.clock_s(), self.done()
+        busy_s, gained = now_s - self._judged_s, done - self._judged_done
+        if busy_s < wait_s / 2:  # a shorter look tells nothing, as the first claims are tiny
+            return False
+        self._judged_s, self._judged_done = now_s, done
+        # A share above half says that the thief is faster, which may be the same mistake.
+        taken = min(share, 0.5) * max(0, self._context.source_cost - done)
+        return wait_s * gained <= busy_s * taken
+
+    def cut(self, share: float) -> Halves | None:
+        halves = self._reader.cut(share)
+        return halves and Halves(*map(TableSource, halves))
