@@ -31,8 +31,8 @@ test-servers: $(VENV)/.installed-dev $(OWN_S3)
 	$(BIN)/python -m pytest --quiet -m servers $(ARGS)
 
 stress: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest tests/test_stress.py tests/power_cut.py --stress-jobs 500 --timeout 900 -s $(ARGS)
-	$(BIN)/python -m pytest --quiet tests/test_pandas_idioms.py --frames 40
+	$(BIN)/python -m pytest tests/integration/driver/test_stress.py tests/integration/storage/power_cut.py --stress-jobs 500 --timeout 900 -s $(ARGS)
+	$(BIN)/python -m pytest --quiet tests/integration/operators/test_pandas_idioms.py --frames 40
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

@@ -4,11 +4,11 @@ from collections import defaultdict
 from functools import cached_property
 
 import pytest
-from projects import project  # noqa: F401
-from storing import s3_server
 
 import unskew
 from benchmarks.ray_cluster import ray_cluster
+from tests.support.s3_server import s3_server
+from tests.support.user_modules import project  # noqa: F401
 
 
 class Ray:

@@ -1,0 +1,262 @@
+"""Nodes that are killed, frozen or added in the middle of a job. The answer must not show it."""
+
+import gzip
+import json
+import os
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+import unskew
+from tests.support.processes import output_of, wait_until
+
+NUMBERS, KEYS = 6000, 60
+SUMS = Counter()
+for _number in range(NUMBERS):
+    SUMS[_number % KEYS] += _number
+
+
+class Witness:
+    """Notes each call with its node. The `call`-th at `stage` waits until the test has struck."""
+
+    def __init__(self, folder, stage, call=1):
+        self._folder, self._stage, self._call = folder, stage, call
+        folder.mkdir(exist_ok=True)
+
+    def __call__(self, stage, what):
+        node = os.environ["UNSKEW_TEST_NODE"]
+        with open(self._folder / stage, "a") as file:
+            file.write(f"{node} {what}\n")
+        if stage == self._stage and len(self.calls(stage)) >= self._call:
+            try:
+                os.symlink(node, self._folder / "waiting")
+            except FileExistsError:
+                return
+            wait_until((self._folder / "struck").exists)
+
+    def calls(self, stage):
+        path = self._folder / stage
+        return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
+
+    @contextmanager
+    def waiting(self):
+        """Gives the node of the call that waits."""
+        wait_until(lambda: os.path.lexists(self._folder / "waiting"))
+        yield os.readlink(self._folder / "waiting")
+        (self._folder / "struck").touch()
+
+
+def sums(witness, numbers=None, key_of=lambda number: number % KEYS):
+    def pairs(number):
+        if number % 100 == 0:
+            witness("map", number)
+            time.sleep(0.02)
+        unskew.increment("mapped")
+        return key_of(number), number
+
+    def total(key, values):
+        witness("reduce", key)
+        time.sleep(0.01)
+        yield key, sum(values)
+
+    return (numbers or unskew.from_items(range(NUMBERS))).map(pairs).reduce_groups(total)
+
+
+def written_sums(folder):
+    return dict(map(int, line.split()) for line in output_of(folder).splitlines())
+
+
+@pytest.fixture(scope="module")
+def engine(on_ray):
+    """One for all these tests, so it also takes on the nodes that replace the lost ones."""
+    with on_ray.engine(heartbeat_timeout_s=5) as started:
+        yield started
+
+
+@pytest.fixture
+def cluster(on_ray, engine):
+    on_ray.cluster.restore()
+    wait_until(lambda: engine._backend.workers == 3)
+    return on_ray.cluster
+
+
+@pytest.mark.parametrize(
+    ("stage", "call", "partitioner"),
+    [("map", 40, "auto"), ("reduce", 30, "auto"), ("reduce", 1, "bdcp"), ("reduce", 30, "hash")],
+)
+def test_a_node_killed_in_any_phase_costs_only_its_own_work(
+    stage, call, partitioner, cluster, tmp_path
+):
+    witness = Witness(tmp_path / "calls", stage, call)
+    options = {"partitioner": partitioner, "reducers": 12, "split_size": 1000}
+    run = sums(witness).write_text(tmp_path / "out", wait=False, **options)
+    with witness.waiting() as node:
+        cluster.kill(node)
+    report = run.report.to_dict()
+    assert written_sums(tmp_path / "out") == SUMS
+    assert report["retries"] >= 1
+    assert report["counters"] == {"mapped": NUMBERS}
+    for own in ("map", "reduce") if partitioner != "bdcp" else ():
+        elsewhere = Counter(what for where, what in witness.calls(own) if where != node)
+        assert max(elsewhere.values()) == 1
+    if partitioner == "hash":
+        twice = Counter(key for _, key in witness.calls("reduce")).most_common()
+        assert sum(count > 1 for _, count in twice) <= 10, "only the task that was running"
+
+
+def test_a_frozen_node_is_given_up_by_the_deadline_and_cannot_commit_later(
+    cluster, engine, tmp_path
+):
+    witness = Witness(tmp_path / "calls", "reduce", 20)
+    run = sums(witness).write_text(tmp_path / "out", wait=False, reducers=12)
+    wait_until(lambda: os.path.lexists(tmp_path / "calls/waiting"))
+    with cluster.frozen(os.readlink(tmp_path / "calls/waiting")):
+        (tmp_path / "calls/struck").touch()
+        run.wait()
+        assert engine._backend.workers == 2
+        before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    wait_until(lambda: engine._backend.workers == 3)
+    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
+    assert written_sums(tmp_path / "out") == SUMS
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["calls", "out"]
+
+
+def test_a_replay_that_differs_starts_its_step_over(cluster, tmp_path):
+    def by_node(number):
+        return os.environ["UNSKEW_TEST_NODE"], number % KEYS
+
+    witness = Witness(tmp_path / "calls", "reduce")
+    with ThreadPoolExecutor() as thread:
+        collected = thread.submit(
+            copy_context().run, sums(witness, key_of=by_node).collect, reducers=12
+        )
+        with witness.waiting() as node:
+            cluster.kill(node)
+    assert sum(total for _, total in collected.result()) == sum(SUMS.values())
+    assert node not in {where for (where, _), _ in collected.result()}
+
+
+def test_a_step_that_starts_over_gets_no_worker_that_is_closing(cluster, tmp_path):
+    class Closable:
+        def __call__(self, total):
+            return total
+
+        def close(self):
+            time.sleep(1)
+
+    def by_node(number):
+        return os.environ["UNSKEW_TEST_NODE"], number % KEYS
+
+    witness = Witness(tmp_path / "calls", "reduce")
+    job = sums(witness, key_of=by_node).map(Closable)
+    run = job.write_text(tmp_path / "out", wait=False, reducers=12)
+    with witness.waiting() as node:
+        cluster.kill(node)
+    timeline = json.dumps(run.report.to_dict()["timeline"])
+    assert "node lost" in timeline and "SIGKILL" not in timeline
+
+
+@pytest.mark.parametrize(("stage", "is_random"), [("map", True), ("reduce", False)])
+def test_a_lost_node_loses_no_buffered_row_and_mixes_no_runs(stage, is_random, cluster, tmp_path):
+    class Stamper:
+        def __init__(self):
+            self.lines = []
+
+        def __call__(self, number):
+            if number % 100 == 0:
+                witness("map", number)
+                time.sleep(0.02)
+            unskew.increment("mapped")
+            stamp = os.urandom(4).hex() if is_random else ""
+            self.lines.append(line := f"{number} {stamp}")
+            return number % KEYS, line
+
+        def close(self):
+            (tmp_path / f"saved-{os.urandom(8).hex()}").write_text("\n".join(self.lines))
+
+    def lines(key, values):
+        witness("reduce", key)
+        yield from values
+
+    witness = Witness(tmp_path / "calls", stage, 30)
+    job = unskew.from_items(range(NUMBERS)).map(Stamper).reduce_groups(lines)
+    run = job.write_text(tmp_path / "out", wait=False, reducers=12, split_size=1000)
+    with witness.waiting() as node:
+        cluster.kill(node)
+    assert run.report.to_dict()["counters"] == {"mapped": NUMBERS}
+    got = output_of(tmp_path / "out").decode().splitlines()
+    saved = [line for path in tmp_path.glob("saved-*") for line in path.read_text().splitlines()]
+    assert sorted(int(line.split()[0]) for line in got) == list(range(NUMBERS))
+    assert set(got) <= set(saved)
+    assert is_random or len(saved) == NUMBERS
+
+
+def test_a_random_sort_has_every_row_once_after_a_lost_node(cluster, tmp_path):
+    def seen(number):
+        if number % 100 == 0:
+            witness("reduce", number)
+        return number
+
+    witness = Witness(tmp_path / "calls", "reduce", 20)
+    job = unskew.from_items(range(NUMBERS)).sort(lambda _: os.urandom(8)).map(seen)
+    run = job.write_text(tmp_path / "out", wait=False, reducers=12, split_size=1000)
+    with witness.waiting() as node:
+        cluster.kill(node)
+    assert any(phase["is_void"] for phase in run.report.to_dict()["phases"])
+    assert sorted(map(int, output_of(tmp_path / "out").split())) == list(range(NUMBERS))
+
+
+def test_earlier_steps_and_unpacked_pieces_are_replayed_for_a_later_step(cluster, tmp_path):
+    lines = "".join(f"{number}{' ' * 20}\n" for number in range(NUMBERS))
+    (tmp_path / "in.gz").write_bytes(gzip.compress(lines.encode()))
+    witness = Witness(tmp_path / "calls", "reduce", 5)
+    numbers = unskew.read_text(tmp_path / "in.gz").map(int).distinct()
+    run = sums(witness, numbers).write_text(tmp_path / "out", wait=False, reducers=12)
+    with witness.waiting() as node:
+        cluster.kill(node)
+    assert run.report.to_dict()["counters"] == {"mapped": NUMBERS}
+    assert written_sums(tmp_path / "out") == SUMS
+
+
+def test_finished_results_of_a_table_and_a_cache_outlive_their_node(cluster, tmp_path):
+    witness = Witness(tmp_path / "calls", "reduce", 50)
+
+    def total(group):
+        witness("reduce", group["k"][0])
+        time.sleep(0.01)
+        return {"total": pc.sum(group["total"])}
+
+    table = pa.table({"k": [n % KEYS for n in range(NUMBERS)], "total": range(NUMBERS)})
+    partly = unskew.from_arrow(table).aggregate(["k", "total"]).cache()
+    assert len(partly.collect()) == NUMBERS
+    with ThreadPoolExecutor() as thread:
+        collected = thread.submit(
+            copy_context().run, partly.map_groups("k", total).sort("k").collect, reducers=12
+        )
+        with witness.waiting() as node:
+            cluster.kill(node)
+    assert collected.result() == [{"k": key, "total": SUMS[key]} for key in range(KEYS)]
+    assert len(witness.calls("reduce")) <= KEYS + 10
+
+
+def test_a_node_that_joins_in_the_middle_of_a_job_gets_work(cluster, tmp_path):
+    def until_joined(number):
+        if os.environ["UNSKEW_TEST_NODE"] not in before:
+            (tmp_path / "joined").touch()
+        time.sleep(0 if (tmp_path / "joined").exists() else 0.05)
+        return number % KEYS, number
+
+    before = set(cluster.live)
+    pairs = unskew.from_items(range(NUMBERS)).map(until_joined)
+    run = pairs.reduce_by_key(int.__add__).write_text(tmp_path / "out", wait=False)
+    cluster.add_node()
+    run.wait()
+    assert (tmp_path / "joined").exists()
+    assert written_sums(tmp_path / "out") == SUMS
+    assert len(json.loads((tmp_path / "out/_report.json").read_text())["steps"][0]["workers"]) == 4

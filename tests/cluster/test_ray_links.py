@@ -1,0 +1,99 @@
+"""Nodes that the driver hears well, but that cannot reach one another."""
+
+import time
+
+import pytest
+
+import unskew
+from tests.support.processes import output_of, wait_until
+
+NUMBERS, KEYS, TIMEOUT_S = 3000, 30, 2
+
+
+def cut_off(link, machines, for_s=1e6, refuses=False):
+    """Its calls to these machines get no answer, or fail at once, also after those join anew."""
+
+    def patch(host):
+        import ray
+
+        class Severed:
+            def __init__(self, peer):
+                self._peer = peer
+                name = peer.__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id())
+                self._is_cut = ray.get(name) in machines
+
+            def __getattr__(self, method):
+                if not self._is_cut or time.monotonic() > until_s:
+                    return getattr(self._peer, method)
+                host.severed_calls += 1
+                return self
+
+            def remote(self, *_):
+                call = ray.remote(lambda: None).options(label_selector={"no": "node"}).remote()
+                if refuses:
+                    ray.cancel(call)
+                return call
+
+        def on_peers(joined, lost):
+            on_sound_peers({n: own if n < 0 else Severed(own) for n, own in joined.items()}, lost)
+
+        on_sound_peers, host.severed_calls = host._on_peers, 0
+        host._on_peers, until_s = on_peers, time.monotonic() + for_s
+        on_peers({n: own for n, own in host._peers.items() if n != host._number}, [])
+
+    link.answer_to(link.actor.__ray_call__.remote(patch))
+
+
+def pairs():
+    return unskew.from_items(range(NUMBERS)).map(lambda n: time.sleep(0.0005) or (n % KEYS, n))
+
+
+def sums():
+    return {key: sum(range(key, NUMBERS, KEYS)) for key in range(KEYS)}
+
+
+@pytest.fixture
+def links(on_ray):
+    with on_ray.engine(heartbeat_timeout_s=TIMEOUT_S) as engine:
+        assert len(pairs().collect()) == NUMBERS
+        yield [link for _, link in sorted(engine._backend.files.links.items()) if link.workers]
+
+
+def test_a_copy_for_a_peer_that_does_not_answer_does_not_hang_the_job(links, tmp_path):
+    cut_off(links[0], [links[1].ray_node])
+    run = pairs().cache().write_text(tmp_path / "out", wait=False)
+    wait_until((tmp_path / "out").exists, timeout_s=40)
+    run.wait()
+    assert len(output_of(tmp_path / "out").splitlines()) == NUMBERS
+    assert [link.is_lost for link in links] == [False, True, False]
+
+
+def test_a_short_break_between_two_nodes_costs_neither(links):
+    cut_off(links[0], [links[1].ray_node], for_s=2 * TIMEOUT_S, refuses=True)
+    assert dict(pairs().reduce_by_key(int.__add__).collect()) == sums()
+    assert not any(link.is_lost for link in links)
+    assert links[0].answer_to(links[0].actor.__ray_call__.remote(lambda host: host.severed_calls))
+
+
+def test_a_node_that_reaches_no_peer_is_given_up_rather_than_all_of_them(links):
+    cut_off(links[0], [link.ray_node for link in links[1:]])
+    assert dict(pairs().reduce_by_key(int.__add__).collect(partitioner="hash")) == sums()
+    assert links[0].is_lost and not all(link.is_lost for link in links[1:])
+
+
+def test_a_machine_that_is_cut_off_again_stays_out(on_ray):
+    with on_ray.engine(heartbeat_timeout_s=TIMEOUT_S) as engine:
+        from unskew.backends.ray.host import Unreached
+
+        links = engine._backend.files.links
+        for node in 1, 3:  # one machine, which joins anew
+            wait_until(lambda node=node: node in links)
+            links[0].actor.__ray_call__.remote(
+                lambda host, news: host._later(host._tell, news), Unreached(node)
+            )
+            wait_until(lambda node=node: links[node].is_lost)
+        on_ray.cluster.wait_for_cores(1)
+        time.sleep(1.5)
+        on_ray.cluster.wait_for_cores(1)
+        assert dict(pairs().reduce_by_key(int.__add__).collect()) == sums()
+        assert engine._backend.workers == 2

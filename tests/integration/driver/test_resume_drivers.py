@@ -1,0 +1,65 @@
+"""`resume=True` after the driver is killed."""
+
+import json
+import signal
+
+import pyarrow as pa
+from pyarrow import parquet
+
+from tests.support.processes import finished, names_in, script, started, wait_until
+
+KEYS = 200
+DRIVER = """
+import os, sys, time, unskew
+
+class Scale:
+    factor = 2
+    SKIPPED = {"a", "b", "c", None}
+
+def total(group):
+    with open("calls", "a") as file:
+        file.write(".")
+    time.sleep(0.02)
+    return {"n": Scale.factor * group["n"].sum()}
+
+with unskew.Engine(workers=int(sys.argv[1]), address=sys.argv[2] if sys.argv[2:] else None):
+    data = unskew.read_parquet("in.parquet").map_groups("k", total, format="numpy")
+    data.write_parquet("out", resume=True)
+"""
+
+
+def kill_in_mid_job(folder, *arguments):
+    parquet.write_table(pa.table({"k": range(KEYS), "n": range(KEYS)}), folder / "in.parquet")
+    calls = folder / "calls"
+    with started(folder, script(folder, DRIVER), *arguments) as driver:
+        wait_until(lambda: calls.exists() and calls.stat().st_size > 120)
+        driver.send_signal(signal.SIGKILL)
+
+
+def check_resumed(folder, *arguments):
+    moved = finished(folder, script(folder, "# a comment\n\n" + DRIVER), *arguments)
+    assert moved.returncode == 0, moved.stderr
+    got = parquet.read_table(folder / "out").sort_by("k")
+    assert got["n"].to_pylist() == list(range(0, 2 * KEYS, 2))
+    assert (folder / "calls").stat().st_size < KEYS + 40
+    assert not [name for name in names_in(folder) if name.startswith(".")]
+
+
+def test_a_driver_that_was_killed_on_ray_is_resumed_there(on_ray, tmp_path):
+    on_ray.cluster.restore()
+    on_ray.cluster.wait_for_cores(3)
+    kill_in_mid_job(tmp_path, 3, on_ray.cluster.address)
+    on_ray.cluster.wait_for_cores(3)
+    check_resumed(tmp_path, 2, on_ray.cluster.address)
+
+
+def test_a_killed_driver_is_resumed_on_another_number_of_workers(tmp_path):
+    kill_in_mid_job(tmp_path, 2)
+    [journal] = tmp_path.glob(".unskew-resume-out/journal.jsonl")
+    assert json.loads(journal.read_text().splitlines()[0])["version"] == 2
+    with open(journal, "a") as file:
+        file.write('{"pour": 0, "un')
+
+    changed = finished(tmp_path, script(tmp_path, DRIVER.replace("= 2", "= 3")), 2)
+    assert "its code changed: function 1 (total)" in changed.stderr
+    check_resumed(tmp_path, 3)

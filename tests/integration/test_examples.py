@@ -1,0 +1,130 @@
+import csv
+import json
+import re
+import subprocess
+import sys
+from datetime import datetime, timedelta
+
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+
+from tests.support.paths import ROOT
+
+TEXT = "the cat and the dog\nand The bird\n"
+
+
+def run_python(folder, *arguments):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def lines_of(output):
+    return sorted(line for part in output.glob("part-*") for line in part.read_text().splitlines())
+
+
+def csv_rows(output):
+    parts = sorted(output.glob("part-*"))
+    return [row for part in parts for row in csv.DictReader(part.read_text().splitlines())]
+
+
+def test_word_count(tmp_path):
+    (tmp_path / "in.txt").write_text(TEXT)
+    run_python(tmp_path, ROOT / "examples/word_count.py", "out", "in.txt")
+    assert lines_of(tmp_path / "out") == [
+        "The\t1",
+        "and\t2",
+        "bird\t1",
+        "cat\t1",
+        "dog\t1",
+        "the\t2",
+    ]
+
+
+def test_top_words(tmp_path):
+    (tmp_path / "in.txt").write_text(TEXT)
+    printed = run_python(tmp_path, ROOT / "examples/top_words.py", "in.txt")
+    assert " ".join(printed.split()) == "3 'the' 2 'and' 1 'bird' 1 'cat' 1 'dog'"
+
+
+def test_sessions(tmp_path):
+    (tmp_path / "in.txt").write_text("a\t9000\nb\t5\na\t0\noops\na\t1800\na\t9001\n")
+    run_python(tmp_path, ROOT / "examples/sessions.py", "out", "in.txt")
+    assert lines_of(tmp_path / "out") == ["a\t2", "b\t1"]
+    report = json.loads((tmp_path / "out/_report.json").read_text())
+    assert report["counters"] == {"malformed lines": 1}
+
+
+def test_visits(tmp_path):
+    minutes = [7 * click + 31 * (click // 1000) for click in range(5000)]
+    times = [datetime(2024, 1, 1) + timedelta(minutes=own) for own in [*reversed(minutes), 0, 30]]
+    clicks = pa.table({"user": ["hot"] * 5000 + ["cold"] * 2, "ts": times})
+    parquet.write_table(clicks, tmp_path / "clicks.parquet")
+    run_python(tmp_path, ROOT / "examples/visits.py", "out", "clicks.parquet")
+    assert parquet.read_table(tmp_path / "out").sort_by("user").to_pydict() == {
+        "user": ["cold", "hot"],
+        "visits": [1, 5],
+    }
+
+
+def test_model_per_customer(tmp_path):
+    (tmp_path / "in.csv").write_text("who,day,spent\na,0,1\nb,1,5\na,1,3\na,2,NA\na,3,7\n")
+    script = ROOT / "examples/model_per_customer.py"
+    printed = run_python(tmp_path, script, "out", "in.csv", "who", "day", "spent")
+    [row] = csv_rows(tmp_path / "out")
+    assert [row["who"], row["rows"]] == ["a", "3"]
+    assert [float(row["slope"]), float(row["intercept"])] == pytest.approx([2, 1])
+    assert "customers with too little data: 1" in printed
+
+
+def test_top_per_group(tmp_path):
+    rows = [f"hot,{score * 7 % 1000}\n" for score in range(1000)]
+    (tmp_path / "in.csv").write_text("".join(["team,score\n", *rows, "cold,NA\ncold,-1\n"]))
+    run_python(tmp_path, ROOT / "examples/top_per_group.py", "out", "in.csv", "team", "score")
+    rows = sorted(csv_rows(tmp_path / "out"), key=lambda row: row["team"])
+    assert [row["score"] for row in rows] == ["-1", "", *map(str, range(999, 989, -1))]
+
+
+def test_inverted_index(tmp_path):
+    (tmp_path / "a.txt").write_text("The cat, the dog\n")
+    (tmp_path / "b.txt").write_text("the bird\n")
+    run_python(tmp_path, ROOT / "examples/inverted_index.py", "out", "a.txt", "b.txt")
+    index = {row["word"]: row["files"] for row in map(json.loads, lines_of(tmp_path / "out"))}
+    assert index == {
+        "the": ["a.txt", "b.txt"],
+        "cat": ["a.txt"],
+        "dog": ["a.txt"],
+        "bird": ["b.txt"],
+    }
+
+
+def test_dedup_per_domain(tmp_path):
+    pages = {"a/1": "Hello, world", "b/1": "hello world", "a/2": "HELLO WORLD 2", "a/3": "Bye"}
+    lines = (json.dumps({"url": f"https://{url}", "text": text}) for url, text in pages.items())
+    (tmp_path / "in.jsonl").write_text("\n".join(lines))
+    run_python(tmp_path, ROOT / "examples/dedup_per_domain.py", "out", "in.jsonl")
+    kept = [json.loads(line)["url"] for line in lines_of(tmp_path / "out")]
+    assert kept == ["https://a/1", "https://a/3", "https://b/1"]
+
+
+def test_skewed_join(tmp_path):
+    (tmp_path / "f.csv").write_text("origin,month,day,dep_delay\nA,1,1,2\nA,1,1,4\nB,1,1,NA\n")
+    (tmp_path / "w.csv").write_text("origin,month,day,wind_speed\nA,1,1,1\nA,1,1,2\nA,1,2,9\n")
+    assert run_python(
+        tmp_path, ROOT / "examples/skewed_join.py", "f.csv", "w.csv"
+    ).splitlines() == [
+        "origin=A pairs=4 delay=3.0 wind=1.5",
+        "origin=B pairs=1 delay=None wind=None",
+    ]
+
+
+def test_report_page(tmp_path):
+    run_python(tmp_path, ROOT / "examples/report_page.py", "page.html")
+    assert "held the job up" in (tmp_path / "page.html").read_text()
+
+
+def test_the_demo_runs_one_job_under_three_partitioners(tmp_path):
+    printed = run_python(tmp_path, ROOT / "examples/demo.py")
+    assert len(re.findall(r"hottest keys: .*'if'", printed)) == 3
+    assert len(set(re.findall(r"^\w+: ([\d,]+) records", printed, re.MULTILINE))) == 1
+    assert len(re.findall(r"busiest worker: \d", printed)) == 3
