@@ -89,7 +89,7 @@ class Phases:
         phases = list(self._progress)
         if phases:
             name, done, total = phases[-1]
-            done += self._channel.standing.running_work
+            done += sum(self._channel.standing.running_work.values())
             phases[-1] = PhaseProgress(name, min(total, done), total)
         return phases
 

@@ -1,7 +1,8 @@
 """What the scheduler knows of one attempt, running or paused."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Iterable
 
 from unskew.scheduling.events import CutReason, HeartbeatReceived, Task
 
@@ -90,3 +91,11 @@ class Attempt:
         self.seated_s = self.heard_s = now_s
         paused_s = now_s - self._history[-1][0]
         self._history = deque((then_s + paused_s, work) for then_s, work in self._history)
+
+
+def by_phase(attempts: Iterable[Attempt]) -> dict[int, list[Attempt]]:
+    """Groups the attempts of one job."""
+    groups = defaultdict(list)
+    for attempt in attempts:
+        groups[attempt.task.phase].append(attempt)
+    return groups

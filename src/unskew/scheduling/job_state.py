@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
-from unskew.scheduling.attempts import Attempt
+from unskew.scheduling.attempts import Attempt, by_phase
+from unskew.scheduling.events import Task
 from unskew.scheduling.queues import Queue
 from unskew.scheduling.remaining_work import SHORTEST_MEASURE_S, RemainingWork
 
@@ -27,21 +28,66 @@ class WorkerRates:
         return {worker: rate for worker in self._work if (rate := self.rate(worker, shortest_s))}
 
 
+class PhaseState:
+    """What was measured of one phase. Its unit of cost says nothing about another phase's."""
+
+    def __init__(self) -> None:
+        self.unfinished_tasks = 0
+        # Whether the tasks that were withdrawn, and have yet to come back, are reduces.
+        self.withdrawn_kind: bool | None = None
+        self.remaining_work = RemainingWork()
+        self.worker_rates = WorkerRates()
+        self.finished_rates: deque[float] = deque(maxlen=256)
+
+    @property
+    def is_over(self) -> bool:
+        return not self.unfinished_tasks and self.withdrawn_kind is None
+
+    def add(self, task: Task) -> None:
+        self.unfinished_tasks += 1
+        self.remaining_work.add(task)
+        if task.is_reduce == self.withdrawn_kind:
+            self.withdrawn_kind = None
+
+    def divide(self, whole: Task, head: Task, tail: Task) -> None:
+        self.unfinished_tasks += 1
+        self.remaining_work.remove(whole)
+        self.remaining_work.add(head)
+        self.remaining_work.add(tail)
+
+    def withdraw(self, task: Task) -> None:
+        """The phase goes on, even if this was its last task."""
+        self.unfinished_tasks -= 1
+        self.remaining_work.remove(task)
+        self.withdrawn_kind = task.is_reduce
+
+    def commit(self, attempt: Attempt, output: float) -> None:
+        self.unfinished_tasks -= 1
+        self.remaining_work.commit(attempt, output)
+        if attempt.busy_s > 0:
+            self.finished_rates.append(attempt.work / attempt.busy_s)
+
+
 class JobState:
     def __init__(self, id: int, retries: int, backups: bool, pool_sizes: Sequence[int]) -> None:
         self.id, self.retries, self.backups = id, retries, backups
         self.job_shares = [JobShare(self, workers) for workers in pool_sizes]
         self.attempts: dict[int, Attempt] = {}  # the paused ones too
-        self.remaining_work = RemainingWork()
+        # One that is over stays until another begins, since its output is still to be reduced.
+        self.phases: dict[int, PhaseState] = {}
+        self.has_ended_a_phase = False
         self.remaining_s = 0.0
-        self.phases = 0
-        # Whether the tasks that were withdrawn, and have yet to come back, are reduces.
-        self.withdrawn_kind: bool | None = None
         self.failures: Counter[int] = Counter()
         self.losses: Counter[int] = Counter()
-        self.tally = WorkerRates()
-        self.earlier_rates: dict[int, float] = {}  # by worker, in the last phase that told them
-        self.finished_rates: deque[float] = deque(maxlen=256)
+        # By worker, all from the last phase that measured several. Only their ratios carry over.
+        self.earlier_rates: dict[int, float] = {}
+
+    def estimate_remaining_s(self) -> float:
+        attempts = by_phase(self.attempts.values())
+        return sum(
+            phase.remaining_work.remaining_s(attempts.get(number, ()))
+            for number, phase in self.phases.items()
+        )
 
 
 class JobShare:

@@ -149,9 +149,8 @@ class Pool:
         def declines(entry: QueuedTask) -> bool:
             task = entry.task
             lag_s = task.size * members.lag_s(node) * sharers
-            if lag_s <= turns * (
-                job_share.job.remaining_work.work_s(task) + task.size * members.usual_byte_s
-            ):
+            work_s = job_share.job.phases[task.phase].remaining_work.work_s(task)
+            if lag_s <= turns * (work_s + task.size * members.usual_byte_s):
                 return False
             if entry.declined_s is None:
                 entry.declined_s = now_s

@@ -21,7 +21,7 @@ class QueuedTask:
         return self.task.worker is None and not self.task.is_bound
 
 
-_Heap = list[tuple[bool, bool, float, int, int, QueuedTask]]
+_Heap = list[tuple[bool, bool, int, float, int, int, QueuedTask]]
 Declines = Callable[[QueuedTask], bool]
 
 
@@ -45,9 +45,12 @@ class Queue:
         return itertools.chain(self._fixed, self._movable)
 
     def add(self, entry: QueuedTask) -> None:
-        """What holds memory goes first; then heavy keys, which no one can help with later."""
+        """What holds memory goes first; then heavy keys, which no one can help with later.
+
+        Then comes the earliest phase, with its costliest task: costs compare only within a phase.
+        """
         task = entry.task
-        order = entry.paused is None, not task.is_one_key, -task.cost, task.id
+        order = entry.paused is None, not task.is_one_key, task.phase, -task.cost, task.id
         row = (*order, next(self._serials), entry)
         (self._movable if entry.is_movable else self._fixed)[entry] = None
         if task.worker is not None:

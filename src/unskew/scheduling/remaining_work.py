@@ -1,4 +1,4 @@
-"""A job's remaining work in worker-seconds, from the paces that it has shown in this phase.
+"""A phase's remaining work in worker-seconds, from the paces that it has shown so far.
 
 remaining shuffle time:  the input left to map, and the bytes left to fetch
 remaining data:          what is left to reduce, or before there are reduce tasks, what the

@@ -14,10 +14,11 @@ exists only if its head has shrunk.
 
 import math
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from unskew.scheduling import preemption, stragglers
-from unskew.scheduling.attempts import Attempt
+from unskew.scheduling.attempts import Attempt, by_phase
 from unskew.scheduling.events import (
     AttemptBlocked,
     AttemptFailed,
@@ -61,10 +62,13 @@ MOST_LOSSES = 4
 _SEARCHED_PER_EVENT = 32
 
 
-class Standing(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """How many attempts a job has now, and how far they have come."""
+
     running: int = 0
     paused: int = 0
-    running_work: float = 0
+    running_work: Mapping[int, float] = field(default_factory=dict)  # by phase
 
 
 class Scheduler:
@@ -110,15 +114,18 @@ class Scheduler:
             return Standing()
         attempts = self._jobs[job].attempts.values()
         running = sum(len(job_share.running) for job_share in self._jobs[job].job_shares)
-        work = sum(min(attempt.work, attempt.task.cost) for attempt in attempts)
-        return Standing(running, len(attempts) - running, work)
+        work = {
+            phase: sum(min(attempt.work, attempt.task.cost) for attempt in group)
+            for phase, group in by_phase(attempts).items()
+        }
+        return Standing(running=running, paused=len(attempts) - running, running_work=work)
 
     def _hear(self, heartbeat: HeartbeatReceived) -> None:
         if attempt := self._attempts.get(heartbeat.attempt):
             attempt.heard_s = self._now_s
             if heartbeat.work >= attempt.work and heartbeat.fetched >= attempt.fetched:
                 gained = heartbeat.work - attempt.work, heartbeat.busy_s - attempt.busy_s
-                self._jobs[attempt.task.job].tally.add(attempt.worker, *gained)
+                self._state.phase_of(attempt.task).worker_rates.add(attempt.worker, *gained)
                 attempt.progress(heartbeat, self._now_s)
 
     def _apply(self, event: Event) -> list[Command]:
@@ -138,7 +145,8 @@ class Scheduler:
                 return self._lose(attempt)
             case AttemptBlocked() if attempt := self._attempts.get(event.attempt):
                 kills = self._kill_twin(attempt)
-                self._state.withdraw(attempt)
+                self._state.release(attempt)
+                self._state.phase_of(attempt.task).withdraw(attempt.task)
                 return [*kills, Withdraw(attempt.id, attempt.task)]
             case CutAccepted() if attempt := self._asked(event):
                 return self._divide(attempt, event)
@@ -234,8 +242,8 @@ class Scheduler:
                     twin.task.job == job_share.job.id for twin in twins
                 ):
                     break
-                own = list(job_share.running.values())
-                if late := stragglers.late_attempt(job_share.job, own, worker, self._now_s):
+                running = job_share.running.values()
+                if late := stragglers.late_attempt(job_share.job, running, worker, self._now_s):
                     launches.append(self._launch(late.task, worker, twin=late))
         return launches
 
@@ -270,19 +278,14 @@ class Scheduler:
             tail = tail._replace(homes=here)
         attempt.task, attempt.cut_asked_s = head, None
         attempt.refused_cut = reason != "steals"  # the other cuts leave nothing to take
-        remaining_work = self._jobs[whole.job].remaining_work
-        remaining_work.remove(whole)
-        remaining_work.add(head)
-        remaining_work.add(tail)
+        self._state.phase_of(whole).divide(whole, head, tail)
         self._state.enqueue(tail)
         return [*commands, Divide(head, tail, reason)]
 
     def _commit(self, attempt: Attempt, output: float) -> list[Command]:
         commands = self._kill_twin(attempt)
-        job = self._state.release(attempt)
-        job.remaining_work.commit(attempt, output)
-        if attempt.busy_s > 0:
-            job.finished_rates.append(attempt.work / attempt.busy_s)
+        self._state.release(attempt)
+        self._state.phase_of(attempt.task).commit(attempt, output)
         commit = Commit(attempt.id, attempt.task, attempt.worker, attempt.work, attempt.busy_s)
         return [*commands, commit]
 

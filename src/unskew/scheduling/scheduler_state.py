@@ -2,13 +2,12 @@
 
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.events import Task
-from unskew.scheduling.job_state import JobShare, JobState, WorkerRates
+from unskew.scheduling.job_state import JobShare, JobState, PhaseState
 from unskew.scheduling.layout import Layout, Memory
 from unskew.scheduling.members import Members
 from unskew.scheduling.policies import Policy, count_arrears
 from unskew.scheduling.pools import Pool
 from unskew.scheduling.queues import QueuedTask
-from unskew.scheduling.remaining_work import RemainingWork
 
 # A job that has come through a phase, and has next to nothing left, goes before untried ones.
 _FIRST_PHASE_S = 0.05
@@ -72,20 +71,15 @@ class SchedulerState:
         del self.jobs[job.id]
 
     def add(self, job: JobState, tasks: tuple[Task, ...]) -> None:
-        if job.withdrawn_kind is None and not any(job_share.demand for job_share in job.job_shares):
-            self._begin_phase(job)
-        if any(task.is_reduce == job.withdrawn_kind for task in tasks):
-            job.withdrawn_kind = None
         for task in tasks:
-            job.remaining_work.add(task)
+            if task.phase not in job.phases or job.phases[task.phase].is_over:
+                self._begin_phase(job, task.phase)
+            job.phases[task.phase].add(task)
             self.enqueue(task)
         self._reassess(job)
 
-    def withdraw(self, attempt: Attempt) -> None:
-        """The phase goes on, even if this was its last task."""
-        job = self.release(attempt)
-        job.remaining_work.remove(attempt.task)
-        job.withdrawn_kind = attempt.task.is_reduce
+    def phase_of(self, task: Task) -> PhaseState:
+        return self.jobs[task.job].phases[task.phase]
 
     def enqueue(self, task: Task) -> None:
         pool, job_share = self._place_of(task)
@@ -153,21 +147,24 @@ class SchedulerState:
 
     def _reassess(self, job: JobState) -> None:
         if self._estimates:
-            job.remaining_s = job.remaining_work.remaining_s(job.attempts.values())
-            job.remaining_s += _FIRST_PHASE_S * (job.phases == 1)
+            job.remaining_s = job.estimate_remaining_s()
+            job.remaining_s += 0 if job.has_ended_a_phase else _FIRST_PHASE_S
             for pool, job_share in zip(self.pools, job.job_shares, strict=True):
                 pool.rerank(job_share)
 
-    def _begin_phase(self, job: JobState) -> None:
-        if len(rates := job.tally.rates()) > 1:
+    def _begin_phase(self, job: JobState, number: int) -> None:
+        for ended in [each for each, phase in job.phases.items() if phase.is_over]:
+            self._learn_speeds(job, job.phases.pop(ended))
+            job.has_ended_a_phase = True
+        job.phases[number] = PhaseState()
+
+    def _learn_speeds(self, job: JobState, ended: PhaseState) -> None:
+        if len(rates := ended.worker_rates.rates()) > 1:
             job.earlier_rates, mean = rates, sum(rates.values()) / len(rates)
             for worker, rate in rates.items():
                 for pool in self.pools:
                     if worker in pool.workers:
                         pool.set_speed(worker, rate / mean)
-        job.phases += 1
-        job.tally, job.remaining_work = WorkerRates(), RemainingWork()
-        job.finished_rates.clear()
 
     def _place_of(self, task: Task) -> tuple[Pool, JobShare]:
         place = -1 if task.is_reduce else 0

@@ -1,10 +1,10 @@
 """What is done about slow attempts: steals, checkpoints and LATE's backups."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from unskew.scheduling.attempts import Attempt
-from unskew.scheduling.job_state import JobState
+from unskew.scheduling.attempts import Attempt, by_phase
+from unskew.scheduling.job_state import JobState, PhaseState
 
 # A steal costs a task's start, and a younger attempt has no rate to judge it by.
 _LEAST_TIME_LEFT_S = 0.05
@@ -46,7 +46,7 @@ def stolen_share(job: JobState, thief: int, victim: Attempt, now_s: float, fetch
 
     The thief would need `fetch_s` to fetch all that is left.
     """
-    lead, thief_rate = 1.0, job.tally.rate(thief)
+    lead, thief_rate = 1.0, job.phases[victim.task.phase].worker_rates.rate(thief)
     if thief_rate is not None:
         lead = thief_rate / max(victim.rate(now_s), thief_rate / _LARGEST_LEAD)
     if thief in job.earlier_rates and victim.worker in job.earlier_rates:
@@ -74,15 +74,27 @@ def most_backups(workers: int) -> int:
 
 
 def late_attempt(
-    job: JobState, attempts: Sequence[Attempt], worker: int, now_s: float
+    job: JobState, attempts: Iterable[Attempt], worker: int, now_s: float
 ) -> Attempt | None:
-    """The one with the longest time left in the slowest quarter, unless `worker` is slow too."""
-    speeds = job.tally.rates()
-    if worker in speeds and speeds[worker] < _slow_quartile(list(speeds.values())):
-        return None
-    rates = {attempt.id: attempt.rate(now_s) for attempt in attempts}
-    slow = _slow_quartile([*rates.values(), *job.finished_rates])
+    """Of the slow attempts that `worker` could back up, the one with the longest time left."""
     candidates = [
+        attempt
+        for number, group in by_phase(attempts).items()
+        for attempt in _slow_attempts(job.phases[number], group, worker, now_s)
+    ]
+    return max(candidates, key=lambda late: (late.time_left_s(now_s), -late.id), default=None)
+
+
+def _slow_attempts(
+    phase: PhaseState, attempts: Sequence[Attempt], worker: int, now_s: float
+) -> list[Attempt]:
+    """Those in the slowest quarter of their phase, unless `worker` was slow in that phase too."""
+    speeds = phase.worker_rates.rates()
+    if worker in speeds and speeds[worker] < _slow_quartile(list(speeds.values())):
+        return []
+    rates = {attempt.id: attempt.rate(now_s) for attempt in attempts}
+    slow = _slow_quartile([*rates.values(), *phase.finished_rates])
+    return [
         attempt
         for attempt in attempts
         if attempt.task.may_back_up
@@ -92,7 +104,6 @@ def late_attempt(
         and now_s - attempt.seated_s >= _BACKUP_AGE_S
         and not _may_yet_be_stolen_from(attempt, now_s)
     ]
-    return max(candidates, key=lambda late: (late.time_left_s(now_s), -late.id), default=None)
 
 
 def _may_yet_be_stolen_from(attempt: Attempt, now_s: float) -> bool:
