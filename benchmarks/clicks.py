@@ -37,7 +37,7 @@ class Clicks:
 
     def times(self, factor: float) -> "Clicks":
         fewest = _FEWEST_JOINED if self.profiles else 0
-        rows, profiles = (max(fewest, int(own * factor)) for own in (self.rows, self.profiles))
+        rows, profiles = (max(fewest, int(count * factor)) for count in (self.rows, self.profiles))
         return replace(self, rows=max(1, rows), profiles=profiles)
 
     def prepare(self, folder: Path) -> Path:

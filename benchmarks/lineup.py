@@ -71,7 +71,7 @@ def streaming(mapper: str, reducer: str) -> list[Contender]:
         "unskew_balanced": (_UNSKEW, "streaming", *flags, *spread),
         "gnu": ("bash", "-c", pipeline, "bash", _INPUT, _OUTPUT),
     }
-    return [Contender(name, own, same_untabbed_lines) for name, own in commands.items()]
+    return [Contender(name, command, same_untabbed_lines) for name, command in commands.items()]
 
 
 def mrjob_word_count() -> list[Contender]:

@@ -52,9 +52,9 @@ def same_rows(output: Path) -> Hashable:
     names, total = set(), 0
     for part in [output] if output.is_file() else output.glob("*.parquet"):
         for batch in pq.ParquetFile(part).iter_batches():
-            names.add(own := tuple(sorted(batch.schema.names)))
+            names.add(columns := tuple(sorted(batch.schema.names)))
             mixed = np.zeros(len(batch), np.uint64)
-            for name in own:
+            for name in columns:
                 mixed += batch[name].cast("int64").fill_null(-1).to_numpy().view(np.uint64)
                 for _ in range(2):
                     mixed = (mixed ^ mixed >> np.uint64(31)) * _ODD + _ODD

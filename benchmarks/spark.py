@@ -18,8 +18,8 @@ from pyspark.sql import DataFrame, SparkSession
 
 from benchmarks.clicks import Clicks
 from benchmarks.processes import CORES, Measurement
-from benchmarks.spark_session import spark_session
 from benchmarks.tables import Target, median_s, print_table, time_cells
+from tests.support.spark_session import spark_session
 from unskew.spark import map_groups
 
 PARTITIONS = 20
@@ -122,12 +122,17 @@ def _race(spark: SparkSession, title: str, source: Input, repeats: int) -> dict[
             runs[contender].append(run := _run(spark, contender, source))
             print(f"{title}, {contender}: {run[0]:.2f} s", file=sys.stderr)
     outcomes = {
-        contender: Outcome([Measurement(run[0]) for run in own], max(run[1] for run in own))
-        for contender, own in runs.items()
+        contender: Outcome([Measurement(run[0]) for run in trials], max(run[1] for run in trials))
+        for contender, trials in runs.items()
     }
     rows = [
-        [name, f"{own.imbalance:.3f}", *time_cells(own.times), f"{_slowness(outcomes, name):.2f}"]
-        for name, own in outcomes.items()
+        [
+            name,
+            f"{outcome.imbalance:.3f}",
+            *time_cells(outcome.times),
+            f"{_slowness(outcomes, name):.2f}",
+        ]
+        for name, outcome in outcomes.items()
     ]
     header = ["", "largest over mean", "seconds", "range", "over Spark alone"]
     print_table(f"{title}: no placement of whole keys beats {source.bound:.3f}", header, rows)

@@ -6,8 +6,9 @@ from functools import cached_property
 import pytest
 
 import unskew
-from benchmarks.ray_cluster import ray_cluster
+from tests.support.ray_cluster import ray_cluster
 from tests.support.s3_server import s3_server
+from tests.support.unskew_server import server  # noqa: F401
 from tests.support.user_modules import project  # noqa: F401
 
 
@@ -43,8 +44,8 @@ def on_ray():
 
 @pytest.fixture(scope="session")
 def s3_port():
-    with s3_server() as own:
-        yield own
+    with s3_server() as port:
+        yield port
 
 
 @pytest.fixture(scope="module")
@@ -53,8 +54,8 @@ def engine(request):
     if getattr(request, "param", "embedded") == "ray":
         yield request.getfixturevalue("on_ray").last_engine
     else:
-        with unskew.Engine(workers=3) as own:
-            yield own
+        with unskew.Engine(workers=3) as embedded:
+            yield embedded
 
 
 def pytest_addoption(parser):
@@ -85,8 +86,8 @@ def surplus_on_ray(items, most):
     cases = defaultdict(list)
     for item in filter(is_repeat_on_ray, items):
         cases[item.function].append(item)
-    kept = {own[n * len(own) // most] for own in cases.values() for n in range(most)}
-    return {item for own in cases.values() for item in own} - kept
+    kept = {repeats[n * len(repeats) // most] for repeats in cases.values() for n in range(most)}
+    return {item for repeats in cases.values() for item in repeats} - kept
 
 
 def pytest_itemcollected(item):

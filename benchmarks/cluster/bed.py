@@ -10,7 +10,7 @@ from pathlib import Path
 import unskew
 from benchmarks.outputs import Fingerprint
 from benchmarks.processes import Failure
-from benchmarks.ray_cluster import ray_cluster
+from tests.support.ray_cluster import ray_cluster
 
 NODES = 3
 # Ray Data shuffles through the object store, and would spill from a small one.

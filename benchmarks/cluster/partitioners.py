@@ -56,11 +56,11 @@ def _regional_records(folder: Path, lines: int, seed: int) -> Path:
         keys = chance.integers(ord("a"), ord("z") + 1, (_KEYS, _KEY_SIZE), np.uint8)
         with (draft := path.with_suffix(".draft")).open("wb") as file:
             for node in range(NODES):
-                own = weights * np.where(
+                boosted = weights * np.where(
                     homes == node, _HOME_SHARE, (1 - _HOME_SHARE) / (NODES - 1)
                 )
                 text = chance.integers(ord("a"), ord("z") + 1, (lines, _LINE_SIZE), np.uint8)
-                text[:, :_KEY_SIZE] = keys[chance.choice(_KEYS, lines, p=own / own.sum())]
+                text[:, :_KEY_SIZE] = keys[chance.choice(_KEYS, lines, p=boosted / boosted.sum())]
                 text[:, _KEY_SIZE], text[:, -1] = ord("\t"), ord("\n")
                 file.write(text.tobytes())
         draft.rename(path)
@@ -87,18 +87,20 @@ def locality(bed: Bed) -> list[Target]:
             answer = same_lines(source := _regional_records(bed.data, lines, seed))
             for partitioner in "bdcp", "hash":
                 steps[partitioner].append(_sort(bed, source, answer, partitioner, NODES))
-    remote = {name: median(step["remote_bytes"] for step in own) for name, own in steps.items()}
-    balance = {name: median(map(_imbalance, own)) for name, own in steps.items()}
+    remote = {
+        name: median(step["remote_bytes"] for step in trials) for name, trials in steps.items()
+    }
+    balance = {name: median(map(_imbalance, trials)) for name, trials in steps.items()}
     rows = [
         [
             name,
             f"{remote[name] / MB:.1f}",
-            f"{median(map(_remote_share, own)):.1%}",
+            f"{median(map(_remote_share, trials)):.1%}",
             f"{balance[name]:.3f}",
-            f"{min(map(_imbalance, own)):.3f} to {max(map(_imbalance, own)):.3f}",
-            f"{median(step['seconds'] for step in own):.2f}",
+            f"{min(map(_imbalance, trials)):.3f} to {max(map(_imbalance, trials)):.3f}",
+            f"{median(step['seconds'] for step in trials):.2f}",
         ]
-        for name, own in steps.items()
+        for name, trials in steps.items()
     ]
     title = f"locality: {lines * NODES:,} records, {_HOME_SHARE:.0%} of each key from one node"
     print_table(title, ["", "remote MB", "share", "heaviest over mean", "range", "seconds"], rows)
@@ -118,8 +120,8 @@ def breakdown(bed: Bed) -> list[Target]:
             for partitioner in "bdcp", "hash", "range":
                 steps[partitioner].append(_sort(bed, source, answer, partitioner, _WAVES * NODES))
     rows = [
-        [name, *(f"{median(step[key] for step in own):.2f}" for key in (*_PHASES, "seconds"))]
-        for name, own in steps.items()
+        [name, *(f"{median(step[key] for step in trials):.2f}" for key in (*_PHASES, "seconds"))]
+        for name, trials in steps.items()
     ]
     title = f"breakdown: Sort of {chosen}, seconds; overlap lies within map, shuffle within reduce"
     print_table(title, ["", "sampling", "map", "overlap", "shuffle", "reduce", "job"], rows)

@@ -90,21 +90,27 @@ def _counts(tasks: units.Tasks, nodes: int) -> _Counts:
 
 
 def _uses(costs: _Costs, job_s: float, nodes: int) -> dict[_Limit, float]:
-    own, counts = costs.indexes, _counts(costs.tasks, nodes)
+    index_costs, counts = costs.indexes, _counts(costs.tasks, nodes)
     # A stretch is located to place its span, to submit it, and for the report.
-    planned_s = counts.stretches * (own.build_s + 3 * own.locate_s + own.send_s)
+    planned_s = counts.stretches * (
+        index_costs.build_s + 3 * index_costs.locate_s + index_costs.send_s
+    )
     # A cut's head and tail come back, the tail goes out again, and the head is kept.
-    cut_s = counts.cut_stretches * (2 * own.load_s + own.send_s + own.locate_s)
-    stretches_size = (counts.stretches + counts.cut_stretches) * own.stretch_size
-    index_size = counts.rows * own.row_size + counts.runs * own.heavy_keys_size
+    cut_s = counts.cut_stretches * (
+        2 * index_costs.load_s + index_costs.send_s + index_costs.locate_s
+    )
+    stretches_size = (counts.stretches + counts.cut_stretches) * index_costs.stretch_size
+    index_size = counts.rows * index_costs.row_size + counts.runs * index_costs.heavy_keys_size
     return {
         _Limit("runs in one merge", "", _MERGED_AT_ONCE): counts.runs,
         _Limit("driver's time on stretches", "s", job_s): planned_s + cut_s,
         _Limit("driver's memory for stretches", "GB", _DRIVER_GB): stretches_size / 1e9,
         _Limit("driver's memory for indexes", "GB", _DRIVER_GB): index_size / 1e9,
-        _Limit("driver's time to tile", "s", job_s): counts.sampled_rows * own.tile_row_s,
+        _Limit("driver's time to tile", "s", job_s): counts.sampled_rows * index_costs.tile_row_s,
         _Limit("extra blocks over a span's own", "", 1): counts.stretches / counts.rows,
-        _Limit("time on those over a span's own", "", 1): counts.runs * own.merge_s / counts.span_s,
+        _Limit("time on those over a span's own", "", 1): counts.runs
+        * index_costs.merge_s
+        / counts.span_s,
         **_coordinator_uses(costs, counts, nodes),
     }
 
@@ -112,7 +118,7 @@ def _uses(costs: _Costs, job_s: float, nodes: int) -> dict[_Limit, float]:
 def _coordinator_uses(costs: _Costs, counts: _Counts, nodes: int) -> dict[_Limit, float]:
     """While the maps run."""
     columns = zip(*costs.beats.values(), strict=True)
-    beats = units.Beats(*(float(np.interp(nodes, list(costs.beats), own)) for own in columns))
+    beats = units.Beats(*(float(np.interp(nodes, list(costs.beats), column)) for column in columns))
     workers = nodes * WORKERS
     ticks_per_s, news_per_s = 1 / pacing.tick_s(workers), 1 / pacing.news_s(nodes, _DEADLINE_S)
     heartbeats_per_s = workers * min(ticks_per_s, news_per_s)
@@ -129,20 +135,20 @@ def _coordinator_uses(costs: _Costs, counts: _Counts, nodes: int) -> dict[_Limit
 
 
 def _print_costs(costs: _Costs) -> None:
-    tasks, own = costs.tasks, costs.indexes
+    tasks, index_costs = costs.tasks, costs.indexes
     sizes = {
-        "an index row, in the driver": own.row_size,
-        "a run's heavy keys": own.heavy_keys_size,
-        "a stretch, in the driver": own.stretch_size,
+        "an index row, in the driver": index_costs.row_size,
+        "a run's heavy keys": index_costs.heavy_keys_size,
+        "a stretch, in the driver": index_costs.stretch_size,
     }
     times_s = {
-        "unpickling an index row": own.load_row_s,
-        "tiling, for each sampled row": own.tile_row_s,
-        "building a stretch": own.build_s,
-        "finding its node": own.locate_s,
-        "listing its fetch and pickling both": own.send_s,
-        "unpickling it": own.load_s,
-        "merging a stretch that is a sliver of a block": own.merge_s,
+        "unpickling an index row": index_costs.load_row_s,
+        "tiling, for each sampled row": index_costs.tile_row_s,
+        "building a stretch": index_costs.build_s,
+        "finding its node": index_costs.locate_s,
+        "listing its fetch and pickling both": index_costs.send_s,
+        "unpickling it": index_costs.load_s,
+        "merging a stretch that is a sliver of a block": index_costs.merge_s,
         "a node's news, through Ray": costs.news_s,
         "a heartbeat": costs.beats[_NODES[-1]].heartbeat_s,
         **{f"a commit, {nodes:,} nodes": each.commit_s for nodes, each in costs.beats.items()},
@@ -166,7 +172,8 @@ def _rounded(number: float) -> str:
 def _print_counts(tasks: units.Tasks) -> None:
     counts = [_counts(tasks, nodes) for nodes in _NODES]
     rows = [
-        [name, *map(_rounded, own)] for name, *own in zip(_Counts._fields, *counts, strict=True)
+        [name, *map(_rounded, values)]
+        for name, *values in zip(_Counts._fields, *counts, strict=True)
     ]
     print_table("counted: 100 GB for each node", ["", *_COLUMNS], rows)
 
@@ -174,12 +181,12 @@ def _print_counts(tasks: units.Tasks) -> None:
 def _print_limits(costs: _Costs, job_s: float) -> None:
     uses = {nodes: _uses(costs, job_s, nodes) for nodes in range(1, _NODES[-1] + 1)}
     full_at = {
-        limit: next((nodes for nodes, own in uses.items() if own[limit] >= limit.room), math.inf)
+        limit: next((nodes for nodes, use in uses.items() if use[limit] >= limit.room), math.inf)
         for limit in uses[1]
     }
     rows = []
     for limit, nodes in sorted(full_at.items(), key=lambda item: item[1]):
-        figures = [*(uses[own][limit] for own in _NODES), limit.room]
+        figures = [*(uses[size][limit] for size in _NODES), limit.room]
         at = _rounded(nodes) if nodes < math.inf else "-"
         rows.append([limit.name, limit.unit, *map(_rounded, figures), at])
     header = ["", "", *_COLUMNS, "room", "full at nodes"]

@@ -92,9 +92,9 @@ def run(bed: Bed) -> list[Target]:
         return median_s(times[job.name, contender]) / median_s(times[job.name, other])
 
     rows = [
-        [job.name, str(job.input), who, *time_cells(own), f"{over(job, who, 'embedded'):.2f}"]
+        [job.name, str(job.input), who, *time_cells(samples), f"{over(job, who, 'embedded'):.2f}"]
         for job in jobs
-        for (name, who), own in times.items()
+        for (name, who), samples in times.items()
         if name == job.name
     ]
     print_table("speed", ["", "", "", "seconds", "range", "over embedded"], rows, text_columns=3)

@@ -151,15 +151,18 @@ def indexes(bed: Bed) -> Indexes:
     tiles = tile(cut_costs(runs, False), 4 * _ROWS)[2 * _ROWS :][:_TIMED_SPANS]
 
     def build() -> list[tuple[list[SortedRun], int]]:
-        spans = ([own for own in run_slices(runs, *each[:2]) if own.firsts] for each in tiles)
-        return [(span, sum(own.cost for own in span)) for span in spans]
+        spans = (
+            [run_slice for run_slice in run_slices(runs, *each[:2]) if run_slice.firsts]
+            for each in tiles
+        )
+        return [(span, sum(run_slice.cost for run_slice in span)) for span in spans]
 
     def locate() -> None:
         for span in spans:
             files.held(extents_of(span))
 
     def send() -> list[bytes]:
-        return [pickle.dumps((own, list(map(files.fetch_of, extents_of(own))))) for own in spans]
+        return [pickle.dumps((span, list(map(files.fetch_of, extents_of(span))))) for span in spans]
 
     def indexed() -> list[tuple[SortedRun, SortedRun]]:
         """The spans' run_slices together list every row once more."""
@@ -188,7 +191,7 @@ def _merge_s(folder: Path) -> float:
     run = _spill(folder / "full/job-1/0/1-1", records, 1).run
     rng, slivers = random.Random(0), []
     for low, high in zip(run.firsts, run.firsts[1:], strict=False):
-        prefixes = (int.from_bytes(own[:PREFIX_SIZE]) for own in (low, high))
+        prefixes = (int.from_bytes(bound[:PREFIX_SIZE]) for bound in (low, high))
         middle = rng.randrange(*prefixes).to_bytes(PREFIX_SIZE)
         slivers.append(run.between(middle, middle + b"\xff"))
     return _least_s(lambda: deque(merge_runs(slivers, PREFIX_SIZE).outlines(), 0)) / len(slivers)

@@ -19,8 +19,8 @@ _SETTINGS = {
 
 def session(settings: dict[str, str] | None = None) -> SparkSession:
     # The default of 200 partitions is meant for a cluster.
-    own = _SETTINGS | {"spark.sql.shuffle.partitions": str(4 * _CORES)} | (settings or {})
-    return SparkSession.builder.master(f"local[{_CORES}]").config(map=own).getOrCreate()
+    config = _SETTINGS | {"spark.sql.shuffle.partitions": str(4 * _CORES)} | (settings or {})
+    return SparkSession.builder.master(f"local[{_CORES}]").config(map=config).getOrCreate()
 
 
 @contextmanager

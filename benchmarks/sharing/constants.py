@@ -31,12 +31,12 @@ def run() -> list[Target]:
             runs = [
                 Cluster(generated(model, 0.8, seed), model, "fcs", seed).run() for seed in _SEEDS
             ]
-        jobs = [job for own in runs for job in own.jobs]
+        jobs = [job for run in runs for job in run.jobs]
         times_s = [
             fmean(job.ended_s - job.spec.submitted_s for job in jobs if job.spec.group in groups)
             for groups in (range(10), [0], [9])
         ]
-        preemptions = fmean(own.counts["preemptions"] + own.counts["pauses"] for own in runs)
+        preemptions = fmean(run.counts["preemptions"] + run.counts["pauses"] for run in runs)
         rows.append([name, *(f"{time_s:.1f}" for time_s in times_s), f"{preemptions:,.0f}"])
     header = ["change", "all jobs", "smallest", "largest", "preemptions"]
     print_table("mean completion in seconds", header, rows)

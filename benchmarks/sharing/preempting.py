@@ -44,7 +44,7 @@ def run() -> list[Target]:
         for way, (keys, disturb) in ways.items()
     }
     title = f"extra work on a task of {bases[1].steps_s:.1f} s"
-    rows = [[way, *(f"{extra:.1f}%" for extra in own)] for way, own in extras.items()]
+    rows = [[way, *(f"{extra:.1f}%" for extra in percents)] for way, percents in extras.items()]
     print_table(title, ["at", *(f"{point:.0%}" for point in _POINTS)], rows)
     return [
         Target("preemption", f"% extra work when {way}", max(extras[way]), at_most=2)

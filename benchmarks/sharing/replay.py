@@ -79,7 +79,7 @@ def _answer(path: Path) -> list[bytes]:
 def _fit(job: JobSpec, path: Path, output: Path) -> Model:
     steps = [_start(path, output / f"fit-{n}").report.to_dict()["steps"][0] for n in range(3)]
     map_s, reduce_s = (
-        _WORKERS * median(own[key] for own in steps) for key in ("map_s", "reduce_s")
+        _WORKERS * median(step[key] for step in steps) for key in ("map_s", "reduce_s")
     )
     map_s -= _SHAPE.maps_of(job) * _SHAPE.start_s
     return _SHAPE._replace(map_rate=job.input / map_s, reduce_rate=job.shuffle / reduce_s)

@@ -68,8 +68,8 @@ def main(suites: tuple[str, ...], seeds: int, scale: float, text: Path | None, o
                         path = _real_text(text, folder)
                     else:
                         path = replace(source.times(scale), seed=seed).prepare(folder)
-                    for job, own in by_job.items():
-                        for case, result in bench.run(job, path, own):
+                    for job, job_cases in by_job.items():
+                        for case, result in bench.run(job, path, job_cases):
                             results.add(case, seed, result)
                             print(
                                 f"seed {seed}; {case}: {result.timing.job_s:.1f} s", file=sys.stderr

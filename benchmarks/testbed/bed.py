@@ -26,7 +26,10 @@ SLOWING = "one slows down"  # "equal" for the first half of the job, and then "o
 def engine_and_workers(workers: int) -> Iterator[tuple[unskew.Engine, list[int]]]:
     others = psutil.Process().children()
     with unskew.Engine(workers=workers) as engine:
-        yield engine, sorted(own.pid for own in psutil.Process().children() if own not in others)
+        yield (
+            engine,
+            sorted(child.pid for child in psutil.Process().children() if child not in others),
+        )
 
 
 class Governor:
@@ -44,9 +47,11 @@ class Governor:
 @contextmanager
 def governed(pids: Sequence[int], speeds: Sequence[float]) -> Iterator[Governor]:
     command = [sys.executable, governor.__file__]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as own:
-        held = Governor(pids, own)
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+        held = Governor(pids, process)
         held.set_speeds(speeds)
         yield held
-    if own.returncode:
+    if process.returncode:
         raise RuntimeError("the governor failed, so the workers may have run free")

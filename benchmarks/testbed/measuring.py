@@ -193,7 +193,7 @@ def _writer(job: Job | TableJob, path: Path, partitioner: str) -> Callable[..., 
 
 def _has_sorted_parts(output: Path) -> bool:
     keys = ([line[:10] for line in outputs.lines(part)] for part in output.glob("part-*"))
-    return all(own == sorted(own) for own in keys)
+    return all(part_keys == sorted(part_keys) for part_keys in keys)
 
 
 def _splits(path: Path) -> dict[str, int]:

@@ -71,10 +71,10 @@ def _by_size(results: Results) -> Figure:
 def _by_phase(results: Results) -> Figure:
     figure, (row,) = _grid(1)
     for axes, job in zip(row, PAPERS_JOBS, strict=True):
-        own = [Case(job, zipf(job, SKEWS[-1]), "equal", each) for each in PARTITIONERS]
-        starts = [0.0] * len(own)
+        compared = [Case(job, zipf(job, SKEWS[-1]), "equal", each) for each in PARTITIONERS]
+        starts = [0.0] * len(compared)
         for phase, colour in _PHASES.items():
-            times = [results.typical(case, phase) for case in own]
+            times = [results.typical(case, phase) for case in compared]
             axes.barh(PARTITIONERS, times, left=starts, color=colour, label=phase[:-2])
             starts = [start + time for start, time in zip(starts, times, strict=True)]
         axes.invert_yaxis()

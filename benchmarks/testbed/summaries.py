@@ -81,17 +81,17 @@ def print_paper(results: Results) -> None:
         rows = []
         for source, machines in settings:
             data = f"{source.size_bytes >> 20} MB, skew {source.skew}" if source else "real text"
-            own = [Case(job, source, machines, partitioner) for partitioner in PARTITIONERS]
+            compared = [Case(job, source, machines, partitioner) for partitioner in PARTITIONERS]
             cells = (
                 f"{results.typical(case, 'reduce_s'):.2f} / {results.typical(case, 'job_s'):.1f}"
-                for case in own
+                for case in compared
             )
             rows.append([data, machines, *cells])
         _print(f"{job.name}: reduce phase / whole job", ["Input", "Workers", *PARTITIONERS], rows)
     rows = []
     for job in PAPERS_JOBS:
-        own = [Case(job, zipf(job, SKEWS[-1]), "equal", each) for each in PARTITIONERS]
-        rows.append([job.name, *(f"{results.typical(case, 'imbalance'):.2f}" for case in own)])
+        compared = [Case(job, zipf(job, SKEWS[-1]), "equal", each) for each in PARTITIONERS]
+        rows.append([job.name, *(f"{results.typical(case, 'imbalance'):.2f}" for case in compared)])
     _print(
         f"Busiest worker's records over the mean, skew {SKEWS[-1]}", ["Job", *PARTITIONERS], rows
     )
@@ -99,8 +99,8 @@ def print_paper(results: Results) -> None:
 
 def _over_bound(results: Results, case: Case) -> str:
     ratio = results.median(case, lambda run: run.timing.reduce_s / run.bound_s)
-    own = results.median(case, lambda run: run.timing.reduce_s / run.own_bound_s)
-    return f"{ratio:.2f} ({own:.2f})"
+    over_run_bound = results.median(case, lambda run: run.timing.reduce_s / run.own_bound_s)
+    return f"{ratio:.2f} ({over_run_bound:.2f})"
 
 
 def _print(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -52,8 +52,8 @@ def s3(s3_port):
 
 @pytest.fixture
 def proxy(s3_port):
-    with proxy_to(s3_port) as own:
-        yield own
+    with proxy_to(s3_port) as started_proxy:
+        yield started_proxy
 
 
 def text_of(records):
@@ -450,7 +450,9 @@ def test_what_a_killed_driver_leaves_is_not_read_and_goes_with_the_next_job(
     held = proxy.fail(request_, "hold")
     with started(tmp_path, script(tmp_path, source), s3.uri("out", proxy.port)):
         wait_until(lambda: held.hits and any(re.search(left, name) for name in s3.names()))
-    wait_until(lambda: not any(is_running(int(own.stem)) for own in tmp_path.glob("*.pid")))
+    wait_until(
+        lambda: not any(is_running(int(pid_file.stem)) for pid_file in tmp_path.glob("*.pid"))
+    )
     with pytest.raises(unskew.InputError, match=message):
         unskew.read_text(s3.uri("out")).collect()
     write(["again"], s3.uri("out"))

@@ -24,8 +24,8 @@ def node_name(_=None):
 
 @pytest.fixture(scope="class")
 def engine(on_ray):
-    with on_ray.engine() as own:
-        yield own
+    with on_ray.engine() as ray_engine:
+        yield ray_engine
 
 
 @pytest.mark.usefixtures("engine")
@@ -236,7 +236,9 @@ class TestMirror:
         monkeypatch.setattr(
             "unskew.backends.ray.mirror.time", SimpleNamespace(monotonic=lambda: sum(now_s))
         )
-        monkeypatch.setattr(Mirror, "_read_extent", lambda *own: now_s.append(1) or read(*own))
+        monkeypatch.setattr(
+            Mirror, "_read_extent", lambda *arguments: now_s.append(1) or read(*arguments)
+        )
         for start in 0, 2_000_000:
             mirror.fetch([Fetch(Extent(path, start, start + 2_000_000), 0, path)], Progress())
         assert [reply.is_packed for reply in replies] == [False, False]

@@ -102,8 +102,8 @@ def test_a_node_killed_in_any_phase_costs_only_its_own_work(
     assert written_sums(tmp_path / "out") == SUMS
     assert report["retries"] >= 1
     assert report["counters"] == {"mapped": NUMBERS}
-    for own in ("map", "reduce") if partitioner != "bdcp" else ():
-        elsewhere = Counter(what for where, what in witness.calls(own) if where != node)
+    for phase in ("map", "reduce") if partitioner != "bdcp" else ():
+        elsewhere = Counter(what for where, what in witness.calls(phase) if where != node)
         assert max(elsewhere.values()) == 1
     if partitioner == "hash":
         twice = Counter(key for _, key in witness.calls("reduce")).most_common()

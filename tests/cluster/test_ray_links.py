@@ -35,11 +35,13 @@ def cut_off(link, machines, for_s=1e6, refuses=False):
                 return call
 
         def on_peers(joined, lost):
-            on_sound_peers({n: own if n < 0 else Severed(own) for n, own in joined.items()}, lost)
+            on_sound_peers(
+                {n: peer if n < 0 else Severed(peer) for n, peer in joined.items()}, lost
+            )
 
         on_sound_peers, host.severed_calls = host._on_peers, 0
         host._on_peers, until_s = on_peers, time.monotonic() + for_s
-        on_peers({n: own for n, own in host._peers.items() if n != host._number}, [])
+        on_peers({n: peer for n, peer in host._peers.items() if n != host._number}, [])
 
     link.answer_to(link.actor.__ray_call__.remote(patch))
 

@@ -169,7 +169,7 @@ def test_on_s3(page, reader, s3_port):
 @pages_with("spark")
 def test_on_spark(page, reader):
     source = f"""
-from benchmarks.spark_session import spark_session
+from tests.support.spark_session import spark_session
 
 settings = {{
     "spark.sql.shuffle.partitions": "2",

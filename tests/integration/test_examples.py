@@ -57,7 +57,9 @@ def test_sessions(tmp_path):
 
 def test_visits(tmp_path):
     minutes = [7 * click + 31 * (click // 1000) for click in range(5000)]
-    times = [datetime(2024, 1, 1) + timedelta(minutes=own) for own in [*reversed(minutes), 0, 30]]
+    times = [
+        datetime(2024, 1, 1) + timedelta(minutes=minute) for minute in [*reversed(minutes), 0, 30]
+    ]
     clicks = pa.table({"user": ["hot"] * 5000 + ["cold"] * 2, "ts": times})
     parquet.write_table(clicks, tmp_path / "clicks.parquet")
     run_python(tmp_path, ROOT / "examples/visits.py", "out", "clicks.parquet")

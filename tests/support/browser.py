@@ -46,9 +46,9 @@ def visiting(browser, path, width=1100, scheme="light", scale=1):
     screen = {"viewport": {"width": width, "height": 800}, "device_scale_factor": scale}
     with browser.new_context(color_scheme=scheme, offline=True, **screen) as context:
         page = context.new_page()
-        page.on("request", lambda own: own.url == address or surprises.append(own.url))
-        page.on("console", lambda own: surprises.append(own.text))
-        page.on("dialog", lambda own: surprises.append(own.message) or own.dismiss())
+        page.on("request", lambda request: request.url == address or surprises.append(request.url))
+        page.on("console", lambda message: surprises.append(message.text))
+        page.on("dialog", lambda dialog: surprises.append(dialog.message) or dialog.dismiss())
         page.goto(address)
         yield Visit(page, surprises)
 

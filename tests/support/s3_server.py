@@ -137,7 +137,9 @@ def _free_ports():
     flags = [f"{service}.port{kind}" for service in _SERVICES for kind in ("", ".grpc")]
     with contextlib.ExitStack() as held:
         sockets = [held.enter_context(socket.create_server((HOST, 0))) for _ in flags]
-        return {flag: own.getsockname()[1] for flag, own in zip(flags, sockets, strict=True)}
+        return {
+            flag: listener.getsockname()[1] for flag, listener in zip(flags, sockets, strict=True)
+        }
 
 
 def _takes_objects(port):

@@ -62,7 +62,9 @@ class Audit:
 
     def _enter(self, command):
         if isinstance(command, Launch):
-            twins = [own for own in self.launches.values() if own.task.id == command.task.id]
+            twins = [
+                launch for launch in self.launches.values() if launch.task.id == command.task.id
+            ]
             assert len(twins) == command.is_backup
             self.launches[command.attempt] = command
             self._seat(command, command.worker)
@@ -84,9 +86,9 @@ class Audit:
 
     def _seat(self, launch, worker):
         assert launch.attempt not in self.workers and worker not in self.workers.values()
-        own = self.nodes[self.node_of[worker]]
+        node_workers = self.nodes[self.node_of[worker]]
         if self.reducers_per_node:
-            assert (worker in own[-self.reducers_per_node :]) == launch.task.is_reduce
+            assert (worker in node_workers[-self.reducers_per_node :]) == launch.task.is_reduce
         self.workers[launch.attempt] = worker
 
     def _check_memory(self):

@@ -72,7 +72,7 @@ class Bench:
         placement = Placement(None if operation.is_sort else 0)
         self._spec = spec = ListedShuffle(0, operation)
         sink = ToRuns(spec, placement, resolution, self._folder)
-        runs = [spill.run for own in splits for spill in sink.drain(iter(own), self._context())]
+        runs = [spill.run for split in splits for spill in sink.drain(iter(split), self._context())]
         cost = sum(run.cost for run in runs)
         return Span(spec, runs, placement.prefix_size, self._folder, cost, operation.is_divisible)
 

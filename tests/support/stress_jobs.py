@@ -63,13 +63,13 @@ def checksum(key, numbers):
 
 def join_checksums(key, slices):
     total = 0
-    for own, scale in slices:
-        total = (total * scale + own) % 1_000_003
+    for partial, scale in slices:
+        total = (total * scale + partial) % 1_000_003
     yield key, total
 
 
 def whole_checksum(key, numbers):
-    return list(join_checksums(key, (own for _, own in checksum(key, numbers))))
+    return list(join_checksums(key, (value for _, value in checksum(key, numbers))))
 
 
 def ends(group):
@@ -129,29 +129,32 @@ class Inputs:
         return {"partitioner": self.chance.choice(["auto"] * 3 + others)}
 
     def as_text(self, data, pairs, is_sort=False):
-        own = self.options | self._partitioner(is_sort)
+        defaults = self.options | self._partitioner(is_sort)
 
         def start(path, **options):
-            return data.write_text(path, wait=False, **own, **options)
+            return data.write_text(path, wait=False, **defaults, **options)
 
         return Case(start, _lines_in, [f"{key}\t{value}" for key, value in pairs], is_sort)
 
     def as_table(self, data, rows, is_sort=False):
-        own = self.options | self._partitioner(is_sort)
+        defaults = self.options | self._partitioner(is_sort)
 
         def start(path, **options):
-            return data.write_parquet(path, wait=False, **own, **options)
+            return data.write_parquet(path, wait=False, **defaults, **options)
 
         return Case(start, _rows_in, list(rows), is_sort)
 
 
 def fold(inputs):
-    sums = ((key, sum(own)) for key, own in inputs.groups.items())
+    sums = ((key, sum(values)) for key, values in inputs.groups.items())
     return inputs.as_text(inputs.records().reduce_by_key(operator.add), sums)
 
 
 def groups(inputs):
-    records, expected = inputs.records(), (whole_checksum(*own)[0] for own in inputs.groups.items())
+    records, expected = (
+        inputs.records(),
+        (whole_checksum(*group)[0] for group in inputs.groups.items()),
+    )
     if inputs.chance.random() < 0.5:
         return inputs.as_text(records.reduce_groups(whole_checksum), expected)
     return inputs.as_text(records.reduce_groups(checksum, merge=join_checksums), expected)
@@ -166,7 +169,7 @@ def chain(inputs):
     counts = inputs.records().map(lambda pair: (pair[0], 1)).reduce_by_key(operator.add)
     top = counts.sort(lambda pair: (-pair[1], pair[0])).limit(20)
     expected = sorted(
-        ((key, len(own)) for key, own in inputs.groups.items()), key=lambda p: (-p[1], p[0])
+        ((key, len(values)) for key, values in inputs.groups.items()), key=lambda p: (-p[1], p[0])
     )
     return inputs.as_text(top, expected[:20], True)
 
@@ -181,14 +184,14 @@ def join(inputs):
 def table_groups(inputs):
     data = inputs.table().map_groups("key", ends, order_by="n", merge=join_ends, format="numpy")
     return inputs.as_table(
-        data, ((k, own[0], own[-1], len(own)) for k, own in inputs.groups.items())
+        data, ((k, values[0], values[-1], len(values)) for k, values in inputs.groups.items())
     )
 
 
 def table_join(inputs):
     table = inputs.table()
     joined = table.join(table.aggregate("key", total=("n", "sum")), "key")
-    totals = {key: sum(own) for key, own in inputs.groups.items()}
+    totals = {key: sum(values) for key, values in inputs.groups.items()}
     return inputs.as_table(joined, ((key, n, totals[key]) for key, n in inputs.pairs))
 
 
@@ -207,7 +210,9 @@ def streaming(inputs):
             job.destination, str(path), job.options | inputs.options | options
         )
 
-    return Case(start, _lines_in, [f"{len(own)}{key}\t" for key, own in inputs.groups.items()])
+    return Case(
+        start, _lines_in, [f"{len(values)}{key}\t" for key, values in inputs.groups.items()]
+    )
 
 
 KINDS = [fold, groups, groups, sort, chain, join, table_groups, table_join, table_sort, streaming]

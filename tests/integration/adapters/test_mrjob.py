@@ -90,7 +90,7 @@ def test_mrjobs_examples_give_the_same_lines(name):
 @embedded_only
 def test_the_classifier_differs_only_in_the_rounding_of_its_sums():
     def rounded(lines):
-        return sorted(re.sub(rb"\d+\.\d+", lambda n: b"%.6f" % float(n[0]), own) for own in lines)
+        return sorted(re.sub(rb"\d+\.\d+", lambda n: b"%.6f" % float(n[0]), line) for line in lines)
 
     words = EXAMPLES / "mr_text_classifier.py", *sorted(POEMS.iterdir()), "--min-df", "1"
     assert rounded(printed(*words)) == rounded(printed_by_mrjob(*words)) != []

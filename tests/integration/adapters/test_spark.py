@@ -17,8 +17,8 @@ from pyspark.sql import functions
 from pyspark.sql.types import StructType
 
 import unskew
-from benchmarks.spark_session import spark_session
 from tests.support import pandas_idioms
+from tests.support.spark_session import spark_session
 from unskew.spark import bdcp_partitioner, map_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas")
@@ -333,7 +333,9 @@ def test_idioms_give_what_apply_in_pandas_gives(spark):
 
     ours = answer(map_groups(rows, by, slotted, schema, order_by="id", format="pandas"))
     sparks = answer(rows.groupBy(by).applyInPandas(in_order, schema))
-    assert [(own, sparks.get(at)) for at, own in ours.items() if own != sparks.get(at)] == []
+    assert [
+        (answer, sparks.get(at)) for at, answer in ours.items() if answer != sparks.get(at)
+    ] == []
     assert len(ours) == len(sparks)
     assert {idiom for idiom, _, _ in ours} == pandas_idioms.PLAIN_IDIOMS.keys()
 
@@ -477,14 +479,14 @@ def test_the_partition_function_balances_an_rdd_of_uneven_partitions(spark):
     )
     partition = bdcp_partitioner(pairs, PARTITIONS)
     placed = pairs.groupByKey(PARTITIONS, partition).mapValues(len).glom().collect()
-    counts = [pair for own in placed for pair in own]
+    counts = [pair for part in placed for pair in part]
     assert Counter(dict(counts)) == Counter(small + large) and len(counts) == len(dict(counts))
-    assert max(sum(count for _, count in own) for own in placed) < 1.05 * 64_000 / PARTITIONS
-    assert all(partition(key) == number for number, own in enumerate(placed) for key, _ in own)
+    assert max(sum(count for _, count in part) for part in placed) < 1.05 * 64_000 / PARTITIONS
+    assert all(partition(key) == number for number, part in enumerate(placed) for key, _ in part)
     assert partition(math.nan) == partition(float("nan")) in range(PARTITIONS)
 
 
 def test_the_partition_function_takes_any_hashable_key(spark):
     pairs = spark.sparkContext.parallelize([(range(n % 2 * n % 6), 1) for n in range(12)], 2)
     totals = pairs.reduceByKey(int.__add__, 2, bdcp_partitioner(pairs, 2)).glom().collect()
-    assert sorted(sorted(total for _, total in own) for own in totals) == [[2, 2, 2], [6]]
+    assert sorted(sorted(total for _, total in part) for part in totals) == [[2, 2, 2], [6]]

@@ -168,9 +168,9 @@ def test_a_secondary_sort_over_many_maps():
         "".join(f"{user}\t{number}\tx\n" for user, number in rows).encode(),
     )
     for part in found:
-        own = [(user, int(n)) for user, n, _ in map(str.split, part.decode().splitlines())]
-        users = {user for user, _ in own}
-        assert own == sorted((r for r in rows if r[0] in users), key=lambda r: (r[0], -r[1]))
+        visits = [(user, int(n)) for user, n, _ in map(str.split, part.decode().splitlines())]
+        users = {user for user, _ in visits}
+        assert visits == sorted((r for r in rows if r[0] in users), key=lambda r: (r[0], -r[1]))
     assert sum(part.count(b"\n") for part in found) == len(rows)
     assert report()["steps"][0]["runs"] > 5
 
@@ -188,9 +188,9 @@ def test_balance_evens_the_parts_with_whole_keys_and_maps_once():
     found = parts_after(f"{flags} --balance", "".join(lines).encode())
     assert [part.count(b"\n") for part in found] == [600] * 3
     assert Path("seen").read_text().count("\n") == len(lines)
-    for own in (part.decode().splitlines(keepends=True) for part in found):
-        whole_keys = {line[:6] for line in own}
-        assert own == sorted(line for line in lines if line[:6] in whole_keys)
+    for part_lines in (part.decode().splitlines(keepends=True) for part in found):
+        whole_keys = {line[:6] for line in part_lines}
+        assert part_lines == sorted(line for line in lines if line[:6] in whole_keys)
     assert sorted(part.count(b"\n") for part in parts_after(flags)) == [0, 0, 1800]
 
 
@@ -208,7 +208,9 @@ def test_aggregate_has_every_function():
         "UniqValueCount:h": ["x", "y", "x", ""],
         "ValueHistogram:i": ["x", "y\t4", "x", "z\tz\t3", "w"],
     }
-    text = "".join(f"{key}\t{value}\n" for key, own in values.items() for value in own).encode()
+    text = "".join(
+        f"{key}\t{value}\n" for key, key_values in values.items() for value in key_values
+    ).encode()
     [found] = parts_after("-mapper cat -combiner false -reducer Aggregate --split-size 40", text)
     assert found.decode().splitlines() == [
         *("c\t3.0", "d\t1.0E7", "e\t-1.25E-4", "b\t9", "a\t-2", "f\t9", "g\t10\tx", "h\t3"),
@@ -285,7 +287,11 @@ def test_n_lines_go_to_each_map():
         ("GzipCodec", "gz", gzip.decompress),
         ("BZip2Codec", "bz2", bz2.decompress),
         ("DefaultCodec", "deflate", zlib.decompress),
-        ("ZStandardCodec", "zst", lambda own: pa.input_stream(pa.py_buffer(own), "zstd").read()),
+        (
+            "ZStandardCodec",
+            "zst",
+            lambda packed: pa.input_stream(pa.py_buffer(packed), "zstd").read(),
+        ),
     ],
 )
 def test_compressed_output_is_the_next_jobs_input(codec, suffix, unpack):

@@ -272,7 +272,7 @@ def test_a_callable_class_is_built_once_a_worker_and_job_and_closed(tmp_path, op
         notes = [line.split() for line in (tmp_path / "log").read_text().splitlines()]
         assert Counter(event for _, event in notes)["called"] == 60
         for process in {process for process, _ in notes}:
-            first, *calls, last = [event for own, event in notes if own == process]
+            first, *calls, last = [event for noted_by, event in notes if noted_by == process]
             assert (first, set(calls), last) == ("built", {"called"}, "closed")
 
 

@@ -95,12 +95,12 @@ def test_a_generator_that_the_function_makes_or_seeds_gives_the_sequential_answe
     python, legacy, modern = random.Random(), np.random.RandomState(), np.random.default_rng()
 
     def draws(item):
-        n, own = item
+        n, carried = item
         for each in python, helper.rng, random:
             each.seed(n)
         legacy.seed(n)
         modern.bit_generator.state = np.random.PCG64(n).state
-        generators = python, helper.rng, random, legacy, modern, np.random.default_rng(n), own
+        generators = python, helper.rng, random, legacy, modern, np.random.default_rng(n), carried
         return [each.random() for each in generators]
 
     items = [(n, random.Random(n)) for n in range(20)]

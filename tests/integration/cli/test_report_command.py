@@ -33,10 +33,10 @@ def out(engine, tmp_path_factory):
 
 
 def test_a_folder_its_file_and_a_uri_give_the_job_s_own_text(out):
-    folder, own = out
+    folder, report = out
     for given in folder, folder / "_report.json", folder.as_uri():
-        assert shown(given) == f"{own}\n"
-    assert str(own).startswith(r"\x1b[2J\udc80: 1 record in") and "lower bound: " in str(own)
+        assert shown(given) == f"{report}\n"
+    assert str(report).startswith(r"\x1b[2J\udc80: 1 record in") and "lower bound: " in str(report)
 
 
 def test_a_report_with_no_timeline_opens_whole(tmp_path):

@@ -162,7 +162,10 @@ def test_ordered_categories_keep_their_order_in_every_step():
         other.join(data, on="k").distinct(),
         data.union(data.limit(0)).filter(bool),
         data.sort(key=lambda row: row["k"]),
-        *(data.map_batches(lambda b: b, format=own) for own in ("arrow", "numpy", "polars")),
+        *(
+            data.map_batches(lambda b: b, format=batch_format)
+            for batch_format in ("arrow", "numpy", "polars")
+        ),
         in_pandas(GRADED, lambda g: g.to_dict("records")),
         in_pandas(GRADED, lambda g: g, schema=data.schema),
         in_pandas(GRADED, lambda g: g, schema=pa.Schema.from_pandas(GRADED)),
@@ -170,8 +173,8 @@ def test_ordered_categories_keep_their_order_in_every_step():
         from_arrow(data.to_arrow()),
         from_arrow(pl.from_pandas(GRADED).cast({"level": pl.Enum(LEVELS.categories)})),
     ]
-    for own in data, *passed_on:
-        assert [row["level"] for row in rows(own, "level")] == ["low", "medium", "high", None]
+    for variant in data, *passed_on:
+        assert [row["level"] for row in rows(variant, "level")] == ["low", "medium", "high", None]
     ends = data.aggregate([], least=("level", "min"), most=("level", "max"))
     assert ends.collect() == [{"least": "low", "most": "high"}]
     assert list(ends.to_arrow().to_pandas().dtypes) == [LEVELS, LEVELS]

@@ -98,7 +98,7 @@ def lines(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def calm(engine, lines, tmp_path_factory):
+def faultless_result(engine, lines, tmp_path_factory):
     """The output and the counters of a run with no fault."""
     out = tmp_path_factory.mktemp("calm") / "out"
     report = two_shuffles(lines, lambda stage: None).write_text(out).report.to_dict()
@@ -129,8 +129,11 @@ def run_despite(fault, lines, out, **options):
         ("last reduce", sigkill),
     ],
 )
-def test_a_death_in_any_phase_changes_nothing(lines, calm, tmp_path, stage, strike):
-    assert run_despite(Fault(tmp_path, stage, strike, call=100), lines, tmp_path / "out") == calm
+def test_a_death_in_any_phase_changes_nothing(lines, faultless_result, tmp_path, stage, strike):
+    assert (
+        run_despite(Fault(tmp_path, stage, strike, call=100), lines, tmp_path / "out")
+        == faultless_result
+    )
 
 
 @pytest.mark.parametrize(
@@ -138,11 +141,13 @@ def test_a_death_in_any_phase_changes_nothing(lines, calm, tmp_path, stage, stri
     [("range", "map"), ("bdcp", "map"), ("bdcp", "reduce")],
     ids=["sample for range", "sample for bdcp", "rehearsal"],
 )
-def test_a_death_before_the_real_maps_changes_nothing(lines, calm, tmp_path, partitioner, stage):
+def test_a_death_before_the_real_maps_changes_nothing(
+    lines, faultless_result, tmp_path, partitioner, stage
+):
     fault = Fault(tmp_path, stage, sigkill, call=5)
     output, counters = run_despite(fault, lines, tmp_path / "out", partitioner=partitioner)
-    assert sorted(output.splitlines()) == sorted(calm[0].splitlines())
-    assert counters == calm[1]
+    assert sorted(output.splitlines()) == sorted(faultless_result[0].splitlines())
+    assert counters == faultless_result[1]
 
 
 def test_half_a_written_part_is_thrown_away(engine, tmp_path):
@@ -207,10 +212,10 @@ def test_a_worker_lost_while_idle_is_replaced(number):
 
 
 @pytest.mark.parametrize("stage", ["map", "reduce"])
-def test_a_silent_worker_is_replaced(lines, calm, tmp_path, stage):
+def test_a_silent_worker_is_replaced(lines, faultless_result, tmp_path, stage):
     with unskew.Engine(workers=2, heartbeat_timeout_s=1):
         fault = Fault(tmp_path, stage, freeze, call=100)
-        assert run_despite(fault, lines, tmp_path / "out") == calm
+        assert run_despite(fault, lines, tmp_path / "out") == faultless_result
 
 
 def test_a_worker_that_holds_the_gil_is_not_taken_for_silent(tmp_path):
@@ -293,11 +298,14 @@ def test_a_damaged_run_is_never_read_as_data(tmp_path, damage):
 
 
 @pytest.mark.parametrize("stage", ["map", "combine", "last reduce"])
-def test_retries_outlast_a_passing_exception(lines, calm, tmp_path, stage):
+def test_retries_outlast_a_passing_exception(lines, faultless_result, tmp_path, stage):
     fault = Fault(tmp_path, stage, complain, call=100)
     report = two_shuffles(lines, fault).write_text(tmp_path / "out", retries=1).report.to_dict()
     assert is_running(fault.victim())
-    assert (output_of(tmp_path / "out"), report["counters"], report["retries"]) == (*calm, 1)
+    assert (output_of(tmp_path / "out"), report["counters"], report["retries"]) == (
+        *faultless_result,
+        1,
+    )
 
 
 @pytest.mark.parametrize(("options", "attempts"), [({}, 1), ({"retries": 2}, 3)])
@@ -312,8 +320,8 @@ def test_a_lasting_exception_is_tried_only_as_often_as_asked(engine, tmp_path, o
     assert (tmp_path / "attempts").read_text() == "x" * attempts
 
 
-def test_a_rehearsals_exception_is_ignored(lines, calm, tmp_path):
+def test_a_rehearsals_exception_is_ignored(lines, faultless_result, tmp_path):
     fault = Fault(tmp_path, "reduce", complain)
     run = two_shuffles(lines, fault).write_text(tmp_path / "out", partitioner="bdcp")
     assert is_running(fault.victim())
-    assert run.report.to_dict()["counters"] == calm[1]
+    assert run.report.to_dict()["counters"] == faultless_result[1]

@@ -111,7 +111,7 @@ def test_a_failed_job_does_only_the_rest(engine, name, options, tmp_path):
     got, whole = (output_of(folder).splitlines() for folder in (out, tmp_path / "whole"))
     is_ordered = name != "joined" and options.get("partitioner") != "bdcp"
     assert got == whole if is_ordered else Counter(got) == Counter(whole)
-    assert not [own for own in names_in(tmp_path) if own.startswith(".")]
+    assert not [name for name in names_in(tmp_path) if name.startswith(".")]
 
 
 @pytest.fixture

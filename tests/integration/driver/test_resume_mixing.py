@@ -52,8 +52,8 @@ def job(engine, tmp_path):
 @pytest.fixture(scope="module")
 def small_engine(engine):
     """Its maps spill, and it is not the current one."""
-    with contextlib.closing(unskew.Engine(workers=1, memory="128KB")) as own:
-        yield own
+    with contextlib.closing(unskew.Engine(workers=1, memory="128KB")) as started:
+        yield started
 
 
 def numbers():
@@ -190,7 +190,7 @@ def test_a_line_is_written_only_once_its_files_are_on_the_disk(job, monkeypatch)
     def noted(descriptor):
         for line in (root / "journal.jsonl").read_text().splitlines():
             written = json.loads(line).get("written", ())
-            for name, size in (file for own in written for file in own["files"]):
+            for name, size in (file for entry in written for file in entry["files"]):
                 is_whole = on_disk.get((path := root / name).stat().st_ino) == size
                 early.append(not (is_whole and all(map(lasts, [path, path.parent, root]))))
         fsync(descriptor)

@@ -63,7 +63,7 @@ class Wave:
             (folder / str(number)).mkdir(parents=True)
             self.inputs.append(Inputs(chance, folder / str(number)))
             self.cases.append(chance.choice(KINDS)(self.inputs[-1]))
-        self.outputs = [own.folder / "out" for own in self.inputs]
+        self.outputs = [inputs.folder / "out" for inputs in self.inputs]
 
     def outcomes(self):
         options = {"engine": self.bench.engine, "progress": False}
@@ -80,8 +80,8 @@ class Wave:
             outcomes = list(map(self.outcome_of, self.runs))
         if len(outcomes) > len(self.cases):
             rivals = outcomes[0], outcomes.pop()
-            assert [isinstance(own, OutputError) for own in rivals].count(True) == 1
-            outcomes[0] = next(own for own in rivals if isinstance(own, dict))
+            assert [isinstance(rival, OutputError) for rival in rivals].count(True) == 1
+            outcomes[0] = next(rival for rival in rivals if isinstance(rival, dict))
             yield OutputError()
         for case, output, outcome in zip(self.cases, self.outputs, outcomes, strict=True):
             if isinstance(outcome, dict):
@@ -151,36 +151,36 @@ def limit_files(worker, size):
 
 def holdings(benches, calm):
     """What should not grow. The driver has two pipes to each process, and their number varies."""
-    wait_until(lambda: all(len(own.workers()) <= 2 * own.size for own in benches))
-    wait_until(lambda: not any(list(own.scratch.glob("*/job-*")) for own in benches))
-    wait_until(lambda: "unskew job" not in (own.name for own in threading.enumerate()))
+    wait_until(lambda: all(len(bench.workers()) <= 2 * bench.size for bench in benches))
+    wait_until(lambda: not any(list(bench.scratch.glob("*/job-*")) for bench in benches))
+    wait_until(lambda: "unskew job" not in (thread.name for thread in threading.enumerate()))
     gc.collect()
-    driver, workers = psutil.Process(), [own for bench in benches for own in bench.workers()]
-    gauges = sum(len(list(own.scratch.glob("*/gauges-*"))) for own in benches)
+    driver, workers = psutil.Process(), [worker for bench in benches for worker in bench.workers()]
+    gauges = sum(len(list(bench.scratch.glob("*/gauges-*"))) for bench in benches)
     return {
         "strays": len(driver.children(recursive=True)) - len(workers),
         "threads": threading.active_count(),
         "driver's files": driver.num_fds() - 2 * len(workers) - gauges,
-        "a worker's files": max(own.num_fds() for own in calm.workers()),
-        "scratch files": sum(len(list(own.scratch.glob("*/*"))) for own in benches) - gauges,
+        "a worker's files": max(worker.num_fds() for worker in calm.workers()),
+        "scratch files": sum(len(list(bench.scratch.glob("*/*"))) for bench in benches) - gauges,
         "driver's MB": driver.memory_info().rss // MB,
-        "a worker's MB": max(own.memory_info().rss for own in calm.workers()) // MB,
+        "a worker's MB": max(worker.memory_info().rss for worker in calm.workers()) // MB,
     }
 
 
 def settled_holdings(benches, calm):
     """The least of a few looks, since a process may be on its way out."""
     looks = [(time.sleep(0.1), holdings(benches, calm))[1] for _ in range(3)]
-    return {name: min(own[name] for own in looks) for name in looks[0]}
+    return {name: min(look[name] for look in looks) for name in looks[0]}
 
 
 def test_no_fault_changes_an_answer_or_leaves_anything_behind(tmp_path, request):
     jobs, seed = map(request.config.getoption, ["stress_jobs", "stress_seed"])
     chance, tally, early = random.Random(seed), Counter(), None
-    faults = [own for own in FAULTS if own != "full disk" or hasattr(psutil, "RLIMIT_FSIZE")]
+    faults = [fault for fault in FAULTS if fault != "full disk" or hasattr(psutil, "RLIMIT_FSIZE")]
     # The workers of the last are never killed, so that their growth would show.
     sizes = {"roomy": (3, "256MB"), "tiny": (2, "1MB"), "calm": (2, "8MB")}
-    *harmed, calm = benches = [Bench(tmp_path / name, *own) for name, own in sizes.items()]
+    *harmed, calm = benches = [Bench(tmp_path / name, *size) for name, size in sizes.items()]
     with contextlib.ExitStack() as engines:
         for bench in benches:
             engines.enter_context(bench.engine)
@@ -203,6 +203,6 @@ def test_no_fault_changes_an_answer_or_leaves_anything_behind(tmp_path, request)
     for name, amount in late.items():
         assert amount <= early[name] + LEEWAY.get(name, 0), name
     # A fault may miss its moment, but in a long run each kind must strike.
-    struck = [*(own for own in ERRORS if own in faults), "retries", "steals", "preemptions"]
+    struck = [*(fault for fault in ERRORS if fault in faults), "retries", "steals", "preemptions"]
     assert (all if jobs >= 500 else any)(tally[name] for name in struck)
     assert tally["right"] > jobs / 2

@@ -96,10 +96,13 @@ def test_the_errors_cover_the_true_shares(tmp_path, arrange):
     keys = arrange(zipf(60_000))
     true, given = Counter(keys), saved(tmp_path, "a.txt", keys)
     trials = [explained(*given, "--sample", "48KB", "--top", 5, "--seed", n) for n in range(20)]
-    hot = [own for found in trials for own in found["hot_keys"]]
-    covered = [abs(own["share"] - true[own["key"]] / len(keys)) <= own["error"] for own in hot]
+    hot = [hot_key for found in trials for hot_key in found["hot_keys"]]
+    covered = [
+        abs(hot_key["share"] - true[hot_key["key"]] / len(keys)) <= hot_key["error"]
+        for hot_key in hot
+    ]
     assert len(covered) == 100 and sum(covered) >= 95
-    assert max(own["error"] for own in hot) < 0.07
+    assert max(hot_key["error"] for hot_key in hot) < 0.07
     assert len({found["hot_keys"][0]["share"] for found in trials}) > 10
     assert trials[3] == explained(*given, "--sample", "48KB", "--top", 5, "--seed", 3)
 
@@ -153,7 +156,7 @@ def test_the_forecast_matches_a_real_run(tmp_path, engine, partitioner):
     forecast = explained(*given, "--workers", 3)["balance"][partitioner]["whole"]
     groups = unskew.read_parquet(given[0]).map_groups("key", lambda group: {"n": len(group)})
     run = groups.write_parquet(tmp_path / "out", partitioner=partitioner)
-    loads = [own["records"] for own in run.report.to_dict()["steps"][0]["workers"]]
+    loads = [worker["records"] for worker in run.report.to_dict()["steps"][0]["workers"]]
     real = max(loads) * 3 / sum(loads)
     if partitioner == "auto":  # which worker takes the light spans depends on timing
         assert forecast == pytest.approx(keys.count("k0") / 10_000) and real >= forecast - 1e-6
@@ -254,9 +257,12 @@ def test_a_wrong_separator_or_field_is_pointed_out(tmp_path, line, flags, warnin
 
 def test_keys_can_be_told_apart_and_looked_up(tmp_path):
     ids, urls = [UUID(int=1), UUID(int=255)], [f"https://{'w' * 60}/{n}" for n in (1, 2)]
-    columns = {"id": pa.array([own.bytes for own in ids], pa.uuid()), "b": [b"\xff", rb"\xff"]}
+    columns = {
+        "id": pa.array([key_id.bytes for key_id in ids], pa.uuid()),
+        "b": [b"\xff", rb"\xff"],
+    }
     pq.write_table(pa.table(columns | {"url": urls}), tmp_path / "a.parquet")
-    assert counts_of(explained(tmp_path, "--by", "id")) == {(str(own),): 1 for own in ids}
+    assert counts_of(explained(tmp_path, "--by", "id")) == {(str(key_id),): 1 for key_id in ids}
     assert counts_of(explained(tmp_path, "--by", "b")) == {(r"\xff",): 1, (r"\\xff",): 1}
     page = printed(tmp_path, "--by", "url")
     assert "w/1'" in page and "w/2'" in page and urls[0] not in page

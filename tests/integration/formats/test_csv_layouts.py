@@ -219,7 +219,7 @@ def test_rows_and_counts_survive_cuts(tmp_path, monkeypatch, seed):
     for size in 1 << 30, 3000:
         counts, splits = Counter(), splits_of(source, size)
         read = [row for split in splits for row in read_and_count(split, counts, random)]
-        assert read == [row for own in rows for row in own]
+        assert read == [row for batch_rows in rows for row in batch_rows]
         assert counts == sum(skipped, Counter())
 
 

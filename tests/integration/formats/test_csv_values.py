@@ -91,7 +91,7 @@ def test_dates_are_those_of_strptime(column, form):
     moments = (datetime(1950, 1, 1) + timedelta(days=random.random() * 40_000) for _ in range(300))
     texts = [moment.strftime(form) for moment in moments]
     expected = [datetime.strptime(text, form) for text in texts]
-    assert column(texts) == (expected if "%M" in form else [own.date() for own in expected])
+    assert column(texts) == (expected if "%M" in form else [moment.date() for moment in expected])
 
 
 @pytest.mark.parametrize(

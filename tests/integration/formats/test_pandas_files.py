@@ -88,7 +88,7 @@ def test_our_files_give_the_dtypes_back(tmp_path, partition_by):
 
 @pytest.mark.parametrize("ordered", [False, True])
 def test_row_groups_may_have_other_categories(tmp_path, ordered):
-    tables = [pa.table(graded(own, own, ordered)) for own in (["DE", "FR"], ["US", "UK"])]
+    tables = [pa.table(graded(levels, levels, ordered)) for levels in (["DE", "FR"], ["US", "UK"])]
     parquet.write_table(pa.concat_tables(tables), tmp_path / "a.parquet", row_group_size=2)
     codes = read_parquet(tmp_path).map_batches(
         lambda batch: batch.level.cat.codes, format="pandas", batch_size=1

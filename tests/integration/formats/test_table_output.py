@@ -60,8 +60,8 @@ def out(tmp_path):
 
 
 def paths_in(folder):
-    own = tempfile.mkdtemp(dir=folder)
-    return (os.path.join(own, str(number)) for number in count()).__next__
+    subfolder = tempfile.mkdtemp(dir=folder)
+    return (os.path.join(subfolder, str(number)) for number in count()).__next__
 
 
 def publish(out, table, form, partition_by=(), tasks=1, memory=MB, overwrite=False):
@@ -88,7 +88,9 @@ def text_of(out, table, form):
 def read_back(path):
     source = open_parquet(list_files([str(path)]))
     readers = [split.reader(MB) for split in source.splits(MB, MB)]
-    tables = [table for own in readers for table in iter(lambda own=own: own.take(MB), None)]
+    tables = [
+        table for reader in readers for table in iter(lambda reader=reader: reader.take(MB), None)
+    ]
     return pa.concat_tables(tables) if tables else source.schema.empty_table()
 
 

@@ -218,7 +218,7 @@ def test_a_wrong_merge_is_caught_on_a_key_that_would_be_divided_into_single_valu
 
 def job_of(make_values, functions, sizes):
     rng = random.Random(0)
-    pairs = [(key, own) for key, size in enumerate(sizes) for own in make_values(rng, size)]
+    pairs = [(key, value) for key, size in enumerate(sizes) for value in make_values(rng, size)]
     return step_of(unskew.from_items(pairs), functions)
 
 
@@ -403,7 +403,7 @@ def test_a_broken_step_in_mid_job_fails_under_a_limit_and_under_resume(tmp_path)
 
 def test_a_mean_that_lies_on_a_half_may_round_either_way():
     def in_dollars(key, cents):
-        sums = list(itertools.accumulate(own / 100 for own in cents))
+        sums = list(itertools.accumulate(amount / 100 for amount in cents))
         yield key, (sums[-1], len(sums))
 
     def rounded_mean(key, slices):

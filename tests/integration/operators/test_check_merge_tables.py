@@ -76,7 +76,7 @@ RIGHT = {
     "no results": ("arrow", lambda rows: None, same),
     "results for some slices": (
         "pandas",
-        lambda rows: own if len(own := rows[rows["page"] == 3]) else None,
+        lambda rows: chosen if len(chosen := rows[rows["page"] == 3]) else None,
         same,
     ),
     "counts in any order": (

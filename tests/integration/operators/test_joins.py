@@ -50,8 +50,11 @@ def test_pairs(how, partitioner, request):
     random = Random(request.node.name)
     keys = [0, 1, 1.0, "1", None, (1, None), (None, 0, 0), ("a", 2), 2**53 + 1, 2.0**53, "b", "c"]
     left, right = (
-        [(random.choice(own), random.choice([None, 1, n])) for n in range(random.choice([5, 150]))]
-        for own in (random.sample(keys, 8), random.sample(keys, 8))
+        [
+            (random.choice(side_keys), random.choice([None, 1, n]))
+            for n in range(random.choice([5, 150]))
+        ]
+        for side_keys in (random.sample(keys, 8), random.sample(keys, 8))
     )
     reducers = random.choice([None, 9])
     got = from_items(left).join(from_items(right), how=how)
@@ -70,7 +73,7 @@ def test_rows_that_cannot_match_are_not_shuffled(how, most_hashes, monkeypatch, 
     expected = joined_pairs(left, right, how)
     pairs = from_items(left).join(from_items(right), how=how)
     assert Counter(pairs.collect(reducers=3)) == Counter(expected)
-    sides = (table_of(k=[key for key, _ in own]) for own in (left, right))
+    sides = (table_of(k=[key for key, _ in side]) for side in (left, right))
     run = next(sides).join(next(sides), "k", how=how).write_parquet(tmp_path / "o", reducers=3)
     report = run.report.to_dict()
     assert report["records"] == len(expected)
@@ -80,8 +83,8 @@ def test_rows_that_cannot_match_are_not_shuffled(how, most_hashes, monkeypatch, 
 @BOTH_WAYS
 def test_each_match_gets_its_own_copy_of_a_value(reducers):
     def grown(pair):
-        for own in pair[1]:
-            own.append(0)
+        for values in pair[1]:
+            values.append(0)
         return sum(map(len, pair[1]))
 
     pairs = from_items([("k", [])] * 3)

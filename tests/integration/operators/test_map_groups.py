@@ -157,8 +157,8 @@ def test_a_hot_key_with_a_merge_is_shared_and_merged_once_in_order(batches, tmp_
     def merge(given):
         pieces = list(given) if batches else [given]
         unskew.increment("merges")
-        own = np.concatenate([piece["id"] for piece in pieces])
-        return {"rows": len(own), "in_order": (np.diff(own) == 1).all()}
+        row_ids = np.concatenate([piece["id"] for piece in pieces])
+        return {"rows": len(row_ids), "in_order": (np.diff(row_ids) == 1).all()}
 
     data = lopsided(300_000).map_groups("k", ids, merge=merge, format="numpy", batches=batches)
     report = data.write_parquet(tmp_path / "out").report.to_dict()

@@ -143,9 +143,14 @@ def test_empty_pieces_keep_one_schema(tmp_path):
     pieces = [pa.table({"k": [1, 2], "v": [5, 6]}), pa.table({"k": [3], "v": [None]}, schema)]
     data = from_arrow(pa.concat_tables(pieces))
     grouped = data.map_groups("k", lambda group: group.to_pylist())
-    for own in data, grouped, data.aggregate("k", v=("v", "sum")), data.sort(lambda row: row["k"]):
-        assert own.to_arrow(reducers=16).schema == schema
-        nothing = own.filter(lambda row: False)
+    for variant in (
+        data,
+        grouped,
+        data.aggregate("k", v=("v", "sum")),
+        data.sort(lambda row: row["k"]),
+    ):
+        assert variant.to_arrow(reducers=16).schema == schema
+        nothing = variant.filter(lambda row: False)
         assert nothing.sort("k").to_arrow(reducers=16) == schema.empty_table()
         nothing.write_parquet(tmp_path / "out", overwrite=True, reducers=16)
         assert parquet.read_table(tmp_path / "out").schema == schema

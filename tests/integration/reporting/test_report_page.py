@@ -25,12 +25,12 @@ OVERFLOW = "document.documentElement.scrollWidth - innerWidth"
 
 @pytest.fixture(scope="module")
 def browser():
-    with chromium() as own:
-        yield own
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture(scope="module")
-def awkward(engine, tmp_path_factory):
+def markup_job(engine, tmp_path_factory):
     """A job with markup wherever its user's text can go."""
     folder = tmp_path_factory.mktemp("awkward")
 
@@ -56,8 +56,8 @@ def formats_of(value):
     return DisplayFormatter().format(value)[0]
 
 
-def test_the_user_s_text_stays_text_and_nothing_is_fetched(browser, awkward):
-    with visiting(browser, awkward[1]) as (page, surprises):
+def test_the_user_s_text_stays_text_and_nothing_is_fetched(browser, markup_job):
+    with visiting(browser, markup_job[1]) as (page, surprises):
         assert page.inner_text("h1") == NAME.replace("\x1b", r"\x1b")
         assert page.inner_text("#counters th") == COUNTER[:-2] + r"\udc80\u202e"
         assert page.inner_text(".keys th.text") == KEY
@@ -68,20 +68,20 @@ def test_the_user_s_text_stays_text_and_nothing_is_fetched(browser, awkward):
         assert surprises == []
 
 
-def test_the_policy_stops_even_markup_that_got_in(browser, awkward, tmp_path):
+def test_the_policy_stops_even_markup_that_got_in(browser, markup_job, tmp_path):
     (tmp_path / "red.css").write_text("h1 { color: red }")
     added = '<link rel="stylesheet" href="red.css"><script>document.title = "ran"</script></main>'
-    (tmp_path / "page.html").write_text(awkward[1].read_text().replace("</main>", added))
+    (tmp_path / "page.html").write_text(markup_job[1].read_text().replace("</main>", added))
     with visiting(browser, tmp_path / "page.html") as (page, surprises):
         assert page.title() != "ran"
-        colour = page.locator("h1").evaluate("own => getComputedStyle(own).color")
+        colour = page.locator("h1").evaluate("title => getComputedStyle(title).color")
         assert colour != "rgb(255, 0, 0)"
-        assert sum("Content Security Policy" in own for own in surprises) == 2
+        assert sum("Content Security Policy" in surprise for surprise in surprises) == 2
 
 
-def test_every_attempt_is_drawn_to_scale_with_details_under_the_pointer(browser, awkward):
-    job = awkward[0].report.to_dict()
-    with visiting(browser, awkward[1]) as (page, _):
+def test_every_attempt_is_drawn_to_scale_with_details_under_the_pointer(browser, markup_job):
+    job = markup_job[0].report.to_dict()
+    with visiting(browser, markup_job[1]) as (page, _):
         assert page.locator("#attempts .bar").count() == len(job["timeline"]["bars"])
         key, plot = page.locator("#attempts .key"), page.locator(".plot > svg").nth(1)
         share = key.bounding_box()["width"] / plot.bounding_box()["width"]
@@ -93,11 +93,11 @@ def test_every_attempt_is_drawn_to_scale_with_details_under_the_pointer(browser,
         assert "retry after an error (1)" in page.inner_text(".legend")
 
 
-def test_it_fits_a_phone_and_follows_the_dark_scheme(browser, awkward):
+def test_it_fits_a_phone_and_follows_the_dark_scheme(browser, markup_job):
     levels = """["backgroundColor", "color"].map(
         name => +getComputedStyle(document.body)[name].match(/\\d+/)[0])"""
     for scheme in "light", "dark":
-        with visiting(browser, awkward[1], width=360, scheme=scheme) as (page, _):
+        with visiting(browser, markup_job[1], width=360, scheme=scheme) as (page, _):
             ground, ink = page.evaluate(levels)
             assert (ink - ground if scheme == "dark" else ground - ink) > 180
             assert page.evaluate(OVERFLOW) <= 0
@@ -120,8 +120,8 @@ def test_a_job_with_little_to_show(browser, tmp_path, data, text):
 
 
 @pytest.mark.parametrize("workers", [200, 3000])
-def test_many_workers_fit_and_merging_is_admitted(browser, awkward, tmp_path, workers):
-    job, timeline = awkward[0].report.to_dict(), Timeline()
+def test_many_workers_fit_and_merging_is_admitted(browser, markup_job, tmp_path, workers):
+    job, timeline = markup_job[0].report.to_dict(), Timeline()
     each_s = job["seconds"] / 3
     for wave in range(3):
         for worker in range(workers):
@@ -138,8 +138,8 @@ def test_many_workers_fit_and_merging_is_admitted(browser, awkward, tmp_path, wo
         assert page.evaluate(OVERFLOW) <= 0 and surprises == []
 
 
-def test_a_notebook_shows_the_page_and_keeps_its_own_styles(browser, awkward, tmp_path):
-    run = awkward[0]
+def test_a_notebook_shows_the_page_and_keeps_its_own_styles(browser, markup_job, tmp_path):
+    run = markup_job[0]
     formats = formats_of(run.report)
     assert formats["text/plain"] == str(run.report)
     assert formats_of(run)["text/html"] == formats["text/html"]

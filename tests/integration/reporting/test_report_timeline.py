@@ -27,10 +27,12 @@ def checked(run):
     for bar in bars:
         phase = phases[bar["phase"]]
         assert phase["start_s"] - 1e-6 <= bar["start_s"] <= bar["end_s"] <= phase["end_s"] + 1e-6
-    for _, own in groupby(sorted(bars, key=lambda bar: bar["worker"]), lambda bar: bar["worker"]):
-        lasting = [bar for bar in own if bar["busy_s"]]
+    for _, worker_bars in groupby(
+        sorted(bars, key=lambda bar: bar["worker"]), lambda bar: bar["worker"]
+    ):
+        lasting = [bar for bar in worker_bars if bar["busy_s"]]
         assert all(one["end_s"] <= other["start_s"] for one, other in pairwise(lasting))
-    assert all(own["bound_s"] <= own["end_s"] - own["start_s"] for own in phases)
+    assert all(phase["bound_s"] <= phase["end_s"] - phase["start_s"] for phase in phases)
     assert phases[-1]["end_s"] <= job["seconds"]
     kinds = Counter(event["kind"] for event in job["timeline"]["events"])
     assert (kinds["steal"], kinds["checkpoint"]) == (job["steals"], job["checkpoints"])
@@ -153,6 +155,6 @@ def test_neighbours_merge_and_the_totals_stay(workers, waves):
     assert sum(bar["merged"] for bar in bars) == workers * waves + 1
     assert sum(event["merged"] for event in events) == waves
     assert sum(row["workers"] for row in rows) == workers + 1
-    for own in bars, rows:
-        assert sum(item["busy_s"] for item in own) == (workers + 1) * waves / 2
+    for items in bars, rows:
+        assert sum(item["busy_s"] for item in items) == (workers + 1) * waves / 2
     assert all((bar["start_s"] >= waves / 2) == bar["phase"] for bar in bars)

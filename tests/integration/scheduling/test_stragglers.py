@@ -24,20 +24,21 @@ ONE_TASK = {"split_size": "1GB", "reducers": 1}
 
 
 @pytest.fixture(scope="module")
-def solo():
+def one_worker_engine():
     """An engine that has no one to steal, and whose tasks end before their first checkpoint."""
     with unskew.Engine(workers=1, checkpoint_s=3600) as started:
         yield started
 
 
 @pytest.fixture(scope="module")
-def saving():
+def checkpointing_engine():
     with unskew.Engine(workers=1, checkpoint_s=0.03) as started:
         yield started
 
 
 @pytest.fixture(scope="module")
-def restless():
+def racing_engine():
+    """Its checkpoints come so often that they race with steals and with the ends of tasks."""
     with unskew.Engine(workers=3, checkpoint_s=0.001) as started:
         yield started
 
@@ -47,7 +48,7 @@ def unhindered(value):
 
 
 @pytest.fixture
-def check(engine, solo, tmp_path):
+def check(engine, one_worker_engine, tmp_path):
     """Runs `job(data, visit)`, requires the sequential answer, and returns the report."""
     outputs = (tmp_path / f"out{number}" for number in itertools.count())
 
@@ -62,7 +63,7 @@ def check(engine, solo, tmp_path):
         # The order of keys is the engine's own, so that comes from a run without cuts.
         fixed = {name: options[name] for name in ("partitioner", "reducers") if name in options}
         fixed = fixed if "partitioner" in fixed else ONE_TASK
-        calm = run(job(data, unhindered), engine=solo, **fixed)
+        calm = run(job(data, unhindered), engine=one_worker_engine, **fixed)
         expected = job(Sequential(records), unhindered).map(repr).collect()
         assert bag(calm["lines"]) == bag(expected)
         if job in (mapping, sorting, sorting_down):
@@ -282,7 +283,9 @@ def test_a_key_without_a_merge_reaches_one_call_and_is_named_in_the_report(engin
 
 
 @pytest.mark.parametrize("workers", ["one", "three"])
-def test_a_death_after_one_slice_has_finished_repeats_no_id(check, engine, solo, tmp_path, workers):
+def test_a_death_after_one_slice_has_finished_repeats_no_id(
+    check, engine, one_worker_engine, tmp_path, workers
+):
     def job(data, visit):
         def reduce(key, values):
             ids = list(values)
@@ -297,7 +300,7 @@ def test_a_death_after_one_slice_has_finished_repeats_no_id(check, engine, solo,
         return ids
 
     # A lone worker has committed the first slice by the time that it starts on the second.
-    options = {"engine": solo if workers == "one" else engine, "reducers": 4}
+    options = {"engine": one_worker_engine if workers == "one" else engine, "reducers": 4}
     pairs = [("hot", number) for number in range(100_000)]
     report = check(job, pairs, die_in_a_later_slice, **options)
     assert not is_running(pid_in(tmp_path / "death"))
@@ -452,9 +455,11 @@ def hang():
     [(1, []), (4, [sigkill] * 3), (5, [hang, sigkill])],
     ids=["only cuts", "three deaths", "a hang and a death"],
 )
-def test_racing_cuts_leave_chained_shuffles_unchanged(check, restless, tmp_path, seed, strikes):
+def test_racing_cuts_leave_chained_shuffles_unchanged(
+    check, racing_engine, tmp_path, seed, strikes
+):
     mishaps = Mishaps(tmp_path, seed, strikes)
-    options = {"engine": restless, "reducers": 1 + seed % 2, "split_size": "1GB"}
+    options = {"engine": racing_engine, "reducers": 1 + seed % 2, "split_size": "1GB"}
     report = check(chained, HOT_AND_SMALL, mishaps, backups=hang in strikes, **options)
     assert report["steals"] + report["checkpoints"] >= 2
     assert not any(map(is_running, mishaps.victims()))
@@ -462,7 +467,9 @@ def test_racing_cuts_leave_chained_shuffles_unchanged(check, restless, tmp_path,
     assert bool(report["backups"]) == (hang in strikes)
 
 
-def test_cuts_that_race_with_the_end_of_their_tasks_show_no_record_twice(check, restless, tmp_path):
+def test_cuts_that_race_with_the_end_of_their_tasks_show_no_record_twice(
+    check, racing_engine, tmp_path
+):
     chance, pairs = random.Random(0), HOT_AND_SMALL[:120]
     pauses_s = [chance.choice([0, 0, 0.01, 0.03]) for _ in pairs]
     log = Log(tmp_path)
@@ -472,7 +479,7 @@ def test_cuts_that_race_with_the_end_of_their_tasks_show_no_record_twice(check, 
         return log(number)
 
     # Tasks of a few records each, which are often over by the time that a cut reaches them.
-    report = check(mapping, pairs, visit, engine=restless, split_size=100)
+    report = check(mapping, pairs, visit, engine=racing_engine, split_size=100)
     assert report["steals"] + report["checkpoints"] >= 1
     assert log.values() == list(range(120))
 
@@ -482,7 +489,9 @@ def test_cuts_that_race_with_the_end_of_their_tasks_show_no_record_twice(check, 
     [(mapping, ONE_KEY[:400]), (sorting, SMALL_KEYS[:400]), (merging, ONE_KEY[:400])],
     ids=["map", "reduce", "inside a key"],
 )
-def test_a_crash_repeats_only_the_work_since_a_checkpoint(check, saving, tmp_path, job, pairs):
+def test_a_crash_repeats_only_the_work_since_a_checkpoint(
+    check, checkpointing_engine, tmp_path, job, pairs
+):
     log = Log(tmp_path, pause_s=0.002)
 
     def visit(number):
@@ -490,7 +499,7 @@ def test_a_crash_repeats_only_the_work_since_a_checkpoint(check, saving, tmp_pat
             sigkill()
         return log(number)
 
-    report = check(job, pairs, visit, engine=saving, **ONE_TASK)
+    report = check(job, pairs, visit, engine=checkpointing_engine, **ONE_TASK)
     assert not is_running(pid_in(tmp_path / "death"))
     assert report["checkpoints"] >= 1 and (report["retries"], report["steals"]) == (1, 0)
     repeated = [number for number, visits in Counter(log.values()).items() if visits > 1]
@@ -499,9 +508,11 @@ def test_a_crash_repeats_only_the_work_since_a_checkpoint(check, saving, tmp_pat
     assert len(report["parts"]) == 1
 
 
-def test_checkpoints_leave_one_part_for_each_reducer_under_hash(check, saving, tmp_path):
+def test_checkpoints_leave_one_part_for_each_reducer_under_hash(
+    check, checkpointing_engine, tmp_path
+):
     log, pairs = Log(tmp_path, pause_s=0.002), [(number // 4, number) for number in range(400)]
-    report = check(merging, pairs, log, engine=saving, partitioner="hash", reducers=2)
+    report = check(merging, pairs, log, engine=checkpointing_engine, partitioner="hash", reducers=2)
     assert report["checkpoints"] >= 1
     assert len(report["parts"]) == 2
     assert report["parts"] == report["calm parts"]

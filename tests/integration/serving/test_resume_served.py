@@ -1,12 +1,9 @@
 """`resume` through `unskew serve`, with a script as users write one."""
 
 import signal
-import tempfile
-from pathlib import Path
 
 import pytest
 
-from tests.integration.serving.test_serving import serving
 from tests.support.processes import finished, output_of, script, started, wait_until
 
 ROWS = 400
@@ -27,12 +24,6 @@ key = (lambda _: random.random()) if sys.argv[2] == "random" else (lambda row: r
 with unskew.Engine(address=sys.argv[1]):
     rows.sort(key).cache().sort(lambda row: row.n).map(slowly).write_text("out", resume=True)
 """
-
-
-@pytest.fixture(scope="module")
-def server():
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder, serving(Path(folder)) as own:
-        yield own
 
 
 @pytest.mark.parametrize("order", ["random", "fixed"])

@@ -1,6 +1,5 @@
 """`unskew serve` and its clients, as real processes."""
 
-import contextlib
 import enum
 import grp
 import os
@@ -33,54 +32,25 @@ from tests.support.processes import (
     started,
     wait_until,
 )
-
-
-@dataclass
-class Served:
-    folder: Path
-    process: object
-
-    @property
-    def address(self):
-        return str(self.folder / "s")
-
-    def command(self, *arguments):
-        return finished(self.folder, "-m", "unskew", *arguments, "--address", self.address)
-
-    def rows(self):
-        return [line.split() for line in self.command("jobs").stdout.splitlines()[2:]]
-
-
-@contextlib.contextmanager
-def serving(folder, *flags, **options):
-    arguments = "-m", "unskew", "serve", "--socket", "s", "--workers", 2, *flags
-    with started(folder, *arguments, **options) as own:
-        assert own.stderr.readline().startswith("serving 2 workers")
-        yield Served(folder, own)
+from tests.support.unskew_server import serving
 
 
 @pytest.fixture
-def short():
+def socket_folder():
     """A socket's path may have only about a hundred bytes."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         yield Path(folder)
 
 
-@pytest.fixture(scope="module")
-def server():
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder, serving(Path(folder)) as served:
-        yield served
-
-
-def test_a_cache_lives_on_the_server_until_its_engine_closes(short, tmp_path):
+def test_a_cache_lives_on_the_server_until_its_engine_closes(socket_folder, tmp_path):
     def noted(number):
         with open(tmp_path / "calls", "a") as calls:
             calls.write(".")
         return {"odd": number % 2, "n": number}
 
     numbers = unskew.from_items(range(10)).map(noted).select("odd", "n").cache()
-    with serving(short, "--scratch-dir", tmp_path / "scratch") as own:
-        with unskew.Engine(address=own.address):
+    with serving(socket_folder, "--scratch-dir", tmp_path / "scratch") as served:
+        with unskew.Engine(address=served.address):
             totals = numbers.aggregate("odd", total=("n", "sum")).sort("odd").to_arrow()
             assert totals.to_pydict() == {"odd": [0, 1], "total": [20, 25]}
             assert len(numbers.join(numbers, "n", how="semi").collect()) == 10
@@ -173,9 +143,11 @@ def test_a_module_with_a_librarys_name_is_its_own_jobs_alone(server, tmp_path):
         with unskew.Engine(address=sys.argv[1]):
             print(*set(unskew.from_items([[1, 3]] * 8).map(statistics.mean).collect(split_size=1)))
     """
-    (own := tmp_path / "own").mkdir()
-    (own / "statistics.py").write_text("def mean(_): return 'own'")
-    printed = [printed_by(folder, source, server.address) for folder in (tmp_path, own, tmp_path)]
+    (shadowing := tmp_path / "own").mkdir()
+    (shadowing / "statistics.py").write_text("def mean(_): return 'own'")
+    printed = [
+        printed_by(folder, source, server.address) for folder in (tmp_path, shadowing, tmp_path)
+    ]
     assert printed == ["2\n", "own\n", "2\n"]
 
 
@@ -210,15 +182,17 @@ def test_a_counter_may_be_named_by_an_enum_that_the_server_cannot_load(server, t
     assert run.report.to_dict()["counters"] == {"bad": 1}
 
 
-def test_a_server_short_of_files_refuses_a_job_and_keeps_the_others(short, tmp_path):
+def test_a_server_short_of_files_refuses_a_job_and_keeps_the_others(socket_folder, tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 128))
 
     gate, runs = Gate(tmp_path), []
-    with serving(short, preexec_fn=limit) as served, unskew.Engine(address=served.address):
+    with serving(socket_folder, preexec_fn=limit) as served, unskew.Engine(address=served.address):
         with pytest.raises(unskew.ServerError, match="5 jobs, all that its open files allow"):
             for name in map(str, range(99)):
-                runs.append(unskew.from_items([1]).map(gate).write_text(short / name, wait=False))
+                runs.append(
+                    unskew.from_items([1]).map(gate).write_text(socket_folder / name, wait=False)
+                )
         gate.open()
         assert [run.report.to_dict()["records"] for run in runs] == [1] * 5
 
@@ -296,8 +270,10 @@ def test_a_clients_death_ends_its_jobs_even_if_a_fork_of_it_lives(server, tmp_pa
 @pytest.mark.parametrize(
     ("number", "message"), [(signal.SIGKILL, "has gone"), (signal.SIGTERM, "was stopped")]
 )
-def test_the_servers_end_is_a_clear_error_and_leaves_nothing(short, tmp_path, number, message):
-    with serving(short) as served:
+def test_the_servers_end_is_a_clear_error_and_leaves_nothing(
+    socket_folder, tmp_path, number, message
+):
+    with serving(socket_folder) as served:
         gate, run = held(served, tmp_path)
         served.process.send_signal(number)
         with pytest.raises(unskew.ServerError, match=message):
@@ -306,17 +282,21 @@ def test_the_servers_end_is_a_clear_error_and_leaves_nothing(short, tmp_path, nu
     wait_until(lambda: not any(map(is_running, gate.pids())))
     with pytest.raises(unskew.ServerError, match="cannot reach"):
         unskew.from_items([1]).collect(engine=unskew.Engine(address=served.address))
-    with serving(short) as served:  # on the same socket
+    with serving(socket_folder) as served:  # on the same socket
         served.process.terminate()
         served.process.wait(20)
-    assert (names_in(short), names_in(short / "tmp"), names_in(tmp_path)) == (["tmp"], [], ["gate"])
+    assert (names_in(socket_folder), names_in(socket_folder / "tmp"), names_in(tmp_path)) == (
+        ["tmp"],
+        [],
+        ["gate"],
+    )
 
 
-def test_only_the_owner_or_the_named_group_may_connect(server, short):
+def test_only_the_owner_or_the_named_group_may_connect(server, socket_folder):
     assert stat.S_IMODE(os.stat(server.address).st_mode) == 0o600
     groups = grp.getgrall() if os.getuid() == 0 else map(grp.getgrgid, [os.getgid()])
     group = max(groups, key=lambda each: each.gr_gid)
-    with serving(short, "--group", group.gr_name) as served:
+    with serving(socket_folder, "--group", group.gr_name) as served:
         status = os.stat(served.address)
     assert (stat.S_IMODE(status.st_mode), status.st_gid) == (0o660, group.gr_gid)
 
@@ -350,8 +330,8 @@ def test_a_client_from_another_environment_is_refused(server, monkeypatch, tmp_p
 def test_many_jobs_leave_the_server_no_threads_files_or_scratch(server):
     def holdings():
         time.sleep(0.3)
-        own = psutil.Process(server.process.pid)
-        return own.num_threads(), own.num_fds(), sorted((server.folder / "tmp").rglob("*"))
+        process = psutil.Process(server.process.pid)
+        return process.num_threads(), process.num_fds(), sorted((server.folder / "tmp").rglob("*"))
 
     with unskew.Engine(address=server.address):
         unskew.from_items(range(9)).sort().collect()

@@ -13,7 +13,7 @@ from tests.support.sequential import Sequential, bag, listed, parts
 
 
 @pytest.fixture(scope="module")
-def tight():
+def low_memory_engine():
     with unskew.Engine(workers=2, memory="256KB") as started:
         yield started
 
@@ -33,7 +33,7 @@ def test_many_tiny_groups(engine):
     assert sorted(keys.collect(engine=engine)) == list(range(500_000))
 
 
-def test_a_giant_group_reaches_one_call_whole_and_in_order(tight, tmp_path):
+def test_a_giant_group_reaches_one_call_whole_and_in_order(low_memory_engine, tmp_path):
     def pairs(start):
         yield start, (0, "")
         yield from (("giant", (n, "x" * 50)) for n in range(start * 50, start * 50 + 50))
@@ -42,48 +42,52 @@ def test_a_giant_group_reaches_one_call_whole_and_in_order(tight, tmp_path):
         yield key, sum(place == number for place, (number, _) in enumerate(values))
 
     data = unskew.from_items(range(1000)).flat_map(pairs).reduce_groups(counted)
-    lines, runs = lines_and_runs(data, tmp_path, engine=tight)
+    lines, runs = lines_and_runs(data, tmp_path, engine=low_memory_engine)
     assert bag(lines) == bag(["giant\t50000", *(f"{key}\t1" for key in range(1000))])
     assert runs > 30
 
 
 @pytest.mark.parametrize("descending", [False, True])
-def test_a_merge_in_several_passes_is_stable(tight, tmp_path, descending):
+def test_a_merge_in_several_passes_is_stable(low_memory_engine, tmp_path, descending):
     # Rows this long leave room for two runs in each merge.
     def job(data):
         rows = data.map(lambda n: (n * 7919 % 13, n, "x" * 20_000))
         return rows.sort(lambda row: row[0], descending=descending).map(lambda row: str(row[1]))
 
-    lines, runs = lines_and_runs(job(unskew.from_items(range(200))), tmp_path, engine=tight)
+    lines, runs = lines_and_runs(
+        job(unskew.from_items(range(200))), tmp_path, engine=low_memory_engine
+    )
     assert lines == job(Sequential(range(200))).collect()
     assert runs > 32
 
 
-def test_a_secondary_sort_spans_many_runs(tight, tmp_path):
+def test_a_secondary_sort_spans_many_runs(low_memory_engine, tmp_path):
     def job(data):
         pairs = data.map(lambda n: (n % 3, n))
         return pairs.reduce_groups(listed, order_by=lambda n: n * 7919 % 5003).map(str)
 
-    lines, runs = lines_and_runs(job(unskew.from_items(range(40_000))), tmp_path, engine=tight)
+    lines, runs = lines_and_runs(
+        job(unskew.from_items(range(40_000))), tmp_path, engine=low_memory_engine
+    )
     assert bag(lines) == bag(job(Sequential(range(40_000))).collect())
     assert runs > 30
 
 
-def test_one_record_may_be_larger_than_the_memory(tight):
+def test_one_record_may_be_larger_than_the_memory(low_memory_engine):
     data = unskew.from_items(range(4)).map(lambda n: (str(n % 2) * 400_000, bytes([n]) * 400_000))
     found = data.reduce_groups(lambda key, values: [(len(key), [(v[0], len(v)) for v in values])])
-    assert sorted(found.collect(engine=tight)) == [
+    assert sorted(found.collect(engine=low_memory_engine)) == [
         (400_000, [(n, 400_000), (n + 2, 400_000)]) for n in range(2)
     ]
 
 
-def test_a_combiner_may_yield_more_than_it_was_given(tight):
+def test_a_combiner_may_yield_more_than_it_was_given(low_memory_engine):
     def expanded(key, counts):
         return ((key, 1) for count in counts for _ in range(count))
 
     data = unskew.from_items([("a", 100_000), ("b", 1), ("a", 2)])
     counts = data.reduce_groups(lambda key, values: [(key, sum(values))], combine=expanded)
-    assert dict(counts.collect(engine=tight)) == {"a": 100_002, "b": 1}
+    assert dict(counts.collect(engine=low_memory_engine)) == {"a": 100_002, "b": 1}
 
 
 @pytest.mark.parametrize("reducers", [2, 3, 17, 64])

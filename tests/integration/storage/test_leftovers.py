@@ -28,9 +28,9 @@ OWNER = """
 
     differing, locks = sys.argv[1:]
     if differing != "none":
-        own = owned_folders._this_process()
-        other = "".join(f"{15 - int(digit, 16):x}" for digit in getattr(own, differing))
-        owned_folders._this_process = lambda: own._replace(**{differing: other})
+        process = owned_folders._this_process()
+        other = "".join(f"{15 - int(digit, 16):x}" for digit in getattr(process, differing))
+        owned_folders._this_process = lambda: process._replace(**{differing: other})
     if locks == "unseen":
         fcntl.flock = lambda *_: None
     folder = owned_folders.OwnedFolder("shared", "job-")
@@ -139,8 +139,8 @@ def test_a_thread_with_no_block_does_not_use_another_threads_engine(engine):
     entered, leave, seen = threading.Event(), threading.Event(), []
 
     def in_block():
-        with unskew.Engine(workers=1) as own:
-            seen.extend([own, current_engine()])
+        with unskew.Engine(workers=1) as inner:
+            seen.extend([inner, current_engine()])
             entered.set()
             leave.wait()
 

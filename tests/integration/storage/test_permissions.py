@@ -41,7 +41,7 @@ def parts(out):
 def acl_for(user, bits):
     """In the kernel's form: the owner, one more user, no group and no others."""
     entries = (1, 7, -1), (2, bits, user), (4, 0, -1), (16, bits, -1), (32, 0, -1)
-    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *own) for own in entries)
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
 
 
 def acls(path):

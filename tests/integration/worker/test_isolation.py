@@ -10,7 +10,6 @@ import termios
 import pytest
 
 import unskew
-from tests.integration.serving.test_serving import server  # noqa: F401
 from tests.support.processes import is_running, printed_by, script, started, wait_until
 from unskew import from_items
 
@@ -94,7 +93,7 @@ def test_ordinary_jobs_share_a_process_and_its_imports(project, tmp_path):
     assert (tmp_path / "imports").read_text() == ".."
 
 
-def test_clients_of_a_server_never_share_a_process(server):  # noqa: F811
+def test_clients_of_a_server_never_share_a_process(server):
     pids = from_items(range(20)).map(lambda _: os.getpid())
     with unskew.Engine(address=server.address) as staying:
         kept = set(pids.collect(engine=staying))

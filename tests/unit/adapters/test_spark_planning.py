@@ -27,8 +27,8 @@ def true_imbalance(shares, partitions, seed, may_slice):
     sizes = {key: size for key, size in zip(keys, sample, strict=True) if size}
     placement, loads = place(sizes, partitions, may_slice=may_slice), np.zeros(partitions)
     for key, share in zip(keys, shares, strict=True):
-        own = placement.heavy.get(key) or [placement.buckets[key % len(placement.buckets)]]
-        np.add.at(loads, own, share / len(own))
+        homes = placement.heavy.get(key) or [placement.buckets[key % len(placement.buckets)]]
+        np.add.at(loads, homes, share / len(homes))
     return loads.max() * partitions
 
 
@@ -47,7 +47,7 @@ def test_keys_that_the_sample_missed_avoid_a_hot_keys_partition():
 def test_nothing_is_sliced_where_whole_keys_balance():
     placement = place(dict.fromkeys(range(8), 1000), 4, may_slice=True)
     assert placement.most_slices == 1
-    assert sorted(own for [own] in placement.heavy.values()) == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert sorted(homes for [homes] in placement.heavy.values()) == [0, 0, 1, 1, 2, 2, 3, 3]
 
 
 def test_an_empty_sample_spreads_keys_evenly():

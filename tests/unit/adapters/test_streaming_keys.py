@@ -13,7 +13,7 @@ from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.stream import Groups
 
-LETTERS = [*(bytes([own]) for own in b"\0\1\2..,,::-0019a\xff"), "é😀".encode()]
+LETTERS = [*(bytes([byte]) for byte in b"\0\1\2..,,::-0019a\xff"), "é😀".encode()]
 
 
 def divided(line, cut):
@@ -25,7 +25,7 @@ def divided(line, cut):
 
 def chosen(key, spec, separator):
     fields = key.split(separator)
-    starts = [sum(len(own + separator) for own in fields[:n]) for n in range(len(fields))]
+    starts = [sum(len(field + separator) for field in fields[:n]) for n in range(len(fields))]
     if spec.first_field > len(fields):
         return None
     start, stop = starts[spec.first_field - 1] + spec.first_byte - 1, len(key)
@@ -78,16 +78,18 @@ def test_lines_are_placed_and_ordered_by_the_rules(seed):
     rules = KeyRules(cut, separator, partition_specs, random_specs(chance), sorts_values)
     lines = [b"".join(chance.choices(LETTERS, k=chance.randrange(14))) for _ in range(150)] * 2
     block, records = b"\n".join(lines) + b"\n", [divided(line, cut) for line in lines]
-    assert rejoined(block, cut, Joint(b"=")) == b"".join(b"%s=%s\n" % own for own in records)
+    assert rejoined(block, cut, Joint(b"=")) == b"".join(b"%s=%s\n" % record for record in records)
 
     records.sort(key=lambda record: record if sorts_values else record[0])
     for spec in reversed(rules.order_specs):
-        records.sort(key=lambda own: rank_of(own[0], spec, separator), reverse=spec.is_reversed)
+        records.sort(
+            key=lambda record: rank_of(record[0], spec, separator), reverse=spec.is_reversed
+        )
     records.sort(key=lambda record: reducer_of(record[0], rules, 7))
     keying, table = Keying(rules, True, 7), SortBuffer(1 << 24)
     assert keying.add(table, memoryview(block)) is None
     found = keying.blocks(Groups(SortedBuffer(table, None, decode=keying.key_of)), Joint(b"="))
-    assert b"".join(found) == b"".join(b"%s=%s\n" % own for own in records)
+    assert b"".join(found) == b"".join(b"%s=%s\n" % record for record in records)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_a_sample_of_the_blocks_gives_true_cuts_and_even_spans():
     assert len(sampled) < len(every) / 9
     assert sampled.keys() <= every.keys()
     share, tiles = sum(every.values()) / 8, tile(sampled, 8)
-    assert sum(own.low.run >= 0 for own in tiles[1:]) >= 2
+    assert sum(tile.low.run >= 0 for tile in tiles[1:]) >= 2
     for low, high, estimate in tiles:
         true = sum(run.cost for run in run_slices(runs, low, high))
         assert (true, estimate) == pytest.approx((share, share), rel=0.05)

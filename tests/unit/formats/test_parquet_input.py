@@ -219,7 +219,7 @@ def late_giants(kind):
         return pa.array([np.zeros(len(value) // 8, np.int64) for value in values])
     if kind == "maps":
         return pa.array([[("k", value)] for value in values], pa.map_(pa.string(), pa.binary()))
-    return pa.array([[own] for own in values] if kind == "repeated in lists" else values)
+    return pa.array([[value] for value in values] if kind == "repeated in lists" else values)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ UNLIMITED = str((1 << 63) - 4096)
 
 
 @pytest.mark.parametrize(
-    ("own", "files", "cores", "memory"),
+    ("membership", "files", "cores", "memory"),
     [
         (
             "0::/slurm/job/step",
@@ -51,8 +51,8 @@ UNLIMITED = str((1 << 63) - 4096)
         ("", {}, 64, 64 * GB),
     ],
 )
-def test_the_least_limit_counts(tmp_path, monkeypatch, own, files, cores, memory):
-    for name, content in {**files, "../own": own}.items():
+def test_the_least_limit_counts(tmp_path, monkeypatch, membership, files, cores, memory):
+    for name, content in {**files, "../own": membership}.items():
         (path := tmp_path / "cgroup" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{content}\n".lstrip())
     monkeypatch.setattr(resources, "_CGROUP_MOUNT", str(tmp_path / "cgroup"))

@@ -199,9 +199,11 @@ def test_commits_tile_the_work_whatever_races_with_the_cuts(seed):
             low, high = spans[divide.head.id]
             at = chance.uniform(low, high)
             spans[divide.head.id], spans[divide.tail.id] = (low, at), (at, high)
-            runners = [own for own in cluster.running.values() if own.task.id == divide.head.id]
-            assert cut.attempt in [own.attempt for own in runners]
-            assert all(own.attempt == cut.attempt or own in commands for own in runners)
+            runners = [
+                launch for launch in cluster.running.values() if launch.task.id == divide.head.id
+            ]
+            assert cut.attempt in [launch.attempt for launch in runners]
+            assert all(launch.attempt == cut.attempt or launch in commands for launch in runners)
     cluster.drain()
     committed = sorted(spans[task.id] for task in cluster.tasks_of(Commit))
     assert len(committed) > 4 and not cluster.tasks_of(FailJob)

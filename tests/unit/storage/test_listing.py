@@ -21,10 +21,10 @@ class GcsListing(BaseHTTPRequestHandler):
         if name:
             return self.answer(self.described(name) if name in names else None)
         prefix = query.get("prefix", "")
-        inside = [own[len(prefix) :] for own in names if own.startswith(prefix)]
-        deep = [own for own in inside if "delimiter" in query and "/" in own]
-        items = [self.described(prefix + own) for own in inside if own not in deep]
-        prefixes = sorted({prefix + own.partition("/")[0] + "/" for own in deep})
+        inside = [entry[len(prefix) :] for entry in names if entry.startswith(prefix)]
+        deep = [entry for entry in inside if "delimiter" in query and "/" in entry]
+        items = [self.described(prefix + entry) for entry in inside if entry not in deep]
+        prefixes = sorted({prefix + entry.partition("/")[0] + "/" for entry in deep})
         self.answer({"name": "box", "items": items, "prefixes": prefixes})
 
     def described(self, name):
@@ -63,7 +63,7 @@ def listed(request, tmp_path):
 
     def on_gcs(names, pattern):
         with gcs(names) as uri:
-            return [own.name.removeprefix("gs://box/") for own in list_files([uri(pattern)])]
+            return [entry.name.removeprefix("gs://box/") for entry in list_files([uri(pattern)])]
 
     return on_disk if request.param == "disk" else on_gcs
 
@@ -75,7 +75,7 @@ def make_files(folder, names):
 
 
 def found(folder, pattern):
-    return [own.name.removeprefix(f"{folder}/") for own in list_files([f"{folder}/{pattern}"])]
+    return [entry.name.removeprefix(f"{folder}/") for entry in list_files([f"{folder}/{pattern}"])]
 
 
 LOGS = ["logs/2023/01/a", "logs/2024/01/b", "logs/2024/c", "logs/top"]

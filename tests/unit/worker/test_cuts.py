@@ -125,9 +125,9 @@ def test_a_split_that_starts_and_stops_inside_lines_keeps_its_own(bench):
     starts = {0: "a", 3: "bb", 7: "", 9: "ccc", 14: "d", 17: "e"}
     split, cuts = bench.text([written("in", content)]), 0
     for start, stop in combinations_with_replacement(range(len(content) + 1), 2):
-        own = [line for offset, line in starts.items() if start <= offset < stop]
-        trial = Trial(bench, bench.bytes_of(split, start, stop), own)
-        for taken in range(len(own) + 1):
+        expected_lines = [line for offset, line in starts.items() if start <= offset < stop]
+        trial = Trial(bench, bench.bytes_of(split, start, stop), expected_lines)
+        for taken in range(len(expected_lines) + 1):
             trial.cut([(taken, 0.4), (taken, 1.0)])
         cuts += trial.seen["cuts"]
     assert cuts
@@ -163,10 +163,10 @@ def test_an_unpacked_piece_can_be_cut_after_any_line(bench, name, encoding, endi
     lines = [f"{number}é" * (100 + 17 * (number % 5)) for number in range(24)]
     packed = bench.text([written(name, ending.join(lines).encode(encoding))], encoding=encoding)
     pieces = bench.unpacked(packed)
-    own = [bench.read(piece).records for piece in pieces]
+    read_lines = [bench.read(piece).records for piece in pieces]
     assert len(pieces) > 1
-    assert [line for piece in own for line in piece] == lines
-    for piece, expected in zip(pieces, own, strict=True):
+    assert [line for piece in read_lines for line in piece] == lines
+    for piece, expected in zip(pieces, read_lines, strict=True):
         trial = Trial(bench, piece, expected).everywhere()
         assert trial.seen["moved records"] or len(expected) == 1
 

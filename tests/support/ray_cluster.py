@@ -60,7 +60,9 @@ class RayCluster:
 
         def free_cores():
             free = available_resources_per_node().values()
-            return sum(own.get("CPU", 0) for own in free if self.live & own.keys())
+            return sum(
+                resources.get("CPU", 0) for resources in free if self.live & resources.keys()
+            )
 
         wait_until(lambda: free_cores() >= count)
 
