@@ -212,7 +212,7 @@ class Coordinator:
         attempt, number = answer.attempt, answer.number
         if answer.halves is None:
             return events.CutRefused(attempt, number, for_good=not answer.is_too_early)
-        head, tail = answer.halves
+        head, tail = answer.halves.head, answer.halves.tail
         return events.CutAccepted(attempt, number, head.cost, next(self._task_ids), tail.cost)
 
     def _handle(self, event: events.Event, cause: Cause | None = None) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from unskew.errors import ConfigError
 from unskew.formats.splits import MOST_SPLITS, divided, make_splits, whole
+from unskew.operators.reader import Source
 from unskew.operators.recipes import MapOperator
 from unskew.operators.whole_tasks import FileSplit
 from unskew.plan.logical import FileTasks, Text
@@ -14,7 +15,7 @@ from unskew.shuffle.spools import Spool
 from unskew.storage.input_files import InputFile
 from unskew.worker.splits import PackedText, SpoolSplit, TextSplit
 from unskew.worker.table_splits import PackedTable, TableSource
-from unskew.worker.tasks import Packed, Source
+from unskew.worker.tasks import Packed
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -6,12 +6,32 @@ and that succeeds only beyond the last claim.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from unskew.operators.context import TaskContext
 
 
-class Halves(NamedTuple):
-    head: Any  # the source that the running task now reads, from its start
-    tail: Any
+class Source(Protocol):
+    """What one task reads. It is plain data, so that it can be sent to any worker."""
+
+    @property
+    def cost(self) -> float:
+        """About how many bytes its records take, unpacked."""
+
+    def open(self, context: "TaskContext") -> "SplittableReader": ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Halves:
+    head: Source  # what the running task now reads, from its start
+    tail: Source
+
+
+@dataclass(frozen=True)
+class ReadSummary:
+    """What a reader tells the driver. Each kind of source with something to tell has a subclass."""
 
 
 class SplittableReader:
@@ -29,6 +49,6 @@ class SplittableReader:
         """Gives up about this share of what is unclaimed, if anything can be given up."""
         return None
 
-    def summary(self) -> Any:
+    def summary(self) -> ReadSummary | None:
         """What the job should know, once the records have been taken."""
         return None

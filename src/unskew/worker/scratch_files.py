@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from unskew.operators.joins import Probe
+from unskew.operators.reader import Source
 from unskew.scratch_paths import Extent, is_scratch
 from unskew.shuffle.runs import SortedRun
 from unskew.shuffle.spools import Spool
@@ -11,7 +12,7 @@ from unskew.worker.shuffle_reader import ReduceSummary, Span, Stitch
 from unskew.worker.shuffle_writer import Spill, ToRuns
 from unskew.worker.sinks import Spooled
 from unskew.worker.splits import SampledSplit
-from unskew.worker.tasks import Pipeline, Rehearsal, Replay, Source, TaskResult, Work
+from unskew.worker.tasks import Pipeline, Rehearsal, Replay, TaskResult, Work
 
 
 def extents_of(files: Iterable[SortedRun | Spool]) -> list[Extent]:
@@ -46,7 +47,7 @@ def source_extents(source: Source) -> list[Extent]:
         return extents_of(source.runs + partners + (source.check.runs if source.check else []))
     if isinstance(source, Stitch):
         return extents_of(source.slices)
-    split = getattr(source, "split", source)
+    split: Any = getattr(source, "split", source)
     if hasattr(split, "spool"):
         return extents_of([split.spool])
     return list(map(Extent, split.scratch_paths))

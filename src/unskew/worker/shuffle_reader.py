@@ -1,6 +1,7 @@
 """The sources of reduce tasks: spans, and the stitches that finish a divided key."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from unskew.operators.context import TaskContext
 from unskew.operators.contracts.samples import Check
 from unskew.operators.failures import at_key
 from unskew.operators.joins import Join, Overflow
-from unskew.operators.reader import Halves, SplittableReader
+from unskew.operators.reader import Halves, ReadSummary, SplittableReader
 from unskew.operators.recipes import ShuffleSpec
 from unskew.operators.shuffles import ShuffleOperator
 from unskew.operators.slices import Slices
@@ -70,7 +71,8 @@ class SlowKey(NamedTuple):
     label: str
 
 
-class ReduceSummary(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class ReduceSummary(ReadSummary):
     records: int = 0
     size: int = 0
     # A sort's first and last keys, to check against those of the neighbouring spans.
@@ -123,7 +125,7 @@ class SpanReader(SplittableReader):
         return None
 
     def _halves(self, cut: Cut, tail: Span) -> Halves:
-        return Halves(self._span, tail)
+        return Halves(head=self._span, tail=tail)
 
     def _places(self, claim: Cut, wants_nearest: bool) -> dict[Cut, float]:
         runs, divides = self._span.runs, self._span.may_divide_keys
@@ -142,7 +144,14 @@ class SpanReader(SplittableReader):
             seconds, records, key = groups.slowest
             slowest = SlowKey(seconds, records, self._operation.label(key))
         kept, drops_keys = tuple(self._slices.kept), self._slices.drops_keys
-        return ReduceSummary(groups.records, groups.size, ends, kept, slowest, drops_keys)
+        return ReduceSummary(
+            records=groups.records,
+            size=groups.size,
+            ends=ends,
+            slices=kept,
+            slowest_key=slowest,
+            drops_keys=drops_keys,
+        )
 
 
 class _JoinReader(SpanReader):
@@ -170,11 +179,14 @@ class _JoinReader(SpanReader):
         unread = max(0, kept.cost - _cost_taken(self._followed))
         self._partners = kept
         self._span = self._span._replace(other_side=kept, cost=self._span.cost + unread)
-        return Halves(self._span, tail._replace(other_side=given, cost=tail.cost + given.cost))
+        tail = tail._replace(other_side=given, cost=tail.cost + given.cost)
+        return Halves(head=self._span, tail=tail)
 
     def summary(self) -> ReduceSummary:
         groups, followed = self._groups, self._followed
-        return ReduceSummary(groups.records + followed.records, groups.size + followed.size)
+        return ReduceSummary(
+            records=groups.records + followed.records, size=groups.size + followed.size
+        )
 
 
 def _cost_taken(groups: Groups) -> float:

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import chain, compress, islice
 from operator import length_hint
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from unskew.formats.text.claims import truncate
 from unskew.formats.text.lines import TextFormat, line_blocks
 from unskew.formats.text.reader import Shape, TextReader
 from unskew.operators.context import TaskContext
-from unskew.operators.reader import Halves, SplittableReader
+from unskew.operators.reader import Halves, ReadSummary, SplittableReader
 from unskew.shuffle.spools import Spool
 from unskew.storage.input_files import InputFile
 from unskew.worker.table_splits import TableSource
@@ -93,7 +94,10 @@ class _TextReader(SplittableReader):
 
     def cut(self, share: float) -> Halves | None:
         halves = self._reader.cut(share)
-        return halves and Halves(*(self._split._replace(pieces=pieces) for pieces in halves))
+        if halves is None:
+            return None
+        head, tail = (self._split._replace(pieces=pieces) for pieces in halves)
+        return Halves(head=head, tail=tail)
 
 
 class SpoolSplit(NamedTuple):
@@ -161,7 +165,8 @@ class _SpoolReader(SplittableReader):
                 return None
             halves = spool.between(spool.start, at), spool.between(at, self._stop)
             self._stop = at
-        return Halves(*(self._split._replace(spool=half) for half in halves))
+        head, tail = (self._split._replace(spool=half) for half in halves)
+        return Halves(head=head, tail=tail)
 
 
 class SampledSplit(NamedTuple):
@@ -180,6 +185,12 @@ class SampledSplit(NamedTuple):
 
     def __str__(self) -> str:
         return f"a sample of {self.split}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleSummary(ReadSummary):
+    sampled: int
+    total: int
 
 
 class _SampleReader(SplittableReader):
@@ -210,5 +221,5 @@ class _SampleReader(SplittableReader):
     def done(self) -> float:
         return self._whole.done()
 
-    def summary(self) -> tuple[int, int]:
-        return self._sampled, self._count
+    def summary(self) -> SampleSummary:
+        return SampleSummary(sampled=self._sampled, total=self._count)

@@ -101,4 +101,4 @@ class _TableReader(SplittableReader):
 
     def cut(self, share: float) -> Halves | None:
         halves = self._reader.cut(share)
-        return halves and Halves(*map(TableSource, halves))
+        return halves and Halves(head=TableSource(halves[0]), tail=TableSource(halves[1]))

@@ -12,9 +12,9 @@ from unskew.errors import InputError, StorageError
 from unskew.operators.context import Conditions, TaskContext
 from unskew.operators.failures import Failure, describe_failure
 from unskew.operators.joins import Probe
+from unskew.operators.reader import Source
 from unskew.operators.recipes import ListedShuffle, MapOperator, ShuffleSpec
 from unskew.operators.shuffles import Fold, OfBlocks, ReduceGroups, Sort
-from unskew.operators.whole_tasks import FileSplit
 from unskew.shuffle.runs import SortedRun
 from unskew.shuffle.spans import merge_runs, narrowed
 from unskew.shuffle.stream import Groups
@@ -22,11 +22,10 @@ from unskew.storage.durability import sync_on_node
 from unskew.worker.shuffle_reader import Span, Stitch
 from unskew.worker.shuffle_writer import ToRuns
 from unskew.worker.sinks import Sink, Spooled
-from unskew.worker.splits import PackedText, SampledSplit, SpoolSplit, TextSplit
+from unskew.worker.splits import PackedText, SampledSplit, SampleSummary, SpoolSplit, TextSplit
 from unskew.worker.table_splits import PackedTable, TableSource
 
 Split = TextSplit | SpoolSplit | TableSource
-Source = Split | FileSplit | SampledSplit | Span | Stitch
 Packed = PackedText | PackedTable
 _USUAL_DEPTH = 1000
 
@@ -65,7 +64,7 @@ class Pipeline(NamedTuple):
         except Exception:
             if isinstance(self.source, SampledSplit):
                 # The job itself will meet the error, if it is a real one.
-                return TaskResult((0, 0), [])
+                return TaskResult(SampleSummary(sampled=0, total=0), [])
             raise
         finally:
             context.instances.abandon_task()

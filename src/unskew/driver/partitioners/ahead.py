@@ -152,8 +152,8 @@ class AheadPartitioner(Partitioner):
             submission = Submission(work, sample.cost, may_back_up=True, memory=TABLE_PERCENT)
             submissions.append(self._execution.near(submission, task_input))
         tasks = self._execution.phases.run("sample", submissions, counts=False)
-        sampled = sum(task.result.read[0] for task in tasks)
-        total = sum(task.result.read[1] for task in tasks)
+        sampled = sum(task.result.read.sampled for task in tasks)
+        total = sum(task.result.read.total for task in tasks)
         known = {**self._nodes, **self._execution.phases.cluster_view.nodes}
         nodes = [known.get(task.commit.worker, -1) for task in tasks]
         runs = [
