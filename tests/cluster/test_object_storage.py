@@ -38,6 +38,8 @@ from tests.support.s3_server import BUCKET, HOST, KEY, REGION, SECRET, Folder, p
 from unskew.reporting.loading import load_report
 from unskew.storage.listing import list_files
 from unskew.storage.locations import locate
+from unskew.storage.output import open_output
+from unskew.storage.parts import text_parts
 
 pytestmark = pytest.mark.usefixtures("s3_port", "engine")
 
@@ -349,6 +351,30 @@ def test_overwrite_removes_the_partitions_that_are_gone(s3):
     assert s3.output("out") == b'"city","n"\n"Oslo",3\n'
     left = s3.files.get_file_info(fs.FileSelector(s3.path("out")))
     assert [info.base_name for info in left if not info.is_file] == ["city=Oslo"]
+
+
+@pytest.mark.parametrize("has_old", [False, True])
+def test_an_output_that_is_prepared_but_not_published_leaves_nothing(s3, has_old):
+    if has_old:
+        write(["old"], s3.uri("out"))
+    before, output = s3.names(), open_output(s3.uri("out"), True, [])
+    with output.staged() as staging:
+        output.prepare(staging, text_parts([]), "{}")
+        assert sum(name.startswith("part-") for name in s3.names("out")) == 1 + has_old
+        if has_old:
+            assert unskew.read_text(s3.uri("out")).collect() == ["old"]
+    assert s3.names() == before
+
+
+def test_a_job_that_is_overtaken_between_its_two_steps_is_not_published(s3):
+    output = open_output(s3.uri("out"), True, [])
+    with output.staged() as staging:
+        output.prepare(staging, text_parts([]), "{}")
+        write(["rival"], s3.uri("out"))
+        report = s3.get("out/_report.json")
+        with pytest.raises(unskew.OutputError, match="another job wrote"):
+            output.publish(staging)
+    assert (s3.output("out"), s3.get("out/_report.json")) == (b"rival\n", report)
 
 
 def test_a_failed_or_cancelled_job_leaves_nothing(s3, tmp_path):

@@ -28,7 +28,7 @@ from unskew.plan.logical import Branch
 from unskew.plan.options import JobOptions
 from unskew.reporting.terminal import printable
 from unskew.storage.locations import locate
-from unskew.storage.output import Output
+from unskew.storage.output import Output, open_output
 from unskew.worker import role
 
 if TYPE_CHECKING:
@@ -219,16 +219,12 @@ class Engine:
 
 def _output(path: str, options: JobOptions, inputs: Sequence[str]) -> Output:
     store, name = locate(path)
-    if store is None:
-        return Output(name, options.overwrite, inputs)
-    if options.resume:
+    if store is not None and options.resume:
         raise ConfigError(
             f"resume cannot keep its journal beside {name!r}, which is on an object store; "
             "write to a folder, or leave `resume` out"
         )
-    from unskew.storage.object_output import StoredOutput
-
-    return StoredOutput(store, name, options.overwrite, inputs)
+    return open_output(path, options.overwrite, inputs)
 
 
 def _open_backend(place: Configuration | str) -> "Backend | Remote":

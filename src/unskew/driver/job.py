@@ -170,7 +170,10 @@ class Job(Handle):
         report = self._report(execution, records)
         if isinstance(ending, Publication):
             self._stop_if_interrupted()
-            ending.publish(stored_report(report, walk, execution))
+            assert self._output is not None and self._staging is not None
+            text = stored_report(report, walk, execution)
+            self._output.prepare(self._staging, ending.files, text)
+            self._output.publish(self._staging)
         self.report, self.cached = report, self._cache.commit()
         return True
 

@@ -1,8 +1,7 @@
 """A job's last phase: its records go to its caller, or into the parts of its output."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from unskew.shuffle.blocks import read_blocks
 from unskew.shuffle.values import unpack
 from unskew.storage.compression import SUFFIX_OF
 from unskew.storage.output import Output
+from unskew.storage.parts import OutputFile, numbered_parts, table_parts, text_parts
 from unskew.worker.scratch_files import extents_of
 from unskew.worker.sinks import ToBlocks, ToParts, ToText, Upload
 
@@ -28,7 +28,7 @@ class Delivery(NamedTuple):
 
 class Publication(NamedTuple):
     records: int
-    publish: Callable[[str], None]  # takes the report
+    files: list[OutputFile]
 
 
 def stored_report(report: Report, walk: Walk, execution: Execution) -> str:
@@ -76,7 +76,7 @@ def text_output(
     )
     parts = _parts(written, output, has_reducers=execution.program.options.partitioner != "auto")
     records = sum(count for _, (_, count) in written)
-    return Publication(records, partial(output.publish, staging, parts))
+    return Publication(records, text_parts(parts))
 
 
 def block_output(
@@ -87,8 +87,8 @@ def block_output(
     written = [own for _, own in execution.drain(flow.phase, flow.task_inputs, sink)]
     parts = [path if lines or not is_lazy else None for path, lines in written]
     suffix, side_files = f".{SUFFIX_OF[codec]}" if codec else "", execution.phases.side_files
-    publish = partial(output.publish_numbered, staging, parts, suffix, side_files)
-    return Publication(sum(lines for _, lines in written), publish)
+    files = numbered_parts(parts, suffix, side_files)
+    return Publication(sum(lines for _, lines in written), files)
 
 
 def _way_to(output: Output, staging: str, execution: Execution) -> tuple[str, Upload | None]:
@@ -144,8 +144,8 @@ def table_output(
     if not parts:
         write_empty(form, schema, partition_by, path := os.path.join(folder, "empty"))
         parts = [Part("", path if upload is None else upload.move(path), 0)]
-    publish = partial(output.publish_tables, staging, parts, form.suffix)
-    return Publication(sum(part.rows for part in parts), publish)
+    files = table_parts(parts, form.suffix)
+    return Publication(sum(part.rows for part in parts), files)
 
 
 OUTPUTS = {"lines": text_output, "blocks": block_output, "table files": table_output}

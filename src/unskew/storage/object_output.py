@@ -16,25 +16,15 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from unskew.errors import Error, InputError, OutputError, StorageError
 from unskew.storage.concurrency import overlapped
 from unskew.storage.locations import Store
 from unskew.storage.manifests import PART, REPORT, STAGING, SUCCESS, listed_parts, manifest_of
-from unskew.storage.output import (
-    SMALLEST_PART,
-    Output,
-    TablePart,
-    already_exists,
-    by_folder,
-    holds_input,
-    is_a_file,
-    part_name,
-)
-
-if TYPE_CHECKING:
-    from unskew.storage.stores import Client, StoreEntry
+from unskew.storage.output import SMALLEST_PART, Output, already_exists, holds_input, is_a_file
+from unskew.storage.parts import OutputFile
+from unskew.storage.stores import Client, StoreEntry
 
 _PLACED_PART = rf"(?:[^_.=/][^=/]*=[^=/]*/)*{PART}"
 _STAGED_FILE = rf"{STAGING}/[^/]+"
@@ -44,16 +34,25 @@ _PATIENCE_S = 3.0
 _POLL_S = 0.1
 
 
-class StoredOutput(Output):
-    """Refuses at once a place that the job may not write."""
+@dataclass(frozen=True)
+class _Prepared:
+    sizes: Mapping[str, int]  # of the new parts, by their names inside the output
+    report: str
+    old_parts: Sequence[str]
+    has_old_report: bool
+
+
+class ObjectOutput(Output):
+    store: Store
 
     def __init__(self, store: Store, name: str, overwrite: bool, inputs: Iterable[str]) -> None:
-        self.store: Store = store
+        self.store = store
         self.path, self._overwrite = name, overwrite
         self._sizes: dict[str, int] = {}
         self._id = os.urandom(6).hex()
         self._staging = f"{name}/_unskew-{self._id}"
         self._is_published = self._has_placed = False
+        self._prepared: _Prepared | None = None
         if name == store.root:
             raise OutputError(f"the output is all of {name!r}; name a folder inside it")
         client = self._client(OutputError)
@@ -76,85 +75,79 @@ class StoredOutput(Output):
     def may_append(self, part: Sequence[str], tail: str) -> bool:
         """Only to a small part, since joining objects takes all their bytes through the driver."""
         if tail not in self._sizes:
-            self._sizes = {own.name: own.size for own in self._client().entries(self._staging)}
+            self._sizes = {
+                entry.name: entry.size for entry in self._client().entries(self._staging)
+            }
         sizes = [self._sizes.get(name, 0) for name in (*part, tail)]
         return sum(sizes) < 2 * SMALLEST_PART
 
-    def publish(self, staging: str, parts: Sequence[Sequence[str]], report: str) -> None:
-        parts = parts or [[]]
-        self._publish(dict(zip(self._part_names("", len(parts), ""), parts, strict=True)), report)
-
-    def publish_numbered(
-        self,
-        staging: str,
-        parts: Sequence[str | None],
-        suffix: str,
-        side_files: Sequence[tuple[str, str]],
-        report: str,
-    ) -> None:
-        assert not side_files, "tasks are given nowhere to stage them"
-        named = zip(self._part_names("", len(parts), suffix), parts, strict=True)
-        self._publish({name: [path] for name, path in named if path}, report)
-
-    def publish_tables(
-        self, staging: str, parts: Sequence[TablePart], suffix: str, report: str
-    ) -> None:
-        sources: dict[str, Sequence[str]] = {}
-        for folder, paths in by_folder(parts):
-            names = self._part_names(folder, len(paths), suffix)
-            sources.update((name, [path]) for name, path in zip(names, paths, strict=True))
-        self._publish(sources, report)
-
-    def _part_names(self, folder: str, count: int, suffix: str) -> list[str]:
-        start = f"{folder}/" if folder else ""
-        return [f"{start}{part_name(n, count)}-unskew-{self._id}{suffix}" for n in range(count)]
-
-    def _publish(self, sources: Mapping[str, Sequence[str]], report: str) -> None:
+    def prepare(self, staging: str, files: Sequence[OutputFile], report: str) -> None:
         client = self._client()
-        files = self._without_rivals(client)
-        staged = {entry.name: entry for entry in files.values()}
-        if lost := [path for own in sources.values() for path in own if path not in staged]:
+        present = self._without_rivals(client)
+        staged = {entry.name: entry for entry in present.values()}
+        if lost := [path for file in files for path in file.sources if path not in staged]:
             raise StorageError(f"{lost[0]!r} was removed while the job ran")
 
-        def place(part: str) -> int:
-            entries = [staged[path] for path in sources[part]]
-            client.join(entries, f"{self.path}/{part}")
-            return sum(entry.size for entry in entries)
+        def copy(file: OutputFile) -> tuple[str, int]:
+            name, sources = self._with_id(file.name), [staged[path] for path in file.sources]
+            client.join(sources, f"{self.path}/{name}")
+            return name, sum(source.size for source in sources)
 
         self._has_placed = True
         try:
-            sizes = dict(zip(sources, overlapped(place, sources), strict=True))
+            sizes = dict(overlapped(copy, files))
         finally:  # a rival is the likely cause of a failure
             self._require_claim(self._has_claim(client))
-        self._switch(client, manifest := manifest_of(sizes), report, has_report=REPORT in files)
+        self._prepared = _Prepared(
+            sizes=sizes,
+            report=report,
+            old_parts=[name for name in present if re.fullmatch(_PLACED_PART, name)],
+            has_old_report=REPORT in present,
+        )
+
+    def publish(self, staging: str) -> None:
+        client, prepared = self._client(), self._prepared
+        assert prepared is not None
+        # Checked again, since the job's other outputs may have taken long to prepare.
+        self._require_claim(self._has_claim(client))
+        manifest = manifest_of(prepared.sizes)
+        self._switch(client, manifest, prepared.report, has_report=prepared.has_old_report)
         if not self._has_claim(client):
-            self._give_way(client, sizes)
+            self._give_way(client, prepared.sizes)
             self._require_claim(False)
         try:
-            self._remove(client, [name for name in files if re.fullmatch(_PLACED_PART, name)])
+            self._remove(client, prepared.old_parts)
         except StorageError as error:
             raise StorageError(
                 f"{self.path!r} is complete, but still holds older parts, which other tools would "
                 f"read too: {error}"
             ) from None
         if client.read(f"{self.path}/{SUCCESS}") != manifest and self._has_claim(client):
-            self._switch(client, manifest, report, has_report=True)
+            self._switch(client, manifest, prepared.report, has_report=True)
 
-    def _has_claim(self, client: "Client") -> bool:
+    def _with_id(self, part: str) -> str:
+        """Turns "k=1/part-00000.csv" into "k=1/part-00000-unskew-<id>.csv"."""
+        name, count = re.subn(r"part-\d+(?=[^/]*$)", rf"\g<0>-unskew-{self._id}", part)
+        assert count == 1, "tasks are given nowhere to stage side files"
+        return name
+
+    def _has_claim(self, client: Client) -> bool:
         return client.entry(f"{self._staging}/claim") is not None
 
-    def _give_way(self, client: "Client", sizes: Mapping[str, int]) -> None:
+    def _give_way(self, client: Client, sizes: Mapping[str, int]) -> None:
         """Lists again the parts of a job that has published and removed ours.
 
         One that has yet to remove them will look at the list itself.
         """
         files, mark = self._files(client), f"{self.path}/{SUCCESS}"
-        parts = {name: own.size for name, own in files.items() if re.fullmatch(_PLACED_PART, name)}
+        parts = {
+            name: entry.size for name, entry in files.items() if re.fullmatch(_PLACED_PART, name)
+        }
         jobs = _jobs(_PLACED_PART, parts)
         if len(jobs) == 1 and self._id not in jobs and client.read(mark) == manifest_of(sizes):
             client.write(mark, [manifest_of(parts)])
 
-    def _without_rivals(self, client: "Client") -> "dict[str, StoreEntry]":
+    def _without_rivals(self, client: Client) -> dict[str, StoreEntry]:
         """Removes other jobs' staging folders. A job that still runs then cannot publish."""
         files = self._replaceable(client, self._files_in_turn(client))
         rivals = _jobs(_STAGED_FILE, files) - {self._id}
@@ -163,7 +156,7 @@ class StoredOutput(Output):
         # One of them may have published meanwhile.
         return self._replaceable(client, self._files(client)) if rivals else files
 
-    def _files_in_turn(self, client: "Client") -> "dict[str, StoreEntry]":
+    def _files_in_turn(self, client: Client) -> dict[str, StoreEntry]:
         """Two jobs that end together would otherwise remove each other's claims, and both fail."""
         turn, deadline_s = f"{self._staging}/turn", time.monotonic() + _PATIENCE_S
         while True:
@@ -181,7 +174,7 @@ class StoredOutput(Output):
         if not is_there:
             raise OutputError(f"another job wrote {self.path!r} while this one ran")
 
-    def _switch(self, client: "Client", manifest: bytes, report: str, has_report: bool) -> None:
+    def _switch(self, client: Client, manifest: bytes, report: str, has_report: bool) -> None:
         report_name, mark = f"{self.path}/{REPORT}", f"{self.path}/{SUCCESS}"
         old_report = client.read(report_name) if has_report else None
         try:
@@ -200,31 +193,33 @@ class StoredOutput(Output):
                     client.write(report_name, [old_report])
             raise
 
-    def _clean_up(self, client: "Client") -> None:
+    def _clean_up(self, client: Client) -> None:
         if self._has_placed and not self._is_published:
-            own = [
+            parts = [
                 name for name in self._files(client) if _jobs(_PLACED_PART, [name]) == {self._id}
             ]
-            self._remove(client, own)
+            self._remove(client, parts)
         client.remove(self._staging, is_folder=True)
         if not self._is_published and not self._files(client):
             client.remove(self.path, is_folder=True)
 
-    def _remove(self, client: "Client", parts: Sequence[str]) -> None:
+    def _remove(self, client: Client, parts: Sequence[str]) -> None:
         """And the partition folders that are then empty."""
         list(overlapped(client.remove, [f"{self.path}/{part}" for part in parts]))
         if emptied := _folders(parts):
             emptied -= _folders(self._files(client))
-            tops = [f"{self.path}/{own}" for own in emptied if os.path.dirname(own) not in emptied]
+            tops = [
+                f"{self.path}/{name}" for name in emptied if os.path.dirname(name) not in emptied
+            ]
             list(overlapped(lambda folder: client.remove(folder, is_folder=True), tops))
 
-    def _replaceable(
-        self, client: "Client", files: "dict[str, StoreEntry]"
-    ) -> "dict[str, StoreEntry]":
+    def _replaceable(self, client: Client, files: dict[str, StoreEntry]) -> dict[str, StoreEntry]:
         """Returns the same files. Those of an unfinished job do not make an output."""
         settled = [name for name in files if not re.fullmatch(_STAGED_FILE, name)]
         if SUCCESS not in files and _jobs(_PLACED_PART, settled):
-            settled = [own for own in settled if own != REPORT and not _jobs(_PLACED_PART, [own])]
+            settled = [
+                name for name in settled if name != REPORT and not _jobs(_PLACED_PART, [name])
+            ]
         if settled and not self._overwrite:
             raise already_exists(self.path)
         for name in settled:
@@ -235,7 +230,7 @@ class StoredOutput(Output):
                 )
         return files
 
-    def _has_manifest(self, client: "Client") -> bool:
+    def _has_manifest(self, client: Client) -> bool:
         mark = f"{self.path}/{SUCCESS}"
         content = client.read(mark)
         try:
@@ -243,13 +238,11 @@ class StoredOutput(Output):
         except InputError as error:
             raise OutputError(f"{self.path!r} is left alone: {error}") from None
 
-    def _files(self, client: "Client") -> "dict[str, StoreEntry]":
+    def _files(self, client: Client) -> dict[str, StoreEntry]:
         entries = client.entries(self.path)
-        return {own.name[len(self.path) + 1 :]: own for own in entries if not own.is_folder}
+        return {entry.name[len(self.path) + 1 :]: entry for entry in entries if not entry.is_folder}
 
-    def _client(self, failure: type[Error] = StorageError) -> "Client":
-        from unskew.storage.stores import Client
-
+    def _client(self, failure: type[Error] = StorageError) -> Client:
         return Client(self.store, failure)
 
 

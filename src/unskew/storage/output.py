@@ -1,7 +1,11 @@
-"""All or nothing: the output is built in a hidden folder beside it, and swapped in when whole.
+"""A job's output, which appears whole or not at all.
 
-The order matters after a power cut. Every file and folder of the new output is synced, then it is
-swapped in, then its parent is synced, and only then is the old output removed.
+    with output.staged() as staging:
+        ...                                       # tasks write their files under `staging`
+        output.prepare(staging, files, report)    # slow, and may fail; readers see no change
+        output.publish(staging)                   # quick; readers now see the new output
+
+A job with several outputs prepares them all before it publishes any.
 """
 
 import contextlib
@@ -9,15 +13,18 @@ import os
 import re
 import shutil
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from typing import TypeVar
+from urllib.parse import unquote_to_bytes
 
 from unskew.errors import OutputError, StorageError, storage_errors
 from unskew.storage.acls import set_acls
 from unskew.storage.durability import sync
-from unskew.storage.locations import Store
+from unskew.storage.locations import Store, locate
 from unskew.storage.manifests import PART_SUFFIX, REPORT, SUCCESS
 from unskew.storage.owned_folders import OwnedFolder, sweep
+from unskew.storage.parts import OutputFile
 from unskew.storage.permissions import OldAccess, apply_umask, current_umask, tree_of
 from unskew.storage.swapping import (
     STAGING_PREFIX,
@@ -36,31 +43,63 @@ _OUR_FOLDERS = r"[^_.=][^=]*=[^=]*"
 Seen = TypeVar("Seen")
 
 
-class TablePart(Protocol):
-    @property
-    def folder(self) -> str:
-        """Inside the output: "", or one like "year=2024/city=New%20York"."""
+class Output(ABC):
+    path: str  # a real path, or a name on the store that is safe to show
+    store: Store | None
 
-    @property
-    def path(self) -> str: ...
+    @abstractmethod
+    def staged(self) -> contextlib.AbstractContextManager[str]:
+        """Gives a hidden folder for the tasks' files. Leaving removes all that is unpublished."""
+
+    @abstractmethod
+    def may_append(self, part: Sequence[str], tail: str) -> bool:
+        """Whether the staged file `tail` is better added to `part` than made a part itself."""
+
+    @abstractmethod
+    def prepare(self, staging: str, files: Sequence[OutputFile], report: str) -> None:
+        """Puts the files together, and checks that the output may still be written."""
+
+    @abstractmethod
+    def publish(self, staging: str) -> None:
+        """Switches readers to what was prepared."""
+
+    def overlaps(self, other: "Output") -> bool:
+        """Whether the two are the same folder, or one is inside the other."""
+        first, second = sorted(os.path.join(output.path, "") for output in (self, other))
+        return second.startswith(first)
 
 
-class Output:
-    """Refuses at once a path that the job may not write."""
+def open_output(path: str, overwrite: bool, inputs: Iterable[str]) -> Output:
+    """Refuses at once a path or URI that a job with these input files may not write."""
+    store, name = locate(path)
+    if store is None:
+        return LocalOutput(name, overwrite, inputs)
+    from unskew.storage.object_output import ObjectOutput  # noqa: PLC0415 - loads Arrow
 
-    store: Store | None = None
+    return ObjectOutput(store, name, overwrite, inputs)
+
+
+class LocalOutput(Output):
+    """Built in a hidden folder beside its path, and swapped in when whole.
+
+    The order matters after a power cut. Every file and folder of the new output is synced, then it
+    is swapped in, then its parent is synced, and only then is the old output removed.
+    """
+
+    store = None
 
     def __init__(self, name: str, overwrite: bool, inputs: Iterable[str]) -> None:
         self._name, self._overwrite = name, overwrite
         if not name:
             raise OutputError("the output is ''; name a folder")
         self.path = os.path.realpath(os.path.expanduser(name))
-        self._parent, own_name = os.path.split(self.path)
-        if len(os.fsencode(own_name)) > 255:
-            raise OutputError(f"the output's name {own_name!r} is over 255 bytes; shorten it")
+        self._parent, folder_name = os.path.split(self.path)
+        if len(os.fsencode(folder_name)) > 255:
+            raise OutputError(f"the output's name {folder_name!r} is over 255 bytes; shorten it")
         sweep_staging(self.path)
         self._user, self._umask = os.getuid(), current_umask()
         self._made_parents: list[str] = []
+        self._has_old_access = False
         self._replaces = self._steadily(self._is_there_to_replace)
         inside = self.path + os.sep
         held = next((path for path in inputs if path.startswith(inside)), None)
@@ -90,80 +129,45 @@ class Output:
                     os.rmdir(folder)
 
     def may_append(self, part: Sequence[str], tail: str) -> bool:
-        """Whether this staged file is better added to the part before it than made one itself."""
         return os.path.getsize(tail) < SMALLEST_PART
 
-    def publish(self, staging: str, parts: Sequence[Sequence[str]], report: str) -> None:
-        """Each part is made of some files, in turn."""
-        with self._publishing(staging, report) as new:
-            for number, (part, *rest) in enumerate(parts):
-                for path in rest:
-                    with open(path, "rb") as source, open(part, "ab") as target:
-                        shutil.copyfileobj(source, target, 1 << 20)
-                    os.unlink(path)
-                os.rename(part, os.path.join(new, part_name(number, len(parts))))
-            if not parts:
-                open(os.path.join(new, part_name(0, 1)), "w").close()
-
-    def publish_numbered(
-        self,
-        staging: str,
-        parts: Sequence[str | None],
-        suffix: str,
-        side_files: Sequence[tuple[str, str]],
-        report: str,
-    ) -> None:
-        """A part keeps its number when others are left out. Side files come after their names."""
-        named = [(part_name(n, len(parts)) + suffix, own) for n, own in enumerate(parts) if own]
-        with self._publishing(staging, report) as new:
-            for name, path in [*named, *side_files]:
-                if name in _MARKS or os.path.lexists(target := os.path.join(new, name)):
-                    raise OutputError(
-                        f"the output would hold {name!r} twice; have each task put its "
-                        "mapreduce_task_partition in the names of the files that it writes"
-                    )
-                os.makedirs(os.path.dirname(target), exist_ok=True)
-                os.rename(path, target)
-
-    def publish_tables(
-        self, staging: str, parts: Sequence[TablePart], suffix: str, report: str
-    ) -> None:
-        """There is at least one part, and those of a folder are in the order of their rows."""
-        with self._publishing(staging, report) as new:
-            made = {"": new}
-            for folder, paths in by_folder(parts):
-                place = _make_folder(folder, made)
-                for number, path in enumerate(paths):
-                    os.rename(path, os.path.join(place, part_name(number, len(paths)) + suffix))
-
-    @contextlib.contextmanager
-    def _publishing(self, staging: str, report: str) -> Iterator[str]:
-        """Gives the folder to put the parts in, which then becomes the output."""
+    def prepare(self, staging: str, files: Sequence[OutputFile], report: str) -> None:
         new = new_folder(staging)
         with storage_errors(self._name):
             os.mkdir(new)
-            yield new
+            _assemble(new, files)
             for name, text in {REPORT: report, SUCCESS: ""}.items():
                 with open(os.path.join(new, name), "w", encoding="utf-8") as file:
                     file.write(text)
             # Under another user's server, the caller reads the output as one of its group.
             if self._user == os.getuid():
                 apply_umask(new, self._umask)
-            if not any(self._swapped_in(staging) for _ in range(_MOST_SWAPS)):
+            self._set_access_and_sync(new)
+
+    def publish(self, staging: str) -> None:
+        with storage_errors(self._name):
+            for _ in range(_MOST_SWAPS):
+                if self._swapped_in(staging):
+                    break
+                self._set_access_and_sync(new_folder(staging))
+            else:
                 raise OutputError(f"other jobs keep replacing {self._name!r}; write elsewhere")
             sync([self.path, *map(os.path.dirname, [self.path, *self._made_parents])])
 
-    def _swapped_in(self, staging: str) -> bool:
-        """False if another job got in between, so that the output must be looked at again."""
-        new = new_folder(staging)
+    def _set_access_and_sync(self, new: str) -> None:
+        """Gives the new output the permissions of the one that it will replace, if any."""
         old = self._steadily(lambda: OldAccess(self.path) if self._is_there_to_replace() else None)
+        self._has_old_access = old is not None
         if old is not None:
             old.pass_on(new)
         folders, files = tree_of(new)
         sync([os.path.join(new, name) for name in (*files, *folders)])
-        # Again, since a sync may take long enough for someone to put a file there.
+
+    def _swapped_in(self, staging: str) -> bool:
+        """False if another job got in between, so that its output's permissions must be read."""
+        # Checked again, since someone may have put a file there while the new output was synced.
         replaces = self._steadily(self._is_there_to_replace)
-        return (old is not None or not replaces) and swap_in(staging, self.path, replaces)
+        return (self._has_old_access or not replaces) and swap_in(staging, self.path, replaces)
 
     def _steadily(self, look: Callable[[], Seen]) -> Seen:
         """Looks again if the output was swapped meanwhile, as the old one may be half removed."""
@@ -210,30 +214,40 @@ def is_a_file(name: str) -> OutputError:
     return OutputError(f"{name!r} is a file, not a job's output; it is left alone")
 
 
-def by_folder(parts: Sequence[TablePart]) -> list[tuple[str, list[str]]]:
-    paths: dict[str, list[str]] = {}
-    for part in parts:
-        paths.setdefault(part.folder, []).append(part.path)
-    return sorted(paths.items())
-
-
-def part_name(number: int, parts: int) -> str:
-    return f"part-{number:0{max(5, len(str(parts - 1)))}}"
+def _assemble(root: str, files: Sequence[OutputFile]) -> None:
+    """Moves the staged files to their names under `root`."""
+    folders = {"": root}
+    for file in files:
+        folder, name = os.path.split(file.name)
+        target = os.path.join(_make_folder(folder, folders), name)
+        if file.name in _MARKS or os.path.lexists(target):
+            raise OutputError(
+                f"the output would hold {file.name!r} twice; have each task put its "
+                "mapreduce_task_partition in the names of the files that it writes"
+            )
+        if not file.sources:
+            open(target, "w").close()
+            continue
+        os.rename(file.sources[0], target)
+        for path in file.sources[1:]:
+            with open(path, "rb") as source, open(target, "ab") as joined:
+                shutil.copyfileobj(source, joined, 1 << 20)
+            os.unlink(path)
 
 
 def _make_folder(folder: str, made: dict[str, str]) -> str:
+    """Returns its path. `made` has the paths of the folders so far, by their names."""
     if folder not in made:
-        above, _, name = folder.rpartition("/")
+        above, name = os.path.split(folder)
         parent = _make_folder(above, made)
         try:
             os.mkdir(path := os.path.join(parent, name))
         except FileExistsError:
-            from urllib.parse import unquote_to_bytes
-
-            # This file system takes `k=a` for `k=A`. Escaped in full, no two values are alike.
-            column, _, value = name.partition("=")
-            escaped = "".join(f"%{byte:02X}" for byte in unquote_to_bytes(value))
-            os.mkdir(path := os.path.join(parent, f"{column}={escaped}"))
+            column, is_partition, value = name.partition("=")
+            if is_partition:
+                # This file system takes `k=a` for `k=A`. Escaped in full, no two values are alike.
+                escaped = "".join(f"%{byte:02X}" for byte in unquote_to_bytes(value))
+                os.mkdir(path := os.path.join(parent, f"{column}={escaped}"))
         made[folder] = path
     return made[folder]
 

@@ -30,7 +30,8 @@ from unskew.formats.arrow.outputs import (
 from unskew.formats.arrow.partition_writer import by_folder
 from unskew.formats.parquet.inputs import open_parquet
 from unskew.storage.listing import list_files
-from unskew.storage.output import Output
+from unskew.storage.output import open_output
+from unskew.storage.parts import table_parts
 
 MB = 1 << 20
 FORMS = [CsvOutput(), JsonlOutput(), ParquetOutput()]
@@ -67,7 +68,7 @@ def paths_in(folder):
 def publish(out, table, form, partition_by=(), tasks=1, memory=MB, overwrite=False):
     """As a job does, with some tasks that each take a stretch of the rows."""
     form.check(table.schema, partition_by)
-    output, step = Output(str(out), overwrite, []), -(-len(table) // tasks)
+    output, step = open_output(str(out), overwrite, []), -(-len(table) // tasks)
     with output.staged() as staging:
         new_path, parts = paths_in(staging), []
         for task in range(tasks):
@@ -77,7 +78,8 @@ def publish(out, table, form, partition_by=(), tasks=1, memory=MB, overwrite=Fal
         if not parts:
             parts = [Part("", new_path(), 0)]
             write_empty(form, table.schema, partition_by, parts[0].path)
-        output.publish_tables(staging, parts, form.suffix, '{"version": 1}')
+        output.prepare(staging, table_parts(parts, form.suffix), '{"version": 1}')
+        output.publish(staging)
     return out
 
 
