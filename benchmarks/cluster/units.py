@@ -12,6 +12,7 @@ import tracemalloc
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -206,8 +207,10 @@ class _BusyNodes:
         self.is_done = threading.Event()
         self._timed: tuple[str, float] | None = None
 
-    def assign(self, worker: int, brief: JobSpec, assignment: Assignment) -> None:
-        self._readings[assignment.attempt] = AttemptStatus(0, assignment.attempt, 0, 0, 0)
+    def assign(self, worker: int, job_spec: JobSpec, assignment: Assignment) -> None:
+        self._readings[assignment.attempt] = AttemptStatus(
+            beats=0, attempt=assignment.attempt, work=0, busy_s=0, unreported_s=0
+        )
 
     def release(self, attempt: int) -> None:
         del self._readings[attempt]
@@ -228,14 +231,21 @@ class _BusyNodes:
                 self.is_done.set()
             return
         if is_news := len(self.times_s["tick"]) > len(self.times_s["news"]):
-            for attempt, (beats, _, work, busy_s, *_) in self._readings.items():
-                self._readings[attempt] = AttemptStatus(
-                    beats + 1, attempt, work + 1000, busy_s + 0.05, 0
+            for attempt, last in self._readings.items():
+                self._readings[attempt] = replace(
+                    last, beats=last.beats + 1, work=last.work + 1000, busy_s=last.busy_s + 0.05
                 )
         else:
             for _ in range(3):
                 started_s = time.thread_time()
-                yield Done(next(iter(self._readings)), None, {}, 1, 0, None)
+                yield Done(
+                    attempt=next(iter(self._readings)),
+                    result=None,
+                    counters={},
+                    seconds=1,
+                    shuffled_cost=0,
+                    conditions=None,
+                )
                 self.times_s["commit"].append(time.thread_time() - started_s)
         self._timed = "news" if is_news else "tick", time.thread_time()
 
@@ -248,7 +258,7 @@ class _BusyNodes:
 def beats(nodes: int) -> Beats:
     """With every worker busy, and more tasks waiting."""
     stand_in, channel = _BusyNodes(), Channel()
-    channel.brief = JobSpec(1, WORKER_MEMORY, False, None)
+    channel.job_spec = JobSpec(job=1, memory=WORKER_MEMORY, needs_closing=False, environment=None)
     coordinator = Coordinator(stand_in, Scheduler(Layout(WORKERS, nodes), "fcs", 60, CHECKPOINT_S))
     coordinator.start_job(channel, 0, False)
     coordinator.submit(channel, [Submission(Close(), SPLIT_SIZE)] * (nodes * WORKERS + 100))
@@ -276,7 +286,18 @@ def news_s(calls: int = 3000, at_once: int = 16) -> float:
     from unskew.backends.ray.host import Greeting, News
     from unskew.backends.ray.links import Link
 
-    readings = {n: AttemptStatus(10**4, n, 10**8, 1.5, 0, 10**8, 0.5) for n in range(WORKERS)}
+    readings = {
+        n: AttemptStatus(
+            beats=10**4,
+            attempt=n,
+            work=10**8,
+            busy_s=1.5,
+            unreported_s=0,
+            fetched=10**8,
+            fetch_s=0.5,
+        )
+        for n in range(WORKERS)
+    }
     actor = ray.remote(num_cpus=0)(_Newsroom).remote(News([], readings, {1: 0}, 1e9, None))
     link = Link(0, "", actor, range(WORKERS), Greeting("", "", ""))
     arrivals: SimpleQueue[Future[Any]] = SimpleQueue()

@@ -75,46 +75,62 @@ class Cluster:
         return self.paused.pop(attempt, None)
 
     def start(self, job, costs, retries=0, pins=None, backups=False, **traits):
-        self.send(JobStarted(job, retries, backups))
+        self.send(JobStarted(job=job, retries=retries, backups=backups))
         return self.add(job, costs, pins, **traits)
 
     def add(self, job, costs, pins=None, one_key=None, **traits):
         tasks = [
-            Task(len(self.tasks) + place, job, cost, pins and pins[place], **traits)._replace(
-                is_one_key=place == one_key
+            Task(
+                id=len(self.tasks) + index,
+                job=job,
+                cost=cost,
+                worker=pins and pins[index],
+                is_one_key=index == one_key,
+                **traits,
             )
-            for place, cost in enumerate(costs)
+            for index, cost in enumerate(costs)
         ]
         self.tasks += tasks
-        return self.send(TasksAdded(tuple(tasks)))
+        return self.send(TasksAdded(tasks=tuple(tasks)))
 
     def work(self, seconds, rates):
         """Time passes, in which each worker in `rates` has kept its rate since its launch."""
         self.now_s += seconds
         for worker, rate in rates.items():
             busy_s = self.now_s - self.started_s[worker]
-            self.send(HeartbeatReceived(self.running[worker].attempt, rate * busy_s, busy_s))
+            self.send(
+                HeartbeatReceived(
+                    attempt=self.running[worker].attempt, work=rate * busy_s, busy_s=busy_s
+                )
+            )
         return self.send(Tick())
 
     def wait(self, seconds):
         """Time passes, in which every attempt is alive and none has news."""
         self.now_s += seconds
         for launch in self.running.values():
-            self.send(HeartbeatReceived(launch.attempt, -1, 0))
+            self.send(HeartbeatReceived(attempt=launch.attempt, work=-1, busy_s=0))
         return self.send(Tick())
 
     def accept(self, cut, head_cost, tail_cost, **tail):
-        ids = cut.attempt, cut.number
-        return self.send(CutAccepted(*ids, head_cost, next(self.tails), tail_cost, **tail))
+        accepted = CutAccepted(
+            attempt=cut.attempt,
+            number=cut.number,
+            head_cost=head_cost,
+            tail=next(self.tails),
+            tail_cost=tail_cost,
+            **tail,
+        )
+        return self.send(accepted)
 
     def refuse(self, cut, for_good=True):
-        return self.send(CutRefused(cut.attempt, cut.number, for_good))
+        return self.send(CutRefused(attempt=cut.attempt, number=cut.number, for_good=for_good))
 
     def finish(self, worker):
-        return self.send(AttemptFinished(self.running[worker].attempt))
+        return self.send(AttemptFinished(attempt=self.running[worker].attempt))
 
     def lose(self, worker):
-        return self.send(AttemptLost(self.running[worker].attempt))
+        return self.send(AttemptLost(attempt=self.running[worker].attempt))
 
     def drain(self):
         while self.running:

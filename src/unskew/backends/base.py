@@ -54,7 +54,7 @@ class Backend:
     def _open(self, configuration: Configuration, cleanup: contextlib.ExitStack) -> None:
         raise NotImplementedError
 
-    def prepared(self, setting: JobEnvironment) -> JobEnvironment:
+    def prepared(self, environment: JobEnvironment) -> JobEnvironment:
         """As its workers should get it."""
         raise NotImplementedError
 

@@ -1,6 +1,7 @@
 """The embedded back end: one node and its coordinator, inside the driver's process."""
 
 import contextlib
+from dataclasses import replace
 
 from unskew.backends.base import Backend, Configuration
 from unskew.caller.environment import JobEnvironment
@@ -25,8 +26,8 @@ class Embedded(Backend):
 
         self._coordinate(self._node, Layout(workers), configuration, cleanup)
 
-    def prepared(self, setting: JobEnvironment) -> JobEnvironment:
-        return setting._replace(environment=self._node.environment(setting.environment))
+    def prepared(self, environment: JobEnvironment) -> JobEnvironment:
+        return replace(environment, variables=self._node.worker_variables(environment.variables))
 
     def dismiss(self, caller: str) -> None:
         self._node.dismiss(caller)

@@ -17,7 +17,7 @@ _ALWAYS_READ = ("$TZ",)
 
 class CallerDigests:
     def __init__(self, setting: JobEnvironment) -> None:
-        self._environment, self._arguments = setting.environment, setting.arguments[1:]
+        self._environment, self._arguments = setting.variables, setting.arguments[1:]
 
     def of(self, reads: Iterable[str], salt: str) -> dict[str, str]:
         return {read: self._digest(read, salt) for read in sorted(reads)}

@@ -1,12 +1,10 @@
 """What a job's workers take over from its caller."""
 
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    pass
+from dataclasses import dataclass
 
 
-class JobEnvironment(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class JobEnvironment:
     """A job's functions, and its caller's process as it was when the job was submitted."""
 
     functions: bytes
@@ -14,7 +12,7 @@ class JobEnvironment(NamedTuple):
     folder: str
     module_path: list[str]
     arguments: list[str]
-    environment: dict[str, str]
+    variables: dict[str, str]  # of os.environ
     submitted_ns: int
     # Pickles of the user's own modules; see `module_sources` and `module_values`.
     sources: bytes  # left empty for a worker whose last job had the same

@@ -21,7 +21,7 @@ def callers_environment(functions: bytes, shipment: Shipment) -> JobEnvironment:
         folder=os.getcwd(),
         module_path=list(sys.path),
         arguments=list(sys.argv),
-        environment=dict(os.environ),
+        variables=dict(os.environ),
         submitted_ns=time.time_ns(),
         sources=pickled_sources(words),
         values=pickled_values(),

@@ -35,7 +35,7 @@ class Submission(NamedTuple):
     def task(self, id: int, job: int) -> events.Task:
         terms = self._asdict()
         del terms["work"]
-        return events.Task(id, job, **terms)
+        return events.Task(id=id, job=job, **terms)
 
 
 class Committed(NamedTuple):

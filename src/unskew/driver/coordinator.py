@@ -12,8 +12,9 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 from unskew.driver.channel import Announced, Blocked, Channel, Committed, Divided, Submission
 from unskew.errors import Error, WorkerError
@@ -23,6 +24,7 @@ from unskew.node.protocol import Announcement, Assignment, CutAnswer, CutRequest
 from unskew.scheduling import events, pacing
 from unskew.scheduling.scheduler import MOST_LOSSES, Scheduler
 from unskew.worker.job_spec import JobSpec
+from unskew.worker.sinks import ToSpool
 from unskew.worker.tasks import Close, Pipeline, Replay
 
 
@@ -41,23 +43,26 @@ class AnyNodes(Protocol):
     def kill_all(self) -> None: ...
     def forget(self, job: int) -> None: ...
     def wake(self) -> None: ...
-    def poll(self, timeout_s: float | None) -> Iterator[Any]: ...
+    def poll(self, timeout_s: float | None) -> Iterator["NodeMessage"]: ...
 
 
-class Lacking(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Lacking:
     """An attempt that could not start, for want of these scratch files."""
 
     attempt: int
     lost: list[str]
 
 
-class Departed(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Departed:
     node: int
     cause: str
 
 
 # What led to an event. The scheduler never sees it, but its commands may need what it holds.
 Cause = Done | Failed | CutAnswer | Died | Lacking
+NodeMessage = Cause | Announcement | events.NodeJoined | events.LinkMeasured | Departed | Error
 
 
 class Coordinator:
@@ -78,7 +83,9 @@ class Coordinator:
     def start_job(self, channel: Channel, retries: int, backups: bool) -> None:
         def start() -> None:
             self._channels[channel.job_spec.job] = channel
-            self._handle(events.JobStarted(channel.job_spec.job, retries, backups))
+            self._handle(
+                events.JobStarted(job=channel.job_spec.job, retries=retries, backups=backups)
+            )
 
         channel.last_attempt = self._last_attempt
         channel.ended.clear()
@@ -89,7 +96,7 @@ class Coordinator:
         channel.works.update(
             (task.id, submission.work) for task, submission in zip(tasks, submissions, strict=True)
         )
-        self._request(lambda: self._handle(events.TasksAdded(tasks)))
+        self._request(lambda: self._handle(events.TasksAdded(tasks=tasks)))
         return [task.id for task in tasks]
 
     def end_job(self, channel: Channel) -> None:
@@ -97,7 +104,7 @@ class Coordinator:
 
         def end() -> None:
             try:
-                self._handle(events.JobEnded(channel.job_spec.job))
+                self._handle(events.JobEnded(job=channel.job_spec.job))
                 self._node.forget(channel.job_spec.job)
             finally:
                 del self._channels[channel.job_spec.job]
@@ -163,8 +170,16 @@ class Coordinator:
                 self._relay(attempt, reading)
 
     def _relay(self, attempt: int, reading: AttemptStatus) -> None:
-        work, busy_s, since_s = reading[2:5] if reading.attempt == attempt else (0, 0, 0)
-        self._handle(events.HeartbeatReceived(attempt, work, busy_s, *reading[5:], since_s))
+        has_begun = reading.attempt == attempt  # or else the totals are its process's last ones
+        heartbeat = events.HeartbeatReceived(
+            attempt=attempt,
+            work=reading.work if has_begun else 0,
+            busy_s=reading.busy_s if has_begun else 0,
+            unreported_s=reading.unreported_s if has_begun else 0,
+            fetched=reading.fetched,
+            fetch_s=reading.fetch_s,
+        )
+        self._handle(heartbeat)
 
     def _refresh(self, attempt: int) -> None:
         """Its worker may steal at once, so the others' progress counts too, if they are few."""
@@ -174,13 +189,13 @@ class Coordinator:
             self._beats[attempt] = reading
             self._relay(attempt, reading)
 
-    def _hear_any(self, message: Any) -> None:
+    def _hear_any(self, message: NodeMessage) -> None:
         if isinstance(message, events.NodeJoined | events.LinkMeasured):
             self._handle(message)
         elif isinstance(message, Departed):
             for channel in self._channels.values():
                 channel.recorder.lose_node(message.cause)
-            self._handle(events.NodeLost(message.node), Died(0, message.cause, ""))
+            self._handle(events.NodeLost(node=message.node), Died(attempt=0, cause=message.cause))
         elif isinstance(message, Error):
             for channel in self._channels.values():
                 channel.inbox.put(message)
@@ -192,9 +207,9 @@ class Coordinator:
         if launch is None:
             return
         if isinstance(message, Died):
-            self._handle(events.AttemptLost(launch.attempt), message)
+            self._handle(events.AttemptLost(attempt=launch.attempt), message)
         elif isinstance(message, Lacking):
-            self._handle(events.AttemptBlocked(launch.attempt), message)
+            self._handle(events.AttemptBlocked(attempt=launch.attempt), message)
         elif isinstance(message, Announcement):
             self._channels[launch.task.job].inbox.put(Announced(launch.task.id, message.news))
         elif isinstance(message, CutAnswer):
@@ -202,18 +217,32 @@ class Coordinator:
             self._handle(self._cut_event(message), message)
         elif isinstance(message, Failed):
             self._handle(
-                events.AttemptFailed(launch.attempt, message.failure.is_retryable), message
+                events.AttemptFailed(
+                    attempt=launch.attempt, retryable=message.failure.is_retryable
+                ),
+                message,
             )
         else:
             self._refresh(launch.attempt)
-            self._handle(events.AttemptFinished(launch.attempt, message.shuffled_cost), message)
+            self._handle(
+                events.AttemptFinished(attempt=launch.attempt, output=message.shuffled_cost),
+                message,
+            )
 
     def _cut_event(self, answer: CutAnswer) -> events.CutAccepted | events.CutRefused:
         attempt, number = answer.attempt, answer.number
         if answer.halves is None:
-            return events.CutRefused(attempt, number, for_good=not answer.is_too_early)
+            return events.CutRefused(
+                attempt=attempt, number=number, for_good=not answer.is_too_early
+            )
         head, tail = answer.halves.head, answer.halves.tail
-        return events.CutAccepted(attempt, number, head.cost, next(self._task_ids), tail.cost)
+        return events.CutAccepted(
+            attempt=attempt,
+            number=number,
+            head_cost=head.cost,
+            tail=next(self._task_ids),
+            tail_cost=tail.cost,
+        )
 
     def _handle(self, event: events.Event, cause: Cause | None = None) -> None:
         if self.breakdown is not None:
@@ -224,24 +253,24 @@ class Coordinator:
             match command:
                 case events.Launch():
                     self._launch(command)
-                case events.RequestCut(attempt, number, share):
-                    self._node.request_cut(CutRequest(attempt, number, share))
+                case events.RequestCut(attempt=attempt, number=number, share=share):
+                    self._node.request_cut(CutRequest(attempt=attempt, number=number, share=share))
                 case events.Divide():
                     self._divide(command, cause)
-                case events.Pause(attempt):
+                case events.Pause(attempt=attempt):
                     self._channel_of(attempt).incidents["preemptions"] += 1
                     self._channel_of(attempt).recorder.pause(attempt)
                     self._node.pause(attempt)
-                case events.Resume(attempt, worker):
+                case events.Resume(attempt=attempt, worker=worker):
                     self._channel_of(attempt).recorder.resume(attempt, worker)
                     self._node.resume(attempt, worker)
-                case events.Kill(attempt):
+                case events.Kill(attempt=attempt):
                     if not isinstance(event, events.Tick):  # or else it is concluded as lost
                         self._channel_of(attempt).recorder.kill(attempt)
                     del self._launches[attempt]
                     killed = self._node.kill(attempt)
                     if isinstance(event, events.Tick):
-                        cause = killed._replace(cause="fell silent")
+                        cause = replace(killed, cause="fell silent")
                 case _:
                     self._conclude(command, cause)
 
@@ -266,11 +295,20 @@ class Coordinator:
         channel.last_attempt = self._last_attempt = launch.attempt
         work = channel.works[launch.task.id]
         channel.recorder.launch(launch, isinstance(work, Replay))
-        is_for_driver = getattr(getattr(work, "sink", None), "is_for_driver", False)
-        terms = launch.last_chance, launch.may_retry, launch.memory_share, isinstance(work, Close)
-        past = channel.launches[launch.task.id], launch.failures
+        sink = work.sink if isinstance(work, Pipeline) else None
+        assignment = Assignment(
+            job=job,
+            attempt=launch.attempt,
+            work=work,
+            trace=launch.last_chance,
+            may_retry=launch.may_retry,
+            memory_share=launch.memory_share,
+            closes=isinstance(work, Close),
+            is_for_driver=isinstance(sink, ToSpool) and sink.is_for_driver,
+            earlier_attempts=channel.launches[launch.task.id],
+            failures=launch.failures,
+        )
         channel.launches[launch.task.id] += 1
-        assignment = Assignment(job, launch.attempt, work, *terms, is_for_driver, *past)
         self._node.assign(launch.worker, channel.job_spec, assignment)
 
     def _conclude(
@@ -300,7 +338,7 @@ class Coordinator:
             assert isinstance(cause, Died)
             channel.inbox.put(
                 WorkerError(
-                    f"{MOST_LOSSES} workers in a row died on {cause.place or channel.works[task]}; "
-                    f"the last one {cause.cause}"
+                    f"{MOST_LOSSES} workers in a row died on "
+                    f"{cause.location or channel.works[task]}; the last one {cause.cause}"
                 )
             )

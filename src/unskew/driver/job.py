@@ -84,7 +84,11 @@ class Job(Handle):
             raise
         memory, program = self._engine.worker_memory, self._program
         self.channel.job_spec = JobSpec(
-            self.id, memory, program.needs_closing, setting, resumes=program.options.resume
+            job=self.id,
+            memory=memory,
+            needs_closing=program.needs_closing,
+            environment=setting,
+            resumes=program.options.resume,
         )
 
     def _run(self) -> None:

@@ -3,7 +3,7 @@
 import mmap
 import pickle
 import time
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from unskew.errors import storage_errors
 
@@ -13,9 +13,10 @@ _BEATS, _ATTEMPT, _WORK, _BUSY_US, _TRACE_SIZE, _PAUSED_US, _REPORTED_BEAT = ran
 _TRACE_START = 64
 
 
-class AttemptStatus(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class AttemptStatus:
     beats: int
-    attempt: int
+    attempt: int  # which is the one before, until the process has begun the new one
     work: int
     busy_s: float
     unreported_s: float
@@ -32,9 +33,9 @@ def map_heartbeats(path: str) -> memoryview:
 class Heartbeat:
     def __init__(self, path: str, heartbeats: memoryview, slot: int) -> None:
         self.path, self.slot = path, slot
-        own = heartbeats[slot * _SLOT_SIZE : (slot + 1) * _SLOT_SIZE]
-        self.numbers = own[:_TRACE_START].cast("q")
-        self._trace = own[_TRACE_START:]
+        memory = heartbeats[slot * _SLOT_SIZE : (slot + 1) * _SLOT_SIZE]
+        self.numbers = memory[:_TRACE_START].cast("q")
+        self._trace = memory[_TRACE_START:]
 
     def add_pause(self, seconds: float) -> None:
         self.numbers[_PAUSED_US] += int(seconds * 1e6)
@@ -57,10 +58,16 @@ class Heartbeat:
         beats, attempt, work, busy_us = self.numbers[: _BUSY_US + 1]
         # A report needs the GIL and a beat does not. One beat between two reports is usual.
         missed = max(0, beats - self.numbers[_REPORTED_BEAT] - 1)
-        return AttemptStatus(beats, attempt, work, busy_us / 1e6, missed * BEAT_INTERVAL_US / 1e6)
+        return AttemptStatus(
+            beats=beats,
+            attempt=attempt,
+            work=work,
+            busy_s=busy_us / 1e6,
+            unreported_s=missed * BEAT_INTERVAL_US / 1e6,
+        )
 
-    def leave_trace(self, place: object) -> None:
-        pickled = pickle.dumps(place)
+    def leave_trace(self, location: object) -> None:
+        pickled = pickle.dumps(location)
         self.numbers[_TRACE_SIZE] = 0
         if len(pickled) <= len(self._trace):
             self._trace[: len(pickled)] = pickled

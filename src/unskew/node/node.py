@@ -1,8 +1,8 @@
 """A node: the worker processes of one machine. It never waits for any one of them.
 
-A worker is a place that one process fills at a time. There are more processes than workers while
-attempts are paused, and while a job's classes wait to be closed: a process that holds those serves
-that job alone, so that no other job's task can keep it busy or get it killed.
+The scheduler sees a fixed number of worker slots, and one process fills a slot at a time. There are
+more processes than slots while attempts are paused, and while a job's classes wait to be closed. A
+process that holds those serves that job alone, so that no other job can keep it busy or kill it.
 
 A process serves one caller, and only one job once that has changed it. It then ends as a Python
 program does, when that job is forgotten or the caller is dismissed.
@@ -14,19 +14,20 @@ import selectors
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from queue import SimpleQueue
-from typing import Any, NamedTuple
 
 from unskew.node.heartbeat import AttemptStatus, Heartbeats
 from unskew.node.process import Process
 from unskew.node.protocol import (
     Assignment,
+    AttemptMessage,
     CutRequest,
     Forget,
     Reserved,
     Retire,
+    ToWorker,
     frame,
-    take_messages,
 )
 from unskew.node.resources import usable_cores
 from unskew.operators.failures import describe_place
@@ -46,14 +47,15 @@ _NO_JOB = -1
 _MOST_SPARES = 4
 
 
-class Died(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Died:
     attempt: int
     cause: str
-    place: str  # the record or key, if the attempt left a trace
+    location: str = ""  # the record or key, if the attempt left a trace
 
 
 class Node:
-    """Only `wake`, `environment` and `dismiss` may be called from other threads."""
+    """Only `wake`, `worker_variables` and `dismiss` may be called from other threads."""
 
     def __init__(self, workers: int, scratch: str) -> None:
         self._workers = workers
@@ -68,13 +70,13 @@ class Node:
         os.set_blocking(self._waker, False)
         self._selector.register(self._woken, selectors.EVENT_READ)
 
-    def environment(self, callers: Mapping[str, str]) -> dict[str, str]:
+    def worker_variables(self, callers: Mapping[str, str]) -> dict[str, str]:
         """With thread pools that do not oversubscribe, and one seed for hash()."""
         threads = str(max(1, usable_cores() // max(1, self._workers)))
-        environment = dict.fromkeys(THREAD_POOLS, threads) | dict(callers)
-        if not environment.get("PYTHONHASHSEED", "").isdigit():
-            environment["PYTHONHASHSEED"] = "0"
-        return environment
+        variables = dict.fromkeys(THREAD_POOLS, threads) | dict(callers)
+        if not variables.get("PYTHONHASHSEED", "").isdigit():
+            variables["PYTHONHASHSEED"] = "0"
+        return variables
 
     def start_workers(self) -> None:
         for worker in range(self._workers):
@@ -87,9 +89,10 @@ class Node:
         process.owner = job_spec.job if job_spec.needs_closing and not assignment.closes else None
         if job_spec.job not in process.jobs:
             process.jobs.add(job_spec.job)
-            process.caller, sources = job_spec.setting.caller, job_spec.setting.sources
+            process.caller, sources = job_spec.environment.caller, job_spec.environment.sources
             if sources == process.sources:
-                job_spec = job_spec._replace(setting=job_spec.setting._replace(sources=b""))
+                without_sources = replace(job_spec.environment, sources=b"")
+                job_spec = replace(job_spec, environment=without_sources)
             process.sources = sources
             self._send(process, job_spec)
         self._send(process, assignment)
@@ -145,7 +148,7 @@ class Node:
                 process.jobs.remove(job)
                 # Closing may take long, so the process is no other job's again.
                 is_last = job in (process.owner, process.changed_by)
-                self._send(process, Forget(job, is_last))
+                self._send(process, Forget(job=job, is_last=is_last))
                 if is_last:  # nor this one's, if it starts over
                     self._set_apart(process)
         # One spare for each worker lets the next preemption start at once.
@@ -161,7 +164,7 @@ class Node:
         with contextlib.suppress(BlockingIOError):
             os.write(self._waker, b".")
 
-    def poll(self, timeout_s: float | None) -> Iterator[Any]:
+    def poll(self, timeout_s: float | None) -> Iterator[AttemptMessage | Died]:
         """Each attempt's messages, or its death. The caller may kill attempts as it goes."""
         for key, _ in self._selector.select(timeout_s):
             process = key.data
@@ -172,8 +175,7 @@ class Node:
             elif key.fd == process.orders:
                 self._flush(process)
             elif chunk := os.read(process.replies, 1 << 16):
-                process.received += chunk
-                for message in take_messages(process.received):
+                for message in process.received.take_messages(chunk):
                     if not isinstance(message, Reserved):
                         yield message
                     elif process.assignment is not None:
@@ -204,7 +206,7 @@ class Node:
         self._heartbeats.close()
 
     def _process_for(self, worker: int, job_spec: JobSpec) -> Process:
-        job, caller, seated = job_spec.job, job_spec.setting.caller, self._by_worker.get(worker)
+        job, caller, seated = job_spec.job, job_spec.environment.caller, self._by_worker.get(worker)
         is_next = seated and seated.owner == (job if job_spec.needs_closing else None)
         if seated and is_next and seated.caller == caller and seated.changed_by in (job, None):
             return seated
@@ -266,7 +268,7 @@ class Node:
                 self._start()
 
     def _start(self) -> Process:
-        process = Process(self._heartbeats.take(), self.environment(os.environ))
+        process = Process(self._heartbeats.take(), self.worker_variables(os.environ))
         self._processes[process] = None
         self._selector.register(process.replies, selectors.EVENT_READ, process)
         return process
@@ -293,12 +295,10 @@ class Node:
         if assignment is None:
             return None
         del self._by_attempt[assignment.attempt]
-        place = describe_place(process.heartbeat.last_trace) if assignment.trace else ""
-        return Died(assignment.attempt, cause, place)
+        location = describe_place(process.heartbeat.last_trace) if assignment.trace else ""
+        return Died(attempt=assignment.attempt, cause=cause, location=location)
 
-    def _send(
-        self, process: Process, message: JobSpec | Assignment | CutRequest | Forget | Retire
-    ) -> None:
+    def _send(self, process: Process, message: ToWorker) -> None:
         process.unsent += frame(message)
         self._flush(process)
 

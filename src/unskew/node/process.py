@@ -8,7 +8,7 @@ import sys
 import time
 
 from unskew.node.heartbeat import Heartbeat
-from unskew.node.protocol import Assignment
+from unskew.node.protocol import Assignment, FromWorker, MessageBuffer
 
 # The module path comes first, so that the worker finds the same unskew as the driver did.
 _ENTRY_POINT = (
@@ -18,7 +18,7 @@ _ENTRY_POINT = (
 
 
 class Process:
-    def __init__(self, heartbeat: Heartbeat, environment: dict[str, str]) -> None:
+    def __init__(self, heartbeat: Heartbeat, variables: dict[str, str]) -> None:
         self.heartbeat = heartbeat
         heartbeat.begin(0)
         its_orders, self.orders = os.pipe()
@@ -29,7 +29,7 @@ class Process:
                 [sys.executable, "-c", _ENTRY_POINT, heartbeat.path, *numbers, *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=(its_orders, its_replies),
-                env=environment,
+                env=variables,
                 # Its own group keeps Ctrl-C from it, and lets one signal reach its children too.
                 process_group=0,
             )
@@ -42,13 +42,13 @@ class Process:
             os.close(its_replies)
         os.set_blocking(self.orders, False)
         self.unsent = bytearray()
-        self.received = bytearray()
+        self.received: MessageBuffer[FromWorker] = MessageBuffer()
         self.jobs: set[int] = set()  # whose specs it has
         self.caller: str | None = None  # the only one whose jobs it runs, once it has run any
         self.sources = b""  # of the last job
         self.changed_by: int | None = None  # the job that has left traces in it
         self.owner: int | None = None  # the job whose classes it must close
-        self.worker: int | None = None  # whose place it fills
+        self.worker: int | None = None  # whose slot it fills
         self.assignment: Assignment | None = None
         self._paused_s: float | None = None
 

@@ -1,22 +1,26 @@
 """What a node and its workers say to each other: pickles, each after its length."""
 
 import pickle
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-if TYPE_CHECKING:
+from unskew.worker.job_spec import JobSpec
+
+if TYPE_CHECKING:  # the driver starts its workers before it loads these
     from unskew.operators.context import Conditions
     from unskew.operators.failures import Failure
     from unskew.operators.reader import Halves
     from unskew.worker.tasks import Work
 
-LENGTH_SIZE = 8
+_LENGTH_SIZE = 8
 
 
-class Assignment(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
     job: int
     attempt: int
     work: "Work"
-    trace: bool
+    trace: bool  # the worker notes each record or key, so that its death can be traced to one
     may_retry: bool
     memory_share: float
     closes: bool  # the job's classes
@@ -25,26 +29,31 @@ class Assignment(NamedTuple):
     failures: int = 0
 
 
-class Forget(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Forget:
     job: int
     is_last: bool  # the worker closes the job's classes and ends
 
 
-class Retire(NamedTuple):
+@dataclass(frozen=True)
+class Retire:
     """The worker ends."""
 
 
-class Reserved(NamedTuple):
+@dataclass(frozen=True)
+class Reserved:
     """Comes before an answer: the job has changed the process, which must serve no other."""
 
 
-class CutRequest(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class CutRequest:
     attempt: int
     number: int
     share: float
 
 
-class CutAnswer(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class CutAnswer:
     """One with halves always comes before the attempt's `Done`."""
 
     attempt: int
@@ -53,7 +62,8 @@ class CutAnswer(NamedTuple):
     is_too_early: bool
 
 
-class Done(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Done:
     attempt: int
     result: Any
     counters: dict[str, int | float]
@@ -65,28 +75,45 @@ class Done(NamedTuple):
     reads: frozenset[str] = frozenset()  # see `process_reads`
 
 
-class Failed(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Failed:
     attempt: int
     failure: "Failure"
 
 
-class Announcement(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Announcement:
     attempt: int
     news: Any
 
 
-def frame(message: object) -> bytes:
+AttemptMessage = CutAnswer | Done | Failed | Announcement
+ToWorker = JobSpec | Assignment | CutRequest | Forget | Retire
+FromWorker = AttemptMessage | Reserved
+
+Message = TypeVar("Message", bound=ToWorker | FromWorker)
+
+
+def frame(message: ToWorker | FromWorker) -> bytes:
     pickled = pickle.dumps(message, 5)
-    return len(pickled).to_bytes(LENGTH_SIZE, "little") + pickled
+    return len(pickled).to_bytes(_LENGTH_SIZE, "little") + pickled
 
 
-def take_messages(received: bytearray) -> list[Any]:
-    """Removes the whole messages from the front of what has been received."""
-    messages = []
-    while len(received) >= LENGTH_SIZE:
-        end = LENGTH_SIZE + int.from_bytes(received[:LENGTH_SIZE], "little")
-        if len(received) < end:
-            break
-        messages.append(pickle.loads(received[LENGTH_SIZE:end]))
-        del received[:end]
-    return messages
+class MessageBuffer(Generic[Message]):
+    """Turns the chunks that are read from a pipe back into messages."""
+
+    def __init__(self) -> None:
+        self._received = bytearray()
+
+    def take_messages(self, chunk: bytes) -> list[Message]:
+        """Those that this chunk completes."""
+        messages: list[Message] = []
+        received = self._received
+        received += chunk
+        while len(received) >= _LENGTH_SIZE:
+            end = _LENGTH_SIZE + int.from_bytes(received[:_LENGTH_SIZE], "little")
+            if len(received) < end:
+                break
+            messages.append(pickle.loads(received[_LENGTH_SIZE:end]))
+            del received[:end]
+        return messages

@@ -23,10 +23,12 @@ from unskew.node.protocol import (
     Done,
     Failed,
     Forget,
+    FromWorker,
+    MessageBuffer,
     Reserved,
     Retire,
+    ToWorker,
     frame,
-    take_messages,
 )
 from unskew.node.pulse import beat
 from unskew.operators.context import TaskContext
@@ -62,20 +64,20 @@ class Worker:
         self._running: TaskContext | None = None
 
     def listen(self, pipe: int) -> None:
-        received, poller = bytearray(), select.poll()
+        received: MessageBuffer[ToWorker] = MessageBuffer()
+        poller = select.poll()
         poller.register(pipe, select.POLLIN)
         try:
             while True:
                 if poller.poll(BEAT_INTERVAL_US / 1000 if self._handled < self._queued else None):
                     if not (chunk := os.read(pipe, 1 << 16)):
                         return
-                    received += chunk
-                for message in take_messages(received):
-                    if isinstance(message, CutRequest):
-                        self._cut(message)
-                    else:
-                        self._queued += 1
-                        self._orders.put(message)
+                    for message in received.take_messages(chunk):
+                        if isinstance(message, CutRequest):
+                            self._cut(message)
+                        else:
+                            self._queued += 1
+                            self._orders.put(message)
                 self._report()
         except Exception as error:
             if not isinstance(error, BrokenPipeError):
@@ -91,8 +93,8 @@ class Worker:
     def _handle(self, message: JobSpec | Assignment | Forget | Retire) -> None:
         if isinstance(message, JobSpec):
             scratch_paths.own_root = message.root
-            if message.setting.sources:
-                self._sources = pickle.loads(message.setting.sources)
+            if message.environment.sources:
+                self._sources = pickle.loads(message.environment.sources)
             self._jobs[message.job] = LoadedJob(message, self._sources)
         elif isinstance(message, Assignment):
             answer = self._attempt(message)
@@ -130,24 +132,27 @@ class Worker:
                 self._heartbeat.clock_s,
                 assignment.attempt,
                 assignment.may_retry,
-                lambda news: self._reply(Announcement(assignment.attempt, news)),
+                lambda news: self._reply(Announcement(attempt=assignment.attempt, news=news)),
                 self._heartbeat.leave_trace if assignment.trace else None,
             )
             context.earlier_attempts = assignment.earlier_attempts
             context.failures = assignment.failures
             result = assignment.work.run(context)
             job.require_distinct_draws()
-            seconds = context.clock_s() - context.started_s
-            measures = seconds, context.shuffled_cost, context.conditions
-            done = Done(assignment.attempt, result, take_counts(), *measures)
-            return done._replace(
-                side_files=tuple(context.side_files), reads=frozenset(job.reads or ())
+            return Done(
+                attempt=assignment.attempt,
+                result=result,
+                seconds=context.clock_s() - context.started_s,
+                counters=take_counts(),
+                shuffled_cost=context.shuffled_cost,
+                conditions=context.conditions,
+                side_files=tuple(context.side_files),
+                reads=frozenset(job.reads or ()),
             )
         except BaseException as error:  # sys.exit() in user code is a failure like any other
-            place = context.place if context else lambda: None
-            failure = describe_failure(error, place)
+            failure = describe_failure(error, context.place if context else lambda: None)
             is_final = context is not None and not context.may_retry
-            return Failed(assignment.attempt, failure._replace(is_final=is_final))
+            return Failed(attempt=assignment.attempt, failure=failure._replace(is_final=is_final))
         finally:
             with self._lock:
                 self._report()
@@ -170,13 +175,20 @@ class Worker:
             halves = reading.cut(request.share) if reading and is_ripe else None
             if context and halves:
                 context.source_cost = halves.head.cost
-            self._send(CutAnswer(request.attempt, request.number, halves, is_too_early=not is_ripe))
+            self._send(
+                CutAnswer(
+                    attempt=request.attempt,
+                    number=request.number,
+                    halves=halves,
+                    is_too_early=not is_ripe,
+                )
+            )
 
     def _reply(self, message: Done | Failed | Announcement) -> None:
         flush_prints()
         self._send(message)
 
-    def _send(self, message: object) -> None:
+    def _send(self, message: FromWorker) -> None:
         with self._lock:
             self._replies.write(frame(message))
             self._replies.flush()

@@ -5,12 +5,13 @@ be late or repeated.
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 CutReason = Literal["steals", "checkpoints", "preemptions"]
 
 
-class Task(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Task:
     id: int
     job: int
     cost: float
@@ -29,7 +30,7 @@ class Task(NamedTuple):
     phase: int = 0  # of its job; only the tasks of one phase share a unit of cost
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NodeJoined:
     """The numbers of nodes and of workers are never reused."""
 
@@ -37,39 +38,39 @@ class NodeJoined:
     workers: range
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NodeLost:
     """With its workers and its attempts, which need no `Kill`."""
 
     node: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LinkMeasured:
     node: int
     bytes_per_s: float  # at which it fetches, over all its workers
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class JobStarted:
     job: int
     retries: int  # how often a task may run again after an exception in user code
     backups: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TasksAdded:
     """All of one job."""
 
     tasks: tuple[Task, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class JobEnded:
     job: int
 
 
-@dataclass(slots=True)  # a frozen one takes four times as long to make
+@dataclass(frozen=True, kw_only=True)
 class HeartbeatReceived:
     """An attempt's totals. Time spent paused or waiting for maps is in neither of its times."""
 
@@ -82,33 +83,33 @@ class HeartbeatReceived:
     unreported_s: float = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AttemptFinished:
     attempt: int
     output: float = 0  # the cost of reducing what it wrote to a shuffle
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AttemptFailed:
     attempt: int
     retryable: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AttemptLost:
     """Its process died."""
 
     attempt: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AttemptBlocked:
     """It could not start, because its input is lost."""
 
     attempt: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CutAccepted:
     attempt: int
     number: int
@@ -119,19 +120,19 @@ class CutAccepted:
     tail_is_bound: bool = False  # to the attempt's node
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CutRefused:
     attempt: int
     number: int
     for_good: bool  # or else it was asked too early
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Tick:
     pass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Launch:
     attempt: int
     task: Task
@@ -143,7 +144,7 @@ class Launch:
     failures: int = 0  # the task's attempts in which user code raised
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RequestCut:
     """Asks an attempt to give up this share of what it has left. The answer repeats the number."""
 
@@ -152,7 +153,7 @@ class RequestCut:
     share: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Divide:
     """The accepted cut counts: the task is now its head, and the tail is queued."""
 
@@ -161,20 +162,20 @@ class Divide:
     reason: CutReason
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Pause:
     """The attempt stops where it is. It keeps its memory, and its worker is free."""
 
     attempt: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Resume:
     attempt: int
     worker: int  # of the same node
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Commit:
     """This attempt's output counts. Its work and time are those of its last heartbeat."""
 
@@ -185,12 +186,12 @@ class Commit:
     busy_s: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Kill:
     attempt: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Retry:
     """The attempt's output is void, and its task is queued again unless a twin is running it."""
 
@@ -198,7 +199,7 @@ class Retry:
     task: Task
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Withdraw:
     """The attempt is over and its task is forgotten. The job will submit the work afresh."""
 
@@ -206,7 +207,7 @@ class Withdraw:
     task: Task
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FailJob:
     attempt: int
     task: Task

@@ -1,6 +1,7 @@
 """The nodes that the cluster has now, and how fast each fetches."""
 
 from bisect import bisect_left, insort
+from dataclasses import replace
 
 from unskew.scheduling.events import Task
 
@@ -42,10 +43,10 @@ class Members:
     def untied(self, task: Task) -> Task:
         """The task without its ties to lost nodes."""
         if task.worker is not None and self._node_of.get(task.worker) in self._lost:
-            task = task._replace(worker=None)
+            task = replace(task, worker=None)
         if not self._lost.isdisjoint(task.homes):
             homes = tuple(node for node in task.homes if node not in self._lost)
-            task = task._replace(homes=homes, is_bound=task.is_bound and bool(homes))
+            task = replace(task, homes=homes, is_bound=task.is_bound and bool(homes))
         return task
 
     def measure(self, node: int, bytes_per_s: float) -> None:

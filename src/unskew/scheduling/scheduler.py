@@ -15,7 +15,7 @@ exists only if its head has shrunk.
 import math
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from unskew.scheduling import preemption, stragglers
 from unskew.scheduling.attempts import Attempt, by_phase
@@ -147,7 +147,7 @@ class Scheduler:
                 kills = self._kill_twin(attempt)
                 self._state.release(attempt)
                 self._state.phase_of(attempt.task).withdraw(attempt.task)
-                return [*kills, Withdraw(attempt.id, attempt.task)]
+                return [*kills, Withdraw(attempt=attempt.id, task=attempt.task)]
             case CutAccepted() if attempt := self._asked(event):
                 return self._divide(attempt, event)
             case CutRefused() if attempt := self._asked(event):
@@ -179,7 +179,7 @@ class Scheduler:
                 launches.append(self._launch(entry.task, worker))
             else:
                 self._state.resume(entry.paused, worker, self._now_s)
-                launches.append(Resume(entry.paused.id, worker))
+                launches.append(Resume(attempt=entry.paused.id, worker=worker))
         return launches
 
     def _launch(self, task: Task, worker: int, twin: Attempt | None = None) -> Launch:
@@ -189,17 +189,24 @@ class Scheduler:
         if twin is not None:
             attempt.twin, twin.twin = twin, attempt
         job = self._jobs[task.job]
-        last_chance = job.losses.get(task.id, 0) + 1 == MOST_LOSSES
         failures = job.failures.get(task.id, 0)
-        terms = last_chance, failures < job.retries, twin is not None, memory, failures
-        return Launch(attempt.id, task, worker, *terms)
+        return Launch(
+            attempt=attempt.id,
+            task=task,
+            worker=worker,
+            last_chance=job.losses.get(task.id, 0) + 1 == MOST_LOSSES,
+            may_retry=failures < job.retries,
+            is_backup=twin is not None,
+            memory_share=memory,
+            failures=failures,
+        )
 
     def _cut(
         self, attempt: Attempt, share: float, reason: CutReason, thief: int | None = None
     ) -> RequestCut:
         attempt.cuts += 1
         attempt.cut_asked_s, attempt.cut_reason, attempt.thief = self._now_s, reason, thief
-        return RequestCut(attempt.id, attempt.cuts, share)
+        return RequestCut(attempt=attempt.id, number=attempt.cuts, share=share)
 
     def _preemptions(self, pool: Pool) -> list[Command]:
         commands: list[Command] = []
@@ -212,7 +219,7 @@ class Scheduler:
                 commands.append(self._cut(attempt, 1.0, "preemptions"))
             elif preemption.should_pause(attempt, waited_s) and memory.has_room_to_pause(attempt):
                 self._state.pause(attempt, now_s)
-                commands.append(Pause(attempt.id))
+                commands.append(Pause(attempt=attempt.id))
         return commands
 
     def _steals(self, pool: Pool) -> list[Command]:
@@ -254,12 +261,14 @@ class Scheduler:
         commands = self._kill_twin(attempt)
         whole, reason = attempt.task, attempt.cut_reason
         tail_size = whole.size * cut.tail_cost / (cut.head_cost + cut.tail_cost or 1)
-        head = whole._replace(
+        head = replace(
+            whole,
             cost=cut.head_cost,
             to_fetch=whole.to_fetch - cut.tail_to_fetch,
             size=whole.size - tail_size,
         )
-        tail = whole._replace(
+        tail = replace(
+            whole,
             id=cut.tail,
             cost=cut.tail_cost,
             is_one_key=False,
@@ -269,38 +278,44 @@ class Scheduler:
         )
         here = (self._members.node_of(attempt.worker),)
         if cut.tail_is_bound:
-            tail = tail._replace(homes=here, is_bound=True)
+            tail = replace(tail, homes=here, is_bound=True)
         elif attempt.thief is not None:  # it was sized for that node's link
-            tail = tail._replace(homes=(self._members.node_of(attempt.thief),), is_bound=False)
+            tail = replace(tail, homes=(self._members.node_of(attempt.thief),), is_bound=False)
         elif reason == "steals":  # its thief is idle now, wherever that is
-            tail = tail._replace(homes=(), is_bound=False)
+            tail = replace(tail, homes=(), is_bound=False)
         elif whole.size:  # what was fetched stays there
-            tail = tail._replace(homes=here)
+            tail = replace(tail, homes=here)
         attempt.task, attempt.cut_asked_s = head, None
         attempt.refused_cut = reason != "steals"  # the other cuts leave nothing to take
         self._state.phase_of(whole).divide(whole, head, tail)
         self._state.enqueue(tail)
-        return [*commands, Divide(head, tail, reason)]
+        return [*commands, Divide(head=head, tail=tail, reason=reason)]
 
     def _commit(self, attempt: Attempt, output: float) -> list[Command]:
         commands = self._kill_twin(attempt)
         self._state.release(attempt)
         self._state.phase_of(attempt.task).commit(attempt, output)
-        commit = Commit(attempt.id, attempt.task, attempt.worker, attempt.work, attempt.busy_s)
+        commit = Commit(
+            attempt=attempt.id,
+            task=attempt.task,
+            worker=attempt.worker,
+            work=attempt.work,
+            busy_s=attempt.busy_s,
+        )
         return [*commands, commit]
 
     def _kill_twin(self, attempt: Attempt) -> list[Command]:
         if (twin := attempt.twin) is None:
             return []
         self._state.release(twin)
-        return [Kill(twin.id)]
+        return [Kill(attempt=twin.id)]
 
     def _drop_silent_attempts(self) -> list[Command]:
         commands: list[Command] = []
         for attempt in self._state.running():
             # An earlier loss in this loop may have ended the attempt's job.
             if self._now_s - attempt.heard_s > self._timeout_s and attempt.id in self._attempts:
-                commands += [Kill(attempt.id), *self._lose(attempt)]
+                commands += [Kill(attempt=attempt.id), *self._lose(attempt)]
         return commands
 
     def _lose_node(self, node: int) -> list[Command]:
@@ -314,7 +329,7 @@ class Scheduler:
     def _lose(self, attempt: Attempt) -> list[Command]:
         if attempt.twin is not None:
             # Two at once may be what kills, as by their memory, so the survivor goes on alone.
-            attempt.twin.task = attempt.twin.task._replace(may_back_up=False)
+            attempt.twin.task = replace(attempt.twin.task, may_back_up=False)
             return self._retry(attempt)
         losses = self._jobs[attempt.task.job].losses
         losses[attempt.task.id] += 1
@@ -325,12 +340,15 @@ class Scheduler:
         self._state.release(attempt)
         if attempt.twin is None:
             self._state.enqueue(attempt.task)
-        return [Retry(attempt.id, attempt.task)]
+        return [Retry(attempt=attempt.id, task=attempt.task)]
 
     def _fail(self, attempt: Attempt) -> list[Command]:
-        return [FailJob(attempt.id, attempt.task), *self._end(self._state.release(attempt))]
+        return [
+            FailJob(attempt=attempt.id, task=attempt.task),
+            *self._end(self._state.release(attempt)),
+        ]
 
     def _end(self, job: JobState) -> list[Command]:
-        kills: list[Command] = [Kill(attempt) for attempt in job.attempts]
+        kills: list[Command] = [Kill(attempt=attempt) for attempt in job.attempts]
         self._state.close_job(job)
         return kills

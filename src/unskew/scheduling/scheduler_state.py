@@ -1,5 +1,7 @@
 """Where every task and attempt is: queued, running or paused. The scheduler says what moves."""
 
+from dataclasses import replace
+
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.events import Task
 from unskew.scheduling.job_state import JobShare, JobState, PhaseState
@@ -98,7 +100,7 @@ class SchedulerState:
         self.memory.pause(attempt)
         pool.unseat(attempt)
         homes = (self.members.node_of(attempt.worker),)
-        entry = QueuedTask(attempt.task._replace(homes=homes, is_bound=True), attempt)
+        entry = QueuedTask(replace(attempt.task, homes=homes, is_bound=True), attempt)
         self._paused[attempt.id] = entry
         pool.enqueue(job_share, entry)
 

@@ -7,6 +7,7 @@ import pwd
 import socket
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 from weakref import WeakSet
@@ -164,7 +165,7 @@ class RemoteJob(Handle):
             line.send(self._request)
             for piece in payload:
                 line.send(
-                    piece._replace(caller=self._caller)
+                    replace(piece, caller=self._caller)
                     if isinstance(piece, JobEnvironment)
                     else piece
                 )

@@ -69,7 +69,13 @@ class ModelledAttempt:
 
     def heartbeat(self) -> HeartbeatReceived:
         self._settle()
-        return HeartbeatReceived(self.id, self.worked, self._busy_s, self.fetched, self._fetch_s)
+        return HeartbeatReceived(
+            attempt=self.id,
+            work=self.worked,
+            busy_s=self._busy_s,
+            fetched=self.fetched,
+            fetch_s=self._fetch_s,
+        )
 
     def stop(self) -> None:
         self._settle()

@@ -67,12 +67,12 @@ class Cluster:
 
     def _measure_link(self, node: int) -> None:
         if self.model.schedules_by_links:
-            self._tell(events.LinkMeasured(node, self.model.link_rate_of(node)))
+            self._tell(events.LinkMeasured(node=node, bytes_per_s=self.model.link_rate_of(node)))
 
     def _join(self) -> None:
         node = self._nodes.join(self.model.reduce_slots + self._chance.randint(1, 4))
         self.counts["joins"] += 1
-        self._tell(events.NodeJoined(node, self._nodes.workers[node]))
+        self._tell(events.NodeJoined(node=node, workers=self._nodes.workers[node]))
         self._measure_link(node)
 
     def _kill_node(self) -> None:
@@ -89,19 +89,19 @@ class Cluster:
         del self._nodes.workers[node]
         self.counts["lost nodes"] += 1
         replays = [self.jobs[job].replays(node) for job in self._reducers]
-        self._tell(events.NodeLost(node))
+        self._tell(events.NodeLost(node=node))
         for tasks in filter(None, replays):
             self.counts["replays"] += len(tasks)
-            self._tell(events.TasksAdded(tasks))
+            self._tell(events.TasksAdded(tasks=tasks))
 
     def _submit(self, job: SimulatedJob) -> None:
         self._reducers[job.id] = {}
         if not self._is_ticking:
             self._is_ticking = True
             self.clock.at(self.clock.now_s + self.model.heartbeat_s, self._tick)
-        self._tell(events.JobStarted(job.id, 0, job.spec.backups))
+        self._tell(events.JobStarted(job=job.id, retries=0, backups=job.spec.backups))
         # Its own chance, so that its data lies in the same places under every policy.
-        self._tell(events.TasksAdded(job.maps(random.Random(f"{self._seed} {job.spec}"))))
+        self._tell(events.TasksAdded(tasks=job.maps(random.Random(f"{self._seed} {job.spec}"))))
 
     def _tick(self) -> None:
         for attempt in list(self.attempts.values()):
@@ -164,31 +164,31 @@ class Cluster:
                 self._commit(command)
             case events.RequestCut():
                 self.clock.at(self.clock.now_s + self.model.message_s, self._cut, command)
-            case events.Divide(head, tail, reason):
+            case events.Divide(head=head, tail=tail, reason=reason):
                 job, span = self.jobs[head.job], self._tails.pop(tail.id)
                 job.spans[head.id] = job.spans[head.id]._replace(high=span.low)
                 job.spans[tail.id] = span
                 job.count_waiting(span.is_reduce, self.clock.now_s)
                 self.counts[reason] += 1
-            case events.Pause(id):
+            case events.Pause(attempt=id):
                 self.attempts[id].stop()
                 self._count_waiting(self.attempts[id], 1)
                 self.counts["pauses"] += 1
-            case events.Resume(id):
+            case events.Resume(attempt=id):
                 self._resume(self.attempts[id])
-            case events.Kill(id):
+            case events.Kill(attempt=id):
                 self._remove(id)
-            case events.Retry(id, task):
+            case events.Retry(attempt=id, task=task):
                 self._remove(id)
                 self.jobs[task.job].count_waiting(task.is_reduce, self.clock.now_s)
                 self.counts["retries"] += 1
-            case events.Withdraw(id, task):
+            case events.Withdraw(attempt=id, task=task):
                 self._remove(id)
                 job = self.jobs[task.job]
                 job.withdrawn.append(job.spans.pop(task.id))
                 self._add_reduces(job, job.unblocked())
                 self.counts["withdrawals"] += 1
-            case events.FailJob(id, task):
+            case events.FailJob(attempt=id, task=task):
                 self._remove(id)
                 self.jobs[task.job].has_failed = True
                 self._end(self.jobs[task.job])
@@ -211,7 +211,7 @@ class Cluster:
             self._break(attempt, is_noticed=False)
         elif job.is_blocked(span, node):
             self._break(attempt, is_noticed=False)
-            self._post(events.AttemptBlocked(attempt.id))
+            self._post(events.AttemptBlocked(attempt=attempt.id))
         elif (draw := chance.random()) < faults.crash + faults.freeze:
             due_s = self.clock.now_s + chance.uniform(0, span.size * job.byte_s[span.is_reduce])
             self.clock.at(due_s, self._break, attempt, draw < faults.crash)
@@ -221,7 +221,7 @@ class Cluster:
             attempt.stop()
             self._broken.add(attempt.id)
             if is_noticed:
-                self._post(events.AttemptLost(attempt.id))
+                self._post(events.AttemptLost(attempt=attempt.id))
 
     def _resume(self, attempt: ModelledAttempt) -> None:
         self._count_waiting(attempt, -1)
@@ -237,24 +237,30 @@ class Cluster:
         if attempt.is_stopped:
             self._cuts_on_hold[attempt.id] = cut
         elif (tail := attempt.cut(cut.share)) is None:
-            self._post(events.CutRefused(attempt.id, cut.number, attempt.stage is not START))
+            self._post(
+                events.CutRefused(
+                    attempt=attempt.id, number=cut.number, for_good=attempt.stage is not START
+                )
+            )
         else:
             self._tails[id := next(self._task_ids)] = tail
             to_fetch = tail.size * (1 - tail.fetched) * (tail.is_reduce and self.model.as_hadoop)
-            halves = (
-                attempt.span.size,
-                id,
-                tail.size,
-                to_fetch,
-                tail.fetched > 0 and self.model.as_hadoop,
+            accepted = events.CutAccepted(
+                attempt=attempt.id,
+                number=cut.number,
+                head_cost=attempt.span.size,
+                tail=id,
+                tail_cost=tail.size,
+                tail_to_fetch=to_fetch,
+                tail_is_bound=tail.fetched > 0 and self.model.as_hadoop,
             )
-            self._post(events.CutAccepted(attempt.id, cut.number, *halves))
+            self._post(accepted)
 
     def _finish(self, attempt: ModelledAttempt) -> None:
         spec, span = attempt.job.spec, attempt.span
         output = 0 if span.is_reduce else span.size * spec.shuffle / spec.input
         self._beat(attempt)
-        self._post(events.AttemptFinished(attempt.id, output))
+        self._post(events.AttemptFinished(attempt=attempt.id, output=output))
 
     def _commit(self, commit: events.Commit) -> None:
         job, now_s = self.jobs[commit.task.job], self.clock.now_s
@@ -269,7 +275,7 @@ class Cluster:
             self._add_reduces(job, job.unblocked())
         elif not job.spans:
             self._end(job)
-            self._tell(events.JobEnded(job.id))
+            self._tell(events.JobEnded(job=job.id))
         elif not span.is_reduce and job.mapped_share == 1:
             for attempt in self._reducers[job.id].values():
                 attempt.look_for_maps()
@@ -277,7 +283,7 @@ class Cluster:
     def _add_reduces(self, job: SimulatedJob, tasks: tuple[events.Task, ...]) -> None:
         if tasks:
             job.count_waiting(len(tasks), self.clock.now_s)
-            self._tell(events.TasksAdded(tasks))
+            self._tell(events.TasksAdded(tasks=tasks))
 
     def _remove(self, id: int) -> None:
         if attempt := self.attempts.pop(id, None):

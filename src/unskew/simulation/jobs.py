@@ -136,9 +136,9 @@ class SimulatedJob:
     def _task(self, span: SimulatedSpan) -> Task:
         as_hadoop = self._model.as_hadoop
         task = Task(
-            next(self._task_ids),
-            self.id,
-            span.size,
+            id=next(self._task_ids),
+            job=self.id,
+            cost=span.size,
             may_cut=True,
             may_steal=not as_hadoop,
             may_back_up=True,

@@ -1,19 +1,17 @@
 """What a worker is told of a job."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
 
 from unskew.caller.environment import JobEnvironment
 
-if TYPE_CHECKING:
-    pass
 
-
-class JobSpec(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class JobSpec:
     """All that a worker needs for a job. It gets this before its first task of the job."""
 
     job: int
     memory: int
     needs_closing: bool
-    setting: JobEnvironment
+    environment: JobEnvironment
     root: str | None = None  # of its node's scratch files, if there are other nodes
     resumes: bool = False

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from importlib import invalidate_caches
 from typing import Any
@@ -39,7 +40,7 @@ class _Imports(threading.local):
 
 class LoadedJob:
     def __init__(self, job_spec: JobSpec, sources: Sources) -> None:
-        setting = self._setting = job_spec.setting
+        setting = self._setting = job_spec.environment
         self.memory, self.sources, self.submitted_ns = (
             job_spec.memory,
             sources,
@@ -67,9 +68,9 @@ class LoadedJob:
         except OSError as error:
             raise ConfigError(f"a worker cannot enter the job's working folder: {error}") from None
         sys.path[:], sys.argv[:] = setting.module_path, setting.arguments
-        for name in os.environ.keys() - setting.environment.keys():
+        for name in os.environ.keys() - setting.variables.keys():
             del os.environ[name]
-        os.environ.update(setting.environment)
+        os.environ.update(setting.variables)
         time.tzset()
         # The job's modules may be new, and a relative folder on its path is now another one.
         invalidate_caches()
@@ -102,11 +103,12 @@ class LoadedJob:
         self._footprint = None
         # What the job itself has made of these is kept for its next turn.
         with contextlib.suppress(OSError):
-            self._setting = self._setting._replace(
+            self._setting = replace(
+                self._setting,
                 folder=os.getcwd(),
                 module_path=list(sys.path),
                 arguments=list(sys.argv),
-                environment=dict(os.environ),
+                variables=dict(os.environ),
             )
 
     def unload(self) -> None:
@@ -115,7 +117,7 @@ class LoadedJob:
         with contextlib.suppress(Exception):
             self.instances.close()
         self.functions, self.instances, self._classes = [], Instances(), JobClasses()
-        self._setting = self._setting._replace(functions=b"")
+        self._setting = replace(self._setting, functions=b"")
 
     def require_distinct_draws(self) -> None:
         self._generators.require_undrawn()

@@ -105,7 +105,9 @@ class _FinishingNodes:
         self.reads, self.is_done = Counter(), threading.Event()
 
     def assign(self, worker, job_spec, assignment):
-        self._readings[assignment.attempt] = AttemptStatus(0, assignment.attempt, 0, 0, 0)
+        self._readings[assignment.attempt] = AttemptStatus(
+            beats=0, attempt=assignment.attempt, work=0, busy_s=0, unreported_s=0
+        )
 
     def release(self, attempt):
         del self._readings[attempt]
@@ -121,8 +123,17 @@ class _FinishingNodes:
         if len(self._readings) == self._workers:
             self.reads.clear()
             for attempt in list(self._readings)[:10]:
-                self._readings[attempt] = AttemptStatus(1, attempt, 70, 2.0, 0)
-                yield Done(attempt, None, {}, 1, 0, None)
+                self._readings[attempt] = AttemptStatus(
+                    beats=1, attempt=attempt, work=70, busy_s=2.0, unreported_s=0
+                )
+                yield Done(
+                    attempt=attempt,
+                    result=None,
+                    counters={},
+                    seconds=1,
+                    shuffled_cost=0,
+                    conditions=None,
+                )
             self.read_by_commits = len(self.reads)
             self.is_done.set()
 
@@ -133,7 +144,7 @@ class _FinishingNodes:
 @pytest.mark.parametrize(("workers", "read"), [(16, 16), (800, 10)])
 def test_a_commit_reads_the_other_attempts_only_if_they_are_few(workers, read):
     nodes, channel = _FinishingNodes(workers), Channel()
-    channel.job_spec = JobSpec(1, MB, False, None)
+    channel.job_spec = JobSpec(job=1, memory=MB, needs_closing=False, environment=None)
     coordinator = Coordinator(nodes, Scheduler(Layout(8, workers // 8), "fcs", 600))
     coordinator.start_job(channel, 0, False)
     coordinator.submit(channel, [Submission(Close(), 70)] * workers)

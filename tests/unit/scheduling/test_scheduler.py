@@ -54,13 +54,17 @@ def test_events_about_an_attempt_that_is_over_are_ignored():
     lost = cluster.running[0].attempt
     cluster.lose(0)
     second = cluster.running[0].attempt
-    assert cluster.send(AttemptFinished(lost)) == cluster.send(AttemptFailed(lost, False)) == []
+    assert (
+        cluster.send(AttemptFinished(attempt=lost))
+        == cluster.send(AttemptFailed(attempt=lost, retryable=False))
+        == []
+    )
     cluster.finish(0)
     for event in (
-        AttemptFinished(second),
-        AttemptFailed(second, True),
-        AttemptLost(second),
-        JobEnded(7),
+        AttemptFinished(attempt=second),
+        AttemptFailed(attempt=second, retryable=True),
+        AttemptLost(attempt=second),
+        JobEnded(job=7),
     ):
         assert cluster.send(event) == []
     assert [commit.attempt for commit in only(Commit, cluster.commands)] == [second]
@@ -71,11 +75,15 @@ def test_only_the_silent_worker_is_killed_and_its_task_runs_again():
     cluster.start(1, [1, 1])
     silent = cluster.running[1]
     cluster.now_s = TIMEOUT_S - 1
-    cluster.send(HeartbeatReceived(cluster.running[0].attempt, 0, 0))
+    cluster.send(HeartbeatReceived(attempt=cluster.running[0].attempt, work=0, busy_s=0))
     assert only(Kill, cluster.send(Tick())) == []
     cluster.now_s = TIMEOUT_S + 1
     kill, retry, launch = only(Kill | Retry | Launch, cluster.send(Tick()))
-    assert (kill, retry.attempt, launch.task) == (Kill(silent.attempt), silent.attempt, silent.task)
+    assert (kill, retry.attempt, launch.task) == (
+        Kill(attempt=silent.attempt),
+        silent.attempt,
+        silent.task,
+    )
     assert only(Kill, cluster.send(Tick())) == []
 
 
@@ -92,11 +100,11 @@ def test_progress_counts_only_for_the_attempt_that_made_it():
     cluster = Cluster(1)
     cluster.start(1, [10, 10])
     first = cluster.running[0].attempt
-    cluster.send(HeartbeatReceived(first, 4, 2.0))
+    cluster.send(HeartbeatReceived(attempt=first, work=4, busy_s=2.0))
     assert cluster.scheduler.standing(1).running_work == {0: 4}
     [commit] = only(Commit, cluster.finish(0))
     assert (commit.work, commit.busy_s) == (4, 2.0)
-    cluster.send(HeartbeatReceived(first, 10, 5.0))
+    cluster.send(HeartbeatReceived(attempt=first, work=10, busy_s=5.0))
     assert cluster.scheduler.standing(1).running_work == {0: 0}
 
 
@@ -109,7 +117,7 @@ def test_a_task_that_loses_every_worker_fails_its_job():
         commands = cluster.lose(0)
     assert chances == [False] * (MOST_LOSSES - 1) + [True]
     assert cluster.tasks_of(FailJob) == cluster.tasks[:1]
-    assert Kill(2) in commands
+    assert Kill(attempt=2) in commands
     assert cluster.running == {}
 
 
@@ -131,7 +139,7 @@ def test_an_exception_is_retried_only_as_allowed(retries, retryable, attempts):
     cluster.start(1, [1], retries)
     for attempt in range(attempts):
         assert cluster.running[0].may_retry == (attempt < retries)
-        cluster.send(AttemptFailed(cluster.running[0].attempt, retryable))
+        cluster.send(AttemptFailed(attempt=cluster.running[0].attempt, retryable=retryable))
     assert len(cluster.tasks_of(Retry)) == attempts - 1
     assert cluster.tasks_of(FailJob) == cluster.tasks
 
@@ -140,8 +148,8 @@ def test_an_ended_job_gives_up_its_workers_and_its_queue():
     cluster = Cluster(2)
     cluster.start(1, [1])
     cluster.start(2, [1, 1, 1])
-    assert only(Kill, cluster.send(JobEnded(2))) == [Kill(2)]
-    cluster.send(TasksAdded((Task(99, 2, 1),)))
+    assert only(Kill, cluster.send(JobEnded(job=2))) == [Kill(attempt=2)]
+    cluster.send(TasksAdded(tasks=(Task(id=99, job=2, cost=1),)))
     cluster.drain()
     assert [task.job for task in cluster.tasks_of(Commit)] == [1]
 
@@ -173,10 +181,10 @@ def simulate(seed, policy):
         launches = list(cluster.running.values()) * 3 + only(Launch, cluster.commands)[-5:]
         launch = chance.choice(launches)
         events = [
-            AttemptFinished(launch.attempt),
-            AttemptFailed(launch.attempt, chance.random() < 0.9),
-            HeartbeatReceived(launch.attempt, chance.random(), 1),
-            AttemptLost(launch.attempt),
+            AttemptFinished(attempt=launch.attempt),
+            AttemptFailed(attempt=launch.attempt, retryable=chance.random() < 0.9),
+            HeartbeatReceived(attempt=launch.attempt, work=chance.random(), busy_s=1),
+            AttemptLost(attempt=launch.attempt),
             Tick(),
         ]
         cluster.send(*chance.choices(events, weights=[8, 1, 3, 2, 3]))

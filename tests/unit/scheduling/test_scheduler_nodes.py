@@ -22,7 +22,9 @@ from unskew.scheduling.scheduler import MOST_LOSSES
 def joined(*sizes, policy="fcs", **options):
     cluster = Cluster(0, policy, nodes=0, **options)
     for node, size in enumerate(sizes):
-        cluster.send(NodeJoined(node, range(sum(sizes[:node]), sum(sizes[:node]) + size)))
+        cluster.send(
+            NodeJoined(node=node, workers=range(sum(sizes[:node]), sum(sizes[:node]) + size))
+        )
     return cluster
 
 
@@ -30,10 +32,10 @@ def joined(*sizes, policy="fcs", **options):
 def test_tasks_wait_while_there_is_no_worker(policy):
     cluster = joined(policy=policy)
     assert cluster.start(1, [1, 1, 1]) + cluster.wait(20) == []
-    assert len(cluster.send(NodeJoined(0, range(2)))) == 2
-    assert [type(command) for command in cluster.send(NodeLost(0))] == [Retry, Retry]
-    assert cluster.wait(20) + cluster.send(NodeJoined(0, range(2))) == []
-    cluster.send(NodeJoined(1, range(2, 6)))
+    assert len(cluster.send(NodeJoined(node=0, workers=range(2)))) == 2
+    assert [type(command) for command in cluster.send(NodeLost(node=0))] == [Retry, Retry]
+    assert cluster.wait(20) + cluster.send(NodeJoined(node=0, workers=range(2))) == []
+    cluster.send(NodeJoined(node=1, workers=range(2, 6)))
     assert sorted(cluster.running) == [2, 3, 4]
 
 
@@ -42,7 +44,7 @@ def test_ties_to_a_lost_node_lapse(tie):
     cluster = joined(1, 4)
     cluster.start(1, [1, 1], **tie)
     assert list(cluster.running) == [0]
-    cluster.send(NodeLost(0))
+    cluster.send(NodeLost(node=0))
     cluster.add(1, [1, 1], **tie)
     assert sorted(cluster.running) == [1, 2, 3, 4]
 
@@ -53,8 +55,8 @@ def test_a_paused_attempt_is_lost_with_its_node():
     cluster.start(2, [1])
     cluster.wait(0.2)
     assert cluster.paused
-    assert len(only(Retry, cluster.send(NodeLost(0)))) == 2
-    cluster.send(NodeJoined(1, range(1, 3)))
+    assert len(only(Retry, cluster.send(NodeLost(node=0)))) == 2
+    cluster.send(NodeJoined(node=1, workers=range(1, 3)))
     assert sorted(cluster.jobs()) == [1, 2] and not cluster.paused
 
 
@@ -62,7 +64,7 @@ def test_a_task_that_outlives_no_node_fails_its_job():
     cluster = joined(*[1] * MOST_LOSSES)
     cluster.start(1, [1])
     for node in range(MOST_LOSSES):
-        cluster.send(NodeLost(node))
+        cluster.send(NodeLost(node=node))
     assert len(cluster.tasks_of(Retry)) == MOST_LOSSES - 1 and cluster.tasks_of(FailJob)
 
 
@@ -70,8 +72,11 @@ def test_a_blocked_task_leaves_with_its_twin():
     cluster = joined(2)
     cluster.start(1, [100], backups=True, may_back_up=True)
     [backup] = only(Launch, cluster.wait(2))
-    assert cluster.send(AttemptBlocked(1)) == [Kill(backup.attempt), Withdraw(1, backup.task)]
-    assert cluster.send(AttemptBlocked(1)) + cluster.wait(1) == []
+    assert cluster.send(AttemptBlocked(attempt=1)) == [
+        Kill(attempt=backup.attempt),
+        Withdraw(attempt=1, task=backup.task),
+    ]
+    assert cluster.send(AttemptBlocked(attempt=1)) + cluster.wait(1) == []
 
 
 def test_a_task_that_comes_back_continues_its_phase():
@@ -80,7 +85,7 @@ def test_a_task_that_comes_back_continues_its_phase():
     cluster.work(1, {0: 10, 1: 5})
     cluster.finish(0)
     cluster.finish(1)
-    cluster.send(AttemptBlocked(cluster.running[0].attempt))
+    cluster.send(AttemptBlocked(attempt=cluster.running[0].attempt))
     cluster.add(1, [1000], may_cut=True, may_steal=True)
     # By a phase before, the thief would count as half as fast as its victim.
     [cut] = only(RequestCut, cluster.work(1, {0: 5}))
@@ -98,7 +103,7 @@ def test_the_tail_of_a_checkpoint_stays_near_what_was_fetched():
 def linked(*rates, sizes=None):
     cluster = joined(*sizes or [1] * len(rates), policy="fifo")
     for node, rate in enumerate(rates):
-        cluster.send(LinkMeasured(node, rate))
+        cluster.send(LinkMeasured(node=node, bytes_per_s=rate))
     return cluster
 
 

@@ -89,6 +89,6 @@ def test_a_phase_whose_last_task_is_withdrawn_outlasts_the_start_of_another():
     cluster.work(1, {0: 5, 1: 10})
     cluster.finish(0)
     cluster.finish(1)
-    cluster.send(AttemptBlocked(cluster.running[0].attempt))
+    cluster.send(AttemptBlocked(attempt=cluster.running[0].attempt))
     # Had the first phase ended, it would have shown the other worker to be the faster.
     assert [launch.worker for launch in cluster.add(1, [10], phase=2)] == [0]

@@ -46,7 +46,7 @@ def test_fair_gives_max_min_shares():
     cluster.start(0, [1] * 7)
     for job, tasks in (1, 9), (2, 1), (3, 9):
         cluster.start(job, [1] * tasks)
-    cluster.send(JobEnded(0))
+    cluster.send(JobEnded(job=0))
     assert sorted(cluster.jobs()) == [1, 1, 1, 2, 3, 3, 3]
 
 
@@ -81,7 +81,7 @@ def test_a_job_stuck_in_a_long_call_has_much_remaining_whatever_it_claimed():
     cluster = Cluster(1, "fcs")
     cluster.start(1, [10])
     for busy_s in 0.01, 5:
-        cluster.send(HeartbeatReceived(cluster.running[0].attempt, 10, busy_s))
+        cluster.send(HeartbeatReceived(attempt=cluster.running[0].attempt, work=10, busy_s=busy_s))
     cluster.start(2, [TINY])
     assert only(Pause, cluster.wait(0.1) + cluster.wait(0.2))
 
@@ -90,7 +90,7 @@ def test_what_the_maps_write_counts_as_remaining():
     cluster = Cluster(2, "fcs")
     cluster.start(1, [1e8, 1e8], may_cut=True)
     cluster.start(2, [1e9], may_cut=True)
-    cluster.send(AttemptFinished(cluster.running[0].attempt, output=HUGE))
+    cluster.send(AttemptFinished(attempt=cluster.running[0].attempt, output=HUGE))
     cluster.wait(0.1)
     assert cluster.jobs() == [2, 1] and cluster.asked(cluster.start(3, [TINY])) == [1]
 
@@ -99,7 +99,11 @@ def test_bytes_left_to_fetch_count_as_remaining():
     cluster = Cluster(2, "fcs")
     cluster.start(1, [LARGE], may_cut=True, to_fetch=LARGE)
     cluster.start(2, [2 * LARGE], may_cut=True)
-    cluster.send(HeartbeatReceived(cluster.running[0].attempt, 0, 0, fetched=1000, fetch_s=1))
+    cluster.send(
+        HeartbeatReceived(
+            attempt=cluster.running[0].attempt, work=0, busy_s=0, fetched=1000, fetch_s=1
+        )
+    )
     cluster.wait(0.1)
     assert cluster.asked(cluster.start(3, [TINY])) == [0]
 
@@ -114,9 +118,9 @@ def test_an_attempt_that_refuses_is_paused_and_goes_on_with_the_first_free_worke
     [cut] = cluster.start(2, [TINY])
     cluster.refuse(cut)
     pause, launch = cluster.wait(0.2)
-    assert (pause, launch.task.job) == (Pause(cut.attempt), 2)
+    assert (pause, launch.task.job) == (Pause(attempt=cut.attempt), 2)
     other = 1 - launch.worker
-    assert cluster.finish(other)[1:] == [Resume(cut.attempt, other)]
+    assert cluster.finish(other)[1:] == [Resume(attempt=cut.attempt, worker=other)]
 
 
 def test_no_one_is_paused_for_a_job_that_found_a_worker_meanwhile():
@@ -137,10 +141,10 @@ def test_a_pause_is_not_silence():
 
 def test_a_paused_attempt_may_turn_out_to_have_finished_and_is_killed_with_its_job():
     cluster, pause, launch = paused()
-    assert only(Commit, cluster.send(AttemptFinished(pause.attempt)))
+    assert only(Commit, cluster.send(AttemptFinished(attempt=pause.attempt)))
     assert only(Resume, cluster.finish(launch.worker)) == []
     cluster, pause, launch = paused()
-    assert Kill(pause.attempt) in cluster.send(JobEnded(1))
+    assert Kill(attempt=pause.attempt) in cluster.send(JobEnded(job=1))
     assert only(Resume, cluster.finish(launch.worker)) == []
 
 

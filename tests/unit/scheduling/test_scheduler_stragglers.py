@@ -166,8 +166,8 @@ def test_the_first_twin_to_finish_counts_and_the_other_is_killed(winner):
     cluster, _ = backed_up(2, [1])
     loser = cluster.running[1 - winner]
     kill, commit = cluster.finish(winner)
-    assert (kill, commit.worker) == (Kill(loser.attempt), winner)
-    assert cluster.send(AttemptFinished(loser.attempt)) == []
+    assert (kill, commit.worker) == (Kill(attempt=loser.attempt), winner)
+    assert cluster.send(AttemptFinished(attempt=loser.attempt)) == []
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -181,7 +181,7 @@ def test_commits_tile_the_work_whatever_races_with_the_cuts(seed):
             break
         cluster.now_s += chance.expovariate(5)
         for alive in cluster.running.values():  # with no news of its attempt
-            cluster.send(HeartbeatReceived(alive.attempt, -1, 0))
+            cluster.send(HeartbeatReceived(attempt=alive.attempt, work=-1, busy_s=0))
         launch, draw = chance.choice(list(cluster.running.values())), chance.random()
         if draw < 0.3 and answers:  # late, and out of order
             cut = answers.pop(chance.randrange(len(answers)))
@@ -192,7 +192,7 @@ def test_commits_tile_the_work_whatever_races_with_the_cuts(seed):
             commands = cluster.lose(launch.worker)
         else:
             busy_s = cluster.now_s - cluster.started_s[launch.worker]
-            cluster.send(HeartbeatReceived(launch.attempt, busy_s, busy_s))
+            cluster.send(HeartbeatReceived(attempt=launch.attempt, work=busy_s, busy_s=busy_s))
             commands = cluster.send(Tick())
         answers += only(RequestCut, commands)
         for divide in only(Divide, commands):

@@ -34,8 +34,8 @@ class OnRay(Backend):
         self.worker_memory = _worker_memory(configuration.memory, self.files)
         self._coordinate(nodes, Layout(0, nodes=0), configuration, cleanup)
 
-    def prepared(self, setting: JobEnvironment) -> JobEnvironment:
-        return with_modules(setting)
+    def prepared(self, environment: JobEnvironment) -> JobEnvironment:
+        return with_modules(environment)
 
     def dismiss(self, caller: str) -> None:
         if calls := [link.actor.dismiss.remote(caller) for link in self.files.live_links()]:

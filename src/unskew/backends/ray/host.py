@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pickle import PickleBuffer
 from queue import Empty, SimpleQueue
@@ -24,7 +24,7 @@ from unskew.backends.ray.mirror import (
     Shortfall,
     UnreachableError,
 )
-from unskew.backends.ray.shipping import node_environment, on_node
+from unskew.backends.ray.shipping import node_variables, on_node
 from unskew.errors import Error, StorageError
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Node
@@ -101,7 +101,7 @@ class Host:
             self._cleanup.callback(scratch.remove)
         self._root = root or scratch.path
         self._mirror = Mirror(number, self._root, self._read_peer)
-        os.environ.update(node_environment({}))
+        os.environ.update(node_variables({}))
         self._node = Node(workers, self._root)
         self._cleanup.callback(self._node.close)
         self._node.start_workers()
@@ -238,16 +238,18 @@ class Host:
         now_s, running, readings = time.monotonic(), dict(self._node.readings()), {}
         for number, attempt in self._attempts.items():
             # Until it has a process, the clock stands in for its heartbeat.
-            reading = running.get(number) or AttemptStatus(int(now_s * 1000), number, 0, 0, 0)
+            reading = running.get(number) or AttemptStatus(
+                beats=int(now_s * 1000), attempt=number, work=0, busy_s=0, unreported_s=0
+            )
             fetch_s = now_s - attempt.began_s if attempt.fetch_s is None else attempt.fetch_s
-            readings[number] = reading._replace(fetched=attempt.progress.fetched, fetch_s=fetch_s)
+            readings[number] = replace(reading, fetched=attempt.progress.fetched, fetch_s=fetch_s)
         return readings
 
     def _hear(self, message: Any) -> None:
         attempt = self._attempts.get(message.attempt)
         if attempt is None or not isinstance(message, Done):
             return self._tell(message)
-        done = message._replace(fetch_s=attempt.fetch_s or 0)
+        done = replace(message, fetch_s=attempt.fetch_s or 0)
         if not (extents := extents_of(spools_of(done.result))):
             return self._tell(done)
         fetches = [Fetch(extent, self._number, extent.path) for extent in extents]
@@ -270,8 +272,10 @@ class Host:
 
     def _on_job_spec(self, job_spec: JobSpec) -> None:
         try:
-            setting = on_node(job_spec.setting, self._root)
-            self._job_specs[job_spec.job] = job_spec._replace(setting=setting, root=self._root)
+            environment = on_node(job_spec.environment, self._root)
+            self._job_specs[job_spec.job] = replace(
+                job_spec, environment=environment, root=self._root
+            )
         except StorageError as error:
             self._job_specs[job_spec.job] = error
 
@@ -292,7 +296,7 @@ class Host:
         if number not in self._attempts:
             return
         if isinstance(error := fetching.exception(), StorageError):
-            self._tell(Failed(number, Failure(StorageError, str(error))))
+            self._tell(Failed(attempt=number, failure=Failure(StorageError, str(error))))
         elif (shortfall := fetching.result()).lost:
             self._tell(Unfetched(number, shortfall))
         else:
@@ -301,7 +305,12 @@ class Host:
 
     def _begin(self, attempt: _Attempt) -> None:
         if isinstance(job_spec := self._job_specs[attempt.assignment.job], Error):
-            self._tell(Failed(attempt.assignment.attempt, Failure(type(job_spec), str(job_spec))))
+            self._tell(
+                Failed(
+                    attempt=attempt.assignment.attempt,
+                    failure=Failure(type(job_spec), str(job_spec)),
+                )
+            )
         elif attempt.fetch_s is not None and not attempt.is_paused:
             attempt.has_process = True
             self._node.assign(attempt.worker, job_spec, attempt.assignment)
@@ -310,7 +319,11 @@ class Host:
         if self._node.is_running(request.attempt):
             self._node.request_cut(request)
         else:
-            self._tell(CutAnswer(request.attempt, request.number, None, is_too_early=True))
+            self._tell(
+                CutAnswer(
+                    attempt=request.attempt, number=request.number, halves=None, is_too_early=True
+                )
+            )
 
     def _on_pause(self, number: int) -> None:
         self._attempts[number].is_paused = True

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -59,7 +60,7 @@ class Nodes:
     def assign(self, worker: int, job_spec: JobSpec, assignment: Assignment) -> None:
         link = self._by_attempt[assignment.attempt] = self._by_worker[worker]
         if job_spec.job not in link.jobs:
-            link.jobs[job_spec.job] = job_spec.setting
+            link.jobs[job_spec.job] = job_spec.environment
             link.send("job_spec", job_spec)
         fetches = list(map(self._files.fetch_of, input_extents(assignment.work)))
         copy_to = DRIVER if assignment.is_for_driver else self._neighbour_of(link)
@@ -98,7 +99,7 @@ class Nodes:
 
     def kill(self, attempt: int) -> Died:
         self._by_attempt.pop(attempt).send("kill", attempt)
-        return Died(attempt, "was killed", "")
+        return Died(attempt=attempt, cause="was killed")
 
     def forget(self, job: int) -> None:
         for link in self._files.live_links():
@@ -152,7 +153,7 @@ class Nodes:
         self._by_worker.update(dict.fromkeys(link.workers, link))
         self._listen(link)
         if link.workers:
-            yield NodeJoined(link.node, link.workers)
+            yield NodeJoined(node=link.node, workers=link.workers)
 
     def _listen(self, link: Link) -> None:
         wait_s = pacing.news_s(len(self._files.links), self._deadline_s)
@@ -168,7 +169,7 @@ class Nodes:
         if link.news.breakdown is not None:
             yield from self._lose(link, f"failed with {link.news.breakdown}")
         elif link.workers and (speed := link.news.bytes_per_s) and speed != before.bytes_per_s:
-            yield LinkMeasured(link.node, speed)
+            yield LinkMeasured(node=link.node, bytes_per_s=speed)
         for message in link.news.messages:
             if not link.is_lost:
                 yield from self._message(link, message)
@@ -180,14 +181,14 @@ class Nodes:
             self._files.add_damage(message.shortfall.damaged)
             for node in message.shortfall.silent:
                 yield from self._part(link, self._files.links[node])
-            yield Lacking(message.attempt, message.shortfall.lost)
+            yield Lacking(attempt=message.attempt, lost=message.shortfall.lost)
         elif isinstance(message, Unreached):
             yield from self._part(link, self._files.links[message.node])
         elif isinstance(message, Failed):
-            yield message._replace(failure=_for_the_caller(message.failure, link))
+            yield replace(message, failure=_for_the_caller(message.failure, link))
         elif isinstance(message, Done) and (held := _held_failure(message.result)):
             written = message.result.written._replace(failure=_for_the_caller(held, link))
-            yield message._replace(result=message.result._replace(written=written))
+            yield replace(message, result=message.result._replace(written=written))
         else:
             yield message
 
@@ -215,7 +216,7 @@ class Nodes:
             raise WorkerError(f"Ray's node on this machine {cause}")
         for other in self._files.live_links():
             other.send("peers", {}, [link.node])
-        yield Departed(link.node, f"was on {link}, which {cause}")
+        yield Departed(node=link.node, cause=f"was on {link}, which {cause}")
 
 
 def _held_failure(result: object) -> Failure | None:
@@ -227,7 +228,7 @@ def _held_failure(result: object) -> Failure | None:
 
 def _for_the_caller(failure: Failure, link: Link) -> Failure:
     text = failure.message
-    for setting in link.jobs.values():
-        text = with_callers_paths(text, setting, link.root)
+    for environment in link.jobs.values():
+        text = with_callers_paths(text, environment, link.root)
     place = f" (on {link})" if failure.kind in (InputError, StorageError) else ""
     return failure._replace(message=text + place)

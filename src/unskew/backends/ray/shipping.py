@@ -5,6 +5,7 @@ import os
 import sys
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from xxhash import xxh3_128_hexdigest as digest
@@ -22,10 +23,10 @@ _NODES_OWN = {"HOME", "HOSTNAME", "LOGNAME", "OLDPWD", "PATH", "PWD", "SHELL", "
 _NODES_OWN_PREFIXES = ("CONDA_", "CUDA_", "DYLD_", "LD_", "PYTHON", "RAY_", "VIRTUAL_ENV", "XDG_")
 
 
-def with_modules(setting: JobEnvironment) -> JobEnvironment:
+def with_modules(environment: JobEnvironment) -> JobEnvironment:
     """Those of the module path's folders that are not libraries, each under its number."""
     files, size = [], 0
-    for number, folder in enumerate(_own_folders(setting)):
+    for number, folder in enumerate(_own_folders(environment)):
         for path in _module_files(folder):
             status = os.stat(path)
             if path.endswith(_CODE) or status.st_size <= _LARGEST_DATA_FILE:
@@ -37,23 +38,23 @@ def with_modules(setting: JobEnvironment) -> JobEnvironment:
                     f"the job's own modules, in {folder!r} and before it on the module path, are "
                     f"over {_MOST_BYTES >> 20} MB; install the large packages on the nodes instead"
                 )
-    return setting._replace(modules=_zipped(tuple(files)))
+    return replace(environment, modules=_zipped(tuple(files)))
 
 
-def with_callers_paths(text: str, setting: JobEnvironment, root: str) -> str:
+def with_callers_paths(text: str, environment: JobEnvironment, root: str) -> str:
     """A traceback should name the files that the user can open, not a node's copies."""
-    for number, folder in enumerate(_own_folders(setting)):
-        text = text.replace(f"{_folder_on_node(setting, root)}/{number}/", folder)
+    for number, folder in enumerate(_own_folders(environment)):
+        text = text.replace(f"{_folder_on_node(environment, root)}/{number}/", folder)
     return text
 
 
-def _own_folders(setting: JobEnvironment) -> list[str]:
-    folders = (os.path.join(setting.folder, entry, "") for entry in setting.module_path)
+def _own_folders(environment: JobEnvironment) -> list[str]:
+    folders = (os.path.join(environment.folder, entry, "") for entry in environment.module_path)
     return list(filter(is_own, dict.fromkeys(folders)))
 
 
-def _folder_on_node(setting: JobEnvironment, root: str) -> str:
-    return f"{root}/modules-{digest(setting.modules)}"
+def _folder_on_node(environment: JobEnvironment, root: str) -> str:
+    return f"{root}/modules-{digest(environment.modules)}"
 
 
 def _module_files(folder: str) -> Iterator[str]:
@@ -89,24 +90,25 @@ def _zipped(files: Sequence[tuple[str, str, int, int]]) -> bytes:
     return packed.getvalue()
 
 
-def on_node(setting: JobEnvironment, root: str) -> JobEnvironment:
-    folder = _folder_on_node(setting, root)
+def on_node(environment: JobEnvironment, root: str) -> JobEnvironment:
+    folder = _folder_on_node(environment, root)
     with storage_errors(folder):
         if not os.path.isdir(folder):
             os.makedirs(draft := f"{folder}.draft", exist_ok=True)
-            zipfile.ZipFile(io.BytesIO(setting.modules)).extractall(draft)
+            zipfile.ZipFile(io.BytesIO(environment.modules)).extractall(draft)
             os.rename(draft, folder)
         own = [f"{folder}/{number}" for number in sorted(os.listdir(folder), key=int)]
-    return setting._replace(
+    return replace(
+        environment,
         modules=b"",
-        copies=tuple((own, f"{folder}/{n}/") for n, own in enumerate(_own_folders(setting))),
-        folder=setting.folder if os.access(setting.folder, os.X_OK) else folder,
+        copies=tuple((own, f"{folder}/{n}/") for n, own in enumerate(_own_folders(environment))),
+        folder=environment.folder if os.access(environment.folder, os.X_OK) else folder,
         module_path=[*own, *sys.path],
-        environment=node_environment(setting.environment),
+        variables=node_variables(environment.variables),
     )
 
 
-def node_environment(callers: Mapping[str, str]) -> dict[str, str]:
+def node_variables(callers: Mapping[str, str]) -> dict[str, str]:
     travelling = {
         name: value
         for name, value in callers.items()
