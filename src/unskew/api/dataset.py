@@ -247,7 +247,7 @@ class Dataset:
         **options: Unpack[Options],
     ) -> Run:
         """Each part has a header. `escape_formulas` keeps text from running in a spreadsheet."""
-        from unskew.formats.arrow.outputs import CsvOutput
+        from unskew.formats.csv.outputs import CsvOutput
 
         form = CsvOutput(delimiter, escape_formulas)
         return self._write(
@@ -263,7 +263,7 @@ class Dataset:
         wait: bool = True,
         **options: Unpack[Options],
     ) -> Run:
-        from unskew.formats.arrow.outputs import JsonlOutput
+        from unskew.formats.jsonl.outputs import JsonlOutput
 
         destination = _table_files("write_jsonl", JsonlOutput(), schema, partition_by)
         return self._write(path, destination, wait, options)
@@ -278,7 +278,7 @@ class Dataset:
         wait: bool = True,
         **options: Unpack[Options],
     ) -> Run:
-        from unskew.formats.arrow.outputs import ParquetOutput
+        from unskew.formats.parquet.outputs import ParquetOutput
 
         destination = _table_files(
             "write_parquet", ParquetOutput(compression), schema, partition_by

@@ -88,7 +88,7 @@ def read_jsonl(
     As `str`, a number, a list or an object is its JSON text. `include_path` adds the column `path`.
     `objects` names columns to unpickle, which is safe only in files that you trust.
     """
-    from unskew.formats.csv.conversion import checked_types
+    from unskew.formats.delimited.conversion import checked_types
     from unskew.formats.jsonl.inputs import open_jsonl, require_readable
 
     checked = checked_types(types)
@@ -129,7 +129,7 @@ def _check_marks(**marks: str | None) -> None:
 
 
 def _flat_types(types: Any) -> Any:
-    from unskew.formats.csv.conversion import checked_types, is_convertible
+    from unskew.formats.delimited.conversion import checked_types, is_convertible
 
     checked = checked_types(types)
     for kind in checked.values() if isinstance(checked, Mapping) else [checked]:

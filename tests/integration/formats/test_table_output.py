@@ -19,16 +19,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from unskew.errors import ConfigError, OutputError, RecordError, StorageError
-from unskew.formats.arrow.outputs import (
-    CsvOutput,
-    JsonlOutput,
-    ParquetOutput,
-    Part,
-    write_empty,
-    write_tables,
-)
+from unskew.formats.arrow.outputs import Part, write_empty, write_tables
 from unskew.formats.arrow.partition_writer import by_folder
+from unskew.formats.csv.outputs import CsvOutput
+from unskew.formats.jsonl.outputs import JsonlOutput
 from unskew.formats.parquet.inputs import open_parquet
+from unskew.formats.parquet.outputs import ParquetOutput
 from unskew.storage.listing import list_files
 from unskew.storage.output import open_output
 from unskew.storage.parts import table_parts
@@ -305,7 +301,10 @@ def test_many_folders_need_few_descriptors_and_no_pandas(tmp_path):
     program = """
 import itertools, resource, sys
 import pyarrow.parquet as pq
-from unskew.formats.arrow.outputs import *
+from unskew.formats.arrow.outputs import write_tables
+from unskew.formats.csv.outputs import CsvOutput
+from unskew.formats.jsonl.outputs import JsonlOutput
+from unskew.formats.parquet.outputs import ParquetOutput
 resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
 new_path = map(str, itertools.count()).__next__
 for form, columns in (ParquetOutput(), "kxs"), (JsonlOutput(), "kxs"), (CsvOutput(), "kx"):

@@ -70,7 +70,7 @@ def test_the_parents_that_a_job_made_are_synced(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("root", [None, "/unskew-" + "0" * 16])
 def test_a_worker_syncs_its_parts_only_on_a_cluster(tmp_path, monkeypatch, root):
-    from unskew.formats.arrow.outputs import CsvOutput
+    from unskew.formats.csv.outputs import CsvOutput
 
     monkeypatch.setattr(scratch_paths, "own_root", root)
     syncs, folder = note_syncs(monkeypatch, lambda: None), str(tmp_path)

@@ -1,30 +1,42 @@
-"""Writes one task's tables as parts: one file, or with `partition_by` one for each folder."""
+"""Writes one task's tables in any format: one file, or with `partition_by` one for each folder."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
 from unskew.errors import storage_errors
-from unskew.formats.arrow.output_formats import CsvOutput, JsonlOutput, ParquetOutput, TableOutput
 from unskew.storage.durability import Writeback
-
-__all__ = [
-    "CsvOutput",
-    "JsonlOutput",
-    "ParquetOutput",
-    "Part",
-    "TableOutput",
-    "write_empty",
-    "write_tables",
-]
 
 # Rows that wait here can no longer be stolen, and writing them is most of many a task.
 _MOST_ROWS = 1 << 17
 _SMALL_TABLE_BYTES = 1 << 14
 _MOST_SMALL_TABLES = 128
 _LARGEST_SORT_BYTES = 64 << 20
+
+
+Write = Callable[[pa.Table], None]
+
+
+class TableOutput(Protocol):
+    """A format with its options. It is plain data, so that it can be sent to the workers."""
+
+    @property
+    def suffix(self) -> str:
+        """Of its files' names, with the dot."""
+
+    @property
+    def batch_bytes(self) -> int:
+        """How large a table it prefers to be given at once."""
+
+    def check(self, schema: pa.Schema, partition_by: Sequence[str]) -> None:
+        """Raises `ConfigError` unless the format can hold these columns."""
+
+    def writing(
+        self, sink: pa.NativeFile, schema: pa.Schema, partition_by: tuple[str, ...]
+    ) -> AbstractContextManager[Write]:
+        """Fills one file, which is complete when the block ends."""
 
 
 class Part(NamedTuple):
@@ -43,18 +55,18 @@ def write_tables(
 ) -> list[Part]:
     """No rows give no parts. Whatever `tables` raises passes through unchanged."""
 
-    def write(folder: str, own: Iterable[pa.Table]) -> list[Part]:
-        batches = _gathered(own, min(form.batch_bytes, memory // 2))
+    def write(folder: str, rows: Iterable[pa.Table]) -> list[Part]:
+        batches = _gathered(rows, min(form.batch_bytes, memory // 2))
         return _write_part(batches, form, schema, partition_by, folder, new_path)
 
     if not partition_by:
         return write("", tables)
-    from unskew.formats.arrow.partition_writer import by_folder
+    from unskew.formats.arrow import partition_writer  # noqa: PLC0415 - loads pyarrow.compute
 
     # A third, as the rows are held twice while they are sorted, beside their folders' names.
     batches = _gathered(tables, min(_LARGEST_SORT_BYTES, memory // 3))
-    with by_folder(batches, schema, partition_by, new_path) as folders:
-        return [part for folder, own in folders for part in write(folder, own)]
+    with partition_writer.by_folder(batches, schema, partition_by, new_path) as folders:
+        return [part for folder, rows in folders for part in write(folder, rows)]
 
 
 def write_empty(
@@ -102,13 +114,13 @@ def _gathered(tables: Iterable[pa.Table], most_bytes: int) -> Iterator[pa.Table]
     """The same rows in tables of about that size, whether they came in smaller or larger ones."""
     held: list[pa.Table] = []
     size = rows = small = 0
-    for table, own_size in _pieces(tables, most_bytes):
-        if held and (size + own_size > most_bytes or rows + len(table) > _MOST_ROWS):
+    for table, table_size in _bounded(tables, most_bytes):
+        if held and (size + table_size > most_bytes or rows + len(table) > _MOST_ROWS):
             yield _emptied(held)
             size = rows = small = 0
         held.append(table)
-        size, rows = size + own_size, rows + len(table)
-        small = small + 1 if own_size < _SMALL_TABLE_BYTES else 0
+        size, rows = size + table_size, rows + len(table)
+        small = small + 1 if table_size < _SMALL_TABLE_BYTES else 0
         if small == _MOST_SMALL_TABLES:  # their bookkeeping may outweigh their rows
             held[-small:], small = [pa.concat_tables(held[-small:]).combine_chunks()], 0
     if held:
@@ -121,12 +133,12 @@ def _emptied(held: list[pa.Table]) -> pa.Table:
     return table
 
 
-def _pieces(tables: Iterable[pa.Table], most_bytes: int) -> Iterator[tuple[pa.Table, int]]:
+def _bounded(tables: Iterable[pa.Table], most_bytes: int) -> Iterator[tuple[pa.Table, int]]:
     for table in filter(len, tables):
         size = table.nbytes
         if size > most_bytes and len(table) > 1:
             half = len(table) // 2
-            yield from _pieces([table.slice(0, half), table.slice(half)], most_bytes)
+            yield from _bounded([table.slice(0, half), table.slice(half)], most_bytes)
         elif table.get_total_buffer_size() > 2 * size + _SMALL_TABLE_BYTES:
             # A slice would keep all of its parent alive.
             columns = [pa.concat_arrays(column.chunks) for column in table.columns]

@@ -93,6 +93,10 @@ def is_list(kind: pa.DataType) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
+def leaf_count(kind: pa.DataType) -> int:
+    return max(1, sum(leaf_count(kind.field(at).type) for at in range(kind.num_fields)))
+
+
 def is_text(kind: pa.DataType) -> bool:
     return bool(types.is_string(kind) or types.is_large_string(kind))
 

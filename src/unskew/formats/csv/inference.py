@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from pyarrow import types
 
-from unskew.formats.csv import local_dates
-from unskew.formats.csv.conversion import (
+from unskew.formats.delimited import local_dates, scanning
+from unskew.formats.delimited.conversion import (
     INTEGERS,
     ISO_DATE,
     Conversion,
@@ -22,7 +22,6 @@ from unskew.formats.csv.conversion import (
     tidied,
     with_point,
 )
-from unskew.formats.delimited import scanning
 
 NULL_MARKERS = tuple(pyarrow.csv.ConvertOptions().null_values)
 _TIMES = (pa.date32(), *(pa.timestamp(unit, tz) for unit in ("us", "ns") for tz in (None, "UTC")))

@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from unskew.errors import ConfigError, InputError
 from unskew.formats.arrow.schemas import find_column, folded, match_name, respelled
-from unskew.formats.csv.conversion import Conversion, Types, checked_types
 from unskew.formats.csv.header import Expected, FileHead, Header, find_header, read_head
 from unskew.formats.csv.inference import NULL_MARKERS, Inference, Inferred, has_spellings
 from unskew.formats.csv.parser import CsvParser
 from unskew.formats.delimited.blocks import ByteRange, Fault, Offsets, Syntax, faults_of, rest_of
+from unskew.formats.delimited.conversion import Conversion, Types, checked_types
 from unskew.formats.delimited.folder_columns import FolderColumns
 from unskew.formats.delimited.inputs import (
     Ambiguity,

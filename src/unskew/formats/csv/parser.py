@@ -11,7 +11,6 @@ import pyarrow.csv
 
 from unskew.formats.arrow.buffers import Numbers
 from unskew.formats.csv.advice import CsvLayout
-from unskew.formats.csv.conversion import Conversion
 from unskew.formats.csv.header import split_fields
 from unskew.formats.delimited import scanning
 from unskew.formats.delimited.blocks import (
@@ -23,6 +22,7 @@ from unskew.formats.delimited.blocks import (
     block_encoding,
     byte_of,
 )
+from unskew.formats.delimited.conversion import Conversion
 from unskew.formats.text.lines import TextFormat
 
 _NON_ROWS = {

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Set
 from typing import NamedTuple
 
-from unskew.formats.csv import local_dates
+from unskew.formats.delimited import local_dates
 
 MOST_TITLE_ROWS = 10
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")

@@ -1,1 +1,1 @@
-"""What CSV and JSON Lines share: records that end at a newline, read by byte ranges."""
+"""What CSV and JSON Lines share: reading records by byte ranges, and typing their text."""

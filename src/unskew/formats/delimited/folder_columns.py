@@ -9,8 +9,8 @@ from unskew.errors import InputError
 from unskew.formats.arrow.buffers import text_array
 from unskew.formats.arrow.partition_folders import folder_values, inferred_type
 from unskew.formats.arrow.schemas import match_name
-from unskew.formats.csv.conversion import Conversion, Types
 from unskew.formats.delimited.blocks import Block, Offsets, Parser
+from unskew.formats.delimited.conversion import Conversion, Types
 from unskew.formats.delimited.reader import ParsedStretch
 from unskew.storage.input_files import InputFile
 

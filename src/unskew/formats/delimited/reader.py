@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from unskew.formats.arrow.buffers import repeated_text
+from unskew.formats.arrow.schemas import leaf_count
 from unskew.formats.delimited.blocks import END, Block, ByteRange, Fault, Offsets, Parser, faults_of
 from unskew.formats.text.reader import LinePlace
 
@@ -212,7 +213,3 @@ class DelimitedReader:
         table = pa.Table.from_arrays(columns, schema=schema)
         skipped = parser.skipped(block, starts) if len(starts) < len(block.starts) else {}
         return _Rows(part, table, starts, block.end, block.is_last, skipped), fault
-
-
-def leaf_count(kind: pa.DataType) -> int:
-    return max(1, sum(leaf_count(kind.field(at).type) for at in range(kind.num_fields)))

@@ -16,8 +16,7 @@ from pyarrow import types as arrow_types
 
 from unskew.columns.dtypes import Dtype, DtypeKind, field_of
 from unskew.errors import ConfigError
-from unskew.formats.arrow.schemas import is_list, match_name
-from unskew.formats.csv.conversion import Conversion, Types, checked_types, first_failure
+from unskew.formats.arrow.schemas import is_list, leaf_count, match_name
 from unskew.formats.delimited.blocks import (
     Block,
     ByteRange,
@@ -28,9 +27,9 @@ from unskew.formats.delimited.blocks import (
     faults_of,
     rest_of,
 )
+from unskew.formats.delimited.conversion import Conversion, Types, checked_types, first_failure
 from unskew.formats.delimited.folder_columns import FolderColumns
 from unskew.formats.delimited.inputs import DelimitedInput, sample_blocks, stretch_input
-from unskew.formats.delimited.reader import leaf_count
 from unskew.formats.jsonl import values
 from unskew.formats.jsonl.values import Misfit, Shape, dumped, load_record, rewritten
 from unskew.formats.text.lines import TextFormat

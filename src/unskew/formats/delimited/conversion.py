@@ -15,8 +15,7 @@ from unskew.errors import ConfigError
 from unskew.formats.arrow.buffers import numbers_of, text_array, wrapped
 from unskew.formats.arrow.losses import loss
 from unskew.formats.arrow.schemas import as_type, is_bytes, is_text
-from unskew.formats.csv import local_dates
-from unskew.formats.delimited import scanning
+from unskew.formats.delimited import local_dates, scanning
 
 INTEGERS = scanning.INTEGER | scanning.LONG_INTEGER
 _FLOATS = scanning.INTEGER | scanning.FRACTION | scanning.CODE | scanning.WORD

@@ -1,0 +1,124 @@
+"""Writes tables as JSON Lines."""
+
+import json
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from unskew.formats.arrow.output_checks import check_partitions, check_types
+from unskew.formats.arrow.outputs import Write
+from unskew.formats.arrow.schemas import is_bytes, is_list
+from unskew.formats.arrow.spelling import (
+    TEXT_BATCH_BYTES,
+    as_bytes,
+    filled,
+    is_literal,
+    is_spellable,
+    is_spelled_in_python,
+    joined,
+    mended,
+    replaced,
+    spelled,
+    spelled_in_python,
+    text_batches,
+    text_scalar,
+)
+
+
+@dataclass(frozen=True)
+class JsonlOutput:
+    suffix: ClassVar[str] = ".jsonl"
+    batch_bytes: ClassVar[int] = TEXT_BATCH_BYTES
+
+    def check(self, schema: pa.Schema, partition_by: Sequence[str]) -> None:
+        check_partitions(schema, partition_by)
+        check_types(schema, _fits_json, "JSON", "convert it or leave it out")
+
+    @contextmanager
+    def writing(
+        self, sink: pa.NativeFile, schema: pa.Schema, partition_by: tuple[str, ...]
+    ) -> Iterator[Write]:
+        def write(table: pa.Table) -> None:
+            for batch in text_batches(table):
+                fields = list(zip(schema.names, batch.columns, strict=True))
+                sink.write(as_bytes(_json_objects(fields, None, "\n")))
+
+        yield write
+
+
+def _fits_json(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.BaseExtensionType):
+        return _fits_json(kind.storage_type)
+    if types.is_map(kind):
+        return is_spellable(kind.key_type) and _fits_json(kind.item_type)
+    if types.is_struct(kind):
+        return all(_fits_json(field.type) for field in kind)
+    return _fits_json(kind.value_type) if is_list(kind) else is_spellable(kind) or is_bytes(kind)
+
+
+def _json_objects(
+    fields: list[tuple[str, pa.Array]], column: str | None, end: str = ""
+) -> pa.Array:
+    """`column` is the one that holds these fields, unless they are a table's own."""
+    parts: list[str | pa.Array] = []
+    for name, values in fields:
+        parts.append(f"{',' if parts else '{'}{json.dumps(name, ensure_ascii=False)}:")
+        parts.append(filled(_json(values, column or name), "null"))
+    return joined(*parts, "}" + end)
+
+
+def _json(values: pa.Array, column: str) -> pa.Array:
+    kind = values.type
+    if isinstance(kind, pa.BaseExtensionType) and not is_spelled_in_python(kind):
+        return _json(values.storage, column)
+    if types.is_struct(kind):
+        fields = [(field.name, child) for field, child in zip(kind, values.flatten(), strict=True)]
+        objects = _json_objects(fields, column) if fields else text_scalar("{}")
+        return pc.if_else(values.is_valid(), objects, text_scalar(None))
+    if types.is_map(kind) or is_list(kind):
+        return _json_sequences(values, column)
+    if is_bytes(kind):
+        return spelled_in_python(values, lambda raw: f'"{b64encode(raw).decode()}"')
+    text = spelled(values, column)
+    if types.is_floating(kind):
+        is_finite = pc.is_finite(values.cast(pa.float64()))
+        return pc.if_else(is_finite, text, text_scalar(None)) if is_finite.false_count else text
+    if is_literal(kind) or types.is_duration(kind):
+        return text
+    return _json_strings(replaced(text, " ", "T") if types.is_timestamp(kind) else text)
+
+
+def _json_sequences(values: pa.Array, column: str) -> pa.Array:
+    kind = values.type
+    is_map = types.is_map(kind)
+    item = pa.struct([kind.key_field, kind.item_field]) if is_map else kind.value_type
+    lists = values.view(pa.list_(item)) if is_map else values.cast(pa.large_list(item))
+    # A copy holds only its own items, and counts them from zero.
+    lists = pa.concat_arrays([lists])
+    if is_map:
+        keys, items = lists.values.flatten()
+        names = _json_strings(spelled(keys, column))
+        texts = joined(names, ":", filled(_json(items, column), "null"))
+    else:
+        texts = filled(_json(lists.values, column), "null")
+    inner = pc.binary_join(type(lists).from_arrays(lists.offsets, texts), text_scalar(","))
+    opening, closing = "{}" if is_map else "[]"
+    return pc.if_else(values.is_valid(), joined(opening, inner, closing), text_scalar(None))
+
+
+def _json_strings(text: pa.Array) -> pa.Array:
+    for plain, escape in ("\\", r"\\"), ('"', r"\""), ("\n", r"\n"), ("\r", r"\r"), ("\t", r"\t"):
+        text = replaced(text, plain, escape)
+    is_rare = pc.match_substring_regex(text, r"[\x00-\x1f\x{85}\x{2028}\x{2029}]")
+    return joined('"', mended(text, is_rare, _with_rare_escapes), '"')
+
+
+def _with_rare_escapes(text: str) -> str:
+    """JSON allows the last three, but `str.splitlines` and some editors end a line there."""
+    return "".join(f"\\u{ord(c):04x}" if c < " " or c in "\x85\u2028\u2029" else c for c in text)
