@@ -12,7 +12,7 @@ from tests.support.unskew_server import server  # noqa: F401
 from tests.support.user_modules import project  # noqa: F401
 
 
-class Ray:
+class SharedRay:
     """One cluster of three nodes for all tests."""
 
     def __init__(self, cleanup):
@@ -37,9 +37,9 @@ class Ray:
 
 
 @pytest.fixture(scope="session")
-def on_ray():
+def shared_ray():
     with contextlib.ExitStack() as cleanup:
-        yield Ray(cleanup)
+        yield SharedRay(cleanup)
 
 
 @pytest.fixture(scope="session")
@@ -52,7 +52,7 @@ def s3_port():
 def engine(request):
     """Three workers, so that splits and spans rarely divide evenly. The current engine."""
     if getattr(request, "param", "embedded") == "ray":
-        yield request.getfixturevalue("on_ray").last_engine
+        yield request.getfixturevalue("shared_ray").last_engine
     else:
         with unskew.Engine(workers=3) as embedded:
             yield embedded
@@ -78,7 +78,7 @@ def is_repeat_on_ray(item):
 
 
 def uses_ray(item):
-    return "on_ray" in item.fixturenames or is_repeat_on_ray(item)
+    return "shared_ray" in item.fixturenames or is_repeat_on_ray(item)
 
 
 def surplus_on_ray(items, most):
@@ -108,8 +108,8 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_generate_tests(metafunc):
     if "engine" in metafunc.fixturenames and getattr(metafunc.module, "RUNS_ON_RAY", False):
-        is_own = metafunc.definition.get_closest_marker("embedded_only")
-        back_ends = ["embedded"] if is_own else ["embedded", "ray"]
+        is_embedded_only = metafunc.definition.get_closest_marker("embedded_only")
+        back_ends = ["embedded"] if is_embedded_only else ["embedded", "ray"]
         metafunc.parametrize("engine", back_ends, indirect=True, scope="module")
     if "frame_seed" in metafunc.fixturenames:
         metafunc.parametrize("frame_seed", range(metafunc.config.getoption("frames")))

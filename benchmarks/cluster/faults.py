@@ -12,7 +12,7 @@ from benchmarks.outputs import same_bytes, same_lines
 from benchmarks.processes import Failure
 from benchmarks.tables import Target, print_table
 from benchmarks.testbed.jobs import CHECKSUM
-from tests.support.ray_cluster import wait_until
+from tests.support.processes import wait_until
 
 # In a smaller job, a phase could pass between two looks at it.
 _LEAST_SCALE = 0.25

@@ -23,18 +23,18 @@ import pytest
 from pyarrow import fs
 
 import unskew
-from tests.support.adapter_commands import streaming
+from tests.support.adapter_commands import run_streaming
 from tests.support.processes import (
     Gate,
-    finished,
     is_running,
     output_of,
     printed_by,
-    script,
-    started,
+    python_process,
+    run_python,
     wait_until,
+    write_script,
 )
-from tests.support.s3_server import BUCKET, HOST, KEY, REGION, SECRET, Folder, proxy_to
+from tests.support.s3_server import BUCKET, HOST, KEY, REGION, SECRET, BucketFolder, proxy_to
 from unskew.reporting.loading import load_report
 from unskew.storage.listing import list_files
 from unskew.storage.locations import locate
@@ -49,7 +49,7 @@ STAGED_PART = r"^PUT \S*/_unskew-\w+/\d"
 
 @pytest.fixture
 def s3(s3_port):
-    return Folder(s3_port)
+    return BucketFolder(s3_port)
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def test_a_streaming_job_reads_and_writes_objects(s3):
     s3.put("in/a.txt", b"hello\nhello\n")
     flags = f"-input '{s3.uri('in')}' -output '{s3.uri('out')}' -numReduceTasks 4 -lazyOutput"
     mapper = "-mapper 'sh -c \"cat; echo $map_input_file\"' -D mapred.output.compress=true"
-    assert streaming(f"{flags} {mapper}").exit_code == 0
+    assert run_streaming(f"{flags} {mapper}").exit_code == 0
     expected = ["hello\t", "hello\t", s3.name("in/a.txt") + "\t"]
     assert sorted(unskew.read_text(s3.uri("out")).collect()) == expected
     assert any(re.fullmatch(r".*part-00001-unskew-\w+\.gz", name) for name in s3.names("out"))
@@ -474,7 +474,7 @@ def test_what_a_killed_driver_leaves_is_not_read_and_goes_with_the_next_job(
         items.map(line).write_text(sys.argv[1])
     """
     held = proxy.fail(request_, "hold")
-    with started(tmp_path, script(tmp_path, source), s3.uri("out", proxy.port)):
+    with python_process(tmp_path, write_script(tmp_path, source), s3.uri("out", proxy.port)):
         wait_until(lambda: held.hits and any(re.search(left, name) for name in s3.names()))
     wait_until(
         lambda: not any(is_running(int(pid_file.stem)) for pid_file in tmp_path.glob("*.pid"))
@@ -565,10 +565,10 @@ def test_the_name_that_is_shown_for_a_uri(uri, name):
 
 def test_the_commands_take_uris(s3, tmp_path):
     s3.put("in", b"b a b\n")
-    result = finished(tmp_path, "-m", "unskew", "wordcount", s3.uri("in"), "-o", s3.uri("out"))
+    result = run_python(tmp_path, "-m", "unskew", "wordcount", s3.uri("in"), "-o", s3.uri("out"))
     assert result.returncode == 0, result.stderr
     assert sorted(s3.output("out").splitlines()) == [b"a\t1", b"b\t2"]
-    result = finished(tmp_path, "-m", "unskew", "generate", "words", "-o", s3.uri("new"))
+    result = run_python(tmp_path, "-m", "unskew", "generate", "words", "-o", s3.uri("new"))
     assert f"'{s3.name('new')}' is on an object store" in result.stderr
 
 
@@ -600,7 +600,10 @@ def use_environment(s3, monkeypatch):
 def test_a_server_uses_the_endpoint_and_the_keys_of_each_client(s3, monkeypatch):
     s3.put("in", b"b\na\n")
     serve = "-m", "unskew", "serve", "--socket", "s", "--workers", 1
-    with tempfile.TemporaryDirectory(dir="/tmp") as short, started(Path(short), *serve) as server:
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as short,
+        python_process(Path(short), *serve) as server,
+    ):
         assert server.stderr.readline().startswith("serving")
         use_environment(s3, monkeypatch)
         with unskew.Engine(address=f"{short}/s"):
@@ -613,11 +616,11 @@ def test_a_server_uses_the_endpoint_and_the_keys_of_each_client(s3, monkeypatch)
     assert s3.output("out") == b"a\nb\n"
 
 
-def test_on_ray_the_nodes_need_no_shared_folder(s3, on_ray, monkeypatch):
+def test_on_ray_the_nodes_need_no_shared_folder(s3, shared_ray, monkeypatch):
     for number in range(4):
         s3.put(f"in/{number}", parquet_of(TABLE))
     use_environment(s3, monkeypatch)
-    with on_ray.engine():
+    with shared_ray.engine():
         sums = unskew.read_parquet(s3.name("in")).aggregate("city", n=("n", "sum"))
         sums.write_parquet(s3.name("sums"), partition_by="city")
         totals = unskew.read_parquet(s3.name("sums")).map(lambda row: row["n"])

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 import unskew
-from tests.support.processes import output_of, started, wait_until
+from tests.support.processes import output_of, python_process, wait_until
 from unskew.backends.ray.mirror import Fetch, Mirror, Progress
 from unskew.scratch_paths import Extent, file_under
 
@@ -23,21 +23,23 @@ def node_name(_=None):
 
 
 @pytest.fixture(scope="class")
-def engine(on_ray):
-    with on_ray.engine() as ray_engine:
+def engine(shared_ray):
+    with shared_ray.engine() as ray_engine:
         yield ray_engine
 
 
 @pytest.mark.usefixtures("engine")
 class TestOneEngine:
-    def test_every_node_works_and_the_report_tells_remote_bytes(self, on_ray, tmp_path):
+    def test_every_node_works_and_the_report_tells_remote_bytes(self, shared_ray, tmp_path):
         pairs = unskew.from_items(range(60_000)).map(lambda n: (n % 6000, node_name()))
         run = pairs.reduce_groups(lambda _, names: [*names, node_name()]).write_text(tmp_path / "o")
-        assert set(output_of(tmp_path / "o").decode().split()) == on_ray.cluster.live
+        assert set(output_of(tmp_path / "o").decode().split()) == shared_ray.cluster.live
         [step] = run.report.to_dict()["steps"]
         assert 0.4 < step["remote_bytes"] / (step["remote_bytes"] + step["local_bytes"]) < 0.8
         assert "from other nodes" in str(run.report)
-        assert not [path for root in on_ray.cluster.scratch_files() for path in root.glob("job-*")]
+        assert not [
+            path for root in shared_ray.cluster.scratch_files() for path in root.glob("job-*")
+        ]
 
     def test_a_job_s_modules_travel_with_it_as_they_are_now(self, tmp_path, monkeypatch):
         (tmp_path / "own_package").mkdir()
@@ -53,13 +55,15 @@ class TestOneEngine:
             assert got == tag
             assert not path.startswith(str(tmp_path))
 
-    def test_the_environment_travels_but_for_what_describes_a_machine(self, monkeypatch, on_ray):
+    def test_the_environment_travels_but_for_what_describes_a_machine(
+        self, monkeypatch, shared_ray
+    ):
         monkeypatch.setenv("JOB_SETTING", "set")
         monkeypatch.setenv("TMPDIR", "/nowhere")
         names = unskew.from_items(["JOB_SETTING", "TMPDIR"])
         setting, folder = names.map(lambda name: os.environ[name]).collect()
         assert setting == "set"
-        assert folder.startswith(str(on_ray.cluster.home))
+        assert folder.startswith(str(shared_ray.cluster.home))
 
     def test_a_path_that_a_node_cannot_see_is_refused_at_the_start(self, tmp_path, monkeypatch):
         """/proc/self/cwd is a path that differs from process to process, as a local disk does."""
@@ -93,30 +97,33 @@ class TestOneEngine:
         assert local["overlap_s"] > 0
 
 
-def test_an_engine_reserves_its_cores_and_gives_them_back(on_ray):
+def test_an_engine_reserves_its_cores_and_gives_them_back(shared_ray):
     import ray
 
-    with on_ray.engine(workers=2):
+    with shared_ray.engine(workers=2):
         assert unskew.from_items([("k", 1)] * 9).reduce_by_key(add).collect() == [("k", 9)]
         wait_until(lambda: ray.available_resources().get("CPU") == 1)
-        assert len(on_ray.cluster.scratch_files()) == 2
-    on_ray.cluster.wait_for_cores(3)
-    assert not on_ray.cluster.scratch_files()
+        assert len(shared_ray.cluster.scratch_files()) == 2
+    shared_ray.cluster.wait_for_cores(3)
+    assert not shared_ray.cluster.scratch_files()
 
 
 @pytest.mark.parametrize("scheduler", ["fifo", "fair", "fcs"])
-def test_jobs_that_share_the_nodes_each_get_their_own_answer(scheduler, on_ray):
+def test_jobs_that_share_the_nodes_each_get_their_own_answer(scheduler, shared_ray):
     def job(size):
         pairs = unskew.from_items(range(size)).map(lambda n: time.sleep(0.001) or (n % 7, n))
         return dict(pairs.reduce_by_key(add).collect(engine=engine))
 
     sizes = [1500, 10, 300, 7, 900, 40]
-    with on_ray.engine(scheduler=scheduler, memory="1MB") as engine, ThreadPoolExecutor(3) as pool:
+    with (
+        shared_ray.engine(scheduler=scheduler, memory="1MB") as engine,
+        ThreadPoolExecutor(3) as pool,
+    ):
         answers = list(pool.map(job, sizes))
     assert answers == [{key: sum(range(key, size, 7)) for key in range(7)} for size in sizes]
 
 
-def test_a_preempted_reduce_keeps_what_it_fetched_and_repeats_nothing(on_ray, tmp_path):
+def test_a_preempted_reduce_keeps_what_it_fetched_and_repeats_nothing(shared_ray, tmp_path):
     log, hold = tmp_path / "log", tmp_path / "hold"
 
     def total(key, values):
@@ -126,11 +133,11 @@ def test_a_preempted_reduce_keeps_what_it_fetched_and_repeats_nothing(on_ray, tm
         yield key, sum(values)
 
     def mirrors():
-        paths = on_ray.cluster.home.glob("n*/unskew-*/job-1/*/*@*")
+        paths = shared_ray.cluster.home.glob("n*/unskew-*/job-1/*/*@*")
         return {path: path.stat().st_mtime_ns for path in paths}
 
     hold.touch()
-    with on_ray.engine(checkpoint_s=1e6):
+    with shared_ray.engine(checkpoint_s=1e6):
         pairs = unskew.from_items([(n % 3000, n) for n in range(6000)]).reduce_groups(total)
         run = pairs.write_text(tmp_path / "out", wait=False, partitioner="hash")
         wait_until(lambda: log.exists() and len(log.read_text().split()) > 90)
@@ -146,19 +153,19 @@ def test_a_preempted_reduce_keeps_what_it_fetched_and_repeats_nothing(on_ray, tm
     assert sorted(map(int, log.read_text().split())) == list(range(3000))
 
 
-def test_a_server_shares_the_cluster_and_its_death_frees_it(on_ray, tmp_path):
-    on_ray.cluster.restore()
-    on_ray.cluster.wait_for_cores(3)
-    socket = str(on_ray.cluster.home / "socket")
-    arguments = "-m", "unskew", "serve", "--socket", socket, "--address", on_ray.cluster.address
-    with started(tmp_path, *arguments) as server:
+def test_a_server_shares_the_cluster_and_its_death_frees_it(shared_ray, tmp_path):
+    shared_ray.cluster.restore()
+    shared_ray.cluster.wait_for_cores(3)
+    socket = str(shared_ray.cluster.home / "socket")
+    arguments = "-m", "unskew", "serve", "--socket", socket, "--address", shared_ray.cluster.address
+    with python_process(tmp_path, *arguments) as server:
         assert any(line.startswith("serving 3 workers") for line in server.stderr)
         with unskew.Engine(address=socket):
             names = unskew.from_items(range(30_000)).map(node_name).distinct().collect()
-        assert set(names) <= on_ray.cluster.live
-    on_ray.cluster.wait_for_cores(3)
-    with on_ray.engine():
-        assert len(on_ray.cluster.scratch_files()) == 3, "the killed server's were swept"
+        assert set(names) <= shared_ray.cluster.live
+    shared_ray.cluster.wait_for_cores(3)
+    with shared_ray.engine():
+        assert len(shared_ray.cluster.scratch_files()) == 3, "the killed server's were swept"
 
 
 @pytest.mark.parametrize("address", ["ray:", "ray://head:10001", "ray:head"])
@@ -168,7 +175,9 @@ def test_an_address_that_is_not_a_head_s_is_refused(address):
 
 
 @pytest.mark.parametrize("address", ["local", "ray://127.0.0.1:1"])
-def test_the_environment_cannot_start_a_cluster_or_choose_ray_client(on_ray, monkeypatch, address):
+def test_the_environment_cannot_start_a_cluster_or_choose_ray_client(
+    shared_ray, monkeypatch, address
+):
     monkeypatch.setenv("RAY_ADDRESS", address)
     monkeypatch.setattr("ray.is_initialized", lambda: False)
     monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was given the address"))
@@ -176,21 +185,21 @@ def test_the_environment_cannot_start_a_cluster_or_choose_ray_client(on_ray, mon
         unskew.from_items([1]).collect(engine=unskew.Engine(address="ray"))
 
 
-def test_a_connection_through_ray_client_is_refused(on_ray, monkeypatch):
+def test_a_connection_through_ray_client_is_refused(shared_ray, monkeypatch):
     monkeypatch.setattr("ray.util.client.ray.is_connected", lambda: True)
     with pytest.raises(unskew.ConfigError, match="through Ray Client"):
         unskew.from_items([1]).collect(engine=unskew.Engine(address="ray"))
 
 
-def test_joining_keeps_the_program_s_handler_of_sigterm(on_ray, tmp_path):
+def test_joining_keeps_the_program_s_handler_of_sigterm(shared_ray, tmp_path):
     program = (
         "import os, signal\n"
         "from unskew.backends.ray.membership import connected\n"
         "signal.signal(signal.SIGTERM, lambda *_: os._exit(42))\n"
-        f"with connected({on_ray.cluster.address!r}):\n"
+        f"with connected({shared_ray.cluster.address!r}):\n"
         "    signal.raise_signal(signal.SIGTERM)\n"
     )
-    with started(tmp_path, "-c", program) as driver:
+    with python_process(tmp_path, "-c", program) as driver:
         assert driver.wait(60) == 42
 
 

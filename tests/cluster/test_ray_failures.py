@@ -22,7 +22,7 @@ for _number in range(NUMBERS):
     SUMS[_number % KEYS] += _number
 
 
-class Witness:
+class CallGate:
     """Notes each call with its node. The `call`-th at `stage` waits until the test has struck."""
 
     def __init__(self, folder, stage, call=1):
@@ -73,17 +73,17 @@ def written_sums(folder):
 
 
 @pytest.fixture(scope="module")
-def engine(on_ray):
+def engine(shared_ray):
     """One for all these tests, so it also takes on the nodes that replace the lost ones."""
-    with on_ray.engine(heartbeat_timeout_s=5) as started:
+    with shared_ray.engine(heartbeat_timeout_s=5) as started:
         yield started
 
 
 @pytest.fixture
-def cluster(on_ray, engine):
-    on_ray.cluster.restore()
+def cluster(shared_ray, engine):
+    shared_ray.cluster.restore()
     wait_until(lambda: engine._backend.workers == 3)
-    return on_ray.cluster
+    return shared_ray.cluster
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def cluster(on_ray, engine):
 def test_a_node_killed_in_any_phase_costs_only_its_own_work(
     stage, call, partitioner, cluster, tmp_path
 ):
-    witness = Witness(tmp_path / "calls", stage, call)
+    witness = CallGate(tmp_path / "calls", stage, call)
     options = {"partitioner": partitioner, "reducers": 12, "split_size": 1000}
     run = sums(witness).write_text(tmp_path / "out", wait=False, **options)
     with witness.waiting() as node:
@@ -113,7 +113,7 @@ def test_a_node_killed_in_any_phase_costs_only_its_own_work(
 def test_a_frozen_node_is_given_up_by_the_deadline_and_cannot_commit_later(
     cluster, engine, tmp_path
 ):
-    witness = Witness(tmp_path / "calls", "reduce", 20)
+    witness = CallGate(tmp_path / "calls", "reduce", 20)
     run = sums(witness).write_text(tmp_path / "out", wait=False, reducers=12)
     wait_until(lambda: os.path.lexists(tmp_path / "calls/waiting"))
     with cluster.frozen(os.readlink(tmp_path / "calls/waiting")):
@@ -131,7 +131,7 @@ def test_a_replay_that_differs_starts_its_step_over(cluster, tmp_path):
     def by_node(number):
         return os.environ["UNSKEW_TEST_NODE"], number % KEYS
 
-    witness = Witness(tmp_path / "calls", "reduce")
+    witness = CallGate(tmp_path / "calls", "reduce")
     with ThreadPoolExecutor() as thread:
         collected = thread.submit(
             copy_context().run, sums(witness, key_of=by_node).collect, reducers=12
@@ -153,7 +153,7 @@ def test_a_step_that_starts_over_gets_no_worker_that_is_closing(cluster, tmp_pat
     def by_node(number):
         return os.environ["UNSKEW_TEST_NODE"], number % KEYS
 
-    witness = Witness(tmp_path / "calls", "reduce")
+    witness = CallGate(tmp_path / "calls", "reduce")
     job = sums(witness, key_of=by_node).map(Closable)
     run = job.write_text(tmp_path / "out", wait=False, reducers=12)
     with witness.waiting() as node:
@@ -184,7 +184,7 @@ def test_a_lost_node_loses_no_buffered_row_and_mixes_no_runs(stage, is_random, c
         witness("reduce", key)
         yield from values
 
-    witness = Witness(tmp_path / "calls", stage, 30)
+    witness = CallGate(tmp_path / "calls", stage, 30)
     job = unskew.from_items(range(NUMBERS)).map(Stamper).reduce_groups(lines)
     run = job.write_text(tmp_path / "out", wait=False, reducers=12, split_size=1000)
     with witness.waiting() as node:
@@ -203,7 +203,7 @@ def test_a_random_sort_has_every_row_once_after_a_lost_node(cluster, tmp_path):
             witness("reduce", number)
         return number
 
-    witness = Witness(tmp_path / "calls", "reduce", 20)
+    witness = CallGate(tmp_path / "calls", "reduce", 20)
     job = unskew.from_items(range(NUMBERS)).sort(lambda _: os.urandom(8)).map(seen)
     run = job.write_text(tmp_path / "out", wait=False, reducers=12, split_size=1000)
     with witness.waiting() as node:
@@ -215,7 +215,7 @@ def test_a_random_sort_has_every_row_once_after_a_lost_node(cluster, tmp_path):
 def test_earlier_steps_and_unpacked_pieces_are_replayed_for_a_later_step(cluster, tmp_path):
     lines = "".join(f"{number}{' ' * 20}\n" for number in range(NUMBERS))
     (tmp_path / "in.gz").write_bytes(gzip.compress(lines.encode()))
-    witness = Witness(tmp_path / "calls", "reduce", 5)
+    witness = CallGate(tmp_path / "calls", "reduce", 5)
     numbers = unskew.read_text(tmp_path / "in.gz").map(int).distinct()
     run = sums(witness, numbers).write_text(tmp_path / "out", wait=False, reducers=12)
     with witness.waiting() as node:
@@ -225,7 +225,7 @@ def test_earlier_steps_and_unpacked_pieces_are_replayed_for_a_later_step(cluster
 
 
 def test_finished_results_of_a_table_and_a_cache_outlive_their_node(cluster, tmp_path):
-    witness = Witness(tmp_path / "calls", "reduce", 50)
+    witness = CallGate(tmp_path / "calls", "reduce", 50)
 
     def total(group):
         witness("reduce", group["k"][0])

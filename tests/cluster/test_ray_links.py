@@ -55,8 +55,8 @@ def sums():
 
 
 @pytest.fixture
-def links(on_ray):
-    with on_ray.engine(heartbeat_timeout_s=TIMEOUT_S) as engine:
+def links(shared_ray):
+    with shared_ray.engine(heartbeat_timeout_s=TIMEOUT_S) as engine:
         assert len(pairs().collect()) == NUMBERS
         yield [link for _, link in sorted(engine._backend.files.links.items()) if link.workers]
 
@@ -83,8 +83,8 @@ def test_a_node_that_reaches_no_peer_is_given_up_rather_than_all_of_them(links):
     assert links[0].is_lost and not all(link.is_lost for link in links[1:])
 
 
-def test_a_machine_that_is_cut_off_again_stays_out(on_ray):
-    with on_ray.engine(heartbeat_timeout_s=TIMEOUT_S) as engine:
+def test_a_machine_that_is_cut_off_again_stays_out(shared_ray):
+    with shared_ray.engine(heartbeat_timeout_s=TIMEOUT_S) as engine:
         from unskew.backends.ray.host import Unreached
 
         links = engine._backend.files.links
@@ -94,8 +94,8 @@ def test_a_machine_that_is_cut_off_again_stays_out(on_ray):
                 lambda host, news: host._later(host._tell, news), Unreached(node)
             )
             wait_until(lambda node=node: links[node].is_lost)
-        on_ray.cluster.wait_for_cores(1)
+        shared_ray.cluster.wait_for_cores(1)
         time.sleep(1.5)
-        on_ray.cluster.wait_for_cores(1)
+        shared_ray.cluster.wait_for_cores(1)
         assert dict(pairs().reduce_by_key(int.__add__).collect()) == sums()
         assert engine._backend.workers == 2

@@ -15,7 +15,7 @@ import unskew
 from tests.support.doc_snippets import INPUTS, PAGES, Page, commands_of, write_inputs
 from tests.support.paths import ROOT
 from tests.support.processes import Gate
-from tests.support.s3_server import HOST, KEY, REGION, SECRET, Folder
+from tests.support.s3_server import HOST, KEY, REGION, SECRET, BucketFolder
 
 # By how a command starts.
 NOT_RUN = {
@@ -23,7 +23,7 @@ NOT_RUN = {
     "make ": "sets up an environment, and starts these tests",
     ".venv/bin/pytest ": "starts these tests",
     ".venv/bin/python -m benchmarks": "takes minutes on an idle machine",
-    "ray start ": "listens beyond loopback, on several machines; `on_ray` stands in for it",
+    "ray start ": "listens beyond loopback, on several machines; `shared_ray` stands in for it",
 }
 NOT_CODE = ("", "text", "json")
 SMALLER = {
@@ -140,8 +140,8 @@ def test_on_one_machine(page, reader):
 
 
 @pages_with("ray")
-def test_on_ray(page, reader, on_ray):
-    cluster = on_ray.cluster
+def test_on_ray(page, reader, shared_ray):
+    cluster = shared_ray.cluster
     cluster.restore()
     cluster.wait_for_cores(3)
     (reader.home / "ray_bootstrap_config.yaml").write_text("{}")  # see `ray_cluster`
@@ -153,7 +153,7 @@ def test_on_ray(page, reader, on_ray):
 @pages_with("s3")
 def test_on_s3(page, reader, s3_port):
     assert set(re.findall(r"(\w+)://", page.code())) == {"s3"}
-    store = Folder(s3_port)
+    store = BucketFolder(s3_port)
     store.put("logs/clicks/2024-01/one.parquet", INPUTS["clicks/one.parquet"])
     reader.placeholders["s3://"] = f"{store.name('')}/"
     reader.variables |= {

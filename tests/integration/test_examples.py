@@ -14,7 +14,7 @@ from tests.support.paths import ROOT
 TEXT = "the cat and the dog\nand The bird\n"
 
 
-def run_python(folder, *arguments):
+def run_example(folder, *arguments):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
 
@@ -30,7 +30,7 @@ def csv_rows(output):
 
 def test_word_count(tmp_path):
     (tmp_path / "in.txt").write_text(TEXT)
-    run_python(tmp_path, ROOT / "examples/word_count.py", "out", "in.txt")
+    run_example(tmp_path, ROOT / "examples/word_count.py", "out", "in.txt")
     assert lines_of(tmp_path / "out") == [
         "The\t1",
         "and\t2",
@@ -43,13 +43,13 @@ def test_word_count(tmp_path):
 
 def test_top_words(tmp_path):
     (tmp_path / "in.txt").write_text(TEXT)
-    printed = run_python(tmp_path, ROOT / "examples/top_words.py", "in.txt")
+    printed = run_example(tmp_path, ROOT / "examples/top_words.py", "in.txt")
     assert " ".join(printed.split()) == "3 'the' 2 'and' 1 'bird' 1 'cat' 1 'dog'"
 
 
 def test_sessions(tmp_path):
     (tmp_path / "in.txt").write_text("a\t9000\nb\t5\na\t0\noops\na\t1800\na\t9001\n")
-    run_python(tmp_path, ROOT / "examples/sessions.py", "out", "in.txt")
+    run_example(tmp_path, ROOT / "examples/sessions.py", "out", "in.txt")
     assert lines_of(tmp_path / "out") == ["a\t2", "b\t1"]
     report = json.loads((tmp_path / "out/_report.json").read_text())
     assert report["counters"] == {"malformed lines": 1}
@@ -62,7 +62,7 @@ def test_visits(tmp_path):
     ]
     clicks = pa.table({"user": ["hot"] * 5000 + ["cold"] * 2, "ts": times})
     parquet.write_table(clicks, tmp_path / "clicks.parquet")
-    run_python(tmp_path, ROOT / "examples/visits.py", "out", "clicks.parquet")
+    run_example(tmp_path, ROOT / "examples/visits.py", "out", "clicks.parquet")
     assert parquet.read_table(tmp_path / "out").sort_by("user").to_pydict() == {
         "user": ["cold", "hot"],
         "visits": [1, 5],
@@ -72,7 +72,7 @@ def test_visits(tmp_path):
 def test_model_per_customer(tmp_path):
     (tmp_path / "in.csv").write_text("who,day,spent\na,0,1\nb,1,5\na,1,3\na,2,NA\na,3,7\n")
     script = ROOT / "examples/model_per_customer.py"
-    printed = run_python(tmp_path, script, "out", "in.csv", "who", "day", "spent")
+    printed = run_example(tmp_path, script, "out", "in.csv", "who", "day", "spent")
     [row] = csv_rows(tmp_path / "out")
     assert [row["who"], row["rows"]] == ["a", "3"]
     assert [float(row["slope"]), float(row["intercept"])] == pytest.approx([2, 1])
@@ -82,7 +82,7 @@ def test_model_per_customer(tmp_path):
 def test_top_per_group(tmp_path):
     rows = [f"hot,{score * 7 % 1000}\n" for score in range(1000)]
     (tmp_path / "in.csv").write_text("".join(["team,score\n", *rows, "cold,NA\ncold,-1\n"]))
-    run_python(tmp_path, ROOT / "examples/top_per_group.py", "out", "in.csv", "team", "score")
+    run_example(tmp_path, ROOT / "examples/top_per_group.py", "out", "in.csv", "team", "score")
     rows = sorted(csv_rows(tmp_path / "out"), key=lambda row: row["team"])
     assert [row["score"] for row in rows] == ["-1", "", *map(str, range(999, 989, -1))]
 
@@ -90,7 +90,7 @@ def test_top_per_group(tmp_path):
 def test_inverted_index(tmp_path):
     (tmp_path / "a.txt").write_text("The cat, the dog\n")
     (tmp_path / "b.txt").write_text("the bird\n")
-    run_python(tmp_path, ROOT / "examples/inverted_index.py", "out", "a.txt", "b.txt")
+    run_example(tmp_path, ROOT / "examples/inverted_index.py", "out", "a.txt", "b.txt")
     index = {row["word"]: row["files"] for row in map(json.loads, lines_of(tmp_path / "out"))}
     assert index == {
         "the": ["a.txt", "b.txt"],
@@ -104,7 +104,7 @@ def test_dedup_per_domain(tmp_path):
     pages = {"a/1": "Hello, world", "b/1": "hello world", "a/2": "HELLO WORLD 2", "a/3": "Bye"}
     lines = (json.dumps({"url": f"https://{url}", "text": text}) for url, text in pages.items())
     (tmp_path / "in.jsonl").write_text("\n".join(lines))
-    run_python(tmp_path, ROOT / "examples/dedup_per_domain.py", "out", "in.jsonl")
+    run_example(tmp_path, ROOT / "examples/dedup_per_domain.py", "out", "in.jsonl")
     kept = [json.loads(line)["url"] for line in lines_of(tmp_path / "out")]
     assert kept == ["https://a/1", "https://a/3", "https://b/1"]
 
@@ -112,7 +112,7 @@ def test_dedup_per_domain(tmp_path):
 def test_skewed_join(tmp_path):
     (tmp_path / "f.csv").write_text("origin,month,day,dep_delay\nA,1,1,2\nA,1,1,4\nB,1,1,NA\n")
     (tmp_path / "w.csv").write_text("origin,month,day,wind_speed\nA,1,1,1\nA,1,1,2\nA,1,2,9\n")
-    assert run_python(
+    assert run_example(
         tmp_path, ROOT / "examples/skewed_join.py", "f.csv", "w.csv"
     ).splitlines() == [
         "origin=A pairs=4 delay=3.0 wind=1.5",
@@ -121,12 +121,12 @@ def test_skewed_join(tmp_path):
 
 
 def test_report_page(tmp_path):
-    run_python(tmp_path, ROOT / "examples/report_page.py", "page.html")
+    run_example(tmp_path, ROOT / "examples/report_page.py", "page.html")
     assert "held the job up" in (tmp_path / "page.html").read_text()
 
 
 def test_the_demo_runs_one_job_under_three_partitioners(tmp_path):
-    printed = run_python(tmp_path, ROOT / "examples/demo.py")
+    printed = run_example(tmp_path, ROOT / "examples/demo.py")
     assert len(re.findall(r"hottest keys: .*'if'", printed)) == 3
     assert len(set(re.findall(r"^\w+: ([\d,]+) records", printed, re.MULTILINE))) == 1
     assert len(re.findall(r"busiest worker: \d", printed)) == 3

@@ -18,12 +18,12 @@ COMPARING = (
 )
 
 
-def invoked(command, words, stdin=None):
+def run_command(command, words, stdin=None):
     with mock.patch.object(adapters, "_engine", lambda flags: contextlib.nullcontext()):
         return CliRunner().invoke(command, list(map(str, words)), input=stdin)
 
 
-def streaming(flags, text=None):
+def run_streaming(flags, text=None):
     """From `in`, which gets the text, to `out`."""
     if text is not None:
         Path("in").write_bytes(text)
@@ -31,24 +31,24 @@ def streaming(flags, text=None):
     start = ["-input", "in"] * ("-input" not in words) + ["-output", "out"] * (
         "-output" not in words
     )
-    return invoked(adapters.streaming, [*start, *words])
+    return run_command(adapters.streaming, [*start, *words])
 
 
-def parts(folder="out"):
+def part_contents(folder="out"):
     return [path.read_bytes() for path in sorted(Path(folder).glob("part-*"))]
 
 
-def parts_after(flags, text=None):
-    result = streaming(f"{flags} --overwrite", text)
+def streaming_parts(flags, text=None):
+    result = run_streaming(f"{flags} --overwrite", text)
     assert result.exit_code == 0, result.stderr or result.exception
-    return parts()
+    return part_contents()
 
 
-def report(folder="out"):
+def stored_report(folder="out"):
     return json.loads(Path(folder, "_report.json").read_text())
 
 
-def written(name, source):
+def write_file(name, source):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text(textwrap.dedent(source).lstrip("\n"))
     return name

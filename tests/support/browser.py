@@ -41,7 +41,7 @@ def chromium():
 
 
 @contextlib.contextmanager
-def visiting(browser, path, width=1100, scheme="light", scale=1):
+def open_page(browser, path, width=1100, scheme="light", scale=1):
     address, surprises = Path(path).resolve().as_uri(), []
     screen = {"viewport": {"width": width, "height": 800}, "device_scale_factor": scale}
     with browser.new_context(color_scheme=scheme, offline=True, **screen) as context:
@@ -54,5 +54,5 @@ def visiting(browser, path, width=1100, scheme="light", scale=1):
 
 
 if __name__ == "__main__":
-    with chromium() as browser, visiting(browser, sys.argv[1]) as visit:
+    with chromium() as browser, open_page(browser, sys.argv[1]) as visit:
         visit.page.screenshot(path=sys.argv[2], full_page=True)

@@ -8,7 +8,7 @@ from contextlib import closing
 import unskew
 
 
-def strike_once(folder):
+def die_once(folder):
     try:
         (folder / "struck").symlink_to(str(os.getpid()))
     except FileExistsError:
@@ -16,12 +16,12 @@ def strike_once(folder):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def saved(folder):
+def saved_rows(folder):
     with closing(sqlite3.connect(folder / "rows.db")) as database:
         return database.execute("select n, pid, stamp from rows").fetchall()
 
 
-def savers(folder, dies_at=40, flushes=False):
+def saver_class(folder, dies_at=40, flushes=False):
     """A class that holds rows back from SQLite. One process dies at its `dies_at`-th row."""
     with closing(sqlite3.connect(folder / "rows.db")) as database:
         database.execute("create table if not exists rows (n, pid, stamp)")
@@ -39,7 +39,7 @@ def savers(folder, dies_at=40, flushes=False):
             self.buffer.append((n, os.getpid(), stamp))
             self.rows += 1
             if self.rows == dies_at:
-                strike_once(folder)
+                die_once(folder)
             return n
 
         def stamp(self, n):
@@ -59,7 +59,7 @@ def savers(folder, dies_at=40, flushes=False):
 
         def close(self):
             if dies_at == "close":
-                strike_once(folder)
+                die_once(folder)
             self.is_closed = True
             self.save()
 

@@ -11,7 +11,7 @@ import psutil
 
 
 @contextlib.contextmanager
-def started(folder, *arguments, **options):
+def python_process(folder, *arguments, **options):
     """Python, working in `folder` with `folder/tmp` as its temporary folder."""
     (folder / "tmp").mkdir(exist_ok=True)
     environment = os.environ | {"TMPDIR": str(folder / "tmp"), "TERM": "xterm"}
@@ -24,13 +24,13 @@ def started(folder, *arguments, **options):
             process.kill()
 
 
-def finished(folder, *arguments):
-    with started(folder, *arguments) as process:
+def run_python(folder, *arguments):
+    with python_process(folder, *arguments) as process:
         output, errors = process.communicate(timeout=90)
     return subprocess.CompletedProcess(arguments, process.returncode, output, errors)
 
 
-def script(folder, source):
+def write_script(folder, source):
     path = folder / "driver.py"
     path.write_text(textwrap.dedent(source))
     return path
@@ -38,7 +38,7 @@ def script(folder, source):
 
 def printed_by(folder, source, *arguments):
     """The standard output of a script that must succeed."""
-    result = finished(folder, script(folder, source), *arguments)
+    result = run_python(folder, write_script(folder, source), *arguments)
     assert result.returncode == 0, result.stderr
     return result.stdout
 

@@ -11,10 +11,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
+
+from tests.support.processes import wait_until
 
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -89,14 +90,6 @@ class RayCluster:
         return [path for name in self.live for path in (self.home / name).glob("unskew-*")]
 
 
-def wait_until(condition, timeout_s=30):
-    deadline_s = time.monotonic() + timeout_s
-    while not condition():
-        if time.monotonic() > deadline_s:
-            raise TimeoutError(f"the cluster was not as awaited within {timeout_s} s")
-        time.sleep(0.01)
-
-
 def _signal(processes, number):
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -116,7 +109,12 @@ def ray_cluster(object_store_size=200 << 20):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         environment = {**os.environ, "HOME": home}
         # -P, or the modules beside this one would hide those of the same names.
-        command = [sys.executable, "-P", __file__, str(object_store_size)]
+        command = [
+            sys.executable,
+            "-P",
+            Path(__file__).with_name("ray_head.py"),
+            str(object_store_size),
+        ]
         with subprocess.Popen(command, env=environment, **pipes) as process:
             try:
                 yield RayCluster(Path(home), process)
@@ -128,22 +126,3 @@ def ray_cluster(object_store_size=200 << 20):
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(10)
                 process.kill()
-
-
-def _serve():
-    from ray.cluster_utils import Cluster
-
-    answers, home = os.fdopen(os.dup(1), "w"), os.environ["HOME"]
-    os.dup2(2, 1)
-    small = {"object_store_memory": int(sys.argv[1]), "include_dashboard": False}
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, **small})
-    print(json.dumps(cluster.address), file=answers, flush=True)
-    for cores, name in map(json.loads, sys.stdin):
-        os.environ.update(TMPDIR=f"{home}/{name}", UNSKEW_TEST_NODE=name)
-        node = cluster.add_node(num_cpus=cores, resources={name: 1}, wait=False, **small)
-        print(node.all_processes["raylet"][0].process.pid, file=answers, flush=True)
-    cluster.shutdown()
-
-
-if __name__ == "__main__":
-    _serve()

@@ -5,7 +5,7 @@ import argparse
 ROWS = 300
 
 
-class Fuse:
+class FailingStep:
     """A last step that fails the job's first run after some calls, and counts the second's."""
 
     def __init__(self, folder):
@@ -27,13 +27,13 @@ class Fuse:
         self._calls.write_text("")
 
 
-def by_parser():
+def rate_from_arguments():
     parser = argparse.ArgumentParser()
     parser.add_argument("--rate")
     return parser.parse_args().rate
 
 
-def by_import():
+def rate_from_import():
     import rates_at_import
 
     return rates_at_import.RATE.value

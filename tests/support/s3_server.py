@@ -28,12 +28,12 @@ _SERVICES = ("master", "volume", "filer", "s3")
 _WATCHED = '"$@" & read -r _; kill -9 $!; wait'
 
 
-def address(port, path, login=f"{KEY}:{SECRET}@"):
+def s3_uri(port, path, login=f"{KEY}:{SECRET}@"):
     options = f"endpoint_override={HOST}:{port}&scheme=http&region={REGION}"
     return f"s3://{login}{BUCKET}/{path}?{options}"
 
 
-class Folder:
+class BucketFolder:
     """One test's own folder of the bucket, as another tool sees it."""
 
     def __init__(self, port):
@@ -41,7 +41,7 @@ class Folder:
         self.files = _file_system(port)
 
     def uri(self, path, port=None, **login):
-        return address(port or self.port, f"{self.prefix}/{path}", **login)
+        return s3_uri(port or self.port, f"{self.prefix}/{path}", **login)
 
     def name(self, path):
         return f"s3://{self.path(path)}"
@@ -147,7 +147,7 @@ def _takes_objects(port):
         socket.create_connection((HOST, port)).close()
         _file_system(port, allow_bucket_creation=True).create_dir(BUCKET)
         for name in "ab":  # after its first write, a new server holds the next for 15 s
-            Folder(port).put(name, b"probe")
+            BucketFolder(port).put(name, b"probe")
     except OSError:
         return False
     return True

@@ -78,5 +78,5 @@ def rows_of(table):
     return [comparable(row) for row in table.to_pylist()]
 
 
-def bag_of(table):
+def row_counts(table):
     return Counter(rows_of(table))

@@ -26,16 +26,16 @@ def bag(records):
     return Counter(map(canonical, records))
 
 
-def parts(folder):
+def lines_by_part(folder):
     """The lines of each part file of a job's output."""
     return [part.read_text("utf-8").splitlines() for part in sorted(Path(folder).glob("part-*"))]
 
 
-def listed(key, values):
+def list_values(key, values):
     yield key, list(values)
 
 
-def total(key, values):
+def sum_values(key, values):
     yield key, sum(values)
 
 

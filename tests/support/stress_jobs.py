@@ -30,7 +30,7 @@ class Case(NamedTuple):
         )
 
 
-def dawdle(number):
+def pause_sometimes(number):
     """Gives tasks the time to be cut, paused and killed."""
     if number % 61 == 0:
         time.sleep(0.001)
@@ -48,7 +48,7 @@ class Parse:
 
 def pair_of(line):
     key, number = line.split()
-    dawdle(int(number))
+    pause_sometimes(int(number))
     return key, int(number)
 
 
@@ -56,7 +56,7 @@ def checksum(key, numbers):
     """Shows any value that is lost, repeated or out of its place."""
     total, scale = 0, 1
     for number in numbers:
-        dawdle(number)
+        pause_sometimes(number)
         total, scale = (total * 31 + number) % 1_000_003, scale * 31 % 1_000_003
     yield key, (total, scale)
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import finished, started
+from tests.support.processes import python_process, run_python
 
 
 @dataclass
-class Served:
+class Server:
     folder: Path
     process: object
 
@@ -20,21 +20,21 @@ class Served:
         return str(self.folder / "s")
 
     def command(self, *arguments):
-        return finished(self.folder, "-m", "unskew", *arguments, "--address", self.address)
+        return run_python(self.folder, "-m", "unskew", *arguments, "--address", self.address)
 
     def rows(self):
         return [line.split() for line in self.command("jobs").stdout.splitlines()[2:]]
 
 
 @contextlib.contextmanager
-def serving(folder, *flags, **options):
+def running_server(folder, *flags, **options):
     arguments = "-m", "unskew", "serve", "--socket", "s", "--workers", 2, *flags
-    with started(folder, *arguments, **options) as process:
+    with python_process(folder, *arguments, **options) as process:
         assert process.stderr.readline().startswith("serving 2 workers")
-        yield Served(folder, process)
+        yield Server(folder, process)
 
 
 @pytest.fixture(scope="module")
 def server():
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder, serving(Path(folder)) as served:
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, running_server(Path(folder)) as served:
         yield served

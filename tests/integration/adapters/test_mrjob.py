@@ -12,8 +12,8 @@ import mrjob.examples
 import pytest
 from mrjob.protocol import StandardJSONProtocol
 
-from tests.support.adapter_commands import invoked, parts, report, written
-from tests.support.processes import finished
+from tests.support.adapter_commands import part_contents, run_command, stored_report, write_file
+from tests.support.processes import run_python
 from unskew.adapters.mrjob.protocols import Pairs, ProtocolOutput
 from unskew.cli import adapters
 from unskew.errors import ConfigError, UserCodeError
@@ -38,39 +38,39 @@ END = """
 
 
 @pytest.fixture(autouse=True)
-def _in_own_folder(engine, tmp_path, monkeypatch):
+def _in_tmp_path(engine, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setenv("MRJOB_CONF", written("empty.conf", "runners: {}"))
+    monkeypatch.setenv("MRJOB_CONF", write_file("empty.conf", "runners: {}"))
     # As the workers have it, since one example prints in the order of a set.
     monkeypatch.setenv("PYTHONHASHSEED", os.environ.get("PYTHONHASHSEED", "0"))
     Path("in").write_bytes(b"b a\r\n\n9 10 2 a\nna\xefve\ta\rb\n\xc3\xa9 10")
 
 
-def job(body):
-    return written("job.py", START + body + END)
+def write_job(body):
+    return write_file("job.py", START + body + END)
 
 
-def printed(*words, stdin=None):
-    result = invoked(adapters.mrjob, words, stdin)
+def printed_by_unskew(*words, stdin=None):
+    result = run_command(adapters.mrjob, words, stdin)
     assert result.exit_code == 0, result.exception or result.stderr
     return result.stdout_bytes.split(b"\n")[:-1]
 
 
 def printed_by_mrjob(*words):
-    result = finished(Path.cwd(), *words, "--output-dir", "stock")
+    result = run_python(Path.cwd(), *words, "--output-dir", "stock")
     assert result.returncode == 0, result.stderr
-    return b"".join(parts("stock")).split(b"\n")[:-1]
+    return b"".join(part_contents("stock")).split(b"\n")[:-1]
 
 
 def assert_same_lines(*words, runner="inline"):
     expected = sorted(printed_by_mrjob(*words, "-r", runner))
     assert expected
-    assert sorted(printed(*words)) == expected
+    assert sorted(printed_by_unskew(*words)) == expected
 
 
-def failure(kind, *words):
-    error = invoked(adapters.mrjob, words).exception
+def error_message(kind, *words):
+    error = run_command(adapters.mrjob, words).exception
     assert isinstance(error, kind), error
     return str(error)
 
@@ -93,7 +93,7 @@ def test_the_classifier_differs_only_in_the_rounding_of_its_sums():
         return sorted(re.sub(rb"\d+\.\d+", lambda n: b"%.6f" % float(n[0]), line) for line in lines)
 
     words = EXAMPLES / "mr_text_classifier.py", *sorted(POEMS.iterdir()), "--min-df", "1"
-    assert rounded(printed(*words)) == rounded(printed_by_mrjob(*words)) != []
+    assert rounded(printed_by_unskew(*words)) == rounded(printed_by_mrjob(*words)) != []
 
 
 @embedded_only
@@ -105,9 +105,9 @@ def test_mrjobs_examples_with_commands_give_the_same_lines(words):
 
 
 def test_steps_hooks_options_files_and_counters():
-    written("helper.py", "FACTOR = 3")
-    written("near/words", "shipped")
-    written("elsewhere/scale", "7")
+    write_file("helper.py", "FACTOR = 3")
+    write_file("near/words", "shipped")
+    write_file("elsewhere/scale", "7")
     body = """
         FILES, DIRS, SORT_VALUES = ["near/words#alias"], ["near"], True
         JOBCONF = {"my.setting": "job"}
@@ -148,13 +148,15 @@ def test_steps_hooks_options_files_and_counters():
             ]
     """
     flags = "--memory", 2, "--scale", "elsewhere/scale", "--cmdenv", "OWN=!", "--no-progress"
-    assert printed(job(body), "in", *flags, "--output-dir", "out", "--cat-output") == [
+    assert printed_by_unskew(
+        write_job(body), "in", *flags, "--output-dir", "out", "--cat-output"
+    ) == [
         b'"files"\t[[["shippedshipped!", "step"], "job", "true"], "job"]',
         b'"seen"\t[[[[5, 42], "step"], "job", "true"], "job"]',
         b'["word", {"of": [1]}]\t[[["\\u00e9", "a", "a", "a", "b", "b", "na\\u00efve", '
         b'10, 10, 2, 9, "step"], "job", "true"], "job"]',
     ]
-    assert report()["counters"] == {"a;b,lines": 5, "by,hand": 2}
+    assert stored_report()["counters"] == {"a;b,lines": 5, "by,hand": 2}
 
 
 JOBS = {
@@ -230,7 +232,7 @@ JOBS = {
 @embedded_only
 @pytest.mark.parametrize("body", JOBS.values(), ids=JOBS)
 def test_awkward_jobs_give_the_same_lines(body):
-    assert_same_lines(job(body), "in", runner="local" if "print" in body else "inline")
+    assert_same_lines(write_job(body), "in", runner="local" if "print" in body else "inline")
 
 
 @embedded_only
@@ -243,14 +245,14 @@ def test_the_scripts_log_handlers_do_not_pile_up():
         def mapper(self, _, line):
             self.log.warning("once")
     """
-    printed(job(body), *["in"] * 8)
+    printed_by_unskew(write_job(body), *["in"] * 8)
     assert Path("log").read_text() == "once\n" * 5 * 8
 
 
 @embedded_only
 def test_a_broken_configuration_is_named():
-    words = EXAMPLES / "mr_wc.py", "in", "-c", written("broken.conf", "runners: [")
-    assert "broken.conf" in failure(ConfigError, *words)
+    words = EXAMPLES / "mr_wc.py", "in", "-c", write_file("broken.conf", "runners: [")
+    assert "broken.conf" in error_message(ConfigError, *words)
 
 
 @embedded_only
@@ -267,7 +269,7 @@ def test_command_steps_and_pre_filters():
                        reducer_pre_filter="grep -av na", reducer=self.tally),
             ]
     """
-    assert printed(job(body), "in") == [b'"1 a"\t2']
+    assert printed_by_unskew(write_job(body), "in") == [b'"1 a"\t2']
 
 
 @embedded_only
@@ -279,16 +281,22 @@ def test_setup_commands_give_each_task_a_process():
         def reducer(self, key, values):
             yield key + os.environ["MADE"], sum(values)
     """
-    assert_same_lines(job(body), "in", "--setup", "export MADE=yes", runner="local")
+    assert_same_lines(write_job(body), "in", "--setup", "export MADE=yes", runner="local")
 
 
 def test_standard_input_and_joined_gzip_members():
     Path("in.gz").write_bytes(gzip.compress(b"a\n") + gzip.compress(b"b\n"))
     words = [f"w{number}" for number in random.Random(0).choices(range(5), k=60_000)]
-    lines = printed(EXAMPLES / "mr_word_freq_count.py", "in.gz", "-", stdin="\n".join(words))
+    lines = printed_by_unskew(
+        EXAMPLES / "mr_word_freq_count.py", "in.gz", "-", stdin="\n".join(words)
+    )
     counts = [b'"%s"\t%d' % (word.encode(), words.count(word)) for word in sorted(set(words))]
     assert lines == [b'"a"\t1', b'"b"\t1', *counts]
-    assert printed(EXAMPLES / "mr_wc.py", stdin="") == [b'"chars"\t0', b'"lines"\t0', b'"words"\t0']
+    assert printed_by_unskew(EXAMPLES / "mr_wc.py", stdin="") == [
+        b'"chars"\t0',
+        b'"lines"\t0',
+        b'"words"\t0',
+    ]
 
 
 def test_a_closed_standard_input_is_named():
@@ -301,7 +309,7 @@ def test_a_closed_standard_input_is_named():
 def test_mapper_raw_gets_archives_as_they_are_and_gzip_unpacked():
     Path("a.tar").write_bytes(b"12345")
     Path("b.gz").write_bytes(gzip.compress(b"123"))
-    lines = printed(job(JOBS["whole files"]), "a.tar", "b.gz", "-", stdin="1")
+    lines = printed_by_unskew(write_job(JOBS["whole files"]), "a.tar", "b.gz", "-", stdin="1")
     assert sorted(line[-1:] for line in lines) == [b"1", b"3", b"5"]
 
 
@@ -325,8 +333,8 @@ def test_hadoops_settings_are_honoured():
         def reducer_final(self):
             yield "end", None
     """
-    assert printed(job(body), "in", "-o", "out") == []
-    assert parts() == [b"n\t10 10 9 2\nend\n"]
+    assert printed_by_unskew(write_job(body), "in", "-o", "out") == []
+    assert part_contents() == [b"n\t10 10 9 2\nend\n"]
 
 
 def test_an_error_has_the_traceback_and_the_line():
@@ -334,11 +342,11 @@ def test_an_error_has_the_traceback_and_the_line():
         def mapper(self, _, line):
             yield line, 1 / (len(line) - 8)
     """
-    message = failure(UserCodeError, job(body), "in", "-o", "out")
+    message = error_message(UserCodeError, write_job(body), "in", "-o", "out")
     assert "the mapper of step 1 raised ZeroDivisionError at 'in', line 3" in message
     assert "yield line, 1 / (len(line) - 8)" in message
     assert not Path("out").exists()
-    assert "BOOM" in failure(UserCodeError, EXAMPLES / "mr_boom.py", "in")
+    assert "BOOM" in error_message(UserCodeError, EXAMPLES / "mr_boom.py", "in")
 
 
 @embedded_only
@@ -357,7 +365,7 @@ def test_a_later_step_cannot_swallow_an_earlier_ones_error():
         def steps(self):
             return [MRStep(reducer=self.fail), MRStep(mapper=lambda key, value: ())]
     """
-    message = failure(UserCodeError, job(body), "in")
+    message = error_message(UserCodeError, write_job(body), "in")
     assert "the reducer of step 1 raised KeyError at or just before the key null" in message
 
 
@@ -373,13 +381,13 @@ def test_a_later_step_cannot_swallow_an_earlier_ones_error():
     ],
 )
 def test_what_cannot_run_is_refused_by_name(words, cause):
-    assert cause in failure(ConfigError, *words, "in")
+    assert cause in error_message(ConfigError, *words, "in")
 
 
 @embedded_only
 def test_the_command_as_a_user_runs_it(tmp_path):
-    written("job.py", START + "        def mapper(self, _, line): yield len(line), None\n")
-    result = finished(tmp_path, "-m", "unskew", "mrjob", "job.py", "in", "--workers=1", "-q")
+    write_file("job.py", START + "        def mapper(self, _, line): yield len(line), None\n")
+    result = run_python(tmp_path, "-m", "unskew", "mrjob", "job.py", "in", "--workers=1", "-q")
     assert (result.stdout.split()[::2], result.stderr) == (["3", "0", "8", "9", "4"], "")
 
 

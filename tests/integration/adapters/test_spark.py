@@ -42,25 +42,25 @@ def spark():
         yield session
 
 
-def lopsided(spark, rows=6000, *columns):
+def skewed_frame(spark, rows=6000, *columns):
     """Two rows in three have the key 0."""
     key = "IF(id % 3 > 0, 0, id % 50 + 1) AS key"
     return spark.range(rows, numPartitions=2).selectExpr("id", key, *columns)
 
 
-def lopsided_ids(rows=6000):
+def skewed_ids(rows=6000):
     ids = defaultdict(list)
     for number in range(rows):
         ids[0 if number % 3 else number % 50 + 1].append(number)
     return ids
 
 
-def noted(rows):
+def tag_with_task(rows):
     """A row for each row, with other columns than `NOTES`."""
     return {"row": rows["id"], "task": TaskContext.get().partitionId(), "head": rows["id"][0]}
 
 
-def notes(slices):
+def gather_tags(slices):
     slices = pa.table(slices).to_pydict()
     return [{"ids": slices["row"], "partitions": slices["task"], "heads": slices["head"]}]
 
@@ -81,9 +81,7 @@ def slices_of(row):
 
 
 def assert_sliced_and_balanced(results, rows=6000):
-    assert sorted((row.key, sorted(row.ids)) for row in results) == sorted(
-        lopsided_ids(rows).items()
-    )
+    assert sorted((row.key, sorted(row.ids)) for row in results) == sorted(skewed_ids(rows).items())
     assert [row.key for row in results if len(slices_of(row)) > 1] == [0]
     assert imbalance(results) < 1.15
 
@@ -91,10 +89,10 @@ def assert_sliced_and_balanced(results, rows=6000):
 def test_a_hot_key_is_sliced_in_order_and_merged_once(spark):
     grade = "element_at(array(1.5d, double('nan'), NULL, 0d, -0d), int(id % 5) + 1) AS grade"
     word = "IF(id % 11 = 0, NULL, concat('é', id % 7)) AS word"
-    frame = lopsided(spark, 30_000, grade, word, "timestamp_seconds(id % 2) AS at")
+    frame = skewed_frame(spark, 30_000, grade, word, "timestamp_seconds(id % 2) AS at")
     order = [("grade", "descending"), "word", ("at", "descending")]
     results = map_groups(
-        frame, "key", noted, NOTES, merge=notes, check_merge=False, order_by=order
+        frame, "key", tag_with_task, NOTES, merge=gather_tags, check_merge=False, order_by=order
     ).collect()
 
     def rank(number):
@@ -107,7 +105,7 @@ def test_a_hot_key_is_sliced_in_order_and_merged_once(spark):
 
 
 def test_rows_are_hashed_with_their_maps_and_placed_without_repartition_by_id(spark, monkeypatch):
-    frame = lopsided(spark).selectExpr(
+    frame = skewed_frame(spark).selectExpr(
         "key", "array(named_struct('a.b', map('id', map(1, id), 'x', NULL))) AS nested"
     )
     for cls in type(frame).__mro__:
@@ -116,9 +114,9 @@ def test_rows_are_hashed_with_their_maps_and_placed_without_repartition_by_id(sp
 
     def unpacked(rows):
         cells = rows["nested"].to_pylist()
-        return noted({"id": [dict(cell[0]["a.b"])["id"][0][1] for cell in cells]})
+        return tag_with_task({"id": [dict(cell[0]["a.b"])["id"][0][1] for cell in cells]})
 
-    result = map_groups(frame, "key", unpacked, NOTES, merge=notes, check_merge=False)
+    result = map_groups(frame, "key", unpacked, NOTES, merge=gather_tags, check_merge=False)
     assert_sliced_and_balanced(result.collect())
     assert "hashpartitioning(address" in result._jdf.queryExecution().executedPlan().toString()
 
@@ -128,10 +126,10 @@ def test_without_a_merge_a_hot_key_is_whole_and_alone(spark):
         tasks = [TaskContext.get().partitionId()] * len(rows)
         return [{"ids": rows["id"].to_pylist(), "partitions": tasks}]
 
-    result = map_groups(lopsided(spark), "KEY", whole, NOTES, order_by=("id", "descending"))
+    result = map_groups(skewed_frame(spark), "KEY", whole, NOTES, order_by=("id", "descending"))
     rows = result.collect()
     assert result.columns == ["key", "ids", "partitions", "heads"]
-    assert sorted((row.key, row.ids[::-1]) for row in rows) == sorted(lopsided_ids().items())
+    assert sorted((row.key, row.ids[::-1]) for row in rows) == sorted(skewed_ids().items())
     assert imbalance(rows) == pytest.approx(PARTITIONS * 2 / 3)
 
 
@@ -139,7 +137,7 @@ def test_a_key_with_no_other_column_is_planned_whole(spark):
     def count(rows):
         return [{"partitions": [TaskContext.get().partitionId()] * len(rows)}]
 
-    keys = lopsided(spark).select("key")
+    keys = skewed_frame(spark).select("key")
     rows = map_groups(
         keys, "key", count, NOTES, merge=lambda slices: slices, check_merge=False
     ).collect()
@@ -162,16 +160,16 @@ def test_retried_tasks_place_every_row_as_before(spark, tmp_path):
         yield from shuffled[1000:].to_batches()
 
     def fn(rows):
-        yield noted(rows)
+        yield tag_with_task(rows)
         if rows["key"][0].as_py() == 0:
             fail_once("fn")
 
     def merge(slices):
-        yield notes(slices)
+        yield gather_tags(slices)
         if slices["key"][0].as_py() == 0:
             fail_once("merge")
 
-    frame = lopsided(spark)
+    frame = skewed_frame(spark)
     result = map_groups(
         frame.mapInArrow(unsteady, frame.schema), "key", fn, NOTES, merge=merge, check_merge=False
     )
@@ -190,10 +188,12 @@ def test_retried_tasks_place_every_row_as_before(spark, tmp_path):
 def test_random_values_are_fixed_before_they_place_rows(spark):
     """Newer releases notice a map task that gives other rows the second time."""
     setting = "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch"
-    frame, before = lopsided(spark, 6000, "uuid() AS token"), spark.conf.get(setting, "false")
+    frame, before = skewed_frame(spark, 6000, "uuid() AS token"), spark.conf.get(setting, "false")
     spark.conf.set(setting, "false")
     try:
-        result = map_groups(frame, "key", noted, NOTES, merge=notes, check_merge=False)
+        result = map_groups(
+            frame, "key", tag_with_task, NOTES, merge=gather_tags, check_merge=False
+        )
     finally:
         spark.conf.set(setting, before)
     assert "uuid" not in result._jdf.queryExecution().executedPlan().toString()
@@ -209,11 +209,13 @@ def test_a_wrong_sample_costs_no_rows_and_no_order(spark, tmp_path):
             keys = np.where(ids % 3 > 0, 0, ids % 50 + 1) if is_later else ids * 0
             yield pa.record_batch({"id": ids if is_later else ids // 2, "key": keys})
 
-    frame = lopsided(spark).mapInArrow(changing, "id long, key long")
-    result = map_groups(frame, "key", noted, NOTES, merge=notes, check_merge=False, order_by="id")
+    frame = skewed_frame(spark).mapInArrow(changing, "id long, key long")
+    result = map_groups(
+        frame, "key", tag_with_task, NOTES, merge=gather_tags, check_merge=False, order_by="id"
+    )
     (tmp_path / "later").touch()
     results = result.collect()
-    assert sorted((row.key, row.ids) for row in results) == sorted(lopsided_ids().items())
+    assert sorted((row.key, row.ids) for row in results) == sorted(skewed_ids().items())
     assert imbalance(results) > 1.15
 
 
@@ -299,7 +301,7 @@ KINDS = {"string": "s", "datetime64": "t", "datetime": "t", "boolean": "b", "dat
 SLOTTED = {f"{letter}{number}": kind for letter, kind in SLOTS.items() for number in range(8)}
 
 
-def slotted(key, group):
+def run_idiom(key, group):
     idiom = pandas_idioms.PLAIN_IDIOMS[key[0]]
     result = pandas_idioms.as_frame(pandas_idioms.call(idiom, key[1], group.drop(columns="idiom")))
     columns = {"idiom": key[0], "k": key[1], "row": np.arange(len(result))}
@@ -322,7 +324,7 @@ def test_idioms_give_what_apply_in_pandas_gives(spark):
     schema, by = f"idiom string, k double, row long, seen string, {columns}", ["idiom", "k"]
 
     def in_order(key, group):
-        result = slotted(key, group.sort_values("id", ignore_index=True))
+        result = run_idiom(key, group.sort_values("id", ignore_index=True))
         # Spark fails on text that Arrow holds in several chunks.
         return result.astype({name: object for name in result if name.startswith("s")})
 
@@ -331,7 +333,7 @@ def test_idioms_give_what_apply_in_pandas_gives(spark):
         rows = ({name: cell for name, cell in row.items() if cell is not None} for row in found)
         return {(row["idiom"], row.get("k"), row["row"]): row for row in rows}
 
-    ours = answer(map_groups(rows, by, slotted, schema, order_by="id", format="pandas"))
+    ours = answer(map_groups(rows, by, run_idiom, schema, order_by="id", format="pandas"))
     sparks = answer(rows.groupBy(by).applyInPandas(in_order, schema))
     assert [
         (answer, sparks.get(at)) for at, answer in ours.items() if answer != sparks.get(at)
@@ -367,7 +369,7 @@ def test_a_time_too_far_for_nanoseconds_affects_only_its_group(spark):
 
 
 def test_every_slice_has_floats_and_a_merge_may_give_a_series(spark):
-    frame = lopsided(spark, 6000, "IF(id = 1, NULL, id) AS n")
+    frame = skewed_frame(spark, 6000, "IF(id = 1, NULL, id) AS n")
 
     def merge(slices):
         return pd.Series({"kinds": ",".join(set(slices.value)), "name": slices.name})
@@ -403,8 +405,8 @@ def test_a_merge_is_checked_on_the_head_of_the_hottest_key(spark):
     def total(rows):
         return {"x": rows["x"].sum()}
 
-    frame = lopsided(spark, 600, "sqrt(id) AS x")
-    head_mean = np.sqrt(lopsided_ids(600)[0][-64:]).mean()
+    frame = skewed_frame(spark, 600, "sqrt(id) AS x")
+    head_mean = np.sqrt(skewed_ids(600)[0][-64:]).mean()
     expected = f"64 values give .'key': 0, 'x': {str(head_mean)[:8]}.*check_merge=False"
     by_id = {"order_by": [("id", "descending")], "format": "pandas"}
     with pytest.raises(unskew.RecordError, match=expected):
@@ -416,7 +418,13 @@ def test_a_merge_is_checked_on_the_head_of_the_hottest_key(spark):
 
 def test_no_key_columns_make_one_group(spark):
     result = map_groups(
-        spark.range(500), [], noted, NOTES, merge=notes, check_merge=False, order_by="id"
+        spark.range(500),
+        [],
+        tag_with_task,
+        NOTES,
+        merge=gather_tags,
+        check_merge=False,
+        order_by="id",
     )
     [row] = result.collect()
     assert row.ids == list(range(500))
@@ -424,7 +432,9 @@ def test_no_key_columns_make_one_group(spark):
 
 
 def test_an_empty_frame_gives_an_empty_result(spark):
-    result = map_groups(lopsided(spark).where("id < 0"), "key", noted, NOTES, merge=notes)
+    result = map_groups(
+        skewed_frame(spark).where("id < 0"), "key", tag_with_task, NOTES, merge=gather_tags
+    )
     assert (result.columns, result.collect()) == (["key", "ids", "partitions", "heads"], [])
 
 
@@ -433,14 +443,14 @@ def test_an_error_names_the_key_and_the_users_line(spark):
         return {"n": 1 // (rows["key"][0].as_py() - 17)}
 
     with pytest.raises(Exception, match="raised ZeroDivisionError at the key 17") as caught:
-        map_groups(lopsided(spark), "key", fragile, "n long", partitions=1).collect()
+        map_groups(skewed_frame(spark), "key", fragile, "n long", partitions=1).collect()
     assert f'{Path(__file__).name}", line' in str(caught.value)
     assert "in fragile" in str(caught.value)
 
 
 def test_bad_arguments_are_refused_by_name(spark):
-    frame = lopsided(spark, 10, "array(1) AS list")
-    good = {"frame": frame, "by": "key", "fn": noted, "schema": NOTES}
+    frame = skewed_frame(spark, 10, "array(1) AS list")
+    good = {"frame": frame, "by": "key", "fn": tag_with_task, "schema": NOTES}
     cases = [
         ({"frame": frame.groupBy("key")}, "frame is a GroupedData"),
         ({"frame": frame.select("key", "id", "id")}, "the column 'id' twice"),

@@ -12,11 +12,11 @@ import pytest
 from tests.support.adapter_commands import (
     COMPARING,
     KEY_FIELDS,
-    parts,
-    parts_after,
-    report,
-    streaming,
-    written,
+    part_contents,
+    run_streaming,
+    stored_report,
+    streaming_parts,
+    write_file,
 )
 
 RUNS_ON_RAY = True
@@ -27,7 +27,7 @@ N_LINES = "-inputformat org.apache.hadoop.mapred.lib.NLineInputFormat"
 
 
 @pytest.fixture(autouse=True)
-def _in_own_folder(engine, tmp_path, monkeypatch):
+def _in_tmp_path(engine, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
@@ -57,7 +57,7 @@ def _in_own_folder(engine, tmp_path, monkeypatch):
     ],
 )
 def test_the_contracts_acceptance_cases(flags, text, expected):
-    assert parts_after(flags, text) == expected
+    assert streaming_parts(flags, text) == expected
     assert Path("out/_SUCCESS").read_bytes() == b""
 
 
@@ -122,7 +122,7 @@ def test_the_contracts_acceptance_cases(flags, text, expected):
     ],
 )
 def test_lines_become_records_and_lines_again(flags, text, expected):
-    assert parts_after(flags, text) == [expected]
+    assert streaming_parts(flags, text) == [expected]
 
 
 @embedded_only
@@ -136,7 +136,7 @@ def test_lines_become_records_and_lines_again(flags, text, expected):
     ],
 )
 def test_the_reducers_cut_does_not_part_a_combined_key(flags, keys):
-    written(
+    write_file(
         "sum.awk",
         """
         { count = $NF; sub(/\\t[0-9]+\\t?$/, "") }
@@ -147,21 +147,21 @@ def test_the_reducers_cut_does_not_part_a_combined_key(flags, keys):
     )
     text = "".join(f"{key}\t{count}\n" for count in range(10, 20) for key in keys).encode()
     summing = "-combiner 'awk -f sum.awk' -reducer 'awk -f sum.awk' -numReduceTasks 3"
-    found = b"".join(parts_after(f"-mapper cat {summing} --split-size 40 {flags}", text))
+    found = b"".join(streaming_parts(f"-mapper cat {summing} --split-size 40 {flags}", text))
     lines = sorted(line.rstrip("\t,") for line in found.decode().splitlines())
     assert lines == [f"{key}\t145" for key in keys]
 
 
 def test_the_default_placement_is_hadoops():
-    found = parts_after("-mapper cat -numReduceTasks 4", "a\nthe\nhello\né\n\n".encode())
+    found = streaming_parts("-mapper cat -numReduceTasks 4", "a\nthe\nhello\né\n\n".encode())
     assert found == [b"a\t\nthe\t\n", b"\t\nhello\t\n", b"", "é\t\n".encode()]
-    assert report()["steps"][0]["partitioner"] == "hadoop"
+    assert stored_report()["steps"][0]["partitioner"] == "hadoop"
 
 
 def test_a_secondary_sort_over_many_maps():
     chance = random.Random(1)
     rows = [(f"u{chance.randrange(40)}", number) for number in chance.sample(range(10**6), 30_000)]
-    found = parts_after(
+    found = streaming_parts(
         f"-mapper cat -reducer cat -numReduceTasks 3 {KEY_FIELDS} {COMPARING} --split-size 50KB "
         "-D stream.num.map.output.key.fields=2 -D mapred.text.key.partitioner.options=-k1,1 "
         "-D 'mapred.text.key.comparator.options=-k1,1 -k 2,2nr'",
@@ -172,7 +172,7 @@ def test_a_secondary_sort_over_many_maps():
         users = {user for user, _ in visits}
         assert visits == sorted((r for r in rows if r[0] in users), key=lambda r: (r[0], -r[1]))
     assert sum(part.count(b"\n") for part in found) == len(rows)
-    assert report()["steps"][0]["runs"] > 5
+    assert stored_report()["steps"][0]["runs"] > 5
 
 
 def test_balance_evens_the_parts_with_whole_keys_and_maps_once():
@@ -185,13 +185,13 @@ def test_balance_evens_the_parts_with_whole_keys_and_maps_once():
         f"-mapper 'tee -a {Path.cwd()}/seen' -numReduceTasks 3 {KEY_FIELDS} --split-size 5KB "
         "-D stream.num.map.output.key.fields=2 -D num.key.fields.for.partition=1"
     )
-    found = parts_after(f"{flags} --balance", "".join(lines).encode())
+    found = streaming_parts(f"{flags} --balance", "".join(lines).encode())
     assert [part.count(b"\n") for part in found] == [600] * 3
     assert Path("seen").read_text().count("\n") == len(lines)
     for part_lines in (part.decode().splitlines(keepends=True) for part in found):
         whole_keys = {line[:6] for line in part_lines}
         assert part_lines == sorted(line for line in lines if line[:6] in whole_keys)
-    assert sorted(part.count(b"\n") for part in parts_after(flags)) == [0, 0, 1800]
+    assert sorted(part.count(b"\n") for part in streaming_parts(flags)) == [0, 0, 1800]
 
 
 @embedded_only
@@ -211,7 +211,9 @@ def test_aggregate_has_every_function():
     text = "".join(
         f"{key}\t{value}\n" for key, key_values in values.items() for value in key_values
     ).encode()
-    [found] = parts_after("-mapper cat -combiner false -reducer Aggregate --split-size 40", text)
+    [found] = streaming_parts(
+        "-mapper cat -combiner false -reducer Aggregate --split-size 40", text
+    )
     assert found.decode().splitlines() == [
         *("c\t3.0", "d\t1.0E7", "e\t-1.25E-4", "b\t9", "a\t-2", "f\t9", "g\t10\tx", "h\t3"),
         *("i\t4\t1\t3\t4\t2.5\t1.118033988749895", "a\t10"),
@@ -230,7 +232,7 @@ def test_aggregate_has_every_function():
     ],
 )
 def test_aggregate_names_what_it_cannot_take(line, cause):
-    result = streaming("-mapper cat -reducer aggregate", line)
+    result = run_streaming("-mapper cat -reducer aggregate", line)
     assert (result.exit_code, cause in result.stderr) == (1, True), result.stderr
 
 
@@ -240,11 +242,11 @@ def test_inputs_are_lists_globs_and_folders():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(name)
     Path("g.gz").write_bytes(gzip.compress(b"g\n") + gzip.compress(b"h\n"))
-    found = parts_after(f"-input d,f{{1,2,4}} 'e*' -input file:{Path.cwd()}/g.gz -mapper cat")
+    found = streaming_parts(f"-input d,f{{1,2,4}} 'e*' -input file:{Path.cwd()}/g.gz -mapper cat")
     assert found[0].split() == b"d/a d/b e1/c e2/d f1 f2 g h".split()
     Path("e1").rename("d/e")
-    assert "recursive=true" in streaming("-input d -output o -mapper cat").stderr
-    found = parts_after("-input d -mapper cat -D mapred.input.dir.recursive=true")
+    assert "recursive=true" in run_streaming("-input d -output o -mapper cat").stderr
+    found = streaming_parts("-input d -mapper cat -D mapred.input.dir.recursive=true")
     assert found[0].split() == b"d/a d/b e1/c".split()
 
 
@@ -255,9 +257,9 @@ def test_each_file_has_its_own_maps_even_an_empty_one():
     show = "echo $mapreduce_map_input_file $map_input_start $mapreduce_map_input_length $(cat)"
     flags = f"-input d -mapper 'sh -c \"{show}\"' -reducer NONE -D mapreduce.job.maps=2"
     a, b = (f"file://{Path.cwd()}/d/{name}" for name in "ab")
-    found = [part.decode().strip() for part in parts_after(flags)]
+    found = [part.decode().strip() for part in streaming_parts(flags)]
     assert found == [f"{a} 0 4 1 2", f"{a} 4 4 3 4", f"{b} 0 0"]
-    assert len(parts_after(f"{flags} -D mapred.min.split.size={2**63 - 1}")) == 2
+    assert len(streaming_parts(f"{flags} -D mapred.min.split.size={2**63 - 1}")) == 2
 
 
 @embedded_only
@@ -266,14 +268,14 @@ def test_every_line_is_in_one_split_with_its_offset(maps):
     flags = (
         f"-mapper cat -reducer NONE -D stream.map.input.ignoreKey=false -D mapred.map.tasks={maps}"
     )
-    found = parts_after(flags, b"\xef\xbb\xbfab\r\n\r\nc\rdefg\n\nh")
+    found = streaming_parts(flags, b"\xef\xbb\xbfab\r\n\r\nc\rdefg\n\nh")
     assert b"".join(found) == b"3\tab\n7\t\n9\tc\n11\tdefg\n16\t\n17\th\n"
     assert len(found) >= min(maps, 18)
 
 
 def test_n_lines_go_to_each_map():
     flags = f"{N_LINES} -D mapred.line.input.format.linespermap=2 -mapper cat -reducer NONE"
-    assert parts_after(flags, b"a\nbb\r\nc\nd\ne") == [
+    assert streaming_parts(flags, b"a\nbb\r\nc\nd\ne") == [
         b"0\ta\n2\tbb\n",
         b"6\tc\n8\td\n",
         b"10\te\n",
@@ -297,19 +299,21 @@ def test_n_lines_go_to_each_map():
 def test_compressed_output_is_the_next_jobs_input(codec, suffix, unpack):
     text = b"".join(b"a\t%d\n" % number for number in range(100_000))
     for _ in range(2):  # the second replaces the first
-        found = parts_after(
+        found = streaming_parts(
             "-mapper cat -numReduceTasks 2 -D mapred.output.compress=true "
             f"-D mapred.output.compression.codec=org.apache.hadoop.io.compress.{codec}",
             text,
         )
     assert list(map(unpack, found)) == [text, b""]
     assert Path(f"out/part-00001.{suffix}").exists()
-    assert streaming("-input out -output next -mapper cat").exit_code == 0
-    assert parts("next") == [text]
+    assert run_streaming("-input out -output next -mapper cat").exit_code == 0
+    assert part_contents("next") == [text]
     Path(f"cut.{suffix}").write_bytes(found[0][:-12])
-    assert "truncated" in streaming(f"-input cut.{suffix} -output last -mapper cat").stderr
+    assert "truncated" in run_streaming(f"-input cut.{suffix} -output last -mapper cat").stderr
 
 
 def test_lazy_output_leaves_out_the_empty_parts():
-    assert parts_after("-mapper cat -numReduceTasks 4 -lazyOutput", b"hello\n") == [b"hello\t\n"]
+    assert streaming_parts("-mapper cat -numReduceTasks 4 -lazyOutput", b"hello\n") == [
+        b"hello\t\n"
+    ]
     assert [path.name for path in Path("out").glob("part-*")] == ["part-00001"]

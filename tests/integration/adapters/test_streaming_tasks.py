@@ -8,8 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.adapter_commands import parts, parts_after, report, streaming, written
-from tests.support.processes import finished, is_running, names_in, started, wait_until
+from tests.support.adapter_commands import (
+    part_contents,
+    run_streaming,
+    stored_report,
+    streaming_parts,
+    write_file,
+)
+from tests.support.processes import is_running, names_in, python_process, run_python, wait_until
 from unskew.adapters.hadoop import shipping
 
 RUNS_ON_RAY = True
@@ -18,24 +24,24 @@ ONCE = "-D mapreduce.map.maxattempts=1"
 
 
 @pytest.fixture(autouse=True)
-def _in_own_folder(engine, tmp_path, monkeypatch):
+def _in_tmp_path(engine, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("in").write_text("a\n")
 
 
-def shell(source, role="mapper"):
-    return f"-files {written(f'{role}.sh', source)} -{role} {role}.sh"
+def shell_script_flags(source, role="mapper"):
+    return f"-files {write_file(f'{role}.sh', source)} -{role} {role}.sh"
 
 
 @pytest.mark.parametrize("most_carried", [1 << 20, 0])
 def test_shipped_files_appear_in_the_tasks_folder(monkeypatch, most_carried):
     monkeypatch.setattr(shipping, "_MOST_CARRIED", most_carried)
-    written("lib/helper.py", "WORD = 'imported'")
-    written("data/deep/words", "shipped")
+    write_file("lib/helper.py", "WORD = 'imported'")
+    write_file("data/deep/words", "shipped")
     with tarfile.open("t.tgz", "w:gz") as tar, zipfile.ZipFile("z.zip", "w") as archive:
         tar.add("data/deep/words", "inner/words")
         archive.writestr("run", "#!/bin/sh\necho zipped")
-    written(
+    write_file(
         "bin/map.py",
         f"""
         #!{sys.executable}
@@ -46,7 +52,7 @@ def test_shipped_files_appear_in_the_tasks_folder(monkeypatch, most_carried):
         os.system("z.zip/run")
         """,
     )
-    [found] = parts_after(
+    [found] = streaming_parts(
         "-files lib/helper.py,data/deep/words#alias,data -archives t.tgz#t,z.zip "
         "-file bin/map.py -mapper bin/map.py -reducer NONE"
     )
@@ -58,18 +64,18 @@ def test_shipped_files_appear_in_the_tasks_folder(monkeypatch, most_carried):
 def test_an_archive_cannot_write_outside_its_folder():
     with tarfile.open("t.tar", "w") as tar:
         tar.add("in", "../../escaped")
-    result = streaming("-archives t.tar -mapper cat")
+    result = run_streaming("-archives t.tar -mapper cat")
     assert (result.exit_code, "cannot unpack the archive" in result.stderr) == (1, True)
 
 
 @embedded_only
 def test_a_script_in_the_working_folder_need_not_be_shipped():
-    written("scripts/m.py", "print(input().upper())")
-    assert parts_after(f"-mapper '{sys.executable} scripts/m.py'") == [b"A\t\n"]
+    write_file("scripts/m.py", "print(input().upper())")
+    assert streaming_parts(f"-mapper '{sys.executable} scripts/m.py'") == [b"A\t\n"]
 
 
 def test_the_environment_has_the_properties_in_both_spellings():
-    written(
+    write_file(
         "c.xml",
         "<configuration><property><name>x.y</name><value>1</value></property></configuration>",
     )
@@ -78,16 +84,16 @@ def test_the_environment_has_the_properties_in_both_spellings():
         "mapreduce_task_ismap mapred_task_partition mapreduce_job_id mapred_tip_id mapred_task_id"
     )
     source = f"cat >/dev/null; touch $TMPDIR/x; for name in {names}; do printenv $name; done"
-    found = parts_after(
-        f"{shell(source, 'reducer')} -mapper cat -conf c.xml -D my.own-name=a=b -D TWO=lost "
-        "-cmdenv 'TWO=two words' -jobconf mapred.job.name=n -numReduceTasks 2",
+    found = streaming_parts(
+        f"{shell_script_flags(source, 'reducer')} -mapper cat -conf c.xml -D my.own-name=a=b "
+        "-D TWO=lost -cmdenv 'TWO=two words' -jobconf mapred.job.name=n -numReduceTasks 2",
         b"b\n",
     )
     *values, job, task, attempt = found[1].decode().split("\t\n")[:-1]
     assert values == ["a=b", "1", "two words", "n", "n", "2", "false", "1"]
     assert task == job.replace("job", "task") + "_r_000001"
     assert attempt == task.replace("task", "attempt") + "_0"
-    assert report()["name"] == "n"
+    assert stored_report()["name"] == "n"
 
 
 def test_only_the_winning_attempt_gives_records_counters_and_side_files():
@@ -99,16 +105,16 @@ def test_only_the_winning_attempt_gives_records_counters_and_side_files():
         printf reporter:counter:g,unended,2 >&2
         case $mapreduce_task_attempt_id in *_3) ;; *) exit 1; esac
     """
-    assert parts_after(shell(source)) == [b"3\t\n"]
-    assert report()["counters"] == {"g,other name": -5, "g,tries": 1, "g,unended": 2}
-    assert report()["retries"] == 3
+    assert streaming_parts(shell_script_flags(source)) == [b"3\t\n"]
+    assert stored_report()["counters"] == {"g,other name": -5, "g,tries": 1, "g,unended": 2}
+    assert stored_report()["retries"] == 3
     assert names_in(Path("out")) == ["_SUCCESS", "_report.json", "of3", "part-00000", "side"]
     assert Path("out/side").read_text() == "3\n"
 
 
 @embedded_only
 def test_two_side_files_of_one_name_are_an_error():
-    result = streaming(f"{shell('touch $mapred_work_output_dir/x')} -input in in")
+    result = run_streaming(f"{shell_script_flags('touch $mapred_work_output_dir/x')} -input in in")
     assert (result.exit_code, "'x' twice" in result.stderr) == (1, True)
 
 
@@ -128,7 +134,7 @@ def test_two_side_files_of_one_name_are_an_error():
 )
 def test_a_failing_command_is_tried_so_often_and_quoted(role, flags, attempts):
     source = f"echo >>{Path.cwd()}/tries; printf 'reporter:status:busy\\nsad \\033[2J' >&2; exit 3"
-    result = streaming(f"{shell(source, role)} {flags}")
+    result = run_streaming(f"{shell_script_flags(source, role)} {flags}")
     assert (result.exit_code, Path("tries").read_text()) == (1, "\n" * attempts)
     assert f"the {role} '{role}.sh' exited with status 3" in result.stderr
     assert "'busy'" in result.stderr and "sad \\x1b[2J" in result.stderr
@@ -137,29 +143,36 @@ def test_a_failing_command_is_tried_so_often_and_quoted(role, flags, attempts):
 
 @embedded_only
 def test_the_exit_status_alone_decides():
-    assert parts_after("-mapper 'head -1' -reducer 'head -1'", b"a\n" * 10**6) == [b"a\t\n"]
-    assert streaming("-mapper 'grep b' --overwrite").exit_code == 1
-    assert parts_after("-mapper 'grep b' -D stream.non.zero.exit.is.failure=false") == [b""]
-    result = streaming("-mapper true -reducer false --overwrite")
+    assert streaming_parts("-mapper 'head -1' -reducer 'head -1'", b"a\n" * 10**6) == [b"a\t\n"]
+    assert run_streaming("-mapper 'grep b' --overwrite").exit_code == 1
+    assert streaming_parts("-mapper 'grep b' -D stream.non.zero.exit.is.failure=false") == [b""]
+    result = run_streaming("-mapper true -reducer false --overwrite")
     assert (result.exit_code, "'false' exited with status 1" in result.stderr) == (1, True)
-    assert "killed by signal 9" in streaming(f"{shell('kill -9 $$')} --overwrite").stderr
+    assert (
+        "killed by signal 9"
+        in run_streaming(f"{shell_script_flags('kill -9 $$')} --overwrite").stderr
+    )
 
 
 @embedded_only
 def test_all_three_pipes_are_served_at_once():
     source = "yes reporter:counter:a,b,1 | head -20000 >&2; seq 200000; cat"
-    [found] = parts_after(f"{shell(source)} -D mapreduce.job.maps=1", b"x\n" * 10**6)
-    assert (found.count(b"\n"), report()["counters"]) == (1_200_000, {"a,b": 20_000})
+    [found] = streaming_parts(
+        f"{shell_script_flags(source)} -D mapreduce.job.maps=1", b"x\n" * 10**6
+    )
+    assert (found.count(b"\n"), stored_report()["counters"]) == (1_200_000, {"a,b": 20_000})
 
 
 @embedded_only
 def test_a_silent_command_times_out_and_a_slow_one_does_not():
     source = f"sleep 60 & echo $! >{Path.cwd()}/pid; wait"
-    result = streaming(f"{shell(source)} -D mapred.task.timeout=500 {ONCE}")
+    result = run_streaming(f"{shell_script_flags(source)} -D mapred.task.timeout=500 {ONCE}")
     assert (result.exit_code, "timed out" in result.stderr) == (1, True)
     wait_until(lambda: not is_running(int(Path("pid").read_text())))
     source = "for n in 1 2 3 4 5 6 7 8; do sleep 0.2; echo reporter:status:$n >&2; done; cat"
-    assert parts_after(f"{shell(source)} -D mapred.task.timeout=1200 {ONCE}") == [b"a\t\n"]
+    assert streaming_parts(f"{shell_script_flags(source)} -D mapred.task.timeout=1200 {ONCE}") == [
+        b"a\t\n"
+    ]
 
 
 @embedded_only
@@ -200,7 +213,7 @@ def test_a_silent_command_times_out_and_a_slow_one_does_not():
 )
 def test_the_status_is_hadoops_and_the_cause_is_named(flags, status, cause):
     Path("crlf.py").write_bytes(b"#!/bin/sh\r\ncat\r\n")
-    result = streaming(flags)
+    result = run_streaming(flags)
     assert (result.exit_code, cause in result.stderr) == (status, True), result.stderr
     assert not Path("out").exists()
 
@@ -208,22 +221,22 @@ def test_the_status_is_hadoops_and_the_cause_is_named(flags, status, cause):
 @embedded_only
 def test_a_whole_hadoop_command_line_in_little_memory(tmp_path):
     Path("in").write_text("".join(f"{n % 150_000:040}\n" for n in range(300_000)))
-    written("m.sh", "printf 'logged \\033[2J\\nreporter:status:going\\n' >&2; cat")
+    write_file("m.sh", "printf 'logged \\033[2J\\nreporter:status:going\\n' >&2; cat")
     flags = "-files m.sh -input in -output out -mapper m.sh -combiner uniq -reducer uniq"
     start = "-m", "unskew", "streaming", "hadoop", "jar", "/opt/hadoop-streaming-3.4.jar"
-    result = finished(tmp_path, *start, *flags.split(), "--workers", 1, "--memory", "16MB")
+    result = run_python(tmp_path, *start, *flags.split(), "--workers", 1, "--memory", "16MB")
     assert result.returncode == 0, result.stderr
-    assert parts() == ["".join(f"{n:040}\t\n" for n in range(150_000)).encode()]
+    assert part_contents() == ["".join(f"{n:040}\t\n" for n in range(150_000)).encode()]
     assert "logged \\x1b[2J\n" in result.stderr and "_m_000000: going\n" in result.stderr
-    assert report()["steps"][0]["runs"] > 2
+    assert stored_report()["steps"][0]["runs"] > 2
     assert names_in(tmp_path / "tmp") == []
 
 
 @embedded_only
 def test_ctrl_c_ends_the_commands_and_gives_six(tmp_path):
-    written("m.sh", f"echo $$ >{tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; exec sleep 60")
+    write_file("m.sh", f"echo $$ >{tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; exec sleep 60")
     flags = ["-input", "in", "-output", "out", "-file", "m.sh", "-mapper", "m.sh"]
-    with started(tmp_path, "-m", "unskew", "streaming", *flags) as process:
+    with python_process(tmp_path, "-m", "unskew", "streaming", *flags) as process:
         wait_until(Path("pid").exists)
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 6

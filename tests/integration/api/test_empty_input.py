@@ -23,30 +23,34 @@ EMPTY = {
 
 
 @pytest.fixture(params=EMPTY)
-def empty(request, tmp_path):
+def empty_table(request, tmp_path):
     read, content, options = EMPTY[request.param]
     (tmp_path / "log").write_bytes(content)
     return read(tmp_path / "log", **options)
 
 
-def test_any_step_gives_no_rows(empty):
+def test_any_step_gives_no_rows(empty_table):
     other = unskew.from_arrow(pa.table({"k": ["a"], "v": [1]}))
     for job in (
-        empty.aggregate("k", total=("v", "sum"), mean=("v", "mean")),
-        empty.select("k", "v").sort("v").distinct().limit(1),
-        empty.map_groups("k", lambda group: group, order_by="v"),
-        empty.filter(bool).cache().aggregate("k", most=("v", "max")),
-        empty.join(other, on="k", suffix="_2"),
+        empty_table.aggregate("k", total=("v", "sum"), mean=("v", "mean")),
+        empty_table.select("k", "v").sort("v").distinct().limit(1),
+        empty_table.map_groups("k", lambda group: group, order_by="v"),
+        empty_table.filter(bool).cache().aggregate("k", most=("v", "max")),
+        empty_table.join(other, on="k", suffix="_2"),
     ):
         assert job.collect() == []
-    assert empty.aggregate([], n="count", total=("v", "sum")).collect() == [{"n": 0, "total": None}]
-    assert other.join(empty, on="k", how="left", suffix="_2").select("k").collect() == [{"k": "a"}]
-    assert empty.union(other).select("k", "v").collect() == [{"k": "a", "v": 1}]
+    assert empty_table.aggregate([], n="count", total=("v", "sum")).collect() == [
+        {"n": 0, "total": None}
+    ]
+    assert other.join(empty_table, on="k", how="left", suffix="_2").select("k").collect() == [
+        {"k": "a"}
+    ]
+    assert empty_table.union(other).select("k", "v").collect() == [{"k": "a", "v": 1}]
 
 
-def test_it_can_be_written_and_read_again(empty, tmp_path):
+def test_it_can_be_written_and_read_again(empty_table, tmp_path):
     for kind in "csv", "jsonl", "parquet":
-        getattr(empty, f"write_{kind}")(tmp_path / kind, partition_by="k")
+        getattr(empty_table, f"write_{kind}")(tmp_path / kind, partition_by="k")
         assert getattr(unskew, f"read_{kind}")(tmp_path / kind).collect() == []
 
 

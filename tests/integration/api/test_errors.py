@@ -12,7 +12,7 @@ import pyarrow
 import pytest
 
 import unskew
-from tests.support.processes import Gate, finished, names_in, printed_by, script
+from tests.support.processes import Gate, names_in, printed_by, run_python, write_script
 
 RUNS_ON_RAY = True
 
@@ -20,7 +20,7 @@ PAIRS = unskew.from_items([(f"k{number % 10}", number) for number in range(200)]
 
 
 @pytest.fixture
-def failure(engine, tmp_path):
+def error_message(engine, tmp_path):
     """Runs a job that must fail with this kind of error, and returns the message."""
 
     def message(kind, dataset, **options):
@@ -103,9 +103,9 @@ def divide_by_zero():
 
 
 @pytest.mark.parametrize("role", ROLES)
-def test_an_exception_comes_with_its_traceback_and_its_key(failure, role):
+def test_an_exception_comes_with_its_traceback_and_its_key(error_message, role):
     dataset, options = with_role(role, divide_by_zero)
-    message = failure(unskew.UserCodeError, dataset, **options)
+    message = error_message(unskew.UserCodeError, dataset, **options)
     line = divide_by_zero.__code__.co_firstlineno + 1
     assert f'test_errors.py", line {line}, in divide_by_zero' in message
     assert message.endswith("ZeroDivisionError: division by zero")
@@ -114,18 +114,18 @@ def test_an_exception_comes_with_its_traceback_and_its_key(failure, role):
 
 
 @pytest.mark.parametrize("role", ROLES)
-def test_stop_iteration_fails_the_job_and_does_not_end_the_data(failure, role):
+def test_stop_iteration_fails_the_job_and_does_not_end_the_data(error_message, role):
     dataset, options = with_role(role, lambda: next(iter([])))
-    assert "StopIteration" in failure(unskew.UserCodeError, dataset, **options)
+    assert "StopIteration" in error_message(unskew.UserCodeError, dataset, **options)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
 @pytest.mark.parametrize(("ending", "bad_line"), [("\n", 1), ("\r\n", 43_210), ("\n", 60_000)])
-def test_an_exception_names_the_file_and_the_line(failure, tmp_path, pack, ending, bad_line):
+def test_an_exception_names_the_file_and_the_line(error_message, tmp_path, pack, ending, bad_line):
     lines = ["oops" if number == bad_line else str(number) for number in range(1, 60_001)]
     (tmp_path / "a").write_text("1\n2\n")
     (tmp_path / "b").write_bytes(pack(ending.join(lines).encode()))
-    message = failure(unskew.UserCodeError, unskew.read_text(tmp_path).map(int).distinct())
+    message = error_message(unskew.UserCodeError, unskew.read_text(tmp_path).map(int).distinct())
     assert f"{str(tmp_path / 'b')!r}, line {bad_line}\n" in message
     assert "'oops'" in message
 
@@ -158,30 +158,32 @@ class Unprintable(Exception):
         (OSError, (28, "my own disk"), "my own disk"),
     ],
 )
-def test_any_exception_reaches_the_driver(failure, kind, arguments, text):
+def test_any_exception_reaches_the_driver(error_message, kind, arguments, text):
     def throw(_):
         raise kind(*arguments)
 
-    message = failure(unskew.UserCodeError, PAIRS.map(throw))
+    message = error_message(unskew.UserCodeError, PAIRS.map(throw))
     assert text in message
     assert "in throw" in message
 
 
-def test_the_cause_of_an_exception_is_kept(failure):
+def test_the_cause_of_an_exception_is_kept(error_message):
     def wrap(pair):
         try:
             return {}["inner"]
         except KeyError as error:
             raise ValueError("outer") from error
 
-    message = failure(unskew.UserCodeError, PAIRS.map(wrap))
+    message = error_message(unskew.UserCodeError, PAIRS.map(wrap))
     assert "KeyError: 'inner'" in message
     assert "ValueError: outer" in message
 
 
 @pytest.mark.parametrize("role", ["map", "reduce", "close"])
-def test_sys_exit_is_a_failure_even_with_status_zero(failure, role):
-    assert "SystemExit" in failure(unskew.UserCodeError, with_role(role, lambda: sys.exit(0))[0])
+def test_sys_exit_is_a_failure_even_with_status_zero(error_message, role):
+    assert "SystemExit" in error_message(
+        unskew.UserCodeError, with_role(role, lambda: sys.exit(0))[0]
+    )
 
 
 def test_an_exception_ends_the_job_without_waiting_for_other_tasks(engine, tmp_path):
@@ -193,24 +195,24 @@ def test_an_exception_ends_the_job_without_waiting_for_other_tasks(engine, tmp_p
 
 
 @pytest.mark.parametrize("record", ["ab", 7, None, (1, 2, 3), {"a": 1, "b": 2}])
-def test_an_operation_on_pairs_refuses_anything_else_by_name(failure, record):
+def test_an_operation_on_pairs_refuses_anything_else_by_name(error_message, record):
     records = unskew.from_items([("a", 1), record])
     for name, function in ("reduce_by_key", operator.add), ("reduce_groups", total):
-        message = failure(unskew.RecordError, getattr(records, name)(function))
+        message = error_message(unskew.RecordError, getattr(records, name)(function))
         assert name in message
         assert repr(record) in message
 
 
-def test_a_reducer_that_returns_its_pair_is_told_to_yield(failure):
+def test_a_reducer_that_returns_its_pair_is_told_to_yield(error_message):
     dataset = PAIRS.reduce_groups(lambda key, values: (key, sum(values)))
-    assert "yield" in failure(unskew.RecordError, dataset)
+    assert "yield" in error_message(unskew.RecordError, dataset)
 
 
-def test_a_combiner_may_not_change_its_key(failure):
+def test_a_combiner_may_not_change_its_key(error_message):
     dataset = unskew.from_items([("old", 1)] * 50).reduce_groups(
         total, combine=lambda key, values: [("new", sum(values))]
     )
-    message = failure(unskew.RecordError, dataset)
+    message = error_message(unskew.RecordError, dataset)
     assert "'old'" in message
     assert "'new'" in message
 
@@ -219,65 +221,65 @@ def test_a_combiner_may_not_change_its_key(failure):
     ("name", "cause"),
     [("missing.txt", "does not exist"), ("*.csv", "no files match"), ("empty", "no input files")],
 )
-def test_input_that_is_not_there_is_named(failure, tmp_path, name, cause):
+def test_input_that_is_not_there_is_named(error_message, tmp_path, name, cause):
     (tmp_path / "empty").mkdir()
     (tmp_path / "present.txt").write_text("a\n")
     paths = [tmp_path / "present.txt", tmp_path / name]
-    message = failure(unskew.InputError, unskew.read_text(paths))
+    message = error_message(unskew.InputError, unskew.read_text(paths))
     assert name in message
     assert cause in message
 
 
 @pytest.mark.parametrize("partitioner", ["auto", "bdcp"])
-def test_undecodable_bytes_are_placed(failure, tmp_path, partitioner):
+def test_undecodable_bytes_are_placed(error_message, tmp_path, partitioner):
     (tmp_path / "menu.txt").write_bytes(b"tea\n" * 5000 + b"caf\xe9\n" + b"tea\n" * 100)
     dataset = unskew.read_text(tmp_path / "menu.txt").distinct()
-    message = failure(unskew.InputError, dataset, partitioner=partitioner)
+    message = error_message(unskew.InputError, dataset, partitioner=partitioner)
     for part in "menu.txt", "line 5001", "byte 20003", r"\xe9", "`encoding`":
         assert part in message
 
 
 @pytest.mark.parametrize("kept", [slice(3), slice(12), slice(20_000), slice(-1)], ids=str)
 @pytest.mark.parametrize("suffix", ["gz", "bz2", "zst"])
-def test_a_truncated_archive_is_an_error(failure, tmp_path, suffix, kept):
+def test_a_truncated_archive_is_an_error(error_message, tmp_path, suffix, kept):
     text = random.Random(1).randbytes(100_000).hex("\n", 20).encode()
     packers = {"gz": gzip.compress, "bz2": bz2.compress, "zst": pyarrow.Codec("zstd").compress}
     (tmp_path / f"cut.{suffix}").write_bytes(bytes(packers[suffix](text))[kept])
-    message = failure(unskew.InputError, unskew.read_text(tmp_path / f"cut.{suffix}"))
+    message = error_message(unskew.InputError, unskew.read_text(tmp_path / f"cut.{suffix}"))
     assert f"cut.{suffix}" in message
     assert "truncated or damaged" in message
 
 
-def test_a_function_that_cannot_be_pickled_is_named(failure):
+def test_a_function_that_cannot_be_pickled_is_named(error_message):
     lock = threading.Lock()
 
     def locked(*_):
         return lock
 
     for dataset in PAIRS.map(str).map(locked), PAIRS.reduce_groups(total, combine=locked):
-        message = failure(unskew.ConfigError, dataset)
+        message = error_message(unskew.ConfigError, dataset)
         assert "locked" in message
         assert "_thread.lock" in message
 
 
-def test_a_value_that_cannot_be_pickled_is_named(failure):
+def test_a_value_that_cannot_be_pickled_is_named(error_message):
     locks = PAIRS.map(lambda pair: (pair[0], threading.Lock()))
-    assert "lock" in failure(unskew.RecordError, locks.reduce_groups(total))
-    assert "lock" in failure(unskew.Error, unskew.from_items([1, threading.Lock()]))
+    assert "lock" in error_message(unskew.RecordError, locks.reduce_groups(total))
+    assert "lock" in error_message(unskew.Error, unskew.from_items([1, threading.Lock()]))
     with pytest.raises(unskew.RecordError, match="lock"):
         locks.collect()
 
 
-def test_a_value_that_cannot_be_unpickled_is_an_error_of_ours(failure):
+def test_a_value_that_cannot_be_unpickled_is_an_error_of_ours(error_message):
     values = PAIRS.map(lambda pair: (pair[0], NeedsTwoArguments(1, 2)))
-    assert "NeedsTwoArguments" in failure(unskew.Error, values.reduce_by_key(lambda a, b: a))
+    assert "NeedsTwoArguments" in error_message(unskew.Error, values.reduce_by_key(lambda a, b: a))
     with pytest.raises(unskew.Error, match="NeedsTwoArguments"):
         values.collect()
 
 
-def test_a_job_inside_a_job_is_refused(failure):
+def test_a_job_inside_a_job_is_refused(error_message):
     nested = PAIRS.map(lambda pair: unskew.from_items(pair).collect())
-    assert "inside a worker" in failure(unskew.ConfigError, nested)
+    assert "inside a worker" in error_message(unskew.ConfigError, nested)
 
 
 def test_a_full_disk_is_named_wherever_it_is_met(tmp_path):
@@ -338,9 +340,9 @@ def test_input_that_changes_in_mid_job_is_an_error(engine, tmp_path, change):
         ("reducer", [2]),
     ],
 )
-def test_a_bad_job_option_is_named(failure, name, values):
+def test_a_bad_job_option_is_named(error_message, name, values):
     for value in values:
-        assert name in failure(unskew.ConfigError, PAIRS.distinct(), **{name: value})
+        assert name in error_message(unskew.ConfigError, PAIRS.distinct(), **{name: value})
 
 
 @pytest.mark.parametrize(
@@ -378,8 +380,10 @@ def test_a_bad_argument_is_named(engine, build, cause):
 
 
 @pytest.mark.parametrize("number", [-1, 4, 1.5, None])
-def test_a_partition_that_does_not_exist_is_named(failure, number):
-    message = failure(unskew.Error, PAIRS.distinct(), partitioner=lambda *_: number, reducers=4)
+def test_a_partition_that_does_not_exist_is_named(error_message, number):
+    message = error_message(
+        unskew.Error, PAIRS.distinct(), partitioner=lambda *_: number, reducers=4
+    )
     assert "partitioner" in message
     assert repr(number) in message
 
@@ -393,7 +397,7 @@ def test_a_script_dies_with_the_line_of_its_own_function(tmp_path):
 
         unskew.from_items([2, 1, 0]).map(invert).collect()
     """
-    result = finished(tmp_path, script(tmp_path, source))
+    result = run_python(tmp_path, write_script(tmp_path, source))
     assert result.returncode == 1
     assert 'driver.py", line 5, in invert\n    return 1 / number' in result.stderr
     assert "item 2" in result.stderr

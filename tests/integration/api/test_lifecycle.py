@@ -13,14 +13,14 @@ import pytest
 import unskew
 from tests.support.processes import (
     Gate,
-    finished,
     is_running,
     names_in,
     output_of,
     printed_by,
-    script,
-    started,
+    python_process,
+    run_python,
     wait_until,
+    write_script,
 )
 
 # Two workers start a child each, say so in `pids`, and end as the file `go` tells them to.
@@ -41,7 +41,7 @@ FAMILY = """
 """
 
 
-def family_of(folder):
+def recorded_pids(folder):
     wait_until(lambda: len(names_in(folder / "pids")) == 4)
     return list(map(int, names_in(folder / "pids")))
 
@@ -49,8 +49,8 @@ def family_of(folder):
 @pytest.mark.parametrize("ending", ["success", "failure", "ctrl-c"])
 def test_a_script_leaves_no_process_and_no_file(tmp_path, ending):
     (tmp_path / "pids").mkdir()
-    with started(tmp_path, script(tmp_path, FAMILY), start_new_session=True) as driver:
-        pids = family_of(tmp_path)
+    with python_process(tmp_path, write_script(tmp_path, FAMILY), start_new_session=True) as driver:
+        pids = recorded_pids(tmp_path)
         if ending == "ctrl-c":
             os.killpg(driver.pid, signal.SIGINT)
         else:
@@ -67,8 +67,8 @@ def test_a_script_leaves_no_process_and_no_file(tmp_path, ending):
 def test_a_killed_drivers_workers_end_and_the_next_start_removes_its_files(engine, tmp_path):
     unskew.from_items(["old"]).write_text(tmp_path / "out")
     (tmp_path / "pids").mkdir()
-    with started(tmp_path, script(tmp_path, FAMILY)) as driver:
-        pids = family_of(tmp_path)
+    with python_process(tmp_path, write_script(tmp_path, FAMILY)) as driver:
+        pids = recorded_pids(tmp_path)
         living = names_in(tmp_path), names_in(tmp_path / "tmp")
         with unskew.Engine(workers=1, scratch_dir=tmp_path / "tmp"):
             pass
@@ -233,7 +233,7 @@ def test_a_script_needs_no_main_guard_and_finds_its_helpers(tmp_path):
     project.mkdir()
     (project / "helper.py").write_text("def double(number):\n    return 2 * number\n")
     (project / "late_helper.py").write_text("OFFSET = 100\n")
-    result = finished(tmp_path, script(project, source))
+    result = run_python(tmp_path, write_script(project, source))
     assert (result.stdout, result.stderr) == ("started\nfrom a worker\nTrue\n", "")
 
 
@@ -242,7 +242,7 @@ def test_files_in_the_working_folder_do_not_shadow_the_workers_modules(tmp_path)
         (tmp_path / f"{name}.py").write_text("raise SystemExit('shadowed')\n")
     (tmp_path / "project").mkdir()
     source = "import unskew; print(unskew.from_items([2, 1]).sort().collect(partitioner='range'))"
-    assert finished(tmp_path, script(tmp_path / "project", source)).stdout == "[1, 2]\n"
+    assert run_python(tmp_path, write_script(tmp_path / "project", source)).stdout == "[1, 2]\n"
 
 
 def test_a_job_sees_the_folder_and_the_environment_of_its_start(engine, tmp_path, monkeypatch):
@@ -316,6 +316,6 @@ def test_a_failure_that_no_one_waited_for_is_shown_when_python_exits(tmp_path):
         import unskew
         unskew.from_items([0]).map(lambda n: 1 / n).write_text("out", wait=False)
     """
-    errors = finished(tmp_path, script(tmp_path, source)).stderr
+    errors = run_python(tmp_path, write_script(tmp_path, source)).stderr
     assert "never waited for" in errors
     assert "ZeroDivisionError" in errors

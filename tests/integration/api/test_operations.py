@@ -9,7 +9,7 @@ from itertools import accumulate
 import pytest
 
 import unskew
-from tests.support.sequential import listed, parts, total
+from tests.support.sequential import lines_by_part, list_values, sum_values
 from unskew import from_items
 from unskew.errors import ConfigError, RecordError, UserCodeError
 
@@ -21,8 +21,10 @@ OPERATIONS = {
     "limit": lambda data: data.limit(3),
     "distinct": lambda data: data.distinct(),
     "reduce_by_key": lambda data: data.reduce_by_key(max),
-    "reduce_groups": lambda data: data.reduce_groups(total, combine=total, merge=total),
-    "order_by": lambda data: data.reduce_groups(listed, order_by=abs),
+    "reduce_groups": lambda data: data.reduce_groups(
+        sum_values, combine=sum_values, merge=sum_values
+    ),
+    "order_by": lambda data: data.reduce_groups(list_values, order_by=abs),
     "sort": lambda data: data.sort(),
 }
 
@@ -48,7 +50,7 @@ def test_union_keeps_order_and_duplicates_across_kinds_of_source(tmp_path):
 
 def test_a_union_feeds_a_group_in_its_own_order():
     first, second = from_items([("k", 3), ("k", 1)]), from_items([("k", 2)])
-    data = first.sort().union(second, first).reduce_groups(listed)
+    data = first.sort().union(second, first).reduce_groups(list_values)
     assert data.collect() == [("k", [1, 3, 2, 3, 1])]
 
 
@@ -141,11 +143,11 @@ def test_order_by_is_stable_with_none_last():
 
 def test_order_by_excludes_combine():
     with pytest.raises(ConfigError, match="order_by excludes combine"):
-        from_items([]).reduce_groups(total, combine=total, order_by=abs)
+        from_items([]).reduce_groups(sum_values, combine=sum_values, order_by=abs)
 
 
 def test_a_combiner_shrinks_what_the_reducer_gets():
-    data = from_items([("k", 1)] * 5000).reduce_groups(listed, combine=total)
+    data = from_items([("k", 1)] * 5000).reduce_groups(list_values, combine=sum_values)
     [(_, sums)] = data.collect(split_size=5000)
     assert sum(sums) == 5000
     assert 1 < len(sums) < 50
@@ -155,7 +157,7 @@ def test_a_combiner_may_yield_nothing_or_several_values():
     def evens(key, values):
         return [(float(key), value) for value in values if value % 2 == 0]
 
-    data = from_items((n % 2, n) for n in range(10)).reduce_groups(listed, combine=evens)
+    data = from_items((n % 2, n) for n in range(10)).reduce_groups(list_values, combine=evens)
     assert data.collect() == [(0, [0, 2, 4, 6, 8])]
 
 
@@ -164,7 +166,7 @@ def test_a_function_that_must_keep_its_key_is_refused_with_both_keys(role):
     def renamed(key, values):
         yield "other", sum(values)
 
-    functions = {"reduce": total, "combine": total, "merge": total, role: renamed}
+    functions = {"reduce": sum_values, "combine": sum_values, "merge": sum_values, role: renamed}
     with pytest.raises(RecordError, match=f"{role}.*'given'.*'other'"):
         from_items([("given", 1)] * 9).reduce_groups(**functions).collect()
 
@@ -212,14 +214,14 @@ def test_no_records_in_gives_no_records_out(name, partitioner):
 def test_an_empty_job_writes_a_complete_folder(tmp_path):
     from_items([]).distinct().write_text(tmp_path / "out")
     assert (tmp_path / "out" / "_SUCCESS").exists()
-    assert not any(parts(tmp_path / "out"))
+    assert not any(lines_by_part(tmp_path / "out"))
 
 
 def test_write_text_gives_a_line_a_record_and_a_tab_in_a_pair(tmp_path):
     long = "é" * 200_000
     records = ["plain", "", ("k", 1), (b"raw", None), 2.5, [1, 2], (("a", 1), "é"), (long, long)]
     from_items(records).write_text(tmp_path / "out", split_size=1)
-    assert [line for part in parts(tmp_path / "out") for line in part] == [
+    assert [line for part in lines_by_part(tmp_path / "out") for line in part] == [
         *["plain", "", "k\t1", "raw\tNone", "2.5", "[1, 2]", "('a', 1)\té"],
         f"{long}\t{long}",
     ]
@@ -227,7 +229,7 @@ def test_write_text_gives_a_line_a_record_and_a_tab_in_a_pair(tmp_path):
 
 def test_the_parts_name_order_is_the_record_order(tmp_path):
     from_items(range(3000, 0, -1)).sort().write_text(tmp_path / "out", reducers=120)
-    assert len(parts(tmp_path / "out")) > 10
+    assert len(lines_by_part(tmp_path / "out")) > 10
     lines = unskew.read_text(tmp_path / "out")
     assert lines.map(int).collect() == list(range(1, 3001))
 
@@ -282,8 +284,8 @@ def test_a_class_without_call_is_a_function():
 
 def test_each_shuffle_of_a_chain_is_a_step(tmp_path):
     counts = from_items("abracadabra").map(lambda c: (c, 1)).reduce_by_key(operator.add)
-    letters = counts.map(lambda pair: pair[::-1]).reduce_groups(listed, order_by=str)
+    letters = counts.map(lambda pair: pair[::-1]).reduce_groups(list_values, order_by=str)
     run = letters.sort(lambda pair: pair[0]).write_text(tmp_path / "out")
-    lines = [line for part in parts(tmp_path / "out") for line in part]
+    lines = [line for part in lines_by_part(tmp_path / "out") for line in part]
     assert lines == ["1\t['c', 'd']", "2\t['b', 'r']", "5\t['a']"]
     assert len(run.report.to_dict()["steps"]) == 3

@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 import unskew
-from tests.support.sequential import Sequential, bag, canonical, listed, total
+from tests.support.sequential import Sequential, bag, canonical, list_values, sum_values
 
 ORDERED_KEYS = {
     "words": lambda n: f"w{n}",
@@ -31,7 +31,7 @@ PARTITIONERS = {
 }
 
 
-def wrapped(data):
+def values_in_tuples(data):
     return data.map(lambda pair: (pair[0], (pair[1],)))
 
 
@@ -39,10 +39,10 @@ def wrapped(data):
 SHUFFLES = {
     "distinct": lambda data: data.map(lambda pair: (pair[0], pair[1] % 3)).distinct(),
     "sum": lambda data: data.reduce_by_key(operator.add),
-    "fold": lambda data: wrapped(data).reduce_by_key(lambda a, b: (a + b)[-5:]),
-    "groups": lambda data: data.reduce_groups(listed),
-    "combine": lambda data: data.reduce_groups(total, combine=total),
-    "order_by": lambda data: data.reduce_groups(listed, order_by=lambda n: n % 7 or None),
+    "fold": lambda data: values_in_tuples(data).reduce_by_key(lambda a, b: (a + b)[-5:]),
+    "groups": lambda data: data.reduce_groups(list_values),
+    "combine": lambda data: data.reduce_groups(sum_values, combine=sum_values),
+    "order_by": lambda data: data.reduce_groups(list_values, order_by=lambda n: n % 7 or None),
     "merge": lambda data: data.reduce_groups(
         lambda key, values: [(key, value) for value in values if value % 2],
         merge=lambda key, values: [(key, [*values])],
@@ -131,7 +131,7 @@ def test_chained_shuffles_under_every_partitioner(engines, partitioner):
     def job(data):
         sums = data.reduce_by_key(operator.add).union(data.limit(50))
         by_size = sums.map(lambda pair: (str(pair[1] % 11), pair[0])).distinct()
-        return by_size.reduce_groups(listed, order_by=str)
+        return by_size.reduce_groups(list_values, order_by=str)
 
     random = Random(partitioner)
     pairs = random_pairs(random, {"words": KEYS["words"]}, count=4000)
@@ -146,7 +146,7 @@ def test_auto_gives_one_order_whatever_the_workers_memory_and_splits(engines, sh
     pairs = [(KEYS["mixed"](random.randrange(900)), random.randrange(99)) for _ in range(5000)]
     once = SHUFFLES[shuffle](unskew.from_items(pairs))
     # The second shuffle's values are in the order of the first one's output.
-    twice = once.map(lambda record: (len(repr(record[0])), record)).reduce_groups(listed)
+    twice = once.map(lambda record: (len(repr(record[0])), record)).reduce_groups(list_values)
     answers = [
         repr(once.union(twice).collect(engine=engine, split_size=split_size, reducers=reducers))
         for engine, split_size, reducers in zip(

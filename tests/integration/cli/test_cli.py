@@ -17,7 +17,14 @@ from itertools import pairwise
 
 import pytest
 
-from tests.support.processes import finished, names_in, output_of, script, started, wait_until
+from tests.support.processes import (
+    names_in,
+    output_of,
+    python_process,
+    run_python,
+    wait_until,
+    write_script,
+)
 
 SORTS = [
     [],
@@ -30,13 +37,13 @@ SORTS = [
 ]
 
 
-def command(folder, *arguments):
-    return finished(folder, "-m", "unskew", *arguments)
+def run_unskew(folder, *arguments):
+    return run_python(folder, "-m", "unskew", *arguments)
 
 
 def output_for(folder, text, name, *flags):
     (folder / "in").write_bytes(text)
-    result = command(folder, name, "in", "-o", "out", "--workers", "2", *flags)
+    result = run_unskew(folder, name, "in", "-o", "out", "--workers", "2", *flags)
     assert result.returncode == 0, result.stderr
     return output_of(folder / "out")
 
@@ -78,7 +85,7 @@ def test_wordcount_sees_a_word_at_the_very_end_of_a_block_of_any_size(tmp_path):
     (tmp_path / "in").mkdir()
     for size, text in enumerate(texts):
         (tmp_path / "in" / str(size)).write_bytes(text)
-    assert command(tmp_path, "wordcount", "in", "-o", "out").returncode == 0
+    assert run_unskew(tmp_path, "wordcount", "in", "-o", "out").returncode == 0
     assert_counts(output_of(tmp_path / "out"), b" ".join(texts))
 
 
@@ -185,7 +192,7 @@ def test_bad_input_gets_a_message_and_no_traceback(tmp_path, arguments, cause):
     (tmp_path / "good.txt").write_bytes(b"a\n")
     (tmp_path / "latin.txt").write_bytes(b"tea\ncaf\xe9\n")
     (tmp_path / "cut.gz").write_bytes(gzip.compress(b"a\n" * 1000)[:-6])
-    result = command(tmp_path, *arguments.split())
+    result = run_unskew(tmp_path, *arguments.split())
     assert result.returncode in (1, 2)
     assert cause in result.stderr
     assert "Traceback" not in result.stderr
@@ -202,13 +209,13 @@ def test_a_deleted_working_folder_gets_a_message_and_no_traceback(tmp_path):
 
 def test_the_report_goes_to_standard_error_as_plain_text(tmp_path):
     (tmp_path / "in").write_text("\x1b[2Jhot " * 900 + "cold " * 100)
-    result = command(tmp_path, "wordcount", "in", "-o", "out", "--workers", "2")
+    result = run_unskew(tmp_path, "wordcount", "in", "-o", "out", "--workers", "2")
     assert result.stdout == ""
     for part in "wordcount: 2 records", "map", "reduce", "worker 1", r"'\x1b[2Jhot' 90.0%":
         assert part in result.stderr
     assert "\x1b" not in result.stderr
     flags = ["--overwrite", "--quiet", "--name", "again", "--partitioner", "hash"]
-    result = command(tmp_path, "wordcount", "in", "-o", "out", *flags)
+    result = run_unskew(tmp_path, "wordcount", "in", "-o", "out", *flags)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
     report = json.loads((tmp_path / "out" / "_report.json").read_text())
     assert (report["name"], report["steps"][0]["partitioner"]) == ("again", "hash")
@@ -216,7 +223,7 @@ def test_the_report_goes_to_standard_error_as_plain_text(tmp_path):
 
 def test_a_terminated_command_cleans_up(tmp_path):
     (tmp_path / "in.gz").write_bytes(gzip.compress(b"a b c d\n" * 100_000) * 2000)
-    with started(tmp_path, "-m", "unskew", "wordcount", "in.gz", "-o", "out") as process:
+    with python_process(tmp_path, "-m", "unskew", "wordcount", "in.gz", "-o", "out") as process:
         wait_until(lambda: len(names_in(tmp_path)) == 3)
         process.terminate()
         _, errors = process.communicate(timeout=30)
@@ -236,7 +243,10 @@ SLOW_JOB = """
 def on_a_terminal(folder, *arguments):
     screen, terminal = pty.openpty()
     shown = b""
-    with started(folder, *arguments, stderr=terminal) as process, open(screen, "rb", 0) as reader:
+    with (
+        python_process(folder, *arguments, stderr=terminal) as process,
+        open(screen, "rb", 0) as reader,
+    ):
         os.close(terminal)
         with contextlib.suppress(OSError):  # how Linux tells that the other side has closed
             while chunk := reader.read(4096):
@@ -246,7 +256,7 @@ def on_a_terminal(folder, *arguments):
 
 
 def test_bars_are_drawn_on_a_terminal(tmp_path):
-    shown = on_a_terminal(tmp_path, script(tmp_path, SLOW_JOB), "on")
+    shown = on_a_terminal(tmp_path, write_script(tmp_path, SLOW_JOB), "on")
     assert r"[red]nap\x07: map" in shown
     assert "%" in shown
     hide_cursor, show_cursor = "\x1b[?25l", "\x1b[?25h"
@@ -254,14 +264,14 @@ def test_bars_are_drawn_on_a_terminal(tmp_path):
 
 
 def test_no_bars_are_drawn_in_a_pipe_or_when_turned_off(tmp_path):
-    piped = finished(tmp_path, script(tmp_path, SLOW_JOB), "on")
+    piped = run_python(tmp_path, write_script(tmp_path, SLOW_JOB), "on")
     assert (piped.returncode, piped.stdout, piped.stderr) == (0, "", "")
-    assert on_a_terminal(tmp_path, script(tmp_path, SLOW_JOB), "off") == ""
+    assert on_a_terminal(tmp_path, write_script(tmp_path, SLOW_JOB), "off") == ""
 
 
 def test_an_output_listed_by_the_shell_is_read_without_its_report(tmp_path):
     (tmp_path / "in").write_text("b a b\n")
-    command(tmp_path, "wordcount", "in", "-o", "counts")
+    run_unskew(tmp_path, "wordcount", "in", "-o", "counts")
     listed = sorted((tmp_path / "counts").iterdir())
-    command(tmp_path, "sort", *listed, "-k2,2", "-nr", "-o", "out")
+    run_unskew(tmp_path, "sort", *listed, "-k2,2", "-nr", "-o", "out")
     assert output_of(tmp_path / "out") == b"b\t2\na\t1\n"

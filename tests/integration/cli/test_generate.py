@@ -17,7 +17,7 @@ from unskew.errors import ConfigError, OutputError, StorageError
 both_kinds = pytest.mark.parametrize("kind", ["words", "records"])
 
 
-def run(path: Path, *arguments: str) -> bytes:
+def generated_bytes(path: Path, *arguments: str) -> bytes:
     result = CliRunner().invoke(generate, [*arguments, "-o", str(path)], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return path.read_bytes()
@@ -28,27 +28,27 @@ def keys_of(kind: str, data: bytes) -> Counter[bytes]:
 
 
 def test_the_default_is_ten_words_a_line_of_about_six_bytes(tmp_path: Path) -> None:
-    data = run(tmp_path / "out", "--size", "1MB")
+    data = generated_bytes(tmp_path / "out", "--size", "1MB")
     line = re.compile(rb"([a-z]{2,12} ){9}[a-z]{2,12}\n")
     assert all(map(line.fullmatch, data.splitlines(keepends=True)))
     assert 5.5 < len(data) / len(data.split()) < 6.5
 
 
 def test_frequent_words_are_shorter(tmp_path: Path) -> None:
-    ranked = keys_of("words", run(tmp_path / "out", "--size", "1MB")).most_common()
+    ranked = keys_of("words", generated_bytes(tmp_path / "out", "--size", "1MB")).most_common()
     lengths = [len(ranked[rank][0]) for rank in (0, 15, 250)]
     assert lengths[0] < lengths[1] < lengths[2]
 
 
 def test_records_are_100_bytes_with_unique_payloads_in_no_order(tmp_path: Path) -> None:
-    lines = run(tmp_path / "out", "records", "--size", "1MB").splitlines(keepends=True)
+    lines = generated_bytes(tmp_path / "out", "records", "--size", "1MB").splitlines(keepends=True)
     assert all(map(re.compile(rb"[a-z]{10}\t[a-z0-9]{88}\n").fullmatch, lines))
     assert len({line[11:] for line in lines}) == len(lines)
     assert sorted(lines) != sorted(lines, key=lambda line: line[:10])
 
 
 def test_the_spelling_of_a_record_key_says_nothing_of_its_rank(tmp_path: Path) -> None:
-    data = run(tmp_path / "out", "records", "--size", "1MB")
+    data = generated_bytes(tmp_path / "out", "records", "--size", "1MB")
     hottest = [key for key, _ in keys_of("records", data).most_common(50)]
     assert len({key[0] for key in hottest}) > 13
 
@@ -58,7 +58,7 @@ def test_the_spelling_of_a_record_key_says_nothing_of_its_rank(tmp_path: Path) -
 def test_the_file_ends_with_the_line_that_reaches_the_size(
     tmp_path: Path, kind: str, size: int
 ) -> None:
-    data = run(tmp_path / "out", kind, "--size", str(size), "--keys", "100")
+    data = generated_bytes(tmp_path / "out", kind, "--size", str(size), "--keys", "100")
     assert data.endswith(b"\n")
     assert len(data) - len(data.splitlines(keepends=True)[-1]) < size <= len(data)
 
@@ -69,7 +69,9 @@ def test_rank_r_has_weight_r_to_the_minus_skew(
     tmp_path: Path, kind: str, keys: int, skew: float
 ) -> None:
     size = "1MB" if kind == "words" else "10MB"
-    data = run(tmp_path / "out", kind, "--size", size, "--keys", str(keys), "--skew", str(skew))
+    data = generated_bytes(
+        tmp_path / "out", kind, "--size", size, "--keys", str(keys), "--skew", str(skew)
+    )
     counts = sorted(keys_of(kind, data).values(), reverse=True)
     weights = [rank**-skew for rank in range(1, keys + 1)]
     for count, weight in zip(counts, weights, strict=True):
@@ -79,14 +81,16 @@ def test_rank_r_has_weight_r_to_the_minus_skew(
 
 def test_no_two_words_are_spelled_alike(tmp_path: Path) -> None:
     # This seed draws one short spelling twice.
-    data = run(tmp_path / "out", "--size", "1MB", "--keys", "500", "--skew", "0", "--seed", "652")
+    data = generated_bytes(
+        tmp_path / "out", "--size", "1MB", "--keys", "500", "--skew", "0", "--seed", "652"
+    )
     assert len(keys_of("words", data)) == 500
 
 
 @both_kinds
 def test_the_seed_decides_the_bytes_and_the_spelling(tmp_path: Path, kind: str) -> None:
     first, again, other = (
-        run(tmp_path / name, kind, "--size", "500KB", "--keys", "100", "--seed", seed)
+        generated_bytes(tmp_path / name, kind, "--size", "500KB", "--keys", "100", "--seed", seed)
         for name, seed in [("first", "1"), ("again", "1"), ("other", "2")]
     )
     assert first == again
@@ -97,19 +101,19 @@ def test_an_existing_file_is_replaced_only_on_request(tmp_path: Path) -> None:
     path = tmp_path / "out"
     path.write_bytes(b"precious")
     with pytest.raises(OutputError, match="--overwrite"):
-        run(path, "--size", "1KB", "--keys", "10")
+        generated_bytes(path, "--size", "1KB", "--keys", "10")
     assert path.read_bytes() == b"precious"
-    assert len(run(path, "--size", "1KB", "--keys", "10", "--overwrite")) >= 1024
+    assert len(generated_bytes(path, "--size", "1KB", "--keys", "10", "--overwrite")) >= 1024
     assert list(tmp_path.iterdir()) == [path]
 
 
 def test_a_folder_is_never_replaced(tmp_path: Path) -> None:
     with pytest.raises(OutputError, match="is a folder"):
-        run(tmp_path, "--overwrite")
+        generated_bytes(tmp_path, "--overwrite")
 
 
 def test_missing_folders_are_made(tmp_path: Path) -> None:
-    assert run(tmp_path / "new" / "out", "--size", "1KB", "--keys", "10")
+    assert generated_bytes(tmp_path / "new" / "out", "--size", "1KB", "--keys", "10")
 
 
 @pytest.mark.parametrize(
@@ -150,7 +154,7 @@ def test_a_failure_keeps_the_old_file_and_leaves_no_other(
 )
 def test_a_bad_option_is_refused_by_name(tmp_path: Path, option: str, value: str) -> None:
     with pytest.raises(ConfigError, match=option):
-        run(tmp_path / "out", option, value)
+        generated_bytes(tmp_path / "out", option, value)
     assert not list(tmp_path.iterdir())
 
 

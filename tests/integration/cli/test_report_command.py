@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import unskew
 from tests.support.paths import FIXTURES, ROOT
-from tests.support.processes import finished, printed_by
+from tests.support.processes import printed_by, run_python
 from unskew.cli.report import report
 from unskew.reporting.loading import load_report
 from unskew.reporting.page import page_of
@@ -40,7 +40,9 @@ def test_a_folder_its_file_and_a_uri_give_the_job_s_own_text(out):
 
 
 def test_a_report_with_no_timeline_opens_whole(tmp_path):
-    assert finished(tmp_path, "-m", "unskew", "report", EARLIER, "-o", "page.html").returncode == 0
+    assert (
+        run_python(tmp_path, "-m", "unskew", "report", EARLIER, "-o", "page.html").returncode == 0
+    )
     page = (tmp_path / "page.html").read_text()
     for text in shown(EARLIER), page:
         for part in "census", "reduce_groups", "sort", "worker 2", "3,000", "60.0%", "groups":
@@ -93,7 +95,7 @@ def test_whichever_field_is_damaged_the_report_is_refused_or_shown(out, tmp_path
 
 
 def test_paths_that_cannot_be_used_are_named(out, tmp_path):
-    result = finished(tmp_path, "-m", "unskew", "report", "\x1b[2J")
+    result = run_python(tmp_path, "-m", "unskew", "report", "\x1b[2J")
     assert result.returncode == 1 and result.stderr.startswith(r"unskew: there is no '\x1b[2J'")
     with pytest.raises(unskew.InputError, match=r"_report\.json'; name a finished job"):
         shown(tmp_path)

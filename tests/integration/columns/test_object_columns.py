@@ -30,7 +30,7 @@ def models(format="pandas"):
     return from_arrow(TABLE).map_groups("k", fit, format=format, schema={"model": object})
 
 
-def described(data):
+def model_types_and_values(data):
     return [(type(row["model"]).__name__, row["model"]) for row in data.sort("k").collect()]
 
 
@@ -39,14 +39,17 @@ FITTED = [("Model", [10, 20]), ("Model", [30])]
 
 @pytest.mark.parametrize("format", ["arrow", "numpy", "pandas", "polars"])
 def test_an_object_is_one_cell_and_passes_through_any_format(format):
-    assert described(models(format).map_batches(lambda batch: batch, format=format)) == FITTED
+    assert (
+        model_types_and_values(models(format).map_batches(lambda batch: batch, format=format))
+        == FITTED
+    )
 
 
 def test_objects_that_are_passed_on_are_not_pickled_again():
     for fn in pa.Table.to_pylist, pa.Table.to_pydict, pa.Table.to_pandas:
-        assert described(models().map_groups("k", lambda g, fn=fn: fn(g))) == FITTED
+        assert model_types_and_values(models().map_groups("k", lambda g, fn=fn: fn(g))) == FITTED
     declared = models().map_batches(lambda b: b, format="pandas", schema=models().schema)
-    assert described(declared) == FITTED
+    assert model_types_and_values(declared) == FITTED
 
 
 @pytest.mark.parametrize("format", ["numpy", "pandas"])
@@ -98,9 +101,9 @@ def test_a_file_gives_bytes_unless_the_reader_names_the_column(tmp_path):
         from_arrow(parquet.read_table(tmp_path / "p")),
         from_arrow(models().to_arrow()),
     ):
-        assert [kind for kind, _ in described(data)] == ["bytes", "bytes"]
-    assert described(unskew.read_parquet(tmp_path / "p", objects="model")) == FITTED
-    assert described(from_arrow(plain.to_arrow(), objects=["MODEL"])) == FITTED
+        assert [kind for kind, _ in model_types_and_values(data)] == ["bytes", "bytes"]
+    assert model_types_and_values(unskew.read_parquet(tmp_path / "p", objects="model")) == FITTED
+    assert model_types_and_values(from_arrow(plain.to_arrow(), objects=["MODEL"])) == FITTED
     script = f"""
         import pandas, pickle
         print(sorted(map(pickle.loads, pandas.read_parquet({str(tmp_path / "p")!r}).model)))

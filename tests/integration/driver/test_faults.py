@@ -34,7 +34,7 @@ def freeze():
     os.kill(os.getpid(), signal.SIGSTOP)
 
 
-def complain():
+def raise_connection_error():
     raise ConnectionError("try again")
 
 
@@ -299,7 +299,7 @@ def test_a_damaged_run_is_never_read_as_data(tmp_path, damage):
 
 @pytest.mark.parametrize("stage", ["map", "combine", "last reduce"])
 def test_retries_outlast_a_passing_exception(lines, faultless_result, tmp_path, stage):
-    fault = Fault(tmp_path, stage, complain, call=100)
+    fault = Fault(tmp_path, stage, raise_connection_error, call=100)
     report = two_shuffles(lines, fault).write_text(tmp_path / "out", retries=1).report.to_dict()
     assert is_running(fault.victim())
     assert (output_of(tmp_path / "out"), report["counters"], report["retries"]) == (
@@ -313,7 +313,7 @@ def test_a_lasting_exception_is_tried_only_as_often_as_asked(engine, tmp_path, o
     def fail(_):
         with open(tmp_path / "attempts", "a") as log:
             log.write("x")
-        complain()
+        raise_connection_error()
 
     with pytest.raises(unskew.UserCodeError, match="try again"):
         unskew.from_items([0]).map(fail).collect(**options)
@@ -321,7 +321,7 @@ def test_a_lasting_exception_is_tried_only_as_often_as_asked(engine, tmp_path, o
 
 
 def test_a_rehearsals_exception_is_ignored(lines, faultless_result, tmp_path):
-    fault = Fault(tmp_path, "reduce", complain)
+    fault = Fault(tmp_path, "reduce", raise_connection_error)
     run = two_shuffles(lines, fault).write_text(tmp_path / "out", partitioner="bdcp")
     assert is_running(fault.victim())
     assert run.report.to_dict()["counters"] == faultless_result[1]

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import unskew
-from tests.support.sequential import parts, total
+from tests.support.sequential import lines_by_part, sum_values
 from unskew import from_items
 from unskew.errors import ConfigError, RecordError, UserCodeError
 from unskew.planning import plan
@@ -21,8 +21,8 @@ def ones(keys):
 
 
 def counts_by_part(data, folder, **options):
-    data.reduce_groups(total).write_text(folder, **options)
-    return [dict(map(int, line.split("\t")) for line in part) for part in parts(folder)]
+    data.reduce_groups(sum_values).write_text(folder, **options)
+    return [dict(map(int, line.split("\t")) for line in part) for part in lines_by_part(folder)]
 
 
 @pytest.mark.parametrize("partitioner", ["hash", "range", "bdcp", lambda key, count: key % count])
@@ -55,7 +55,7 @@ def test_a_function_is_obeyed_however_lopsided(tmp_path):
 @pytest.mark.parametrize("answer", [-1, 3, 1.0, None])
 def test_a_function_must_name_a_reducer(answer):
     with pytest.raises(RecordError, match=f"returned {answer} for the key 'k'.*0 to 2"):
-        ones("k").reduce_groups(total).collect(partitioner=lambda key, count: answer)
+        ones("k").reduce_groups(sum_values).collect(partitioner=lambda key, count: answer)
 
 
 @pytest.mark.parametrize("partitioner", ["hash", "bdcp", lambda key, count: 0])
@@ -177,7 +177,7 @@ def test_without_sampling_user_code_sees_each_record_once(tmp_path, partitioner)
         (tmp_path / str(pair[0])).touch(exist_ok=False)
         return pair
 
-    found = ones(range(300)).map(once).reduce_groups(total).collect(partitioner=partitioner)
+    found = ones(range(300)).map(once).reduce_groups(sum_values).collect(partitioner=partitioner)
     assert len(found) == len(os.listdir(tmp_path)) == 300
 
 

@@ -20,7 +20,7 @@ RUNS_ON_RAY = True
 KEYS = 200
 
 
-class Fuse:
+class FailingCalls:
     """Counts its calls, and raises from the hundredth on until it is mended."""
 
     def __init__(self, folder):
@@ -91,7 +91,7 @@ def jobs(folder, fuse):
     ],
 )
 def test_a_failed_job_does_only_the_rest(engine, name, options, tmp_path):
-    fuse, out = Fuse(tmp_path), tmp_path / "out"
+    fuse, out = FailingCalls(tmp_path), tmp_path / "out"
 
     def write(path, **more):
         data = jobs(tmp_path, fuse)[name]
@@ -115,9 +115,9 @@ def test_a_failed_job_does_only_the_rest(engine, name, options, tmp_path):
 
 
 @pytest.fixture
-def interrupted(engine, tmp_path):
+def rerun(engine, tmp_path):
     """Gives a function that runs the job again, on a file or with options that may differ."""
-    fuse, path = Fuse(tmp_path), tmp_path / "in.txt"
+    fuse, path = FailingCalls(tmp_path), tmp_path / "in.txt"
     path.write_text("".join(f"{n:0400}\n" for n in range(KEYS)))
 
     def run(extra=lambda data: data, **options):
@@ -131,17 +131,17 @@ def interrupted(engine, tmp_path):
 
 
 @pytest.mark.embedded_only
-def test_another_job_is_refused_by_name_and_nothing_is_lost(interrupted, tmp_path):
+def test_another_job_is_refused_by_name_and_nothing_is_lost(rerun, tmp_path):
     with pytest.raises(ConfigError, match="its options changed: `split_size`"):
-        interrupted(split_size=99)
+        rerun(split_size=99)
     with pytest.raises(ConfigError, match=r"its code changed: function 2 \(abs\).* is new"):
-        interrupted(lambda data: data.map(abs))
+        rerun(lambda data: data.map(abs))
     status = (tmp_path / "in.txt").stat()
     os.utime(tmp_path / "in.txt")
     with pytest.raises(ConfigError, match=r"its input changed: the file .*in\.txt"):
-        interrupted()
+        rerun()
     os.utime(tmp_path / "in.txt", ns=(status.st_atime_ns, status.st_mtime_ns))
-    interrupted(name="another name", retries=1)
+    rerun(name="another name", retries=1)
     assert (tmp_path / "calls").stat().st_size < KEYS - 40
 
 
@@ -149,20 +149,20 @@ def test_another_job_is_refused_by_name_and_nothing_is_lost(interrupted, tmp_pat
 @pytest.mark.parametrize(
     ("header", "message"), [('{"version": 3}', "unknown version 3"), ("{", "damaged")]
 )
-def test_a_journal_that_cannot_be_read_is_refused(header, message, interrupted, tmp_path):
+def test_a_journal_that_cannot_be_read_is_refused(header, message, rerun, tmp_path):
     (tmp_path / ".unskew-resume-out/journal.jsonl").write_text(header + "\n")
     with pytest.raises(OutputError, match=message):
-        interrupted()
-    interrupted(resume=False)
+        rerun()
+    rerun(resume=False)
     assert not (tmp_path / ".unskew-resume-out").exists()
 
 
 @pytest.mark.embedded_only
-def test_a_part_that_is_gone_or_cut_short_is_made_again(interrupted, tmp_path):
+def test_a_part_that_is_gone_or_cut_short_is_made_again(rerun, tmp_path):
     first, second, *_ = sorted(tmp_path.glob(".unskew-resume-out/*/*"))
     first.unlink()
     second.write_text("")
-    interrupted()
+    rerun()
     assert output_of(tmp_path / "out").split() == [b"%d" % n for n in range(KEYS)]
 
 
@@ -179,7 +179,7 @@ def test_the_same_files_in_another_order_are_another_job(names, engine, tmp_path
         lines = unskew.read_text([tmp_path / name for name in names])
         lines.map(lambda line: fuse() or line).write_text(tmp_path / "out", resume=True)
 
-    fuse = Fuse(tmp_path)
+    fuse = FailingCalls(tmp_path)
     for name in "ab":
         (tmp_path / name).write_text(f"{name * 400}\n" * KEYS)
     with pytest.raises(UserCodeError):

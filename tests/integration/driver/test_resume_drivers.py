@@ -6,7 +6,7 @@ import signal
 import pyarrow as pa
 from pyarrow import parquet
 
-from tests.support.processes import finished, names_in, script, started, wait_until
+from tests.support.processes import names_in, python_process, run_python, wait_until, write_script
 
 KEYS = 200
 DRIVER = """
@@ -31,13 +31,13 @@ with unskew.Engine(workers=int(sys.argv[1]), address=sys.argv[2] if sys.argv[2:]
 def kill_in_mid_job(folder, *arguments):
     parquet.write_table(pa.table({"k": range(KEYS), "n": range(KEYS)}), folder / "in.parquet")
     calls = folder / "calls"
-    with started(folder, script(folder, DRIVER), *arguments) as driver:
+    with python_process(folder, write_script(folder, DRIVER), *arguments) as driver:
         wait_until(lambda: calls.exists() and calls.stat().st_size > 120)
         driver.send_signal(signal.SIGKILL)
 
 
 def check_resumed(folder, *arguments):
-    moved = finished(folder, script(folder, "# a comment\n\n" + DRIVER), *arguments)
+    moved = run_python(folder, write_script(folder, "# a comment\n\n" + DRIVER), *arguments)
     assert moved.returncode == 0, moved.stderr
     got = parquet.read_table(folder / "out").sort_by("k")
     assert got["n"].to_pylist() == list(range(0, 2 * KEYS, 2))
@@ -45,12 +45,12 @@ def check_resumed(folder, *arguments):
     assert not [name for name in names_in(folder) if name.startswith(".")]
 
 
-def test_a_driver_that_was_killed_on_ray_is_resumed_there(on_ray, tmp_path):
-    on_ray.cluster.restore()
-    on_ray.cluster.wait_for_cores(3)
-    kill_in_mid_job(tmp_path, 3, on_ray.cluster.address)
-    on_ray.cluster.wait_for_cores(3)
-    check_resumed(tmp_path, 2, on_ray.cluster.address)
+def test_a_driver_that_was_killed_on_ray_is_resumed_there(shared_ray, tmp_path):
+    shared_ray.cluster.restore()
+    shared_ray.cluster.wait_for_cores(3)
+    kill_in_mid_job(tmp_path, 3, shared_ray.cluster.address)
+    shared_ray.cluster.wait_for_cores(3)
+    check_resumed(tmp_path, 2, shared_ray.cluster.address)
 
 
 def test_a_killed_driver_is_resumed_on_another_number_of_workers(tmp_path):
@@ -60,6 +60,6 @@ def test_a_killed_driver_is_resumed_on_another_number_of_workers(tmp_path):
     with open(journal, "a") as file:
         file.write('{"pour": 0, "un')
 
-    changed = finished(tmp_path, script(tmp_path, DRIVER.replace("= 2", "= 3")), 2)
+    changed = run_python(tmp_path, write_script(tmp_path, DRIVER.replace("= 2", "= 3")), 2)
     assert "its code changed: function 1 (total)" in changed.stderr
     check_resumed(tmp_path, 3)

@@ -18,7 +18,12 @@ import pytest
 import unskew
 from tests.support.paths import FIXTURES, ROOT
 from tests.support.processes import names_in, output_of
-from tests.support.resumable_functions import ROWS, Fuse, by_import, by_parser
+from tests.support.resumable_functions import (
+    ROWS,
+    FailingStep,
+    rate_from_arguments,
+    rate_from_import,
+)
 from unskew import ConfigError, UserCodeError
 
 RUNS_ON_RAY = True
@@ -28,7 +33,7 @@ ALL = list(range(ROWS))
 
 class Interruption:
     def __init__(self, folder):
-        self.folder, self._fuse = folder, Fuse(folder)
+        self.folder, self._fuse = folder, FailingStep(folder)
 
     @property
     def calls(self):
@@ -121,10 +126,10 @@ def test_the_same_records_in_other_tasks_are_the_same_run(job, name, small_engin
         (lambda: os.environb[b"RATE"].decode(), "variable 'RATE'"),
         (lambda: os.path.expandvars("$RATE"), "variable 'RATE'"),
         (lambda: dict(os.environ).get("UNSET", "hunter2"), "variable 'UNSET'"),
-        (by_import, "variable 'RATE'"),
+        (rate_from_import, "variable 'RATE'"),
         (lambda: sys.argv[2], "`sys.argv`"),
         (lambda: " ".join(sys.argv).split()[-1], "`sys.argv`"),
-        (by_parser, "`sys.argv`"),
+        (rate_from_arguments, "`sys.argv`"),
     ],
 )
 def test_a_change_in_what_functions_read_is_refused_by_name(job, read, named, monkeypatch):

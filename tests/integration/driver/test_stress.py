@@ -33,7 +33,7 @@ FAULTS = [*ERRORS, *HARMLESS]
 LEEWAY = {"driver's files": 2, "a worker's files": 2, "driver's MB": 40, "a worker's MB": 40}
 
 
-class Bench:
+class WatchedEngine:
     """An engine, and what it holds between jobs."""
 
     def __init__(self, scratch, workers, memory):
@@ -56,8 +56,8 @@ class Bench:
 class Wave:
     """A few jobs at once on one engine, and one fault."""
 
-    def __init__(self, chance, bench, fault, folder, jobs):
-        self.chance, self.bench, self.fault, self.folder = chance, bench, fault, folder
+    def __init__(self, chance, watched, fault, folder, jobs):
+        self.chance, self.watched, self.fault, self.folder = chance, watched, fault, folder
         self.inputs, self.cases = [], []
         for number in range(jobs):
             (folder / str(number)).mkdir(parents=True)
@@ -66,7 +66,7 @@ class Wave:
         self.outputs = [inputs.folder / "out" for inputs in self.inputs]
 
     def outcomes(self):
-        options = {"engine": self.bench.engine, "progress": False}
+        options = {"engine": self.watched.engine, "progress": False}
         with contextlib.ExitStack() as self.repairs:
             if self.fault == "full disk":
                 self.fill_disk()
@@ -111,26 +111,26 @@ class Wave:
             self.runs[-1]._job.finished.wait(self.chance.expovariate(1 / 0.08))
             if self.fault == "cancellation":
                 return self.chance.choice(self.runs).cancel()
-            if self.fault in ("kill", "pause", "freeze") and (workers := self.bench.workers()):
+            if self.fault in ("kill", "pause", "freeze") and (workers := self.watched.workers()):
                 self.harm(self.chance.choice(workers))
 
     def harm(self, worker):
-        send(worker, signal.SIGKILL if self.fault == "kill" else signal.SIGSTOP)
+        send_signal(worker, signal.SIGKILL if self.fault == "kill" else signal.SIGSTOP)
         if self.fault == "pause":
             time.sleep(self.chance.uniform(0, 0.3))
-            send(worker, signal.SIGCONT)
-        self.repairs.callback(send, worker, signal.SIGCONT)
+            send_signal(worker, signal.SIGCONT)
+        self.repairs.callback(send_signal, worker, signal.SIGCONT)
 
     def fill_disk(self):
         """To a process, a limit on its files' sizes is a full disk."""
-        for worker in self.bench.workers():
+        for worker in self.watched.workers():
             self.repairs.callback(limit_files, worker, resource.RLIM_INFINITY)
             limit_files(worker, self.chance.choice([0, 5000]))
 
     def damage_runs(self):
         while not self.is_over():
             with contextlib.suppress(OSError):
-                for path in self.bench.job_files():
+                for path in self.watched.job_files():
                     with open(path, "r+b") as file:
                         # Only those in blocks. The others are copies of the input.
                         if file.read(6) == b"unskew":
@@ -139,7 +139,7 @@ class Wave:
             time.sleep(0.002)
 
 
-def send(worker, number):
+def send_signal(worker, number):
     with contextlib.suppress(psutil.NoSuchProcess):
         worker.send_signal(number)
 
@@ -149,28 +149,32 @@ def limit_files(worker, size):
         worker.rlimit(psutil.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
 
-def holdings(benches, calm):
+def resources_held(engines, calm):
     """What should not grow. The driver has two pipes to each process, and their number varies."""
-    wait_until(lambda: all(len(bench.workers()) <= 2 * bench.size for bench in benches))
-    wait_until(lambda: not any(list(bench.scratch.glob("*/job-*")) for bench in benches))
+    wait_until(lambda: all(len(watched.workers()) <= 2 * watched.size for watched in engines))
+    wait_until(lambda: not any(list(watched.scratch.glob("*/job-*")) for watched in engines))
     wait_until(lambda: "unskew job" not in (thread.name for thread in threading.enumerate()))
     gc.collect()
-    driver, workers = psutil.Process(), [worker for bench in benches for worker in bench.workers()]
-    gauges = sum(len(list(bench.scratch.glob("*/gauges-*"))) for bench in benches)
+    driver, workers = (
+        psutil.Process(),
+        [worker for watched in engines for worker in watched.workers()],
+    )
+    gauges = sum(len(list(watched.scratch.glob("*/gauges-*"))) for watched in engines)
     return {
         "strays": len(driver.children(recursive=True)) - len(workers),
         "threads": threading.active_count(),
         "driver's files": driver.num_fds() - 2 * len(workers) - gauges,
         "a worker's files": max(worker.num_fds() for worker in calm.workers()),
-        "scratch files": sum(len(list(bench.scratch.glob("*/*"))) for bench in benches) - gauges,
+        "scratch files": sum(len(list(watched.scratch.glob("*/*"))) for watched in engines)
+        - gauges,
         "driver's MB": driver.memory_info().rss // MB,
         "a worker's MB": max(worker.memory_info().rss for worker in calm.workers()) // MB,
     }
 
 
-def settled_holdings(benches, calm):
+def settled_resources(engines, calm):
     """The least of a few looks, since a process may be on its way out."""
-    looks = [(time.sleep(0.1), holdings(benches, calm))[1] for _ in range(3)]
+    looks = [(time.sleep(0.1), resources_held(engines, calm))[1] for _ in range(3)]
     return {name: min(look[name] for look in looks) for name in looks[0]}
 
 
@@ -180,15 +184,17 @@ def test_no_fault_changes_an_answer_or_leaves_anything_behind(tmp_path, request)
     faults = [fault for fault in FAULTS if fault != "full disk" or hasattr(psutil, "RLIMIT_FSIZE")]
     # The workers of the last are never killed, so that their growth would show.
     sizes = {"roomy": (3, "256MB"), "tiny": (2, "1MB"), "calm": (2, "8MB")}
-    *harmed, calm = benches = [Bench(tmp_path / name, *size) for name, size in sizes.items()]
-    with contextlib.ExitStack() as engines:
-        for bench in benches:
-            engines.enter_context(bench.engine)
+    *harmed, calm = engines = [
+        WatchedEngine(tmp_path / name, *size) for name, size in sizes.items()
+    ]
+    with contextlib.ExitStack() as cleanup:
+        for watched in engines:
+            cleanup.enter_context(watched.engine)
         while tally["jobs"] < jobs:
             fault = faults[tally["waves"] % len(faults)]
-            bench = calm if fault in ("none", "race", "pause") else chance.choice(harmed)
+            watched = calm if fault in ("none", "race", "pause") else chance.choice(harmed)
             count = min(jobs - tally["jobs"], chance.randint(1, 4))
-            for outcome in Wave(chance, bench, fault, tmp_path / "wave", count).outcomes():
+            for outcome in Wave(chance, watched, fault, tmp_path / "wave", count).outcomes():
                 if isinstance(outcome, dict):
                     tally["right"] += 1
                     tally.update({n: outcome[n] for n in ("retries", "steals", "preemptions")})
@@ -197,8 +203,8 @@ def test_no_fault_changes_an_answer_or_leaves_anything_behind(tmp_path, request)
             shutil.rmtree(tmp_path / "wave")
             tally.update(jobs=count, waves=1)
             if early is None and tally["jobs"] >= jobs / 2 and tally["waves"] >= len(faults):
-                early = settled_holdings(benches, calm)
-        late = settled_holdings(benches, calm)
+                early = settled_resources(engines, calm)
+        late = settled_resources(engines, calm)
     print(dict(tally), f"halfway: {early}", f"at the end: {late}", sep="\n")
     for name, amount in late.items():
         assert amount <= early[name] + LEEWAY.get(name, 0), name

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import unskew
-from tests.support.buffering_objects import saved, savers, strike_once
+from tests.support.buffering_objects import die_once, saved_rows, saver_class
 from tests.support.processes import names_in, output_of, wait_until
 from unskew.operators.user_objects import has_flush_or_close
 
@@ -23,14 +23,14 @@ OPTIONS = {"split_size": 20, "reducers": 12}
 
 
 def numbers_saved(folder):
-    return sorted({n for n, _, _ in saved(folder)})
+    return sorted({n for n, _, _ in saved_rows(folder)})
 
 
 def repeats(folder):
-    return Counter(n for n, _, _ in saved(folder)) - Counter(ALL)
+    return Counter(n for n, _, _ in saved_rows(folder)) - Counter(ALL)
 
 
-def through(name, saver):
+def job_through(name, saver):
     """A job that passes each number through the object once, and gives the numbers."""
     numbers = unskew.from_items(ALL)
     pairs = numbers.map(lambda n: (n % 60, n))
@@ -59,7 +59,7 @@ JOBS = ["class", "instance", "partial of a class", "bound method", "partial", "r
 JOBS += ["sort key", "map_batches", "map_groups"]
 
 
-def written(data, folder, **options):
+def write_and_check(data, folder, **options):
     report = data.write_text(folder / "out", **OPTIONS | options).report.to_dict()
     assert sorted(map(int, output_of(folder / "out").split())) == ALL
     assert report["counters"] == {"rows": ROWS}
@@ -68,23 +68,25 @@ def written(data, folder, **options):
 
 @pytest.mark.parametrize("name", JOBS)
 def test_only_the_work_of_a_dead_object_runs_again(engine, name, tmp_path):
-    written(through(name, savers(tmp_path)), tmp_path)
+    write_and_check(job_through(name, saver_class(tmp_path)), tmp_path)
     assert (tmp_path / "struck").is_symlink()
-    assert sorted(n for n, _, _ in saved(tmp_path)) == ALL
+    assert sorted(n for n, _, _ in saved_rows(tmp_path)) == ALL
 
 
 @pytest.mark.parametrize("name", ["class", "reducer"])
 def test_flush_runs_before_each_commit_so_no_finished_work_runs_again(engine, name, tmp_path):
-    report = written(through(name, savers(tmp_path, flushes=True)), tmp_path)
-    assert sorted(n for n, _, _ in saved(tmp_path)) == ALL
-    assert int(os.readlink(tmp_path / "struck")) in {pid for _, pid, _ in saved(tmp_path)}
+    report = write_and_check(job_through(name, saver_class(tmp_path, flushes=True)), tmp_path)
+    assert sorted(n for n, _, _ in saved_rows(tmp_path)) == ALL
+    assert int(os.readlink(tmp_path / "struck")) in {pid for _, pid, _ in saved_rows(tmp_path)}
     assert report["retries"] == 1
 
 
 @pytest.mark.embedded_only
 @pytest.mark.parametrize("partitioner", ["auto", "bdcp"])
 def test_a_death_in_close_loses_no_row(engine, partitioner, tmp_path):
-    written(through("reducer", savers(tmp_path, "close")), tmp_path, partitioner=partitioner)
+    write_and_check(
+        job_through("reducer", saver_class(tmp_path, "close")), tmp_path, partitioner=partitioner
+    )
     assert (tmp_path / "struck").is_symlink()
     assert numbers_saved(tmp_path) == ALL
 
@@ -92,7 +94,7 @@ def test_a_death_in_close_loses_no_row(engine, partitioner, tmp_path):
 def test_a_death_in_a_later_phase_repeats_no_finished_reducer(engine, tmp_path):
     def total(key, values):
         if os.getpid() in {int(name) for name in names_in(tmp_path / "holders")}:
-            strike_once(tmp_path)
+            die_once(tmp_path)
         with open(tmp_path / "reduced", "a") as file:
             file.write(f"{key}\n")
         yield from values
@@ -102,18 +104,20 @@ def test_a_death_in_a_later_phase_repeats_no_finished_reducer(engine, tmp_path):
         return n % 60, n
 
     (tmp_path / "holders").mkdir()
-    written(unskew.from_items(ALL).map(savers(tmp_path, None)(pair)).reduce_groups(total), tmp_path)
+    write_and_check(
+        unskew.from_items(ALL).map(saver_class(tmp_path, None)(pair)).reduce_groups(total), tmp_path
+    )
     assert (tmp_path / "struck").is_symlink()
-    assert sorted(n for n, _, _ in saved(tmp_path)) == ALL
+    assert sorted(n for n, _, _ in saved_rows(tmp_path)) == ALL
     assert sorted(map(int, (tmp_path / "reduced").read_text().split())) == list(range(60))
 
 
 @pytest.mark.parametrize("later", [unskew.Dataset.sort, unskew.Dataset.cache])
 def test_the_output_is_that_of_the_run_whose_rows_were_saved(engine, later, tmp_path):
-    stamped = unskew.from_items(ALL).map(savers(tmp_path, "close")().stamp)
+    stamped = unskew.from_items(ALL).map(saver_class(tmp_path, "close")().stamp)
     got = later(stamped).map(tuple).collect(**OPTIONS)
     assert (tmp_path / "struck").is_symlink()
-    assert got == sorted((n, stamp) for n, _, stamp in saved(tmp_path))
+    assert got == sorted((n, stamp) for n, _, stamp in saved_rows(tmp_path))
 
 
 @pytest.mark.embedded_only
@@ -133,7 +137,7 @@ def test_a_close_that_always_kills_fails_the_job(engine, tmp_path):
 @pytest.mark.embedded_only
 @pytest.mark.parametrize("method", ["flush", "close"])
 def test_a_retry_after_a_failed_save_passes_the_rows_again(engine, method, tmp_path):
-    class Flaky(savers(tmp_path, None, flushes=method == "flush")):
+    class Flaky(saver_class(tmp_path, None, flushes=method == "flush")):
         pass
 
     def fail_once(self):
@@ -148,34 +152,34 @@ def test_a_retry_after_a_failed_save_passes_the_rows_again(engine, method, tmp_p
     with pytest.raises(unskew.UserCodeError, match="refused"):
         unskew.from_items([-1]).map(Flaky).collect()
     (tmp_path / "failed").rmdir()
-    written(unskew.from_items(ALL).map(Flaky), tmp_path, retries=1)
-    assert sorted(n for n, _, _ in saved(tmp_path)) == ALL
+    write_and_check(unskew.from_items(ALL).map(Flaky), tmp_path, retries=1)
+    assert sorted(n for n, _, _ in saved_rows(tmp_path)) == ALL
 
 
 @pytest.mark.embedded_only
 def test_the_loser_of_a_backup_loses_no_row(engine, tmp_path):
-    class Hanging(savers(tmp_path, None)):
+    class Hanging(saver_class(tmp_path, None)):
         def __call__(self, n):
             if self.rows == 40 and not os.path.lexists(tmp_path / "hung"):
                 (tmp_path / "hung").touch()
                 time.sleep(120)
             return self.keep(n)
 
-    report = written(unskew.from_items(ALL).map(Hanging), tmp_path, backups=True)
+    report = write_and_check(unskew.from_items(ALL).map(Hanging), tmp_path, backups=True)
     assert report["backups"] >= 1
     assert numbers_saved(tmp_path) == ALL
 
 
 def test_a_checkpoint_flushes(tmp_path):
     def slowly(n):
-        time.sleep(0 if saved(tmp_path) else 0.05)
+        time.sleep(0 if saved_rows(tmp_path) else 0.05)
         return n
 
-    data = unskew.from_items(ALL).map(savers(tmp_path, ROWS - 1, flushes=True)(slowly))
+    data = unskew.from_items(ALL).map(saver_class(tmp_path, ROWS - 1, flushes=True)(slowly))
     with unskew.Engine(workers=1, checkpoint_s=0.1):
-        report = written(data, tmp_path, split_size="1GB")
+        report = write_and_check(data, tmp_path, split_size="1GB")
     assert report["checkpoints"] >= 1 and report["retries"] == 1
-    assert sorted(n for n, _, _ in saved(tmp_path)) == ALL
+    assert sorted(n for n, _, _ in saved_rows(tmp_path)) == ALL
 
 
 @pytest.mark.parametrize(
@@ -183,7 +187,7 @@ def test_a_checkpoint_flushes(tmp_path):
     [("class", False), ("class", True), ("reducer", False), ("bound method", False)],
 )
 def test_resume_keeps_no_work_that_is_still_in_a_buffer(engine, name, flushes, tmp_path):
-    class Doomed(savers(tmp_path, None, flushes)):
+    class Doomed(saver_class(tmp_path, None, flushes)):
         def close(self):
             if (tmp_path / "mended").exists():
                 self.save()
@@ -194,9 +198,9 @@ def test_resume_keeps_no_work_that_is_still_in_a_buffer(engine, name, flushes, t
         return n
 
     with pytest.raises(unskew.UserCodeError):
-        written(through(name, Doomed).map(check), tmp_path, resume=True)
+        write_and_check(job_through(name, Doomed).map(check), tmp_path, resume=True)
     (tmp_path / "mended").touch()
-    written(through(name, Doomed).map(check), tmp_path, resume=True)
+    write_and_check(job_through(name, Doomed).map(check), tmp_path, resume=True)
     assert numbers_saved(tmp_path) == ALL
     if flushes and name == "class":
         assert repeats(tmp_path).total() < ROWS / 2
@@ -205,15 +209,15 @@ def test_resume_keeps_no_work_that_is_still_in_a_buffer(engine, name, flushes, t
 @pytest.mark.embedded_only
 @pytest.mark.parametrize("name", ["bound method", "partial"])
 def test_a_job_that_may_be_resumed_makes_good_a_dead_object(engine, name, tmp_path):
-    written(through(name, savers(tmp_path, "close")), tmp_path, resume=True)
-    assert sorted(n for n, _, _ in saved(tmp_path)) == ALL
+    write_and_check(job_through(name, saver_class(tmp_path, "close")), tmp_path, resume=True)
+    assert sorted(n for n, _, _ in saved_rows(tmp_path)) == ALL
     assert names_in(tmp_path) == ["out", "rows.db", "struck"]
 
 
 @pytest.mark.embedded_only
 def test_a_failed_job_still_closes_its_instances(engine, tmp_path):
     with pytest.raises(unskew.UserCodeError):
-        unskew.from_items([0]).map(savers(tmp_path)(lambda n: 1 / n)).collect()
+        unskew.from_items([0]).map(saver_class(tmp_path)(lambda n: 1 / n)).collect()
     wait_until(lambda: numbers_saved(tmp_path) == [0])
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import unskew
 from tests.support.contract_jobs import BROKEN, RIGHT, mean_of_sums, step_of
-from tests.support.sequential import Sequential, bag, listed, total
+from tests.support.sequential import Sequential, bag, list_values, sum_values
 
 pytestmark = pytest.mark.usefixtures("engine")
 RUNS_ON_RAY = True
@@ -32,7 +32,7 @@ def mean(key, values):
     yield key, sum(values) / len(values)
 
 
-def checked(pairs, reduce, merge, **functions):
+def collect_checked(pairs, reduce, merge, **functions):
     data = unskew.from_items(pairs).reduce_groups(reduce, merge=merge, **functions)
     return data.collect(check_merge=True)
 
@@ -41,8 +41,10 @@ def checked(pairs, reduce, merge, **functions):
 @pytest.mark.parametrize("size", [2, 50, 5000])
 def test_a_checked_group_still_gets_all_its_values_in_order(size, order_by):
     pairs = [(number % 2, number) for number in range(2 * size)] + SINGLES
-    expected = Sequential(pairs).reduce_groups(listed, merge=concatenated, order_by=order_by)
-    assert bag(checked(pairs, listed, concatenated, order_by=order_by)) == bag(expected.collect())
+    expected = Sequential(pairs).reduce_groups(list_values, merge=concatenated, order_by=order_by)
+    assert bag(collect_checked(pairs, list_values, concatenated, order_by=order_by)) == bag(
+        expected.collect()
+    )
 
 
 def test_a_merge_that_counts_on_order_by_is_checked_on_sorted_slices():
@@ -55,9 +57,9 @@ def test_a_merge_that_counts_on_order_by_is_checked_on_sorted_slices():
         yield key, (min(first for first, _ in results), max(last for _, last in results))
 
     pairs = [("k", (number * 37 + 11) % 100) for number in range(100)]
-    assert checked(pairs, ends, extremes, order_by=lambda value: value) == [("k", (0, 99))]
+    assert collect_checked(pairs, ends, extremes, order_by=lambda value: value) == [("k", (0, 99))]
     with pytest.raises(unskew.Error, match="check_merge"):
-        checked(pairs, ends, extremes)
+        collect_checked(pairs, ends, extremes)
 
 
 @dataclass
@@ -88,8 +90,8 @@ def test_sums_of_floats_may_differ_in_rounding(kind):
             result = result + unwrap(value)
         yield key, wrap(result)
 
-    sums = checked([(key, wrap(value)) for key, value in FLOATS], add, add)
-    expected = dict(Sequential(FLOATS).reduce_groups(total).collect())
+    sums = collect_checked([(key, wrap(value)) for key, value in FLOATS], add, add)
+    expected = dict(Sequential(FLOATS).reduce_groups(sum_values).collect())
     assert {key: float(unwrap(held)) for key, held in sums} == pytest.approx(expected, rel=1e-5)
 
 
@@ -103,7 +105,7 @@ def test_a_mean_of_means_is_caught_whatever_holds_it(kind):
 
     pairs = [("culprit", wrap(value)) for _, value in FLOATS]
     with pytest.raises(unskew.Error, match="check_merge failed") as raised:
-        checked(pairs, average, average)
+        collect_checked(pairs, average, average)
     assert "'culprit'" in str(raised.value)
 
 
@@ -117,7 +119,7 @@ def test_equal_sets_and_dicts_may_come_in_any_order():
 
     pairs = [("k", number % 20 * 8) for number in range(60)]
     counts = dict.fromkeys(range(0, 160, 8), 3)
-    assert checked(pairs, tally, add_backwards) == [("k", counts, set(counts))]
+    assert collect_checked(pairs, tally, add_backwards) == [("k", counts, set(counts))]
 
 
 def test_functions_may_change_the_values_that_they_are_given():
@@ -128,7 +130,7 @@ def test_functions_may_change_the_values_that_they_are_given():
         yield key, first
 
     pairs = [("k", [number]) for number in range(20)]
-    assert checked(pairs, extend_first, extend_first) == [("k", list(range(20)))]
+    assert collect_checked(pairs, extend_first, extend_first) == [("k", list(range(20)))]
 
 
 def count(key, values):
@@ -155,10 +157,10 @@ def each(key, results):
 WRONG = {
     "mean of means": (mean, mean),
     "count of counts": (count, count),
-    "sum of distinct counts": (count_distinct, total),
-    "wrong order": (listed, backwards),
-    "only two slices": (total, first_two),
-    "a record a slice": (total, each),
+    "sum of distinct counts": (count_distinct, sum_values),
+    "wrong order": (list_values, backwards),
+    "only two slices": (sum_values, first_two),
+    "a record a slice": (sum_values, each),
 }
 
 
@@ -170,7 +172,7 @@ def test_a_wrong_merge_fails_by_the_name_of_its_key(reduce, merge):
 
     pairs = SINGLES + [("culprit", number % 7 + number // 9) for number in range(30)]
     with pytest.raises(unskew.Error, match="same result for every slicing") as raised:
-        checked(pairs, reduce, nameless)
+        collect_checked(pairs, reduce, nameless)
     assert "key 'culprit'" in str(raised.value)
 
 
@@ -213,7 +215,7 @@ def test_a_job_without_a_merge_has_nothing_to_check():
 @pytest.mark.parametrize("values", [[0, 1, 4], [0, 1, 4, 9, 16]])
 def test_a_wrong_merge_is_caught_on_a_key_that_would_be_divided_into_single_values(values):
     with pytest.raises(unskew.RecordError, match="check_merge failed"):
-        checked([("key", value) for value in values], mean, mean)
+        collect_checked([("key", value) for value in values], mean, mean)
 
 
 def job_of(make_values, functions, sizes):
@@ -291,7 +293,7 @@ def test_true_tries_longer_heads():
     def first_hundred(key, values):
         yield key, sum(itertools.islice(values, 100))
 
-    data = unskew.from_items([("k", 1)] * 500).reduce_groups(first_hundred, merge=total)
+    data = unskew.from_items([("k", 1)] * 500).reduce_groups(first_hundred, merge=sum_values)
     assert len(data.collect()) == 1
     with pytest.raises(unskew.RecordError, match="500 values give"):
         data.collect(check_merge=True)
@@ -312,13 +314,13 @@ def extra_calls(log, pairs, role, **options):
         yield key, sum(values)
 
     functions = {
-        "merge": {"reduce": add, "merge": total},
-        "order_by": {"reduce": add, "merge": total, "order_by": operator.neg},
-        "combine": {"reduce": total, "combine": add, "merge": total},
+        "merge": {"reduce": add, "merge": sum_values},
+        "order_by": {"reduce": add, "merge": sum_values, "order_by": operator.neg},
+        "combine": {"reduce": sum_values, "combine": add, "merge": sum_values},
     }[role]
     log.write_text("")
     results = step_of(unskew.from_items(pairs), functions).collect(**options)
-    assert bag(results) == bag(Sequential(pairs).reduce_groups(total).collect())
+    assert bag(results) == bag(Sequential(pairs).reduce_groups(sum_values).collect())
     calls = list(map(ast.literal_eval, log.read_text().splitlines()))
     seen = Counter((key, value) for key, values in calls for value in values)
     return seen - Counter(pairs)
@@ -353,7 +355,7 @@ def test_a_reduce_with_no_merge_is_never_called_for_the_check(tmp_path):
         return []
 
     pairs = [("k", number) for number in range(10)]
-    unskew.from_items(pairs).reduce_groups(store, combine=total).collect(check_merge=True)
+    unskew.from_items(pairs).reduce_groups(store, combine=sum_values).collect(check_merge=True)
     assert (tmp_path / "stored").read_text() == "k 45\n"
 
 
@@ -367,7 +369,7 @@ def test_an_object_with_close_or_flush_is_never_called_for_the_check(tmp_path, m
         return first + second if role == "op" else [(first, sum(values))]
 
     writer = type("Writer", (), {"__call__": call, method: lambda self: None})()
-    functions = {"reduce": total, "merge": total} if role != "op" else {}
+    functions = {"reduce": sum_values, "merge": sum_values} if role != "op" else {}
     data = step_of(unskew.from_items([("k", 1)] * 10), {**functions, role: writer})
     assert data.collect(check_merge=True) == [("k", 10)]
     assert len((tmp_path / "seen").read_text()) == (9 if role == "op" else 10)
@@ -380,7 +382,7 @@ def test_a_function_may_raise_on_a_part_of_its_group(error):
             raise error("some values are missing")
         yield key, result
 
-    data = unskew.from_items([("k", 1)] * 200).reduce_groups(total, merge=whole_total)
+    data = unskew.from_items([("k", 1)] * 200).reduce_groups(sum_values, merge=whole_total)
     assert data.collect() == [("k", 200)]
 
 
@@ -388,7 +390,7 @@ def test_a_merge_may_yield_without_end():
     def endless(key, sums):
         yield from itertools.count(sum(sums))
 
-    data = unskew.from_items([("k", 1)] * 5).reduce_groups(total, merge=endless)
+    data = unskew.from_items([("k", 1)] * 5).reduce_groups(sum_values, merge=endless)
     assert data.limit(2).collect() == [5, 6]
 
 

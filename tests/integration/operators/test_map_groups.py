@@ -23,7 +23,7 @@ RUNS_ON_RAY = True
 TABLE = pa.table({"k": pa.array([1, 2, 1], pa.int16()), "v": [10, 20, 30]})
 
 
-def lopsided(hot, cold=100):
+def skewed_table(hot, cold=100):
     keys = np.concatenate([np.zeros(hot, int), np.arange(1, cold + 1)])
     return from_arrow(pa.table({"k": keys, "id": np.arange(hot + cold)}))
 
@@ -32,7 +32,7 @@ def by_key(data, **options):
     return sorted(data.collect(**options), key=lambda row: (row["k"] is None, row["k"]))
 
 
-def yielding(group):
+def yield_mixed_results(group):
     yield None
     yield {"a": 1, "b": "x"}
     yield pa.table({"b": ["x"], "a": [2]})
@@ -50,7 +50,7 @@ def yielding(group):
         lambda group: {"a": np.array([1, 2]), "b": np.str_("x")},
         lambda group: {"a": pa.array([1, 2]), "b": pa.scalar("x")},
         lambda group: {"a": pd.Series([1, 2]), "b": np.array(["x", "x"])},
-        yielding,
+        yield_mixed_results,
     ],
 )
 def test_every_kind_of_result_gets_its_key(give):
@@ -65,7 +65,7 @@ def test_results_of_different_shapes_keep_their_order_and_unify():
         shapes = [{"a": 1}, {"b": np.array([0.5]), "a": 2}, None, [{"a": 2.5, "k": key}], {}, []]
         return shapes[key % 6]
 
-    data = lopsided(1, cold=599)
+    data = skewed_table(1, cold=599)
     order = [row["k"] for row in data.map_groups("k", lambda group: {"x": 0}).collect()]
     got = data.map_groups("k", give, format="numpy").to_arrow()
     assert got["k"].to_pylist() == [key for key in order if key % 6 in (0, 1, 3)]
@@ -134,7 +134,7 @@ def test_a_merge_sees_the_types_of_its_own_key_s_results():
     def merge(parts):
         return {"seen": " ".join(f"{name}:{array.dtype}" for name, array in parts.items())}
 
-    got = lopsided(1, cold=300).map_groups("k", give, merge=merge, format="numpy").collect()
+    got = skewed_table(1, cold=300).map_groups("k", give, merge=merge, format="numpy").collect()
     assert {(row["k"] % 2, row["seen"]) for row in got} == {
         (0, "k:int64 x:float64"),
         (1, "k:int64 x:int64 only_odd:int64"),
@@ -160,7 +160,7 @@ def test_a_hot_key_with_a_merge_is_shared_and_merged_once_in_order(batches, tmp_
         row_ids = np.concatenate([piece["id"] for piece in pieces])
         return {"rows": len(row_ids), "in_order": (np.diff(row_ids) == 1).all()}
 
-    data = lopsided(300_000).map_groups("k", ids, merge=merge, format="numpy", batches=batches)
+    data = skewed_table(300_000).map_groups("k", ids, merge=merge, format="numpy", batches=batches)
     report = data.write_parquet(tmp_path / "out").report.to_dict()
     rows = parquet.read_table(tmp_path / "out").sort_by("k").to_pylist()
     assert rows[0] == {"k": 0, "rows": 300_000, "in_order": True}
@@ -184,9 +184,9 @@ def test_a_group_too_large_to_hold_names_its_key_size_and_remedies():
 
     with unskew.Engine(workers=2, memory="1MB"):
         with pytest.raises(RecordError, match=r"1,600,000 bytes in 100,000 rows") as caught:
-            lopsided(100_000).map_groups("k", count).collect()
+            skewed_table(100_000).map_groups("k", count).collect()
         assert all(w in str(caught.value) for w in ("the key 0", "merge", "batches", "memory"))
-        merged = lopsided(100_000).map_groups(
+        merged = skewed_table(100_000).map_groups(
             "k", count, merge=lambda parts: {"n": pc.sum(parts["n"])}
         )
         assert by_key(merged)[0] == {"k": 0, "n": 100_000}
@@ -194,7 +194,7 @@ def test_a_group_too_large_to_hold_names_its_key_size_and_remedies():
 
 def test_a_function_that_stops_reading_its_pieces_still_sees_every_group():
     with unskew.Engine(workers=2, memory="1MB"):
-        data = lopsided(50_000).map_groups("k", lambda pieces: next(pieces)[:1], batches=True)
+        data = skewed_table(50_000).map_groups("k", lambda pieces: next(pieces)[:1], batches=True)
         assert [row["id"] for row in by_key(data)] == [0, *range(50_000, 50_100)]
 
 
@@ -208,7 +208,7 @@ def test_check_merge_catches_a_mean_of_means():
     def add(parts):
         return {"id": parts["id"].sum()}
 
-    data = lopsided(50)
+    data = skewed_table(50)
     assert data.map_groups("k", total, merge=add, format="numpy").collect(check_merge=True)
     with pytest.raises(RecordError, match=r"check_merge failed: 50 values.*the key 0"):
         data.map_groups("k", mean, merge=mean, format="numpy").collect(check_merge=True)
@@ -231,7 +231,7 @@ def test_a_group_that_kills_its_workers_is_named():
             os.kill(os.getpid(), signal.SIGKILL)
 
     with pytest.raises(unskew.WorkerError, match="the key 77"):
-        lopsided(1).map_groups("k", fatal, format="numpy").collect()
+        skewed_table(1).map_groups("k", fatal, format="numpy").collect()
 
 
 def test_a_slow_whole_key_is_named_in_the_report(tmp_path):
@@ -239,7 +239,7 @@ def test_a_slow_whole_key_is_named_in_the_report(tmp_path):
         time.sleep(3 * (len(group) > 1))  # a new worker's imports count as reducing too
         return {"n": len(group)}
 
-    report = lopsided(5000).map_groups("k", slowly).write_parquet(tmp_path / "out").report
+    report = skewed_table(5000).map_groups("k", slowly).write_parquet(tmp_path / "out").report
     held = report.to_dict()["steps"][0]["held_up_by"]
     assert (held["key"], held["records"]) == ("0", 5000)
 
@@ -250,7 +250,7 @@ def test_idle_workers_steal_slow_groups_and_none_is_seen_twice(tmp_path):
         unskew.increment("calls")
         return {"pid": os.getpid()}
 
-    data = lopsided(1, cold=149).map_groups("k", slowly)
+    data = skewed_table(1, cold=149).map_groups("k", slowly)
     report = data.write_parquet(tmp_path / "out", reducers=1).report.to_dict()
     table = parquet.read_table(tmp_path / "out")
     assert sorted(table["k"].to_pylist()) == list(range(150))
@@ -265,7 +265,7 @@ def test_every_id_of_a_hot_key_comes_once_though_a_worker_dies_in_a_slice(tmp_pa
             os.kill(os.getpid(), signal.SIGKILL)
         return group
 
-    got = lopsided(100_000, 0).map_groups("k", ids, merge=dict, format="numpy").to_arrow()
+    got = skewed_table(100_000, 0).map_groups("k", ids, merge=dict, format="numpy").to_arrow()
     assert got["id"].to_pylist() == list(range(100_000))
     assert (tmp_path / "died").exists()
 
@@ -325,6 +325,6 @@ def test_large_results_do_not_wait_long_for_their_merge():
             return {"waiting": self.waiting}
 
     both = Both()
-    rows = lopsided(1, 3000).map_groups("k", both, merge=both, format="numpy").collect()
+    rows = skewed_table(1, 3000).map_groups("k", both, merge=both, format="numpy").collect()
     assert sorted(row["k"] for row in rows) == list(range(3001))
     assert 0 < max(row["waiting"] for row in rows) < 60

@@ -11,9 +11,9 @@ import unskew
 from tests.support.sample_tables import (
     CARRIED_VALUES,
     KEY_VALUES,
-    bag_of,
     comparable,
     random_table,
+    row_counts,
     rows_of,
 )
 
@@ -79,7 +79,7 @@ def test_aggregates(seed, engines):
 
     assert got.schema == data.schema
     rounded = ["mean_x", "sum_x"] if kinds["x"] == pa.float64() else ["mean_x"]
-    assert bag_of(got.drop_columns(rounded)) == bag_of(wanted.drop_columns(rounded))
+    assert row_counts(got.drop_columns(rounded)) == row_counts(wanted.drop_columns(rounded))
     by_key = {comparable([row[key] for key in keys]): row for row in wanted.to_pylist()}
     for row in got.to_pylist():
         for name in rounded:
@@ -113,7 +113,7 @@ def test_distinct_keeps_the_first_of_each(seed, engines):
     table = random_table(random, keys, random.choice([0, 50, 900]))
     wanted = sql(f"select min(n) as n from t group by {', '.join(keys)}", t=table)
     got = unskew.from_arrow(table).distinct(*keys).to_arrow(**random_options(random, engines))
-    assert bag_of(got) == bag_of(table.take(wanted["n"]))
+    assert row_counts(got) == row_counts(table.take(wanted["n"]))
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -140,7 +140,7 @@ def test_joins(how, seed, engines):
     data = unskew.from_arrow(left).join(unskew.from_arrow(right), on, how=how, suffix="_r")
     got = data.to_arrow(**random_options(random, engines))
 
-    assert bag_of(got) == bag_of(wanted)
+    assert row_counts(got) == row_counts(wanted)
     assert got.schema == data.schema
 
 
@@ -179,4 +179,4 @@ def test_groups_are_the_same_in_every_format_and_slicing(seed, engines):
     options = random_options(random, engines)
     if not batches and table.nbytes > 50_000:
         options["engine"] = engines[0]
-    assert bag_of(grouped.to_arrow(**options)) == bag_of(wanted)
+    assert row_counts(grouped.to_arrow(**options)) == row_counts(wanted)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import unskew
-from tests.support.adapter_commands import invoked, report, streaming, written
+from tests.support.adapter_commands import run_command, run_streaming, stored_report, write_file
 from unskew.cli import adapters
 from unskew.reporting.advice import advice_on
 
@@ -40,7 +40,7 @@ def lines_of(keys):
 def test_the_key_that_held_a_job_up_is_named_with_its_delay(partitioner):
     data = unskew.from_items([("whale", 1)] * 70 + [("minnow", 1)]).reduce_groups(slowly)
     run = data.write_text("out", partitioner=partitioner, report_keys=True)
-    [advice], [step] = advice_on(report()), report()["steps"]
+    [advice], [step] = advice_on(stored_report()), stored_report()["steps"]
     even_s = sum(load["reduce_s"] for load in step["workers"]) / 3
     assert advice.delay_s == pytest.approx(step["held_up_by"]["seconds"] - even_s)
     assert f"'whale' held the job up for {advice.delay_s:.2f} s: its 70 records" in advice.finding
@@ -84,15 +84,15 @@ def test_a_sound_job_gets_none():
     ],
 )
 def test_streaming_gets_its_own_remedies(keys, reducers, remedy):
-    result = streaming(f"-numReduceTasks {reducers} {SLOW_REDUCER}", lines_of(keys))
-    [advice] = advice_on(report())
+    result = run_streaming(f"-numReduceTasks {reducers} {SLOW_REDUCER}", lines_of(keys))
+    [advice] = advice_on(stored_report())
     assert remedy in advice.remedy and advice.remedy in result.stderr
     assert "merge" not in result.stderr and "partitioner=" not in result.stderr
 
 
 def test_balance_cures_what_it_is_advised_for():
-    streaming(f"-numReduceTasks 3 --balance {SLOW_REDUCER}", lines_of(COLLIDING * 2))
-    assert advice_on(report()) == []
+    run_streaming(f"-numReduceTasks 3 --balance {SLOW_REDUCER}", lines_of(COLLIDING * 2))
+    assert advice_on(stored_report()) == []
 
 
 def test_mrjob_gets_its_own_flag():
@@ -112,5 +112,5 @@ def test_mrjob_gets_its_own_flag():
     """
     Path("in").write_bytes(lines_of("abcdefgh"))
     flags = ["in", "--output-dir", "out", "--jobconf", "mapreduce.job.reduces=1"]
-    result = invoked(adapters.mrjob, [written("slow.py", source), *flags])
+    result = run_command(adapters.mrjob, [write_file("slow.py", source), *flags])
     assert "`--jobconf mapreduce.job.reduces=3`" in result.stderr and "merge" not in result.stderr

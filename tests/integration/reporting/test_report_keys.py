@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import unskew
-from tests.support.processes import finished
+from tests.support.processes import run_python
 from unskew.reporting.loading import load_report
 from unskew.reporting.page import page_of
 from unskew.reporting.text import text_of
@@ -113,6 +113,6 @@ def test_advice_the_page_and_the_causes_of_retries_follow_the_option(tmp_path, r
 def test_only_a_built_in_command_names_keys_unasked(tmp_path, arguments, key):
     (tmp_path / "in").write_text("".join(f"{email}\t1\n" for email in EMAILS))
     mapper = ["-mapper", "cat"] if arguments[0] == "streaming" else []
-    result = finished(tmp_path, "-m", "unskew", *arguments, *mapper, "--workers", "1")
+    result = run_python(tmp_path, "-m", "unskew", *arguments, *mapper, "--workers", "1")
     assert HOT in result.stderr
     assert hottest(json.loads((tmp_path / "out/_report.json").read_text())) == [key]

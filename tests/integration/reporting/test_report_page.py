@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from IPython.core.formatters import DisplayFormatter
 
 import unskew
-from tests.support.browser import chromium, visiting
+from tests.support.browser import chromium, open_page
 from tests.support.processes import Gate, wait_until
 from unskew.cli.report import report
 from unskew.reporting.page import page_of
@@ -57,7 +57,7 @@ def formats_of(value):
 
 
 def test_the_user_s_text_stays_text_and_nothing_is_fetched(browser, markup_job):
-    with visiting(browser, markup_job[1]) as (page, surprises):
+    with open_page(browser, markup_job[1]) as (page, surprises):
         assert page.inner_text("h1") == NAME.replace("\x1b", r"\x1b")
         assert page.inner_text("#counters th") == COUNTER[:-2] + r"\udc80\u202e"
         assert page.inner_text(".keys th.text") == KEY
@@ -72,7 +72,7 @@ def test_the_policy_stops_even_markup_that_got_in(browser, markup_job, tmp_path)
     (tmp_path / "red.css").write_text("h1 { color: red }")
     added = '<link rel="stylesheet" href="red.css"><script>document.title = "ran"</script></main>'
     (tmp_path / "page.html").write_text(markup_job[1].read_text().replace("</main>", added))
-    with visiting(browser, tmp_path / "page.html") as (page, surprises):
+    with open_page(browser, tmp_path / "page.html") as (page, surprises):
         assert page.title() != "ran"
         colour = page.locator("h1").evaluate("title => getComputedStyle(title).color")
         assert colour != "rgb(255, 0, 0)"
@@ -81,7 +81,7 @@ def test_the_policy_stops_even_markup_that_got_in(browser, markup_job, tmp_path)
 
 def test_every_attempt_is_drawn_to_scale_with_details_under_the_pointer(browser, markup_job):
     job = markup_job[0].report.to_dict()
-    with visiting(browser, markup_job[1]) as (page, _):
+    with open_page(browser, markup_job[1]) as (page, _):
         assert page.locator("#attempts .bar").count() == len(job["timeline"]["bars"])
         key, plot = page.locator("#attempts .key"), page.locator(".plot > svg").nth(1)
         share = key.bounding_box()["width"] / plot.bounding_box()["width"]
@@ -97,7 +97,7 @@ def test_it_fits_a_phone_and_follows_the_dark_scheme(browser, markup_job):
     levels = """["backgroundColor", "color"].map(
         name => +getComputedStyle(document.body)[name].match(/\\d+/)[0])"""
     for scheme in "light", "dark":
-        with visiting(browser, markup_job[1], width=360, scheme=scheme) as (page, _):
+        with open_page(browser, markup_job[1], width=360, scheme=scheme) as (page, _):
             ground, ink = page.evaluate(levels)
             assert (ink - ground if scheme == "dark" else ground - ink) > 180
             assert page.evaluate(OVERFLOW) <= 0
@@ -114,7 +114,7 @@ def test_it_fits_a_phone_and_follows_the_dark_scheme(browser, markup_job):
 def test_a_job_with_little_to_show(browser, tmp_path, data, text):
     with unskew.Engine(workers=1):
         data.write_text(tmp_path / "out")
-    with visiting(browser, written_page(tmp_path)) as (page, surprises):
+    with open_page(browser, written_page(tmp_path)) as (page, surprises):
         assert text in page.inner_text("body") and "None." in page.inner_text("#advice")
         assert surprises == []
 
@@ -131,7 +131,7 @@ def test_many_workers_fit_and_merging_is_admitted(browser, markup_job, tmp_path,
     [step] = job["steps"]
     step["workers"] = [step["workers"][0] | {"id": worker} for worker in range(workers)]
     (tmp_path / "page.html").write_text(page_of(job))
-    with visiting(browser, tmp_path / "page.html") as (page, surprises):
+    with open_page(browser, tmp_path / "page.html") as (page, surprises):
         assert f"Workers\n{workers:,}" in page.inner_text("header")
         assert page.locator("#merged").count() == (workers > 200)
         assert page.locator("#timeline").bounding_box()["height"] < 1000
@@ -145,7 +145,7 @@ def test_a_notebook_shows_the_page_and_keeps_its_own_styles(browser, markup_job,
     assert formats_of(run)["text/html"] == formats["text/html"]
     notebook = tmp_path / "notebook.html"
     notebook.write_text(f"<!DOCTYPE html><h1>Notebook</h1>{formats['text/html']}")
-    with visiting(browser, notebook) as (page, surprises):
+    with open_page(browser, notebook) as (page, surprises):
         assert page.frame_locator("iframe").locator(".keys th.text").first.inner_text() == KEY
         assert page.evaluate("document.styleSheets.length") == 0
         assert page.locator("body > *").count() == 2

@@ -17,20 +17,20 @@ from tests.support.processes import (
     is_running,
     names_in,
     output_of,
-    script,
-    started,
+    python_process,
     wait_until,
+    write_script,
 )
 
 KEYS = 400
 
 
-def tiny(**options):
+def run_tiny_job(**options):
     pairs = unskew.from_items([("a", 1), ("b", 2), ("a", 3)])
     assert sorted(pairs.reduce_by_key(add).collect(**options)) == [("a", 4), ("b", 2)]
 
 
-class Log:
+class CallLog:
     """Notes each call. Once `hold` exists, calls crawl until it is gone."""
 
     def __init__(self, folder):
@@ -52,7 +52,7 @@ def is_stopped(pid):
     return psutil.Process(pid).status() == psutil.STATUS_STOPPED
 
 
-def in_giant_keys(gate, tmp_path, **options):
+def start_giant_job(gate, tmp_path, **options):
     """A job whose two workers are each inside a call that ends only when the gate opens."""
 
     def total(key, values):
@@ -72,7 +72,7 @@ GIANTS = [b"0\t2450", b"1\t2500"]
 
 
 @pytest.fixture
-def two_workers():
+def two_worker_engine():
     # With no checkpoints, only a preemption frees a worker.
     with unskew.Engine(workers=2, checkpoint_s=1e6) as engine:
         yield engine
@@ -97,9 +97,9 @@ def test_jobs_from_many_threads_each_get_their_own_answer(scheduler):
 
 @pytest.mark.parametrize("partitioner", ["auto", "hash", "range", "bdcp", lambda key, n: key % n])
 def test_a_preempted_reduce_repeats_nothing_and_gives_the_same_files(
-    two_workers, tmp_path, partitioner
+    two_worker_engine, tmp_path, partitioner
 ):
-    log = Log(tmp_path)
+    log = CallLog(tmp_path)
 
     def total(key, values):
         values = list(values)
@@ -113,7 +113,7 @@ def test_a_preempted_reduce_repeats_nothing_and_gives_the_same_files(
     for _ in range(3):
         seen = len(log.calls())
         wait_until(lambda seen=seen: len(log.calls()) >= seen + 12)
-        tiny()
+        run_tiny_job()
     assert len(log.calls()) < KEYS
     log.hold.unlink()
     report = run.report.to_dict()
@@ -126,12 +126,12 @@ def test_a_preempted_reduce_repeats_nothing_and_gives_the_same_files(
     assert partitioner == "auto" or len(list((tmp_path / "out").glob("part-*"))) == 2
 
 
-def test_a_long_map_is_cut_and_needs_no_other_process(two_workers, tmp_path):
-    log = Log(tmp_path)
+def test_a_long_map_is_cut_and_needs_no_other_process(two_worker_engine, tmp_path):
+    log = CallLog(tmp_path)
     log.hold.touch()
     run = unskew.from_items(range(KEYS)).map(log).write_text(tmp_path / "out", wait=False)
     wait_until(lambda: len(log.calls()) >= 12)
-    tiny()
+    run_tiny_job()
     assert len(log.calls()) < KEYS
     log.hold.unlink()
     assert run.report.to_dict()["preemptions"] >= 1
@@ -139,9 +139,9 @@ def test_a_long_map_is_cut_and_needs_no_other_process(two_workers, tmp_path):
     assert set(log.calls().values()) == {1}
 
 
-def test_a_process_inside_an_indivisible_key_is_paused_and_goes_on(two_workers, tmp_path):
+def test_a_process_inside_an_indivisible_key_is_paused_and_goes_on(two_worker_engine, tmp_path):
     gate = Gate(tmp_path)
-    run = in_giant_keys(gate, tmp_path)
+    run = start_giant_job(gate, tmp_path)
     pids = gate.pids()
     [stopped] = unskew.from_items([0]).map(lambda _: sum(map(is_stopped, pids))).collect()
     assert stopped == 1
@@ -162,7 +162,7 @@ def test_a_call_that_holds_the_gil_from_its_start_gives_way(tmp_path):
     with unskew.Engine(workers=1):
         run = unskew.from_items([10**15]).map(endless).write_text(tmp_path / "out", wait=False)
         wait_until(entered.exists)
-        tiny()
+        run_tiny_job()
         run.cancel()
 
 
@@ -178,7 +178,7 @@ def test_a_job_that_is_still_importing_its_functions_gives_way(tmp_path):
     with unskew.Engine(workers=1):
         run = unskew.from_items([-7]).map(SlowToLoad()).write_text(tmp_path / "out", wait=False)
         gate.wait_for()
-        tiny()
+        run_tiny_job()
         gate.open()
         assert run.report.to_dict()["preemptions"] >= 1 and output_of(tmp_path / "out") == b"7\n"
 
@@ -186,7 +186,7 @@ def test_a_job_that_is_still_importing_its_functions_gives_way(tmp_path):
 def test_a_long_pause_is_neither_silence_nor_the_jobs_own_time(tmp_path):
     gate = Gate(tmp_path)
     with unskew.Engine(workers=2, heartbeat_timeout_s=1):
-        run = in_giant_keys(gate, tmp_path)
+        run = start_giant_job(gate, tmp_path)
         time.sleep(1.5)  # so that the giants have the more remaining throughout
         unskew.from_items([1.2]).map(time.sleep).collect()
         gate.open()
@@ -196,10 +196,10 @@ def test_a_long_pause_is_neither_silence_nor_the_jobs_own_time(tmp_path):
 
 
 @pytest.mark.parametrize("fate", ["cancelled", "killed"])
-def test_a_paused_process_may_be_cancelled_or_die(two_workers, tmp_path, fate):
+def test_a_paused_process_may_be_cancelled_or_die(two_worker_engine, tmp_path, fate):
     (tmp_path / "small").mkdir()
     gate, small_gate = Gate(tmp_path), Gate(tmp_path / "small")
-    run = in_giant_keys(gate, tmp_path)
+    run = start_giant_job(gate, tmp_path)
     time.sleep(1)
     small = unskew.from_items([7]).map(small_gate).write_text(tmp_path / "out", wait=False)
     small_gate.wait_for()
@@ -216,9 +216,11 @@ def test_a_paused_process_may_be_cancelled_or_die(two_workers, tmp_path, fate):
         assert run.report.to_dict()["retries"] == 1 and giants_output(tmp_path) == GIANTS
 
 
-def test_a_failing_job_and_one_that_kills_its_workers_leave_another_alone(two_workers, tmp_path):
+def test_a_failing_job_and_one_that_kills_its_workers_leave_another_alone(
+    two_worker_engine, tmp_path
+):
     gate = Gate(tmp_path)
-    run = in_giant_keys(gate, tmp_path)
+    run = start_giant_job(gate, tmp_path)
     with pytest.raises(unskew.UserCodeError, match="ZeroDivisionError"):
         unskew.from_items([0]).map(lambda n: 1 / n).collect()
     with pytest.raises(unskew.WorkerError):
@@ -227,8 +229,8 @@ def test_a_failing_job_and_one_that_kills_its_workers_leave_another_alone(two_wo
     assert run.report.to_dict()["retries"] == 0 and giants_output(tmp_path) == GIANTS
 
 
-def test_classes_are_closed_although_another_job_took_their_workers(two_workers, tmp_path):
-    log = Log(tmp_path)
+def test_classes_are_closed_although_another_job_took_their_workers(two_worker_engine, tmp_path):
+    log = CallLog(tmp_path)
 
     class Counted:
         def __init__(self):
@@ -246,7 +248,7 @@ def test_classes_are_closed_although_another_job_took_their_workers(two_workers,
     first = pairs.write_text(tmp_path / "out", wait=False)
     first_gate.wait_for(2)
     with ThreadPoolExecutor(1) as pool:
-        giant = pool.submit(copy_context().run, in_giant_keys, gate, tmp_path)
+        giant = pool.submit(copy_context().run, start_giant_job, gate, tmp_path)
         gate.wait_for(2)
         first_gate.open()
         first.wait()
@@ -269,7 +271,7 @@ def test_a_failed_job_that_is_slow_to_close_holds_up_no_other(tmp_path):
         with pytest.raises(unskew.UserCodeError):
             unskew.from_items([0]).map(Failing).collect()
         gate.wait_for()
-        tiny()
+        run_tiny_job()
         assert is_running(*gate.pids())
         gate.open()
         wait_until(lambda: not is_running(*gate.pids()))
@@ -290,11 +292,11 @@ def test_a_newcomer_works_in_the_little_memory_that_a_pause_leaves(tmp_path):
     assert run.report.to_dict()["preemptions"] >= 1
 
 
-def test_many_preemptions_leave_few_processes(two_workers, tmp_path):
+def test_many_preemptions_leave_few_processes(two_worker_engine, tmp_path):
     gate = Gate(tmp_path)
-    run = in_giant_keys(gate, tmp_path)
+    run = start_giant_job(gate, tmp_path)
     for _ in range(12):
-        tiny()
+        run_tiny_job()
     gate.open()
     assert run.report.to_dict()["preemptions"] >= 12
     assert len(psutil.Process().children()) <= 4
@@ -315,7 +317,7 @@ def test_a_killed_driver_leaves_no_paused_process(tmp_path):
             time.sleep(1)
             unskew.from_items(["second"]).map(hang).collect()
     """
-    with started(tmp_path, script(tmp_path, source)) as driver:
+    with python_process(tmp_path, write_script(tmp_path, source)) as driver:
         wait_until(lambda: "second" in names_in(tmp_path))
         workers = [worker.pid for worker in psutil.Process(driver.pid).children()]
         assert sorted(map(is_stopped, workers)) == [False, True]

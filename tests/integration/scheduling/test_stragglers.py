@@ -14,7 +14,7 @@ import pytest
 
 import unskew
 from tests.support.processes import is_running, names_in, wait_until
-from tests.support.sequential import Sequential, bag, listed, parts
+from tests.support.sequential import Sequential, bag, lines_by_part, list_values
 
 RUNS_ON_RAY = True
 
@@ -43,7 +43,7 @@ def racing_engine():
         yield started
 
 
-def unhindered(value):
+def no_delay(value):
     return value
 
 
@@ -56,17 +56,20 @@ def check(engine, one_worker_engine, tmp_path):
         out = next(outputs)
         report = data.map(repr).write_text(out, **options).report.to_dict()
         assert all(name.startswith(("part-", "_SUCCESS", "_report")) for name in names_in(out))
-        return report | {"parts": parts(out), "lines": list(itertools.chain(*parts(out)))}
+        return report | {
+            "parts": lines_by_part(out),
+            "lines": list(itertools.chain(*lines_by_part(out))),
+        }
 
     def checked(job, records, visit, *, data=None, engine=engine, **options):
         data = data or unskew.from_items(records)
         # The order of keys is the engine's own, so that comes from a run without cuts.
         fixed = {name: options[name] for name in ("partitioner", "reducers") if name in options}
         fixed = fixed if "partitioner" in fixed else ONE_TASK
-        calm = run(job(data, unhindered), engine=one_worker_engine, **fixed)
-        expected = job(Sequential(records), unhindered).map(repr).collect()
+        calm = run(job(data, no_delay), engine=one_worker_engine, **fixed)
+        expected = job(Sequential(records), no_delay).map(repr).collect()
         assert bag(calm["lines"]) == bag(expected)
-        if job in (mapping, sorting, sorting_down):
+        if job in (map_job, sort_job, descending_sort_job):
             assert calm["lines"] == expected
         # The tests count the visits, to which the check of a merge would add its own.
         report = run(job(data, visit), engine=engine, check_merge=False, **options)
@@ -85,19 +88,19 @@ def counted(visit, value):
     return visit(value)
 
 
-def mapping(data, visit):
+def map_job(data, visit):
     return data.map(lambda pair: (pair[0], counted(visit, pair[1])))
 
 
-def sorting(data, visit):
-    return mapping(data.sort(itemgetter(0)), visit)
+def sort_job(data, visit):
+    return map_job(data.sort(itemgetter(0)), visit)
 
 
-def sorting_down(data, visit):
-    return mapping(data.sort(itemgetter(0), descending=True), visit)
+def descending_sort_job(data, visit):
+    return map_job(data.sort(itemgetter(0), descending=True), visit)
 
 
-def grouping(data, visit, **functions):
+def group_job(data, visit, **functions):
     def reduce(key, values):
         yield key, [counted(visit, value) for value in values]
 
@@ -109,16 +112,16 @@ def concatenated(key, results):
     yield key, [value for result in results for value in result]
 
 
-def merging(data, visit):
-    return grouping(data, visit, merge=concatenated)
+def merge_job(data, visit):
+    return group_job(data, visit, merge=concatenated)
 
 
-def merging_in_order(data, visit):
-    return grouping(data, visit, merge=concatenated, order_by=lambda value: value % 5)
+def ordered_merge_job(data, visit):
+    return group_job(data, visit, merge=concatenated, order_by=lambda value: value % 5)
 
 
-def mapping_to_groups(data, visit):
-    return mapping(data, visit).reduce_groups(listed)
+def map_then_group_job(data, visit):
+    return map_job(data, visit).reduce_groups(list_values)
 
 
 SMALL_KEYS = [(number % 500, number) for number in NUMBERS]
@@ -127,7 +130,7 @@ HOT_AND_SMALL = [(250 if number % 10 else number // 4, number) for number in NUM
 
 PHASES = pytest.mark.parametrize(
     ("job", "pairs"),
-    [(mapping_to_groups, SMALL_KEYS), (grouping, SMALL_KEYS), (merging, ONE_KEY)],
+    [(map_then_group_job, SMALL_KEYS), (group_job, SMALL_KEYS), (merge_job, ONE_KEY)],
     ids=["map", "reduce", "inside a key"],
 )
 
@@ -150,7 +153,7 @@ def sigkill():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-class Log:
+class VisitLog:
     """Notes which process saw which value."""
 
     def __init__(self, folder, pause_s=0):
@@ -174,7 +177,7 @@ class Log:
         return sorted(map(int, itertools.chain(*logs)))
 
 
-class Drag(Log):
+class SlowWhileAlone(VisitLog):
     """Slow until a second worker joins in. No race: a lone worker would need many seconds."""
 
     def __init__(self, folder, pause_s=0.01):
@@ -187,14 +190,14 @@ class Drag(Log):
 
 @PHASES
 def test_an_idle_worker_takes_the_tail_of_a_slow_task(check, tmp_path, job, pairs):
-    drag = Drag(tmp_path)
+    drag = SlowWhileAlone(tmp_path)
     report = check(job, pairs, drag, **ONE_TASK)
     assert report["steals"] >= 1 and drag.workers() >= 2
     assert drag.values() == list(NUMBERS)
     assert (report["retries"], report["backups"]) == (0, 0)
     [step] = report["steps"]
     assert sum(worker["records"] for worker in step["workers"]) == len(pairs)
-    assert step["divided_keys"] == (job is merging)
+    assert step["divided_keys"] == (job is merge_job)
 
 
 @pytest.mark.parametrize("name", ["in.txt", "in.gz"])
@@ -203,27 +206,27 @@ def test_a_slow_task_of_text_is_stolen_from(check, tmp_path, name):
     content = "".join(f"{number}\r\n" for number in range(700)).encode()
     (tmp_path / name).write_bytes(gzip.compress(content) if name == "in.gz" else content)
     data = unskew.read_text(tmp_path / name).map(lambda line: ("k", int(line)))
-    pairs, drag = [("k", number) for number in range(700)], Drag(tmp_path, pause_s=0.03)
-    assert check(mapping, pairs, drag, data=data, **ONE_TASK)["steals"] >= 1
+    pairs, drag = [("k", number) for number in range(700)], SlowWhileAlone(tmp_path, pause_s=0.03)
+    assert check(map_job, pairs, drag, data=data, **ONE_TASK)["steals"] >= 1
     assert drag.values() == list(range(700))
 
 
 def test_costly_keys_that_look_small_are_shared_out(check, tmp_path):
-    drag = Drag(tmp_path, pause_s=0.1)
+    drag = SlowWhileAlone(tmp_path, pause_s=0.1)
 
     def visit(number):
         return drag(number) if 100 <= number < 200 else number
 
     # Sorted, the costly twentieth lies together, well inside the first of three equal spans.
-    report = check(sorting, [(number, number) for number in NUMBERS], visit, reducers=3)
+    report = check(sort_job, [(number, number) for number in NUMBERS], visit, reducers=3)
     assert report["steals"] >= 1 and drag.workers() >= 2
     assert drag.values() == list(range(100, 200))
 
 
 @pytest.mark.parametrize("reducers", [1, None], ids=["by a steal", "by the plan"])
-@pytest.mark.parametrize("job", [sorting, sorting_down, merging, merging_in_order])
+@pytest.mark.parametrize("job", [sort_job, descending_sort_job, merge_job, ordered_merge_job])
 def test_a_hot_key_is_divided_and_its_values_keep_their_order(check, tmp_path, job, reducers):
-    drag, hot = Drag(tmp_path), [number for key, number in HOT_AND_SMALL if key == 250]
+    drag, hot = SlowWhileAlone(tmp_path), [number for key, number in HOT_AND_SMALL if key == 250]
     hot_set = set(hot)
 
     def visit(number):
@@ -234,13 +237,13 @@ def test_a_hot_key_is_divided_and_its_values_keep_their_order(check, tmp_path, j
     assert drag.values() == hot
     assert report["steals"] >= 1 or reducers is None
     [step] = report["steps"]
-    assert step["divided_keys"] >= 1 or job in (sorting, sorting_down)
+    assert step["divided_keys"] >= 1 or job in (sort_job, descending_sort_job)
     assert step["held_up_by"] is None
 
 
 @pytest.mark.parametrize("reducers", [1, None], ids=["by a steal", "by the plan"])
 def test_a_hot_key_of_a_fold_is_divided_and_its_values_keep_their_order(check, tmp_path, reducers):
-    drag = Drag(tmp_path, pause_s=0.1)
+    drag = SlowWhileAlone(tmp_path, pause_s=0.1)
 
     def folding(data, visit):
         def concatenate(left, right):
@@ -257,7 +260,7 @@ def test_a_hot_key_of_a_fold_is_divided_and_its_values_keep_their_order(check, t
 
 def test_equal_keys_in_a_sort_are_spread_evenly_in_input_order(check):
     pairs = [("same", number) for number in range(10_000)]
-    report = check(sorting, pairs, unhindered, reducers=5)
+    report = check(sort_job, pairs, no_delay, reducers=5)
     assert list(map(len, report["parts"])) == pytest.approx([2000] * 5, rel=0.1)
 
 
@@ -274,7 +277,7 @@ def test_a_key_without_a_merge_reaches_one_call_and_is_named_in_the_report(engin
     data = unskew.from_items(pairs).reduce_groups(count)
     report = data.write_text(tmp_path / "out", engine=engine).report
     expected = [f"{key}\t{size}" for key, size in Counter(key for key, _ in pairs).items()]
-    assert bag(itertools.chain(*parts(tmp_path / "out"))) == bag(expected)
+    assert bag(itertools.chain(*lines_by_part(tmp_path / "out"))) == bag(expected)
     assert report.to_dict()["counters"] == {"calls": 51}
     [step] = report.to_dict()["steps"]
     assert step["divided_keys"] == 0
@@ -310,7 +313,7 @@ def test_a_death_after_one_slice_has_finished_repeats_no_id(
 @PHASES
 @pytest.mark.parametrize("who", ["victim before the cut", "victim after the cut", "thief"])
 def test_a_death_around_a_steal_changes_nothing(check, tmp_path, job, pairs, who):
-    drag = Drag(tmp_path)
+    drag = SlowWhileAlone(tmp_path)
 
     def visit(number):
         is_first(tmp_path / "victim")
@@ -329,7 +332,7 @@ def test_a_death_around_a_steal_changes_nothing(check, tmp_path, job, pairs, who
 
 
 def test_a_retry_after_an_exception_reads_only_the_head(check, tmp_path):
-    drag = Drag(tmp_path)
+    drag = SlowWhileAlone(tmp_path)
 
     def visit(number):
         is_first(tmp_path / "victim")
@@ -339,14 +342,14 @@ def test_a_retry_after_an_exception_reads_only_the_head(check, tmp_path):
             raise ConnectionError("try again")
         return number
 
-    report = check(mapping, SMALL_KEYS, visit, retries=1, **ONE_TASK)
+    report = check(map_job, SMALL_KEYS, visit, retries=1, **ONE_TASK)
     assert report["retries"] == 1 and report["steals"] >= 1
     assert (drag.values().count(0), drag.values().count(NUMBERS[-1])) == (2, 1)
 
 
 @pytest.mark.parametrize(
     ("job", "pairs"),
-    [(mapping, SMALL_KEYS), (grouping, SMALL_KEYS), (merging, ONE_KEY)],
+    [(map_job, SMALL_KEYS), (group_job, SMALL_KEYS), (merge_job, ONE_KEY)],
     ids=["map", "reduce", "inside a key"],
 )
 def test_a_task_that_hangs_once_is_backed_up(check, tmp_path, job, pairs):
@@ -376,7 +379,7 @@ def test_a_hang_before_the_map_phase_is_backed_up(tmp_path, hangs_in):
 
 def test_a_cut_that_is_accepted_after_a_backup_has_begun_doubles_nothing(check, tmp_path):
     os.mkfifo(fifo := tmp_path / "fifo")
-    drag = Drag(tmp_path)
+    drag = SlowWhileAlone(tmp_path)
 
     def visit(number):
         if number == -1:  # keeps the other worker from asking for a cut too soon
@@ -396,14 +399,14 @@ def test_a_cut_that_is_accepted_after_a_backup_has_begun_doubles_nothing(check, 
     data = unskew.from_items(ONE_KEY).union(unskew.from_items([("other", -1)]))
     with unskew.Engine(workers=2) as pair:
         options = {"data": data, "engine": pair, "backups": True, **ONE_TASK}
-        report = check(mapping, [*ONE_KEY, ("other", -1)], visit, **options)
+        report = check(map_job, [*ONE_KEY, ("other", -1)], visit, **options)
         assert not is_running(pid_in(tmp_path / "backup"))
     assert report["backups"] >= 1 and report["steals"] >= 1
 
 
-def chained(data, visit):
+def three_shuffle_job(data, visit):
     """Three shuffles. The last one's ties show the order in which the others gave their keys."""
-    spread = merging(mapping(data, visit), visit).flat_map(
+    spread = merge_job(map_job(data, visit), visit).flat_map(
         lambda group: [(value % 3, (place, value)) for place, value in enumerate(group[1])]
     )
 
@@ -414,10 +417,10 @@ def chained(data, visit):
     pairs = ranked.flat_map(
         lambda group: [(place % 2, value) for place, value in enumerate(group[1])]
     )
-    return sorting(pairs, visit)
+    return sort_job(pairs, visit)
 
 
-class Mishaps:
+class RandomFaults:
     """Pauses at random values, and at a few others does each of `strikes` once."""
 
     def __init__(self, folder, seed, strikes):
@@ -458,9 +461,9 @@ def hang():
 def test_racing_cuts_leave_chained_shuffles_unchanged(
     check, racing_engine, tmp_path, seed, strikes
 ):
-    mishaps = Mishaps(tmp_path, seed, strikes)
+    mishaps = RandomFaults(tmp_path, seed, strikes)
     options = {"engine": racing_engine, "reducers": 1 + seed % 2, "split_size": "1GB"}
-    report = check(chained, HOT_AND_SMALL, mishaps, backups=hang in strikes, **options)
+    report = check(three_shuffle_job, HOT_AND_SMALL, mishaps, backups=hang in strikes, **options)
     assert report["steals"] + report["checkpoints"] >= 2
     assert not any(map(is_running, mishaps.victims()))
     assert report["retries"] == strikes.count(sigkill)
@@ -472,27 +475,27 @@ def test_cuts_that_race_with_the_end_of_their_tasks_show_no_record_twice(
 ):
     chance, pairs = random.Random(0), HOT_AND_SMALL[:120]
     pauses_s = [chance.choice([0, 0, 0.01, 0.03]) for _ in pairs]
-    log = Log(tmp_path)
+    log = VisitLog(tmp_path)
 
     def visit(number):
         time.sleep(pauses_s[number])
         return log(number)
 
     # Tasks of a few records each, which are often over by the time that a cut reaches them.
-    report = check(mapping, pairs, visit, engine=racing_engine, split_size=100)
+    report = check(map_job, pairs, visit, engine=racing_engine, split_size=100)
     assert report["steals"] + report["checkpoints"] >= 1
     assert log.values() == list(range(120))
 
 
 @pytest.mark.parametrize(
     ("job", "pairs"),
-    [(mapping, ONE_KEY[:400]), (sorting, SMALL_KEYS[:400]), (merging, ONE_KEY[:400])],
+    [(map_job, ONE_KEY[:400]), (sort_job, SMALL_KEYS[:400]), (merge_job, ONE_KEY[:400])],
     ids=["map", "reduce", "inside a key"],
 )
 def test_a_crash_repeats_only_the_work_since_a_checkpoint(
     check, checkpointing_engine, tmp_path, job, pairs
 ):
-    log = Log(tmp_path, pause_s=0.002)
+    log = VisitLog(tmp_path, pause_s=0.002)
 
     def visit(number):
         if number == 350 and is_first(tmp_path / "death"):
@@ -511,8 +514,10 @@ def test_a_crash_repeats_only_the_work_since_a_checkpoint(
 def test_checkpoints_leave_one_part_for_each_reducer_under_hash(
     check, checkpointing_engine, tmp_path
 ):
-    log, pairs = Log(tmp_path, pause_s=0.002), [(number // 4, number) for number in range(400)]
-    report = check(merging, pairs, log, engine=checkpointing_engine, partitioner="hash", reducers=2)
+    log, pairs = VisitLog(tmp_path, pause_s=0.002), [(number // 4, number) for number in range(400)]
+    report = check(
+        merge_job, pairs, log, engine=checkpointing_engine, partitioner="hash", reducers=2
+    )
     assert report["checkpoints"] >= 1
     assert len(report["parts"]) == 2
     assert report["parts"] == report["calm parts"]
@@ -531,7 +536,7 @@ def test_a_fixed_partitioner_never_steals_or_divides(check, partitioner):
             unskew.increment("calls")
             yield key, list(map(visit, values))
 
-        return mapping(data, visit).reduce_groups(reduce, merge=concatenated)
+        return map_job(data, visit).reduce_groups(reduce, merge=concatenated)
 
     def visit(number):
         time.sleep(0.002)

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.support.processes import finished, output_of, script, started, wait_until
+from tests.support.processes import output_of, python_process, run_python, wait_until, write_script
 
 ROWS = 400
 DRIVER = f"""
@@ -28,9 +28,9 @@ with unskew.Engine(address=sys.argv[1]):
 
 @pytest.mark.parametrize("order", ["random", "fixed"])
 def test_a_killed_client_is_resumed_without_mixing(server, order, tmp_path, monkeypatch):
-    command, calls = (script(tmp_path, DRIVER), server.address, order), tmp_path / "calls"
+    command, calls = (write_script(tmp_path, DRIVER), server.address, order), tmp_path / "calls"
     monkeypatch.setenv("RATE", "1")
-    with started(tmp_path, *command) as client:
+    with python_process(tmp_path, *command) as client:
         wait_until(lambda: calls.exists() and calls.stat().st_size > ROWS / 2)
         client.send_signal(signal.SIGKILL)
     wait_until(lambda: not server.rows())
@@ -38,10 +38,10 @@ def test_a_killed_client_is_resumed_without_mixing(server, order, tmp_path, monk
     calls.write_text("")
 
     monkeypatch.setenv("RATE", "2")
-    assert "the environment variable 'RATE' changed" in finished(tmp_path, *command).stderr
+    assert "the environment variable 'RATE' changed" in run_python(tmp_path, *command).stderr
     monkeypatch.setenv("RATE", "1")
     monkeypatch.setenv("UNREAD", "1")
-    resumed = finished(tmp_path, *command)
+    resumed = run_python(tmp_path, *command)
     assert resumed.returncode == 0, resumed.stderr
     assert output_of(tmp_path / "out").decode().splitlines() == [f"{n}\t1" for n in range(ROWS)]
     starts_afresh = "starts afresh from its sort" in resumed.stderr

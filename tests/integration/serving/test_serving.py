@@ -23,16 +23,16 @@ import pytest
 import unskew
 from tests.support.processes import (
     Gate,
-    finished,
     is_running,
     names_in,
     output_of,
     printed_by,
-    script,
-    started,
+    python_process,
+    run_python,
     wait_until,
+    write_script,
 )
-from tests.support.unskew_server import serving
+from tests.support.unskew_server import running_server
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_a_cache_lives_on_the_server_until_its_engine_closes(socket_folder, tmp_
         return {"odd": number % 2, "n": number}
 
     numbers = unskew.from_items(range(10)).map(noted).select("odd", "n").cache()
-    with serving(socket_folder, "--scratch-dir", tmp_path / "scratch") as served:
+    with running_server(socket_folder, "--scratch-dir", tmp_path / "scratch") as served:
         with unskew.Engine(address=served.address):
             totals = numbers.aggregate("odd", total=("n", "sum")).sort("odd").to_arrow()
             assert totals.to_pydict() == {"odd": [0, 1], "total": [20, 25]}
@@ -59,7 +59,7 @@ def test_a_cache_lives_on_the_server_until_its_engine_closes(socket_folder, tmp_
     assert (tmp_path / "calls").read_text() == "." * 10
 
 
-def held(server, tmp_path, **options):
+def start_gated_job(server, tmp_path, **options):
     gate, engine = Gate(tmp_path), unskew.Engine(address=server.address)
     numbers = unskew.from_items(range(10)).map(gate)
     run = numbers.write_text(tmp_path / "out", wait=False, engine=engine, **options)
@@ -89,7 +89,7 @@ def test_a_job_gives_the_same_records_as_on_an_embedded_engine(server, partition
 def test_a_command_runs_on_the_server_with_its_own_relative_paths(server, tmp_path):
     (tmp_path / "in.txt").write_text("b a b\n")
     arguments = "wordcount", "in.txt", "-o", "out", "--address", server.address
-    result = finished(tmp_path, "-m", "unskew", *arguments)
+    result = run_python(tmp_path, "-m", "unskew", *arguments)
     assert "2 records" in result.stderr and "lower bound: " in result.stderr
     assert sorted(output_of(tmp_path / "out").splitlines()) == [b"a\t1", b"b\t2"]
     assert names_in(tmp_path / "tmp") == []
@@ -100,10 +100,10 @@ def test_streaming_and_mrjob_run_on_the_server(server, tmp_path):
     (tmp_path / "count").write_text("uniq -c | xargs")
     start, address = ("-m", "unskew"), ("--address", server.address)
     flags = "-input in -output out -mapper cat -reducer count -file count"
-    assert finished(tmp_path, *start, "streaming", *flags.split(), *address).returncode == 0
+    assert run_python(tmp_path, *start, "streaming", *flags.split(), *address).returncode == 0
     assert output_of(tmp_path / "out") == b"1 a 2 b\t\n"
     job = find_spec("mrjob.examples.mr_word_freq_count").origin
-    with started(tmp_path, *start, "mrjob", job, *address, stdin=subprocess.PIPE) as process:
+    with python_process(tmp_path, *start, "mrjob", job, *address, stdin=subprocess.PIPE) as process:
         assert process.communicate("b a b")[0] == '"a"\t1\n"b"\t2\n'
 
 
@@ -187,7 +187,10 @@ def test_a_server_short_of_files_refuses_a_job_and_keeps_the_others(socket_folde
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 128))
 
     gate, runs = Gate(tmp_path), []
-    with serving(socket_folder, preexec_fn=limit) as served, unskew.Engine(address=served.address):
+    with (
+        running_server(socket_folder, preexec_fn=limit) as served,
+        unskew.Engine(address=served.address),
+    ):
         with pytest.raises(unskew.ServerError, match="5 jobs, all that its open files allow"):
             for name in map(str, range(99)):
                 runs.append(
@@ -210,7 +213,7 @@ def test_errors_reach_the_client_and_the_server_goes_on(server, tmp_path):
 
 
 def test_jobs_lists_a_job_as_text_and_cancel_ends_it(server, tmp_path):
-    gate, run = held(server, tmp_path, name="[red]x\x1b[2J")
+    gate, run = start_gated_job(server, tmp_path, name="[red]x\x1b[2J")
     [row] = server.rows()
     assert [row[1], *row[3:5], row[6]] == [r"[red]x\x1b[2J", "running", "map", "2"]
     assert server.command("cancel", row[0]).returncode == 0
@@ -224,7 +227,10 @@ def test_jobs_lists_a_job_as_text_and_cancel_ends_it(server, tmp_path):
 def test_jobs_is_live_on_a_terminal(server, tmp_path):
     ours, its = pty.openpty()
     arguments = "-m", "unskew", "jobs", "--address", server.address
-    with started(server.folder, *arguments, stdout=its) as watcher, open(ours, "rb", 0) as screen:
+    with (
+        python_process(server.folder, *arguments, stdout=its) as watcher,
+        open(ours, "rb", 0) as screen,
+    ):
         os.close(its)
 
         def wait_for(text):
@@ -233,7 +239,7 @@ def test_jobs_is_live_on_a_terminal(server, tmp_path):
                 shown += screen.read(4096)
 
         wait_for(b"0 of 2 workers")
-        _, run = held(server, tmp_path, name="latecomer")
+        _, run = start_gated_job(server, tmp_path, name="latecomer")
         wait_for(b"latecomer")
         run.cancel()
         watcher.send_signal(signal.SIGINT)
@@ -241,7 +247,7 @@ def test_jobs_is_live_on_a_terminal(server, tmp_path):
 
 
 def test_one_clients_small_job_preempts_anothers_long_one(server, tmp_path):
-    gate, run = held(server, tmp_path)
+    gate, run = start_gated_job(server, tmp_path)
     assert unskew.from_items([1]).collect(engine=unskew.Engine(address=server.address)) == [1]
     gate.open()
     assert run.report.to_dict()["preemptions"] >= 1
@@ -256,7 +262,7 @@ def test_a_clients_death_ends_its_jobs_even_if_a_fork_of_it_lives(server, tmp_pa
                 print(child, flush=True)
             time.sleep(99)
     """
-    with started(tmp_path, script(tmp_path, source), server.address) as client:
+    with python_process(tmp_path, write_script(tmp_path, source), server.address) as client:
         child = int(client.stdout.readline())
         try:
             assert len(server.rows()) == 1
@@ -273,8 +279,8 @@ def test_a_clients_death_ends_its_jobs_even_if_a_fork_of_it_lives(server, tmp_pa
 def test_the_servers_end_is_a_clear_error_and_leaves_nothing(
     socket_folder, tmp_path, number, message
 ):
-    with serving(socket_folder) as served:
-        gate, run = held(served, tmp_path)
+    with running_server(socket_folder) as served:
+        gate, run = start_gated_job(served, tmp_path)
         served.process.send_signal(number)
         with pytest.raises(unskew.ServerError, match=message):
             run.wait()
@@ -282,7 +288,7 @@ def test_the_servers_end_is_a_clear_error_and_leaves_nothing(
     wait_until(lambda: not any(map(is_running, gate.pids())))
     with pytest.raises(unskew.ServerError, match="cannot reach"):
         unskew.from_items([1]).collect(engine=unskew.Engine(address=served.address))
-    with serving(socket_folder) as served:  # on the same socket
+    with running_server(socket_folder) as served:  # on the same socket
         served.process.terminate()
         served.process.wait(20)
     assert (names_in(socket_folder), names_in(socket_folder / "tmp"), names_in(tmp_path)) == (
@@ -296,7 +302,7 @@ def test_only_the_owner_or_the_named_group_may_connect(server, socket_folder):
     assert stat.S_IMODE(os.stat(server.address).st_mode) == 0o600
     groups = grp.getgrall() if os.getuid() == 0 else map(grp.getgrgid, [os.getgid()])
     group = max(groups, key=lambda each: each.gr_gid)
-    with serving(socket_folder, "--group", group.gr_name) as served:
+    with running_server(socket_folder, "--group", group.gr_name) as served:
         status = os.stat(served.address)
     assert (stat.S_IMODE(status.st_mode), status.st_gid) == (0o660, group.gr_gid)
 
@@ -311,7 +317,7 @@ def test_only_the_owner_or_the_named_group_may_connect(server, socket_folder):
     ],
 )
 def test_a_server_that_cannot_listen_says_why_and_harms_nothing(server, flags, message):
-    result = finished(server.folder, "-m", "unskew", "serve", "--workers", 1, *flags)
+    result = run_python(server.folder, "-m", "unskew", "serve", "--workers", 1, *flags)
     assert result.returncode == 1 and message in result.stderr
     assert server.command("jobs").returncode == 0
 

@@ -15,7 +15,7 @@ from uuid import UUID
 import numpy as np
 import pytest
 
-from tests.support.sequential import Sequential, bag, listed
+from tests.support.sequential import Sequential, bag, list_values
 from unskew import from_items
 from unskew.errors import RecordError
 from unskew.shuffle.keys import encode
@@ -103,8 +103,8 @@ def test_keys_of_all_kinds_group_as_in_a_dict_and_keep_their_type():
     keys = [key for kind in ORDERED for key in keys_of(kind, 100)]
     Random(0).shuffle(keys)
     pairs = [(key, place) for place, key in enumerate(keys)]
-    found = from_items(pairs).reduce_groups(listed).collect()
-    assert bag(found) == bag(Sequential(pairs).reduce_groups(listed).collect())
+    found = from_items(pairs).reduce_groups(list_values).collect()
+    assert bag(found) == bag(Sequential(pairs).reduce_groups(list_values).collect())
     for key, places in found:
         assert repr(key) in {repr(keys[place]) for place in places}
 
@@ -113,7 +113,7 @@ def test_keys_of_all_kinds_group_as_in_a_dict_and_keep_their_type():
 def test_keys_whose_hash_differs_by_process_meet(partitioner):
     keys = ["foo", None, ("a", None), frozenset("ab")]
     data = from_items(range(20)).flat_map(lambda _: [(key, 1) for key in keys * 10])
-    found = data.reduce_groups(listed).collect(split_size=1, partitioner=partitioner)
+    found = data.reduce_groups(list_values).collect(split_size=1, partitioner=partitioner)
     assert bag(found) == bag((key, [1] * 200) for key in keys)
 
 
@@ -162,7 +162,7 @@ def test_which_keys_are_one(keys, groups):
 )
 def test_a_numpy_scalar_becomes_its_python_value(scalar, plain):
     assert encode(scalar) == encode(plain)
-    found = from_items([(scalar, 0), (plain, 1)]).reduce_groups(listed).collect()
+    found = from_items([(scalar, 0), (plain, 1)]).reduce_groups(list_values).collect()
     assert repr(found) == repr([(plain, [0, 1])])
 
 
@@ -173,8 +173,8 @@ def test_enums_and_subclasses_group_as_they_compare():
     keys = [Colour.RED, Colour.BLUE, Mood.RED, Access.READ, Access.READ | Access.WRITE, Access(0)]
     keys += [Level.LOW, 1, Name.red, "red", "RED", Point(1, 2), (1, 2)]
     pairs = [(key, place) for place, key in enumerate(keys * 2)]
-    found = from_items(pairs).reduce_groups(listed).collect(split_size=1)
-    expected = Sequential(pairs).reduce_groups(listed).collect()
+    found = from_items(pairs).reduce_groups(list_values).collect(split_size=1)
+    expected = Sequential(pairs).reduce_groups(list_values).collect()
     assert sorted(found, key=lambda group: group[1]) == expected
     assert {type(key) for key, _ in found} == {type(key) for key, _ in expected}
 
@@ -231,7 +231,9 @@ def test_any_other_type_is_refused_by_name(key):
 )
 def test_keys_that_cannot_be_ordered_are_refused_by_name(keys, names):
     data = from_items(keys * 50)
-    by_value = data.map(lambda key: (0, key)).reduce_groups(listed, order_by=lambda value: value)
+    by_value = data.map(lambda key: (0, key)).reduce_groups(
+        list_values, order_by=lambda value: value
+    )
     # With one reducer the two kinds meet inside a span, and with more, between two.
     for job, reducers in (data.sort(), 1), (data.sort(descending=True), 4), (by_value, None):
         with pytest.raises(RecordError, match=names):
@@ -241,7 +243,7 @@ def test_keys_that_cannot_be_ordered_are_refused_by_name(keys, names):
 def test_kinds_may_differ_where_they_are_never_compared():
     assert from_items([(2, "a"), (1, 0), (3, b"")]).sort().collect() == [(1, 0), (2, "a"), (3, b"")]
     pairs = from_items([("a", 2), (0, "y"), ("a", 1), (0, "x")])
-    groups = pairs.reduce_groups(listed, order_by=lambda value: value).collect(reducers=1)
+    groups = pairs.reduce_groups(list_values, order_by=lambda value: value).collect(reducers=1)
     assert dict(groups) == {"a": [1, 2], 0: ["x", "y"]}
 
 

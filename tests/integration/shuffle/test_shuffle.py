@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 import unskew
-from tests.support.sequential import Sequential, bag, listed, parts
+from tests.support.sequential import Sequential, bag, lines_by_part, list_values
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,7 @@ def low_memory_engine():
 
 def lines_and_runs(data, folder, **options):
     [step] = data.write_text(folder / "out", **options).report.to_dict()["steps"]
-    return list(itertools.chain(*parts(folder / "out"))), step["runs"]
+    return list(itertools.chain(*lines_by_part(folder / "out"))), step["runs"]
 
 
 def test_many_tiny_groups(engine):
@@ -64,7 +64,7 @@ def test_a_merge_in_several_passes_is_stable(low_memory_engine, tmp_path, descen
 def test_a_secondary_sort_spans_many_runs(low_memory_engine, tmp_path):
     def job(data):
         pairs = data.map(lambda n: (n % 3, n))
-        return pairs.reduce_groups(listed, order_by=lambda n: n * 7919 % 5003).map(str)
+        return pairs.reduce_groups(list_values, order_by=lambda n: n * 7919 % 5003).map(str)
 
     lines, runs = lines_and_runs(
         job(unskew.from_items(range(40_000))), tmp_path, engine=low_memory_engine
@@ -99,8 +99,8 @@ def test_spans_hold_every_record_once_wherever_they_are_cut(engine, reducers):
     rows = list(zip(keys, itertools.count()))
     data, options = unskew.from_items(rows), {"engine": engine, "reducers": reducers}
     assert data.sort(lambda row: row[0]).collect(**options) == sorted(rows)
-    found = data.reduce_groups(listed, order_by=str).collect(partitioner="range", **options)
-    assert bag(found) == bag(Sequential(rows).reduce_groups(listed, order_by=str).collect())
+    found = data.reduce_groups(list_values, order_by=str).collect(partitioner="range", **options)
+    assert bag(found) == bag(Sequential(rows).reduce_groups(list_values, order_by=str).collect())
 
 
 @pytest.mark.parametrize("memory", ["256KB", "1GB"])
@@ -120,4 +120,4 @@ def test_more_runs_than_a_process_may_open(tmp_path, memory):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) >= 300
-    assert list(itertools.chain(*parts(tmp_path / "out"))) == ["True"] * 40
+    assert list(itertools.chain(*lines_by_part(tmp_path / "out"))) == ["True"] * 40

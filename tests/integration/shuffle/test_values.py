@@ -13,7 +13,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from tests.support.sequential import listed
+from tests.support.sequential import list_values
 from unskew import from_items
 from unskew.errors import RecordError
 
@@ -58,7 +58,7 @@ def test_a_value_keeps_its_type_and_content(route):
 @pytest.mark.parametrize("split_size", [10, "1GB"])
 def test_runs_of_equal_small_values_keep_their_places(split_size):
     values = [1] * 300 + [True] * 3 + [1, 1.0, None, None, 0, False] + [1] * 300
-    data = from_items(("k", value) for value in values).reduce_groups(listed)
+    data = from_items(("k", value) for value in values).reduce_groups(list_values)
     assert repr(data.collect(split_size=split_size)) == repr([("k", values)])
 
 
@@ -78,8 +78,8 @@ def test_a_mapper_may_change_a_value_after_its_yield(route):
 @pytest.mark.parametrize(
     "functions",
     [
-        {"reduce": listed, "combine": lambda key, _: growing(key)},
-        {"reduce": lambda key, _: growing(key), "merge": listed},
+        {"reduce": list_values, "combine": lambda key, _: growing(key)},
+        {"reduce": lambda key, _: growing(key), "merge": list_values},
     ],
     ids=["combine", "merge"],
 )
@@ -131,7 +131,7 @@ def test_a_local_class_may_hold_a_closure_after_plain_values():
 
 def test_a_value_that_cannot_be_pickled_is_refused_by_name():
     with pytest.raises(RecordError, match=r"lock.* cannot be pickled"):
-        from_items([1]).map(lambda n: (n, threading.Lock())).reduce_groups(listed).collect()
+        from_items([1]).map(lambda n: (n, threading.Lock())).reduce_groups(list_values).collect()
 
 
 def test_classes_of_a_script_without_a_main_guard(tmp_path):

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import unskew
-from tests.support.adapter_commands import streaming
+from tests.support.adapter_commands import run_streaming
 from tests.support.processes import names_in
 from unskew.storage import swapping
 
@@ -44,7 +44,9 @@ def write(kind, word, out, source):
         unskew.from_arrow(table).write_parquet(out, partition_by="k", overwrite=True)
     else:
         source.write_text("\n".join(lines))
-        assert streaming(f"-input {source} -output {out} -mapper cat --overwrite").exit_code == 0
+        assert (
+            run_streaming(f"-input {source} -output {out} -mapper cat --overwrite").exit_code == 0
+        )
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import unskew
-from tests.support.processes import finished, names_in, output_of, script
+from tests.support.processes import names_in, output_of, run_python, write_script
 from unskew import scratch_paths
 from unskew.operators.context import TaskContext
 from unskew.operators.rows import Instances
@@ -117,14 +117,17 @@ KILLED = """
 
 def test_with_an_exchange_there_is_no_moment_between_two_renames(tmp_path):
     OLD.write_text(out := tmp_path / "data/out")
-    assert finished(tmp_path, script(tmp_path, KILLED), "yes", "new").returncode == 0
+    assert run_python(tmp_path, write_script(tmp_path, KILLED), "yes", "new").returncode == 0
     assert output_of(out) == b"new\n"
 
 
 @pytest.mark.parametrize("comer", ["reader", "glob", "writer"])
 def test_without_one_whoever_comes_next_brings_the_old_output_back(tmp_path, comer):
     OLD.write_text(out := tmp_path / "data/out")
-    assert finished(tmp_path, script(tmp_path, KILLED), "no", "new").returncode == -signal.SIGKILL
+    assert (
+        run_python(tmp_path, write_script(tmp_path, KILLED), "no", "new").returncode
+        == -signal.SIGKILL
+    )
     assert not out.exists()
     if comer == "writer":
         with pytest.raises(unskew.OutputError, match="already exists"):

@@ -10,13 +10,13 @@ import pytest
 
 import unskew
 from tests.support.processes import (
-    finished,
     is_running,
     names_in,
     output_of,
-    script,
-    started,
+    python_process,
+    run_python,
     wait_until,
+    write_script,
 )
 from unskew.api.engine import current_engine
 from unskew.storage import owned_folders
@@ -53,7 +53,9 @@ def test_a_folder_is_swept_only_if_its_owner_is_known_to_be_dead(
     tmp_path, differing, locks, is_swept_when_dead
 ):
     shared, rescued = str(tmp_path / "shared"), []
-    with started(tmp_path, script(tmp_path, OWNER), differing, locks, stdin=-1) as owner:
+    with python_process(
+        tmp_path, write_script(tmp_path, OWNER), differing, locks, stdin=-1
+    ) as owner:
         folder = tmp_path / owner.stdout.readline().strip()
         owned_folders.sweep(shared, "job-", rescued.append)
         assert folder.parent.name == "shared" and folder.exists()
@@ -63,7 +65,9 @@ def test_a_folder_is_swept_only_if_its_owner_is_known_to_be_dead(
 
 @pytest.mark.parametrize("differing", ["boot", "none"])
 def test_a_folder_from_before_this_boot_or_before_its_pids_new_user_is_swept(tmp_path, differing):
-    with started(tmp_path, script(tmp_path, OWNER), differing, "unseen", stdin=-1) as owner:
+    with python_process(
+        tmp_path, write_script(tmp_path, OWNER), differing, "unseen", stdin=-1
+    ) as owner:
         os.utime(tmp_path / owner.stdout.readline().strip(), (0, 0))
         owned_folders.sweep(str(tmp_path / "shared"), "job-", print)
     assert names_in(tmp_path / "shared") == []
@@ -106,7 +110,9 @@ def test_a_terminated_script_leaves_nothing_and_ends_by_the_signal(engine, tmp_p
     unskew.from_items(["old"]).write_text(tmp_path / "data/out")
     (pids := tmp_path / "pids").mkdir()
     source = "    import signal; signal.signal(signal.SIGHUP, signal.SIG_DFL)" + TERMINATED
-    with started(tmp_path, script(tmp_path, source), where, start_new_session=True) as driver:
+    with python_process(
+        tmp_path, write_script(tmp_path, source), where, start_new_session=True
+    ) as driver:
         wait_until(lambda: len(names_in(pids)) == 1 + (where == "pickling"))
         assert names_in(tmp_path / "tmp") and len(names_in(tmp_path / "data")) == 2
         os.killpg(driver.pid, number)
@@ -131,7 +137,7 @@ def test_a_programs_own_handler_and_its_forked_children_are_left_alone(tmp_path)
             signal.raise_signal(signal.SIGTERM)
             print(unskew.from_items([2]).collect())
     """
-    result = finished(tmp_path, script(tmp_path, source))
+    result = run_python(tmp_path, write_script(tmp_path, source))
     assert result.stdout.split() == ["-15", "[1]", "SIG_DFL", "mine", "[2]"], result.stderr
 
 

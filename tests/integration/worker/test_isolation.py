@@ -10,7 +10,7 @@ import termios
 import pytest
 
 import unskew
-from tests.support.processes import is_running, printed_by, script, started, wait_until
+from tests.support.processes import is_running, printed_by, python_process, wait_until, write_script
 from unskew import from_items
 
 # What a function does, and how another sees that.
@@ -132,7 +132,7 @@ def test_files_are_flushed_and_handlers_run_before_the_engine_has_closed(
         engine = unskew.Engine(address=request.getfixturevalue("server").address)
     else:
         engine = (
-            request.getfixturevalue("on_ray").engine()
+            request.getfixturevalue("shared_ray").engine()
             if place == "ray"
             else unskew.Engine(workers=2)
         )
@@ -185,5 +185,9 @@ def test_a_prompt_in_a_function_fails_instead_of_stopping_the_worker(tmp_path):
         "start_new_session": True,
         "preexec_fn": lambda: fcntl.ioctl(its, termios.TIOCSCTTY, 0),
     }
-    with open(ours), open(its), started(tmp_path, script(tmp_path, source), **terminal) as driver:
+    with (
+        open(ours),
+        open(its),
+        python_process(tmp_path, write_script(tmp_path, source), **terminal) as driver,
+    ):
         assert "a function raised EOFError" in driver.communicate(timeout=60)[1]

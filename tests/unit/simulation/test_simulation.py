@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.fake_cluster import only
-from tests.support.processes import finished
+from tests.support.processes import run_python
 from tests.support.simulation_audit import Audit
 from unskew import InputError
 from unskew.scheduling.events import Divide
@@ -114,7 +114,7 @@ def test_a_bad_trace_is_refused_with_its_cause(tmp_path, content, hour, message)
 def test_the_command_prints_the_same_table_each_time_and_draws_it(tmp_path):
     (tmp_path / "t.tsv").write_text("\n".join(TRACE))
     command = "-m", "unskew", "simulate", "t.tsv", "--nodes", 2, "--load", 0.05
-    first, again = finished(tmp_path, *command, "--plot", "p.png"), finished(tmp_path, *command)
+    first, again = run_python(tmp_path, *command, "--plot", "p.png"), run_python(tmp_path, *command)
     assert (first.returncode, first.stdout) == (0, again.stdout)
     assert first.stdout.startswith("3 jobs")
     assert {"fifo", "fair", "fcs"} <= {line.split(" ")[0] for line in first.stdout.splitlines()}
