@@ -32,7 +32,6 @@ from unskew.node.heartbeat import AttemptStatus
 from unskew.node.protocol import Assignment, Done
 from unskew.planning.tiling import cut_costs, sampled_costs, tile
 from unskew.scheduling import pacing
-from unskew.scheduling.layout import Layout
 from unskew.scheduling.scheduler import Scheduler
 from unskew.shuffle.blocks import BLOCK_SIZE
 from unskew.shuffle.cost import cost_of
@@ -259,7 +258,8 @@ def beats(nodes: int) -> Beats:
     """With every worker busy, and more tasks waiting."""
     stand_in, channel = _BusyNodes(), Channel()
     channel.job_spec = JobSpec(job=1, memory=WORKER_MEMORY, needs_closing=False, environment=None)
-    coordinator = Coordinator(stand_in, Scheduler(Layout(WORKERS, nodes), "fcs", 60, CHECKPOINT_S))
+    by_node = [range(node, nodes * WORKERS, nodes) for node in range(nodes)]
+    coordinator = Coordinator(stand_in, Scheduler(by_node, "fcs", 60, CHECKPOINT_S))
     coordinator.start_job(channel, 0, False)
     coordinator.submit(channel, [Submission(Close(), SPLIT_SIZE)] * (nodes * WORKERS + 100))
     while not stand_in.is_done.wait(0.1) and coordinator.breakdown is None:

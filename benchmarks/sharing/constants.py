@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 from benchmarks.tables import Target, print_table
 from unskew.scheduling import policies, preemption
+from unskew.simulation import hadoop
 from unskew.simulation.cluster import Cluster
 from unskew.simulation.model import Model
 from unskew.simulation.workloads import generated
@@ -20,7 +21,7 @@ _CHANGES = {
     "ten times the delay": (policies, "_DELAY_PER_DOUBLING_S", 1),
     "no guarantee": (policies, "_PATIENCE_S", 1e9),
     "a guarantee of half": (policies, "_GUARANTEED_SHARE", 0.5),
-    "slots not in step": (policies, "_in_step", lambda maps, reduces: reduces.pool_size),
+    "slots not in step": (hadoop, "_in_step", lambda maps, reduces: reduces.pool_size),
 }
 
 

@@ -1,7 +1,6 @@
 """A back end for the pure scheduler that is nothing but its books."""
 
 import itertools
-import math
 
 from unskew.scheduling.events import (
     AttemptFinished,
@@ -23,7 +22,6 @@ from unskew.scheduling.events import (
     Tick,
     Withdraw,
 )
-from unskew.scheduling.layout import Layout
 from unskew.scheduling.scheduler import Scheduler
 
 TIMEOUT_S = 10
@@ -32,8 +30,9 @@ TIMEOUT_S = 10
 class Cluster:
     """Checks each command against the books."""
 
-    def __init__(self, workers, policy="fifo", checkpoint_s=math.inf, **shape):
-        self.scheduler = Scheduler(Layout(workers, **shape), policy, TIMEOUT_S, checkpoint_s)
+    def __init__(self, workers, policy="fifo", nodes=1, scheduler=Scheduler, **options):
+        by_node = [range(node, workers * nodes, nodes) for node in range(nodes)]
+        self.scheduler = scheduler(by_node, policy, TIMEOUT_S, **options)
         self.now_s = 0
         self.running = {}  # the launch on each worker
         self.paused = {}  # by attempt
@@ -112,14 +111,14 @@ class Cluster:
             self.send(HeartbeatReceived(attempt=launch.attempt, work=-1, busy_s=0))
         return self.send(Tick())
 
-    def accept(self, cut, head_cost, tail_cost, **tail):
-        accepted = CutAccepted(
+    def accept(self, cut, head_cost, tail_cost, kind=CutAccepted, **fields):
+        accepted = kind(
             attempt=cut.attempt,
             number=cut.number,
             head_cost=head_cost,
             tail=next(self.tails),
             tail_cost=tail_cost,
-            **tail,
+            **fields,
         )
         return self.send(accepted)
 

@@ -16,17 +16,17 @@ from unskew.scheduling.events import (
     Retry,
     Withdraw,
 )
-from unskew.scheduling.layout import LEAST_MEMORY
+from unskew.scheduling.memory import LEAST_MEMORY
 
 LONGEST_RUN_S = 100_000
 
 
 class Audit:
     def __init__(self, cluster):
-        self.cluster, layout = cluster, cluster.model.layout
-        self.reducers_per_node = layout.reducers_per_node
-        self.nodes = {node: layout.workers_of(node) for node in range(layout.nodes)}
-        self.node_of = {worker: worker % layout.nodes for worker in range(layout.workers)}
+        self.cluster, model = cluster, cluster.model
+        self.reduce_slots = model.reduce_slots if model.as_hadoop else 0
+        self.nodes = dict(enumerate(model.first_workers()))
+        self.node_of = {worker: node for node, workers in self.nodes.items() for worker in workers}
         self.launches = {}  # of the live attempts
         self.workers = {}  # of those that are running
         self.modelled = {}
@@ -87,8 +87,8 @@ class Audit:
     def _seat(self, launch, worker):
         assert launch.attempt not in self.workers and worker not in self.workers.values()
         node_workers = self.nodes[self.node_of[worker]]
-        if self.reducers_per_node:
-            assert (worker in node_workers[-self.reducers_per_node :]) == launch.task.is_reduce
+        if self.reduce_slots:
+            assert (worker in node_workers[-self.reduce_slots :]) == launch.task.is_reduce
         self.workers[launch.attempt] = worker
 
     def _check_memory(self):

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from unskew.driver.coordinator import AnyNodes
     from unskew.driver.job import Job
     from unskew.plan.program import Program
-    from unskew.scheduling.layout import Layout
     from unskew.storage.output import Output
 
 _LEAST_WORKER_MEMORY = 128 << 10
@@ -65,7 +64,7 @@ class Backend:
     def _coordinate(
         self,
         nodes: "AnyNodes",
-        layout: "Layout",
+        first_workers: list[range],
         configuration: Configuration,
         cleanup: contextlib.ExitStack,
     ) -> None:
@@ -73,7 +72,9 @@ class Backend:
         from unskew.scheduling.scheduler import Scheduler
 
         times_s = configuration.heartbeat_timeout_s, configuration.checkpoint_s
-        self.coordinator = Coordinator(nodes, Scheduler(layout, configuration.policy, *times_s))
+        self.coordinator = Coordinator(
+            nodes, Scheduler(first_workers, configuration.policy, *times_s)
+        )
         cleanup.callback(self.coordinator.stop)
 
     @property

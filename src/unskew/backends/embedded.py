@@ -21,10 +21,7 @@ class Embedded(Backend):
             self._node.start_workers()
         except OSError as error:
             raise ConfigError(f"cannot start {workers} workers: {error}; use fewer") from None
-        # Imported only now, so that it loads while the workers start.
-        from unskew.scheduling.layout import Layout
-
-        self._coordinate(self._node, Layout(workers), configuration, cleanup)
+        self._coordinate(self._node, [range(workers)], configuration, cleanup)
 
     def prepared(self, environment: JobEnvironment) -> JobEnvironment:
         return replace(environment, variables=self._node.worker_variables(environment.variables))

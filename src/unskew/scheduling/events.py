@@ -23,7 +23,7 @@ class Task:
     is_reduce: bool = False
     memory: int = 0  # that it can use, in percent of one worker's
     homes: tuple[int, ...] = ()  # the nodes that hold its data
-    is_bound: bool = False  # to its home, where it has fetched something
+    is_bound: bool = False  # it may run only on its home
     to_fetch: float = 0  # bytes
     slackness: float = 0
     size: float = 0  # the bytes that a node which holds none of its input must fetch
@@ -116,8 +116,6 @@ class CutAccepted:
     head_cost: float
     tail: int  # an id for the new task
     tail_cost: float
-    tail_to_fetch: float = 0
-    tail_is_bound: bool = False  # to the attempt's node
 
 
 @dataclass(frozen=True, kw_only=True)

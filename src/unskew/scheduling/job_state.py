@@ -1,7 +1,6 @@
 """What the scheduler knows of jobs."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
 
 from unskew.scheduling.attempts import Attempt, by_phase
 from unskew.scheduling.events import Task
@@ -69,9 +68,8 @@ class PhaseState:
 
 
 class JobState:
-    def __init__(self, id: int, retries: int, backups: bool, pool_sizes: Sequence[int]) -> None:
+    def __init__(self, id: int, retries: int, backups: bool) -> None:
         self.id, self.retries, self.backups = id, retries, backups
-        self.job_shares = [JobShare(self, workers) for workers in pool_sizes]
         self.attempts: dict[int, Attempt] = {}  # the paused ones too
         # One that is over stays until another begins, since its output is still to be reduced.
         self.phases: dict[int, PhaseState] = {}

@@ -8,7 +8,7 @@ from unskew.scheduling.job_state import JobShare
 from unskew.scheduling.ranking import Rank
 
 # The tiers of FCS. A claim preempts any of a later tier.
-_OWED, _USUAL, _AHEAD_OF_ITS_MAPS = range(3)
+_OWED, USUAL = range(2)
 
 # The oldest job is owed this share of the workers once it is this far behind.
 _GUARANTEED_SHARE = 0.2
@@ -30,22 +30,13 @@ class Policy(NamedTuple):
 
 
 def _fcs_rank(job_share: JobShare, nth: int) -> Rank:
-    job, maps = job_share.job, job_share.job.job_shares[0]
-    tier = _USUAL
-    if job_share is not maps and maps.queue and nth > _in_step(maps, job_share):
-        tier = _AHEAD_OF_ITS_MAPS
-    elif job_share.is_owed and nth <= math.ceil(job_share.pool_size * _GUARANTEED_SHARE):
-        tier = _OWED
-    return tier, job.remaining_s, job.id
-
-
-def _in_step(maps: JobShare, reduces: JobShare) -> int:
-    return math.ceil(len(maps.running) * reduces.pool_size / max(1, maps.pool_size))
+    is_owed = job_share.is_owed and nth <= math.ceil(job_share.pool_size * _GUARANTEED_SHARE)
+    return _OWED if is_owed else USUAL, job_share.job.remaining_s, job_share.job.id
 
 
 def gives_way(held: Rank, claimed: Rank) -> bool:
     """Whether FCS takes a worker from one claim for another."""
-    if held[0] == claimed[0] == _USUAL:
+    if held[0] == claimed[0] == USUAL:
         return held[1] > _LEAD_TO_PREEMPT * claimed[1] + _LEAST_GAIN_S
     return held[0] > claimed[0]
 

@@ -1,4 +1,4 @@
-"""Workers that take the same kinds of task, and the jobs that hold or want them.
+"""A pool of workers, and the jobs that hold or want them. The engine has all its workers in one.
 
 After `matches`, no idle worker could take any waiting task. So the next call need look only at the
 workers that were freed and the queues that grew since, however large the cluster is.
@@ -7,9 +7,10 @@ workers that were freed and the queues that grew since, however large the cluste
 from collections.abc import Iterator
 
 from unskew.scheduling.attempts import Attempt
-from unskew.scheduling.job_state import JobShare
+from unskew.scheduling.events import Task
+from unskew.scheduling.job_state import JobShare, JobState
 from unskew.scheduling.members import Members
-from unskew.scheduling.policies import Policy
+from unskew.scheduling.policies import Policy, count_arrears
 from unskew.scheduling.queues import Declines, QueuedTask
 from unskew.scheduling.ranking import Ranking
 
@@ -19,6 +20,7 @@ class Pool:
         self.members, self.rank, self._policy = members, policy.rank, policy
         # With the speed of each against the mean, in the last phase that measured it.
         self.workers: dict[int, float] = {}
+        self.shares: dict[int, JobShare] = {}  # by job, the oldest first
         self.running: dict[int, tuple[Attempt, JobShare]] = {}  # by worker
         self.idle: Ranking[int] = Ranking()  # the fastest first, and slow links last
         self.waiting: Ranking[JobShare] = Ranking()  # by the claim to one more worker
@@ -30,12 +32,17 @@ class Pool:
         self._freed: dict[int, bool] = {}  # and whether each was cleared by preemption
         self._grown: dict[JobShare, None] = {}
 
+    def takes(self, task: Task) -> bool:
+        return True
+
     def add_workers(self, workers: range) -> None:
+        """Those of a node that has joined."""
         self._delay_s = self._policy.delay_s(len(self.members.nodes))
         for worker in workers:
             self.workers[worker] = 1.0
             self._make_idle(worker)
             self._freed[worker] = False
+        self._resize_shares()
 
     def remove_node(self, node: int) -> None:
         """Its workers must be idle."""
@@ -44,6 +51,14 @@ class Pool:
             del self.workers[worker]
             self.idle.discard(worker)
             self._freed.pop(worker, None)
+        self._resize_shares()
+
+    def open_job(self, job: JobState) -> None:
+        self.shares[job.id] = JobShare(job, len(self.workers))
+
+    def close_job(self, job: JobState) -> None:
+        """Its attempts must have been released."""
+        self.waiting.discard(self.shares.pop(job.id))
 
     def set_speed(self, worker: int, speed: float) -> None:
         self.workers[worker] = speed
@@ -89,12 +104,14 @@ class Pool:
         else:
             self.holding.discard(job_share)
 
-    def withdraw(self, job_share: JobShare) -> None:
-        self.waiting.discard(job_share)
-
-    def end_delays(self) -> None:
-        """Has `matches` look at every queue, since time alone can let a task leave home."""
+    def pass_time(self, elapsed_s: float) -> None:
+        # Time alone can let a task leave home, so `matches` must look at every queue.
         self._grown = dict.fromkeys(self.waiting)
+        wanting = [job_share for job_share in self.shares.values() if job_share.demand]
+        for job_share in wanting[1:]:
+            job_share.is_owed = False
+        if wanting:
+            count_arrears(wanting[0], elapsed_s)
 
     def matches(self, now_s: float) -> Iterator[tuple[QueuedTask, int]]:
         """What should start, and on which worker. The caller seats each as it comes."""
@@ -158,6 +175,11 @@ class Pool:
             return now_s - entry.declined_s < lag_s
 
         return declines
+
+    def _resize_shares(self) -> None:
+        for job_share in self.shares.values():
+            job_share.pool_size = len(self.workers)
+            self.rerank(job_share)
 
     def _make_idle(self, worker: int) -> None:
         node = self.members.node_of(worker)

@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.job_state import JobShare
-from unskew.scheduling.layout import Memory
+from unskew.scheduling.memory import Memory
 from unskew.scheduling.policies import gives_way
 from unskew.scheduling.pools import Pool
 from unskew.scheduling.queues import QueuedTask

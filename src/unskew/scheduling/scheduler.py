@@ -10,11 +10,13 @@
 
 An event about an attempt that is over is ignored. So a task commits at most once, and a tail
 exists only if its head has shrunk.
+
+A subclass may override `new_pools` and `halves`, as the simulator's model of Hadoop does.
 """
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from unskew.scheduling import preemption, stragglers
@@ -50,8 +52,8 @@ from unskew.scheduling.events import (
     Withdraw,
 )
 from unskew.scheduling.job_state import JobState
-from unskew.scheduling.layout import Layout
-from unskew.scheduling.policies import POLICIES
+from unskew.scheduling.members import Members
+from unskew.scheduling.policies import POLICIES, Policy
 from unskew.scheduling.pools import Pool
 from unskew.scheduling.scheduler_state import SchedulerState
 from unskew.scheduling.stealing import Thieves
@@ -74,14 +76,18 @@ class Standing:
 class Scheduler:
     def __init__(
         self,
-        layout: Layout,
+        nodes: Sequence[range],
         policy: str,
         heartbeat_timeout_s: float,
         checkpoint_s: float = math.inf,
     ) -> None:
-        self._state = SchedulerState(layout, POLICIES[policy])
+        """`nodes` has the workers of each node that is there from the start."""
+        self._members = Members()
+        pools = self.new_pools(self._members, POLICIES[policy])
+        self._state = SchedulerState(self._members, pools, POLICIES[policy])
+        for node, workers in enumerate(nodes):
+            self._state.add_node(node, workers)
         self._jobs, self._attempts = self._state.jobs, self._state.attempts
-        self._members = self._state.members
         self._preempts = POLICIES[policy].preempts
         self._timeout_s, self._checkpoint_s = heartbeat_timeout_s, checkpoint_s
         self._answers_s = deque([0.0], maxlen=9)  # how long the last cuts took
@@ -113,12 +119,37 @@ class Scheduler:
         if job not in self._jobs:
             return Standing()
         attempts = self._jobs[job].attempts.values()
-        running = sum(len(job_share.running) for job_share in self._jobs[job].job_shares)
+        running = sum(len(pool.shares[job].running) for pool in self._state.pools)
         work = {
             phase: sum(min(attempt.work, attempt.task.cost) for attempt in group)
             for phase, group in by_phase(attempts).items()
         }
         return Standing(running=running, paused=len(attempts) - running, running_work=work)
+
+    def new_pools(self, members: Members, policy: Policy) -> list[Pool]:
+        return [Pool(members, policy)]
+
+    def halves(self, attempt: Attempt, cut: CutAccepted) -> tuple[Task, Task]:
+        """The head and the tail into which the cut divides the attempt's task."""
+        whole, reason = attempt.task, attempt.cut_reason
+        tail_size = whole.size * cut.tail_cost / (cut.head_cost + cut.tail_cost or 1)
+        head = replace(whole, cost=cut.head_cost, size=whole.size - tail_size)
+        tail = replace(
+            whole,
+            id=cut.tail,
+            cost=cut.tail_cost,
+            is_one_key=False,
+            to_fetch=0,
+            slackness=attempt.slackness(self._now_s) + (reason == "preemptions"),
+            size=tail_size,
+        )
+        if attempt.thief is not None:  # it was sized for that node's link
+            tail = replace(tail, homes=(self._members.node_of(attempt.thief),), is_bound=False)
+        elif reason == "steals":  # its thief is idle now, wherever that is
+            tail = replace(tail, homes=(), is_bound=False)
+        elif whole.size:  # what was fetched stays there
+            tail = replace(tail, homes=(self._members.node_of(attempt.worker),))
+        return head, tail
 
     def _hear(self, heartbeat: HeartbeatReceived) -> None:
         if attempt := self._attempts.get(heartbeat.attempt):
@@ -260,31 +291,7 @@ class Scheduler:
         # A backup that started while the answer was on its way covers more than the head.
         commands = self._kill_twin(attempt)
         whole, reason = attempt.task, attempt.cut_reason
-        tail_size = whole.size * cut.tail_cost / (cut.head_cost + cut.tail_cost or 1)
-        head = replace(
-            whole,
-            cost=cut.head_cost,
-            to_fetch=whole.to_fetch - cut.tail_to_fetch,
-            size=whole.size - tail_size,
-        )
-        tail = replace(
-            whole,
-            id=cut.tail,
-            cost=cut.tail_cost,
-            is_one_key=False,
-            to_fetch=cut.tail_to_fetch,
-            slackness=attempt.slackness(self._now_s) + (reason == "preemptions"),
-            size=tail_size,
-        )
-        here = (self._members.node_of(attempt.worker),)
-        if cut.tail_is_bound:
-            tail = replace(tail, homes=here, is_bound=True)
-        elif attempt.thief is not None:  # it was sized for that node's link
-            tail = replace(tail, homes=(self._members.node_of(attempt.thief),), is_bound=False)
-        elif reason == "steals":  # its thief is idle now, wherever that is
-            tail = replace(tail, homes=(), is_bound=False)
-        elif whole.size:  # what was fetched stays there
-            tail = replace(tail, homes=here)
+        head, tail = self.halves(attempt, cut)
         attempt.task, attempt.cut_asked_s = head, None
         attempt.refused_cut = reason != "steals"  # the other cuts leave nothing to take
         self._state.phase_of(whole).divide(whole, head, tail)

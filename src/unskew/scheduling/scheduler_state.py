@@ -5,9 +5,9 @@ from dataclasses import replace
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.events import Task
 from unskew.scheduling.job_state import JobShare, JobState, PhaseState
-from unskew.scheduling.layout import Layout, Memory
 from unskew.scheduling.members import Members
-from unskew.scheduling.policies import Policy, count_arrears
+from unskew.scheduling.memory import Memory
+from unskew.scheduling.policies import Policy
 from unskew.scheduling.pools import Pool
 from unskew.scheduling.queues import QueuedTask
 
@@ -18,24 +18,20 @@ _DRIFT = 1.25
 
 
 class SchedulerState:
-    def __init__(self, layout: Layout, policy: Policy) -> None:
-        self._layout, self.members = layout, Members()
-        self.memory = Memory(self.members.node_of)
-        self.pools = [Pool(self.members, policy) for _ in range(layout.pool_count)]
+    def __init__(self, members: Members, pools: list[Pool], policy: Policy) -> None:
+        self.members, self.pools = members, pools
+        self.memory = Memory(members.node_of)
         self.jobs: dict[int, JobState] = {}  # the oldest first
         self.attempts: dict[int, Attempt] = {}
         self._paused: dict[int, QueuedTask] = {}  # by attempt
         self._estimates = policy.preempts
         self._ranked_byte_s = 0.0
-        for node in range(layout.nodes):
-            self.add_node(node, layout.workers_of(node))
 
     def add_node(self, node: int, workers: range) -> None:
         self.members.join(node, workers)
         self.memory.add_node(node, len(workers))
-        for pool, own in zip(self.pools, self._layout.by_pool(workers), strict=True):
-            pool.add_workers(own)
-        self._resize_job_shares()
+        for pool in self.pools:
+            pool.add_workers(workers)
 
     def attempts_on(self, node: int) -> list[Attempt]:
         node_of = self.members.node_of
@@ -47,11 +43,9 @@ class SchedulerState:
         self.memory.remove_node(node)
         for pool in self.pools:
             pool.remove_node(node)
-        for job in self.jobs.values():
-            for job_share in job.job_shares:
+            for job_share in pool.shares.values():
                 for entry in job_share.queue.take_tied(node, workers):
                     self.enqueue(entry.task)
-        self._resize_job_shares()
 
     def measure_link(self, node: int, bytes_per_s: float) -> None:
         self.members.measure(node, bytes_per_s)
@@ -63,13 +57,15 @@ class SchedulerState:
                 pool.rerank_idle(each)
 
     def open_job(self, id: int, retries: int, backups: bool) -> None:
-        self.jobs[id] = JobState(id, retries, backups, [len(pool.workers) for pool in self.pools])
+        self.jobs[id] = JobState(id, retries, backups)
+        for pool in self.pools:
+            pool.open_job(self.jobs[id])
 
     def close_job(self, job: JobState) -> None:
         for attempt in list(job.attempts.values()):
             self.release(attempt)
-        for pool, job_share in zip(self.pools, job.job_shares, strict=True):
-            pool.withdraw(job_share)
+        for pool in self.pools:
+            pool.close_job(job)
         del self.jobs[job.id]
 
     def add(self, job: JobState, tasks: tuple[Task, ...]) -> None:
@@ -84,18 +80,18 @@ class SchedulerState:
         return self.jobs[task.job].phases[task.phase]
 
     def enqueue(self, task: Task) -> None:
-        pool, job_share = self._place_of(task)
+        pool, job_share = self._pool_and_share(task)
         pool.enqueue(job_share, QueuedTask(self.members.untied(task)))
 
     def seat(self, attempt: Attempt) -> float:
         """Returns the share of its memory that the new attempt gets."""
-        pool, job_share = self._place_of(attempt.task)
+        pool, job_share = self._pool_and_share(attempt.task)
         self.attempts[attempt.id] = job_share.job.attempts[attempt.id] = attempt
         pool.seat(job_share, attempt)
         return self.memory.grant(attempt)
 
     def pause(self, attempt: Attempt, now_s: float) -> None:
-        pool, job_share = self._place_of(attempt.task)
+        pool, job_share = self._pool_and_share(attempt.task)
         attempt.pause(now_s)
         self.memory.pause(attempt)
         pool.unseat(attempt)
@@ -105,14 +101,14 @@ class SchedulerState:
         pool.enqueue(job_share, entry)
 
     def resume(self, attempt: Attempt, worker: int, now_s: float) -> None:
-        pool, job_share = self._place_of(attempt.task)
+        pool, job_share = self._pool_and_share(attempt.task)
         del self._paused[attempt.id]
         self.memory.unpause(attempt)
         attempt.resume(worker, now_s)
         pool.seat(job_share, attempt)
 
     def release(self, attempt: Attempt) -> JobState:
-        pool, job_share = self._place_of(attempt.task)
+        pool, job_share = self._pool_and_share(attempt.task)
         del self.attempts[attempt.id], job_share.job.attempts[attempt.id]
         self.memory.release(attempt)
         if attempt.twin is not None:
@@ -129,30 +125,17 @@ class SchedulerState:
         return [attempt for pool in self.pools for attempt, _ in pool.running.values()]
 
     def pass_time(self, elapsed_s: float) -> None:
-        for place, pool in enumerate(self.pools):
-            pool.end_delays()
-            wanting = [
-                job.job_shares[place] for job in self.jobs.values() if job.job_shares[place].demand
-            ]
-            for job_share in wanting[1:]:
-                job_share.is_owed = False
-            if wanting:
-                count_arrears(wanting[0], elapsed_s)
+        for pool in self.pools:
+            pool.pass_time(elapsed_s)
         for job in self.jobs.values():
             self._reassess(job)
-
-    def _resize_job_shares(self) -> None:
-        for job in self.jobs.values():
-            for pool, job_share in zip(self.pools, job.job_shares, strict=True):
-                job_share.pool_size = len(pool.workers)
-                pool.rerank(job_share)
 
     def _reassess(self, job: JobState) -> None:
         if self._estimates:
             job.remaining_s = job.estimate_remaining_s()
             job.remaining_s += 0 if job.has_ended_a_phase else _FIRST_PHASE_S
-            for pool, job_share in zip(self.pools, job.job_shares, strict=True):
-                pool.rerank(job_share)
+            for pool in self.pools:
+                pool.rerank(pool.shares[job.id])
 
     def _begin_phase(self, job: JobState, number: int) -> None:
         for ended in [each for each, phase in job.phases.items() if phase.is_over]:
@@ -168,6 +151,8 @@ class SchedulerState:
                     if worker in pool.workers:
                         pool.set_speed(worker, rate / mean)
 
-    def _place_of(self, task: Task) -> tuple[Pool, JobShare]:
-        place = -1 if task.is_reduce else 0
-        return self.pools[place], self.jobs[task.job].job_shares[place]
+    def _pool_and_share(self, task: Task) -> tuple[Pool, JobShare]:
+        for pool in self.pools:
+            if pool.takes(task):
+                return pool, pool.shares[task.job]
+        raise AssertionError(f"no pool takes {task}")

@@ -1,7 +1,6 @@
 """The simulator's back end: it feeds the scheduler and carries out its commands on the model."""
 
 import itertools
-import math
 import random
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from unskew.scheduling import events
 from unskew.scheduling.scheduler import Scheduler
 from unskew.simulation.attempts import OVER, START, ModelledAttempt
 from unskew.simulation.clock import Clock
+from unskew.simulation.hadoop import HadoopScheduler, ReduceCutAccepted
 from unskew.simulation.jobs import SimulatedJob, SimulatedSpan
 from unskew.simulation.model import Faults, JobSpec, Model
 from unskew.simulation.nodes import SimulatedNodes
@@ -37,8 +37,7 @@ class Cluster:
     ) -> None:
         self.model, self._faults, self.clock = model, faults, Clock()
         self._seed, self._chance = seed, random.Random(seed)
-        checkpoint_s = math.inf if model.as_hadoop else _CHECKPOINT_S
-        self._scheduler = Scheduler(model.layout, policy, _HEARTBEAT_TIMEOUT_S, checkpoint_s)
+        self._scheduler = _new_scheduler(model, policy)
         self._task_ids = itertools.count(1)
         self.jobs = [SimulatedJob(id, spec, model, self._task_ids) for id, spec in enumerate(specs)]
         self.attempts: dict[int, ModelledAttempt] = {}
@@ -243,18 +242,26 @@ class Cluster:
                 )
             )
         else:
-            self._tails[id := next(self._task_ids)] = tail
-            to_fetch = tail.size * (1 - tail.fetched) * (tail.is_reduce and self.model.as_hadoop)
-            accepted = events.CutAccepted(
-                attempt=attempt.id,
-                number=cut.number,
-                head_cost=attempt.span.size,
-                tail=id,
-                tail_cost=tail.size,
-                tail_to_fetch=to_fetch,
-                tail_is_bound=tail.fetched > 0 and self.model.as_hadoop,
-            )
-            self._post(accepted)
+            self._post(self._acceptance(cut, attempt.span, tail))
+
+    def _acceptance(
+        self, cut: events.RequestCut, head: SimulatedSpan, tail: SimulatedSpan
+    ) -> events.CutAccepted:
+        self._tails[id := next(self._task_ids)] = tail
+        accepted = events.CutAccepted(
+            attempt=cut.attempt,
+            number=cut.number,
+            head_cost=head.size,
+            tail=id,
+            tail_cost=tail.size,
+        )
+        if not (self.model.as_hadoop and tail.is_reduce):
+            return accepted
+        return ReduceCutAccepted(
+            **vars(accepted),
+            tail_to_fetch=tail.size * (1 - tail.fetched),
+            has_fetched=tail.fetched > 0,
+        )
 
     def _finish(self, attempt: ModelledAttempt) -> None:
         spec, span = attempt.job.spec, attempt.span
@@ -299,3 +306,10 @@ class Cluster:
     def _end(self, job: SimulatedJob) -> None:
         job.ended_s = self.clock.now_s
         del self._reducers[job.id]
+
+
+def _new_scheduler(model: Model, policy: str) -> Scheduler:
+    nodes = model.first_workers()
+    if model.as_hadoop:
+        return HadoopScheduler(nodes, policy, _HEARTBEAT_TIMEOUT_S, model.reduce_slots)
+    return Scheduler(nodes, policy, _HEARTBEAT_TIMEOUT_S, _CHECKPOINT_S)

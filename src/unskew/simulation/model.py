@@ -3,8 +3,6 @@
 import math
 from typing import NamedTuple
 
-from unskew.scheduling.layout import Layout
-
 MB = 1 << 20
 
 
@@ -49,10 +47,10 @@ class Model(NamedTuple):
     def link_rate_of(self, node: int) -> float:
         return self.link_rate / (self.link_slowness[node] if node < len(self.link_slowness) else 1)
 
-    @property
-    def layout(self) -> Layout:
-        workers = self.map_slots + self.reduce_slots
-        return Layout(workers, self.nodes, self.reduce_slots if self.as_hadoop else 0)
+    def first_workers(self) -> list[range]:
+        """Those of each node that is there from the start, numbered across the nodes in turn."""
+        workers = (self.map_slots + self.reduce_slots) * self.nodes
+        return [range(node, workers, self.nodes) for node in range(self.nodes)]
 
     def maps_of(self, job: JobSpec) -> int:
         size = job.input if job.shuffle else max(job.input, job.output)

@@ -11,8 +11,8 @@ class SimulatedNodes:
         self.dead: set[int] = set()
         self.links: list[SimulatedLink] = []
         self.node_of: dict[int, int] = {}
-        for node in range(model.nodes):
-            self._add(model.layout.workers_of(node))
+        for workers in model.first_workers():
+            self._add(workers)
 
     def join(self, workers: int) -> int:
         return self._add(range(len(self.node_of), len(self.node_of) + workers))

@@ -17,7 +17,6 @@ from unskew.planning import tiling
 from unskew.planning.bdcp import assign
 from unskew.planning.tiling import cut_costs, sampled_costs, sampling_step, tile, waves_of
 from unskew.scheduling import pacing
-from unskew.scheduling.layout import Layout
 from unskew.scheduling.scheduler import Scheduler
 from unskew.shuffle.runs import SortedRun
 from unskew.shuffle.spans import run_slices
@@ -145,7 +144,8 @@ class _FinishingNodes:
 def test_a_commit_reads_the_other_attempts_only_if_they_are_few(workers, read):
     nodes, channel = _FinishingNodes(workers), Channel()
     channel.job_spec = JobSpec(job=1, memory=MB, needs_closing=False, environment=None)
-    coordinator = Coordinator(nodes, Scheduler(Layout(8, workers // 8), "fcs", 600))
+    by_node = [range(first, first + 8) for first in range(0, workers, 8)]
+    coordinator = Coordinator(nodes, Scheduler(by_node, "fcs", 600))
     coordinator.start_job(channel, 0, False)
     coordinator.submit(channel, [Submission(Close(), 70)] * workers)
     is_done = nodes.is_done.wait(60)

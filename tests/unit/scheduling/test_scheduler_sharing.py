@@ -184,16 +184,12 @@ def test_a_task_with_high_slackness_is_left_alone_until_it_has_run_a_while():
     assert only(Pause, cluster.wait(0.2) + cluster.wait(0.11))
 
 
-def test_a_tail_inherits_slackness_and_stays_where_it_has_fetched():
-    cluster = Cluster(1, "fcs", nodes=2)
+def test_a_tail_inherits_slackness():
+    cluster = Cluster(1, "fcs")
     cluster.start(1, [HUGE], may_cut=True, slackness=2)
-    cluster.start(2, [LARGE], may_cut=True)
-    [cut] = cluster.start(3, [TINY])
-    [divide] = only(Divide, cluster.accept(cut, 0, HUGE, tail_is_bound=True))
-    cluster.finish(0)
+    [cut] = cluster.start(2, [TINY])
+    [divide] = only(Divide, cluster.accept(cut, 0, HUGE))
     assert divide.tail.slackness == 3
-    assert only(Launch, cluster.finish(1) + cluster.wait(5)) == []
-    assert only(Launch, cluster.finish(0))[0].task == divide.tail
 
 
 def test_a_repeated_answer_is_not_taken_for_that_of_a_later_cut():
@@ -212,14 +208,3 @@ def test_a_task_waits_for_its_home_for_longer_in_a_larger_cluster(nodes, delay_s
     assert [launch.worker for launch in only(Launch, cluster.finish(3))] == [3]
     assert cluster.wait(0) + cluster.wait(delay_s - 0.01) == []
     assert [launch.worker for launch in cluster.wait(0.02)] == [0]
-
-
-@pytest.mark.parametrize(("policy", "reducers"), [("fcs", [1, 2, 2, 2]), ("fair", [1, 1, 1, 1])])
-def test_reducers_do_not_sit_on_slots_while_their_maps_wait(policy, reducers):
-    cluster = Cluster(8, policy, reducers_per_node=4)
-    cluster.start(0, [LARGE / 10] * 3)
-    cluster.start(1, [LARGE] * 5)
-    cluster.add(1, [LARGE] * 4, is_reduce=True)
-    cluster.start(2, [HUGE] * 4, is_reduce=True)
-    cluster.wait(0.2)
-    assert sorted(cluster.jobs()[4:]) == reducers

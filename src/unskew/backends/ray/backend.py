@@ -10,7 +10,6 @@ from unskew.backends.ray.membership import Membership, connected
 from unskew.backends.ray.nodes import Nodes
 from unskew.backends.ray.shipping import with_modules
 from unskew.caller.environment import JobEnvironment
-from unskew.scheduling.layout import Layout
 from unskew.worker.exiting import EXIT_TIMEOUT_S
 
 _CLOSING_S = EXIT_TIMEOUT_S + 5.0
@@ -32,7 +31,7 @@ class OnRay(Backend):
             nodes.join(link)
         members.watch(nodes.join)
         self.worker_memory = _worker_memory(configuration.memory, self.files)
-        self._coordinate(nodes, Layout(0, nodes=0), configuration, cleanup)
+        self._coordinate(nodes, [], configuration, cleanup)
 
     def prepared(self, environment: JobEnvironment) -> JobEnvironment:
         return with_modules(environment)

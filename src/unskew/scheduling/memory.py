@@ -1,7 +1,6 @@
-"""The shape of a cluster, and the books on its memory."""
+"""How much memory each node has free, and how much a new attempt gets."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from unskew.scheduling.attempts import Attempt
 
@@ -11,35 +10,6 @@ LEAST_MEMORY = 5
 _LEAST_WANTED = 12
 # Newcomers may turn out to be long too, and must then be paused in their turn.
 _KEPT_FOR_PAUSES = 2 * LEAST_MEMORY
-
-
-class Layout(NamedTuple):
-    """The nodes at the start, which may be none. Workers are numbered across them in turn."""
-
-    workers_per_node: int
-    nodes: int = 1
-    # As in Hadoop, so many of a node's workers may run only reduces, and the rest only maps.
-    reducers_per_node: int = 0
-
-    @property
-    def workers(self) -> int:
-        return self.workers_per_node * self.nodes
-
-    @property
-    def pool_count(self) -> int:
-        return 1 + self._is_split
-
-    @property
-    def _is_split(self) -> bool:
-        return 0 < self.reducers_per_node < self.workers_per_node
-
-    def by_pool(self, workers: range) -> list[range]:
-        """Divides the workers of one node."""
-        split = -self.reducers_per_node
-        return [workers[:split], workers[split:]] if self._is_split else [workers]
-
-    def workers_of(self, node: int) -> range:
-        return range(node, self.workers, self.nodes)
 
 
 class Memory:
