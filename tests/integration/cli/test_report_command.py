@@ -60,8 +60,9 @@ def test_a_report_with_no_timeline_opens_whole(tmp_path):
         (lambda text: "", "is damaged"),
         (lambda text: "[" * 100_000, "is damaged"),
         (lambda text: '{"rows": 1}', "has no version"),
-        (lambda text: text.replace('"hot_keys"', '"keys"'), "steps[0] lacks 'hot_keys'"),
-        (lambda text: text.replace('"share": 0.6', '"share": NaN'), "hot_keys[0].share is nan"),
+        (lambda text: text.replace('"hot_keys"', '"keys"'), "field `hot_keys` - at `$.steps[0]`"),
+        (lambda text: text.replace('"share": 0.6', '"share": NaN'), "hot_keys[0].share`"),
+        (lambda text: text.replace('"share": 0.6', f'"share": {10**400}'), "hot_keys[0].share`"),
     ],
 )
 def test_a_later_version_or_a_damaged_file_is_refused(tmp_path, change, message):
@@ -74,15 +75,15 @@ def test_a_later_version_or_a_damaged_file_is_refused(tmp_path, change, message)
 def test_whichever_field_is_damaged_the_report_is_refused_or_shown(out, tmp_path):
     job, path, outcomes = out[1].to_dict(), tmp_path / "_report.json", set()
 
-    def places(value):
+    def fields_in(value):
         for name in list(value) if isinstance(value, dict) else range(len(value))[:1]:
             yield value, name
             if isinstance(value[name], dict | list):
-                yield from places(value[name])
+                yield from fields_in(value[name])
 
-    for holder, name in places(job):
+    for holder, name in fields_in(job):
         kept = holder[name]
-        for holder[name] in None, "<", 0, -1, 10**29, [], {}:
+        for holder[name] in None, "<", 0, -1, 10**29, [], {}, 10**400, 1e-320, "\ud800":
             path.write_text(json.dumps(job))
             try:
                 loaded = load_report(str(path))
@@ -115,7 +116,7 @@ def test_an_ordinary_job_loads_nothing_for_the_page(tmp_path):
     source = """
         import sys, unskew, unskew.cli.main
         str(unskew.from_items([1]).distinct().write_text("out").report)
-        print({"jinja2", "unskew.reporting.drawing", "unskew.reporting.loading"} & set(sys.modules))
+        print({"jinja2", "msgspec", "unskew.reporting.drawing"} & set(sys.modules))
     """
     assert printed_by(tmp_path, source) == "set()\n"
 
