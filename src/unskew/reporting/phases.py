@@ -1,8 +1,13 @@
 """Gathers what happened in one phase, and works out its lower bound."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from unskew.reporting.fields import PhaseFields, WholeKeyFields
 
 
 class PhaseLog:
@@ -24,11 +29,11 @@ class PhaseLog:
     def add_whole_key(self, seconds: float, label: str, worker: int) -> None:
         self._whole_key = max(self._whole_key, (seconds, label, worker))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> PhaseFields:
         # Every worker that was there for any of the phase counts, which can only lower the bound.
         workers = len(self.workers | self._work_s.keys())
         work_s, (key_s, label, worker) = sum(self._work_s.values()), self._whole_key
-        whole_key = {"key": label, "seconds": key_s, "worker": worker}
+        whole_key: WholeKeyFields = {"key": label, "seconds": key_s, "worker": worker}
         return {
             "name": self._name,
             "steps": sorted(self.steps),

@@ -1,13 +1,18 @@
 """Takes out of a report what came from the job's records, before it is stored with the output."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Container
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from unskew.reporting.fields import JobFields, KeyFields
 
 _RAISED = r"a function raised \w+"
 
 
-def redact(job: dict[str, Any], named_steps: Container[int]) -> None:
+def redact(job: JobFields, named_steps: Container[int]) -> None:
     """The keys of steps other than these, counted from 1, give way to their ranks."""
     ranks = [
         {hot["key"]: rank for rank, hot in reversed(list(enumerate(step["hot_keys"], 1)))}
@@ -30,5 +35,5 @@ def redact(job: dict[str, Any], named_steps: Container[int]) -> None:
             event["cause"] = raised[0] if raised else "a task failed"
 
 
-def _hide(entry: dict[str, Any], rank: int | None) -> None:
+def _hide(entry: KeyFields, rank: int | None) -> None:
     entry["key"], entry["rank"] = f"#{rank or '?'}", rank

@@ -1,10 +1,22 @@
 """A finished job's report, for programs and for people."""
 
-import copy
-from collections.abc import Container, Mapping
-from typing import Any
+from __future__ import annotations
 
+import copy
+import json
+from collections.abc import Container, Mapping
+from typing import TYPE_CHECKING, Any, cast
+
+from unskew.lazy import LazyModule
 from unskew.reporting.redaction import redact
+
+if TYPE_CHECKING:
+    from unskew.reporting import page, text
+    from unskew.reporting.fields import JobFields, StepFields
+else:
+    # Most reports are only stored, and the page needs Jinja.
+    page = LazyModule("unskew.reporting.page")
+    text = LazyModule("unskew.reporting.text")
 
 VERSION = 1
 
@@ -17,10 +29,10 @@ class Report:
         records: int,
         incidents: Mapping[str, int],
         counters: Mapping[str, float],
-        steps: list[dict[str, Any]],
-        history: Mapping[str, Any],
+        steps: list[StepFields],
+        history: Mapping[str, object],
     ) -> None:
-        self._fields: dict[str, Any] = {
+        fields = {
             "version": VERSION,
             "name": name,
             "seconds": seconds,
@@ -30,31 +42,24 @@ class Report:
             "steps": steps,
             **history,
         }
+        self._fields = cast("JobFields", fields)
 
     def to_dict(self) -> dict[str, Any]:
-        return copy.deepcopy(self._fields)
+        return dict(copy.deepcopy(self._fields))
 
     def to_json(self) -> str:
-        import json
-
         return json.dumps(self._fields, indent=2) + "\n"
 
     def to_stored_json(self, named_steps: Container[int]) -> str:
         """Without what came from the records, but for the keys of these steps, counted from 1."""
-        import json
-
-        fields = self.to_dict()
+        fields = copy.deepcopy(self._fields)
         redact(fields, named_steps)
         return json.dumps(fields, indent=2) + "\n"
 
     def __str__(self) -> str:
-        from unskew.reporting.text import text_of
-
-        return text_of(self._fields)
+        return text.text_of(self._fields)
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        from unskew.reporting.page import framed_page_of
-
-        return framed_page_of(self._fields)
+        return page.framed_page_of(self._fields)

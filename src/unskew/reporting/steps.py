@@ -1,8 +1,13 @@
 """Gathers what happened in one step, which is one shuffle."""
 
+from __future__ import annotations
+
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from unskew.reporting.fields import HotKeyFields, LoadFields, SlowKeyFields, StepFields
 
 _HOT_KEYS = 10
 _NOTICEABLE_S = 0.1
@@ -21,18 +26,18 @@ class StepLog:
         self._slowest_key = 0.0, 0, ""
         self.descending = descending
         self.last_key: bytes | None = None
-        self._loads: dict[int, dict[str, Any]] = {}
+        self._loads: dict[int, LoadFields] = {}
         self.add_workers(workers)
         self.first_fetch_s: float | None = None  # on the clock, if reducers fetched ahead
         self._remote_bytes = 0
         self._fetch_s: dict[int, float] = defaultdict(float)
 
     @property
-    def _workers(self) -> list[dict[str, Any]]:
+    def _workers(self) -> list[LoadFields]:
         return [self._loads[worker] for worker in sorted(self._loads)]
 
-    def _load_of(self, worker: int) -> dict[str, Any]:
-        no_load = {"id": worker, "records": 0, "bytes": 0, "reduce_s": 0.0}
+    def _load_of(self, worker: int) -> LoadFields:
+        no_load: LoadFields = {"id": worker, "records": 0, "bytes": 0, "reduce_s": 0.0}
         return self._loads.setdefault(worker, no_load)
 
     def add_workers(self, workers: Iterable[int]) -> None:
@@ -57,7 +62,7 @@ class StepLog:
         for key, label, count in heavy_keys:
             counts[key] += count
             labels.setdefault(key, label)
-        self._hot_keys = [
+        self._hot_keys: list[HotKeyFields] = [
             {"key": labels[key], "records": count, "share": count / records}
             for key, count in counts.most_common(_HOT_KEYS)
         ]
@@ -78,7 +83,7 @@ class StepLog:
     def add_whole_key(self, seconds: float, records: int, label: str) -> None:
         self._slowest_key = max(self._slowest_key, (seconds, records, label))
 
-    def _held_up_by(self) -> dict[str, Any] | None:
+    def _held_up_by(self) -> SlowKeyFields | None:
         """The indivisible key, if any, that alone took clearly longer than the average worker."""
         seconds, records, label = self._slowest_key
         mean_s = sum(load["reduce_s"] for load in self._workers) / len(self._workers)
@@ -86,7 +91,7 @@ class StepLog:
             return None
         return {"key": label, "records": records, "seconds": seconds}
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> StepFields:
         for worker, speed in self.speeds.items():
             self._load_of(worker)["speed"] = speed
         return {

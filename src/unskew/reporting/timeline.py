@@ -4,9 +4,14 @@ Past a limit, neighbours merge: first those that start in the same `grain_s` on 
 neighbouring workers into one row. Totals of attempts, events and busy time stay exact.
 """
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+if TYPE_CHECKING:
+    from unskew.reporting.fields import BarFields, EventFields, TimelineFields
 
 MOST_ITEMS = 4000
 MOST_ROWS = 256
@@ -27,7 +32,7 @@ class Bar(NamedTuple):
     from_worker: int | None = None
     merged: int = 1
 
-    def joined(self, other: "Bar") -> "Bar":
+    def joined(self, other: Bar) -> Bar:
         return Bar(
             self.worker,
             self.phase,
@@ -66,22 +71,24 @@ class Timeline:
         self._events.append(event)
         self._take_room(event.at_s)
 
-    def to_dict(self, workers: Iterable[int], seconds: float) -> dict[str, Any]:
+    def to_dict(self, workers: Iterable[int], seconds: float) -> TimelineFields:
         """`workers` get a row even if they ran nothing."""
         busy_s = dict.fromkeys(workers, 0.0) | self._busy_s
         self._shrink(busy_s, seconds)
         rows: dict[int, list[float]] = defaultdict(list)
         for worker in sorted(busy_s):
             rows[self._row_of(worker)].append(busy_s[worker])
+        bars = sorted(self._bars, key=lambda bar: bar.start_s)
+        events = sorted(self._events, key=lambda event: event.at_s)
         return {
             "grain_s": self._grain_s,
             "workers_per_row": self._workers_per_row,
             "rows": [
-                {"worker": first, "workers": len(own), "busy_s": round(sum(own), 6)}
-                for first, own in rows.items()
+                {"worker": first, "workers": len(times_s), "busy_s": round(sum(times_s), 6)}
+                for first, times_s in rows.items()
             ],
-            "bars": [_rounded(bar) for bar in sorted(self._bars, key=lambda bar: bar.start_s)],
-            "events": [_rounded(own) for own in sorted(self._events, key=lambda own: own.at_s)],
+            "bars": [cast("BarFields", _rounded(bar)) for bar in bars],
+            "events": [cast("EventFields", _rounded(event)) for event in events],
         }
 
     def _take_room(self, now_s: float) -> None:
@@ -115,20 +122,20 @@ class Timeline:
             row = self._row_of(bar.worker)
             # A long bar stays apart from the short ones before it, so that a straggler shows.
             end = bar.end_s // grain_s if bar.end_s - bar.start_s > 2 * grain_s else -1
-            place = row, bar.phase, bar.start_s // grain_s, end
-            if (first := bars.get(place)) is not None:
-                bars[place] = first.joined(bar)
+            cell = row, bar.phase, bar.start_s // grain_s, end
+            if (first := bars.get(cell)) is not None:
+                bars[cell] = first.joined(bar)
             else:
-                bars[place] = bar if row == bar.worker else bar._replace(worker=row)
+                bars[cell] = bar if row == bar.worker else bar._replace(worker=row)
         events: dict[tuple[str, int | None, float], Event] = {}
         for event in self._events:
             worker = None if event.worker is None else self._row_of(event.worker)
-            spot = event.kind, worker, event.at_s // grain_s
-            kept = events.get(spot) or event._replace(worker=worker, merged=0)
-            events[spot] = kept._replace(merged=kept.merged + event.merged)
+            event_cell = event.kind, worker, event.at_s // grain_s
+            kept = events.get(event_cell) or event._replace(worker=worker, merged=0)
+            events[event_cell] = kept._replace(merged=kept.merged + event.merged)
         self._bars, self._events = list(bars.values()), list(events.values())
 
 
-def _rounded(item: Bar | Event) -> dict[str, Any]:
+def _rounded(item: Bar | Event) -> dict[str, object]:
     fields = item._asdict().items()
-    return {name: round(own, 6) if isinstance(own, float) else own for name, own in fields}
+    return {name: round(value, 6) if isinstance(value, float) else value for name, value in fields}
