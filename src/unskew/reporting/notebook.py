@@ -12,9 +12,9 @@ def status_html(
 ) -> str:
     if error is not None:
         status = f"ended with {type(error).__name__}: {error}"
-    elif phases and phases[-1].total:
-        status = f"is running: {phases[-1].name}, {phases[-1].done / phases[-1].total:.0%} done"
     else:
-        status = "is running"
+        running = [phase for phase in phases if phase.is_unfinished] or phases[-1:]
+        shares = [f"{name}, {done / total:.0%} done" for name, done, total in running if total]
+        status = f"is running: {'; '.join(shares)}" if shares else "is running"
     text = printable(f"{name or 'The job'} {status}", keep="\n\t")
     return f"<pre>{html.escape(text)}</pre>"

@@ -3,9 +3,15 @@
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from unskew.lazy import LazyModule
 from unskew.reporting.terminal import printable
+
+if TYPE_CHECKING:
+    from rich import console, progress
+else:
+    console, progress = LazyModule("rich.console"), LazyModule("rich.progress")
 
 # A job that ends sooner shows no bars, and does not pay for loading them.
 _QUIET_S = 0.3
@@ -19,6 +25,10 @@ class PhaseProgress(NamedTuple):
     name: str
     done: float
     total: float
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.done < self.total
 
 
 def show_until(
@@ -38,15 +48,12 @@ def show_until(
 def _draw(
     finished: threading.Event, phases: Callable[[], Sequence[PhaseProgress]], prefix: str
 ) -> None:
-    from rich import progress
-    from rich.console import Console
-
     bars = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TimeElapsedColumn(),
-        console=Console(stderr=True),
+        console=console.Console(stderr=True),
         auto_refresh=False,
         transient=True,
         redirect_stdout=False,
@@ -59,10 +66,16 @@ def _draw(
             while len(rows) > len(current):  # the job has started over
                 bars.remove_task(rows.pop())
             rows += [bars.add_task("") for _ in current[len(rows) :]]
-            for place, (row, phase) in enumerate(zip(rows, current, strict=True)):
-                visible = place >= len(rows) - _SHOWN_PHASES
-                bars.update(row, description=prefix + phase.name, visible=visible)
+            shown = _shown_phases(current)
+            for number, (row, phase) in enumerate(zip(rows, current, strict=True)):
+                bars.update(row, description=prefix + phase.name, visible=number in shown)
                 bars.update(row, completed=phase.done, total=phase.total)
             bars.refresh()
             if finished.wait(_FRAME_S):
                 return
+
+
+def _shown_phases(phases: Sequence[PhaseProgress]) -> set[int]:
+    """The indexes of the latest ones, except that a finished one never hides an unfinished one."""
+    ranked = sorted(range(len(phases)), key=lambda index: phases[index].is_unfinished)
+    return set(ranked[-_SHOWN_PHASES:])
