@@ -3,12 +3,16 @@
 A stored report without `phases` gets the advice that its steps allow.
 """
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from unskew.reporting.overlaps import concurrent_work_s, critical_path_s
 from unskew.reporting.wording import counted, duration, quoted
 
-Fields = Mapping[str, Any]
+if TYPE_CHECKING:
+    from unskew.reporting.fields import HotKeyFields, JobFields, LoadFields, PhaseFields, StepFields
 
 # A delay is worth a word if it is this long, and this share of the job.
 _NOTICEABLE_S, _NOTICEABLE_SHARE = 0.25, 0.05
@@ -33,39 +37,57 @@ class Advice(NamedTuple):
     remedy: str
 
 
-def advice_on(job: Fields) -> list[Advice]:
+def advice_on(job: JobFields) -> list[Advice]:
     """The longest delay first."""
     least_s = max(_NOTICEABLE_S, _NOTICEABLE_SHARE * job["seconds"])
-    phases = [phase for phase in job.get("phases", ()) if not phase["is_void"]]
-    found, explained = list(_on_sharing(phases)), set()
+    # Each phase, with the time that an average worker gave to other phases meanwhile.
+    phases = [
+        (phase, work_s / max(1, phase["workers"]))
+        for phase, work_s in zip(job.get("phases", ()), concurrent_work_s(job), strict=True)
+        if not phase["is_void"]
+    ]
+    found, explained = list(_on_sharing([phase for phase, _ in phases])), set()
     for number, step in enumerate(job["steps"], 1):
-        own = [phase for phase in phases if number in phase["steps"]]
+        reduces = [phase for phase, _ in phases if number in phase["steps"]]
+        concurrent_s = sum(seconds for phase, seconds in phases if number in phase["steps"])
         where = f"step {number}" if len(job["steps"]) > 1 else "the job"
-        on_loads = [*_on_whole_key(step, own, where), *_on_balance(step, own, where)]
+        on_loads = [
+            *_on_whole_key(step, reduces, concurrent_s, where),
+            *_on_balance(step, reduces, concurrent_s, where),
+        ]
         if any(advice.delay_s >= least_s for advice in on_loads):
             explained.add(number)
         found += [*on_loads, *_on_overheads(step, job["seconds"], where)]
-    for phase in phases:
+    for phase, concurrent_s in phases:
         if explained.isdisjoint(phase["steps"]):
-            found += _on_straggler(phase)
+            found += _on_straggler(phase, concurrent_s)
     found = [advice for advice in found if advice.delay_s >= least_s]
     return sorted([*found, *_on_retries(job)], key=lambda advice: -advice.delay_s)
 
 
-def _mean_s(step: Fields) -> float:
-    return float(sum(load["reduce_s"] for load in step["workers"]) / len(step["workers"]))
+def _meanwhile(concurrent_s: float) -> str:
+    """Workers that ran another phase were not waiting, so that time is no part of a delay."""
+    if not concurrent_s:
+        return ""
+    return f" Meanwhile, the average worker ran other phases for {duration(concurrent_s)}."
 
 
-def _is_meant_to_be_even(phase: Fields) -> bool:
+def _mean_s(step: StepFields) -> float:
+    return sum(load["reduce_s"] for load in step["workers"]) / len(step["workers"])
+
+
+def _is_meant_to_be_even(phase: PhaseFields) -> bool:
     """A limit reads in waves that start with one task."""
     capacity_s = (phase["end_s"] - phase["start_s"]) * phase["workers"]
-    return bool(phase["name"] != "limit" and phase["others_s"] <= _SHARED * capacity_s)
+    return phase["name"] != "limit" and phase["others_s"] <= _SHARED * capacity_s
 
 
-def _on_whole_key(step: Fields, phases: list[Fields], where: str) -> Iterator[Advice]:
+def _on_whole_key(
+    step: StepFields, phases: list[PhaseFields], concurrent_s: float, where: str
+) -> Iterator[Advice]:
     if not (held := step["held_up_by"]):
         return
-    delay_s = held["seconds"] - _mean_s(step)
+    delay_s = held["seconds"] - _mean_s(step) - concurrent_s
     if held["records"] == 1 or step["operation"] not in _WITH_MERGE:
         remedy = "Only a function that is faster on this key would help."
     elif any(phase["name"] == "limit" for phase in phases):
@@ -77,45 +99,48 @@ def _on_whole_key(step: Fields, phases: list[Fields], where: str) -> Iterator[Ad
         delay_s,
         f"The key {quoted(held)} held {where} up for {duration(delay_s)}: its "
         f"{counted(held['records'], 'record')} took {duration(held['seconds'])} in one call, and "
-        f"an even share of all the reducing is {duration(_mean_s(step))}.",
+        f"an even share of all the reducing is {duration(_mean_s(step))}."
+        + _meanwhile(concurrent_s),
         remedy,
     )
 
 
-def _on_balance(step: Fields, phases: list[Fields], where: str) -> Iterator[Advice]:
+def _on_balance(
+    step: StepFields, phases: list[PhaseFields], concurrent_s: float, where: str
+) -> Iterator[Advice]:
     is_hadoops = step["operation"] in _MORE_REDUCERS
     if step["partitioner"] == "auto" and not is_hadoops:
         return
     busiest, mean_s = max(step["workers"], key=lambda load: load["reduce_s"]), _mean_s(step)
-    best_s = max(mean_s, step["held_up_by"]["seconds"] if step["held_up_by"] else 0)
+    best_s = max(mean_s + concurrent_s, step["held_up_by"]["seconds"] if step["held_up_by"] else 0)
     if busiest["reduce_s"] <= _UNEVEN * best_s or not all(map(_is_meant_to_be_even, phases)):
         return
     delay_s, hot = busiest["reduce_s"] - best_s, _dominant_key(step, busiest)
     finding = (
         f"Uneven reducers held {where} up for {duration(delay_s)}: worker {busiest['id']} reduced "
         f"for {duration(busiest['reduce_s'])}, and an even share is {duration(mean_s)}."
-    )
+    ) + _meanwhile(concurrent_s)
     if hot:
         finding += f" The key {quoted(hot)} has {hot['share']:.0%} of the records."
     remedy = 'Use `partitioner="auto"`, under which idle workers take work from busy ones.'
     yield Advice(delay_s, finding, _hadoops_remedy(step, bool(hot)) if is_hadoops else remedy)
 
 
-def _dominant_key(step: Fields, busiest: Fields) -> Fields | None:
+def _dominant_key(step: StepFields, busiest: LoadFields) -> HotKeyFields | None:
     records = sum(load["records"] for load in step["workers"])
     # Keys are counted before any combiner, so after one they say nothing of the reducers' loads.
     if not step["hot_keys"] or records < step["records"]:
         return None
-    hot: Fields = step["hot_keys"][0]
+    hot = step["hot_keys"][0]
     is_most = _DOMINANT * busiest["records"] <= hot["records"] <= busiest["records"]
     return hot if is_most and hot["share"] * len(step["workers"]) > 1 else None
 
 
-def _hadoops_remedy(step: Fields, is_one_key: bool) -> str:
+def _hadoops_remedy(step: StepFields, is_one_key: bool) -> str:
     workers, flag = len(step["workers"]), _MORE_REDUCERS[step["operation"]]
     reducers = step.get("reducers") or sum(load["reduce_s"] > 0 for load in step["workers"])
     if is_one_key:
-        return "A reducer gets a key whole, so no placing helps. A combiner may shrink the key."
+        return "A reducer gets a key whole, so no partitioner helps. A combiner may shrink the key."
     if reducers < workers and step["partitioner"] != "auto":
         return (
             f"It has {counted(reducers, 'reducer')} for {workers:,} workers. Unless a reducer must "
@@ -129,7 +154,7 @@ def _hadoops_remedy(step: Fields, is_one_key: bool) -> str:
     )
 
 
-def _on_overheads(step: Fields, seconds: float, where: str) -> Iterator[Advice]:
+def _on_overheads(step: StepFields, seconds: float, where: str) -> Iterator[Advice]:
     sample_s, fetch_s = step["sample_s"], step["shuffle_s"]
     if step["partitioner"] in ("bdcp", "range") and sample_s > _COSTLY_SAMPLE * seconds:
         yield Advice(
@@ -146,9 +171,10 @@ def _on_overheads(step: Fields, seconds: float, where: str) -> Iterator[Advice]:
         )
 
 
-def _on_straggler(phase: Fields) -> Iterator[Advice]:
+def _on_straggler(phase: PhaseFields, concurrent_s: float) -> Iterator[Advice]:
     busiest_s, bound_s = phase["busiest_s"], phase["bound_s"]
-    is_late = busiest_s > max(_UNEVEN * bound_s, bound_s + _UNEXPLAINED_S)
+    best_s = max(bound_s, phase["work_s"] / max(1, phase["workers"]) + concurrent_s)
+    is_late = busiest_s > max(_UNEVEN * best_s, best_s + _UNEXPLAINED_S)
     if not is_late or not _is_meant_to_be_even(phase) or phase["name"] in ("sample", "rehearse"):
         return
     if phase["name"] == "merge":
@@ -162,15 +188,17 @@ def _on_straggler(phase: Fields) -> Iterator[Advice]:
     else:
         remedy = "Its tasks are never cut, so only more and smaller ones would even it out."
     yield Advice(
-        busiest_s - bound_s,
-        f"One worker held the {phase['name']} phase up for {duration(busiest_s - bound_s)}: it "
-        f"worked for {duration(busiest_s)}, and the lower bound is {duration(bound_s)}.",
+        busiest_s - best_s,
+        f"One worker held the {phase['name']} phase up for {duration(busiest_s - best_s)}: it "
+        f"worked for {duration(busiest_s)}, and the lower bound is {duration(bound_s)}."
+        + _meanwhile(concurrent_s),
         remedy,
     )
 
 
-def _on_sharing(phases: list[Fields]) -> Iterator[Advice]:
-    delay_s = sum(phase["denied_s"] / max(1, phase["workers"]) for phase in phases)
+def _on_sharing(phases: list[PhaseFields]) -> Iterator[Advice]:
+    """Overlapping phases each record the same wait, so it must not be summed over them."""
+    delay_s = critical_path_s(phases, lambda phase: phase["denied_s"] / max(1, phase["workers"]))
     yield Advice(
         delay_s,
         f"The job waited about {duration(delay_s)} for workers that other jobs had.",
@@ -178,10 +206,10 @@ def _on_sharing(phases: list[Fields]) -> Iterator[Advice]:
     )
 
 
-def _on_retries(job: Fields) -> Iterator[Advice]:
+def _on_retries(job: JobFields) -> Iterator[Advice]:
     if not job["retries"]:
         return
-    phases, events = job.get("phases", ()), job.get("timeline", {}).get("events", ())
+    phases, events = job.get("phases", ()), job["timeline"]["events"] if "timeline" in job else ()
     finding = f"Work ran again {counted(job['retries'], 'time')}"
     if lost_s := sum(phase["lost_s"] for phase in phases):
         finding += f", after attempts that had run for {duration(lost_s)} came to nothing"

@@ -1,16 +1,24 @@
 """Lays the timeline out for the page: across in percent, so that it fits any width, and down in
 pixels."""
 
+from __future__ import annotations
+
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from unskew.reporting.advice import Fields
+from unskew.reporting.overlaps import lanes_of
 from unskew.reporting.wording import counted, duration, quoted
+
+if TYPE_CHECKING:
+    from unskew.reporting.fields import BarFields, JobFields, PhaseFields, WholeKeyFields
 
 _ROW_HEIGHTS = 3, 30
 _USUAL_HEIGHT = 480
+# Phases are drawn above the workers, in several lanes if they overlap.
+_LANE_HEIGHTS = 3, 22
+_USUAL_LANES_HEIGHT = 180
 _TEXT_HEIGHT = 15
 _MOST_TICKS = 6
 _BEGAN = {
@@ -70,15 +78,23 @@ def look_of(phase_name: str) -> str:
     return {"map": "map", "reduce": "reduce", "reduce and map": "both"}.get(phase_name, "other")
 
 
-def title_of(phase: Fields, job: Fields) -> str:
-    """Says which steps it reduces, if there are several."""
-    name: str = phase["name"] + " (started over)" * phase["is_void"]
-    steps = ", ".join(map(str, phase["steps"]))
-    return f"{name}, step {steps}" if steps and len(job["steps"]) > 1 else name
+def phase_titles(job: JobFields) -> list[str]:
+    """They say which steps a phase reduces, if there are several. No two are the same."""
+    titles = []
+    for phase in job.get("phases", ()):
+        name = phase["name"] + " (started over)" * phase["is_void"]
+        steps = ", ".join(map(str, phase["steps"]))
+        titles.append(f"{name}, step {steps}" if steps and len(job["steps"]) > 1 else name)
+    totals, seen = Counter(titles), Counter[str]()
+    for number, title in enumerate(titles):
+        seen[title] += 1
+        if totals[title] > 1:
+            titles[number] += f" ({seen[title]} of {totals[title]})"
+    return titles
 
 
 class Drawing:
-    def __init__(self, job: Fields) -> None:
+    def __init__(self, job: JobFields) -> None:
         self._job, self._timeline = job, job["timeline"]
         self._rows = {row["worker"]: row for row in self._timeline["rows"]}
         lowest, highest = _ROW_HEIGHTS
@@ -88,6 +104,10 @@ class Drawing:
         self.height = self.row_height * len(self._rows)
         self._tops = {worker: n * self.row_height for n, worker in enumerate(self._rows)}
         self._margin = (self.row_height - self.bar_height) // 2
+        self._titles, self._lanes = phase_titles(job), lanes_of(job.get("phases", ()))
+        self.lane_count = max(self._lanes, default=0) + 1
+        lowest, highest = _LANE_HEIGHTS
+        self.lane_height = max(lowest, min(highest, _USUAL_LANES_HEIGHT // self.lane_count))
 
     def name_of(self, worker: int) -> str:
         together = self._timeline["workers_per_row"]
@@ -107,10 +127,12 @@ class Drawing:
             yield percent(tick, thousandths), f"{tick / 1000:,g} s"
 
     def phases(self) -> Iterator[Box]:
-        for phase in self._job.get("phases", ()):
-            title, took_s = title_of(phase, self._job), phase["end_s"] - phase["start_s"]
+        phases = self._job.get("phases", ())
+        for phase, title, lane in zip(phases, self._titles, self._lanes, strict=True):
+            took_s = phase["end_s"] - phase["start_s"]
             details = [f"{title}: {duration(took_s)}", f"Lower bound: {duration(phase['bound_s'])}"]
-            yield Box(*self._across(phase), 0, look_of(phase["name"]), details, title)
+            top, label = lane * self.lane_height, title if self.lane_height > _TEXT_HEIGHT else ""
+            yield Box(*self._across(phase), top, look_of(phase["name"]), details, label)
 
     def bars(self) -> Iterator[Box]:
         for bar in self._timeline["bars"]:
@@ -129,38 +151,42 @@ class Drawing:
     def thefts(self) -> Iterator[tuple[float, float, float]]:
         """A line from each victim to its thief, where rows are few enough to follow one."""
         for bar in self._timeline["bars"] if self.is_roomy else ():
-            if bar["began"] == "steal" and bar["from_worker"] in self._tops:
-                ends = self._middle(bar["from_worker"]), self._middle(bar["worker"])
+            victim = bar["from_worker"]
+            if bar["began"] == "steal" and victim is not None and victim in self._tops:
+                ends = self._middle(victim), self._middle(bar["worker"])
                 yield self._across(bar)[0], *ends
 
     def marks(self) -> Iterator[Mark]:
         for event in self._timeline["events"]:
             shape, name = _EVENTS.get(event["kind"], ("checkpoint", event["kind"]))
             worker, details = event["worker"], [f"{name.capitalize()} at {duration(event['at_s'])}"]
-            if worker in self._tops:
+            y = 0.0
+            if worker is not None and worker in self._tops:
+                y = self._middle(worker)
                 details[0] += f", {'from' if shape == 'steal' else 'on'} {self.name_of(worker)}"
             if event["merged"] > 1:
                 details.append(f"With {event['merged'] - 1:,} more like it")
             details += [event["cause"]] if event["cause"] else []
-            y = self._middle(worker) if worker in self._tops else 0
             yield Mark(percent(event["at_s"], self._job["seconds"]), y, shape, details)
 
     def legend(self) -> list[tuple[str, str, int]]:
         counts: Counter[str] = Counter()
         for event in self._timeline["events"]:
             counts[event["kind"]] += event["merged"]
-        return [(*own, counts[kind]) for kind, own in _EVENTS.items() if counts[kind]]
+        return [
+            (shape, name, counts[kind]) for kind, (shape, name) in _EVENTS.items() if counts[kind]
+        ]
 
     def _middle(self, worker: int) -> float:
         return self._tops[worker] + self.row_height / 2
 
-    def _across(self, stretch: Fields) -> tuple[float, float]:
-        start_s, seconds = stretch["start_s"], self._job["seconds"]
+    def _across(self, interval: BarFields | PhaseFields) -> tuple[float, float]:
+        start_s, seconds = interval["start_s"], self._job["seconds"]
         # The briefest attempt must still show.
-        return percent(start_s, seconds), max(0.15, percent(stretch["end_s"] - start_s, seconds))
+        return percent(start_s, seconds), max(0.15, percent(interval["end_s"] - start_s, seconds))
 
-    def _details(self, bar: Fields) -> list[str]:
-        title = title_of(self._job["phases"][bar["phase"]], self._job)
+    def _details(self, bar: BarFields) -> list[str]:
+        title = self._titles[bar["phase"]]
         details = [
             f"{self.name_of(bar['worker']).capitalize()}, {title}",
             f"Busy for {duration(bar['busy_s'])}, "
@@ -174,9 +200,9 @@ class Drawing:
         return [*details, _ENDED[bar["ended"]]] if bar["ended"] in _ENDED else details
 
 
-def _key_in(bar: Fields, phase: Fields) -> Fields | None:
+def _key_in(bar: BarFields, phase: PhaseFields) -> WholeKeyFields | None:
     """The key that sets the phase's bound, if this bar is most of its worker's time there."""
-    key: Fields | None = phase["whole_key"]
+    key = phase["whole_key"]
     if key is None or key["worker"] != bar["worker"] or key["seconds"] < phase["bound_s"]:
         return None
     took_s = phase["end_s"] - phase["start_s"]

@@ -1,30 +1,35 @@
 """A report as the terminal shows it."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
-from unskew.reporting.advice import Fields, advice_on
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from unskew.reporting.advice import advice_on
+from unskew.reporting.overlaps import lower_bound_s
 from unskew.reporting.terminal import printable
 from unskew.reporting.wording import counted, quoted
+
+if TYPE_CHECKING:
+    from unskew.reporting.fields import JobFields, StepFields
 
 _SHOWN_KEYS = 5
 _SHOWN_WORKERS = 24
 _BAR_WIDTH = 20
-_INCIDENTS = {
-    "retries": "retry",
-    "steals": "steal",
-    "backups": "backup",
-    "preemptions": "preemption",
-}
 
 
-def text_of(job: Fields) -> str:
+def text_of(job: JobFields) -> str:
     return "\n".join(printable(line) for line in _lines(job))
 
 
-def _lines(job: Fields) -> Iterator[str]:
-    incidents = "".join(
-        f", {counted(job[kind], noun, kind)}" for kind, noun in _INCIDENTS.items() if job[kind]
-    )
+def _lines(job: JobFields) -> Iterator[str]:
+    counts = [
+        (job["retries"], "retry", "retries"),
+        (job["steals"], "steal", "steals"),
+        (job["backups"], "backup", "backups"),
+        (job["preemptions"], "preemption", "preemptions"),
+    ]
+    incidents = "".join(f", {counted(count, *nouns)}" for count, *nouns in counts if count)
     name = job["name"] or "job"
     yield f"{name}: {counted(job['records'], 'record')} in {job['seconds']:.2f} s{incidents}"
     for number, step in enumerate(job["steps"], 1):
@@ -32,16 +37,17 @@ def _lines(job: Fields) -> Iterator[str]:
     if any("rank" in hot for step in job["steps"] for hot in step["hot_keys"]):
         yield "keys such as #1 are given by rank; a job with `report_keys` stores their names"
     if phases := job.get("phases"):
-        yield f"lower bound: {sum(phase['bound_s'] for phase in phases):.2f} s"
+        yield f"lower bound: {lower_bound_s(phases):.2f} s"
     for name, count in job["counters"].items():
         yield f"counter {name}: {count:,}"
     for advice in advice_on(job):
         yield f"advice: {advice.finding} {advice.remedy}"
 
 
-def _step_lines(number: int, step: Fields) -> Iterator[str]:
-    phases = ("sample", "map", "reduce") if step["sample_s"] else ("map", "reduce")
-    times = ", ".join(f"{phase} {step[phase + '_s']:.2f} s" for phase in phases)
+def _step_lines(number: int, step: StepFields) -> Iterator[str]:
+    times = f"map {step['map_s']:.2f} s, reduce {step['reduce_s']:.2f} s"
+    if step["sample_s"]:
+        times = f"sample {step['sample_s']:.2f} s, {times}"
     yield f"step {number}, {step['operation']} under {step['partitioner']}: {times}"
     if remote := step["remote_bytes"]:
         yield (

@@ -1,7 +1,11 @@
 """How the terminal, the page and the advice spell amounts and keys."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from unskew.reporting.fields import KeyFields
 
 _HEAD_LETTERS, _TAIL_LETTERS = 18, 24
 
@@ -21,6 +25,6 @@ def shortened(key: str) -> str:
     return min(key, f"{key[:_HEAD_LETTERS]}...{key[-_TAIL_LETTERS:]}", key=len)
 
 
-def quoted(entry: Mapping[str, Any]) -> str:
+def quoted(entry: KeyFields) -> str:
     """The key of a report's entry, or the mark that stands for it."""
     return shortened(entry["key"]) if "rank" in entry else repr(shortened(entry["key"]))
