@@ -30,9 +30,14 @@ class Spool(NamedTuple):
         return self.stop - self.start
 
     @property
-    def size(self) -> int:
+    def cost(self) -> float:
+        """Its records' share of the bytes of its blocks."""
         held = self.records[-1] - self.records[0]
-        return (self.offsets[-1] - self.offsets[0]) * self.length // max(1, held)
+        return (self.offsets[-1] - self.offsets[0]) * self.length / max(1, held)
+
+    @property
+    def size(self) -> int:
+        return int(self.cost)
 
     def batches(self) -> Iterator[list[Any]]:
         for first, block in zip(self.records, read_blocks(self.path, self.offsets), strict=False):
@@ -41,6 +46,12 @@ class Spool(NamedTuple):
     def between(self, start: int, stop: int) -> "Spool":
         rows = slice(bisect_right(self.records, start) - 1, bisect_left(self.records, stop) + 1)
         return Spool(self.path, self.offsets[rows], self.records[rows], start, stop)
+
+    def can_cut_at(self, offset: int) -> bool:
+        return True
+
+    def cut_at(self, offset: int, record_start: int | None) -> tuple["Spool", "Spool"]:
+        return self.between(self.start, offset), self.between(offset, self.stop)
 
     def first(self, count: int) -> "Spool":
         return self.between(self.start, min(self.stop, self.start + count))

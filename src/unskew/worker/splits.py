@@ -1,20 +1,18 @@
 """The sources of map tasks: splits of text and of spools, and samples of those."""
 
-import math
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, compress, islice
-from operator import length_hint
 from typing import Any, NamedTuple
 
 from unskew.errors import storage_errors
 from unskew.formats.splits import FileRange, unpacked_size, whole
-from unskew.formats.text.claims import truncate
 from unskew.formats.text.lines import TextFormat, line_blocks
 from unskew.formats.text.reader import Shape, TextReader
 from unskew.operators.context import TaskContext
 from unskew.operators.reader import Halves, ReadSummary, SplittableReader
+from unskew.ranges.batches import ListBatch
+from unskew.ranges.tracker import RangeTracker
 from unskew.shuffle.spools import Spool
 from unskew.storage.input_files import InputFile
 from unskew.worker.table_splits import TableSource
@@ -86,7 +84,7 @@ class _TextReader(SplittableReader):
     def __init__(self, split: TextSplit, context: TaskContext) -> None:
         self._split = split
         self._reader = TextReader(*split)
-        context.place = self._reader.place
+        context.place = self._reader.location
         self.records = context.traced(chain.from_iterable(self._reader.batches()))
 
     def done(self) -> float:
@@ -107,7 +105,7 @@ class SpoolSplit(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return self.spool.size
+        return self.spool.cost
 
     def open(self, context: TaskContext) -> SplittableReader:
         return _SpoolReader(self, context)
@@ -118,55 +116,38 @@ class SpoolSplit(NamedTuple):
 
 class _SpoolReader(SplittableReader):
     def __init__(self, split: SpoolSplit, context: TaskContext) -> None:
-        self._split, self._stop = split, split.spool.stop
-        self._lock = threading.Lock()
-        # The number of the current batch's first record, its records, and their iterator.
-        self._current: tuple[int, list[Any], Iterator[Any]] = split.spool.start, [], iter([])
-        self._is_over = False
-        context.place = self._place
-        self.records = context.traced(chain.from_iterable(self._batches()))
+        self._split, self._tracker = split, RangeTracker([split.spool])
+        self._batch: ListBatch | None = None
+        context.place = self._location
+        self.records = context.traced(chain.from_iterable(self._iterators()))
 
-    def _batches(self) -> Iterator[Iterator[Any]]:
-        for records in self._split.spool.batches():
-            with self._lock:
-                first = self._current[0] + len(self._current[1])
-                if first >= self._stop:
-                    break
-                del records[self._stop - first :]
-                self._current = first, records, iter(records)
-            yield self._current[2]
-        self._is_over = True
+    def _iterators(self) -> Iterator[Iterator[Any]]:
+        for _, batch in self._tracker.batches(_spooled_batches):
+            self._batch = batch
+            yield batch.iterator
+        self._batch = None
 
-    def _next_number(self) -> int:
-        first, records, batch = self._current
-        return first + len(records) - length_hint(batch)
-
-    def _place(self) -> str | None:
-        first, records, _ = self._current
-        number = self._next_number() - 1
-        if self._is_over or number < first:
+    def _location(self) -> str | None:
+        if (batch := self._batch) is None or (last := batch.claimed - 1) < 0:
             return None
-        name = f"item {number}," if self._split.is_items else "the record"
-        return f"{name} {records[number - first]!r:.80}"
+        name = f"item {batch.start_of(last)}," if self._split.is_items else "the record"
+        return f"{name} {batch.records[last]!r:.80}"
 
     def done(self) -> float:
-        spool = self._split.spool
-        return spool.size * (self._next_number() - spool.start) / max(1, spool.length)
+        return self._tracker.done()
 
     def cut(self, share: float) -> Halves | None:
-        spool = self._split.spool
-        with self._lock:
-            first, records, batch = self._current
-            at = self._stop - math.ceil((self._stop - self._next_number()) * share)
-            at = max(at, spool.start + 1)
-            if at < first + len(records):
-                at = first + truncate(records, batch, at - first)
-            if at >= self._stop:
-                return None
-            halves = spool.between(spool.start, at), spool.between(at, self._stop)
-            self._stop = at
-        head, tail = (self._split._replace(spool=half) for half in halves)
+        if (halves := self._tracker.cut(share)) is None:
+            return None
+        head, tail = (self._split._replace(spool=spool) for (spool,) in halves)
         return Halves(head=head, tail=tail)
+
+
+def _spooled_batches(spool: Spool) -> Iterator[ListBatch]:
+    end = spool.start
+    for records in spool.batches():
+        start, end = end, end + len(records)
+        yield ListBatch(records, start, end)
 
 
 class SampledSplit(NamedTuple):

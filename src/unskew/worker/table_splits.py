@@ -63,9 +63,9 @@ class _TableReader(SplittableReader):
         self._judged_s, self._judged_done = math.inf, 0.0
 
     def _tables(self, context: TaskContext) -> Iterator[Any]:
-        pace, place = Pace(context), self._reader.place
+        pace, location = Pace(context), self._reader.location
         while (table := self._take(pace.most)) is not None:
-            context.place, context.place_of_row = lambda: None, place
+            context.place, context.place_of_row = lambda: None, location
             yield table
             pace.note(len(table))
         context.place, context.place_of_row = lambda: None, lambda row: None

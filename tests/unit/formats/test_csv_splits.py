@@ -149,7 +149,9 @@ def test_a_place_counts_lines_and_not_records(tmp_path):
         for split in splits_of(source, 12, tmp_path):
             reader = split.reader(MEMORY)
             while (table := reader.take(2)) is not None:
-                places += [str(reader.place(row)).split("0.txt', ")[1] for row in range(len(table))]
+                places += [
+                    str(reader.location(row)).split("0.txt', ")[1] for row in range(len(table))
+                ]
         assert places == ["line 4", "line 7", "line 8"]
 
 

@@ -137,7 +137,7 @@ class TimedTask:
         self.reading = TableSource(split).open(context)
 
     def _clock_s(self):
-        decoded = self.reading and self.reading._reader._batch_stop
+        decoded = self.reading and self.reading._reader.decoded_rows
         return self._start + decoded + self._used_s if decoded else 0
 
     def is_worth_stealing_at(self, row, row_s):
@@ -192,7 +192,7 @@ def test_a_place_names_the_file_and_its_row(numbered):
     reader = numbered.splits(MB, MB)[0].reader(MB)
     while 150 not in (taken := ids([reader.take(9)])):
         pass
-    assert str(reader.place(taken.index(150))).endswith("c.parquet', row 51")
+    assert str(reader.location(taken.index(150))).endswith("c.parquet', row 51")
 
 
 def test_a_huge_row_group_is_never_held_whole(tmp_path):

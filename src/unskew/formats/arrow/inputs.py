@@ -12,7 +12,7 @@ class TableReader(Protocol):
     def take(self, most_rows: int) -> pa.Table | None:
         """Claims the next rows, at least one, with exactly the input's schema. None at the end."""
 
-    def place(self, row: int) -> object:
+    def location(self, row: int) -> object:
         """Its `str` names the file and the line of this row of those last taken."""
 
     def done(self) -> float:

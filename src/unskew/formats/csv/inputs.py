@@ -17,9 +17,10 @@ from unskew.formats.delimited.folder_columns import FolderColumns
 from unskew.formats.delimited.inputs import (
     Ambiguity,
     DelimitedInput,
+    delimited_input,
     sample_blocks,
-    stretch_input,
 )
+from unskew.formats.delimited.reader import ParsedRange
 from unskew.formats.text.lines import TextFormat
 from unskew.storage.concurrency import overlapped
 from unskew.storage.input_files import InputFile, any_in_store
@@ -78,7 +79,8 @@ def open_csv(
     conversions.update({name: None if own.doubt else own.conversion for name, own in found.items()})
     schema = pa.schema([(name, found[name].conversion.kind) for name in columns])
     is_blank = not headers and names is None
-    return stretch_input(*folders.added(parts, schema), include_path, ambiguities, is_blank)
+    ranges = [ParsedRange(*part) for part in parts]
+    return delimited_input(*folders.added(ranges, schema), include_path, ambiguities, is_blank)
 
 
 def _headers(

@@ -22,11 +22,10 @@ from unskew.errors import InputError
 from unskew.formats.delimited import scanning
 from unskew.formats.splits import FileRange, whole
 from unskew.formats.text.lines import TextFormat, line_blocks, line_number, undecodable
+from unskew.ranges.tracker import OPEN_END
 from unskew.storage.input_files import InputFile, require_unchanged
 
 MAX_RECORD_SIZE = 64 << 20
-# The `stop` of a stretch that runs to the end of a file whose unpacked size is not known.
-END = 1 << 62
 _QUOTE_REMEDY = "close it, or set `quote` to None if this file's quotes are ordinary characters"
 ESCAPE_REMEDY = "if a backslash escapes quotes in this file, as Spark writes it, set escape='\\\\'"
 _NO_MARK = 256
@@ -175,7 +174,7 @@ class ByteRange(NamedTuple):
 
     @property
     def cost(self) -> int:
-        if self.stop < END:
+        if self.stop < OPEN_END:
             return self.stop - self.start
         return max(whole(self.file).weight - self.start, self.start // 4, 1)
 
@@ -221,7 +220,7 @@ class ByteRange(NamedTuple):
 
     def _lines(self) -> Iterator[tuple[int, bytes]]:
         has_quotes = self.syntax.quote is not None
-        first, stop = (self.anchor, END) if has_quotes else (self.start, self.stop)
+        first, stop = (self.anchor, OPEN_END) if has_quotes else (self.start, self.stop)
         # The first line starts at 0, although its record starts after the byte-order mark.
         is_first = self.unpacked is None and first <= len(codecs.BOM_UTF8)
         piece = FileRange(
@@ -239,7 +238,9 @@ def block_encoding(form: TextFormat) -> str:
 
 def rest_of(file: InputFile, form: TextFormat, syntax: Syntax, start: int) -> ByteRange:
     """From a record's start to the end of the file."""
-    return ByteRange(file, form, syntax, start, start, file.size if form.can_seek(file) else END)
+    return ByteRange(
+        file, form, syntax, start, start, file.size if form.can_seek(file) else OPEN_END
+    )
 
 
 def _too_long(remedy: str) -> str:

@@ -11,7 +11,7 @@ from unskew.formats.arrow.partition_folders import folder_values, inferred_type
 from unskew.formats.arrow.schemas import match_name
 from unskew.formats.delimited.blocks import Block, Offsets, Parser
 from unskew.formats.delimited.conversion import Conversion, Types
-from unskew.formats.delimited.reader import ParsedStretch
+from unskew.formats.delimited.reader import ParsedRange
 from unskew.storage.input_files import InputFile
 
 
@@ -50,11 +50,14 @@ class FolderColumns:
                 self._kinds[name] = inferred_type(seen)
 
     def added(
-        self, parts: Sequence[ParsedStretch], schema: pa.Schema
-    ) -> tuple[Sequence[ParsedStretch], pa.Schema]:
+        self, parts: Sequence[ParsedRange], schema: pa.Schema
+    ) -> tuple[Sequence[ParsedRange], pa.Schema]:
         if not self._kinds:
             return parts, schema
-        placed = [(own, _InFolder(parser, self._values(own.file))) for own, parser in parts]
+        placed = [
+            ParsedRange(byte_range, _InFolder(parser, self._values(byte_range.file)))
+            for byte_range, parser in parts
+        ]
         return placed, pa.schema([*schema, *pa.schema(self._kinds)])
 
     def _values(self, file: InputFile) -> dict[str, pa.Scalar]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from unskew.errors import ConfigError, storage_errors
 from unskew.formats.arrow.schemas import PATH_COLUMN
 from unskew.formats.delimited.blocks import Block, ByteRange, Fault, faults_of
-from unskew.formats.delimited.reader import DelimitedSplit, ParsedStretch
+from unskew.formats.delimited.reader import DelimitedSplit, ParsedRange
 from unskew.formats.splits import FileRange, unpacked_size
 from unskew.formats.text.lines import line_blocks
 
@@ -34,7 +34,7 @@ class Ambiguity(NamedTuple):
 
 
 class DelimitedInput(NamedTuple):
-    parts: Sequence[ParsedStretch]  # one for each file that may have rows
+    parts: Sequence[ParsedRange]  # one for each file that may have rows
     schema: pa.Schema
     has_path: bool
     # By column. The parsers give nulls for these.
@@ -43,7 +43,7 @@ class DelimitedInput(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return sum(stretch.cost for stretch, _ in self.parts)
+        return sum(part.cost for part in self.parts)
 
     def only(self, columns: Sequence[str]) -> "DelimitedInput":
         wanted = set(columns)
@@ -64,12 +64,12 @@ class DelimitedInput(NamedTuple):
     def splits(self, size: int, largest_whole: float) -> "list[DelimitedSplit | UndividedFile]":
         self.require_unambiguous()
         splits: list[DelimitedSplit | UndividedFile] = []
-        parts: list[ParsedStretch] = []
+        parts: list[ParsedRange] = []
         room = 0
         for stretch, parser in self.parts:
             has_lines = stretch.can_seek and stretch.syntax.quote is None
             if not has_lines and stretch.cost > max(size, largest_whole):
-                whole = DelimitedSplit([(stretch, parser)], self.schema, self.has_path)
+                whole = DelimitedSplit([ParsedRange(stretch, parser)], self.schema, self.has_path)
                 splits.append(UndividedFile(whole))
                 room = 0
                 continue
@@ -80,15 +80,14 @@ class DelimitedInput(NamedTuple):
                     parts, room = [], size
                     splits.append(DelimitedSplit(parts, self.schema, self.has_path))
                 stop = start + max(room, least) if stretch.can_seek else stretch.stop
-                parts.append(
-                    (stretch.from_offset(start)._replace(stop=min(stop, stretch.stop)), parser)
-                )
-                start, room = stop, room - parts[-1][0].cost
+                taken = stretch.from_offset(start)._replace(stop=min(stop, stretch.stop))
+                parts.append(ParsedRange(taken, parser))
+                start, room = stop, room - taken.cost
         return splits
 
 
-def stretch_input(
-    parts: Sequence[ParsedStretch],
+def delimited_input(
+    parts: Sequence[ParsedRange],
     schema: pa.Schema,
     include_path: bool,
     ambiguities: Mapping[str, Ambiguity],
@@ -113,10 +112,10 @@ class UndividedFile(NamedTuple):
         ((stretch, parser),) = self.whole.parts
         with faults_of(stretch.file, stretch.form):
             for piece in _divided(stretch, new_path, largest, workers):
-                yield self.whole._replace(parts=[(piece, parser)])
+                yield self.whole._replace(parts=[ParsedRange(piece, parser)])
 
     def __str__(self) -> str:
-        return repr(self.whole.parts[0][0].file.name)
+        return repr(self.whole.parts[0].byte_range.file.name)
 
 
 def _divided(

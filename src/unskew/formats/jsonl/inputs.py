@@ -29,7 +29,8 @@ from unskew.formats.delimited.blocks import (
 )
 from unskew.formats.delimited.conversion import Conversion, Types, checked_types, first_failure
 from unskew.formats.delimited.folder_columns import FolderColumns
-from unskew.formats.delimited.inputs import DelimitedInput, sample_blocks, stretch_input
+from unskew.formats.delimited.inputs import DelimitedInput, delimited_input, sample_blocks
+from unskew.formats.delimited.reader import ParsedRange
 from unskew.formats.jsonl import values
 from unskew.formats.jsonl.values import Misfit, Shape, dumped, load_record, rewritten
 from unskew.formats.text.lines import TextFormat
@@ -260,5 +261,5 @@ def open_jsonl(
         stretches = list(dropwhile(lambda stretch: not survey.add_first(stretch), stretches))
     folders = FolderColumns(files, list(survey.parser.fields), given)
     parser, schema = survey.finish(folders.claimed)
-    parts = [(stretch, parser) for stretch in stretches]
-    return stretch_input(*folders.added(parts, schema), include_path, {}, is_blank=not parts)
+    parts = [ParsedRange(stretch, parser) for stretch in stretches]
+    return delimited_input(*folders.added(parts, schema), include_path, {}, is_blank=not parts)

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from unskew.errors import ConfigError
 from unskew.formats.parquet.layout import ParquetLayout, StoredColumn, lay_out
-from unskew.formats.parquet.reader import ParquetSplit, Rows
+from unskew.formats.parquet.reader import ParquetSplit, RowRange
 from unskew.storage.input_files import InputFile
 
 _CHEAP_GROUP_BYTES = 1 << 18  # decoding this takes less than starting a task does
@@ -37,7 +37,7 @@ class ParquetInput:
         return replace(self, schema=pa.schema(f for f in self.schema if f.name in columns))
 
     def splits(self, size: int, largest_whole: float) -> list[ParquetSplit]:
-        splits: list[list[Rows]] = []
+        splits: list[list[RowRange]] = []
         filled = 0.0
         for layout in self.layouts:
             rows = self._all_rows(layout)
@@ -54,14 +54,14 @@ class ParquetInput:
                 filled += cost
         return [ParquetSplit(self.schema, tuple(pieces)) for pieces in splits]
 
-    def _all_rows(self, layout: ParquetLayout) -> Rows:
+    def _all_rows(self, layout: ParquetLayout) -> RowRange:
         sources = [layout.sources.get(name) for name in self.schema.names]
         row_bytes = sum(
             s.row_bytes if isinstance(s, StoredColumn) else _CONSTANT_BYTES for s in sources
         )
         plain = tuple(s.name if isinstance(s, StoredColumn) else s for s in sources)
         starts = 0, *accumulate(layout.group_rows)
-        return Rows(layout.file, plain, max(1, row_bytes), starts, 0, starts[-1])
+        return RowRange(layout.file, plain, max(1, row_bytes), starts, 0, starts[-1])
 
 
 def open_parquet(

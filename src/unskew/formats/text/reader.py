@@ -1,14 +1,12 @@
 """Turns a split's blocks into records, and knows which line the last one came from."""
 
 import io
-import threading
-from collections.abc import Iterator, Sequence
-from operator import length_hint
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
-from unskew.errors import InputError
 from unskew.formats.splits import FileRange
-from unskew.formats.text.claims import truncate
 from unskew.formats.text.lines import (
     TextFormat,
     count_line_ends,
@@ -17,13 +15,15 @@ from unskew.formats.text.lines import (
     next_line_start,
     undecodable,
 )
+from unskew.ranges.batches import ListBatch
+from unskew.ranges.tracker import OPEN_END, RangeTracker
 from unskew.storage.input_files import InputFile
 
 # Blocks, and lines that keep their ending, are UTF-8 or undecoded. They feed the built-in jobs.
 Shape = Literal["lines", "named lines", "blocks", "ended lines"]
 
 
-class LinePlace(NamedTuple):
+class LineLocation(NamedTuple):
     file: InputFile
     form: TextFormat
     block_offset: int
@@ -36,133 +36,140 @@ class LinePlace(NamedTuple):
         return f"{self.file.name!r}, line {number + self.line_in_block}"
 
 
-class _Block(NamedTuple):
-    piece: int
-    offset: int
-    data: bytes
-    records: list[Any]
-    batch: Iterator[Any]
+class _LineRange(NamedTuple):
+    """A file's range as the tracker sees it. One that cannot be entered midway has no end."""
+
+    lines: FileRange
+    can_seek: bool
 
     @property
-    def taken(self) -> int:
-        return len(self.records) - length_hint(self.batch)
+    def start(self) -> int:
+        return self.lines.start
 
     @property
-    def reached(self) -> float:
-        return self.offset + len(self.data) * self.taken / max(1, len(self.records))
+    def stop(self) -> int:
+        return self.lines.stop if self.can_seek else OPEN_END
+
+    @property
+    def cost(self) -> float:
+        return self.lines.weight
+
+    def can_cut_at(self, offset: int) -> bool:
+        return self.can_seek
+
+    def cut_at(self, offset: int, record_start: int | None) -> tuple["_LineRange", "_LineRange"]:
+        head, tail = self.lines._replace(stop=offset), self.lines._replace(start=offset)
+        return self._replace(lines=head), self._replace(lines=tail)
+
+
+class _LineBatch(ListBatch):
+    """The records of a block of lines. Their offsets are found only if a cut falls among them.
+
+    The block is at `offset`. If a byte-order mark comes before it, its first line starts earlier.
+    """
+
+    def __init__(
+        self,
+        start: int,
+        offset: int,
+        block: bytes,
+        form: TextFormat,
+        decode: Callable[[bytes], list[Any]],
+    ) -> None:
+        super().__init__(decode(block), start, offset + len(block) if block else start)
+        self.offset, self._block, self._form, self._decode = offset, block, form, decode
+
+    def start_of(self, record: int) -> int:
+        assert self._line_starts is not None
+        return self._line_starts[record] if record else self.start
+
+    def stop_at(self, stop: int) -> None:
+        """Decodes again, since a record may hold many lines."""
+        size, block = max(stop - self.offset, 1 if stop > self.start else 0), self._block
+        size = next_line_start(io.BytesIO(block), size, len(block), self._form)
+        if size < len(block):
+            self._block = block[:size]
+            self.records[:] = self._decode(self._block)
+            self.end, self.count = self.offset + size if size else self.start, len(self.records)
+
+    def _truncate(self, count: int) -> int:
+        return self.count if self._line_starts is None else super()._truncate(count)
+
+    @cached_property
+    def _line_starts(self) -> list[int] | None:
+        """None unless each line is a record. Ignoring undecodable bytes can upset that too."""
+        lines = self._block.splitlines(keepends=True)
+        if len(lines) != self.count:
+            return None
+        return list(accumulate(map(len, lines), initial=self.offset))
 
 
 class TextReader:
     """One thread takes the batches. Another may ask how far it is, and cut what is left."""
 
-    def __init__(self, pieces: Sequence[FileRange], form: TextFormat, shape: Shape) -> None:
-        self._pieces, self._form, self._shape = list(pieces), form, shape
-        self._lock = threading.Lock()
-        self._block: _Block | None = None
-        self._is_over = False
+    def __init__(self, ranges: Sequence[FileRange], form: TextFormat, shape: Shape) -> None:
+        self._form, self._shape = form, shape
+        self._tracker = RangeTracker(
+            _LineRange(lines, lines.unpacked is not None or form.can_seek(lines.file))
+            for lines in ranges
+        )
+        self._held: tuple[_LineRange, _LineBatch] | None = None
 
     def batches(self) -> Iterator[Iterator[Any]]:
-        # A cut shortens the list, and may replace the piece that is being read.
-        for place, piece in enumerate(self._pieces):
-            for offset, data in line_blocks(piece, self._form):
-                with self._lock:
-                    if place >= len(self._pieces):
-                        break
-                    if self._pieces[place] is not piece:
-                        data = self._lines_before(self._pieces[place].stop - offset, data)
-                        if not data:
-                            break
-                    records, error = self._records(piece.file, offset, data)
-                    self._block = _Block(place, offset, data, records, iter(records))
-                yield self._block.batch
-                if error is not None:
-                    raise error
-        self._is_over = True
+        for held in self._tracker.batches(self._decoded):
+            self._held = held
+            yield held[1].iterator
+        self._held = None
 
-    def place(self) -> LinePlace | None:
-        if (block := self._block) is None or self._is_over:
+    def location(self) -> LineLocation | None:
+        """Of the record that was last taken."""
+        if self._held is None:
             return None
-        line = None if self._shape == "blocks" else max(0, block.taken - 1)
-        return LinePlace(self._pieces[block.piece].file, self._form, block.offset, line)
+        part, batch = self._held
+        line = None if self._shape == "blocks" else max(0, batch.claimed - 1)
+        return LineLocation(part.lines.file, self._form, batch.offset, line)
 
     def done(self) -> float:
-        """The weight of the lines that have been taken."""
-        with self._lock:
-            block = self._block
-            if block is None or self._is_over:
-                return sum(piece.weight for piece in self._pieces) if self._is_over else 0
-            before, piece = self._pieces[: block.piece], self._pieces[block.piece]
-            within = min(piece.weight, block.reached - piece.start)
-            return within + sum(piece.weight for piece in before)
+        return self._tracker.done()
 
     def cut(self, share: float) -> tuple[list[FileRange], list[FileRange]] | None:
-        with self._lock:
-            if (block := self._block) is None or self._is_over:
-                return None
-            place, pieces = block.piece, self._pieces
-            weight_left = sum(piece.weight for piece in pieces[place:])
-            passed = min(pieces[place].weight, block.reached - pieces[place].start)
-            kept = passed + (weight_left - passed) * (1 - share)
-            while place < len(pieces) - 1 and kept >= pieces[place].weight:
-                kept, place = kept - pieces[place].weight, place + 1
-            piece, at = pieces[place], pieces[place].start + int(kept)
-            if piece.unpacked is None and not self._form.can_seek(piece.file):
-                at = piece.stop if place == block.piece else piece.start
-            elif place == block.piece:
-                at = self._release(block, at)
-            head = [*pieces[:place], piece._replace(stop=at) if at < piece.stop else piece]
-            tail = [piece._replace(start=at), *pieces[place + 1 :]]
-            head, tail = ([one for one in half if one.start < one.stop] for half in (head, tail))
-            if not tail:
-                return None
-            pieces[:] = head
-            return head, tail
+        if (halves := self._tracker.cut(share)) is None:
+            return None
+        head, tail = ([part.lines for part in half] for half in halves)
+        return head, tail
 
-    def _release(self, block: _Block, at: int) -> int:
-        """Gives up the block's lines from about the offset `at`, and returns where the rest end."""
-        end = block.offset + len(block.data)
-        if at >= end or self._shape == "blocks":
-            return max(at, end)
-        lines = block.data.splitlines(keepends=True)
-        if len(lines) != len(block.records):  # undecodable bytes have upset the count
-            return end
-        wanted = max(1, len(lines) * (at - block.offset) // len(block.data))
-        data = b"".join(lines[: truncate(block.records, block.batch, wanted)])
-        self._block = block._replace(data=data)
-        return block.offset + len(data)
-
-    def _lines_before(self, stop: int, data: bytes) -> bytes:
-        if stop >= len(data):
-            return data
-        return data[: next_line_start(io.BytesIO(data), max(0, stop), len(data), self._form)]
-
-    def _records(
-        self, file: InputFile, offset: int, block: bytes
-    ) -> tuple[list[Any], InputError | None]:
+    def _decoded(self, part: _LineRange) -> Iterator[_LineBatch]:
         """The lines before an undecodable one come first, since `limit` may want no more."""
-        form = self._form
-        if form.encoding is None:
-            return self._shaped(file, block, block), None
-        codec = ("utf-8", "surrogatepass") if form.is_transcoded else (form.encoding, form.errors)
-        try:
-            text = block.decode(*codec)
-        except UnicodeDecodeError as error:
-            end = max(block.rfind(b"\n", 0, error.start), block.rfind(b"\r", 0, error.start)) + 1
-            line = line_number(file, form, offset) + count_line_ends(block[:end], form)
-            place = f"line {line} (byte {offset + error.start})"
-            before = self._records(file, offset, block[:end])[0] if end else []
-            return before, undecodable(file, form, place, error)
-        if self._shape in ("blocks", "ended lines") and codec != ("utf-8", "strict"):
-            block = text.encode("utf-8", "surrogateescape")
-        return self._shaped(file, block, text), None
+        file, form = part.lines.file, self._form
+        decode = partial(_records, file, form, self._shape)
+        is_file_start = part.start == 0
+        for offset, block in line_blocks(part.lines, form):
+            start, is_file_start = 0 if is_file_start else offset, False
+            try:
+                yield _LineBatch(start, offset, block, form, decode)
+            except UnicodeDecodeError as error:
+                bad = error.start
+                good = block[: max(block.rfind(b"\n", 0, bad), block.rfind(b"\r", 0, bad)) + 1]
+                yield _LineBatch(start, offset, good, form, decode)
+                line = line_number(file, form, offset) + count_line_ends(good, form)
+                raise undecodable(file, form, f"line {line} (byte {offset + bad})", error) from None
 
-    def _shaped(self, file: InputFile, block: bytes, text: str | bytes) -> list[Any]:
-        if self._shape == "blocks":
-            return [block]
-        if self._shape == "ended lines":
-            return [line + b"\n" for line in block.removesuffix(b"\n").split(b"\n")]
-        lines = _split_lines(text)
-        return [(file.name, line) for line in lines] if self._shape == "named lines" else lines
+
+def _records(file: InputFile, form: TextFormat, shape: Shape, block: bytes) -> list[Any]:
+    if not block:
+        return []
+    text: str | bytes = block
+    if form.encoding is not None:
+        codec = ("utf-8", "surrogatepass") if form.is_transcoded else (form.encoding, form.errors)
+        text = block.decode(*codec)
+        if shape in ("blocks", "ended lines") and codec != ("utf-8", "strict"):
+            block = text.encode("utf-8", "surrogateescape")
+    if shape == "blocks":
+        return [block]
+    if shape == "ended lines":
+        return [line + b"\n" for line in block.removesuffix(b"\n").split(b"\n")]
+    lines = _split_lines(text)
+    return [(file.name, line) for line in lines] if shape == "named lines" else lines
 
 
 def _split_lines(text: str | bytes) -> list[Any]:

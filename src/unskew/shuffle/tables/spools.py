@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import threading
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import pyarrow as pa
 
 from unskew.columns.dtypes import without_dtypes
 from unskew.columns.values import register_pandas_types
+from unskew.ranges.tables import RangeTableReader, TableBatch
 from unskew.shuffle.blocks import read_blocks
 from unskew.shuffle.spools import Spool
 
@@ -61,62 +61,38 @@ class SpooledRows(NamedTuple):
 
     spool: Spool
     # Whether the rows' numbers are those of the user's own table.
-    is_own: bool
+    is_input: bool
     scratch_paths: tuple[str, ...] = ()
 
     @property
     def cost(self) -> float:
-        return self.spool.size
+        return self.spool.cost
 
-    def reader(self, memory: int) -> "_Reader":
-        return _Reader(self)
+    def reader(self, memory: int) -> "_SpooledRowsReader":
+        return _SpooledRowsReader(self)
 
     def __str__(self) -> str:
         return f"rows {self.spool.start} to {self.spool.stop - 1}"
 
 
-def split_rows(spool: Spool, split_size: int, is_own: bool) -> list[SpooledRows]:
+def split_rows(spool: Spool, split_size: int, is_input: bool) -> list[SpooledRows]:
     count = min(spool.length, math.ceil(spool.size / split_size))
     starts = [spool.start + spool.length * number // count for number in range(count)]
     bounds = itertools.pairwise([*starts, spool.stop])
-    return [SpooledRows(spool.between(start, stop), is_own) for start, stop in bounds]
+    return [SpooledRows(spool.between(start, stop), is_input) for start, stop in bounds]
 
 
-class _Reader:
+class _SpooledRowsReader(RangeTableReader[Spool, SpooledRows]):
     def __init__(self, split: SpooledRows) -> None:
-        self._split, self._tables = split, spooled_tables(split.spool)
-        self._lock = threading.Lock()
-        self._first = self._next = split.spool.start
-        self._stop = split.spool.stop
-        self._untaken: pa.Table | None = None
+        super().__init__([split.spool], _batches, lambda half: split._replace(spool=half[0]))
+        self._is_input = split.is_input
 
-    def take(self, most_rows: int) -> pa.Table | None:
-        while self._next < self._stop and not self._untaken:
-            self._untaken = next(self._tables)
-        with self._lock:
-            if self._next >= self._stop or self._untaken is None:
-                return None
-            taken = self._untaken[: min(most_rows, self._stop - self._next)]
-            self._first, self._next = self._next, self._next + len(taken)
-        self._untaken = self._untaken[len(taken) :]
-        return taken
+    def location(self, row: int) -> str | None:
+        return f"row {self._origin(row)[1]} of the table" if self._is_input else None
 
-    def place(self, row: int) -> str | None:
-        return f"row {self._first + row} of the table" if self._split.is_own else None
 
-    def done(self) -> float:
-        spool = self._split.spool
-        return spool.size * (self._next - spool.start) / max(1, spool.length)
-
-    def passed_over(self, share: float) -> float:
-        return 0
-
-    def cut(self, share: float) -> tuple[SpooledRows, SpooledRows] | None:
-        split, spool = self._split, self._split.spool
-        with self._lock:
-            at = max(spool.start + 1, self._stop - math.ceil((self._stop - self._next) * share))
-            if at >= self._stop:
-                return None
-            head, tail = spool.between(spool.start, at), spool.between(at, self._stop)
-            self._stop = at
-        return split._replace(spool=head), split._replace(spool=tail)
+def _batches(spool: Spool) -> Iterator[TableBatch]:
+    first = spool.start
+    for table in spooled_tables(spool):
+        yield TableBatch.numbered(table, first)
+        first += len(table)

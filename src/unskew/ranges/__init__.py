@@ -1,0 +1,1 @@
+"""Claiming and cutting, for every source of a map task."""
