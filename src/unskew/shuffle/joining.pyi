@@ -9,7 +9,7 @@ class Matches:
     most_bytes: int
 
 class MatchedRows(Matches):
-    def __init__(self, driven: Builder, partners: Builder) -> None: ...
+    def __init__(self, streamed: Builder, buffered: Builder) -> None: ...
 
 class MatchedValues(Matches):
     match: tuple[Any, Any, Any]
@@ -18,12 +18,12 @@ class Joiner:
     further_matches: int
     def __init__(
         self,
-        driver: Groups,
-        partner: Groups,
+        streamed: Groups,
+        buffered: Groups,
         memory: int,
         overflow: Callable[[], Any],
         fanouts: dict[bytes, int],
     ) -> None: ...
     def run(
-        self, out: Matches, keeps_driven: bool, keeps_partners: bool, most_partners: int
+        self, out: Matches, keeps_streamed: bool, keeps_buffered: bool, most_matches: int
     ) -> Iterator[None]: ...

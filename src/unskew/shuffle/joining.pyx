@@ -1,4 +1,8 @@
-"""Joins two merges. The driver's values are claimed and may be cut; its partner only follows."""
+"""A sort-merge join of two merges.
+
+The streamed side's values are claimed and may be cut. The buffered side follows it, and each key's
+values on that side are held while the streamed values pass them.
+"""
 
 cimport cython
 
@@ -11,30 +15,30 @@ from unskew.shuffle.values cimport skip_value, take_value
 cdef class Matches:
     cdef public size_t most_rows, most_bytes
 
-    cdef int add(self, Groups keyed, Bytes driven, Bytes partner) except -1:
+    cdef int add(self, Groups keyed, Bytes streamed, Bytes buffered) except -1:
         """A side with no value is NULL. Returns whether there are enough for now."""
         raise NotImplementedError
 
 
 @cython.final
 cdef class MatchedRows(Matches):
-    cdef Builder driven, partners
+    cdef Builder streamed, buffered
 
-    def __init__(self, Builder driven, Builder partners):
-        self.driven, self.partners = driven, partners
+    def __init__(self, Builder streamed, Builder buffered):
+        self.streamed, self.buffered = streamed, buffered
 
-    cdef int add(self, Groups keyed, Bytes driven, Bytes partner) except -1:
-        if driven:
-            self.driven.add_row(driven)
+    cdef int add(self, Groups keyed, Bytes streamed, Bytes buffered) except -1:
+        if streamed:
+            self.streamed.add_row(streamed)
         else:
-            self.driven.add_nulls()
-        if partner:
-            self.partners.add_row(partner)
+            self.streamed.add_nulls()
+        if buffered:
+            self.buffered.add_row(buffered)
         else:
-            self.partners.add_nulls()
+            self.buffered.add_nulls()
         return (
-            self.driven.length >= self.most_rows
-            or self.driven.size + self.partners.size >= self.most_bytes
+            self.streamed.length >= self.most_rows
+            or self.streamed.size + self.buffered.size >= self.most_bytes
         )
 
 
@@ -44,11 +48,11 @@ cdef class MatchedValues(Matches):
 
     cdef readonly tuple match
 
-    cdef int add(self, Groups keyed, Bytes driven, Bytes partner) except -1:
+    cdef int add(self, Groups keyed, Bytes streamed, Bytes buffered) except -1:
         self.match = (
             keyed.key(),
-            take_value(&driven) if driven else None,
-            take_value(&partner) if partner else None,
+            take_value(&streamed) if streamed else None,
+            take_value(&buffered) if buffered else None,
         )
         return True
 
@@ -61,31 +65,33 @@ cdef inline Bytes next_value(Groups groups) noexcept:
     return at
 
 
-cdef inline int order_of(Groups partner, Groups driver) noexcept:
-    """Against the driver's key, or once that has ended, against the place where it was cut."""
-    if driver.has_key:
-        return compare(partner.last.data, partner.last.size, driver.last.data, driver.last.size)
-    if driver.stop is None:
+cdef inline int order_of(Groups buffered, Groups streamed) noexcept:
+    """Against the streamed key, or once that has ended, against the position where it was cut."""
+    if streamed.has_key:
+        return compare(
+            buffered.last.data, buffered.last.size, streamed.last.data, streamed.last.size
+        )
+    if streamed.stop is None:
         return -1
-    return compare(partner.last.data, partner.last.size, driver.stop, len(driver.stop))
+    return compare(buffered.last.data, buffered.last.size, streamed.stop, len(streamed.stop))
 
 
 @cython.final
 cdef class Joiner:
-    """A key's partners are held in `memory`, and beyond it in blocks of a new `overflow()`.
+    """A key's buffered values are held in `memory`, and beyond it in blocks of a new `overflow()`.
 
-    `fanouts` has the partners that the planner counted for each of some keys' driven values.
+    `fanouts` has, for some keys, the matches that the planner counted for each streamed value.
     """
 
-    cdef Groups driver, partner
+    cdef Groups streamed, buffered
     cdef Buffer held
     cdef size_t memory
     cdef object overflow, store
     cdef dict fanouts
-    cdef readonly size_t further_matches  # beyond one for each driven value, by the fanouts
+    cdef readonly size_t further_matches  # beyond one for each streamed value, by the fanouts
 
-    def __init__(self, Groups driver, Groups partner, size_t memory, overflow, dict fanouts):
-        self.driver, self.partner, self.memory = driver, partner, memory
+    def __init__(self, Groups streamed, Groups buffered, size_t memory, overflow, dict fanouts):
+        self.streamed, self.buffered, self.memory = streamed, buffered, memory
         self.overflow, self.fanouts, self.held = overflow, fanouts, Buffer()
 
     cdef Py_ssize_t hold(self, size_t most) except -1:
@@ -93,53 +99,53 @@ cdef class Joiner:
         cdef Bytes value
         cdef Py_ssize_t blocks = 0
         self.held.size = 8  # a cell is loaded from its end
-        while most and has_value(self.partner):
+        while most and has_value(self.buffered):
             if self.held.size > self.memory:
                 self.store = self.store if blocks else self.overflow()
                 self.store.write(self.held.data[:self.held.size])
                 self.held.size, blocks = 8, blocks + 1
-            value, most = next_value(self.partner), most - 1
+            value, most = next_value(self.buffered), most - 1
             put_bytes(self.held, value, skip_value(value) - value)
         return blocks
 
-    def run(self, Matches out, bint keeps_driven, bint keeps_partners, size_t most_partners):
+    def run(self, Matches out, bint keeps_streamed, bint keeps_buffered, size_t most_matches):
         """Yields whenever `out` has enough."""
-        cdef Groups driver = self.driver, partner = self.partner
+        cdef Groups streamed = self.streamed, buffered = self.buffered
         cdef Bytes start, end, at, value, first_value
         cdef Py_ssize_t blocks, block
         cdef size_t count, fanout
-        partner.next_group()
+        buffered.next_group()
         while True:
-            driver.next_group()
-            while partner.has_key and order_of(partner, driver) < 0:
-                if keeps_partners and partner.key_position not in driver.divided_keys:
-                    while has_value(partner):
-                        if out.add(partner, NULL, next_value(partner)):
+            streamed.next_group()
+            while buffered.has_key and order_of(buffered, streamed) < 0:
+                if keeps_buffered and buffered.key_position not in streamed.divided_keys:
+                    while has_value(buffered):
+                        if out.add(buffered, NULL, next_value(buffered)):
                             yield
-                partner.next_group()
-            if not driver.has_key:
+                buffered.next_group()
+            if not streamed.has_key:
                 return
-            if not partner.has_key or order_of(partner, driver):
-                while keeps_driven and has_value(driver):
-                    if out.add(driver, next_value(driver), NULL):
+            if not buffered.has_key or order_of(buffered, streamed):
+                while keeps_streamed and has_value(streamed):
+                    if out.add(streamed, next_value(streamed), NULL):
                         yield
                 continue
-            blocks = self.hold(most_partners)
-            fanout = self.fanouts.get(driver.key_position, 1) if self.fanouts else 1
-            while most_partners and has_value(driver):
-                self.further_matches += driver.left * (fanout - 1)
-                first_value, count = driver.at, driver.left
+            blocks = self.hold(most_matches)
+            fanout = self.fanouts.get(streamed.key_position, 1) if self.fanouts else 1
+            while most_matches and has_value(streamed):
+                self.further_matches += streamed.left * (fanout - 1)
+                first_value, count = streamed.at, streamed.left
                 for block in range(blocks + 1):
                     start, end = self.held.data, self.held.data + self.held.size
                     if block < blocks:
                         stored = self.store.read(block)
                         start = <bytes>stored
                         end = start + len(stored)
-                    driver.at, driver.left = first_value, count
-                    while driver.left:
-                        value, at = next_value(driver), start + 8
+                    streamed.at, streamed.left = first_value, count
+                    while streamed.left:
+                        value, at = next_value(streamed), start + 8
                         while at < end:
-                            if out.add(driver, value, at):
+                            if out.add(streamed, value, at):
                                 yield
                             at = skip_value(at)
-            partner.next_group()
+            buffered.next_group()

@@ -20,7 +20,7 @@ cpdef enum KeyTag:
     STR = 4
     BYTES = 5
     TUPLE = 6
-    FIRST_RARE = 16
+    # Those from 16 up are in `rare_keys`.
     NONE = 240
 
 cdef enum Purpose:
@@ -28,6 +28,7 @@ cdef enum Purpose:
     ASCENDING
     DESCENDING
 
+cdef object rare_keys()
 cdef int put_text(Buffer out, int tag, Bytes text, size_t size) except -1
 cdef int put_key(Buffer out, object key, Purpose purpose) except -1
 cdef object take_key(Bytes* at)

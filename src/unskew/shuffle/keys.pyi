@@ -7,7 +7,6 @@ class KeyTag(IntEnum):
     STR = 4
     BYTES = 5
     TUPLE = 6
-    FIRST_RARE = 16
     NONE = 240
 
 def check_order(first: bytes, second: bytes, descending: bool) -> None: ...

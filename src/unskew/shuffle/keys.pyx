@@ -4,7 +4,7 @@
     number      NUMBER, 8 bytes, text, 0              the double at or below it; then what is left
     str, bytes  STR or BYTES, text, 0                 bytes 0 and 1 in the text are escaped
     tuple       TUPLE, its items, END
-    the rest    a tag from FIRST_RARE up, one item    see `rare_keys`
+    the rest    a tag from 16 up, one item            see `rare_keys`
 
 A descending key is inverted. A key that its bytes do not give back, such as True, which shares
 them with 1, is also stored as a value: its *spelling*.
@@ -18,18 +18,21 @@ from libc.string cimport memchr, memcpy, strlen
 
 from unskew.shuffle.buffer cimport put_byte, put_bytes, room, swap_bytes
 
+from importlib import import_module
+
 from unskew.errors import RecordError
 
 cdef uint64_t SIGN = <uint64_t>1 << 63
 cdef double LAST_EXACT_INT = 2.0 ** 53
-cdef object rare_keys = None
+cdef object loaded_rare_keys = None
 
 
-cdef object rare():
-    global rare_keys
-    if rare_keys is None:
-        import unskew.shuffle.rare_keys as rare_keys
-    return rare_keys
+cdef object rare_keys():
+    """It imports `decimal` and `uuid`, which a job with plain keys should not wait for."""
+    global loaded_rare_keys
+    if loaded_rare_keys is None:
+        loaded_rare_keys = import_module("unskew.shuffle.rare_keys")
+    return loaded_rare_keys
 
 
 cdef int put_text(Buffer out, int tag, Bytes text, size_t size) except -1:
@@ -79,7 +82,7 @@ cdef int put_item(Buffer out, object key, Purpose purpose, int depth) except -1:
         return floor(key) == <double>key or isnan(key)
     elif key is None:
         return put_byte(out, NONE_DESCENDING if purpose == DESCENDING else NONE)
-    simpler, encoded = rare().simplify(key, purpose != GROUPING)
+    simpler, encoded = rare_keys().simplify(key, purpose != GROUPING, encode)
     if encoded:
         put_bytes(out, <char*>simpler, len(simpler))
     else:
@@ -141,8 +144,12 @@ cdef int require_order(Bytes first, Bytes second, size_t size, bint descending) 
     if at == differs < size:
         tag, other = first[at] ^ mask, second[at] ^ mask
         if NUMBER <= tag < NONE and NUMBER <= other < NONE:
-            raise rare().unorderable(tag, other)
+            raise rare_keys().unorderable(kind_name(tag), kind_name(other))
     return 0
+
+
+cdef str kind_name(int tag):
+    return rare_keys().KIND_NAMES.get(tag) or KeyTag(tag).name.lower()
 
 
 def check_order(bytes first, bytes second, bint descending):
@@ -156,5 +163,5 @@ def encode(key):
 
 
 def stable_hash(bytes encoded):
-    """The 32 bits that place an encoded key."""
+    """The 32 bits that decide an encoded key's partition."""
     return hash_bytes(encoded + bytes(16), len(encoded)) >> 32

@@ -51,7 +51,7 @@ cdef class Packer:
     A block ends at `block_size` bytes or at a stride of cost, so that the index has about
     `resolution` rows however small the run. A heavy position gets blocks of its own, which
     makes its totals in the index exact. The first block is short by `phase` of a stride, so that
-    runs with the same keys offer different places to cut.
+    runs with the same keys offer different cut points.
     """
 
     cdef object emit
@@ -91,13 +91,13 @@ cdef class Packer:
         return self.records + ENTRY_COST * self.entries + self.block.size // BYTES_PER_COST
 
     cdef int add(self, Entry* entry) except -1:
-        cdef size_t own_cost = entry.count + entry.size // BYTES_PER_COST
+        cdef size_t entry_cost = entry.count + entry.size // BYTES_PER_COST
         cdef size_t most = self.stride
         if entry.count >= self.heavy_from:
             most = min(most, entry.count // self.heavy_blocks + 1)
-        elif entry.size < self.block_size and own_cost < self.stride:
-            # Ending before the entry, not after, makes large ones start blocks: places to cut.
-            if self.cost() + self.head_start + own_cost > self.stride:
+        elif entry.size < self.block_size and entry_cost < self.stride:
+            # Ending before the entry makes large ones start blocks, which are cut points.
+            if self.cost() + self.head_start + entry_cost > self.stride:
                 self.end_block()
             self.put(entry, entry.values, entry.count, entry.size)
             return self.end_block() if self.block.size >= self.block_size else 0

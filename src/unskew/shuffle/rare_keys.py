@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import sys
+from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, Flag
@@ -10,9 +11,12 @@ from typing import Any
 from uuid import UUID
 
 from unskew.errors import RecordError
-from unskew.shuffle.keys import KeyTag, encode
 
-# A kind's place in this list is part of its encoding.
+# The kernel's encoder, which calls this module and so is passed in.
+Encode = Callable[[Any], bytes]
+
+_FIRST_TAG = 16
+# A kind's index in this list is part of its encoding.
 _RARE_KINDS = [
     "date",
     "naive datetime",
@@ -27,48 +31,43 @@ _RARE_KINDS = [
     "Period",
     "Interval",
 ]
-_TAGS = {kind: bytes([KeyTag.FIRST_RARE + place]) for place, kind in enumerate(_RARE_KINDS)}
-_KIND_NAMES = {tag[0]: kind for kind, tag in _TAGS.items()} | {
-    KeyTag.NUMBER: "number",
-    KeyTag.STR: "str",
-    KeyTag.BYTES: "bytes",
-    KeyTag.TUPLE: "tuple",
-}
+KIND_NAMES = dict(enumerate(_RARE_KINDS, _FIRST_TAG))
+_TAGS = {kind: bytes([tag]) for tag, kind in KIND_NAMES.items()}
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _AWARE_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _COMPLEMENT = bytes.maketrans(b"0123456789", b"9876543210")
 
 
-def simplify(key: Any, ordered: bool) -> tuple[Any, bool]:
+def simplify(key: Any, ordered: bool, encode: Encode) -> tuple[Any, bool]:
     """A simpler key that equals `key`, or else its encoding; and whether it is the encoding."""
     if _is_numpy_scalar(key):
         return plain(key), False
     if isinstance(key, date | time | timedelta):
         # pandas' NaT is a datetime that equals nothing.
-        return (_tagged(*_moment(key)), True) if key == key else (None, False)
+        return (_tagged(encode, *_moment(key)), True) if key == key else (None, False)
     if isinstance(key, tuple):
         return tuple(key), False
     if isinstance(key, str):
         return str.__str__(key), False
     if isinstance(key, int | Decimal):
-        return _exact_number(Decimal(key)), True
+        return _exact_number(Decimal(key), encode), True
     if isinstance(key, float):
         return float.__float__(key), False
     if isinstance(key, bytes):
         return bytes(memoryview(key)), False
     if isinstance(key, UUID):
-        return _tagged("UUID", key.bytes), True
+        return _tagged(encode, "UUID", key.bytes), True
     if (parts := _parts(key, ordered)) is not None:
-        return _tagged(*parts), True
+        return _tagged(encode, *parts), True
     if not isinstance(key, Enum | frozenset):
         raise _refusal(key)
     if ordered:
         raise RecordError(f"cannot sort by {key!r}: a {type(key).__name__} has no order")
     if isinstance(key, frozenset):
-        return _tagged("frozenset", tuple(sorted(set(map(encode, key))))), True
+        return _tagged(encode, "frozenset", tuple(sorted(set(map(encode, key))))), True
     member = key.value if isinstance(key, Flag) else key.name
-    return _tagged("Enum", (type(key).__module__, type(key).__qualname__, member)), True
+    return _tagged(encode, "Enum", (type(key).__module__, type(key).__qualname__, member)), True
 
 
 def _parts(key: Any, ordered: bool) -> tuple[str, tuple[Any, ...]] | None:
@@ -118,9 +117,9 @@ def plain(key: Any) -> Any:
     return value
 
 
-def unorderable(tag: int, other: int) -> RecordError:
-    first, second = sorted([_KIND_NAMES[tag], _KIND_NAMES[other]])
-    first, second = (kind.replace("number", "number (int or float)") for kind in (first, second))
+def unorderable(kind: str, other: str) -> RecordError:
+    first, second = sorted([kind, other])
+    first, second = (name.replace("number", "number (int or float)") for name in (first, second))
     return RecordError(f"cannot order a {first} and a {second}; give the sort keys one type")
 
 
@@ -136,7 +135,7 @@ def _refusal(key: Any) -> RecordError:
     )
 
 
-def _tagged(kind: str, item: Any) -> bytes:
+def _tagged(encode: Encode, kind: str, item: Any) -> bytes:
     return _TAGS[kind] + encode(item)
 
 
@@ -162,7 +161,7 @@ def _moment(key: date | time | timedelta) -> tuple[str, Any]:
     return kind, (since_midnight - (offset or timedelta())) // _MICROSECOND
 
 
-def _exact_number(number: Decimal) -> bytes:
+def _exact_number(number: Decimal, encode: Encode) -> bytes:
     """The double at or below the number, then its whole excess if that is small, then its digits.
 
     The kernel writes the same bytes for the numbers that need no digits.

@@ -27,10 +27,10 @@ cdef extern from *:
 
 cdef enum:
     BATCH = 128
-    STAGE_SIZE = 1 << 15
+    STAGING_SIZE = 1 << 15
 
 cdef struct Cell:
-    # A position in the table. Its bytes follow, padded to 16, and then its spelling.
+    # A position in the hash table. Its bytes follow, padded to 16, and then its spelling.
     uint32_t length, key_length
     # Leading values that are all the same byte are only counted. The rest are in the log.
     uint32_t repeats, logged, logged_size
@@ -44,7 +44,7 @@ cdef struct Staged:
 
 @cython.final
 cdef class SortBuffer:
-    cdef Buffer stage, cells, log, slots
+    cdef Buffer staging, cells, log, slots
     cdef Staged[BATCH] staged
     cdef list spellings
     cdef bytes bloom_filter
@@ -59,18 +59,20 @@ cdef class SortBuffer:
     cdef int flush(self) except -1
     cdef bint is_full(self) noexcept
     cdef int add_pair(self, pair, order_by, str operation) except -1
-    cdef Cell* add_cell(self, Staged* record, uint64_t* slot, size_t place) except NULL
+    cdef Cell* add_cell(self, Staged* record, uint64_t* slot, size_t number) except NULL
     cdef int grow_slots(self) except -1
 
-cdef inline int stage_short(SortBuffer table, int tag, Bytes text, size_t size, uint8_t value) noexcept:
-    """Stages a short key with a one-byte value, if it can. The stage always has the room."""
-    cdef size_t start = table.stage.size
-    if size > 14 or not encode_short(table.stage.data + start, tag, text, size):
+cdef inline int stage_short(
+    SortBuffer buffer, int tag, Bytes text, size_t size, uint8_t value
+) noexcept:
+    """Stages a short key with a one-byte value, if it can. The staging area always has room."""
+    cdef size_t start = buffer.staging.size
+    if size > 14 or not encode_short(buffer.staging.data + start, tag, text, size):
         return 0
-    table.stage.data[start + 16] = value
-    table.stage.size = start + 17
-    table.staged[table.staged_count] = Staged(start, size + 2, size + 2, 1, 0, False, 0)
-    table.staged_count += 1
+    buffer.staging.data[start + 16] = value
+    buffer.staging.size = start + 17
+    buffer.staged[buffer.staged_count] = Staged(start, size + 2, size + 2, 1, 0, False, 0)
+    buffer.staged_count += 1
     return 1
 
 cdef inline uint8_t* key_bytes_of(Cell* cell) noexcept:

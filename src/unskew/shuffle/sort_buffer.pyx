@@ -1,6 +1,6 @@
 """The map side's buffer: a hash table of positions, and a log of their values.
 
-    stage   [key|value][key|value]...    a batch, so that its cache misses overlap
+    staging [key|value][key|value]...    a batch, so that its cache misses overlap
     slots   [hash, cell] [ ] [hash, cell] ...
     cells   [counts|key][counts|key]...  one for each position, in order of arrival
     log     [cell|value][cell|value]...  in order of arrival
@@ -14,7 +14,9 @@ from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.string cimport memcmp, memcpy, memset
 
 from unskew.shuffle.buffer cimport Bytes, load, prefetch, put_byte, put_bytes, room
-from unskew.shuffle.keys cimport ASCENDING, DESCENDING, GROUPING, STR, hash_bytes, put_key
+from unskew.shuffle.keys cimport (
+    ASCENDING, DESCENDING, GROUPING, STR, hash_bytes, put_key, rare_keys
+)
 from unskew.shuffle.values cimport put_value
 
 from unskew.errors import RecordError
@@ -37,7 +39,7 @@ cpdef tuple as_pair(record, str source):
 
 @cython.final
 cdef class SortBuffer:
-    """Each `add_` method stops when the table has used up its budget.
+    """Each `add_` method stops when the buffer has used up its budget.
 
     With a `bloom_filter`, it drops the records of most positions that are not in that.
     """
@@ -46,7 +48,7 @@ cdef class SortBuffer:
         self.budget, self.descending, self.bloom_filter = budget, descending, bloom_filter
         # Pages cost nothing until they are touched, and reserving them spares copies.
         self.cells, self.log = Buffer(budget), Buffer(budget)
-        self.stage = Buffer(STAGE_SIZE + 17 * BATCH)
+        self.staging = Buffer(STAGING_SIZE + 17 * BATCH)
         self.small_value, self.small_byte = 1, 1
         self.spellings = [None] * BATCH
         self.slots = Buffer(0)
@@ -80,29 +82,29 @@ cdef class SortBuffer:
         if type(pair) is not tuple or len(<tuple>pair) != 2:
             pair = as_pair(pair, operation)
         key, value = (<tuple>pair)[0], (<tuple>pair)[1]
-        cdef size_t start = self.stage.size
-        if put_key(self.stage, key, GROUPING):
+        cdef size_t start = self.staging.size
+        if put_key(self.staging, key, GROUPING):
             self.spell(key)
-        cdef size_t key_length = self.stage.size - start
+        cdef size_t key_length = self.staging.size - start
         if order_by is not None:
-            put_key(self.stage, order_by(value), ASCENDING)
+            put_key(self.staging, order_by(value), ASCENDING)
         self.begin_value(start, key_length)
-        start = self.stage.size
-        put_value(self.stage, value, None, 0)
-        if self.stage.size == start + 1:
-            self.small_value, self.small_byte = value, self.stage.data[start]
+        start = self.staging.size
+        put_value(self.staging, value, None, 0)
+        if self.staging.size == start + 1:
+            self.small_value, self.small_byte = value, self.staging.data[start]
         return self.end_record()
 
     def add_sorted(self, records, key_function):
-        """Returns whether the table is full."""
+        """Returns whether the buffer is full."""
         cdef size_t start
         for record in records:
             key = record if key_function is None else key_function(record)
-            start = self.stage.size
-            if put_key(self.stage, key, DESCENDING if self.descending else ASCENDING):
+            start = self.staging.size
+            if put_key(self.staging, key, DESCENDING if self.descending else ASCENDING):
                 self.spell(key)
-            self.begin_value(start, self.stage.size - start)
-            put_value(self.stage, record, None, 0)
+            self.begin_value(start, self.staging.size - start)
+            put_value(self.staging, record, None, 0)
             if self.end_record():
                 return True
         return False
@@ -113,29 +115,29 @@ cdef class SortBuffer:
         return 0
 
     cdef size_t begin_value(self, size_t start, size_t key_length) except 0:
-        """Ends the position that began at `start` of the stage."""
+        """Ends the position that began at `start` of the staging area."""
         cdef Staged* record = &self.staged[self.staged_count]
-        cdef size_t length = self.stage.size - start
+        cdef size_t length = self.staging.size - start
         if length > 4 << 20:
             raise RecordError(
                 f"a key takes {length:,} bytes, past the limit of 4 MB; "
                 "is a separator missing from the input?"
             )
         record.start, record.length, record.key_length = start, length, key_length
-        memset(room(self.stage, 16), 0, 16)
-        self.stage.size = start + padded(length)
+        memset(room(self.staging, 16), 0, 16)
+        self.staging.size = start + padded(length)
         return length
 
     cdef int end_record(self) except -1:
-        """Returns whether the table is full."""
+        """Returns whether the buffer is full."""
         cdef Staged* record = &self.staged[self.staged_count]
-        record.value_size = self.stage.size - record.start - padded(record.length)
+        record.value_size = self.staging.size - record.start - padded(record.length)
         self.staged_count += 1
-        return (self.staged_count == BATCH or self.stage.size >= STAGE_SIZE) and self.flush()
+        return (self.staged_count == BATCH or self.staging.size >= STAGING_SIZE) and self.flush()
 
     cdef int flush(self) except -1:
-        """Moves the stage into the table. Returns whether the table is full."""
-        cdef size_t count = self.staged_count, place, probe, logged
+        """Moves the staged records into the hash table. Returns whether the buffer is full."""
+        cdef size_t count = self.staged_count, number, probe, logged
         cdef Staged* record
         cdef Cell* cell
         cdef Bytes key, value, known
@@ -146,25 +148,25 @@ cdef class SortBuffer:
         cdef Bytes bloom_filter = NULL
         if self.bloom_filter is not None:
             bloom_filter = self.bloom_filter
-        for place in range(count):
-            record = &self.staged[place]
-            record.hash = hash_bytes(self.stage.data + record.start, padded(record.length))
+        for number in range(count):
+            record = &self.staged[number]
+            record.hash = hash_bytes(self.staging.data + record.start, padded(record.length))
             prefetch(&slots[record.hash & mask])
-        for place in range(count):
-            record = &self.staged[place]
+        for number in range(count):
+            record = &self.staged[number]
             probe = record.hash & mask
             probe = (probe + (slots[probe] >> 32 != record.hash)) & mask
             known = self.cells.data + <uint32_t>slots[probe]
             prefetch(known - 1)
             prefetch(known + sizeof(Cell) + 14)
-        for place in range(count):
-            record = &self.staged[place]
+        for number in range(count):
+            record = &self.staged[number]
             bit = record.hash & filter_mask
             if bloom_filter and not bloom_filter[bit >> 3] >> (bit & 7) & 1:
                 record.spelled, record.owner = False, 0
                 self.records -= 1
                 continue
-            key = self.stage.data + record.start
+            key = self.staging.data + record.start
             value = key + padded(record.length)
             probe = record.hash & mask
             while slots[probe]:
@@ -178,7 +180,7 @@ cdef class SortBuffer:
                         break
                 probe = (probe + 1) & mask
             else:
-                cell = self.add_cell(record, &slots[probe], place)
+                cell = self.add_cell(record, &slots[probe], number)
                 cell.spelling_and_repeated |= value[0]
             record.spelled, record.owner = False, <uint32_t>slots[probe]
             self.value_bytes += record.value_size
@@ -196,7 +198,7 @@ cdef class SortBuffer:
                 else:
                     put_bytes(self.log, value, record.value_size)
         self.records += count
-        self.staged_count = self.stage.size = 0
+        self.staged_count = self.staging.size = 0
         return self.is_full()
 
     cdef bint is_full(self) noexcept:
@@ -206,15 +208,14 @@ cdef class SortBuffer:
             + 32 * self.positions + self.value_bytes
         ) >= self.budget
 
-    cdef Cell* add_cell(self, Staged* record, uint64_t* slot, size_t place) except NULL:
+    cdef Cell* add_cell(self, Staged* record, uint64_t* slot, size_t number) except NULL:
         cdef size_t start = self.cells.size, spelling_start
         memset(room(self.cells, sizeof(Cell)), 0, sizeof(Cell))
         self.cells.size += sizeof(Cell)
-        put_bytes(self.cells, self.stage.data + record.start, padded(record.length))
+        put_bytes(self.cells, self.staging.data + record.start, padded(record.length))
         spelling_start = self.cells.size
         if record.spelled:
-            from unskew.shuffle.rare_keys import plain
-            put_value(self.cells, plain(self.spellings[place]), None, 0)
+            put_value(self.cells, rare_keys().plain(self.spellings[number]), None, 0)
             if self.cells.size - spelling_start >= 1 << 24:
                 raise RecordError("a key's pickle is past the limit of 16 MB")
         room(self.cells, 4)

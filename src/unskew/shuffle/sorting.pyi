@@ -8,7 +8,7 @@ class SortedBuffer(Stream):
     has_order_values: bool
     def __init__(
         self,
-        table: SortBuffer,
+        buffer: SortBuffer,
         prefix: int | None,
         partition: Callable[[Any], int | None] | None = None,
         by_encoding: bool = False,

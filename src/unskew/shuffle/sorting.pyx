@@ -1,4 +1,4 @@
-"""Turns a full table into a stream: sorts its positions and gathers each one's values."""
+"""Turns a full sort buffer into a stream: sorts its positions and gathers each one's values."""
 
 cimport cython
 from libc.stdint cimport UINT64_MAX, uint8_t, uint32_t, uint64_t
@@ -39,7 +39,7 @@ cdef void radix_sort(Item* items, Item* spare, size_t count, Py_ssize_t depth) n
     """Most significant bits first. Loops on the largest bucket, to keep the stack shallow."""
     cdef size_t[257] starts
     cdef size_t[256] filled
-    cdef size_t index, place, largest
+    cdef size_t index, bucket, largest, at
     cdef uint64_t differing
     cdef int shift
     cdef Item item
@@ -57,37 +57,38 @@ cdef void radix_sort(Item* items, Item* spare, size_t count, Py_ssize_t depth) n
         for index in range(count):
             filled[<uint8_t>(items[index].head >> shift)] += 1
         starts[0] = largest = 0
-        for place in range(256):
-            starts[place + 1] = starts[place] + filled[place]
-            largest = place if filled[place] > filled[largest] else largest
+        for bucket in range(256):
+            starts[bucket + 1] = starts[bucket] + filled[bucket]
+            largest = bucket if filled[bucket] > filled[largest] else largest
         memcpy(filled, starts, sizeof(filled))
         for index in range(count):
-            place = <uint8_t>(items[index].head >> shift)
-            spare[filled[place]] = items[index]
-            filled[place] += 1
+            bucket = <uint8_t>(items[index].head >> shift)
+            spare[filled[bucket]] = items[index]
+            filled[bucket] += 1
         memcpy(items, spare, count * sizeof(Item))
-        for place in range(256):
-            if place != largest and starts[place + 1] - starts[place] > 1:
-                radix_sort(items + starts[place], spare, starts[place + 1] - starts[place], depth)
+        for bucket in range(256):
+            at = starts[bucket]
+            if bucket != largest and starts[bucket + 1] - at > 1:
+                radix_sort(items + at, spare, starts[bucket + 1] - at, depth)
         items, count = items + starts[largest], starts[largest + 1] - starts[largest]
     for index in range(1, count):
-        item, place = items[index], index
-        while place and precedes(&item, &items[place - 1]):
-            items[place] = items[place - 1]
-            place -= 1
-        items[place] = item
+        item, at = items[index], index
+        while at and precedes(&item, &items[at - 1]):
+            items[at] = items[at - 1]
+            at -= 1
+        items[at] = item
 
 
 @cython.final
 cdef class SortedBuffer(Stream):
-    """Consumes a table.
+    """Consumes a sort buffer.
 
     `prefix` is None for no prefix, 0 for the key's hash, or a number of partitions to hash
     into. A `partition` overrides that: it gets the key, or its encoding if `by_encoding`, and
     returns a partition or None.
     """
 
-    cdef SortBuffer table
+    cdef SortBuffer buffer
     cdef Buffer items, values
     cdef size_t index, gathered, key_records
     cdef Entry key_entry
@@ -101,18 +102,20 @@ cdef class SortedBuffer(Stream):
     cdef dict first_entries
     cdef readonly bint has_order_values
 
-    def __init__(self, SortBuffer table, prefix, partition=None, bint by_encoding=False, decode=None):
-        table.flush()
+    def __init__(
+        self, SortBuffer buffer, prefix, partition=None, bint by_encoding=False, decode=None
+    ):
+        buffer.flush()
         self.decode = decode
-        self.table, self.descending, self.heavy = table, table.descending, []
+        self.buffer, self.descending, self.heavy = buffer, buffer.descending, []
         self.prefix_size = 0 if prefix is None else 4
-        table.slots = None
-        self.items = Buffer(2 * sizeof(Item) * table.positions)
+        buffer.slots = None
+        self.items = Buffer(2 * sizeof(Item) * buffer.positions)
         cdef Item* items = <Item*>self.items.data
-        cdef Cell* cell = <Cell*>table.cells.data
+        cdef Cell* cell = <Cell*>buffer.cells.data
         cdef size_t index
         cdef uint32_t number, modulus = prefix or 0
-        for index in range(table.positions):
+        for index in range(buffer.positions):
             if self.prefix_size:
                 number = hash_bytes(key_bytes_of(cell), cell.key_length) >> 32
                 number = number % modulus if modulus else number
@@ -127,22 +130,22 @@ cdef class SortedBuffer(Stream):
                 cell.prefix = swap_bytes(number) >> 32
             items[index] = Item(head_of(cell, -<Py_ssize_t>self.prefix_size), cell)
             cell = <Cell*>(<uint8_t*>cell + cell_size(cell))
-        radix_sort(items, items + table.positions, table.positions, -<Py_ssize_t>self.prefix_size)
-        if table.log.size:
+        radix_sort(items, items + buffer.positions, buffer.positions, -<Py_ssize_t>self.prefix_size)
+        if buffer.log.size:
             self.gather()
 
     cdef int gather(self) except -1:
         """Copies the log into sorted order. `logged_size` becomes the end of a cell's values."""
         cdef Item* items = <Item*>self.items.data
-        cdef uint8_t* cells = self.table.cells.data - 1
-        cdef Bytes at = self.table.log.data, end = at + self.table.log.size, ahead = at, value_end
+        cdef uint8_t* cells = self.buffer.cells.data - 1
+        cdef Bytes at = self.buffer.log.data, end = at + self.buffer.log.size, ahead = at, value_end
         cdef Cell* cell
         cdef size_t start = 0, size, lead = 0
         cdef size_t index
         cdef uint32_t owner
-        self.values = Buffer(self.table.value_bytes)
-        for index in range(self.table.positions):
-            prefetch(items[min(index + LOOK_AHEAD, self.table.positions - 1)].cell)
+        self.values = Buffer(self.buffer.value_bytes)
+        for index in range(self.buffer.positions):
+            prefetch(items[min(index + LOOK_AHEAD, self.buffer.positions - 1)].cell)
             cell = items[index].cell
             if cell.logged:
                 memset(self.values.data + start, <uint8_t>cell.spelling_and_repeated, cell.repeats)
@@ -162,7 +165,7 @@ cdef class SortedBuffer(Stream):
                 copy_bytes(self.values.data + cell.logged_size, at + 4, size)
             cell.logged_size += size
             at, lead = value_end, lead - 1
-        self.table.log = None
+        self.buffer.log = None
         return 0
 
     cdef inline void point_at(self, Cell* cell) noexcept:
@@ -174,9 +177,9 @@ cdef class SortedBuffer(Stream):
 
     cdef int advance(self) except -1:
         cdef Item* items = <Item*>self.items.data
-        if self.index == self.table.positions:
+        if self.index == self.buffer.positions:
             return self.end_key()
-        cdef Cell* cell = items[min(self.index + LOOK_AHEAD, self.table.positions - 1)].cell
+        cdef Cell* cell = items[min(self.index + LOOK_AHEAD, self.buffer.positions - 1)].cell
         prefetch(cell)
         prefetch(key_bytes_of(cell) + 15)
         cell = items[self.index].cell
@@ -241,14 +244,14 @@ cdef class SortedBuffer(Stream):
     def heads(self, size_t most_values, size_t most_bytes):
         """Once drained: a stream of the first values of the sampled and the heavy keys."""
         positions = sorted({position for _, position, _ in self.lowest + self.heavy})
-        return Heads(self, [self.first_entries[own] for own in positions], most_values, most_bytes)
+        return Heads(self, [self.first_entries[at] for at in positions], most_values, most_bytes)
 
     def heavy_from(self):
         """More records than all but the heaviest positions have."""
-        cdef Cell* cell = <Cell*>self.table.cells.data
+        cdef Cell* cell = <Cell*>self.buffer.cells.data
         cdef size_t lightest = 0
         counts = [0] * HEAVY_KEYS
-        for _ in range(self.table.positions):
+        for _ in range(self.buffer.positions):
             if cell.repeats + cell.logged > lightest:
                 heappushpop(counts, cell.repeats + cell.logged)
                 lightest = counts[0]
@@ -262,14 +265,14 @@ cdef class SortedBuffer(Stream):
 
 @cython.final
 cdef class Heads(Stream):
-    """Some entries of a sorted table, each cut short."""
+    """Some entries of a sorted buffer, each cut short."""
 
-    cdef SortedBuffer table  # which owns the bytes that the entries point to
+    cdef SortedBuffer source  # which owns the bytes that the entries point to
     cdef object entries
     cdef size_t most_values, most_bytes
 
-    def __init__(self, SortedBuffer table, list entries, size_t most_values, size_t most_bytes):
-        self.table, self.entries = table, iter(entries)
+    def __init__(self, SortedBuffer source, list entries, size_t most_values, size_t most_bytes):
+        self.source, self.entries = source, iter(entries)
         self.most_values, self.most_bytes = most_values, most_bytes
 
     cdef int advance(self) except -1:

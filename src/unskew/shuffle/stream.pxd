@@ -9,7 +9,7 @@ cdef struct Entry:
     size_t length, key_length, spelling_length
     # With fewer bytes than values, the one byte is the value of them all.
     size_t count, size
-    # In a merge: the place of its run, and of its block there.
+    # In a merge: the index of its run, and of its block in that run.
     Py_ssize_t run, block
 
 cdef inline int compare(Bytes first, size_t length, Bytes second, size_t other_length) noexcept:

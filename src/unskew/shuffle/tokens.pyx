@@ -1,6 +1,6 @@
-"""Fills a table from blocks of text, with no Python object for a word or a line.
+"""Fills a sort buffer from blocks of text, with no Python object for a word or a line.
 
-Each function returns the offset to go on from if the table fills up, or else None.
+Each function returns the offset to go on from if the buffer fills up, or else None.
 """
 
 from libc.stdint cimport uint8_t, uint64_t
@@ -24,10 +24,10 @@ cdef extern from *:
     int trailing_zeros "__builtin_ctzll"(uint64_t) noexcept
 
 
-def add_words(SortBuffer table, const uint8_t[::1] block):
+def add_words(SortBuffer buffer, const uint8_t[::1] block):
     """Adds `(word, 1)` for each word between ASCII white space."""
     cdef Bytes text = &block[0], window, word
-    cdef Buffer stage = table.stage
+    cdef Buffer staging = buffer.staging
     cdef size_t end = block.shape[0], start = 0, base, stop, size, key_start
     cdef uint8_t[64] last_window
     cdef uint64_t marks
@@ -46,31 +46,33 @@ def add_words(SortBuffer table, const uint8_t[::1] block):
             word, size, start = text + start, stop - start, stop + 1
             if size == 0:
                 continue
-            if stop + 8 <= end and stage_short(table, BYTES, word, size, 1):
-                is_full = table.staged_count == BATCH and table.flush()
+            if stop + 8 <= end and stage_short(buffer, BYTES, word, size, 1):
+                is_full = buffer.staged_count == BATCH and buffer.flush()
             else:
-                key_start = stage.size
-                put_text(stage, BYTES, word, size)
-                table.begin_value(key_start, stage.size - key_start)
-                put_byte(stage, 1)
-                is_full = table.end_record()
+                key_start = staging.size
+                put_text(staging, BYTES, word, size)
+                buffer.begin_value(key_start, staging.size - key_start)
+                put_byte(staging, 1)
+                is_full = buffer.end_record()
             if is_full:
                 return start
     return None
 
 
-cdef int put_leading_number(SortBuffer table, Bytes at, Bytes end) except -1:
+cdef int put_leading_number(SortBuffer buffer, Bytes at, Bytes end) except -1:
     """Orders as `sort -n` does."""
     while at < end and (at[0] == c" " or at[0] == c"\t"):
         at += 1
-    return table.spell(at[:put_decimal(table.stage, at, end) - at])
+    return buffer.spell(at[:put_decimal(buffer.staging, at, end) - at])
 
 
-def add_lines(SortBuffer table, const uint8_t[::1] block, size_t field, int separator, bint numeric):
+def add_lines(
+    SortBuffer buffer, const uint8_t[::1] block, size_t field, int separator, bint numeric
+):
     """Adds each line under one of its fields, counted from 1."""
     cdef Bytes text = &block[0]
     cdef Bytes line = text, end = text + block.shape[0], line_end, key, key_end
-    cdef Buffer stage = table.stage
+    cdef Buffer staging = buffer.staging
     cdef size_t key_start, skipped
     while line < end:
         line_end = find(line, end, c"\n")
@@ -78,18 +80,18 @@ def add_lines(SortBuffer table, const uint8_t[::1] block, size_t field, int sepa
         while skipped < field and key < line_end:
             key = min(key_end + 1, line_end)
             key_end, skipped = find(key, line_end, separator), skipped + 1
-        key_start = stage.size
+        key_start = staging.size
         if numeric:
-            put_leading_number(table, key, key_end)
+            put_leading_number(buffer, key, key_end)
         else:
-            put_text(stage, BYTES, key, key_end - key)
-        if table.descending:
-            invert(stage, key_start)
-        table.begin_value(key_start, stage.size - key_start)
-        put_byte(stage, BYTES_VALUE)
-        put_varint(stage, line_end - line)
-        put_bytes(stage, line, line_end - line)
+            put_text(staging, BYTES, key, key_end - key)
+        if buffer.descending:
+            invert(staging, key_start)
+        buffer.begin_value(key_start, staging.size - key_start)
+        put_byte(staging, BYTES_VALUE)
+        put_varint(staging, line_end - line)
+        put_bytes(staging, line, line_end - line)
         line = line_end + 1
-        if table.end_record():
+        if buffer.end_record():
             return line - text
     return None

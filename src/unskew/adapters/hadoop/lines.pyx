@@ -185,39 +185,39 @@ cdef class Keying:
         cdef uint32_t size = out.size - mark
         return put_bytes(out, &size, 4)
 
-    def add(self, SortBuffer table, const uint8_t[::1] block):
-        """Returns the offset to go on from if the table fills up, or else None."""
+    def add(self, SortBuffer buffer, const uint8_t[::1] block):
+        """Returns the offset to go on from if the buffer fills up, or else None."""
         cdef Bytes text = &block[0]
         cdef Bytes line = text, end = text + block.shape[0], line_end, key_end, value
-        cdef Buffer stage = table.stage
+        cdef Buffer staging = buffer.staging
         cdef size_t start, key_size
         cdef uint32_t reducer
         while line < end:
             line_end = find(line, end, c"\n")
             key_end = fields_end(line, line_end, self.separator, self.key_fields)
             value = key_end + self.separator.size if key_end < line_end else line_end
-            start = stage.size
+            start = staging.size
             if self.is_numbered:
                 reducer = swap_bytes(self.reducer_of(line, key_end)) >> 32
-                put_bytes(stage, &reducer, 4)
+                put_bytes(staging, &reducer, 4)
             if self.order_count:
-                self.put_ordered(stage, line, key_end)
+                self.put_ordered(staging, line, key_end)
             else:
-                put_text(stage, BYTES, line, key_end - line)
-            key_size = stage.size - start
+                put_text(staging, BYTES, line, key_end - line)
+            key_size = staging.size - start
             if self.sorts_values:
-                put_text(stage, BYTES, value, line_end - value)
-            table.begin_value(start, key_size)
+                put_text(staging, BYTES, value, line_end - value)
+            buffer.begin_value(start, key_size)
             if value == line_end:
-                put_byte(stage, FALSE_VALUE if key_end < line_end else NONE_VALUE)
+                put_byte(staging, FALSE_VALUE if key_end < line_end else NONE_VALUE)
             elif value + 1 == line_end and value[0] < 128:
-                put_byte(stage, value[0])
+                put_byte(staging, value[0])
             else:
-                put_byte(stage, BYTES_VALUE)
-                put_varint(stage, line_end - value)
-                put_bytes(stage, value, line_end - value)
+                put_byte(staging, BYTES_VALUE)
+                put_varint(staging, line_end - value)
+                put_bytes(staging, value, line_end - value)
             line = line_end + 1
-            if table.end_record():
+            if buffer.end_record():
                 return line - text
         return None
 

@@ -28,7 +28,7 @@ def find_records(
     """Fills `starts`, which has room for one in every two bytes. Blank rows become line feeds.
 
     A mark that the file lacks is 256. As in Arrow's lexer, a quote opens only at the start of a
-    field. Returns the number of whole records, their end, the place of the last opening quote, and
+    field. Returns the number of whole records, their end, the offset of the last opening quote, and
     why that quote holds up the next record, or 0: it is still open, it ran over lines only to be
     closed in the middle of a field, or it was closed there by a quote after a backslash.
     """

@@ -18,12 +18,12 @@ cdef enum:
 cdef inline int marks_in(const char* text, Py_ssize_t size) noexcept:
     """It reads the zero that ends Python's strings. With no branches, it can be vectorised."""
     cdef unsigned char found = 0
-    cdef char own, after
+    cdef char byte, after
     cdef Py_ssize_t at
     for at in range(size):
-        own, after = text[at], text[at + 1]
-        found |= BREAK * ((own == c"\n") | (own == c"\r")) | TAB * (own == c"\t")
-        found |= EXCERPT * ((own == c"(") & (after == c"[") | (own == c"0") & (after == c"x"))
+        byte, after = text[at], text[at + 1]
+        found |= BREAK * ((byte == c"\n") | (byte == c"\r")) | TAB * (byte == c"\t")
+        found |= EXCERPT * ((byte == c"(") & (after == c"[") | (byte == c"0") & (after == c"x"))
     return found
 
 

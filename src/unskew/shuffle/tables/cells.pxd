@@ -25,7 +25,7 @@ cdef struct Column:
     Kind kind
     bint descending
     size_t width, offset
-    size_t extent  # the places that it takes with its descendants, which follow it
+    size_t extent  # the slots that it takes with its descendants, which follow it
     Bytes validity, offsets, data
 
 @cython.final

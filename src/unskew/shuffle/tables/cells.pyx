@@ -187,12 +187,12 @@ cdef class Builder:
         """Returns the end of the row."""
         cdef PyObject* child
         cdef PyObject** children = PySequence_Fast_ITEMS(self.children)
-        cdef Py_ssize_t place
+        cdef Py_ssize_t number
         at += 1
         self.size += take_varint(&at) + self.row_width
         self.length += 1
-        for place in range(PyList_GET_SIZE(self.children)):
-            child = children[place]
+        for number in range(PyList_GET_SIZE(self.children)):
+            child = children[number]
             if at[0] and (<Builder>child).is_word and not (<Builder>child).nulls:
                 at = (<Builder>child).add_word(at)
             else:

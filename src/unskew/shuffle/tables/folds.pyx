@@ -21,13 +21,13 @@ cdef enum:
 cdef class KeyNumbers:
     """Numbers keys from 0, as they first appear."""
 
-    cdef Buffer slots, keys, ends, stage, recents
+    cdef Buffer slots, keys, ends, staging, recents
     cdef bint adds
     cdef size_t mask
     cdef readonly size_t count
 
     def __init__(self):
-        self.slots, self.keys, self.ends, self.stage = Buffer(0), Buffer(), Buffer(), Buffer()
+        self.slots, self.keys, self.ends, self.staging = Buffer(0), Buffer(), Buffer(), Buffer()
         put_bytes(self.ends, &self.keys.size, 8)
         self.grow()
 
@@ -77,23 +77,23 @@ cdef class KeyNumbers:
     ) except -1:
         cdef size_t[BATCH + 1] starts
         cdef uint32_t[BATCH] hashes
-        cdef size_t place, row, length
+        cdef size_t staged, row, length
         cdef uint64_t word
-        self.stage.size = starts[0] = 0
+        self.staging.size = starts[0] = 0
         if 2 * (self.count + count) > self.mask:
             self.grow()
-        for place in range(count):
-            numbers[rows[place]] = put_columns(self.stage, keys, rows[place])
-            starts[place + 1] = self.stage.size
-        for place in range(count):
-            length = starts[place + 1] - starts[place]
-            hashes[place] = hash_bytes(self.stage.data + starts[place], length)
-            prefetch(self.slots.data + 8 * (hashes[place] & self.mask))
-        for place in range(count):
-            row, length = rows[place], starts[place + 1] - starts[place]
+        for staged in range(count):
+            numbers[rows[staged]] = put_columns(self.staging, keys, rows[staged])
+            starts[staged + 1] = self.staging.size
+        for staged in range(count):
+            length = starts[staged + 1] - starts[staged]
+            hashes[staged] = hash_bytes(self.staging.data + starts[staged], length)
+            prefetch(self.slots.data + 8 * (hashes[staged] & self.mask))
+        for staged in range(count):
+            row, length = rows[staged], starts[staged + 1] - starts[staged]
             has_null = <bint>numbers[row]
             numbers[row] = -1 if has_null and not adds else self.find(
-                self.stage.data + starts[place], length, hashes[place], adds
+                self.staging.data + starts[staged], length, hashes[staged], adds
             )
             if by_word and not has_null:
                 word = word_at(keys.first, keys.first.offset + row)
@@ -184,28 +184,28 @@ def add_reals(Columns values, const int64_t[::1] groups, double[::1] sums):
 def add_exactly(Columns values, const int64_t[::1] groups, uint64_t[:, ::1] sums):
     """Into signed sums of four words. Returns whether one overflowed."""
     cdef Column* column = values.first
-    cdef size_t row, index, place, words = max(<size_t>1, column.width // 8)
+    cdef size_t row, index, limb, words = max(<size_t>1, column.width // 8)
     cdef uint64_t word, sign, carry, before = 0, overflow = 0
     cdef uint64_t* total
     for row in range(values.length):
         index, total, carry = column.offset + row, &sums[groups[row], 0], 0
         if is_null(column, index):
             continue
-        for place in range(4):
-            if place >= words:
+        for limb in range(4):
+            if limb >= words:
                 if carry == sign & 1:  # adding the sign's words would change nothing more
                     break
                 word = sign
             elif words > 1:
-                word = load(column.data + 8 * (index * words + place))
+                word = load(column.data + 8 * (index * words + limb))
             elif column.kind == BITS:
                 word = bit_at(column.data, index)
             else:
                 word = word_at(column, index) if column.kind == UNSIGNED else signed_at(column, index)
             sign = 0 if column.kind == UNSIGNED else <int64_t>word >> 63
-            before = total[place]
-            total[place] = before + word + carry
-            carry = total[place] < before or (carry and total[place] == before)
+            before = total[limb]
+            total[limb] = before + word + carry
+            carry = total[limb] < before or (carry and total[limb] == before)
         else:
             overflow |= ~(before ^ sign) & (before ^ total[3])
     return bool(overflow >> 63)

@@ -22,11 +22,11 @@ from unskew.shuffle.tables.cells cimport (
 cdef int put_rare(Buffer out, Column* column, size_t index) except -1:
     cdef Bytes value = column.data + index * column.width
     cdef uint8_t* at
-    cdef size_t start, place
+    cdef size_t start, byte, size
     if column.kind == SCALED:
         at = room(out, 1 + column.width)
-        for place in range(column.width):
-            at[column.width - place] = value[place]
+        for byte in range(column.width):
+            at[column.width - byte] = value[byte]
         at[0], at[1] = NUMBER, at[1] ^ 128
         out.size += 1 + column.width
         return 0
@@ -37,10 +37,10 @@ cdef int put_rare(Buffer out, Column* column, size_t index) except -1:
     if column.kind == OPAQUE:
         return put_text(out, BYTES, value, column.width)
     start = offset_at(column, index)
-    value, place = column.data + start, offset_at(column, index + 1) - start
+    value, size = column.data + start, offset_at(column, index + 1) - start
     if column.kind == ENCODED:
-        return put_bytes(out, value, place)
-    return put_text(out, STR if column.kind == TEXT else BYTES, value, place)
+        return put_bytes(out, value, size)
+    return put_text(out, STR if column.kind == TEXT else BYTES, value, size)
 
 
 cdef int put_columns(Buffer out, Columns columns, size_t row) except -1:
@@ -70,30 +70,30 @@ cdef int put_columns(Buffer out, Columns columns, size_t row) except -1:
 
 @cython.final
 cdef class RowAdder:
-    """Adds rows, whose keys keep their types, to one table.
+    """Adds rows, whose keys keep their types, to one sort buffer.
 
     A `side` of a join gives null keys `salts` of its own, so that they spread and match nothing.
     """
 
-    cdef SortBuffer table
+    cdef SortBuffer buffer
     cdef size_t side, salts
     # These change only when nothing is staged, so no row overtakes another of its key.
     cdef Buffer recents
     cdef uint64_t[BATCH] words
     cdef bint[BATCH] has_word
 
-    def __init__(self, SortBuffer table, size_t side, size_t salts):
-        self.table, self.side, self.salts = table, side, salts
+    def __init__(self, SortBuffer buffer, size_t side, size_t salts):
+        self.buffer, self.side, self.salts = buffer, side, salts
 
     def add(self, Columns keys, Columns order, Columns rows, size_t row):
-        """From `row` on. Returns the next row if the table is full."""
-        cdef SortBuffer table = self.table
+        """From `row` on. Returns the next row if the buffer is full."""
+        cdef SortBuffer buffer = self.buffer
         cdef Column* key = keys.first
         cdef bint has_word = False, by_word = order is None and is_one_word(keys)
         cdef uint64_t word = 0
         cdef Recent* recent
         cdef size_t staged
-        if by_word and self.recents is None and table.budget > 16 * sizeof(Recent) << RECENT_BITS:
+        if by_word and self.recents is None and buffer.budget > 16 * sizeof(Recent) << RECENT_BITS:
             self.recents = new_recents()
         by_word &= self.recents is not None
         while row < keys.length:
@@ -101,45 +101,47 @@ cdef class RowAdder:
                 word = word_at(key, key.offset + row)
                 recent = recent_for(self.recents, word)
                 if recent.word == word and recent.found:
-                    log_row(table, recent.found, rows, row)
+                    log_row(buffer, recent.found, rows, row)
                     row += 1
-                    if table.is_full():
+                    if buffer.is_full():
                         return row
                     continue
-            staged = table.staged_count
+            staged = buffer.staged_count
             self.words[staged], self.has_word[staged] = word, has_word
-            self.stage(keys, order, rows, row)
+            self.stage_row(keys, order, rows, row)
             row += 1
-            if table.end_record():
+            if buffer.end_record():
                 return row
-            for staged in range(0 if table.staged_count or not by_word else staged + 1):
+            for staged in range(0 if buffer.staged_count or not by_word else staged + 1):
                 if self.has_word[staged]:
                     word = self.words[staged]
-                    recent_for(self.recents, word)[0] = Recent(word, table.staged[staged].owner)
+                    recent_for(self.recents, word)[0] = Recent(word, buffer.staged[staged].owner)
         return None
 
-    cdef inline int stage(self, Columns keys, Columns order, Columns rows, size_t row) except -1:
-        cdef Buffer stage = self.table.stage
-        cdef size_t start = stage.size, key_length
+    cdef inline int stage_row(
+        self, Columns keys, Columns order, Columns rows, size_t row
+    ) except -1:
+        cdef Buffer staging = self.buffer.staging
+        cdef size_t start = staging.size, key_length
         cdef uint64_t salt
-        if put_columns(stage, keys, row) and self.salts:
-            salt = (self.table.records + self.table.staged_count) % self.salts
-            salt, stage.size = NONE | self.side << 8 | salt << 16, start
-            put_bytes(stage, &salt, 4)
-        key_length = stage.size - start
+        if put_columns(staging, keys, row) and self.salts:
+            salt = (self.buffer.records + self.buffer.staged_count) % self.salts
+            salt, staging.size = NONE | self.side << 8 | salt << 16, start
+            put_bytes(staging, &salt, 4)
+        key_length = staging.size - start
         if order is not None:
-            put_columns(stage, order, row)
-        self.table.begin_value(start, key_length)
-        return put_row(stage, rows, row)
+            put_columns(staging, order, row)
+        self.buffer.begin_value(start, key_length)
+        return put_row(staging, rows, row)
 
 
-cdef inline int log_row(SortBuffer table, uint32_t owner, Columns rows, size_t row) except -1:
-    cdef Cell* cell = <Cell*>(table.cells.data + owner - 1)
-    put_bytes(table.log, &owner, 4)
-    cdef size_t start = table.log.size
-    put_row(table.log, rows, row)
+cdef inline int log_row(SortBuffer buffer, uint32_t owner, Columns rows, size_t row) except -1:
+    cdef Cell* cell = <Cell*>(buffer.cells.data + owner - 1)
+    put_bytes(buffer.log, &owner, 4)
+    cdef size_t start = buffer.log.size
+    put_row(buffer.log, rows, row)
     cell.logged += 1
-    cell.logged_size += table.log.size - start
-    table.value_bytes += table.log.size - start
-    table.records += 1
+    cell.logged_size += buffer.log.size - start
+    buffer.value_bytes += buffer.log.size - start
+    buffer.records += 1
     return 0
