@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from unskew import planning
     from unskew.api.dataset import Dataset
     from unskew.api.engine import Engine
-    from unskew.api.readers import from_arrow, from_items, read_parquet, read_text
+    from unskew.api.one_pass import one_pass
+    from unskew.api.readers import from_items, read_text
     from unskew.api.run import Run
+    from unskew.api.table_readers import from_arrow, read_parquet
     from unskew.api.text_tables import read_csv, read_jsonl
     from unskew.operators.counters import increment
 
@@ -42,6 +44,7 @@ __all__ = [
     "from_arrow",
     "from_items",
     "increment",
+    "one_pass",
     "planning",
     "read_csv",
     "read_jsonl",
@@ -54,12 +57,13 @@ _HOMES = {
     "Dataset": "api.dataset",
     "Engine": "api.engine",
     "Run": "api.run",
-    "from_arrow": "api.readers",
+    "from_arrow": "api.table_readers",
     "from_items": "api.readers",
     "increment": "operators.counters",
+    "one_pass": "api.one_pass",
     "read_csv": "api.text_tables",
     "read_jsonl": "api.text_tables",
-    "read_parquet": "api.readers",
+    "read_parquet": "api.table_readers",
     "read_text": "api.readers",
 }
 

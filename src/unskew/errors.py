@@ -46,17 +46,6 @@ class Cancelled(Error):
 
 
 @contextmanager
-def depth_errors() -> Iterator[None]:
-    """For code that follows a plan by recursion."""
-    try:
-        yield
-    except RecursionError:
-        raise ConfigError(
-            "the job chains too many shuffles, limits or caches; write one out"
-        ) from None
-
-
-@contextmanager
 def storage_errors(path: str) -> Iterator[None]:
     """Tells our own failed reads and writes apart from an OSError in user code."""
     try:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,8 +11,7 @@ import unskew
 from unskew.api.readers import text_format
 from unskew.formats.splits import whole
 from unskew.operators.context import TaskContext
-from unskew.operators.recipes import ListedShuffle
-from unskew.operators.rows import Instances
+from unskew.operators.instances import Instances
 from unskew.shuffle.spools import SpoolWriter, packed_blocks
 from unskew.storage.listing import list_files
 from unskew.worker.shuffle_reader import Span, Stitch
@@ -40,7 +40,7 @@ class Bench:
         self._folder = "scratch"
         os.mkdir(self._folder)
         self._attempts = itertools.count(1)
-        self._operation = None
+        self._functions = ()
         self._memory = 1 << 24
         self._cut_if_due = lambda: None
         self.steps = 0
@@ -67,14 +67,15 @@ class Bench:
 
     def span(self, job, splits, resolution):
         """All of the shuffle that `job` adds to a data set, with a run for each list of records."""
-        [branch] = job(unskew.from_items([]))._branches
-        self._operation = operation = branch.origin.operation
-        placement = Placement(None if operation.is_sort else 0)
-        self._spec = spec = ListedShuffle(0, operation)
+        operator = job(unskew.from_items([]))._node.operator
+        self._functions = operator.functions
+        slots = tuple(None if f is None else slot for slot, f in enumerate(self._functions))
+        self._spec = spec = replace(operator, functions=slots)
+        placement = Placement(None if spec.is_sort else 0)
         sink = ToRuns(spec, placement, resolution, self._folder)
         runs = [spill.run for split in splits for spill in sink.drain(iter(split), self._context())]
         cost = sum(run.cost for run in runs)
-        return Span(spec, runs, placement.prefix_size, self._folder, cost, operation.is_divisible)
+        return Span(spec, runs, placement.prefix_size, self._folder, cost, spec.is_divisible)
 
     def starve(self):
         """From now on, a merge has room for only two runs at once."""
@@ -126,7 +127,14 @@ class Bench:
 
     def _context(self):
         attempt = next(self._attempts)
-        functions = [self._operation]
         return TaskContext(
-            functions, Instances(), self._memory, 1, time.monotonic, attempt, False, None, None
+            self._functions,
+            Instances(),
+            self._memory,
+            1,
+            time.monotonic,
+            attempt,
+            False,
+            None,
+            None,
         )

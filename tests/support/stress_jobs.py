@@ -14,6 +14,7 @@ import unskew
 from unskew.adapters.hadoop.command_line import parse
 from unskew.adapters.hadoop.settings import Wishes
 from unskew.adapters.hadoop.streaming import StreamingJob
+from unskew.api import actions
 
 
 class Case(NamedTuple):
@@ -206,9 +207,8 @@ def streaming(inputs):
     job = StreamingJob(line, Wishes(balances=inputs.chance.random() < 0.5)).adapted()
 
     def start(path, **options):
-        return job.dataset._start(
-            job.destination, str(path), job.options | inputs.options | options
-        )
+        all_options = job.options | inputs.options | options
+        return actions.start(job.dataset._action(job.write, str(path), all_options))
 
     return Case(
         start, _lines_in, [f"{len(values)}{key}\t" for key, values in inputs.groups.items()]

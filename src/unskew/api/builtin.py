@@ -1,14 +1,14 @@
-"""The built-in jobs, whose mappers are kernels. From the table on, they are like any other."""
+"""The built-in jobs, whose mappers are kernels. From the shuffle on, they are like any other."""
 
 from collections.abc import Sequence
 
 from unskew.api.dataset import Dataset
 from unskew.api.readers import text_dataset, text_format
-from unskew.operators.shuffles import SortLines, WordCount
+from unskew.operators.text_blocks import SortLines, WordCount
 
 
 def word_counts(paths: Sequence[str], encoding: str, errors: str) -> Dataset:
-    return text_dataset(paths, text_format(encoding, errors), "blocks")._shuffled(WordCount())
+    return Dataset(WordCount(), text_dataset(paths, text_format(encoding, errors), "blocks"))
 
 
 def sorted_lines(
@@ -23,4 +23,4 @@ def sorted_lines(
     # To sort(1), a carriage return is a byte like any other.
     form = text_format(encoding, errors)._replace(universal_newlines=False)
     lines = text_dataset(paths, form, "blocks")
-    return lines._shuffled(SortLines(field, separator, numeric, reverse))
+    return Dataset(SortLines(reverse, field=field, separator=separator, numeric=numeric), lines)

@@ -5,27 +5,45 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from unskew.api.engine import Engine, current_engine
+from unskew.api.actions import Action, start
 from unskew.api.functions import require_functions, require_returning
-from unskew.api.loops import LoopVariable, loop_variables
+from unskew.api.loops import LoopVariables, loop_variables
+from unskew.api.one_pass import deferred, require_inputs_written
 from unskew.api.options import Options, check_options
 from unskew.api.run import Run
 from unskew.errors import ConfigError
-from unskew.operators.joins import KEPT_SIDES, PairJoinSpec
-from unskew.operators.recipes import ShuffleSpec
-from unskew.operators.rows import RowOperation, is_callable_class
-from unskew.operators.shuffles import Distinct, Fold, ReduceGroups, ShuffleOperator, Sort
-from unskew.plan.logical import Branch, Cached, Limited, Origin, Shuffled, United
-from unskew.plan.options import JobOptions
-from unskew.plan.program import Destination
+from unskew.lazy import LazyModule
+from unskew.operators.base import MapOperator, Operator
+from unskew.operators.distinct.records import Distinct
+from unskew.operators.join.pairs import PairJoinSpec
+from unskew.operators.join.spec import KEPT_SIDES
+from unskew.operators.map_records import FilterRecords, FlatMap, Map
+from unskew.operators.materialize import Limit, Persist
+from unskew.operators.reduce_by_key import ReduceByKey
+from unskew.operators.reduce_groups import ReduceGroups
+from unskew.operators.sort.records import Sort
+from unskew.operators.union import Union
+from unskew.operators.user_objects import is_callable_class
+from unskew.operators.writes import AnyDestination, Collect, CollectTable, Destination, WriteText
+from unskew.plan.nodes import PlanNode
+from unskew.plan.optimizer import optimized
+from unskew.plan.printing import plan_text
+from unskew.plan.stages import fuse_into_stages
 from unskew.planning.plans import require_count
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from unskew.api.compiling import Compilation
-    from unskew.formats.arrow.outputs import TableOutput
-    from unskew.operators.tables.rows import TableRow
+    from unskew.api import schemas, tables
+    from unskew.formats.csv import outputs as csv
+    from unskew.formats.jsonl import outputs as jsonl
+    from unskew.formats.parquet import outputs as parquet
+else:
+    schemas = LazyModule("unskew.api.schemas")
+    tables = LazyModule("unskew.api.tables")
+    csv = LazyModule("unskew.formats.csv.outputs")
+    jsonl = LazyModule("unskew.formats.jsonl.outputs")
+    parquet = LazyModule("unskew.formats.parquet.outputs")
 
 GroupFunction = Callable[[Any, Iterator[Any]], Iterable[Any]]
 Columns = str | Sequence[str]
@@ -33,31 +51,38 @@ OrderColumns = str | tuple[str, str] | Sequence[str | tuple[str, str]]
 Format = Literal["arrow", "numpy", "pandas", "polars"]
 Path = str | os.PathLike[str]
 
+# A task nests one generator for each, on the stack.
 _MOST_ROW_OPERATIONS = 1000
 
 
 class Dataset:
     """Records in an order. A table's records are dicts, and dict records make a table."""
 
-    def __init__(self, branches: tuple[Branch, ...], is_table: bool = False) -> None:
-        self._branches, self._is_table = branches, is_table
-        # Each with the caches that lie behind its step, any of which spares it from running.
-        self._loop_variables: dict[tuple[LoopVariable, frozenset[str]], None] = {}
+    def __init__(self, operator: Operator, *inputs: "Dataset") -> None:
+        """Users start from a reader, such as `read_text`, and never call this."""
+        self._node: PlanNode = PlanNode.of(operator, *(source._node for source in inputs))
+        self._row_operations: int = _row_operations(self._node, inputs)
+        self._loop_variables: LoopVariables = {}
+        token = [operator.token] if isinstance(operator, Persist) else []
+        for source in inputs:
+            for variable, caches in source._loop_variables:
+                self._loop_variables[variable, caches.union(token)] = None
+        for variable in loop_variables(filter(callable, operator.functions)):
+            self._loop_variables[variable, frozenset()] = None
 
     def map(self, fn: Callable[..., Any]) -> "Dataset":
         """A class that defines `__call__` is built once per worker and job, and closed after."""
-        return self._each("map", fn)
+        require_functions(fn=fn)
+        return Dataset(Map(functions=(fn,)), self)
 
     def flat_map(self, fn: Callable[..., Any]) -> "Dataset":
-        return self._each("flat_map", fn)
+        require_functions(fn=fn)
+        return Dataset(FlatMap(functions=(fn,)), self)
 
     def filter(self, fn: Callable[..., Any]) -> "Dataset":
         require_returning(fn=fn)
-        if not self._is_table:
-            return self._each("filter", fn)
-        from unskew.operators.tables.rows import FilterRows
-
-        return self._then(FilterRows(functions=(fn,)))._calling(fn)
+        kind = tables.FilterRows if self._node.is_table else FilterRecords
+        return Dataset(kind(functions=(fn,)), self)
 
     def map_batches(
         self,
@@ -68,50 +93,35 @@ class Dataset:
         schema: Any = None,
     ) -> "Dataset":
         """Calls `fn` on pieces of a table, of up to `batch_size` rows, and takes what it gives."""
-        from unskew.api.tables import batch_mapping
-
         require_functions(fn=fn)
-        return self._then(batch_mapping(fn, format, batch_size, schema))._calling(fn)
+        return Dataset(tables.batch_mapping(fn, format, batch_size, schema), self)
 
     def select(self, /, *columns: Columns, **renamed: str) -> "Dataset":
         """These columns, and then those given as `new_name="old name"`."""
-        from unskew.api.tables import selection
-
-        return self._then(selection(columns, renamed))
+        return Dataset(tables.selection(columns, renamed), self)
 
     def union(self, *others: "Dataset") -> "Dataset":
         """These records, then those of each of the others. Tables' columns are matched by name."""
-        parts = [self, *(_require_dataset(other, "union") for other in others)]
-        branches = tuple(branch for part in parts for branch in part._branches)
-        return Dataset(branches, all(part._is_table for part in parts))._after(*parts)
+        others = tuple(_require_dataset(other, "union") for other in others)
+        return Dataset(Union(), self, *others) if others else self
 
     def distinct(self, *columns: Columns) -> "Dataset":
         """The first of each set of records that are equal, or equal in these columns."""
-        if not columns and not self._is_table:
-            return self._shuffled(Distinct())
-        from unskew.api.tables import column_names
-        from unskew.operators.tables.shuffling import DistinctRows
-
-        names = (name for given in columns for name in column_names(given, "a column"))
-        return self._shuffled(DistinctRows(tuple(names)))
+        is_table = columns or self._node.is_table
+        return Dataset(tables.distinct_rows(columns) if is_table else Distinct(), self)
 
     def limit(self, n: int) -> "Dataset":
         """The first `n` records. Reading stops soon after there are enough."""
-        most = min(sys.maxsize, require_count(n, "limit", least=0))
-        return self._as(Limited(self._branches, most, self._is_table))
+        return Dataset(Limit(min(sys.maxsize, require_count(n, "limit", least=0))), self)
 
     def cache(self) -> "Dataset":
         """The first job that needs these records keeps them in scratch, for the engine's life."""
-        cached = self._as(Cached(self._branches, token := os.urandom(8).hex()))
-        cached._loop_variables = {
-            (own, caches | {token}): None for own, caches in self._loop_variables
-        }
-        return cached
+        return Dataset(Persist(os.urandom(8).hex()), self)
 
     def reduce_by_key(self, op: Callable[[Any, Any], Any]) -> "Dataset":
         """Folds each key's values, in input order, with an associative `op(a, b)`."""
         require_returning(op=op)
-        return self._shuffled(Fold(op))._calling(op)
+        return Dataset(ReduceByKey(functions=(op,)), self)
 
     def reduce_groups(
         self,
@@ -136,8 +146,7 @@ class Dataset:
             require_returning(order_by=order_by)
         if combine is not None and order_by is not None:
             raise ConfigError("order_by excludes combine, which would mix values before the sort")
-        reduced = self._shuffled(ReduceGroups(reduce, combine, merge, order_by))
-        return reduced._calling(reduce, *optional.values())
+        return Dataset(ReduceGroups(functions=(reduce, combine, merge, order_by)), self)
 
     def map_groups(
         self,
@@ -155,22 +164,17 @@ class Dataset:
         With a `merge`, `fn` may get any contiguous slice of a group, and `merge` gets the slices'
         results as one table. With `batches`, both get iterators of pieces.
         """
-        from unskew.api.tables import group_mapping
-
         functions = {"fn": fn} | ({} if merge is None else {"merge": merge})
         require_functions(**functions)
         given = tuple(functions.values())
-        mapped = self._shuffled(group_mapping(by, given, order_by, format, batches, schema))
-        return mapped._calling(*given)
+        return Dataset(tables.group_mapping(by, given, order_by, format, batches, schema), self)
 
     def aggregate(self, by: Columns, **named: tuple[str | None, str] | str) -> "Dataset":
         """As in `total=("value", "sum")`, with count, sum, min, max or mean. Nulls are skipped.
 
         `n="count"` counts rows, and `by=[]` is the whole table.
         """
-        from unskew.api.tables import aggregation
-
-        return self._shuffled(aggregation(by, named))
+        return Dataset(tables.aggregation(by, named), self)
 
     def sort(
         self, key: Callable[[Any], Any] | OrderColumns | None = None, *, descending: bool = False
@@ -183,13 +187,12 @@ class Dataset:
             )
         if callable(key):
             require_returning(key=key)
-        if callable(key) or (key is None and not self._is_table):
-            return self._as(Shuffled((self._branches,), Sort(key, bool(descending))))._calling(key)
-        from unskew.api.tables import orderings
-        from unskew.operators.tables.shuffling import SortRows
-
-        by = () if key is None else orderings(key, "key", bool(descending))
-        return self._shuffled(SortRows(by, bool(descending)))
+        elif key is not None or self._node.is_table:
+            return Dataset(tables.row_sorting(key, bool(descending)), self)
+        ordered = Dataset(Sort(bool(descending), functions=(key,)), self)
+        if self._node.is_table:  # whose rows were sorted as records
+            return Dataset(tables.ToTable(Sort.name, restores=True), ordered)
+        return ordered
 
     def join(
         self,
@@ -204,36 +207,27 @@ class Dataset:
         if not isinstance(how, str) or how not in KEPT_SIDES:
             raise ConfigError(f"how is {how!r:.80}; use one of {', '.join(map(repr, KEPT_SIDES))}")
         if on is not None:
-            from unskew.api.tables import table_join
-
-            return self._shuffled(table_join(on, how, suffix), other)
-        if self._is_table or other._is_table or suffix is not None:
+            return Dataset(tables.table_join(on, how, suffix), self, other)
+        if self._node.is_table or other._node.is_table or suffix is not None:
             raise ConfigError(
                 "a join of tables needs `on`: columns, or {'left name': 'right name'}"
             )
-        return self._shuffled(PairJoinSpec(how), other)
+        return Dataset(PairJoinSpec(how), self, other)
 
     @property
     def schema(self) -> "pa.Schema":
-        """The table's columns. If a function decides them, finding out runs the job."""
-        from unskew.api.tables import delivered_table, shown_schema
-
-        engine, destination = current_engine(), Destination("schema", "schema")
-        compilation = self._compiled(engine, check_options({}), destination)
-        if compilation.schema is not None:
-            return shown_schema(compilation.schema)
-        run = Run(engine._submit(compilation, None), compilation.program.options)
-        return delivered_table(run.wait()._job.records).schema
+        """The table's columns. If a function decides them, finding out runs the job, once."""
+        return schemas.schema_of(self._node, self._loop_variables)
 
     def explain(self, **options: Unpack[Options]) -> str:
-        """The steps of a job with these options, and which can split a hot key. Nothing is run."""
-        from unskew.api.outline import outline
-
-        return outline(self._branches, check_options(options))
+        """The stages of a job with these options, and which can split a hot key. Nothing is run."""
+        checked = check_options(options)
+        plan = optimized((PlanNode.of(AnyDestination(), self._node),), checked)
+        return plan_text(fuse_into_stages(plan), checked)
 
     def write_text(self, path: Path, *, wait: bool = True, **options: Unpack[Options]) -> Run:
         """Writes a folder of `part-*` files, a line for each record; a pair is `key<TAB>value`."""
-        return self._write(path, Destination("lines"), wait, options)
+        return self._write(path, WriteText(), wait, options)
 
     def write_csv(
         self,
@@ -247,12 +241,9 @@ class Dataset:
         **options: Unpack[Options],
     ) -> Run:
         """Each part has a header. `escape_formulas` keeps text from running in a spreadsheet."""
-        from unskew.formats.csv.outputs import CsvOutput
-
-        form = CsvOutput(delimiter, escape_formulas)
-        return self._write(
-            path, _table_files("write_csv", form, schema, partition_by), wait, options
-        )
+        form = csv.CsvOutput(delimiter, escape_formulas)
+        write = tables.table_write("write_csv", form, schema, partition_by)
+        return self._write(path, write, wait, options)
 
     def write_jsonl(
         self,
@@ -263,10 +254,8 @@ class Dataset:
         wait: bool = True,
         **options: Unpack[Options],
     ) -> Run:
-        from unskew.formats.jsonl.outputs import JsonlOutput
-
-        destination = _table_files("write_jsonl", JsonlOutput(), schema, partition_by)
-        return self._write(path, destination, wait, options)
+        write = tables.table_write("write_jsonl", jsonl.JsonlOutput(), schema, partition_by)
+        return self._write(path, write, wait, options)
 
     def write_parquet(
         self,
@@ -278,110 +267,52 @@ class Dataset:
         wait: bool = True,
         **options: Unpack[Options],
     ) -> Run:
-        from unskew.formats.parquet.outputs import ParquetOutput
-
-        destination = _table_files(
-            "write_parquet", ParquetOutput(compression), schema, partition_by
-        )
-        return self._write(path, destination, wait, options)
+        form = parquet.ParquetOutput(compression)
+        write = tables.table_write("write_parquet", form, schema, partition_by)
+        return self._write(path, write, wait, options)
 
     def collect(self, **options: Unpack[Options]) -> list[Any]:
-        if not self._is_table:
-            return self._start(Destination("records"), None, options).wait()._job.records
-        from unskew.api.tables import delivered_records
-
-        run = self._start(Destination("table", "to_arrow"), None, options)
-        return delivered_records(run.wait()._job.records)
+        if self._node.is_table:
+            return tables.delivered_records(self._collected(CollectTable(), options))
+        return self._collected(Collect(), options)
 
     def to_arrow(self, **options: Unpack[Options]) -> "pa.Table":
-        from unskew.api.tables import delivered_table
-
-        run = self._start(Destination("table", "to_arrow"), None, options)
-        return delivered_table(run.wait()._job.records)
+        return tables.delivered_table(self._collected(CollectTable(), options))
 
     def __repr__(self) -> str:
         return "<unskew.Dataset: lazy; run it with collect() or write_text()>"
 
+    def _action(self, destination: Destination, path: str | None, options: Options) -> Action:
+        return Action.of(PlanNode.of(destination, self._node), self._loop_variables, path, options)
+
+    def _collected(self, destination: Collect, options: Options) -> list[Any]:
+        action = self._action(destination, None, options)
+        require_inputs_written(action)
+        return start(action).wait()._job.records
+
     def _write(self, path: Path, destination: Destination, wait: bool, options: Options) -> Run:
         if not isinstance(path, str | os.PathLike):
             raise ConfigError(f"the output is {path!r}; give the path of a folder")
-        run = self._start(destination, os.fspath(path), options)
-        return run.wait() if wait else run
-
-    def _start(
-        self,
-        destination: Destination,
-        path: str | None,
-        options: Options,
-        deliver: Callable[[bytes], object] | None = None,
-    ) -> Run:
-        checked = check_options(options)
-        engine = options.get("engine") or current_engine()
-        if not isinstance(engine, Engine):
-            raise ConfigError(f"engine is {engine!r}; give an unskew.Engine")
-        engine._started()
-        compilation = self._compiled(engine, checked, destination)
-        return Run(engine._submit(compilation, path, deliver), checked)
-
-    def _compiled(
-        self, engine: Engine, options: JobOptions, destination: Destination
-    ) -> "Compilation":
-        stored = () if options.resume else list(engine._cached)
-        for variable, caches in self._loop_variables:
-            if caches.isdisjoint(stored):
-                variable.require_unchanged()
-        return engine._compile(self._branches, options, destination)
-
-    def _calling(self, *functions: object) -> "Dataset":
-        """Notes the functions of the step that has just made this data set."""
-        found = loop_variables(filter(callable, functions))
-        self._loop_variables.update({(variable, frozenset()): None for variable in found})
-        return self
-
-    def _after(self, *inputs: "Dataset") -> "Dataset":
-        for dataset in inputs:
-            self._loop_variables.update(dataset._loop_variables)
-        return self
-
-    def _each(
-        self, kind: Literal["map", "flat_map", "filter"], fn: Callable[..., Any]
-    ) -> "Dataset":
-        require_functions(fn=fn)
-        return self._then(RowOperation(kind, fn))._calling(fn)
-
-    def _whole(self, function: Callable[..., Any]) -> "Dataset":
-        """See `TaskRow`."""
-        return self._then(RowOperation("task", function))
-
-    def _then(self, row: "RowOperation | TableRow") -> "Dataset":
-        branches, gives_table = self._branches, not isinstance(row, RowOperation)
-        if any(len(branch.rows) >= _MOST_ROW_OPERATIONS for branch in branches):
-            raise ConfigError(
-                f"the data set is past the limit of {_MOST_ROW_OPERATIONS:,} row operations in a "
-                "row; let one function do several"
-            )
-        if len(branches) > 1 and (self._is_table or gives_table):
-            branches = (Branch(United(branches)),)
-        longer = tuple(Branch(origin, (*rows, row)) for origin, rows in branches)
-        return Dataset(longer, gives_table)._after(self)
-
-    def _shuffled(self, operation: ShuffleOperator | ShuffleSpec, *others: "Dataset") -> "Dataset":
-        origin = Shuffled(tuple(side._branches for side in (self, *others)), operation)
-        is_table = isinstance(operation, ShuffleSpec) and operation.gives_tables
-        return Dataset((Branch(origin),), is_table)._after(self, *others)
-
-    def _as(self, origin: Origin) -> "Dataset":
-        return Dataset((Branch(origin),), self._is_table)._after(self)
+        action = self._action(destination, os.fspath(path), options)
+        if (run := deferred(action, wait)) is not None:
+            return run
+        return start(action).wait() if wait else start(action)
 
 
-def _table_files(user: str, form: "TableOutput", schema: Any, partition_by: Any) -> Destination:
-    from unskew.api.tables import column_names, optional_schema
+def _row_operations(node: PlanNode, inputs: Sequence[Dataset]) -> int:
+    """The most that one task runs in a row, up to this node."""
+    before = max((source._row_operations for source in inputs), default=0)
+    if not isinstance(node.operator, MapOperator):
+        return 0 if node.operator.ends_stage or node.is_table else before
+    if before == _MOST_ROW_OPERATIONS:
+        raise ConfigError(
+            f"the data set is past the limit of {_MOST_ROW_OPERATIONS:,} row operations in a "
+            "row; let one function do several"
+        )
+    return before + 1
 
-    names = () if partition_by is None else column_names(partition_by, "partition_by")
-    return Destination("table files", user, form, optional_schema(schema), names)
 
-
-def _require_dataset(other: object, user: str) -> Dataset:
+def _require_dataset(other: object, method: str) -> Dataset:
     if not isinstance(other, Dataset):
-        raise ConfigError(f"{user} takes data sets, not a {type(other).__name__}")
+        raise ConfigError(f"{method} takes data sets, not a {type(other).__name__}")
     return other

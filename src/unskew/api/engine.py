@@ -24,18 +24,17 @@ from unskew.api.termination import add_cleanup, remove_cleanup
 from unskew.backends.base import Backend, Configuration
 from unskew.backends.embedded import open_backend
 from unskew.errors import ConfigError, Error
-from unskew.plan.logical import Branch
-from unskew.plan.options import JobOptions
+from unskew.lazy import LazyModule
 from unskew.reporting.terminal import printable
-from unskew.storage.locations import locate
-from unskew.storage.output import Output, open_output
+from unskew.storage.output import Output
 from unskew.worker import role
 
 if TYPE_CHECKING:
     from unskew.api.compiling import Compilation
     from unskew.driver.handle import Handle
-    from unskew.plan.program import Destination
-    from unskew.serving.client import Remote
+    from unskew.serving import client
+else:
+    client = LazyModule("unskew.serving.client")
 
 # The engines whose blocks this thread, or this asyncio task, is inside.
 _entered: ContextVar[tuple["Engine", ...]] = ContextVar("entered", default=())
@@ -70,10 +69,10 @@ class Engine:
             )
         require_working_folder()
         given = Settings(workers, memory, scheduler, heartbeat_timeout_s, checkpoint_s, scratch_dir)
-        self._place = check_place(address, given)
+        self._location = check_place(address, given)
         self._process = os.getpid()
         self._lock = threading.RLock()
-        self._backend: Backend | Remote | None = None
+        self._backend: Backend | client.Remote | None = None
         self._jobs: dict[Handle, Compilation] = {}
         self._failed_jobs: list[Handle] = []
         self._failures_lock = threading.Lock()
@@ -163,45 +162,32 @@ class Engine:
         with self._failures_lock:
             # An error that has been raised holds on to its caller's frames.
             unseen = [*self._failed_jobs, job]
-            self._failed_jobs = [own for own in unseen if own.error and not own.is_awaited]
+            self._failed_jobs = [other for other in unseen if other.error and not other.is_awaited]
         classes = self._jobs.pop(job).classes
         for token in job.cached:
-            # Two jobs may have raced to store it.
             self._cached[token] = self._cached.get(token, {}) | classes
 
-    def _started(self) -> "Backend | Remote":
+    def _started(self) -> "Backend | client.Remote":
         with self._lock:
             if self._is_closed or os.getpid() != self._process:
                 raise ConfigError("this engine is closed, or another process's; make a new one")
             if self._backend is None:
-                self._backend = _open_backend(self._place)
+                self._backend = _open_backend(self._location)
                 atexit.register(self._close_at_exit)
                 if isinstance(self._backend, Backend):
                     self._on_termination = partial(self._abandon, self._backend)
                     add_cleanup(self._on_termination)
             return self._backend
 
-    def _compile(
-        self, branches: Sequence[Branch], options: JobOptions, destination: "Destination"
-    ) -> "Compilation":
-        require_working_folder()
-        # Imported only now, so that it loads while the workers start.
-        from unskew.api.compiling import Compilation
-
-        return Compilation(branches, options, destination, dict(self._cached))
-
     def _submit(
         self,
         compilation: "Compilation",
-        path: str | None,
+        outputs: Sequence[Output],
         deliver: Callable[[bytes], object] | None = None,
     ) -> "Handle":
-        program = compilation.program
-        inputs = [file.path for file in program.input_files]
-        output = None if path is None else _output(path, program.options, inputs)
         with self._lock:
-            job = self._started().new_job(program, output)
-            if output is not None and output.store is not None:
+            job = self._started().new_job(compilation.plan, outputs)
+            if any(output.store is not None for output in outputs):
                 # pyarrow shuts S3 down at exit, and the last to register is the first to run.
                 atexit.unregister(self._close_at_exit)
                 atexit.register(self._close_at_exit)
@@ -217,22 +203,10 @@ class Engine:
         return is_sound and not self._is_closed and self._process == os.getpid()
 
 
-def _output(path: str, options: JobOptions, inputs: Sequence[str]) -> Output:
-    store, name = locate(path)
-    if store is not None and options.resume:
-        raise ConfigError(
-            f"resume cannot keep its journal beside {name!r}, which is on an object store; "
-            "write to a folder, or leave `resume` out"
-        )
-    return open_output(path, options.overwrite, inputs)
-
-
-def _open_backend(place: Configuration | str) -> "Backend | Remote":
-    if isinstance(place, Configuration):
-        return open_backend(place)
-    from unskew.serving.client import Remote
-
-    return Remote(place)
+def _open_backend(location: Configuration | str) -> "Backend | client.Remote":
+    if isinstance(location, Configuration):
+        return open_backend(location)
+    return client.Remote(location)
 
 
 def current_engine() -> Engine:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from unskew.errors import ConfigError
-from unskew.operators.rows import is_callable_class
+from unskew.operators.user_objects import is_callable_class
 from unskew.shuffle.lazy_results import ASYNC_REMEDY
 
 

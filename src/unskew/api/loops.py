@@ -31,23 +31,36 @@ _UNSET = object()
 
 
 @dataclass(eq=False)
-class LoopVariable:
+class ReadVariable:
+    """A variable that a function reads, with the value that it had at some moment."""
+
     name: str
     holder: Holder
-    value: object  # when the step was added
+    value: object
     function: str
-    # Otherwise a change may come from the same pass of the loop, as that of a setting does.
-    changes_with_the_loop: bool
 
-    def require_unchanged(self) -> None:
+    def require_same_as_at(self, moment: str) -> None:
         now = _value_in(self.holder, self.name)
-        if self.changes_with_the_loop and not _is_same(now, self.value):
+        if not _is_same(now, self.value):
             raise ConfigError(
-                f"the function {self.function!r} was added in a loop when `{self.name}` was "
+                f"the function {self.function!r} {moment} when `{self.name}` was "
                 f"{self.value!r:.60}, but would see its present value, {now!r:.60}; give each step "
                 f"its own value, as in `lambda x, {self.name}={self.name}: ...`"
             )
 
+
+@dataclass(eq=False)
+class LoopVariable(ReadVariable):
+    # Otherwise a change may come from the same pass of the loop, as that of a setting does.
+    changes_with_the_loop: bool
+
+    def require_unchanged(self) -> None:
+        if self.changes_with_the_loop:
+            self.require_same_as_at("was added in a loop")
+
+
+# Each with the tokens of the caches that follow its step, any of which spares it from running.
+LoopVariables = dict[tuple[LoopVariable, frozenset[str]], None]
 
 # By the place in the code that added the step.
 _latest: WeakValueDictionary[tuple[object, ...], LoopVariable] = WeakValueDictionary()
@@ -67,6 +80,15 @@ def loop_variables(functions: Iterable[object]) -> list[LoopVariable]:
                 place = id(frame.f_code), frame.f_lasti, id(holder), name
                 found.append(_following(place, variable))
     return found
+
+
+def read_variables(functions: Iterable[object]) -> list[ReadVariable]:
+    """All that these functions read and that have a value now."""
+    return [
+        ReadVariable(name, holder, value, function)
+        for function, holder, name in _variables(functions)
+        if (value := _value_in(holder, name)) is not _UNSET
+    ]
 
 
 def _following(place: tuple[object, ...], variable: LoopVariable) -> LoopVariable:

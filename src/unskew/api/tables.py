@@ -4,23 +4,27 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
-import cloudpickle
 import pyarrow as pa
 
 from unskew.columns.exports import exported_schema, with_dictionaries
 from unskew.columns.values import is_from_pandas
 from unskew.errors import ConfigError
-from unskew.formats.arrow.schemas import conformed, find_column
-from unskew.operators.tables import labels
-from unskew.operators.tables.aggregating import FUNCTIONS, Aggregate, Aggregation
-from unskew.operators.tables.cells import is_of
+from unskew.formats.arrow.outputs import TableOutput
+from unskew.formats.arrow.schemas import conformed
+from unskew.operators.aggregate import FUNCTIONS, Aggregate, Aggregation
+from unskew.operators.conversions import ToTable as ToTable
+from unskew.operators.conversions import records_of
+from unskew.operators.distinct.tables import DistinctRows
+from unskew.operators.filter_rows import FilterRows as FilterRows
+from unskew.operators.join.tables import JoinTables
+from unskew.operators.map_batches import MapBatches
+from unskew.operators.map_groups import MapGroups
+from unskew.operators.select import Select
+from unskew.operators.sort.tables import SortRows
+from unskew.operators.tables.base import Ordering
 from unskew.operators.tables.declared import as_schema
-from unskew.operators.tables.frames import column_of, copy_of, plain_columns, table_from, table_of
-from unskew.operators.tables.grouping import MapGroups
-from unskew.operators.tables.joins import JoinTables
 from unskew.operators.tables.objects import with_portable_objects
-from unskew.operators.tables.rows import MapBatches, Select, records_of
-from unskew.operators.tables.steps import Ordering
+from unskew.operators.writes import WriteDeclaredTable, WriteTable
 from unskew.planning.plans import require_count
 from unskew.shuffle.tables.spools import block_table
 
@@ -72,21 +76,6 @@ def _format(given: Any) -> str:
     return str(given)
 
 
-def own_table(given: Any, objects: Any) -> pa.Table:
-    if not is_of(given, "pandas", "DataFrame"):
-        if (table := table_of(given)) is None:
-            kind = type(given).__name__
-            raise ConfigError(f"from_arrow needs a table, a frame or an Arrow stream, not a {kind}")
-        return table_from(plain_columns(table)) if table.num_columns else table
-    columns = labels.of_frame(given).all_columns()
-    for name in column_names(objects, "objects"):
-        values = columns[name := find_column(name, list(columns), "`objects`")]
-        if not all(isinstance(value, bytes) for value in values.dropna()):
-            pairs = zip(values, values.isna(), strict=True)
-            columns[name] = [None if is_null else cloudpickle.dumps(own) for own, is_null in pairs]
-    return table_from(column_of(copy_of(own), name, None, True) for name, own in columns.items())
-
-
 def selection(columns: Sequence[Any], renamed: Mapping[str, Any]) -> Select:
     kept = [(name, None) for given in columns for name in column_names(given, "a column")]
     for new, old in renamed.items():
@@ -129,6 +118,23 @@ def aggregation(by: Any, named: Mapping[str, Any]) -> Aggregate:
     if not keys and not aggregations:
         raise ConfigError("aggregate needs a column to group by, or something to work out")
     return Aggregate(keys, tuple(aggregations))
+
+
+def distinct_rows(columns: Sequence[Any]) -> DistinctRows:
+    return DistinctRows(
+        tuple(name for given in columns for name in column_names(given, "a column"))
+    )
+
+
+def row_sorting(key: Any, reverses: bool) -> SortRows:
+    return SortRows(() if key is None else orderings(key, "key", reverses), reverses)
+
+
+def table_write(writer: str, form: TableOutput, schema: Any, partition_by: Any) -> WriteTable:
+    names = () if partition_by is None else column_names(partition_by, "partition_by")
+    if schema is None:
+        return WriteTable(writer, form, names)
+    return WriteDeclaredTable(writer, form, names, as_schema(schema))
 
 
 def table_join(on: Any, how: str, suffix: Any) -> JoinTables:

@@ -1,16 +1,24 @@
 """Tables from CSV and JSON Lines."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from unskew.api.dataset import Dataset, Path
-from unskew.api.readers import table_dataset, text_format, with_objects
+from unskew.api.readers import patterns_of, text_format
+from unskew.api.table_readers import with_objects
 from unskew.errors import ConfigError
+from unskew.formats.csv.inputs import open_csv
+from unskew.formats.delimited.conversion import checked_types, is_convertible
+from unskew.formats.delimited.inputs import DelimitedInput
+from unskew.formats.jsonl.inputs import open_jsonl, require_readable
+from unskew.operators.reads import ReadTable
+from unskew.operators.tables.base import open_schema
 from unskew.storage.input_files import InputFile
 
-if TYPE_CHECKING:
-    from unskew.formats.delimited.inputs import DelimitedInput
+_Opener = Callable[[list[InputFile]], DelimitedInput]
 
 
 def read_csv(
@@ -42,8 +50,6 @@ def read_csv(
     `date_format` is one or more formats of `strptime`. A row with too few or too many fields is
     an error, unless `ragged` is "pad" or "skip". `include_path` adds the column `path`.
     """
-    from unskew.formats.csv.inputs import open_csv
-
     escape = None if escape == quote else escape  # a doubled quote is always understood
     _check_marks(delimiter=delimiter, quote=quote, escape=escape, comment=comment)
     if escape is not None and quote is None:
@@ -70,7 +76,7 @@ def read_csv(
         include_path=include_path,
         **_decoding(encoding, errors),
     )
-    return table_dataset(paths, partial(_opened, opener))
+    return _table(paths, "read_csv", opener)
 
 
 def read_jsonl(
@@ -88,23 +94,22 @@ def read_jsonl(
     As `str`, a number, a list or an object is its JSON text. `include_path` adds the column `path`.
     `objects` names columns to unpickle, which is safe only in files that you trust.
     """
-    from unskew.formats.delimited.conversion import checked_types
-    from unskew.formats.jsonl.inputs import open_jsonl, require_readable
-
     checked = checked_types(types)
     for kind in checked.values() if isinstance(checked, Mapping) else [checked]:
         require_readable(kind)
     decoding = _decoding(encoding, errors)
     opener = partial(open_jsonl, types=checked, include_path=include_path, **decoding)
-    return with_objects(table_dataset(paths, partial(_opened, opener)), objects)
+    return with_objects(_table(paths, "read_jsonl", opener), objects)
 
 
-def _opened(
-    opener: "Callable[[list[InputFile]], DelimitedInput]", files: list[InputFile]
-) -> "DelimitedInput":
+def _table(paths: Path | Iterable[Path], reader: str, opener: _Opener) -> Dataset:
+    return Dataset(
+        ReadTable(patterns_of(paths), reader, partial(_opened, opener), is_columnar=False)
+    )
+
+
+def _opened(opener: _Opener, files: list[InputFile]) -> DelimitedInput:
     """Blank files have any column that a later step names."""
-    from unskew.operators.tables.steps import open_schema
-
     source = opener(files)
     return source._replace(schema=open_schema(source.schema)) if source.is_blank else source
 
@@ -129,8 +134,6 @@ def _check_marks(**marks: str | None) -> None:
 
 
 def _flat_types(types: Any) -> Any:
-    from unskew.formats.delimited.conversion import checked_types, is_convertible
-
     checked = checked_types(types)
     for kind in checked.values() if isinstance(checked, Mapping) else [checked]:
         if not is_convertible(kind):
@@ -154,9 +157,6 @@ def _column_names(given: Any) -> tuple[str, ...]:
 
 
 def _date_formats(given: Any) -> tuple[str, ...]:
-    import re
-    from datetime import UTC, datetime
-
     formats = _strings("date_format", given)
     for form in formats:
         try:

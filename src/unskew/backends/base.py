@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from unskew.caller.environment import JobEnvironment
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from unskew.driver.caches import Cache
     from unskew.driver.coordinator import AnyNodes
     from unskew.driver.job import Job
-    from unskew.plan.program import Program
+    from unskew.plan.job_plan import JobPlan
     from unskew.storage.output import Output
 
 _LEAST_WORKER_MEMORY = 128 << 10
@@ -86,11 +87,11 @@ class Backend:
         return self.coordinator.breakdown is None and os.path.isdir(self.scratch)
 
     def new_job(
-        self, program: "Program", output: "Output | None", cache: "Cache | None" = None
+        self, plan: "JobPlan", outputs: "Sequence[Output]", cache: "Cache | None" = None
     ) -> "Job":
         from unskew.driver.job import Job
 
-        return Job(self, program, output, cache or self._cache)
+        return Job(self, plan, outputs, cache or self._cache)
 
     def new_cache(self) -> "Cache":
         from unskew.driver.caches import Cache

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from unskew.api.actions import start
 from unskew.api.engine import Engine
 from unskew.cli.flags import ENGINE_FLAGS, ENGINE_PARAMETERS, SHARED, with_parameters
 from unskew.errors import ConfigError, Error, InputError, OutputError, StorageError
+from unskew.operators.writes import CollectBlocks
 from unskew.reporting.terminal import printable
 
 if TYPE_CHECKING:
@@ -50,7 +52,8 @@ def _start(
     # Bars would be drawn over the records.
     shares_terminal = output is None and sys.stdout.isatty()
     options["progress"] = flags["progress"] and not flags["quiet"] and not shares_terminal
-    return job.dataset._start(job.destination, output, options, deliver)
+    destination = CollectBlocks() if output is None else job.write
+    return start(job.dataset._action(destination, output, options), deliver)
 
 
 def _engine(flags: dict[str, Any]) -> Engine:

@@ -1,62 +1,91 @@
-"""The records of `cache`, which lie in scratch for as long as their owner's `Engine` is open."""
+"""The records of `cache`, which lie in scratch for as long as their owner's `Engine` is open.
+
+A job claims the caches that it must fill before it starts, all at once. So jobs that need the same
+cache wait for one fill of it, and none waits while it holds a claim.
+"""
 
 import threading
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
 
 from unskew.driver.files import ScratchFiles
-from unskew.shuffle.spools import Spool
+from unskew.driver.spooling import StoredRecords
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-
-class StoredRecords(NamedTuple):
-    spools: list[Spool]
-    schema: "pa.Schema | None"  # if they hold a table
+# A signal handler may cancel a job, and cannot take the lock to wake it.
+_CANCEL_CHECK_S = 0.05
 
 
 class Cache:
     def __init__(self, folder: str, files: ScratchFiles) -> None:
-        self.folder, self.files, self._lock = folder, files, threading.Lock()
+        self.folder, self.files = folder, files
+        self.changed = threading.Condition()
+        # Both by token.
         self.stored: dict[str, StoredRecords] = {}
-        self._is_dropped = False
-
-    def keep(self, token: str, stored: StoredRecords) -> bool:
-        """Unless another job has stored the same meanwhile."""
-        with self._lock:
-            return not self._is_dropped and self.stored.setdefault(token, stored) is stored
+        self.claimed: set[str] = set()
+        self.is_dropped = False
 
     def drop(self) -> None:
-        with self._lock:
-            self._is_dropped = True
+        with self.changed:
+            self.is_dropped = True
             self.stored.clear()
         self.files.remove(self.folder)
 
 
 class CacheUse:
-    """One job's view of a cache. What it adds counts only if it succeeds: it may yet start over."""
+    """One job's view of a cache. A private one neither reads the cache nor adds to it."""
 
     def __init__(self, cache: Cache, job: int, is_private: bool) -> None:
         self._cache, self._job, self._is_private = cache, job, is_private
-        self._before = {} if is_private else dict(cache.stored)
+        # What the job need not make. It stays the same if the job runs its stages anew.
+        self.stored: dict[str, StoredRecords] = {}
+        self._claims: set[str] = set()
+        self._filled: dict[str, StoredRecords] = {}
         self._folders: dict[str, str] = {}
-        self.rewind()
+        self._published: set[str] = set()
 
-    def rewind(self) -> None:
-        self.stored = dict(self._before)
+    @property
+    def known_tokens(self) -> set[str]:
+        """Those that the cache is known to have."""
+        return self._published.union(self.stored)
+
+    def claim(self, missing: Callable[[], set[str]], check_cancel: Callable[[], None]) -> None:
+        """`missing` gives the tokens that the job must fill, given what is `stored`."""
+        if self._is_private:
+            return
+        with self._cache.changed:
+            while True:
+                self.stored = dict(self._cache.stored)
+                if (tokens := missing()).isdisjoint(self._cache.claimed):
+                    break
+                self._cache.changed.wait(_CANCEL_CHECK_S)
+                check_cancel()
+            self._cache.claimed |= tokens
+            self._claims = tokens
 
     def folder_for(self, token: str) -> str:
         return self._folders.setdefault(token, f"{self._cache.folder}/{self._job}-{token}")
 
-    def commit(self) -> set[str]:
-        """Returns the tokens that the cache now has."""
-        if self._is_private:
-            return set()
-        for token in self.stored.keys() - self._before.keys():
-            if self._cache.keep(token, self.stored[token]):
-                del self._folders[token]
-        return set(self.stored)
+    def add(self, token: str, stored: StoredRecords, is_final: bool) -> None:
+        """Records that passed through an object that is yet to be closed are not final."""
+        self._filled[token] = stored
+        if is_final:
+            self._publish(token)
 
-    def clean_up(self) -> None:
-        for folder in self._folders.values():
-            self._cache.files.remove(folder)
+    def commit(self) -> None:
+        """The job has succeeded."""
+        for token in self._filled:
+            self._publish(token)
+
+    def close(self) -> None:
+        with self._cache.changed:
+            self._cache.claimed -= self._claims
+            self._cache.changed.notify_all()
+        for token, folder in self._folders.items():
+            if token not in self._published or self._cache.is_dropped:
+                self._cache.files.remove(folder)
+
+    def _publish(self, token: str) -> None:
+        with self._cache.changed:
+            if token in self._claims and not self._cache.is_dropped:
+                self._cache.stored[token] = self._filled[token]
+                self._published.add(token)
+                self._cache.changed.notify_all()

@@ -2,7 +2,7 @@
 
 Each such task names its holder, which stands for the job's objects in one process, and so does
 each closing at the job's end. A holder that is not heard from has died, however that came about.
-The job then walks its plan again, and runs that holder's tasks once more.
+The job then runs its stages again, and runs that holder's tasks once more.
 """
 
 import math
@@ -14,25 +14,30 @@ from unskew.node.protocol import Done
 from unskew.scheduling.scheduler import MOST_LOSSES
 from unskew.worker.scratch_files import spills_of, spools_of
 from unskew.worker.sinks import Spooled
-from unskew.worker.tasks import TaskResult
+from unskew.worker.tasks import Closed, TaskResult, WorkResult
 
 
 def holder_of(done: Done) -> str | None:
     return done.result.holder if isinstance(done.result, TaskResult) else None
 
 
-def feeds_the_same(first: TaskResult, second: TaskResult) -> bool:
+def feeds_the_same(first: WorkResult, second: WorkResult) -> bool:
     """Whether later phases would read the same from these two runs of a task."""
 
-    def fed(outcome: TaskResult) -> object:
-        written = outcome.written
+    def fed(result: WorkResult) -> object:
+        written = result.written if isinstance(result, TaskResult) else None
         return (
-            [spill.digest for spill in spills_of(outcome)],
-            [spool.digest for spool in spools_of(outcome)],
+            [spill.digest for spill in spills_of(result)],
+            [spool.digest for spool in spools_of(result)],
             (written.schemas, written.failure is None) if isinstance(written, Spooled) else None,
         )
 
     return fed(first) == fed(second)
+
+
+def _closed(done: Done) -> Closed:
+    assert isinstance(done.result, Closed)
+    return done.result
 
 
 class Closings:
@@ -46,13 +51,15 @@ class Closings:
         return holder in self._counters
 
     def add(self, closings: Sequence[Done]) -> None:
-        closed = {done.result.holder: done.counters for done in closings if not done.result.failure}
+        closed = {
+            _closed(done).holder: done.counters for done in closings if not _closed(done).failure
+        }
         self._counters.update(closed)
         self._latest = set(closed)
 
     def judge(self, closings: Sequence[Done], lost_tasks: int) -> None:
         """Raises if the job should fail, instead of ending or running the lost tasks again."""
-        if failures := [done.result.failure for done in closings if done.result.failure]:
+        if failures := [failure for done in closings if (failure := _closed(done).failure)]:
             self._retries_left -= 1
             if self._retries_left < 0 or not lost_tasks or not failures[0].is_retryable:
                 raise failures[0].error()

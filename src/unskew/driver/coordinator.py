@@ -74,7 +74,6 @@ class Coordinator:
         self._launches: dict[int, events.Launch] = {}  # by attempt
         self._beats: dict[int, AttemptStatus] = {}
         self._now_s, self._clock_s = 0.0, time.monotonic()
-        self._last_attempt = 0
         self._stopping = False
         self.breakdown: Error | None = None
         self._thread = threading.Thread(target=self._serve, name="unskew", daemon=True)
@@ -87,12 +86,12 @@ class Coordinator:
                 events.JobStarted(job=channel.job_spec.job, retries=retries, backups=backups)
             )
 
-        channel.last_attempt = self._last_attempt
         channel.ended.clear()
         self._request(start)
 
-    def submit(self, channel: Channel, submissions: Sequence[Submission]) -> list[int]:
-        tasks = tuple(own.task(next(self._task_ids), channel.job_spec.job) for own in submissions)
+    def submit(self, channel: Channel, phase: int, submissions: Sequence[Submission]) -> list[int]:
+        job = channel.job_spec.job
+        tasks = tuple(each.task(next(self._task_ids), job, phase) for each in submissions)
         channel.works.update(
             (task.id, submission.work) for task, submission in zip(tasks, submissions, strict=True)
         )
@@ -151,7 +150,7 @@ class Coordinator:
         self._launches.clear()
         self._node.wake()
         for channel in self._channels.values():
-            channel.inbox.put(self.breakdown)
+            channel.fail(self.breakdown)
 
     def _tick(self, elapsed_s: float) -> None:
         self._relay_heartbeats()
@@ -198,7 +197,7 @@ class Coordinator:
             self._handle(events.NodeLost(node=message.node), Died(attempt=0, cause=message.cause))
         elif isinstance(message, Error):
             for channel in self._channels.values():
-                channel.inbox.put(message)
+                channel.fail(message)
         else:
             self._hear(message)
 
@@ -211,7 +210,9 @@ class Coordinator:
         elif isinstance(message, Lacking):
             self._handle(events.AttemptBlocked(attempt=launch.attempt), message)
         elif isinstance(message, Announcement):
-            self._channels[launch.task.job].inbox.put(Announced(launch.task.id, message.news))
+            self._channels[launch.task.job].tell(
+                launch.task, Announced(task=launch.task.id, news=message.news)
+            )
         elif isinstance(message, CutAnswer):
             self._refresh(launch.attempt)
             self._handle(self._cut_event(message), message)
@@ -247,7 +248,7 @@ class Coordinator:
     def _handle(self, event: events.Event, cause: Cause | None = None) -> None:
         if self.breakdown is not None:
             for channel in self._channels.values():
-                channel.inbox.put(self.breakdown)
+                channel.fail(self.breakdown)
             return
         for command in self._scheduler.handle(event, self._now_s):
             match command:
@@ -285,14 +286,14 @@ class Coordinator:
         channel.works[command.tail.id] = whole._replace(source=cause.halves.tail)
         channel.incidents[command.reason] += 1
         channel.recorder.divide(cause.attempt, command)
-        channel.inbox.put(Divided(command.head, command.tail))
+        channel.tell(command.head, Divided(head=command.head, tail=command.tail))
 
     def _launch(self, launch: events.Launch) -> None:
         job = launch.task.job
         channel = self._channels[job]
         self._launches[launch.attempt] = launch
         channel.incidents["backups"] += launch.is_backup
-        channel.last_attempt = self._last_attempt = launch.attempt
+        channel.phase_of_attempt[launch.attempt] = launch.task.phase
         work = channel.works[launch.task.id]
         channel.recorder.launch(launch, isinstance(work, Replay))
         sink = work.sink if isinstance(work, Pipeline) else None
@@ -328,15 +329,24 @@ class Coordinator:
                 channel.homes_of_classes = self._node.homes_of_classes(command.task.job)
             if len(self._launches) <= pacing.FEW_ATTEMPTS:
                 channel.standing = self._scheduler.standing(command.task.job)
-            measures = command.work, command.busy_s, channel.works.pop(task)
-            channel.inbox.put(Committed(task, command.worker, cause, *measures))
+            committed = Committed(
+                task=task,
+                worker=command.worker,
+                done=cause,
+                work=command.work,
+                busy_s=command.busy_s,
+                ran=channel.works.pop(task),
+            )
+            channel.tell(command.task, committed)
         elif isinstance(cause, Lacking):
-            channel.inbox.put(Blocked(task, channel.works.pop(task), cause.lost))
+            channel.tell(
+                command.task, Blocked(task=task, work=channel.works.pop(task), lost=cause.lost)
+            )
         elif isinstance(cause, Failed):
-            channel.inbox.put(cause.failure.error())
+            channel.fail(cause.failure.error())
         else:
             assert isinstance(cause, Died)
-            channel.inbox.put(
+            channel.fail(
                 WorkerError(
                     f"{MOST_LOSSES} workers in a row died on "
                     f"{cause.location or channel.works[task]}; the last one {cause.cause}"

@@ -1,4 +1,4 @@
-"""What a job's thread does to scratch files, on one machine. `cluster.files` does it on many."""
+"""What a job's thread does to scratch files, on one machine. Ray's back end does it on many."""
 
 import os
 import shutil
@@ -26,7 +26,7 @@ class ScratchFiles:
     def cluster_view(self) -> ClusterView:
         return self._cluster_view
 
-    def require_visible(self, inputs: Sequence[InputFile], staging: str | None) -> None:
+    def require_visible(self, inputs: Sequence[InputFile], stagings: Sequence[str]) -> None:
         pass
 
     def release(self, folder: str) -> None:

@@ -2,30 +2,31 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
 from unskew.driver.job_payload import JobPayload
-from unskew.plan.program import Destination
+from unskew.operators.writes import CollectBlocks, CollectTable
+from unskew.plan.job_plan import JobPlan
 from unskew.reporting.progress import PhaseProgress
 from unskew.reporting.report import Report
 from unskew.shuffle.values import unpack
 
 
 class Handle:
-    def __init__(self, destination: Destination) -> None:
+    def __init__(self, plan: JobPlan) -> None:
         records: list[Any] = []
         self.records = records
         # Takes each block of a job's records, if it has no output. A table's are kept as blocks.
         self.deliver: Callable[[bytes], object] = lambda block: records.extend(unpack(block))
-        if destination.kind != "records":
+        if isinstance(plan.graph.ends[0].operator, CollectBlocks | CollectTable):
             self.deliver = records.append
         # Takes what the caller should be told though the job goes on.
         self.notify: Callable[[str], object] = partial(logging.getLogger("unskew").warning, "%s")
         # The tokens of the caches that the engine is now known to have.
         self.cached: set[str] = set()
-        self.report: Report | None = None
+        self.reports: Sequence[Report] = ()  # for each end of its plan, once it has succeeded
         self.error: BaseException | None = None
         self.is_awaited = False
         self.finished = threading.Event()

@@ -4,31 +4,42 @@ import contextlib
 import os
 import shutil
 import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Protocol
 
 from unskew.caller.environment import JobEnvironment
 from unskew.driver.caches import Cache, CacheUse
 from unskew.driver.channel import Channel
 from unskew.driver.coordinator import Coordinator
-from unskew.driver.execution import Execution
 from unskew.driver.files import ScratchFiles
+from unskew.driver.graph_runner import GraphRunner
 from unskew.driver.handle import Handle
+from unskew.driver.history import JobHistory
 from unskew.driver.job_payload import JobPayload, unload
-from unskew.driver.outputs import OUTPUTS, Delivery, Publication, delivery, stored_report
-from unskew.driver.phases import Phases
+from unskew.driver.job_report import JobReports
+from unskew.driver.outputs import Delivery
 from unskew.driver.recovery import StartOver
 from unskew.driver.resume.journal import Journal, discard_journal, opened_journal
-from unskew.driver.walking import Walk
-from unskew.errors import Cancelled, Error, WorkerError, depth_errors, storage_errors
-from unskew.node.scratch import note_output
-from unskew.plan.program import Program
+from unskew.driver.resume.runner import ResumableTaskRunner
+from unskew.driver.stage_runner import JobResources, StageResult, StageRunner, reads_inputs
+from unskew.driver.staging import Publication, StagedOutput, staged
+from unskew.driver.task_inputs import NodeOutput
+from unskew.driver.task_runner import TaskRunner
+from unskew.errors import Cancelled, ConfigError, Error, WorkerError, storage_errors
+from unskew.operators.materialize import Persist
+from unskew.plan.job_plan import JobPlan
+from unskew.plan.nodes import PlanNode
+from unskew.plan.stages import Stage
 from unskew.reporting.progress import PhaseProgress
-from unskew.reporting.report import Report
 from unskew.storage.output import Output
 from unskew.worker.job_spec import JobSpec
 
 # For files that are lost with their copies.
 _MOST_NEW_STARTS = 4
+# More stages at once keep more workers busy, but hold more scratch.
+_LEAST_STAGES_AT_ONCE, _MOST_STAGES_AT_ONCE = 4, 32
 
 
 class Cluster(Protocol):
@@ -40,167 +51,205 @@ class Cluster(Protocol):
     worker_memory: int
 
     def next_job_id(self) -> int: ...
-    def prepared(self, setting: JobEnvironment) -> JobEnvironment: ...
+    def prepared(self, environment: JobEnvironment) -> JobEnvironment: ...
 
 
 class Job(Handle):
-    """Writes its records to `output`, or without one delivers them."""
+    """It has an output for each end of its plan, or none if it delivers its records."""
 
     def __init__(
-        self, engine: Cluster, program: Program, output: Output | None, cache: Cache
+        self, cluster: Cluster, plan: JobPlan, outputs: Sequence[Output], cache: Cache
     ) -> None:
-        super().__init__(program.destination)
-        self._engine, self._program, self._output = engine, program, output
-        self.id, self.started_s = engine.next_job_id(), time.monotonic()
+        super().__init__(plan)
+        self._cluster, self._plan, self._outputs = cluster, plan, outputs
+        self.id, self.started_s = cluster.next_job_id(), time.monotonic()
         self.channel = Channel()
-        self._cache = CacheUse(cache, self.id, is_private=program.options.resume)
+        self._cache = CacheUse(cache, self.id, is_private=plan.options.resume)
         self._journal: Journal | None = None
-        self._phases = Phases(
-            engine.coordinator, self.channel, engine.files, program.options.retries
+        self._history = JobHistory(
+            plan.graph, cluster.coordinator, self.channel, cluster.files, plan.options.retries
         )
         self._interruption: Error | None = None
-        self._new_starts: list[StartOver] = []
-        self._staging: str | None = None
-        self._folder = os.path.join(engine.scratch, f"job-{self.id}")
+        self._new_starts = 0
+        self._differing_phases: set[tuple[int, int]] = set()
+        self._folder = os.path.join(cluster.scratch, f"job-{self.id}")
 
     def cancel(self) -> None:
         self.interrupt(Cancelled("the job was cancelled"))
 
     def interrupt(self, error: Error) -> None:
         self._interruption = self._interruption or error
-        self.channel.inbox.put(self._interruption)
+        self.channel.fail(self._interruption)
 
     def progress(self) -> list[PhaseProgress]:
-        return self._phases.progress()
+        return self._history.progress()
 
     def _load(self, payload: JobPayload) -> None:
         try:
             with storage_errors(self._folder):
                 os.mkdir(self._folder)
-            self._items, self._callers_setting = unload(payload, self._folder)
-            setting = self._engine.prepared(self._callers_setting)
+            self._data, self._callers_environment = unload(payload, self._folder)
+            environment = self._cluster.prepared(self._callers_environment)
         except BaseException:
             shutil.rmtree(self._folder, ignore_errors=True)
             raise
-        memory, program = self._engine.worker_memory, self._program
         self.channel.job_spec = JobSpec(
             job=self.id,
-            memory=memory,
-            needs_closing=program.needs_closing,
-            environment=setting,
-            resumes=program.options.resume,
+            memory=self._cluster.worker_memory,
+            needs_closing=self._plan.needs_closing,
+            environment=environment,
+            resumes=self._plan.options.resume,
         )
 
     def _run(self) -> None:
-        files = self._engine.files
+        files = self._cluster.files
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
             # Staged in this thread, where no signal can come between a folder and its removal.
-            is_local = self._output is not None and self._output.store is None
-            if self._output is not None:
-                if is_local:
-                    note = note_output(self._engine.scratch, self.id, self._output.path)
-                    cleanup.callback(_remove_note, note)
-                self._staging = cleanup.enter_context(self._output.staged())
-                if (identity := self._program.identity) is not None:
-                    self._journal = cleanup.enter_context(
-                        opened_journal(
-                            self._output.path, identity, self._callers_setting, self.notify
-                        )
-                    )
-                    self._phases.on_reads = self._journal.add_reads
-            cleanup.callback(self._cache.clean_up)
+            outputs = [
+                cleanup.enter_context(staged(output, self._cluster.scratch, f"{self.id}-{number}"))
+                for number, output in enumerate(self._outputs)
+            ]
+            if self._plan.identity is not None:
+                self._journal = cleanup.enter_context(self._opened_journal(outputs))
+                self._history.on_reads = self._journal.add_reads
+            cleanup.callback(self._close_cache)
             cleanup.callback(files.remove, self._folder)
-            files.require_visible(self._program.input_files, self._staging if is_local else None)
-            while not self._tried():
-                self._cache.rewind()
+            stagings = [output.local_staging for output in outputs if output.local_staging]
+            files.require_visible(self._plan.input_files, stagings)
+            self._cache.claim(self._missing_caches, self._stop_if_interrupted)
+            by_end = dict(zip(self._plan.graph.ends, outputs, strict=False))
+            while not self._tried(JobResources(data=self._data, cache=self._cache, outputs=by_end)):
+                self.channel.error = None  # of a task that no stage waits for any more
                 if self._journal is not None:
                     self._journal.rewind()
-            if self._output is not None and is_local and self._journal is None:
-                discard_journal(self._output.path)
+            for output in self._outputs[self._journal is not None :]:
+                if output.store is None:
+                    discard_journal(output.path)
 
-    def _tried(self) -> bool:
-        """False if the plan must be walked again, because something was lost."""
-        coordinator, options = self._engine.coordinator, self._program.options
+    def _opened_journal(
+        self, outputs: Sequence[StagedOutput]
+    ) -> contextlib.AbstractContextManager[Journal]:
+        """It lies beside the first output, and its parts are moved from there to all of them."""
+        assert self._plan.identity is not None
+        if len({os.stat(output.staging).st_dev for output in outputs}) > 1:
+            raise ConfigError(
+                "resume needs all the outputs of `one_pass` on one file system; "
+                "write them there, or leave `resume` out"
+            )
+        path, environment = self._outputs[0].path, self._callers_environment
+        return opened_journal(path, self._plan.identity, environment, self.notify)
+
+    def _needed_stages(self) -> list[Stage]:
+        return self._plan.graph.needed(partial(reads_inputs, cache=self._cache))
+
+    def _missing_caches(self) -> set[str]:
+        lasts = (stage.last.operator for stage in self._needed_stages())
+        return {last.token for last in lasts if isinstance(last, Persist)} - set(self._cache.stored)
+
+    def _close_cache(self) -> None:
+        self._cache.close()
+        self.cached = self._cache.known_tokens
+
+    def _tried(self, resources: JobResources) -> bool:
+        """False if the stages must run anew, because something was lost."""
+        coordinator, options = self._cluster.coordinator, self._plan.options
         self._stop_if_interrupted()
+        self._history.begin_pass()
+        run_stage = partial(self._run_stage, resources)
+        runner = GraphRunner(self._needed_stages(), run_stage, self._free, self._abort)
         coordinator.start_job(self.channel, options.retries, options.backups)
         try:
-            with depth_errors():
-                if self._executed():
-                    return True
-        except StartOver as start:
-            self._allow(start)
-            self._phases.rewind(0 if self._journal else start.phase)
-            if self._journal is not None:  # whose later units rest on what is now made anew
-                self._journal.forget()
+            runner.run(self._most_stages_at_once())
+            if runner.losses:
+                self._start_over(runner.losses)
+                return False
+            if (closing_counters := self._history.close_objects()) is None:
+                return False
+            self._finish(runner.results, resources.outputs, closing_counters)
+            return True
         finally:
             coordinator.end_job(self.channel)
-        while not self.channel.inbox.empty():
-            self.channel.inbox.get()
-        return False
 
-    def _allow(self, start: StartOver) -> None:
-        if start.differing and any(
-            s.differing and s.phase == start.phase for s in self._new_starts
-        ):
-            raise WorkerError(
-                f"map output was lost twice, and replaying {start.differing} gave other output; "
-                "make the job's functions deterministic, or run it on steadier machines"
-            )
-        if len(self._new_starts) == _MOST_NEW_STARTS:
+    def _most_stages_at_once(self) -> int:
+        if self._journal is not None:  # which numbers the phases in the order in which they run
+            return 1
+        workers = len(self._cluster.files.cluster_view().nodes)
+        return min(_MOST_STAGES_AT_ONCE, max(_LEAST_STAGES_AT_ONCE, workers))
+
+    def _run_stage(
+        self, resources: JobResources, stage: Stage, earlier: Mapping[PlanNode, NodeOutput]
+    ) -> StageResult:
+        kind = partial(ResumableTaskRunner, journal=self._journal) if self._journal else TaskRunner
+        phases, folder = self._history.of_stage(stage.number), self._folder_of(stage)
+        tasks = kind(self._plan, phases, self._cluster.files, folder, self._cluster.worker_memory)
+        return StageRunner(stage, tasks, resources).run(earlier)
+
+    def _folder_of(self, stage: Stage) -> str:
+        return f"{self._folder}/stage-{stage.number}"
+
+    def _free(self, stage: Stage) -> None:
+        if not self._history.keeps_inputs:
+            self._history.freed.add(stage.number)
+            self._cluster.files.remove(self._folder_of(stage))
+
+    def _abort(self) -> None:
+        self.channel.fail(Cancelled("another stage of the job has failed"))
+
+    def _start_over(self, losses: Sequence[StartOver]) -> None:
+        writers = [self._history.writer_of(loss.path) for loss in losses]
+        for loss, writer in zip(losses, writers, strict=True):
+            if loss.differing and writer in self._differing_phases:
+                raise WorkerError(
+                    f"map output was lost twice, and replaying {loss.differing} gave other output; "
+                    "make the job's functions deterministic, or run it on steadier machines"
+                )
+            self._history.void(*writer)
+        self._differing_phases.update(
+            w for loss, w in zip(losses, writers, strict=True) if loss.differing
+        )
+        if self._new_starts == _MOST_NEW_STARTS:
             raise WorkerError(f"the job lost its scratch files {_MOST_NEW_STARTS + 1} times")
-        self._new_starts.append(start)
+        self._new_starts += 1
+        if self._journal is not None:  # whose later units rest on what is now made anew
+            self._history.void_all()
+            self._journal.forget()
 
-    def _executed(self) -> bool:
-        engine, program = self._engine, self._program
-        staging = self._staging if self._output is not None and self._output.store is None else None
-        surroundings = self._phases, engine.files, self._folder, engine.worker_memory
-        execution = Execution(program, *surroundings, self._journal, staging)
-        walk = Walk(execution, self._items, self._cache)
-        flow = walk.flow(program.strands)
-        ending: Delivery | Publication
-        if self._output is None or self._staging is None:
-            ending = delivery(walk, execution, flow)
-        else:
-            write = OUTPUTS[program.destination.kind]
-            ending = write(walk, execution, flow, self._output, self._staging)
-        if not self._phases.close_objects():
-            return False
-        records = ending.records
-        for block in ending.blocks if isinstance(ending, Delivery) else ():
+    def _finish(
+        self,
+        results: Mapping[Stage, StageResult],
+        outputs: Mapping[PlanNode, StagedOutput],
+        closing_counters: Counter[str],
+    ) -> None:
+        incidents = dict(self.channel.incidents)
+        incidents["retries"] += self._history.repeated_tasks + self._new_starts
+        options, recorder = self._plan.options, self.channel.recorder
+        reports = JobReports(options, results, recorder, incidents, closing_counters)
+        endings = {stage.last: result.output for stage, result in results.items()}
+        finished = []
+        for end in self._plan.graph.ends:
+            ending = endings[end]
+            assert isinstance(ending, Delivery | Publication)
+            records = self._delivered(ending) if isinstance(ending, Delivery) else ending.records
+            finished.append(report := reports.report(records, time.monotonic() - self.started_s))
+            if isinstance(ending, Publication):
+                self._stop_if_interrupted()
+                text = reports.stored_text(report, end)
+                outputs[end].output.prepare(outputs[end].staging, ending.files, text)
+        for output in outputs.values():
+            output.output.publish(output.staging)
+        self._cache.commit()
+        self.reports = finished
+
+    def _delivered(self, delivery: Delivery) -> int:
+        """Returns the number of records."""
+        lines = 0
+        for block in delivery.blocks:
             self._stop_if_interrupted()
             self.deliver(block)
-            records += block.count(b"\n") if program.destination.kind == "blocks" else 0
-        report = self._report(execution, records)
-        if isinstance(ending, Publication):
-            self._stop_if_interrupted()
-            assert self._output is not None and self._staging is not None
-            text = stored_report(report, walk, execution)
-            self._output.prepare(self._staging, ending.files, text)
-            self._output.publish(self._staging)
-        self.report, self.cached = report, self._cache.commit()
-        return True
+            lines += block.count(b"\n") if delivery.records is None else 0
+        return lines if delivery.records is None else delivery.records
 
     def _stop_if_interrupted(self) -> None:
         if self._interruption is not None:
             raise self._interruption
-
-    def _report(self, execution: Execution, records: int) -> Report:
-        incidents = dict(self.channel.incidents)
-        incidents["retries"] += self._phases.recovery.replays + self._phases.reruns
-        incidents["retries"] += len(self._new_starts)
-        history = self.channel.recorder.to_dict()
-        return Report(
-            name=self._program.options.name,
-            seconds=time.monotonic() - self.started_s,
-            records=records,
-            incidents=incidents,
-            counters=self._phases.counters,
-            steps=[step.to_dict() for step in execution.steps],
-            history=history,
-        )
-
-
-def _remove_note(note: str) -> None:
-    with contextlib.suppress(OSError):
-        os.unlink(note)

@@ -1,28 +1,31 @@
-"""What a job takes from its caller besides the plan: blocks of items, then its environment."""
+"""What a job takes from its caller besides the plan: blocks of data, then its environment."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from unskew.caller.environment import JobEnvironment
 from unskew.shuffle.spools import Spool, SpoolWriter
 
 
-class ItemBlock(NamedTuple):
-    origin: int
+@dataclass(frozen=True, kw_only=True)
+class DataBlock:
+    """Some of the records of `from_items` or `from_arrow`."""
+
+    slot: int
     block: bytes
     records: int
 
 
-JobPayload = Iterable[ItemBlock | JobEnvironment]
+JobPayload = Iterable[DataBlock | JobEnvironment]
 
 
 def unload(payload: JobPayload, folder: str) -> tuple[dict[int, Spool], JobEnvironment]:
-    """The spool of each origin that has any items, and the setting."""
+    """A spool for each slot that has any records, and the environment."""
     writers: dict[int, SpoolWriter] = {}
-    for piece in payload:
-        if isinstance(piece, JobEnvironment):
-            return {origin: writer.finish() for origin, writer in writers.items()}, piece
-        if piece.origin not in writers:
-            writers[piece.origin] = SpoolWriter(f"{folder}/items-{piece.origin}")
-        writers[piece.origin].write(piece.block, piece.records)
-    raise AssertionError("the payload has no setting")
+    for message in payload:
+        if isinstance(message, JobEnvironment):
+            return {slot: writer.finish() for slot, writer in writers.items()}, message
+        if message.slot not in writers:
+            writers[message.slot] = SpoolWriter(f"{folder}/items-{message.slot}")
+        writers[message.slot].write(message.block, message.records)
+    raise AssertionError("the payload has no environment")

@@ -1,151 +1,104 @@
-"""A job's last phase: its records go to its caller, or into the parts of its output."""
+"""The end of a plan: its records go to the caller, or into the parts of an output."""
 
-import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from unskew.driver.execution import Execution
 from unskew.driver.recovery import StartOver
-from unskew.driver.task_inputs import Flow, TaskInput
-from unskew.driver.walking import Walk
-from unskew.plan.key_lineage import steps_with_written_keys
-from unskew.reporting.report import Report
+from unskew.driver.spooling import store
+from unskew.driver.staging import Publication, StagedOutput
+from unskew.driver.task_inputs import NodeOutput
+from unskew.driver.task_runner import TaskOutput, TaskRunner
+from unskew.lazy import LazyModule
+from unskew.operators.writes import (
+    Collect,
+    CollectBlocks,
+    CollectSchema,
+    Write,
+    WriteBlocks,
+    WriteTable,
+)
 from unskew.shuffle.blocks import read_blocks
 from unskew.shuffle.values import unpack
 from unskew.storage.compression import SUFFIX_OF
 from unskew.storage.output import Output
-from unskew.storage.parts import OutputFile, numbered_parts, table_parts, text_parts
+from unskew.storage.parts import numbered_parts, text_parts
 from unskew.worker.scratch_files import extents_of
-from unskew.worker.sinks import ToBlocks, ToParts, ToText, Upload
+from unskew.worker.sinks import ToBlocks, ToText, WrittenText
+
+if TYPE_CHECKING:
+    from unskew.driver import table_output, tables
+else:
+    table_output = LazyModule("unskew.driver.table_output")
+    tables = LazyModule("unskew.driver.tables")
 
 
-class Delivery(NamedTuple):
-    records: int
+@dataclass(frozen=True, kw_only=True)
+class Delivery:
+    records: int | None  # None if they are lines, which are counted as they go
     # Of packed records. A table's are IPC streams, of which the first gives only its schema.
     blocks: Iterator[bytes]
 
 
-class Publication(NamedTuple):
-    records: int
-    files: list[OutputFile]
-
-
-def stored_report(report: Report, walk: Walk, execution: Execution) -> str:
-    """The text of `_report.json`, which whoever may read the output may read too."""
-    if execution.program.options.report_keys:
-        return report.to_json()
-    written = steps_with_written_keys(execution.program)
-    # The plan cannot tell that a function gave no row for a key.
-    steps = ((n, log) for n, log in enumerate(execution.steps, 1) if not log.drops_keys)
-    return report.to_stored_json({n for n, log in steps if walk.step_origins.get(log) in written})
-
-
-def delivery(walk: Walk, execution: Execution, flow: Flow) -> Delivery:
-    kind, user, *_ = execution.program.destination
-    flow = walk.records(flow) if kind in ("records", "blocks") else walk.pieces(flow, user)
-    if kind == "schema" and flow.is_settled:
-        flow = flow._replace(task_inputs=[])
-    (spools, schema), _ = walk.stored(flow, is_for_driver=True)
-    extents = [] if kind == "schema" else extents_of(spools)
-    paths = list(map(execution.files.bring, extents))
-    for extent, path in zip(extents, paths, strict=True):
-        if path is None:
-            raise StartOver(execution.phases.recovery.phase_of(extent.path))
+def delivery(tasks: TaskRunner, collect: Collect, source: NodeOutput) -> Delivery:
+    is_schema = isinstance(collect, CollectSchema)
+    if is_schema and source.has_one_schema:
+        source = replace(source, inputs=[])
+    stored = store(tasks, source, tasks.new_folder(), is_for_driver=True)
+    spools, paths = [] if is_schema else stored.spools, []
+    for extent in extents_of(spools):
+        if (path := tasks.files.bring(extent)) is None:
+            raise StartOver(extent.path)
+        paths.append(path)
 
     def blocks() -> Iterator[bytes]:
-        if schema is not None:
-            from unskew.operators.tables.arrays import empty_table
-            from unskew.shuffle.tables.spools import table_block
-
-            yield table_block(empty_table(schema.remove_metadata()))
-        for spool, path in zip(spools, filter(None, paths), strict=False):
+        if stored.schema is not None:
+            yield tables.schema_block(stored.schema)
+        for spool, path in zip(spools, paths, strict=True):
             yield from read_blocks(path, spool.offsets)
 
-    if kind == "blocks":  # whose lines are counted as they go
-        return Delivery(0, chain.from_iterable(map(unpack, blocks())))
-    return Delivery(sum(spool.length for spool in spools), blocks())
+    if isinstance(collect, CollectBlocks):
+        return Delivery(records=None, blocks=chain.from_iterable(map(unpack, blocks())))
+    return Delivery(records=sum(spool.length for spool in stored.spools), blocks=blocks())
 
 
-def text_output(
-    walk: Walk, execution: Execution, flow: Flow, output: Output, staging: str
+def publication(
+    tasks: TaskRunner, write: Write, source: NodeOutput, staged: StagedOutput
 ) -> Publication:
-    flow = walk.records(flow)
-    written = execution.drain(
-        flow.phase, flow.task_inputs, ToText(*_way_to(output, staging, execution))
-    )
-    parts = _parts(written, output, has_reducers=execution.program.options.partitioner != "auto")
-    records = sum(count for _, (_, count) in written)
-    return Publication(records, text_parts(parts))
+    if isinstance(write, WriteTable):
+        return table_output.write_table(tasks, write, source, staged)
+    if isinstance(write, WriteBlocks):
+        return _write_blocks(tasks, write, source, staged)
+    written = tasks.run(source.phase, source.inputs, ToText(*staged.way_in(tasks)))
+    parts = _parts(written, staged.output, has_reducers=tasks.options.partitioner != "auto")
+    return Publication(records=sum(task.written.lines for task in written), files=text_parts(parts))
 
 
-def block_output(
-    walk: Walk, execution: Execution, flow: Flow, output: Output, staging: str
+def _write_blocks(
+    tasks: TaskRunner, write: WriteBlocks, source: NodeOutput, staged: StagedOutput
 ) -> Publication:
-    codec, is_lazy = execution.program.destination.codec, execution.program.destination.is_lazy
-    sink = ToBlocks(*_way_to(output, staging, execution), codec)
-    written = [own for _, own in execution.drain(flow.phase, flow.task_inputs, sink)]
-    parts = [path if lines or not is_lazy else None for path, lines in written]
-    suffix, side_files = f".{SUFFIX_OF[codec]}" if codec else "", execution.phases.side_files
-    files = numbered_parts(parts, suffix, side_files)
-    return Publication(sum(lines for _, lines in written), files)
-
-
-def _way_to(output: Output, staging: str, execution: Execution) -> tuple[str, Upload | None]:
-    """The folder that tasks write in, and where their files go from there."""
-    if output.store is None:
-        return staging, None
-    return execution.new_folder(), Upload(output.store, staging)
+    sink = ToBlocks(*staged.way_in(tasks), write.codec)
+    written = [task.written for task in tasks.run(source.phase, source.inputs, sink)]
+    parts = [text.path if text.lines or not write.is_lazy else None for text in written]
+    suffix = f".{SUFFIX_OF[write.codec]}" if write.codec else ""
+    files = numbered_parts(parts, suffix, tasks.phases.side_files())
+    return Publication(records=sum(text.lines for text in written), files=files)
 
 
 def _parts(
-    written: Sequence[tuple[TaskInput, tuple[str, int]]], output: Output, has_reducers: bool
+    written: Sequence[TaskOutput[WrittenText]], output: Output, has_reducers: bool
 ) -> list[list[str]]:
     """The files that make up each part. Cuts must not leave a trail of tiny parts behind."""
     parts: list[list[str]] = []
-    last_task_input = None
-    for task_input, (path, count) in written:
+    last_input = None
+    for task in written:
+        path = task.written.path
         # A fixed reducer has exactly one part, even if that is empty.
-        is_reducer = has_reducers and task_input.step is not None
-        if task_input is last_task_input and (is_reducer or output.may_append(parts[-1], path)):
+        is_reducer = has_reducers and task.input.step is not None
+        if task.input is last_input and (is_reducer or output.may_append(parts[-1], path)):
             parts[-1].append(path)
-        elif count or is_reducer:
+        elif task.written.lines or is_reducer:
             parts.append([path])
-            last_task_input = task_input
+            last_input = task.input
     return parts
-
-
-def table_output(
-    walk: Walk, execution: Execution, flow: Flow, output: Output, staging: str
-) -> Publication:
-    from unskew.formats.arrow.outputs import Part, write_empty
-    from unskew.operators.tables.objects import object_names
-    from unskew.operators.tables.rows import Conform, PortableObjects, ToTable
-    from unskew.operators.tables.steps import is_open
-    from unskew.plan.schema_inference import partition_columns
-
-    destination = execution.program.destination
-    _, user, form, schema, *_ = destination
-    assert form is not None
-    if schema is None:
-        flow = walk.table(flow, user)
-        assert flow.schema is not None
-        schema = flow.schema.remove_metadata()
-        if is_open(flow.schema):
-            destination = destination._replace(partition_by=())
-    else:
-        flow = flow.then(ToTable(user, schema) if flow.schema is None else Conform(schema, user))
-    if object_names(schema):
-        flow = flow.then(PortableObjects())
-    partition_by = partition_columns(destination, schema)
-    folder, upload = _way_to(output, staging, execution)
-    sink = ToParts(folder, form, schema, partition_by, upload)
-    parts = [part for _, own in execution.drain(flow.phase, flow.task_inputs, sink) for part in own]
-    if not parts:
-        write_empty(form, schema, partition_by, path := os.path.join(folder, "empty"))
-        parts = [Part("", path if upload is None else upload.move(path), 0)]
-    files = table_parts(parts, form.suffix)
-    return Publication(sum(part.rows for part in parts), files)
-
-
-OUTPUTS = {"lines": text_output, "blocks": block_output, "table files": table_output}

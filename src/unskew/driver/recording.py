@@ -1,8 +1,4 @@
-"""Turns the commands that the coordinator carries out for one job into that job's timeline.
-
-The job's thread begins a phase only when none of its attempts is running, so an attempt belongs to
-the latest phase.
-"""
+"""Turns the commands that the coordinator carries out for one job into that job's timeline."""
 
 import threading
 import time
@@ -19,6 +15,7 @@ _LONGEST_LINE = 150
 
 
 class _Open(NamedTuple):
+    phase: int
     worker: int
     start_s: float | None  # None while it is paused
     began: str
@@ -30,6 +27,7 @@ class Recorder:
     def __init__(self) -> None:
         self._started_s, self._timeline = time.monotonic(), Timeline()
         self._phases: list[PhaseLog] = []
+        self._running: dict[int, PhaseLog] = {}
         self._open: dict[int, _Open] = {}  # by attempt
         # Why each queued task that is not a new one exists, and the worker that it comes from.
         self._origins: dict[int, tuple[str, int]] = {}
@@ -39,9 +37,16 @@ class Recorder:
     def now_s(self) -> float:
         return time.monotonic() - self._started_s
 
-    def begin_phase(self, name: str, may_cut: bool, may_steal: bool) -> PhaseLog:
-        self._phases.append(PhaseLog(name, self.now_s(), may_cut, may_steal))
-        return self._phases[-1]
+    def begin_phase(self, name: str, may_cut: bool, may_steal: bool) -> tuple[int, PhaseLog]:
+        """With the number that the phase's tasks must carry."""
+        with self._lock:
+            number, log = len(self._phases), PhaseLog(name, self.now_s(), may_cut, may_steal)
+            self._phases.append(log)
+            self._running[number] = log
+        return number, log
+
+    def end_phase(self, number: int) -> None:
+        self._running.pop(number).end_s = self.now_s()
 
     def launch(self, launch: events.Launch, is_replay: bool) -> None:
         began, source = self._origins.pop(launch.task.id, ("replay" if is_replay else "new", None))
@@ -49,7 +54,9 @@ class Recorder:
             began, source = "backup", None
         if began in ("backup", "replay"):
             self._note(began, launch.worker)
-        self._open[launch.attempt] = _Open(launch.worker, self.now_s(), began, source)
+        self._open[launch.attempt] = _Open(
+            launch.task.phase, launch.worker, self.now_s(), began, source
+        )
 
     def divide(self, attempt: int, divide: events.Divide) -> None:
         kind, worker = _CUTS[divide.reason], self._open[attempt].worker
@@ -57,8 +64,10 @@ class Recorder:
         self._note(kind, worker)
 
     def pause(self, attempt: int) -> None:
-        worker = self._open[attempt].worker
-        self._open[attempt] = _Open(worker, None, "resume", None, self._end(attempt, "paused"))
+        phase, worker, *_ = self._open[attempt]
+        self._open[attempt] = _Open(
+            phase, worker, None, "resume", None, self._end(attempt, "paused")
+        )
         self._note("pause", worker)
 
     def resume(self, attempt: int, worker: int) -> None:
@@ -82,9 +91,7 @@ class Recorder:
             kind, text = "lost", f"the worker {cause.cause}"
         else:
             kind, text = "failed", _summary(cause.failure.message)
-        lost_s = self._end(attempt, kind)
-        for phase in self._phases[-1:]:
-            phase.lost_s += lost_s
+        self._phases[command.task.phase].lost_s += self._end(attempt, kind)
         self._origins[command.task.id] = "retry", worker
         self._note(kind, worker, text)
 
@@ -93,7 +100,7 @@ class Recorder:
 
     def share(self, seconds: float, others: int, waiting: int) -> None:
         """For so long, other jobs had so many workers while so many of this job's tasks waited."""
-        for phase in self._phases[-1:]:
+        for phase in list(self._running.values()):
             phase.others_s += seconds * others
             phase.denied_s += seconds * min(others, max(0, waiting))
 
@@ -109,12 +116,12 @@ class Recorder:
 
     def _end(self, attempt: int, ended: str) -> float:
         """Returns how long the attempt has run in all."""
-        own, end_s = self._open.pop(attempt), self.now_s()
-        start_s = end_s if own.start_s is None else own.start_s
-        times_s, ways = (start_s, end_s, end_s - start_s), (own.began, ended, own.from_worker)
+        bar, end_s = self._open.pop(attempt), self.now_s()
+        start_s = end_s if bar.start_s is None else bar.start_s
+        times_s, ways = (start_s, end_s, end_s - start_s), (bar.began, ended, bar.from_worker)
         with self._lock:
-            self._timeline.add_bar(Bar(own.worker, len(self._phases) - 1, *times_s, *ways))
-        return own.earlier_s + end_s - start_s
+            self._timeline.add_bar(Bar(bar.worker, bar.phase, *times_s, *ways))
+        return bar.earlier_s + end_s - start_s
 
 
 def _summary(message: str) -> str:

@@ -10,7 +10,7 @@ from unskew.explain.forecast import Forecast
 from unskew.explain.opening import Input
 from unskew.explain.sampling import Sample
 from unskew.explain.verdicts import judged, notes_on
-from unskew.operators.shuffles import ShuffleOperator
+from unskew.operators.shuffle_operator import ShuffleOperator
 
 VERSION = 1
 _DIGITS = 6

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from unskew.api.readers import read_parquet, text_format
+from unskew.api.readers import text_format
+from unskew.api.table_readers import read_parquet
 from unskew.api.text_tables import read_csv, read_jsonl
 from unskew.errors import ConfigError
 from unskew.explain.counting import TextKey
@@ -12,7 +13,7 @@ from unskew.explain.sources import DelimitedSource, ParquetSource, SampleSource,
 from unskew.formats.arrow.schemas import find_column, match_name
 from unskew.formats.delimited.inputs import DelimitedInput
 from unskew.formats.parquet.inputs import ParquetInput
-from unskew.plan.logical import TableRead
+from unskew.operators.reads import ReadTable
 from unskew.shuffle.tables.keys import KeyColumns, require_key_type
 from unskew.storage.compression import SUFFIX_OF
 from unskew.storage.input_files import InputFile, open_input
@@ -114,9 +115,9 @@ def _table(
     by: Sequence[str] = (),
     **options: Any,
 ) -> Input:
-    [(origin, _)] = _READERS[format](paths, **options)._branches
-    assert isinstance(origin, TableRead)
-    table = origin.opener(files)
+    read = _READERS[format](paths, **options)._node.operator
+    assert isinstance(read, ReadTable)
+    table = read.opener(files)
     if not table.schema.names or (isinstance(table, DelimitedInput) and table.is_blank):
         return Input(files, format, {"columns": list(by)}, [], bytes)
     names = _key_columns(by, table.schema.names)

@@ -2,7 +2,7 @@
 
 import pickle
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from unskew.worker.job_spec import JobSpec
 
@@ -10,7 +10,7 @@ if TYPE_CHECKING:  # the driver starts its workers before it loads these
     from unskew.operators.context import Conditions
     from unskew.operators.failures import Failure
     from unskew.operators.reader import Halves
-    from unskew.worker.tasks import Work
+    from unskew.worker.tasks import Unpacked, Work, WorkResult
 
 _LENGTH_SIZE = 8
 
@@ -65,7 +65,7 @@ class CutAnswer:
 @dataclass(frozen=True, kw_only=True)
 class Done:
     attempt: int
-    result: Any
+    result: "WorkResult"
     counters: dict[str, int | float]
     seconds: float
     shuffled_cost: float
@@ -84,7 +84,7 @@ class Failed:
 @dataclass(frozen=True, kw_only=True)
 class Announcement:
     attempt: int
-    news: Any
+    news: "Unpacked"
 
 
 AttemptMessage = CutAnswer | Done | Failed | Announcement

@@ -24,9 +24,9 @@ def open_scratch(parent: str | None) -> OwnedFolder:
     return scratch
 
 
-def note_output(scratch: str, job: int, output: str) -> str:
+def note_output(scratch: str, name: str, output: str) -> str:
     """Leaves word of where a job stages its output, and returns the note's path."""
-    note = os.path.join(scratch, f"{_OUTPUT_NOTE}{job}")
+    note = os.path.join(scratch, f"{_OUTPUT_NOTE}{name}")
     with storage_errors(note):
         os.symlink(output, note)
     return note

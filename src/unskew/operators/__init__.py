@@ -1,1 +1,1 @@
-"""The logical plan, and what each operation does to a stream."""
+"""A module or a folder for each operation: what the plan knows of it, and what its tasks do."""

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from unskew.operators.instances import Instances
 from unskew.operators.reader import SplittableReader
-from unskew.operators.rows import Instances
 from unskew.scratch_paths import writable
 from unskew.shuffle.stream import Groups
 
@@ -40,7 +40,7 @@ class TaskContext:
         announce: Callable[[Any], None],
         trace: Callable[[object], None] | None,
     ) -> None:
-        # The job's operations. Tasks name them by their place in this list.
+        # The user's functions. Operators name them by their slots in this list.
         self.functions = functions
         self.instances = instances
         # A limit that decides whether the job succeeds must not shrink beside paused tasks.
@@ -75,8 +75,13 @@ class TaskContext:
         self._files += 1
         return f"{writable(folder)}/{self.attempt}-{self._files}"
 
-    def function(self, place: int) -> Callable[..., Any]:
-        return self.instances.resolve(self.functions[place])
+    def function(self, slot: int) -> Callable[..., Any]:
+        """What the task should call: the user's function, or the worker's instance of a class."""
+        return self.instances.resolve(self.functions[slot])
+
+    def given_function(self, slot: int | None) -> Callable[..., Any] | None:
+        """An optional function, as the user gave it."""
+        return None if slot is None else self.functions[slot]
 
     @property
     def is_tracing(self) -> bool:

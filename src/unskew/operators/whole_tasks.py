@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from unskew.formats.splits import FileRange
 from unskew.formats.text.lines import TextFormat, line_blocks
+from unskew.operators.base import (
+    MapOperator,
+)
 from unskew.operators.context import TaskContext
 from unskew.operators.reader import SplittableReader
-from unskew.operators.recipes import ListedRow
 
 
 class WholeTask(NamedTuple):
@@ -20,15 +22,15 @@ class WholeTask(NamedTuple):
     piece: FileRange | None  # that it reads
 
 
-@dataclass(frozen=True)
-class TaskRow(ListedRow):
+@dataclass(frozen=True, eq=False)
+class MapWholeTask(MapOperator):
     """Its function takes the records, the `WholeTask` and the context."""
 
+    name = "task"
     task: WholeTask | None = None
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
-        function = context.functions[self.place].function
-        records: Iterator[Any] = function(stream, self.task, context)
+        records: Iterator[Any] = context.functions[self.functions[0]](stream, self.task, context)
         return records
 
 

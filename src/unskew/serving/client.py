@@ -6,7 +6,7 @@ import os
 import pwd
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
@@ -14,9 +14,10 @@ from weakref import WeakSet
 
 from unskew.caller.environment import JobEnvironment
 from unskew.driver.handle import Handle
-from unskew.driver.job_payload import JobPayload
+from unskew.driver.job_payload import DataBlock, JobPayload
 from unskew.errors import ServerError
-from unskew.plan.program import Kept, Program
+from unskew.operators.materialize import Persist
+from unskew.plan.job_plan import JobPlan
 from unskew.reporting.progress import PhaseProgress
 from unskew.serving.protocol import (
     VERSION,
@@ -26,6 +27,8 @@ from unskew.serving.protocol import (
     KeepCache,
     Listing,
     ListJobs,
+    Reply,
+    Request,
     Submit,
     greeting,
 )
@@ -59,16 +62,18 @@ class _Line:
             self.close()
             raise
 
-    def send(self, message: object) -> None:
+    def send(self, message: Request | DataBlock | JobEnvironment) -> None:
         try:
             self._connection.send(message)
         except OSError:
             # A server that gives up on a job says why before it hangs up.
-            raise self.receive().error from None
+            _raise_if_failed(self.receive())
+            raise
 
-    def receive(self) -> Any:
+    def receive(self) -> Reply:
         try:
-            return self._connection.recv()
+            reply: Reply = self._connection.recv()
+            return reply
         except (EOFError, OSError):
             raise ServerError(
                 f"the server at {self._address!r} has gone; start it again with `unskew serve`"
@@ -119,17 +124,18 @@ class Remote:
         self._cache: str | None = None
         self._cache_line: _Line | None = None
 
-    def new_job(self, program: Program, output: Output | None) -> "RemoteJob":
-        name = program.options.name or os.path.basename(sys.argv[0] if sys.argv else "")
-        if self._cache is None and any(isinstance(origin, Kept) for origin in program.origins):
+    def new_job(self, plan: JobPlan, outputs: Sequence[Output]) -> "RemoteJob":
+        name = plan.options.name or os.path.basename(sys.argv[0] if sys.argv else "")
+        has_cache = any(isinstance(stage.last.operator, Persist) for stage in plan.graph.stages)
+        if has_cache and self._cache is None:
             self._keep_cache()
         self._caller = self._caller or os.urandom(8).hex()
-        request = Submit(program, output, name, _user(), self._cache)
+        request = Submit(plan=plan, outputs=outputs, name=name, user=_user(), cache=self._cache)
         return RemoteJob(self._address, request, self._caller)
 
     def _keep_cache(self) -> None:
         self._cache_line = _Line(self._address, runs_jobs=True)
-        self._cache_line.send(request := KeepCache(os.urandom(8).hex()))
+        self._cache_line.send(request := KeepCache(cache=os.urandom(8).hex()))
         self._cache_line.receive()
         self._cache = request.cache
 
@@ -139,12 +145,12 @@ class Remote:
             self._cache_line.close()
         if self._caller is not None:
             with contextlib.suppress(ServerError):
-                _ask(self._address, Dismiss(self._caller))
+                _ask(self._address, Dismiss(caller=self._caller))
 
 
 class RemoteJob(Handle):
     def __init__(self, address: str, request: Submit, caller: str) -> None:
-        super().__init__(request.program.destination)
+        super().__init__(request.plan)
         self._address, self._request, self._caller = address, request, caller
         self._line: _Line | None = None
         self._is_cancelled = False
@@ -163,15 +169,11 @@ class RemoteJob(Handle):
             line = _Line(self._address, runs_jobs=True)
             cleanup.callback(line.close)
             line.send(self._request)
-            for piece in payload:
-                line.send(
-                    replace(piece, caller=self._caller)
-                    if isinstance(piece, JobEnvironment)
-                    else piece
-                )
-            if isinstance(reply := line.receive(), Ended):
-                assert reply.error is not None
-                raise reply.error
+            for message in payload:
+                if isinstance(message, JobEnvironment):
+                    message = replace(message, caller=self._caller)
+                line.send(message)
+            _raise_if_failed(line.receive())
             cleanup.pop_all()
         self._line = line
         if self._is_cancelled:
@@ -185,9 +187,9 @@ class RemoteJob(Handle):
                     self.deliver(message)
                 elif isinstance(message, str):
                     self.notify(message)
-                else:
+                elif isinstance(message, list):
                     self._progress = message
-        self.report, self.error, self.cached = message.report, message.error, set(message.cached)
+        self.reports, self.error, self.cached = message.reports, message.error, set(message.cached)
 
 
 def _user() -> str:
@@ -199,15 +201,21 @@ def _user() -> str:
 
 def listings(address: str) -> Iterator[Listing]:
     while True:
-        yield _ask(address, ListJobs())
+        listing = _ask(address, ListJobs())
+        assert isinstance(listing, Listing)
+        yield listing
 
 
 def cancel_job(address: str, job: int) -> None:
-    if error := _ask(address, CancelJob(job)).error:
-        raise error
+    _raise_if_failed(_ask(address, CancelJob(job=job)))
 
 
-def _ask(address: str, request: ListJobs | CancelJob | Dismiss) -> Any:
+def _raise_if_failed(reply: Reply) -> None:
+    if isinstance(reply, Ended) and reply.error is not None:
+        raise reply.error from None
+
+
+def _ask(address: str, request: ListJobs | CancelJob | Dismiss) -> Reply:
     with contextlib.closing(_Line(address, runs_jobs=False)) as line:
         line.send(request)
         return line.receive()

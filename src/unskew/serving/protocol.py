@@ -12,15 +12,16 @@ All but the greeting are pickles. A client cancels its job by closing its side, 
 
 import os
 import sys
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from unskew.errors import Error
-from unskew.plan.program import Program
+from unskew.plan.job_plan import JobPlan
 from unskew.reporting.progress import PhaseProgress
 from unskew.reporting.report import Report
 from unskew.storage.output import Output
 
-VERSION = 4
+VERSION = 5
 
 
 def greeting() -> dict[str, object]:
@@ -29,41 +30,49 @@ def greeting() -> dict[str, object]:
     return {"unskew": VERSION, "environment": [os.path.realpath(sys.prefix), installed_ns]}
 
 
-class Submit(NamedTuple):
-    program: Program
-    output: Output | None
+@dataclass(frozen=True, kw_only=True)
+class Submit:
+    plan: JobPlan
+    outputs: Sequence[Output]
     name: str
     user: str
     cache: str | None
 
 
-class KeepCache(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class KeepCache:
     cache: str
 
 
-class Dismiss(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Dismiss:
     caller: str
 
 
-class ListJobs(NamedTuple):
+@dataclass(frozen=True)
+class ListJobs:
     pass
 
 
-class CancelJob(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class CancelJob:
     job: int
 
 
-class Started(NamedTuple):
+@dataclass(frozen=True)
+class Started:
     pass
 
 
-class Ended(NamedTuple):
-    report: Report | None = None
+@dataclass(frozen=True, kw_only=True)
+class Ended:
+    reports: Sequence[Report] = ()
     error: Error | None = None
     cached: frozenset[str] = frozenset()
 
 
-class JobStatus(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class JobStatus:
     id: int
     name: str
     user: str
@@ -74,7 +83,14 @@ class JobStatus(NamedTuple):
     preemptions: int
 
 
-class Listing(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Listing:
     workers: int
     policy: str
     jobs: list[JobStatus]
+
+
+Request = Submit | KeepCache | Dismiss | ListJobs | CancelJob
+# While a job runs: a block of its records, a notice, or its progress.
+News = bytes | str | list[PhaseProgress]
+Reply = Started | Ended | Listing | News

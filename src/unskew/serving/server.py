@@ -25,6 +25,7 @@ from unskew.serving.protocol import (
     KeepCache,
     Listing,
     ListJobs,
+    News,
     Started,
     Submit,
     greeting,
@@ -43,8 +44,8 @@ _FILES_PER_WORKER = 32
 
 class Server:
     def __init__(self, configuration: Configuration) -> None:
-        own_workers = 0 if configuration.ray_address else configuration.workers or 0
-        spare_files = _raise_file_limit() - (own_workers + 1) * _FILES_PER_WORKER
+        local_workers = 0 if configuration.ray_address else configuration.workers or 0
+        spare_files = _raise_file_limit() - (local_workers + 1) * _FILES_PER_WORKER
         self._most_jobs = max(1, spare_files // _FILES_PER_JOB)
         self._configuration, self._engine = configuration, open_backend(configuration)
         self._greeting = json.dumps(greeting()).encode()
@@ -97,14 +98,14 @@ class Server:
                 match line.recv():
                     case Submit() as request:
                         line.send(self._run(request, line))
-                    case KeepCache(name):
+                    case KeepCache(cache=name):
                         self._keep_cache(name, line)
-                    case Dismiss(caller):
+                    case Dismiss(caller=caller):
                         self._engine.dismiss(caller)
                         line.send(Ended())
                     case ListJobs():
                         line.send(self._listing())
-                    case CancelJob(job):
+                    case CancelJob(job=job):
                         line.send(self._cancel(job))
         finally:
             with self._lock:
@@ -123,7 +124,7 @@ class Server:
     def _run(self, request: Submit, line: Connection) -> Ended:
         sending = threading.Lock()
 
-        def send(message: object) -> None:
+        def send(message: News) -> None:
             with sending:
                 line.send(message)
 
@@ -136,7 +137,7 @@ class Server:
             if (cache := self._caches.get(request.cache)) is None and request.cache is not None:
                 cause = "the server has been restarted, and has lost this engine's cache"
                 return Ended(error=ServerError(f"{cause}; make a new Engine"))
-            job = self._engine.new_job(request.program, request.output, cache)
+            job = self._engine.new_job(request.plan, request.outputs, cache)
             self._jobs[job.id] = job, request
         job.deliver = job.notify = send
         try:
@@ -149,7 +150,7 @@ class Server:
             return Ended(error=error)
         _attend(job, line, send)
         if job.error is None or isinstance(job.error, Error):
-            return Ended(job.report, job.error, frozenset(job.cached))
+            return Ended(reports=job.reports, error=job.error, cached=frozenset(job.cached))
         return Ended(error=Error(f"the server failed: {type(job.error).__name__}: {job.error}"))
 
     def _retire(self, job: Job) -> None:
@@ -159,7 +160,7 @@ class Server:
     def _listing(self) -> Listing:
         with self._lock:
             jobs = [_status(*each) for each in self._jobs.values()]
-        return Listing(self.workers, self._configuration.policy, jobs)
+        return Listing(workers=self.workers, policy=self._configuration.policy, jobs=jobs)
 
     def _cancel(self, id: int) -> Ended:
         with self._lock:
@@ -180,7 +181,7 @@ def _raise_file_limit() -> int:
     return max(soft, wanted)
 
 
-def _attend(job: Job, line: Connection, send: Callable[[object], None]) -> None:
+def _attend(job: Job, line: Connection, send: Callable[[News], None]) -> None:
     """Reports progress until the job has ended, and cancels it if its client hangs up."""
     reported: list[PhaseProgress] = []
     try:
@@ -195,12 +196,12 @@ def _attend(job: Job, line: Connection, send: Callable[[object], None]) -> None:
 def _status(job: Job, request: Submit) -> JobStatus:
     phases, standing = job.progress(), job.channel.standing
     return JobStatus(
-        job.id,
-        request.name,
-        request.user,
-        time.monotonic() - job.started_s,
-        phases[-1] if phases else None,
-        standing.running,
-        standing.paused,
-        job.channel.incidents["preemptions"],
+        id=job.id,
+        name=request.name,
+        user=request.user,
+        age_s=time.monotonic() - job.started_s,
+        phase=phases[-1] if phases else None,
+        running=standing.running,
+        paused=standing.paused,
+        preemptions=job.channel.incidents["preemptions"],
     )

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -12,13 +12,12 @@ class OutputFile:
     sources: tuple[str, ...]  # the staged files that make it up, in turn
 
 
-class TablePart(Protocol):
-    @property
-    def folder(self) -> str:
-        """Inside the output: "", or one like "year=2024/city=New%20York"."""
+class Part(NamedTuple):
+    """A staged file that holds rows of a table."""
 
-    @property
-    def path(self) -> str: ...
+    folder: str  # inside the output: "", or one like "year=2024/city=New%20York"
+    path: str
+    rows: int
 
 
 def text_parts(parts: Sequence[Sequence[str]]) -> list[OutputFile]:
@@ -45,7 +44,7 @@ def numbered_parts(
     return files + [OutputFile(name=name, sources=(path,)) for name, path in side_files]
 
 
-def table_parts(parts: Sequence[TablePart], suffix: str) -> list[OutputFile]:
+def table_parts(parts: Sequence[Part], suffix: str) -> list[OutputFile]:
     """Numbers the parts of each partition folder from 0, in the order given."""
     by_folder: dict[str, list[str]] = {}
     for part in parts:

@@ -21,7 +21,7 @@ from unskew.caller.module_sources import Sources
 from unskew.caller.modules import UserModules, user_files
 from unskew.caller.references import named, reachable
 from unskew.errors import ConfigError
-from unskew.operators.rows import Instances
+from unskew.operators.instances import Instances
 from unskew.shuffle.pickling import JobClasses
 from unskew.worker.exiting import open_descriptors
 from unskew.worker.footprint import Footprint

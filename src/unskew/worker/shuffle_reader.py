@@ -6,13 +6,13 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.contracts.samples import Check
 from unskew.operators.failures import at_key
-from unskew.operators.joins import Join, Overflow
+from unskew.operators.join.spec import Join, Overflow
 from unskew.operators.reader import Halves, ReadSummary, SplittableReader
-from unskew.operators.recipes import ShuffleSpec
-from unskew.operators.shuffles import ShuffleOperator
+from unskew.operators.shuffle_operator import ShuffleOperator
 from unskew.operators.slices import Slices
 from unskew.planning.tiling import cut_at_share, cut_costs
 from unskew.shuffle.cost import MATCH_COST, cost_of
@@ -56,7 +56,7 @@ class Span(NamedTuple):
 
     def open(self, context: TaskContext) -> "SpanReader":
         if self.check is not None:
-            from unskew.operators.contracts.checking import check_step
+            from unskew.operators.contracts.checking import check_step  # noqa: PLC0415 - few tasks
 
             check_step(self.check, self.spec, context, partial(context.new_path, self.folder))
         return (SpanReader if self.other_side is None else _JoinReader)(self, context)
@@ -86,7 +86,7 @@ class SpanReader(SplittableReader):
     def __init__(self, span: Span, context: TaskContext) -> None:
         operation = span.spec.build(context)
         self._open(span, operation, context, context.merge_memory)
-        self._groups.times_keys = not operation.is_divisible
+        self._groups.times_keys = not span.spec.is_divisible
         self.records = operation.reduce(self._groups, self._slices)
 
     def _open(
@@ -96,7 +96,7 @@ class SpanReader(SplittableReader):
         self._slices = Slices(lambda: context.new_path(span.folder), records)
         runs = narrowed(span.runs, memory, self._slices.new_path)
         self._operation, self._span = operation, span._replace(runs=list(runs))
-        merge = merge_runs(runs, span.prefix_size, operation.descending)
+        merge = merge_runs(runs, span.prefix_size, span.spec.descending)
         groups = self._groups = context.traced_groups(operation.groups(merge))
         groups.divided_keys = span.divided_keys
         context.place = lambda: key_place(groups)
@@ -138,7 +138,7 @@ class SpanReader(SplittableReader):
     def summary(self) -> ReduceSummary:
         groups, ends, slowest = self._groups, None, None
         first = groups.first_position
-        if first is not None and self._operation.is_sort and self._operation.checks_order:
+        if first is not None and self._span.spec.is_sort and self._operation.checks_order:
             ends = first, groups.last_position
         if groups.slowest is not None:
             seconds, records, key = groups.slowest
@@ -157,7 +157,7 @@ class SpanReader(SplittableReader):
 class _JoinReader(SpanReader):
     def __init__(self, span: Span, context: TaskContext) -> None:
         assert span.other_side is not None
-        self._partners = span.other_side
+        self._other_side = span.other_side
         operation = span.spec.build(context, span.other_side.driving_side)
         assert isinstance(operation, Join)
         memory = context.merge_memory // 3
@@ -175,9 +175,9 @@ class _JoinReader(SpanReader):
         return super().done() + _cost_taken(self._followed) + MATCH_COST * matches
 
     def _halves(self, cut: Cut, tail: Span) -> Halves:
-        kept, given = self._partners.between(None, cut), self._partners.between(cut, None)
+        kept, given = self._other_side.between(None, cut), self._other_side.between(cut, None)
         unread = max(0, kept.cost - _cost_taken(self._followed))
-        self._partners = kept
+        self._other_side = kept
         self._span = self._span._replace(other_side=kept, cost=self._span.cost + unread)
         tail = tail._replace(other_side=given, cost=tail.cost + given.cost)
         return Halves(head=self._span, tail=tail)

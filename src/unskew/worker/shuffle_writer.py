@@ -1,4 +1,4 @@
-"""The sink of a map task: tables, written out as runs whenever they are full."""
+"""The sink of a map task: a sort buffer, written out as a run whenever it is full."""
 
 import heapq
 import pickle
@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from unskew.errors import storage_errors
+from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.contracts.samples import Effort, KeySample, key_sample
 from unskew.operators.failures import at_key
-from unskew.operators.recipes import ShuffleSpec
 from unskew.scratch_paths import readable
 from unskew.shuffle.cost import cost_of
 from unskew.shuffle.digests import DigestedStream
@@ -66,7 +66,7 @@ class ToRuns(NamedTuple):
     placement: Placement
     resolution: int
     folder: str
-    side: int = 0  # of a join
+    side: int = 0  # which of the operator's inputs the task maps
     most_hashes: int = 0  # for the whole task
     bloom_filter_path: str | None = None
     digests_records: bool = False
@@ -92,15 +92,15 @@ class _Spiller:
             self._partition = self._partition_function()
         self._bloom_filter, self._hashes_left = _loaded(sink.bloom_filter_path), sink.most_hashes
         self.current = SortBuffer(
-            context.table_memory, self.operation.descending, self._bloom_filter
+            context.table_memory, self._sink.spec.descending, self._bloom_filter
         )
         self.spills: list[Spill] = []
-        self._digests_spills = sink.digests_records and not _folds_rows(sink.spec)
+        self._digests_spills = sink.digests_records and not self.operation.folds_early
 
     def fill(self, records: Iterator[Any]) -> None:
         rows = None
         if self._sink.digests_records and not self._digests_spills:
-            from unskew.operators.tables.digesting import RowDigest
+            from unskew.worker.row_digest import RowDigest  # noqa: PLC0415 - loads Arrow
 
             rows = RowDigest(self._context.batch_memory)
             records = rows.passed(records)
@@ -112,7 +112,7 @@ class _Spiller:
     def spill(self) -> None:
         table, context = self.current, self._context
         self.current = SortBuffer(
-            context.table_memory, self.operation.descending, self._bloom_filter
+            context.table_memory, self._sink.spec.descending, self._bloom_filter
         )
         table.finish()
         if table.records:
@@ -152,7 +152,7 @@ class _Spiller:
         by_encoding = sink.placement.table_path is not None
         prefix = sink.placement.prefix
         stream = SortedBuffer(table, prefix, self._partition, by_encoding, operation.decode)
-        effort = sink.effort if operation.has_contract or sink.spec.has_merge else None
+        effort = sink.effort if sink.spec.has_contract else None
         if effort is not None:
             stream.sample(effort.sampled_keys)
         if operation.combines:
@@ -209,15 +209,6 @@ class _Spiller:
             return number
 
         return partition
-
-
-def _folds_rows(spec: ShuffleSpec) -> bool:
-    """Whether it combines rows before they reach the table."""
-    if not spec.gives_tables:
-        return False
-    from unskew.operators.tables.aggregating import Aggregate
-
-    return isinstance(spec, Aggregate)
 
 
 def _loaded(path: str | None) -> Any:

@@ -3,34 +3,51 @@
 import os
 from array import array
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from unskew.errors import storage_errors
 from unskew.formats.text.output import write_lines
+from unskew.lazy import LazyModule
+from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import Failure, describe_failure
-from unskew.operators.recipes import ShuffleSpec
 from unskew.shuffle.spools import Spool, write_spool
 from unskew.storage.compression import compressed
 from unskew.storage.concurrency import overlapped
 from unskew.storage.durability import Writeback, sync_on_node
 from unskew.storage.locations import Store
-from unskew.worker.shuffle_writer import ToRuns
+from unskew.storage.parts import Part
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from unskew.formats.arrow.outputs import Part, TableOutput
+    from unskew.formats.arrow import outputs as table_outputs
+    from unskew.formats.arrow.outputs import TableOutput
+    from unskew.operators.tables import holding
+    from unskew.storage import stores
+else:
+    table_outputs = LazyModule("unskew.formats.arrow.outputs")
+    holding = LazyModule("unskew.operators.tables.holding")
+    stores = LazyModule("unskew.storage.stores")
 
 _LARGEST_OVERLAPPED = 1 << 20
 
+Written = TypeVar("Written", covariant=True)
 
-class Spooled(NamedTuple):
+
+class Sink(Protocol[Written]):
+    def drain(self, records: Iterator[Any], context: TaskContext) -> Written:
+        """Takes all that it needs of the records. What it returns goes to the driver."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spooled:
     spool: Spool
-    # Of a table: its pieces' schemas, each with whether a piece that has it holds any rows.
-    schemas: tuple[tuple[Any, bool], ...] = ()
+    # Of a table: its batches' schemas, each with whether a batch that has it holds any rows.
+    schemas: "tuple[tuple[pa.Schema, bool], ...]" = ()
     failure: Failure | None = None
 
 
@@ -43,10 +60,9 @@ class ToSpool(NamedTuple):
     def drain(self, records: Iterator[Any], context: TaskContext) -> Spooled:
         path = context.new_path(self.folder)
         if not self.takes_tables:
-            return Spooled(write_spool(path, records, divisible=self.divisible))
-        from unskew.operators.tables.holding import spool_tables
-
-        return Spooled(*spool_tables(path, records, context.batch_memory))
+            return Spooled(spool=write_spool(path, records, divisible=self.divisible))
+        spool, schemas = holding.spool_tables(path, records, context.batch_memory)
+        return Spooled(spool=spool, schemas=schemas)
 
 
 class ToFirst(NamedTuple):
@@ -68,7 +84,7 @@ class ToFirst(NamedTuple):
                 failures.append(describe_failure(error, context.place))
 
         spooled = ToSpool(self.folder, True, self.takes_tables).drain(until_failure(), context)
-        return spooled._replace(failure=failures[0] if failures else None)
+        return replace(spooled, failure=failures[0] if failures else None)
 
 
 def _first_rows(tables: Iterator[Any], most: int) -> Iterator[Any]:
@@ -85,10 +101,8 @@ class Upload(NamedTuple):
     staging: str
 
     def move(self, path: str) -> str:
-        from unskew.storage.stores import Client
-
         name = f"{self.staging}/{os.path.basename(path)}"
-        Client(self.store).upload(path, name)
+        stores.Client(self.store).upload(path, name)
         with storage_errors(path):
             os.unlink(path)
         return name
@@ -116,25 +130,30 @@ class _TextPart:
         return self._path
 
 
+@dataclass(frozen=True, kw_only=True)
+class WrittenText:
+    path: str
+    lines: int
+
+
 class ToText(NamedTuple):
     folder: str
     upload: Upload | None = None
 
-    def drain(self, records: Iterator[Any], context: TaskContext) -> tuple[str, int]:
-        """Returns the file's path and its number of records."""
+    def drain(self, records: Iterator[Any], context: TaskContext) -> WrittenText:
         part = _TextPart(context.new_path(self.folder))
         count = write_lines(records, part.append)
-        return part.finish(self.upload), count
+        return WrittenText(path=part.finish(self.upload), lines=count)
 
 
 class ToBlocks(NamedTuple):
-    """Takes blocks of whole lines. Returns the file's path and its number of lines."""
+    """Takes blocks of whole lines."""
 
     folder: str
     upload: Upload | None
     codec: str | None
 
-    def drain(self, records: Iterator[bytes], context: TaskContext) -> tuple[str, int]:
+    def drain(self, records: Iterator[bytes], context: TaskContext) -> WrittenText:
         part, lines = _TextPart(context.new_path(self.folder)), 0
 
         def counted() -> Iterator[bytes]:
@@ -145,7 +164,7 @@ class ToBlocks(NamedTuple):
 
         for chunk in chain(compressed(counted(), self.codec), [b""]):
             part.append(chunk)
-        return part.finish(self.upload), lines
+        return WrittenText(path=part.finish(self.upload), lines=lines)
 
 
 class ToLoads(NamedTuple):
@@ -169,12 +188,12 @@ class ToParts(NamedTuple):
     upload: Upload | None = None
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> "list[Part]":
-        from unskew.formats.arrow.outputs import write_tables
-
         new_path = partial(context.new_path, self.folder)
         # The memory of a table, which this task does not fill.
         memory = context.table_memory // 2
-        parts = write_tables(records, self.form, self.schema, self.partition_by, new_path, memory)
+        parts = table_outputs.write_tables(
+            records, self.form, self.schema, self.partition_by, new_path, memory
+        )
         paths = [part.path for part in parts]
         if self.upload is None:
             sync_on_node(paths)
@@ -183,6 +202,3 @@ class ToParts(NamedTuple):
         are_small = all(os.path.getsize(path) <= _LARGEST_OVERLAPPED for path in paths)
         names = overlapped(self.upload.move, paths, are_small)
         return [part._replace(path=name) for part, name in zip(parts, names, strict=True)]
-
-
-Sink = ToRuns | ToSpool | ToFirst | ToText | ToBlocks | ToLoads | ToParts

@@ -5,23 +5,23 @@ import heapq
 import sys
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 from unskew.errors import InputError, StorageError
+from unskew.operators.base import MapOperator, ShuffleSpec
 from unskew.operators.context import Conditions, TaskContext
 from unskew.operators.failures import Failure, describe_failure
-from unskew.operators.joins import Probe
-from unskew.operators.reader import Source
-from unskew.operators.recipes import ListedShuffle, MapOperator, ShuffleSpec
-from unskew.operators.shuffles import Fold, OfBlocks, ReduceGroups, Sort
+from unskew.operators.join.spec import Probe
+from unskew.operators.reader import ReadSummary, Source
 from unskew.shuffle.runs import SortedRun
 from unskew.shuffle.spans import merge_runs, narrowed
 from unskew.shuffle.stream import Groups
 from unskew.storage.durability import sync_on_node
 from unskew.worker.shuffle_reader import Span, Stitch
 from unskew.worker.shuffle_writer import ToRuns
-from unskew.worker.sinks import Sink, Spooled
+from unskew.worker.sinks import Sink, Spooled, Written
 from unskew.worker.splits import PackedText, SampledSplit, SampleSummary, SpoolSplit, TextSplit
 from unskew.worker.table_splits import PackedTable, TableSource
 
@@ -30,32 +30,33 @@ Packed = PackedText | PackedTable
 _USUAL_DEPTH = 1000
 
 
-class TaskResult(NamedTuple):
-    read: Any  # the source's summary
-    written: Any  # what the sink returned
+@dataclass(frozen=True, kw_only=True)
+class TaskResult(Generic[Written]):
+    read: ReadSummary | None
+    written: Written
     # Set if its records passed through an object that has `close` and no `flush`.
     holder: str | None = None
 
 
 class Pipeline(NamedTuple):
-    """A source's records, through row operations, into a sink."""
+    """One task of a stage: a source's records, through map operators, into a sink."""
 
     source: Source
-    rows: tuple[MapOperator, ...]
-    sink: Sink
+    operators: tuple[MapOperator, ...]
+    sink: Sink[object]
 
-    def run(self, context: TaskContext) -> TaskResult:
+    def run(self, context: TaskContext) -> TaskResult[object]:
         context.source_cost = self.source.cost
-        probes = (row for row in self.rows if isinstance(row, Probe))
+        probes = (operator for operator in self.operators if isinstance(operator, Probe))
         context.instances.keep_broadcasts({probe.small[0].path for probe in probes})
-        # Each row operation is a generator or two inside the next.
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), _USUAL_DEPTH + 2 * len(self.rows)))
+        # Each operator is a generator or two inside the next.
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _USUAL_DEPTH + 2 * len(self.operators)))
         try:
             self._use_shuffles(context)
             reading = context.reading = self.source.open(context)
             records = reading.records
-            for row in self.rows:
-                records = row.apply(records, context)
+            for operator in self.operators:
+                records = operator.apply(records, context)
             written = self.sink.drain(records, context)
             context.place = lambda: None
             holder = context.instances.flush()
@@ -64,13 +65,13 @@ class Pipeline(NamedTuple):
         except Exception:
             if isinstance(self.source, SampledSplit):
                 # The job itself will meet the error, if it is a real one.
-                return TaskResult(SampleSummary(sampled=0, total=0), [])
+                return TaskResult(read=SampleSummary(sampled=0, total=0), written=[])
             raise
         finally:
             context.instances.abandon_task()
         if isinstance(written, Spooled):  # which may lie in the folder of a journal
             sync_on_node([written.spool.path])
-        return TaskResult(reading.summary(), written, holder)
+        return TaskResult(read=reading.summary(), written=written, holder=holder)
 
     def _use_shuffles(self, context: TaskContext) -> None:
         if isinstance(self.source, Span | Stitch):
@@ -86,16 +87,8 @@ class Pipeline(NamedTuple):
 
 def _use_functions(spec: ShuffleSpec, context: TaskContext, is_reduce: bool) -> None:
     """Kernels call these directly, so `Instances` would not learn of them."""
-    functions: list[object] = []
-    match spec.build(context) if isinstance(spec, ListedShuffle) else None:
-        case Fold() as fold:
-            functions = [fold.op]
-        case Sort() as sort if not is_reduce and not isinstance(sort, OfBlocks):
-            functions = [sort.key]
-        case ReduceGroups() as own:
-            functions = [own.reducer, own.merger] if is_reduce else [own.combiner, own.order_by]
-    for function in functions:
-        context.instances.use(function)
+    for slot in spec.kernel_functions(is_reduce):
+        context.instances.use(context.given_function(slot))
 
 
 class Replay(NamedTuple):
@@ -104,7 +97,7 @@ class Replay(NamedTuple):
     pipeline: Pipeline
     conditions: Conditions
 
-    def run(self, context: TaskContext) -> TaskResult:
+    def run(self, context: TaskContext) -> TaskResult[object]:
         context.conditions, context.is_replay = self.conditions, True
         context.table_memory = self.conditions.table_memory
         return self.pipeline.run(context)
@@ -114,16 +107,13 @@ class Replay(NamedTuple):
 
 
 class Rehearsal(NamedTuple):
-    """Reduces a span of the sample for nothing but its speed.
-
-    Returns its largest clusters, each with the records that each node made of it.
-    """
+    """Reduces a span of the sample, to measure its worker's speed and its largest keys."""
 
     span: Span
     most_keys: int
     makers: dict[str, int]  # the node of each run
 
-    def run(self, context: TaskContext) -> dict[bytes, dict[int, int]]:
+    def run(self, context: TaskContext) -> "KeySizes":
         _use_functions(self.span.spec, context, is_reduce=True)
         reading = context.reading = self.span.open(context)
         with contextlib.suppress(Exception):
@@ -134,14 +124,14 @@ class Rehearsal(NamedTuple):
         largest = heapq.nlargest(self.most_keys, self._sizes(runs, context))
         nodes = {self.makers[run.path] for run in runs}
         if len(nodes) == 1:
-            return {key: dict.fromkeys(nodes, records) for records, key in largest}
+            return KeySizes(by_node={key: dict.fromkeys(nodes, size) for size, key in largest})
         made: dict[bytes, dict[int, int]] = {key: {} for _, key in largest}
         for node in nodes:
-            own = [run for run in runs if self.makers[run.path] == node]
-            for records, key in self._sizes(own, context):
+            its_runs = [run for run in runs if self.makers[run.path] == node]
+            for records, key in self._sizes(its_runs, context):
                 if key in made:
                     made[key][node] = records
-        return made
+        return KeySizes(by_node=made)
 
     def _sizes(self, runs: list[SortedRun], context: TaskContext) -> Iterator[tuple[int, bytes]]:
         new_path = partial(context.new_path, self.span.folder)
@@ -152,8 +142,19 @@ class Rehearsal(NamedTuple):
         return f"a rehearsal of {self.span}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class KeySizes:
+    by_node: dict[bytes, dict[int, int]]  # for each key, the records that each node made of it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unpacked:
+    number: int  # among the splits of its file
+    split: TextSplit | TableSource
+
+
 class Unpack(NamedTuple):
-    """Goes through a file that cannot be entered midway, announcing each split with its number."""
+    """Goes through a file that cannot be entered midway, announcing each split as it is ready."""
 
     packed: Packed
     folder: str
@@ -162,14 +163,16 @@ class Unpack(NamedTuple):
 
     def run(self, context: TaskContext) -> None:
         new_path = partial(context.new_path, self.folder)
-        for numbered in enumerate(self.packed.divide(new_path, self.largest_piece, self.workers)):
-            context.announce(numbered)
+        splits = self.packed.divide(new_path, self.largest_piece, self.workers)
+        for number, split in enumerate[TextSplit | TableSource](splits):
+            context.announce(Unpacked(number=number, split=split))
 
     def __str__(self) -> str:
         return f"the unpacking of {self.packed}"
 
 
-class Closed(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Closed:
     holder: str
     # Returned, since a retry of this task would find nothing left to close.
     failure: Failure | None
@@ -180,11 +183,14 @@ class Close(NamedTuple):
         try:
             context.instances.close()
         except BaseException as error:
-            return Closed(context.instances.holder, describe_failure(error, context.place))
-        return Closed(context.instances.holder, None)
+            return Closed(
+                holder=context.instances.holder, failure=describe_failure(error, context.place)
+            )
+        return Closed(holder=context.instances.holder, failure=None)
 
     def __str__(self) -> str:
         return "the closing of the job's classes"
 
 
 Work = Pipeline | Replay | Rehearsal | Unpack | Close
+WorkResult = TaskResult[object] | KeySizes | Closed | None

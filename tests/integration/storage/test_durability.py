@@ -13,7 +13,7 @@ import unskew
 from tests.support.processes import names_in, output_of, run_python, write_script
 from unskew import scratch_paths
 from unskew.operators.context import TaskContext
-from unskew.operators.rows import Instances
+from unskew.operators.instances import Instances
 from unskew.storage import swapping
 from unskew.worker.sinks import ToBlocks, ToParts, ToText
 

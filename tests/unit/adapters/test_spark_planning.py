@@ -10,8 +10,8 @@ import pytest
 from unskew.adapters.spark.groups import in_order, whole_groups
 from unskew.adapters.spark.placement import place, sample_size
 from unskew.adapters.spark.slicing import cuts
+from unskew.operators.tables.base import Ordering
 from unskew.operators.tables.shuffling import ShortGroups
-from unskew.operators.tables.steps import Ordering
 
 
 def zipf_shares(skew, keys=20_000):

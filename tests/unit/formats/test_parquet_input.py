@@ -19,7 +19,7 @@ from unskew.errors import ConfigError, InputError
 from unskew.formats.parquet.files import Note
 from unskew.formats.parquet.inputs import open_parquet
 from unskew.operators.context import TaskContext
-from unskew.operators.rows import Instances
+from unskew.operators.instances import Instances
 from unskew.storage.listing import list_files
 from unskew.worker.table_splits import TableSource
 

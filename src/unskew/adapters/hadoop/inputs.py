@@ -13,7 +13,7 @@ from unskew.adapters.hadoop.properties import Properties, java_class, warn
 from unskew.errors import ConfigError, InputError
 from unskew.formats.splits import MOST_SPLITS, FileRange, divided, whole
 from unskew.formats.text.lines import MAX_LINE_SIZE, TextFormat, line_blocks
-from unskew.plan.logical import FileTasks
+from unskew.operators.reads import ReadFileTasks
 from unskew.storage.compression import UNSEEN, codec_in
 from unskew.storage.input_files import InputFile, NoInput, is_glob, open_input
 from unskew.storage.listing import list_files
@@ -110,7 +110,7 @@ class InputFormat:
         # Under this encoding every byte is itself, a byte-order mark's too.
         return TextFormat("latin-1", universal_newlines=self.universal_newlines)
 
-    def tasks(self, files: Sequence[InputFile], properties: Properties) -> FileTasks:
+    def tasks(self, files: Sequence[InputFile], properties: Properties) -> ReadFileTasks:
         pieces, form = list(map(whole, files)), self.text_format
         if self.name == "NLineInputFormat":
             lines = properties.number("mapreduce.input.lineinputformat.linespermap", 1, least=1)
@@ -119,12 +119,12 @@ class InputFormat:
             if len(pieces) > MOST_SPLITS:
                 raise ConfigError(f"the input gives over {MOST_SPLITS:,} maps; raise linespermap")
         if self.delimiter or self.name == "NLineInputFormat":
-            return FileTasks(pieces, form, None)
+            return ReadFileTasks(pieces, form, None)
         least = properties.number("mapreduce.input.fileinputformat.split.minsize", 1)
         if not (maps := properties.number("mapreduce.job.maps", 0, most=MOST_SPLITS)):
-            return FileTasks(pieces, form, max(least, _SMALLEST_SPLIT))
+            return ReadFileTasks(pieces, form, max(least, _SMALLEST_SPLIT))
         size = max(1, least, min(sum(file.size for file in files) // maps, _BLOCK_SIZE))
-        return FileTasks(divided(pieces, size, form.can_seek), form, None)
+        return ReadFileTasks(divided(pieces, size, form.can_seek), form, None)
 
     def __call__(self, blocks: Iterator[tuple[int, bytes]], attempt: TaskAttempt) -> Blocks:
         blocks = (_unmarked(offset, block, attempt) for offset, block in blocks)

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from unskew.adapters.hadoop.attempts import Chain
 from unskew.adapters.hadoop.properties import Properties, java_class
 from unskew.api.dataset import Dataset
 from unskew.api.options import MOST_REDUCERS, Options
-from unskew.plan.program import Destination
+from unskew.operators.whole_tasks import MapWholeTask
+from unskew.operators.writes import WriteBlocks
 
 REDUCERS = "mapreduce.job.reduces"
 _CODECS = {
@@ -30,8 +32,12 @@ class Wishes(NamedTuple):
 
 class Adapted(NamedTuple):
     dataset: Dataset
-    destination: Destination
+    write: WriteBlocks
     options: Options
+
+
+def through_tasks(chain: Chain, dataset: Dataset) -> Dataset:
+    return Dataset(MapWholeTask(functions=(chain,)), dataset)
 
 
 def reducers_of(properties: Properties) -> int:

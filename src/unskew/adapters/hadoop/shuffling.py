@@ -3,40 +3,61 @@
 from array import array
 from collections.abc import Iterator, Sequence
 from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 from unskew.adapters.hadoop.attempts import Blocks, Filter, TaskAttempt, through
 from unskew.adapters.hadoop.key_rules import Joint, KeyRules
 from unskew.adapters.hadoop.lines import Keying
-from unskew.operators.recipes import OwnPlacement
-from unskew.operators.shuffles import OfBlocks
+from unskew.operators.base import OwnPlacement, ShuffleSpec
+from unskew.operators.context import TaskContext
+from unskew.operators.shuffle_operator import ShuffleOperator
 from unskew.operators.slices import Slices
+from unskew.operators.text_blocks import OfBlocks
 from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.stream import Groups
 
 
-class LineShuffle(OfBlocks):
+@dataclass(frozen=True, eq=False)
+class LineShuffle(ShuffleSpec):
     """Without a placement of its own, the engine cuts the sorted keys into ranges."""
 
-    is_divisible = False
     has_whole_tasks = True
+    adapter: str
+    rules: KeyRules
+    joint: Joint
+    own_placement: OwnPlacement | None
 
-    def __init__(
-        self, name: str, rules: KeyRules, joint: Joint, placement: OwnPlacement | None
-    ) -> None:
-        self.name, self.placement, self.is_sort = name, placement, placement is None
-        self._rules, self._joint = rules, joint
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.adapter
+
+    @property
+    def placement(self) -> OwnPlacement | None:
+        return self.own_placement
+
+    @property
+    def is_sort(self) -> bool:
+        return self.placement is None
+
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
+        return _LineShuffler(self.rules, self.joint, self.placement is not None)
+
+
+class _LineShuffler(OfBlocks):
+    def __init__(self, rules: KeyRules, joint: Joint, is_placed: bool) -> None:
+        self._rules, self._joint, self._is_placed = rules, joint, is_placed
         self._reducers = 1
         self._table: array[int] | None = None
 
     def _keying(self) -> Keying:
-        return Keying(self._rules, self.placement is not None, self._reducers, self._table)
+        return Keying(self._rules, self._is_placed, self._reducers, self._table)
 
-    def placed(self, reducers: int, table: "array[int] | None") -> "LineShuffle":
-        own = copy(self)
-        own._reducers, own._table = reducers, table
-        return own
+    def placed(self, reducers: int, table: "array[int] | None") -> "_LineShuffler":
+        placed = copy(self)
+        placed._reducers, placed._table = reducers, table
+        return placed
 
     def add(self, table: SortBuffer, block: memoryview) -> int | None:
         return self._keying().add(table, block)

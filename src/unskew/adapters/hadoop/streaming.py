@@ -14,14 +14,13 @@ from unskew.adapters.hadoop.inputs import InputFormat, hadoop_files
 from unskew.adapters.hadoop.key_rules import WHOLE_LINE, Joint, KeyEnd, KeyRules, Spec, key_rules
 from unskew.adapters.hadoop.lines import rejoined
 from unskew.adapters.hadoop.properties import Properties, java_class
-from unskew.adapters.hadoop.settings import Adapted, Wishes
+from unskew.adapters.hadoop.settings import Adapted, Wishes, through_tasks
 from unskew.adapters.hadoop.shipping import packed
 from unskew.adapters.hadoop.shuffling import Combining, LineShuffle
 from unskew.api.dataset import Dataset
 from unskew.errors import ConfigError
-from unskew.operators.recipes import OwnPlacement
-from unskew.plan.logical import Branch
-from unskew.plan.program import Destination
+from unskew.operators.base import OwnPlacement
+from unskew.operators.writes import WriteBlocks
 
 _JAVA_CLASS = re.compile(r"(?:[a-z_]\w*\.)+[A-Z]\w*[a-z][\w$]*")
 _IDENTITIES = {"mapper": "IdentityMapper", "combiner": "IdentityReducer"}
@@ -78,13 +77,11 @@ class StreamingJob:
             mapping = self._chain(True, [*stages, Rejoin(cut, self._output_joint(cut))])
         codec = settings.codec_of(properties)
         tasks = form.tasks(hadoop_files(self._line.inputs, properties), properties)
-        dataset = Dataset((Branch(tasks),))._whole(mapping)
+        dataset = through_tasks(mapping, Dataset(tasks))
         if self._reducers:
-            dataset = dataset._shuffled(shuffle)._whole(reducing)
+            dataset = through_tasks(reducing, Dataset(shuffle, dataset))
         options = settings.job_options([properties], self._wishes, _HADOOPS_ATTEMPTS, "streaming")
-        return Adapted(
-            dataset, Destination("blocks", codec=codec, is_lazy=self._line.is_lazy), options
-        )
+        return Adapted(dataset, WriteBlocks(codec, self._line.is_lazy), options)
 
     def _shuffling(self, stages: list[Filter], rules: KeyRules) -> tuple[Chain, LineShuffle, Chain]:
         cut, combiner, reducer = self._cut("reduce"), self._command("combiner"), None

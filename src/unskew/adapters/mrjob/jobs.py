@@ -22,7 +22,7 @@ from unskew.adapters.hadoop.commands import Command
 from unskew.adapters.hadoop.inputs import FORMATS, InputFormat
 from unskew.adapters.hadoop.key_rules import COMPARATOR, Joint, KeyEnd, KeyRules, key_rules
 from unskew.adapters.hadoop.properties import Properties, warn
-from unskew.adapters.hadoop.settings import Adapted, Wishes
+from unskew.adapters.hadoop.settings import Adapted, Wishes, through_tasks
 from unskew.adapters.hadoop.shipping import ShippedFile, packed, shipped
 from unskew.adapters.hadoop.shuffling import Combining, LineShuffle
 from unskew.adapters.mrjob.scripts import Script
@@ -30,9 +30,9 @@ from unskew.adapters.mrjob.stages import InProcess, raw_input
 from unskew.api.dataset import Dataset
 from unskew.errors import ConfigError
 from unskew.formats.splits import whole
-from unskew.operators.recipes import OwnPlacement
-from unskew.plan.logical import Branch, FileTasks, Items, United
-from unskew.plan.program import Destination
+from unskew.operators.base import OwnPlacement
+from unskew.operators.reads import ReadFileTasks, ReadItems
+from unskew.operators.writes import WriteBlocks
 from unskew.storage.listing import list_files
 
 _KEY_FIELDS = "stream.num.map.output.key.fields"
@@ -104,7 +104,7 @@ class _Steps:
             setup = self._setup._replace(job=f"{job_id[:-4]}{number + 1:04}", properties=properties)
             dataset = self._with_step(dataset, number, step, setup, None if number else form)
         options = settings.job_options(every, self._wishes, 1, type(self._job).__name__)
-        return Adapted(dataset, Destination("blocks", codec=settings.codec_of(every[-1])), options)
+        return Adapted(dataset, WriteBlocks(settings.codec_of(every[-1])), options)
 
     def _input(self, form: InputFormat, properties: Properties) -> Dataset:
         paths = list(self._job.options.args) or ["-"]
@@ -114,12 +114,12 @@ class _Steps:
             with open(saved := f"{self._runner._get_local_tmp_dir()}/STDIN", "wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file)
             paths[paths.index("-")] = saved
-        branches = [Branch(Items(_StandardInput()))] if "-" in paths else []  # type: ignore[arg-type]
+        inputs = [Dataset(ReadItems(_StandardInput()))] if "-" in paths else []
         if names := [path for path in paths if path != "-"]:
             files = list_files(names, reads_lines=not self._is_raw)
-            whole_files = FileTasks(list(map(whole, files)), form.text_format, None)
-            branches.append(Branch(whole_files if self._is_raw else form.tasks(files, properties)))
-        return Dataset((Branch(United(tuple(branches))),))
+            whole_files = ReadFileTasks(list(map(whole, files)), form.text_format, None)
+            inputs.append(Dataset(whole_files if self._is_raw else form.tasks(files, properties)))
+        return Dataset.union(*inputs)
 
     def _with_step(
         self,
@@ -141,12 +141,12 @@ class _Steps:
             stages = self._stages(number, "mapper", properties, form)
             if "combiner" in step:
                 stages.append(Combining(self._stages(number, "combiner", properties), rules, joint))
-            dataset = dataset._whole(chain(True, stages))
+            dataset = through_tasks(chain(True, stages), dataset)
         if "reducer" not in step:
             return dataset
         shuffle = LineShuffle("mrjob", rules, joint, placement)
         reducing = chain(False, self._stages(number, "reducer", properties))
-        return dataset._shuffled(shuffle)._whole(reducing)
+        return through_tasks(reducing, Dataset(shuffle, dataset))
 
     def _stages(
         self, number: int, role: str, properties: Properties, form: InputFormat | None = None

@@ -12,8 +12,8 @@ from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructT
 from unskew.api.tables import group_mapping
 from unskew.errors import ConfigError
 from unskew.formats.arrow.schemas import match_name, plain_schema, repeated_name
+from unskew.operators.map_groups import MapGroups
 from unskew.operators.tables.arguments import takes_key
-from unskew.operators.tables.grouping import MapGroups
 from unskew.planning.plans import require_count
 
 _SPARKS_PARTITIONS = 200
@@ -32,13 +32,13 @@ def checked_step(
     step = step.bound(plain_schema(arrow_schema(frame.schema)))
     for name in step.named_columns(0):
         _require_no_collation(frame.schema[name])
-    assert step.output is not None
+    assert step.output_schema is not None
     # The step puts the keys that `schema` lacks in front, and spells the others as `frame` does.
-    absent = [frame.schema[name] for name in step.output.names[: -len(declared)]]
+    absent = [frame.schema[name] for name in step.output_schema.names[: -len(declared)]]
     for key in absent:
         if (alike := match_name(key.name, declared.names)) and alike not in frame.columns:
             raise ConfigError(f"schema has the column {alike!r}; spell it as the key, {key.name!r}")
-    fields = zip(step.output.names, [*absent, *declared], strict=True)
+    fields = zip(step.output_schema.names, [*absent, *declared], strict=True)
     return step, StructType([_nullable_field(name, field) for name, field in fields])
 
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 from unskew.adapters.spark.local_times import LocalTimes
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import at_key, describe_failure
-from unskew.operators.rows import Instances
+from unskew.operators.instances import Instances
+from unskew.operators.map_groups import Grouping, MapGroups, key_of
 from unskew.operators.tables.arrays import concatenated
-from unskew.operators.tables.grouping import Grouping, MapGroups, key_of
 from unskew.operators.tables.nulls import Findings
 from unskew.operators.tables.shuffling import ShortGroups
 from unskew.operators.tables.views import View
@@ -39,8 +39,8 @@ class Caller(Grouping):
         super().__init__(replace(step, functions=tuple(range(len(step.functions)))), context)
         self._times = LocalTimes(zone) if step.format == "pandas" else None
         if self._times is not None:
-            assert step.output is not None
-            self._last = replace(self._last, localisers=self._times.localisers(step.output))
+            assert step.output_schema is not None
+            self._last = replace(self._last, localisers=self._times.localisers(step.output_schema))
             # A slice's result may be of any type, and no map can be known for one.
             zoned = pa.schema(field for field in self.schema if not field.type.num_fields)
             self._sliced = replace(self._sliced, localisers=self._times.localisers(zoned))

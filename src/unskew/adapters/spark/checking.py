@@ -18,7 +18,7 @@ from unskew.operators.contracts.samples import Effort, effort_of
 from unskew.operators.contracts.tables import SliceGrouping
 from unskew.operators.contracts.trials import Candidate, check, most_telling
 from unskew.operators.failures import at_key
-from unskew.operators.tables.grouping import MapGroups
+from unskew.operators.map_groups import MapGroups
 from unskew.operators.user_objects import has_flush_or_close
 
 
@@ -86,7 +86,7 @@ def _faults(
 def _candidates(
     step: MapGroups, checker: _Checker, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[Candidate]:
-    [schema] = step.inputs
+    [schema] = step.input_schemas
     for table, bounds in whole_groups(batches, list(map(schema.names.index, step.by))):
         for start, stop in pairwise(bounds):
             *columns, salts, is_hot = table[start:stop].columns

@@ -16,8 +16,8 @@ from unskew.adapters.spark import slicing
 from unskew.adapters.spark.placement import KeyPlacement, place, sample_size
 from unskew.adapters.spark.slicing import SLICE
 from unskew.adapters.spark.tasks import positional_names
-from unskew.operators.tables.grouping import MapGroups
-from unskew.operators.tables.steps import Ordering
+from unskew.operators.map_groups import MapGroups
+from unskew.operators.tables.base import Ordering
 
 ADDRESS = "address"
 # Unlikely to be the user's: their `rand` or `sample` with the same seed would make the same draws.

@@ -13,7 +13,7 @@ from typing import Any
 
 from pyspark.sql import Column, DataFrame, functions, types
 
-from unskew.operators.tables.steps import Ordering
+from unskew.operators.tables.base import Ordering
 from unskew.shuffle.keys import encode
 
 SLICE = "slice"

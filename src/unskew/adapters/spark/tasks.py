@@ -23,8 +23,8 @@ from unskew.adapters.spark.groups import in_order, whole_groups
 from unskew.columns.values import shown_value
 from unskew.formats.arrow.buffers import wrapped
 from unskew.formats.arrow.schemas import conformed, plain_schema
+from unskew.operators.map_groups import MapGroups
 from unskew.operators.tables.arrays import validity_of
-from unskew.operators.tables.grouping import MapGroups
 from unskew.operators.tables.shuffling import ShortGroups
 from unskew.shuffle.keys import encode, stable_hash
 from unskew.shuffle.tables.spools import block_table, evened, table_block
@@ -56,7 +56,7 @@ class Tasks:
 
     def reduce_sliced(self, batches: Iterable[pa.RecordBatch]) -> Batches:
         """A row ends with its slice's number, and a result with a parcel and an address."""
-        slice_place = len(self.step.inputs[0])
+        slice_place = len(self.step.input_schemas[0])
         with closing(Caller(self.step, self.zone)) as caller:
             for table, bounds in self._groups(batches, (slice_place, False)):
                 rows, numbers, first = self._named(table), table.column(slice_place), 0
@@ -88,13 +88,13 @@ class Tasks:
     def _groups(
         self, batches: Iterable[pa.RecordBatch], *first_by: tuple[int, bool]
     ) -> Iterator[ShortGroups]:
-        place_of = self.step.inputs[0].names.index
+        place_of = self.step.input_schemas[0].names.index
         order = [*first_by, *((place_of(name), descends) for name, descends in self.step.order_by)]
         for groups in whole_groups(batches, list(map(place_of, self.step.by))):
             yield in_order(groups, order) if order else groups
 
     def _named(self, table: pa.Table) -> pa.Table:
-        names = self.step.inputs[0].names
+        names = self.step.input_schemas[0].names
         rows = pa.Table.from_arrays(table.columns[: len(names)], names)
         return conformed(rows, plain_schema(rows.schema))
 

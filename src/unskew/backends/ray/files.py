@@ -90,17 +90,17 @@ class ClusterFiles(ScratchFiles):
                 return None
         return file_under(driver.root, path)
 
-    def require_visible(self, inputs: Sequence[InputFile], staging: str | None) -> None:
+    def require_visible(self, inputs: Sequence[InputFile], stagings: Sequence[str]) -> None:
         by_folder = {os.path.dirname(file.path): file for file in inputs if file.store is None}
         files = [(own.path, own.size) for own in by_folder.values()][:_MOST_CHECKED_FOLDERS]
-        links = [link for link in self.live_links() if link.workers and (files or staging)]
-        calls = [link.actor.first_unseen.remote(files, staging) for link in links]
+        links = [link for link in self.live_links() if link.workers and (files or stagings)]
+        calls = [link.actor.first_unseen.remote(files, stagings) for link in links]
         remedy = "use storage that every node has at the same path, or an object store"
         for link, call in zip(links, calls, strict=True):
             with contextlib.suppress(UnreachableError):
                 if (path := link.answer_to(call)) is None:
                     continue
-                if path == staging:
+                if path in stagings:
                     raise OutputError(f"{link} cannot write in {os.path.dirname(path)!r}; {remedy}")
                 raise InputError(f"{link} cannot see {path!r} as this machine does; {remedy}")
 

@@ -161,11 +161,11 @@ class Host:
         self._mirror.remove(folder)
 
     @ray.method(concurrency_group="reads")
-    def first_unseen(self, files: Sequence[tuple[str, int]], folder: str | None) -> str | None:
+    def first_unseen(self, files: Sequence[tuple[str, int]], folders: Sequence[str]) -> str | None:
         for path, size in files:
             if not os.access(path, os.R_OK) or os.path.getsize(path) != size:
                 return path
-        return folder if folder is not None and not os.access(folder, os.W_OK | os.X_OK) else None
+        return next((path for path in folders if not os.access(path, os.W_OK | os.X_OK)), None)
 
     @ray.method(concurrency_group="fetches")
     def fetch(self, fetches: Sequence[Fetch]) -> Shortfall:

@@ -28,7 +28,7 @@ from unskew.scheduling.pacing import LONGEST_STEP_S
 from unskew.worker.job_spec import JobSpec
 from unskew.worker.scratch_files import input_extents
 from unskew.worker.sinks import Spooled
-from unskew.worker.tasks import TaskResult
+from unskew.worker.tasks import TaskResult, WorkResult
 
 _LONGEST_WAIT_S = 0.1
 # A node is given up just before its attempts would be, or they would run again on it.
@@ -186,9 +186,8 @@ class Nodes:
             yield from self._part(link, self._files.links[message.node])
         elif isinstance(message, Failed):
             yield replace(message, failure=_for_the_caller(message.failure, link))
-        elif isinstance(message, Done) and (held := _held_failure(message.result)):
-            written = message.result.written._replace(failure=_for_the_caller(held, link))
-            yield replace(message, result=message.result._replace(written=written))
+        elif isinstance(message, Done):
+            yield replace(message, result=_with_callers_failure(message.result, link))
         else:
             yield message
 
@@ -219,11 +218,12 @@ class Nodes:
         yield Departed(node=link.node, cause=f"was on {link}, which {cause}")
 
 
-def _held_failure(result: object) -> Failure | None:
-    """That of a task under `limit`, which may never be raised."""
-    if isinstance(result, TaskResult) and isinstance(result.written, Spooled):
-        return result.written.failure
-    return None
+def _with_callers_failure(result: WorkResult, link: Link) -> WorkResult:
+    """A task of `limit` returns its failure with the records before it."""
+    if isinstance(result, TaskResult) and isinstance(spooled := result.written, Spooled):
+        failure = spooled.failure and _for_the_caller(spooled.failure, link)
+        return replace(result, written=replace(spooled, failure=failure))
+    return result
 
 
 def _for_the_caller(failure: Failure, link: Link) -> Failure:

@@ -4,27 +4,28 @@ import time
 from array import array
 from collections import Counter
 from collections.abc import Sequence
-from itertools import cycle, islice
+from dataclasses import replace
+from itertools import cycle, groupby, islice
+from typing import cast
 
 from unskew.driver.channel import Submission
 from unskew.driver.partitioners.base import Bounds, Partitioner
 from unskew.driver.partitioners.map_phase import saved
 from unskew.driver.phases import Finished
 from unskew.driver.task_inputs import TaskInput
+from unskew.driver.task_runner import result_of
 from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
 from unskew.planning.bdcp import assign, measured_speeds
-from unskew.planning.tiling import (
-    cut_records,
-    tile,
-)
+from unskew.planning.tiling import cut_records, tile
 from unskew.shuffle.partitions import prefix_of
 from unskew.shuffle.runs import SortedRun
 from unskew.shuffle.spans import Cut, run_slices
 from unskew.worker.scratch_files import extents_of, spills_of
+from unskew.worker.shuffle_reader import Span
 from unskew.worker.shuffle_writer import Placement
-from unskew.worker.sinks import ToLoads
-from unskew.worker.splits import SampledSplit
-from unskew.worker.tasks import Pipeline, Rehearsal, Split
+from unskew.worker.sinks import ToLoads, ToSpool
+from unskew.worker.splits import SampledSplit, SampleSummary
+from unskew.worker.tasks import KeySizes, Pipeline, Rehearsal, Split
 
 # What a key in BDCP's table takes, in the driver and in each worker.
 _TABLE_ROW_SIZE = 200
@@ -41,138 +42,152 @@ class AheadPartitioner(Partitioner):
         """The worker that each reducer is planned for."""
         return list(islice(cycle(self._nodes), self._reducers))
 
-    def shuffle(self, task_inputs: Sequence[TaskInput]) -> list[TaskInput]:
+    def shuffle(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
         partitioner = self._options.partitioner
-        if (own := self._operation.placement) is not None:
+        if self._spec.placement is not None:
             placement = Placement(None, own_reducers=self._reducers)
-            if own.balances and self._reducers > 1:
-                return self._balanced(task_inputs, placement)
-            return self._numbered(task_inputs, placement, _SLOW_START)
+            if self._spec.placement.balances and self._reducers > 1:
+                return self._balanced(inputs, placement)
+            return self._numbered(inputs, placement, _SLOW_START)
         if partitioner == "range":
-            return self._range(self._execution.rereadable(task_inputs))
+            return self._range(self._rereadable(inputs))
         if partitioner == "bdcp":
-            return self._bdcp(self._execution.rereadable(task_inputs))
-        function = self._execution.program.partition_function
-        return self._numbered(task_inputs, Placement(self._reducers, function), _SLOW_START)
+            return self._bdcp(self._rereadable(inputs))
+        placement = Placement(self._reducers, self._tasks.partition_function)
+        return self._numbered(inputs, placement, _SLOW_START)
 
-    def _range(self, task_inputs: Sequence[TaskInput]) -> list[TaskInput]:
-        started_s, placement, folder = (
-            time.monotonic(),
-            Placement(None),
-            self._execution.new_folder(),
-        )
-        sampled, _, _ = self._sample(task_inputs, placement, folder)
+    def _rereadable(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
+        """The same records as splits, so that sampling them repeats no reducer and no unpacking."""
+        splits: list[TaskInput] = []
+        for _, alike in groupby(
+            self._tasks.unpacked(inputs), lambda t: (t.step, t.operators, t.side)
+        ):
+            first, *_ = group = list(alike)
+            if isinstance(first.source, Span):
+                gives_tables = bool(first.source.spec.gives_tables)
+                sink = ToSpool(self._tasks.temporary_folder(), True, gives_tables)
+                spans = [replace(span, operators=()) for span in group]
+                group = [
+                    replace(split, operators=first.operators, side=first.side)
+                    for split in self._tasks.spooled("reduce", spans, sink)
+                ]
+            splits += group
+        return splits
+
+    def _range(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
+        started_s, placement, folder = time.monotonic(), Placement(None), self._tasks.new_folder()
+        sampled, _, _ = self._sample(inputs, placement, folder)
         costs = cut_records([run for run, _ in sampled])
         bounds = self._decided(lambda: tile(costs, self._reducers))
         bounds += [(Cut(b""), Cut(b""))] * (self._reducers - len(bounds))
-        self._execution.files.release(folder)
-        self._step.sample_s = time.monotonic() - started_s
-        return self._planned(task_inputs, placement, bounds, _SLOW_START)
+        self._tasks.files.release(folder)
+        self.step.sample_s = time.monotonic() - started_s
+        return self._planned(inputs, placement, bounds, _SLOW_START)
 
-    def _bdcp(self, task_inputs: Sequence[TaskInput]) -> list[TaskInput]:
+    def _bdcp(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
         started_s = time.monotonic()
-        placement, folder = Placement(self._workers), self._execution.new_folder()
-        runs, ratio, mappers = self._sample(task_inputs, placement, folder)
+        placement, folder = Placement(self._workers), self._tasks.new_folder()
+        runs, ratio, mappers = self._sample(inputs, placement, folder)
         made, speeds = self._rehearse(runs, placement, folder)
-        self._step.speeds = speeds
-        produced = {key: {str(n): c / ratio for n, c in own.items()} for key, own in made.items()}
-        sizes = {key: sum(own.values()) for key, own in produced.items()}
+        self.step.speeds = speeds
+        produced = {
+            key: {str(n): c / ratio for n, c in by_node.items()} for key, by_node in made.items()
+        }
+        sizes = {key: sum(by_node.values()) for key, by_node in produced.items()}
         hosts, hosted = self._hosts, Counter(self._hosts)
         is_equal = len(set(speeds.values())) == 1
         # Unequal reducers are tied to the workers that were measured, and share those workers.
         shares = [1 if is_equal else speeds[host] / hosted[host] for host in hosts]
         nodes = [str(self._nodes[host]) for host in hosts]
         table = assign(sizes, shares, nodes, produced if len(set(nodes)) > 1 else None)
-        if self._execution.journal is not None:
-            own = self._execution.decide("table", lambda: [(k.hex(), n) for k, n in table.items()])
-            table = {bytes.fromhex(key): reducer for key, reducer in own}
+        if self._tasks.has_fixed_spans:
+            rows = self._tasks.decide("table", lambda: [(k.hex(), n) for k, n in table.items()])
+            table = {bytes.fromhex(key): reducer for key, reducer in rows}
         table_path = saved(table, self._folder)
-        self._step.sample_s = time.monotonic() - started_s
+        self.step.sample_s = time.monotonic() - started_s
         # The locality rule holds only if each split is mapped where it was rehearsed.
-        task_inputs = (
-            [
-                task_input._replace(home=node)
-                for task_input, node in zip(task_inputs, mappers, strict=True)
+        if len(set(nodes)) > 1:
+            inputs = [
+                replace(split, home=node) for split, node in zip(inputs, mappers, strict=True)
             ]
-            if len(set(nodes)) > 1
-            else task_inputs
-        )
-        spans = self._numbered(task_inputs, Placement(self._reducers, table_path=table_path), 0)
+        spans = self._numbered(inputs, Placement(self._reducers, table_path=table_path), 0)
         if is_equal:
             return spans
-        return [
-            task_input._replace(worker=host) for task_input, host in zip(spans, hosts, strict=True)
-        ]
+        return [replace(span, worker=host) for span, host in zip(spans, hosts, strict=True)]
 
-    def _balanced(self, task_inputs: Sequence[TaskInput], placement: Placement) -> list[TaskInput]:
+    def _balanced(self, inputs: Sequence[TaskInput], placement: Placement) -> list[TaskInput]:
         """BDCP on exact sizes. The maps' output is kept and weighed, since a sample reruns them."""
         started_s, buckets = time.monotonic(), max(_LEAST_BUCKETS, 16 * self._reducers)
-        task_inputs = self._execution.spooled("map", task_inputs)
+        inputs = self._tasks.spooled("map", inputs, ToSpool(self._tasks.temporary_folder(), True))
         mapped_s = time.monotonic()
-        weighed = self._execution.pour("weigh", task_inputs, ToLoads(self._operation, buckets))
-        loads = map(sum, zip(*(own for _, own in weighed), strict=True))
+        weighed = self._tasks.run("weigh", inputs, ToLoads(self._spec, buckets))
+        loads = map(sum, zip(*(output.written for output in weighed), strict=True))
         sizes = {prefix_of(bucket): load for bucket, load in enumerate(loads) if load}
         chosen = assign(sizes, [1] * self._reducers)
         table = array("I", (chosen.get(prefix_of(bucket), 0) for bucket in range(buckets)))
-        self._step.sample_s = time.monotonic() - mapped_s
-        spans = self._numbered(
-            task_inputs, placement._replace(table_path=saved(table, self._folder)), 0
-        )
-        self._step.map_s += mapped_s - started_s
+        self.step.sample_s = time.monotonic() - mapped_s
+        spans = self._numbered(inputs, placement._replace(table_path=saved(table, self._folder)), 0)
+        self.step.map_s += mapped_s - started_s
         return spans
 
     def _rehearse(
         self, runs: Sequence[tuple[SortedRun, int]], placement: Placement, folder: str
     ) -> tuple[dict[bytes, dict[int, int]], dict[int, float]]:
         """The sampled records that each node made of each key, and each worker's speed."""
-        rows = min(_MOST_TABLE_ROWS, max(1000, self._execution.memory // 6 // _TABLE_ROW_SIZE))
+        rows = min(_MOST_TABLE_ROWS, max(1000, self._tasks.memory // 6 // _TABLE_ROW_SIZE))
         makers, submissions = {run.path: node for run, node in runs}, []
         for number, worker in enumerate(self._nodes):
             span = self._span([run for run, _ in runs], placement, *_partition(number))
             work = Rehearsal(span._replace(folder=folder), rows // self._workers + 1, makers)
             submissions.append(
-                Submission(work, span.cost, worker, may_back_up=True, memory=MERGE_PERCENT)
+                Submission(
+                    work=work, cost=span.cost, worker=worker, may_back_up=True, memory=MERGE_PERCENT
+                )
             )
-        tasks = self._execution.phases.run("rehearse", submissions, counts=False)
-        self._execution.files.release(folder)
+        tasks = self._tasks.phases.run("rehearse", submissions, counts=False)
+        self._tasks.files.release(folder)
         commits = [task.commit for task in tasks]
         speeds = measured_speeds([c.work for c in commits], [c.busy_s for c in commits])
-        made = {key: own for task in tasks for key, own in task.result.items()}
+        made: dict[bytes, dict[int, int]] = {}
+        for task in tasks:
+            assert isinstance(task.result, KeySizes)
+            made |= task.result.by_node
         return made, dict(zip(self._nodes, speeds, strict=True))
 
     def _sample(
-        self, task_inputs: Sequence[TaskInput], placement: Placement, folder: str
+        self, inputs: Sequence[TaskInput], placement: Placement, folder: str
     ) -> tuple[list[tuple[SortedRun, int]], float, list[int]]:
         """The sample's runs with their nodes, its share of the records, and each input's node."""
-        sink, submissions = self._sink(len(task_inputs), placement, folder), []
-        for seed, task_input in enumerate(task_inputs):
+        sink, submissions = self._sink(len(inputs), placement, folder), []
+        for seed, task_input in enumerate(inputs):
             assert isinstance(task_input.source, Split)
             sample = SampledSplit(task_input.source, self._options.sample_ratio, seed)
-            work = Pipeline(sample, task_input.rows, sink._replace(side=task_input.side))
-            submission = Submission(work, sample.cost, may_back_up=True, memory=TABLE_PERCENT)
-            submissions.append(self._execution.near(submission, task_input))
-        tasks = self._execution.phases.run("sample", submissions, counts=False)
-        sampled = sum(task.result.read.sampled for task in tasks)
-        total = sum(task.result.read.total for task in tasks)
-        known = {**self._nodes, **self._execution.phases.cluster_view.nodes}
+            work = Pipeline(sample, task_input.operators, sink._replace(side=task_input.side))
+            submission = Submission(
+                work=work, cost=sample.cost, may_back_up=True, memory=TABLE_PERCENT
+            )
+            submissions.append(self._tasks.near(submission, task_input))
+        tasks = self._tasks.phases.run("sample", submissions, counts=False)
+        summaries = [cast(SampleSummary, result_of(task).read) for task in tasks]
+        sampled = sum(summary.sampled for summary in summaries)
+        total = sum(summary.total for summary in summaries)
+        known = {**self._nodes, **self._tasks.phases.cluster_view.nodes}
         nodes = [known.get(task.commit.worker, -1) for task in tasks]
         runs = [
             (spill.run, node)
             for task, node in zip(tasks, nodes, strict=True)
-            for spill in task.result.written
+            for spill in spills_of(task.result)
         ]
         return runs, sampled / total if total else 1, nodes
 
     def _numbered(
-        self, task_inputs: Sequence[TaskInput], placement: Placement, start: float
+        self, inputs: Sequence[TaskInput], placement: Placement, start: float
     ) -> list[TaskInput]:
-        return self._planned(
-            task_inputs, placement, list(map(_partition, range(self._reducers))), start
-        )
+        return self._planned(inputs, placement, list(map(_partition, range(self._reducers))), start)
 
     def _planned(
         self,
-        task_inputs: Sequence[TaskInput],
+        inputs: Sequence[TaskInput],
         placement: Placement,
         bounds: Sequence[Bounds],
         start: float,
@@ -183,22 +198,23 @@ class AheadPartitioner(Partitioner):
         def fetch_ahead(task: Finished, share: float) -> None:
             unfetched.extend(spill.run for spill in spills_of(task.result))
             if start <= share < 1 and unfetched:
-                self._step.first_fetch_s = self._step.first_fetch_s or time.monotonic()
+                self.step.first_fetch_s = self.step.first_fetch_s or time.monotonic()
                 by_node: dict[int, list[SortedRun]] = {}
                 for home, (low, high) in zip(homes, bounds, strict=True):
                     by_node.setdefault(home, []).extend(run_slices(unfetched, low, high))
                 for node, runs in by_node.items():
-                    self._execution.files.prefetch(node, extents_of(runs))
+                    self._tasks.files.prefetch(node, extents_of(runs))
                 unfetched.clear()
 
         is_spread = len(set(self._nodes.values())) > 1
-        spills = self._spills(task_inputs, placement, fetch_ahead if is_spread else None)
+        spills = self._spills(inputs, placement, fetch_ahead if is_spread else None)
         runs = [spill.run for spill in spills]
         return [
-            self._task_input(self._span(runs, placement, *own))._replace(
-                home=home if is_spread else None
+            replace(
+                self._task_input(self._span(runs, placement, low, high)),
+                home=home if is_spread else None,
             )
-            for own, home in zip(bounds, homes, strict=True)
+            for (low, high), home in zip(bounds, homes, strict=True)
         ]
 
 

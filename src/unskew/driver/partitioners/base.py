@@ -1,20 +1,18 @@
-"""What all partitioners do with a step: run its maps, and make spans of their runs."""
+"""What all partitioners do with a shuffle: run its maps, and make spans of their runs."""
 
 import time
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from unskew.driver.execution import Execution, OnTask
 from unskew.driver.partitioners.checked_keys import planned_check
 from unskew.driver.partitioners.map_phase import mapped
 from unskew.driver.task_inputs import TaskInput
+from unskew.driver.task_runner import OnTask, TaskRunner
 from unskew.errors import RecordError
+from unskew.operators.base import ShuffleSpec
 from unskew.operators.contracts.samples import Check, effort_of
-from unskew.operators.joins import JoinSpec
-from unskew.operators.recipes import ShuffleSpec
-from unskew.planning.tiling import (
-    Tile,
-)
+from unskew.operators.join.spec import LEFT, RIGHT, JoinSpec
+from unskew.planning.tiling import Tile
 from unskew.reporting.steps import StepLog
 from unskew.shuffle.partitions import PREFIX_SIZE
 from unskew.shuffle.runs import INDEXED_SIZE, SortedRun
@@ -26,36 +24,42 @@ Bounds = tuple[Cut | None, Cut | None]
 
 
 class Partitioner:
-    def __init__(self, execution: Execution, operation: ShuffleSpec) -> None:
-        self._execution, self._operation = execution, operation
-        self._options = execution.program.options
-        self._nodes = execution.phases.cluster_view.nodes
+    def __init__(self, tasks: TaskRunner, spec: ShuffleSpec, is_limited: bool) -> None:
+        self._tasks, self._spec, self._options = tasks, spec, tasks.options
+        self._is_limited = is_limited
+        self._nodes = tasks.phases.cluster_view.nodes
         self._workers = len(self._nodes)
-        own = operation.placement
-        self._reducers = (own and own.reducers) or self._options.reducers or execution.workers
-        self._folder = execution.new_folder()
-        name = str(self._options.partitioner)
-        name = name if own is None else "balanced" if own.balances else "hadoop"
-        self._step = StepLog(operation.name, name, self._nodes, operation.descending)
+        placement, name = spec.placement, str(self._options.partitioner)
+        if placement is not None:
+            name = "balanced" if placement.balances else "hadoop"
+        self._reducers = (
+            (placement and placement.reducers) or self._options.reducers or tasks.workers
+        )
+        self._folder = tasks.new_folder()
+        self.step = StepLog(spec.name, name, self._nodes, spec.descending)
         self._check: Check | None = None
+
+    def shuffle(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
+        """From what the map tasks read to what the reduce tasks read."""
+        raise NotImplementedError
 
     def _decided(self, make: Callable[[], Sequence[Tile[Cut]]]) -> list[Bounds]:
         def starts() -> list[str]:
-            return [own.low.position.hex() for own in make() if own.low is not None]
+            return [tile.low.position.hex() for tile in make() if tile.low is not None]
 
-        cuts = [Cut(bytes.fromhex(start)) for start in self._execution.decide("bounds", starts)]
+        cuts = [Cut(bytes.fromhex(start)) for start in self._tasks.decide("bounds", starts)]
         return list(pairwise([None, *cuts, None]))
 
     def _spills(
-        self, task_inputs: Sequence[TaskInput], placement: Placement, on_task: OnTask | None = None
+        self, inputs: Sequence[TaskInput], placement: Placement, on_task: OnTask | None = None
     ) -> list[Spill]:
         started_s = time.monotonic()
-        sink = self._sink(len(task_inputs), placement, self._folder)
+        sink = self._sink(len(inputs), placement, self._folder)
         effort = effort_of(self._options.check_merge)
-        spills = mapped(self._execution, task_inputs, sink._replace(effort=effort), on_task)
+        spills = mapped(self._tasks, inputs, sink._replace(effort=effort), on_task)
         self._check = effort and planned_check(spills, placement.prefix_size, effort)
         findings = frozenset().union(*(spill.findings for spill in spills))
-        self._operation = self._operation.with_findings(findings)
+        self._spec = self._spec.with_findings(findings)
         if placement.function is not None:
             _require_one_partition_a_key(spills)
         heavy = (
@@ -65,35 +69,32 @@ class Partitioner:
             if key.records
         )
         records = sum(spill.records for spill in spills)
-        self._step.add_map(records, len(spills), heavy, started_s, time.monotonic())
-        self._step.add_workers(self._execution.phases.cluster_view.nodes)  # some may have joined
-        self._execution.steps.append(self._step)
+        self.step.add_map(records, len(spills), heavy, started_s, time.monotonic())
+        self.step.add_workers(self._tasks.phases.cluster_view.nodes)  # some may have joined
         return spills
 
     def _sink(self, tasks: int, placement: Placement, folder: str) -> ToRuns:
         # The indexes together have some hundreds of rows for each span that may be cut.
         resolution = 256 * max(self._workers, self._reducers) // max(1, tasks)
-        return ToRuns(self._operation, placement, min(2048, resolution), folder)
+        return ToRuns(self._spec, placement, min(2048, resolution), folder)
 
     def _span(
         self, runs: Sequence[SortedRun], placement: Placement, low: Cut | None, high: Cut | None
     ) -> Span:
-        own = [run for run in run_slices(runs, low, high) if run.firsts]
-        is_join = isinstance(self._operation, JoinSpec)
-        return Span(
-            self._operation,
-            [run for run in own if not run.side],
-            placement.prefix_size,
-            self._folder,
-            sum(run.cost for run in own),
-            other_side=OtherSide([run for run in own if run.side], 0, {}) if is_join else None,
+        inside = [run for run in run_slices(runs, low, high) if run.firsts]
+        span = Span(
+            self._spec, inside, placement.prefix_size, self._folder, sum(run.cost for run in inside)
         )
+        if not isinstance(self._spec, JoinSpec):
+            return span
+        left, right = ([run for run in inside if run.side == side] for side in (LEFT, RIGHT))
+        return span._replace(runs=left, other_side=OtherSide(right, LEFT, {}))
 
     def _task_input(self, span: Span) -> TaskInput:
         # The first span checks the contract, since even a `limit` reads that one.
         span, self._check = span._replace(check=self._check), None
-        self._step.reducers += 1
-        return TaskInput(span, step=self._step, folder=self._folder)
+        self.step.reducers += 1
+        return TaskInput(source=span, step=self.step)
 
 
 def _require_one_partition_a_key(spills: Sequence[Spill]) -> None:

@@ -4,8 +4,8 @@
         journal.jsonl     a header with the version and the job's identity, and then:
                           {"decision": name, "value": ...}   what the plan must repeat
                           {"reads": {name: digest}}          variables and arguments that were read
-                          {"pour": n, "unit": n, ...}        the output of one split or span
-                          {"voids": n}                       drops the units from pour n on
+                          {"phase": n, "unit": n, ...}        the output of one split or span
+                          {"voids": n}                       drops the units from phase n on
         <random>/         the files of one run of the job
 
 Lines are only ever added, each once its files are on the disk, so a power cut leaves a journal that
@@ -19,19 +19,26 @@ import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from xxhash import xxh3_64_hexdigest
 
+from unskew.caller.digests import CallerDigests
+from unskew.caller.environment import JobEnvironment
+from unskew.caller.identity import Identity, first_change
 from unskew.errors import ConfigError, OutputError, storage_errors
+from unskew.lazy import LazyModule
 from unskew.shuffle.spools import Spool
 from unskew.storage.durability import sync
 from unskew.storage.owned_folders import try_lock
-from unskew.worker.sinks import Spooled
+from unskew.storage.parts import Part
+from unskew.worker.sinks import Spooled, WrittenText
 
 if TYPE_CHECKING:
-    from unskew.caller.environment import JobEnvironment
-    from unskew.caller.identity import Identity
+    from unskew.driver import tables
+else:
+    tables = LazyModule("unskew.driver.tables")
 
 VERSION = 2
 _LONGEST_NAME = 200
@@ -39,8 +46,12 @@ _LONGEST_NAME = 200
 Value = TypeVar("Value")
 
 
-class Unit(NamedTuple):
-    written: list[Any]  # by the sink, for each task that it came to
+KeptOutput = Spooled | WrittenText | list[Part]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unit:
+    written: list[KeptOutput]  # for each task that it came to
     counters: Mapping[str, float]
 
 
@@ -61,7 +72,7 @@ def discard_journal(output: str) -> None:
 
 @contextlib.contextmanager
 def opened_journal(
-    output: str, identity: "Identity", setting: "JobEnvironment", notify: Callable[[str], object]
+    output: str, identity: Identity, environment: JobEnvironment, notify: Callable[[str], object]
 ) -> Iterator["Journal"]:
     """It is removed if the job succeeds, or fails with nothing to keep."""
     folder = journal_folder(output)
@@ -71,7 +82,7 @@ def opened_journal(
             file = cleanup.enter_context(open(f"{folder}/journal.jsonl", "a+b", buffering=0))
         if try_lock(file.fileno()) is False:
             raise OutputError(f"another job is writing {output!r} now")
-        journal, is_finished = Journal(folder, file, identity, setting, notify), False
+        journal, is_finished = Journal(folder, file, identity, environment, notify), False
         try:
             yield journal
             is_finished = True
@@ -84,18 +95,16 @@ class Journal:
     def __init__(
         self,
         folder: str,
-        file: Any,
-        identity: "Identity",
-        setting: "JobEnvironment",
+        file: BinaryIO,
+        identity: Identity,
+        environment: JobEnvironment,
         notify: Callable[[str], object],
     ) -> None:
-        from unskew.caller.digests import CallerDigests
-
         self._root, self._file, self._notify = folder, file, notify
-        self._caller, self._salt, self._check = CallerDigests(setting), os.urandom(16).hex(), ""
+        self._caller, self._salt, self._check = CallerDigests(environment), os.urandom(16).hex(), ""
         self._decisions: dict[str, Any] = {}
         self._reads: dict[str, str] = {}
-        # By pour and unit: what the file lists now, and what this run took over from earlier ones.
+        # By phase and unit: what the file lists now, and what this run took over from earlier ones.
         self._listed: dict[int, dict[int, dict[str, Any]]] = defaultdict(dict)
         self._kept: dict[int, dict[int, Unit]] = {}
         self.folder = f"{folder}/{os.urandom(8).hex()}"
@@ -116,9 +125,9 @@ class Journal:
         return any(self._listed.values())
 
     def rewind(self) -> None:
-        """The plan is walked again."""
+        """The stages are about to run anew."""
         self._decided: Counter[str] = Counter()
-        self._pours, self._is_closed = 0, False
+        self._phases, self._is_closed = 0, False
 
     def forget(self) -> None:
         self._append({"voids": 0})
@@ -135,8 +144,8 @@ class Journal:
         """Drops all that came after this step's maps, unless they gave the same records then."""
         if self._decisions.get(name := self._numbered("records")) == digests:
             return
-        self._append({"decision": name, "value": digests, "voids": self._pours})
-        dropped = [self._kept.pop(pour) for pour in list(self._kept) if pour >= self._pours]
+        self._append({"decision": name, "value": digests, "voids": self._phases})
+        dropped = [self._kept.pop(phase) for phase in list(self._kept) if phase >= self._phases]
         if any(dropped):
             self._notify(
                 f"the job starts afresh from its {step}, whose records are not those of the run "
@@ -148,14 +157,14 @@ class Journal:
         if new := self._caller.implied(reads) - self._reads.keys():
             self._append({"reads": self._caller.of(new, self._salt)})
 
-    def next_pour(self) -> tuple[int, dict[int, Unit]]:
+    def next_phase(self) -> tuple[int, dict[int, Unit]]:
         """Its number, and its units that an earlier run finished."""
-        self._pours += 1
-        return self._pours - 1, self._kept.get(self._pours - 1, {})
+        self._phases += 1
+        return self._phases - 1, self._kept.get(self._phases - 1, {})
 
-    def add(self, pour: int, unit: int, finished: Unit) -> None:
+    def add(self, phase: int, unit: int, finished: Unit) -> None:
         # Under a `limit` an error is a result too. The next run must meet it, and all after it.
-        if any(isinstance(own, Spooled) and own.failure for own in finished.written):
+        if any(isinstance(output, Spooled) and output.failure for output in finished.written):
             self.close()
         if self._is_closed:
             return
@@ -163,7 +172,7 @@ class Journal:
         with storage_errors(self._root):
             sync([*(f"{self._root}/{name}" for name, _ in _files_of(written)), self.folder])
         self._append(
-            {"pour": pour, "unit": unit, "written": written, "counters": finished.counters}
+            {"phase": phase, "unit": unit, "written": written, "counters": finished.counters}
         )
 
     def close(self) -> None:
@@ -174,10 +183,8 @@ class Journal:
         self._decided[name] += 1
         return f"{name} {self._decided[name] - 1}"
 
-    def _load(self, lines: list[bytes], identity: "Identity") -> int:
+    def _load(self, lines: list[bytes], identity: Identity) -> int:
         """Returns how many of the lines stay."""
-        from unskew.caller.identity import first_change
-
         # A power cut in the first moment may leave zeros in the header.
         if not lines or (len(lines) == 1 and b"\0" in lines[0]):
             return 0
@@ -211,26 +218,28 @@ class Journal:
             self._decisions[entry["decision"]] = entry["value"]
         if "voids" in entry:
             self._void_from(entry["voids"])
-        if "pour" in entry:  # the later pours were planned from the unit that this replaces
-            self._void_from(entry["pour"] + 1)
-            self._listed[entry["pour"]][entry["unit"]] = entry
+        if "phase" in entry:  # the later phases were planned from the unit that this replaces
+            self._void_from(entry["phase"] + 1)
+            self._listed[entry["phase"]][entry["unit"]] = entry
 
     def _void_from(self, first: int) -> None:
-        for pour in [pour for pour in self._listed if pour >= first]:
-            del self._listed[pour]
+        for phase in [phase for phase in self._listed if phase >= first]:
+            del self._listed[phase]
 
     def _keep_whole_units(self) -> None:
         """Publishing takes the files. What was planned from a missing one must go with it."""
-        for pour, listed in sorted(self._listed.items()):
-            self._listed[pour] = whole = {
-                n: own for n, own in listed.items() if self._is_whole(own)
+        for phase, listed in sorted(self._listed.items()):
+            self._listed[phase] = whole = {
+                number: entry for number, entry in listed.items() if self._is_whole(entry)
             }
-            self._kept[pour] = {
-                number: Unit(list(map(self._restored, entry["written"])), entry["counters"])
+            self._kept[phase] = {
+                number: Unit(
+                    written=list(map(self._restored, entry["written"])), counters=entry["counters"]
+                )
                 for number, entry in whole.items()
             }
             if len(whole) < len(listed):
-                self._void_from(pour + 1)
+                self._void_from(phase + 1)
                 return
 
     def _is_whole(self, entry: dict[str, Any]) -> bool:
@@ -256,7 +265,7 @@ class Journal:
             sync([self._file.name])
         self._take(entry)
 
-    def _described(self, written: Any) -> dict[str, Any]:
+    def _described(self, written: KeptOutput) -> dict[str, Any]:
         described: dict[str, Any]
         if isinstance(written, Spooled):
             paths = [written.spool.path]
@@ -269,22 +278,23 @@ class Journal:
             paths = [part.path for part in written]
             described = {"parts": [(part.folder, part.rows) for part in written]}
         else:
-            paths, described = [written[0]], {"lines": written[1]}
+            paths, described = [written.path], {"lines": written.lines}
         with storage_errors(self._root):
             files = [(os.path.relpath(path, self._root), os.path.getsize(path)) for path in paths]
         return described | {"files": files}
 
-    def _restored(self, described: dict[str, Any]) -> Any:
+    def _restored(self, described: dict[str, Any]) -> KeptOutput:
         paths = [f"{self._root}/{name}" for name, _ in described["files"]]
         if "lines" in described:
-            return paths[0], described["lines"]
+            return WrittenText(path=paths[0], lines=described["lines"])
         if "parts" in described:
-            from unskew.formats.arrow.outputs import Part
-
             pairs = zip(paths, described["parts"], strict=True)
             return [Part(folder, path, rows) for path, (folder, rows) in pairs]
-        schemas = tuple((_schema(text), has_rows) for text, has_rows in described["schemas"])
-        return Spooled(Spool(paths[0], *described["spool"]), schemas)
+        schemas = tuple(
+            (tables.read_schema(bytes.fromhex(text)), has_rows)
+            for text, has_rows in described["schemas"]
+        )
+        return Spooled(spool=Spool(paths[0], *described["spool"]), schemas=schemas)
 
 
 def _check_of(entry: Mapping[str, Any], before: str) -> str:
@@ -306,9 +316,3 @@ def _checked(lines: list[bytes]) -> Iterator[dict[str, Any]]:
 def _files_of(written: Iterable[dict[str, Any]]) -> Iterator[tuple[str, int]]:
     """Each with its size."""
     return (file for described in written for file in described["files"])
-
-
-def _schema(text: str) -> Any:
-    import pyarrow as pa
-
-    return pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(text)))

@@ -1,60 +1,121 @@
-"""A phase whose output is kept: the units that an earlier run finished are not run again."""
+"""Runs a stage such that a later run of the job can skip what this one has finished.
+
+Each task input is a unit, whose output the journal keeps. The journal also repeats the decisions
+that depend on measurements, so the inputs are the same in every run. Runs are never kept: a
+shuffle's maps run again, and a digest shows that they gave the same records.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import cast
 
+from unskew.driver.files import ScratchFiles
+from unskew.driver.history import StagePhases
 from unskew.driver.phases import Finished
-from unskew.driver.resume.journal import Journal, Unit
+from unskew.driver.resume.journal import Journal, KeptOutput, Unit
 from unskew.driver.task_inputs import TaskInput
-from unskew.worker.sinks import Sink, ToLoads
+from unskew.driver.task_runner import OnTask, RunMaps, TaskOutput, TaskRunner, Value, result_of
+from unskew.plan.job_plan import JobPlan
+from unskew.worker.shuffle_reader import ReduceSummary
+from unskew.worker.shuffle_writer import Spill, ToRuns
+from unskew.worker.sinks import Sink, ToFirst, ToParts, ToSpool, ToText, Written
 
-if TYPE_CHECKING:
-    from unskew.driver.execution import Execution
+
+class ResumableTaskRunner(TaskRunner):
+    has_fixed_spans = True
+    # Only whole splits and spans are kept, so they are small.
+    tasks_per_worker = 16
+
+    def __init__(
+        self,
+        plan: JobPlan,
+        phases: StagePhases,
+        files: ScratchFiles,
+        folder: str,
+        memory: int,
+        journal: Journal,
+    ) -> None:
+        super().__init__(plan, phases, files, folder, memory)
+        self._journal = journal
+        self._workers = journal.decide("workers", lambda: len(phases.cluster_view.nodes))
+
+    @property
+    def workers(self) -> int:
+        return self._workers
+
+    def decide(self, name: str, make: Callable[[], Value]) -> Value:
+        return self._journal.decide(name, make)
+
+    def shuffled(self, inputs: Sequence[TaskInput], sink: ToRuns, run: RunMaps) -> list[Spill]:
+        spills = run(sink._replace(digests_records=_may_vary(inputs, sink)))
+        digests = [sum(s.records_digest for s in spills if s.run.side == side) for side in (0, 1)]
+        self._journal.confirm(sink.spec.name, [digest % 2**64 for digest in digests])
+        return spills
+
+    def run(
+        self,
+        name: str,
+        inputs: Sequence[TaskInput],
+        sink: Sink[Written],
+        on_task: OnTask | None = None,
+    ) -> list[TaskOutput[Written]]:
+        if not isinstance(sink, ToSpool | ToFirst | ToText | ToParts):
+            return super().run(name, inputs, sink, on_task)
+        units = self._units(name, self.unpacked(inputs), sink._replace(folder=self._journal.folder))
+        return [
+            TaskOutput(input=task_input, written=cast(Written, written))
+            for task_input, unit in units
+            for written in unit.written
+        ]
+
+    def _units(
+        self, name: str, inputs: Sequence[TaskInput], sink: Sink[KeptOutput]
+    ) -> list[tuple[TaskInput, Unit]]:
+        phase, kept = self._journal.next_phase()
+        units, left = dict(kept), [number for number in range(len(inputs)) if number not in kept]
+        for unit in kept.values():
+            self.phases.counters.update(unit.counters)
+        committed: dict[int, list[Finished]] = defaultdict(list)
+
+        def keep(number: int, tasks: Sequence[Finished]) -> None:
+            units[number] = _unit_of(tasks)
+            if any(result_of(task).holder for task in tasks):  # whose buffer may yet be lost
+                self._journal.close()
+            self._journal.add(phase, number, units[number])
+
+        def on_task(task: Finished, _: float) -> None:
+            tasks = committed[number := left[task.rank[0]]]
+            tasks.append(task)
+            # One with a divided key is finished only by its stitch, at the end of the phase.
+            if task.is_last and not any(map(_has_divided_key, tasks)):
+                keep(number, sorted(tasks, key=lambda task: task.rank))
+
+        stitched: dict[int, list[Finished]] = defaultdict(list)
+        for index, task in self._tasks(name, [inputs[number] for number in left], sink, on_task):
+            stitched[left[index]].append(task)
+        for number in left:
+            if number not in units:
+                keep(number, stitched[number])
+        return [(task_input, units[number]) for number, task_input in enumerate(inputs)]
 
 
-def pour_resumably(
-    execution: "Execution",
-    journal: Journal,
-    name: str,
-    task_inputs: Sequence[TaskInput],
-    sink: Sink,
-) -> list[tuple[TaskInput, Any]]:
-    """Each input is a unit. The journal's decisions make them the same inputs in every run."""
-    pour, kept = journal.next_pour()
-    units, left = dict(kept), [number for number in range(len(task_inputs)) if number not in kept]
-    for unit in kept.values():
-        execution.phases.counters.update(unit.counters)
-    committed: dict[int, list[Finished]] = defaultdict(list)
+def _unit_of(tasks: Sequence[Finished]) -> Unit:
+    counters: Counter[str] = Counter()
+    for task in tasks:
+        counters.update(task.commit.done.counters)
+    written = [cast(KeptOutput, result_of(task).written) for task in tasks]
+    return Unit(written=written, counters=counters)
 
-    def keep(number: int, tasks: Sequence[Finished]) -> None:
-        counters: Counter[str] = Counter()
-        for task in tasks:
-            counters.update(task.commit.done.counters)
-        units[number] = unit = Unit([task.result.written for task in tasks], counters)
-        if any(task.result.holder for task in tasks):  # whose buffer may yet be lost
-            journal.close()
-        journal.add(pour, number, unit)
 
-    def on_task(task: Finished, _: float) -> None:
-        tasks = committed[number := left[task.rank[0]]]
-        tasks.append(task)
-        # One with a divided key is finished only by its stitch, at the end of the phase.
-        if task.is_last and not any(getattr(own.result.read, "slices", ()) for own in tasks):
-            keep(number, sorted(tasks, key=lambda own: own.rank))
+def _has_divided_key(task: Finished) -> bool:
+    summary = result_of(task).read
+    return isinstance(summary, ReduceSummary) and bool(summary.slices)
 
-    assert not isinstance(sink, ToLoads)
-    sink = sink._replace(folder=journal.folder)
-    by_task_input: dict[int, list[Finished]] = defaultdict(list)
-    for task_input, task in execution.tasks(
-        name, [task_inputs[number] for number in left], sink, on_task
-    ):
-        by_task_input[id(task_input)].append(task)
-    for number in left:
-        if number not in units:
-            keep(number, by_task_input[id(task_inputs[number])])
-    return [
-        (task_input, own)
-        for number, task_input in enumerate(task_inputs)
-        for own in units[number].written
-    ]
+
+def _may_vary(inputs: Sequence[TaskInput], sink: ToRuns) -> bool:
+    """By a function of the user's, or by the rounding of an earlier shuffle's sums."""
+    slots = sink.placement.function, *sink.spec.kernel_functions(is_reduce=False)
+    return any(slot is not None for slot in slots) or any(
+        task_input.step is not None or any(operator.functions for operator in task_input.operators)
+        for task_input in inputs
+    )

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import pyarrow as pa
 
 from unskew.errors import storage_errors
 from unskew.storage.durability import Writeback
+from unskew.storage.parts import Part
 
 # Rows that wait here can no longer be stolen, and writing them is most of many a task.
 _MOST_ROWS = 1 << 17
@@ -37,12 +38,6 @@ class TableOutput(Protocol):
         self, sink: pa.NativeFile, schema: pa.Schema, partition_by: tuple[str, ...]
     ) -> AbstractContextManager[Write]:
         """Fills one file, which is complete when the block ends."""
-
-
-class Part(NamedTuple):
-    folder: str  # inside the output: "", or one like "year=2024/city=New%20York"
-    path: str
-    rows: int
 
 
 def write_tables(

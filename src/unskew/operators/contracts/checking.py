@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.contracts.pairs import pair_trials
 from unskew.operators.contracts.samples import HEAD_BYTES, Check
 from unskew.operators.contracts.trials import Candidate, check, most_telling
 from unskew.operators.failures import at_key
-from unskew.operators.recipes import ShuffleSpec
 from unskew.shuffle.spans import merge_runs, narrowed
 from unskew.shuffle.values import pack, unpack
 

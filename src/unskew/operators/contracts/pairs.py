@@ -14,8 +14,10 @@ from unskew.operators.contracts.trials import (
     Trial,
     is_equal,
 )
-from unskew.operators.rows import Function
-from unskew.operators.shuffles import Fold, ReduceGroups, ShuffleOperator, yielding
+from unskew.operators.instances import Function
+from unskew.operators.reduce_by_key import Fold
+from unskew.operators.reduce_groups import GroupReducer, yielding
+from unskew.operators.shuffle_operator import ShuffleOperator
 from unskew.operators.user_objects import has_flush_or_close
 from unskew.shuffle.packing import value_under
 from unskew.shuffle.values import pack, unpack
@@ -28,7 +30,7 @@ def pair_trials(operation: ShuffleOperator, key: Any, packed: list[bytes]) -> li
 def _kinds_of_trial(operation: ShuffleOperator) -> list[type["_PairTrial"]]:
     if isinstance(operation, Fold):
         return [] if has_flush_or_close(operation.op) else [_FoldTrial]
-    assert isinstance(operation, ReduceGroups)
+    assert isinstance(operation, GroupReducer)
     if operation.merger is None:
         return [] if has_flush_or_close(operation.combiner) else [_LoneCombineTrial]
     if any(map(has_flush_or_close, [operation.combiner, operation.reducer, operation.merger])):
@@ -98,7 +100,7 @@ class _LoneCombineTrial(_CombineTrial):
     value, and gives that value again when it gets it back.
     """
 
-    def __init__(self, operation: ReduceGroups, key: Any, packed: list[bytes]) -> None:
+    def __init__(self, operation: GroupReducer, key: Any, packed: list[bytes]) -> None:
         super().__init__(operation, key, packed)
         self.is_form_free = operation.combiner is not operation.reducer
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.contracts.trials import (
     MOST_BYTES,
@@ -19,11 +20,10 @@ from unskew.operators.contracts.trials import (
     Slicing,
     Trial,
 )
-from unskew.operators.recipes import ShuffleSpec
+from unskew.operators.conversions import records_of
+from unskew.operators.map_groups import Grouping, MapGroups, key_of
 from unskew.operators.tables.arrays import taken
-from unskew.operators.tables.grouping import Grouping, MapGroups, key_of
 from unskew.operators.tables.holding import Held
-from unskew.operators.tables.rows import records_of
 from unskew.operators.tables.shuffling import ShortGroups
 from unskew.operators.user_objects import has_flush_or_close
 from unskew.shuffle.stream import Groups
@@ -55,7 +55,7 @@ def table_trials(
 ) -> list[Trial]:
     """On the first rows of the current group."""
     assert isinstance(spec, MapGroups)
-    builder = RowBuilder(spec.inputs[0])
+    builder = RowBuilder(spec.input_schemas[0])
     take_rows(groups, builder.rows, count, sys.maxsize)
     return SliceGrouping(spec, context).trials(builder.finish())
 

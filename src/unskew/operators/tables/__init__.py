@@ -1,1 +1,1 @@
-"""The operations on tables. Their streams are of Arrow tables, here called pieces."""
+"""What the operators on tables share. Their streams are of Arrow tables, called batches."""

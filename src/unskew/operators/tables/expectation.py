@@ -42,8 +42,8 @@ class Expectation:
     @cached_property
     def types(self) -> dict[str, pa.DataType | None]:
         """What each column's values are converted to at once."""
-        wanted = {own.name: own.type for own in self.schema or ()}
-        return wanted | {name: own.naive_type for name, own in self.localisers.items()}
+        required = {own.name: own.type for own in self.schema or ()}
+        return required | {name: own.naive_type for name, own in self.localisers.items()}
 
     @cached_property
     def objects(self) -> frozenset[str]:

@@ -21,10 +21,12 @@ class Column(NamedTuple):
     field: pa.Field
     values: Any  # an array or a chunked array
 
-    def as_type(self, wanted: pa.DataType | None) -> "Column":
-        if wanted is None:
+    def as_type(self, required: pa.DataType | None) -> "Column":
+        if required is None:
             return self
-        return Column(self.field.with_type(wanted), converted(self.values, wanted, self.field.name))
+        return Column(
+            self.field.with_type(required), converted(self.values, required, self.field.name)
+        )
 
 
 def table_from(columns: Iterable[Column]) -> pa.Table:
@@ -66,10 +68,10 @@ def copy_of(column: Any) -> Any:
     return snapshots(column) if isinstance(column, list | tuple | range) else column
 
 
-def column_of(values: Any, name: str, wanted: pa.DataType | None, nan_is_null: bool) -> Column:
+def column_of(values: Any, name: str, required: pa.DataType | None, nan_is_null: bool) -> Column:
     """Of what `copy_of` gives."""
     if isinstance(values, list | tuple):
-        return _of_cells(values, name, wanted, nan_is_null)
+        return _of_cells(values, name, required, nan_is_null)
     try:
         if isinstance(values, np.ndarray):
             column = _plain(from_numpy(values, nan_is_null), name, nan_is_null)
@@ -82,7 +84,7 @@ def column_of(values: Any, name: str, wanted: pa.DataType | None, nan_is_null: b
             column = _of_arrow(values, name)
     except BAD_VALUES as error:
         raise RecordError(f"the column {name!r} cannot become part of a table: {error}") from None
-    return column.as_type(wanted)
+    return column.as_type(required)
 
 
 def _plain(array: pa.Array, name: str, nan_is_null: bool) -> Column:
@@ -90,8 +92,8 @@ def _plain(array: pa.Array, name: str, nan_is_null: bool) -> Column:
     return Column(field_of(name, array.type, BLANK if is_blank else None), array)
 
 
-def _of_cells(cells: Sequence[Any], name: str, wanted: Any, nan_is_null: bool) -> Column:
-    array = inferred_array(cells, name, wanted, nan_is_null)
+def _of_cells(cells: Sequence[Any], name: str, required: Any, nan_is_null: bool) -> Column:
+    array = inferred_array(cells, name, required, nan_is_null)
     if types.is_nested(array.type):
         has_arrays = any(isinstance(cell, np.ndarray) for cell in cells)
         kind = DtypeKind.ARRAYS if has_arrays else DtypeKind.PYTHON

@@ -22,38 +22,38 @@ BAD_VALUES = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def inferred_array(
-    values: Sequence[Any], name: str, wanted: pa.DataType | None, nan_is_null: bool = False
+    values: Sequence[Any], name: str, required: pa.DataType | None, nan_is_null: bool = False
 ) -> pa.Array:
     """The type is the same however the values are divided among calls and then unified."""
     inference = _Inference(nan_is_null)
     try:
-        if wanted is not None and (types.is_nested(wanted) or wanted == pa.uint64()):
-            return inference.typed(values, name, wanted)
-        column = inference.inferred(values, name, wanted)
+        if required is not None and (types.is_nested(required) or required == pa.uint64()):
+            return inference.typed(values, name, required)
+        column = inference.inferred(values, name, required)
     except BAD_VALUES as error:
         remedy = (
             "name its type in `schema`, where `object` holds any value, or name it in `objects`"
         )
-        hint = f"; {remedy}" if wanted is None else f" as {wanted}"
+        hint = f"; {remedy}" if required is None else f" as {required}"
         raise RecordError(f"the column {name!r} cannot hold its values ({error}){hint}") from None
-    return column if wanted is None else converted(column, wanted, name)
+    return column if required is None else converted(column, required, name)
 
 
 class _Inference:
     def __init__(self, nan_is_null: bool) -> None:
         self._nan_is_null = nan_is_null
 
-    def typed(self, values: Sequence[Any], name: str, wanted: pa.DataType) -> pa.Array:
+    def typed(self, values: Sequence[Any], name: str, required: pa.DataType) -> pa.Array:
         """A cast checks more than a typed `pa.array`, but maps and huge numbers have none."""
         try:
             inferred = self.inferred(values, name)
-            inferred[:0].cast(wanted)
+            inferred[:0].cast(required)
         except (*BAD_VALUES, RecordError):
-            return pa.array(values, wanted, from_pandas=self._nan_is_null)
-        return converted(inferred, wanted, name)
+            return pa.array(values, required, from_pandas=self._nan_is_null)
+        return converted(inferred, required, name)
 
     def inferred(
-        self, values: Sequence[Any], name: str, wanted: pa.DataType | None = None
+        self, values: Sequence[Any], name: str, required: pa.DataType | None = None
     ) -> pa.Array:
         kinds = set(map(type, values))
         if len(kinds) == 1 and (kinds <= NUMPY_NUMBERS or kinds <= _DTYPES.keys()):
@@ -65,7 +65,7 @@ class _Inference:
             return pa.nulls(len(values))
         if len(kinds - {_NONE}) == 1 and kinds <= {_NONE, bool, int, float, str, bytes, date}:
             return pa.array(values, from_pandas=self._nan_is_null)
-        return self._mixed(values, name, wanted)
+        return self._mixed(values, name, required)
 
     def _mixed(self, values: Sequence[Any], name: str, common: pa.DataType | None) -> pa.Array:
         """Left to itself, Arrow would take a datetime for a date, text for bytes and so on."""

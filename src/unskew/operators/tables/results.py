@@ -231,15 +231,15 @@ class Results(Buckets):
 
     def _held(self, name: str, column: Any, nan_is_null: bool) -> Any:
         """A copy, which is converted now only if a bucket could not join it to others."""
-        wanted = self._expected.types.get(name)
+        required = self._expected.types.get(name)
         if name in self._objects:
             return self._pickles(name, column, nan_is_null)
         if isinstance(column, Column):
-            return column.as_type(wanted)
+            return column.as_type(required)
         own = copy_of(column)
         is_arrow = isinstance(own, pa.Array | pa.ChunkedArray) or is_of(own, "polars", "Series")
         if is_arrow or (self._by_type and isinstance(own, list)):
-            return column_of(own, name, wanted, nan_is_null)
+            return column_of(own, name, required, nan_is_null)
         return own
 
     def _pickles(self, name: str, column: Any, nan_is_null: bool) -> Any:

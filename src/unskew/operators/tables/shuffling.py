@@ -1,18 +1,16 @@
-"""A table's rows into a shuffle and out of it, and the shuffles that need no more than that."""
+"""A table's rows into a shuffle, and out of it in groups."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.pacing import Pace
-from unskew.operators.recipes import ShuffleSpec
-from unskew.operators.shuffles import ShuffleOperator, SortBuffers
+from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
 from unskew.operators.slices import Slices
-from unskew.operators.tables.steps import Ordering, RequiredColumns, TableOperator
-from unskew.shuffle.packing import Packer
+from unskew.operators.tables.base import Ordering, TableOperator
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.layouts import RowBuilder, batches_of, columns_of
@@ -23,11 +21,7 @@ _FIRST_ROWS = 1 << 12
 
 
 class TableShuffleSpec(TableOperator, ShuffleSpec):
-    gives_tables = True
-
-    @property
-    def has_row_for_nothing(self) -> bool:
-        return False
+    """Its `build` usually gives a `TableShuffle`."""
 
 
 def ordered_by(schema: pa.Schema, orderings: Sequence[Ordering]) -> KeyColumns:
@@ -36,7 +30,7 @@ def ordered_by(schema: pa.Schema, orderings: Sequence[Ordering]) -> KeyColumns:
 
 
 def add_batches(
-    tables: SortBuffers,
+    buffers: SortBuffers,
     pieces: Iterable[pa.Table],
     keys: KeyColumns,
     order: KeyColumns | None = None,
@@ -44,15 +38,15 @@ def add_batches(
     salting: tuple[int, int] = (0, 0),
 ) -> None:
     """Only the `kept` columns travel, if they are named."""
-    adder = RowAdder(tables.current, *salting)
+    adder = RowAdder(buffers.current, *salting)
     for batch in (batch for piece in pieces for batch in batches_of(piece)):
         arrays = batch.columns if kept is None else [batch.column(name) for name in kept]
         order_view = None if order is None else order.view(batch)
         views = keys.view(batch), order_view, columns_of(arrays, len(batch))
         row: int | None = 0
         while row is not None and (row := adder.add(*views, row)) is not None:
-            tables.spill()
-            adder = RowAdder(tables.current, *salting)
+            buffers.spill()
+            adder = RowAdder(buffers.current, *salting)
 
 
 class ShortGroups(NamedTuple):
@@ -109,13 +103,12 @@ class GroupReader:
 
 class TableShuffle(ShuffleOperator):
     def __init__(self, spec: TableShuffleSpec, keys: KeyColumns, context: TaskContext) -> None:
-        self.name, self.is_divisible = spec.name, spec.is_divisible
-        self.schema, self.keys, self.context = spec.inputs[0], keys, context
+        self.schema, self.keys, self.context = spec.input_schemas[0], keys, context
         self.decode = keys.decode
         self.order: KeyColumns | None = None
 
-    def fill(self, records: Iterator[Any], tables: SortBuffers) -> None:
-        add_batches(tables, records, self.keys, self.order)
+    def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
+        add_batches(buffers, records, self.keys, self.order)
 
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
         groups.times_keys = False
@@ -123,54 +116,3 @@ class TableShuffle(ShuffleOperator):
             yield taken[0]
             if isinstance(taken, LongGroup):
                 yield from taken.rest
-
-
-@dataclass(frozen=True, eq=False)
-class SortRows(TableShuffleSpec):
-    name = "sort"
-    is_sort = True
-    is_divisible = True
-    # With none, all columns.
-    by: tuple[Ordering, ...]
-    reverses: bool
-
-    def named_columns(self, side: int) -> Iterable[str]:
-        return (ordering.name for ordering in self.by)
-
-    def needs(self, wanted: RequiredColumns, side: int = 0) -> RequiredColumns:
-        return super().needs(wanted) if self.by else None
-
-    def _resolved(self) -> Self:
-        [schema] = self.inputs
-        by = self.by or [Ordering(name, self.reverses) for name in schema.names]
-        return replace(self, by=self._orderings(by), output=schema)
-
-    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
-        return TableShuffle(self, ordered_by(self.inputs[0], self.by), context)
-
-
-@dataclass(frozen=True, eq=False)
-class DistinctRows(TableShuffleSpec):
-    name = "distinct"
-    # With none, all columns.
-    by: tuple[str, ...]
-
-    def named_columns(self, side: int) -> Iterable[str]:
-        return self.by
-
-    def needs(self, wanted: RequiredColumns, side: int = 0) -> RequiredColumns:
-        return super().needs(wanted) if self.by else None
-
-    def _resolved(self) -> Self:
-        [schema] = self.inputs
-        return replace(self, by=self._keys(self.by or schema.names), output=schema)
-
-    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
-        return _Distinct(self, KeyColumns.of(self.inputs[0], self.by), context)
-
-
-class _Distinct(TableShuffle):
-    combines = True
-
-    def combine(self, packer: Packer, groups: Groups) -> None:
-        packer.fold(groups, None)

@@ -1,36 +1,13 @@
-"""Row operations, which fuse into the task before them."""
+"""The user's objects in a worker: built once for each job, flushed after each task, and closed."""
 
 import os
-from collections.abc import Callable, Container, Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Container
 from operator import call
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from unskew.operators.user_objects import class_to_build, has_method, method_of, objects_behind
-from unskew.operators.user_objects import is_callable_class as is_callable_class
-from unskew.shuffle.lazy_results import is_kept
+from unskew.operators.user_objects import class_to_build, method_of, objects_behind
 
 Function = Callable[..., Any]
-
-
-def needs_closing(operation: object) -> bool:
-    """Takes a row operation, a shuffle or a plain function."""
-    if isinstance(operation, RowOperation):
-        return has_method(operation.function, "close")
-    functions = [operation] if callable(operation) else vars(operation).values()
-    return any(has_method(function, "close") for function in functions if callable(function))
-
-
-class Flattened(chain[Any]):
-    """A chain that a kernel may take apart, to loop over the iterables itself."""
-
-    iterables: Iterator[Iterable[Any]]
-
-    @classmethod
-    def of(cls, iterables: Iterator[Iterable[Any]]) -> "Flattened":
-        flattened = cast(Flattened, cls.from_iterable(iterables))
-        flattened.iterables = iterables
-        return flattened
 
 
 class _Methods(NamedTuple):
@@ -118,17 +95,3 @@ def _call_all(functions: list[Callable[[], object]]) -> None:
             functions.pop()()
         finally:
             _call_all(functions)
-
-
-class RowOperation(NamedTuple):
-    kind: Literal["map", "flat_map", "filter", "task"]  # the last is run by a `TaskRow`
-    function: Function
-
-    def apply(self, records: Iterator[Any], instances: Instances) -> Iterator[Any]:
-        # The built-in map and filter would take a StopIteration from the function for the end of
-        # the data. A generator turns it into an error.
-        function = instances.resolve(self.function)
-        if self.kind == "filter":
-            return (r for r in records if (kept := function(r)) and (kept is True or is_kept(kept)))
-        results = (function(record) for record in records)
-        return Flattened.of(results) if self.kind == "flat_map" else results

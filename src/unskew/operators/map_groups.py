@@ -13,12 +13,22 @@ import pyarrow as pa
 
 from unskew.columns.values import shown_value
 from unskew.errors import RecordError
+from unskew.formats.arrow.schemas import folded
+from unskew.operators.base import (
+    GroupKeys,
+    HotKeys,
+    RequiredColumns,
+    SchemaOrigin,
+    WrittenColumns,
+)
 from unskew.operators.context import TaskContext
+from unskew.operators.descriptions import call_text, columns_text, function_name, orderings_text
 from unskew.operators.failures import at_key
-from unskew.operators.shuffles import ShuffleOperator
+from unskew.operators.shuffle_operator import ShuffleOperator
 from unskew.operators.slices import Slices
 from unskew.operators.tables.arguments import named, takes_key
 from unskew.operators.tables.arrays import concatenated, taken
+from unskew.operators.tables.base import Ordering, all_written, open_schema
 from unskew.operators.tables.buckets import FULL_LOAD
 from unskew.operators.tables.declared import with_orders
 from unskew.operators.tables.expectation import Expectation
@@ -33,7 +43,6 @@ from unskew.operators.tables.shuffling import (
     TableShuffleSpec,
     ordered_by,
 )
-from unskew.operators.tables.steps import Ordering, RequiredColumns, open_schema
 from unskew.operators.tables.views import View, key_tuples, view_of
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.keys import KeyColumns
@@ -59,34 +68,62 @@ class MapGroups(TableShuffleSpec):
     findings: Findings | None = None
 
     @property
-    def has_merge(self) -> bool:  # type: ignore[override]
+    def has_merge(self) -> bool:
         return len(self.functions) > 1
 
     @property
-    def is_divisible(self) -> bool:  # type: ignore[override]
+    def is_divisible(self) -> bool:
         return self.has_merge
+
+    @property
+    def has_contract(self) -> bool:
+        return self.has_merge
+
+    @property
+    def schema_origin(self) -> SchemaOrigin:
+        return SchemaOrigin.DATA if self.schema is None else SchemaOrigin.DECLARATION
+
+    @property
+    def hot_keys(self) -> HotKeys:
+        return HotKeys(remedy="give a `merge` that joins the results of `fn` on slices of a key")
+
+    @property
+    def adds_keys(self) -> bool:
+        """Whether the key columns come from the engine, so that no function can change them."""
+        return self.schema is not None and not folded(self.by) & folded(self.schema.names)
+
+    def describe(self) -> str:
+        fn, merge, *_ = *map(function_name, self.functions), ""
+        order = orderings_text(self.order_by)
+        return call_text(self.name, columns_text(self.by), fn, order_by=order, merge=merge)
+
+    def group_keys(self, input_keys: GroupKeys) -> GroupKeys:
+        return self.by if self.adds_keys else None
+
+    def writes_keys(self, written: WrittenColumns) -> bool:
+        return self.adds_keys and all_written(self.by, written)
 
     def named_columns(self, side: int) -> Iterable[str]:
         return [*self.by, *(ordering.name for ordering in self.order_by)]
 
-    def needs(self, wanted: RequiredColumns, side: int = 0) -> RequiredColumns:
+    def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
         return None
 
     def _resolved(self) -> Self:
         found = self._keys(self.by)
         by, output = tuple(dict.fromkeys(found)), None
         if (schema := self.schema) is not None:
-            schema = with_orders(schema, self.inputs[0])
+            schema = with_orders(schema, self.input_schemas[0])
             # A key that `schema` spells as `by` does is still the key.
             for given, name in zip(self.by, found, strict=True):
                 if name not in schema.names and (place := schema.get_field_index(given)) >= 0:
                     schema = schema.set(place, schema.field(place).with_name(name))
             absent = [name for name in by if name not in schema.names]
-            output = pa.schema([*map(self.inputs[0].field, absent), *schema])
-        return replace(self, by=by, order_by=self._orderings(self.order_by), output=output)
+            output = pa.schema([*map(self.input_schemas[0].field, absent), *schema])
+        return replace(self, by=by, order_by=self._orderings(self.order_by), output_schema=output)
 
-    def fallback(self) -> pa.Schema:
-        return open_schema(map(self.inputs[0].field, self.by))
+    def empty_schema(self) -> pa.Schema:
+        return open_schema(map(self.input_schemas[0].field, self.by))
 
     @property
     def needs_findings(self) -> bool:
@@ -116,13 +153,13 @@ class _Calls(NamedTuple):
 
 class Grouping(TableShuffle):
     def __init__(self, spec: MapGroups, context: TaskContext) -> None:
-        super().__init__(spec, KeyColumns.of(spec.inputs[0], spec.by), context)
+        super().__init__(spec, KeyColumns.of(spec.input_schemas[0], spec.by), context)
         self.order = ordered_by(self.schema, spec.order_by) if spec.order_by else None
         self._spec, self._format = spec, spec.format
         role = "merge" if spec.has_merge else _FIRST_ROLE
         findings = spec.findings or frozenset()
         self._findings = spec.findings if spec.needs_findings else None
-        known = spec.output, self.schema, spec.format, spec.by, spec.schema
+        known = spec.output_schema, self.schema, spec.format, spec.by, spec.schema
         self._last = Expectation(role, *known, merges=spec.has_merge, findings=findings)
         self._sliced = replace(Expectation(_FIRST_ROLE, *known), schema=None, is_last=False)
         # A whole group is held twice: as Arrow has it, and in its format.

@@ -12,13 +12,18 @@ from unskew.columns.dtypes import common_dtype, dtype_of, field_of
 from unskew.errors import ConfigError, RecordError
 from unskew.formats.arrow.buffers import Numbers
 from unskew.formats.arrow.schemas import common_type, conformed, converted, folded, repeated_name
+from unskew.operators.base import (
+    RequiredColumns,
+    WrittenColumns,
+)
 from unskew.operators.context import TaskContext
-from unskew.operators.joins import KEPT_SIDES, LEFT, NULL_SALTS, RIGHT, Join, JoinSpec
+from unskew.operators.descriptions import call_text, columns_text
+from unskew.operators.join.spec import KEPT_SIDES, LEFT, NULL_SALTS, RIGHT, Join, JoinSpec
 from unskew.operators.pacing import Pace
-from unskew.operators.shuffles import ShuffleOperator, SortBuffers
+from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
 from unskew.operators.tables.arrays import empty_table, summed_sizes, taken, validity_of
+from unskew.operators.tables.base import all_written, like
 from unskew.operators.tables.shuffling import TableShuffleSpec, add_batches
-from unskew.operators.tables.steps import RequiredColumns, like
 from unskew.shuffle.joining import Joiner, MatchedRows
 from unskew.shuffle.keys import KeyTag
 from unskew.shuffle.spools import Spool
@@ -40,24 +45,32 @@ class JoinTables(TableShuffleSpec, JoinSpec):
     suffix: str | None
     null_salts: int = NULL_SALTS
 
+    def describe(self) -> str:
+        left, right = self.on
+        on = columns_text(left) if left == right else repr(dict(zip(left, right, strict=True)))
+        return call_text(self.name, on=on, how=repr(self.how))
+
+    def writes_keys(self, written: WrittenColumns) -> bool:
+        return self.how == "outer" and all_written(self.on[LEFT], written)
+
     def named_columns(self, side: int) -> Iterable[str]:
         return self.on[side]
 
-    def needs(self, wanted: RequiredColumns, side: int = 0) -> RequiredColumns:
+    def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
         if self.only_filters and side == RIGHT:
             return folded(self.on[side])
-        if wanted is not None and self.suffix:
+        if required is not None and self.suffix:
             # A column gets its suffix only if the other side still has its namesake.
             suffix = self.suffix.rstrip().casefold()
-            wanted |= folded(name.removesuffix(suffix) for name in wanted)
-        return super().needs(wanted, side)
+            required |= folded(name.removesuffix(suffix) for name in required)
+        return super().required_columns(required, side)
 
     def _resolved(self) -> Self:
         bound = replace(self, on=(self._keys(self.on[LEFT]), self._keys(self.on[RIGHT], RIGHT)))
         bound.key_columns(LEFT)
-        left, right = self.inputs
+        left, right = self.input_schemas
         if self.only_filters:
-            return replace(bound, output=left)
+            return replace(bound, output_schema=left)
         for own, other in zip(*bound.on, strict=True) if RIGHT in KEPT_SIDES[self.how] else ():
             merged = _merged_field(left.field(own), right.field(other))
             left = left.set(left.get_field_index(own), merged)
@@ -71,14 +84,15 @@ class JoinTables(TableShuffleSpec, JoinSpec):
                 f"the join would have the column {name!r} twice; give the right side's "
                 f"{'another' if self.suffix else 'a'} `suffix`, such as '_right'"
             )
-        return replace(bound, output=like(pa.schema([*left, *added]), *self.inputs))
+        return replace(bound, output_schema=like(pa.schema([*left, *added]), *self.input_schemas))
 
     def key_columns(self, side: int) -> KeyColumns:
         """Equal keys of the two sides get the same encoding."""
         as_types = []
         for names in zip(*self.on, strict=True):
             kinds = [
-                schema.field(name).type for schema, name in zip(self.inputs, names, strict=True)
+                schema.field(name).type
+                for schema, name in zip(self.input_schemas, names, strict=True)
             ]
             if all(map(_is_plain_number, kinds)):
                 as_types.append(kinds[side])
@@ -95,21 +109,21 @@ class JoinTables(TableShuffleSpec, JoinSpec):
 
     def carried(self, side: int) -> pa.Schema:
         """The columns of a side that the output needs."""
-        schema = self.inputs[side]
+        schema = self.input_schemas[side]
         if side == LEFT or RIGHT in KEPT_SIDES[self.how]:
             return schema
         return pa.schema(f for f in schema if not self.only_filters and f.name not in self.on[side])
 
     def assembled(self, left: pa.Table, right: pa.Table) -> pa.Table:
         """From the `carried` columns of matched rows. A side is null where it has no row."""
-        assert self.output is not None
+        assert self.output_schema is not None
         columns = dict(zip(left.column_names, left.columns, strict=True))
         for own, other in zip(*self.on, strict=True) if RIGHT in KEPT_SIDES[self.how] else ():
-            kind = self.output.field(own).type
+            kind = self.output_schema.field(own).type
             keys = converted(columns[own], kind, own), converted(right[other], kind, other)
             columns[own] = keys[RIGHT] if self.how == "right" else _either(*keys)
         added = [right[name] for name in right.column_names if name not in self.on[RIGHT]]
-        return pa.Table.from_arrays([*columns.values(), *added], schema=self.output)
+        return pa.Table.from_arrays([*columns.values(), *added], schema=self.output_schema)
 
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return _TableJoin(self, side, context)
@@ -182,7 +196,7 @@ class _Index:
     """The rows of a broadcast side, by key."""
 
     def __init__(self, spec: JoinTables, spools: list[Spool], side: int) -> None:
-        schema = spec.inputs[side]
+        schema = spec.input_schemas[side]
         pieces = (conformed(table, schema) for spool in spools for table in spooled_tables(spool))
         table = pa.concat_tables([empty_table(schema), *pieces]).combine_chunks()
         self.keys, numbers = KeyNumbers(), np.zeros(len(table), np.int64)
@@ -219,10 +233,10 @@ class _TableJoin(Join):
         self._spec, self._context, self._keys = spec, context, spec.key_columns(side)
         self.decode = lambda key: None if key[0] == KeyTag.NONE else self._keys.decode(key)
 
-    def fill(self, records: Iterator[Any], tables: SortBuffers) -> None:
+    def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
         carried = self._spec.carried(self.side).names
         pieces = records if self.is_kept else map(self._without_null_keys, records)
-        add_batches(tables, pieces, self._keys, kept=carried, salting=(self.side, self.null_salts))
+        add_batches(buffers, pieces, self._keys, kept=carried, salting=(self.side, self.null_salts))
 
     def _without_null_keys(self, table: pa.Table) -> pa.Table:
         valid = [validity_of(table[name]) for name in self._keys.names if table[name].null_count]

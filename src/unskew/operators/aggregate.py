@@ -14,10 +14,17 @@ from pyarrow import types
 from unskew.errors import ConfigError, RecordError
 from unskew.formats.arrow.buffers import Numbers, numbers_of, wrapped
 from unskew.formats.arrow.schemas import find_column, folded, repeated_name
+from unskew.operators.base import (
+    HotKeys,
+    RequiredColumns,
+    WrittenColumns,
+)
 from unskew.operators.context import TaskContext
-from unskew.operators.shuffles import ShuffleOperator, SortBuffers
+from unskew.operators.descriptions import call_text, columns_text
+from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
 from unskew.operators.slices import Slices
 from unskew.operators.tables.arrays import empty_table, taken, validity_of
+from unskew.operators.tables.base import all_written, require_comparable
 from unskew.operators.tables.shuffling import (
     GroupReader,
     ShortGroups,
@@ -25,7 +32,6 @@ from unskew.operators.tables.shuffling import (
     TableShuffleSpec,
     add_batches,
 )
-from unskew.operators.tables.steps import RequiredColumns, require_comparable
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.folds import KeyNumbers, add_exactly, add_reals, first_rows, least_rows
 from unskew.shuffle.tables.keys import KeyColumns
@@ -62,6 +68,7 @@ class _State(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Aggregate(TableShuffleSpec):
     name = "aggregate"
+    hot_keys = HotKeys(are_folded=True)
     by: tuple[str, ...]
     aggregations: tuple[Aggregation, ...]
 
@@ -69,14 +76,27 @@ class Aggregate(TableShuffleSpec):
     def has_row_for_nothing(self) -> bool:
         return not self.by
 
+    def describe(self) -> str:
+        named = (
+            f"{name}={function if column is None else (column, function)!r}"
+            for name, column, function in self.aggregations
+        )
+        return call_text(self.name, columns_text(self.by), *named)
+
+    def writes_keys(self, written: WrittenColumns) -> bool:
+        return all_written(self.by, written)
+
+    def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
+        return frozenset(self.by) if written is None else written & frozenset(self.by)
+
     def named_columns(self, side: int) -> Iterable[str]:
         return [*self.by, *(own.column for own in self.aggregations if own.column is not None)]
 
-    def needs(self, wanted: RequiredColumns, side: int = 0) -> RequiredColumns:
+    def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
         return folded(self.named_columns(side))
 
     def _resolved(self) -> Self:
-        [schema] = self.inputs
+        [schema] = self.input_schemas
         by = tuple(dict.fromkeys(self._keys(self.by)))
         aggregations = tuple(
             own
@@ -88,7 +108,7 @@ class Aggregate(TableShuffleSpec):
         fields += [_result_field(own, schema) for own in aggregations]
         if (name := repeated_name(field.name for field in fields)) is not None:
             raise ConfigError(f"aggregate gives the column {name!r} twice; use another name")
-        return replace(self, by=by, aggregations=aggregations, output=pa.schema(fields))
+        return replace(self, by=by, aggregations=aggregations, output_schema=pa.schema(fields))
 
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return _Aggregating(self, context)
@@ -123,8 +143,10 @@ def _result_type(aggregation: Aggregation, schema: pa.Schema) -> pa.DataType:
 
 
 class _Aggregating(TableShuffle):
+    folds_early = True
+
     def __init__(self, spec: Aggregate, context: TaskContext) -> None:
-        self._spec, self._input = spec, spec.inputs[0]
+        self._spec, self._input = spec, spec.input_schemas[0]
         self._input_keys = KeyColumns.of(self._input, spec.by)
         states = (
             _State(own.column, fold) for own in spec.aggregations for fold in _STATES[own.function]
@@ -136,14 +158,14 @@ class _Aggregating(TableShuffle):
         super().__init__(spec, KeyColumns.of(partials, self._names[: len(spec.by)]), context)
         self.schema = partials
 
-    def fill(self, records: Iterator[Any], tables: SortBuffers) -> None:
+    def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
         def partials() -> Iterator[pa.Table]:
             for rows in self._gathered(records):
                 folded, heavy_keys = self._partials(rows)
-                tables.count_combined(len(rows), heavy_keys)
+                buffers.count_combined(len(rows), heavy_keys)
                 yield folded
 
-        add_batches(tables, partials(), self.keys)
+        add_batches(buffers, partials(), self.keys)
 
     def _gathered(self, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
         """At least once. The more rows are folded at a time, the fewer partials there are."""
@@ -212,7 +234,7 @@ class _Aggregating(TableShuffle):
         return pa.Table.from_arrays(columns, schema=self.schema)
 
     def _finished(self, partials: pa.Table) -> pa.Table:
-        keys, output = len(self._spec.by), self._spec.output
+        keys, output = len(self._spec.by), self._spec.output_schema
         assert output is not None
         states = dict(zip(self._states, partials.columns[keys:], strict=True))
         columns = partials.columns[:keys]

@@ -1,0 +1,91 @@
+"""An action, such as `collect` or a write, is one end of a job. This is where jobs start."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from unskew.api.engine import Engine, current_engine
+from unskew.api.loops import LoopVariables
+from unskew.api.options import Options, check_options
+from unskew.api.run import Run
+from unskew.api.settings import require_working_folder
+from unskew.errors import ConfigError
+from unskew.lazy import LazyModule
+from unskew.plan.nodes import PlanNode
+from unskew.plan.options import JobOptions
+from unskew.storage.locations import locate
+from unskew.storage.output import Output, open_output
+
+if TYPE_CHECKING:
+    from unskew.api import compiling
+    from unskew.driver.handle import Handle
+else:
+    # It loads while the workers start.
+    compiling = LazyModule("unskew.api.compiling")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Action:
+    end: PlanNode  # whose operator is a destination
+    loop_variables: LoopVariables
+    path: str | None  # None if its records go to the caller
+    options: JobOptions
+    engine: Engine
+
+    @classmethod
+    def of(cls, end: PlanNode, variables: LoopVariables, path: str | None, given: Options) -> Self:
+        options, engine = check_options(given), given.get("engine") or current_engine()
+        if not isinstance(engine, Engine):
+            raise ConfigError(f"engine is {engine!r}; give an unskew.Engine")
+        return cls(end=end, loop_variables=variables, path=path, options=options, engine=engine)
+
+
+def start(action: Action, deliver: Callable[[bytes], object] | None = None) -> Run:
+    """`deliver` takes each block of records that the job would otherwise collect."""
+    return Run(action.options, submit([action], action.options, deliver))
+
+
+def submit(
+    actions: Sequence[Action], options: JobOptions, deliver: Callable[[bytes], object] | None = None
+) -> "Handle":
+    """One job for all these actions, which have the same engine."""
+    engine = actions[0].engine
+    engine._started()
+    compilation = compiled(actions, options)
+    inputs = [file.path for file in compilation.plan.input_files]
+    outputs: list[Output] = []
+    for action in actions:
+        if action.path is not None:
+            _require_journal_folder(action.path, options)
+            output = open_output(action.path, action.options.overwrite, inputs)
+            _require_apart(output, outputs)
+            outputs.append(output)
+    return engine._submit(compilation, outputs, deliver)
+
+
+def compiled(actions: Sequence[Action], options: JobOptions) -> "compiling.Compilation":
+    # A job that resumes reads no cache, since its next run would not have that.
+    cached = {} if options.resume else dict(actions[0].engine._cached)
+    for action in actions:
+        for variable, caches in action.loop_variables:
+            if caches.isdisjoint(cached):
+                variable.require_unchanged()
+    require_working_folder()
+    return compiling.Compilation(tuple(action.end for action in actions), options, cached)
+
+
+def _require_journal_folder(path: str, options: JobOptions) -> None:
+    store, name = locate(path)
+    if store is not None and options.resume:
+        raise ConfigError(
+            f"resume cannot keep its journal beside {name!r}, which is on an object store; "
+            "write to a folder, or leave `resume` out"
+        )
+
+
+def _require_apart(output: Output, others: Sequence[Output]) -> None:
+    for other in filter(output.overlaps, others):
+        raise ConfigError(
+            f"one_pass writes both {other.path!r} and {output.path!r}; "
+            "give each write a folder that is outside the others"
+        )

@@ -1,0 +1,121 @@
+"""`one_pass`, which runs several writes as one job."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from unskew.api.actions import Action, submit
+from unskew.api.loops import ReadVariable, read_variables
+from unskew.api.run import Run
+from unskew.errors import ConfigError
+from unskew.operators.reads import ReadFiles
+from unskew.plan.nodes import in_order
+from unskew.plan.options import JobOptions
+from unskew.storage.locations import locate
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Write:
+    action: Action
+    run: Run
+    waits: bool
+    variables: list[ReadVariable]  # that its functions read, as they were when it was called
+
+
+@dataclass
+class _Block:
+    writes: list[_Write] = field(default_factory=list)
+    is_open: bool = True  # an asyncio task that began inside the block may outlive it
+
+
+_block: ContextVar[_Block | None] = ContextVar("one_pass", default=None)
+
+
+@contextlib.contextmanager
+def one_pass() -> Iterator[None]:
+    """The writes inside the block run as one job when it ends, and share their common steps.
+
+    No output appears until all are complete. A block inside another is part of that one.
+    """
+    if _open_block() is not None:
+        yield
+        return
+    token = _block.set(block := _Block())
+    try:
+        yield
+    finally:
+        block.is_open = False
+        _block.reset(token)
+    if block.writes:
+        _run(block.writes)
+
+
+def deferred(action: Action, waits: bool) -> Run | None:
+    """The run of a write that must wait for the end of a block, or None outside any."""
+    if (block := _open_block()) is None:
+        return None
+    require_inputs_written(action)
+    if block.writes and action.engine is not block.writes[0].action.engine:
+        raise ConfigError("the writes of one_pass are one job, so they need the same engine")
+    functions = (f for node in in_order([action.end]) for f in node.operator.functions)
+    variables = read_variables(filter(callable, functions))
+    run = Run(action.options)
+    block.writes.append(_Write(action=action, run=run, waits=waits, variables=variables))
+    return run
+
+
+def require_inputs_written(action: Action) -> None:
+    """Inside a block, reading what it has yet to write would give the old files, or none."""
+    if (block := _open_block()) is None:
+        return
+    pending = tuple(_as_folder(write.action.path) for write in block.writes if write.action.path)
+    for node in in_order([action.end]):
+        for pattern in node.operator.patterns if isinstance(node.operator, ReadFiles) else ():
+            if _as_folder(pattern).startswith(pending):
+                raise ConfigError(
+                    f"{locate(pattern)[1]!r} is not written until the one_pass block ends; "
+                    "read it after the block, or use the data set that it is written from"
+                )
+
+
+def _open_block() -> _Block | None:
+    block = _block.get()
+    return block if block is not None and block.is_open else None
+
+
+def _as_folder(path: str) -> str:
+    store, name = locate(path)
+    return os.path.join(name if store else os.path.realpath(os.path.expanduser(name)), "")
+
+
+def _run(writes: Sequence[_Write]) -> None:
+    for write in writes:
+        for variable in write.variables:
+            variable.require_same_as_at("was given to a write in one_pass")
+    actions = [write.action for write in writes]
+    options = _job_options([action.options for action in actions])
+    job = submit(actions, options)
+    for end, write in enumerate(writes):
+        write.run._attach(job, options, end)
+    if any(write.waits for write in writes):
+        writes[0].run.wait()
+
+
+def _job_options(each: Sequence[JobOptions]) -> JobOptions:
+    """An option that any write gives is the job's. Each output keeps its own `overwrite`."""
+    if len({options.report_keys for options in each}) > 1:
+        raise ConfigError("give `report_keys` to all the writes of one_pass, or to none")
+    chosen: dict[str, Any] = {}
+    for options in each:
+        for name, value in options._asdict().items():
+            if value == JobOptions._field_defaults[name]:
+                continue
+            if chosen.setdefault(name, value) != value and name != "name":
+                raise ConfigError(
+                    f"the writes of one_pass are one job, but give {name}={chosen[name]!r:.60} "
+                    f"and {name}={value!r:.60}; give one value"
+                )
+    return JobOptions(**chosen)

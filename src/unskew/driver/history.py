@@ -1,0 +1,280 @@
+"""Remembers a job's finished phases, so that its stages can run again at little cost.
+
+When something is lost for good, the job runs all its stages anew. A phase that still stands then
+gives its earlier results at once, so the stages plan as they did before, and only the phases that
+have been made void run tasks. Recovery thus wraps the stage runner, which knows nothing of it.
+"""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from os.path import basename
+
+from unskew.driver.channel import Channel, Committed, Submission
+from unskew.driver.closing import Closings, feeds_the_same, holder_of
+from unskew.driver.coordinator import Coordinator
+from unskew.driver.files import ClusterView, ScratchFiles
+from unskew.driver.phases import Finished, Hooks, Phase
+from unskew.driver.recovery import Lineage, replay_of
+from unskew.errors import StorageError
+from unskew.node.protocol import Done
+from unskew.plan.stages import StageGraph
+from unskew.reporting.phases import PhaseLog
+from unskew.reporting.progress import PhaseProgress
+from unskew.scheduling.job_state import WorkerRates
+from unskew.worker.tasks import Close, Unpacked
+
+_SHORTEST_MEASURE_S = 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PastPhase:
+    finished: list[Finished]
+    announced: list[tuple[int, Unpacked]]
+    cluster_view: ClusterView  # at its end, which the next was planned from
+    counts: bool  # or else it is a sample or a rehearsal
+
+
+@dataclass
+class _PastStage:
+    cluster_view: ClusterView  # at its start
+    phases: list[_PastPhase] = field(default_factory=list)
+    # Also of the phases that failed, and of those that need not be remembered.
+    logs: list[PhaseLog] = field(default_factory=list)
+
+
+class JobHistory:
+    def __init__(
+        self,
+        graph: StageGraph,
+        coordinator: Coordinator,
+        channel: Channel,
+        files: ScratchFiles,
+        retries: int,
+    ) -> None:
+        self._coordinator, self._channel, self.files = coordinator, channel, files
+        self._inputs = {stage.number: stage.inputs for stage in graph.stages}
+        self._consumers: dict[int, list[int]] = defaultdict(list)
+        for stage in graph.stages:
+            for number in stage.inputs:
+                self._consumers[number].append(stage.number)
+        self._lock = threading.Lock()
+        self._stages: dict[int, _PastStage] = {}
+        # By the number of a phase: its stage, and its index there.
+        self._owners: dict[int, tuple[int, int]] = {}
+        self._closings, self._lineage = Closings(retries), Lineage()
+        self._reruns = 0
+        self._shown: list[Callable[[], PhaseProgress]] = []
+        self.side_files: list[tuple[str, str]] = []
+        # The stages whose scratch files are gone.
+        self.freed: set[int] = set()
+        # Whether finished tasks may have to run again, because their objects are yet to be closed.
+        self.keeps_inputs = False
+        # Gets what each task's process has read of its caller's, before any hook gets the task.
+        self.on_reads: Callable[[frozenset[str]], None] = lambda reads: None
+
+    @property
+    def repeated_tasks(self) -> int:
+        return self._lineage.replays + self._reruns
+
+    @property
+    def _may_repeat(self) -> bool:
+        return self.files.can_be_lost or self._channel.job_spec.needs_closing
+
+    def progress(self) -> list[PhaseProgress]:
+        """Safe to call from any thread."""
+        return [progress() for progress in list(self._shown)]
+
+    def begin_pass(self) -> None:
+        """The stages are about to run, for the first time or anew."""
+        self._shown, self.side_files = [], []
+
+    def of_stage(self, number: int) -> "StagePhases":
+        with self._lock:
+            past = self._stages.setdefault(number, _PastStage(self.files.cluster_view()))
+        return StagePhases(self, number, past)
+
+    def writer_of(self, path: str) -> tuple[int, int]:
+        """The stage that wrote a scratch file, and the index of its phase."""
+        attempt, phases = basename(path).partition("-")[0], self._channel.phase_of_attempt
+        if not attempt.isdigit() or int(attempt) not in phases:
+            raise StorageError(
+                f"{path!r}, which held items or a cache, is lost with all its copies; "
+                "run the job on a new Engine"
+            )
+        return self._owners[phases[int(attempt)]]
+
+    def void_all(self) -> None:
+        for number in list(self._stages):
+            self.void(number, 0)
+
+    def void(self, stage: int, first_phase: int) -> None:
+        """With all that was planned from it, and all that it needs and that has been freed."""
+        waiting = [(stage, first_phase)]
+        with self._lock:
+            while waiting:
+                number, index = waiting.pop()
+                if (past := self._stages.get(number)) is None:
+                    continue
+                for log in past.logs[index:]:
+                    log.is_void = True
+                del past.phases[index:], past.logs[index:]
+                if index == 0:
+                    del self._stages[number]
+                elif number in self.freed:
+                    waiting.append((number, 0))
+                    continue
+                self.freed.discard(number)
+                freed = (source for source in self._inputs[number] if source in self.freed)
+                waiting += [(other, 0) for other in (*self._consumers[number], *freed)]
+
+    def close_objects(self) -> Counter[str] | None:
+        """The counters of their `close`, or None if some were lost and the stages must rerun."""
+        if not self._channel.job_spec.needs_closing:
+            return Counter()
+        homes, self._channel.homes_of_classes = self._channel.homes_of_classes, []
+        closes = [Submission(work=Close(), cost=1, homes=(node,), is_bound=True) for node in homes]
+        closed = self._run_phase("close", closes, Hooks()).finished if closes else []
+        self._closings.add(closings := [task.commit.done for task in closed])
+        phases = [phase for stage in self._stages.values() for phase in stage.phases]
+        self._closings.judge(closings, lost := sum(len(self._unclosed(past)) for past in phases))
+        holders = (holder_of(task.commit.done) for past in phases for task in past.finished)
+        return None if lost else self._closings.counters(holders)
+
+    def _unclosed(self, past: _PastPhase) -> list[int]:
+        """The indexes of the tasks that no closed object has seen, not even in a replay."""
+        if not (past.counts and self._channel.job_spec.needs_closing):
+            return []
+        return [
+            index
+            for index, done in enumerate(task.commit.done for task in past.finished)
+            if holder_of(done) is not None
+            if not any(
+                self._closings.is_closed(holder_of(run))
+                for run in (done, *self._lineage.replayed.get(done.attempt, ()))
+            )
+        ]
+
+    def phase(
+        self,
+        stage: int,
+        index: int,
+        name: str,
+        tasks: Sequence[Submission],
+        hooks: Hooks,
+        counts: bool,
+    ) -> _PastPhase:
+        """Runs it, unless it still stands."""
+        past = self._stages[stage]
+        if index < len(past.phases):
+            result = past.phases[index] = self._made_good(stage, index, name)
+            for announced in result.announced:
+                if hooks.follow_up:
+                    hooks.follow_up(*announced)
+            return result
+        phase = self._run_phase(name, tasks, hooks, (stage, index), past.logs)
+        result = _PastPhase(
+            finished=phase.finished,
+            announced=phase.announced,
+            cluster_view=self.files.cluster_view(),
+            counts=counts,
+        )
+        if self._may_repeat:
+            past.phases.append(result)
+        return result
+
+    def _made_good(self, stage: int, index: int, name: str) -> _PastPhase:
+        """With new results for the tasks whose objects were lost."""
+        past = self._stages[stage].phases[index]
+        if not (lost := self._unclosed(past)):
+            return past
+        finished = list(past.finished)
+        replays = [replay_of(finished[n].submission, finished[n].commit) for n in lost]
+        # The loser of a backup is killed, with its objects.
+        replays = [replace(replay, may_back_up=False) for replay in replays]
+        reruns = self._run_phase(name, replays, Hooks(), (stage, index)).finished
+        self._reruns += len(reruns)
+        for n, rerun in zip(lost, reruns, strict=True):
+            first = finished[n]
+            if not feeds_the_same(first.result, rerun.result):
+                self.void(stage, index + 1)
+            # The first run's measures stay, since the later phases were planned from them.
+            finished[n] = replace(first, commit=replace(first.commit, done=rerun.commit.done))
+        return replace(past, finished=finished)
+
+    def _run_phase(
+        self,
+        name: str,
+        submissions: Sequence[Submission],
+        hooks: Hooks,
+        owner: tuple[int, int] | None = None,
+        logs: list[PhaseLog] | None = None,
+    ) -> Phase:
+        phase = Phase(
+            name, submissions, self._coordinator, self._channel, self.files, self._lineage
+        )
+        if owner is not None:
+            self._owners[phase.number] = owner
+        if logs is not None:
+            logs.append(phase.log)
+        with self._lock:
+            shown, slot = self._shown, len(self._shown)
+            shown.append(phase.progress)
+        phase.run(hooks, self._note)
+        # The phase itself holds its tasks' results, which may be large.
+        last = phase.progress()
+        shown[slot] = lambda: last
+        return phase
+
+    def _note(self, done: Done) -> None:
+        if holder_of(done) is not None:
+            self.keeps_inputs = True
+        self.on_reads(done.reads)
+
+
+class StagePhases:
+    """Runs the phases of one stage in turn, and keeps the totals of what committed."""
+
+    def __init__(self, history: JobHistory, stage: int, past: _PastStage) -> None:
+        self._history, self._stage, self._logs, self._index = history, stage, past.logs, 0
+        self.cluster_view = past.cluster_view
+        self.counters: Counter[str] = Counter()
+        # The work per busy second of those workers that the last phase gave time to tell.
+        self.rates: list[float] = []
+
+    @property
+    def keeps_inputs(self) -> bool:
+        return self._history.keeps_inputs
+
+    @property
+    def last_log(self) -> PhaseLog:
+        return self._logs[self._index - 1]
+
+    def side_files(self) -> list[tuple[str, str]]:
+        """Those of all the job's stages so far."""
+        return self._history.side_files
+
+    def run(
+        self,
+        name: str,
+        submissions: Sequence[Submission],
+        hooks: Hooks = Hooks(),  # noqa: B008 - it is immutable
+        counts: bool = True,
+    ) -> list[Finished]:
+        """The results in the order of the submissions."""
+        phase = self._history.phase(self._stage, self._index, name, submissions, hooks, counts)
+        self._index += 1
+        for task in phase.finished if counts else ():
+            self.counters.update(task.commit.done.counters)
+            self._history.side_files += task.commit.done.side_files
+        self.rates = _rates([task.commit for task in phase.finished])
+        self.cluster_view = phase.cluster_view
+        return phase.finished
+
+
+def _rates(commits: Sequence[Committed]) -> list[float]:
+    rates = WorkerRates()
+    for commit in commits:
+        rates.add(commit.worker, commit.work, commit.busy_s)
+    return list(rates.rates(_SHORTEST_MEASURE_S).values())

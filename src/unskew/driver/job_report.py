@@ -1,0 +1,56 @@
+"""Puts together the reports of a job that has finished: one for each end of its plan."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+
+from unskew.driver.recording import Recorder
+from unskew.driver.stage_runner import StageResult
+from unskew.plan.key_lineage import shuffles_with_written_keys
+from unskew.plan.nodes import PlanNode
+from unskew.plan.options import JobOptions
+from unskew.plan.stages import Stage
+from unskew.reporting.report import Report
+
+
+class JobReports:
+    def __init__(
+        self,
+        options: JobOptions,
+        results: Mapping[Stage, StageResult],
+        recorder: Recorder,
+        incidents: Mapping[str, int],
+        closing_counters: Counter[str],
+    ) -> None:
+        in_order = sorted(results.items(), key=lambda item: item[0].number)
+        self._names_all_keys = options.report_keys
+        self._steps = {stage.last: result.step for stage, result in in_order if result.step}
+        numbers = {step: number for number, step in enumerate(self._steps.values(), 1)}
+        counters = closing_counters.copy()
+        for _, result in in_order:
+            counters.update(result.tasks.phases.counters)
+            for phase, steps in result.tasks.reduced:
+                phase.steps = {numbers[step] for step in steps}
+        self._report = partial(
+            Report,
+            name=options.name,
+            incidents=incidents,
+            counters=counters,
+            steps=[step.to_dict() for step in self._steps.values()],
+            history=recorder.to_dict(),
+        )
+
+    def report(self, records: int, seconds: float) -> Report:
+        return self._report(records=records, seconds=seconds)
+
+    def stored_text(self, report: Report, end: PlanNode) -> str:
+        """The text of `_report.json`, which whoever may read that output may read too."""
+        if self._names_all_keys:
+            return report.to_json()
+        written = shuffles_with_written_keys(end)
+        steps = enumerate(self._steps.items(), 1)
+        # The plan cannot tell that a function gave no row for a key.
+        named = {
+            number for number, (node, step) in steps if node in written and not step.drops_keys
+        }
+        return report.to_stored_json(named)

@@ -1,0 +1,47 @@
+"""Sends a task to the node that holds most of what it reads."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from unskew.driver.channel import Submission
+from unskew.driver.files import ClusterView, ScratchFiles
+from unskew.driver.task_inputs import TaskInput
+from unskew.planning import placing
+from unskew.shuffle.cost import COST_PER_S
+from unskew.worker.scratch_files import source_extents
+from unskew.worker.shuffle_reader import Span
+from unskew.worker.tasks import Packed
+
+
+def near(
+    submission: Submission, task_input: TaskInput, files: ScratchFiles, cluster: ClusterView
+) -> Submission:
+    """With the input's home or, failing that, the node that holds most of it."""
+    held = _held(task_input, files)
+    home, size = task_input.home, sum(held.values())
+    if home is None and held and 2 * max(held.values()) > size:
+        home = max(held, key=held.__getitem__)
+    if home is None or home not in cluster.nodes.values():
+        return replace(submission, size=size, to_fetch=size)
+    return replace(submission, homes=(home,), size=size, to_fetch=size - held.get(home, 0))
+
+
+def with_homes(
+    inputs: Sequence[TaskInput], files: ScratchFiles, cluster: ClusterView
+) -> Sequence[TaskInput]:
+    """Gives spans homes near their bytes, such that all nodes end together."""
+    workers = Counter(cluster.nodes.values())
+    free = [t for t in inputs if isinstance(t.source, Span) and t.home is t.worker is None]
+    if len(workers) < 2 or not free:
+        return inputs
+    held, costs = [_held(span, files) for span in free], [span.source.cost for span in free]
+    homes = placing.place(held, costs, workers, cluster.bytes_per_s, COST_PER_S)
+    chosen = dict(zip(free, homes, strict=True))
+    return [replace(t, home=chosen[t]) if t in chosen else t for t in inputs]
+
+
+def _held(task_input: TaskInput, files: ScratchFiles) -> dict[int, float]:
+    if not files.can_be_lost or isinstance(task_input.source, Packed):
+        return {}
+    return files.held(source_extents(task_input.source))

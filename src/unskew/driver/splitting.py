@@ -1,0 +1,87 @@
+"""Cuts a stage's input into splits, such that each worker gets about the same."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from unskew.errors import ConfigError
+from unskew.formats.splits import MOST_SPLITS, divided, make_splits, whole
+from unskew.lazy import LazyModule
+from unskew.operators.reads import ReadFileTasks, ReadText
+from unskew.operators.whole_tasks import FileSplit
+from unskew.shuffle.spools import Spool
+from unskew.storage.input_files import InputFile
+from unskew.worker.splits import PackedText, SpoolSplit, TextSplit
+from unskew.worker.table_splits import PackedTable, TableSource
+
+if TYPE_CHECKING:
+    from unskew.driver import tables
+    from unskew.formats.arrow.inputs import TableInput
+else:
+    tables = LazyModule("unskew.driver.tables")
+
+_LARGEST_SPLIT = 256 << 20
+_SMALLEST_TEXT_SPLIT = 256
+# Where nothing is stolen, a worker's share is cut further if it is below this: what a record costs
+# is not known, and a few more tasks are cheap. Otherwise fewer splits let a combiner do more.
+_SMALL_SHARE = 16 << 20
+# Tasks that cannot be cut are balanced by their number.
+_WHOLE_TASK_WAVES, _LARGEST_WHOLE_TASK = 2, 128 << 20
+
+
+class Splitter:
+    """Sizes the splits of one phase, whose inputs weigh `total` bytes."""
+
+    def __init__(self, total: float, workers: int, split_size: int | None, steals: bool) -> None:
+        self._total, self._workers = total, workers
+        share = total / workers
+        waves = 4 if share < _SMALL_SHARE and not steals else math.ceil(share / _LARGEST_SPLIT)
+        self._is_chosen = split_size is not None
+        self._size = split_size or max(1, math.ceil(share / max(1, waves)))
+        if total / self._size > MOST_SPLITS:
+            raise ConfigError(
+                f"a split_size of {self._size:,} bytes gives over {MOST_SPLITS:,} splits; raise it"
+            )
+
+    def of_spools(
+        self, spools: Iterable[Spool], is_table: bool, is_items: bool = False
+    ) -> Sequence[SpoolSplit | TableSource]:
+        if is_table:
+            return tables.spool_splits(spools, self._size, is_items)
+        return [SpoolSplit(part, is_items) for spool in spools for part in spool.split(self._size)]
+
+    def of_table(self, files: "TableInput", may_unpack: bool) -> list[TableSource | PackedTable]:
+        size = self._size if self._is_chosen else max(_SMALLEST_TEXT_SPLIT, self._size)
+        largest_whole = self._total / self._workers if may_unpack else math.inf
+        return tables.file_splits(files, size, largest_whole)
+
+    def of_tasks(self, read: ReadFileTasks) -> list[FileSplit]:
+        ranges, smallest = read.ranges, read.smallest_split
+        if smallest is not None:
+            size = self._size if self._is_chosen else max(smallest, self._whole_task_size())
+            ranges = divided(ranges, size, read.form.can_seek)
+        return [FileSplit(file_range, read.form) for file_range in ranges]
+
+    def _whole_task_size(self) -> int:
+        share = self._total / self._workers
+        return math.ceil(share / max(_WHOLE_TASK_WAVES, math.ceil(share / _LARGEST_WHOLE_TASK)))
+
+    def of_text(self, text: ReadText, may_unpack: bool) -> list[TextSplit | PackedText]:
+        size = self._size if self._is_chosen else max(_SMALLEST_TEXT_SPLIT, self._size)
+        sources: list[TextSplit | PackedText] = []
+        plain: list[InputFile] = []
+
+        def split_plain() -> None:
+            splits = make_splits(plain, size, text.form.can_seek)
+            sources.extend(TextSplit(ranges, text.form, text.shape) for ranges in splits)
+            plain.clear()
+
+        for file in text.files:
+            is_too_much = whole(file).weight * self._workers > self._total
+            if may_unpack and is_too_much and not text.form.can_seek(file):
+                split_plain()
+                sources.append(PackedText(file, text.form, text.shape))
+            else:
+                plain.append(file)
+        split_plain()
+        return sources

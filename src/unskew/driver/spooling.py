@@ -1,0 +1,70 @@
+"""Puts a node's records in spools, and makes splits of those for the stages that read them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from unskew.driver.task_inputs import NodeOutput, TaskInput
+from unskew.driver.task_runner import TaskRunner
+from unskew.lazy import LazyModule
+from unskew.shuffle.spools import Spool
+from unskew.worker.sinks import Spooled, ToFirst, ToSpool
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from unskew.driver import tables
+else:
+    tables = LazyModule("unskew.driver.tables")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredRecords:
+    spools: list[Spool]
+    schema: "pa.Schema | None"  # if they hold a table
+
+    @property
+    def size(self) -> int:
+        return sum(spool.size for spool in self.spools)
+
+
+def store(
+    tasks: TaskRunner, output: NodeOutput, folder: str, is_for_driver: bool = False
+) -> StoredRecords:
+    sink = ToSpool(folder, not is_for_driver, output.is_table, is_for_driver)
+    return _gathered(
+        output, [task.written for task in tasks.run(output.phase, output.inputs, sink)]
+    )
+
+
+def store_first(tasks: TaskRunner, output: NodeOutput, rows: int) -> StoredRecords:
+    """Reads in waves that double, so that it stops soon after it has enough."""
+    folder, written, read = tasks.new_folder(), [], 0
+    while rows and read < len(output.inputs):
+        wave = output.inputs[read : read + (max(tasks.workers, read) if read else 1)]
+        read += len(wave)
+        for task in tasks.run("limit", wave, ToFirst(folder, rows, output.is_table)):
+            if rows:
+                written.append(replace(task.written, spool=task.written.spool.first(rows)))
+                rows -= written[-1].spool.length
+            if rows and task.written.failure is not None:
+                raise task.written.failure.error()
+    return _gathered(output, written)
+
+
+def reread(tasks: TaskRunner, stored: StoredRecords) -> NodeOutput:
+    splits = tasks.splitter(stored.size).of_spools(stored.spools, stored.schema is not None)
+    return with_schema(NodeOutput(inputs=[TaskInput(source=s) for s in splits]), stored.schema)
+
+
+def with_schema(spooled: NodeOutput, schema: "pa.Schema | None") -> NodeOutput:
+    """A spool's batches lack their dtypes, and may lack columns."""
+    return spooled if schema is None else tables.conformed(spooled, schema)
+
+
+def _gathered(output: NodeOutput, written: Sequence[Spooled]) -> StoredRecords:
+    schema = output.schema if output.is_table else None
+    if not output.has_one_schema:
+        schema = tables.found_schema(written, schema)
+    spools = [spooled.spool for spooled in written if spooled.spool.length]
+    return StoredRecords(spools=spools, schema=schema)

@@ -1,0 +1,183 @@
+"""Runs one stage of the plan.
+
+It goes through the stage's nodes in order. A read gives splits, an earlier stage gives splits or
+spans, and a map operator is added to each of those. Tasks run only at the last node, which decides
+their sink: the runs of a shuffle, spools, or the parts of an output.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from unskew.driver.broadcast import try_broadcast
+from unskew.driver.caches import CacheUse
+from unskew.driver.outputs import Delivery, delivery, publication
+from unskew.driver.partitioners.ahead import AheadPartitioner
+from unskew.driver.partitioners.auto import AutoPartitioner
+from unskew.driver.reading import ShippedData, split_reads
+from unskew.driver.spooling import StoredRecords, reread, store, store_first
+from unskew.driver.staging import Publication, StagedOutput
+from unskew.driver.task_inputs import NodeOutput, TaskInput
+from unskew.driver.task_runner import TaskRunner
+from unskew.lazy import LazyModule
+from unskew.operators.base import MapOperator, Operator, ShuffleSpec
+from unskew.operators.join.spec import JoinSpec
+from unskew.operators.materialize import Limit, Persist, Spooling
+from unskew.operators.union import Union
+from unskew.operators.whole_tasks import FileSplit, MapWholeTask, WholeTask
+from unskew.operators.writes import Collect, Write
+from unskew.plan.nodes import PlanNode
+from unskew.plan.stages import Stage
+from unskew.reporting.steps import StepLog
+from unskew.shuffle.spools import Spool
+from unskew.worker.splits import SpoolSplit
+
+if TYPE_CHECKING:
+    from unskew.driver import tables
+else:
+    tables = LazyModule("unskew.driver.tables")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobResources:
+    """What all the stages of a job share."""
+
+    data: ShippedData
+    cache: CacheUse
+    outputs: Mapping[PlanNode, StagedOutput]  # by the node that writes each
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageResult:
+    tasks: TaskRunner  # which has the stage's counters and logs
+    output: NodeOutput | Delivery | Publication
+    step: StepLog | None = None  # if it shuffled
+    # Whether reading its output, or making that again, reads the outputs of earlier stages.
+    holds_inputs: bool = False
+
+
+def reads_inputs(stage: Stage, cache: CacheUse) -> bool:
+    operator = stage.last.operator
+    if isinstance(operator, Persist):
+        return operator.token not in cache.stored
+    # An empty table still needs its columns.
+    return not isinstance(operator, Limit) or operator.rows > 0 or stage.last.is_table
+
+
+class StageRunner:
+    def __init__(self, stage: Stage, tasks: TaskRunner, job: JobResources) -> None:
+        self._stage, self._tasks, self._job = stage, tasks, job
+
+    def run(self, earlier: Mapping[PlanNode, NodeOutput]) -> StageResult:
+        """`earlier` has the outputs of the stages that it reads, by their last nodes."""
+        last = self._stage.last
+        if not reads_inputs(self._stage, self._job.cache):
+            return self._rereading(self._stored_already(last.operator))
+        outputs = {**earlier, **split_reads(self._stage, self._tasks, self._job.data)}
+        for node in self._stage.nodes[:-1]:
+            if node.inputs:
+                outputs[node] = self._fused(node, *_bound(node, outputs))
+        result = self._finished(last, *_bound(last, outputs))
+        self._tasks.release_temporary_folders()
+        return result
+
+    def _fused(self, node: PlanNode, operator: Operator, inputs: list[NodeOutput]) -> NodeOutput:
+        if isinstance(operator, Union):
+            return _output(node, operator, list(chain.from_iterable(i.inputs for i in inputs)))
+        if isinstance(operator, MapWholeTask):
+            return NodeOutput(inputs=self._whole_tasks(operator, inputs[0].inputs))
+        assert isinstance(operator, MapOperator), f"{node.describe()} cannot run inside a task"
+        return _output(node, operator, inputs[0].then(operator).inputs)
+
+    def _whole_tasks(self, operator: MapWholeTask, inputs: Sequence[TaskInput]) -> list[TaskInput]:
+        """There is a task even for no records, since its function may give some."""
+        inputs = inputs or [TaskInput(source=SpoolSplit(Spool.empty(""), False))]
+        folder, numbered = self._tasks.temporary_folder(), []
+        staging = next((output.local_staging for output in self._job.outputs.values()), None)
+        for number, task_input in enumerate(inputs):
+            source = task_input.source
+            is_first = not task_input.operators
+            file_range = source.piece if isinstance(source, FileSplit) and is_first else None
+            task = WholeTask(number, len(inputs), folder, staging, file_range)
+            numbered.append(replace(task_input.then(replace(operator, task=task)), is_whole=True))
+        return numbered
+
+    def _finished(
+        self, node: PlanNode, operator: Operator, inputs: list[NodeOutput]
+    ) -> StageResult:
+        tasks = self._tasks
+        match operator:
+            case ShuffleSpec():
+                return self._shuffled(node, operator, inputs)
+            case Limit(rows=rows):
+                return self._rereading(store_first(tasks, inputs[0], rows))
+            case Persist(token=token):
+                return self._rereading(self._fill_cache(token, inputs[0]))
+            case Spooling():
+                return self._rereading(store(tasks, inputs[0], tasks.new_folder()))
+            case Collect():
+                return StageResult(tasks=tasks, output=delivery(tasks, operator, inputs[0]))
+            case Write():
+                written = publication(tasks, operator, inputs[0], self._job.outputs[node])
+                return StageResult(tasks=tasks, output=written)
+        raise AssertionError(f"{node.describe()} cannot end a stage")
+
+    def _shuffled(self, node: PlanNode, spec: ShuffleSpec, sides: list[NodeOutput]) -> StageResult:
+        tasks = self._tasks
+        if isinstance(spec, JoinSpec):
+            if (joined := try_broadcast(tasks, spec, sides)) is not None:
+                return StageResult(
+                    tasks=tasks, output=_output(node, spec, joined), holds_inputs=True
+                )
+            if tasks.has_fixed_spans:
+                spec = spec.without_null_salts()
+        inputs = [replace(t, side=side) for side, output in enumerate(sides) for t in output.inputs]
+        if not inputs and spec.has_row_for_nothing:
+            inputs = [tables.empty_input()]
+        is_auto = spec.placement is None and tasks.options.partitioner == "auto"
+        kind = AutoPartitioner if is_auto else AheadPartitioner
+        partitioner = kind(tasks, spec, is_limited=node.limit is not None)
+        return StageResult(
+            tasks=tasks,
+            output=_output(node, spec, partitioner.shuffle(inputs)),
+            step=partitioner.step,
+            holds_inputs=tasks.files.can_be_lost,  # a lost run is replayed from them
+        )
+
+    def _fill_cache(self, token: str, output: NodeOutput) -> StoredRecords:
+        cache = self._job.cache
+        stored = store(self._tasks, output, self._tasks.new_folder(cache.folder_for(token)))
+        cache.add(token, stored, is_final=not self._tasks.phases.keeps_inputs)
+        return stored
+
+    def _stored_already(self, operator: Operator) -> StoredRecords:
+        if isinstance(operator, Persist):
+            return self._job.cache.stored[operator.token]
+        return StoredRecords(spools=[], schema=None)
+
+    def _rereading(self, stored: StoredRecords) -> StageResult:
+        return StageResult(tasks=self._tasks, output=reread(self._tasks, stored))
+
+
+def _bound(
+    node: PlanNode, outputs: Mapping[PlanNode, NodeOutput]
+) -> tuple[Operator, list[NodeOutput]]:
+    """The operator for its inputs' schemas, and those inputs with just the columns that it uses."""
+    inputs = [outputs[source] for source in node.inputs]
+    for side, given in enumerate(inputs):
+        if given.is_table and given.has_one_schema:
+            inputs[side] = tables.narrowed(given, node.required_columns(side))
+    operator = node.operator.bound(*(given.schema for given in inputs))
+    # Binding adds the columns that an open schema was taken to have, or that a union needs.
+    for side, (given, schema) in enumerate(zip(inputs, operator.input_schemas, strict=False)):
+        if given.has_one_schema and schema is not given.schema:
+            inputs[side] = tables.conformed(given, schema)
+    return operator, inputs
+
+
+def _output(node: PlanNode, operator: Operator, inputs: Sequence[TaskInput]) -> NodeOutput:
+    schema = operator.empty_schema() if operator.output_schema is None else operator.output_schema
+    return NodeOutput(
+        inputs=inputs, is_table=node.is_table, schema=schema, has_one_schema=node.has_one_schema
+    )

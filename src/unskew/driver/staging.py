@@ -1,0 +1,50 @@
+"""An output while its job runs: where tasks put their files, and what becomes of those."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from unskew.driver.task_runner import TaskRunner
+from unskew.node.scratch import note_output
+from unskew.storage.output import Output
+from unskew.storage.parts import OutputFile
+from unskew.worker.sinks import Upload
+
+
+@dataclass(frozen=True, kw_only=True)
+class StagedOutput:
+    output: Output
+    staging: str
+
+    @property
+    def local_staging(self) -> str | None:
+        return self.staging if self.output.store is None else None
+
+    def way_in(self, tasks: TaskRunner) -> tuple[str, Upload | None]:
+        """The folder that tasks write in, and where their files go from there."""
+        if self.output.store is None:
+            return self.staging, None
+        return tasks.new_folder(), Upload(self.output.store, self.staging)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Publication:
+    """What an output is to hold."""
+
+    records: int
+    files: list[OutputFile]
+
+
+@contextlib.contextmanager
+def staged(output: Output, scratch: str, name: str) -> Iterator[StagedOutput]:
+    """A note in scratch, with this `name`, lets a later engine clean up if this one is killed."""
+    with contextlib.ExitStack() as cleanup:
+        if output.store is None:
+            cleanup.callback(_remove_note, note_output(scratch, name, output.path))
+        yield StagedOutput(output=output, staging=cleanup.enter_context(output.staged()))
+
+
+def _remove_note(note: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(note)

@@ -1,0 +1,250 @@
+"""Runs one stage's task inputs into a sink, with the unpacking before and the stitches after."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar, cast
+
+from unskew.driver import locality
+from unskew.driver.channel import Submission
+from unskew.driver.files import ScratchFiles
+from unskew.driver.history import StagePhases
+from unskew.driver.phases import Finished, Hooks
+from unskew.driver.splitting import Splitter
+from unskew.driver.task_inputs import TaskInput
+from unskew.errors import storage_errors
+from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
+from unskew.plan.job_plan import JobPlan
+from unskew.reporting.phases import PhaseLog
+from unskew.reporting.steps import StepLog
+from unskew.shuffle.keys import check_order
+from unskew.worker.scratch_files import source_extents
+from unskew.worker.shuffle_reader import ReduceSummary, Span, Stitch
+from unskew.worker.shuffle_writer import Spill, ToRuns
+from unskew.worker.sinks import Sink, ToFirst, ToParts, ToSpool, Written
+from unskew.worker.splits import TextSplit
+from unskew.worker.table_splits import TableSource
+from unskew.worker.tasks import Packed, Pipeline, Split, TaskResult, Unpack, Unpacked
+
+_LARGEST_UNPACKED = 32 << 20
+
+Value = TypeVar("Value")
+OnTask = Callable[[Finished, float], None]
+RunMaps = Callable[[ToRuns], list[Spill]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskOutput(Generic[Written]):
+    input: TaskInput  # that the task is, or was cut from
+    written: Written
+
+
+class TaskRunner:
+    """`resume` subclasses it, to repeat its decisions and skip its finished tasks."""
+
+    # Whether the same records must fall into the same spans if the job is run again.
+    has_fixed_spans = False
+    tasks_per_worker = 1
+
+    def __init__(
+        self, plan: JobPlan, phases: StagePhases, files: ScratchFiles, folder: str, memory: int
+    ) -> None:
+        self.options, self.partition_function = plan.options, plan.partition_function
+        self.phases, self.files, self.memory = phases, files, memory
+        # For the report: each phase, with the shuffles that it has reduced.
+        self.reduced: list[tuple[PhaseLog, set[StepLog]]] = []
+        self._folders = (f"{folder}/{number}" for number in itertools.count())
+        self._temporary: list[str] = []
+
+    @property
+    def workers(self) -> int:
+        return len(self.phases.cluster_view.nodes)
+
+    def decide(self, name: str, make: Callable[[], Value]) -> Value:
+        """A choice that depends on measurements, as a value that JSON can hold."""
+        return make()
+
+    def new_folder(self, folder: str | None = None) -> str:
+        """For what later stages read."""
+        folder = folder or next(self._folders)
+        with storage_errors(folder):
+            os.makedirs(folder, exist_ok=True)
+        return folder
+
+    def temporary_folder(self) -> str:
+        """For what only this stage reads."""
+        self._temporary.append(folder := self.new_folder())
+        return folder
+
+    def release_temporary_folders(self) -> None:
+        for folder in () if self.phases.keeps_inputs else self._temporary:
+            self.files.release(folder)
+
+    def splitter(self, total: float, is_limited: bool = False) -> Splitter:
+        steals = not is_limited and self.options.partitioner == "auto"
+        return Splitter(
+            total, self.workers * self.tasks_per_worker, self.options.split_size, steals
+        )
+
+    def run(
+        self,
+        name: str,
+        inputs: Sequence[TaskInput],
+        sink: Sink[Written],
+        on_task: OnTask | None = None,
+    ) -> list[TaskOutput[Written]]:
+        """What the sink gave for each task, in the order of their records."""
+        tasks = self._tasks(name, inputs, sink, on_task)
+        return [
+            TaskOutput(input=inputs[index], written=cast(Written, result_of(task).written))
+            for index, task in tasks
+        ]
+
+    def spooled(self, name: str, inputs: Sequence[TaskInput], sink: ToSpool) -> list[TaskInput]:
+        """Splits of what the inputs give, which can be read again without running them."""
+        spools = [output.written.spool for output in self.run(name, inputs, sink)]
+        splitter = self.splitter(sum(spool.size for spool in spools))
+        return [TaskInput(source=split) for split in splitter.of_spools(spools, sink.takes_tables)]
+
+    def shuffled(self, inputs: Sequence[TaskInput], sink: ToRuns, run: RunMaps) -> list[Spill]:
+        """Wraps all the map phases of a shuffle, which `run` runs."""
+        return run(sink)
+
+    def unpacked(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
+        """With splits in the stead of the files that cannot be entered midway."""
+        packed = {n: t.source for n, t in enumerate(inputs) if isinstance(t.source, Packed)}
+        if not packed:
+            return list(inputs)
+        folder, indexes = self.temporary_folder(), list(packed)
+        splits: dict[int, dict[int, Split]] = {index: {} for index in indexes}
+
+        def keep(submission: int, unpacked: Unpacked) -> None:
+            splits[indexes[submission]].setdefault(unpacked.number, unpacked.split)
+
+        submissions = [self._unpacking(file, folder) for file in packed.values()]
+        self.phases.run("unpack", submissions, Hooks(follow_up=keep))
+        return [
+            replace(task_input, source=source)
+            for index, task_input in enumerate(inputs)
+            for source in (splits[index].values() if index in splits else [task_input.source])
+        ]
+
+    def near(self, submission: Submission, task_input: TaskInput) -> Submission:
+        return locality.near(submission, task_input, self.files, self.phases.cluster_view)
+
+    def _tasks(
+        self, name: str, inputs: Sequence[TaskInput], sink: Sink[object], on_task: OnTask | None
+    ) -> list[tuple[int, Finished]]:
+        """Each with the index of its input."""
+        announced: set[tuple[int, int]] = set()
+
+        def map_split(index: int, unpacked: Unpacked) -> Submission | None:
+            if (index, unpacked.number) in announced:  # by an attempt that was lost since
+                return None
+            announced.add((index, unpacked.number))
+            return self._submission(replace(inputs[index], source=unpacked.split), sink)
+
+        def on_commit(task: Finished, share: float) -> None:
+            if on_task is not None:
+                on_task(task, share)
+            if task.is_last:
+                self._drop_unpacked(task.submission)
+
+        placed = locality.with_homes(inputs, self.files, self.phases.cluster_view)
+        submissions = [self._submission(task_input, sink) for task_input in placed]
+        finished = self.phases.run(name, submissions, Hooks(follow_up=map_split, on_task=on_commit))
+        tasks = [(task.rank[0], task) for task in finished if task.result is not None]
+        log = self.phases.last_log
+        self.reduced.append((log, {t.step for t in inputs if t.step is not None}))
+        tasks = self._stitched(inputs, tasks, sink)
+        ended_s = time.monotonic()
+        for index, task in tasks:
+            if (step := inputs[index].step) is not None:
+                self._account(step, log, task, ended_s)
+        return tasks
+
+    def _stitched(
+        self, inputs: Sequence[TaskInput], tasks: list[tuple[int, Finished]], sink: Sink[object]
+    ) -> list[tuple[int, Finished]]:
+        """Finishes each divided key, and puts its output after that of its first slice's span."""
+        stitches: dict[tuple[StepLog | None, bytes], tuple[int, Stitch]] = {}
+        for position, (index, task) in enumerate(tasks):
+            span, summary = inputs[index].source, result_of(task).read
+            if isinstance(span, Span) and isinstance(summary, ReduceSummary):
+                for key, spool in summary.slices:
+                    first = position, Stitch(span.spec, span.folder, [])
+                    stitches.setdefault((inputs[index].step, key), first)[1].slices.append(spool)
+        if not stitches:
+            return tasks
+        submissions = [
+            self._submission(replace(inputs[tasks[position][0]], source=stitch), sink)
+            for position, stitch in stitches.values()
+        ]
+        positions = [position for position, _ in stitches.values()]
+        stitched = dict(zip(positions, self.phases.run("merge", submissions), strict=True))
+        return [
+            (index, each)
+            for position, (index, task) in enumerate(tasks)
+            for each in ([task, stitched[position]] if position in stitched else [task])
+        ]
+
+    def _submission(self, task_input: TaskInput, sink: Sink[object]) -> Submission:
+        source = task_input.source
+        if isinstance(source, Packed):
+            return self._unpacking(source, self.temporary_folder())
+        may_cut = not (
+            task_input.is_whole or isinstance(sink, ToFirst) or isinstance(source, Stitch)
+        )
+        # A table's reader takes as much memory as a merge.
+        merges = isinstance(source, Span | TableSource)
+        sink = sink._replace(side=task_input.side) if isinstance(sink, ToRuns) else sink
+        submission = Submission(
+            work=Pipeline(source, task_input.operators, sink),
+            cost=source.cost,
+            worker=task_input.worker,
+            may_cut=may_cut,
+            may_steal=may_cut and self.options.partitioner == "auto",
+            may_back_up=True,
+            is_one_key=task_input.is_one_key,
+            is_reduce=isinstance(source, Span),
+            memory=MERGE_PERCENT * merges + TABLE_PERCENT * isinstance(sink, ToRuns | ToParts),
+        )
+        return self.near(submission, task_input)
+
+    def _unpacking(self, packed: Packed, folder: str) -> Submission:
+        largest = self.options.split_size or _LARGEST_UNPACKED
+        shares = self.workers * self.tasks_per_worker
+        return Submission(work=Unpack(packed, folder, largest, shares), cost=packed.cost)
+
+    def _drop_unpacked(self, submission: Submission) -> None:
+        work = submission.work
+        if self.phases.keeps_inputs or not isinstance(work, Pipeline):
+            return
+        if isinstance(work.source, TextSplit | TableSource):
+            self.files.release_files(work.source.scratch_paths)
+
+    def _account(self, step: StepLog, log: PhaseLog, task: Finished, ended_s: float) -> None:
+        reduced, done = result_of(task).read, task.commit.done
+        worker, ran = task.commit.worker, task.commit.ran
+        assert isinstance(reduced, ReduceSummary) and isinstance(ran, Pipeline)
+        step.add_reduce(worker, reduced.records, reduced.size, done.seconds, ended_s)
+        if self.files.can_be_lost:
+            remote_share = self.files.remote_share(source_extents(ran.source), worker)
+            step.add_fetch(worker, round(reduced.size * remote_share), done.fetch_s)
+        step.divided_keys.update(key for key, _ in reduced.slices)
+        step.drops_keys |= reduced.drops_keys
+        if (slowest := reduced.slowest_key) is not None:
+            seconds = min(slowest.seconds, done.seconds)  # its clock ran through pauses
+            step.add_whole_key(seconds, slowest.records, slowest.label)
+            log.add_whole_key(seconds, slowest.label, worker)
+        if reduced.ends is not None:
+            if step.last_key is not None:
+                check_order(step.last_key, reduced.ends[0], step.descending)
+            step.last_key = reduced.ends[1]
+
+
+def result_of(task: Finished) -> TaskResult[object]:
+    assert isinstance(task.result, TaskResult)
+    return task.result

@@ -1,0 +1,145 @@
+"""The operators that the plan adds: between tables and records, and to a schema."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any, Self
+
+import pyarrow as pa
+
+from unskew.columns.values import python_values
+from unskew.errors import RecordError
+from unskew.formats.arrow.schemas import (
+    conformed,
+    match_name,
+)
+from unskew.operators.base import (
+    MapOperator,
+    SchemaOrigin,
+    WrittenColumns,
+)
+from unskew.operators.context import TaskContext
+from unskew.operators.tables.base import open_schema
+from unskew.operators.tables.buckets import FULL_LOAD
+from unskew.operators.tables.expectation import Expectation, as_declared
+from unskew.operators.tables.objects import (
+    with_declared_objects,
+    with_portable_objects,
+)
+from unskew.operators.tables.results import Results
+
+_RECORDS_AT_ONCE = 1024
+_MOST_RECORDS_HELD = 1 << 14
+
+
+def records_of(table: pa.Table) -> list[dict[str, Any]]:
+    names = table.column_names
+    columns = map(python_values, table.columns, table.schema)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def located_records(table: pa.Table, context: TaskContext) -> Iterator[dict[str, Any]]:
+    row, record, place_of_row = 0, dict[str, Any](), context.place_of_row
+    context.place = lambda: place_of_row(row) or f"the record {record!r:.80}"
+    for start in range(0, len(table), _RECORDS_AT_ONCE):
+        records = records_of(table.slice(start, _RECORDS_AT_ONCE))
+        for row, record in enumerate(records, start):  # noqa: B007 - the place reads it
+            context.leave_trace()
+            yield record
+    context.place = lambda: None
+
+
+class _Conversion(MapOperator):
+    is_one_to_one = True
+
+    def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
+        return written
+
+
+@dataclass(frozen=True, eq=False)
+class ToRecords(_Conversion):
+    name = "to_records"
+    takes_tables = True
+
+    def bound(self, *schemas: pa.Schema | None) -> Self:
+        return replace(self, output_schema=schemas[0])
+
+    def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
+        return chain.from_iterable(located_records(table, context) for table in stream)
+
+
+@dataclass(frozen=True, eq=False)
+class ToTable(_Conversion):
+    """Of dict records, for the `operation` that needs a table."""
+
+    name = "to_table"
+    gives_tables = True
+    operation: str
+    # Whether the records are still the rows of a table, whose schema they get again.
+    restores: bool = False
+
+    @property
+    def schema_origin(self) -> SchemaOrigin:
+        return SchemaOrigin.INPUTS if self.restores else SchemaOrigin.DATA
+
+    def bound(self, *schemas: pa.Schema | None) -> Self:
+        return replace(self, output_schema=schemas[0]) if self.restores else self
+
+    def empty_schema(self) -> pa.Schema:
+        return open_schema([])
+
+    def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
+        results, count = Results(Expectation(self.operation, self.output_schema)), 1
+        while True:
+            try:
+                for record in islice(stream, count):
+                    results.add_record(record)
+                    if results.load >= FULL_LOAD:
+                        break
+            except Exception:
+                # The records before the error come first, since `limit` may want no more.
+                place = context.place
+                if results:
+                    yield results.take()
+                context.place = place
+                raise
+            if not results:
+                return
+            place, context.place_of_row = context.place, lambda row: None
+            context.place = lambda: None
+            yield (table := results.take())
+            context.place = place
+            fitting = len(table) * context.batch_memory // (4 * table.nbytes + 1)
+            count = max(1, min(fitting, 8 * count, _MOST_RECORDS_HELD))
+
+
+@dataclass(frozen=True, eq=False)
+class Conform(_Conversion):
+    """With an `operation`, the user declared the schema for that, and must name every column."""
+
+    schema: pa.Schema
+    operation: str | None = None
+
+    def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
+        if self.operation is None:
+            return (conformed(table, self.schema) for table in stream)
+        tables = (with_declared_objects(self.renamed(table), self.schema) for table in stream)
+        return (as_declared(table, self.schema) for table in tables)
+
+    def renamed(self, table: pa.Table) -> pa.Table:
+        names = [match_name(name, self.schema.names) for name in table.column_names]
+        for own, name in zip(table.column_names, names, strict=True):
+            if name is None or (name != own and names.count(name) > 1):
+                raise RecordError(
+                    f"{self.operation} got the column {own!r}, which its `schema` lacks; "
+                    "add it there, or drop it with `select`"
+                )
+        return table.rename_columns(names)
+
+
+@dataclass(frozen=True, eq=False)
+class PortableObjects(_Conversion):
+    """For an output, whose pickles are opened outside the job."""
+
+    def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
+        return map(with_portable_objects, stream)

@@ -1,0 +1,58 @@
+"""`distinct` on records."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from unskew.operators.base import (
+    HotKeys,
+    ShuffleSpec,
+    WrittenColumns,
+)
+from unskew.operators.context import TaskContext
+from unskew.operators.reduce_by_key import Fold
+from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
+from unskew.operators.slices import Slices
+from unskew.shuffle.keys import encode
+from unskew.shuffle.stream import Groups
+
+
+@dataclass(frozen=True, eq=False)
+class Distinct(ShuffleSpec):
+    name = "distinct"
+    is_divisible = True
+    hot_keys = HotKeys(are_folded=True)
+
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
+        return _FirstOfEach()
+
+    def writes_keys(self, written: WrittenColumns) -> bool:
+        return written is None
+
+    def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
+        return written
+
+
+class _FirstOfEach(Fold):
+    def __init__(self) -> None:
+        super().__init__(None)
+
+    def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
+        pairs = ((_row_key(r), r) if isinstance(r, dict) else (r, None) for r in records)
+        super().fill(pairs, buffers)
+
+    def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
+        return (key if row is None else row for key, row in super().reduce(groups, slices))
+
+    def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
+        row = next(results)
+        yield key if row is None else row
+
+
+class _Mark(Enum):
+    ROW = "tells a dict's items from a set of pairs"
+
+
+def _row_key(row: dict[Any, Any]) -> Any:
+    return _Mark.ROW, frozenset((name, encode(value)) for name, value in row.items())

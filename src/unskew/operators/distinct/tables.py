@@ -1,0 +1,58 @@
+"""`distinct` on the rows of a table."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from unskew.operators.base import (
+    HotKeys,
+    RequiredColumns,
+    WrittenColumns,
+)
+from unskew.operators.context import TaskContext
+from unskew.operators.descriptions import call_text
+from unskew.operators.shuffle_operator import ShuffleOperator
+from unskew.operators.tables.base import all_written
+from unskew.operators.tables.shuffling import TableShuffle, TableShuffleSpec
+from unskew.shuffle.packing import Packer
+from unskew.shuffle.stream import Groups
+from unskew.shuffle.tables.keys import KeyColumns
+
+
+@dataclass(frozen=True, eq=False)
+class DistinctRows(TableShuffleSpec):
+    name = "distinct"
+    hot_keys = HotKeys(are_folded=True)
+    # With none, all columns.
+    by: tuple[str, ...]
+
+    def describe(self) -> str:
+        return call_text(self.name, *map(repr, self.by))
+
+    def writes_keys(self, written: WrittenColumns) -> bool:
+        return all_written(self.by, written)
+
+    def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
+        if not self.by:
+            return written
+        return frozenset(self.by) if written is None else written & frozenset(self.by)
+
+    def named_columns(self, side: int) -> Iterable[str]:
+        return self.by
+
+    def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
+        return super().required_columns(required) if self.by else None
+
+    def _resolved(self) -> Self:
+        [schema] = self.input_schemas
+        return replace(self, by=self._keys(self.by or schema.names), output_schema=schema)
+
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
+        return _Distinct(self, KeyColumns.of(self.input_schemas[0], self.by), context)
+
+
+class _Distinct(TableShuffle):
+    combines = True
+
+    def combine(self, packer: Packer, groups: Groups) -> None:
+        packer.fold(groups, None)

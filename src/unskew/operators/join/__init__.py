@@ -1,0 +1,1 @@
+"""`join`, of tables and of pairs."""

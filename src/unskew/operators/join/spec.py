@@ -1,0 +1,133 @@
+"""What all joins share.
+
+Each side has runs of its own. In a span, one side *drives*: it is claimed and cut like any other,
+also inside a key. The other side's runs are its *partners*, which every slice of a key reads whole.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from unskew.operators.base import (
+    NO_COLUMNS,
+    HotKeys,
+    MapOperator,
+    PushedLimit,
+    ShuffleSpec,
+    WrittenColumns,
+)
+from unskew.operators.context import TaskContext
+from unskew.operators.shuffle_operator import ShuffleOperator
+from unskew.shuffle.blocks import read_blocks
+from unskew.shuffle.joining import Joiner, Matches
+from unskew.shuffle.packing import Packer
+from unskew.shuffle.spools import Spool, SpoolWriter
+from unskew.shuffle.stream import Groups
+
+LEFT, RIGHT = 0, 1
+# The sides whose records stay when they match nothing.
+KEPT_SIDES = {
+    "inner": (),
+    "left": (LEFT,),
+    "right": (RIGHT,),
+    "outer": (LEFT, RIGHT),
+    "semi": (),
+    "anti": (LEFT,),
+}
+_MOST_PARTNERS = {"semi": 1, "anti": 0}
+NULL_SALTS = 4096
+
+
+class JoinSpec(ShuffleSpec):
+    name = "join"
+    is_divisible = True
+    needs_stitch = False
+    hot_keys = HotKeys("each slice meets all of its partners")
+    how: str
+    # How many keys a side's nulls are spread over. Which row gets which depends on the map tasks.
+    null_salts: int
+
+    @property
+    def only_filters(self) -> bool:
+        """Whether it gives left records as they are, so that only the left side can drive."""
+        return self.how in _MOST_PARTNERS
+
+    @property
+    def filtered_side(self) -> int | None:
+        """One whose records are not needed if they match nothing."""
+        return next((side for side in (RIGHT, LEFT) if side not in KEPT_SIDES[self.how]), None)
+
+    def input_limit(self, limit: PushedLimit | None) -> PushedLimit | None:
+        """The larger side of a broadcast join is read only as far as the join is."""
+        return limit and PushedLimit(None)
+
+    def writes_keys(self, written: WrittenColumns) -> bool:
+        """Its hot keys are those of either side."""
+        return self.how == "outer" and written is None
+
+    def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
+        # A right column may come out under another name.
+        is_kept = side in KEPT_SIDES[self.how] and not self.only_filters
+        return written if is_kept and (side == LEFT or written is None) else NO_COLUMNS
+
+    def without_null_salts(self) -> Self:
+        """Such that a row falls in the same span however the input was split."""
+        return replace(self, null_salts=1)  # type: ignore[call-arg]
+
+    def may_broadcast(self, side: int) -> bool:
+        """No task could tell that a broadcast record has matched nothing."""
+        return side not in KEPT_SIDES[self.how] and not (self.only_filters and side == LEFT)
+
+    def probe(
+        self, stream: Iterator[Any], small: list[Spool], side: int, context: TaskContext
+    ) -> Iterator[Any]:
+        """Joins the stream to the `small` side."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Probe(MapOperator):
+    """A broadcast join, as a map operator on its larger side."""
+
+    spec: JoinSpec
+    small: list[Spool]
+    side: int
+
+    def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
+        return self.spec.probe(stream, self.small, self.side, context)
+
+
+class Join(ShuffleOperator):
+    divides_heavy_keys = True
+
+    def __init__(self, spec: JoinSpec, side: int) -> None:
+        self.side, self._how, self.null_salts = side, spec.how, spec.null_salts
+        self.is_kept = side in KEPT_SIDES[spec.how]
+        self.combines = spec.only_filters and side == RIGHT
+
+    def combine(self, packer: Packer, groups: Groups) -> None:
+        packer.fold(groups, None)
+
+    def join(self, joiner: Joiner) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def matches(self, joiner: Joiner, out: Matches) -> Iterator[None]:
+        keeps_partners = 1 - self.side in KEPT_SIDES[self._how]
+        most_partners = _MOST_PARTNERS.get(self._how, sys.maxsize)
+        return joiner.run(out, self.is_kept, keeps_partners, most_partners)
+
+
+class Overflow:
+    """The partners of a key that has too many to hold."""
+
+    def __init__(self, new_path: Callable[[], str]) -> None:
+        self._writer = SpoolWriter(new_path())
+        self._spool: Spool | None = None
+
+    def write(self, block: bytes) -> None:
+        self._writer.write(block, 1)
+
+    def read(self, number: int) -> bytes:
+        spool = self._spool = self._spool or self._writer.finish()
+        return next(read_blocks(spool.path, spool.offsets[number : number + 2]))

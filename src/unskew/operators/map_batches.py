@@ -1,0 +1,91 @@
+"""`map_batches`: a function on batches of a table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import pyarrow as pa
+
+from unskew.operators.base import (
+    RequiredColumns,
+    SchemaOrigin,
+)
+from unskew.operators.context import TaskContext
+from unskew.operators.tables.arrays import concatenated
+from unskew.operators.tables.base import TableMapOperator
+from unskew.operators.tables.declared import with_orders
+from unskew.operators.tables.expectation import Expectation
+from unskew.operators.tables.nulls import findings_in
+from unskew.operators.tables.results import Results
+from unskew.operators.tables.views import whole_view
+
+# Pieces are gathered up to this share of a task, since a call may cost much whatever its rows.
+_BATCHES_PER_TASK = 16
+
+
+@dataclass(frozen=True, eq=False)
+class MapBatches(TableMapOperator):
+    name = "map_batches"
+    format: str
+    batch_size: int | None
+    schema: pa.Schema | None
+
+    @property
+    def schema_origin(self) -> SchemaOrigin:
+        return SchemaOrigin.DATA if self.schema is None else SchemaOrigin.DECLARATION
+
+    def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
+        return None
+
+    def _resolved(self) -> Self:
+        schema = None if self.schema is None else with_orders(self.schema, self.input_schemas[0])
+        return replace(self, output_schema=schema)
+
+    def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
+        function = context.function(self.functions[0])
+        for batch, first in self._batches(stream, context):
+            known = self.output_schema, batch.schema, self.format
+            findings = frozenset(findings_in(batch) if self.format == "pandas" else ())
+            expected = Expectation(self.name, *known, declared=self.schema, findings=findings)
+            results = Results(expected)
+            place = partial(_BatchPlace, len(batch), first)
+            context.place, context.place_of_row = place, lambda row: None
+            context.leave_trace()
+            for result in results.add(function(whole_view(batch, self.format))) or ():
+                results.add_yielded(result)
+                if results:
+                    yield results.take()
+                    context.place = place
+            if results:
+                yield results.take()
+
+    def _batches(
+        self, stream: Iterator[pa.Table], context: TaskContext
+    ) -> Iterator[tuple[pa.Table, object]]:
+        """Each with the place of its first row."""
+        assert context.reading is not None
+        done, most = context.reading.done, self.batch_size
+        held: list[pa.Table] = []
+        rows, size, began, first = 0, 0, 0.0, None
+        for table in filter(len, stream):
+            place_of_row, start = context.place_of_row, 0
+            while start < len(table):
+                first = first if held else place_of_row(start)
+                held.append(table.slice(start, most and most - rows))
+                start, rows, size = start + len(held[-1]), rows + len(held[-1]), size + table.nbytes
+                is_share = (done() - began) * _BATCHES_PER_TASK >= context.source_cost
+                if rows == most if most else is_share or 2 * size >= context.batch_memory:
+                    yield concatenated(held), first
+                    held, rows, size, began = [], 0, 0, done()
+        if held:
+            yield concatenated(held), first
+
+
+@dataclass(frozen=True)
+class _BatchPlace:
+    rows: int
+    first: object
+
+    def __str__(self) -> str:
+        return f"a batch of {self.rows:,} rows" + (f" from {self.first}" if self.first else "")

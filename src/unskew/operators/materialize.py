@@ -1,0 +1,59 @@
+"""The operators whose records go to spools in scratch, from which later stages read them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from unskew.operators.base import (
+    NO_COLUMNS,
+    PushedLimit,
+    RequiredColumns,
+    Transparent,
+    WrittenColumns,
+)
+
+
+class Spooling(Transparent):
+    """A table's batches may differ in schema on their way in. They come out with one."""
+
+    ends_stage = True
+    needs_one_schema = False
+
+
+@dataclass(frozen=True, eq=False)
+class Materialize(Spooling):
+    """The plan adds it after a node with several consumers, or whose data decides its schema."""
+
+    name = "materialize"
+    reason: Literal["shared", "schema"]
+
+    def remark(self) -> str:
+        if self.reason == "shared":
+            return "Several steps read these records, so they are made once and kept in scratch."
+        return "The rows wait in scratch until their types are known. A `schema` avoids that."
+
+
+@dataclass(frozen=True, eq=False)
+class Persist(Spooling):
+    """`cache`. It has no input in the plan of a job whose engine is known to hold its records."""
+
+    name = "cache"
+    token: str
+
+    def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
+        """Later jobs may want the others."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Limit(Spooling):
+    name = "limit"
+    rows: int
+
+    def describe(self) -> str:
+        return f"{self.name}({self.rows})"
+
+    def input_limit(self, limit: PushedLimit | None) -> PushedLimit | None:
+        return PushedLimit(self.rows)
+
+    def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
+        return NO_COLUMNS

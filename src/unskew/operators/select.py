@@ -1,0 +1,61 @@
+"""`select`, which keeps and renames columns."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import pyarrow as pa
+
+from unskew.errors import ConfigError
+from unskew.formats.arrow.schemas import (
+    find_column,
+    folded,
+    repeated_name,
+)
+from unskew.operators.base import (
+    RequiredColumns,
+    WrittenColumns,
+)
+from unskew.operators.context import TaskContext
+from unskew.operators.descriptions import call_text
+from unskew.operators.tables.base import TableMapOperator
+
+
+@dataclass(frozen=True, eq=False)
+class Select(TableMapOperator):
+    name = "select"
+    is_one_to_one = True
+    # Each column, with its new name if it gets one.
+    columns: tuple[tuple[str, str | None], ...]
+
+    def describe(self) -> str:
+        columns = (repr(old) if new is None else f"{new}={old!r}" for old, new in self.columns)
+        return call_text(self.name, *columns)
+
+    def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
+        return frozenset(
+            old for old, new in self.columns if written is None or (new or old) in written
+        )
+
+    def named_columns(self, side: int) -> Iterable[str]:
+        return (name for name, _ in self.columns)
+
+    def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
+        return folded(self.named_columns(side))
+
+    def _resolved(self) -> Self:
+        schema = self.input_schemas[0]
+        fields = [schema.field(old).with_name(new) for old, new in self._pairs(schema.names)]
+        return replace(self, output_schema=pa.schema(fields))
+
+    def _pairs(self, names: list[str]) -> list[tuple[str, str]]:
+        found = [(find_column(name, names, self.name), new) for name, new in self.columns]
+        pairs = [(old, old if new is None else new) for old, new in found]
+        if (name := repeated_name(new for _, new in pairs)) is not None:
+            raise ConfigError(f"select gives the column {name!r} twice; rename one")
+        return pairs
+
+    def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
+        for table in stream:
+            old, new = zip(*self._pairs(table.column_names), strict=True)
+            yield table.select(old).rename_columns(new)

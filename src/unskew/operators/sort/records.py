@@ -1,0 +1,64 @@
+"""`sort` on records."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from unskew.operators.base import (
+    HotKeys,
+    ShuffleSpec,
+    WrittenColumns,
+)
+from unskew.operators.context import TaskContext
+from unskew.operators.descriptions import call_text, function_name
+from unskew.operators.instances import Function
+from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
+from unskew.operators.slices import Slices
+from unskew.shuffle.stream import Groups
+
+
+@dataclass(frozen=True, eq=False)
+class Sort(ShuffleSpec):
+    """Its one function, the key, may be None."""
+
+    name = "sort"
+    is_sort = True
+    is_divisible = True
+    needs_stitch = False
+    hot_keys = HotKeys("equal keys keep their order across workers")
+    reverses: bool
+
+    @property
+    def descending(self) -> bool:
+        return self.reverses
+
+    def describe(self) -> str:
+        key = function_name(self.functions[0])
+        return call_text(self.name, key, descending="True" if self.reverses else "")
+
+    def bound(self, *schemas: Any) -> Self:
+        """Records that were the rows of a table keep its schema, to become that table again."""
+        return replace(self, output_schema=schemas[0])
+
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
+        return RecordSorter(context.given_function(self.functions[0]))
+
+    def kernel_functions(self, is_reduce: bool) -> tuple[int | None, ...]:
+        return () if is_reduce else self.functions
+
+    def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
+        return written
+
+
+class RecordSorter(ShuffleOperator):
+    checks_order = True
+
+    def __init__(self, key: Function | None) -> None:
+        self.key = key
+
+    def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
+        while buffers.current.add_sorted(records, self.key):
+            buffers.spill()
+
+    def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
+        return groups.flattened()

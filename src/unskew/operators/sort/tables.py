@@ -1,0 +1,52 @@
+"""`sort` by the columns of a table."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from unskew.operators.base import (
+    HotKeys,
+    RequiredColumns,
+    WrittenColumns,
+)
+from unskew.operators.context import TaskContext
+from unskew.operators.descriptions import call_text, orderings_text
+from unskew.operators.shuffle_operator import ShuffleOperator
+from unskew.operators.tables.base import Ordering, all_written
+from unskew.operators.tables.shuffling import TableShuffle, TableShuffleSpec, ordered_by
+
+
+@dataclass(frozen=True, eq=False)
+class SortRows(TableShuffleSpec):
+    name = "sort"
+    is_sort = True
+    is_divisible = True
+    needs_stitch = False
+    hot_keys = HotKeys("equal keys keep their order across workers")
+    # With none, all columns.
+    by: tuple[Ordering, ...]
+    reverses: bool
+
+    def describe(self) -> str:
+        reverses = "True" if self.reverses and not self.by else ""
+        return call_text(self.name, orderings_text(self.by), descending=reverses)
+
+    def writes_keys(self, written: WrittenColumns) -> bool:
+        return all_written(self.named_columns(0), written)
+
+    def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
+        return written
+
+    def named_columns(self, side: int) -> Iterable[str]:
+        return (ordering.name for ordering in self.by)
+
+    def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
+        return super().required_columns(required) if self.by else None
+
+    def _resolved(self) -> Self:
+        [schema] = self.input_schemas
+        by = self.by or [Ordering(name, self.reverses) for name in schema.names]
+        return replace(self, by=self._orderings(by), output_schema=schema)
+
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
+        return TableShuffle(self, ordered_by(self.input_schemas[0], self.by), context)

@@ -1,0 +1,69 @@
+"""The built-in jobs' shuffles, whose records are blocks of text that a kernel takes apart."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from unskew.operators.base import (
+    ShuffleSpec,
+)
+from unskew.operators.context import TaskContext
+from unskew.operators.reduce_by_key import Fold
+from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
+from unskew.operators.sort.records import RecordSorter, Sort
+from unskew.shuffle.sort_buffer import SortBuffer
+from unskew.shuffle.tokens import add_lines, add_words
+
+
+class OfBlocks(ShuffleOperator):
+    """One whose records are blocks of text that a kernel takes apart."""
+
+    def add(self, table: SortBuffer, block: memoryview) -> int | None:
+        raise NotImplementedError
+
+    def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
+        for block in records:
+            rest = memoryview(block)
+            while rest and (stop := self.add(buffers.current, rest)) is not None:
+                buffers.spill()
+                rest = rest[stop:]
+
+    def label(self, key: Any) -> str:
+        return bytes(key[:200]).decode("utf-8", "backslashreplace")
+
+
+@dataclass(frozen=True, eq=False)
+class WordCount(ShuffleSpec):
+    name = "wordcount"
+    is_divisible = True
+
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
+        return _WordCounter(operator.add)
+
+
+class _WordCounter(OfBlocks, Fold):
+    def add(self, table: SortBuffer, block: memoryview) -> int | None:
+        return add_words(table, block)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SortLines(Sort):
+    functions: tuple[None] = (None,)
+    field: int
+    separator: int
+    numeric: bool
+
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
+        return _LineSorter(self)
+
+
+class _LineSorter(OfBlocks, RecordSorter):
+    checks_order = False
+
+    def __init__(self, spec: SortLines) -> None:
+        self._spec = spec
+
+    def add(self, table: SortBuffer, block: memoryview) -> int | None:
+        spec = self._spec
+        return add_lines(table, block, spec.field, spec.separator, spec.numeric)

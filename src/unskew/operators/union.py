@@ -1,0 +1,33 @@
+"""`union`. It has no task-side code: its tasks are those of its inputs, in turn."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+from unskew.lazy import LazyModule
+from unskew.operators.base import PushedLimit, Transparent
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from unskew.operators.tables import base as tables
+else:
+    tables = LazyModule("unskew.operators.tables.base")
+
+
+@dataclass(frozen=True, eq=False)
+class Union(Transparent):
+    """It is a table if all its inputs are."""
+
+    name = "union"
+
+    def describe(self) -> str:
+        return self.name
+
+    def bound(self, *schemas: "pa.Schema | None") -> Self:
+        if not schemas or any(schema is None for schema in schemas):
+            return self
+        schema = tables.united_schema(schemas)
+        return replace(self, input_schemas=(schema,) * len(schemas), output_schema=schema)
+
+    def input_limit(self, limit: PushedLimit | None) -> PushedLimit | None:
+        return limit

@@ -1,0 +1,84 @@
+"""The operators that end a plan: their records go to the caller, or into an output's parts."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from unskew.operators.base import Operator, WrittenColumns
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from unskew.formats.arrow.outputs import TableOutput
+
+
+class Destination(Operator):
+    ends_stage = True
+
+    def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
+        return None
+
+
+class AnyDestination(Destination):
+    """Stands for the end of a plan that is only explained."""
+
+    takes_tables = None
+    needs_one_schema = False
+
+    def describe(self) -> str:
+        return "the output"
+
+
+class Collect(Destination):
+    name = "collect"
+
+
+class CollectBlocks(Collect):
+    """Its records are blocks of whole lines."""
+
+
+class CollectTable(Collect):
+    name = "to_arrow"
+    takes_tables = True
+    needs_one_schema = False
+
+
+class CollectSchema(CollectTable):
+    name = "schema"
+
+
+class Write(Destination):
+    """The job has an `Output` for each, in the order of its plan's ends."""
+
+
+class WriteText(Write):
+    name = "write_text"
+
+
+@dataclass(frozen=True, eq=False)
+class WriteBlocks(Write):
+    """Its records are blocks of whole lines, and each task has its part."""
+
+    name = "write_blocks"
+    codec: str | None
+    is_lazy: bool = False  # which leaves out the empty parts
+
+
+@dataclass(frozen=True, eq=False)
+class WriteTable(Write):
+    takes_tables: ClassVar[bool | None] = True
+    writer: str  # the method that the user called
+    form: "TableOutput"
+    partition_by: tuple[str, ...]
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.writer
+
+
+@dataclass(frozen=True, eq=False)
+class WriteDeclaredTable(WriteTable):
+    """It makes its input fit the `schema`, be that a table or records."""
+
+    takes_tables = None
+    needs_one_schema = False
+    schema: "pa.Schema"

@@ -1,0 +1,18 @@
+"""A job as its driver gets it: plain data, so that a server never loads the user's code."""
+
+from dataclasses import dataclass
+
+from unskew.plan.options import JobOptions
+from unskew.plan.stages import StageGraph
+from unskew.storage.input_files import InputFile
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class JobPlan:
+    graph: StageGraph
+    # Its partitioner is "function" if `partition_function` is the slot of one.
+    options: JobOptions
+    partition_function: int | None
+    needs_closing: bool
+    input_files: list[InputFile]
+    identity: dict[str, dict[str, str]] | None = None  # if it may be resumed
