@@ -169,6 +169,24 @@ class Dataset:
         given = tuple(functions.values())
         return Dataset(tables.group_mapping(by, given, order_by, format, batches, schema), self)
 
+    def cogroup(
+        self,
+        other: "Dataset",
+        by: Columns,
+        fn: Callable[..., Any],
+        *,
+        order_by: OrderColumns | None = None,
+        format: Format = "arrow",
+        schema: Any = None,
+    ) -> "Dataset":
+        """Calls `fn(left, right)` or `fn(key, left, right)` for each key of either table.
+
+        A side that lacks the key is empty, and has its columns. Results are as in `map_groups`.
+        """
+        _require_dataset(other, "cogroup")
+        require_functions(fn=fn)
+        return Dataset(tables.cogrouping(by, fn, order_by, format, schema), self, other)
+
     def aggregate(self, by: Columns, **named: tuple[str | None, str] | str) -> "Dataset":
         """As in `total=("value", "sum")`, with count, sum, min, max or mean. Nulls are skipped.
 

@@ -12,6 +12,7 @@ from unskew.errors import ConfigError
 from unskew.formats.arrow.outputs import TableOutput
 from unskew.formats.arrow.schemas import conformed
 from unskew.operators.aggregate import FUNCTIONS, Aggregate, Aggregation
+from unskew.operators.cogroup.spec import CoGroup
 from unskew.operators.conversions import ToTable as ToTable
 from unskew.operators.conversions import records_of
 from unskew.operators.distinct.tables import DistinctRows
@@ -99,6 +100,12 @@ def group_mapping(
     order = () if order_by is None else orderings(order_by, "order_by")
     checked = column_names(by, "by"), order, _format(format), bool(batches), optional_schema(schema)
     return MapGroups(*checked, functions=functions)
+
+
+def cogrouping(by: Any, fn: Any, order_by: Any, format: Any, schema: Any) -> CoGroup:
+    order = () if order_by is None else orderings(order_by, "order_by")
+    checked = column_names(by, "by"), order, _format(format), False, optional_schema(schema)
+    return CoGroup(*checked, functions=(fn,))
 
 
 def aggregation(by: Any, named: Mapping[str, Any]) -> Aggregate:

@@ -15,7 +15,9 @@ from unskew.errors import ConfigError, RecordError
 from unskew.formats.arrow.buffers import Numbers, numbers_of, wrapped
 from unskew.formats.arrow.schemas import find_column, folded, repeated_name
 from unskew.operators.base import (
+    GroupKeys,
     HotKeys,
+    MapOperator,
     RequiredColumns,
     WrittenColumns,
 )
@@ -25,15 +27,16 @@ from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
 from unskew.operators.slices import Slices
 from unskew.operators.tables.arrays import empty_table, taken, validity_of
 from unskew.operators.tables.base import all_written, require_comparable
+from unskew.operators.tables.grouped import LongGroup, ShortGroups, numbered_keys
 from unskew.operators.tables.shuffling import (
     GroupReader,
-    ShortGroups,
     TableShuffle,
     TableShuffleSpec,
     add_batches,
 )
+from unskew.operators.without_shuffle import WithoutShuffle
 from unskew.shuffle.stream import Groups
-from unskew.shuffle.tables.folds import KeyNumbers, add_exactly, add_reals, first_rows, least_rows
+from unskew.shuffle.tables.folds import add_exactly, add_reals, first_rows, least_rows
 from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.layouts import columns_of
 
@@ -82,6 +85,13 @@ class Aggregate(TableShuffleSpec):
             for name, column, function in self.aggregations
         )
         return call_text(self.name, columns_text(self.by), *named)
+
+    def group_keys(self, input_keys: GroupKeys) -> GroupKeys:
+        # A result that is spelled nearly as a key is might later be taken for that key.
+        return None if folded(self.by) & folded(a.name for a in self.aggregations) else self.by
+
+    def without_shuffle(self, input_keys: tuple[str, ...]) -> MapOperator | None:
+        return WithoutShuffle.of(self) if input_keys == self.by else None
 
     def writes_keys(self, written: WrittenColumns) -> bool:
         return all_written(self.by, written)
@@ -147,7 +157,7 @@ class _Aggregating(TableShuffle):
 
     def __init__(self, spec: Aggregate, context: TaskContext) -> None:
         self._spec, self._input = spec, spec.input_schemas[0]
-        self._input_keys = KeyColumns.of(self._input, spec.by)
+        self.input_keys = input_keys = KeyColumns.of(self._input, spec.by)
         states = (
             _State(own.column, fold) for own in spec.aggregations for fold in _STATES[own.function]
         )
@@ -156,7 +166,7 @@ class _Aggregating(TableShuffle):
         self._names = [str(place) for place in range(len(spec.by) + len(self._states))]
         partials = self._partials(empty_table(self._input))[0].schema
         super().__init__(spec, KeyColumns.of(partials, self._names[: len(spec.by)]), context)
-        self.schema = partials
+        self.schema, self.input_keys = partials, input_keys
 
     def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
         def partials() -> Iterator[pa.Table]:
@@ -186,10 +196,7 @@ class _Aggregating(TableShuffle):
 
     def _partials(self, table: pa.Table) -> tuple[pa.Table, dict[bytes, int]]:
         """With the rows of the heaviest keys. A total has its one partial even without rows."""
-        keys, groups, start = KeyNumbers(), np.zeros(len(table), np.int64), 0
-        for batch in table.to_batches() if self._spec.by else ():
-            own = groups[start : (start := start + len(batch))]
-            keys.number(self._input_keys.view(batch), own, adds=True)
+        keys, groups = numbered_keys(table, self.input_keys)
         count = keys.count if self._spec.by else 1
         sizes = np.bincount(groups, minlength=count)
         grouping = _Groups(groups, count)
@@ -210,14 +217,24 @@ class _Aggregating(TableShuffle):
         groups.times_keys = False
         for read in GroupReader(groups, self.schema, self.context).read(sys.maxsize):
             if isinstance(read, ShortGroups):
-                partials = self._merged(*read)
+                yield self._finished(self._merged(*read))
             else:
-                partials = read.first[:0]
-                for piece in chain([read.first], read.rest):
-                    both = pa.concat_tables([partials, piece])
-                    partials = self._merged(both, [0, len(both)])
-            self.context.place = lambda: None
-            yield self._finished(partials)
+                yield self._finished(self._merged_into_one(chain([read.first], read.rest)))
+
+    def reduce_grouped(self, reads: Iterable[ShortGroups | LongGroup]) -> Iterator[pa.Table]:
+        for read in reads:
+            if isinstance(read, ShortGroups):
+                yield self._finished(self._partials(read.table)[0])
+            else:
+                partials = (self._partials(rows)[0] for rows in chain([read.first], read.rest))
+                yield self._finished(self._merged_into_one(partials))
+
+    def _merged_into_one(self, batches: Iterable[pa.Table]) -> pa.Table:
+        merged = empty_table(self.schema)
+        for partials in batches:
+            both = pa.concat_tables([merged, partials])
+            merged = self._merged(both, [0, len(both)])
+        return merged
 
     def _merged(self, partials: pa.Table, bounds: Sequence[int]) -> pa.Table:
         count, keys = len(bounds) - 1, len(self._spec.by)
@@ -234,6 +251,7 @@ class _Aggregating(TableShuffle):
         return pa.Table.from_arrays(columns, schema=self.schema)
 
     def _finished(self, partials: pa.Table) -> pa.Table:
+        self.context.place = lambda: None
         keys, output = len(self._spec.by), self._spec.output_schema
         assert output is not None
         states = dict(zip(self._states, partials.columns[keys:], strict=True))

@@ -191,6 +191,11 @@ class ShuffleSpec(Operator):
         return False
 
     @property
+    def most_records(self) -> int | None:
+        """If only so many of its first records are read, so that a run may drop its others."""
+        return None
+
+    @property
     def hot_keys(self) -> HotKeys:
         return HotKeys()
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from unskew.formats.arrow.buffers import Numbers
-from unskew.operators.base import RequiredColumns
+from unskew.operators.base import GroupKeys, RequiredColumns
 from unskew.operators.context import TaskContext
 from unskew.operators.conversions import located_records
 from unskew.operators.tables.arrays import chosen_rows
@@ -20,6 +20,9 @@ class FilterRows(TableMapOperator):
 
     def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
         return None
+
+    def group_keys(self, input_keys: GroupKeys) -> GroupKeys:
+        return input_keys
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
         function = context.function(self.functions[0])

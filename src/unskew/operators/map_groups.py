@@ -17,6 +17,7 @@ from unskew.formats.arrow.schemas import folded
 from unskew.operators.base import (
     GroupKeys,
     HotKeys,
+    MapOperator,
     RequiredColumns,
     SchemaOrigin,
     WrittenColumns,
@@ -32,18 +33,18 @@ from unskew.operators.tables.base import Ordering, all_written, open_schema
 from unskew.operators.tables.buckets import FULL_LOAD
 from unskew.operators.tables.declared import with_orders
 from unskew.operators.tables.expectation import Expectation
+from unskew.operators.tables.grouped import LongGroup, ShortGroups
 from unskew.operators.tables.holding import Held
 from unskew.operators.tables.nulls import Findings, findings_in
 from unskew.operators.tables.results import Results
 from unskew.operators.tables.shuffling import (
     GroupReader,
-    LongGroup,
-    ShortGroups,
     TableShuffle,
     TableShuffleSpec,
     ordered_by,
 )
 from unskew.operators.tables.views import View, key_tuples, view_of
+from unskew.operators.without_shuffle import WithoutShuffle
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.spools import block_table, table_block
@@ -99,6 +100,11 @@ class MapGroups(TableShuffleSpec):
 
     def group_keys(self, input_keys: GroupKeys) -> GroupKeys:
         return self.by if self.adds_keys else None
+
+    def without_shuffle(self, input_keys: tuple[str, ...]) -> MapOperator | None:
+        """A shuffle also sorts a group, divides it, and finds the types that pandas gets."""
+        needs_shuffle = self.order_by or self.has_merge or self.format == "pandas"
+        return WithoutShuffle.of(self) if input_keys == self.by and not needs_shuffle else None
 
     def writes_keys(self, written: WrittenColumns) -> bool:
         return self.adds_keys and all_written(self.by, written)
@@ -164,6 +170,8 @@ class Grouping(TableShuffle):
         self._sliced = replace(Expectation(_FIRST_ROLE, *known), schema=None, is_last=False)
         # A whole group is held twice: as Arrow has it, and in its format.
         self._largest_group = context.worker_memory // 2
+        merge = "" if spec.has_merge else "give a `merge` so that it can be sliced, "
+        self._remedies = f"{merge}set `batches=True` to get it in pieces, `select` fewer columns"
         self._slowest_s = 0.0
         # Each counts from when it is read until its last function gives a row.
         self._groups_without_rows = 0
@@ -213,6 +221,15 @@ class Grouping(TableShuffle):
             else:
                 yield from self._mapped(read, groups)
         slices.drops_keys = self._groups_without_rows > len(slices.kept)
+
+    def reduce_grouped(self, reads: Iterable[ShortGroups | LongGroup]) -> Iterator[pa.Table]:
+        for read in reads:
+            if isinstance(read, ShortGroups):
+                calls = self._short_calls(read)
+            else:
+                keys = self._keys_of(ShortGroups(read.first, [0, 1]))
+                calls = self._calls_on(keys, [chain([read.first], read.rest)])
+            yield from self._output(0, calls, self._last)
 
     def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
         keys = block_table(next(results)[1])
@@ -359,11 +376,9 @@ class Grouping(TableShuffle):
             held = [] if size > self._largest_group else held
             held.append(piece)
         if size > self._largest_group and rows > len(held[0]):
-            merge = "" if self._spec.has_merge else "give a `merge` so that it can be sliced, "
             raise RecordError(
                 f"{subject} {size:,} bytes in {rows:,} rows, and a worker can hold "
-                f"{self._largest_group:,} whole; {merge}set `batches=True` to get it in pieces, "
-                "`select` fewer columns, or raise the engine's `memory`"
+                f"{self._largest_group:,} whole; {self._remedies}, or raise the engine's `memory`"
             )
         return view(pa.concat_tables(held))
 

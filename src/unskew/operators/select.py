@@ -13,6 +13,7 @@ from unskew.formats.arrow.schemas import (
     repeated_name,
 )
 from unskew.operators.base import (
+    GroupKeys,
     RequiredColumns,
     WrittenColumns,
 )
@@ -31,6 +32,14 @@ class Select(TableMapOperator):
     def describe(self) -> str:
         columns = (repr(old) if new is None else f"{new}={old!r}" for old, new in self.columns)
         return call_text(self.name, *columns)
+
+    def group_keys(self, input_keys: GroupKeys) -> GroupKeys:
+        names = {old: new or old for old, new in reversed(self.columns)}
+        # Names that differ only in case might later be taken for each other.
+        is_plain = len(folded(new or old for old, new in self.columns)) == len(self.columns)
+        if input_keys is None or not is_plain or not names.keys() >= set(input_keys):
+            return None
+        return tuple(names[key] for key in input_keys)
 
     def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
         return frozenset(

@@ -15,8 +15,8 @@ from unskew.operators.failures import at_key, describe_failure
 from unskew.operators.instances import Instances
 from unskew.operators.map_groups import Grouping, MapGroups, key_of
 from unskew.operators.tables.arrays import concatenated
+from unskew.operators.tables.grouped import ShortGroups
 from unskew.operators.tables.nulls import Findings
-from unskew.operators.tables.shuffling import ShortGroups
 from unskew.operators.tables.views import View
 
 

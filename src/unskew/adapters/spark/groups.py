@@ -5,33 +5,27 @@ about ten times what the same order costs here.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unskew.formats.arrow.buffers import Numbers, wrapped
-from unskew.operators.tables.arrays import validity_of
-from unskew.operators.tables.shuffling import ShortGroups
+from unskew.formats.arrow.buffers import wrapped
+from unskew.operators.tables.grouped import LongGroup, ShortGroups, consecutive_groups
 
 
 def whole_groups(batches: Iterable[pa.RecordBatch], keys: Sequence[int]) -> Iterator[ShortGroups]:
-    """`keys` are places of columns. Only the last group so far is held back."""
-    held: list[pa.RecordBatch] = []
-    for batch in filter(len, batches):
-        # The last row before this batch shows whether its first row starts a group.
-        overlapping = pa.Table.from_batches([(held[-1][-1:] if held else batch[:1]), batch])
-        is_start = np.zeros(len(batch), bool)
-        for place in keys:
-            is_start |= _changes(overlapping.column(place).combine_chunks())
-        if len(starts := np.flatnonzero(is_start)):
-            table = pa.Table.from_batches([*held, batch[: starts[-1]]])
-            yield ShortGroups(table, [0, *(starts + len(table) - starts[-1]).tolist()])
-            held, batch = [], batch[starts[-1] :]
-        held.append(batch)
-    if held:
-        table = pa.Table.from_batches(held)
-        yield ShortGroups(table, [0, len(table)])
+    """`keys` are the numbers of columns. Only the last group so far is held back."""
+    tables = map(pa.table, batches)
+    if (first := next(tables, None)) is None:
+        return
+    names = [first.column_names[key] for key in keys]
+    for read in consecutive_groups(chain([first], tables), names):
+        if isinstance(read, LongGroup):
+            rows = pa.concat_tables([read.first, *read.rest])
+            read = ShortGroups(rows, [0, len(rows)])
+        yield read
 
 
 def in_order(groups: ShortGroups, order: Sequence[tuple[int, bool]]) -> ShortGroups:
@@ -50,16 +44,3 @@ def in_order(groups: ShortGroups, order: Sequence[tuple[int, bool]]) -> ShortGro
     columns = pa.table({str(number): column for number, (column, _) in enumerate(keys)})
     directions = [(str(number), direction) for number, (_, direction) in enumerate(keys)]
     return ShortGroups(table.take(pc.sort_indices(columns.combine_chunks(), directions)), bounds)
-
-
-def _changes(column: pa.Array) -> Numbers:
-    """Whether each value differs from the one before. Nulls are equal, and so are NaNs."""
-    is_valid = validity_of(column)
-    changes: Numbers = is_valid[1:] != is_valid[:-1]
-    if column.null_count < len(column):
-        differs = pc.not_equal(column[1:], column[:-1])
-        if pa.types.is_floating(column.type):
-            is_nan = pc.is_nan(column)
-            differs = pc.and_not(differs, pc.and_(is_nan[1:], is_nan[:-1]))
-        changes |= differs.fill_null(False).to_numpy(zero_copy_only=False)
-    return changes

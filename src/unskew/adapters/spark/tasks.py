@@ -25,7 +25,7 @@ from unskew.formats.arrow.buffers import wrapped
 from unskew.formats.arrow.schemas import conformed, plain_schema
 from unskew.operators.map_groups import MapGroups
 from unskew.operators.tables.arrays import validity_of
-from unskew.operators.tables.shuffling import ShortGroups
+from unskew.operators.tables.grouped import ShortGroups
 from unskew.shuffle.keys import encode, stable_hash
 from unskew.shuffle.tables.spools import block_table, evened, table_block
 

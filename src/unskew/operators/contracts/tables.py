@@ -23,8 +23,8 @@ from unskew.operators.contracts.trials import (
 from unskew.operators.conversions import records_of
 from unskew.operators.map_groups import Grouping, MapGroups, key_of
 from unskew.operators.tables.arrays import taken
+from unskew.operators.tables.grouped import ShortGroups
 from unskew.operators.tables.holding import Held
-from unskew.operators.tables.shuffling import ShortGroups
 from unskew.operators.user_objects import has_flush_or_close
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.layouts import RowBuilder

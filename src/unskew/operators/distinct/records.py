@@ -6,11 +6,10 @@ from enum import Enum
 from typing import Any
 
 from unskew.operators.base import (
-    HotKeys,
-    ShuffleSpec,
     WrittenColumns,
 )
 from unskew.operators.context import TaskContext
+from unskew.operators.distinct.spec import DistinctSpec
 from unskew.operators.reduce_by_key import Fold
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
 from unskew.operators.slices import Slices
@@ -19,19 +18,14 @@ from unskew.shuffle.stream import Groups
 
 
 @dataclass(frozen=True, eq=False)
-class Distinct(ShuffleSpec):
-    name = "distinct"
+class Distinct(DistinctSpec):
     is_divisible = True
-    hot_keys = HotKeys(are_folded=True)
 
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return _FirstOfEach()
 
     def writes_keys(self, written: WrittenColumns) -> bool:
         return written is None
-
-    def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
-        return written
 
 
 class _FirstOfEach(Fold):

@@ -1,33 +1,45 @@
 """`distinct` on the rows of a table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+import pyarrow as pa
+
 from unskew.operators.base import (
-    HotKeys,
+    GroupKeys,
+    MapOperator,
     RequiredColumns,
     WrittenColumns,
 )
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text
+from unskew.operators.distinct.spec import DistinctSpec
 from unskew.operators.shuffle_operator import ShuffleOperator
+from unskew.operators.tables.arrays import taken
 from unskew.operators.tables.base import all_written
+from unskew.operators.tables.grouped import LongGroup, ShortGroups
 from unskew.operators.tables.shuffling import TableShuffle, TableShuffleSpec
+from unskew.operators.without_shuffle import WithoutShuffle
 from unskew.shuffle.packing import Packer
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.keys import KeyColumns
 
 
 @dataclass(frozen=True, eq=False)
-class DistinctRows(TableShuffleSpec):
-    name = "distinct"
-    hot_keys = HotKeys(are_folded=True)
+class DistinctRows(TableShuffleSpec, DistinctSpec):
     # With none, all columns.
     by: tuple[str, ...]
 
     def describe(self) -> str:
         return call_text(self.name, *map(repr, self.by))
+
+    def group_keys(self, input_keys: GroupKeys) -> GroupKeys:
+        return self.by
+
+    def without_shuffle(self, input_keys: tuple[str, ...]) -> MapOperator | None:
+        return WithoutShuffle.of(self) if input_keys == self.by else None
 
     def writes_keys(self, written: WrittenColumns) -> bool:
         return all_written(self.by, written)
@@ -56,3 +68,10 @@ class _Distinct(TableShuffle):
 
     def combine(self, packer: Packer, groups: Groups) -> None:
         packer.fold(groups, None)
+
+    def reduce_grouped(self, reads: Iterable[ShortGroups | LongGroup]) -> Iterator[pa.Table]:
+        for read in reads:
+            if isinstance(read, LongGroup):
+                yield read.first[:1]
+            else:
+                yield taken(read.table, np.array(read.bounds[:-1], np.int64))

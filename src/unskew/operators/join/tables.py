@@ -6,10 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import types
 
-from unskew.columns.dtypes import common_dtype, dtype_of, field_of
-from unskew.errors import ConfigError, RecordError
+from unskew.errors import ConfigError
 from unskew.formats.arrow.buffers import Numbers
 from unskew.formats.arrow.schemas import common_type, conformed, converted, folded, repeated_name
 from unskew.operators.base import (
@@ -23,6 +21,7 @@ from unskew.operators.pacing import Pace
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
 from unskew.operators.tables.arrays import empty_table, summed_sizes, taken, validity_of
 from unskew.operators.tables.base import all_written, like
+from unskew.operators.tables.key_types import common_key_field, is_plain_number
 from unskew.operators.tables.shuffling import TableShuffleSpec, add_batches
 from unskew.shuffle.joining import Joiner, MatchedRows
 from unskew.shuffle.keys import KeyTag
@@ -72,7 +71,7 @@ class JoinTables(TableShuffleSpec, JoinSpec):
         if self.only_filters:
             return replace(bound, output_schema=left)
         for own, other in zip(*bound.on, strict=True) if RIGHT in KEPT_SIDES[self.how] else ():
-            merged = _merged_field(left.field(own), right.field(other))
+            merged = common_key_field(left.field(own), right.field(other), self.name)
             left = left.set(left.get_field_index(own), merged)
         added = [field for field in right if field.name not in bound.on[RIGHT]]
         if self.suffix:
@@ -90,21 +89,12 @@ class JoinTables(TableShuffleSpec, JoinSpec):
         """Equal keys of the two sides get the same encoding."""
         as_types = []
         for names in zip(*self.on, strict=True):
-            kinds = [
-                schema.field(name).type
-                for schema, name in zip(self.input_schemas, names, strict=True)
-            ]
-            if all(map(_is_plain_number, kinds)):
-                as_types.append(kinds[side])
-            elif (common := common_type(*kinds)) is not None:
-                as_types.append(common)
-            elif all(_is_plain_number(kind) or types.is_decimal(kind) for kind in kinds):
-                as_types.append(None)
-            else:
-                raise RecordError(
-                    f"join cannot match {names[LEFT]!r}, which is {kinds[LEFT]}, to "
-                    f"{names[RIGHT]!r}, which is {kinds[RIGHT]}; give them one type"
-                )
+            left, right = (s.field(name) for s, name in zip(self.input_schemas, names, strict=True))
+            common_key_field(left, right, self.name)
+            kinds = left.type, right.type
+            as_types.append(
+                kinds[side] if all(map(is_plain_number, kinds)) else common_type(*kinds)
+            )
         return KeyColumns(self.on[side], as_types)
 
     def carried(self, side: int) -> pa.Schema:
@@ -170,26 +160,6 @@ def _either(first: Any, second: Any) -> Any:
         stored = (column.cast(first.type.storage_type) for column in (first, second))
         return pc.coalesce(*stored).cast(first.type)
     return pc.coalesce(first, second)
-
-
-def _is_plain_number(kind: pa.DataType) -> bool:
-    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
-
-
-def _merged_field(left: pa.Field, right: pa.Field) -> pa.Field:
-    """Of a key column that either side may fill."""
-    dtype = common_dtype(dtype_of(left), dtype_of(right))
-    return field_of(left.name, _merged_type(left.type, right.type), dtype)
-
-
-def _merged_type(*kinds: pa.DataType) -> pa.DataType:
-    if (common := common_type(*kinds)) is not None:
-        return common
-    if any(map(types.is_floating, kinds)):
-        return pa.float64()
-    if not any(map(types.is_decimal, kinds)):
-        return pa.int64()
-    return common_type(*(k if types.is_decimal(k) else pa.decimal128(20, 0) for k in kinds))
 
 
 class _Index:

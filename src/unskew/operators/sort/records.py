@@ -4,28 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from unskew.operators.base import (
-    HotKeys,
-    ShuffleSpec,
-    WrittenColumns,
-)
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, function_name
 from unskew.operators.instances import Function
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
 from unskew.operators.slices import Slices
+from unskew.operators.sort.spec import SortSpec
 from unskew.shuffle.stream import Groups
 
 
 @dataclass(frozen=True, eq=False)
-class Sort(ShuffleSpec):
+class Sort(SortSpec):
     """Its one function, the key, may be None."""
 
-    name = "sort"
-    is_sort = True
-    is_divisible = True
-    needs_stitch = False
-    hot_keys = HotKeys("equal keys keep their order across workers")
     reverses: bool
 
     @property
@@ -45,9 +36,6 @@ class Sort(ShuffleSpec):
 
     def kernel_functions(self, is_reduce: bool) -> tuple[int | None, ...]:
         return () if is_reduce else self.functions
-
-    def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
-        return written
 
 
 class RecordSorter(ShuffleOperator):

@@ -5,24 +5,19 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from unskew.operators.base import (
-    HotKeys,
     RequiredColumns,
     WrittenColumns,
 )
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, orderings_text
 from unskew.operators.shuffle_operator import ShuffleOperator
+from unskew.operators.sort.spec import SortSpec
 from unskew.operators.tables.base import Ordering, all_written
 from unskew.operators.tables.shuffling import TableShuffle, TableShuffleSpec, ordered_by
 
 
 @dataclass(frozen=True, eq=False)
-class SortRows(TableShuffleSpec):
-    name = "sort"
-    is_sort = True
-    is_divisible = True
-    needs_stitch = False
-    hot_keys = HotKeys("equal keys keep their order across workers")
+class SortRows(TableShuffleSpec, SortSpec):
     # With none, all columns.
     by: tuple[Ordering, ...]
     reverses: bool
@@ -33,9 +28,6 @@ class SortRows(TableShuffleSpec):
 
     def writes_keys(self, written: WrittenColumns) -> bool:
         return all_written(self.named_columns(0), written)
-
-    def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
-        return written
 
     def named_columns(self, side: int) -> Iterable[str]:
         return (ordering.name for ordering in self.by)

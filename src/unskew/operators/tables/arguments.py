@@ -16,12 +16,13 @@ def required_parameters(function: Callable[..., Any], follow_wrapped: bool = Fal
     return [own.name for own in parameters if own.kind in _BY_PLACE and own.default is own.empty]
 
 
-def takes_key(function: Callable[..., Any]) -> bool:
-    if own := required_parameters(function):
-        return len(own) == 2
+def takes_key(function: Callable[..., Any], tables: int = 1) -> bool:
+    """Whether it has a parameter for the key, before those for the group's tables."""
+    if required := required_parameters(function):
+        return len(required) == tables + 1
     # A decorator hides them behind *args, and may supply an argument itself, so the name decides.
     wrapped = required_parameters(function, follow_wrapped=True)
-    return len(wrapped) == 2 and "key" in wrapped[0]
+    return len(wrapped) == tables + 1 and "key" in wrapped[0]
 
 
 def named(frame: Any, key: tuple[Any, ...]) -> Any:

@@ -1,7 +1,7 @@
 """A table's rows into a shuffle, and out of it in groups."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,6 +11,7 @@ from unskew.operators.pacing import Pace
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
 from unskew.operators.slices import Slices
 from unskew.operators.tables.base import Ordering, TableOperator
+from unskew.operators.tables.grouped import LongGroup, ShortGroups
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.layouts import RowBuilder, batches_of, columns_of
@@ -47,19 +48,6 @@ def add_batches(
         while row is not None and (row := adder.add(*views, row)) is not None:
             buffers.spill()
             adder = RowAdder(buffers.current, *salting)
-
-
-class ShortGroups(NamedTuple):
-    table: pa.Table
-    # Where each group starts, and then where the last one stops.
-    bounds: list[int]
-
-
-class LongGroup(NamedTuple):
-    """One that is large or divided. Its further pieces are claimed as they are read."""
-
-    first: pa.Table
-    rest: Iterator[pa.Table]
 
 
 class GroupReader:
@@ -104,6 +92,9 @@ class GroupReader:
 class TableShuffle(ShuffleOperator):
     def __init__(self, spec: TableShuffleSpec, keys: KeyColumns, context: TaskContext) -> None:
         self.schema, self.keys, self.context = spec.input_schemas[0], keys, context
+        self.input_keys = (
+            keys  # which differ from `keys` if it shuffles something made of its input
+        )
         self.decode = keys.decode
         self.order: KeyColumns | None = None
 
@@ -116,3 +107,7 @@ class TableShuffle(ShuffleOperator):
             yield taken[0]
             if isinstance(taken, LongGroup):
                 yield from taken.rest
+
+    def reduce_grouped(self, reads: Iterable[ShortGroups | LongGroup]) -> Iterator[pa.Table]:
+        """What `fill` and `reduce` would give, for a spec that has a `without_shuffle`."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""`cogroup`: a function on each key's rows of two tables."""

@@ -1,0 +1,57 @@
+"""What the plan knows of `cogroup`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import pyarrow as pa
+
+from unskew.formats.arrow.schemas import find_column
+from unskew.operators.base import HotKeys
+from unskew.operators.cogroup.tasks import CoGrouping, Side, both_sides
+from unskew.operators.context import TaskContext
+from unskew.operators.map_groups import MapGroups
+from unskew.operators.shuffle_operator import ShuffleOperator
+from unskew.operators.tables.base import Ordering
+from unskew.operators.tables.key_types import common_key_field
+
+
+@dataclass(frozen=True, eq=False)
+class CoGroup(MapGroups):
+    """It is `map_groups` on one table that has the rows of both, side by side."""
+
+    name = "cogroup"
+    hot_keys = HotKeys()
+    sides: tuple[Side, ...] = ()  # once it is bound
+
+    def without_shuffle(self, input_keys: tuple[str, ...]) -> None:
+        return None
+
+    def empty_schema(self) -> pa.Schema:
+        return self._on_both_sides().empty_schema()
+
+    def _resolved(self) -> Self:
+        sides = tuple(
+            Side(schema, self._keys(self.by, side), tuple(self._order_in(schema, side)))
+            for side, schema in enumerate(self.input_schemas)
+        )
+        bound = replace(self, sides=sides)
+        return replace(bound, output_schema=bound._on_both_sides().output_schema)
+
+    def _order_in(self, schema: pa.Schema, side: int) -> Iterable[Ordering]:
+        for name, descending in self.order_by:
+            name = find_column(name, schema.names, f"`order_by`, on the {('left', 'right')[side]},")
+            yield Ordering(*self._keys([name], side), descending)
+
+    def _on_both_sides(self) -> MapGroups:
+        """On the columns of both tables, as far as their names are concerned."""
+        left, right = self.sides
+        keys = [
+            common_key_field(left.schema.field(a), right.schema.field(b), self.name)
+            for a, b in zip(left.by, right.by, strict=True)
+        ]
+        grouping = MapGroups(self.by, (), self.format, False, self.schema, findings=self.findings)
+        return replace(grouping, functions=self.functions).bound(both_sides(keys, self.sides))
+
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
+        return CoGrouping(self._on_both_sides(), self.sides, side, context)

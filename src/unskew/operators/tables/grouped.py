@@ -1,0 +1,64 @@
+"""Rows that are grouped already, so that an operation on their groups needs no shuffle."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from unskew.formats.arrow.buffers import Numbers
+from unskew.shuffle.tables.folds import KeyNumbers
+from unskew.shuffle.tables.keys import KeyColumns
+
+
+class ShortGroups(NamedTuple):
+    table: pa.Table
+    # Where each group starts, and then where the last one stops.
+    bounds: list[int]
+
+
+class LongGroup(NamedTuple):
+    """One that may be large or divided. Its further batches are claimed as they are read."""
+
+    first: pa.Table
+    rest: Iterator[pa.Table]
+
+
+def numbered_keys(table: pa.Table, keys: KeyColumns) -> tuple[KeyNumbers, Numbers]:
+    """The table's keys, numbered from 0 as they first appear, and each row's number."""
+    numbering, numbers, start = KeyNumbers(), np.zeros(len(table), np.int64), 0
+    for batch in table.to_batches() if keys.names else ():
+        numbering.number(keys.view(batch), numbers[start : start + len(batch)], adds=True)
+        start += len(batch)
+    return numbering, numbers
+
+
+def consecutive_groups(
+    tables: Iterable[pa.Table], names: Sequence[str]
+) -> Iterator[ShortGroups | LongGroup]:
+    """Each batch's last group is long, since the next batch may have more of it."""
+    batches = filter(len, tables)
+    table = next(batches, None)
+
+    def starts_in(rows: pa.Table) -> list[int]:
+        _, numbers = numbered_keys(rows, KeyColumns.of(rows.schema, names))
+        return [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist()]
+
+    def rest_after(last_row: pa.Table) -> Iterator[pa.Table]:
+        nonlocal table
+        for batch in batches:
+            stop = [*starts_in(pa.concat_tables([last_row, batch])), len(batch) + 1][1] - 1
+            if stop:
+                yield batch[:stop]
+            if stop < len(batch):
+                table = batch[stop:]
+                return
+
+    while table is not None:
+        starts = starts_in(table)
+        if len(starts) > 1:
+            yield ShortGroups(table[: starts[-1]], starts)
+        last, table = LongGroup(table[starts[-1] :], rest_after(table[-1:])), None
+        yield last
+        deque(last.rest, maxlen=0)

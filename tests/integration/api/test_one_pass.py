@@ -1,0 +1,165 @@
+"""Several writes as one job."""
+
+import os
+from operator import add
+
+import pyarrow as pa
+import pytest
+
+import unskew
+from unskew import ConfigError, OutputError, UserCodeError, from_items, one_pass
+
+pytestmark = pytest.mark.usefixtures("engine")
+RUNS_ON_RAY = True
+
+
+def counted(number):
+    unskew.increment("mapped")
+    return {"digit": number % 10, "number": number}
+
+
+def lines(folder):
+    return unskew.read_text(folder).collect()
+
+
+def test_the_writes_share_their_steps_and_each_has_its_report(tmp_path):
+    rows = from_items(range(1000)).map(counted)
+    with one_pass():
+        all_rows = rows.write_parquet(tmp_path / "rows")
+        totals = rows.aggregate("digit", n="count").write_csv(tmp_path / "totals")
+        with one_pass():
+            first = rows.map(lambda row: row["number"]).limit(3).write_text(tmp_path / "first")
+        assert os.listdir(tmp_path) == []
+    reports = [run.report.to_dict() for run in (all_rows, totals, first)]
+    assert [report["records"] for report in reports] == [1000, 10, 3]
+    assert [report["counters"] for report in reports] == [{"mapped": 1000}] * 3
+    assert unskew.read_parquet(tmp_path / "rows").to_arrow()["number"].to_pylist() == [*range(1000)]
+    counts = unskew.read_csv(tmp_path / "totals").sort("digit").collect()
+    assert counts == [{"digit": digit, "n": 100} for digit in range(10)]
+    assert lines(tmp_path / "first") == ["0", "1", "2"]
+
+
+def test_no_output_changes_if_one_fails(tmp_path):
+    numbers = from_items(range(100))
+    from_items(["old"]).write_text(tmp_path / "good")
+    late = numbers.map(lambda n: (n, n)).reduce_by_key(add).sort().map(lambda pair: 1 / pair[0])
+    with pytest.raises(UserCodeError, match="ZeroDivisionError"), one_pass():
+        good = numbers.write_text(tmp_path / "good", overwrite=True)
+        late.write_text(tmp_path / "bad")
+    assert os.listdir(tmp_path) == ["good"]
+    assert lines(tmp_path / "good") == ["old"]
+    with pytest.raises(UserCodeError):
+        good.wait()
+
+
+def test_an_error_in_the_block_writes_nothing(tmp_path):
+    with pytest.raises(KeyError), one_pass():
+        run = from_items([1]).write_text(tmp_path / "out")
+        with pytest.raises(ConfigError, match="has not started"):
+            run.wait()
+        raise KeyError
+    assert os.listdir(tmp_path) == []
+    assert repr(run) == "<unskew.Run: not started>"
+    from_items([1]).write_text(tmp_path / "after")
+    assert lines(tmp_path / "after") == ["1"]
+
+
+def test_each_output_has_its_own_overwrite(tmp_path):
+    from_items(["kept"]).write_text(tmp_path / "old")
+    with pytest.raises(OutputError, match="overwrite"), one_pass():
+        from_items([1]).write_text(tmp_path / "new", overwrite=True)
+        from_items([2]).write_text(tmp_path / "old")
+    assert os.listdir(tmp_path) == ["old"]
+    assert lines(tmp_path / "old") == ["kept"]
+
+
+def test_the_block_does_not_wait_if_no_write_does(tmp_path):
+    gate = tmp_path / "gate"
+
+    def held(number):
+        while not gate.exists():
+            os.sched_yield()
+        return number
+
+    with one_pass():
+        runs = [from_items([1]).map(held).write_text(tmp_path / n, wait=False) for n in "ab"]
+    assert not (tmp_path / "a").exists()
+    gate.touch()
+    runs[1].wait()
+    assert lines(tmp_path / "a") == lines(tmp_path / "b") == ["1"]
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "cause"),
+    [
+        ("a", {}, "outside the others"),
+        ("a/inner", {}, "outside the others"),
+        ("b", {"retries": 2}, "retries=1 and retries=2"),
+        ("b", {"report_keys": True}, "to all the writes"),
+    ],
+)
+def test_writes_that_cannot_be_one_job_are_refused(tmp_path, path, options, cause):
+    with pytest.raises(ConfigError, match=cause), one_pass():
+        from_items([1]).write_text(tmp_path / "a", retries=1)
+        from_items([2]).write_text(tmp_path / path, **options)
+    assert os.listdir(tmp_path) == []
+
+
+def test_an_output_cannot_be_read_before_the_block_ends(tmp_path):
+    from_items(["old"]).write_text(tmp_path / "a")
+    with one_pass():
+        from_items(["new"]).write_text(tmp_path / "a", overwrite=True)
+        with pytest.raises(ConfigError, match="not written until"):
+            lines(tmp_path / "a")
+        with pytest.raises(ConfigError, match="not written until"):
+            unskew.read_text(tmp_path / "a" / "part-*").write_text(tmp_path / "b")
+        assert from_items([1]).collect() == [1]
+    assert lines(tmp_path / "a") == ["new"]
+
+
+def test_a_variable_that_changes_after_a_write_is_refused(tmp_path):
+    numbers = from_items(range(10))
+    with pytest.raises(ConfigError, match="`least` was 3"), one_pass():
+        least = 3
+        numbers.filter(lambda n: n >= least).write_text(tmp_path / "a")
+        least = 8
+        numbers.filter(lambda n: n >= least).write_text(tmp_path / "b")
+    with one_pass():
+        for least in 8, 9:
+            numbers.filter(lambda n, least=least: n >= least).write_text(tmp_path / str(least))
+    assert (lines(tmp_path / "8"), lines(tmp_path / "9")) == (["8", "9"], ["9"])
+
+
+def test_a_report_names_only_the_keys_that_its_own_output_has(tmp_path):
+    table = unskew.from_arrow(pa.table({"email": ["ann@example.org"] * 9}))
+    counts = table.aggregate("email", n="count")
+    with one_pass():
+        counts.write_csv(tmp_path / "private")
+        counts.select("n").write_csv(tmp_path / "public")
+    assert "ann@" in (tmp_path / "private" / "_report.json").read_text()
+    assert "ann@" not in (tmp_path / "public" / "_report.json").read_text()
+
+
+def test_a_job_with_several_outputs_resumes(tmp_path):
+    broken = tmp_path / "broken"
+
+    def fragile(number):
+        if number == 99 and broken.exists():
+            raise OSError("not now")
+        return number
+
+    def write_both():
+        with one_pass():
+            rows = from_items(range(100)).map(counted)
+            run = rows.write_jsonl(tmp_path / "a", resume=True, split_size=64)
+            from_items(range(100)).map(fragile).write_text(tmp_path / "b")
+        return run
+
+    broken.touch()
+    with pytest.raises(UserCodeError, match="not now"):
+        write_both()
+    broken.unlink()
+    assert write_both().report.to_dict()["resumed"]
+    assert len(lines(tmp_path / "a")) == 100
+    assert lines(tmp_path / "b") == [str(number) for number in range(100)]
+    assert sorted(os.listdir(tmp_path)) == ["a", "b"]
