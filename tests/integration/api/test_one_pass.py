@@ -141,7 +141,12 @@ def test_a_report_names_only_the_keys_that_its_own_output_has(tmp_path):
 
 
 def test_a_job_with_several_outputs_resumes(tmp_path):
-    broken = tmp_path / "broken"
+    broken, log = tmp_path / "broken", tmp_path / "log"
+
+    def logged(number):
+        with log.open("a") as file:
+            file.write(".")
+        return number
 
     def fragile(number):
         if number == 99 and broken.exists():
@@ -150,7 +155,7 @@ def test_a_job_with_several_outputs_resumes(tmp_path):
 
     def write_both():
         with one_pass():
-            rows = from_items(range(100)).map(counted)
+            rows = from_items(range(100)).map(logged).map(counted)
             run = rows.write_jsonl(tmp_path / "a", resume=True, split_size=64)
             from_items(range(100)).map(fragile).write_text(tmp_path / "b")
         return run
@@ -159,7 +164,9 @@ def test_a_job_with_several_outputs_resumes(tmp_path):
     with pytest.raises(UserCodeError, match="not now"):
         write_both()
     broken.unlink()
-    assert write_both().report.to_dict()["resumed"]
+    calls = log.read_text()
+    assert write_both().report.to_dict()["counters"] == {"mapped": 100}
+    assert log.read_text() == calls
     assert len(lines(tmp_path / "a")) == 100
     assert lines(tmp_path / "b") == [str(number) for number in range(100)]
-    assert sorted(os.listdir(tmp_path)) == ["a", "b"]
+    assert sorted(os.listdir(tmp_path)) == ["a", "b", "log"]
