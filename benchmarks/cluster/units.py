@@ -261,7 +261,9 @@ def beats(nodes: int) -> Beats:
     by_node = [range(node, nodes * WORKERS, nodes) for node in range(nodes)]
     coordinator = Coordinator(stand_in, Scheduler(by_node, "fcs", 60, CHECKPOINT_S))
     coordinator.start_job(channel, 0, False)
-    coordinator.submit(channel, [Submission(Close(), SPLIT_SIZE)] * (nodes * WORKERS + 100))
+    coordinator.submit(
+        channel, 0, [Submission(work=Close(), cost=SPLIT_SIZE)] * (nodes * WORKERS + 100)
+    )
     while not stand_in.is_done.wait(0.1) and coordinator.breakdown is None:
         pass
     coordinator.stop()

@@ -137,9 +137,13 @@ cdef class Packer:
         self.combined.size = 0
         return self.add(&entry) if count else 0
 
-    def copy(self, Stream stream):
+    def copy(self, Stream stream, most_records=None):
+        """It goes through the entries that it leaves out too, since a stream may count them."""
+        cdef size_t records = 0, most = <size_t>-1 if most_records is None else most_records
         while stream.advance():
-            self.add(&stream.entry)
+            if records < most:
+                records += stream.entry.count
+                self.add(&stream.entry)
 
     def fold(self, Groups groups, op):
         while groups.next_group():

@@ -173,7 +173,7 @@ class _Spiller:
             context.place = lambda: key_place(groups)
             operation.combine(writer.packer, context.traced_groups(groups))
         else:
-            writer.packer.copy(entries)
+            writer.packer.copy(entries, sink.spec.most_records)
         heavy_keys = [
             HeavyKey(position[:INDEXED_SIZE], operation.label(key), records)
             for records, position, key in stream.heavy_keys()

@@ -77,11 +77,17 @@ def test_the_top_of_a_sort_is_that_of_the_whole_sort(rows, descending):
     assert records.limit(rows).collect(**options) == expected
 
 
+@pytest.mark.embedded_only
 def test_a_sort_before_a_limit_shuffles_only_each_task_s_first_records(tmp_path):
-    top = from_items(range(100_000)).sort(descending=True).limit(3)
-    [step] = top.write_text(tmp_path / "out", reducers=1).report.to_dict()["steps"]
-    assert unskew.read_text(tmp_path / "out").collect() == ["99999", "99998", "99997"]
-    assert sum(worker["records"] for worker in step["workers"]) < 100
+    def with_size_of_scratch(record):
+        return record[0], sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
+
+    records = from_items(range(10_000)).map(lambda n: (n, bytes(1000)))
+    top = records.sort(descending=True).map(with_size_of_scratch).limit(2)
+    with unskew.Engine(workers=2, scratch_dir=tmp_path):
+        numbers, sizes = zip(*top.collect(), strict=True)
+    assert numbers == (9999, 9998)
+    assert sizes[0] < 1000 * 1000
 
 
 def test_a_filter_between_a_sort_and_a_limit_sees_all_it_needs():

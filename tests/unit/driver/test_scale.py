@@ -147,10 +147,11 @@ def test_a_commit_reads_the_other_attempts_only_if_they_are_few(workers, read):
     by_node = [range(first, first + 8) for first in range(0, workers, 8)]
     coordinator = Coordinator(nodes, Scheduler(by_node, "fcs", 600))
     coordinator.start_job(channel, 0, False)
-    coordinator.submit(channel, [Submission(Close(), 70)] * workers)
+    inbox = channel.open_inbox(0)
+    coordinator.submit(channel, 0, [Submission(work=Close(), cost=70)] * workers)
     is_done = nodes.is_done.wait(60)
     coordinator.stop()
     assert is_done
     assert nodes.read_by_commits == read
-    commits = [channel.inbox.get_nowait() for _ in range(10)]
+    commits = [inbox.get_nowait() for _ in range(10)]
     assert {(commit.work, commit.busy_s) for commit in commits} == {(70, 2.0)}

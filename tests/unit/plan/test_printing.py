@@ -4,8 +4,6 @@ import operator
 from functools import partial
 from textwrap import dedent
 
-import pytest
-
 import unskew
 
 

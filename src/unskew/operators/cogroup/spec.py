@@ -41,7 +41,7 @@ class CoGroup(MapGroups):
     def _order_in(self, schema: pa.Schema, side: int) -> Iterable[Ordering]:
         for name, descending in self.order_by:
             name = find_column(name, schema.names, f"`order_by`, on the {('left', 'right')[side]},")
-            yield Ordering(*self._keys([name], side), descending)
+            yield Ordering(self._keys([name], side)[0], descending)
 
     def _on_both_sides(self) -> MapGroups:
         """On the columns of both tables, as far as their names are concerned."""
