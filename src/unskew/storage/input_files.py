@@ -8,7 +8,6 @@ from typing import BinaryIO, NamedTuple, cast
 from unskew.errors import InputError
 from unskew.storage.locations import Store
 
-NOT_INPUT = ("_", ".")
 _MOST_FILES = 1_000_000
 
 
@@ -78,10 +77,3 @@ def require_few_files(count: int) -> None:
 
 def is_glob(pattern: str) -> bool:
     return any(wildcard in pattern for wildcard in "*?[")
-
-
-def no_input(pattern: str, is_folder: bool) -> NoInput:
-    lack = f"no files match {pattern!r}"
-    if is_folder:
-        lack = f"the folder {pattern!r} holds no input files"
-    return NoInput(f"{lack} (names that start with '_' or '.' are not input)")

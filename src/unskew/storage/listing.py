@@ -1,28 +1,31 @@
-"""Turns files, folders and globs into the list of a job's input files."""
+"""Turns files, folders and globs into the list of a job's input files.
 
-import os
+The rules are all here, and are the same for a disk and for an object store.
+"""
+
 import re
-import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import accumulate, groupby
+from itertools import groupby
+from posixpath import basename, dirname, normpath
+from typing import TYPE_CHECKING
 
-from unskew.errors import InputError
-from unskew.storage.compression import SIGNATURE_SIZE, codec_of
-from unskew.storage.input_files import (
-    NOT_INPUT,
-    InputFile,
-    NoInput,
-    input_errors,
-    is_glob,
-    no_input,
-    require_few_files,
-)
+from unskew.lazy import LazyModule
+from unskew.storage.concurrency import overlapped
+from unskew.storage.file_systems import FileEntry, FileSystem, FoundFile
+from unskew.storage.input_files import InputFile, NoInput, is_glob, require_few_files
+from unskew.storage.local_files import LocalFileSystem
 from unskew.storage.locations import locate
 from unskew.storage.manifests import REPORT, SUCCESS, Manifests, is_part
-from unskew.storage.swapping import restore_missing
 from unskew.storage.table_formats import TableFormats
 
+if TYPE_CHECKING:
+    from unskew.storage import object_files
+else:
+    object_files = LazyModule("unskew.storage.object_files")
+
+# A name that starts so is input only where the user's pattern starts so too.
+_HIDDEN = ("_", ".")
 # Amazon EMR leaves an empty object so named beside each folder, and copies take it along.
 _FOLDER_MARK = "_$folder$"
 
@@ -32,128 +35,134 @@ def list_files(patterns: Sequence[str], reads_lines: bool = True) -> list[InputF
 
     Unless the job `reads_lines`, no file is taken for compressed, or refused as an archive.
     """
-    places = list(map(locate, patterns))
+    located = list(map(locate, patterns))
     # The shell turns `counts/*` into a list that holds these beside the parts.
-    wanted = [own for own in places if os.path.basename(own[1]) not in (SUCCESS, REPORT)]
+    wanted = [(store, name) for store, name in located if basename(name) not in (SUCCESS, REPORT)]
     files: list[InputFile] = []
-    manifests = Manifests(_content, _size)
-    table_formats = TableFormats(os.path.isdir, _names_in)
-    for store, group in groupby(wanted or places, key=lambda place: place[0]):
-        names = [name for _, name in group]
-        if store is None:
-            for pattern in names:
-                found = _expand(pattern, manifests)
-                require_few_files(len(files) + len(found))
-                own = [_describe(name, _depth(name, pattern), reads_lines) for name in found]
-                if found != [_meant(pattern)]:
-                    table_formats.refuse(found, "/", os.path.realpath)
-                files += _without_aliases(own)
+    for store, group in groupby(wanted or located, key=lambda location: location[0]):
+        file_system = LocalFileSystem() if store is None else object_files.ObjectFileSystem(store)
+        names, lister = [name for _, name in group], _Lister(file_system)
+        found = list(overlapped(lister.find, names, file_system.is_remote and len(names) > 1))
+        require_few_files(len(files) + sum(map(len, found)))
+        files += file_system.input_files(found, reads_lines)
+    return [file for file in files if file.size or not file.name.endswith(_FOLDER_MARK)] or files
+
+
+class _Lister:
+    def __init__(self, file_system: FileSystem) -> None:
+        self._files = file_system
+        self._manifests, self._table_formats = Manifests(file_system), TableFormats(file_system)
+
+    def find(self, pattern: str) -> list[FoundFile]:
+        """`base` is the last folder that the pattern spells out."""
+        path, root = self._files.resolve(pattern), self._files.root
+        if (named := self._files.entry(path)) is not None:
+            if not named.is_folder:
+                self._manifests.require_listed(self._tidied(path))
+                return [FoundFile(named, depth=0)]
+            base, matches = path, [named]
+        elif is_glob(path[len(root) :]):
+            base, segments = _split_glob(path, root)
+            matches = self._glob(base, segments)
         else:
-            from unskew.storage.object_listing import list_objects
+            raise NoInput(f"the input {pattern!r} does not exist")
+        entries = self._committed(*self._files_in(matches), base)
+        if not entries:
+            lack = f"no files match {pattern!r}"
+            if named is not None:
+                lack = f"the folder {pattern!r} holds no input files"
+            raise NoInput(f"{lack} (names that start with '_' or '.' are not input)")
+        self._table_formats.refuse(entry.name for entry in entries)
+        return [FoundFile(entry, _depth(entry.name, base)) for entry in entries]
 
-            files += list_objects(store, names, reads_lines)
-    return [own for own in files if own.size or not own.name.endswith(_FOLDER_MARK)] or files
+    def _glob(self, base: str, segments: Sequence[str]) -> list[FileEntry]:
+        """Level by level, so that `logs/2024-*/` does not list the other years' objects.
 
+        As in the shell, a local folder that cannot be listed has no matches. A store's refusal
+        is an error, which `prefetch` raises.
+        """
+        matches = [FileEntry(base, is_folder=True)]
+        for segment in segments:
+            matches = [entry for entry in matches if entry.is_folder]
+            if not segment:  # after a doubled or a final slash
+                continue
+            folders = [entry.name for entry in matches]
+            self._files.prefetch(folders, is_recursive=segment == "**")
+            matches = list(
+                {entry: None for name in folders for entry in self._match(name, segment)}
+            )
+        return matches
 
-def _meant(pattern: str) -> str:
-    return pattern if os.path.lexists(pattern) else os.path.expanduser(pattern)
+    def _match(self, folder: str, segment: str) -> Iterable[FileEntry]:
+        if segment == "**":
+            if not self._files.is_folder(folder):
+                return []
+            below = self._descendants(folder, is_strict=False)
+            return [FileEntry(folder, True), *(entry for entry in below if entry.is_folder)]
+        if not is_glob(segment):
+            return self._files.children_named(folder, segment)
+        return [
+            entry
+            for entry in self._files.visible_children(folder)
+            if fnmatchcase(entry.base_name, segment)
+            if segment.startswith(_HIDDEN) or not entry.base_name.startswith(_HIDDEN)
+        ]
 
+    def _files_in(self, matches: Sequence[FileEntry]) -> tuple[list[FileEntry], list[str]]:
+        """The files among and under these, in order, and the names of the `_SUCCESS` files."""
+        files = {entry.name: entry for entry in matches if not entry.is_folder}
+        folders = [entry.name for entry in matches if entry.is_folder]
+        self._files.prefetch(folders, is_recursive=True)
+        marks, walked = [], set[str]()
+        for folder in folders:
+            # `**` matches a folder, and then those that are in it.
+            for entry in () if folder in walked else self._descendants(folder, is_strict=True):
+                if entry.is_folder:
+                    walked.add(entry.name)
+                elif entry.base_name == SUCCESS:
+                    marks.append(entry.name)
+                else:
+                    files[entry.name] = entry
+        return sorted(files.values(), key=lambda entry: entry.name.split("/")), marks
 
-def _expand(pattern: str, manifests: Manifests) -> list[str]:
-    restore_missing(path := _meant(pattern))
-    if is_named := os.path.lexists(path):
-        matches = [path]
-    elif is_glob(path):
-        matches = _glob(path)
-    else:
-        raise NoInput(f"the input {pattern!r} does not exist")
-    # `**` matches a folder and then what is in it.
-    names = list(dict.fromkeys(name for match in matches for name in _walk(match, ())))
-    if names == [path]:
-        manifests.require_listed(_plain(path))
-    elif any(map(is_part, names)):  # an output that was copied from a store
-        base = _plain(path) if is_named else ""
-        listed = set(manifests.honoured(list(map(_plain, names)), [], base))
-        names = [name for name in names if _plain(name) in listed]
-    if not names:
-        raise no_input(pattern, is_folder=is_named)
-    return names
+    def _descendants(
+        self, folder: str, is_strict: bool, ancestors: tuple[str, ...] = ()
+    ) -> Iterator[FileEntry]:
+        """Of the hidden ones, only `_SUCCESS` files. If `is_strict`, every folder must list."""
+        ancestors = ancestors or (self._files.real_path(folder),)
+        children = self._files.children if is_strict else self._files.visible_children
+        for entry in children(folder):
+            is_hidden = entry.base_name.startswith(_HIDDEN)
+            if not entry.is_folder:
+                if not is_hidden or entry.base_name == SUCCESS:
+                    yield entry
+            # A link may lead back to a folder above.
+            elif not is_hidden and (real := self._files.real_path(entry.name)) not in ancestors:
+                yield entry
+                yield from self._descendants(entry.name, is_strict, (*ancestors, real))
 
+    def _committed(self, files: list[FileEntry], marks: list[str], base: str) -> list[FileEntry]:
+        """Without those that an output's manifest leaves out, in a store or in a copy from one."""
+        if not marks and not any(is_part(entry.name) for entry in files):
+            return files
+        names = [self._tidied(entry.name) for entry in files]
+        kept = set(self._manifests.honoured(names, map(self._tidied, marks), self._tidied(base)))
+        return [entry for entry, name in zip(files, names, strict=True) if name in kept]
 
-def _without_aliases(files: Sequence[InputFile]) -> list[InputFile]:
-    """Each file once, under the name that passes through the fewest links."""
-    best: dict[str, InputFile] = {}
-    for file in files:
-        other = best.setdefault(file.path, file)
-        if other is not file and _links_in(file.name) < _links_in(other.name):
-            best[file.path] = file
-    return [file for file in files if best[file.path] is file]
-
-
-def _links_in(name: str) -> int:
-    return sum(map(os.path.islink, accumulate(name.split(os.sep), "{}/{}".format)))
-
-
-def _names_in(folder: str) -> list[str]:
-    return os.listdir(folder) if os.access(folder, os.R_OK) else []
-
-
-def _plain(name: str) -> str:
-    """Unlike `normpath`, it keeps `..`, which may follow a link."""
-    return re.sub(r"/(\.?/)+", "/", name).removesuffix("/")
-
-
-def _content(name: str) -> bytes | None:
-    if not os.path.isfile(name):
-        return None
-    with input_errors(name), open(name, "rb") as file:
-        return file.read()
-
-
-def _size(name: str, _: str) -> int | None:
-    return os.path.getsize(name) if os.path.isfile(name) else None
-
-
-def _glob(pattern: str) -> list[str]:
-    from glob import glob
-
-    spelled_out = [part for part in pattern.split(os.sep) if part.startswith(NOT_INPUT)]
-    return [
-        match
-        for match in sorted(glob(pattern, recursive=True), key=lambda name: name.split(os.sep))
-        if all(
-            not part.startswith(NOT_INPUT) or any(fnmatchcase(part, own) for own in spelled_out)
-            for part in match.split(os.sep)
-        )
-    ]
-
-
-def _walk(name: str, ancestors: tuple[str, ...]) -> Iterator[str]:
-    if not os.path.isdir(name):
-        yield name
-    elif (real := os.path.realpath(name)) not in ancestors:
-        with input_errors(name):
-            entries = sorted(os.listdir(name))
-        for entry in entries:
-            if not entry.startswith(NOT_INPUT):
-                yield from _walk(os.path.join(name, entry), (*ancestors, real))
-
-
-def _depth(name: str, pattern: str) -> int:
-    if name == pattern:
-        return 0
-    named = os.path.commonpath([os.path.abspath(name), os.path.abspath(_meant(pattern))])
-    return os.path.relpath(name, named).count(os.sep)
+    def _tidied(self, name: str) -> str:
+        """Unlike `normpath`, it keeps `..`, which may follow a link."""
+        root = self._files.root
+        return root + re.sub(r"/(\.?/)+", "/", name[len(root) :] + "/").removesuffix("/")
 
 
-def _describe(name: str, depth: int, reads_lines: bool) -> InputFile:
-    with input_errors(name):
-        status = os.stat(name)
-        if not stat.S_ISREG(status.st_mode):
-            raise InputError(f"{name!r} is a pipe or a device; save its content to a file first")
-        with open(name, "rb", buffering=0) as file:
-            head = file.read(SIGNATURE_SIZE)
-    if head and not status.st_size:
-        raise InputError(f"{name!r} does not tell its size; save its content to a file first")
-    path, codec = os.path.realpath(name), codec_of(name, head) if reads_lines else None
-    return InputFile(name, path, status.st_size, status.st_mtime_ns, codec, depth)
+def _split_glob(glob: str, root: str) -> tuple[str, list[str]]:
+    """Turns "logs/2024/*/a" into the folder "logs/2024" and the segments "*" and "a"."""
+    segments = glob[len(root) :].split("/")
+    first = next(index for index, segment in enumerate(segments) if is_glob(segment))
+    folder = dirname("/".join(segments[: first + 1]))
+    # The top of a store is named without a final slash.
+    return (root + folder).removesuffix("/") if root else folder, segments[first:]
+
+
+def _depth(name: str, base: str) -> int:
+    return normpath(name[len(base) :].lstrip("/")).count("/")

@@ -8,10 +8,11 @@ A part's name tells that it needs such a list, also in a copy of the folder.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from posixpath import basename, dirname, join
 
 from unskew.errors import InputError
+from unskew.storage.file_systems import FileSystem
 
 SUCCESS, REPORT = "_SUCCESS", "_report.json"
 PART_SUFFIX = r"(?:\.(?:csv|jsonl|parquet|gz|bz2|zst|deflate))?"
@@ -48,11 +49,8 @@ def listed_parts(content: bytes | None, name: str) -> dict[str, int] | None:
 class Manifests:
     """Those of one file system, each read once."""
 
-    def __init__(
-        self, read: Callable[[str], bytes | None], size_of: Callable[[str, str], int | None]
-    ) -> None:
-        """`size_of` takes a file's name and that of a folder above it."""
-        self._read, self._size_of = read, size_of
+    def __init__(self, file_system: FileSystem) -> None:
+        self._files = file_system
         self._by_folder: dict[str, dict[str, int] | None] = {}
 
     def require_listed(self, name: str) -> None:
@@ -64,7 +62,7 @@ class Manifests:
                 "it; read the folder instead"
             )
 
-    def honoured(self, names: Sequence[str], marks: Sequence[str], base: str) -> list[str]:
+    def honoured(self, names: Sequence[str], marks: Iterable[str], base: str) -> list[str]:
         """The input among the files that were found under `base`, beside these `_SUCCESS` files."""
         outputs = {dirname(mark) for mark in marks if self._parts(dirname(mark)) is not None}
         for name in {dirname(name): name for name in names if is_part(name)}.values():
@@ -85,7 +83,7 @@ class Manifests:
         folder = base if output in _above(base) else output
         for name, size in (self._parts(output) or {}).items():
             if name.startswith(join(folder, "")):
-                if (found := self._size_of(name, folder)) != size:
+                if (found := self._files.size_of(name, folder)) != size:
                     fault = "is missing" if found is None else f"has {found} bytes, not {size}"
                     raise InputError(
                         f"the output {output or '.'!r} is incomplete: {name!r} {fault}"
@@ -102,7 +100,7 @@ class Manifests:
 
     def _parts(self, folder: str) -> dict[str, int] | None:
         if folder not in self._by_folder:
-            parts = listed_parts(self._read(mark := join(folder, SUCCESS)), mark)
+            parts = listed_parts(self._files.read(mark := join(folder, SUCCESS)), mark)
             self._by_folder[folder] = parts and {join(folder, own): parts[own] for own in parts}
         return self._by_folder[folder]
 

@@ -20,11 +20,12 @@ from dataclasses import dataclass
 
 from unskew.errors import Error, InputError, OutputError, StorageError
 from unskew.storage.concurrency import overlapped
+from unskew.storage.file_systems import FileEntry
 from unskew.storage.locations import Store
 from unskew.storage.manifests import PART, REPORT, STAGING, SUCCESS, listed_parts, manifest_of
 from unskew.storage.output import SMALLEST_PART, Output, already_exists, holds_input, is_a_file
 from unskew.storage.parts import OutputFile
-from unskew.storage.stores import Client, StoreEntry
+from unskew.storage.stores import Client
 
 _PLACED_PART = rf"(?:[^_.=/][^=/]*=[^=/]*/)*{PART}"
 _STAGED_FILE = rf"{STAGING}/[^/]+"
@@ -147,7 +148,7 @@ class ObjectOutput(Output):
         if len(jobs) == 1 and self._id not in jobs and client.read(mark) == manifest_of(sizes):
             client.write(mark, [manifest_of(parts)])
 
-    def _without_rivals(self, client: Client) -> dict[str, StoreEntry]:
+    def _without_rivals(self, client: Client) -> dict[str, FileEntry]:
         """Removes other jobs' staging folders. A job that still runs then cannot publish."""
         files = self._replaceable(client, self._files_in_turn(client))
         rivals = _jobs(_STAGED_FILE, files) - {self._id}
@@ -156,7 +157,7 @@ class ObjectOutput(Output):
         # One of them may have published meanwhile.
         return self._replaceable(client, self._files(client)) if rivals else files
 
-    def _files_in_turn(self, client: Client) -> dict[str, StoreEntry]:
+    def _files_in_turn(self, client: Client) -> dict[str, FileEntry]:
         """Two jobs that end together would otherwise remove each other's claims, and both fail."""
         turn, deadline_s = f"{self._staging}/turn", time.monotonic() + _PATIENCE_S
         while True:
@@ -213,7 +214,7 @@ class ObjectOutput(Output):
             ]
             list(overlapped(lambda folder: client.remove(folder, is_folder=True), tops))
 
-    def _replaceable(self, client: Client, files: dict[str, StoreEntry]) -> dict[str, StoreEntry]:
+    def _replaceable(self, client: Client, files: dict[str, FileEntry]) -> dict[str, FileEntry]:
         """Returns the same files. Those of an unfinished job do not make an output."""
         settled = [name for name in files if not re.fullmatch(_STAGED_FILE, name)]
         if SUCCESS not in files and _jobs(_PLACED_PART, settled):
@@ -238,7 +239,7 @@ class ObjectOutput(Output):
         except InputError as error:
             raise OutputError(f"{self.path!r} is left alone: {error}") from None
 
-    def _files(self, client: Client) -> dict[str, StoreEntry]:
+    def _files(self, client: Client) -> dict[str, FileEntry]:
         entries = client.entries(self.path)
         return {entry.name[len(self.path) + 1 :]: entry for entry in entries if not entry.is_folder}
 

@@ -9,12 +9,13 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import fs
 
 from unskew.errors import ConfigError, Error, StorageError, storage_errors
+from unskew.storage.file_systems import FileEntry
 from unskew.storage.locations import Store, cloud_environment
 
 _CHUNK_SIZE = 8 << 20
@@ -28,13 +29,6 @@ _connecting = threading.Lock()
 _relaying = threading.Semaphore(4)
 
 
-class StoreEntry(NamedTuple):
-    name: str
-    is_folder: bool
-    size: int
-    modified_ns: int
-
-
 class Client:
     """Every failure is raised as `failure`, and without the store's secrets."""
 
@@ -43,12 +37,12 @@ class Client:
         with _connecting:
             self._files, self._base = _connect(store, store.environment == cloud_environment())
 
-    def entry(self, name: str) -> StoreEntry | None:
+    def entry(self, name: str) -> FileEntry | None:
         with self.errors("read", name):
             info = self._files.get_file_info(self._path(name))
         return None if info.type == fs.FileType.NotFound else _entry(name, info)
 
-    def entries(self, folder: str, recursive: bool = True) -> list[StoreEntry]:
+    def entries(self, folder: str, recursive: bool = True) -> list[FileEntry]:
         """In the order of their names. A folder that is not there has none."""
         path = self._path(folder)
         # On GCS, pyarrow lists only the folders that have a marker. The others show in deep names.
@@ -65,7 +59,7 @@ class Client:
         found = [own for own in found if own.is_folder or own.size or own.name not in folders]
         return sorted(found, key=lambda entry: entry.name.split("/"))
 
-    def is_marked_folder(self, entry: StoreEntry) -> bool:
+    def is_marked_folder(self, entry: FileEntry) -> bool:
         """Whether it is an empty object with others under its name, which pyarrow calls a file."""
         may_be = not (entry.is_folder or entry.size) and self._files.type_name in _FLAT
         return may_be and bool(self.entries(entry.name, recursive=False))
@@ -101,7 +95,7 @@ class Client:
 
         self.write(name, chunks())
 
-    def join(self, sources: list[StoreEntry], name: str) -> None:
+    def join(self, sources: list[FileEntry], name: str) -> None:
         """The store copies one object itself. The bytes of several pass through this process."""
 
         def chunks() -> Iterator[bytes]:
@@ -143,21 +137,21 @@ class Client:
             self._files.create_dir(posixpath.dirname(self._path(name)))
 
 
-def _top_level(folder: str, entries: list[StoreEntry]) -> list[StoreEntry]:
+def _top_level(folder: str, entries: list[FileEntry]) -> list[FileEntry]:
     files, folders = [], set()
     for entry in entries:
         name, slash, _ = entry.name[len(folder) + 1 :].partition("/")
         if slash or entry.is_folder:
-            folders.add(StoreEntry(f"{folder}/{name}", True, 0, 0))
+            folders.add(FileEntry(f"{folder}/{name}", True, 0, 0))
         else:
             files.append(entry)
     return [*files, *folders]
 
 
-def _entry(name: str, info: Any) -> StoreEntry:
+def _entry(name: str, info: Any) -> FileEntry:
     # Whole seconds, since a listing may be more exact than the answer about one object.
     modified_ns = (info.mtime_ns or 0) // 10**9 * 10**9
-    return StoreEntry(name, info.type == fs.FileType.Directory, info.size or 0, modified_ns)
+    return FileEntry(name, info.type == fs.FileType.Directory, info.size or 0, modified_ns)
 
 
 @lru_cache(maxsize=16)

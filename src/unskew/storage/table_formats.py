@@ -1,11 +1,12 @@
 """Refuses the folders of Delta Lake, Iceberg and Hudi, whose logs alone tell which files count."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
-from posixpath import basename, dirname, join
+from posixpath import dirname, join
 
 from unskew.errors import InputError
+from unskew.storage.file_systems import FileSystem
 
 # Delta keeps its files in partitions' folders, or under short random prefixes.
 _DELTA_FOLDERS = r"(/[^/]*=[^/]*|/\w{1,2})*"
@@ -15,15 +16,16 @@ _READERS = {"Delta Lake": "deltalake", "Iceberg": "pyiceberg", "Hudi": "hudi"}
 class TableFormats:
     """Those of one file system. Each folder is looked at once."""
 
-    def __init__(
-        self, is_folder: Callable[[str], bool], names_in: Callable[[str], Iterable[str]]
-    ) -> None:
-        self._is_folder, self._names_in = cache(is_folder), cache(names_in)
+    def __init__(self, file_system: FileSystem) -> None:
+        self._files = file_system
+        self._is_folder = cache(file_system.is_folder)
+        self._children = cache(file_system.visible_children)
 
-    def refuse(self, files: Iterable[str], top: str, resolve: Callable[[str], str] = str) -> None:
-        """For files that were found, not named. Folders above `top` are not looked at."""
+    def refuse(self, files: Iterable[str]) -> None:
+        """For files that were found, not named."""
         folders = dict.fromkeys(dirname(name) for name in files if name.endswith(".parquet"))
-        for folder in map(resolve, folders):
+        top = self._files.root or "/"
+        for folder in map(self._files.real_path, folders):
             root = folder
             while not (kind := self._format_of(root, folder[len(root) :])) and len(root) > len(top):
                 root = dirname(root)
@@ -41,6 +43,8 @@ class TableFormats:
         if not inside.startswith("/.hoodie") and self._is_folder(join(root, ".hoodie")):
             return "Hudi"
         if re.match("/data(/|$)", inside) and self._is_folder(metadata := join(root, "metadata")):
-            is_iceberg = any(".metadata.json" in basename(own) for own in self._names_in(metadata))
+            is_iceberg = any(
+                ".metadata.json" in file.base_name for file in self._children(metadata)
+            )
             return "Iceberg" if is_iceberg else None
         return None

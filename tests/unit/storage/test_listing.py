@@ -10,6 +10,7 @@ import pytest
 
 from unskew.errors import InputError
 from unskew.storage.listing import list_files
+from unskew.storage.manifests import manifest_of
 
 
 class GcsListing(BaseHTTPRequestHandler):
@@ -20,7 +21,7 @@ class GcsListing(BaseHTTPRequestHandler):
         query, name = dict(parse_qsl(url.query)), unquote(url.path.partition("/o/")[2])
         if name:
             return self.answer(self.described(name) if name in names else None)
-        prefix = query.get("prefix", "")
+        self.server.prefixes.append(prefix := query.get("prefix", ""))
         inside = [entry[len(prefix) :] for entry in names if entry.startswith(prefix)]
         deep = [entry for entry in inside if "delimiter" in query and "/" in entry]
         items = [self.described(prefix + entry) for entry in inside if entry not in deep]
@@ -42,9 +43,10 @@ class GcsListing(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def gcs(names):
+def gcs(names, prefixes=None):
+    """`prefixes` gets that of each request for a listing."""
     with ThreadingHTTPServer(("127.0.0.1", 0), GcsListing) as server:
-        server.names = names
+        server.names, server.prefixes = names, [] if prefixes is None else prefixes
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         options = f"scheme=http&endpoint_override=127.0.0.1:{server.server_port}"
         try:
@@ -94,6 +96,49 @@ LOGS = ["logs/2023/01/a", "logs/2024/01/b", "logs/2024/c", "logs/top"]
 )
 def test_a_glob_finds_folders_that_have_no_marker(listed, pattern, expected):
     assert listed([*LOGS, "logs/_hidden/d"], pattern) == expected
+
+
+HIDDEN = ["in/_a/_b/deep", "in/_a/_c", "in/_a/shown", "in/.d/e", "in/f", "in/g/_a/h"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("in/**", ["in/f"]),
+        ("in/_*/*", ["in/_a/shown"]),
+        ("in/_*/_*", ["in/_a/_b/deep", "in/_a/_c"]),
+        ("in/**/_a", ["in/_a/shown", "in/g/_a/h"]),
+        ("in/.*", ["in/.d/e"]),
+    ],
+)
+def test_a_hidden_name_matches_only_where_the_pattern_starts_as_it_does(listed, pattern, expected):
+    assert listed(HIDDEN, pattern) == expected
+
+
+@pytest.mark.parametrize("pattern", ["absent/**", "absent/*", "in/f/**", "in/f*/**", "in/[_]a"])
+def test_a_glob_with_no_folder_to_look_in_matches_nothing(listed, pattern):
+    with pytest.raises(InputError, match="no files match"):
+        listed(HIDDEN, pattern)
+
+
+def test_a_store_lists_each_folder_once_and_only_those_that_a_glob_reaches():
+    with gcs(LOGS, prefixes := []) as uri:
+        assert len(list_files([uri("logs/2024/**/*")])) == 2
+    assert [prefix for prefix in prefixes if "*" not in prefix] == ["logs/2024/"]
+
+
+def test_a_copied_output_that_has_lost_all_its_parts_is_incomplete(tmp_path):
+    (tmp_path / "_SUCCESS").write_bytes(manifest_of({"part-00000-unskew-0123456789ab": 4}))
+    with pytest.raises(InputError, match=r"is incomplete: .*part-00000.* is missing"):
+        found(tmp_path, "")
+
+
+@pytest.mark.parametrize("pattern", ["in", "in/**", "in/**/a"])
+def test_links_that_go_round_are_not_followed(tmp_path, pattern):
+    make_files(tmp_path, ["in/sub/a"])
+    (tmp_path / "in/sub/up").symlink_to("..")
+    (tmp_path / "in/.loop").symlink_to(".loop")
+    assert found(tmp_path, pattern) == ["in/sub/a"]
 
 
 TABLES = {

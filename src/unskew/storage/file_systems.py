@@ -1,0 +1,81 @@
+"""What the lister asks of a file system. `local_files` and `object_files` give the answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+from unskew.errors import InputError
+from unskew.storage.input_files import InputFile
+
+
+class FileEntry(NamedTuple):
+    name: str
+    is_folder: bool
+    # A store's listing gives these. A disk is asked only about the files that are input.
+    size: int = 0
+    modified_ns: int = 0
+
+    @property
+    def base_name(self) -> str:
+        return self.name.rpartition("/")[2]
+
+
+class FoundFile(NamedTuple):
+    entry: FileEntry
+    depth: int  # as in `InputFile`
+
+
+class FileSystem(ABC):
+    """It may remember its answers, so each listing makes a new one."""
+
+    # Whether requests mostly wait, so that several are worth making at once.
+    is_remote: ClassVar[bool]
+    # The start of every name, such as "s3://bucket". It is empty for the local disks.
+    root: str
+
+    @abstractmethod
+    def resolve(self, pattern: str) -> str:
+        """The name or glob to look for, given what the user wrote."""
+
+    @abstractmethod
+    def entry(self, name: str) -> FileEntry | None: ...
+
+    @abstractmethod
+    def prefetch(self, folders: Sequence[str], is_recursive: bool) -> None:
+        """Announces that the children of these folders, or all their descendants, are wanted."""
+
+    @abstractmethod
+    def children(self, folder: str) -> Sequence[FileEntry]:
+        """In any order, and with the hidden ones."""
+
+    @abstractmethod
+    def children_named(self, folder: str, base_name: str) -> Sequence[FileEntry]:
+        """A store may hold both an object and a folder of one name."""
+
+    @abstractmethod
+    def is_folder(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def real_path(self, name: str) -> str:
+        """With its links followed."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None:
+        """The whole of a small file, or None if there is no such file."""
+
+    @abstractmethod
+    def size_of(self, name: str, folder: str) -> int | None:
+        """None if there is no such file. Other files under `folder` will be asked about too."""
+
+    @abstractmethod
+    def input_files(
+        self, found: Sequence[Sequence[FoundFile]], reads_lines: bool
+    ) -> list[InputFile]:
+        """Describes the files of each pattern in turn."""
+
+    def visible_children(self, folder: str) -> Sequence[FileEntry]:
+        """A folder that cannot be listed has none."""
+        try:
+            return self.children(folder)
+        except InputError:
+            return []
