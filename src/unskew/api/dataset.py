@@ -92,7 +92,7 @@ class Dataset:
         batch_size: int | None = None,
         schema: Any = None,
     ) -> "Dataset":
-        """Calls `fn` on pieces of a table, of up to `batch_size` rows, and takes what it gives."""
+        """Calls `fn` on batches of a table, of up to `batch_size` rows, and takes what it gives."""
         require_functions(fn=fn)
         return Dataset(tables.batch_mapping(fn, format, batch_size, schema), self)
 
@@ -162,7 +162,7 @@ class Dataset:
         """Calls `fn(group)` or `fn(key, group)` for each group of a table, and adds missing keys.
 
         With a `merge`, `fn` may get any contiguous slice of a group, and `merge` gets the slices'
-        results as one table. With `batches`, both get iterators of pieces.
+        results as one table. With `batches`, both get iterators of batches.
         """
         functions = {"fn": fn} | ({} if merge is None else {"merge": merge})
         require_functions(**functions)

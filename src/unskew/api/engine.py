@@ -17,7 +17,7 @@ from unskew.api.settings import (
     HEARTBEAT_TIMEOUT_S,
     SCHEDULER,
     Settings,
-    check_place,
+    check_backend,
     require_working_folder,
 )
 from unskew.api.termination import add_cleanup, remove_cleanup
@@ -69,7 +69,7 @@ class Engine:
             )
         require_working_folder()
         given = Settings(workers, memory, scheduler, heartbeat_timeout_s, checkpoint_s, scratch_dir)
-        self._location = check_place(address, given)
+        self._location = check_backend(address, given)
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._backend: Backend | client.Remote | None = None

@@ -62,7 +62,7 @@ class LoopVariable(ReadVariable):
 # Each with the tokens of the caches that follow its step, any of which spares it from running.
 LoopVariables = dict[tuple[LoopVariable, frozenset[str]], None]
 
-# By the place in the code that added the step.
+# By the line of code that added the step.
 _latest: WeakValueDictionary[tuple[object, ...], LoopVariable] = WeakValueDictionary()
 
 
@@ -77,8 +77,8 @@ def loop_variables(functions: Iterable[object]) -> list[LoopVariable]:
             ]
             if offsets and (value := _value_in(holder, name)) is not _UNSET:
                 variable = LoopVariable(name, holder, value, function, max(offsets) < frame.f_lasti)
-                place = id(frame.f_code), frame.f_lasti, id(holder), name
-                found.append(_following(place, variable))
+                call_site = id(frame.f_code), frame.f_lasti, id(holder), name
+                found.append(_following(call_site, variable))
     return found
 
 
@@ -91,12 +91,12 @@ def read_variables(functions: Iterable[object]) -> list[ReadVariable]:
     ]
 
 
-def _following(place: tuple[object, ...], variable: LoopVariable) -> LoopVariable:
-    if (earlier := _latest.get(place)) is not None:
+def _following(call_site: tuple[object, ...], variable: LoopVariable) -> LoopVariable:
+    if (earlier := _latest.get(call_site)) is not None:
         if _is_same(earlier.value, variable.value):
             return earlier
         earlier.changes_with_the_loop = True
-    _latest[place] = variable
+    _latest[call_site] = variable
     return variable
 
 
@@ -141,7 +141,7 @@ def _may_assign(kind: str, frame: FrameType, holder: Holder) -> bool:
 
 def _variables(functions: Iterable[object]) -> Iterator[tuple[str, Holder, str]]:
     """What these read, with the helpers that they call: the reader, the holder and the name."""
-    pending: list[tuple[Any, object]] = [(own, None) for own in functions]
+    pending: list[tuple[Any, object]] = [(each, None) for each in functions]
     seen: dict[int, object] = {}
     while pending:
         function, owner = pending.pop()
@@ -158,7 +158,7 @@ def _variables(functions: Iterable[object]) -> Iterator[tuple[str, Holder, str]]
         elif not isinstance(function, FunctionType):
             cls = function if isinstance(function, type) else type(function)
             members = vars(cls).values() if not is_importable(cls) else [cls.__call__]
-            pending += [(own, function) for own in members if isinstance(own, FunctionType)]
+            pending += [(each, function) for each in members if isinstance(each, FunctionType)]
         elif is_own(function.__code__.co_filename):
             read = _read_by(function)
             values = [_value_in(*each) for each in read]
@@ -181,7 +181,9 @@ def _read_by(function: FunctionType) -> list[tuple[Holder, str]]:
 def _globals_in(code: CodeType) -> frozenset[str]:
     steps = dis.get_instructions(code)
     names = frozenset(step.argval for step in steps if step.opname == "LOAD_GLOBAL")
-    return names.union(*(_globals_in(own) for own in code.co_consts if isinstance(own, CodeType)))
+    return names.union(
+        *(_globals_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    )
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -210,8 +212,8 @@ def _is_same(a: object, b: object) -> bool:
     if isinstance(a, FunctionType) and isinstance(b, FunctionType):  # defined again by each pass
         return _is_same(
             *(
-                (own.__code__, own.__defaults__, own.__kwdefaults__, own.__closure__)
-                for own in (a, b)
+                (each.__code__, each.__defaults__, each.__kwdefaults__, each.__closure__)
+                for each in (a, b)
             )
         )
     with contextlib.suppress(Exception):  # arrays have no single answer

@@ -26,12 +26,12 @@ class _Write:
 
 
 @dataclass
-class _Block:
+class _PendingWrites:
     writes: list[_Write] = field(default_factory=list)
     is_open: bool = True  # an asyncio task that began inside the block may outlive it
 
 
-_block: ContextVar[_Block | None] = ContextVar("one_pass", default=None)
+_block: ContextVar[_PendingWrites | None] = ContextVar("one_pass", default=None)
 
 
 @contextlib.contextmanager
@@ -43,7 +43,7 @@ def one_pass() -> Iterator[None]:
     if _open_block() is not None:
         yield
         return
-    token = _block.set(block := _Block())
+    token = _block.set(block := _PendingWrites())
     try:
         yield
     finally:
@@ -81,7 +81,7 @@ def require_inputs_written(action: Action) -> None:
                 )
 
 
-def _open_block() -> _Block | None:
+def _open_block() -> _PendingWrites | None:
     block = _block.get()
     return block if block is not None and block.is_open else None
 

@@ -28,8 +28,8 @@ class Settings(NamedTuple):
     scratch_dir: Any = None
 
 
-def check_place(address: object, settings: Settings) -> Configuration | str:
-    """An engine of this process's own, or the socket of a server."""
+def check_backend(address: object, settings: Settings) -> Configuration | str:
+    """The configuration of a back end for this process to start, or the socket of a server."""
     if address is None:
         return check_settings(settings)
     if isinstance(address, str) and address.partition(":")[0] == "ray":

@@ -171,5 +171,5 @@ def shown_schema(schema: pa.Schema) -> pa.Schema:
 
 
 def _received(blocks: list[bytes]) -> pa.Table:
-    empty, *pieces = map(block_table, blocks)
-    return pa.concat_tables([conformed(piece, empty.schema) for piece in pieces] or [empty])
+    empty, *batches = map(block_table, blocks)
+    return pa.concat_tables([conformed(batch, empty.schema) for batch in batches] or [empty])

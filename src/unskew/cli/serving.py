@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from unskew.api.settings import Settings, check_address, check_place
+from unskew.api.settings import Settings, check_address, check_backend
 from unskew.cli.flags import ENGINE_PARAMETERS, with_parameters
 from unskew.errors import ConfigError
 from unskew.reporting.terminal import printable
@@ -41,7 +41,7 @@ def serve(socket: str, group: str | None, address: str | None, **settings: Any) 
 
     path, configuration = (
         check_address(socket, Settings()),
-        check_place(address, Settings(**settings)),
+        check_backend(address, Settings(**settings)),
     )
     if isinstance(configuration, str):
         raise ConfigError(f"--address is {address!r}; use ray or ray:HOST:PORT, or see --socket")

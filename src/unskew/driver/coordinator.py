@@ -159,8 +159,9 @@ class Coordinator:
             channel.standing = self._scheduler.standing(job)
         running = sum(channel.standing.running for channel in self._channels.values())
         for channel in self._channels.values():
-            own = channel.standing.running
-            channel.recorder.share(elapsed_s, running - own, len(channel.works) - own)
+            its_running = channel.standing.running
+            waiting = len(channel.works) - its_running
+            channel.recorder.share(elapsed_s, running - its_running, waiting)
 
     def _relay_heartbeats(self) -> None:
         heard, self._beats = self._beats, dict(self._node.readings())

@@ -42,7 +42,7 @@ _MOST_NEW_STARTS = 4
 _LEAST_STAGES_AT_ONCE, _MOST_STAGES_AT_ONCE = 4, 32
 
 
-class Cluster(Protocol):
+class JobBackend(Protocol):
     """What a job needs of its back end."""
 
     coordinator: Coordinator
@@ -58,21 +58,21 @@ class Job(Handle):
     """It has an output for each end of its plan, or none if it delivers its records."""
 
     def __init__(
-        self, cluster: Cluster, plan: JobPlan, outputs: Sequence[Output], cache: Cache
+        self, backend: JobBackend, plan: JobPlan, outputs: Sequence[Output], cache: Cache
     ) -> None:
         super().__init__(plan)
-        self._cluster, self._plan, self._outputs = cluster, plan, outputs
-        self.id, self.started_s = cluster.next_job_id(), time.monotonic()
+        self._backend, self._plan, self._outputs = backend, plan, outputs
+        self.id, self.started_s = backend.next_job_id(), time.monotonic()
         self.channel = Channel()
         self._cache = CacheUse(cache, self.id, is_private=plan.options.resume)
         self._journal: Journal | None = None
         self._history = JobHistory(
-            plan.graph, cluster.coordinator, self.channel, cluster.files, plan.options.retries
+            plan.graph, backend.coordinator, self.channel, backend.files, plan.options.retries
         )
         self._interruption: Error | None = None
         self._new_starts = 0
         self._differing_phases: set[tuple[int, int]] = set()
-        self._folder = os.path.join(cluster.scratch, f"job-{self.id}")
+        self._folder = os.path.join(backend.scratch, f"job-{self.id}")
 
     def cancel(self) -> None:
         self.interrupt(Cancelled("the job was cancelled"))
@@ -89,25 +89,25 @@ class Job(Handle):
             with storage_errors(self._folder):
                 os.mkdir(self._folder)
             self._data, self._callers_environment = unload(payload, self._folder)
-            environment = self._cluster.prepared(self._callers_environment)
+            environment = self._backend.prepared(self._callers_environment)
         except BaseException:
             shutil.rmtree(self._folder, ignore_errors=True)
             raise
         self.channel.job_spec = JobSpec(
             job=self.id,
-            memory=self._cluster.worker_memory,
+            memory=self._backend.worker_memory,
             needs_closing=self._plan.needs_closing,
             environment=environment,
             resumes=self._plan.options.resume,
         )
 
     def _run(self) -> None:
-        files = self._cluster.files
+        files = self._backend.files
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
             # Staged in this thread, where no signal can come between a folder and its removal.
             outputs = [
-                cleanup.enter_context(staged(output, self._cluster.scratch, f"{self.id}-{number}"))
+                cleanup.enter_context(staged(output, self._backend.scratch, f"{self.id}-{number}"))
                 for number, output in enumerate(self._outputs)
             ]
             if self._plan.identity is not None:
@@ -153,7 +153,7 @@ class Job(Handle):
 
     def _tried(self, resources: JobResources) -> bool:
         """False if the stages must run anew, because something was lost."""
-        coordinator, options = self._cluster.coordinator, self._plan.options
+        coordinator, options = self._backend.coordinator, self._plan.options
         self._stop_if_interrupted()
         self._history.begin_pass()
         run_stage = partial(self._run_stage, resources)
@@ -174,7 +174,7 @@ class Job(Handle):
     def _most_stages_at_once(self) -> int:
         if self._journal is not None:  # which numbers the phases in the order in which they run
             return 1
-        workers = len(self._cluster.files.cluster_view().nodes)
+        workers = len(self._backend.files.cluster_view().nodes)
         return min(_MOST_STAGES_AT_ONCE, max(_LEAST_STAGES_AT_ONCE, workers))
 
     def _run_stage(
@@ -182,7 +182,7 @@ class Job(Handle):
     ) -> StageResult:
         kind = partial(ResumableTaskRunner, journal=self._journal) if self._journal else TaskRunner
         phases, folder = self._history.of_stage(stage.number), self._folder_of(stage)
-        tasks = kind(self._plan, phases, self._cluster.files, folder, self._cluster.worker_memory)
+        tasks = kind(self._plan, phases, self._backend.files, folder, self._backend.worker_memory)
         return StageRunner(stage, tasks, resources).run(earlier)
 
     def _folder_of(self, stage: Stage) -> str:
@@ -191,7 +191,7 @@ class Job(Handle):
     def _free(self, stage: Stage) -> None:
         if not self._history.keeps_inputs:
             self._history.freed.add(stage.number)
-            self._cluster.files.remove(self._folder_of(stage))
+            self._backend.files.remove(self._folder_of(stage))
 
     def _abort(self) -> None:
         self.channel.fail(Cancelled("another stage of the job has failed"))

@@ -32,8 +32,8 @@ def planned_check(spills: Sequence[Spill], prefix_size: int, effort: Effort) -> 
     positions = list(dict.fromkeys(hot + largest))[: effort.candidates]
     listed = [(spill, _listed_keys(spill)) for spill in spills]
     heads = [
-        GroupHead(_head(own, own in sampled, listed, effort.head_values), own in hot)
-        for own in positions
+        GroupHead(_head(position, position in sampled, listed, effort.head_values), position in hot)
+        for position in positions
     ]
     return Check(heads, prefix_size, effort) if heads else None
 
@@ -47,7 +47,9 @@ def _hot_keys(spills: Sequence[Spill], largest_sampled: int, prefix_size: int) -
     total, most = sum(spill.records for spill in spills), max(counts.values(), default=0)
     least = max(3, min(total / _LISTED_KEYS, _HOT_RATIO * largest_sampled))
     hot = (position for position, records in counts.items() if records >= least)
-    return sorted(hot, key=lambda own: (counts[own] < _AS_HOT * most, own[prefix_size:]))
+    return sorted(
+        hot, key=lambda position: (counts[position] < _AS_HOT * most, position[prefix_size:])
+    )
 
 
 def _listed_keys(spill: Spill) -> dict[bytes, int]:
@@ -76,8 +78,8 @@ def _head(
 
 
 def _first_blocks(run: SortedRun, position: bytes, values: int) -> SortedRun:
-    own = run.between(position, position + b"\xff" * INDEXED_SIZE)
-    if not own.firsts or len(position) >= INDEXED_SIZE:
-        return own
+    keyed = run.between(position, position + b"\xff" * INDEXED_SIZE)
+    if not keyed.firsts or len(position) >= INDEXED_SIZE:
+        return keyed
     # The first block may hold other keys.
-    return own.between(None, None, stop=bisect_left(own.records, own.records[1] + values))
+    return keyed.between(None, None, stop=bisect_left(keyed.records, keyed.records[1] + values))
