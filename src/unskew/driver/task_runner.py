@@ -15,7 +15,7 @@ from unskew.driver.phases import Finished, Hooks
 from unskew.driver.splitting import Splitter
 from unskew.driver.task_inputs import TaskInput
 from unskew.errors import storage_errors
-from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
+from unskew.operators.context import BUFFER_PERCENT, MERGE_PERCENT
 from unskew.plan.job_plan import JobPlan
 from unskew.reporting.phases import PhaseLog
 from unskew.reporting.steps import StepLog
@@ -209,7 +209,7 @@ class TaskRunner:
             may_back_up=True,
             is_one_key=task_input.is_one_key,
             is_reduce=isinstance(source, Span),
-            memory=MERGE_PERCENT * merges + TABLE_PERCENT * isinstance(sink, ToRuns | ToParts),
+            memory=MERGE_PERCENT * merges + BUFFER_PERCENT * isinstance(sink, ToRuns | ToParts),
         )
         return self.near(submission, task_input)
 

@@ -30,7 +30,7 @@ from unskew.node.protocol import (
     frame,
 )
 from unskew.node.resources import usable_cores
-from unskew.operators.failures import describe_place
+from unskew.operators.failures import describe_location
 from unskew.worker.exiting import EXIT_TIMEOUT_S
 from unskew.worker.job_spec import JobSpec
 
@@ -295,7 +295,7 @@ class Node:
         if assignment is None:
             return None
         del self._by_attempt[assignment.attempt]
-        location = describe_place(process.heartbeat.last_trace) if assignment.trace else ""
+        location = describe_location(process.heartbeat.last_trace) if assignment.trace else ""
         return Died(attempt=assignment.attempt, cause=cause, location=location)
 
     def _send(self, process: Process, message: ToWorker) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from unskew.worker.job_spec import JobSpec
 
 if TYPE_CHECKING:  # the driver starts its workers before it loads these
-    from unskew.operators.context import Conditions
+    from unskew.operators.context import SpillConditions
     from unskew.operators.failures import Failure
     from unskew.operators.reader import Halves
     from unskew.worker.tasks import Unpacked, Work, WorkResult
@@ -69,7 +69,7 @@ class Done:
     counters: dict[str, int | float]
     seconds: float
     shuffled_cost: float
-    conditions: "Conditions"
+    conditions: "SpillConditions"
     fetch_s: float = 0
     side_files: tuple[tuple[str, str], ...] = ()
     reads: frozenset[str] = frozenset()  # see `process_reads`

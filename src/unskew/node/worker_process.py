@@ -150,7 +150,7 @@ class Worker:
                 reads=frozenset(job.reads or ()),
             )
         except BaseException as error:  # sys.exit() in user code is a failure like any other
-            failure = describe_failure(error, context.place if context else lambda: None)
+            failure = describe_failure(error, context.location if context else lambda: None)
             is_final = context is not None and not context.may_retry
             return Failed(attempt=assignment.attempt, failure=failure._replace(is_final=is_final))
         finally:
@@ -159,7 +159,7 @@ class Worker:
                 self._running = None
             if context:
                 # They refer back to the context, and the cycle would keep a table's memory.
-                del context.place, context.place_of_row, context.reading
+                del context.location, context.location_of_row, context.reading
 
     def _report(self) -> None:
         with self._lock:

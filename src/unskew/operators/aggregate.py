@@ -251,7 +251,7 @@ class _Aggregating(TableShuffle):
         return pa.Table.from_arrays(columns, schema=self.schema)
 
     def _finished(self, partials: pa.Table) -> pa.Table:
-        self.context.place = lambda: None
+        self.context.location = lambda: None
         keys, output = len(self._spec.by), self._spec.output_schema
         assert output is not None
         states = dict(zip(self._states, partials.columns[keys:], strict=True))

@@ -130,7 +130,7 @@ class MapOperator(Operator):
         raise NotImplementedError
 
 
-class OwnPlacement(NamedTuple):
+class FixedPlacement(NamedTuple):
     reducers: int | None  # None is one for each worker
     balances: bool  # buckets of keys by their sizes, or else it is Hadoop's
 
@@ -181,7 +181,7 @@ class ShuffleSpec(Operator):
         return False
 
     @property
-    def placement(self) -> OwnPlacement | None:
+    def placement(self) -> FixedPlacement | None:
         """If it starts each key with its reducer's number, whatever the job's partitioner."""
         return None
 

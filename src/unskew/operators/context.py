@@ -9,20 +9,20 @@ from unskew.scratch_paths import writable
 from unskew.shuffle.stream import Groups
 
 # A larger table would only miss the cache more often.
-_LARGEST_TABLE = 192 << 20
+_LARGEST_BUFFER = 192 << 20
 # Of a worker's memory. A task may merge one shuffle and fill the next one's table at once.
-TABLE_PERCENT = 60
+BUFFER_PERCENT = 60
 MERGE_PERCENT = 25
 # For one piece of a table, of which a task holds a few.
 BATCH_PERCENT = 3
 _LARGEST_BATCH = 4 << 20
 
 
-class Conditions(NamedTuple):
+class SpillConditions(NamedTuple):
     """All that decides the bytes of a task's runs, besides its records."""
 
     seed: int
-    table_memory: int
+    buffer_memory: int
     # The rows that an aggregate folded each time.
     folds: list[int]
 
@@ -46,8 +46,8 @@ class TaskContext:
         # A limit that decides whether the job succeeds must not shrink beside paused tasks.
         self.worker_memory, memory = memory, int(memory * memory_share)
         self.batch_memory = min(_LARGEST_BATCH, memory * BATCH_PERCENT // 100)
-        self.table_memory = min(_LARGEST_TABLE, memory * TABLE_PERCENT // 100)
-        self.conditions = Conditions(attempt, self.table_memory, [])
+        self.buffer_memory = min(_LARGEST_BUFFER, memory * BUFFER_PERCENT // 100)
+        self.conditions = SpillConditions(attempt, self.buffer_memory, [])
         self.is_replay = False
         self.merge_memory = memory * MERGE_PERCENT // 100
         self.may_retry = may_retry
@@ -63,9 +63,9 @@ class TaskContext:
         self.measured_s: float | None = None
         self.announce = announce
         # Names the record or the key that user code is at, for an error's message.
-        self.place: Callable[[], object] = lambda: None
+        self.location: Callable[[], object] = lambda: None
         # The same for a row of the piece of a table that was last given, if anything can.
-        self.place_of_row: Callable[[int], object] = lambda row: None
+        self.location_of_row: Callable[[int], object] = lambda row: None
         self.source_cost = 0.0
         self._trace = trace
         self.attempt = attempt
@@ -90,7 +90,7 @@ class TaskContext:
     def leave_trace(self) -> None:
         """On a task's last chance, leaves word of the record in case it kills the worker."""
         if self._trace is not None:
-            self._trace(self.place())
+            self._trace(self.location())
 
     def traced(self, records: Iterator[Any]) -> Iterator[Any]:
         return records if self._trace is None else self._tracing(records)

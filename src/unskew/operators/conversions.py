@@ -39,14 +39,14 @@ def records_of(table: pa.Table) -> list[dict[str, Any]]:
 
 
 def located_records(table: pa.Table, context: TaskContext) -> Iterator[dict[str, Any]]:
-    row, record, place_of_row = 0, dict[str, Any](), context.place_of_row
-    context.place = lambda: place_of_row(row) or f"the record {record!r:.80}"
+    row, record, location_of_row = 0, dict[str, Any](), context.location_of_row
+    context.location = lambda: location_of_row(row) or f"the record {record!r:.80}"
     for start in range(0, len(table), _RECORDS_AT_ONCE):
         records = records_of(table.slice(start, _RECORDS_AT_ONCE))
         for row, record in enumerate(records, start):  # noqa: B007 - the place reads it
             context.leave_trace()
             yield record
-    context.place = lambda: None
+    context.location = lambda: None
 
 
 class _Conversion(MapOperator):
@@ -98,17 +98,17 @@ class ToTable(_Conversion):
                         break
             except Exception:
                 # The records before the error come first, since `limit` may want no more.
-                place = context.place
+                place = context.location
                 if results:
                     yield results.take()
-                context.place = place
+                context.location = place
                 raise
             if not results:
                 return
-            place, context.place_of_row = context.place, lambda row: None
-            context.place = lambda: None
+            place, context.location_of_row = context.location, lambda row: None
+            context.location = lambda: None
             yield (table := results.take())
-            context.place = place
+            context.location = place
             fitting = len(table) * context.batch_memory // (4 * table.nbytes + 1)
             count = max(1, min(fitting, 8 * count, _MOST_RECORDS_HELD))
 

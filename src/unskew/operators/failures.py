@@ -29,7 +29,7 @@ class Failure(NamedTuple):
 def describe_failure(error: BaseException, place: Callable[[], object]) -> Failure:
     if isinstance(error, InputError | StorageError):
         return Failure(type(error), str(error))
-    where = describe_place(place)
+    where = describe_location(place)
     if isinstance(error, Error) and type(error).__module__ == Error.__module__:
         return Failure(type(error), f"{error} (at {where})" if where else str(error))
     from traceback import TracebackException
@@ -42,7 +42,7 @@ def describe_failure(error: BaseException, place: Callable[[], object]) -> Failu
     return Failure(UserCodeError, f"{headline}\n\n{''.join(trace.format()).rstrip()}")
 
 
-def describe_place(place: Callable[[], object]) -> str:
+def describe_location(place: Callable[[], object]) -> str:
     try:
         return str(place() or "")
     except Exception:  # a key's own __repr__, or a file that is gone; the first error matters more

@@ -27,22 +27,22 @@ class FilterRows(TableMapOperator):
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
         function = context.function(self.functions[0])
         for table in stream:
-            place_of_row = context.place_of_row
+            location_of_row = context.location_of_row
             flags, failure = [], None
             try:
                 for record in located_records(table, context):
                     flags.append(is_kept(function(record)))
             except Exception as error:
-                failure, place = error, context.place
+                failure, place = error, context.location
             kept, rows = chosen_rows(table, flags)
-            context.place_of_row = partial(_place_among, place_of_row, rows)
+            context.location_of_row = partial(_place_among, location_of_row, rows)
             # The rows before an error come first, since `limit` may want no more.
             yield kept
-            context.place_of_row = place_of_row
+            context.location_of_row = location_of_row
             if failure is not None:
-                context.place = place
+                context.location = place
                 raise failure
 
 
-def _place_among(place_of_row: Any, rows: Numbers, row: int) -> object:
-    return place_of_row(int(rows[row]))
+def _place_among(location_of_row: Any, rows: Numbers, row: int) -> object:
+    return location_of_row(int(rows[row]))

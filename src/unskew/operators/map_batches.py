@@ -50,13 +50,13 @@ class MapBatches(TableMapOperator):
             expected = Expectation(self.name, *known, declared=self.schema, findings=findings)
             results = Results(expected)
             place = partial(_BatchPlace, len(batch), first)
-            context.place, context.place_of_row = place, lambda row: None
+            context.location, context.location_of_row = place, lambda row: None
             context.leave_trace()
             for result in results.add(function(whole_view(batch, self.format))) or ():
                 results.add_yielded(result)
                 if results:
                     yield results.take()
-                    context.place = place
+                    context.location = place
             if results:
                 yield results.take()
 
@@ -69,9 +69,9 @@ class MapBatches(TableMapOperator):
         held: list[pa.Table] = []
         rows, size, began, first = 0, 0, 0.0, None
         for table in filter(len, stream):
-            place_of_row, start = context.place_of_row, 0
+            location_of_row, start = context.location_of_row, 0
             while start < len(table):
-                first = first if held else place_of_row(start)
+                first = first if held else location_of_row(start)
                 held.append(table.slice(start, most and most - rows))
                 start, rows, size = start + len(held[-1]), rows + len(held[-1]), size + table.nbytes
                 is_share = (done() - began) * _BATCHES_PER_TASK >= context.source_cost

@@ -34,7 +34,7 @@ from unskew.operators.tables.buckets import FULL_LOAD
 from unskew.operators.tables.declared import with_orders
 from unskew.operators.tables.expectation import Expectation
 from unskew.operators.tables.grouped import LongGroup, ShortGroups
-from unskew.operators.tables.holding import Held
+from unskew.operators.tables.holding import HeldBatches
 from unskew.operators.tables.nulls import Findings, findings_in
 from unskew.operators.tables.results import Results
 from unskew.operators.tables.shuffling import (
@@ -234,7 +234,7 @@ class Grouping(TableShuffle):
     def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
         keys = block_table(next(results)[1])
         pieces = (block_table(block) for is_key, block in results if not is_key)
-        held = Held(pieces, self.context.batch_memory, slices.new_path)
+        held = HeldBatches(pieces, self.context.batch_memory, slices.new_path)
         self._groups_without_rows += 1
         yield from self._merge_held(held, keys)
         slices.drops_keys = self._groups_without_rows > 0
@@ -254,7 +254,7 @@ class Grouping(TableShuffle):
         def place() -> str:
             return at_key(key_of(keys, group))
 
-        context.place, began_s = place, perf_counter()
+        context.location, began_s = place, perf_counter()
         context.leave_trace()  # a task that traces takes one group at a time
         for group, stretch in stretches:
             if (yielded := add(function(view(*stretch)), group)) is not None:
@@ -265,16 +265,16 @@ class Grouping(TableShuffle):
                         results and perf_counter() - gathered_s > _GATHER_S
                     ):
                         yield False
-                        context.place, gathered_s = place, perf_counter()
+                        context.location, gathered_s = place, perf_counter()
             if on_slowest is not None:
                 began_s, seconds = (now_s := perf_counter()), now_s - began_s
                 if seconds > self._slowest_s:
                     on_slowest(group, seconds)
             if results.load >= FULL_LOAD:
                 yield True
-                context.place, began_s = place, perf_counter()
+                context.location, began_s = place, perf_counter()
         # A value that fits no column is found only now, and may be any group's.
-        context.place = place if len(keys) == 1 else lambda: None
+        context.location = place if len(keys) == 1 else lambda: None
 
     def _output(self, number: int, calls: _Calls, expected: Expectation) -> Iterator[pa.Table]:
         results, filled = Results(expected), set[int]()
@@ -329,7 +329,7 @@ class Grouping(TableShuffle):
 
     def _long(self, read: LongGroup, groups: Groups, slices: Slices) -> Iterator[pa.Table]:
         keys = self._keys_of(ShortGroups(read.first, [0, 1]))
-        self.context.place = lambda: at_key(groups.key())
+        self.context.location = lambda: at_key(groups.key())
         pieces, began = (
             chain([read.first], read.rest),
             groups.records - groups.left - len(read.first),
@@ -344,14 +344,14 @@ class Grouping(TableShuffle):
             return
         slices_of = [pieces] if self._spec.in_batches else ([piece] for piece in pieces)
         results = self._output(0, self._calls_on(keys, slices_of), self._sliced)
-        held = Held(results, self.context.batch_memory, slices.new_path)
+        held = HeldBatches(results, self.context.batch_memory, slices.new_path)
         if groups.seal():
             blocks = ((False, table_block(piece)) for piece in held.pieces())
             slices.keep(groups, chain([(True, table_block(keys))], blocks))
         else:
             yield from self._merge_held(held, keys)
 
-    def _merge_held(self, held: Held, keys: pa.Table) -> Iterator[pa.Table]:
+    def _merge_held(self, held: HeldBatches, keys: pa.Table) -> Iterator[pa.Table]:
         if held.schema is not None:
             findings = None
             if self._spec.in_batches and self._spec.needs_findings:

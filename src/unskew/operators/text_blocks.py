@@ -16,7 +16,7 @@ from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.tokens import add_lines, add_words
 
 
-class OfBlocks(ShuffleOperator):
+class TextBlockShuffle(ShuffleOperator):
     """One whose records are blocks of text that a kernel takes apart."""
 
     def add(self, table: SortBuffer, block: memoryview) -> int | None:
@@ -42,7 +42,7 @@ class WordCount(ShuffleSpec):
         return _WordCounter(operator.add)
 
 
-class _WordCounter(OfBlocks, Fold):
+class _WordCounter(TextBlockShuffle, Fold):
     def add(self, table: SortBuffer, block: memoryview) -> int | None:
         return add_words(table, block)
 
@@ -58,7 +58,7 @@ class SortLines(Sort):
         return _LineSorter(self)
 
 
-class _LineSorter(OfBlocks, RecordSorter):
+class _LineSorter(TextBlockShuffle, RecordSorter):
     checks_order = False
 
     def __init__(self, spec: SortLines) -> None:

@@ -61,15 +61,15 @@ class WithoutShuffle(TableMapOperator):
         assert isinstance(shuffle, TableShuffle)
         groups = consecutive_groups(_keeping_place(stream, context), shuffle.input_keys.names)
         for table in shuffle.reduce_grouped(groups):
-            context.place_of_row = lambda row: None
+            context.location_of_row = lambda row: None
             yield table
 
 
 def _keeping_place(stream: Iterator[pa.Table], context: TaskContext) -> Iterator[pa.Table]:
     """The earlier function has moved on to the next key by the time a group is known to end."""
     while True:
-        place, table = context.place, next(stream, None)
-        context.place = place
+        place, table = context.location, next(stream, None)
+        context.location = place
         context.leave_trace()
         if table is None:
             return

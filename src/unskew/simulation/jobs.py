@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
+from unskew.operators.context import BUFFER_PERCENT, MERGE_PERCENT
 from unskew.planning.placing import place, span_shares
 from unskew.scheduling.events import Task
 from unskew.simulation.model import JobSpec, Model
@@ -143,7 +143,7 @@ class SimulatedJob:
             may_steal=not as_hadoop,
             may_back_up=True,
             is_reduce=span.is_reduce,
-            memory=MERGE_PERCENT if span.is_reduce else TABLE_PERCENT,
+            memory=MERGE_PERCENT if span.is_reduce else BUFFER_PERCENT,
             homes=span.homes,
             to_fetch=span.size if span.is_reduce and as_hadoop else 0,
             size=span.size if self._model.places else 0,

@@ -99,7 +99,7 @@ class SpanReader(SplittableReader):
         merge = merge_runs(runs, span.prefix_size, span.spec.descending)
         groups = self._groups = context.traced_groups(operation.groups(merge))
         groups.divided_keys = span.divided_keys
-        context.place = lambda: key_place(groups)
+        context.location = lambda: key_location(groups)
 
     def done(self) -> float:
         return _cost_taken(self._groups)
@@ -215,7 +215,7 @@ class _StitchReader(SplittableReader):
     def __init__(self, stitch: Stitch, context: TaskContext) -> None:
         key = next(_records(stitch.slices[0]))
         results = chain.from_iterable(islice(_records(spool), 1, None) for spool in stitch.slices)
-        context.place = lambda: at_key(key)
+        context.location = lambda: at_key(key)
         self._slices = Slices(lambda: context.new_path(stitch.folder), records=0)
         self.records = stitch.spec.build(context).stitch(key, results, self._slices)
         context.leave_trace()
@@ -228,5 +228,5 @@ def _records(spool: Spool) -> Iterator[Any]:
     return chain.from_iterable(spool.batches())
 
 
-def key_place(groups: Groups) -> str | None:
+def key_location(groups: Groups) -> str | None:
     return at_key(groups.key()) if groups.has_key else None

@@ -20,7 +20,7 @@ from unskew.shuffle.runs import INDEXED_SIZE, RunWriter, SortedRun
 from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.stream import Stream
-from unskew.worker.shuffle_reader import key_place
+from unskew.worker.shuffle_reader import key_location
 
 _WITNESSES = 32
 _LEAST_RESOLUTION = 16
@@ -35,7 +35,7 @@ class Placement(NamedTuple):
     function: int | None = None
     table_path: str | None = None
     # The number of reducers, if the operation places its keys itself.
-    own_reducers: int = 0
+    fixed_reducers: int = 0
 
     @property
     def prefix_size(self) -> int:
@@ -86,13 +86,13 @@ class _Spiller:
         self._combined: tuple[int, Counter[bytes]] | None = None
         self._witnesses: list[tuple[int, HeavyKey]] = []
         self._partition = None
-        if reducers := sink.placement.own_reducers:
+        if reducers := sink.placement.fixed_reducers:
             self.operation = self.operation.placed(reducers, _loaded(sink.placement.table_path))
         else:
             self._partition = self._partition_function()
         self._bloom_filter, self._hashes_left = _loaded(sink.bloom_filter_path), sink.most_hashes
         self.current = SortBuffer(
-            context.table_memory, self._sink.spec.descending, self._bloom_filter
+            context.buffer_memory, self._sink.spec.descending, self._bloom_filter
         )
         self.spills: list[Spill] = []
         self._digests_spills = sink.digests_records and not self.operation.folds_early
@@ -112,15 +112,15 @@ class _Spiller:
     def spill(self) -> None:
         table, context = self.current, self._context
         self.current = SortBuffer(
-            context.table_memory, self._sink.spec.descending, self._bloom_filter
+            context.buffer_memory, self._sink.spec.descending, self._bloom_filter
         )
         table.finish()
         if table.records:
-            reading_place = context.place
+            reading_location = context.location
             self._hashes_left -= table.positions
             hashes = table.hashes() if self._hashes_left >= 0 else None
             self.spills.append(self._write(table)._replace(hashes=hashes))
-            context.place = reading_place
+            context.location = reading_location
 
     def count_combined(self, records: int, heavy_keys: Mapping[bytes, int]) -> None:
         before, heavy = self._combined or (0, Counter())
@@ -170,7 +170,7 @@ class _Spiller:
         entries: Stream = DigestedStream(stream) if self._digests_spills else stream
         if operation.combines:
             groups = operation.groups(entries)
-            context.place = lambda: key_place(groups)
+            context.location = lambda: key_location(groups)
             operation.combine(writer.packer, context.traced_groups(groups))
         else:
             writer.packer.copy(entries, sink.spec.most_records)
@@ -198,7 +198,7 @@ class _Spiller:
         label, shown_key = self.operation.label, self.operation.shown_key
 
         def partition(key: Any) -> int:
-            context.place = lambda: at_key(key)
+            context.location = lambda: at_key(key)
             number = checked_partition(context.functions[function], shown_key(key), reducers)
             # Every run keeps the keys with the highest hashes, so runs can be compared on them.
             rank = stable_hash(encoded := encode(key))

@@ -81,7 +81,7 @@ class ToFirst(NamedTuple):
             except Exception as error:
                 if context.may_retry:
                     raise
-                failures.append(describe_failure(error, context.place))
+                failures.append(describe_failure(error, context.location))
 
         spooled = ToSpool(self.folder, True, self.takes_tables).drain(until_failure(), context)
         return replace(spooled, failure=failures[0] if failures else None)
@@ -190,7 +190,7 @@ class ToParts(NamedTuple):
     def drain(self, records: Iterator[Any], context: TaskContext) -> "list[Part]":
         new_path = partial(context.new_path, self.folder)
         # The memory of a table, which this task does not fill.
-        memory = context.table_memory // 2
+        memory = context.buffer_memory // 2
         parts = table_outputs.write_tables(
             records, self.form, self.schema, self.partition_by, new_path, memory
         )

@@ -84,7 +84,7 @@ class _TextReader(SplittableReader):
     def __init__(self, split: TextSplit, context: TaskContext) -> None:
         self._split = split
         self._reader = TextReader(*split)
-        context.place = self._reader.location
+        context.location = self._reader.location
         self.records = context.traced(chain.from_iterable(self._reader.batches()))
 
     def done(self) -> float:
@@ -118,7 +118,7 @@ class _SpoolReader(SplittableReader):
     def __init__(self, split: SpoolSplit, context: TaskContext) -> None:
         self._split, self._tracker = split, RangeTracker([split.spool])
         self._batch: ListBatch | None = None
-        context.place = self._location
+        context.location = self._location
         self.records = context.traced(chain.from_iterable(self._iterators()))
 
     def _iterators(self) -> Iterator[Iterator[Any]]:

@@ -65,10 +65,10 @@ class _TableReader(SplittableReader):
     def _tables(self, context: TaskContext) -> Iterator[Any]:
         pace, location = Pace(context), self._reader.location
         while (table := self._take(pace.most)) is not None:
-            context.place, context.place_of_row = lambda: None, location
+            context.location, context.location_of_row = lambda: None, location
             yield table
             pace.note(len(table))
-        context.place, context.place_of_row = lambda: None, lambda row: None
+        context.location, context.location_of_row = lambda: None, lambda row: None
 
     def _take(self, most_rows: int) -> Any:
         asked_s = self._context.clock_s()

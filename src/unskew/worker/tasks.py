@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple
 
 from unskew.errors import InputError, StorageError
 from unskew.operators.base import MapOperator, ShuffleSpec
-from unskew.operators.context import Conditions, TaskContext
+from unskew.operators.context import SpillConditions, TaskContext
 from unskew.operators.failures import Failure, describe_failure
 from unskew.operators.join.spec import Probe
 from unskew.operators.reader import ReadSummary, Source
@@ -58,7 +58,7 @@ class Pipeline(NamedTuple):
             for operator in self.operators:
                 records = operator.apply(records, context)
             written = self.sink.drain(records, context)
-            context.place = lambda: None
+            context.location = lambda: None
             holder = context.instances.flush()
         except (InputError, StorageError):
             raise
@@ -95,11 +95,11 @@ class Replay(NamedTuple):
     """Runs a finished task again, such that the same records give the same runs."""
 
     pipeline: Pipeline
-    conditions: Conditions
+    conditions: SpillConditions
 
     def run(self, context: TaskContext) -> TaskResult[object]:
         context.conditions, context.is_replay = self.conditions, True
-        context.table_memory = self.conditions.table_memory
+        context.buffer_memory = self.conditions.buffer_memory
         return self.pipeline.run(context)
 
     def __str__(self) -> str:
@@ -184,7 +184,7 @@ class Close(NamedTuple):
             context.instances.close()
         except BaseException as error:
             return Closed(
-                holder=context.instances.holder, failure=describe_failure(error, context.place)
+                holder=context.instances.holder, failure=describe_failure(error, context.location)
             )
         return Closed(holder=context.instances.holder, failure=None)
 

@@ -41,7 +41,7 @@ def new_job_id() -> str:
 class TaskAttempt:
     def __init__(self, chain: "Chain", task: WholeTask, context: TaskContext) -> None:
         self.setup, self.task, self.context = chain.setup, task, context
-        self.combiner_memory = context.table_memory
+        self.combiner_memory = context.buffer_memory
         self._is_map, self._root = chain.is_map, context.new_path(task.folder)
         self.folder, self._side_folder = f"{self._root}/work", f"{self._root}/output"
         self._id = f"{chain.setup.job}_{'m' if chain.is_map else 'r'}_{task.number:06}"
@@ -146,7 +146,7 @@ class Chain:
 
     def __call__(self, records: Iterator[Any], task: WholeTask, context: TaskContext) -> Blocks:
         if self._combines:  # now, before the shuffle makes its table from the other half
-            context.table_memory //= 2
+            context.buffer_memory //= 2
         return self._blocks(records, TaskAttempt(self, task, context))
 
     def _blocks(self, records: Iterator[Any], attempt: TaskAttempt) -> Blocks:
@@ -156,6 +156,6 @@ class Chain:
                 yield from through(self._stages, records, attempt)
         except UserCodeError:
             # The message has the place, and the reading is ahead of it.
-            context.place = lambda: None
+            context.location = lambda: None
             context.may_retry &= context.failures + 1 < self._most_attempts
             raise

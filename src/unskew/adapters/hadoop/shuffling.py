@@ -9,11 +9,11 @@ from typing import Any
 from unskew.adapters.hadoop.attempts import Blocks, Filter, TaskAttempt, through
 from unskew.adapters.hadoop.key_rules import Joint, KeyRules
 from unskew.adapters.hadoop.lines import Keying
-from unskew.operators.base import OwnPlacement, ShuffleSpec
+from unskew.operators.base import FixedPlacement, ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.shuffle_operator import ShuffleOperator
 from unskew.operators.slices import Slices
-from unskew.operators.text_blocks import OfBlocks
+from unskew.operators.text_blocks import TextBlockShuffle
 from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.stream import Groups
@@ -27,15 +27,15 @@ class LineShuffle(ShuffleSpec):
     adapter: str
     rules: KeyRules
     joint: Joint
-    own_placement: OwnPlacement | None
+    fixed_placement: FixedPlacement | None
 
     @property
     def name(self) -> str:  # type: ignore[override]
         return self.adapter
 
     @property
-    def placement(self) -> OwnPlacement | None:
-        return self.own_placement
+    def placement(self) -> FixedPlacement | None:
+        return self.fixed_placement
 
     @property
     def is_sort(self) -> bool:
@@ -45,7 +45,7 @@ class LineShuffle(ShuffleSpec):
         return _LineShuffler(self.rules, self.joint, self.placement is not None)
 
 
-class _LineShuffler(OfBlocks):
+class _LineShuffler(TextBlockShuffle):
     def __init__(self, rules: KeyRules, joint: Joint, is_placed: bool) -> None:
         self._rules, self._joint, self._is_placed = rules, joint, is_placed
         self._reducers = 1

@@ -19,7 +19,7 @@ from unskew.adapters.hadoop.shipping import packed
 from unskew.adapters.hadoop.shuffling import Combining, LineShuffle
 from unskew.api.dataset import Dataset
 from unskew.errors import ConfigError
-from unskew.operators.base import OwnPlacement
+from unskew.operators.base import FixedPlacement
 from unskew.operators.writes import WriteBlocks
 
 _JAVA_CLASS = re.compile(r"(?:[a-z_]\w*\.)+[A-Z]\w*[a-z][\w$]*")
@@ -106,7 +106,7 @@ class StreamingJob:
                 fields = rules.cut.key_fields if rules.cut.separator == joint.separator else 1
                 cut, joint = KeyEnd(joint.separator, fields), joint._replace(adds_separator=False)
             shuffled = rules._replace(cut=cut)
-        placement = OwnPlacement(self._reducers, self._wishes.balances)
+        placement = FixedPlacement(self._reducers, self._wishes.balances)
         joint = joint if reducing else self._output_joint(shuffled.cut)
         shuffle = LineShuffle("streaming", shuffled, joint, placement)
         return self._chain(True, stages), shuffle, self._chain(False, reducing)

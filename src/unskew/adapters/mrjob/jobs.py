@@ -30,7 +30,7 @@ from unskew.adapters.mrjob.stages import InProcess, raw_input
 from unskew.api.dataset import Dataset
 from unskew.errors import ConfigError
 from unskew.formats.splits import whole
-from unskew.operators.base import OwnPlacement
+from unskew.operators.base import FixedPlacement
 from unskew.operators.reads import ReadFileTasks, ReadItems
 from unskew.operators.writes import WriteBlocks
 from unskew.storage.listing import list_files
@@ -174,13 +174,13 @@ class _Steps:
 
     def _shuffling(
         self, step: Mapping[str, Any], properties: Properties
-    ) -> tuple[KeyRules, OwnPlacement | None]:
+    ) -> tuple[KeyRules, FixedPlacement | None]:
         """As on Hadoop if the job says how. Otherwise in ranges of keys, as mrjob itself does."""
         own = Properties(
             combine_jobconfs(self._runner._opts["jobconf"], step.get("jobconf")).items()
         )
         reducers = settings.reducers_of(own) if settings.REDUCERS in own else 0
-        placement = OwnPlacement(reducers or None, self._wishes.balances)
+        placement = FixedPlacement(reducers or None, self._wishes.balances)
         sorts_values = bool(self._job.sort_values())
         if not self._partitioner and own.keys().isdisjoint(
             [COMPARATOR, _KEY_FIELDS, _KEY_SEPARATOR]

@@ -74,7 +74,7 @@ class Caller(Grouping):
 
     def on_results(self, key_row: pa.Table, results: list[pa.Table]) -> Iterator[pa.Table]:
         with self._explained():
-            self.context.place = lambda: at_key(key_of(key_row, 0))
+            self.context.location = lambda: at_key(key_of(key_row, 0))
             calls = self._calls_on(key_row, [[concatenated(results)]])
             yield from self._output(1, calls, self._last)
 
@@ -84,8 +84,8 @@ class Caller(Grouping):
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        self.context.place = lambda: None
+        self.context.location = lambda: None
         try:
             yield
         except Exception as error:
-            raise describe_failure(error, self.context.place).error() from None
+            raise describe_failure(error, self.context.location).error() from None

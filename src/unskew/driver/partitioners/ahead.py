@@ -14,7 +14,7 @@ from unskew.driver.partitioners.map_phase import saved
 from unskew.driver.phases import Finished
 from unskew.driver.task_inputs import TaskInput
 from unskew.driver.task_runner import result_of
-from unskew.operators.context import MERGE_PERCENT, TABLE_PERCENT
+from unskew.operators.context import BUFFER_PERCENT, MERGE_PERCENT
 from unskew.planning.bdcp import assign, measured_speeds
 from unskew.planning.tiling import cut_records, tile
 from unskew.shuffle.partitions import prefix_of
@@ -45,7 +45,7 @@ class AheadPartitioner(Partitioner):
     def shuffle(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
         partitioner = self._options.partitioner
         if self._spec.placement is not None:
-            placement = Placement(None, own_reducers=self._reducers)
+            placement = Placement(None, fixed_reducers=self._reducers)
             if self._spec.placement.balances and self._reducers > 1:
                 return self._balanced(inputs, placement)
             return self._numbered(inputs, placement, _SLOW_START)
@@ -164,7 +164,7 @@ class AheadPartitioner(Partitioner):
             sample = SampledSplit(task_input.source, self._options.sample_ratio, seed)
             work = Pipeline(sample, task_input.operators, sink._replace(side=task_input.side))
             submission = Submission(
-                work=work, cost=sample.cost, may_back_up=True, memory=TABLE_PERCENT
+                work=work, cost=sample.cost, may_back_up=True, memory=BUFFER_PERCENT
             )
             submissions.append(self._tasks.near(submission, task_input))
         tasks = self._tasks.phases.run("sample", submissions, counts=False)

@@ -17,7 +17,7 @@ def check_step(
     planned: Check, spec: ShuffleSpec, context: TaskContext, new_path: Callable[[], str]
 ) -> None:
     for trial in most_telling(_candidates(planned, spec, context, new_path), planned.effort):
-        context.place = partial(at_key, trial.key)
+        context.location = partial(at_key, trial.key)
         context.leave_trace()
         check(trial, planned.effort)
 
@@ -29,7 +29,7 @@ def _candidates(
     for head in planned.heads:
         runs = narrowed(head.runs, context.merge_memory, new_path)
         key, values = next(operation.groups(merge_runs(runs, planned.prefix_size)))
-        context.place = partial(at_key, key)
+        context.location = partial(at_key, key)
         first_values = unpack(pack(values, planned.effort.head_values, HEAD_BYTES)[0])
         packed = [pack(iter([value]), 1, HEAD_BYTES)[0] for value in first_values]
         if spec.gives_tables:

@@ -24,7 +24,7 @@ from unskew.operators.conversions import records_of
 from unskew.operators.map_groups import Grouping, MapGroups, key_of
 from unskew.operators.tables.arrays import taken
 from unskew.operators.tables.grouped import ShortGroups
-from unskew.operators.tables.holding import Held
+from unskew.operators.tables.holding import HeldBatches
 from unskew.operators.user_objects import has_flush_or_close
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.layouts import RowBuilder
@@ -46,7 +46,7 @@ class SliceGrouping(Grouping):
         keys = self._keys_of(ShortGroups(slices[0], [0, 1]))
         calls = self._calls_on(keys, ([own] for own in slices))
         partials = list(_bounded(self._output(0, calls, self._sliced)))
-        held = Held(iter(partials), sys.maxsize, new_path=str)
+        held = HeldBatches(iter(partials), sys.maxsize, new_path=str)
         return list(_bounded(self._merge_held(held, keys))), partials
 
 

@@ -127,7 +127,7 @@ class JoinTables(TableShuffleSpec, JoinSpec):
         for batch in (batch for table in stream for batch in batches_of(table)):
             numbers = np.empty(len(batch), np.int64)
             index.keys.number(keys.view(batch), numbers, adds=False)
-            rows, context.place_of_row = pa.table(batch.select(carried)), lambda row: None
+            rows, context.location_of_row = pa.table(batch.select(carried)), lambda row: None
             if self.only_filters:
                 yield taken(rows, np.flatnonzero((numbers >= 0) != is_kept))
                 continue

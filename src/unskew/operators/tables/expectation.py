@@ -13,7 +13,7 @@ from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import conformed
 from unskew.operators.tables.frames import Column
 from unskew.operators.tables.nulls import Findings
-from unskew.operators.tables.restoring import Trip, restored
+from unskew.operators.tables.restoring import RoundTrip, restored
 
 
 class Localiser(NamedTuple):
@@ -77,7 +77,7 @@ class Expectation:
             return Column(column.field.with_type(values.type), values)
         if self.schema or name in self.objects or name not in self.given_fields:
             return column
-        trip = Trip(self.format, self.is_last, self.findings)
+        trip = RoundTrip(self.format, self.is_last, self.findings)
         return restored(column, self.given_fields[name], trip, states_dtype)
 
     def fitted(self, table: pa.Table) -> pa.Table:

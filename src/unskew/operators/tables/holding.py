@@ -35,7 +35,7 @@ def spool_tables(path: str, tables: Iterable[pa.Table], memory: int) -> tuple[Sp
     return writer.finish(), tuple(schemas)
 
 
-class Held:
+class HeldBatches:
     """One group's pieces, which spill if they are over `memory`."""
 
     def __init__(

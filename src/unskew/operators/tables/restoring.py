@@ -16,7 +16,7 @@ from unskew.operators.tables.frames import Column
 from unskew.operators.tables.nulls import EXACT_IN_FLOAT, Finding, Findings
 
 
-class Trip(NamedTuple):
+class RoundTrip(NamedTuple):
     """What happened to the columns on their way through a function."""
 
     format: str
@@ -26,7 +26,7 @@ class Trip(NamedTuple):
     findings: Findings
 
 
-def restored(column: Column, old: pa.Field, trip: Trip, states_dtype: bool) -> Column:
+def restored(column: Column, old: pa.Field, trip: RoundTrip, states_dtype: bool) -> Column:
     """`states_dtype` is for pandas' own columns, whose dtype is the function's choice."""
     field, values = column
     if types.is_null(field.type) or kind_of(field) == DtypeKind.BLANK:
