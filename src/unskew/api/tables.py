@@ -11,7 +11,8 @@ from unskew.columns.values import is_from_pandas
 from unskew.errors import ConfigError
 from unskew.formats.arrow.outputs import TableOutput
 from unskew.formats.arrow.schemas import conformed
-from unskew.operators.aggregate import FUNCTIONS, Aggregate, Aggregation
+from unskew.operators.aggregate.functions import FUNCTIONS, Aggregation
+from unskew.operators.aggregate.spec import Aggregate
 from unskew.operators.cogroup.spec import CoGroup
 from unskew.operators.conversions import ToTable as ToTable
 from unskew.operators.conversions import records_of
@@ -19,7 +20,7 @@ from unskew.operators.distinct.tables import DistinctRows
 from unskew.operators.filter_rows import FilterRows as FilterRows
 from unskew.operators.join.tables import JoinTables
 from unskew.operators.map_batches import MapBatches
-from unskew.operators.map_groups import MapGroups
+from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.select import Select
 from unskew.operators.sort.tables import SortRows
 from unskew.operators.tables.base import Ordering

@@ -12,7 +12,7 @@ from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructT
 from unskew.api.tables import group_mapping
 from unskew.errors import ConfigError
 from unskew.formats.arrow.schemas import match_name, plain_schema, repeated_name
-from unskew.operators.map_groups import MapGroups
+from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.tables.arguments import takes_key
 from unskew.planning.plans import require_count
 

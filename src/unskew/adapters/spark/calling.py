@@ -13,7 +13,8 @@ from unskew.adapters.spark.local_times import LocalTimes
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import at_key, describe_failure
 from unskew.operators.instances import Instances
-from unskew.operators.map_groups import Grouping, MapGroups, key_of
+from unskew.operators.map_groups.spec import MapGroups
+from unskew.operators.map_groups.tasks import FN, MERGE, Grouping, key_of
 from unskew.operators.tables.arrays import concatenated
 from unskew.operators.tables.grouped import ShortGroups
 from unskew.operators.tables.nulls import Findings
@@ -40,21 +41,22 @@ class Caller(Grouping):
         self._times = LocalTimes(zone) if step.format == "pandas" else None
         if self._times is not None:
             assert step.output_schema is not None
-            self._last = replace(self._last, localisers=self._times.localisers(step.output_schema))
+            self.final_expectation = replace(
+                self.final_expectation, localisers=self._times.localisers(step.output_schema)
+            )
             # A slice's result may be of any type, and no map can be known for one.
             zoned = pa.schema(field for field in self.schema if not field.type.num_fields)
-            self._sliced = replace(self._sliced, localisers=self._times.localisers(zoned))
+            self.slice_expectation = replace(
+                self.slice_expectation, localisers=self._times.localisers(zoned)
+            )
 
-    def _presented(self, table: pa.Table) -> pa.Table:
+    def prepare_input(self, table: pa.Table) -> pa.Table:
         return table if self._times is None else self._times.presented(table)
 
-    def _view(self, table: pa.Table, findings: Findings | None = None) -> View:
+    def make_view(self, table: pa.Table, findings: Findings | None = None) -> View:
         if self._times is not None:
             self._times.remember(table)
-        return super()._view(table, findings)
-
-    def key_row(self, rows: pa.Table) -> pa.Table:
-        return self._keys_of(ShortGroups(rows, [0, 1]))
+        return super().make_view(table, findings)
 
     def on_groups(self, groups: ShortGroups) -> Iterator[pa.Table]:
         batches = [groups]
@@ -62,21 +64,25 @@ class Caller(Grouping):
             bounds = pairwise(groups.bounds)
             batches = [ShortGroups(groups.table[a:b], [0, b - a]) for a, b in bounds]
         with self._explained():
-            for calls in map(self._short_calls, batches):
-                if self._spec.has_merge:
-                    yield from self._merged(calls)
+            for calls in map(self.calls_on_groups, batches):
+                if self.spec.has_merge:
+                    yield from self.call_and_merge(calls)
                 else:
-                    yield from self._output(0, calls, self._last)
+                    yield from self.results_of(FN, calls, self.final_expectation)
 
     def on_slice(self, rows: pa.Table) -> list[pa.Table]:
         with self._explained():
-            return list(self._output(0, self._calls_on(self.key_row(rows), [[rows]]), self._sliced))
+            return list(
+                self.results_of(
+                    FN, self.calls_on_slices(self.key_row(rows), [[rows]]), self.slice_expectation
+                )
+            )
 
     def on_results(self, key_row: pa.Table, results: list[pa.Table]) -> Iterator[pa.Table]:
         with self._explained():
             self.context.location = lambda: at_key(key_of(key_row, 0))
-            calls = self._calls_on(key_row, [[concatenated(results)]])
-            yield from self._output(1, calls, self._last)
+            calls = self.calls_on_slices(key_row, [[concatenated(results)]])
+            yield from self.results_of(MERGE, calls, self.final_expectation)
 
     def close(self) -> None:
         with self._explained():

@@ -18,7 +18,7 @@ from unskew.operators.contracts.samples import Effort, effort_of
 from unskew.operators.contracts.tables import SliceGrouping
 from unskew.operators.contracts.trials import Candidate, check, most_telling
 from unskew.operators.failures import at_key
-from unskew.operators.map_groups import MapGroups
+from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.user_objects import has_flush_or_close
 
 

@@ -16,7 +16,7 @@ from unskew.adapters.spark import slicing
 from unskew.adapters.spark.placement import KeyPlacement, place, sample_size
 from unskew.adapters.spark.slicing import SLICE
 from unskew.adapters.spark.tasks import positional_names
-from unskew.operators.map_groups import MapGroups
+from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.tables.base import Ordering
 
 ADDRESS = "address"

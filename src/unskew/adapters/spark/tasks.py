@@ -23,7 +23,7 @@ from unskew.adapters.spark.groups import in_order, whole_groups
 from unskew.columns.values import shown_value
 from unskew.formats.arrow.buffers import wrapped
 from unskew.formats.arrow.schemas import conformed, plain_schema
-from unskew.operators.map_groups import MapGroups
+from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.tables.arrays import validity_of
 from unskew.operators.tables.grouped import ShortGroups
 from unskew.shuffle.keys import encode, stable_hash

@@ -10,7 +10,7 @@ from unskew.formats.arrow.schemas import find_column
 from unskew.operators.base import HotKeys
 from unskew.operators.cogroup.tasks import CoGrouping, Side, both_sides
 from unskew.operators.context import TaskContext
-from unskew.operators.map_groups import MapGroups
+from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.shuffle_operator import ShuffleOperator
 from unskew.operators.tables.base import Ordering
 from unskew.operators.tables.key_types import common_key_field
@@ -22,7 +22,7 @@ class CoGroup(MapGroups):
 
     name = "cogroup"
     hot_keys = HotKeys()
-    sides: tuple[Side, ...] = ()  # once it is bound
+    sides: tuple[Side, ...] = ()  # empty until `bound` is called
 
     def without_shuffle(self, input_keys: tuple[str, ...]) -> None:
         return None
@@ -44,7 +44,7 @@ class CoGroup(MapGroups):
             yield Ordering(self._keys([name], side)[0], descending)
 
     def _on_both_sides(self) -> MapGroups:
-        """On the columns of both tables, as far as their names are concerned."""
+        """Returns the `map_groups` that this would be on one table with the columns of both."""
         left, right = self.sides
         keys = [
             common_key_field(left.schema.field(a), right.schema.field(b), self.name)

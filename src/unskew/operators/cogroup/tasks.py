@@ -8,7 +8,6 @@ So a key's rows meet in one group, which is parted again for the function.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +16,10 @@ import pyarrow as pa
 from unskew.formats.arrow.buffers import numbers_of, wrapped
 from unskew.formats.arrow.schemas import converted
 from unskew.operators.context import TaskContext
-from unskew.operators.map_groups import Grouping, MapGroups
+from unskew.operators.map_groups.spec import MapGroups
+from unskew.operators.map_groups.tasks import Grouping
 from unskew.operators.shuffle_operator import SortBuffers
-from unskew.operators.tables.arguments import named, takes_key
+from unskew.operators.tables.arguments import named
 from unskew.operators.tables.arrays import taken
 from unskew.operators.tables.base import Ordering
 from unskew.operators.tables.nulls import Findings
@@ -32,7 +32,7 @@ _MARK = "\0"
 
 
 class Side(NamedTuple):
-    """One table, with the columns as it spells them."""
+    """One of the two tables, with the key and order columns as it spells them."""
 
     schema: pa.Schema
     by: tuple[str, ...]
@@ -40,7 +40,10 @@ class Side(NamedTuple):
 
 
 def both_sides(keys: Sequence[pa.Field], sides: Sequence[Side]) -> pa.Schema:
-    """The keys, and the columns whose types a result gets back. A name may have only one type."""
+    """Returns the keys, and the other columns whose types a result should get back.
+
+    A column that both tables have, but with different types, is left out.
+    """
     fields = {field.name: field for field in keys}
     left, right = ({f.name: f for f in side.schema if f.name not in side.by} for side in sides)
     for name, field in (left | right).items():
@@ -50,12 +53,15 @@ def both_sides(keys: Sequence[pa.Field], sides: Sequence[Side]) -> pa.Schema:
 
 
 class CoGrouping(Grouping):
+    """Shuffles the widened rows, and overrides the hooks so that `fn` gets two tables."""
+
+    function_role = "the function of cogroup"
+    tables_per_call = 2
+
     def __init__(
         self, spec: MapGroups, sides: Sequence[Side], side: int, context: TaskContext
     ) -> None:
         super().__init__(spec, context)
-        self._last = replace(self._last, role="the function of cogroup")
-        self._remedies = "`select` fewer columns"
         self._sides, self._side = sides, side
         self._key_fields = [self.schema.field(name) for name in spec.by]
         carried = (
@@ -72,6 +78,7 @@ class CoGrouping(Grouping):
         add_batches(buffers, map(self._widened, records), self.keys, self.order)
 
     def _widened(self, table: pa.Table) -> pa.Table:
+        """Lays out a batch of this task's side as the module's docstring shows."""
         names = dict.fromkeys(self._sides[self._side].by)
         columns = [
             converted(table[name], field.type, name)
@@ -83,23 +90,26 @@ class CoGrouping(Grouping):
             columns += table.columns if number == self._side else nulls
         return pa.Table.from_arrays(columns, schema=self.schema)
 
-    def _view(self, table: pa.Table, findings: Findings | None = None) -> View:
-        """It gives a pair: the left rows and the right rows."""
+    def size_remedies(self) -> str:
+        return "`select` fewer columns"
+
+    def make_view(self, table: pa.Table, findings: Findings | None = None) -> View:
+        """The view gives a pair: the left rows and the right rows."""
         marks, parted = numbers_of(table[_MARK].combine_chunks(), np.int8), []
         for number, side in enumerate(self._sides):
             carried = table.select([_carried_name(number, name) for name in side.schema.names])
             rows = taken(carried, np.flatnonzero(marks == number))
             rows = pa.Table.from_arrays(rows.columns, schema=side.schema)
             rows_before = np.append(0, np.cumsum(marks == number)).tolist()
-            parted.append((view_of(rows, self._format, side.by), rows_before))
+            parted.append((view_of(rows, self.spec.format, side.by), rows_before))
         return lambda start, stop: [view(before[start], before[stop]) for view, before in parted]
 
-    def _keyed(self, number: int, keys: pa.Table, group: Callable[[], int]) -> Callable[[Any], Any]:
-        function, is_named = self._function(number), self._format == "pandas"
-        if number not in self._takes_key:
-            self._takes_key[number] = takes_key(function, tables=2)
-        has_key = self._takes_key[number]
-        tuples = key_tuples(keys, self._format) if has_key or is_named else []
+    def bind_key(
+        self, index: int, keys: pa.Table, group: Callable[[], int]
+    ) -> Callable[[Any], Any]:
+        function, has_key = self.user_function(index)
+        is_named = self.spec.format == "pandas"
+        tuples = key_tuples(keys, self.spec.format) if has_key or is_named else []
 
         def call(sides: list[Any]) -> Any:
             key = tuples[group()] if tuples else ()

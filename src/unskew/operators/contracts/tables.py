@@ -21,9 +21,9 @@ from unskew.operators.contracts.trials import (
     Trial,
 )
 from unskew.operators.conversions import records_of
-from unskew.operators.map_groups import Grouping, MapGroups, key_of
+from unskew.operators.map_groups.spec import MapGroups
+from unskew.operators.map_groups.tasks import FN, Grouping, key_of
 from unskew.operators.tables.arrays import taken
-from unskew.operators.tables.grouped import ShortGroups
 from unskew.operators.tables.holding import HeldBatches
 from unskew.operators.user_objects import has_flush_or_close
 from unskew.shuffle.stream import Groups
@@ -38,16 +38,16 @@ class SliceGrouping(Grouping):
     """Calls a step's functions as a job does for a divided key."""
 
     def trials(self, rows: pa.Table) -> list[Trial]:
-        functions = (self.context.functions[place] for place in self._spec.functions)
+        functions = (self.context.functions[place] for place in self.spec.functions)
         return [] if any(map(has_flush_or_close, functions)) else [_TableTrial(self, rows)]
 
     def run(self, slices: list[pa.Table]) -> tuple[list[pa.Table], list[pa.Table]]:
         """The results of `merge`, and those of the slices."""
-        keys = self._keys_of(ShortGroups(slices[0], [0, 1]))
-        calls = self._calls_on(keys, ([own] for own in slices))
-        partials = list(_bounded(self._output(0, calls, self._sliced)))
+        keys = self.key_row(slices[0])
+        calls = self.calls_on_slices(keys, ([own] for own in slices))
+        partials = list(_bounded(self.results_of(FN, calls, self.slice_expectation)))
         held = HeldBatches(iter(partials), sys.maxsize, new_path=str)
-        return list(_bounded(self._merge_held(held, keys))), partials
+        return list(_bounded(self.merge_held(held, keys))), partials
 
 
 def table_trials(

@@ -60,10 +60,11 @@ class DistinctRows(TableShuffleSpec, DistinctSpec):
         return replace(self, by=self._keys(self.by or schema.names), output_schema=schema)
 
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
-        return _Distinct(self, KeyColumns.of(self.input_schemas[0], self.by), context)
+        [schema] = self.input_schemas
+        return _FirstRowOfEach(schema, KeyColumns.of(schema, self.by), context)
 
 
-class _Distinct(TableShuffle):
+class _FirstRowOfEach(TableShuffle):
     combines = True
 
     def combine(self, packer: Packer, groups: Groups) -> None:

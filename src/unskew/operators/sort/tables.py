@@ -41,4 +41,5 @@ class SortRows(TableShuffleSpec, SortSpec):
         return replace(self, by=self._orderings(by), output_schema=schema)
 
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
-        return TableShuffle(self, ordered_by(self.input_schemas[0], self.by), context)
+        [schema] = self.input_schemas
+        return TableShuffle(schema, ordered_by(schema, self.by), context)

@@ -154,7 +154,7 @@ class Buckets:
                 pool.results[serial] = tuple(map(row.get, names))
         self._buckets = {None: pool}
 
-    def take_stretches(
+    def take_by_group(
         self, keys: pa.Table
     ) -> tuple[list[pa.Table], dict[int, list[tuple[int, int, int]]]]:
         """Some tables, and for each group the table, start and stop of its results, in order."""

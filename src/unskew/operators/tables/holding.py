@@ -54,7 +54,7 @@ class HeldBatches:
             schemas = tuple((table.schema, len(table) > 0) for table in self._tables)
         self.schema = settled_schema(schemas)
 
-    def pieces(self) -> Iterator[pa.Table]:
+    def batches(self) -> Iterator[pa.Table]:
         """All of one schema. There is one with no rows only if there are no others."""
         tables = self._tables if self._spool is None else spooled_tables(self._spool)
         is_empty = True

@@ -90,8 +90,8 @@ class GroupReader:
 
 
 class TableShuffle(ShuffleOperator):
-    def __init__(self, spec: TableShuffleSpec, keys: KeyColumns, context: TaskContext) -> None:
-        self.schema, self.keys, self.context = spec.input_schemas[0], keys, context
+    def __init__(self, schema: pa.Schema, keys: KeyColumns, context: TaskContext) -> None:
+        self.schema, self.keys, self.context = schema, keys, context
         self.input_keys = (
             keys  # which differ from `keys` if it shuffles something made of its input
         )

@@ -1,0 +1,1 @@
+"""`aggregate`: counts, sums, means, minimums and maximums for each key of a table."""

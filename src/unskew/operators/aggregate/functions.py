@@ -1,0 +1,132 @@
+"""The aggregate functions: the type of each one's result, the folds it needs, and its last step.
+
+A *fold* turns a group's values into one, and can be applied again to its own results. A mean is not
+a fold, so it travels as a sum and a count, which are divided only at the end.
+"""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from unskew.errors import RecordError
+from unskew.formats.arrow.buffers import Numbers, numbers_of, wrapped
+from unskew.operators.tables.arrays import taken, validity_of
+from unskew.operators.tables.base import require_comparable
+from unskew.shuffle.tables.folds import add_exactly, add_reals, first_rows, least_rows
+from unskew.shuffle.tables.keys import KeyColumns
+from unskew.shuffle.tables.layouts import columns_of
+
+# The folds that each function needs.
+FOLDS = {
+    "count": ["count"],
+    "sum": ["sum"],
+    "mean": ["sum", "count"],
+    "min": ["min"],
+    "max": ["max"],
+}
+FUNCTIONS = tuple(FOLDS)
+_EXACT_FLOATS = 2**52
+
+
+class Aggregation(NamedTuple):
+    name: str
+    column: str | None  # None counts rows
+    function: str
+
+
+def result_field(aggregation: Aggregation, schema: pa.Schema) -> pa.Field:
+    name, column, function = aggregation
+    if function not in ("min", "max"):
+        return pa.field(name, _result_type(aggregation, schema))
+    require_comparable(schema.field(column), function)
+    return schema.field(column).with_name(name)
+
+
+def _result_type(aggregation: Aggregation, schema: pa.Schema) -> pa.DataType:
+    _, column, function = aggregation
+    if column is None or function == "count":
+        return pa.int64()
+    kind = schema.field(column).type
+    is_whole = types.is_integer(kind) or types.is_boolean(kind) or types.is_null(kind)
+    if types.is_duration(kind):
+        return kind
+    if not (is_whole or types.is_floating(kind) or types.is_decimal(kind)):
+        raise RecordError(
+            f"the column {column!r} is {kind}, which has no {function}; if a text file gave it, "
+            "name its type with `types`, and what stands for a null with `nulls`"
+        )
+    if function == "mean" or types.is_floating(kind):
+        return pa.float64()
+    if is_whole:
+        return pa.uint64() if kind == pa.uint64() else pa.int64()
+    return pa.decimal256(76, kind.scale) if kind.precision > 38 else pa.decimal128(38, kind.scale)
+
+
+class GroupFolder:
+    """Folds columns by group. `groups` has each row's group, numbered from 0 up to `count`."""
+
+    def __init__(self, groups: Numbers, count: int) -> None:
+        self._groups, self._count = groups, count
+        self._firsts = np.zeros(count, np.int64)
+        first_rows(groups, self._firsts)
+
+    def firsts(self, column: pa.ChunkedArray) -> Any:
+        return taken(column, self._firsts)
+
+    def folded(self, column: pa.ChunkedArray, fold: str, field: pa.Field) -> Any:
+        name = field.name
+        if fold == "sum":
+            return self._sums(column, name)
+        if not len(column):
+            return pa.nulls(self._count, column.type)
+        whole, rows = pa.record_batch([column.combine_chunks()], [name]), self._firsts.copy()
+        order = KeyColumns.in_order([field], [fold == "max"])
+        least_rows(order.view(whole), self._groups, rows)
+        return taken(whole[0], rows)
+
+    def _sums(self, column: pa.ChunkedArray, name: str) -> pa.Array:
+        """Only floats are inexact, so no order of adding can overflow where another would not."""
+        is_real = types.is_floating(column.type)
+        column = column.cast(pa.float32()) if column.type == pa.float16() else column
+        sums = np.zeros(self._count) if is_real else np.zeros((self._count, 4), np.uint64)
+        has_any, start = np.full(self._count, len(column) > 0 and not column.null_count), 0
+        for chunk in column.chunks:
+            groups = self._groups[start : (start := start + len(chunk))]
+            if (add_reals if is_real else add_exactly)(
+                columns_of([chunk], len(chunk)), groups, sums
+            ):
+                raise RecordError(f"the sum of {name!r} has over 76 digits")
+            if column.null_count:
+                has_any[groups[validity_of(chunk)]] = True
+        scale = column.type.scale if types.is_decimal(column.type) else 0
+        return wrapped(sums, pa.float64() if is_real else pa.decimal256(76, scale), has_any)
+
+
+def _sum(kind: pa.DataType, sums: pa.Array) -> pa.Array:
+    if sums.type == kind:  # no cast would count the digits
+        sums.validate(full=True)
+    return sums.cast(pa.int64()).view(kind) if types.is_duration(kind) else sums.cast(kind)
+
+
+def _mean(kind: pa.DataType, sums: pa.Array, counts: pa.Array) -> pa.Array:
+    divisors = np.maximum(1, numbers_of(counts, np.int64))
+    means = numbers_of(sums.cast(pa.float64()), np.float64) / divisors
+    valid = validity_of(sums)
+    if not types.is_duration(kind):
+        return wrapped(means, kind, valid)
+    is_rough = valid & (np.abs(means) * divisors >= _EXACT_FLOATS)
+    units = np.where(valid & ~is_rough, means, 0).round().astype(np.int64)
+    for row in np.flatnonzero(is_rough).tolist():
+        units[row] = round(Fraction(int(sums[row].as_py()), int(divisors[row])))
+    return wrapped(units, kind, valid)
+
+
+def finished_column(function: str, kind: pa.DataType, folds: Sequence[pa.Array]) -> pa.Array:
+    """Makes a function's result, of the type `kind`, from the results of its `FOLDS`."""
+    if function == "sum":
+        return _sum(kind, *folds)
+    return _mean(kind, *folds) if function == "mean" else folds[0]

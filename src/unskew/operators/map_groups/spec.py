@@ -1,0 +1,121 @@
+"""What the plan knows of `map_groups`."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import pyarrow as pa
+
+from unskew.formats.arrow.schemas import folded
+from unskew.operators.base import (
+    GroupKeys,
+    HotKeys,
+    MapOperator,
+    RequiredColumns,
+    SchemaOrigin,
+    WrittenColumns,
+)
+from unskew.operators.context import TaskContext
+from unskew.operators.descriptions import call_text, columns_text, function_name, orderings_text
+from unskew.operators.map_groups.tasks import Grouping
+from unskew.operators.shuffle_operator import ShuffleOperator
+from unskew.operators.tables.base import Ordering, all_written, open_schema
+from unskew.operators.tables.declared import with_orders
+from unskew.operators.tables.nulls import Findings, findings_in
+from unskew.operators.tables.shuffling import (
+    TableShuffleSpec,
+)
+from unskew.operators.without_shuffle import WithoutShuffle
+
+
+@dataclass(frozen=True, eq=False)
+class MapGroups(TableShuffleSpec):
+    """Its `functions` are the user's `fn` and, if there is one, `merge`."""
+
+    name = "map_groups"
+    by: tuple[str, ...]
+    order_by: tuple[Ordering, ...]
+    format: str
+    in_batches: bool
+    schema: pa.Schema | None
+    # Which integer and bool columns have nulls anywhere in the input. Only pandas needs this.
+    findings: Findings | None = None
+
+    @property
+    def has_merge(self) -> bool:
+        return len(self.functions) > 1
+
+    @property
+    def is_divisible(self) -> bool:
+        return self.has_merge
+
+    @property
+    def has_contract(self) -> bool:
+        return self.has_merge
+
+    @property
+    def schema_origin(self) -> SchemaOrigin:
+        return SchemaOrigin.DATA if self.schema is None else SchemaOrigin.DECLARATION
+
+    @property
+    def hot_keys(self) -> HotKeys:
+        return HotKeys(remedy="give a `merge` that joins the results of `fn` on slices of a key")
+
+    @property
+    def adds_keys(self) -> bool:
+        """Whether the key columns come from the engine, so that no function can change them."""
+        return self.schema is not None and not folded(self.by) & folded(self.schema.names)
+
+    def describe(self) -> str:
+        fn, merge, *_ = *map(function_name, self.functions), ""
+        order = orderings_text(self.order_by)
+        return call_text(self.name, columns_text(self.by), fn, order_by=order, merge=merge)
+
+    def group_keys(self, input_keys: GroupKeys) -> GroupKeys:
+        return self.by if self.adds_keys else None
+
+    def without_shuffle(self, input_keys: tuple[str, ...]) -> MapOperator | None:
+        """The shuffle stays if it also sorts a group, divides it, or finds the types for pandas."""
+        needs_shuffle = self.order_by or self.has_merge or self.format == "pandas"
+        return WithoutShuffle.of(self) if input_keys == self.by and not needs_shuffle else None
+
+    def writes_keys(self, written: WrittenColumns) -> bool:
+        return self.adds_keys and all_written(self.by, written)
+
+    def named_columns(self, side: int) -> Iterable[str]:
+        return [*self.by, *(ordering.name for ordering in self.order_by)]
+
+    def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
+        return None
+
+    def _resolved(self) -> Self:
+        found = self._keys(self.by)
+        by, output = tuple(dict.fromkeys(found)), None
+        if (schema := self.schema) is not None:
+            schema = with_orders(schema, self.input_schemas[0])
+            # A key that `schema` spells as `by` does is still the key.
+            for given, name in zip(self.by, found, strict=True):
+                if name not in schema.names and (index := schema.get_field_index(given)) >= 0:
+                    schema = schema.set(index, schema.field(index).with_name(name))
+            absent = [name for name in by if name not in schema.names]
+            output = pa.schema([*map(self.input_schemas[0].field, absent), *schema])
+        return replace(self, by=by, order_by=self._orderings(self.order_by), output_schema=output)
+
+    def empty_schema(self) -> pa.Schema:
+        return open_schema(map(self.input_schemas[0].field, self.by))
+
+    @property
+    def needs_findings(self) -> bool:
+        """Whether pandas may get a group in parts, which must then all have the same types."""
+        return self.format == "pandas" and (self.has_merge or self.in_batches)
+
+    def inspected(self, records: Iterator[Any], findings: set[Any]) -> Iterator[Any]:
+        for table in records:
+            findings.update(findings_in(table) if self.format == "pandas" else ())
+            yield table
+
+    def with_findings(self, findings: frozenset[Any]) -> Self:
+        return replace(self, findings=findings)
+
+    def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
+        return Grouping(self, context)
