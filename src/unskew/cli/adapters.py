@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from unskew.api.actions import start
 from unskew.api.engine import Engine
-from unskew.cli.flags import ENGINE_FLAGS, ENGINE_PARAMETERS, SHARED, with_parameters
+from unskew.cli.flags import ENGINE_FLAGS, ENGINE_PARAMETERS, SHARED_OPTIONS, with_parameters
 from unskew.errors import ConfigError, Error, InputError, OutputError, StorageError
 from unskew.operators.writes import CollectBlocks
 from unskew.reporting.terminal import printable
@@ -22,11 +22,14 @@ if TYPE_CHECKING:
 # No flag of ours has one dash, or click would look for it among the letters of Hadoop's.
 _PARAMETERS = [
     click.option("--balance", is_flag=True, help="Place whole partition keys by their sizes."),
-    *(SHARED[name] for name in ("overwrite", "split_size", "backups", "progress", "address")),
+    *(
+        SHARED_OPTIONS[name]
+        for name in ("overwrite", "split_size", "backups", "progress", "address")
+    ),
     click.option(
         "--retries", type=click.IntRange(min=0), help="How often a task that fails is tried again."
     ),
-    SHARED["report_keys"],
+    SHARED_OPTIONS["report_keys"],
     click.option("--quiet", is_flag=True, help="No bars, no report and no tasks' logs."),
     *ENGINE_PARAMETERS,
 ]

@@ -1,21 +1,35 @@
-"""The command that looks at data before any job is written."""
+"""`unskew explain`, which looks for skew in data before any job is written."""
 
+import json
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from unskew.cli.flags import SPELLED_MARKS, with_parameters
+from unskew.api.sizes import parse_size
+from unskew.cli.flags import SEPARATOR_SPELLINGS, with_parameters
+from unskew.lazy import LazyModule
+from unskew.node.resources import usable_cores
+from unskew.storage.input_files import any_in_store
+
+if TYPE_CHECKING:
+    from unskew.explain import findings, inputs, sampling, text, verdicts
+else:
+    findings = LazyModule("unskew.explain.findings")
+    inputs = LazyModule("unskew.explain.inputs")
+    sampling = LazyModule("unskew.explain.sampling")
+    text = LazyModule("unskew.explain.text")
+    verdicts = LazyModule("unskew.explain.verdicts")
 
 _MOST_WORKERS = 100_000
-_KEY = [
+_KEY_OPTIONS = [
     click.option("--by", multiple=True, metavar="COLUMNS", help="A table's key: user, or a,b."),
     click.option("--words", is_flag=True, default=None, help="Text: each word is a key."),
     click.option("-k", "--field", type=click.IntRange(1, 1 << 31), help="Text: default 1."),
     click.option("-t", "--separator", help="Text: between fields. Default: a tab."),
 ]
-_READER = [
+_READER_OPTIONS = [
     click.option("--encoding", help="Default: utf-8."),
     click.option("--errors", help="For undecodable bytes: strict, replace, ..."),
     click.option(
@@ -36,7 +50,7 @@ _READER = [
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True)
-@with_parameters(_KEY)
+@with_parameters(_KEY_OPTIONS)
 @click.option("--workers", type=click.IntRange(1, _MOST_WORKERS), help="Default: the usable cores.")
 @click.option("--top", type=click.IntRange(1, 1000), default=10, help="Keys to list. Default: 10.")
 @click.option("--json", "as_json", is_flag=True, help="For programs.")
@@ -48,7 +62,7 @@ _READER = [
     type=click.Choice(["csv", "jsonl", "parquet", "text"]),
     help="Default: told from the files' names.",
 )
-@with_parameters(_READER)
+@with_parameters(_READER_OPTIONS)
 def explain(
     paths: tuple[str, ...],
     workers: int | None,
@@ -65,37 +79,27 @@ def explain(
     PATHS are files, folders, globs or URIs. The key is a table's columns, or for text the first
     field or each word. No job is run.
     """
-    import json
-
-    from unskew.api.sizes import parse_size
-    from unskew.explain.findings import findings
-    from unskew.explain.opening import open_paths
-    from unskew.explain.page import page
-    from unskew.explain.sampling import LEAST_SIZE, USUAL_SIZE, Sample
-    from unskew.explain.verdicts import is_long, passing_note
-    from unskew.node.resources import usable_cores
-    from unskew.storage.input_files import any_in_store
-
     if exact and sample is not None:
         raise click.UsageError("--exact counts everything, so it excludes --sample")
-    size = USUAL_SIZE if sample is None else parse_size(sample, "--sample")
-    if size < LEAST_SIZE:
-        raise click.UsageError(
-            f"--sample {sample} says too little; use {LEAST_SIZE >> 10}KB or more"
-        )
-    opened = open_paths(paths, format, _given(options))
-    chosen = Sample(opened.sources, math.inf if exact else size, seed, any_in_store(opened.files))
-    if is_long(chosen) and (note := passing_note(opened.format, chosen)):
+    size = sampling.DEFAULT_SAMPLE_SIZE if sample is None else parse_size(sample, "--sample")
+    if size < sampling.SMALLEST_SAMPLE_SIZE:
+        smallest_kb = sampling.SMALLEST_SAMPLE_SIZE >> 10
+        raise click.UsageError(f"--sample {sample} says too little; use {smallest_kb}KB or more")
+    opened = inputs.open_paths(paths, format, _given_options(options))
+    chosen = sampling.BlockSample(
+        opened.sources, math.inf if exact else size, seed, any_in_store(opened.files)
+    )
+    if verdicts.has_long_scan(chosen) and (note := verdicts.scan_note(opened.format, chosen)):
         click.echo(f"This may take a while. {note}", err=True)
-    found = findings(opened, chosen, workers or usable_cores(), top)
-    click.echo(json.dumps(found, indent=2) if as_json else page(found))
+    found = findings.findings(opened, chosen, workers or usable_cores(), top)
+    click.echo(json.dumps(found, indent=2) if as_json else text.findings_text(found))
 
 
-def _given(flags: dict[str, Any]) -> dict[str, Any]:
-    """Those that were given, as the readers take them."""
+def _given_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """Keeps the flags that the user gave, and converts them to what the readers take."""
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     for name in given.keys() & {"separator", "delimiter"}:
-        given[name] = SPELLED_MARKS.get(given[name], given[name])
+        given[name] = SEPARATOR_SPELLINGS.get(given[name], given[name])
     if given.get("quote") in ("", "none", "None"):
         given["quote"] = None
     if "names" in given:
@@ -106,8 +110,8 @@ def _given(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _types(given: Sequence[str]) -> str | dict[str, str]:
-    if all("=" in own for own in given):
-        return {name: kind for name, _, kind in (own.rpartition("=") for own in given)}
+    if all("=" in item for item in given):
+        return {name: kind for name, _, kind in (item.rpartition("=") for item in given)}
     if len(given) > 1:
         raise click.UsageError("--types takes one type for all columns, or COLUMN=TYPE for each")
     return given[0]

@@ -1,4 +1,4 @@
-"""The flags that several commands have."""
+"""The options that several commands share."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -19,7 +19,7 @@ ENGINE_PARAMETERS = [
     ),
     click.option("--scratch-dir", metavar="FOLDER", help="Default: the temporary folder."),
 ]
-SHARED = {
+SHARED_OPTIONS = {
     "overwrite": click.option("--overwrite", is_flag=True, help="Replace an earlier job's output."),
     "report_keys": click.option(
         "--report-keys", is_flag=True, help="Name every hot key in the stored report."
@@ -37,8 +37,10 @@ SHARED = {
         "--address", help="Run on the `unskew serve` at this socket, or on ray[:HOST:PORT]."
     ),
 }
-SPELLED_MARKS = {"\\t": "\t", "TAB": "\t", "\\0": "\0"}
+# Ways to write the separators that are awkward to type in a shell.
+SEPARATOR_SPELLINGS = {"\\t": "\t", "TAB": "\t", "\\0": "\0"}
 
 
 def with_parameters(parameters: Sequence[Decorator]) -> Decorator:
+    """Applies a list of click's decorators, in the order in which `--help` should show them."""
     return lambda command: reduce(lambda inner, add: add(inner), reversed(parameters), command)

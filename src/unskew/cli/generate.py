@@ -4,13 +4,19 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
 from unskew.api.sizes import parse_size
 from unskew.errors import ConfigError, OutputError, storage_errors
+from unskew.lazy import LazyModule
 from unskew.storage.locations import locate
+
+if TYPE_CHECKING:
+    from unskew.cli import zipf
+else:
+    zipf = LazyModule("unskew.cli.zipf")
 
 _DEFAULT_KEYS = {"words": 1_000_000, "records": 100_000}
 _MAX_KEYS = 100_000_000
@@ -59,10 +65,8 @@ def generate(
     if seed < 0:
         raise ConfigError(f"--seed is {seed}; use 0 or more")
 
-    from unskew.cli import zipf  # the other commands start without NumPy
-
     chunks = zipf.word_lines if kind == "words" else zipf.record_lines
-    with _whole_file(output, overwrite) as file:
+    with _atomic_file(output, overwrite) as file:
         remaining = size_bytes
         for chunk in chunks(keys, skew, seed):
             if len(chunk) >= remaining:
@@ -72,8 +76,8 @@ def generate(
 
 
 @contextmanager
-def _whole_file(path: str, overwrite: bool) -> Iterator[BinaryIO]:
-    """A file that appears at `path` only once it is complete."""
+def _atomic_file(path: str, overwrite: bool) -> Iterator[BinaryIO]:
+    """Opens a file that appears at `path` only once it is complete."""
     store, path = locate(path)
     if store is not None:
         raise OutputError(f"{path!r} is on an object store; generate a local file, and upload it")

@@ -1,4 +1,4 @@
-"""The commands that run a built-in job."""
+"""`unskew wordcount` and `unskew sort`, which run built-in jobs."""
 
 import os
 from typing import Any
@@ -8,32 +8,38 @@ import click
 from unskew.api.builtin import sorted_lines, word_counts
 from unskew.api.dataset import Dataset
 from unskew.api.engine import Engine
-from unskew.cli.flags import ENGINE_FLAGS, ENGINE_PARAMETERS, SHARED, SPELLED_MARKS, with_parameters
+from unskew.cli.flags import (
+    ENGINE_FLAGS,
+    ENGINE_PARAMETERS,
+    SEPARATOR_SPELLINGS,
+    SHARED_OPTIONS,
+    with_parameters,
+)
 from unskew.planning.plans import PARTITIONERS
 
 _JOB_PARAMETERS = [
     click.argument("paths", nargs=-1, required=True),
     click.option("-o", "--output", required=True, metavar="FOLDER", help="Where to write."),
-    SHARED["overwrite"],
+    SHARED_OPTIONS["overwrite"],
     click.option("--resume", is_flag=True, help="Keep finished parts if the job is stopped."),
     click.option("--errors", default="strict", help="For undecodable bytes: strict, replace, ..."),
     click.option("--partitioner", type=click.Choice(PARTITIONERS), help="Default: auto."),
     click.option("--reducers", type=int, help="The number of reduce tasks."),
-    SHARED["split_size"],
+    SHARED_OPTIONS["split_size"],
     click.option("--sample-ratio", type=float, help="What bdcp and range sample. Default: 0.1."),
     click.option("--retries", type=int, help="How often a task that raises is tried again."),
-    SHARED["backups"],
+    SHARED_OPTIONS["backups"],
     click.option("--name", help="The job's name in its report."),
-    SHARED["report_keys"],
-    SHARED["progress"],
+    SHARED_OPTIONS["report_keys"],
+    SHARED_OPTIONS["progress"],
     click.option("-q", "--quiet", is_flag=True, help="No bars and no report."),
-    SHARED["address"],
+    SHARED_OPTIONS["address"],
     *ENGINE_PARAMETERS,
 ]
 
 
 class _FieldNumber(click.IntRange):
-    """Takes sort(1)'s way to name one field, `2,2`, as well."""
+    """A field's number. It also accepts `2,2`, which is how sort(1) names one field."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         first, comma, last = str(value).partition(",")
@@ -44,7 +50,7 @@ class _FieldNumber(click.IntRange):
 
 def _run(dataset: Dataset, output: str, quiet: bool, **options: Any) -> None:
     options["name"] = options["name"] or click.get_current_context().info_name
-    options["report_keys"] = True  # every key is in the output
+    options["report_keys"] = True  # The output holds every key, so the report reveals nothing more.
     options["progress"] &= not quiet
     with Engine(**{flag: options.pop(flag) for flag in ENGINE_FLAGS}):
         report = dataset.write_text(output, **options).report
@@ -85,7 +91,7 @@ def sort(
     By default the parts, in the order of their names, hold the same bytes as the output of
     LC_ALL=C sort -s -t TAB -k1,1, except that a byte-order mark at the start of a file is dropped.
     """
-    byte = os.fsencode(SPELLED_MARKS.get(separator, separator))
+    byte = os.fsencode(SEPARATOR_SPELLINGS.get(separator, separator))
     if len(byte) != 1:
         raise click.BadParameter(f"{separator!r} is not one byte", param_hint="--separator")
     _run(sorted_lines(paths, encoding, errors, field, byte[0], numeric, reverse), **options)

@@ -38,13 +38,14 @@ from unskew.reporting.terminal import printable
 def commands() -> None:
     """MapReduce jobs that end when the average worker does, not the slowest."""
     require_working_folder()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack the letters of a key
+    # The terminal's encoding may lack some letters of a key.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def main() -> None:
     for number in signal.SIGTERM, signal.SIGHUP:
-        # As an exception, so that the job cleans up. Under nohup the signal stays ignored.
+        # Raise SystemExit, so that the job cleans up. Under nohup the signal stays ignored.
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:

@@ -1,11 +1,21 @@
-"""The command that shows a finished job's report."""
+"""`unskew report`, which shows a finished job's report."""
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from unskew.errors import OutputError
+from unskew.lazy import LazyModule
+from unskew.storage.manifests import REPORT, SUCCESS
+
+if TYPE_CHECKING:
+    from unskew.reporting import loading, page, text
+else:
+    loading = LazyModule("unskew.reporting.loading")
+    page = LazyModule("unskew.reporting.page")
+    text = LazyModule("unskew.reporting.text")
 
 
 @click.command()
@@ -16,22 +26,14 @@ def report(out: str, output: str | None) -> None:
 
     OUT is the job's output folder or its _report.json, on a disk or in a store.
     """
-    from unskew.reporting.loading import load_report
-
-    job = load_report(out)
+    job = loading.load_report(out)
     if output is None:
-        from unskew.reporting.text import text_of
-
-        click.echo(text_of(job))
+        click.echo(text.text_of(job))
     else:
-        from unskew.reporting.page import page_of
-
-        _write(output, page_of(job), out)
+        _write_page(output, page.page_of(job), out)
 
 
-def _write(path: str, page: str, source: str) -> None:
-    from unskew.storage.manifests import REPORT, SUCCESS
-
+def _write_page(path: str, html: str, source: str) -> None:
     named, target = Path(os.path.realpath(source)), Path(os.path.realpath(path))
     if os.path.basename(path) == REPORT or target == named:
         raise OutputError(f"the page would replace {path!r}; give -o a name such as page.html")
@@ -45,6 +47,6 @@ def _write(path: str, page: str, source: str) -> None:
         raise OutputError("-o takes a file on this machine, such as page.html, and not a URI")
     try:
         with open(path, "w", encoding="utf-8") as file:
-            file.write(page)
+            file.write(html)
     except OSError as error:
         raise OutputError(f"cannot write {path!r}: {error.strerror}") from None

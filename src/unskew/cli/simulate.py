@@ -1,4 +1,4 @@
-"""The command that compares the scheduling policies in simulation."""
+"""`unskew simulate`, which compares the scheduling policies in a simulation."""
 
 import os
 from collections.abc import Iterator
@@ -8,10 +8,16 @@ from typing import TYPE_CHECKING
 import click
 
 from unskew.errors import ConfigError, storage_errors
+from unskew.lazy import LazyModule
 from unskew.scheduling import POLICY_NAMES
 
 if TYPE_CHECKING:
-    from unskew.simulation.comparison import PolicyTrial
+    from unskew.simulation import comparison, model, plots, workloads
+else:
+    comparison = LazyModule("unskew.simulation.comparison")
+    model = LazyModule("unskew.simulation.model")
+    plots = LazyModule("unskew.simulation.plots")
+    workloads = LazyModule("unskew.simulation.workloads")
 
 _MOST_TASKS = 5_000_000
 _PLOT_KINDS = (".png", ".svg", ".pdf")
@@ -54,34 +60,29 @@ def simulate(
 
     The jobs are an hour of the SWIM TRACE, or without one, 171 map-heavy jobs in ten size groups.
     """
-    from unskew.simulation.comparison import compare
-    from unskew.simulation.model import Model
-    from unskew.simulation.workloads import generated, swim
-
     if not load > 0:
         raise click.BadParameter(f"{load} is not a number", param_hint="--load")
     if hour and trace is None:
         raise click.BadParameter("it needs a TRACE", param_hint="--hour")
     if plot is not None:
         _check_plot(plot)
-    model = Model(nodes, as_hadoop=conditions == "hadoop")
-    workloads = {
-        own: generated(model, load, own) if trace is None else swim(trace, hour, model, load, own)
-        for own in range(seed, seed + runs)
+    cluster = model.Model(nodes, as_hadoop=conditions == "hadoop")
+    jobs_by_seed = {
+        run_seed: workloads.generated(cluster, load, run_seed)
+        if trace is None
+        else workloads.swim(trace, hour, cluster, load, run_seed)
+        for run_seed in range(seed, seed + runs)
     }
-    tasks = sum(model.maps_of(job) + model.reduces_of(job) for job in workloads[seed])
+    jobs = jobs_by_seed[seed]
+    tasks = sum(cluster.maps_of(job) + cluster.reduces_of(job) for job in jobs)
     if tasks > _MOST_TASKS:
         raise ConfigError(f"that is {tasks:,} tasks, past {_MOST_TASKS:,}; lower --nodes or --load")
-    click.echo(
-        f"{len(workloads[seed]):,} jobs and {tasks:,} tasks on {nodes:,} nodes at {load:.0%} load"
-    )
-    trials = compare(workloads, model, list(dict.fromkeys(policies)))
+    click.echo(f"{len(jobs):,} jobs and {tasks:,} tasks on {nodes:,} nodes at {load:.0%} load")
+    trials = comparison.compare(jobs_by_seed, cluster, list(dict.fromkeys(policies)))
     click.echo("\n".join([*_overall(trials), *_by_group(trials)]))
     if plot is not None:
-        from unskew.simulation.plots import draw
-
         with storage_errors(plot):
-            draw(trials, plot)
+            plots.draw(trials, plot)
 
 
 def _check_plot(path: str) -> None:
@@ -91,7 +92,7 @@ def _check_plot(path: str) -> None:
         raise ConfigError("--plot needs Matplotlib; install unskew[plots]")
 
 
-def _overall(trials: dict[str, "PolicyTrial"]) -> Iterator[str]:
+def _overall(trials: dict[str, "comparison.PolicyTrial"]) -> Iterator[str]:
     yield "\npolicy  mean completion  small jobs' reduce wait  maximum slowdown  preemptions"
     for policy, trial in trials.items():
         jobs, small = trial.overall(), trial.of_small_jobs()
@@ -101,7 +102,7 @@ def _overall(trials: dict[str, "PolicyTrial"]) -> Iterator[str]:
         )
 
 
-def _by_group(trials: dict[str, "PolicyTrial"]) -> Iterator[str]:
+def _by_group(trials: dict[str, "comparison.PolicyTrial"]) -> Iterator[str]:
     compares = {"fair", "fcs"} <= trials.keys()
     yield "\nmean completion by size group"
     yield "group   jobs" + "".join(f"{name:>12}" for name in trials) + "  fair / fcs" * compares

@@ -23,7 +23,7 @@ _SERIAL_DIGITS = 12
 
 
 def word_lines(keys: int, skew: float, seed: int) -> Iterator[bytes]:
-    """Endless chunks of whole lines of words."""
+    """Yields chunks of whole lines of words, without end."""
     bits = np.random.PCG64(seed)
     cells = np.full((keys, _WORD_CELL), ord(" "), np.uint8)
     start = 0
@@ -31,7 +31,8 @@ def word_lines(keys: int, skew: float, seed: int) -> Iterator[bytes]:
         # A letter more for each fourfold rank gives about the mean word length of English.
         stop = keys if letters == _LONGEST_WORD else min(keys, 4 ** (letters - 1) - 1)
         cells[start:stop, :letters] = _spellings(bits, stop - start, letters)
-        cells[start:stop, -1] = letters + 1  # Its width, where it costs no second cache miss.
+        # The last byte holds the word's width, so reading it costs no second cache miss.
+        cells[start:stop, -1] = letters + 1
         start = stop
     vocabulary = cells.view(f"V{_WORD_CELL}").ravel()
 
@@ -49,7 +50,7 @@ def word_lines(keys: int, skew: float, seed: int) -> Iterator[bytes]:
 
 
 def record_lines(keys: int, skew: float, seed: int) -> Iterator[bytes]:
-    """Endless chunks of records.
+    """Yields chunks of records, without end.
 
     A payload ends with its line number, to be unique. It starts with random letters, so that
     sorting whole lines does not pass for a stable sort by key.
@@ -81,19 +82,19 @@ def _spellings(bits: np.random.PCG64, words: int, letters: int) -> NDArray[np.ui
     return _digits(codes, 26, letters) + np.uint8(ord("a"))
 
 
-def _digits(numbers: NDArray[np.uint64], base: int, places: int) -> NDArray[np.uint8]:
-    digits = np.empty((len(numbers), places), np.uint8)
-    for place in reversed(range(places)):
+def _digits(numbers: NDArray[np.uint64], base: int, width: int) -> NDArray[np.uint8]:
+    digits = np.empty((len(numbers), width), np.uint8)
+    for column in reversed(range(width)):
         rest = numbers // np.uint64(base)
-        digits[:, place] = numbers - rest * np.uint64(base)
+        digits[:, column] = numbers - rest * np.uint64(base)
         numbers = rest
     return digits
 
 
 def _zipf(bits: np.random.PCG64, keys: int, skew: float, batch: int) -> Iterator[NDArray[np.intp]]:
-    """Endless batches of ranks, counted from 0, by the alias method: no search for a draw."""
+    """Yields batches of ranks, counted from 0. With the alias method, a draw needs no search."""
     keep, alias = _alias_table(np.arange(1, keys + 1, dtype=np.float64) ** -skew)
-    # Side by side, a slot's two numbers cost one cache miss.
+    # A slot's two numbers are stored side by side, so reading both costs one cache miss.
     table = np.empty(keys, [("keep", np.float32), ("alias", np.int32)])
     table["keep"], table["alias"] = keep, alias
     while True:
@@ -106,10 +107,11 @@ def _zipf(bits: np.random.PCG64, keys: int, skew: float, batch: int) -> Iterator
 
 
 def _alias_table(weights: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-    """For each of `len(weights)` equally likely slots, the share of its own key, and its other key.
+    """Builds the alias method's table of `len(weights)` equally likely slots.
 
-    Weights descend, so the keys too heavy for one slot come first. Each in turn fills up the slots
-    of light keys until it is light itself, and then the next heavy key fills up its slot.
+    Slot `i` gives key `i` with the chance `keep[i]`, and otherwise the key `alias[i]`. The weights
+    descend, so the keys that are too heavy for one slot come first. Each of those fills up the
+    slots of light keys until it is light itself, and then the next heavy key fills up its slot.
     """
     keep = weights * (len(weights) / weights.sum())
     alias = np.arange(len(weights))

@@ -1,7 +1,7 @@
-"""The engine's readers, as things that a sample can be taken from.
+"""Wraps the engine's readers so that a sample can be taken from them.
 
-A source owns the records that start inside it, and so does any range of its offsets. Every record
-thus has the same chance to be sampled, however long it is.
+A record belongs to the range of offsets in which it starts. Every record therefore has the same
+chance of being sampled, however long it is.
 """
 
 import io
@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol, TypeGuard
 
 import pyarrow as pa
 
-from unskew.explain.counting import Counts, TextKey, count_rows
+from unskew.explain.key_counts import KeyCounts, TextKey, count_rows
 from unskew.formats.delimited.blocks import Block, ByteRange, Fault, Parser, faults_of
 from unskew.formats.parquet.reader import ParquetSplit
 from unskew.formats.splits import FileRange, whole
@@ -28,19 +28,21 @@ _LEAD_IN = 1 << 16
 
 
 class Chunk(NamedTuple):
-    """Records that have been unpacked, but of which none is parsed or counted until asked for."""
+    """Decompressed records, which are not parsed until `count_keys` is called."""
 
     end: float
-    counted: Callable[[float, float], Counts]  # of those that start from one offset up to another
+    count_keys: Callable[
+        [float, float], KeyCounts
+    ]  # counts the records that start between two offsets
 
 
 class SampleSource(Protocol):
     @property
     def cost(self) -> float:
-        """Its unpacked bytes, which is a guess for a compressed file."""
+        """The source's uncompressed size in bytes, which is a guess for a compressed file."""
 
     def chunks(self) -> Iterator[Chunk]:
-        """All of it, from its start."""
+        """Reads the whole source from its start."""
 
 
 class TextSource(NamedTuple):
@@ -56,8 +58,8 @@ class TextSource(NamedTuple):
     def can_seek(self) -> bool:
         return self.form.can_seek(self.file)
 
-    def between(self, start: int, stop: int) -> list[Counts]:
-        return list(map(self.key.counted, self._blocks(FileRange(self.file, start, stop))))
+    def between(self, start: int, stop: int) -> list[KeyCounts]:
+        return list(map(self.key.count_keys, self._blocks(FileRange(self.file, start, stop))))
 
     def chunks(self) -> Iterator[Chunk]:
         offset = 0
@@ -65,43 +67,44 @@ class TextSource(NamedTuple):
             yield Chunk(offset + len(lines), partial(self._count, offset, lines))
             offset += len(lines)
 
-    def _blocks(self, piece: FileRange) -> Iterator[bytes]:
-        for batch in TextReader([piece], self.form, "blocks").batches():
+    def _blocks(self, file_range: FileRange) -> Iterator[bytes]:
+        for batch in TextReader([file_range], self.form, "blocks").batches():
             yield from batch
 
-    def _count(self, offset: int, lines: bytes, start: float, stop: float) -> Counts:
+    def _count(self, offset: int, lines: bytes, start: float, stop: float) -> KeyCounts:
         first, last = (
             next_line_start(
                 io.BytesIO(lines), int(min(max(0, at - offset), len(lines))), len(lines), self.form
             )
             for at in (start, stop)
         )
-        return self.key.counted(lines[first:last])
+        return self.key.count_keys(lines[first:last])
 
 
 class DelimitedSource(NamedTuple):
     """A file of CSV or JSON Lines."""
 
-    stretch: ByteRange
+    byte_range: ByteRange
     parser: Parser
     schema: pa.Schema
     key: KeyColumns
 
     @property
     def cost(self) -> float:
-        return self.stretch.cost
+        return self.byte_range.cost
 
     @property
     def can_seek(self) -> bool:
-        return self.stretch.can_seek
+        return self.byte_range.can_seek
 
-    def between(self, start: int, stop: int) -> list[Counts]:
-        """Whether an offset is within quotes cannot be seen, so the scan starts some way before.
+    def between(self, start: int, stop: int) -> list[KeyCounts]:
+        """Counts the records that start between two offsets.
 
-        A scan that starts within quotes finds its footing where they close. If it meets a fault,
-        it starts further back, until the fault is gone or is known to be the file's own.
+        Nothing at an offset shows whether it is inside quotes, so parsing begins some way before
+        `start`. A parse that begins inside quotes recovers where they close. If it meets a fault,
+        it begins again further back, until the fault disappears or proves to be in the file.
         """
-        file, lead_in = self.stretch, _LEAD_IN
+        file, lead_in = self.byte_range, _LEAD_IN
         window = file._replace(start=file.start + start, stop=file.start + stop)
         with faults_of(file.file, file.form):
             while True:
@@ -115,18 +118,18 @@ class DelimitedSource(NamedTuple):
                 lead_in *= 8
 
     def chunks(self) -> Iterator[Chunk]:
-        with faults_of(self.stretch.file, self.stretch.form):
-            for block in self.stretch.blocks(_BLOCK_SIZE):
-                yield Chunk(block.end - self.stretch.start, partial(self._count, block))
+        with faults_of(self.byte_range.file, self.byte_range.form):
+            for block in self.byte_range.blocks(_BLOCK_SIZE):
+                yield Chunk(block.end - self.byte_range.start, partial(self._count, block))
 
-    def _count(self, block: Block, start: float, stop: float) -> Counts:
-        offsets = (int(min(self.stretch.start + at, block.end)) for at in (start, stop))
-        with faults_of(self.stretch.file, self.stretch.form):
+    def _count(self, block: Block, start: float, stop: float) -> KeyCounts:
+        offsets = (int(min(self.byte_range.start + at, block.end)) for at in (start, stop))
+        with faults_of(self.byte_range.file, self.byte_range.form):
             return self._parsed(block.rows(*map(block.rows_before, offsets)))
 
-    def _parsed(self, block: Block) -> Counts:
+    def _parsed(self, block: Block) -> KeyCounts:
         if not len(block.starts):
-            return Counts([], [])
+            return KeyCounts([], [])
         columns, _ = self.parser.parse(block, self.schema)
         return count_rows(pa.Table.from_arrays(columns, schema=self.schema), self.key)
 
@@ -142,7 +145,7 @@ class ParquetSource(NamedTuple):
         return self.split.cost
 
     def chunks(self) -> Iterator[Chunk]:
-        row_bytes = self.cost / sum(piece.stop - piece.start for piece in self.split.pieces)
+        row_bytes = self.cost / sum(part.stop - part.start for part in self.split.pieces)
         reader, taken = self.split.reader(_READER_MEMORY), 0
         while (rows := reader.take(_MOST_ROWS)) is not None:
             count = partial(self._count, rows, taken, row_bytes)
@@ -151,7 +154,7 @@ class ParquetSource(NamedTuple):
 
     def _count(
         self, rows: pa.Table, before: int, row_bytes: float, start: float, stop: float
-    ) -> Counts:
+    ) -> KeyCounts:
         first, last = (
             ceil(min(max(0, at / row_bytes - before), len(rows))) for at in (start, stop)
         )

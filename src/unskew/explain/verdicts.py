@@ -1,36 +1,36 @@
-"""What the figures mean, in plain words."""
+"""Turns the figures into a verdict, advice and notes, in plain words."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from unskew.explain.sampling import USUAL_SIZE, Sample
+from unskew.explain.sampling import DEFAULT_SAMPLE_SIZE, BlockSample
 from unskew.reporting.wording import counted, shortened
 
-Found = Mapping[str, Any]
-# A busiest worker with less than this many times the average is not worth acting on.
+FindingsJson = Mapping[str, Any]
+# Skew is not worth acting on while the busiest worker has less than this multiple of the average.
 _UNEVEN = 1.2
 _NOTABLE_NULLS = 0.01
-_LONG_PASS = 32 * USUAL_SIZE
-_MOST_MISFITS = 0.5
+_LONG_SCAN_BYTES = 32 * DEFAULT_SAMPLE_SIZE
+_MOST_KEYLESS_SHARE = 0.5
 
 
-def judged(found: Found, misfit_share: float) -> dict[str, Any]:
+def verdict_and_advice(found: FindingsJson, keyless_share: float) -> dict[str, Any]:
     verdict, summary = _verdict(found)
     advice = [] if verdict == "empty" else list(_advice(found, verdict))
-    if misfit_share > _MOST_MISFITS:
-        summary = f"{_misfit(**found['key'])} {summary}"
+    if keyless_share > _MOST_KEYLESS_SHARE:
+        summary = f"{_keyless_warning(**found['key'])} {summary}"
         remedy = "For another key, see --separator, --field, --words and --format."
         advice = [remedy] if verdict == "even" else [remedy, *advice]
     return {"verdict": verdict, "summary": summary, "advice": advice}
 
 
-def _misfit(field: int, separator: str) -> str:
+def _keyless_warning(field: int, separator: str) -> str:
     if field == 1:
         return f"Most lines have no {separator!r}, so the whole line is their key."
     return f"Most lines have no field {field} when parted at {separator!r}, so their key is ''."
 
 
-def _verdict(found: Found) -> tuple[str, str]:
+def _verdict(found: FindingsJson) -> tuple[str, str]:
     if not found["records"]:
         return "empty", "The input has no records."
     workers, balance = found["workers"], found["balance"]
@@ -59,7 +59,7 @@ def _verdict(found: Found) -> tuple[str, str]:
     return "even", f"Not skewed {on}: the keys can be shared out evenly."
 
 
-def _advice(found: Found, verdict: str) -> Iterator[str]:
+def _advice(found: FindingsJson, verdict: str) -> Iterator[str]:
     auto, nulls = found["balance"]["auto"], found["nulls"]
     if verdict == "skewed" and auto["whole"] >= _UNEVEN * auto["split"]:
         step = "reduce_groups" if found["format"] == "text" else "map_groups"
@@ -90,17 +90,17 @@ def _advice(found: Found, verdict: str) -> Iterator[str]:
         )
 
 
-def notes_on(found: Found, sample: Sample) -> list[str]:
-    """What limits the figures."""
+def notes_on(found: FindingsJson, sample: BlockSample) -> list[str]:
+    """Says what limits the accuracy of the figures."""
     notes = []
     if not found["exact"]:
         notes.append(
             "Errors hold 95 times in 100. A key whose records lie together may be missing if it "
             f"has under {percent(found['resolution'])} of them."
         )
-    if (passing := passing_note(found["format"], sample)) is not None:
-        notes.append(passing)
-    if sample.passed < sample.closed and found["format"] != "parquet":
+    if (note := scan_note(found["format"], sample)) is not None:
+        notes.append(note)
+    if sample.scanned_count < sample.unseekable_count and found["format"] != "parquet":
         notes.append(
             "Those files are drawn by their packed sizes. One that is mostly a single key packs "
             "small, so it may be missed whatever its share; --exact reads them all."
@@ -108,30 +108,35 @@ def notes_on(found: Found, sample: Sample) -> list[str]:
     return notes
 
 
-def passing_note(format: str, sample: Sample) -> str | None:
-    if sample.is_exact or not sample.closed:
+def scan_note(format: str, sample: BlockSample) -> str | None:
+    """Says why the sample has to scan some of the input, or returns None if it scans none."""
+    if sample.is_exact or not sample.unseekable_count:
         return None
-    is_all = sample.passed == sample.closed
+    is_all = sample.scanned_count == sample.unseekable_count
     if format == "parquet":
         extent = "every row group" if is_all else "row groups drawn from all of the input"
         return (
             f"Parquet can be entered only at a row group, so the key is decoded in {extent}: "
-            f"about {sized(sample.passed_size)}."
+            f"about {size_text(sample.scanned_bytes)}."
         )
-    extent = f"{sample.passed:,} of the {sample.closed:,} such files are"
+    extent = f"{sample.scanned_count:,} of the {sample.unseekable_count:,} such files are"
     if is_all:
-        extent = "it is" if sample.closed == 1 else f"all {sample.closed:,} such files are"
+        extent = (
+            "it is"
+            if sample.unseekable_count == 1
+            else f"all {sample.unseekable_count:,} such files are"
+        )
     return (
         f"A file that is compressed, or in an encoding such as UTF-16, cannot be entered midway, "
         f"so {extent} read to the end. That takes time in proportion to the size."
     )
 
 
-def is_long(sample: Sample) -> bool:
-    return sample.passed_size > _LONG_PASS
+def has_long_scan(sample: BlockSample) -> bool:
+    return sample.scanned_bytes > _LONG_SCAN_BYTES
 
 
-def shown_key(hot: Found) -> str:
+def shown_key(hot: FindingsJson) -> str:
     texts = ["null" if value is None else repr(value) for value in hot["values"]]
     return shortened(texts[0] if len(texts) == 1 else f"({', '.join(texts)})")
 
@@ -140,7 +145,7 @@ def percent(share: float) -> str:
     return "<0.01%" if 0 < share < 0.00005 else f"{share:.2%}"
 
 
-def sized(size: float) -> str:
+def size_text(size: float) -> str:
     for unit, power in ("TB", 40), ("GB", 30), ("MB", 20), ("KB", 10):
         if size >= 1 << power:
             return f"{size / (1 << power):,.1f} {unit}"

@@ -1,17 +1,17 @@
-"""The findings, for people."""
+"""Lays out the findings as text for a terminal."""
 
 import textwrap
 from collections.abc import Iterator
 
-from unskew.explain.opening import FORMAT_NAMES
-from unskew.explain.verdicts import Found, percent, shown_key, sized
+from unskew.explain.inputs import FORMAT_NAMES
+from unskew.explain.verdicts import FindingsJson, percent, shown_key, size_text
 from unskew.reporting.terminal import printable
 from unskew.reporting.wording import counted
 
 _WIDTH = 88
 
 
-def page(found: Found) -> str:
+def findings_text(found: FindingsJson) -> str:
     parts = [_heading(found), _wrapped(found["summary"])]
     if found["records"]:
         parts += [_keys(found), _balance(found), _listed("What would help", found["advice"])]
@@ -20,7 +20,7 @@ def page(found: Found) -> str:
     return "\n\n".join("\n".join(map(printable, part)) for part in parts)
 
 
-def _heading(found: Found) -> Iterator[str]:
+def _heading(found: FindingsJson) -> Iterator[str]:
     match found["key"]:
         case {"columns": columns}:
             key = ", ".join(map(repr, columns)) or "no column"
@@ -29,7 +29,7 @@ def _heading(found: Found) -> Iterator[str]:
         case _:
             key = "word"
     files = f"{counted(found['files'], 'file')} of {FORMAT_NAMES[found['format']]}"
-    yield f"{files}, {sized(found['bytes'])}, by {key}"
+    yield f"{files}, {size_text(found['bytes'])}, by {key}"
     keys = counted(found["keys_seen"], "key")
     if found["exact"]:
         yield f"Read whole: {counted(found['records'], 'record')} with {keys}. Counts are exact."
@@ -40,26 +40,26 @@ def _heading(found: Found) -> Iterator[str]:
         )
 
 
-def _keys(found: Found) -> Iterator[str]:
+def _keys(found: FindingsJson) -> Iterator[str]:
     rows = [(shown_key(hot), hot) for hot in found["hot_keys"]]
     if "columns" in found["key"]:
         rows.append(("(all with a null)", found["nulls"]))
-    # The key comes last, where wide letters cannot upset the columns.
+    # The key comes last, so that double-width letters cannot misalign the columns.
     yield f"{'share':>9}{'error':>11}{'records':>17}  hottest keys"
     if not found["hot_keys"]:
         yield f"{'':37}  (none was in more than one block)"
-    for name, own in rows:
-        error = "0" if found["exact"] else f"+-{percent(own['error'])}"
-        records = own["records"] if found["exact"] else _rough(own["records"])
-        yield f"{percent(own['share']):>9}{error:>11}{records:>17,}  {name}"
+    for name, figures in rows:
+        error = "0" if found["exact"] else f"+-{percent(figures['error'])}"
+        records = figures["records"] if found["exact"] else _rough(figures["records"])
+        yield f"{percent(figures['share']):>9}{error:>11}{records:>17,}  {name}"
 
 
-def _balance(found: Found) -> Iterator[str]:
+def _balance(found: FindingsJson) -> Iterator[str]:
     yield f"The busiest of {counted(found['workers'], 'worker')}, as a multiple of the average"
     yield f"  {'partitioner':<12}{'keys whole':>12}{'with splitting':>17}"
-    for name, own in found["balance"].items():
-        remark = "" if own["splits_keys"] else "  (never splits)"
-        yield f"  {name:<12}{own['whole']:>12.2f}{own['split']:>17.2f}{remark}"
+    for name, busiest in found["balance"].items():
+        remark = "" if busiest["splits_keys"] else "  (never splits)"
+        yield f"  {name:<12}{busiest['whole']:>12.2f}{busiest['split']:>17.2f}{remark}"
     yield f"  {'bound':<12}{found['bound']:>12.2f}{'':17}  (set by the hottest key)"
 
 
@@ -77,5 +77,5 @@ def _wrapped(text: str, mark: str = "") -> Iterator[str]:
 
 
 def _rough(number: int) -> int:
-    """To three figures, as more would claim too much of a sample."""
+    """Rounds to three significant figures, since a sample supports no more."""
     return round(number, min(0, 3 - len(str(number))))

@@ -1,4 +1,4 @@
-"""From paths and flags to sources, by way of the readers that a job would use."""
+"""Opens the paths that `unskew explain` is given, with the readers that a job would use."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,7 @@ from unskew.api.readers import text_format
 from unskew.api.table_readers import read_parquet
 from unskew.api.text_tables import read_csv, read_jsonl
 from unskew.errors import ConfigError
-from unskew.explain.counting import TextKey
+from unskew.explain.key_counts import TextKey
 from unskew.explain.sources import DelimitedSource, ParquetSource, SampleSource, TextSource
 from unskew.formats.arrow.schemas import find_column, match_name
 from unskew.formats.delimited.inputs import DelimitedInput
@@ -25,7 +25,7 @@ _SUFFIXES = {
     **dict.fromkeys(["jsonl", "ndjson", "json"], "jsonl"),
     **dict.fromkeys(["parquet", "parq", "pq"], "parquet"),
 }
-_PACKED = {*SUFFIX_OF, *SUFFIX_OF.values(), "zip"}
+_COMPRESSION_SUFFIXES = {*SUFFIX_OF, *SUFFIX_OF.values(), "zip"}
 _READERS: dict[str, Callable[..., Any]] = {
     "csv": read_csv,
     "jsonl": read_jsonl,
@@ -47,40 +47,48 @@ _PARQUET_SPLIT_SIZE = 1 << 18
 _SHOWN_COLUMNS = 40
 
 
-class Input(NamedTuple):
+class OpenedInput(NamedTuple):
     files: list[InputFile]
     format: str
-    key: dict[str, Any]  # as the JSON describes it
+    key: dict[str, Any]  # the description of the key that --json prints
     sources: Sequence[SampleSource]
     decode: Callable[[bytes], Any]
 
 
-def open_paths(paths: Sequence[str], format: str | None, options: Mapping[str, Any]) -> Input:
-    """`options` has the flags that were given, of the key and of the reader."""
+def open_paths(paths: Sequence[str], format: str | None, options: Mapping[str, Any]) -> OpenedInput:
+    """`options` holds only the flags that the user gave, for the key and for the reader."""
     files = list_files(paths)
     format = format or _format_of(files)
     for name in options:
         if name not in _OPTIONS[format]:
-            fitting = " or ".join(own for own in _OPTIONS if name in _OPTIONS[own])
-            own_key = "--field or --words" if format == "text" else "--by"
+            fitting = " or ".join(other for other in _OPTIONS if name in _OPTIONS[other])
+            key_flags = "--field or --words" if format == "text" else "--by"
             raise ConfigError(
                 f"--{name.replace('_', '-')} does not apply to {FORMAT_NAMES[format]}, whose key "
-                f"is chosen with {own_key}; if the input is {fitting}, say so with --format"
+                f"is chosen with {key_flags}; if the input is {fitting}, say so with --format"
             )
-    return _text(files, **options) if format == "text" else _table(paths, files, format, **options)
+    return (
+        _open_text(files, **options)
+        if format == "text"
+        else _open_table(paths, files, format, **options)
+    )
 
 
 def _format_of(files: Sequence[InputFile]) -> str:
     examples: dict[str, InputFile] = {}
-    for file in [own for own in files if own.size] or files:
-        suffixes = [own for own in file.name.lower().split(".")[1:] if own not in _PACKED]
+    for file in [file for file in files if file.size] or files:
+        suffixes = [
+            part for part in file.name.lower().split(".")[1:] if part not in _COMPRESSION_SUFFIXES
+        ]
         examples.setdefault(_SUFFIXES.get(suffixes[-1], "text") if suffixes else "text", file)
     if "text" in examples:  # Hive gives its Parquet files no suffix
         with open_input(examples["text"], 8) as opened:
             if opened.read(5) == b"PAR1\x15":
                 examples.setdefault("parquet", examples.pop("text"))
     if len(examples) > 1:
-        found = " and ".join(f"{own.name!r} as {FORMAT_NAMES[f]}" for f, own in examples.items())
+        found = " and ".join(
+            f"{file.name!r} as {FORMAT_NAMES[format]}" for format, file in examples.items()
+        )
         raise ConfigError(
             f"the input has several formats, going by its names: {found}; "
             "choose files with a glob, or read them all alike with --format"
@@ -88,14 +96,14 @@ def _format_of(files: Sequence[InputFile]) -> str:
     return next(iter(examples))
 
 
-def _text(
+def _open_text(
     files: list[InputFile],
     words: bool = False,
     field: int | None = None,
     separator: str | None = None,
     encoding: str = "utf-8",
     errors: str = "strict",
-) -> Input:
+) -> OpenedInput:
     if words and (field is not None or separator is not None):
         raise ConfigError("--words makes each word a key, so it excludes --field and --separator")
     if separator == "":
@@ -105,21 +113,21 @@ def _text(
     described = {"words": True} if words else {"field": field, "separator": separator}
     form = text_format(encoding, errors)
     sources = [TextSource(file, form, key) for file in files if file.size]
-    return Input(files, "text", described, sources, key.decode)
+    return OpenedInput(files, "text", described, sources, key.decode)
 
 
-def _table(
+def _open_table(
     paths: Sequence[str],
     files: list[InputFile],
     format: str,
     by: Sequence[str] = (),
     **options: Any,
-) -> Input:
+) -> OpenedInput:
     read = _READERS[format](paths, **options)._node.operator
     assert isinstance(read, ReadTable)
     table = read.opener(files)
     if not table.schema.names or (isinstance(table, DelimitedInput) and table.is_blank):
-        return Input(files, format, {"columns": list(by)}, [], bytes)
+        return OpenedInput(files, format, {"columns": list(by)}, [], bytes)
     names = _key_columns(by, table.schema.names)
     for name in names:
         require_key_type(name, table.schema.field(name).type, "--by")
@@ -127,12 +135,14 @@ def _table(
     key = KeyColumns.of(table.schema, names)
     sources: list[SampleSource]
     if isinstance(table, ParquetInput):
-        sources = [ParquetSource(own, key) for own in table.splits(_PARQUET_SPLIT_SIZE, math.inf)]
+        sources = [
+            ParquetSource(split, key) for split in table.splits(_PARQUET_SPLIT_SIZE, math.inf)
+        ]
     else:
         assert isinstance(table, DelimitedInput)
         table.require_unambiguous()
         sources = [DelimitedSource(*part, table.schema, key) for part in table.parts]
-    return Input(files, format, {"columns": names}, sources, key.decode)
+    return OpenedInput(files, format, {"columns": names}, sources, key.decode)
 
 
 def _key_columns(by: Sequence[str], columns: list[str]) -> list[str]:
@@ -140,6 +150,8 @@ def _key_columns(by: Sequence[str], columns: list[str]) -> list[str]:
         more = ", ..." if len(columns) > _SHOWN_COLUMNS else ""
         shown = ", ".join(map(repr, columns[:_SHOWN_COLUMNS])) + more
         raise ConfigError(f"name the key's columns with --by; the columns are {shown}")
-    # A comma parts names, unless a column is called just that.
+    # A comma separates names, unless the whole text is the name of a column.
     lists = ([given] if match_name(given, columns) else given.split(",") for given in by)
-    return list(dict.fromkeys(find_column(name, columns, "--by") for own in lists for name in own))
+    return list(
+        dict.fromkeys(find_column(name, columns, "--by") for names in lists for name in names)
+    )
