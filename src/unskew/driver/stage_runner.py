@@ -98,7 +98,7 @@ class StageRunner:
         for number, task_input in enumerate(inputs):
             source = task_input.source
             is_first = not task_input.operators
-            file_range = source.piece if isinstance(source, FileSplit) and is_first else None
+            file_range = source.file_range if isinstance(source, FileSplit) and is_first else None
             task = WholeTask(number, len(inputs), folder, staging, file_range)
             numbered.append(replace(task_input.then(replace(operator, task=task)), is_whole=True))
         return numbered

@@ -1,7 +1,20 @@
-"""What the plan knows of an operation. Every operation subclasses one of the classes here.
+"""The base classes of operators, whose hooks tell the plan what an operation does.
 
-An operator is plain data that the caller, the driver and the tasks all hold. The defaults are the
-cautious ones: an operator that overrides no hook gets all its input, and no rule moves it.
+To add an operation, subclass `MapOperator` if it works on records as they stream by, or
+`ShuffleSpec` if it needs each key's records together. For one on tables, start from
+`TableMapOperator` in `tables/base.py` or `TableShuffleSpec` in `tables/shuffling.py`. `select.py`
+is a short example of the first kind, and `distinct/tables.py` of the second.
+
+An operator is a frozen dataclass that travels from the caller to the driver and on to the tasks.
+Its hooks are called in this order:
+
+    the caller   the rules in plan/ ask `input_limit`, `group_keys`, `required_columns` and so on
+    the driver   `bound`, with the inputs' schemas, just before the operator's stage runs
+    each task    `MapOperator.apply` or `ShuffleSpec.build`, on the copy that `bound` returned
+
+The defaults are the cautious ones: an operator that overrides no hook gets all its input, and no
+rule moves it. Wherever a hook has a `side`, that is the index of an input, which is 0 unless the
+operator has several.
 """
 
 from collections.abc import Iterator
@@ -16,7 +29,7 @@ from unskew.operators.shuffle_operator import ShuffleOperator
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# Some columns by their folded names, or None for all.
+# Some columns, by their names as `formats.arrow.schemas.folded` gives them, or None for all.
 RequiredColumns = frozenset[str] | None
 # The columns whose every value reaches an output unchanged, or None for whole records.
 WrittenColumns = frozenset[str] | None
@@ -34,22 +47,23 @@ class SchemaOrigin(Enum):
 
 
 class PushedLimit(NamedTuple):
-    """A `limit` further on stops reading early."""
+    """Tells a node that a later `limit` will stop reading it early."""
 
     rows: int | None  # None if the plan cannot tell how many it takes, as before a filter
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Operator:
-    name: ClassVar[str]  # that of its method, for messages
-    # Records or a table. With None it takes either, and gives what it takes.
+    name: ClassVar[str]  # the method that the user called, for messages
+    # True for a table and False for records. The plan converts an input of the other kind.
+    # With None the operator takes either, and gives what it takes.
     takes_tables: ClassVar[bool | None] = False
     gives_tables: ClassVar[bool | None] = False
     # Whether its output exists only once all its tasks have ended.
     ends_stage: ClassVar[bool] = False
 
-    # The user's functions. Compiling a job puts their slots in `TaskContext.functions` in their
-    # stead, so that the driver never has to load them.
+    # The user's functions. Compiling a job replaces each by its slot, an index into the job's list
+    # of functions, so that the driver never loads user code. A task calls `context.function(slot)`.
     functions: tuple[Any, ...] = ()
     # `bound` sets these two. A schema is None for records, and where the data decides it.
     input_schemas: "tuple[pa.Schema, ...]" = field(default=(), repr=False)
@@ -57,49 +71,79 @@ class Operator:
 
     @property
     def schema_origin(self) -> SchemaOrigin:
+        """Says what decides the output's schema.
+
+        If the data does, the rule `settle_schemas` spools the output until its types are known.
+        """
         return SchemaOrigin.INPUTS
 
     @property
     def needs_one_schema(self) -> bool:
-        """Whether all the batches of an input must have the same schema."""
+        """Whether all the batches of an input must have the same schema.
+
+        If so, and they might differ, the rule `settle_schemas` unifies them first.
+        """
         return True
 
     def describe(self) -> str:
-        """Its line in `explain()`, which must call no user code, not even `repr`."""
+        """Returns the operator's line in `explain()`. It must run no user code, not even `repr`."""
         return call_text(self.name, *map(function_name, self.functions))
 
     def remark(self) -> str:
-        """A sentence for `explain()` to put under that line."""
+        """Returns a sentence for `explain()` to print under that line, or an empty string."""
         return ""
 
     def bound(self, *schemas: "pa.Schema | None") -> Self:
-        """Itself for inputs with these schemas. It raises if it cannot work on them."""
+        """Returns a copy whose `output_schema` follows from the schemas of its inputs.
+
+        The caller tries this before the job starts if it knows the schemas, and the driver calls it
+        before the operator's stage runs. An input of records has the schema None. Raise here if a
+        column is missing or has the wrong type, so that the job fails before any work.
+        """
         return self
 
     def empty_schema(self) -> "pa.Schema | None":
-        """That of its output if the data should decide it, and there are no rows."""
+        """Returns the schema to use if the data should decide it, but there are no rows.
+
+        The driver calls this when `bound` has left `output_schema` as None.
+        """
         return None
 
     def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
-        """The columns of one input that it takes to give the `required` ones."""
+        """Returns the columns of one input that it needs to give the `required` output columns.
+
+        The rule `prune_columns` asks, from the end of the plan backwards. Any other columns may be
+        dropped before they reach the operator. Return None to get them all.
+        """
         return None
 
     def input_limit(self, limit: PushedLimit | None) -> PushedLimit | None:
-        """How much of its inputs is read, given how much of its output is."""
+        """Returns the limit on reading its inputs, given the `limit` on reading its output.
+
+        The rule `push_down_limits` asks. Return None if the inputs must be read to their ends.
+        """
         return None
 
     def group_keys(self, input_keys: GroupKeys) -> GroupKeys:
-        """Those of its output, given those of its first input."""
+        """Returns the columns by which its output is grouped, given those of its first input.
+
+        The rule `reuse_shuffles` asks, so that a later operator on the same keys can skip its
+        shuffle. Return None if the operator may change the keys or separate a group's rows.
+        """
         return None
 
     def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
-        """Those of one input, given those of its output. `_report.json` may name their values."""
+        """Returns the columns of one input whose every value ends up, unchanged, in an output.
+
+        `written` says the same of the operator's own output. `plan/key_lineage.py` asks, because
+        `_report.json` may name a hot key only if the output beside it shows that key anyway.
+        """
         return NO_COLUMNS
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Transparent(Operator):
-    """An operator that changes no record."""
+    """An operator that changes no record, so columns and schemas pass straight through it."""
 
     takes_tables: ClassVar[bool | None] = None
     gives_tables: ClassVar[bool | None] = None
@@ -119,20 +163,29 @@ class MapOperator(Operator):
 
     @property
     def is_one_to_one(self) -> bool:
+        """Whether it gives exactly one record for each that it takes, so a limit passes through."""
         return False
 
     def input_limit(self, limit: PushedLimit | None) -> PushedLimit | None:
         return limit if limit is None or self.is_one_to_one else PushedLimit(None)
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
-        """From records, or the batches of a table, to its own. It must read no further ahead
-        than it has to, since what it has not taken yet can still be stolen."""
+        """Turns the stream of input records, or of a table's batches, into the output stream.
+
+        Each task calls this once. It must read no further ahead than it has to, since an idle
+        worker can still steal what it has not taken yet.
+        """
         raise NotImplementedError
 
 
 class FixedPlacement(NamedTuple):
+    """Says that the operator picks each key's reducer, whatever the job's partitioner.
+
+    The Hadoop and mrjob adapters use it, since their programs rely on Hadoop's numbered reducers.
+    """
+
     reducers: int | None  # None is one for each worker
-    balances: bool  # buckets of keys by their sizes, or else it is Hadoop's
+    balances: bool  # whether buckets of keys are dealt out by size, and not by Hadoop's hash
 
 
 class HotKeys(NamedTuple):
@@ -141,58 +194,66 @@ class HotKeys(NamedTuple):
     how_divided: str = "`merge` joins the results of its slices"
     # What would let them be divided, if they cannot be.
     remedy: str = ""
-    # Whether the map tasks reduce a key to next to nothing, or shrink it.
+    # Whether each map task reduces a key to a single record.
     are_folded: bool = False
+    # Whether a user's `combine` shrinks a key in the map tasks.
     are_combined: bool = False
 
 
 class ShuffleSpec(Operator):
-    """An operator that brings each key's records together. `build` gives its tasks' side."""
+    """An operator that brings each key's records together, and so ends a stage.
+
+    The spec answers the plan and the driver. The `ShuffleOperator` from `build` does the work.
+    """
 
     ends_stage = True
 
     @property
     def is_sort(self) -> bool:
-        """Whether its output is in the order of its keys."""
+        """Whether its output must be in the order of its keys, so the driver may not hash them."""
         return False
 
     @property
     def descending(self) -> bool:
+        """Whether the tasks sort and merge its keys from the largest to the smallest."""
         return False
 
     @property
     def is_divisible(self) -> bool:
-        """Whether a key's values may be reduced in slices."""
+        """Whether the driver may divide a hot key into slices, which different tasks reduce."""
         return False
 
     @property
     def needs_stitch(self) -> bool:
-        """Whether the results of a key's slices must then be merged."""
+        """Whether a further task must then join the slices' results, by calling `stitch`."""
         return True
 
     @property
     def has_contract(self) -> bool:
-        """Whether the result must not depend on how a user's function meets a key's values."""
+        """Whether a user's function promises the same result however a key's values are sliced.
+
+        If so, the map tasks sample some keys, on which `contracts/` tests that promise.
+        """
         return False
 
     @property
     def has_whole_tasks(self) -> bool:
-        """Whether its reduce tasks are never cut."""
+        """Whether its reduce tasks can never be cut, which changes how the driver sizes them."""
         return False
 
     @property
     def placement(self) -> FixedPlacement | None:
-        """If it starts each key with its reducer's number, whatever the job's partitioner."""
+        """None, unless the operator picks each key's reducer and starts the key with its number."""
         return None
 
     @property
     def has_row_for_nothing(self) -> bool:
-        """Whether it gives a row even for an input that has none."""
+        """Whether it gives a row even for an empty input, so the driver must still run a task."""
         return False
 
     @property
     def most_records(self) -> int | None:
-        """If only so many of its first records are read, so that a run may drop its others."""
+        """How many of its first records are read, or None for all. Each run keeps no more."""
         return None
 
     @property
@@ -200,29 +261,49 @@ class ShuffleSpec(Operator):
         return HotKeys()
 
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
-        """`side` is the input that the task maps or, in a join's reduce task, that drives it."""
+        """Returns the object that does the shuffle's work in one map, reduce or stitch task.
+
+        `side` is the input that a map task reads or, in a join's reduce task, the driving side.
+        """
         raise NotImplementedError
 
     def kernel_functions(self, is_reduce: bool) -> tuple[int | None, ...]:
-        """The slots of the functions that kernels call, whose objects a task must flush too."""
+        """Returns the slots of the user's functions that a map or a reduce task calls directly.
+
+        List those that do not go through `context.function`. The task asks before it starts, so
+        that it can flush and close the objects behind them.
+        """
         return ()
 
     def inspected(self, records: Iterator[Any], findings: set[Any]) -> Iterator[Any]:
-        """A map task's records. What every reducer must know of them is added to `findings`."""
+        """Passes on a map task's records, and adds to `findings` what all reducers must know.
+
+        For example, `map_groups` notes the columns that have nulls, which decide pandas' types.
+        """
         return records
 
     def with_findings(self, findings: frozenset[Any]) -> Self:
-        """For the reducers, with the findings of all the map tasks."""
+        """Returns the spec for the reduce tasks. The driver passes all the map tasks' findings."""
         return self
 
     def top(self, rows: int) -> Self:
-        """Itself if only its first rows are read, so that it may leave out the others."""
+        """Returns a spec that need only give its first `rows` rows, or `self` if that saves
+        nothing.
+
+        The rule `take_top_k` calls this when a `limit` follows.
+        """
         return self
 
     def without_shuffle(self, input_keys: tuple[str, ...]) -> MapOperator | None:
-        """An operator that gives the same rows from an input that is grouped by these keys."""
+        """Returns a map operator that gives the same rows, or None if the shuffle is needed.
+
+        The rule `reuse_shuffles` calls this when the input is already grouped by `input_keys`.
+        """
         return None
 
     def writes_keys(self, written: WrittenColumns) -> bool:
-        """Whether each of its keys reaches the output, so that naming one leaks nothing."""
+        """Whether each of its keys ends up in an output, so that `_report.json` may name hot ones.
+
+        `written` is as for `written_columns`.
+        """
         return False

@@ -8,22 +8,22 @@ from unskew.operators.reader import SplittableReader
 from unskew.scratch_paths import writable
 from unskew.shuffle.stream import Groups
 
-# A larger table would only miss the cache more often.
+# A larger sort buffer would only miss the cache more often.
 _LARGEST_BUFFER = 192 << 20
-# Of a worker's memory. A task may merge one shuffle and fill the next one's table at once.
+# Shares of a worker's memory. A task may merge one shuffle while it fills the next one's buffer.
 BUFFER_PERCENT = 60
 MERGE_PERCENT = 25
-# For one piece of a table, of which a task holds a few.
+# For one batch of a table, of which a task holds a few.
 BATCH_PERCENT = 3
 _LARGEST_BATCH = 4 << 20
 
 
 class SpillConditions(NamedTuple):
-    """All that decides the bytes of a task's runs, besides its records."""
+    """All that decides the bytes of a task's runs, besides its records. A replay repeats them."""
 
     seed: int
     buffer_memory: int
-    # The rows that an aggregate folded each time.
+    # How many rows an aggregate folded each time.
     folds: list[int]
 
 
@@ -55,7 +55,7 @@ class TaskContext:
         self.earlier_attempts = self.failures = 0
         # Files for the output besides its parts: the name of each, and where it is staged.
         self.side_files: list[tuple[str, str]] = []
-        # How far the task is, and where it is cut. It is None until the source is open.
+        # The task's reader, which knows its progress. It is None until the source is open.
         self.reading: SplittableReader | None = None
         self.clock_s, self.started_s = clock_s, clock_s()
         self.shuffled_cost = 0
@@ -64,7 +64,7 @@ class TaskContext:
         self.announce = announce
         # Names the record or the key that user code is at, for an error's message.
         self.location: Callable[[], object] = lambda: None
-        # The same for a row of the piece of a table that was last given, if anything can.
+        # The same for a row of the latest batch. It gives None if the row's origin is unknown.
         self.location_of_row: Callable[[int], object] = lambda row: None
         self.source_cost = 0.0
         self._trace = trace
@@ -72,23 +72,25 @@ class TaskContext:
         self._files = 0
 
     def new_path(self, folder: str) -> str:
+        """Returns the path for a new file in a scratch folder, which no other attempt will use."""
         self._files += 1
         return f"{writable(folder)}/{self.attempt}-{self._files}"
 
     def function(self, slot: int) -> Callable[..., Any]:
-        """What the task should call: the user's function, or the worker's instance of a class."""
+        """Returns the user's function in a slot or, for a class, this worker's instance of it."""
         return self.instances.resolve(self.functions[slot])
 
     def given_function(self, slot: int | None) -> Callable[..., Any] | None:
-        """An optional function, as the user gave it."""
+        """Returns an optional function as the user gave it. See `ShuffleSpec.kernel_functions`."""
         return None if slot is None else self.functions[slot]
 
     @property
     def is_tracing(self) -> bool:
+        """Whether this attempt records each location, to name the record that kills its worker."""
         return self._trace is not None
 
     def leave_trace(self) -> None:
-        """On a task's last chance, leaves word of the record in case it kills the worker."""
+        """Records the current location, if tracing. Call it just before user code runs."""
         if self._trace is not None:
             self._trace(self.location())
 

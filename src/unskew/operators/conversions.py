@@ -1,4 +1,4 @@
-"""The operators that the plan adds: between tables and records, and to a schema."""
+"""The operators that the plan adds to convert between tables and records, or to a schema."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -39,17 +39,18 @@ def records_of(table: pa.Table) -> list[dict[str, Any]]:
 
 
 def located_records(table: pa.Table, context: TaskContext) -> Iterator[dict[str, Any]]:
+    """Yields a batch's rows as dicts, and keeps `context.location` on the current one."""
     row, record, location_of_row = 0, dict[str, Any](), context.location_of_row
     context.location = lambda: location_of_row(row) or f"the record {record!r:.80}"
     for start in range(0, len(table), _RECORDS_AT_ONCE):
         records = records_of(table.slice(start, _RECORDS_AT_ONCE))
-        for row, record in enumerate(records, start):  # noqa: B007 - the place reads it
+        for row, record in enumerate(records, start):  # noqa: B007 - the lambda reads it
             context.leave_trace()
             yield record
     context.location = lambda: None
 
 
-class _Conversion(MapOperator):
+class _ConversionOperator(MapOperator):
     is_one_to_one = True
 
     def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
@@ -57,7 +58,7 @@ class _Conversion(MapOperator):
 
 
 @dataclass(frozen=True, eq=False)
-class ToRecords(_Conversion):
+class ToRecords(_ConversionOperator):
     name = "to_records"
     takes_tables = True
 
@@ -69,8 +70,8 @@ class ToRecords(_Conversion):
 
 
 @dataclass(frozen=True, eq=False)
-class ToTable(_Conversion):
-    """Of dict records, for the `operation` that needs a table."""
+class ToTable(_ConversionOperator):
+    """Makes a table of dict records, for the `operation` that needs one."""
 
     name = "to_table"
     gives_tables = True
@@ -98,24 +99,28 @@ class ToTable(_Conversion):
                         break
             except Exception:
                 # The records before the error come first, since `limit` may want no more.
-                place = context.location
+                location = context.location
                 if results:
                     yield results.take()
-                context.location = place
+                context.location = location
                 raise
             if not results:
                 return
-            place, context.location_of_row = context.location, lambda row: None
+            location, context.location_of_row = context.location, lambda row: None
             context.location = lambda: None
             yield (table := results.take())
-            context.location = place
+            context.location = location
             fitting = len(table) * context.batch_memory // (4 * table.nbytes + 1)
             count = max(1, min(fitting, 8 * count, _MOST_RECORDS_HELD))
 
 
 @dataclass(frozen=True, eq=False)
-class Conform(_Conversion):
-    """With an `operation`, the user declared the schema for that, and must name every column."""
+class Conform(_ConversionOperator):
+    """Casts each batch to `schema`.
+
+    If there is an `operation`, the user declared the schema for it, and an undeclared column is an
+    error.
+    """
 
     schema: pa.Schema
     operation: str | None = None
@@ -128,18 +133,18 @@ class Conform(_Conversion):
 
     def renamed(self, table: pa.Table) -> pa.Table:
         names = [match_name(name, self.schema.names) for name in table.column_names]
-        for own, name in zip(table.column_names, names, strict=True):
-            if name is None or (name != own and names.count(name) > 1):
+        for given, name in zip(table.column_names, names, strict=True):
+            if name is None or (name != given and names.count(name) > 1):
                 raise RecordError(
-                    f"{self.operation} got the column {own!r}, which its `schema` lacks; "
+                    f"{self.operation} got the column {given!r}, which its `schema` lacks; "
                     "add it there, or drop it with `select`"
                 )
         return table.rename_columns(names)
 
 
 @dataclass(frozen=True, eq=False)
-class PortableObjects(_Conversion):
-    """For an output, whose pickles are opened outside the job."""
+class PortableObjects(_ConversionOperator):
+    """Rewrites the pickles in columns of objects, so that they open outside the job too."""
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
         return map(with_portable_objects, stream)

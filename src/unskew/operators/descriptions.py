@@ -24,7 +24,7 @@ def orderings_text(orderings: Sequence[tuple[str, bool]]) -> str:
 
 
 def function_name(function: Any) -> str:
-    """Empty for None."""
+    """Returns an empty string for None, which `call_text` then leaves out."""
     kind = type(function)
     if issubclass(kind, partial | MethodType):
         return function_name(function.func if issubclass(kind, partial) else function.__func__)

@@ -1,6 +1,6 @@
 """`filter` on a table, whose function gets each row as a dict."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -33,16 +33,16 @@ class FilterRows(TableMapOperator):
                 for record in located_records(table, context):
                     flags.append(is_kept(function(record)))
             except Exception as error:
-                failure, place = error, context.location
+                failure, location = error, context.location
             kept, rows = chosen_rows(table, flags)
-            context.location_of_row = partial(_place_among, location_of_row, rows)
+            context.location_of_row = partial(_location_among, location_of_row, rows)
             # The rows before an error come first, since `limit` may want no more.
             yield kept
             context.location_of_row = location_of_row
             if failure is not None:
-                context.location = place
+                context.location = location
                 raise failure
 
 
-def _place_among(location_of_row: Any, rows: Numbers, row: int) -> object:
+def _location_among(location_of_row: Callable[[int], object], rows: Numbers, row: int) -> object:
     return location_of_row(int(rows[row]))

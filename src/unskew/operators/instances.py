@@ -20,7 +20,7 @@ class Instances:
 
     def __init__(self, build: Callable[[Function], Function] = call) -> None:
         self._build = build
-        # By which the job knows whether what passed through these objects was closed.
+        # Names these objects to the driver, which tracks whether they have been closed.
         self.holder = os.urandom(8).hex()
         self._built: dict[Function, Function] = {}
         self._held: dict[str, Any] = {}
@@ -33,7 +33,7 @@ class Instances:
         return list(self._built.values())
 
     def held(self, name: str, make: Callable[[], Any]) -> Any:
-        """Something that the job's tasks on this worker share, such as its shipped files."""
+        """Returns something that the job's tasks on this worker share, making it the first time."""
         if name not in self._held:
             self._held[name] = make()
         return self._held[name]
@@ -44,11 +44,13 @@ class Instances:
         return self._broadcasts[path]
 
     def keep_broadcasts(self, paths: Container[str]) -> None:
-        """And no others, or a long chain of joins would hold all its sides at once."""
-        self._broadcasts = {path: own for path, own in self._broadcasts.items() if path in paths}
+        """Drops all others, or a long chain of joins would hold all its small sides at once."""
+        self._broadcasts = {
+            path: index for path, index in self._broadcasts.items() if path in paths
+        }
 
     def resolve(self, function: Function) -> Function:
-        """What the running task should call."""
+        """Returns what the task should call: the function, or the instance of a callable class."""
         if class_to_build(function) is None:
             self.use(function)
             return function
@@ -58,7 +60,7 @@ class Instances:
         return self._built[function]
 
     def use(self, function: object) -> None:
-        """The running task passes records through it."""
+        """Notes that the task calls this function, so the objects behind it must be flushed."""
         for instance in objects_behind(function):
             self._note(instance, is_built=False)
 
@@ -73,7 +75,7 @@ class Instances:
         for methods in used:
             if methods.flush is not None:
                 methods.flush()
-        return self.holder if any(own.close and not own.flush for own in used) else None
+        return self.holder if any(methods.close and not methods.flush for methods in used) else None
 
     def abandon_task(self) -> None:
         self._used = {}
@@ -89,7 +91,7 @@ class Instances:
 
 
 def _call_all(functions: list[Callable[[], object]]) -> None:
-    """The last first. An ExitStack would put its own frames into the user's traceback."""
+    """Calls the last first. An ExitStack would put its frames into the user's traceback."""
     if functions:
         try:
             functions.pop()()

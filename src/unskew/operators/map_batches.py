@@ -20,7 +20,7 @@ from unskew.operators.tables.nulls import findings_in
 from unskew.operators.tables.results import Results
 from unskew.operators.tables.views import whole_view
 
-# Pieces are gathered up to this share of a task, since a call may cost much whatever its rows.
+# A task aims for about this many calls, since a call may be slow however few its rows.
 _BATCHES_PER_TASK = 16
 
 
@@ -49,21 +49,21 @@ class MapBatches(TableMapOperator):
             findings = frozenset(findings_in(batch) if self.format == "pandas" else ())
             expected = Expectation(self.name, *known, declared=self.schema, findings=findings)
             results = Results(expected)
-            place = partial(_BatchPlace, len(batch), first)
-            context.location, context.location_of_row = place, lambda row: None
+            location = partial(_BatchLocation, len(batch), first)
+            context.location, context.location_of_row = location, lambda row: None
             context.leave_trace()
             for result in results.add(function(whole_view(batch, self.format))) or ():
                 results.add_yielded(result)
                 if results:
                     yield results.take()
-                    context.location = place
+                    context.location = location
             if results:
                 yield results.take()
 
     def _batches(
         self, stream: Iterator[pa.Table], context: TaskContext
     ) -> Iterator[tuple[pa.Table, object]]:
-        """Each with the place of its first row."""
+        """Regroups the stream into the function's batches, each with its first row's location."""
         assert context.reading is not None
         done, most = context.reading.done, self.batch_size
         held: list[pa.Table] = []
@@ -83,7 +83,7 @@ class MapBatches(TableMapOperator):
 
 
 @dataclass(frozen=True)
-class _BatchPlace:
+class _BatchLocation:
     rows: int
     first: object
 

@@ -40,7 +40,7 @@ class Persist(Spooling):
     token: str
 
     def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
-        """Later jobs may want the others."""
+        """It keeps every column, since later jobs may want those that this one does not."""
         return None
 
 

@@ -25,7 +25,7 @@ from unskew.operators.tables.objects import (
 
 @dataclass(frozen=True, eq=False)
 class ReadObjects(TableMapOperator):
-    """The `objects` of a reader. JSON has bytes in base 64."""
+    """Marks columns as holding objects. A text column, as from JSON, has its pickles in base 64."""
 
     name = "`objects`"
     is_one_to_one = True

@@ -35,11 +35,11 @@ class ReadFiles(Read):
         return all(locate(pattern)[0] is None for pattern in self.patterns)
 
     def opened(self, files: list[InputFile]) -> Self:
-        """With the files that its patterns match now."""
+        """Returns a copy that reads these files, which its patterns matched as the job began."""
         raise NotImplementedError
 
     def without_files(self) -> Self:
-        """Only how it reads them."""
+        """Returns a copy that says only how it reads, which `resume` compares between runs."""
         raise NotImplementedError
 
     def _paths_text(self) -> str:
@@ -91,7 +91,7 @@ class ReadTable(ReadFiles):
 
 @dataclass(frozen=True, eq=False)
 class ReadFileTasks(Read):
-    """Input for whole tasks, each of which reads from one file."""
+    """Reads input for `MapWholeTask`, so that each task reads from only one file."""
 
     name = "read_tasks"
     ranges: list[FileRange]
@@ -101,7 +101,7 @@ class ReadFileTasks(Read):
 
 @dataclass(frozen=True, eq=False)
 class ReadMemory(Read):
-    """Its data travels with the job. A compiled plan has the data's slot in its stead."""
+    """Reads data that travels with the job. Compiling replaces `data` by an index to it."""
 
     data: Any = field(repr=False)
 

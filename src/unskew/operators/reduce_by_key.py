@@ -36,7 +36,7 @@ class ReduceByKey(ShuffleSpec):
 
 
 class Fold(ShuffleOperator):
-    """With no `op`, it keeps each key's first value."""
+    """Folds each key's values with `op`. With no `op`, it keeps each key's first value."""
 
     combines = True
 

@@ -93,7 +93,7 @@ class GroupReducer(ShuffleOperator):
 
 
 def yielding(function: Function, role: str) -> Function:
-    """Refuses `return key, total`, which would otherwise pass for two records."""
+    """Wraps a function to refuse `return key, total`, which would pass for two records."""
     generator_flag = 0x20
     if hasattr(function, "__code__") and function.__code__.co_flags & generator_flag:
         return function

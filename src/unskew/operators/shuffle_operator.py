@@ -13,24 +13,36 @@ from unskew.shuffle.stream import Groups, Stream
 
 
 class SortBuffers(Protocol):
+    """A map task's sort buffer, and the means to replace it when it is full."""
+
     current: SortBuffer
 
     def spill(self) -> None:
         """Writes the current buffer out as a run, and starts an empty one."""
 
     def count_combined(self, records: int, heavy_keys: Mapping[bytes, int]) -> None:
-        """Tells of the records behind those that an operation combines before it adds them."""
+        """Reports how many input records lie behind those that were folded before being added.
+
+        The job's report can then still count the input's records and name its heavy keys.
+        """
 
 
 class ShuffleOperator:
+    """What `ShuffleSpec.build` returns. Each task has its own.
+
+    A map task calls `fill`, and `combine` at each spill. A reduce task calls `reduce`. If a key was
+    divided among reduce tasks, one more task calls `stitch` for it.
+    """
+
     # Whether neighbouring keys or order values must be checked for being comparable.
     checks_order = False
+    # Whether a map task calls `combine` as it writes a run.
     combines = False
     # Whether it combines records before it adds them, so that its runs depend on the task's pace.
     folds_early = False
     # Whether a key may cost so much more than its size that its entries must be small.
     divides_heavy_keys = False
-    # As in `Stream`.
+    # Turns a key's bytes back into the key, if they are not in the usual encoding.
     decode: Callable[[bytes], Any] | None = None
 
     def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
@@ -38,21 +50,30 @@ class ShuffleOperator:
         raise NotImplementedError
 
     def combine(self, packer: Packer, groups: Groups) -> None:
+        """Writes a shorter form of each of a buffer's groups to `packer`, if `combines` is set."""
         raise NotImplementedError
 
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
+        """Yields the output for the groups of one span, in their order.
+
+        If the spec has `needs_stitch`, the results for a divided key go to `slices` instead.
+        """
         raise NotImplementedError
 
     def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
-        """A divided key's records, from the results that `reduce` kept for its slices."""
+        """Yields a divided key's output, from the results that `reduce` kept for its slices."""
         raise NotImplementedError
 
     def placed(self, reducers: int, table: "array[int] | None") -> "ShuffleOperator":
-        """With a `placement`: itself for so many reducers, or with the reducer of each bucket."""
+        """Returns an operator that starts each key with the number of its reducer.
+
+        A map task calls this only if the spec has a `placement`. If that balances, `table` has the
+        reducer of each bucket of keys.
+        """
         raise NotImplementedError
 
     def weigh(self, record: Any, loads: "array[int]") -> None:
-        """With a `placement` that balances: adds the record's load to its keys' buckets."""
+        """Adds a record's load to the buckets of its keys, for a `placement` that balances."""
         raise NotImplementedError
 
     def groups(self, stream: Stream) -> Groups:
@@ -60,11 +81,11 @@ class ShuffleOperator:
         return Groups(stream, self.checks_order)
 
     def shown_key(self, key: Any) -> Any:
-        """The key as the user's partition function gets it."""
+        """Returns a shuffled key as the user's partition function should get it."""
         return key
 
     def label(self, key: Any) -> str:
-        """The key as a report shows it."""
+        """Returns a shuffled key as a report shows it."""
         key = self.shown_key(key)
         try:
             return (str.__str__(key) if isinstance(key, str) else repr(key))[:200]
@@ -75,6 +96,7 @@ class ShuffleOperator:
 def fill_with_pairs(
     pairs: Iterator[Any], buffers: SortBuffers, order_by: Function | None, name: str
 ) -> None:
+    """Implements `fill` for (key, value) records. Errors call the operation by `name`."""
     batches = pairs.iterables if isinstance(pairs, Flattened) else iter([pairs])
     rest = buffers.current.add_pairs(batches, order_by, name)
     while rest is not None:

@@ -17,9 +17,8 @@ from unskew.shuffle.tokens import add_lines, add_words
 
 
 class TextBlockShuffle(ShuffleOperator):
-    """One whose records are blocks of text that a kernel takes apart."""
-
-    def add(self, table: SortBuffer, block: memoryview) -> int | None:
+    def add(self, buffer: SortBuffer, block: memoryview) -> int | None:
+        """Adds a block's records. If the buffer fills, it returns the offset of the rest."""
         raise NotImplementedError
 
     def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
@@ -43,8 +42,8 @@ class WordCount(ShuffleSpec):
 
 
 class _WordCounter(TextBlockShuffle, Fold):
-    def add(self, table: SortBuffer, block: memoryview) -> int | None:
-        return add_words(table, block)
+    def add(self, buffer: SortBuffer, block: memoryview) -> int | None:
+        return add_words(buffer, block)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,6 +63,6 @@ class _LineSorter(TextBlockShuffle, RecordSorter):
     def __init__(self, spec: SortLines) -> None:
         self._spec = spec
 
-    def add(self, table: SortBuffer, block: memoryview) -> int | None:
+    def add(self, buffer: SortBuffer, block: memoryview) -> int | None:
         spec = self._spec
-        return add_lines(table, block, spec.field, spec.separator, spec.numeric)
+        return add_lines(buffer, block, spec.field, spec.separator, spec.numeric)

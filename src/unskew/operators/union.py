@@ -16,7 +16,7 @@ else:
 
 @dataclass(frozen=True, eq=False)
 class Union(Transparent):
-    """It is a table if all its inputs are."""
+    """The result is a table if all its inputs are tables, and records otherwise."""
 
     name = "union"
 

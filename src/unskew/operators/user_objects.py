@@ -17,7 +17,7 @@ def is_callable_class(function: object) -> bool:
 
 
 def class_to_build(function: Any) -> Any:
-    """The class of which a worker makes an instance, to call that in the function's stead."""
+    """Returns the class whose instance a worker should call instead of `function`, or None."""
     if is_callable_class(function):
         return function
     if isinstance(function, partial) and is_callable_class(cls := function.func):
@@ -35,11 +35,11 @@ def has_flush_or_close(function: object) -> bool:
 def has_method(function: object, name: str) -> bool:
     if (cls := class_to_build(function)) is not None:
         return _class_may_have(cls, name)
-    return any(method_of(own, name) for own in objects_behind(function))
+    return any(method_of(instance, name) for instance in objects_behind(function))
 
 
 def objects_behind(function: object) -> Iterator[object]:
-    """An instance itself, the owner of a bound method, and what a partial holds."""
+    """Yields a callable object itself, the owner of a bound method, and what a partial holds."""
     if isinstance(function, partial):
         for held in function.func, *function.args, *function.keywords.values():
             yield from objects_behind(held)
@@ -51,7 +51,7 @@ def objects_behind(function: object) -> Iterator[object]:
 
 
 def method_of(instance: object, name: str, is_built: bool = False) -> Callable[[], object] | None:
-    """None for a price that is called `close`, or for a method that needs arguments."""
+    """Returns None for data with that name, such as a `close` price, or if it needs arguments."""
     declared = inspect.getattr_static(instance, name, None)
     # A proxy or a data frame that was merely passed along may answer to any name.
     if not (is_built or callable(declared) or isinstance(declared, classmethod)):
@@ -61,7 +61,7 @@ def method_of(instance: object, name: str, is_built: bool = False) -> Callable[[
 
 
 def _class_may_have(cls: Any, name: str) -> bool:
-    """Told without an instance, which may also get the method in `__init__` or by delegation."""
+    """Guesses without an instance, which may get the method in `__init__` or by delegation."""
     if callable(getattr(cls, name, None)) or hasattr(cls, "__getattr__"):
         return True
     inits = filter(inspect.isfunction, (vars(base).get("__init__") for base in cls.__mro__))

@@ -15,11 +15,11 @@ from unskew.operators.reader import SplittableReader
 
 class WholeTask(NamedTuple):
     number: int
-    siblings: int  # with itself
+    siblings: int  # how many tasks there are, this one included
     folder: str  # in scratch
     # Where a file must be to go into the output beside the parts, if one can.
     staging: str | None
-    piece: FileRange | None  # that it reads
+    file_range: FileRange | None  # what the task reads, if it reads a file
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +35,14 @@ class MapWholeTask(MapOperator):
 
 
 class FileSplit(NamedTuple):
-    """Blocks of whole lines of one file, each after its offset."""
+    """A source whose records are blocks of whole lines of one file, as (offset, block) pairs."""
 
-    piece: FileRange
+    file_range: FileRange
     form: TextFormat
 
     @property
     def cost(self) -> float:
-        return max(1, self.piece.weight)
+        return max(1, self.file_range.weight)
 
     @property
     def scratch_paths(self) -> list[str]:
@@ -52,7 +52,8 @@ class FileSplit(NamedTuple):
         return _FileReader(self)
 
     def __str__(self) -> str:
-        return f"bytes {self.piece.start} to {self.piece.stop} of {self.piece.file.name!r}"
+        file_range = self.file_range
+        return f"bytes {file_range.start} to {file_range.stop} of {file_range.file.name!r}"
 
 
 class _FileReader(SplittableReader):

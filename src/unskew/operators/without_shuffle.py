@@ -15,7 +15,7 @@ from unskew.operators.tables.shuffling import TableShuffle, TableShuffleSpec
 
 @dataclass(frozen=True, eq=False)
 class WithoutShuffle(TableMapOperator):
-    """The plan knows of it all that it knew of the `spec`."""
+    """Answers the plan as its `spec` would, but reduces the groups as they stream by."""
 
     spec: TableShuffleSpec
 
@@ -59,17 +59,20 @@ class WithoutShuffle(TableMapOperator):
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
         shuffle = self._operation.build(context)
         assert isinstance(shuffle, TableShuffle)
-        groups = consecutive_groups(_keeping_place(stream, context), shuffle.input_keys.names)
+        groups = consecutive_groups(_keeping_location(stream, context), shuffle.input_keys.names)
         for table in shuffle.reduce_grouped(groups):
             context.location_of_row = lambda row: None
             yield table
 
 
-def _keeping_place(stream: Iterator[pa.Table], context: TaskContext) -> Iterator[pa.Table]:
-    """The earlier function has moved on to the next key by the time a group is known to end."""
+def _keeping_location(stream: Iterator[pa.Table], context: TaskContext) -> Iterator[pa.Table]:
+    """Restores `context.location` after each read.
+
+    The earlier function has moved on to the next key by the time that a group is known to end.
+    """
     while True:
-        place, table = context.location, next(stream, None)
-        context.location = place
+        location, table = context.location, next(stream, None)
+        context.location = location
         context.leave_trace()
         if table is None:
             return

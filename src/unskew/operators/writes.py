@@ -60,7 +60,7 @@ class WriteBlocks(Write):
 
     name = "write_blocks"
     codec: str | None
-    is_lazy: bool = False  # which leaves out the empty parts
+    is_lazy: bool = False  # whether empty parts are left out
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ class WriteTable(Write):
 
 @dataclass(frozen=True, eq=False)
 class WriteDeclaredTable(WriteTable):
-    """It makes its input fit the `schema`, be that a table or records."""
+    """Makes its input fit the user's `schema`, whether that input is a table or records."""
 
     takes_tables = None
     needs_one_schema = False

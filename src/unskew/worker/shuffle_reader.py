@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from unskew.lazy import LazyModule
 from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.contracts.samples import Check
@@ -21,6 +22,11 @@ from unskew.shuffle.runs import SortedRun
 from unskew.shuffle.spans import Cut, covering, entry_costs, merge_runs, narrowed, run_slices
 from unskew.shuffle.spools import Spool
 from unskew.shuffle.stream import Groups
+
+if TYPE_CHECKING:
+    from unskew.operators.contracts import checking
+else:
+    checking = LazyModule("unskew.operators.contracts.checking")  # few tasks need it
 
 
 class OtherSide(NamedTuple):
@@ -56,9 +62,8 @@ class Span(NamedTuple):
 
     def open(self, context: TaskContext) -> "SpanReader":
         if self.check is not None:
-            from unskew.operators.contracts.checking import check_step  # noqa: PLC0415 - few tasks
-
-            check_step(self.check, self.spec, context, partial(context.new_path, self.folder))
+            new_path = partial(context.new_path, self.folder)
+            checking.check_step(self.check, self.spec, context, new_path)
         return (SpanReader if self.other_side is None else _JoinReader)(self, context)
 
     def __str__(self) -> str:

@@ -4,9 +4,10 @@ import heapq
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unskew.errors import storage_errors
+from unskew.lazy import LazyModule
 from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.contracts.samples import Effort, KeySample, key_sample
@@ -21,6 +22,11 @@ from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.stream import Stream
 from unskew.worker.shuffle_reader import key_location
+
+if TYPE_CHECKING:
+    from unskew.worker import row_digest
+else:
+    row_digest = LazyModule("unskew.worker.row_digest")
 
 _WITNESSES = 32
 _LEAST_RESOLUTION = 16
@@ -100,9 +106,7 @@ class _Spiller:
     def fill(self, records: Iterator[Any]) -> None:
         rows = None
         if self._sink.digests_records and not self._digests_spills:
-            from unskew.worker.row_digest import RowDigest  # noqa: PLC0415 - loads Arrow
-
-            rows = RowDigest(self._context.batch_memory)
+            rows = row_digest.RowDigest(self._context.batch_memory)
             records = rows.passed(records)
         self.operation.fill(records, self)
         self.spill()

@@ -52,7 +52,7 @@ class TaskAttempt:
 
     def __str__(self) -> str:
         name = f"{'map' if self._is_map else 'reduce'} task {self.task.number}"
-        if (piece := self.task.piece) is not None:
+        if (piece := self.task.file_range) is not None:
             is_whole = (piece.start, piece.stop) == (0, piece.file.size)
             within = "" if is_whole else f"bytes {piece.start} to {piece.stop} of "
             name += f", on {within}{piece.file.name!r}"
@@ -75,7 +75,7 @@ class TaskAttempt:
             "mapreduce.task.partition": self.task.number,
             "mapreduce.task.output.dir": self._side_folder,
         }
-        if (piece := self.task.piece) is not None:
+        if (piece := self.task.file_range) is not None:
             own["mapreduce.map.input.file"] = self.uri_of(piece.file)
             own["mapreduce.map.input.start"] = piece.start
             own["mapreduce.map.input.length"] = piece.stop - piece.start

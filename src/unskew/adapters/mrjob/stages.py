@@ -132,7 +132,7 @@ class _Task:
     def _place(self) -> str:
         if self._pairs is None or not (taken := self._pairs.taken):
             return str(self._attempt)
-        line, piece = self._pairs.last_line(), self._attempt.task.piece
+        line, piece = self._pairs.last_line(), self._attempt.task.file_range
         if self._stage.reads_file and piece is not None:
             form = TextFormat("latin-1", universal_newlines=False)
             first = line_number(piece.file, form, self._attempt.block_offset)
@@ -185,8 +185,8 @@ def _no_repeated_log_handlers() -> Iterator[None]:
 
 def raw_input(attempt: TaskAttempt) -> list[str]:
     """A path to the task's whole file, unpacked as mrjob would, and its URI."""
-    assert attempt.task.piece is not None
-    file = attempt.task.piece.file
+    assert attempt.task.file_range is not None
+    file = attempt.task.file_range.file
     uri, (stem, suffix) = attempt.uri_of(file).removeprefix("file://"), os.path.splitext(file.name)
     codec = {".gz": "gzip", ".bz2": "bzip2"}.get(suffix)
     if file.store is None and not codec:

@@ -14,9 +14,10 @@ from unskew.adapters.spark.slicing import with_salt
 from unskew.adapters.spark.tasks import positional_names
 from unskew.errors import ConfigError, RecordError
 from unskew.formats.arrow.schemas import conformed
+from unskew.operators.contracts.checking import check
 from unskew.operators.contracts.samples import Effort, effort_of
 from unskew.operators.contracts.tables import SliceGrouping
-from unskew.operators.contracts.trials import Candidate, check, most_telling
+from unskew.operators.contracts.trials import Candidate, most_telling
 from unskew.operators.failures import at_key
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.user_objects import has_flush_or_close

@@ -1,16 +1,28 @@
 """Runs a step's check, in the reduce task that carries it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
+from unskew.errors import RecordError
+from unskew.lazy import LazyModule
 from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.contracts.pairs import pair_trials
-from unskew.operators.contracts.samples import HEAD_BYTES, Check
-from unskew.operators.contracts.trials import Candidate, check, most_telling
+from unskew.operators.contracts.samples import HEAD_BYTES, Check, Effort
+from unskew.operators.contracts.trials import Candidate, Trial, is_equal, most_telling
+from unskew.operators.counters import uncounted
 from unskew.operators.failures import at_key
 from unskew.shuffle.spans import merge_runs, narrowed
 from unskew.shuffle.values import pack, unpack
+
+if TYPE_CHECKING:
+    from unskew.operators.contracts import tables, verdicts
+else:
+    tables = LazyModule("unskew.operators.contracts.tables")
+    verdicts = LazyModule("unskew.operators.contracts.verdicts")  # most jobs never need it
 
 
 def check_step(
@@ -33,10 +45,44 @@ def _candidates(
         first_values = unpack(pack(values, planned.effort.head_values, HEAD_BYTES)[0])
         packed = [pack(iter([value]), 1, HEAD_BYTES)[0] for value in first_values]
         if spec.gives_tables:
-            from unskew.operators.contracts.tables import table_trials
-
             next(groups := operation.groups(merge_runs(runs, planned.prefix_size)))
-            trials = table_trials(spec, context, groups, len(packed))
+            trials = tables.table_trials(spec, context, groups, len(packed))
         else:
             trials = pair_trials(operation, key, packed)
         yield Candidate(trials, len(set(packed)), head.is_hot)
+
+
+def check(trial: Trial, effort: Effort) -> None:
+    fault = None
+    # An exception proves nothing: the function may need a longer group. The job meets a real one.
+    with uncounted(), suppress(Exception, SystemExit):
+        fault = _fault(trial, effort)
+    if fault is not None:
+        raise RecordError(
+            f"check_merge failed: {fault}; {trial.rule}. If it is meant to be approximate, "
+            "pass check_merge=False"
+        )
+
+
+def _fault(trial: Trial, effort: Effort) -> str | None:
+    whole = trial.run([range(trial.count)])
+    for cuts in _cuts(trial.count, effort):
+        slicing = [range(*bounds) for bounds in pairwise((0, *cuts, trial.count))]
+        try:
+            sliced = trial.run(slicing)
+        except Exception:  # it may need longer slices, which other cuts give
+            continue
+        if is_equal(whole.records, sliced.records):
+            continue
+        if (fault := verdicts.Mismatch(trial, slicing, whole, sliced).fault()) is not None:
+            return fault
+    return None
+
+
+def _cuts(count: int, effort: Effort) -> list[tuple[int, ...]]:
+    """The slices are unequal, or a mean of means would be right."""
+    tried: list[Iterable[int]] = [[count // 3], [1, count // 2, count - 1]]
+    if effort.tries_many_cuts:
+        tried += [[count // 2], [1], [count - 1], range(8), range(2, count, count // 16 + 3)]
+    inner = (tuple(sorted({cut for cut in cuts if 0 < cut < count})) for cuts in tried)
+    return list(filter(None, dict.fromkeys(inner)))

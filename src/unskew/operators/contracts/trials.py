@@ -1,13 +1,9 @@
 """A trial runs a step's functions on slices of one small group."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from itertools import pairwise
 from typing import Any, NamedTuple
 
-from unskew.errors import RecordError
 from unskew.operators.contracts.samples import Effort
-from unskew.operators.counters import uncounted
 
 # A function that gives more than this for a small group may never end.
 MOST_RECORDS = 10_000
@@ -69,44 +65,6 @@ def most_telling(candidates: Iterable[Candidate], effort: Effort) -> list[Trial]
     usable = (own for own in candidates if own.trials and own.trials[0].count > 1)
     ranked = sorted(usable, key=lambda own: (not own.is_hot, -min(own.distinct_values, _VARIED)))
     return [trial for own in ranked[: effort.groups] for trial in own.trials]
-
-
-def check(trial: Trial, effort: Effort) -> None:
-    fault = None
-    # An exception proves nothing: the function may need a longer group. The job meets a real one.
-    with uncounted(), suppress(Exception, SystemExit):
-        fault = _fault(trial, effort)
-    if fault is not None:
-        raise RecordError(
-            f"check_merge failed: {fault}; {trial.rule}. If it is meant to be approximate, "
-            "pass check_merge=False"
-        )
-
-
-def _fault(trial: Trial, effort: Effort) -> str | None:
-    whole = trial.run([range(trial.count)])
-    for cuts in _cuts(trial.count, effort):
-        slicing = [range(*bounds) for bounds in pairwise((0, *cuts, trial.count))]
-        try:
-            sliced = trial.run(slicing)
-        except Exception:  # it may need longer slices, which other cuts give
-            continue
-        if not is_equal(whole.records, sliced.records):
-            # Most jobs never get here, and would only pay for the imports.
-            from unskew.operators.contracts.verdicts import Mismatch
-
-            if (fault := Mismatch(trial, slicing, whole, sliced).fault()) is not None:
-                return fault
-    return None
-
-
-def _cuts(count: int, effort: Effort) -> list[tuple[int, ...]]:
-    """The slices are unequal, or a mean of means would be right."""
-    tried: list[Iterable[int]] = [[count // 3], [1, count // 2, count - 1]]
-    if effort.tries_many_cuts:
-        tried += [[count // 2], [1], [count - 1], range(8), range(2, count, count // 16 + 3)]
-    inner = (tuple(sorted({cut for cut in cuts if 0 < cut < count})) for cuts in tried)
-    return list(filter(None, dict.fromkeys(inner)))
 
 
 def is_equal(first: Any, second: Any) -> bool:

@@ -1,1 +1,1 @@
-"""`distinct`."""
+"""`distinct`, on records and on tables."""

@@ -29,7 +29,7 @@ from unskew.shuffle.tables.keys import KeyColumns
 
 @dataclass(frozen=True, eq=False)
 class DistinctRows(TableShuffleSpec, DistinctSpec):
-    # With none, all columns.
+    # If this is empty, every column is a key.
     by: tuple[str, ...]
 
     def describe(self) -> str:

@@ -42,16 +42,16 @@ class PairJoinSpec(JoinSpec):
                 if bool(found) != is_kept:
                     yield key, value
                 continue
-            own = pack(iter([value]), 1, 1)[0] if len(found) > 1 else b""
+            packed = pack(iter([value]), 1, 1)[0] if len(found) > 1 else b""
             for other_key, other in map(unpack, found):
-                [value] = unpack(own) if own else [value]
+                [value] = unpack(packed) if packed else [value]
                 yield (key, (value, other)) if side == RIGHT else (other_key, (other, value))
             if is_kept and not found:
                 yield key, (value, None) if side == RIGHT else (None, value)
 
 
 def _packed_by_key(spools: list[Spool]) -> dict[bytes, list[bytes]]:
-    """Packed, since each match gets a copy that it may change."""
+    """Keeps the pairs as bytes, since each match gets a copy that later steps may change."""
     packed: dict[bytes, list[bytes]] = {}
     for record in chain.from_iterable(batch for spool in spools for batch in spool.batches()):
         pair = as_pair(record, "join")

@@ -55,7 +55,7 @@ class JoinSpec(ShuffleSpec):
 
     @property
     def filtered_side(self) -> int | None:
-        """One whose records are not needed if they match nothing."""
+        """A side whose unmatched records are dropped, so a Bloom filter may drop them early."""
         return next((side for side in (RIGHT, LEFT) if side not in KEPT_SIDES[self.how]), None)
 
     def input_limit(self, limit: PushedLimit | None) -> PushedLimit | None:
@@ -63,7 +63,7 @@ class JoinSpec(ShuffleSpec):
         return limit and PushedLimit(None)
 
     def writes_keys(self, written: WrittenColumns) -> bool:
-        """Its hot keys are those of either side."""
+        """A hot key may come from either side, and only an outer join keeps the keys of both."""
         return self.how == "outer" and written is None
 
     def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
@@ -72,17 +72,17 @@ class JoinSpec(ShuffleSpec):
         return written if is_kept and (side == LEFT or written is None) else NO_COLUMNS
 
     def without_null_salts(self) -> Self:
-        """Such that a row falls in the same span however the input was split."""
+        """Returns a copy in which a row falls in the same span however the input was split."""
         return replace(self, null_salts=1)  # type: ignore[call-arg]
 
     def may_broadcast(self, side: int) -> bool:
-        """No task could tell that a broadcast record has matched nothing."""
+        """Refuses a side that keeps its unmatched records, since no task sees all its matches."""
         return side not in KEPT_SIDES[self.how] and not (self.only_filters and side == LEFT)
 
     def probe(
         self, stream: Iterator[Any], small: list[Spool], side: int, context: TaskContext
     ) -> Iterator[Any]:
-        """Joins the stream to the `small` side."""
+        """Joins a stream of the larger side to `small`, the spools of the broadcast `side`."""
         raise NotImplementedError
 
 
@@ -99,6 +99,8 @@ class Probe(MapOperator):
 
 
 class Join(ShuffleOperator):
+    """The tasks' side of a shuffled join. A reduce task calls `join` instead of `reduce`."""
+
     divides_heavy_keys = True
 
     def __init__(self, spec: JoinSpec, side: int) -> None:
@@ -119,7 +121,7 @@ class Join(ShuffleOperator):
 
 
 class Overflow:
-    """The partners of a key that has too many to hold."""
+    """Keeps a key's partners in scratch, if there are too many to hold in memory."""
 
     def __init__(self, new_path: Callable[[], str]) -> None:
         self._writer = SpoolWriter(new_path())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow as pa
 from unskew.errors import ConfigError
 from unskew.formats.arrow.buffers import Numbers
 from unskew.formats.arrow.schemas import common_type, conformed, converted, folded, repeated_name
+from unskew.lazy import LazyModule
 from unskew.operators.base import (
     RequiredColumns,
     WrittenColumns,
@@ -31,7 +32,12 @@ from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.layouts import RowBuilder, batches_of
 from unskew.shuffle.tables.spools import spooled_tables
 
-# What a match takes while it is being made.
+if TYPE_CHECKING:
+    import pyarrow.compute as pc
+else:
+    pc = LazyModule("pyarrow.compute")  # slow to import, and only outer joins need it
+
+# The bytes that a match takes while it is being made, besides its rows.
 _MATCH_SIZE = 48
 
 
@@ -70,9 +76,11 @@ class JoinTables(TableShuffleSpec, JoinSpec):
         left, right = self.input_schemas
         if self.only_filters:
             return replace(bound, output_schema=left)
-        for own, other in zip(*bound.on, strict=True) if RIGHT in KEPT_SIDES[self.how] else ():
-            merged = common_key_field(left.field(own), right.field(other), self.name)
-            left = left.set(left.get_field_index(own), merged)
+        for left_key, right_key in (
+            zip(*bound.on, strict=True) if RIGHT in KEPT_SIDES[self.how] else ()
+        ):
+            merged = common_key_field(left.field(left_key), right.field(right_key), self.name)
+            left = left.set(left.get_field_index(left_key), merged)
         added = [field for field in right if field.name not in bound.on[RIGHT]]
         if self.suffix:
             added = [
@@ -86,7 +94,7 @@ class JoinTables(TableShuffleSpec, JoinSpec):
         return replace(bound, output_schema=like(pa.schema([*left, *added]), *self.input_schemas))
 
     def key_columns(self, side: int) -> KeyColumns:
-        """Equal keys of the two sides get the same encoding."""
+        """Returns a side's keys, with types that give equal keys of both sides the same bytes."""
         as_types = []
         for names in zip(*self.on, strict=True):
             left, right = (s.field(name) for s, name in zip(self.input_schemas, names, strict=True))
@@ -98,20 +106,25 @@ class JoinTables(TableShuffleSpec, JoinSpec):
         return KeyColumns(self.on[side], as_types)
 
     def carried(self, side: int) -> pa.Schema:
-        """The columns of a side that the output needs."""
+        """Returns the columns of a side that the output needs."""
         schema = self.input_schemas[side]
         if side == LEFT or RIGHT in KEPT_SIDES[self.how]:
             return schema
         return pa.schema(f for f in schema if not self.only_filters and f.name not in self.on[side])
 
     def assembled(self, left: pa.Table, right: pa.Table) -> pa.Table:
-        """From the `carried` columns of matched rows. A side is null where it has no row."""
+        """Makes output rows from the `carried` columns. A side is null where it has no match."""
         assert self.output_schema is not None
         columns = dict(zip(left.column_names, left.columns, strict=True))
-        for own, other in zip(*self.on, strict=True) if RIGHT in KEPT_SIDES[self.how] else ():
-            kind = self.output_schema.field(own).type
-            keys = converted(columns[own], kind, own), converted(right[other], kind, other)
-            columns[own] = keys[RIGHT] if self.how == "right" else _either(*keys)
+        for left_key, right_key in (
+            zip(*self.on, strict=True) if RIGHT in KEPT_SIDES[self.how] else ()
+        ):
+            kind = self.output_schema.field(left_key).type
+            keys = (
+                converted(columns[left_key], kind, left_key),
+                converted(right[right_key], kind, right_key),
+            )
+            columns[left_key] = keys[RIGHT] if self.how == "right" else _coalesced(*keys)
         added = [right[name] for name in right.column_names if name not in self.on[RIGHT]]
         return pa.Table.from_arrays([*columns.values(), *added], schema=self.output_schema)
 
@@ -121,7 +134,9 @@ class JoinTables(TableShuffleSpec, JoinSpec):
     def probe(
         self, stream: Iterator[Any], small: list[Spool], side: int, context: TaskContext
     ) -> Iterator[Any]:
-        index = context.instances.broadcast(small[0].path, lambda: _Index(self, small, side))
+        index = context.instances.broadcast(
+            small[0].path, lambda: _BroadcastIndex(self, small, side)
+        )
         keys, is_kept = self.key_columns(1 - side), 1 - side in KEPT_SIDES[self.how]
         carried = self.carried(1 - side).names
         for batch in (batch for table in stream for batch in batches_of(table)):
@@ -135,40 +150,38 @@ class JoinTables(TableShuffleSpec, JoinSpec):
             most = max(1, context.batch_memory // row_size)
             sizes = summed_sizes(batch.select(carried).columns), index.sizes
             matches = index.matches(numbers, is_kept, most)
-            for own, partners in _within(matches, sizes, context.batch_memory):
-                pair = [taken(rows, own), taken(index.rows, partners, partners >= 0)]
+            for probing, partners in _within(matches, sizes, context.batch_memory):
+                pair = [taken(rows, probing), taken(index.rows, partners, partners >= 0)]
                 yield self.assembled(*(pair if side == RIGHT else reversed(pair)))
 
 
 def _within(
     matches: Iterable[tuple[Numbers, Numbers]], sizes: Sequence[Numbers | None], memory: int
 ) -> Iterator[tuple[Numbers, Numbers]]:
-    """Divides further, since the rows that match most often may be far above the average size."""
+    """Divides matches to fit `memory`, since the rows that match most may be far above average."""
     for pair in matches:
-        weights = [own[rows] for own, rows in zip(sizes, pair, strict=True) if own is not None]
-        if sum(own.sum() for own in weights) <= 2 * memory:
+        weights = [size[rows] for size, rows in zip(sizes, pair, strict=True) if size is not None]
+        if sum(weight.sum() for weight in weights) <= 2 * memory:
             yield pair
         else:
             cuts = np.flatnonzero(np.diff(np.sum(weights, axis=0).cumsum() // memory)) + 1
             yield from zip(np.split(pair[0], cuts), np.split(pair[1], cuts), strict=True)
 
 
-def _either(first: Any, second: Any) -> Any:
-    import pyarrow.compute as pc
-
+def _coalesced(first: Any, second: Any) -> Any:
     if isinstance(first.type, pa.BaseExtensionType):
         stored = (column.cast(first.type.storage_type) for column in (first, second))
         return pc.coalesce(*stored).cast(first.type)
     return pc.coalesce(first, second)
 
 
-class _Index:
+class _BroadcastIndex:
     """The rows of a broadcast side, by key."""
 
     def __init__(self, spec: JoinTables, spools: list[Spool], side: int) -> None:
         schema = spec.input_schemas[side]
-        pieces = (conformed(table, schema) for spool in spools for table in spooled_tables(spool))
-        table = pa.concat_tables([empty_table(schema), *pieces]).combine_chunks()
+        batches = (conformed(table, schema) for spool in spools for table in spooled_tables(spool))
+        table = pa.concat_tables([empty_table(schema), *batches]).combine_chunks()
         self.keys, numbers = KeyNumbers(), np.zeros(len(table), np.int64)
         for batch in batches_of(table):
             self.keys.number(spec.key_columns(side).view(batch), numbers, adds=True)
@@ -184,17 +197,20 @@ class _Index:
     def matches(
         self, numbers: Numbers, keeps_unmatched: bool, most: int
     ) -> Iterator[tuple[Numbers, Numbers]]:
-        """Pairs of a place among the `numbers` and a row here or -1, up to `most` at a time."""
+        """Yields the matches, up to `most` at a time, as two arrays.
+
+        The first has indexes into `numbers`. The second has rows of this side, or -1 for no match.
+        """
         counts = np.maximum(self._counts[numbers], keeps_unmatched)
         ends = counts.cumsum()
         for start in range(0, int(ends[-1]), most):
             stop = min(start + most, int(ends[-1]))
             first, last = ends.searchsorted([start, stop - 1], side="right")
-            own = np.arange(first, last + 1)
-            begins = ends[own] - counts[own]
-            shares = np.minimum(ends[own], stop) - np.maximum(begins, start)
-            offsets = (self._starts[numbers[own]] - begins).repeat(shares)
-            yield own.repeat(shares), self._order[offsets + np.arange(start, stop)]
+            probing = np.arange(first, last + 1)
+            begins = ends[probing] - counts[probing]
+            shares = np.minimum(ends[probing], stop) - np.maximum(begins, start)
+            offsets = (self._starts[numbers[probing]] - begins).repeat(shares)
+            yield probing.repeat(shares), self._order[offsets + np.arange(start, stop)]
 
 
 class _TableJoin(Join):
@@ -205,8 +221,10 @@ class _TableJoin(Join):
 
     def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
         carried = self._spec.carried(self.side).names
-        pieces = records if self.is_kept else map(self._without_null_keys, records)
-        add_batches(buffers, pieces, self._keys, kept=carried, salting=(self.side, self.null_salts))
+        batches = records if self.is_kept else map(self._without_null_keys, records)
+        add_batches(
+            buffers, batches, self._keys, kept=carried, salting=(self.side, self.null_salts)
+        )
 
     def _without_null_keys(self, table: pa.Table) -> pa.Table:
         valid = [validity_of(table[name]) for name in self._keys.names if table[name].null_count]

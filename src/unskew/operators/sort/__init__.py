@@ -1,1 +1,1 @@
-"""`sort`."""
+"""`sort`, on records and on tables."""

@@ -15,7 +15,7 @@ from unskew.shuffle.stream import Groups
 
 @dataclass(frozen=True, eq=False)
 class Sort(SortSpec):
-    """Its one function, the key, may be None."""
+    """Its one function gives a record's sort key, and is None if the record is its own key."""
 
     reverses: bool
 

@@ -18,7 +18,7 @@ from unskew.operators.tables.shuffling import TableShuffle, TableShuffleSpec, or
 
 @dataclass(frozen=True, eq=False)
 class SortRows(TableShuffleSpec, SortSpec):
-    # With none, all columns.
+    # If this is empty, every column is a key.
     by: tuple[Ordering, ...]
     reverses: bool
 

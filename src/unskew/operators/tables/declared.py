@@ -1,7 +1,7 @@
 """The `schema` that a user declares for a function's results or for an output."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from pyarrow import types
@@ -9,8 +9,14 @@ from pyarrow import types
 from unskew.columns.dtypes import OBJECT, Dtype, DtypeKind, dtype_of, field_of, object_field
 from unskew.errors import ConfigError, RecordError
 from unskew.formats.arrow.schemas import as_type, repeated_name
+from unskew.lazy import LazyModule
 from unskew.operators.tables.cells import is_of
 from unskew.operators.tables.frames import column_of, copy_of
+
+if TYPE_CHECKING:
+    import pandas
+else:
+    pandas = LazyModule("pandas")
 
 # Arrow's type says that there is an order, but not which.
 _UNKNOWN_ORDER = Dtype(DtypeKind.ORDERED)
@@ -55,8 +61,6 @@ def _field(name: str, given: Any) -> pa.Field:
 
 
 def _of_pandas(name: str, dtype: Any) -> pa.Field:
-    import pandas
-
     try:
         field = column_of(copy_of(pandas.array([], dtype)), name, None, True).field
     except RecordError as error:

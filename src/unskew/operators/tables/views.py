@@ -2,15 +2,24 @@
 
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from unskew.columns.dtypes import DtypeKind, dtype_of, kind_of, without_dtypes
 from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import converted, is_text
+from unskew.lazy import LazyModule
 from unskew.operators.tables.nulls import Findings
 from unskew.operators.tables.numpy_view import numpy_view
+
+if TYPE_CHECKING:
+    import polars
+
+    from unskew.operators.tables import pandas_view
+else:
+    polars = LazyModule("polars")
+    pandas_view = LazyModule("unskew.operators.tables.pandas_view")
 
 # Gives the rows from a start up to a stop. What the function does to them reaches no other rows.
 View = Callable[[int, int], Any]
@@ -27,9 +36,7 @@ def view_of(
     if format == "numpy":
         return numpy_view(table, keys)
     if format == "pandas":
-        from unskew.operators.tables.pandas_view import pandas_view
-
-        return _made(table, format, partial(pandas_view, keys=keys, findings=findings))
+        return _made(table, format, partial(pandas_view.pandas_view, keys=keys, findings=findings))
     if format == "polars":
         return _made(table, format, _polars_view)
     table = without_dtypes(table).replace_schema_metadata().combine_chunks()
@@ -45,9 +52,7 @@ def whole_view(
 def key_tuples(keys: pa.Table, format: str) -> list[tuple[Any, ...]]:
     """Of each row, with the kind of value that a column of this format holds."""
     if format == "pandas":
-        from unskew.operators.tables.pandas_view import key_values
-
-        return key_values(keys)
+        return pandas_view.key_values(keys)
     view = view_of(keys, format, keys.column_names)
     if format == "numpy":
         rows = (view(row, row + 1).values() for row in range(len(keys)))
@@ -73,8 +78,6 @@ def _made(table: pa.Table, format: str, make: Callable[[pa.Table], View]) -> Vie
 
 
 def _polars_view(table: pa.Table) -> View:
-    import polars
-
     enums = {
         field.name: polars.Enum(polars.Series(dtype.categories_as()))
         for field in table.schema
