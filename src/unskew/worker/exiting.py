@@ -19,10 +19,10 @@ EXIT_TIMEOUT_S = 5
 
 
 def open_descriptors() -> set[int]:
-    """Those of regular files."""
+    """Returns the descriptors of the regular files that are open."""
     found = set()
     for descriptor in map(int, os.listdir("/dev/fd")):
-        with contextlib.suppress(OSError):  # the listing's own
+        with contextlib.suppress(OSError):  # the descriptor that listed the folder is closed
             if stat.S_ISREG(os.fstat(descriptor).st_mode):
                 found.add(descriptor)
     return found
@@ -40,17 +40,20 @@ def _has_finalizers() -> bool:
 
 
 class Exit:
-    """Made before any of the user's code has run."""
+    """It must be made before any user code runs, to tell the engine's files from the user's."""
 
     def __init__(self) -> None:
-        self._own_descriptors = open_descriptors()
+        self._engine_descriptors = open_descriptors()
         self._handlers_begin = threading.Event()
         self._pid = os.getpid()
         atexit.register(self._after_handlers)
 
     def flush_files(self) -> bool:
-        """The collector may close a file before its buffer. Returns whether any is open."""
-        if descriptors := open_descriptors() - self._own_descriptors:
+        """Flushes the user's open files, and returns whether there are any.
+
+        The garbage collector might otherwise close a file before its buffer.
+        """
+        if descriptors := open_descriptors() - self._engine_descriptors:
             for obj in gc.get_objects():
                 if type(obj) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
                     with contextlib.suppress(Exception):

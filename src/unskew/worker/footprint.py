@@ -41,19 +41,19 @@ def _process_settings() -> object:
         max(_DEEPEST_TASK, sys.getrecursionlimit()),
         (sys.gettrace(), sys.getprofile(), sys.get_int_max_str_digits()),
         # Libraries add filters when they are imported, but not such as change a result.
-        [own for own in warnings.filters if own[0] == "error"] if warnings else [],
+        [rule for rule in warnings.filters if rule[0] == "error"] if warnings else [],
     )
 
 
 def _decimal_context(decimal: Any) -> object:
-    own = decimal.getcontext()
-    return own.prec, own.rounding, own.Emin, own.Emax, own.capitals, own.clamp, dict(own.traps)
+    ctx = decimal.getcontext()
+    return ctx.prec, ctx.rounding, ctx.Emin, ctx.Emax, ctx.capitals, ctx.clamp, dict(ctx.traps)
 
 
 _LIBRARY_SETTINGS: dict[str, Callable[[Any], object]] = {
     "csv": lambda csv: (csv.field_size_limit(), csv.list_dialects()),
     "decimal": _decimal_context,
-    "logging": lambda own: (own.root.level, list(own.root.handlers), own.root.manager.disable),
+    "logging": lambda log: (log.root.level, list(log.root.handlers), log.root.manager.disable),
     "numpy": lambda numpy: (numpy.geterr(), numpy.get_printoptions()),
     "pandas": lambda pandas: repr(pandas.options.d),
     "socket": lambda socket: socket.getdefaulttimeout(),
@@ -102,16 +102,21 @@ class Footprint:
         return (
             not _are_same(self._held, self._held_now())
             or self._settings != self._settings_now()
-            or any(own != _settings_of(name) for name, own in self._library_settings.copy().items())
+            or any(
+                before != _settings_of(name)
+                for name, before in self._library_settings.copy().items()
+            )
             or not all(
-                name in sys.modules and _is_unpatched(sys.modules[name], own)
-                for name, own in self._library_names.copy().items()
+                name in sys.modules and _is_unpatched(sys.modules[name], before)
+                for name, before in self._library_names.copy().items()
             )
         )
 
     def _held_now(self) -> list[Any]:
-        values = (own for each in self._namespaces for own in members(each).values())
-        return [own for own in values if not _is_module(own)] + gc.get_referents(*self._containers)
+        values = (value for each in self._namespaces for value in members(each).values())
+        return [value for value in values if not _is_module(value)] + gc.get_referents(
+            *self._containers
+        )
 
     def _settings_now(self) -> object:
         return _process_settings(), list(map(len, self._long))
@@ -126,7 +131,7 @@ def _settings_of(library: str) -> object:
 
 def _public_values(module: ModuleType) -> dict[str, Any]:
     attributes = list(object.__getattribute__(module, "__dict__").items())
-    return {name: own for name, own in attributes if name[:1] != "_" and not _is_module(own)}
+    return {name: value for name, value in attributes if name[:1] != "_" and not _is_module(value)}
 
 
 def _is_unpatched(module: ModuleType, before: dict[str, Any]) -> bool:
@@ -138,7 +143,7 @@ def _is_unpatched(module: ModuleType, before: dict[str, Any]) -> bool:
 
 
 def _is_module(value: object) -> bool:
-    """Those do not count: a package gains an attribute for each submodule that is imported."""
+    """Modules are ignored, since a package gains an attribute for each imported submodule."""
     return issubclass(type(value), ModuleType)
 
 

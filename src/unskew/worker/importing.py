@@ -25,10 +25,10 @@ class ImportingJob(Protocol):
     copies: Mapping[str, str]
 
     def importing(self, module: str) -> AbstractContextManager[None]:
-        """Around the code of one of the user's modules."""
+        """Returns the context in which the code of one of the user's modules runs."""
 
     def on_library(self, module: str) -> Callable[[], None] | None:
-        """What to call when this library has been imported."""
+        """Returns what to call once this library has been imported, if anything."""
 
 
 class JobFinder:
@@ -68,7 +68,7 @@ def _on_this_machine(path: str, copies: Mapping[str, str]) -> str:
 
 
 def _require_unedited(name: str, path: str, job: ImportingJob) -> None:
-    existed = any(f"{name}.".startswith(f"{own}.") for own in job.sources.unread)
+    existed = any(f"{name}.".startswith(f"{package}.") for package in job.sources.unread)
     if existed and not job.copies and os.stat(path).st_ctime_ns > job.submitted_ns:
         raise ConfigError(
             f"the module {name!r} was saved after the job began, so workers could run two "
@@ -108,11 +108,11 @@ class _SnapshotLoader(SourceFileLoader):
     def _use_callers_code(self, module: ModuleType) -> None:
         functions = own_functions(vars(module))
         for name, code in marshal.loads(self._source.code).items() if self._source.code else ():
-            if name in functions and (own := functions[name].__code__) != code:
+            if name in functions and (imported := functions[name].__code__) != code:
                 is_counterpart = (
-                    own.co_filename == self.path and own.co_freevars == code.co_freevars
+                    imported.co_filename == self.path and imported.co_freevars == code.co_freevars
                 )
-                functions[name].__code__ = code if is_counterpart else own
+                functions[name].__code__ = code if is_counterpart else imported
 
 
 class _LibraryLoader(SourceFileLoader):

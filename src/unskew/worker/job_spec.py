@@ -13,5 +13,5 @@ class JobSpec:
     memory: int
     needs_closing: bool
     environment: JobEnvironment
-    root: str | None = None  # of its node's scratch files, if there are other nodes
+    root: str | None = None  # the folder of its node's scratch files, if there are other nodes
     resumes: bool = False

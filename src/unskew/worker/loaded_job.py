@@ -40,18 +40,15 @@ class _Imports(threading.local):
 
 class LoadedJob:
     def __init__(self, job_spec: JobSpec, sources: Sources) -> None:
-        setting = self._setting = job_spec.environment
-        self.memory, self.sources, self.submitted_ns = (
-            job_spec.memory,
-            sources,
-            setting.submitted_ns,
-        )
-        self.copies: Mapping[str, str] = dict(setting.copies)
+        environment = self._environment = job_spec.environment
+        self.memory, self.sources = job_spec.memory, sources
+        self.submitted_ns = environment.submitted_ns
+        self.copies: Mapping[str, str] = dict(environment.copies)
         self.instances = Instances(self._build)
         self.reads: set[str] | None = set() if job_spec.resumes else None
         self.functions: list[Any] = []
         self._classes, self._imports = JobClasses(), _Imports()
-        self._values = ValueSetter(setting.values, sources.by_name, self.copies)
+        self._values = ValueSetter(environment.values, sources.by_name, self.copies)
         self._generators = generators.GeneratorWatch(
             lambda: named([self.functions, self.instances.built()], user_files())
         )
@@ -61,21 +58,25 @@ class LoadedJob:
         self._module_count = 0
 
     def enter(self, current: UserModules) -> UserModules:
-        """Returns the import of the user's modules that is then in use. `load` must follow."""
-        setting = self._setting
+        """Switches the process to this job. `load` must follow.
+
+        Returns the user's modules that are then in use, which are `current` if the job can share
+        those.
+        """
+        environment = self._environment
         try:
-            os.chdir(setting.folder)
+            os.chdir(environment.folder)
         except OSError as error:
             raise ConfigError(f"a worker cannot enter the job's working folder: {error}") from None
-        sys.path[:], sys.argv[:] = setting.module_path, setting.arguments
-        for name in os.environ.keys() - setting.variables.keys():
+        sys.path[:], sys.argv[:] = environment.module_path, environment.arguments
+        for name in os.environ.keys() - environment.variables.keys():
             del os.environ[name]
-        os.environ.update(setting.variables)
+        os.environ.update(environment.variables)
         time.tzset()
         # The job's modules may be new, and a relative folder on its path is now another one.
         invalidate_caches()
         if self._modules is None:
-            origin, editions = (setting.folder, setting.module_path), self.sources.editions
+            origin, editions = (environment.folder, environment.module_path), self.sources.editions
             # `resume` must see what the modules read as they are imported.
             is_shared = self.reads is None and current.admit(origin, editions)
             self._modules = current if is_shared else UserModules(origin, editions)
@@ -103,8 +104,8 @@ class LoadedJob:
         self._footprint = None
         # What the job itself has made of these is kept for its next turn.
         with contextlib.suppress(OSError):
-            self._setting = replace(
-                self._setting,
+            self._environment = replace(
+                self._environment,
                 folder=os.getcwd(),
                 module_path=list(sys.path),
                 arguments=list(sys.argv),
@@ -117,7 +118,7 @@ class LoadedJob:
         with contextlib.suppress(Exception):
             self.instances.close()
         self.functions, self.instances, self._classes = [], Instances(), JobClasses()
-        self._setting = replace(self._setting, functions=b"")
+        self._environment = replace(self._environment, functions=b"")
 
     def require_distinct_draws(self) -> None:
         self._generators.require_undrawn()
@@ -200,7 +201,7 @@ class LoadedJob:
 
     def _load_functions(self) -> None:
         try:
-            self.functions, held = self._classes.load(self._setting.functions)
+            self.functions, held = self._classes.load(self._environment.functions)
         except Exception as error:
             raise ConfigError(
                 f"a worker cannot load the job's functions: {type(error).__name__}: {error}"
@@ -209,11 +210,11 @@ class LoadedJob:
         self._is_loaded = True
 
     def _set_decimal_context(self) -> None:
-        if self._setting.decimal_context:
-            context = pickle.loads(self._setting.decimal_context)
+        if self._environment.decimal_context:
+            context = pickle.loads(self._environment.decimal_context)
             sys.modules["decimal"].setcontext(context)
         elif decimal := sys.modules.get("decimal"):
             decimal.setcontext(decimal.DefaultContext)
 
     def _take_footprint(self) -> None:
-        self._footprint = Footprint(user_files(), self._setting.libraries)
+        self._footprint = Footprint(user_files(), self._environment.libraries)

@@ -17,10 +17,10 @@ class RowDigest:
     def __init__(self, memory: int) -> None:
         self._memory, self.current, self.total = memory, SortBuffer(memory), 0
 
-    def passed(self, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
-        for piece in pieces:
-            add_batches(self, [piece], KeyColumns.of(piece.schema, []))
-            yield piece
+    def passed(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        for batch in batches:
+            add_batches(self, [batch], KeyColumns.of(batch.schema, []))
+            yield batch
         self.spill()
 
     def spill(self) -> None:

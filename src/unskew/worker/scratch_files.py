@@ -61,7 +61,7 @@ def spills_of(result: WorkResult) -> list[Spill]:
 
 
 def spools_of(result: WorkResult) -> Iterator[Spool]:
-    """What could be made again only by running a finished reducer again."""
+    """Yields the spools that only running a finished reducer again could replace."""
     if isinstance(result, TaskResult):
         if isinstance(result.read, ReduceSummary):
             yield from (spool for _, spool in result.read.slices)

@@ -46,7 +46,7 @@ class OtherSide(NamedTuple):
 
 
 class Span(NamedTuple):
-    """The output of reducing some positions of a shuffle."""
+    """A reduce task's source: a range of a shuffle's keys, as slices of the map tasks' runs."""
 
     spec: ShuffleSpec
     runs: list[SortedRun]
@@ -88,6 +88,8 @@ class ReduceSummary(ReadSummary):
 
 
 class SpanReader(SplittableReader):
+    """Merges a span's runs, and passes the groups to the operator's `reduce`."""
+
     def __init__(self, span: Span, context: TaskContext) -> None:
         operation = span.spec.build(context)
         self._open(span, operation, context, context.merge_memory)
@@ -114,7 +116,7 @@ class SpanReader(SplittableReader):
         costs = None
         while (claim := groups.claim()) is not None:
             if costs is None:
-                costs = self._places(Cut(*claim), wants_nearest=share == 1)
+                costs = self._possible_cuts(Cut(*claim), wants_nearest=share == 1)
             costs = {cut: cost for cut, cost in costs.items() if cut[:3] > claim[:3]}
             if not costs:
                 break
@@ -122,7 +124,7 @@ class SpanReader(SplittableReader):
             divided = span.divided_keys | cut.divided_keys
             if groups.stop_at(cut.position, cut.run, cut.block, divided):
                 span = span._replace(divided_keys=divided)
-                # Empty slices stay, since the merge knows the runs by their places.
+                # Empty slices stay, since the merge knows the runs by their indexes.
                 head = run_slices(span.runs, None, cut)
                 tail = [run for run in run_slices(span.runs, cut, None) if run.firsts]
                 self._span = span._replace(runs=head, cost=self.done() + kept)
@@ -132,7 +134,8 @@ class SpanReader(SplittableReader):
     def _halves(self, cut: Cut, tail: Span) -> Halves:
         return Halves(head=self._span, tail=tail)
 
-    def _places(self, claim: Cut, wants_nearest: bool) -> dict[Cut, float]:
+    def _possible_cuts(self, claim: Cut, wants_nearest: bool) -> dict[Cut, float]:
+        """Returns the cuts beyond the last claim, with their costs."""
         runs, divides = self._span.runs, self._span.may_divide_keys
         costs = cut_costs(runs, divides, after=claim)
         costs = {cut: cost for cut, cost in costs.items() if cut[:3] > claim[:3]}
@@ -160,6 +163,8 @@ class SpanReader(SplittableReader):
 
 
 class _JoinReader(SpanReader):
+    """Reads the driving side as any span, and follows it through the other side."""
+
     def __init__(self, span: Span, context: TaskContext) -> None:
         assert span.other_side is not None
         self._other_side = span.other_side
@@ -199,7 +204,10 @@ def _cost_taken(groups: Groups) -> float:
 
 
 class Stitch(NamedTuple):
-    """The output for one divided key, from its slices' results. Each starts with the key."""
+    """The source of the task that finishes a divided key.
+
+    Each of `slices` holds the key, and then the results that a reduce task kept for it.
+    """
 
     spec: ShuffleSpec
     folder: str

@@ -34,12 +34,12 @@ _LEAST_HEAVY = 16
 
 
 class Placement(NamedTuple):
-    """How a key gets its prefix."""
+    """How a map task gives each key its prefix, which sorts the key into its partition."""
 
     # None for no prefix, 0 for the key's hash, or else the number of partitions.
     prefix: int | None
-    function: int | None = None
-    table_path: str | None = None
+    function: int | None = None  # the slot of the user's partition function
+    table_path: str | None = None  # a pickle that maps keys, or their buckets, to reducers
     # The number of reducers, if the operation places its keys itself.
     fixed_reducers: int = 0
 
@@ -52,17 +52,19 @@ class HeavyKey(NamedTuple):
     position: bytes
     label: str
     records: int  # before any combiner
-    is_placed: bool = True  # or else its position's prefix is blank
+    is_placed: bool = True  # False if its position has zeros for a prefix
 
 
 class Spill(NamedTuple):
+    """A run that a map task wrote, with what the driver needs to know of it."""
+
     run: SortedRun
     records: int  # before any combiner
     heavy_keys: list[HeavyKey]
     digest: int
     hashes: bytes | None = None  # of its keys, if they were asked for and are few
     findings: frozenset[Any] = frozenset()  # see `ShuffleSpec.inspected`
-    # Those of all a step's spills add up to the digest of its records, if that was asked for.
+    # Summed over a step's spills, this is the digest of its records, if that was asked for.
     records_digest: int = 0
     sample: KeySample | None = None
 
@@ -76,7 +78,7 @@ class ToRuns(NamedTuple):
     most_hashes: int = 0  # for the whole task
     bloom_filter_path: str | None = None
     digests_records: bool = False
-    effort: Effort | None = None  # of the check of the operation's contract
+    effort: Effort | None = None  # how thoroughly the operation's contract is checked
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> list[Spill]:
         spiller, findings = _Spiller(self, context), set[Any]()
@@ -86,6 +88,8 @@ class ToRuns(NamedTuple):
 
 
 class _Spiller:
+    """The `SortBuffers` of a map task."""
+
     def __init__(self, sink: ToRuns, context: TaskContext) -> None:
         self._sink, self._context = sink, context
         self.operation = sink.spec.build(context, sink.side)
@@ -114,16 +118,16 @@ class _Spiller:
             self.spills[-1] = self.spills[-1]._replace(records_digest=rows.total)
 
     def spill(self) -> None:
-        table, context = self.current, self._context
+        buffer, context = self.current, self._context
         self.current = SortBuffer(
             context.buffer_memory, self._sink.spec.descending, self._bloom_filter
         )
-        table.finish()
-        if table.records:
+        buffer.finish()
+        if buffer.records:
             reading_location = context.location
-            self._hashes_left -= table.positions
-            hashes = table.hashes() if self._hashes_left >= 0 else None
-            self.spills.append(self._write(table)._replace(hashes=hashes))
+            self._hashes_left -= buffer.positions
+            hashes = buffer.hashes() if self._hashes_left >= 0 else None
+            self.spills.append(self._write(buffer)._replace(hashes=hashes))
             context.location = reading_location
 
     def count_combined(self, records: int, heavy_keys: Mapping[bytes, int]) -> None:
@@ -132,7 +136,7 @@ class _Spiller:
         self._combined = before + records, Counter(dict(heavy.most_common(2 * _WITNESSES)))
 
     def recounted(self) -> list[Spill]:
-        """The last spill answers for all the records that were combined before they were added."""
+        """Returns the spills. If records were folded early, the last spill counts them all."""
         if self._combined is None or not self.spills:
             return self.spills
         records, heavy = self._combined
@@ -151,19 +155,19 @@ class _Spiller:
         )
         return [*spills[:-1], spills[-1]._replace(records=records)]
 
-    def _write(self, table: SortBuffer) -> Spill:
+    def _write(self, buffer: SortBuffer) -> Spill:
         sink, context, operation = self._sink, self._context, self.operation
         by_encoding = sink.placement.table_path is not None
         prefix = sink.placement.prefix
-        stream = SortedBuffer(table, prefix, self._partition, by_encoding, operation.decode)
+        stream = SortedBuffer(buffer, prefix, self._partition, by_encoding, operation.decode)
         effort = sink.effort if sink.spec.has_contract else None
         if effort is not None:
             stream.sample(effort.sampled_keys)
         if operation.combines:
-            expected_cost = cost_of(table.positions, table.positions, table.key_bytes)
+            expected_cost = cost_of(buffer.positions, buffer.positions, buffer.key_bytes)
         else:
-            size = table.key_bytes + table.value_bytes
-            expected_cost = cost_of(table.records, table.positions, size)
+            size = buffer.key_bytes + buffer.value_bytes
+            expected_cost = cost_of(buffer.records, buffer.positions, size)
         # The resolution is for the whole task, or the driver's indexes would grow with each spill.
         resolution = max(_LEAST_RESOLUTION, sink.resolution // (len(self.spills) + 1))
         seed = context.conditions.seed, len(self.spills)
@@ -188,7 +192,7 @@ class _Spiller:
         total = entries.total if isinstance(entries, DigestedStream) else 0
         sample = effort and key_sample(stream, writer, effort, operation.combines)
         return Spill(
-            run, table.records, heavy_keys, writer.digest, records_digest=total, sample=sample
+            run, buffer.records, heavy_keys, writer.digest, records_digest=total, sample=sample
         )
 
     def _partition_function(self) -> Callable[[Any], int | None] | None:

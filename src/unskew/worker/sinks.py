@@ -46,7 +46,7 @@ class Sink(Protocol[Written]):
 @dataclass(frozen=True, kw_only=True)
 class Spooled:
     spool: Spool
-    # Of a table: its batches' schemas, each with whether a batch that has it holds any rows.
+    # For a table: its batches' schemas, each with whether a batch that has it holds any rows.
     schemas: "tuple[tuple[pa.Schema, bool], ...]" = ()
     failure: Failure | None = None
 
@@ -147,7 +147,7 @@ class ToText(NamedTuple):
 
 
 class ToBlocks(NamedTuple):
-    """Takes blocks of whole lines."""
+    """Writes a text part from records that are blocks of whole lines."""
 
     folder: str
     upload: Upload | None
@@ -189,7 +189,7 @@ class ToParts(NamedTuple):
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> "list[Part]":
         new_path = partial(context.new_path, self.folder)
-        # The memory of a table, which this task does not fill.
+        # This task fills no sort buffer, so the writers may use that memory.
         memory = context.buffer_memory // 2
         parts = table_outputs.write_tables(
             records, self.form, self.schema, self.partition_by, new_path, memory
@@ -198,7 +198,7 @@ class ToParts(NamedTuple):
         if self.upload is None:
             sync_on_node(paths)
             return parts
-        # Large ones are limited by the line rather than by waiting, and each takes tens of MB.
+        # Large uploads are limited by bandwidth and not by latency, and each takes tens of MB.
         are_small = all(os.path.getsize(path) <= _LARGEST_OVERLAPPED for path in paths)
         names = overlapped(self.upload.move, paths, are_small)
         return [part._replace(path=name) for part, name in zip(parts, names, strict=True)]

@@ -158,12 +158,12 @@ class Unpack(NamedTuple):
 
     packed: Packed
     folder: str
-    largest_piece: int
+    largest_split: int
     workers: int
 
     def run(self, context: TaskContext) -> None:
         new_path = partial(context.new_path, self.folder)
-        splits = self.packed.divide(new_path, self.largest_piece, self.workers)
+        splits = self.packed.divide(new_path, self.largest_split, self.workers)
         for number, split in enumerate[TextSplit | TableSource](splits):
             context.announce(Unpacked(number=number, split=split))
 
@@ -179,6 +179,8 @@ class Closed:
 
 
 class Close(NamedTuple):
+    """Closes the job's objects in one worker, once its other tasks are done."""
+
     def run(self, context: TaskContext) -> Closed:
         try:
             context.instances.close()

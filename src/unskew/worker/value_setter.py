@@ -27,7 +27,9 @@ _FILLS = r"(\[.*\]\s*\S?=[^=]|\.(add|append|extend|fill|setdefault|update)\(|\..
 _same_values: set[int] = set()
 
 
-class _Slot(NamedTuple):
+class _Binding(NamedTuple):
+    """A name in a module, a class, a function or a namespace."""
+
     owner: Any
     attribute: str
 
@@ -80,45 +82,52 @@ class ValueSetter:
     def apply(self, modules: Iterable[str], descriptors: Collection[int], lazy: LazyValues) -> None:
         """`descriptors` are the files that their imports opened, whose numbers must stay."""
         differing = []
-        slots = [own for module in modules for own in self._slots(module, lazy)]
-        for slot, value, is_changed in slots:
-            current = slot.get()
+        bindings = [found for module in modules for found in self._bindings(module, lazy)]
+        for binding, value, is_changed in bindings:
+            current = binding.get()
             if not is_changed:
                 self._objects.setdefault(value.identity, current)
             elif not (type(current) is int and current in descriptors):
-                differing.append((slot, value))
+                differing.append((binding, value))
         # In place if it can be, for whatever else refers to the object.
         taken = set(map(id, self._objects.values()))
-        for slot, value in differing:
+        for binding, value in differing:
             with contextlib.suppress(ImportError):  # of a library that only the caller has
-                self._assign(slot, value, taken)
+                self._assign(binding, value, taken)
 
     def undo(self) -> None:
         while self._undo:
             self._undo.pop()()
         self._objects.clear()
 
-    def _slots(self, module: str, lazy: LazyValues) -> Iterator[tuple[_Slot, Value, bool]]:
+    def _bindings(self, module: str, lazy: LazyValues) -> Iterator[tuple[_Binding, Value, bool]]:
         if module not in self._modules or module not in sys.modules:
             return
         values: ModuleValues = pickle.loads(self._modules[module])
         unmade = set()
         for name, description in values.others.items():
-            if (slot := _slot(module, name)) and describe(current := slot.get()) != description:
+            if (binding := _binding(module, name)) and describe(
+                current := binding.get()
+            ) != description:
                 unmade.add(name)
                 if self._is_callers_doing(module, name, current, description, lazy):
-                    self._rebind(slot, Unshipped(f"{module}.{name}", description))
-        slots = {name: slot for name in values.plain if (slot := _slot(module, name))}
-        changed = {name for name in slots if not _holds(slots[name].get(), values.plain[name])}
-        for name, slot in slots.items():
+                    self._rebind(binding, Unshipped(f"{module}.{name}", description))
+        bindings = {name: binding for name in values.plain if (binding := _binding(module, name))}
+        changed = {
+            name for name in bindings if not _holds(bindings[name].get(), values.plain[name])
+        }
+        for name, binding in bindings.items():
             value = values.plain[name]
             if name not in changed or not lazy.is_guard(module, name, value, unmade, changed):
-                yield slot, value, name in changed
+                yield binding, value, name in changed
 
     def _is_callers_doing(
         self, module: str, dotted: str, current: object, description: str, lazy: LazyValues
     ) -> bool:
-        """And not that of a function which a worker will run too, such as a lazy loader."""
+        """Whether the caller set the value, and not a function that workers run too.
+
+        A lazy loader is such a function.
+        """
         is_replaced = type(current) is FunctionType and description.startswith("the function")
         is_container = " of length " in describe(current)
         if not (is_replaced or is_container or dump_plain(current)):
@@ -130,8 +139,8 @@ class ValueSetter:
         if lazy.has_maker(module, dotted, isinstance(current, _MUTABLE)):
             return False
         name = dotted.rpartition(".")[2]
-        own = self._sources[module].text if module in self._sources else b""
-        if _has(own, _ASSIGNS.format(name)) or _has(own, rf"\b{name}{_FILLS}"):
+        module_text = self._sources[module].text if module in self._sources else b""
+        if _has(module_text, _ASSIGNS.format(name)) or _has(module_text, rf"\b{name}{_FILLS}"):
             return False
         stem = module.rpartition(".")[2]
         # Another module may have a container of its own by that name.
@@ -139,8 +148,8 @@ class ValueSetter:
         texts = (source.text for source in self._sources.values() if name.encode() in source.text)
         return not (is_container and any(_has(text, *elsewhere) for text in texts))
 
-    def _assign(self, slot: _Slot, value: Value, taken: set[int]) -> None:
-        current, new = slot.get(), self._objects.get(value.identity, _ABSENT)
+    def _assign(self, binding: _Binding, value: Value, taken: set[int]) -> None:
+        current, new = binding.get(), self._objects.get(value.identity, _ABSENT)
         if new is _ABSENT and dump_plain(current) == value.pickled:  # through an object in it
             return
         if new is _ABSENT or dump_plain(new) != value.pickled:
@@ -157,7 +166,7 @@ class ValueSetter:
                 new = current
             self._objects[value.identity] = new
             taken.add(id(new))
-        self._rebind(slot, new)
+        self._rebind(binding, new)
 
     def _names_a_copy(self, current: object, callers: object) -> bool:
         """A path made from `__file__` must go on naming this machine's copy of the folder."""
@@ -166,19 +175,19 @@ class ValueSetter:
             text = text.replace(node_folder.rstrip(os.sep), folder.rstrip(os.sep))
         return text != original and text == repr(callers)
 
-    def _rebind(self, slot: _Slot, value: object) -> None:
-        self._undo.append(partial(slot.set, slot.get()))
-        slot.set(value)
+    def _rebind(self, binding: _Binding, value: object) -> None:
+        self._undo.append(partial(binding.set, binding.get()))
+        binding.set(value)
 
 
-def _slot(module: str, name: str) -> _Slot | None:
+def _binding(module: str, name: str) -> _Binding | None:
     *path, attribute = name.split(".")
     owner: Any = sys.modules[module]
     for step in path:
         owner = vars(owner).get(step)
         if not isinstance(owner, type | FunctionType) and not is_namespace(owner):
             return None
-    return _Slot(owner, attribute)
+    return _Binding(owner, attribute)
 
 
 def _has(text: bytes, *patterns: str) -> bool:
@@ -198,15 +207,15 @@ def _sharing_parts(current: Any, new: Any) -> Any:
     if dump_plain(current) == dump_plain(new):
         return current
     if kind in (set, frozenset):  # equal ones are pickled in any order
-        new = kind(_own_members(current, new))
+        new = kind(_workers_members(current, new))
         return current if new == current else new
     if isinstance(new, dict):
-        items = list(zip(_own_members(current, new), new.values(), strict=True))
+        items = list(zip(_workers_members(current, new), new.values(), strict=True))
         new.clear()
         for key, value in items:
             new[key] = _sharing_parts(current.get(key), value)
     elif kind in (list, tuple):
-        members = _own_members(current, new)
+        members = _workers_members(current, new)
         new = kind([*map(_sharing_parts, current, members), *members[len(current) :]])
     elif is_namespace(new):
         vars(new).update(_sharing_parts(vars(current), dict(vars(new))))
@@ -214,14 +223,14 @@ def _sharing_parts(current: Any, new: Any) -> Any:
     return current if dump_plain(current) == dump_plain(new) else new
 
 
-def _own_members(current: Iterable[Any], new: Iterable[Any]) -> list[Any]:
-    """Each of the worker's objects stands for at most one of the caller's."""
-    own: dict[bytes | None, deque[Any]] = {}
+def _workers_members(current: Iterable[Any], new: Iterable[Any]) -> list[Any]:
+    """Replaces members of `new` by equal ones of `current`, each of which is used only once."""
+    by_pickle: dict[bytes | None, deque[Any]] = {}
     for member in current:
         if type(member) not in _SCALARS:
-            own.setdefault(dump_plain(member), deque()).append(member)
+            by_pickle.setdefault(dump_plain(member), deque()).append(member)
     return [
-        alike.popleft() if own and (alike := own.get(dump_plain(member))) else member
+        alike.popleft() if by_pickle and (alike := by_pickle.get(dump_plain(member))) else member
         for member in new
     ]
 

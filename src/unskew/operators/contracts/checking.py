@@ -53,6 +53,7 @@ def _candidates(
 
 
 def check(trial: Trial, effort: Effort) -> None:
+    """Runs a trial whole and in slices, and raises if the results prove the contract broken."""
     fault = None
     # An exception proves nothing: the function may need a longer group. The job meets a real one.
     with uncounted(), suppress(Exception, SystemExit):

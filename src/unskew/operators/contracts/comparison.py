@@ -37,15 +37,15 @@ _TOKEN = re.compile(r"(?<!\w)(-?\d+(\.\d+)?(e[-+]?\d+)?)(?!\w)|\w+|[][(){}]", re
 _OPAQUE = object()
 
 # The fields that lead to a leaf, with None for any item of a list.
-Column = tuple[Hashable, ...]
+LeafColumn = tuple[Hashable, ...]
 
 
 class Leaves:
-    """Null and NaN are both None. Whatever is inexact is a float."""
+    """A value's leaves, in order. Null and NaN are both None, and what is inexact is a float."""
 
-    def __init__(self, value: Any, column: Column = ()) -> None:
+    def __init__(self, value: Any, column: LeafColumn = ()) -> None:
         self.values: list[Any] = []
-        self.columns: list[Column] = []
+        self.columns: list[LeafColumn] = []
         self.tolerance = TOLERANCE
         self._add(value, column)
 
@@ -53,7 +53,7 @@ class Leaves:
     def depths(self) -> list[int]:
         return list(map(len, self.columns))
 
-    def _add(self, value: Any, column: Column) -> None:
+    def _add(self, value: Any, column: LeafColumn) -> None:
         if hasattr(type(value), "dtype") or hasattr(type(value), "columns"):
             self._note_precision(value)
         if isinstance(value, Decimal):
@@ -64,32 +64,34 @@ class Leaves:
                 number = token[1] and (float if token[2] or token[3] else int)(token[1])
                 self._add_leaf(token[0] if number is None else number, (*column, None))
         elif isinstance(value, Mapping):
-            self._add_sorted(((key, _name(key), own) for key, own in value.items()), column)
+            self._add_sorted(((key, _name(key), item) for key, item in value.items()), column)
         elif isinstance(value, Set):
-            self._add_sorted(((own, None, ()) for own in value), column)
+            self._add_sorted(((item, None, ()) for item in value), column)
         elif isinstance(value, tuple | list):
-            for place, own in enumerate(value):
-                self._add(own, (*column, place if isinstance(value, tuple) else None))
+            for index, item in enumerate(value):
+                self._add(item, (*column, index if isinstance(value, tuple) else None))
         else:
             self._add_leaf(value, column)
 
-    def _add_leaf(self, value: Any, column: Column) -> None:
+    def _add_leaf(self, value: Any, column: LeafColumn) -> None:
         if len(self.values) >= _MOST_LEAVES:
             raise Inconclusive
         self.values.append(value if value == value else None)
         self.columns.append(column)
 
-    def _add_sorted(self, items: Iterable[tuple[Any, Hashable, Any]], column: Column) -> None:
-        keyed = [(Leaves(key, (*column, "", name)), name, own) for key, name, own in items]
-        for key, name, own in sorted(keyed, key=lambda item: list(map(_rank, item[0].values))):
+    def _add_sorted(self, items: Iterable[tuple[Any, Hashable, Any]], column: LeafColumn) -> None:
+        keyed = [(Leaves(key, (*column, "", name)), name, value) for key, name, value in items]
+        for key, name, value in sorted(keyed, key=lambda item: list(map(_rank, item[0].values))):
             self.values += key.values
             self.columns += key.columns
             self.tolerance = max(self.tolerance, key.tolerance)
-            self._add(own, (*column, name))
+            self._add(value, (*column, name))
 
     def _note_precision(self, array: Any) -> None:
         types = str(getattr(array, "dtype", "")) + str(list(_types_of_columns(array)))
-        found = (own for name, own in NARROW_TOLERANCES.items() if name in types.lower())
+        found = (
+            tolerance for name, tolerance in NARROW_TOLERANCES.items() if name in types.lower()
+        )
         self.tolerance = max([self.tolerance, *found])
 
 
@@ -110,7 +112,7 @@ def _rank(leaf: Any) -> tuple[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """As a built-in container or a leaf."""
+    """Returns the value as a built-in container or as a leaf."""
     match value:
         case None | int() | str() | tuple() | list() | Mapping() | Set():
             return value
@@ -141,7 +143,7 @@ def _plain_object(value: Any) -> Any:
     if isinstance(value, Sequence):
         return list(value)
     if is_dataclass(value):
-        return tuple(getattr(value, own.name) for own in fields(value) if own.compare)
+        return tuple(getattr(value, field.name) for field in fields(value) if field.compare)
     return object.__getstate__(value) or _OPAQUE
 
 
@@ -150,7 +152,7 @@ def is_number(leaf: Any) -> bool:
 
 
 def magnitude(leaves: Iterable[Any]) -> float:
-    return max((abs(own) for own in leaves if is_number(own) and abs(own) < 1e300), default=0)
+    return max((abs(leaf) for leaf in leaves if is_number(leaf) and abs(leaf) < 1e300), default=0)
 
 
 class Comparison:
@@ -160,14 +162,13 @@ class Comparison:
         self.tolerance, self.scale = tolerance, scale
 
     def is_same(self, first: Any, second: Any) -> bool:
-        """Of two leaves."""
         if is_equal(first, second) or _OPAQUE in (first, second):
             return True
         if isinstance(first, str) and isinstance(second, str):  # perhaps a set's letters
             return len(set(first)) == len(first) and sorted(first) == sorted(second)
         if type(first) is type(second) and isinstance(first, date | timedelta):
             return bool(abs(first - second) <= _TIME_TOLERANCE)
-        if math.inf in (abs(own) for own in (first, second) if is_number(own)):
+        if math.inf in (abs(leaf) for leaf in (first, second) if is_number(leaf)):
             return True  # whether a product overflows depends on its order
         if not is_inexact(first, second):
             return False
@@ -177,19 +178,19 @@ class Comparison:
             allowed = max(allowed, NARROW_TOLERANCES["float32"] * size)
         return bool(abs(first - second) <= allowed)
 
-    def differing_places(self, first: Leaves, second: Leaves) -> list[int] | None:
-        """None if they differ in shape."""
+    def differing_indexes(self, first: Leaves, second: Leaves) -> list[int] | None:
+        """Returns the indexes of the leaves that differ, or None if the shapes differ."""
         if first.depths != second.depths:
             return None
         pairs = enumerate(zip(first.values, second.values, strict=True))
-        return [place for place, pair in pairs if not self.is_same(*pair)]
+        return [index for index, pair in pairs if not self.is_same(*pair)]
 
     def lacking(self, first: Leaves, second: Leaves) -> list[Any]:
         """The leaves of the first that the second does not have, in any order."""
         ours, theirs = Counter(first.values), Counter(second.values)
         lacking = list((ours - theirs).elements())
         spare = sorted(filter(is_number, (theirs - ours).elements()), reverse=True)
-        unmatched = [own for own in lacking if not is_number(own)]
+        unmatched = [leaf for leaf in lacking if not is_number(leaf)]
         for number in sorted(filter(is_number, lacking)):
             while spare and spare[-1] < number and not self.is_same(number, spare[-1]):
                 spare.pop()

@@ -57,15 +57,19 @@ class _PairTrial(Trial):
 
     def _combined(self, slicing: Slicing) -> list[bytes]:
         combine = self._operation.combiner
-        return [self._call(combine, own) if combine else own for own in self._slices(slicing)]
+        return [
+            self._call(combine, packed) if combine else packed for packed in self._slices(slicing)
+        ]
 
     def _call(self, function: Function, values: bytes) -> bytes:
-        """The values of the pairs that it yields."""
+        """Calls a function on packed values, and packs the values of the pairs that it yields."""
         pairs = yielding(function, "")(self.key, iter(unpack(values)))
         return _packed(value_under(self.key, pair, "") for pair in pairs)
 
     def _merged(self, slices: list[bytes]) -> Result:
-        reduced = b"".join(self._call(self._operation.reducer, own) for own in slices if own)
+        reduced = b"".join(
+            self._call(self._operation.reducer, packed) for packed in slices if packed
+        )
         records = yielding(self._operation.merger, "")(self.key, iter(unpack(reduced)))
         return Result(unpack(_packed(records)), unpack(reduced))
 
@@ -75,7 +79,7 @@ class _FoldTrial(_PairTrial):
 
     def run(self, slicing: Slicing) -> Result:
         op = self._operation.op
-        folded = _packed(reduce(op, unpack(own)) for own in self._slices(slicing))
+        folded = _packed(reduce(op, unpack(packed)) for packed in self._slices(slicing))
         return Result([(self.key, reduce(op, unpack(folded)))], unpack(folded))
 
 
@@ -106,9 +110,11 @@ class _LoneCombineTrial(_CombineTrial):
 
     def run(self, slicing: Slicing) -> Result:
         combine, combined = self._operation.combiner, self._combined(slicing)
-        for own in combined if self.is_form_free else ():
-            again = self._call(combine, own)
-            if len(unpack(own)) != 1 or not (again == own or is_equal(unpack(again), unpack(own))):
+        for packed in combined if self.is_form_free else ():
+            again = self._call(combine, packed)
+            if len(unpack(packed)) != 1 or not (
+                again == packed or is_equal(unpack(again), unpack(packed))
+            ):
                 raise Inconclusive
         if not (partials := b"".join(combined)):
             return Result([], [])
@@ -127,8 +133,8 @@ def _with_numbers(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return change(value)
     if isinstance(value, dict):
-        return {name: _with_numbers(own, change) for name, own in value.items()}
+        return {name: _with_numbers(item, change) for name, item in value.items()}
     if isinstance(value, tuple | list):
-        items = [_with_numbers(own, change) for own in value]
+        items = [_with_numbers(item, change) for item in value]
         return getattr(value, "_make", type(value))(items)
     return value

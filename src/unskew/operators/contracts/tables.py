@@ -38,13 +38,13 @@ class SliceGrouping(Grouping):
     """Calls a step's functions as a job does for a divided key."""
 
     def trials(self, rows: pa.Table) -> list[Trial]:
-        functions = (self.context.functions[place] for place in self.spec.functions)
+        functions = (self.context.functions[slot] for slot in self.spec.functions)
         return [] if any(map(has_flush_or_close, functions)) else [_TableTrial(self, rows)]
 
     def run(self, slices: list[pa.Table]) -> tuple[list[pa.Table], list[pa.Table]]:
-        """The results of `merge`, and those of the slices."""
+        """Returns the results of `merge`, and those of `fn` on the slices."""
         keys = self.key_row(slices[0])
-        calls = self.calls_on_slices(keys, ([own] for own in slices))
+        calls = self.calls_on_slices(keys, ([rows] for rows in slices))
         partials = list(_bounded(self.results_of(FN, calls, self.slice_expectation)))
         held = HeldBatches(iter(partials), sys.maxsize, new_path=str)
         return list(_bounded(self.merge_held(held, keys))), partials
@@ -53,7 +53,7 @@ class SliceGrouping(Grouping):
 def table_trials(
     spec: ShuffleSpec, context: TaskContext, groups: Groups, count: int
 ) -> list[Trial]:
-    """On the first rows of the current group."""
+    """Returns the trials on the first `count` rows of the current group."""
     assert isinstance(spec, MapGroups)
     builder = RowBuilder(spec.input_schemas[0])
     take_rows(groups, builder.rows, count, sys.maxsize)
@@ -73,7 +73,7 @@ class _TableTrial(Trial):
         results, partials, _ = result
         types = " ".join(str(table.schema.types) for table in [self._rows, *results, *partials])
         narrow = _NARROW_TYPES.keys() & re.findall(r"\w+", types)
-        tolerance = max([TOLERANCE, *(NARROW_TOLERANCES[_NARROW_TYPES[own]] for own in narrow)])
+        tolerance = max([TOLERANCE, *(NARROW_TOLERANCES[_NARROW_TYPES[name]] for name in narrow)])
         return Result(_records(results), _records(partials), tolerance)
 
     def values(self) -> list[Any]:
@@ -81,11 +81,11 @@ class _TableTrial(Trial):
 
     def with_numbers(self, change: Callable[[Any], Any]) -> Trial:
         rows = self._rows
-        for place, field in enumerate(rows.schema):
+        for index, field in enumerate(rows.schema):
             is_number = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
             if is_number and field.name not in self._grouping.keys.names:
-                numbers = [own and change(own) for own in rows.column(place).to_pylist()]
-                rows = rows.set_column(place, field, pa.array(numbers, field.type))
+                numbers = [number and change(number) for number in rows.column(index).to_pylist()]
+                rows = rows.set_column(index, field, pa.array(numbers, field.type))
         return _TableTrial(self._grouping, rows)
 
 

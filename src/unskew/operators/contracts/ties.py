@@ -11,7 +11,13 @@ from itertools import chain, islice, pairwise
 from random import Random
 from typing import Any
 
-from unskew.operators.contracts.comparison import Column, Comparison, Leaves, is_number, leaves_of
+from unskew.operators.contracts.comparison import (
+    Comparison,
+    LeafColumn,
+    Leaves,
+    is_number,
+    leaves_of,
+)
 from unskew.operators.contracts.trials import Result, Trial
 
 _SHUFFLES = 16
@@ -76,19 +82,19 @@ class Ties:
 
     def _is_tie_in_set(self) -> bool:
         """A set's order changes little with a shuffle, but much with its size."""
-        contested = {own for own in self._lost + self._gained if isinstance(own, str)}
+        contested = {leaf for leaf in self._lost + self._gained if isinstance(leaf, str)}
         if not self._has_input(list(contested)):
             return False
         needed = set(self._whole.values + self._sliced.values) - set.intersection(*self._inputs)
-        needed = {own for own in needed if isinstance(own, str)}
+        needed = {leaf for leaf in needed if isinstance(leaf, str)}
 
         def subset(share: float) -> list[int]:
             values = enumerate(self._inputs)
-            kept = [n for n, own in values if own & needed or self._random.random() < share]
+            kept = [n for n, leaves in values if leaves & needed or self._random.random() < share]
             return self._random.sample(kept, len(kept))
 
         subsets = (subset(number / _SUBSETS) for number in range(_SUBSETS))
-        results = (leaves_of(self._trial, [own]) for own in subsets)
+        results = (leaves_of(self._trial, [numbers]) for numbers in subsets)
         return not self._follows_input() and self._displace_lost(results, needs_all=False)
 
     def _displace_lost(self, results: Iterator[Leaves], needs_all: bool = True) -> bool:
@@ -100,21 +106,21 @@ class Ties:
         return False
 
     def _follows_input(self) -> bool:
-        """Whether each differing leaf comes from one place in the input, as a `first` does."""
+        """Whether each differing leaf comes from one position in the input, as a `first` does."""
         whole, sliced = self._whole.values, self._sliced.values
         results = [leaves.values for _, leaves in self._shuffled]
-        if any(len(own) != len(whole) for own in [sliced, *results]) or self._may_all_tie():
+        if any(len(result) != len(whole) for result in [sliced, *results]) or self._may_all_tie():
             return False
         moving = [
-            place
-            for place, leaf in enumerate(whole)
-            if leaf != sliced[place] and any(own[place] != leaf for own in results)
+            index
+            for index, leaf in enumerate(whole)
+            if leaf != sliced[index] and any(result[index] != leaf for result in results)
         ]
         return bool(moving) and all(map(self._has_one_source, moving))
 
-    def _has_one_source(self, place: int) -> bool:
+    def _has_one_source(self, index: int) -> bool:
         return any(
-            all(leaves.values[place] in self._inputs[order[at]] for order, leaves in self._shuffled)
+            all(leaves.values[index] in self._inputs[order[at]] for order, leaves in self._shuffled)
             for at in range(self._trial.count)
         )
 
@@ -122,27 +128,29 @@ class Ties:
         """Equal scores follow the input too. They are in every value, or in every result."""
         in_values = set.intersection(*self._inputs)
         in_results = set.intersection(*(set(leaves.values) for _, leaves in self._shuffled))
-        keys = {own for own in self._key if self._whole.values.count(own) <= self._lengths[0]}
+        keys = {leaf for leaf in self._key if self._whole.values.count(leaf) <= self._lengths[0]}
         scores = in_values | (in_results - self._all_inputs - keys)
         return any(map(is_number, scores)) or len(set(map(frozenset, self._inputs))) < 3
 
     def _reordered_columns(self) -> Iterator[list[Any]]:
         whole = _by_column(self._whole)
-        return (own for column, own in _by_column(self._sliced).items() if own != whole[column])
+        return (
+            leaves for column, leaves in _by_column(self._sliced).items() if leaves != whole[column]
+        )
 
     def _is_sorted(self) -> bool:
         """Whether a column is sorted in every undivided result, and not in the sliced one."""
         sliced = _by_column(self._sliced)
         return any(
-            len(set(own)) >= _LEAST_SORTED
-            and _is_monotonic(own)
+            len(set(ordered)) >= _LEAST_SORTED
+            and _is_monotonic(ordered)
             and not _is_monotonic(sliced[column])
-            and all(_by_column(leaves)[column] == own for _, leaves in self._shuffled)
-            for column, own in _by_column(self._whole).items()
+            and all(_by_column(leaves)[column] == ordered for _, leaves in self._shuffled)
+            for column, ordered in _by_column(self._whole).items()
         )
 
 
-def _by_column(leaves: Leaves) -> dict[Column, list[Any]]:
+def _by_column(leaves: Leaves) -> dict[LeafColumn, list[Any]]:
     columns = defaultdict(list)
     for column, leaf in zip(leaves.columns, leaves.values, strict=True):
         columns[column].append(leaf)

@@ -8,7 +8,7 @@ from unskew.operators.contracts.samples import Effort
 # A function that gives more than this for a small group may never end.
 MOST_RECORDS = 10_000
 MOST_BYTES = 16 << 20
-# Of the scale of the inputs and results.
+# Floats may differ by this share of the scale of the inputs and results.
 TOLERANCE = 1e-6
 NARROW_TOLERANCES = {"float32": 1e-4, "float16": 5e-2}
 # More distinct values than this make a group no better at showing a fault.
@@ -43,7 +43,7 @@ class Trial:
         raise NotImplementedError
 
     def opened(self, result: Result) -> Result:
-        """With Python's values as its records, if `run` gives something cheaper."""
+        """Returns the result with Python values as its records, if `run` gave something cheaper."""
         return result
 
     def values(self) -> list[Any]:
@@ -61,10 +61,15 @@ class Candidate(NamedTuple):
 
 
 def most_telling(candidates: Iterable[Candidate], effort: Effort) -> list[Trial]:
-    """Hot keys first, then the groups with the most distinct values, and ties in their order."""
-    usable = (own for own in candidates if own.trials and own.trials[0].count > 1)
-    ranked = sorted(usable, key=lambda own: (not own.is_hot, -min(own.distinct_values, _VARIED)))
-    return [trial for own in ranked[: effort.groups] for trial in own.trials]
+    """Picks hot keys first, then the groups with the most distinct values. Ties keep order."""
+    usable = (
+        candidate for candidate in candidates if candidate.trials and candidate.trials[0].count > 1
+    )
+    ranked = sorted(
+        usable,
+        key=lambda candidate: (not candidate.is_hot, -min(candidate.distinct_values, _VARIED)),
+    )
+    return [trial for candidate in ranked[: effort.groups] for trial in candidate.trials]
 
 
 def is_equal(first: Any, second: Any) -> bool:

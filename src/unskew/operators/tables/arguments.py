@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-_BY_PLACE = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def required_parameters(function: Callable[..., Any], follow_wrapped: bool = False) -> list[str]:
@@ -13,7 +13,11 @@ def required_parameters(function: Callable[..., Any], follow_wrapped: bool = Fal
     except (TypeError, ValueError):  # some built-in functions have none
         return []
     parameters = signature.parameters.values()
-    return [own.name for own in parameters if own.kind in _BY_PLACE and own.default is own.empty]
+    return [
+        param.name
+        for param in parameters
+        if param.kind in _POSITIONAL and param.default is param.empty
+    ]
 
 
 def takes_key(function: Callable[..., Any], tables: int = 1) -> bool:
@@ -26,7 +30,7 @@ def takes_key(function: Callable[..., Any], tables: int = 1) -> bool:
 
 
 def named(frame: Any, key: tuple[Any, ...]) -> Any:
-    """As pandas' `apply` names a group."""
+    """Sets a frame's `name` to its group's key, as pandas' `apply` does."""
     if "name" not in frame.columns:
         object.__setattr__(frame, "name", key[0] if len(key) == 1 else key)
     return frame

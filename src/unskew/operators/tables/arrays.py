@@ -67,7 +67,7 @@ def varying_sizes(array: pa.Array) -> Numbers | None:
         return None
     layout, width = layout_of(kind)
     if layout == Kind.STRUCT:
-        return summed_sizes(array.field(place) for place in range(kind.num_fields))
+        return summed_sizes(array.field(index) for index in range(kind.num_fields))
     if layout == Kind.SIZED_LIST:
         ends = np.arange(array.offset, array.offset + len(array) + 1) * width
     elif Kind.TEXT <= layout <= Kind.LIST:
@@ -84,7 +84,7 @@ def varying_sizes(array: pa.Array) -> Numbers | None:
 
 
 def summed_sizes(arrays: Iterable[pa.Array]) -> Numbers | None:
-    sizes = [own for own in map(varying_sizes, arrays) if own is not None]
+    sizes = [size for size in map(varying_sizes, arrays) if size is not None]
     return reduce(np.add, sizes) if sizes else None
 
 

@@ -22,7 +22,8 @@ from unskew.operators.base import (
 )
 from unskew.shuffle.tables.keys import require_key_type
 
-# A table with no rows, from a function that gave none, may be said to have any column.
+# Marks an *open* schema: that of a table with no rows, such as from a function that gave none.
+# Nothing is known of its columns, so it is taken to have any column that a later operator names.
 _OPEN = {b"unskew": b"open"}
 
 
@@ -32,34 +33,45 @@ class Ordering(NamedTuple):
 
 
 class TableOperator(Operator):
-    """A subclass names the columns that it reads, and works out its output in `_resolved`."""
+    """An operator from tables to a table.
+
+    A subclass lists the columns that it reads in `named_columns`, and works out its output's schema
+    in `_resolved`. It should not need to override `bound`.
+    """
 
     takes_tables = True
     gives_tables = True
 
     def named_columns(self, side: int) -> Iterable[str]:
-        """Those of one input that its arguments name."""
+        """Returns the columns of one input that the operator's arguments name.
+
+        They are then never pruned, and an open schema is taken to have them.
+        """
         return ()
 
     def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
-        """By default, the columns that it does not name pass through."""
+        """By default, it needs the columns that it names, and passes the `required` ones on."""
         return None if required is None else required | folded(self.named_columns(side))
 
     def bound(self, *schemas: pa.Schema) -> Self:
-        """With its columns spelled as the inputs spell them. Refuses what it cannot do to them."""
         inputs = tuple(
             _opened(schema, self.named_columns(side)) for side, schema in enumerate(schemas)
         )
         return replace(self, input_schemas=inputs)._resolved()
 
     def _resolved(self) -> Self:
-        """With its `output_schema`, now that it has its `input_schemas`."""
+        """Returns a copy with its `output_schema`. `bound` calls this after it sets the inputs'.
+
+        The copy should also spell its columns as the inputs do, since a user's spelling may differ
+        in case. Raise here if a column is missing or has the wrong type.
+        """
         return replace(self, output_schema=self.input_schemas[0])
 
     def empty_schema(self) -> pa.Schema:
         return open_schema([])
 
     def _keys(self, names: Iterable[str], side: int = 0) -> tuple[str, ...]:
+        """Returns key columns as an input spells them. Raises if one cannot be compared."""
         schema = self.input_schemas[side]
         found = tuple(find_column(name, schema.names, self.name) for name in names)
         for name in found:
@@ -71,14 +83,16 @@ class TableOperator(Operator):
         return tuple(Ordering(n, o.descending) for n, o in zip(names, orderings, strict=True))
 
 
-def require_comparable(field: pa.Field, user: str) -> None:
+def require_comparable(field: pa.Field, operation: str) -> None:
     if kind_of(field) == DtypeKind.OBJECT:
-        raise RecordError(f"{user} cannot compare the column {field.name!r}, which holds objects")
-    require_key_type(field.name, field.type, user)
+        raise RecordError(
+            f"{operation} cannot compare the column {field.name!r}, which holds objects"
+        )
+    require_key_type(field.name, field.type, operation)
 
 
 def kept_names(schema: pa.Schema, required: RequiredColumns) -> list[str]:
-    """At least one, to count the rows by."""
+    """Returns the required columns, and always at least one, so that the rows can be counted."""
     names: list[str] = schema.names
     return [name for name in names if required is None or folded([name]) <= required] or names[:1]
 
@@ -92,7 +106,7 @@ def is_open(schema: pa.Schema) -> bool:
 
 
 def like(schema: pa.Schema, *sources: pa.Schema) -> pa.Schema:
-    """Open if any of the schemas that it was made from is."""
+    """Makes `schema` open if any of the schemas that it was made from is open."""
     return open_schema(schema) if any(map(is_open, sources)) else schema
 
 
@@ -101,6 +115,7 @@ def united_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
 
 
 def _opened(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
+    """Adds the named columns to an open schema that lacks them."""
     for name in names if is_open(schema) else ():
         if match_name(name, schema.names) is None:
             schema = schema.append(pa.field(name, pa.null()))
@@ -112,6 +127,6 @@ class TableMapOperator(TableOperator, MapOperator):
 
 
 def all_written(keys: Iterable[str], written: WrittenColumns) -> bool:
-    """With no keys, the key is the whole row."""
+    """Whether all these key columns end up in an output. With no keys, the whole row must."""
     names = frozenset(keys)
     return written is None or (bool(names) and written >= names)

@@ -25,7 +25,7 @@ from unskew.operators.tables.frames import (
 from unskew.operators.tables.nulls import Finding
 from unskew.operators.tables.restoring import with_whole_floats
 
-# Results should be taken at this `load`, in which a row counts as one, and so do some bytes.
+# Results should be taken once their `load` reaches this. It counts their rows and their bytes.
 FULL_LOAD = 1 << 16
 _BYTES_PER_LOAD = 64
 # Measuring every result would slow tiny groups.
@@ -35,7 +35,7 @@ _MOST_BUCKETS = 16
 
 
 class Bucket:
-    """Each result is a tuple, in which a value is a whole column or else one cell."""
+    """Results of one shape. Each is a tuple, in which a value is a whole column or one cell."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class Bucket:
 
 
 class TableBucket(Bucket):
-    """Each result is a table."""
+    """A bucket whose results are Arrow tables with one schema."""
 
     def __init__(self, names: Sequence[str]) -> None:
         super().__init__(names, [True] * len(names), nan_is_null=False)
@@ -81,7 +81,7 @@ class TableBucket(Bucket):
 
 
 def _joined(columns: Sequence[Any]) -> Any:
-    """They have one type, which is part of their bucket's shape."""
+    """Joins columns end to end. They have one type, since that is part of a bucket's shape."""
     first = columns[0]
     if len(columns) == 1:
         return first
@@ -90,14 +90,14 @@ def _joined(columns: Sequence[Any]) -> Any:
     if isinstance(first, list):
         return type(first)(chain.from_iterable(columns))
     if isinstance(first, Column):
-        chunks = (getattr(own.values, "chunks", [own.values]) for own in columns)
+        chunks = (getattr(column.values, "chunks", [column.values]) for column in columns)
         return first._replace(values=pa.chunked_array(chain(*chunks), first.field.type))
     return first._concat_same_type(columns)  # part of pandas' interface for extension arrays
 
 
 class _Converted(NamedTuple):
     table: pa.Table
-    # For each of its results: its place among all, the number of its group, and its rows.
+    # For each of its results: its serial number, the number of its group, and its rows.
     serials: Numbers
     groups: Numbers
     lengths: Numbers
@@ -128,18 +128,24 @@ class Buckets:
             self.load += _size_of(result) * _MEASURED_EVERY // _BYTES_PER_LOAD
 
     def take(self, keys: pa.Table | None = None) -> pa.Table:
-        """All in order, with any column of their groups' `keys` that they lack. Empties this."""
+        """Removes all the results, and returns them in order as one table.
+
+        A result that lacks a key column gets it from its group's row of `keys`.
+        """
         if len(self._buckets) > _MOST_BUCKETS:
             self._pool_rows(frozenset(() if keys is None else keys.column_names))
         converted = self._take_buckets(keys)
-        table = concatenated([own.table for own in converted])
+        table = concatenated([part.table for part in converted])
         if len(converted) == 1:
             return table
-        serials = np.concatenate([own.serials.repeat(own.lengths) for own in converted])
+        serials = np.concatenate([part.serials.repeat(part.lengths) for part in converted])
         return taken(table, np.argsort(serials, kind="stable"))
 
     def _pool_rows(self, keys: frozenset[str]) -> None:
-        """Records with optional fields have many shapes. A missing key is not null, though."""
+        """Joins buckets of single rows into one, since records with optional fields fill many.
+
+        A missing field becomes null. A missing key must not, so the buckets must agree on the keys.
+        """
         buckets = self._buckets.values()
         traits = {(keys.intersection(b.names), b.nan_is_null, b.key_labels) for b in buckets}
         if len(traits) > 1 or not all(bucket.holds_rows for bucket in buckets):
@@ -157,19 +163,22 @@ class Buckets:
     def take_by_group(
         self, keys: pa.Table
     ) -> tuple[list[pa.Table], dict[int, list[tuple[int, int, int]]]]:
-        """Some tables, and for each group the table, start and stop of its results, in order."""
+        """Removes all the results, and returns them as tables, with where each group's rows lie.
+
+        Each group has a list of (index of a table, start, stop), in the order of its results.
+        """
         converted, results = self._take_buckets(keys), list[tuple[int, ...]]()
         for number, (_, serials, groups, lengths) in enumerate(converted):
             stops = lengths.cumsum()
             fields = serials, groups, np.full(len(stops), number), stops - lengths, stops
             results += zip(*(field.tolist() for field in fields), strict=True)
-        stretches: dict[int, list[tuple[int, int, int]]] = {}
+        ranges_by_group: dict[int, list[tuple[int, int, int]]] = {}
         for _, group, number, start, stop in sorted(results):
-            own = stretches.setdefault(group, [])
-            if own and own[-1][0] == number:
-                start = own.pop()[1]
-            own.append((number, start, stop))
-        return [own.table for own in converted], stretches
+            ranges = ranges_by_group.setdefault(group, [])
+            if ranges and ranges[-1][0] == number:
+                start = ranges.pop()[1]
+            ranges.append((number, start, stop))
+        return [part.table for part in converted], ranges_by_group
 
     def _take_buckets(self, keys: pa.Table | None) -> list[_Converted]:
         groups, lengths = np.array(self._groups, np.int64), np.array(self._lengths, np.int64)
@@ -177,12 +186,13 @@ class Buckets:
         self._buckets, self._groups, self._lengths, self.load = {}, [], [], 0
         for bucket in buckets:
             serials = np.array(bucket.serials, np.int64)
-            own_groups, own_lengths = groups[serials], lengths[serials]
-            columns = {own.field.name: own for own in bucket.columns(own_lengths, self._expected)}
+            bucket_groups, bucket_lengths = groups[serials], lengths[serials]
+            made = bucket.columns(bucket_lengths, self._expected)
+            columns = {column.field.name: column for column in made}
             if keys is not None:
-                columns = _with_keys(columns, keys, own_groups.repeat(own_lengths), bucket)
+                columns = _with_keys(columns, keys, bucket_groups.repeat(bucket_lengths), bucket)
             table = self._expected.fitted(table_from(columns.values()))
-            converted.append(_Converted(table, serials, own_groups, own_lengths))
+            converted.append(_Converted(table, serials, bucket_groups, bucket_lengths))
         return converted
 
 
@@ -198,11 +208,11 @@ def _with_keys(
 
 
 def _size_of(value: Any) -> int:
-    """Roughly, as Arrow will hold it."""
+    """Estimates the bytes that Arrow will need for the value."""
     if (kind := type(value)) in (str, bytes):
         return len(value)
     if kind in (tuple, list, dict, PandasObjects):
         return sum(map(_size_of, value.values() if kind is dict else value))
     # A `Categorical` would count its categories, which it shares with the other results.
-    own = value.values if kind is Column else getattr(value, "codes", value)
-    return int(getattr(own, "nbytes", 8))
+    array = value.values if kind is Column else getattr(value, "codes", value)
+    return int(getattr(array, "nbytes", 8))

@@ -26,7 +26,7 @@ _SCALAR_BASES = (int, float, str, bytes, date, time, timedelta, UUID, np.generic
 
 
 def is_of(value: Any, library: str, *classes: str) -> bool:
-    """Without importing the library, since only one that is loaded can have made the value."""
+    """An `isinstance` that imports nothing: only a loaded library can have made the value."""
     module = sys.modules.get(library)
     return module is not None and isinstance(value, tuple(getattr(module, c) for c in classes))
 
@@ -48,7 +48,7 @@ def is_nan(value: Any) -> bool:
 
 
 def named_fields(value: Any) -> dict[str, Any] | None:
-    """Those of a named tuple or a dataclass."""
+    """Returns the fields of a named tuple or a dataclass, and None for any other value."""
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -57,7 +57,7 @@ def named_fields(value: Any) -> dict[str, Any] | None:
 
 
 def snapshot(value: Any) -> Any:
-    """A named tuple or a dataclass becomes a dict, and so a struct."""
+    """Copies a value. A named tuple or a dataclass becomes a dict, and so a struct."""
     if is_scalar(value):
         return value
     if (fields := value if isinstance(value, Mapping) else named_fields(value)) is not None:
@@ -79,5 +79,5 @@ def snapshots(values: Any) -> list[Any]:
 
 
 def pickled(value: Any, nan_is_null: bool) -> bytes | None:
-    """For a column of objects."""
+    """Returns the cell that holds this value in a column of objects."""
     return None if is_missing(value) or (nan_is_null and is_nan(value)) else dump_value(value)

@@ -23,13 +23,15 @@ _UNKNOWN_ORDER = Dtype(DtypeKind.ORDERED)
 
 
 def as_schema(given: Any) -> pa.Schema:
-    """From an Arrow schema, or from names with their types."""
+    """Accepts an Arrow schema, or names with their types."""
     try:
         if hasattr(given, "__arrow_c_schema__"):
             given = list(given if isinstance(given, pa.Schema) else pa.schema(given))
         is_mapping = isinstance(given, Mapping) or is_of(given, "pandas", "Series")
         items = given.items() if is_mapping else given
-        fields = [_of_field(own) if isinstance(own, pa.Field) else _field(*own) for own in items]
+        fields = [
+            _of_field(item) if isinstance(item, pa.Field) else _field(*item) for item in items
+        ]
     except ConfigError:
         raise
     except (TypeError, ValueError):
@@ -42,7 +44,7 @@ def as_schema(given: Any) -> pa.Schema:
 
 
 def _of_field(given: pa.Field) -> pa.Field:
-    """A data set's own `schema` has the categories of an ordered column, and marks objects."""
+    """A data set's item `schema` has the categories of an ordered column, and marks objects."""
     field, dtype = _field(given.name, given.type), dtype_of(given)
     is_known = dtype is not None and dtype.kind == DtypeKind.ORDERED
     if dtype == OBJECT:
@@ -73,12 +75,12 @@ def _of_pandas(name: str, dtype: Any) -> pa.Field:
 def with_orders(schema: pa.Schema, given: pa.Schema | None = None) -> pa.Schema:
     """An ordered dictionary gets the categories of its namesake among the `given` columns."""
     known = {field.name: dtype_of(field) for field in given or ()}
-    for place, field in enumerate(schema):
+    for index, field in enumerate(schema):
         if dtype_of(field) == _UNKNOWN_ORDER:
             if (dtype := known.get(field.name)) is None or dtype.kind != DtypeKind.ORDERED:
                 raise ConfigError(
                     f"schema says that the column {field.name!r} is ordered, but not how; declare "
                     "it as pandas.CategoricalDtype([...], ordered=True), or as a plain type"
                 )
-            schema = schema.set(place, field_of(field.name, field.type, dtype))
+            schema = schema.set(index, field_of(field.name, field.type, dtype))
     return schema

@@ -17,7 +17,7 @@ from unskew.operators.tables.restoring import RoundTrip, restored
 
 
 class Localiser(NamedTuple):
-    """For a column whose naive times are not in UTC."""
+    """Converts a column whose naive times are not in UTC."""
 
     # What its values are read as, if they cannot be inferred.
     naive_type: pa.DataType | None
@@ -26,41 +26,43 @@ class Localiser(NamedTuple):
 
 @dataclass(frozen=True)
 class Expectation:
-    role: str
-    schema: pa.Schema | None = None
+    role: str  # how an error message names the function
+    schema: pa.Schema | None = None  # that the results must have, if any
     # The function's input and its format, which may have lost something of a type.
     given: pa.Schema | None = None
     format: str = "arrow"
     keys: Sequence[str] = ()
-    # As the user gave it. It may lack the keys, and it describes what a `merge` gives.
+    # The user's `schema`. It may lack the keys, and it describes what a `merge` gives.
     declared: pa.Schema | None = None
     is_last: bool = True  # or else the results go to a `merge`
-    merges: bool = False
+    merges: bool = False  # whether the function is a `merge`
     findings: Findings = frozenset()
     localisers: Mapping[str, Localiser] = field(default_factory=dict)
 
     @cached_property
     def types(self) -> dict[str, pa.DataType | None]:
         """What each column's values are converted to at once."""
-        required = {own.name: own.type for own in self.schema or ()}
-        return required | {name: own.naive_type for name, own in self.localisers.items()}
+        required = {column.name: column.type for column in self.schema or ()}
+        return required | {
+            name: localiser.naive_type for name, localiser in self.localisers.items()
+        }
 
     @cached_property
     def objects(self) -> frozenset[str]:
         """A column that keeps its name stays one of objects, unless it is declared otherwise."""
         schemas = (self.given, self.declared, self.schema)
-        kinds = {own.name: kind_of(own) for schema in schemas for own in schema or ()}
+        kinds = {column.name: kind_of(column) for schema in schemas for column in schema or ()}
         return frozenset(name for name, kind in kinds.items() if kind == DtypeKind.OBJECT)
 
     @cached_property
     def given_objects(self) -> frozenset[str]:
-        """A `merge` gets those of the slices' results."""
-        given = (own.name for own in self.given or () if kind_of(own) == DtypeKind.OBJECT)
+        """The columns of objects in the function's input. For a `merge`, those that `fn` gives."""
+        given = (column.name for column in self.given or () if kind_of(column) == DtypeKind.OBJECT)
         return self.objects if self.merges else frozenset(given)
 
     @cached_property
     def given_fields(self) -> dict[str, pa.Field]:
-        return {own.name: own for own in self.given or ()}
+        return {column.name: column for column in self.given or ()}
 
     def require_names(self, names: Sequence[str]) -> None:
         for name in names if self.schema else ():
@@ -71,6 +73,7 @@ class Expectation:
                 )
 
     def settled(self, column: Column, states_dtype: bool) -> Column:
+        """Localises a column's times, or gives back the type that the input's namesake had."""
         name = column.field.name
         if (localiser := self.localisers.get(name)) is not None:
             values = localiser.apply(column.values)
@@ -86,7 +89,7 @@ class Expectation:
 
 def as_declared(table: pa.Table, schema: pa.Schema) -> pa.Table:
     table = conformed(table, schema)
-    for own, column in zip(schema, table.columns, strict=True):
-        if (dtype := dtype_of(own)) is not None and dtype.categories:
-            codes_of(column, dtype, own.name)
+    for declared, column in zip(schema, table.columns, strict=True):
+        if (dtype := dtype_of(declared)) is not None and dtype.categories:
+            codes_of(column, dtype, declared.name)
     return table

@@ -55,7 +55,7 @@ class PandasObjects(list[Any]):
 
 
 def copy_of(column: Any) -> Any:
-    """A list or an array that later changes to the column do not reach."""
+    """Returns a list or an array that later changes to the column do not reach."""
     if is_pandas_column(column):
         wraps_numpy = type(column) is sys.modules["pandas"].arrays.NumpyExtensionArray
         if not isinstance(column.dtype, np.dtype) and not wraps_numpy:
@@ -69,7 +69,7 @@ def copy_of(column: Any) -> Any:
 
 
 def column_of(values: Any, name: str, required: pa.DataType | None, nan_is_null: bool) -> Column:
-    """Of what `copy_of` gives."""
+    """Converts what `copy_of` returns to Arrow, and to the `required` type if there is one."""
     if isinstance(values, list | tuple):
         return _of_cells(values, name, required, nan_is_null)
     try:
@@ -132,7 +132,7 @@ def _of_arrow(array: Any, name: str, kind: DtypeKind | None = None) -> Column:
 
 
 def table_of(given: Any) -> pa.Table | None:
-    """If it is a Polars frame, or anything else with Arrow's interface."""
+    """Converts a Polars frame, or any table with Arrow's interface. Otherwise returns None."""
     if isinstance(given, pa.Table):
         return given
     if is_of(given, "polars", "DataFrame"):

@@ -13,13 +13,15 @@ from unskew.shuffle.tables.keys import KeyColumns
 
 
 class ShortGroups(NamedTuple):
+    """Several whole groups in one batch."""
+
     table: pa.Table
     # Where each group starts, and then where the last one stops.
     bounds: list[int]
 
 
 class LongGroup(NamedTuple):
-    """One that may be large or divided. Its further batches are claimed as they are read."""
+    """A group that may be large or divided. Its further batches are claimed as they are read."""
 
     first: pa.Table
     rest: Iterator[pa.Table]

@@ -1,6 +1,7 @@
-"""Keeps the pieces of a table, whose schemas may differ, in scratch or in memory."""
+"""Keeps the batches of a table, whose schemas may differ, in scratch or in memory."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 import pyarrow as pa
 
@@ -9,7 +10,7 @@ from unskew.operators.tables.arrays import empty_table
 from unskew.shuffle.spools import Spool, SpoolWriter
 from unskew.shuffle.tables.spools import LARGEST_BLOCK, evened, spooled_tables, table_block
 
-# Each with whether a piece that has it holds any rows.
+# Schemas, each with whether a batch that has it holds any rows.
 Schemas = tuple[tuple[pa.Schema, bool], ...]
 
 
@@ -18,7 +19,7 @@ def spool_tables(path: str, tables: Iterable[pa.Table], memory: int) -> tuple[Sp
 
     def is_known(schema: pa.Schema) -> bool:
         return any(
-            has_rows and schema.equals(own, check_metadata=True) for own, has_rows in schemas
+            has_rows and schema.equals(seen, check_metadata=True) for seen, has_rows in schemas
         )
 
     def noted() -> Iterator[pa.Table]:
@@ -36,7 +37,7 @@ def spool_tables(path: str, tables: Iterable[pa.Table], memory: int) -> tuple[Sp
 
 
 class HeldBatches:
-    """One group's pieces, which spill if they are over `memory`."""
+    """One group's batches, which spill if they are over `memory`."""
 
     def __init__(
         self, tables: Iterator[pa.Table], memory: int, new_path: Callable[[], str]
@@ -46,7 +47,7 @@ class HeldBatches:
         for table in tables:
             self._tables.append(table)
             if (size := size + table.nbytes) > memory:
-                everything = (own for part in (self._tables, tables) for own in part)
+                everything = chain(self._tables, tables)
                 self._spool, schemas = spool_tables(new_path(), everything, memory)
                 self._tables = []
                 break
@@ -55,7 +56,7 @@ class HeldBatches:
         self.schema = settled_schema(schemas)
 
     def batches(self) -> Iterator[pa.Table]:
-        """All of one schema. There is one with no rows only if there are no others."""
+        """Yields them with one schema. An empty batch comes only if there are no rows at all."""
         tables = self._tables if self._spool is None else spooled_tables(self._spool)
         is_empty = True
         for table in filter(len, tables):

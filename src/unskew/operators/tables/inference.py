@@ -25,11 +25,11 @@ def inferred_array(
     values: Sequence[Any], name: str, required: pa.DataType | None, nan_is_null: bool = False
 ) -> pa.Array:
     """The type is the same however the values are divided among calls and then unified."""
-    inference = _Inference(nan_is_null)
+    maker = _ArrayMaker(nan_is_null)
     try:
         if required is not None and (types.is_nested(required) or required == pa.uint64()):
-            return inference.typed(values, name, required)
-        column = inference.inferred(values, name, required)
+            return maker.typed(values, name, required)
+        column = maker.inferred(values, name, required)
     except BAD_VALUES as error:
         remedy = (
             "name its type in `schema`, where `object` holds any value, or name it in `objects`"
@@ -39,7 +39,7 @@ def inferred_array(
     return column if required is None else converted(column, required, name)
 
 
-class _Inference:
+class _ArrayMaker:
     def __init__(self, nan_is_null: bool) -> None:
         self._nan_is_null = nan_is_null
 
@@ -72,7 +72,9 @@ class _Inference:
         rows_by_kind: dict[Any, list[int]] = {}
         for row, value in enumerate(values):
             rows_by_kind.setdefault(_kind_of(value), []).append(row)
-        arrays = [self._alike([values[row] for row in own], name) for own in rows_by_kind.values()]
+        arrays = [
+            self._alike([values[row] for row in rows], name) for rows in rows_by_kind.values()
+        ]
         if common is None:
             common = pa.null()
             for array in arrays:

@@ -13,7 +13,7 @@ def is_plain_number(kind: pa.DataType) -> bool:
 
 
 def common_key_field(left: pa.Field, right: pa.Field, operation: str) -> pa.Field:
-    """Of a key column that either side may fill. Refuses types that can never be equal."""
+    """Returns a field that can hold either side's keys. Refuses types that are never equal."""
     kinds = left.type, right.type
     if (kind := common_type(*kinds)) is None:
         if not all(is_plain_number(kind) or types.is_decimal(kind) for kind in kinds):

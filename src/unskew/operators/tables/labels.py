@@ -34,7 +34,7 @@ def of_frame(frame: Any) -> Labelled:
 
 
 def is_row(series: Any) -> bool:
-    """Its labels then name columns."""
+    """Whether a Series stands for one row, whose columns its labels name."""
     index = series.index
     if any(name is not None for name in index.names) or not len(index):
         return False
@@ -47,13 +47,13 @@ def of_series(series: Any, keys: Sequence[str]) -> Labelled:
     levels = {str(name) for name in series.index.names if name is not None}
     taken = levels | set(keys) if levels else set()
     choices = [VALUE if series.name is None else str(series.name), VALUE, f"{VALUE}_2"]
-    name = next((own for own in choices if own not in taken), choices[0])
+    name = next((choice for choice in choices if choice not in taken), choices[0])
     return _with_index(series.index, {name: series})
 
 
 def of_dict(columns: dict[str, Any], series: Mapping[str, Any]) -> Labelled:
-    """The `series` among the columns are lined up by label, and the others go by place."""
-    index, *others = (own.index for own in series.values())
+    """The `series` among the columns are lined up by label, and the others go by position."""
+    index, *others = (column.index for column in series.values())
     if not all(index.identical(other) for other in others):
         try:
             frame = sys.modules["pandas"].DataFrame(series)
@@ -72,8 +72,8 @@ def _with_index(index: Any, columns: dict[str, Any]) -> Labelled:
         return labelled
     levels = _levels(index)
     unnamed = [
-        (place, level)
-        for place, level in enumerate(levels)
+        (depth, level)
+        for depth, level in enumerate(levels)
         if level.name is None and _kind_of_labels(level) not in ("integer", "empty")
     ]
     for level in (level for level in levels if level.name is not None):
@@ -84,9 +84,9 @@ def _with_index(index: Any, columns: dict[str, Any]) -> Labelled:
                 f"a frame has both an index and a column named {name!r}, with different values; "
                 "rename one, or drop the index with `reset_index(drop=True)`"
             )
-    for place, level in unnamed:
+    for depth, level in unnamed:
         taken = labelled.all_columns()
-        names = ([INDEX] if len(unnamed) == 1 else []) + [f"level_{place}"]
+        names = ([INDEX] if len(unnamed) == 1 else []) + [f"level_{depth}"]
         name = next((name for name in names if name not in taken), names[-1])
         require_distinct([*taken, name])
         labelled.unnamed_levels[name] = level
@@ -94,7 +94,7 @@ def _with_index(index: Any, columns: dict[str, Any]) -> Labelled:
 
 
 def _levels(index: Any) -> list[Any]:
-    return [index.get_level_values(place) for place in range(index.nlevels)]
+    return [index.get_level_values(depth) for depth in range(index.nlevels)]
 
 
 def _kind_of_labels(level: Any) -> str:

@@ -16,7 +16,7 @@ EXACT_IN_FLOAT = 2**53
 
 class Finding(NamedTuple):
     column: str
-    # That the column has an integer which a float could change, or else that it has a null.
+    # True means that the column has an integer that a float would round, and False a null.
     is_large: bool
 
 

@@ -1,4 +1,4 @@
-"""A piece of a table as a dict of NumPy's arrays. Types never depend on its rows."""
+"""A batch of a table as a dict of NumPy's arrays. Types never depend on its rows."""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -46,7 +46,7 @@ def numpy_view(table: pa.Table, keys: Collection[str]) -> Callable[[int, int], A
 
 
 def _array(column: pa.ChunkedArray, field: pa.Field) -> tuple[Numbers, Numbers | None]:
-    """With whether each value is null, if any is."""
+    """Returns the values and, if any is null, whether each one is."""
     kind = column.type
     if isinstance(kind, pa.FixedShapeTensorType):
         values, is_null = _matrix(column.combine_chunks().storage, field)
@@ -91,18 +91,18 @@ def _flat(column: pa.ChunkedArray, field: pa.Field) -> Numbers:
     values = np.empty(len(column), dtype)
     start = 0
     for chunk in filter(len, column.chunks):
-        own = values[start : (start := start + len(chunk))]
+        target = values[start : (start := start + len(chunk))]
         if dtype.kind == "O":
-            own[:] = np.fromiter(python_values(chunk, field), object, len(chunk))
+            target[:] = np.fromiter(python_values(chunk, field), object, len(chunk))
         elif dtype.kind == "b":
-            own[:] = flags_of(chunk.buffers()[1], chunk)
+            target[:] = flags_of(chunk.buffers()[1], chunk)
         elif types.is_date(chunk.type):
             is_days = types.is_date32(chunk.type)
-            own[:] = numbers_of(chunk, "i4" if is_days else "M8[ms]").astype(dtype)
+            target[:] = numbers_of(chunk, "i4" if is_days else "M8[ms]").astype(dtype)
         else:
-            own[:] = numbers_of(chunk, dtype)
+            target[:] = numbers_of(chunk, dtype)
         if chunk.null_count:
-            _mark_nulls(own, ~validity_of(chunk))
+            _mark_nulls(target, ~validity_of(chunk))
     return values
 
 

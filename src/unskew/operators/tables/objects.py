@@ -20,7 +20,7 @@ def with_pickles(table: pa.Table, name: str, pickles: list[Any] | pa.ChunkedArra
 
 
 def with_declared_objects(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """Bytes that were not pickles must not be taken for them."""
+    """Pickles the plain columns that `schema` declares as objects, even columns of bytes."""
     for name in set(object_names(schema)) & set(table.column_names):
         if kind_of(field := table.field(name)) != DtypeKind.OBJECT:
             values = python_values(table[name], field)
@@ -32,5 +32,5 @@ def with_portable_objects(table: pa.Table) -> pa.Table:
     """Inside a job, a pickle may name a class of the script by a token."""
     for name in object_names(table.schema):
         pickles = table[name].to_pylist()
-        table = with_pickles(table, name, [own and self_contained(own) for own in pickles])
+        table = with_pickles(table, name, [cell and self_contained(cell) for cell in pickles])
     return table

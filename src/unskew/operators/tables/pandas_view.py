@@ -1,4 +1,4 @@
-"""A piece of a table as pandas' frames, with the types that pandas would give their rows alone."""
+"""A batch of a table as pandas' frames, with the types that pandas would give their rows alone."""
 
 from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
@@ -16,46 +16,46 @@ from unskew.formats.arrow.schemas import converted, has_map, is_bytes, is_list, 
 from unskew.operators.tables.arrays import validity_of
 from unskew.operators.tables.nulls import Finding, Findings, are_large, has_no_null_in_numpy
 
-# The values of a column from a start up to a stop, or None if those of the whole piece will do.
+# The values of a column from a start up to a stop, or None if those of the whole batch will do.
 Patch = Callable[[int, int], Any]
 
 
 def pandas_view(
     table: pa.Table, keys: Collection[str], findings: Findings | None
 ) -> Callable[[int, int], pd.DataFrame]:
-    """With `findings`, they decide the types of integers and bools, and not each frame's rows."""
+    """If there are `findings`, they decide the types of integers and bools, not a frame's rows."""
     special: dict[str, Any] = {}
     patches: list[tuple[int, Patch]] = []
-    for place, field in enumerate(table.schema):
-        column = table.column(place)
+    for index, field in enumerate(table.schema):
+        column = table.column(index)
         if (values := _as_stored(column, field)) is not None:
             special[field.name] = values
         elif has_no_null_in_numpy(field.type) and findings is not None and field.name not in keys:
             if Finding(field.name, is_large=False) in findings or column.null_count:
                 special[field.name] = _with_nulls(column, Finding(field.name, True) in findings)
         elif has_no_null_in_numpy(field.type) and column.null_count:
-            patches.append((place, _where_null(column.combine_chunks())))
-            table = table.set_column(place, field, column.fill_null(pa.scalar(0).cast(field.type)))
+            patches.append((index, _where_null(column.combine_chunks())))
+            table = table.set_column(index, field, column.fill_null(pa.scalar(0).cast(field.type)))
         elif is_interval(field.type) and column.null_count:
             special[field.name] = converted(
                 column, with_float_ends(field.type), field.name
             ).to_pandas()
         elif types.is_nested(field.type) and _has_inner_null(column.combine_chunks()):
-            patches.append((place, _each_alone(column)))
+            patches.append((index, _each_alone(column)))
     frame = _frame(table, special)
 
     def view(start: int, stop: int) -> pd.DataFrame:
         rows = frame.iloc[start:stop].reset_index(drop=True)
-        for place, patch in patches:
+        for index, patch in patches:
             if (values := patch(start, stop)) is not None:
-                rows.isetitem(place, values)
+                rows.isetitem(index, values)
         return rows
 
     return view
 
 
 def key_values(keys: pa.Table) -> list[tuple[Any, ...]]:
-    """Of each row, as pandas names a group."""
+    """Returns each row of `keys` with the values by which pandas would name its group."""
     columns = []
     for field, column in zip(keys.schema, keys.columns, strict=True):
         if has_no_null_in_numpy(field.type) and kind_of(field) is None:
@@ -80,15 +80,15 @@ def _series(values: Any) -> pd.Series:
 
 
 def _as_stored(column: pa.ChunkedArray, field: pa.Field) -> Any:
-    """None if Arrow's usual conversion is right."""
+    """Converts a column to its stored pandas dtype. Returns None if Arrow's conversion is right."""
     kind, dtype = field.type, dtype_of(field)
-    own = None if dtype is None else dtype.kind
+    stored = None if dtype is None else dtype.kind
     if dtype is not None and dtype.is_categorical:
         return _categorical(column, field, dtype)
-    if own == DtypeKind.NULLABLE and (name := nullable_name(kind)) is not None:
+    if stored == DtypeKind.NULLABLE and (name := nullable_name(kind)) is not None:
         return pd.api.types.pandas_dtype(name).__from_arrow__(column)
-    is_python = own in (DtypeKind.OBJECT, DtypeKind.PYTHON, DtypeKind.DICTS)
-    if own == DtypeKind.ARROW or (has_map(kind) and not is_python):  # or it would not come back
+    is_python = stored in (DtypeKind.OBJECT, DtypeKind.PYTHON, DtypeKind.DICTS)
+    if stored == DtypeKind.ARROW or (has_map(kind) and not is_python):  # or it would not come back
         return pd.arrays.ArrowExtensionArray(column)
     is_changed = types.is_nested(kind) and not all(map(_survives_nesting, _leaves(kind)))
     if is_python or is_changed:
@@ -101,15 +101,15 @@ def _categorical(column: pa.ChunkedArray, field: pa.Field, dtype: Dtype) -> pd.C
         codes = codes_of(column, dtype, field.name).fill_null(-1).to_numpy()
         return pd.Categorical.from_codes(codes, dtype=_categorical_dtype(dtype, field.type))
     known = _categorical_dtype(dtype, None)
-    # Unlike Arrow's kernels, an index keeps its hash table from one piece to the next.
+    # Unlike Arrow's kernels, an index keeps its hash table from one batch to the next.
     distinct, values = pd.factorize(column.to_pandas(integer_object_nulls=True))
-    places = known.categories.get_indexer(values)
-    if (places < 0).any():
+    positions = known.categories.get_indexer(values)
+    if (positions < 0).any():
         if known.ordered:
             codes_of(column, dtype, field.name)  # which names the value
-        known = pd.CategoricalDtype(known.categories.append(values[places < 0]))
-        places = known.categories.get_indexer(values)
-    return pd.Categorical.from_codes(np.append(places, -1)[distinct], dtype=known)
+        known = pd.CategoricalDtype(known.categories.append(values[positions < 0]))
+        positions = known.categories.get_indexer(values)
+    return pd.Categorical.from_codes(np.append(positions, -1)[distinct], dtype=known)
 
 
 @lru_cache(16)
@@ -127,7 +127,9 @@ def _with_nulls(column: Any, is_large: bool) -> Any:
 
 
 def _where_null(array: pa.Array) -> Patch:
-    nulls, large = (np.append(0, own.cumsum()) for own in (~validity_of(array), are_large(array)))
+    nulls, large = (
+        np.append(0, flags.cumsum()) for flags in (~validity_of(array), are_large(array))
+    )
     usual = _with_nulls(array, is_large=False)
 
     def patch(start: int, stop: int) -> Any:
@@ -145,7 +147,7 @@ def _each_alone(column: pa.ChunkedArray) -> Patch:
 
 
 def _has_inner_null(array: pa.Array) -> bool:
-    """Arrow then gives all the lists of integers another type, and not only that one."""
+    """If so, Arrow changes the type of all the lists of integers, and not only of that one."""
     if types.is_struct(array.type):
         return any(map(_has_inner_null, array.flatten()))
     if not is_list(array.type):
@@ -157,8 +159,8 @@ def _has_inner_null(array: pa.Array) -> bool:
 def _leaves(kind: pa.DataType) -> Iterator[pa.DataType]:
     if not types.is_nested(kind):
         yield kind
-    for place in range(kind.num_fields):
-        yield from _leaves(kind.field(place).type)
+    for index in range(kind.num_fields):
+        yield from _leaves(kind.field(index).type)
 
 
 def _survives_nesting(kind: pa.DataType) -> bool:

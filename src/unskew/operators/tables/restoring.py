@@ -20,14 +20,17 @@ class RoundTrip(NamedTuple):
     """What happened to the columns on their way through a function."""
 
     format: str
-    # Or else the results go to a `merge`, whose types must not depend on the values of other keys.
+    # False if the results go to a `merge`, whose types must not depend on other keys' values.
     is_last: bool
-    # Of the function's input. They tell which integers it got as floats, or as nullable.
+    # The findings in the function's input, which tell which integers it got as floats or nullable.
     findings: Findings
 
 
 def restored(column: Column, old: pa.Field, trip: RoundTrip, states_dtype: bool) -> Column:
-    """`states_dtype` is for pandas' own columns, whose dtype is the function's choice."""
+    """Gives `column` the type and the dtype of `old`, its namesake in the input, where it can.
+
+    `states_dtype` is true of a pandas column, whose dtype was the function's choice.
+    """
     field, values = column
     if types.is_null(field.type) or kind_of(field) == DtypeKind.BLANK:
         if kind_of(old) == DtypeKind.OBJECT or not trip.is_last:
@@ -57,16 +60,16 @@ def _suits(dtype: Dtype, values: pa.Array) -> bool:
 
 
 def with_whole_floats(cells: Sequence[Any]) -> Sequence[Any]:
-    """As integers, if another cell is an integer that they would otherwise make a float."""
+    """Makes whole floats integers, if they would otherwise turn a large integer into a float."""
     if not any(
-        isinstance(own, int | np.integer) and abs(int(own)) > EXACT_IN_FLOAT for own in cells
+        isinstance(cell, int | np.integer) and abs(int(cell)) > EXACT_IN_FLOAT for cell in cells
     ):
         return cells
-    return [int(own) if isinstance(own, float) and own.is_integer() else own for own in cells]
+    return [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in cells]
 
 
 def _in_old_type(values: pa.Array, old: pa.Field, format: str, is_last: bool) -> pa.Array:
-    """As they are, if that would change any."""
+    """Casts the values to the input's type, unless that would change any of them."""
     kind, new = old.type, values.type
     values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
     if format == "numpy" and all(map(types.is_timestamp, (kind, new))) and not new.tz:

@@ -40,7 +40,11 @@ _are_texts, _are_plain = {str}.issuperset, (SCALARS | {np.ndarray}).issuperset
 
 
 class Results(Buckets):
-    """With `by_type`, a bucket's types are those of each of its results, whatever the others."""
+    """Sorts a function's results into buckets.
+
+    With `by_type`, values of different types go to different buckets, so that the types of one
+    group's results do not depend on the other groups.
+    """
 
     def __init__(self, expected: Expectation, by_type: bool = False) -> None:
         super().__init__(expected)
@@ -48,7 +52,10 @@ class Results(Buckets):
         self._is_pandas = expected.format == "pandas"
 
     def add(self, result: Any, group: int = 0) -> Iterator[Any] | None:
-        """Returns an iterator as it is: the caller adds what it yields, and may empty this."""
+        """Adds one result. An iterator is returned instead, for the caller to add what it yields.
+
+        The caller can then empty the buckets between two of those items.
+        """
         is_dict = type(result) is dict
         if is_dict and are_scalars(map(type, values := tuple(result.values()))):
             self._add_row(result, self._cells(result) if self._objects else values, group)
@@ -131,7 +138,7 @@ class Results(Buckets):
             names = table.column_names
             # Each table's categories are its own.
             if self._objects or not names or any(map(types.is_dictionary, table.schema.types)):
-                columns = {own.field.name: own for own in plain_columns(table)}
+                columns = {column.field.name: column for column in plain_columns(table)}
                 return self._add_columns(columns, group, False)
             self._expected.require_names(names)
             bucket = self._buckets[shape] = TableBucket(names)
@@ -142,7 +149,7 @@ class Results(Buckets):
         names = [] if declared is None else declared.names
         is_numbered = len(names) == len(frame.columns) and frame.columns.inferred_type == "integer"
         if is_numbered and not set(map(str, frame.columns)) & set(names):
-            frame = frame.set_axis(names, axis="columns")  # by place, as in Spark
+            frame = frame.set_axis(names, axis="columns")  # by position, as in Spark
         self._add_labelled(labels.of_frame(frame), group)
 
     def _add_series(self, series: Any, group: int) -> None:
@@ -179,7 +186,9 @@ class Results(Buckets):
         columns = given if _are_texts(map(type, given)) else labels.text_labels(given.items())
         if not self._objects and _are_plain(map(type, columns.values())):
             return self._add_columns(columns, group, self._is_pandas)
-        series = {name: own for name, own in columns.items() if is_of(own, "pandas", "Series")}
+        series = {
+            name: value for name, value in columns.items() if is_of(value, "pandas", "Series")
+        }
         if self._objects and self._has_only_cells(columns):
             return self._add_row(columns, self._cells(columns), group)
         if series:
@@ -230,17 +239,19 @@ class Results(Buckets):
         return self._append(bucket, tuple(values), group, rows)
 
     def _held(self, name: str, column: Any, nan_is_null: bool) -> Any:
-        """A copy, which is converted now only if a bucket could not join it to others."""
+        """Copies a column, and converts it now only if a bucket could not join it to others."""
         required = self._expected.types.get(name)
         if name in self._objects:
             return self._pickles(name, column, nan_is_null)
         if isinstance(column, Column):
             return column.as_type(required)
-        own = copy_of(column)
-        is_arrow = isinstance(own, pa.Array | pa.ChunkedArray) or is_of(own, "polars", "Series")
-        if is_arrow or (self._by_type and isinstance(own, list)):
-            return column_of(own, name, required, nan_is_null)
-        return own
+        copied = copy_of(column)
+        is_arrow = isinstance(copied, pa.Array | pa.ChunkedArray) or is_of(
+            copied, "polars", "Series"
+        )
+        if is_arrow or (self._by_type and isinstance(copied, list)):
+            return column_of(copied, name, required, nan_is_null)
+        return copied
 
     def _pickles(self, name: str, column: Any, nan_is_null: bool) -> Any:
         if isinstance(column, pa.Array | pa.ChunkedArray) or is_of(column, "polars", "Series"):

@@ -22,7 +22,7 @@ _FIRST_ROWS = 1 << 12
 
 
 class TableShuffleSpec(TableOperator, ShuffleSpec):
-    """Its `build` usually gives a `TableShuffle`."""
+    """The base class of shuffles on tables. Its `build` usually returns a `TableShuffle`."""
 
 
 def ordered_by(schema: pa.Schema, orderings: Sequence[Ordering]) -> KeyColumns:
@@ -32,15 +32,15 @@ def ordered_by(schema: pa.Schema, orderings: Sequence[Ordering]) -> KeyColumns:
 
 def add_batches(
     buffers: SortBuffers,
-    pieces: Iterable[pa.Table],
+    tables: Iterable[pa.Table],
     keys: KeyColumns,
     order: KeyColumns | None = None,
     kept: Sequence[str] | None = None,
     salting: tuple[int, int] = (0, 0),
 ) -> None:
-    """Only the `kept` columns travel, if they are named."""
+    """Adds rows to a map task's sort buffer. If `kept` names columns, only those travel."""
     adder = RowAdder(buffers.current, *salting)
-    for batch in (batch for piece in pieces for batch in batches_of(piece)):
+    for batch in (batch for table in tables for batch in batches_of(table)):
         arrays = batch.columns if kept is None else [batch.column(name) for name in kept]
         order_view = None if order is None else order.view(batch)
         views = keys.view(batch), order_view, columns_of(arrays, len(batch))
@@ -53,13 +53,17 @@ def add_batches(
 class GroupReader:
     def __init__(self, groups: Groups, schema: pa.Schema, context: TaskContext) -> None:
         self._groups, self._context, self._builder = groups, context, RowBuilder(schema)
-        # Either may be what the time goes to.
+        # A function's time may depend on the number of groups, or on the number of rows.
         self._group_pace, self._row_pace = Pace(context), Pace(context, _FIRST_ROWS)
 
     def read(
         self, longest: int | None, firsts_only: bool = False
     ) -> Iterator[ShortGroups | LongGroup]:
-        """A piece of a long group has up to `longest` rows, or with None what suits the pace."""
+        """Yields the span's groups.
+
+        A long group comes in batches of up to `longest` rows, or with None of a size that suits the
+        task's pace. With `firsts_only`, each group has only its first row.
+        """
         most_bytes = self._context.batch_memory
         while True:
             most_rows = self._row_pace.most
@@ -90,11 +94,15 @@ class GroupReader:
 
 
 class TableShuffle(ShuffleOperator):
+    """Shuffles a table's rows by `keys`. Unless `reduce` is overridden, it gives them back.
+
+    `schema` and `keys` describe the rows that travel, and `order` sorts the rows of a key. A
+    subclass that shuffles something other than its input sets `input_keys` to the input's keys.
+    """
+
     def __init__(self, schema: pa.Schema, keys: KeyColumns, context: TaskContext) -> None:
         self.schema, self.keys, self.context = schema, keys, context
-        self.input_keys = (
-            keys  # which differ from `keys` if it shuffles something made of its input
-        )
+        self.input_keys = keys
         self.decode = keys.decode
         self.order: KeyColumns | None = None
 
@@ -109,5 +117,8 @@ class TableShuffle(ShuffleOperator):
                 yield from taken.rest
 
     def reduce_grouped(self, reads: Iterable[ShortGroups | LongGroup]) -> Iterator[pa.Table]:
-        """What `fill` and `reduce` would give, for a spec that has a `without_shuffle`."""
+        """Gives what `fill` and `reduce` would, for input rows that are already grouped.
+
+        `WithoutShuffle` calls this, so only a spec that has a `without_shuffle` needs it.
+        """
         raise NotImplementedError

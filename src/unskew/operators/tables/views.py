@@ -1,4 +1,4 @@
-"""A piece of a table in the format of a user's function."""
+"""A batch of a table in the format of a user's function."""
 
 from collections.abc import Callable, Collection
 from functools import partial
@@ -28,11 +28,11 @@ View = Callable[[int, int], Any]
 def view_of(
     table: pa.Table, format: str, keys: Collection[str] = (), findings: Findings | None = None
 ) -> View:
-    """If there are `keys`, each stretch that is asked for lies in one group."""
-    for place, field in enumerate(table.schema):
+    """Converts a batch once. If there are `keys`, each range asked for must lie in one group."""
+    for index, field in enumerate(table.schema):
         if kind_of(field) == DtypeKind.FLOAT and pa.types.is_integer(field.type):
-            floats = converted(table.column(place), pa.float64(), field.name)
-            table = table.set_column(place, field.name, floats)
+            floats = converted(table.column(index), pa.float64(), field.name)
+            table = table.set_column(index, field.name, floats)
     if format == "numpy":
         return numpy_view(table, keys)
     if format == "pandas":
@@ -50,7 +50,7 @@ def whole_view(
 
 
 def key_tuples(keys: pa.Table, format: str) -> list[tuple[Any, ...]]:
-    """Of each row, with the kind of value that a column of this format holds."""
+    """Returns each row of `keys`, with the kind of value that a column of this format holds."""
     if format == "pandas":
         return pandas_view.key_values(keys)
     view = view_of(keys, format, keys.column_names)
@@ -62,6 +62,7 @@ def key_tuples(keys: pa.Table, format: str) -> list[tuple[Any, ...]]:
 
 
 def _made(table: pa.Table, format: str, make: Callable[[pa.Table], View]) -> View:
+    """Calls `make` and, if that fails, finds the column to blame."""
     try:
         return make(table)
     except RecordError:
