@@ -1,4 +1,4 @@
-"""unskew's planner on a Spark cluster that you keep."""
+"""unskew's skew handling for jobs that stay on a Spark cluster."""
 
 from unskew.adapters.spark.frames import map_groups
 from unskew.adapters.spark.rdds import bdcp_partitioner

@@ -1,1 +1,1 @@
-"""unskew for programs that were written for other systems."""
+"""Adapters for programs that were written for Hadoop Streaming, mrjob or Spark."""

@@ -231,10 +231,10 @@ def test_keys_group_as_in_spark_whatever_their_names(spark):
     )
 
     def total(rows):
-        return {"parcel": pa.compute.sum(rows["salt"]), "calls": 1}
+        return {"slice_result": pa.compute.sum(rows["salt"]), "calls": 1}
 
     def merge(slices):
-        return {"x.y": pa.compute.sum(slices["parcel"]), "address": len(slices)}
+        return {"x.y": pa.compute.sum(slices["slice_result"]), "address": len(slices)}
 
     keys, schema = frame.columns[:3], "`x.y` long, address int"
     result = map_groups(

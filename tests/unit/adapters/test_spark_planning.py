@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from unskew.adapters.spark.groups import in_order, whole_groups
-from unskew.adapters.spark.placement import place, sample_size
-from unskew.adapters.spark.slicing import cuts
+from unskew.adapters.spark.hot_keys import cuts
+from unskew.adapters.spark.placement import place_keys, sample_size
+from unskew.adapters.spark.sorted_groups import sort_within_groups, whole_groups
 from unskew.operators.tables.base import Ordering
 from unskew.operators.tables.shuffling import ShortGroups
 
@@ -25,7 +25,7 @@ def true_imbalance(shares, partitions, seed, may_slice):
     keys = chance.integers(-(2**63), 2**63, len(shares)).tolist()
     sample = chance.multinomial(sample_size(partitions), shares).tolist()
     sizes = {key: size for key, size in zip(keys, sample, strict=True) if size}
-    placement, loads = place(sizes, partitions, may_slice=may_slice), np.zeros(partitions)
+    placement, loads = place_keys(sizes, partitions, may_slice=may_slice), np.zeros(partitions)
     for key, share in zip(keys, shares, strict=True):
         homes = placement.heavy.get(key) or [placement.buckets[key % len(placement.buckets)]]
         np.add.at(loads, homes, share / len(homes))
@@ -45,13 +45,13 @@ def test_keys_that_the_sample_missed_avoid_a_hot_keys_partition():
 
 
 def test_nothing_is_sliced_where_whole_keys_balance():
-    placement = place(dict.fromkeys(range(8), 1000), 4, may_slice=True)
+    placement = place_keys(dict.fromkeys(range(8), 1000), 4, may_slice=True)
     assert placement.most_slices == 1
     assert sorted(homes for [homes] in placement.heavy.values()) == [0, 0, 1, 1, 2, 2, 3, 3]
 
 
 def test_an_empty_sample_spreads_keys_evenly():
-    assert len(set(np.bincount(place({}, 5, may_slice=True).buckets, minlength=5))) == 1
+    assert len(set(np.bincount(place_keys({}, 5, may_slice=True).buckets, minlength=5))) == 1
 
 
 def test_cuts_follow_the_order_with_nulls_last():
@@ -93,5 +93,7 @@ def test_each_group_is_ordered_with_nan_greatest_and_nulls_last(descending, expe
     reals = [math.nan, None, math.nan, -0.0, math.inf, 0.0, -1.0]
     words = ["a", "a", None, "b", "a", "a", "a"]
     table = pa.table({"row": range(7), "real": reals, "word": words, "none": pa.nulls(7)})
-    ordered = in_order(ShortGroups(table, [0, 6, 7]), [(3, False), (1, descending), (2, False)])
+    ordered = sort_within_groups(
+        ShortGroups(table, [0, 6, 7]), [(3, False), (1, descending), (2, False)]
+    )
     assert ordered.table["row"].to_pylist() == [*expected, 6]

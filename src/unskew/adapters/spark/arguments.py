@@ -1,4 +1,4 @@
-"""Checks the arguments of `map_groups`, and states them as the engine's own step."""
+"""Checks the arguments of `map_groups`, and turns them into the engine's `MapGroups` operator."""
 
 import inspect
 from typing import Any
@@ -16,30 +16,33 @@ from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.tables.arguments import takes_key
 from unskew.planning.plans import require_count
 
-_SPARKS_PARTITIONS = 200
+_DEFAULT_PARTITIONS = 200
 
 
-def checked_step(
+def checked_operator(
     frame: Any, by: Any, fn: Any, schema: Any, merge: Any, order_by: Any, format: Any
 ) -> tuple[MapGroups, StructType]:
-    """The step, bound to the frame's columns, and Spark's schema of its result."""
+    """Returns the operator, bound to the frame's columns, and the Spark schema of its result."""
     _require_frame(frame)
     given = {"fn": fn} | ({} if merge is None else {"merge": merge})
     for name, function in given.items():
         _require_function(name, function)
-    declared = _struct(schema)
-    step = group_mapping(by, tuple(given.values()), order_by, format, False, arrow_schema(declared))
-    step = step.bound(plain_schema(arrow_schema(frame.schema)))
-    for name in step.named_columns(0):
+    declared = _parse_schema(schema)
+    operator = group_mapping(
+        by, tuple(given.values()), order_by, format, False, arrow_schema(declared)
+    )
+    operator = operator.bound(plain_schema(arrow_schema(frame.schema)))
+    for name in operator.named_columns(0):
         _require_no_collation(frame.schema[name])
-    assert step.output_schema is not None
-    # The step puts the keys that `schema` lacks in front, and spells the others as `frame` does.
-    absent = [frame.schema[name] for name in step.output_schema.names[: -len(declared)]]
+    assert operator.output_schema is not None
+    # The operator puts the keys that `schema` lacks in front, and spells the other keys as `frame`
+    # does.
+    absent = [frame.schema[name] for name in operator.output_schema.names[: -len(declared)]]
     for key in absent:
         if (alike := match_name(key.name, declared.names)) and alike not in frame.columns:
             raise ConfigError(f"schema has the column {alike!r}; spell it as the key, {key.name!r}")
-    fields = zip(step.output_schema.names, [*absent, *declared], strict=True)
-    return step, StructType([_nullable_field(name, field) for name, field in fields])
+    fields = zip(operator.output_schema.names, [*absent, *declared], strict=True)
+    return operator, StructType([_nullable_field(name, field) for name, field in fields])
 
 
 def checked_partitions(frame: DataFrame, partitions: Any) -> int:
@@ -47,17 +50,17 @@ def checked_partitions(frame: DataFrame, partitions: Any) -> int:
         return require_count(partitions, "partitions")
     # Some vendors allow "auto" here.
     setting = str(frame.sparkSession.conf.get("spark.sql.shuffle.partitions"))
-    return int(setting) if setting.isdecimal() else _SPARKS_PARTITIONS
+    return int(setting) if setting.isdecimal() else _DEFAULT_PARTITIONS
 
 
 def arrow_schema(schema: StructType) -> pa.Schema:
-    # Later releases must be told the zone, and earlier ones cannot be.
+    # Later releases of Spark require the time zone, and earlier ones do not accept it.
     has_zone = "timezone" in inspect.signature(to_arrow_schema).parameters
     return to_arrow_schema(schema, **({"timezone": "UTC"} if has_zone else {}))
 
 
 def _require_frame(frame: Any) -> None:
-    # Before Spark 4, the frames of Spark Connect are no instances of DataFrame.
+    # Before Spark 4, a frame of Spark Connect is not an instance of DataFrame.
     if not hasattr(type(frame), "mapInArrow"):
         raise ConfigError(
             f"frame is a {type(frame).__name__}; give a Spark DataFrame, not yet grouped"
@@ -91,7 +94,7 @@ def _require_no_collation(field: StructField) -> None:
         )
 
 
-def _struct(schema: Any) -> StructType:
+def _parse_schema(schema: Any) -> StructType:
     remedy = "give a StructType, or its columns as in 'user long, visits int'"
     parsed = schema
     if isinstance(schema, str):
@@ -106,7 +109,7 @@ def _struct(schema: Any) -> StructType:
 
 
 def _nullable_field(name: str, field: StructField) -> StructField:
-    """A function may give a null anywhere, and Spark misreads one that it was told cannot be."""
+    """A function may return a null anywhere, and Spark misreads one in a non-nullable field."""
     return StructField(name, _nullable(field.dataType), True, field.metadata)
 
 

@@ -14,11 +14,11 @@ from pyspark.sql.types import (
     StructType,
 )
 
-from unskew.adapters.spark.arguments import arrow_schema, checked_partitions, checked_step
-from unskew.adapters.spark.checking import check_contract
-from unskew.adapters.spark.routing import ADDRESS, Partitions, routed
-from unskew.adapters.spark.slicing import SLICE
-from unskew.adapters.spark.tasks import Tasks, positional_names
+from unskew.adapters.spark.arguments import arrow_schema, checked_operator, checked_partitions
+from unskew.adapters.spark.hot_keys import SLICE
+from unskew.adapters.spark.merge_check import check_merge_contract
+from unskew.adapters.spark.shuffle import ADDRESS, TargetPartitions, shuffle_by_key
+from unskew.adapters.spark.tasks import ExecutorTasks, positional_names
 from unskew.operators.tables.nulls import EXACT_IN_FLOAT, Finding, Findings
 
 
@@ -43,16 +43,21 @@ def map_groups(
     The sample is taken now, and a `merge` is checked on a few groups, which runs Spark jobs. The
     result is lazy, like any DataFrame.
     """
-    step, output = checked_step(frame, by, fn, schema, merge, order_by, format)
-    step = step.with_findings(_findings_of(frame) if step.needs_findings else frozenset())
-    targets = Partitions.of(frame, checked_partitions(frame, partitions))
-    rows = routed(frame, step, targets)
+    operator, output = checked_operator(frame, by, fn, schema, merge, order_by, format)
+    operator = operator.with_findings(
+        _findings_of(frame) if operator.needs_findings else frozenset()
+    )
+    targets = TargetPartitions.of(frame, checked_partitions(frame, partitions))
+    rows = shuffle_by_key(frame, operator, targets)
     zone = str(frame.sparkSession.conf.get("spark.sql.session.timeZone"))
-    check_contract(frame, step, zone, check_merge)
-    tasks = Tasks(step, arrow_schema(output), targets.addresses, zone)
+    check_merge_contract(frame, operator, zone, check_merge)
+    tasks = ExecutorTasks(operator, arrow_schema(output), targets.addresses, zone)
     if SLICE in rows.columns:
-        helpers = [StructField("parcel", BinaryType()), StructField(ADDRESS, IntegerType())]
-        mixed = rows.mapInArrow(tasks.reduce_sliced, _positional([*output, *helpers]))
+        extra_fields = [
+            StructField("slice_result", BinaryType()),
+            StructField(ADDRESS, IntegerType()),
+        ]
+        mixed = rows.mapInArrow(tasks.reduce_sliced, _positional([*output, *extra_fields]))
         mixed = mixed.withColumnRenamed(mixed.columns[-1], ADDRESS)
         results = targets.shuffled(mixed).mapInArrow(tasks.merge, _positional(output.fields))
     else:
@@ -61,7 +66,10 @@ def map_groups(
 
 
 def _findings_of(frame: DataFrame) -> Findings:
-    """The engine's map tasks find these as they go, and Spark must be asked."""
+    """Asks Spark which integer and Boolean columns hold nulls, or numbers too large for a float.
+
+    In the engine, the map tasks learn this while they read the rows.
+    """
     tests = {}
     for field, name in zip(
         frame.schema, names := positional_names(len(frame.columns)), strict=True
@@ -79,4 +87,6 @@ def _findings_of(frame: DataFrame) -> Findings:
 
 def _positional(fields: list[StructField]) -> StructType:
     named = zip(positional_names(len(fields)), fields, strict=True)
-    return StructType([StructField(name, own.dataType, True, own.metadata) for name, own in named])
+    return StructType(
+        [StructField(name, field.dataType, True, field.metadata) for name, field in named]
+    )

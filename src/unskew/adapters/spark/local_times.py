@@ -1,7 +1,7 @@
-"""Times as `applyInPandas` has them: naive, on the clocks of the session's zone.
+"""Gives a pandas function its times as `applyInPandas` does: naive, in the session's time zone.
 
-When clocks go back, an hour's times come twice, and Spark takes both for the later one. Here a time
-that the function was given keeps its instant.
+When the clocks go back, the local times of one hour are ambiguous, and Spark reads each as the
+later of its two instants. Here, a time that the function received and returns keeps its instant.
 """
 
 from collections import defaultdict
@@ -34,25 +34,32 @@ def _naive(kind: pa.DataType) -> pa.DataType:
     return _with_leaves(kind, lambda leaf: pa.timestamp(leaf.unit) if _is_zoned(leaf) else leaf)
 
 
-def _mapped(array: Any, like: pa.DataType, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """With a `change` to the values at the places where `like` has a zoned time."""
+def _map_zoned_times(
+    array: Any, like: pa.DataType, change: Callable[[pa.Array], pa.Array]
+) -> pa.Array:
+    """Applies `change` to each part of `array` for which the type `like` has a zoned timestamp."""
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     kind = array.type
     if _is_zoned(like):
         return change(array)
     if _naive(like) == like or not kind.num_fields:
         return array
-    array, mask = pa.concat_arrays([array]), array.is_null()  # a copy starts at its first item
+    # The copy has no offset, which the `from_arrays` calls below rely on.
+    array, mask = pa.concat_arrays([array]), array.is_null()
     if types.is_struct(kind) and types.is_struct(like):
-        likes = (like.field(own.name).type if own.name in like.names else pa.null() for own in kind)
-        fields = [_mapped(*pair, change) for pair in zip(array.flatten(), likes, strict=True)]
+        likes = (
+            like.field(field.name).type if field.name in like.names else pa.null() for field in kind
+        )
+        fields = [
+            _map_zoned_times(*pair, change) for pair in zip(array.flatten(), likes, strict=True)
+        ]
         return pa.StructArray.from_arrays(fields, kind.names, mask=mask)
     if types.is_map(kind) and types.is_map(like):
         pairs = (array.keys, like.key_type), (array.items, like.item_type)
-        keys, items = (_mapped(*pair, change) for pair in pairs)
+        keys, items = (_map_zoned_times(*pair, change) for pair in pairs)
         return pa.MapArray.from_arrays(array.offsets, keys, items, mask=mask)
     if types.is_list(kind) and types.is_list(like):
-        items = _mapped(array.values, like.value_type, change)
+        items = _map_zoned_times(array.values, like.value_type, change)
         return pa.ListArray.from_arrays(array.offsets, items, mask=mask)
     return array
 
@@ -60,40 +67,50 @@ def _mapped(array: Any, like: pa.DataType, change: Callable[[pa.Array], pa.Array
 class LocalTimes:
     def __init__(self, zone: str) -> None:
         self._zone = zone
-        # For each column that was last given, the instants of each time that comes twice.
+        # For each column of the rows that the function last received, this maps each ambiguous
+        # local time to its instants.
         self._instants: dict[str, dict[int, list[int]]] = {}
 
     def presented(self, table: pa.Table) -> pa.Table:
-        """Its maps are dicts, too."""
-        for place, field in enumerate(table.schema):
-            column = _mapped(table.column(place), field.type, self._on_clocks)
+        """Makes zoned times local, and marks maps to become dicts, as `applyInPandas` does."""
+        for index, field in enumerate(table.schema):
+            column = _map_zoned_times(table.column(index), field.type, self._to_local)
             if _has_unit(column.type):
                 column = column if (fine := _in_nanoseconds(column)) is None else fine
             elif not column.type.num_fields:
                 continue
-            own = field.with_type(column.type)
+            new_field = field.with_type(column.type)
             if has_map(field.type):
-                own = field_of(field.name, column.type, Dtype(DtypeKind.DICTS))
-            table = table.set_column(place, own, column)
+                new_field = field_of(field.name, column.type, Dtype(DtypeKind.DICTS))
+            table = table.set_column(index, new_field, column)
         return table
 
     def has_rare_times(self, table: pa.Table) -> bool:
-        """Such as come twice, or are too far for nanoseconds. They must not affect other groups."""
-        if any(_has_unit(own.type) and _in_nanoseconds(own) is None for own in table.columns):
+        """Whether any time is ambiguous or out of range for nanoseconds.
+
+        The groups of such a table are converted one by one, so that none affects another.
+        """
+        if any(
+            _has_unit(column.type) and _in_nanoseconds(column) is None for column in table.columns
+        ):
             return True
-        return any(pc.any(self._comes_twice(own)).as_py() for own in _zoned(table).values())
+        return any(
+            pc.any(self._is_ambiguous(column)).as_py() for column in _zoned_columns(table).values()
+        )
 
     def remember(self, table: pa.Table) -> None:
-        """These rows are about to be given to a function."""
+        """Records the instants of the ambiguous times in rows that a function is about to get."""
         self._instants = {}
-        for name, column in _zoned(table).items():
-            twice, instants = column.filter(self._comes_twice(column)), defaultdict(list)
-            for clock, instant in zip(_counts(self._on_clocks(twice)), _counts(twice), strict=True):
-                instants[clock].append(instant)
+        for name, column in _zoned_columns(table).items():
+            ambiguous, instants = column.filter(self._is_ambiguous(column)), defaultdict(list)
+            for local, instant in zip(
+                _as_integers(self._to_local(ambiguous)), _as_integers(ambiguous), strict=True
+            ):
+                instants[local].append(instant)
             self._instants[name] = instants
 
     def localisers(self, schema: pa.Schema) -> dict[str, Localiser]:
-        """For the columns that have zoned times."""
+        """For each column that has zoned times, how to turn local times back into instants."""
         return {
             field.name: Localiser(
                 _naive(field.type) if has_map(field.type) else None, self._localiser(field)
@@ -103,19 +120,19 @@ class LocalTimes:
         }
 
     def _localiser(self, field: pa.Field) -> Callable[[pa.Array], pa.Array]:
-        return lambda array: _mapped(
-            array, field.type, lambda own: self._instants_of(own, field.name)
+        return lambda array: _map_zoned_times(
+            array, field.type, lambda times: self._to_instants(times, field.name)
         )
 
-    def _on_clocks(self, instants: Any) -> Any:
+    def _to_local(self, instants: Any) -> Any:
         return pc.local_timestamp(instants.cast(pa.timestamp(instants.type.unit, self._zone)))
 
-    def _comes_twice(self, instants: Any) -> Any:
-        clocks = self._on_clocks(instants)
-        both = (pc.assume_timezone(clocks, self._zone, ambiguous=a) for a in ("earliest", "latest"))
+    def _is_ambiguous(self, instants: Any) -> Any:
+        local = self._to_local(instants)
+        both = (pc.assume_timezone(local, self._zone, ambiguous=a) for a in ("earliest", "latest"))
         return pc.not_equal(*both)
 
-    def _instants_of(self, times: pa.Array, name: str) -> pa.Array:
+    def _to_instants(self, times: pa.Array, name: str) -> pa.Array:
         if not (types.is_timestamp(times.type) or types.is_date(times.type)) or _is_zoned(
             times.type
         ):
@@ -127,14 +144,14 @@ class LocalTimes:
             raise RecordError(f"the column {name!r} has a time that clocks skip: {error}") from None
         # A column with a new name may have the times of any other.
         sources = [self._instants[name]] if name in self._instants else self._instants.values()
-        given = {clock: list(own) for source in sources for clock, own in source.items()}
+        given = {local: list(known) for source in sources for local, known in source.items()}
         if not given:
             return instants
-        counts = _counts(instants)
-        for row, clock in enumerate(_counts(times)):
-            if own := given.get(clock):
-                counts[row] = own.pop(0) if len(own) > 1 else own[0]
-        return pa.array(counts, instants.type)
+        values = _as_integers(instants)
+        for row, local in enumerate(_as_integers(times)):
+            if known := given.get(local):
+                values[row] = known.pop(0) if len(known) > 1 else known[0]
+        return pa.array(values, instants.type)
 
 
 def _has_unit(kind: pa.DataType) -> bool:
@@ -142,17 +159,17 @@ def _has_unit(kind: pa.DataType) -> bool:
 
 
 def _in_nanoseconds(times: Any) -> Any:
-    """Spark gives pandas those. None for times such as the year 9999, on which Spark fails."""
+    """Spark gives pandas nanoseconds. Returns None if a time, such as the year 9999, overflows."""
     try:
         return times.cast((pa.duration if types.is_duration(times.type) else pa.timestamp)("ns"))
     except pa.ArrowInvalid:
         return None
 
 
-def _zoned(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+def _zoned_columns(table: pa.Table) -> dict[str, pa.ChunkedArray]:
     return {field.name: table[field.name] for field in table.schema if _is_zoned(field.type)}
 
 
-def _counts(times: Any) -> list[int]:
+def _as_integers(times: Any) -> list[int]:
     counts: list[int] = times.cast(pa.int64()).to_pylist()
     return counts

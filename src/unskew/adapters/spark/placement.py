@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from unskew.planning.plans import plan
 
-# A partition's load is then known to about 2%.
+# With this many sampled rows, a partition's load is known to about 2%.
 _SAMPLED_PER_PARTITION = 2500
 _LARGEST_SAMPLE = 1_000_000
 # A key is heavy if it is larger than a bucket would be with no skew.
@@ -31,7 +31,7 @@ class KeyPlacement(NamedTuple):
     buckets: list[int]
     # For each heavy fingerprint, the partitions of its slices, which are of equal size.
     heavy: dict[int, list[int]]
-    # The largest partition over the mean, in the sample.
+    # The largest partition's load as a multiple of the mean, in the sample.
     imbalance: float
 
     @property
@@ -43,7 +43,9 @@ def sample_size(partitions: int) -> int:
     return min(_LARGEST_SAMPLE, _SAMPLED_PER_PARTITION * partitions)
 
 
-def place(sizes: Mapping[int, float], partitions: int, *, may_slice: bool = False) -> KeyPlacement:
+def place_keys(
+    sizes: Mapping[int, float], partitions: int, *, may_slice: bool = False
+) -> KeyPlacement:
     share = sum(sizes.values()) / partitions
     buckets, heavy = [_UNSEEN_SIZE] * (_BUCKETS_PER_PARTITION * partitions), {}
     for fingerprint, size in sizes.items():
@@ -51,16 +53,16 @@ def place(sizes: Mapping[int, float], partitions: int, *, may_slice: bool = Fals
             heavy[fingerprint] = size
         else:
             buckets[fingerprint % len(buckets)] += size
-    best = _placed(buckets, heavy, partitions, math.inf)
+    best = _plan_placement(buckets, heavy, partitions, math.inf)
     for slices in _SLICES_PER_PARTITION if may_slice else ():
         if best.imbalance <= _WELL_BALANCED:
             break
-        finer = _placed(buckets, heavy, partitions, max(_SHORTEST_SLICE, share / slices))
+        finer = _plan_placement(buckets, heavy, partitions, max(_SHORTEST_SLICE, share / slices))
         best = min(best, finer, key=lambda placement: placement.imbalance)
     return best
 
 
-def _placed(
+def _plan_placement(
     buckets: list[float], heavy: Mapping[int, float], partitions: int, longest: float
 ) -> KeyPlacement:
     slices = {key: range(max(1, math.ceil(size / longest))) for key, size in heavy.items()}

@@ -11,12 +11,13 @@ from typing import Any
 from pyspark import RDD
 from pyspark.rdd import portable_hash
 
-from unskew.adapters.spark.placement import KeyPlacement, place, sample_size
+from unskew.adapters.spark.placement import KeyPlacement, place_keys, sample_size
 from unskew.errors import ConfigError, RecordError
 from unskew.planning.plans import require_count
 from unskew.shuffle.keys import encode, stable_hash
 
-# Each input partition gives the same number of keys, though some hold more than their share.
+# Every input partition contributes the same number of keys, though some hold more records than
+# others, so the sample is taken larger.
 _OVERSAMPLING = 3
 
 
@@ -32,7 +33,7 @@ def bdcp_partitioner(pairs: "RDD[tuple[Any, Any]]", partitions: int) -> Callable
     sizes: dict[int, float] = defaultdict(float)
     for fingerprint, size in pairs.mapPartitionsWithIndex(partial(_sampled_sizes, each)).collect():
         sizes[fingerprint] += size
-    return partial(_partition, place(sizes, partitions))
+    return partial(_partition, place_keys(sizes, partitions))
 
 
 def _partition(placement: KeyPlacement, key: Any) -> int:
@@ -42,7 +43,7 @@ def _partition(placement: KeyPlacement, key: Any) -> int:
 
 
 def _fingerprint(key: Any) -> int:
-    # Spark's own hash tells NaNs apart, and refuses to run on a driver without PYTHONHASHSEED.
+    # Spark's hash tells NaNs apart, and refuses to run on a driver without PYTHONHASHSEED.
     try:
         return stable_hash(encode(key))
     except RecordError:
@@ -50,7 +51,7 @@ def _fingerprint(key: Any) -> int:
 
 
 def _sampled_sizes(most: int, seed: int, pairs: Iterable[Any]) -> Iterator[tuple[int, float]]:
-    """In one pass, since counting first would cost another: the keys with the highest draws."""
+    """Keeps the keys with the highest random draws, which needs no first pass to count them."""
     serials = count()
     # Data made with the partition's number as its seed must not get the same draws.
     draw = Random(f"unskew {seed}").random

@@ -1,4 +1,4 @@
-"""Checks a `merge` on the heads of a few groups, in one Spark task, before the job runs."""
+"""Checks a `merge` on the first rows of a few groups, in one Spark task, before the job runs."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -8,9 +8,9 @@ from itertools import pairwise
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window, functions
 
-from unskew.adapters.spark.calling import Caller
-from unskew.adapters.spark.groups import whole_groups
-from unskew.adapters.spark.slicing import with_salt
+from unskew.adapters.spark.grouping import SparkGrouping
+from unskew.adapters.spark.hot_keys import with_salt
+from unskew.adapters.spark.sorted_groups import whole_groups
 from unskew.adapters.spark.tasks import positional_names
 from unskew.errors import ConfigError, RecordError
 from unskew.formats.arrow.schemas import conformed
@@ -23,28 +23,32 @@ from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.user_objects import has_flush_or_close
 
 
-def check_contract(frame: DataFrame, step: MapGroups, zone: str, check_merge: bool | None) -> None:
+def check_merge_contract(
+    frame: DataFrame, operator: MapGroups, zone: str, check_merge: bool | None
+) -> None:
     if check_merge not in (None, True, False):
         raise ConfigError(f"check_merge is {check_merge!r}; use True or False")
     effort = effort_of(check_merge)
-    if effort is None or not step.has_merge or any(map(has_flush_or_close, step.functions)):
+    if effort is None or not operator.has_merge or any(map(has_flush_or_close, operator.functions)):
         return
-    heads = _heads(frame, step, effort)
-    for [fault] in heads.mapInArrow(partial(_faults, step, zone, effort), "fault string").collect():
+    heads = _heads(frame, operator, effort)
+    for [fault] in heads.mapInArrow(
+        partial(_faults, operator, zone, effort), "fault string"
+    ).collect():
         raise RecordError(fault)
 
 
-def _heads(frame: DataFrame, step: MapGroups, effort: Effort) -> DataFrame:
-    """The first rows of some groups, in one partition. Each ends with `salt` and `is_hot`."""
+def _heads(frame: DataFrame, operator: MapGroups, effort: Effort) -> DataFrame:
+    """The first rows of some groups, in one partition, with `salt` and `is_hot` as last columns."""
     names = dict(zip(frame.columns, positional_names(len(frame.columns)), strict=True))
-    rows, keys = frame.toDF(*names.values()), [functions.col(names[name]) for name in step.by]
+    rows, keys = frame.toDF(*names.values()), [functions.col(names[name]) for name in operator.by]
     keys = keys or [functions.lit("all")]
     fingerprint = functions.xxhash64(*keys)
-    hot, others = _chosen(rows, fingerprint, effort)
+    hot, others = _choose_keys(rows, fingerprint, effort)
     # The salt orders ties, as it does when a key is sliced.
     order = [
         (functions.desc_nulls_last if descending else functions.asc_nulls_last)(names[name])
-        for name, descending in step.order_by
+        for name, descending in operator.order_by
     ]
     number = functions.row_number().over(Window.partitionBy(*keys).orderBy(*order, "salt"))
     return (
@@ -57,26 +61,28 @@ def _heads(frame: DataFrame, step: MapGroups, effort: Effort) -> DataFrame:
     )
 
 
-def _chosen(rows: DataFrame, fingerprint: Column, effort: Effort) -> tuple[list[int], list[int]]:
-    """The fingerprints of the hottest keys, and of others that are as long as a head can be."""
+def _choose_keys(
+    rows: DataFrame, fingerprint: Column, effort: Effort
+) -> tuple[list[int], list[int]]:
+    """Returns the fingerprints of the hottest keys, and of other keys with the longest heads."""
     sizes = rows.groupBy(fingerprint.alias("fingerprint")).count().where("count > 1")
     head_size = functions.least("count", functions.lit(effort.head_values))
     hot = sizes.orderBy(functions.desc("count"), "fingerprint").limit(effort.hot_keys)
     others = sizes.orderBy(head_size.desc(), "fingerprint").limit(effort.candidates)
     found = hot.selectExpr("fingerprint", "true").union(others.selectExpr("fingerprint", "false"))
     chosen = found.collect()
-    return [own for own, is_hot in chosen if is_hot], [own for own, is_hot in chosen if not is_hot]
+    return [key for key, is_hot in chosen if is_hot], [key for key, is_hot in chosen if not is_hot]
 
 
-class _Checker(Caller, SliceGrouping):
+class _CheckedGrouping(SparkGrouping, SliceGrouping):
     pass
 
 
 def _faults(
-    step: MapGroups, zone: str, effort: Effort, batches: Iterable[pa.RecordBatch]
+    operator: MapGroups, zone: str, effort: Effort, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    with closing(_Checker(step, zone)) as checker:
-        for trial in most_telling(_candidates(step, checker, batches), effort):
+    with closing(_CheckedGrouping(operator, zone)) as checker:
+        for trial in most_telling(_candidates(operator, checker, batches), effort):
             try:
                 check(trial, effort)
             except RecordError as error:
@@ -85,10 +91,10 @@ def _faults(
 
 
 def _candidates(
-    step: MapGroups, checker: _Checker, batches: Iterable[pa.RecordBatch]
+    operator: MapGroups, checker: _CheckedGrouping, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[Candidate]:
-    [schema] = step.input_schemas
-    for table, bounds in whole_groups(batches, list(map(schema.names.index, step.by))):
+    [schema] = operator.input_schemas
+    for table, bounds in whole_groups(batches, list(map(schema.names.index, operator.by))):
         for start, stop in pairwise(bounds):
             *columns, salts, is_hot = table[start:stop].columns
             rows = conformed(pa.Table.from_arrays(columns, schema.names), schema)

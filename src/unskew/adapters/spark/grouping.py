@@ -1,4 +1,4 @@
-"""Calls the user's functions in a Spark task, through the engine's own grouping."""
+"""Calls the user's `fn` and `merge` in a Spark task, through the engine's `Grouping`."""
 
 import sys
 from collections.abc import Iterator
@@ -21,13 +21,13 @@ from unskew.operators.tables.nulls import Findings
 from unskew.operators.tables.views import View
 
 
-class Caller(Grouping):
-    """Its errors name the key, and hold the user's traceback."""
+class SparkGrouping(Grouping):
+    """An error from a function is raised again with its key and the user's traceback."""
 
-    def __init__(self, step: MapGroups, zone: str) -> None:
-        # Memory and retries are Spark's to manage.
+    def __init__(self, operator: MapGroups, zone: str) -> None:
+        # Spark manages memory and retries, so this context has no limit and allows no retry.
         context = TaskContext(
-            functions=step.functions,
+            functions=operator.functions,
             instances=Instances(),
             memory=sys.maxsize,
             memory_share=1,
@@ -37,14 +37,17 @@ class Caller(Grouping):
             announce=lambda news: None,
             trace=None,
         )
-        super().__init__(replace(step, functions=tuple(range(len(step.functions)))), context)
-        self._times = LocalTimes(zone) if step.format == "pandas" else None
+        super().__init__(
+            replace(operator, functions=tuple(range(len(operator.functions)))), context
+        )
+        self._times = LocalTimes(zone) if operator.format == "pandas" else None
         if self._times is not None:
-            assert step.output_schema is not None
+            assert operator.output_schema is not None
             self.final_expectation = replace(
-                self.final_expectation, localisers=self._times.localisers(step.output_schema)
+                self.final_expectation, localisers=self._times.localisers(operator.output_schema)
             )
-            # A slice's result may be of any type, and no map can be known for one.
+            # `schema` does not bind a slice's result, so nested columns may have any shape there.
+            # Only the flat columns are localised.
             zoned = pa.schema(field for field in self.schema if not field.type.num_fields)
             self.slice_expectation = replace(
                 self.slice_expectation, localisers=self._times.localisers(zoned)
@@ -58,38 +61,38 @@ class Caller(Grouping):
             self._times.remember(table)
         return super().make_view(table, findings)
 
-    def on_groups(self, groups: ShortGroups) -> Iterator[pa.Table]:
+    def map_whole_groups(self, groups: ShortGroups) -> Iterator[pa.Table]:
         batches = [groups]
         if self._times is not None and self._times.has_rare_times(groups.table):
             bounds = pairwise(groups.bounds)
             batches = [ShortGroups(groups.table[a:b], [0, b - a]) for a, b in bounds]
-        with self._explained():
+        with self._describing_errors():
             for calls in map(self.calls_on_groups, batches):
                 if self.spec.has_merge:
                     yield from self.call_and_merge(calls)
                 else:
                     yield from self.results_of(FN, calls, self.final_expectation)
 
-    def on_slice(self, rows: pa.Table) -> list[pa.Table]:
-        with self._explained():
+    def map_slice(self, rows: pa.Table) -> list[pa.Table]:
+        with self._describing_errors():
             return list(
                 self.results_of(
                     FN, self.calls_on_slices(self.key_row(rows), [[rows]]), self.slice_expectation
                 )
             )
 
-    def on_results(self, key_row: pa.Table, results: list[pa.Table]) -> Iterator[pa.Table]:
-        with self._explained():
+    def merge_results(self, key_row: pa.Table, results: list[pa.Table]) -> Iterator[pa.Table]:
+        with self._describing_errors():
             self.context.location = lambda: at_key(key_of(key_row, 0))
             calls = self.calls_on_slices(key_row, [[concatenated(results)]])
             yield from self.results_of(MERGE, calls, self.final_expectation)
 
     def close(self) -> None:
-        with self._explained():
+        with self._describing_errors():
             self.context.instances.close()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _describing_errors(self) -> Iterator[None]:
         self.context.location = lambda: None
         try:
             yield

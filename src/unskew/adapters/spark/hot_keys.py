@@ -18,12 +18,12 @@ from unskew.shuffle.keys import encode
 
 SLICE = "slice"
 _SALTS = 1 << 30
-# Of a text in the sample. It bounds what the driver is sent.
+# Sampled text is cut to this length, which bounds what the driver receives.
 _LONGEST_TEXT = 256
 
 
 def sampled_order(rows: DataFrame, order: Sequence[Ordering]) -> list[str]:
-    """The expressions whose values `cuts` takes."""
+    """The SQL expressions to sample, whose values `cuts` then takes."""
     sampled = []
     for number, (name, _) in enumerate(order):
         value = _comparable(rows, name)
@@ -48,13 +48,13 @@ def cuts(
 
 
 def with_salt(rows: DataFrame) -> DataFrame:
-    """A random salt would lose or repeat rows when Spark runs a map task again."""
+    """Adds a hash of the row. A random salt would lose or repeat rows if a map task ran again."""
     cells = [_hashable(functions.col(field.name), field.dataType) for field in rows.schema]
     return rows.withColumn("salt", functions.pmod(functions.xxhash64(*cells), _SALTS))
 
 
 def with_slice(rows: DataFrame, order: Sequence[Ordering], most_slices: int) -> DataFrame:
-    """Of rows that have a `salt` and their key's `cuts`. It is null for a key that has none."""
+    """Adds `SLICE` to rows that have `salt` and `cuts`. It is null if the key has no cuts."""
     rows = rows.selectExpr("*", f"IF(size(cuts) > 0, 0, NULL) AS {SLICE}")
     # A binary search, unrolled, since Spark compiles no loop and a key may have thousands of cuts.
     for power in reversed(range((most_slices - 1).bit_length())):
@@ -80,16 +80,23 @@ def _encoded(value: Any, descending: bool) -> bytes:
 
 
 def _is_past(rows: DataFrame, order: Sequence[Ordering], cut: str) -> str:
+    """An SQL condition that holds if the row's position is at or after the cut."""
     cases = []
     for number, (name, descending) in enumerate(order):
-        own, other, beyond = _comparable(rows, name), f"{cut}.o{number}", "<" if descending else ">"
-        cases.append(f"WHEN NOT ({own} <=> {other}) THEN {own} IS NULL OR {own} {beyond} {other}")
+        value, other, beyond = (
+            _comparable(rows, name),
+            f"{cut}.o{number}",
+            "<" if descending else ">",
+        )
+        cases.append(
+            f"WHEN NOT ({value} <=> {other}) THEN {value} IS NULL OR {value} {beyond} {other}"
+        )
     by_salt = f"salt >= {cut}.salt"
     return f"CASE {' '.join(cases)} ELSE {by_salt} END" if cases else by_salt
 
 
 def _comparable(rows: DataFrame, name: str) -> str:
-    """As a number, a time passes through the driver whatever its year and the driver's zone."""
+    """Turns a time into a number, which reaches the driver intact in any year and time zone."""
     kind = rows.schema[name].dataType
     if isinstance(kind, types.TimestampType):
         return f"unix_micros({name})"
@@ -97,24 +104,27 @@ def _comparable(rows: DataFrame, name: str) -> str:
 
 
 def _hashable(cell: Column, kind: types.DataType) -> Column:
-    """Spark hashes no map, since equal ones may differ in their order, and no variant."""
+    """Rewrites the types that Spark refuses to hash, such as maps and variants.
+
+    Equal maps may list their entries in different orders, so the entries' hashes are sorted.
+    """
     if isinstance(kind, types.MapType):
         entry = types.StructType().add("key", kind.keyType).add("value", kind.valueType)
         hashes = functions.transform(
             functions.map_entries(cell), lambda pair: functions.xxhash64(_hashable(pair, entry))
         )
         return functions.sort_array(hashes)
-    if isinstance(kind, types.ArrayType) and _needs_care(kind):
+    if isinstance(kind, types.ArrayType) and _has_unhashable(kind):
         item_kind = kind.elementType
         return functions.transform(cell, lambda item: _hashable(item, item_kind))
-    if isinstance(kind, types.StructType) and _needs_care(kind):
+    if isinstance(kind, types.StructType) and _has_unhashable(kind):
         return functions.xxhash64(*(_hashable(cell[field.name], field.dataType) for field in kind))
-    return cell.cast("string") if _needs_care(kind) else cell
+    return cell.cast("string") if _has_unhashable(kind) else cell
 
 
-def _needs_care(kind: types.DataType) -> bool:
+def _has_unhashable(kind: types.DataType) -> bool:
     if isinstance(kind, types.StructType):
-        return any(_needs_care(field.dataType) for field in kind)
+        return any(_has_unhashable(field.dataType) for field in kind)
     if isinstance(kind, types.ArrayType):
-        return _needs_care(kind.elementType)
+        return _has_unhashable(kind.elementType)
     return kind.typeName() in ("map", "variant", "geometry", "geography")

@@ -12,31 +12,34 @@ from typing import Any, NamedTuple
 from pyspark.sql import DataFrame, SparkSession, functions
 from pyspark.sql.types import ArrayType, IntegerType, StructType
 
-from unskew.adapters.spark import slicing
-from unskew.adapters.spark.placement import KeyPlacement, place, sample_size
-from unskew.adapters.spark.slicing import SLICE
+from unskew.adapters.spark import hot_keys
+from unskew.adapters.spark.hot_keys import SLICE
+from unskew.adapters.spark.placement import KeyPlacement, place_keys, sample_size
 from unskew.adapters.spark.tasks import positional_names
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.tables.base import Ordering
 
 ADDRESS = "address"
-# Unlikely to be the user's: their `rand` or `sample` with the same seed would make the same draws.
+# The user is unlikely to choose this seed. Their `rand` or `sample` with the same seed would make
+# the same draws.
 _SEED = 0x5EED_BDC9
-# With it, Spark runs a whole stage again if a repeated map task gives other rows.
+# With this setting, Spark runs a whole stage again if a repeated map task gives other rows.
 _RETRIES_ALL = "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch"
 
 
-class Partitions(NamedTuple):
+class TargetPartitions(NamedTuple):
+    """The partitions of a Spark shuffle. A row chooses one by its `ADDRESS` column."""
+
     # For each partition, the value that sends a row there.
     addresses: list[int]
-    # Whether Spark takes an address for the partition's number, or hashes it.
+    # Whether Spark uses an address as the partition's number. Otherwise it hashes the address.
     is_direct: bool
 
     @classmethod
-    def of(cls, frame: DataFrame, count: int) -> "Partitions":
+    def of(cls, frame: DataFrame, count: int) -> "TargetPartitions":
         if hasattr(type(frame), "repartitionById"):
             return cls(list(range(count)), True)
-        return cls(_hashing_to_each(frame.sparkSession, count), False)
+        return cls(_addresses_by_hash(frame.sparkSession, count), False)
 
     def shuffled(self, rows: DataFrame) -> DataFrame:
         """Adaptive execution keeps these partitions as they are, since their count is given."""
@@ -44,45 +47,54 @@ class Partitions(NamedTuple):
         return shuffle(len(self.addresses), ADDRESS).drop(ADDRESS)
 
 
-def _hashing_to_each(session: SparkSession, count: int) -> list[int]:
-    # So many that the chance of missing a partition is e^-30.
+def _addresses_by_hash(session: SparkSession, count: int) -> list[int]:
+    """Finds, for each of `count` partitions, an integer that Spark hashes to that partition."""
+    # With this many candidates, the chance of missing a partition is e^-30.
     candidates = session.range(int(count * (math.log(count) + 30)), numPartitions=1)
     pairs = candidates.selectExpr(f"pmod(hash(int(id)), {count}) AS partition", "id").coalesce(1)
     found = dict(pairs.groupBy("partition").min("id").collect())
     return [found[partition] for partition in range(count)]
 
 
-def routed(frame: DataFrame, step: MapGroups, partitions: Partitions) -> DataFrame:
-    """Sorted by key. If any key is sliced, the frame's columns are followed by `SLICE`."""
+def shuffle_by_key(
+    frame: DataFrame, operator: MapGroups, partitions: TargetPartitions
+) -> DataFrame:
+    """Returns the rows in their planned partitions, each sorted by key.
+
+    If any key is sliced, a `SLICE` column follows the frame's columns.
+    """
     names = dict(zip(frame.columns, positional_names(len(frame.columns)), strict=True))
-    rows, keys = frame.toDF(*names.values()), [names[name] for name in step.by]
-    order = [Ordering(names[name], descending) for name, descending in step.order_by]
+    rows, keys = frame.toDF(*names.values()), [names[name] for name in operator.by]
+    order = [Ordering(names[name], descending) for name, descending in operator.order_by]
     # Spark hashes all NaNs alike, and -0.0 as 0.0.
     fingerprint = f"xxhash64({', '.join(keys) or 0})"
     count = len(partitions.addresses)
-    ordered = slicing.sampled_order(rows, order) if step.has_merge else []
+    ordered = hot_keys.sampled_order(rows, order) if operator.has_merge else []
     sampled = rows.selectExpr(fingerprint, *ordered)
     sample = _sample(sampled, count)
     sizes = {key: len(values) for key, values in sample.items()}
     # Equal rows stay together, so a key with no other column could not be sliced as planned.
-    placement = place(sizes, count, may_slice=step.has_merge and len(keys) < len(names))
+    placement = place_keys(sizes, count, may_slice=operator.has_merge and len(keys) < len(names))
 
     address = _bucket_address(fingerprint, [partitions.addresses[p] for p in placement.buckets])
-    helpers = [SLICE] if placement.most_slices > 1 else []
+    extra_columns = [SLICE] if placement.most_slices > 1 else []
     if placement.heavy:
         table = _heavy_keys(placement, partitions, sampled, sample, order)
-        rows = slicing.with_salt(_repeatable(rows)) if helpers else rows
+        rows = hot_keys.with_salt(_repeatable(rows)) if extra_columns else rows
         rows = rows.join(table, functions.expr(f"{fingerprint} = fingerprint"), "left")
-        rows = slicing.with_slice(rows, order, placement.most_slices)
+        rows = hot_keys.with_slice(rows, order, placement.most_slices)
         address = f"coalesce(get(addresses, coalesce({SLICE}, 0)), {address})"
     rows = partitions.shuffled(
-        rows.selectExpr(*names.values(), *helpers, f"{address} AS {ADDRESS}")
+        rows.selectExpr(*names.values(), *extra_columns, f"{address} AS {ADDRESS}")
     )
     return rows.sortWithinPartitions(*keys) if keys else rows
 
 
 def _repeatable(rows: DataFrame) -> DataFrame:
-    """Any column may decide a row's slice, so a task that runs again must give the same values."""
+    """Checkpoints rows that are not deterministic.
+
+    Any column may decide a row's slice, so a task that runs again must give the same values.
+    """
     if rows.sparkSession.conf.get(_RETRIES_ALL, "false") == "true" or not hasattr(rows, "_jdf"):
         return rows
     is_deterministic = rows._jdf.queryExecution().analyzed().deterministic()
@@ -90,7 +102,7 @@ def _repeatable(rows: DataFrame) -> DataFrame:
 
 
 def _sample(rows: DataFrame, partitions: int) -> dict[int, list[tuple[Any, ...]]]:
-    """For each fingerprint, which is the first column, the other columns of its sampled rows."""
+    """Groups a sample by its first column, the fingerprint, and keeps the other columns."""
     sample = defaultdict(list)
     if partitions > 1 and (total := rows.count()):
         for row in rows.sample(min(1.0, sample_size(partitions) / total), _SEED).collect():
@@ -106,16 +118,17 @@ def _bucket_address(fingerprint: str, addresses: Sequence[int]) -> str:
 
 def _heavy_keys(
     placement: KeyPlacement,
-    partitions: Partitions,
+    partitions: TargetPartitions,
     sampled: DataFrame,
     sample: dict[int, list[tuple[Any, ...]]],
     order: Sequence[Ordering],
 ) -> DataFrame:
+    """A table to broadcast, with each heavy key's addresses and the cuts between its slices."""
     rows = [
         (
             fingerprint,
             [partitions.addresses[partition] for partition in slices],
-            slicing.cuts(sample[fingerprint], order, len(slices)) if len(slices) > 1 else [],
+            hot_keys.cuts(sample[fingerprint], order, len(slices)) if len(slices) > 1 else [],
         )
         for fingerprint, slices in placement.heavy.items()
     ]

@@ -1,7 +1,7 @@
 """Finds the groups in a stream of batches that is sorted by key, and sorts each group's rows.
 
-Spark could sort by `order_by` too, but a second column takes it off its radix sort, and costs it
-about ten times what the same order costs here.
+Spark could sort by `order_by` too, but with a second column it cannot use its radix sort, and takes
+about ten times as long as the sort here.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ from unskew.operators.tables.grouped import LongGroup, ShortGroups, consecutive_
 
 
 def whole_groups(batches: Iterable[pa.RecordBatch], keys: Sequence[int]) -> Iterator[ShortGroups]:
-    """`keys` are the numbers of columns. Only the last group so far is held back."""
+    """Yields tables of complete groups. `keys` are the indexes of the key's columns."""
     tables = map(pa.table, batches)
     if (first := next(tables, None)) is None:
         return
@@ -28,12 +28,12 @@ def whole_groups(batches: Iterable[pa.RecordBatch], keys: Sequence[int]) -> Iter
         yield read
 
 
-def in_order(groups: ShortGroups, order: Sequence[tuple[int, bool]]) -> ShortGroups:
-    """By the columns at these places, each with whether it descends. Nulls come last."""
+def sort_within_groups(groups: ShortGroups, order: Sequence[tuple[int, bool]]) -> ShortGroups:
+    """`order` holds each sort column's index and whether it descends. Nulls come last."""
     table, bounds = groups
     keys = [(wrapped(np.arange(len(bounds) - 1).repeat(np.diff(bounds))), "ascending")]
-    for place, descending in order:
-        if (column := table.column(place)).null_count == len(column):
+    for index, descending in order:
+        if (column := table.column(index)).null_count == len(column):
             continue
         if descending and pa.types.is_floating(column.type):
             # NaN is the greatest number, but Arrow puts it after the others in either direction.
