@@ -46,17 +46,17 @@ class Bench:
         self.steps = 0
 
     def text(self, paths, shape="lines", encoding="utf-8", errors="strict"):
-        pieces = [whole(file) for file in list_files(paths)]
-        return TextSplit(pieces, text_format(encoding, errors), shape)
+        ranges = [whole(file) for file in list_files(paths)]
+        return TextSplit(ranges, text_format(encoding, errors), shape)
 
     def bytes_of(self, split, start, stop):
-        [piece] = split.pieces
-        return split._replace(pieces=[piece._replace(start=start, stop=stop)])
+        [lines] = split.ranges
+        return split._replace(ranges=[lines._replace(start=start, stop=stop)])
 
     def unpacked(self, split):
-        """A split for each piece that unpacking the split's one file gives."""
-        [piece], new_path = split.pieces, partial(self._context().new_path, self._folder)
-        return list(PackedText(piece.file, split.form, split.shape).divide(new_path, 1 << 20, 2))
+        """A split for each range that unpacking the split's one file gives."""
+        [lines], new_path = split.ranges, partial(self._context().new_path, self._folder)
+        return list(PackedText(lines.file, split.form, split.shape).divide(new_path, 1 << 20, 2))
 
     def spool(self, records, block_size, divisible):
         path = self._context().new_path(self._folder)

@@ -141,7 +141,7 @@ def _open_table(
     else:
         assert isinstance(table, DelimitedInput)
         table.require_unambiguous()
-        sources = [DelimitedSource(*part, table.schema, key) for part in table.parts]
+        sources = [DelimitedSource(*part, table.schema, key) for part in table.ranges]
     return OpenedInput(files, format, {"columns": names}, sources, key.decode)
 
 

@@ -17,7 +17,7 @@ from unskew.formats.delimited.blocks import Block, ByteRange, Fault, Parser, fau
 from unskew.formats.parquet.reader import ParquetSplit
 from unskew.formats.splits import FileRange, whole
 from unskew.formats.text.lines import TextFormat, next_line_start
-from unskew.formats.text.reader import TextReader
+from unskew.formats.text.reader import LineRange, line_batches
 from unskew.shuffle.tables.keys import KeyColumns
 from unskew.storage.input_files import InputFile
 
@@ -68,8 +68,8 @@ class TextSource(NamedTuple):
             offset += len(lines)
 
     def _blocks(self, file_range: FileRange) -> Iterator[bytes]:
-        for batch in TextReader([file_range], self.form, "blocks").batches():
-            yield from batch
+        for batch in line_batches(LineRange.of(file_range, self.form), "blocks"):
+            yield from batch.records
 
     def _count(self, offset: int, lines: bytes, start: float, stop: float) -> KeyCounts:
         first, last = (
@@ -145,7 +145,7 @@ class ParquetSource(NamedTuple):
         return self.split.cost
 
     def chunks(self) -> Iterator[Chunk]:
-        row_bytes = self.cost / sum(part.stop - part.start for part in self.split.pieces)
+        row_bytes = self.cost / sum(part.stop - part.start for part in self.split.ranges)
         reader, taken = self.split.reader(_READER_MEMORY), 0
         while (rows := reader.take(_MOST_ROWS)) is not None:
             count = partial(self._count, rows, taken, row_bytes)

@@ -8,7 +8,6 @@ from unskew.storage.input_files import InputFile
 
 MOST_SPLITS = 1_000_000
 _USUAL_COMPRESSION = 4
-_SMALLEST_PIECE = 1 << 12
 
 
 class FileRange(NamedTuple):
@@ -32,21 +31,16 @@ def whole(file: InputFile) -> FileRange:
     return FileRange(file, 0, file.size)
 
 
-def unpacked_size(start: int, largest: int, workers: int) -> int:
-    """Of the piece at `start`. The total is not known, so pieces grow with what has been seen."""
-    return min(largest, max(_SMALLEST_PIECE, start // workers // 2))
-
-
 def divided(
-    pieces: Iterable[FileRange], size: int, can_seek: Callable[[InputFile], bool]
+    ranges: Iterable[FileRange], size: int, can_seek: Callable[[InputFile], bool]
 ) -> list[FileRange]:
     """As in Hadoop, the last of a file may be a tenth larger, and an empty file is one."""
     found = []
-    for piece in pieces:
-        while can_seek(piece.file) and piece.stop - piece.start > 1.1 * size:
-            found.append(piece._replace(stop=piece.start + size))
-            piece = piece._replace(start=piece.start + size)
-        found.append(piece)
+    for rest in ranges:
+        while can_seek(rest.file) and rest.stop - rest.start > 1.1 * size:
+            found.append(rest._replace(stop=rest.start + size))
+            rest = rest._replace(start=rest.start + size)
+        found.append(rest)
     return found
 
 

@@ -9,7 +9,10 @@ from unskew.ranges.truncation import truncate
 
 
 class Batch(ABC):
-    """Consecutive records of one range. The first starts at `start`, and no other before `end`."""
+    """Consecutive records of one range. The first starts at `start`.
+
+    The record after the last starts at `end` or later.
+    """
 
     def __init__(self, start: int, end: int, count: int) -> None:
         self.start, self.end, self.count = start, end, count
@@ -59,6 +62,10 @@ class ListBatch(Batch):
     @property
     def claimed(self) -> int:
         return len(self.records) - length_hint(self.iterator)
+
+    @abstractmethod
+    def location(self, record: int) -> object:
+        """Its `str` names a record in an error's message."""
 
     def start_of(self, record: int) -> int:
         return self.start + record

@@ -1,6 +1,6 @@
 """Reads a table's split through a tracker, so that a format has only to decode its ranges."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from unskew.ranges.batches import Batch
@@ -47,7 +47,10 @@ class TableBatch(Batch):
 
 
 class RangeTableReader(Generic[RangeT, SplitT]):
-    """A `TableReader`, but for `location`. `split_of` makes a split from each half of a cut."""
+    """A subclass adds `location` to make it a `TableReader`.
+
+    `split_of` makes a split from each half of a cut.
+    """
 
     def __init__(
         self,
@@ -64,16 +67,19 @@ class RangeTableReader(Generic[RangeT, SplitT]):
     def take(self, most_rows: int) -> "pa.Table | None":
         while True:
             if self._held is not None:
-                part, batch = self._held
+                current, batch = self._held
                 with self._tracker.lock:
                     rows = self._claim(batch, max(1, most_rows))
                 if rows:
-                    self._last_taken = part, batch.starts[rows.start : rows.stop]
+                    self._last_taken = current, batch.starts[rows.start : rows.stop]
                     return batch.table.slice(rows.start, len(rows))
             self._held = next(self._batches, None)
             if self._held is None:
                 return None
             self.decoded_rows += len(self._held[1].table)
+
+    def take_skipped(self) -> Mapping[str, int]:
+        return {}
 
     def done(self) -> float:
         return self._tracker.done()
@@ -91,5 +97,5 @@ class RangeTableReader(Generic[RangeT, SplitT]):
     def _origin(self, row: int) -> tuple[RangeT, int]:
         """The range and the offset of a row of those last taken."""
         assert self._last_taken is not None
-        part, starts = self._last_taken
-        return part, int(starts[min(row, len(starts) - 1)])
+        current, starts = self._last_taken
+        return current, int(starts[min(row, len(starts) - 1)])

@@ -55,7 +55,7 @@ class RangeTracker(Generic[RangeT]):
     """One thread takes the batches. Another may ask how far it is, and cut what is left."""
 
     def __init__(self, ranges: Iterable[RangeT]) -> None:
-        self.ranges = [part for part in ranges if part.start < part.stop]
+        self.ranges = [each for each in ranges if each.start < each.stop]
         # Held to claim records, unless the batch's claims are atomic without it.
         self.lock = threading.Lock()
         # Of the range being read. It is past the last one at the end, or once a cut took that one.
@@ -123,6 +123,12 @@ class RangeTracker(Generic[RangeT]):
             target = self._target(share)
             return target and (self.ranges[target[0]], int(target[1] + _ROUNDING))
 
+    def last_claim(self) -> tuple[Batch, int] | None:
+        """The batch in hand and the number of its last claimed record, if it has one."""
+        with self.lock:
+            batch = self._batch
+            return (batch, batch.claimed - 1) if batch and batch.claimed else None
+
     def _current(self) -> RangeT | None:
         with self.lock:
             return self.ranges[self._index] if self._index < len(self.ranges) else None
@@ -141,18 +147,18 @@ class RangeTracker(Generic[RangeT]):
             self._index, self._batch = self._index + 1, None
 
     def _target(self, share: float) -> tuple[int, float] | None:
-        """The index of the range in which the task's own share ends, and the offset there."""
+        """Where the cost that the task keeps ends: a range's index, and an offset in it."""
         if not (coming := self.ranges[self._index :]):
             return None
         start, cost = self._unclaimed(coming[0])
         costs = [cost, *(later.cost for later in coming[1:])]
         kept = sum(costs) * (1 - share)
-        for number, (part, cost) in enumerate(zip(coming, costs, strict=True)):
+        for number, (candidate, cost) in enumerate(zip(coming, costs, strict=True)):
             if kept >= cost:
                 kept -= cost
                 continue
-            offset = (part.start if number else start) + kept / _unit_cost(part)
-            if part.can_cut_at(int(offset)):
+            offset = (candidate.start if number else start) + kept / _unit_cost(candidate)
+            if candidate.can_cut_at(int(offset)):
                 return self._index + number, offset
             # A range that cannot be entered midway goes whole, unless the task is reading it.
             number = max(1, number)
@@ -178,5 +184,5 @@ class RangeTracker(Generic[RangeT]):
         return batch.end
 
 
-def _unit_cost(part: Range) -> float:
-    return part.cost / (part.stop - part.start) if part.stop < OPEN_END else 1
+def _unit_cost(whole: Range) -> float:
+    return whole.cost / (whole.stop - whole.start) if whole.stop < OPEN_END else 1

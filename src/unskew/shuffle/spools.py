@@ -39,9 +39,13 @@ class Spool(NamedTuple):
     def size(self) -> int:
         return int(self.cost)
 
-    def batches(self) -> Iterator[list[Any]]:
+    def blocks(self) -> Iterator[tuple[bytes, slice]]:
+        """Each block, with which of its records are this spool's."""
         for first, block in zip(self.records, read_blocks(self.path, self.offsets), strict=False):
-            yield unpack(block)[max(0, self.start - first) : self.stop - first]
+            yield block, slice(max(0, self.start - first), self.stop - first)
+
+    def batches(self) -> Iterator[list[Any]]:
+        return (unpack(block)[wanted] for block, wanted in self.blocks())
 
     def between(self, start: int, stop: int) -> "Spool":
         rows = slice(bisect_right(self.records, start) - 1, bisect_left(self.records, stop) + 1)

@@ -1,41 +1,45 @@
 """The sources of map tasks: splits of text and of spools, and samples of those."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, compress, islice
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
-from unskew.errors import storage_errors
-from unskew.formats.splits import FileRange, unpacked_size, whole
-from unskew.formats.text.lines import TextFormat, line_blocks
-from unskew.formats.text.reader import Shape, TextReader
+from unskew.formats.splits import FileRange, whole
+from unskew.formats.text.lines import TextFormat, divide_text
+from unskew.formats.text.reader import LineRange, Shape, line_batches
 from unskew.operators.context import TaskContext
-from unskew.operators.reader import Halves, ReadSummary, SplittableReader
+from unskew.operators.reader import Halves, ReadSummary, Source, SplittableReader
 from unskew.ranges.batches import ListBatch
-from unskew.ranges.tracker import RangeTracker
+from unskew.ranges.tracker import RangeT, RangeTracker
 from unskew.shuffle.spools import Spool
 from unskew.storage.input_files import InputFile
 from unskew.worker.table_splits import TableSource
 
 
 class TextSplit(NamedTuple):
-    pieces: list[FileRange]
+    ranges: list[FileRange]
     form: TextFormat
     shape: Shape
 
     @property
     def cost(self) -> float:
-        return sum(piece.weight for piece in self.pieces)
+        return sum(lines.weight for lines in self.ranges)
 
     @property
     def scratch_paths(self) -> list[str]:
-        return [piece.unpacked for piece in self.pieces if piece.unpacked is not None]
+        return [lines.unpacked for lines in self.ranges if lines.unpacked is not None]
 
     def open(self, context: TaskContext) -> SplittableReader:
-        return _TextReader(self, context)
+        ranges = [LineRange.of(lines, self.form) for lines in self.ranges]
+        return _RecordReader(ranges, partial(line_batches, shape=self.shape), self._half, context)
+
+    def _half(self, ranges: list[LineRange]) -> "TextSplit":
+        return self._replace(ranges=[line_range.lines for line_range in ranges])
 
     def __str__(self) -> str:
-        first, more = self.pieces[0], len(self.pieces) - 1
+        first, more = self.ranges[0], len(self.ranges) - 1
         files = f" and {more} more files" if more else ""
         return f"bytes {first.start} to {first.stop} of {first.file.name!r}{files}"
 
@@ -54,48 +58,11 @@ class PackedText(NamedTuple):
     def divide(
         self, new_path: Callable[[], str], largest: int, workers: int
     ) -> Iterator[TextSplit]:
-        """Writes it out in pieces, each of which is given as soon as it is ready."""
-        path, start, stop = "", 0, 0
-        for offset, block in line_blocks(whole(self.file), self.form):
-            at = 0
-            while at < len(block):
-                if not path:
-                    path, start = new_path(), offset + at
-                size = unpacked_size(start, largest, workers)
-                newline = block.find(b"\n", max(at, start + size - offset - 1))
-                end = newline + 1 or len(block)
-                with storage_errors(path), open(path, "ab") as piece:
-                    piece.write(memoryview(block)[at:end])
-                at, stop = end, offset + end
-                if stop - start >= size:
-                    yield self._split(path, start, stop)
-                    path = ""
-        if path:
-            yield self._split(path, start, stop)
-
-    def _split(self, path: str, start: int, stop: int) -> TextSplit:
-        return TextSplit([FileRange(self.file, start, stop, path, start)], self.form, self.shape)
+        for lines in divide_text(self.file, self.form, new_path, largest, workers):
+            yield TextSplit([lines], self.form, self.shape)
 
     def __str__(self) -> str:
         return repr(self.file.name)
-
-
-class _TextReader(SplittableReader):
-    def __init__(self, split: TextSplit, context: TaskContext) -> None:
-        self._split = split
-        self._reader = TextReader(*split)
-        context.location = self._reader.location
-        self.records = context.traced(chain.from_iterable(self._reader.batches()))
-
-    def done(self) -> float:
-        return self._reader.done()
-
-    def cut(self, share: float) -> Halves | None:
-        halves = self._reader.cut(share)
-        if halves is None:
-            return None
-        head, tail = (self._split._replace(pieces=pieces) for pieces in halves)
-        return Halves(head=head, tail=tail)
 
 
 class SpoolSplit(NamedTuple):
@@ -108,30 +75,46 @@ class SpoolSplit(NamedTuple):
         return self.spool.cost
 
     def open(self, context: TaskContext) -> SplittableReader:
-        return _SpoolReader(self, context)
+        return _RecordReader([self.spool], self._batches, self._half, context)
+
+    def _batches(self, spool: Spool) -> Iterator[ListBatch]:
+        start = spool.start
+        for records in spool.batches():
+            batch = _SpooledBatch(records, start, self.is_items)
+            start = batch.end  # before a cut can move it
+            yield batch
+
+    def _half(self, spools: list[Spool]) -> "SpoolSplit":
+        return self._replace(spool=spools[0])
 
     def __str__(self) -> str:
         return f"records {self.spool.start} to {self.spool.stop - 1}"
 
 
-class _SpoolReader(SplittableReader):
-    def __init__(self, split: SpoolSplit, context: TaskContext) -> None:
-        self._split, self._tracker = split, RangeTracker([split.spool])
-        self._batch: ListBatch | None = None
+class _SpooledBatch(ListBatch):
+    def __init__(self, records: list[Any], start: int, is_items: bool) -> None:
+        super().__init__(records, start, start + len(records))
+        self._is_items = is_items
+
+    def location(self, record: int) -> str:
+        name = f"item {self.start_of(record)}," if self._is_items else "the record"
+        return f"{name} {self.records[record]!r:.80}"
+
+
+class _RecordReader(SplittableReader, Generic[RangeT]):
+    """Reads ranges through a tracker. `split_of` makes a split from each half of a cut."""
+
+    def __init__(
+        self,
+        ranges: Iterable[RangeT],
+        decode: Callable[[RangeT], Iterable[ListBatch]],
+        split_of: Callable[[list[RangeT]], Source],
+        context: TaskContext,
+    ) -> None:
+        self._tracker, self._split_of = RangeTracker(ranges), split_of
         context.location = self._location
-        self.records = context.traced(chain.from_iterable(self._iterators()))
-
-    def _iterators(self) -> Iterator[Iterator[Any]]:
-        for _, batch in self._tracker.batches(_spooled_batches):
-            self._batch = batch
-            yield batch.iterator
-        self._batch = None
-
-    def _location(self) -> str | None:
-        if (batch := self._batch) is None or (last := batch.claimed - 1) < 0:
-            return None
-        name = f"item {batch.start_of(last)}," if self._split.is_items else "the record"
-        return f"{name} {batch.records[last]!r:.80}"
+        iterators = (batch.iterator for _, batch in self._tracker.batches(decode))
+        self.records = context.traced(chain.from_iterable(iterators))
 
     def done(self) -> float:
         return self._tracker.done()
@@ -139,15 +122,15 @@ class _SpoolReader(SplittableReader):
     def cut(self, share: float) -> Halves | None:
         if (halves := self._tracker.cut(share)) is None:
             return None
-        head, tail = (self._split._replace(spool=spool) for (spool,) in halves)
+        head, tail = map(self._split_of, halves)
         return Halves(head=head, tail=tail)
 
-
-def _spooled_batches(spool: Spool) -> Iterator[ListBatch]:
-    end = spool.start
-    for records in spool.batches():
-        start, end = end, end + len(records)
-        yield ListBatch(records, start, end)
+    def _location(self) -> object:
+        if (claim := self._tracker.last_claim()) is None:
+            return None
+        batch, record = claim
+        assert isinstance(batch, ListBatch)
+        return batch.location(record)
 
 
 class SampledSplit(NamedTuple):

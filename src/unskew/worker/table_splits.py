@@ -1,8 +1,8 @@
-"""The sources of map tasks that give pieces of a table. Text jobs load this, so Arrow stays out."""
+"""The sources of map tasks that read tables. Text jobs load this too, so Arrow stays out."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from unskew.operators.context import TaskContext
 from unskew.operators.counters import increment
@@ -10,6 +10,8 @@ from unskew.operators.pacing import Pace
 from unskew.operators.reader import Halves, SplittableReader
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from unskew.formats.arrow.inputs import TableSplit, Undivided
 
 
@@ -25,7 +27,7 @@ class TableSource(NamedTuple):
         return self.split.scratch_paths
 
     def open(self, context: TaskContext) -> SplittableReader:
-        return _TableReader(self.split, context)
+        return _PacedReader(self.split, context)
 
     def __str__(self) -> str:
         return str(self.split)
@@ -47,22 +49,18 @@ class PackedTable(NamedTuple):
         return str(self.file)
 
 
-@runtime_checkable
-class _SkippingReader(Protocol):
-    def take_skipped(self) -> Mapping[str, int]: ...
+class _PacedReader(SplittableReader):
+    """Gives a table's rows in batches that are sized by the pace of the task."""
 
-
-class _TableReader(SplittableReader):
     def __init__(self, split: "TableSplit", context: TaskContext) -> None:
         self._reader = split.reader(context.merge_memory)
-        self._skipping = self._reader if isinstance(self._reader, _SkippingReader) else None
         self._context, self.records = context, self._tables(context)
         # The time in the reader until the first rows came, and until now.
         self._lead_in_s = self._reading_s = 0.0
         # The pace is measured from the last verdict on a steal, or else from the first rows.
         self._judged_s, self._judged_done = math.inf, 0.0
 
-    def _tables(self, context: TaskContext) -> Iterator[Any]:
+    def _tables(self, context: TaskContext) -> Iterator["pa.Table"]:
         pace, location = Pace(context), self._reader.location
         while (table := self._take(pace.most)) is not None:
             context.location, context.location_of_row = lambda: None, location
@@ -70,15 +68,14 @@ class _TableReader(SplittableReader):
             pace.note(len(table))
         context.location, context.location_of_row = lambda: None, lambda row: None
 
-    def _take(self, most_rows: int) -> Any:
+    def _take(self, most_rows: int) -> "pa.Table | None":
         asked_s = self._context.clock_s()
         table, now_s = self._reader.take(most_rows), self._context.clock_s()
         self._reading_s += now_s - asked_s
         if self._judged_s == math.inf:
             self._lead_in_s, self._judged_s = self._reading_s, now_s
-        if self._skipping is not None:
-            for kind, count in self._skipping.take_skipped().items():
-                increment(f"read_csv skipped {kind}", count)
+        for kind, count in self._reader.take_skipped().items():
+            increment(f"read_csv skipped {kind}", count)
         return table
 
     def done(self) -> float:

@@ -82,7 +82,7 @@ def test_one_small_row_group_is_shared(tmp_path):
 
 def test_a_large_row_group_is_shared_only_among_the_workers(tmp_path):
     source = open_paths(save(tmp_path / "a", {"id": np.arange(400_000)}, row_group_size=200_000))
-    assert [split.pieces[0].start for split in source.splits(1, source.cost / 2)] == [0, 200_000]
+    assert [split.ranges[0].start for split in source.splits(1, source.cost / 2)] == [0, 200_000]
     assert len(source.splits(1, source.cost / 8)) == 8
     assert len(source.splits(1, 1)) == 64
 
@@ -130,7 +130,7 @@ class TimedTask:
     def __init__(self, folder, group_rows, start):
         path = save(folder / "a", {"id": range(1000)}, row_group_size=group_rows)
         (split,) = open_paths(path).splits(MB, MB)
-        split = split._replace(pieces=(split.pieces[0]._replace(start=start),))
+        split = split._replace(ranges=(split.ranges[0]._replace(start=start),))
         self.reading, self._start, self._row, self._used_s = None, start, start, 0
         context = TaskContext([], Instances(), 5000, 1, self._clock_s, 1, False, None, None)
         context.source_cost = split.cost
@@ -178,7 +178,7 @@ def test_another_thread_may_cut(tmp_path):
 
     def nibble():
         while halves := reader.cut(0.002):
-            tails.insert(0, halves[1].pieces[0])
+            tails.insert(0, halves[1].ranges[0])
 
     tables = [reader.take(3)]
     (cutter := threading.Thread(target=nibble)).start()

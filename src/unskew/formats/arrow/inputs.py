@@ -1,6 +1,6 @@
 """What the engine asks of a table's files. All but a reader is plain data that can be pickled."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol, Self, runtime_checkable
 
 import pyarrow as pa
@@ -11,6 +11,9 @@ class TableReader(Protocol):
 
     def take(self, most_rows: int) -> pa.Table | None:
         """Claims the next rows, at least one, with exactly the input's schema. None at the end."""
+
+    def take_skipped(self) -> Mapping[str, int]:
+        """How many records of each kind gave no row, since it was last asked."""
 
     def location(self, row: int) -> object:
         """Its `str` names the file and the line of this row of those last taken."""

@@ -27,7 +27,7 @@ from unskew.storage.input_files import InputFile, any_in_store
 
 _SAMPLE_BLOCK_SIZE = 1 << 20
 
-_Part = tuple[ByteRange, CsvParser]
+_CsvRange = tuple[ByteRange, CsvParser]
 
 
 class _Sampled(NamedTuple):
@@ -65,22 +65,22 @@ def open_csv(
     declared = _declared(given, columns, folders.claimed)
     conversions: dict[str, Conversion | None] = {}  # which the parsers share
     always_null = ("",) if nulls is None else tuple(nulls)
-    parts: list[_Part] = []
+    ranges: list[_CsvRange] = []
     for (file, header), spelled in zip(headers, spellings, strict=True):
         syntax = header.syntax._replace(drops_spaces=len(spelled) > 1)
         parser = CsvParser(
             form, syntax, spelled, always_null, ragged, conversions, header.text, header.layout
         )
-        stretch = rest_of(file, form, syntax, header.end)._replace(lines_above=header.lines_above)
-        if stretch.start < stretch.stop:
-            parts.append((stretch, parts[-1][1] if parts and parts[-1][1] == parser else parser))
+        body = rest_of(file, form, syntax, header.end)._replace(lines_above=header.lines_above)
+        if body.start < body.stop:
+            ranges.append((body, ranges[-1][1] if ranges and ranges[-1][1] == parser else parser))
     inference = Inference(NULL_MARKERS if nulls is None else always_null, decimal, date_format)
-    found, ambiguities = _read_columns(parts, columns, declared, inference)
+    found, ambiguities = _read_columns(ranges, columns, declared, inference)
     conversions.update({name: None if own.doubt else own.conversion for name, own in found.items()})
     schema = pa.schema([(name, found[name].conversion.kind) for name in columns])
     is_blank = not headers and names is None
-    ranges = [ParsedRange(*part) for part in parts]
-    return delimited_input(*folders.added(ranges, schema), include_path, ambiguities, is_blank)
+    parsed = [ParsedRange(*pair) for pair in ranges]
+    return delimited_input(*folders.added(parsed, schema), include_path, ambiguities, is_blank)
 
 
 def _headers(
@@ -154,21 +154,24 @@ def _declared(given: Types, columns: list[str], elsewhere: list[str]) -> dict[st
 
 
 def _read_columns(
-    parts: list[_Part], columns: list[str], declared: dict[str, pa.DataType], inference: Inference
+    ranges: list[_CsvRange],
+    columns: list[str],
+    declared: dict[str, pa.DataType],
+    inference: Inference,
 ) -> tuple[dict[str, Inferred], dict[str, Ambiguity]]:
     """How each column is read, and those for which that is in doubt."""
     sampled = [name for name in columns if name not in declared or has_spellings(declared[name])]
     is_needed = len(declared) < len(columns)
-    sample = _sample(parts, sampled, is_needed) if sampled else []
-    may_skip = any(parser.ragged == "skip" for _, parser in parts)
+    sample = _sample(ranges, sampled, is_needed) if sampled else []
+    may_skip = any(parser.ragged == "skip" for _, parser in ranges)
     if (is_needed or may_skip) and not any(len(own.starts) for own in sample):
-        sample = _first_rows(parts, sampled)
+        sample = _first_rows(ranges, sampled)
     empty = pa.nulls(0, pa.string())
     texts = {
         name: pa.concat_arrays([empty, *(own.texts[name] for own in sample)]) for name in sampled
     }
     if sample:
-        has_semicolons = any(parser.syntax.delimiter == ";" for _, parser in parts)
+        has_semicolons = any(parser.syntax.delimiter == ";" for _, parser in ranges)
         found = inference.of_columns(texts, has_semicolons)
     else:  # the null type suits any later step
         found = dict.fromkeys(sampled, Inferred(Conversion(pa.null())))
@@ -176,12 +179,12 @@ def _read_columns(
     return found, {name: _ambiguity(name, own, sample) for name, own in found.items() if own.doubt}
 
 
-def _sample(parts: list[_Part], names: list[str], is_needed: bool) -> list[_Sampled]:
+def _sample(ranges: list[_CsvRange], names: list[str], is_needed: bool) -> list[_Sampled]:
     """If it is not needed, a bad row is left for the job, which may stop before it."""
     sample = []
     try:
-        for number, block, is_sure in sample_blocks([own for own, _ in parts], _SAMPLE_BLOCK_SIZE):
-            file, parser = parts[number]
+        for number, block, is_sure in sample_blocks([own for own, _ in ranges], _SAMPLE_BLOCK_SIZE):
+            file, parser = ranges[number]
             try:
                 # A window that began within quotes all but surely has ragged rows.
                 parser = parser if is_sure else parser._replace(ragged="error")
@@ -195,10 +198,10 @@ def _sample(parts: list[_Part], names: list[str], is_needed: bool) -> list[_Samp
     return sample
 
 
-def _first_rows(parts: list[_Part], names: list[str]) -> list[_Sampled]:
+def _first_rows(ranges: list[_CsvRange], names: list[str]) -> list[_Sampled]:
     """Wherever they are. Refuses an input of which `ragged` would leave nothing."""
     refusal = None
-    for file, parser in parts:
+    for file, parser in ranges:
         with faults_of(file.file, file.form):
             for block in file.blocks(_SAMPLE_BLOCK_SIZE):
                 if len((own := _Sampled(file, *parser.texts(block, names))).starts):

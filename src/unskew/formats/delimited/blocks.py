@@ -78,6 +78,9 @@ class Block(NamedTuple):
     def rows_before(self, offset: int) -> int:
         return int(self.starts.searchsorted(offset))
 
+    def next_start(self, offset: int) -> int:
+        return self.start_of(self.rows_before(offset))
+
     def records(self) -> Iterator[bytearray]:
         bounds = [*(self.starts - self.offset).tolist(), len(self.data)]
         for row in range(len(self.starts)):

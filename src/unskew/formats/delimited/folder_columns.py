@@ -50,15 +50,15 @@ class FolderColumns:
                 self._kinds[name] = inferred_type(seen)
 
     def added(
-        self, parts: Sequence[ParsedRange], schema: pa.Schema
+        self, ranges: Sequence[ParsedRange], schema: pa.Schema
     ) -> tuple[Sequence[ParsedRange], pa.Schema]:
         if not self._kinds:
-            return parts, schema
-        placed = [
+            return ranges, schema
+        extended = [
             ParsedRange(byte_range, _InFolder(parser, self._values(byte_range.file)))
-            for byte_range, parser in parts
+            for byte_range, parser in ranges
         ]
-        return placed, pa.schema([*schema, *pa.schema(self._kinds)])
+        return extended, pa.schema([*schema, *pa.schema(self._kinds)])
 
     def _values(self, file: InputFile) -> dict[str, pa.Scalar]:
         values = {}

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from unskew.errors import ConfigError, storage_errors
+from unskew.errors import ConfigError
 from unskew.formats.arrow.schemas import PATH_COLUMN
 from unskew.formats.delimited.blocks import Block, ByteRange, Fault, faults_of
 from unskew.formats.delimited.reader import DelimitedSplit, ParsedRange
-from unskew.formats.splits import FileRange, unpacked_size
+from unskew.formats.dividing import ScannedBlock, divide_blocks
+from unskew.formats.splits import FileRange
 from unskew.formats.text.lines import line_blocks
 
 _SCAN_SIZE = 1 << 18
@@ -34,7 +35,7 @@ class Ambiguity(NamedTuple):
 
 
 class DelimitedInput(NamedTuple):
-    parts: Sequence[ParsedRange]  # one for each file that may have rows
+    ranges: Sequence[ParsedRange]  # one for each file that may have rows
     schema: pa.Schema
     has_path: bool
     # By column. The parsers give nulls for these.
@@ -43,7 +44,7 @@ class DelimitedInput(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return sum(part.cost for part in self.parts)
+        return sum(parsed_range.cost for parsed_range in self.ranges)
 
     def only(self, columns: Sequence[str]) -> "DelimitedInput":
         wanted = set(columns)
@@ -58,36 +59,38 @@ class DelimitedInput(NamedTuple):
     def require_unambiguous(self) -> None:
         for name in self.schema.names:
             if name in self.ambiguities:
-                stretch, offset, problem = self.ambiguities[name]
-                raise Fault(offset, problem).error(stretch.file, stretch.form)
+                byte_range, offset, problem = self.ambiguities[name]
+                raise Fault(offset, problem).error(byte_range.file, byte_range.form)
 
     def splits(self, size: int, largest_whole: float) -> "list[DelimitedSplit | UndividedFile]":
         self.require_unambiguous()
         splits: list[DelimitedSplit | UndividedFile] = []
-        parts: list[ParsedRange] = []
+        ranges: list[ParsedRange] = []
         room = 0
-        for stretch, parser in self.parts:
-            has_lines = stretch.can_seek and stretch.syntax.quote is None
-            if not has_lines and stretch.cost > max(size, largest_whole):
-                whole = DelimitedSplit([ParsedRange(stretch, parser)], self.schema, self.has_path)
+        for byte_range, parser in self.ranges:
+            has_lines = byte_range.can_seek and byte_range.syntax.quote is None
+            if not has_lines and byte_range.cost > max(size, largest_whole):
+                whole = DelimitedSplit(
+                    [ParsedRange(byte_range, parser)], self.schema, self.has_path
+                )
                 splits.append(UndividedFile(whole))
                 room = 0
                 continue
-            rescanned = min(stretch.cost // _RESCANS, stretch.cost**2 // _RESCANNED_SIZE)
-            start, least = stretch.start, 0 if has_lines else rescanned
-            while start < stretch.stop:
+            rescanned = min(byte_range.cost // _RESCANS, byte_range.cost**2 // _RESCANNED_SIZE)
+            start, least = byte_range.start, 0 if has_lines else rescanned
+            while start < byte_range.stop:
                 if room <= 0:
-                    parts, room = [], size
-                    splits.append(DelimitedSplit(parts, self.schema, self.has_path))
-                stop = start + max(room, least) if stretch.can_seek else stretch.stop
-                taken = stretch.from_offset(start)._replace(stop=min(stop, stretch.stop))
-                parts.append(ParsedRange(taken, parser))
+                    ranges, room = [], size
+                    splits.append(DelimitedSplit(ranges, self.schema, self.has_path))
+                stop = start + max(room, least) if byte_range.can_seek else byte_range.stop
+                taken = byte_range.from_offset(start)._replace(stop=min(stop, byte_range.stop))
+                ranges.append(ParsedRange(taken, parser))
                 start, room = stop, room - taken.cost
         return splits
 
 
 def delimited_input(
-    parts: Sequence[ParsedRange],
+    ranges: Sequence[ParsedRange],
     schema: pa.Schema,
     include_path: bool,
     ambiguities: Mapping[str, Ambiguity],
@@ -96,7 +99,7 @@ def delimited_input(
     if include_path and PATH_COLUMN in schema.names:
         raise ConfigError(f"include_path adds the column {PATH_COLUMN!r}, which the input has too")
     schema = schema.append(pa.field(PATH_COLUMN, pa.string())) if include_path else schema
-    return DelimitedInput(parts, schema, include_path, ambiguities, is_blank)
+    return DelimitedInput(ranges, schema, include_path, ambiguities, is_blank)
 
 
 class UndividedFile(NamedTuple):
@@ -109,37 +112,26 @@ class UndividedFile(NamedTuple):
     def divide(
         self, new_path: Callable[[], str], largest: int, workers: int
     ) -> Iterator[DelimitedSplit]:
-        ((stretch, parser),) = self.whole.parts
-        with faults_of(stretch.file, stretch.form):
-            for piece in _divided(stretch, new_path, largest, workers):
-                yield self.whole._replace(parts=[ParsedRange(piece, parser)])
+        ((byte_range, parser),) = self.whole.ranges
+        blocks = (
+            ScannedBlock(block.offset, block.data, block.next_start)
+            for block in byte_range.blocks(_SCAN_SIZE)
+        )
+        ranges = divide_blocks(blocks, None if byte_range.can_seek else new_path, largest, workers)
+        with faults_of(byte_range.file, byte_range.form):
+            for number, (start, stop, path) in enumerate(ranges):
+                divided = byte_range._replace(
+                    anchor=start,
+                    start=start,
+                    stop=stop,
+                    unpacked=path,
+                    unpacked_start=start,
+                    lines_above=0 if number else byte_range.lines_above,
+                )
+                yield self.whole._replace(ranges=[ParsedRange(divided, parser)])
 
     def __str__(self) -> str:
-        return repr(self.whole.parts[0].byte_range.file.name)
-
-
-def _divided(
-    whole: ByteRange, new_path: Callable[[], str], largest: int, workers: int
-) -> Iterator[ByteRange]:
-    piece = None
-    for block in whole.blocks(_SCAN_SIZE):
-        at = block.offset
-        while at < block.end:
-            if piece is None:
-                path = None if whole.can_seek else new_path()
-                piece = whole._replace(anchor=at, start=at, unpacked=path, unpacked_start=at)
-                whole = whole._replace(lines_above=0)
-            size = largest if whole.can_seek else unpacked_size(piece.start, largest, workers)
-            stop = block.start_of(block.rows_before(max(at + 1, piece.start + size)))
-            if piece.unpacked is not None:
-                with storage_errors(piece.unpacked), open(piece.unpacked, "ab") as scratch:
-                    scratch.write(memoryview(block.data)[at - block.offset : stop - block.offset])
-            at, piece = stop, piece._replace(stop=stop)
-            if piece.cost >= size:
-                yield piece
-                piece = None
-    if piece is not None:
-        yield piece
+        return repr(self.whole.ranges[0].byte_range.file.name)
 
 
 def sample_blocks(files: Sequence[ByteRange], size: int) -> Iterator[tuple[int, Block, bool]]:
@@ -166,7 +158,7 @@ def sample_blocks(files: Sequence[ByteRange], size: int) -> Iterator[tuple[int, 
 def _windows(file: ByteRange, first: int, count: int) -> Iterator[Block]:
     for step in range(1, count + 1):
         stop = first + (file.stop - first) * step // count
-        piece = FileRange(file.file, max(first, stop - _WINDOW_SIZE), stop)
-        if chunks := list(line_blocks(piece, file.form)):
+        window = FileRange(file.file, max(first, stop - _WINDOW_SIZE), stop)
+        if chunks := list(line_blocks(window, file.form)):
             lines = bytearray().join(chunk for _, chunk in chunks)
             yield file.syntax.scan(chunks[0][0], lines)[0]

@@ -50,23 +50,27 @@ class ParsedRange(NamedTuple):
 
 
 class DelimitedSplit(NamedTuple):
-    parts: Sequence[ParsedRange]
+    ranges: Sequence[ParsedRange]
     schema: pa.Schema
     has_path: bool  # as the schema's last column
 
     @property
     def cost(self) -> float:
-        return sum(part.cost for part in self.parts)
+        return sum(parsed_range.cost for parsed_range in self.ranges)
 
     @property
     def scratch_paths(self) -> list[str]:
-        return [path for part in self.parts if (path := part.byte_range.unpacked) is not None]
+        return [
+            path
+            for parsed_range in self.ranges
+            if (path := parsed_range.byte_range.unpacked) is not None
+        ]
 
     def reader(self, memory: int) -> "DelimitedReader":
         return DelimitedReader(self, memory)
 
     def __str__(self) -> str:
-        first, more = self.parts[0].byte_range, len(self.parts) - 1
+        first, more = self.ranges[0].byte_range, len(self.ranges) - 1
         stop = "the end" if first.stop == OPEN_END else first.stop
         files = f" and {more} more files" if more else ""
         return f"bytes {first.start} to {stop} of {first.file.name!r}{files}"
@@ -98,7 +102,7 @@ class DelimitedReader(RangeTableReader[ParsedRange, DelimitedSplit]):
     def __init__(self, split: DelimitedSplit, memory: int) -> None:
         block_size = min(_BLOCK_SIZES[1], max(_BLOCK_SIZES[0], memory // _GROWTH))
         decode = partial(_batches, split, block_size)
-        super().__init__(split.parts, decode, lambda half: split._replace(parts=half))
+        super().__init__(split.ranges, decode, lambda half: split._replace(ranges=half))
         self._skipped: Counter[str] = Counter()
         self._is_over = False
 
@@ -106,12 +110,13 @@ class DelimitedReader(RangeTableReader[ParsedRange, DelimitedSplit]):
         table = super().take(most_rows)
         if table is None and not self._is_over:
             self._is_over = True
-            lines = sum(part.byte_range.lines_above for part in self._tracker.ranges)
+            lines = sum(
+                parsed_range.byte_range.lines_above for parsed_range in self._tracker.ranges
+            )
             self._skipped["lines above the header"] += lines
         return table
 
     def take_skipped(self) -> Mapping[str, int]:
-        """How many records of each kind gave no row, since it was last asked."""
         skipped, self._skipped = self._skipped, Counter()
         return +skipped
 
@@ -126,25 +131,27 @@ class DelimitedReader(RangeTableReader[ParsedRange, DelimitedSplit]):
         return rows
 
 
-def _batches(split: DelimitedSplit, block_size: int, part: ParsedRange) -> Iterator[_ParsedBatch]:
-    byte_range = part.byte_range
+def _batches(
+    split: DelimitedSplit, block_size: int, parsed_range: ParsedRange
+) -> Iterator[_ParsedBatch]:
+    byte_range = parsed_range.byte_range
     # A row takes room for every column, even for those that its record leaves out.
     row_size = 8 * leaf_count(pa.struct(split.schema)) + len(byte_range.file.name) * split.has_path
     most_rows = max(1, block_size * _GROWTH // 4 // row_size)
     with faults_of(byte_range.file, byte_range.form):
         for block in byte_range.blocks(block_size):
             for first in range(0, len(block.starts), most_rows):
-                batch, fault = _good_rows(split, part, block.rows(first, first + most_rows))
+                batch, fault = _good_rows(split, parsed_range, block.rows(first, first + most_rows))
                 yield batch
                 if fault is not None:
                     raise fault
 
 
 def _good_rows(
-    split: DelimitedSplit, part: ParsedRange, block: Block
+    split: DelimitedSplit, parsed_range: ParsedRange, block: Block
 ) -> tuple[_ParsedBatch, Fault | None]:
     """The rows before a bad one come first, since `limit` may want no more."""
-    parser, schema = part.parser, split.schema
+    parser, schema = parsed_range.parser, split.schema
     in_file = schema.remove(len(schema) - 1) if split.has_path else schema
     fault = None
     while True:
@@ -157,7 +164,7 @@ def _good_rows(
                 raise
             block = block.rows(0, max(0, block.rows_before(fault.offset + 1) - 1))
     if split.has_path:
-        columns.append(repeated_text(part.byte_range.file.name, len(starts)))
+        columns.append(repeated_text(parsed_range.byte_range.file.name, len(starts)))
     table = pa.Table.from_arrays(columns, schema=schema)
     skipped = parser.skipped(block, starts) if len(starts) < len(block.starts) else {}
     return _ParsedBatch(table, starts, block, skipped), fault

@@ -198,10 +198,10 @@ class _Survey:
             first += _SAMPLE_ROWS
             self.parser = self._parser()
 
-    def add_first(self, stretch: ByteRange) -> bool:
+    def add_first(self, byte_range: ByteRange) -> bool:
         """Adds the file's first records, and tells whether it has any."""
-        with faults_of(stretch.file, stretch.form):
-            for block in stretch.blocks(_SAMPLE_BLOCK_SIZE):
+        with faults_of(byte_range.file, byte_range.form):
+            for block in byte_range.blocks(_SAMPLE_BLOCK_SIZE):
                 self.add(block)
                 if self.has_records:
                     break
@@ -252,14 +252,16 @@ def open_jsonl(
     errors: str = "strict",
 ) -> DelimitedInput:
     form, given = TextFormat(encoding, errors), checked_types(types)
-    stretches = [rest_of(file, form, Syntax(), 0) for file in files if file.size]
+    byte_ranges = [rest_of(file, form, Syntax(), 0) for file in files if file.size]
     survey = _Survey(form, given)
-    for number, block, _ in sample_blocks(stretches, _SAMPLE_BLOCK_SIZE):
-        with faults_of(stretches[number].file, form):
+    for number, block, _ in sample_blocks(byte_ranges, _SAMPLE_BLOCK_SIZE):
+        with faults_of(byte_ranges[number].file, form):
             survey.add(block)
     if not survey.has_records:  # the sample may have missed the few files that have any
-        stretches = list(dropwhile(lambda stretch: not survey.add_first(stretch), stretches))
+        byte_ranges = list(
+            dropwhile(lambda byte_range: not survey.add_first(byte_range), byte_ranges)
+        )
     folders = FolderColumns(files, list(survey.parser.fields), given)
     parser, schema = survey.finish(folders.claimed)
-    parts = [ParsedRange(stretch, parser) for stretch in stretches]
-    return delimited_input(*folders.added(parts, schema), include_path, {}, is_blank=not parts)
+    ranges = [ParsedRange(byte_range, parser) for byte_range in byte_ranges]
+    return delimited_input(*folders.added(ranges, schema), include_path, {}, is_blank=not ranges)

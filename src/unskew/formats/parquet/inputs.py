@@ -43,7 +43,7 @@ class ParquetInput:
             rows = self._all_rows(layout)
             is_cheap = layout.footer_bytes <= _CHEAP_FOOTER_BYTES
             full = size if is_cheap else max(size, layout.footer_bytes)
-            for start, stop in _ranges(layout.group_rows, rows.row_bytes, size, largest_whole):
+            for start, stop in _shares(layout.group_rows, rows.row_bytes, size, largest_whole):
                 cost = (stop - start) * rows.row_bytes
                 if not splits or filled + cost / 2 > full:
                     splits.append([])
@@ -52,7 +52,7 @@ class ParquetInput:
                     start = splits[-1].pop().start
                 splits[-1].append(rows._replace(start=start, stop=stop))
                 filled += cost
-        return [ParquetSplit(self.schema, tuple(pieces)) for pieces in splits]
+        return [ParquetSplit(self.schema, tuple(ranges)) for ranges in splits]
 
     def _all_rows(self, layout: ParquetLayout) -> RowRange:
         sources = [layout.sources.get(name) for name in self.schema.names]
@@ -75,7 +75,7 @@ def open_parquet(
     return ParquetInput(*lay_out(files, columns, include_path))
 
 
-def _ranges(
+def _shares(
     group_rows: Sequence[int], row_bytes: float, size: int, largest_whole: float
 ) -> Iterator[tuple[int, int]]:
     """The row groups, or equal shares of them."""

@@ -57,11 +57,11 @@ class RowRange(NamedTuple):
 
 class ParquetSplit(NamedTuple):
     schema: pa.Schema
-    pieces: tuple[RowRange, ...]
+    ranges: tuple[RowRange, ...]
 
     @property
     def cost(self) -> float:
-        return sum(part.cost for part in self.pieces)
+        return sum(row_range.cost for row_range in self.ranges)
 
     @property
     def scratch_paths(self) -> Sequence[str]:
@@ -71,9 +71,9 @@ class ParquetSplit(NamedTuple):
         return ParquetReader(self, memory)
 
     def __str__(self) -> str:
-        if not self.pieces:
+        if not self.ranges:
             return "no rows"
-        first, more = self.pieces[0], len(self.pieces) - 1
+        first, more = self.ranges[0], len(self.ranges) - 1
         files = f" and {more} more files" if more else ""
         return f"rows {first.start + 1} to {first.stop} of {first.file.name!r}{files}"
 
@@ -86,39 +86,41 @@ class ParquetReader(RangeTableReader[RowRange, ParquetSplit]):
         self._dropped_rows = ranges[0].rows_in_group_before(ranges[0].start) if ranges else 0
 
     def location(self, row: int) -> str:
-        part, number = self._origin(row)
-        return f"{part.file.name!r}, row {number + 1}"
+        row_range, number = self._origin(row)
+        return f"{row_range.file.name!r}, row {number + 1}"
 
     def passed_over(self, share: float) -> float:
         if not self.decoded_rows or (cut := self._tracker.preview(share)) is None:
             return 0
-        part, row = cut
-        return part.rows_in_group_before(row) / (self._dropped_rows + self.decoded_rows)
+        row_range, row = cut
+        return row_range.rows_in_group_before(row) / (self._dropped_rows + self.decoded_rows)
 
 
-def _batches(schema: pa.Schema, memory: int, part: RowRange) -> Iterator[TableBatch]:
+def _batches(schema: pa.Schema, memory: int, row_range: RowRange) -> Iterator[TableBatch]:
     # The rest is for Arrow's pages, for conversions, and for the batch that the caller still holds.
     batch_bytes = min(_LARGEST_BATCH_BYTES, memory // 4)
     buffer_size = min(_LARGEST_BUFFER, max(_SMALLEST_BUFFER, batch_bytes // len(schema)))
-    first = part.start
-    with _opened(part, buffer_size, memory // 2) as (parquet, source):
-        steps = _decoded(parquet, source, part, schema, batch_bytes, memory // 2)
+    first = row_range.start
+    with _opened(row_range, buffer_size, memory // 2) as (parquet, source):
+        steps = _decoded(parquet, source, row_range, schema, batch_bytes, memory // 2)
         for table in _gathered(steps, batch_bytes):
-            require_unchanged(part.file)
+            require_unchanged(row_range.file)
             yield TableBatch.numbered(table, first)
             first += len(table)
 
 
 @contextmanager
 def _opened(
-    part: RowRange, buffer_size: int, memory: int
+    row_range: RowRange, buffer_size: int, memory: int
 ) -> Iterator[tuple[pq.ParquetFile, pa.NativeFile]]:
     """With a second way to its bytes, which in a store shares the first one's requests."""
     objects: list[ObjectReader] = []
-    with opened(part.file, buffer_size, lambda _, source: objects.append(source)) as parquet:
+    with opened(row_range.file, buffer_size, lambda _, source: objects.append(source)) as parquet:
         if objects:
-            _announce(part, memory, parquet, objects[0])
-        with pa.PythonFile(objects[0], "r") if objects else pa.OSFile(part.file.path) as source:
+            _announce(row_range, memory, parquet, objects[0])
+        with (
+            pa.PythonFile(objects[0], "r") if objects else pa.OSFile(row_range.file.path) as source
+        ):
             yield parquet, source
 
 
@@ -142,18 +144,20 @@ def _emptied(held: list[pa.Table]) -> pa.Table:
     return table
 
 
-def _announce(part: RowRange, memory: int, parquet: pq.ParquetFile, source: "ObjectReader") -> None:
+def _announce(
+    row_range: RowRange, memory: int, parquet: pq.ParquetFile, source: "ObjectReader"
+) -> None:
     """Arrow reads the columns in turn, a buffer at a time, which would be a request for each."""
-    leaves, ranges = _leaves(parquet, part), []
-    for group in map(parquet.metadata.row_group, _groups(parquet.metadata, part, leaves)[0]):
+    leaves, ranges = _leaves(parquet, row_range), []
+    for group in map(parquet.metadata.row_group, _groups(parquet.metadata, row_range, leaves)[0]):
         for chunk in map(group.column, leaves):
             start = chunk.dictionary_page_offset or chunk.data_page_offset
             ranges.append((start, start + chunk.total_compressed_size))
     source.expect(ranges, len(leaves), memory)
 
 
-def _leaves(parquet: pq.ParquetFile, part: RowRange) -> list[int]:
-    wanted = {source for source in part.sources if isinstance(source, str)}
+def _leaves(parquet: pq.ParquetFile, row_range: RowRange) -> list[int]:
+    wanted = {source for source in row_range.sources if isinstance(source, str)}
     # ParquetFile's own choice by name takes the column "a.b" for a field of "a" too.
     return [leaf for leaf, path in enumerate(parquet.reader.column_paths) if path[0] in wanted]
 
@@ -161,56 +165,56 @@ def _leaves(parquet: pq.ParquetFile, part: RowRange) -> list[int]:
 def _decoded(
     parquet: pq.ParquetFile,
     file: pa.NativeFile,
-    part: RowRange,
+    row_range: RowRange,
     schema: pa.Schema,
     batch_bytes: int,
     memory: int,
 ) -> Iterator[tuple[pa.Table, bool]]:
     """Batches grow by what they held. Each comes with whether it has fewer rows than that gave."""
-    leaves = _leaves(parquet, part)
-    groups, row, widest = _groups(parquet.metadata, part, leaves)
-    most_rows = max(1, min(_MOST_BATCH_ROWS, int(batch_bytes / max(widest, part.row_bytes))))
+    leaves = _leaves(parquet, row_range)
+    groups, row, widest = _groups(parquet.metadata, row_range, leaves)
+    most_rows = max(1, min(_MOST_BATCH_ROWS, int(batch_bytes / max(widest, row_range.row_bytes))))
     rows = most_rows if all(map(types.is_primitive, schema.types)) else min(most_rows, _GROWTH)
     steps = Steps(parquet, file, groups, leaves, memory) if leaves else None
     fills = [
         None
         if isinstance(source, str | Numbering)
         else parsed(source.text if source else None, kind)
-        for source, kind in zip(part.sources, schema.types, strict=True)
+        for source, kind in zip(row_range.sources, schema.types, strict=True)
     ]
-    row = row if leaves else part.start
-    while row < part.stop:
+    row = row if leaves else row_range.start
+    while row < row_range.stop:
         batch = None if steps is None else steps.take(rows)
         if steps is not None and batch is None:
-            raise damaged(part.file, "it has fewer rows than its footer says")
+            raise damaged(row_range.file, "it has fewer rows than its footer says")
         count = rows if batch is None else len(batch)
         columns = [
-            _column(batch, source, field, part.file, range(row, row + count))
+            _column(batch, source, field, row_range.file, range(row, row + count))
             if fill is None
             else pa.repeat(fill, count)
-            for source, field, fill in zip(part.sources, schema, fills, strict=True)
+            for source, field, fill in zip(row_range.sources, schema, fills, strict=True)
         ]
         table = pa.Table.from_arrays(columns, schema=schema)
         is_short = count < rows
         fitting = count * batch_bytes // max(1, table.get_total_buffer_size())
         rows = max(1, min(most_rows, rows * _GROWTH, fitting))
-        first, last = max(row, part.start), min(row + count, part.stop)
+        first, last = max(row, row_range.start), min(row + count, row_range.stop)
         if first < last:
             yield table.slice(first - row, last - first), is_short
         row += count
 
 
 def _groups(
-    metadata: pq.FileMetaData, part: RowRange, leaves: Sequence[int]
+    metadata: pq.FileMetaData, row_range: RowRange, leaves: Sequence[int]
 ) -> tuple[list[int], int, float]:
-    """The part's row groups, the first one's first row, and the most encoded bytes for a row."""
+    """The range's row groups, the first one's first row, and the most encoded bytes for a row."""
     groups, first, start, widest = [], 0, 0, 0.0
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
-        if start >= part.stop:
+        if start >= row_range.stop:
             break
         start += group.num_rows
-        if start <= part.start:
+        if start <= row_range.start:
             first = start
         elif group.num_rows:
             groups.append(number)

@@ -1,12 +1,14 @@
-"""Reads a piece of a text file as blocks of whole lines, still undecoded."""
+"""Reads a range of a text file as blocks of whole lines, still undecoded."""
 
 import codecs
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import BinaryIO, NamedTuple
 
 from unskew.errors import InputError, storage_errors
+from unskew.formats.dividing import ScannedBlock, divide_blocks
 from unskew.formats.splits import FileRange, whole
 from unskew.scratch_paths import readable
 from unskew.storage.compression import UNSEEN, codec_in, decompressed
@@ -35,25 +37,41 @@ class TextFormat(NamedTuple):
         return file.codec is None and not self.is_transcoded
 
 
-def line_blocks(piece: FileRange, form: TextFormat) -> Iterator[tuple[int, bytes]]:
+def line_blocks(lines: FileRange, form: TextFormat) -> Iterator[tuple[int, bytes]]:
     """Each block with its offset in the unpacked file."""
-    if piece.unpacked is not None:
-        with storage_errors(piece.unpacked), open(readable(piece.unpacked), "rb") as unpacked:
-            base = piece.unpacked_start
-            start, chunks = _line_chunks(unpacked, piece.start - base, piece.stop - base, form)
-            yield from _whole_lines(chunks, base + start, piece.file, form)
+    if lines.unpacked is not None:
+        with storage_errors(lines.unpacked), open(readable(lines.unpacked), "rb") as unpacked:
+            base = lines.unpacked_start
+            start, chunks = _line_chunks(unpacked, lines.start - base, lines.stop - base, form)
+            yield from _whole_lines(chunks, base + start, lines.file, form)
         return
-    with open_input(piece.file, piece.stop) as file:
-        if form.can_seek(piece.file):
-            start, chunks = _line_chunks(file, piece.start, piece.stop, form)
+    with open_input(lines.file, lines.stop) as file:
+        if form.can_seek(lines.file):
+            start, chunks = _line_chunks(file, lines.start, lines.stop, form)
         else:
-            start, chunks = 0, _unpacked_chunks(file, piece.file, form)
-        for offset, block in _whole_lines(chunks, start, piece.file, form):
+            start, chunks = 0, _unpacked_chunks(file, lines.file, form)
+        for offset, block in _whole_lines(chunks, start, lines.file, form):
             if offset == 0:
-                mark_size = _mark_size(block, piece.file, form)
+                mark_size = _mark_size(block, lines.file, form)
                 offset, block = mark_size, block[mark_size:]
             if block:
                 yield offset, block
+
+
+def divide_text(
+    file: InputFile, form: TextFormat, new_path: Callable[[], str], largest: int, workers: int
+) -> Iterator[FileRange]:
+    """Unpacks the file into scratch, and gives each range as soon as it is written."""
+    blocks = (
+        ScannedBlock(offset, block, partial(_after_line_feed, offset, block))
+        for offset, block in line_blocks(whole(file), form)
+    )
+    for start, stop, path in divide_blocks(blocks, new_path, largest, workers):
+        yield FileRange(file, start, stop, path, start)
+
+
+def _after_line_feed(block_offset: int, block: bytes, offset: int) -> int:
+    return block_offset + (block.find(b"\n", offset - block_offset - 1) + 1 or len(block))
 
 
 def line_number(file: InputFile, form: TextFormat, offset: int) -> int:
@@ -72,12 +90,14 @@ def count_line_ends(text: bytes, form: TextFormat) -> int:
     return text.count(b"\n") + lone_returns
 
 
-def undecodable(file: InputFile, form: TextFormat, place: str, error: UnicodeError) -> InputError:
+def undecodable(
+    file: InputFile, form: TextFormat, location: str, error: UnicodeError
+) -> InputError:
     found = str(error)
     if isinstance(error, UnicodeDecodeError):
         found = f"{bytes(error.object[error.start : error.end])!r}: {error.reason}"
     return InputError(
-        f"{file.name!r}, {place}: not valid {form.encoding} ({found}); name the file's encoding "
+        f"{file.name!r}, {location}: not valid {form.encoding} ({found}); name the file's encoding "
         "with the `encoding` option, such as 'latin-1', or set `errors` to 'replace'"
     )
 

@@ -1,8 +1,8 @@
-"""Turns a split's blocks into records, and knows which line the last one came from."""
+"""Decodes a range of a text file into batches of records, which know their lines' numbers."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterator
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +16,7 @@ from unskew.formats.text.lines import (
     undecodable,
 )
 from unskew.ranges.batches import ListBatch
-from unskew.ranges.tracker import OPEN_END, RangeTracker
+from unskew.ranges.tracker import OPEN_END
 from unskew.storage.input_files import InputFile
 
 # Blocks, and lines that keep their ending, are UTF-8 or undecoded. They feed the built-in jobs.
@@ -36,11 +36,16 @@ class LineLocation(NamedTuple):
         return f"{self.file.name!r}, line {number + self.line_in_block}"
 
 
-class _LineRange(NamedTuple):
-    """A file's range as the tracker sees it. One that cannot be entered midway has no end."""
+class LineRange(NamedTuple):
+    """A file's range as the tracker sees it. One that cannot be entered midway has an open end."""
 
     lines: FileRange
+    form: TextFormat
     can_seek: bool
+
+    @classmethod
+    def of(cls, lines: FileRange, form: TextFormat) -> "LineRange":
+        return cls(lines, form, lines.unpacked is not None or form.can_seek(lines.file))
 
     @property
     def start(self) -> int:
@@ -57,9 +62,26 @@ class _LineRange(NamedTuple):
     def can_cut_at(self, offset: int) -> bool:
         return self.can_seek
 
-    def cut_at(self, offset: int, record_start: int | None) -> tuple["_LineRange", "_LineRange"]:
+    def cut_at(self, offset: int, record_start: int | None) -> tuple["LineRange", "LineRange"]:
         head, tail = self.lines._replace(stop=offset), self.lines._replace(start=offset)
         return self._replace(lines=head), self._replace(lines=tail)
+
+
+def line_batches(line_range: LineRange, shape: Shape) -> Iterator[ListBatch]:
+    """The lines before an undecodable one come first, since `limit` may want no more."""
+    file, form = line_range.lines.file, line_range.form
+    is_file_start = line_range.start == 0
+    for offset, block in line_blocks(line_range.lines, form):
+        start, is_file_start = 0 if is_file_start else offset, False
+        try:
+            batch = _LineBatch(file, form, shape, start, offset, block)
+        except UnicodeDecodeError as error:
+            bad = error.start
+            good = block[: max(block.rfind(b"\n", 0, bad), block.rfind(b"\r", 0, bad)) + 1]
+            yield _LineBatch(file, form, shape, start, offset, good)
+            line = line_number(file, form, offset) + count_line_ends(good, form)
+            raise undecodable(file, form, f"line {line} (byte {offset + bad})", error) from None
+        yield batch
 
 
 class _LineBatch(ListBatch):
@@ -69,15 +91,16 @@ class _LineBatch(ListBatch):
     """
 
     def __init__(
-        self,
-        start: int,
-        offset: int,
-        block: bytes,
-        form: TextFormat,
-        decode: Callable[[bytes], list[Any]],
+        self, file: InputFile, form: TextFormat, shape: Shape, start: int, offset: int, block: bytes
     ) -> None:
-        super().__init__(decode(block), start, offset + len(block) if block else start)
-        self.offset, self._block, self._form, self._decode = offset, block, form, decode
+        end = offset + len(block) if block else start
+        super().__init__(_records(file, form, shape, block), start, end)
+        self._file, self._form, self._shape = file, form, shape
+        self._offset, self._block = offset, block
+
+    def location(self, record: int) -> LineLocation:
+        line = None if self._shape == "blocks" else record
+        return LineLocation(self._file, self._form, self._offset, line)
 
     def start_of(self, record: int) -> int:
         assert self._line_starts is not None
@@ -85,12 +108,12 @@ class _LineBatch(ListBatch):
 
     def stop_at(self, stop: int) -> None:
         """Decodes again, since a record may hold many lines."""
-        size, block = max(stop - self.offset, 1 if stop > self.start else 0), self._block
+        size, block = max(stop - self._offset, 1 if stop > self.start else 0), self._block
         size = next_line_start(io.BytesIO(block), size, len(block), self._form)
         if size < len(block):
             self._block = block[:size]
-            self.records[:] = self._decode(self._block)
-            self.end, self.count = self.offset + size if size else self.start, len(self.records)
+            self.records[:] = _records(self._file, self._form, self._shape, self._block)
+            self.end, self.count = self._offset + size if size else self.start, len(self.records)
 
     def _truncate(self, count: int) -> int:
         return self.count if self._line_starts is None else super()._truncate(count)
@@ -101,58 +124,7 @@ class _LineBatch(ListBatch):
         lines = self._block.splitlines(keepends=True)
         if len(lines) != self.count:
             return None
-        return list(accumulate(map(len, lines), initial=self.offset))
-
-
-class TextReader:
-    """One thread takes the batches. Another may ask how far it is, and cut what is left."""
-
-    def __init__(self, ranges: Sequence[FileRange], form: TextFormat, shape: Shape) -> None:
-        self._form, self._shape = form, shape
-        self._tracker = RangeTracker(
-            _LineRange(lines, lines.unpacked is not None or form.can_seek(lines.file))
-            for lines in ranges
-        )
-        self._held: tuple[_LineRange, _LineBatch] | None = None
-
-    def batches(self) -> Iterator[Iterator[Any]]:
-        for held in self._tracker.batches(self._decoded):
-            self._held = held
-            yield held[1].iterator
-        self._held = None
-
-    def location(self) -> LineLocation | None:
-        """Of the record that was last taken."""
-        if self._held is None:
-            return None
-        part, batch = self._held
-        line = None if self._shape == "blocks" else max(0, batch.claimed - 1)
-        return LineLocation(part.lines.file, self._form, batch.offset, line)
-
-    def done(self) -> float:
-        return self._tracker.done()
-
-    def cut(self, share: float) -> tuple[list[FileRange], list[FileRange]] | None:
-        if (halves := self._tracker.cut(share)) is None:
-            return None
-        head, tail = ([part.lines for part in half] for half in halves)
-        return head, tail
-
-    def _decoded(self, part: _LineRange) -> Iterator[_LineBatch]:
-        """The lines before an undecodable one come first, since `limit` may want no more."""
-        file, form = part.lines.file, self._form
-        decode = partial(_records, file, form, self._shape)
-        is_file_start = part.start == 0
-        for offset, block in line_blocks(part.lines, form):
-            start, is_file_start = 0 if is_file_start else offset, False
-            try:
-                yield _LineBatch(start, offset, block, form, decode)
-            except UnicodeDecodeError as error:
-                bad = error.start
-                good = block[: max(block.rfind(b"\n", 0, bad), block.rfind(b"\r", 0, bad)) + 1]
-                yield _LineBatch(start, offset, good, form, decode)
-                line = line_number(file, form, offset) + count_line_ends(good, form)
-                raise undecodable(file, form, f"line {line} (byte {offset + bad})", error) from None
+        return list(accumulate(map(len, lines), initial=self._offset))
 
 
 def _records(file: InputFile, form: TextFormat, shape: Shape, block: bytes) -> list[Any]:

@@ -10,7 +10,6 @@ import pyarrow as pa
 from unskew.columns.dtypes import without_dtypes
 from unskew.columns.values import register_pandas_types
 from unskew.ranges.tables import RangeTableReader, TableBatch
-from unskew.shuffle.blocks import read_blocks
 from unskew.shuffle.spools import Spool
 
 LARGEST_BLOCK = 1 << 20
@@ -52,8 +51,7 @@ def evened(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
 
 
 def spooled_tables(spool: Spool) -> Iterator[pa.Table]:
-    for first, block in zip(spool.records, read_blocks(spool.path, spool.offsets), strict=False):
-        yield block_table(block)[max(0, spool.start - first) : spool.stop - first]
+    return (block_table(block)[wanted] for block, wanted in spool.blocks())
 
 
 class SpooledRows(NamedTuple):
