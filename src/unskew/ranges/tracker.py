@@ -169,8 +169,12 @@ class RangeTracker(Generic[RangeT]):
         """Where the unclaimed records of the range being read start, and their cost."""
         if (batch := self._batch) is None:
             return current.start, current.cost
-        end = current.stop if current.stop < OPEN_END else current.start + current.cost
-        end = batch.end if batch.is_last else max(end, batch.end)
+        if batch.is_last:
+            end: float = batch.end
+        elif current.stop < OPEN_END:
+            end = max(current.stop, batch.end)
+        else:  # more may follow, even if the file has outgrown the guess at its length
+            end = max(current.start + current.cost, batch.end + 1)
         reached = batch.reached
         return reached, (end - reached) * _unit_cost(current)
 
