@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, TypeGuard
 import pyarrow as pa
 
 from unskew.explain.key_counts import KeyCounts, TextKey, count_rows
-from unskew.formats.delimited.blocks import Block, ByteRange, Fault, Parser, faults_of
+from unskew.formats.delimited.blocks import ByteRange, Fault, Parser, RecordBlock, faults_of
 from unskew.formats.parquet.reader import ParquetSplit
 from unskew.formats.splits import FileRange, whole
 from unskew.formats.text.lines import TextFormat, next_line_start
@@ -122,12 +122,12 @@ class DelimitedSource(NamedTuple):
             for block in self.byte_range.blocks(_BLOCK_SIZE):
                 yield Chunk(block.end - self.byte_range.start, partial(self._count, block))
 
-    def _count(self, block: Block, start: float, stop: float) -> KeyCounts:
+    def _count(self, block: RecordBlock, start: float, stop: float) -> KeyCounts:
         offsets = (int(min(self.byte_range.start + at, block.end)) for at in (start, stop))
         with faults_of(self.byte_range.file, self.byte_range.form):
             return self._parsed(block.rows(*map(block.rows_before, offsets)))
 
-    def _parsed(self, block: Block) -> KeyCounts:
+    def _parsed(self, block: RecordBlock) -> KeyCounts:
         if not len(block.starts):
             return KeyCounts([], [])
         columns, _ = self.parser.parse(block, self.schema)

@@ -1,4 +1,4 @@
-"""What it costs to reduce a stretch of a run, in units of one small value."""
+"""What it costs to reduce a slice of a run, in units of one small value."""
 
 # An entry is a key's values from one run: merging it and calling the reducer take about as
 # long as this many values do.

@@ -18,7 +18,9 @@ def reduce_special(obj: Any) -> Any:
     """What `reducer_override` should return, which for most objects is NotImplemented."""
     kind = type(obj)
     if kind is CACHED_FUNCTION and not is_importable(obj):
-        attributes = {name: own for name, own in vars(obj).items() if name != "cache_parameters"}
+        attributes = {
+            name: value for name, value in vars(obj).items() if name != "cache_parameters"
+        }
         return _cached, (obj.__wrapped__, obj.cache_parameters()), attributes
     if kind is FunctionType and obj.__code__ is _DISPATCHER_CODE and not is_importable(obj):
         # The registry is state, because its functions may call the dispatcher.

@@ -4,7 +4,7 @@
     index    a     c     H     H     x          each block's first position
              0     3     6     9     12    15   running totals of records, entries and bytes
 
-A `SortedRun` is the index of a file, or of the stretch of it that a span covers.
+A `SortedRun` is the index of a file, or of the slice of it that a span covers.
 """
 
 from bisect import bisect_left

@@ -17,7 +17,7 @@ _NEAREST_ENTRIES = 1024
 
 
 class Cut(NamedTuple):
-    """A place between two entries. Cuts compare in the order of their places.
+    """A point between two entries. Cuts compare in the order of the entries.
 
     Between two keys it is just the later key. Inside a key, it is the start of a block, or with
     the block -1, the first that its run has of the position.
@@ -40,12 +40,12 @@ class Cut(NamedTuple):
 def run_slices(runs: Sequence[SortedRun], low: Cut | None, high: Cut | None) -> list[SortedRun]:
     """What each run has between two cuts, which may be nothing."""
     found = []
-    for place, run in enumerate(runs):
-        start = max(0, low.block) if low and low.run == place else 0
-        bound, stop = high.bound_in(place) if high else None, None
-        if high and high.run == place and high.block >= 0:
-            bound, stop = high.bound_in(place - 1), high.block
-        found.append(run.between(low.bound_in(place) if low else None, bound, start, stop))
+    for number, run in enumerate(runs):
+        start = max(0, low.block) if low and low.run == number else 0
+        bound, stop = high.bound_in(number) if high else None, None
+        if high and high.run == number and high.block >= 0:
+            bound, stop = high.bound_in(number - 1), high.block
+        found.append(run.between(low.bound_in(number) if low else None, bound, start, stop))
     return found
 
 
@@ -63,21 +63,21 @@ def merge_runs(runs: Sequence[SortedRun], prefix_size: int, descending: bool = F
 def entry_costs(
     runs: Sequence[SortedRun], after: Cut, before: Cut | None, divide_keys: bool
 ) -> dict[Cut, float]:
-    """The nearest places to cut between two others, which it reads the blocks to find.
+    """The nearest points to cut between two others, which it reads the blocks to find.
 
     The index does not tell them, and one block may hold most of a task's real cost.
     """
     current_key = after.position[: after.key_length]
     low = after.position if divide_keys else current_key + b"\xff" * INDEXED_SIZE
     entries = []
-    for place, run in enumerate(runs):
-        start = after.block if divide_keys and place == after.run else 0
+    for number, run in enumerate(runs):
+        start = after.block if divide_keys and number == after.run else 0
         near = run.between(low, before.position if before else None, start)
         skipped = run.offsets.index(near.offsets[0])
         outlines = islice(merge_runs([near], 0).outlines(), _NEAREST_ENTRIES // len(runs) + 2)
         for position, key_length, block, records, size in outlines:
             block = skipped + block if position == near.firsts[block] else -1
-            entries.append((Cut(position, place, block, key_length), cost_of(records, 1, size)))
+            entries.append((Cut(position, number, block, key_length), cost_of(records, 1, size)))
     costs: dict[Cut, float] = defaultdict(int)
     for cut, cost in sorted(entries):
         key = cut.position[: cut.key_length]

@@ -49,7 +49,7 @@ def _first_escaped(text: str) -> str:
 
 
 def folder_values(
-    files: Sequence[InputFile], own_columns: Sequence[Collection[str]]
+    files: Sequence[InputFile], partition_columns: Sequence[Collection[str]]
 ) -> list[dict[str, str | None]]:
     """The columns that each file's folders give it, outermost first.
 
@@ -62,12 +62,12 @@ def folder_values(
     keys = [{folder.partition("=")[0] for folder in path if folder not in shared} for path in paths]
     telling = keys[0].intersection(*keys)
     found = []
-    for file, folders, own in zip(files, paths, own_columns, strict=True):
+    for file, folders, declared in zip(files, paths, partition_columns, strict=True):
         values: dict[str, str | None] = {}
         for height, folder in zip(range(len(folders), 0, -1), folders, strict=True):
             key, is_pair, value = folder.partition("=")
-            is_own = height <= len(own) and unquote(key) in own
-            if key and is_pair and (height <= file.depth or key in telling or is_own):
+            is_declared = height <= len(declared) and unquote(key) in declared
+            if key and is_pair and (height <= file.depth or key in telling or is_declared):
                 text = None if value == NULL_NAME else _unescaped(value, file)
                 values[_unescaped(key, file)] = text
         found.append(values)

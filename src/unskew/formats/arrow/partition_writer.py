@@ -31,7 +31,7 @@ def by_folder(
 ) -> Iterator[Folders]:
     """Each folder with its rows, in their order."""
     with ExitStack() as cleanup:
-        spill = _Spill(new_path(), schema)
+        spill = _FolderSpill(new_path(), schema)
         cleanup.callback(spill.remove)
         for batch in batches:
             spill.add(_divided(batch, partition_by))
@@ -39,26 +39,26 @@ def by_folder(
         yield spill.folders()
 
 
-class _Spill:
+class _FolderSpill:
     def __init__(self, path: str, schema: pa.Schema) -> None:
         self._path, self._schema = path, schema
         # For each folder, the start and the size of each of its batches.
-        self._places: dict[str, array[int]] = defaultdict(lambda: array("q"))
+        self._extents: dict[str, array[int]] = defaultdict(lambda: array("q"))
         with storage_errors(path):
             self._file = open(path, "w+b")  # noqa: SIM115
 
-    def add(self, pieces: Iterable[tuple[str, pa.Table]]) -> None:
+    def add(self, tables: Iterable[tuple[str, pa.Table]]) -> None:
         with storage_errors(self._path):
-            for folder, table in pieces:
+            for folder, table in tables:
                 for batch in table.to_batches():
                     start = self._file.tell()
-                    self._places[folder].extend((start, self._file.write(batch.serialize())))
+                    self._extents[folder].extend((start, self._file.write(batch.serialize())))
 
     def folders(self) -> Folders:
-        return ((folder, self._read(places)) for folder, places in self._places.items())
+        return ((folder, self._read(extents)) for folder, extents in self._extents.items())
 
-    def _read(self, places: Sequence[int]) -> Iterator[pa.Table]:
-        for start, size in zip(places[::2], places[1::2], strict=True):
+    def _read(self, extents: Sequence[int]) -> Iterator[pa.Table]:
+        for start, size in zip(extents[::2], extents[1::2], strict=True):
             with storage_errors(self._path):
                 self._file.seek(start)
                 batch = pa.ipc.read_record_batch(pa.py_buffer(self._file.read(size)), self._schema)
@@ -89,11 +89,11 @@ def _codes(keys: Sequence[pa.Array]) -> NDArray[np.integer]:
     codes, distinct = np.zeros(len(keys[0]), np.int64), 1
     for key in keys:
         encoded = key.dictionary_encode(null_encoding="encode")
-        own = numbers_of(encoded.indices, np.int32)
+        key_codes = numbers_of(encoded.indices, np.int32)
         if distinct > 1:
-            pairs = codes * len(encoded.dictionary) + own
+            pairs = codes * len(encoded.dictionary) + key_codes
             encoded = wrapped(pairs).dictionary_encode()
-            own = numbers_of(encoded.indices, np.int32)
-        codes, distinct = own.astype(np.int64), len(encoded.dictionary)
+            key_codes = numbers_of(encoded.indices, np.int32)
+        codes, distinct = key_codes.astype(np.int64), len(encoded.dictionary)
     # NumPy sorts narrow integers by radix.
     return codes.astype(np.uint16) if distinct <= 1 << 16 else codes

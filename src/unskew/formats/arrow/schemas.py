@@ -43,12 +43,12 @@ def folded(names: Iterable[str]) -> frozenset[str]:
     return frozenset(name.strip().casefold() for name in names)
 
 
-def respelled(own: Sequence[_Name], known: Sequence[str]) -> list[_Name | str]:
+def respelled(in_file: Sequence[_Name], known: Sequence[str]) -> list[_Name | str]:
     """What a table with the `known` columns calls each of a file's."""
-    exact = set(own) & set(known)
+    exact = set(in_file) & set(known)
     free = [name for name in known if name not in exact]
     names: list[_Name | str] = []
-    for name in own:
+    for name in in_file:
         match = None if name is None or name in exact else match_name(name, free)
         if match is not None:
             free.remove(match)
@@ -56,16 +56,18 @@ def respelled(own: Sequence[_Name], known: Sequence[str]) -> list[_Name | str]:
     return names
 
 
-def find_column(name: str, names: Sequence[str], user: str) -> str:
-    """`user` is the operation or the option that names the column."""
+def find_column(name: str, names: Sequence[str], named_by: str) -> str:
+    """`named_by` is the operation or the option that names the column."""
     if (found := match_name(name, names)) is None:
         shown = ", ".join(map(repr, names[:_SHOWN_NAMES])) or "none"
         more = f" and {len(names) - _SHOWN_NAMES} more" if len(names) > _SHOWN_NAMES else ""
-        raise ConfigError(f"{user} names the column {name!r}, but the columns are {shown}{more}")
+        raise ConfigError(
+            f"{named_by} names the column {name!r}, but the columns are {shown}{more}"
+        )
     return found
 
 
-def as_type(given: Any, user: str) -> pa.DataType:
+def as_type(given: Any, named_by: str) -> pa.DataType:
     """From an Arrow type, its name, or a Python or NumPy type."""
     known = _PYTHON_TYPES | {python.__name__: arrow for python, arrow in _PYTHON_TYPES.items()}
     try:
@@ -80,7 +82,7 @@ def as_type(given: Any, user: str) -> pa.DataType:
     except (TypeError, ValueError, NotImplementedError):
         pass
     raise ConfigError(
-        f"{user} has the type {given!r:.80}; use an Arrow type such as pyarrow.int32(), "
+        f"{named_by} has the type {given!r:.80}; use an Arrow type such as pyarrow.int32(), "
         "or str, int, float, bool, bytes, date or datetime"
     )
 
@@ -107,12 +109,12 @@ def is_bytes(kind: pa.DataType) -> bool:
 
 
 def has_map(kind: pa.DataType) -> bool:
-    inner = (kind.field(place).type for place in range(kind.num_fields))
+    inner = (kind.field(index).type for index in range(kind.num_fields))
     return types.is_map(kind) or any(map(has_map, inner))
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
-    """Without dictionaries and views, whose layout would depend on the rows of a piece."""
+    """Without dictionaries and views, whose layout would depend on the rows of a batch."""
     if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
         return plain_type(kind.value_type)
     if isinstance(kind, pa.ExtensionType) and not _is_importable(type(kind)):
@@ -240,7 +242,7 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def _has_list_view(kind: pa.DataType) -> bool:
-    inner = (kind.field(place).type for place in range(kind.num_fields))
+    inner = (kind.field(index).type for index in range(kind.num_fields))
     is_view = types.is_list_view(kind) or types.is_large_list_view(kind)
     return is_view or any(map(_has_list_view, inner))
 
@@ -264,7 +266,7 @@ def converted(column: Any, kind: pa.DataType, name: str) -> Any:
             column = column.cast(column.type.storage_type)
         elif is_from_pandas(column.type) and is_text(kind):
             values = python_values(column, pa.field(name, column.type))
-            return pa.array([None if own is None else str(own) for own in values], kind)
+            return pa.array([None if value is None else str(value) for value in values], kind)
         elif column.type != kind and _loses_pandas_type(column.type, kind):
             raise pa.ArrowInvalid("convert it in pandas, as with `dt.to_timestamp` or `astype`")
         cast = column.cast(kind)
@@ -289,7 +291,7 @@ def _decoded(column: Any) -> Any:
 
 
 def settled_schema(schemas: Iterable[tuple[pa.Schema, bool]]) -> pa.Schema | None:
-    """A piece with no rows has a say in the types only if no piece has any."""
+    """A batch with no rows has a say in the types only if no batch has any."""
     seen = list(schemas)
     filled = [schema for schema, has_rows in seen if has_rows]
     return unified(filled or [seen[0][0]]) if seen else None

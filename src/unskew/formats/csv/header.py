@@ -18,7 +18,7 @@ from unskew.formats.csv.titles import (
     title_rows,
     wide_titles,
 )
-from unskew.formats.delimited.blocks import Block, Fault, Syntax, block_encoding
+from unskew.formats.delimited.blocks import Fault, RecordBlock, Syntax, block_encoding
 from unskew.formats.splits import whole
 from unskew.formats.text.lines import TextFormat, count_line_ends, line_blocks
 from unskew.storage.input_files import InputFile
@@ -66,7 +66,7 @@ class Expected(NamedTuple):
 
 class _Guess(NamedTuple):
     syntax: Syntax
-    block: Block
+    block: RecordBlock
     rows: list[CsvRow]
     titles: int
     fault: Fault | None
@@ -164,45 +164,46 @@ def find_header(
 
 
 def _header_at(
-    place: int, guess: _Guess, head: FileHead, form: TextFormat, syntax: Syntax
+    header_row: int, guess: _Guess, head: FileHead, form: TextFormat, syntax: Syntax
 ) -> Header:
     def head_at(row: int) -> FileHead:
         return head.after(guess.block.start_of(row) - head.offset, form)
 
-    block, own, rows = guess.block.rows(place, place + 1), head_at(place), guess.rows[place:]
+    block, rows = guess.block.rows(header_row, header_row + 1), guess.rows[header_row:]
+    header_head = head_at(header_row)
     text = bytes(next(block.records()))
     record = syntax.standard(block.in_utf8(form)).decode().strip("\r\n")
     fields = split_fields(record, syntax.delimiter or ",", syntax.quote)
     names = _column_names(fields, rows[1:], syntax.quote)
-    last_line = own.line_count + count_line_ends(text, form) + 1
+    last_line = header_head.line_count + count_line_ends(text, form) + 1
     layout = CsvLayout(None if rows[0].values else last_line)
     if (start := table_start(rows)) is not None:
         layout = layout._replace(
-            table_line=head_at(place + start).line_count + 1,
+            table_line=head_at(header_row + start).line_count + 1,
             table_width=len(rows[start].fields),
             table_has_header=not rows[start].values,
         )
-    end = own.offset + len(text) + 1 + own.lines.startswith(b"\r\n", len(text))
+    end = header_head.offset + len(text) + 1 + header_head.lines.startswith(b"\r\n", len(text))
     repeat = b"" if may_recur_as_row(rows[0], rows[1:]) else text
-    return Header(syntax, names, own.offset, end, layout, repeat, own.skipped)
+    return Header(syntax, names, header_head.offset, end, layout, repeat, header_head.skipped)
 
 
 def _comments_size(head: FileHead, form: TextFormat, syntax: Syntax, expected: Expected) -> int:
     """Of the lines above the header that start with `#`, in which a quote may be left open."""
     size = _marked_size(head.lines, "#")
     lines = head.lines[:size].splitlines(keepends=True)
-    places = [place for place, line in enumerate(lines) if line.strip()]
-    if not places or syntax.delimiter == "#":
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    if not filled or syntax.delimiter == "#":
         return 0
     below, syntax = _best_guess(head.after(size, form), form, syntax, expected)
     if not below.rows:
         return 0
     texts = (
-        lines[place].decode(block_encoding(form), "replace").rstrip("\r\n") for place in places
+        lines[number].decode(block_encoding(form), "replace").rstrip("\r\n") for number in filled
     )
     marked = [CsvRow(split_fields(text, below.delimiter, syntax.quote), False) for text in texts]
     count = comment_rows(marked, below.rows[below.titles :], expected.known)
-    return sum(map(len, lines[: places[count]])) if count < len(places) else size
+    return sum(map(len, lines[: filled[count]])) if count < len(filled) else size
 
 
 def _require_few_columns(offset: int, head: bytes, syntax: Syntax) -> None:
@@ -237,7 +238,7 @@ def _best_guess(
     return best, syntax._replace(delimiter=";" if expected.decimal == "," else ",")
 
 
-def _refuse_long_title(head: FileHead, form: TextFormat, block: Block) -> None:
+def _refuse_long_title(head: FileHead, form: TextFormat, block: RecordBlock) -> None:
     """With its table, it would pass for one column."""
     lines = [line for line in head.lines.splitlines() if line.strip()]
     for mark in _DELIMITERS[1:]:
@@ -283,7 +284,7 @@ def _guess(
     return _Guess(syntax, block, rows, titles, fault)
 
 
-def _first_records(offset: int, head: bytes, syntax: Syntax) -> tuple[Block, Fault | None]:
+def _first_records(offset: int, head: bytes, syntax: Syntax) -> tuple[RecordBlock, Fault | None]:
     blanks_dropped = syntax._replace(drops_non_rows=True, drops_spaces=True)
     block, _, fault, _ = blanks_dropped.scan(offset, bytearray(head))
     return block.rows(0, _HEAD_ROWS), fault
@@ -296,7 +297,7 @@ def _is_spaced(head: bytes, syntax: Syntax) -> bool:
         return False
     block, _ = _first_records(0, head, syntax._replace(is_spaced=True))
     rows = b"\n".join(block.records()).decode("latin-1")
-    part, mark, escape = (re.escape(own or "\0") for own in syntax[:3])
+    part, mark, escape = (re.escape(character or "\0") for character in syntax[:3])
     quoted = f"(?m)(^|{part} *){mark}(?:{escape}[\\s\\S]|{mark}{mark}|[^{mark}])*+{mark}"
     rows = re.sub(quoted, r"\1", rows)
     return f"{delimiter} " in rows and not re.search(f"{part}[^ \n{part}]", rows)
@@ -304,19 +305,19 @@ def _is_spaced(head: bytes, syntax: Syntax) -> bool:
 
 def _column_names(fields: list[str], body: list[CsvRow], quote: str | None) -> list[str | None]:
     names: list[str | None] = []
-    for place, field in enumerate(fields):
-        is_used = len(fields) == 1 or any(any(row.fields[place : place + 1]) for row in body)
+    for column, field in enumerate(fields):
+        is_used = len(fields) == 1 or any(any(row.fields[column : column + 1]) for row in body)
         name = field.strip()
         if quote and field[:1].isspace() and len(name) > 1 and name[0] == name[-1] == quote:
             name = name[1:-1].strip()  # as in `"a", "b"`
-        names.append(name or (f"column_{place + 1}" if is_used else None))
+        names.append(name or (f"column_{column + 1}" if is_used else None))
     return _numbered(names)
 
 
 def _numbered(names: list[str | None]) -> list[str | None]:
     """A name that comes again gets the first number from 2 that makes it no other column's."""
     taken, last_numbers = set(names), dict[str, int]()
-    for place, name in enumerate(names):
+    for column, name in enumerate(names):
         if name is None:
             continue
         if name in last_numbers:
@@ -325,7 +326,7 @@ def _numbered(names: list[str | None]) -> list[str | None]:
                 last_numbers[name] += 1
                 numbered = f"{name}_{last_numbers[name]}"
             taken.add(numbered)
-            names[place] = numbered
+            names[column] = numbered
         else:
             last_numbers[name] = 1
     return names

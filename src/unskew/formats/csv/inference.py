@@ -15,7 +15,7 @@ from unskew.formats.delimited import local_dates, scanning
 from unskew.formats.delimited.conversion import (
     INTEGERS,
     ISO_DATE,
-    Conversion,
+    TextConversion,
     all_match,
     is_number,
     shapes_of,
@@ -45,13 +45,13 @@ _UNKNOWN_POINT = (
 
 
 class Inferred(NamedTuple):
-    conversion: Conversion
+    conversion: TextConversion
     # If it is only one of two readings: what the values are, and the option that settles it.
     doubt: str | None = None
     example: str = r"\d[/.-]\d"  # a pattern that finds a value to show with the doubt
 
 
-class Inference(NamedTuple):
+class TypeInference(NamedTuple):
     """What the options say about the values of every column."""
 
     nulls: Sequence[str]
@@ -61,12 +61,14 @@ class Inference(NamedTuple):
     def of_columns(self, columns: dict[str, pa.Array], has_semicolons: bool) -> dict[str, Inferred]:
         found = {name: self._of_column(texts) for name, texts in columns.items()}
         # Those who write decimal commas part thousands with points, and fields with semicolons.
-        has_commas = any(own.doubt and own.conversion.decimal == "," for own in found.values())
+        has_commas = any(
+            inferred.doubt and inferred.conversion.decimal == "," for inferred in found.values()
+        )
         if self.decimal is None and (has_semicolons or has_commas):
             for name, texts in columns.items():
                 is_whole = found[name].conversion.kind == pa.int64()
                 if not (found[name].doubt or is_whole) and self._may_part_thousands(texts):
-                    conversion = Conversion(pa.float64())
+                    conversion = TextConversion(pa.float64())
                     found[name] = Inferred(conversion, _UNKNOWN_POINT, r"\d\.\d")
         return found
 
@@ -74,8 +76,10 @@ class Inference(NamedTuple):
         """A column of this type, whose values are spelled as they were `found` to be."""
         # A column that is said to hold floats keeps its NaNs.
         keeps_nan = types.is_floating(kind) and self.nulls is NULL_MARKERS
-        nulls = [own for own in self.nulls if not keeps_nan or own.lower().strip("-") != "nan"]
-        conversion = Conversion(kind, True, self.decimal, self.date_formats, nulls=nulls)
+        nulls = [
+            marker for marker in self.nulls if not keeps_nan or marker.lower().strip("-") != "nan"
+        ]
+        conversion = TextConversion(kind, True, self.decimal, self.date_formats, nulls=nulls)
         if found is None:
             return Inferred(conversion)
         seen = found.conversion
@@ -90,10 +94,10 @@ class Inference(NamedTuple):
         if shapes_of(given) & (scanning.WORD | scanning.OTHER):
             first = tidied(given[:_FIRST_VALUES], self.nulls).drop_null().to_pylist()
             if not all(map(self._may_have_type, first)):  # which spares text all the passes below
-                return Inferred(Conversion(pa.string()))
+                return Inferred(TextConversion(pa.string()))
             values = tidied(given, self.nulls).drop_null()
         if not len(values):
-            return Inferred(Conversion(pa.string()))
+            return Inferred(TextConversion(pa.string()))
         found = self._of_values(values)
         is_untidy = not values.equals(given)
         conversion = found.conversion._replace(nulls=self.nulls, is_untidy=is_untidy)
@@ -107,27 +111,27 @@ class Inference(NamedTuple):
         if plain := _first_fit(self._plain_readings(first, values), values):
             return Inferred(plain)
         layouts = local_dates.layouts_of(first)
-        if dates := [own for layout in layouts if (own := _dates(layout, values))]:
+        if dates := [fit for layout in layouts if (fit := _dates(layout, values))]:
             # An order that `date_format` does not give is more likely a mistake than a second one.
             is_open = len(dates) > 1 or (self.date_formats and dates[0].date_layout in _ORDERS)
             return Inferred(dates[0], _UNKNOWN_ORDER if is_open else None)
         if self.date_formats and _fits_an_order(values):
-            return Inferred(Conversion(pa.date32()), _UNKNOWN_ORDER)
+            return Inferred(TextConversion(pa.date32()), _UNKNOWN_ORDER)
         if self.decimal is None and re.match(r"[-+]?[\d.]", first):
             grouped, with_commas = (_first_fit(_numbers(values, mark), values) for mark in ".,")
             if (number := grouped or with_commas) and pc.match_substring(values, ",").true_count:
                 is_open = with_commas is not None or all_match(values, _LIST)
                 return Inferred(number, _UNKNOWN_COMMA if is_open else None, ",")
-        return Inferred(Conversion(pa.string()))
+        return Inferred(TextConversion(pa.string()))
 
-    def _plain_readings(self, first: str, values: pa.Array) -> Iterator[Conversion]:
-        yield Conversion(pa.bool_())
+    def _plain_readings(self, first: str, values: pa.Array) -> Iterator[TextConversion]:
+        yield TextConversion(pa.bool_())
         # Before numbers, which 20240131 also is.
         if form := _fitting_format(first, self.date_formats):
             kinds = _TIMES[1:3] if re.search("%[HIXc]", form) else _TIMES[:3]
-            yield from (Conversion(kind, date_formats=self.date_formats) for kind in kinds)
+            yield from (TextConversion(kind, date_formats=self.date_formats) for kind in kinds)
         elif ISO_DATE.match(first):
-            yield from map(Conversion, _TIMES)
+            yield from map(TextConversion, _TIMES)
         yield from _numbers(values, self.decimal)
 
     def _may_part_thousands(self, texts: pa.Array) -> bool:
@@ -145,7 +149,7 @@ def has_spellings(kind: pa.DataType) -> bool:
     return is_number(kind) or bool(is_local)
 
 
-def _first_fit(readings: Iterator[Conversion], values: pa.Array) -> Conversion | None:
+def _first_fit(readings: Iterator[TextConversion], values: pa.Array) -> TextConversion | None:
     for reading in readings:
         with suppress(ValueError):
             reading.as_written(values[:_FIRST_VALUES])  # Arrow is slow to fail on many values
@@ -154,20 +158,20 @@ def _first_fit(readings: Iterator[Conversion], values: pa.Array) -> Conversion |
     return None
 
 
-def _numbers(values: pa.Array, decimal: str | None) -> Iterator[Conversion]:
+def _numbers(values: pa.Array, decimal: str | None) -> Iterator[TextConversion]:
     try:
         shapes = shapes_of(with_point(values, decimal))
     except ValueError:
         return
     if not shapes & ~INTEGERS:
-        yield Conversion(pa.int64(), decimal=decimal)
+        yield TextConversion(pa.int64(), decimal=decimal)
     elif shapes & scanning.FRACTION or shapes == scanning.INTEGER | scanning.WORD:
-        yield Conversion(pa.float64(), decimal=decimal)
+        yield TextConversion(pa.float64(), decimal=decimal)
 
 
-def _dates(layout: str, values: pa.Array) -> Conversion | None:
+def _dates(layout: str, values: pa.Array) -> TextConversion | None:
     kind = _TIMES[1] if pc.match_substring(values, ":").true_count else _TIMES[0]
-    return _first_fit(iter([Conversion(kind, date_layout=layout)]), values)
+    return _first_fit(iter([TextConversion(kind, date_layout=layout)]), values)
 
 
 def _fits_an_order(values: pa.Array) -> bool:

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from unskew.errors import ConfigError, InputError
 from unskew.formats.arrow.schemas import find_column, folded, match_name, respelled
 from unskew.formats.csv.header import Expected, FileHead, Header, find_header, read_head
-from unskew.formats.csv.inference import NULL_MARKERS, Inference, Inferred, has_spellings
+from unskew.formats.csv.inference import NULL_MARKERS, Inferred, TypeInference, has_spellings
 from unskew.formats.csv.parser import CsvParser
 from unskew.formats.delimited.blocks import ByteRange, Fault, Offsets, Syntax, faults_of, rest_of
-from unskew.formats.delimited.conversion import Conversion, Types, checked_types
+from unskew.formats.delimited.conversion import TextConversion, Types, checked_types
 from unskew.formats.delimited.folder_columns import FolderColumns
 from unskew.formats.delimited.inputs import (
     Ambiguity,
@@ -30,7 +30,7 @@ _SAMPLE_BLOCK_SIZE = 1 << 20
 _CsvRange = tuple[ByteRange, CsvParser]
 
 
-class _Sampled(NamedTuple):
+class _SampledBlock(NamedTuple):
     file: ByteRange
     texts: dict[str, pa.Array]
     starts: Offsets
@@ -63,7 +63,7 @@ def open_csv(
         columns = list(names or typed)
     folders = FolderColumns(files, columns, given)
     declared = _declared(given, columns, folders.claimed)
-    conversions: dict[str, Conversion | None] = {}  # which the parsers share
+    conversions: dict[str, TextConversion | None] = {}  # which the parsers share
     always_null = ("",) if nulls is None else tuple(nulls)
     ranges: list[_CsvRange] = []
     for (file, header), spelled in zip(headers, spellings, strict=True):
@@ -74,9 +74,11 @@ def open_csv(
         body = rest_of(file, form, syntax, header.end)._replace(lines_above=header.lines_above)
         if body.start < body.stop:
             ranges.append((body, ranges[-1][1] if ranges and ranges[-1][1] == parser else parser))
-    inference = Inference(NULL_MARKERS if nulls is None else always_null, decimal, date_format)
+    inference = TypeInference(NULL_MARKERS if nulls is None else always_null, decimal, date_format)
     found, ambiguities = _read_columns(ranges, columns, declared, inference)
-    conversions.update({name: None if own.doubt else own.conversion for name, own in found.items()})
+    conversions.update(
+        {name: None if inferred.doubt else inferred.conversion for name, inferred in found.items()}
+    )
     schema = pa.schema([(name, found[name].conversion.kind) for name in columns])
     is_blank = not headers and names is None
     parsed = [ParsedRange(*pair) for pair in ranges]
@@ -157,38 +159,45 @@ def _read_columns(
     ranges: list[_CsvRange],
     columns: list[str],
     declared: dict[str, pa.DataType],
-    inference: Inference,
+    inference: TypeInference,
 ) -> tuple[dict[str, Inferred], dict[str, Ambiguity]]:
     """How each column is read, and those for which that is in doubt."""
     sampled = [name for name in columns if name not in declared or has_spellings(declared[name])]
     is_needed = len(declared) < len(columns)
     sample = _sample(ranges, sampled, is_needed) if sampled else []
     may_skip = any(parser.ragged == "skip" for _, parser in ranges)
-    if (is_needed or may_skip) and not any(len(own.starts) for own in sample):
+    if (is_needed or may_skip) and not any(len(block.starts) for block in sample):
         sample = _first_rows(ranges, sampled)
     empty = pa.nulls(0, pa.string())
     texts = {
-        name: pa.concat_arrays([empty, *(own.texts[name] for own in sample)]) for name in sampled
+        name: pa.concat_arrays([empty, *(block.texts[name] for block in sample)])
+        for name in sampled
     }
     if sample:
         has_semicolons = any(parser.syntax.delimiter == ";" for _, parser in ranges)
         found = inference.of_columns(texts, has_semicolons)
     else:  # the null type suits any later step
-        found = dict.fromkeys(sampled, Inferred(Conversion(pa.null())))
+        found = dict.fromkeys(sampled, Inferred(TextConversion(pa.null())))
     found |= {name: inference.declared(kind, found.get(name)) for name, kind in declared.items()}
-    return found, {name: _ambiguity(name, own, sample) for name, own in found.items() if own.doubt}
+    return found, {
+        name: _ambiguity(name, inferred, sample)
+        for name, inferred in found.items()
+        if inferred.doubt
+    }
 
 
-def _sample(ranges: list[_CsvRange], names: list[str], is_needed: bool) -> list[_Sampled]:
+def _sample(ranges: list[_CsvRange], names: list[str], is_needed: bool) -> list[_SampledBlock]:
     """If it is not needed, a bad row is left for the job, which may stop before it."""
     sample = []
     try:
-        for number, block, is_sure in sample_blocks([own for own, _ in ranges], _SAMPLE_BLOCK_SIZE):
+        for number, block, is_sure in sample_blocks(
+            [body for body, _ in ranges], _SAMPLE_BLOCK_SIZE
+        ):
             file, parser = ranges[number]
             try:
                 # A window that began within quotes all but surely has ragged rows.
                 parser = parser if is_sure else parser._replace(ragged="error")
-                sample.append(_Sampled(file, *parser.texts(block, names)))
+                sample.append(_SampledBlock(file, *parser.texts(block, names)))
             except Fault as fault:
                 if is_sure:
                     raise fault.error(file.file, file.form) from None
@@ -198,14 +207,14 @@ def _sample(ranges: list[_CsvRange], names: list[str], is_needed: bool) -> list[
     return sample
 
 
-def _first_rows(ranges: list[_CsvRange], names: list[str]) -> list[_Sampled]:
+def _first_rows(ranges: list[_CsvRange], names: list[str]) -> list[_SampledBlock]:
     """Wherever they are. Refuses an input of which `ragged` would leave nothing."""
     refusal = None
     for file, parser in ranges:
         with faults_of(file.file, file.form):
             for block in file.blocks(_SAMPLE_BLOCK_SIZE):
-                if len((own := _Sampled(file, *parser.texts(block, names))).starts):
-                    return [own]
+                if len((sampled := _SampledBlock(file, *parser.texts(block, names))).starts):
+                    return [sampled]
                 if refusal is None:
                     try:
                         parser._replace(ragged="error").texts(block, names)
@@ -217,7 +226,7 @@ def _first_rows(ranges: list[_CsvRange], names: list[str]) -> list[_Sampled]:
     return []
 
 
-def _ambiguity(name: str, found: Inferred, sample: list[_Sampled]) -> Ambiguity:
+def _ambiguity(name: str, found: Inferred, sample: list[_SampledBlock]) -> Ambiguity:
     for file, texts, starts in sample:
         column = texts[name]
         if len(rows := pc.indices_nonzero(pc.match_substring_regex(column, found.example))):

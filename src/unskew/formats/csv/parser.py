@@ -15,14 +15,14 @@ from unskew.formats.csv.header import split_fields
 from unskew.formats.delimited import scanning
 from unskew.formats.delimited.blocks import (
     ESCAPE_REMEDY,
-    Block,
     Fault,
     Offsets,
+    RecordBlock,
     Syntax,
     block_encoding,
     byte_of,
 )
-from unskew.formats.delimited.conversion import Conversion
+from unskew.formats.delimited.conversion import TextConversion
 from unskew.formats.text.lines import TextFormat
 
 _NON_ROWS = {
@@ -38,11 +38,11 @@ class CsvParser(NamedTuple):
     names: Sequence[str | None]  # in the file's order and the schema's spelling
     nulls: Sequence[str]
     ragged: str
-    conversions: Mapping[str, Conversion | None]  # None for a column whose values are not used
+    conversions: Mapping[str, TextConversion | None]  # None for a column whose values are not used
     header: bytes
     layout: CsvLayout
 
-    def parse(self, block: Block, schema: pa.Schema) -> tuple[list[pa.Array], Offsets]:
+    def parse(self, block: RecordBlock, schema: pa.Schema) -> tuple[list[pa.Array], Offsets]:
         texts, starts = self.texts(block, schema.names)
         columns = []
         for name, column in texts.items():
@@ -56,16 +56,18 @@ class CsvParser(NamedTuple):
                 raise Fault(starts[row], conversion.misfit(name, column[row].as_py())) from None
         return columns, starts
 
-    def skipped(self, block: Block, kept: Offsets) -> Mapping[str, Offsets]:
+    def skipped(self, block: RecordBlock, kept: Offsets) -> Mapping[str, Offsets]:
         kinds = self._kinds(block)
         found = {name: block.starts[kinds == kind] for kind, name in _NON_ROWS.items()}
         return {**found, "ragged rows": np.setdiff1d(block.starts[kinds == 0], kept, True)}
 
-    def texts(self, block: Block, wanted: Sequence[str]) -> tuple[dict[str, pa.Array], Offsets]:
+    def texts(
+        self, block: RecordBlock, wanted: Sequence[str]
+    ) -> tuple[dict[str, pa.Array], Offsets]:
         """These columns as strings, all null where the file lacks one."""
-        places = {name: place for place, name in enumerate(self.names)}
-        unnamed = [place for place, name in enumerate(self.names) if name is None]
-        read = [places[name] for name in wanted if name in places] + unnamed or [0]
+        indexes = {name: index for index, name in enumerate(self.names)}
+        unnamed = [index for index, name in enumerate(self.names) if name is None]
+        read = [indexes[name] for name in wanted if name in indexes] + unnamed or [0]
         block = self.rows_of(block)
         data, starts = self.syntax.standard(block.in_utf8(self.form)), block.starts
         try:
@@ -77,16 +79,16 @@ class CsvParser(NamedTuple):
             problem = "the rows from here on change when decoded; check `encoding` and `errors`"
             raise Fault(block.offset, problem)
         held = {
-            place: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-            for place, column in zip(read, table.columns, strict=True)
+            index: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            for index, column in zip(read, table.columns, strict=True)
         }
-        for place in unnamed:
-            if held[place].null_count < len(table):
-                self._require_empty(held[place], place, starts)
+        for index in unnamed:
+            if held[index].null_count < len(table):
+                self._require_empty(held[index], index, starts)
         absent = pa.nulls(len(table), pa.string())
-        return {name: held[places[name]] if name in places else absent for name in wanted}, starts
+        return {name: held[indexes[name]] if name in indexes else absent for name in wanted}, starts
 
-    def rows_of(self, block: Block) -> Block:
+    def rows_of(self, block: RecordBlock) -> RecordBlock:
         """With line feeds in place of the records that are not rows."""
         if not (kinds := self._kinds(block)).any():
             return block
@@ -95,7 +97,7 @@ class CsvParser(NamedTuple):
         records[np.repeat(kinds > 0, sizes)] = ord("\n")
         return block._replace(data=data, starts=block.starts[kinds == 0])
 
-    def _kinds(self, block: Block) -> Numbers:
+    def _kinds(self, block: RecordBlock) -> Numbers:
         kinds = np.zeros(len(block.starts), np.uint8)
         # In a single column, a value may well be the same as the name.
         header = self.header if sum(name is not None for name in self.names) > 1 else b""
@@ -134,7 +136,7 @@ class CsvParser(NamedTuple):
         columns = [pc.replace_substring(column, b"\xff", b"\0") for column in table.columns]
         return pa.Table.from_arrays(columns, names=included)
 
-    def _evened(self, block: Block) -> tuple[bytes, Offsets]:
+    def _evened(self, block: RecordBlock) -> tuple[bytes, Offsets]:
         """The records with as many fields as the header, and their starts."""
         delimiter, quote, width = self.syntax.delimiter or ",", self.syntax.quote, len(self.names)
         encoding = block_encoding(self.form)
@@ -172,8 +174,8 @@ class CsvParser(NamedTuple):
         widths = {len(split_fields(text, syntax.delimiter or ",", syntax.quote)) for text in texts}
         return not rest and widths == {len(self.names)}
 
-    def _require_empty(self, column: pa.Array, place: int, starts: Offsets) -> None:
+    def _require_empty(self, column: pa.Array, index: int, starts: Offsets) -> None:
         for start, value in zip(starts, column.to_pylist(), strict=True):
             if value:
-                problem = f"has {value!r:.80} in column {place + 1}, which has no name"
+                problem = f"has {value!r:.80} in column {index + 1}, which has no name"
                 raise Fault(start, f"{problem}; {self.layout.renaming}")

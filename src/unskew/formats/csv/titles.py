@@ -51,7 +51,7 @@ def title_rows(rows: list[CsvRow], known: Set[str]) -> int:
     if known & rows[0].names:
         return 0
     heads = enumerate(rows[: MOST_TITLE_ROWS + 1])
-    return next((place for place, row in heads if known and row.names == known), count)
+    return next((index for index, row in heads if known and row.names == known), count)
 
 
 def wide_titles(rows: list[CsvRow]) -> tuple[int, bool]:
@@ -80,8 +80,8 @@ def comment_rows(marked: list[CsvRow], table: list[CsvRow], known: Set[str]) -> 
     The header is one of them, such as `#,Name`, or the first row of the `table` below them.
     """
     first, body = table[0], table[1:]
-    fitting = [place for place, row in enumerate(marked) if len(row.fields) == len(first.fields)]
-    if named := [place for place in fitting if known & marked[place].names]:
+    fitting = [index for index, row in enumerate(marked) if len(row.fields) == len(first.fields)]
+    if named := [index for index in fitting if known & marked[index].names]:
         return named[0]
     if known & first.names or _heads_numbers(first, body):
         return next((at for at in fitting if _is_numbered(marked[at])), len(marked))
@@ -100,13 +100,13 @@ def telling_value(header: CsvRow, body: list[CsvRow]) -> str | None:
     """A field which shows that the row holds values. Distinct integers may well be years."""
     numbers = Counter(header.numbers)
     above_nothing, is_above_unlike = None, False
-    for place, field in enumerate(field.strip() for field in header.fields):
+    for index, field in enumerate(field.strip() for field in header.fields):
         if numbers[field] > 1:
             return field
         is_like = _is_date if _is_date(field) else _is_number
         if is_like is _is_date or _FRACTION.fullmatch(field):
-            below = (own.strip() for row in body for own in row.fields[place : place + 1])
-            value = next((own for own in below if own.casefold() not in _MISSING), None)
+            below = (cell.strip() for row in body for cell in row.fields[index : index + 1])
+            value = next((cell for cell in below if cell.casefold() not in _MISSING), None)
             if value is None:
                 above_nothing = above_nothing or field
             elif is_like(value):
@@ -164,7 +164,7 @@ def _is_prose(marked: CsvRow, first: CsvRow) -> bool:
     phrases = [field.lstrip("# ").casefold() for field in marked.filled]
     if first.names.issuperset(phrases):
         return True
-    has_phrase = any(" " in own for own in phrases)
+    has_phrase = any(" " in phrase for phrase in phrases)
     is_sentence = has_phrase and _is_spaced(marked) and not _is_spaced(first)
     return is_sentence or len(marked.filled) == 1 or ": " in marked.fields[0]
 
@@ -230,9 +230,9 @@ def _heads_years(header: CsvRow, body: list[CsvRow]) -> bool:
     values = header.values
     if not 0 < len(values) < len(header.filled) or not all(map(_YEAR.fullmatch, values)):
         return False
-    places = [place for place, field in enumerate(header.fields) if field.strip() in values]
-    fields = (own.strip() for row in body for at in places for own in row.fields[at : at + 1])
-    below = [own for own in fields if own.casefold() not in _MISSING]
+    columns = [index for index, field in enumerate(header.fields) if field.strip() in values]
+    fields = (cell.strip() for row in body for at in columns for cell in row.fields[at : at + 1])
+    below = [cell for cell in fields if cell.casefold() not in _MISSING]
     return not below or not all(map(_YEAR.fullmatch, below))
 
 

@@ -4,9 +4,9 @@
     |-----|-------|------:--|--------|----------:---|------|
                             '--- its records -------'
 
-A stretch owns the records that start inside it. Whether an offset is within quotes cannot be seen
-from there, so its reader scans on from an anchor: an earlier place where a record is known to
-start. A stretch can therefore be cut at any byte, without looking at the file.
+A range has the records that start inside it. Whether an offset is within quotes cannot be seen
+from there, so its reader scans on from an anchor: an earlier offset where a record is known to
+start. A range can therefore be cut at any byte, without looking at the file.
 """
 
 import codecs
@@ -40,10 +40,10 @@ class Fault(Exception):
         self.offset, self.problem = int(offset), problem
 
     def error(self, file: InputFile, form: TextFormat) -> InputError:
-        place = f"line {line_number(file, form, self.offset)}"
+        location = f"line {line_number(file, form, self.offset)}"
         if isinstance(self.problem, UnicodeError):
-            return undecodable(file, form, place, self.problem)
-        return InputError(f"{file.name!r}, {place}: {self.problem}")
+            return undecodable(file, form, location, self.problem)
+        return InputError(f"{file.name!r}, {location}: {self.problem}")
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def faults_of(file: InputFile, form: TextFormat) -> Iterator[None]:
         raise fault.error(file, form) from None
 
 
-class Block(NamedTuple):
+class RecordBlock(NamedTuple):
     offset: int
     data: bytearray
     starts: Offsets  # of its records, in the unpacked file
@@ -64,13 +64,13 @@ class Block(NamedTuple):
     def end(self) -> int:
         return self.offset + len(self.data)
 
-    def rows(self, first: int, stop: int) -> "Block":
+    def rows(self, first: int, stop: int) -> "RecordBlock":
         count = len(self.starts)
         if first <= 0 and stop >= count:
             return self
         start = self.offset if first == 0 else self.start_of(first)
         data = self.data[start - self.offset : self.start_of(stop) - self.offset]
-        return Block(start, data, self.starts[first:stop], self.is_last and stop >= count)
+        return RecordBlock(start, data, self.starts[first:stop], self.is_last and stop >= count)
 
     def start_of(self, row: int) -> int:
         return int(self.starts[row]) if row < len(self.starts) else self.end
@@ -111,7 +111,9 @@ class Syntax(NamedTuple):
     drops_spaces: bool = True  # a line of spaces is no record, like an empty one
     drops_non_rows: bool = False  # nor is a comment, or a row of delimiters alone
 
-    def scan(self, offset: int, lines: bytearray) -> tuple[Block, bytearray, Fault | None, bool]:
+    def scan(
+        self, offset: int, lines: bytearray
+    ) -> tuple[RecordBlock, bytearray, Fault | None, bool]:
         """The whole records, the rest, why there is a rest, and whether more lines may mend it."""
         room = np.empty(len(lines) // 2 + 1, np.int64)
         delimiter, quote, escape, comment = map(byte_of, self[:4])
@@ -125,7 +127,7 @@ class Syntax(NamedTuple):
         if rest:
             fault = Fault(offset + opening, self._quote_problem(trouble, rest, opening - end))
         may_close = trouble == scanning.OPEN_QUOTE
-        return Block(offset, lines, room[:count] + offset), rest, fault, may_close
+        return RecordBlock(offset, lines, room[:count] + offset), rest, fault, may_close
 
     def standard(self, records: bytes | bytearray) -> bytes | bytearray:
         """As RFC 4180 spells them, which is how Arrow is given them."""
@@ -151,10 +153,10 @@ def byte_of(mark: str | None) -> int:
 
 
 class Parser(Protocol):
-    def parse(self, block: Block, schema: pa.Schema) -> tuple[list[pa.Array], Offsets]:
+    def parse(self, block: RecordBlock, schema: pa.Schema) -> tuple[list[pa.Array], Offsets]:
         """The schema's columns, and where their rows start. Raises a `Fault` for a bad record."""
 
-    def skipped(self, block: Block, kept: Offsets) -> Mapping[str, Offsets]:
+    def skipped(self, block: RecordBlock, kept: Offsets) -> Mapping[str, Offsets]:
         """The starts of the records that `parse` left out, by what the report calls them."""
 
 
@@ -168,7 +170,7 @@ class ByteRange(NamedTuple):
     # If the file had to be unpacked: a scratch file with whole records of it, and their offset.
     unpacked: str | None = None
     unpacked_start: int = 0
-    # The titles and comments above the header. Only a file's first stretch has any.
+    # The titles and comments above the header. Only a file's first range has any.
     lines_above: int = 0
 
     @property
@@ -184,7 +186,7 @@ class ByteRange(NamedTuple):
     def from_offset(self, start: int) -> "ByteRange":
         return self if start == self.start else self._replace(start=start, lines_above=0)
 
-    def blocks(self, size: int) -> Iterator[Block]:
+    def blocks(self, size: int) -> Iterator[RecordBlock]:
         """Of about `size` bytes each, without gaps. A `Fault` follows the records before it."""
         for block in self._scanned(size):
             first, stop = block.rows_before(self.start), block.rows_before(self.stop)
@@ -195,7 +197,7 @@ class ByteRange(NamedTuple):
             if block.end >= self.stop:
                 break
 
-    def _scanned(self, size: int) -> Iterator[Block]:
+    def _scanned(self, size: int) -> Iterator[RecordBlock]:
         lines, offset, wanted = bytearray(), self.anchor, size
         chunks = self._lines()
         while True:
@@ -226,10 +228,10 @@ class ByteRange(NamedTuple):
         first, stop = (self.anchor, OPEN_END) if has_quotes else (self.start, self.stop)
         # The first line starts at 0, although its record starts after the byte-order mark.
         is_first = self.unpacked is None and first <= len(codecs.BOM_UTF8)
-        piece = FileRange(
+        scanned = FileRange(
             self.file, 0 if is_first else first, stop, self.unpacked, self.unpacked_start
         )
-        for offset, lines in line_blocks(piece, self.form):
+        for offset, lines in line_blocks(scanned, self.form):
             if offset + len(lines) > first:
                 skipped = max(0, first - offset) if has_quotes else 0
                 yield offset + skipped, lines[skipped:]

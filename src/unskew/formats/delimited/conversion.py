@@ -47,7 +47,7 @@ def is_number(kind: pa.DataType) -> bool:
     return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
 
 
-class Conversion(NamedTuple):
+class TextConversion(NamedTuple):
     """How one column is read. Its methods raise ValueError if any value does not fit."""
 
     kind: pa.DataType
@@ -98,7 +98,7 @@ class Conversion(NamedTuple):
         elif types.is_boolean(kind) and not self.is_declared:
             _require(pc.min(pc.binary_length(texts)).as_py() > 1)  # which leaves out 0 and 1
         elif types.is_duration(kind):
-            return Conversion(pa.int64()).convert(texts).cast(kind)
+            return TextConversion(pa.int64()).convert(texts).cast(kind)
         elif types.is_time(kind):
             texts = pc.binary_replace_slice(texts, 0, 0, "1970-01-01 ")
             return texts.cast(pa.timestamp(kind.unit)).cast(kind)

@@ -9,8 +9,8 @@ from unskew.errors import InputError
 from unskew.formats.arrow.buffers import text_array
 from unskew.formats.arrow.partition_folders import folder_values, inferred_type
 from unskew.formats.arrow.schemas import match_name
-from unskew.formats.delimited.blocks import Block, Offsets, Parser
-from unskew.formats.delimited.conversion import Conversion, Types
+from unskew.formats.delimited.blocks import Offsets, Parser, RecordBlock
+from unskew.formats.delimited.conversion import TextConversion, Types
 from unskew.formats.delimited.reader import ParsedRange
 from unskew.storage.input_files import InputFile
 
@@ -19,13 +19,13 @@ class _InFolder(NamedTuple):
     parser: Parser
     values: Mapping[str, pa.Scalar]
 
-    def parse(self, block: Block, schema: pa.Schema) -> tuple[list[pa.Array], Offsets]:
+    def parse(self, block: RecordBlock, schema: pa.Schema) -> tuple[list[pa.Array], Offsets]:
         in_file = pa.schema([field for field in schema if field.name not in self.values])
         columns, starts = self.parser.parse(block, in_file)
         added = (self.values[name] for name in schema.names[len(in_file) :])
         return [*columns, *(pa.repeat(value, len(starts)) for value in added)], starts
 
-    def skipped(self, block: Block, kept: Offsets) -> Mapping[str, Offsets]:
+    def skipped(self, block: RecordBlock, kept: Offsets) -> Mapping[str, Offsets]:
         return self.parser.skipped(block, kept)
 
 
@@ -66,7 +66,7 @@ class FolderColumns:
             text = self._texts[file].get(name)
             texts = pa.nulls(1, pa.string()) if text is None else text_array([text])
             try:
-                values[name] = Conversion(kind, is_declared=True).convert(texts)[0]
+                values[name] = TextConversion(kind, is_declared=True).convert(texts)[0]
             except (ValueError, pa.ArrowException):
                 raise InputError(
                     f"{file.name!r} is in a folder where {name!r} is {text!r}, but `types` makes "

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from unskew.errors import ConfigError
 from unskew.formats.arrow.schemas import PATH_COLUMN
-from unskew.formats.delimited.blocks import Block, ByteRange, Fault, faults_of
+from unskew.formats.delimited.blocks import ByteRange, Fault, RecordBlock, faults_of
 from unskew.formats.delimited.reader import DelimitedSplit, ParsedRange
 from unskew.formats.dividing import ScannedBlock, divide_blocks
 from unskew.formats.splits import FileRange
@@ -134,7 +134,7 @@ class UndividedFile(NamedTuple):
         return repr(self.whole.ranges[0].byte_range.file.name)
 
 
-def sample_blocks(files: Sequence[ByteRange], size: int) -> Iterator[tuple[int, Block, bool]]:
+def sample_blocks(files: Sequence[ByteRange], size: int) -> Iterator[tuple[int, RecordBlock, bool]]:
     """All of a small input; of a large one, the heads of some files and windows further in.
 
     Each block comes with its file's number, and whether it is sure to start at a record.
@@ -155,7 +155,7 @@ def sample_blocks(files: Sequence[ByteRange], size: int) -> Iterator[tuple[int, 
                 yield number, block, file.syntax.quote is None
 
 
-def _windows(file: ByteRange, first: int, count: int) -> Iterator[Block]:
+def _windows(file: ByteRange, first: int, count: int) -> Iterator[RecordBlock]:
     for step in range(1, count + 1):
         stop = first + (file.stop - first) * step // count
         window = FileRange(file.file, max(first, stop - _WINDOW_SIZE), stop)

@@ -67,8 +67,8 @@ def _days(found: pa.StructArray) -> tuple[Numbers, Numbers]:
     is_short = numbers_of(pc.binary_length(found.field("year")), np.int32) == 2
     year = year + is_short * np.where(year < 69, 2000, 1900)  # as in `strptime`
     if pc.ascii_is_decimal(names).false_count:
-        places = pc.index_in(pc.ascii_lower(names), text_array(_MONTH_NAMES))
-        month = numbers_of(places, np.int32) % 12 + 1
+        indexes = pc.index_in(pc.ascii_lower(names), text_array(_MONTH_NAMES))
+        month = numbers_of(indexes, np.int32) % 12 + 1
     else:
         month = _integers(found, "month")
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")

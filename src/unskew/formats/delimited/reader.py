@@ -9,7 +9,14 @@ import pyarrow as pa
 
 from unskew.formats.arrow.buffers import repeated_text
 from unskew.formats.arrow.schemas import leaf_count
-from unskew.formats.delimited.blocks import Block, ByteRange, Fault, Offsets, Parser, faults_of
+from unskew.formats.delimited.blocks import (
+    ByteRange,
+    Fault,
+    Offsets,
+    Parser,
+    RecordBlock,
+    faults_of,
+)
 from unskew.formats.text.reader import LineLocation
 from unskew.ranges.tables import RangeTableReader, TableBatch
 from unskew.ranges.tracker import OPEN_END
@@ -78,7 +85,7 @@ class DelimitedSplit(NamedTuple):
 
 class _ParsedBatch(TableBatch):
     def __init__(
-        self, table: pa.Table, starts: Offsets, block: Block, skipped: Mapping[str, Offsets]
+        self, table: pa.Table, starts: Offsets, block: RecordBlock, skipped: Mapping[str, Offsets]
     ) -> None:
         super().__init__(table, starts, block.end)
         self.is_last = block.is_last
@@ -148,7 +155,7 @@ def _batches(
 
 
 def _good_rows(
-    split: DelimitedSplit, parsed_range: ParsedRange, block: Block
+    split: DelimitedSplit, parsed_range: ParsedRange, block: RecordBlock
 ) -> tuple[_ParsedBatch, Fault | None]:
     """The rows before a bad one come first, since `limit` may want no more."""
     parser, schema = parsed_range.parser, split.schema

@@ -18,21 +18,21 @@ from unskew.columns.dtypes import Dtype, DtypeKind, field_of
 from unskew.errors import ConfigError
 from unskew.formats.arrow.schemas import is_list, leaf_count, match_name
 from unskew.formats.delimited.blocks import (
-    Block,
     ByteRange,
     Fault,
     Offsets,
+    RecordBlock,
     Syntax,
     block_encoding,
     faults_of,
     rest_of,
 )
-from unskew.formats.delimited.conversion import Conversion, Types, checked_types, first_failure
+from unskew.formats.delimited.conversion import TextConversion, Types, checked_types, first_failure
 from unskew.formats.delimited.folder_columns import FolderColumns
 from unskew.formats.delimited.inputs import DelimitedInput, delimited_input, sample_blocks
 from unskew.formats.delimited.reader import ParsedRange
 from unskew.formats.jsonl import values
-from unskew.formats.jsonl.values import Misfit, Shape, dumped, load_record, rewritten
+from unskew.formats.jsonl.values import JsonShape, Misfit, dumped, load_record, rewritten
 from unskew.formats.text.lines import TextFormat
 from unskew.storage.input_files import InputFile
 
@@ -46,7 +46,7 @@ class JsonParser(NamedTuple):
     fields: Mapping[str, pa.DataType]  # all of them, as Arrow is to parse them
     declared: Mapping[str, pa.DataType]
 
-    def parse(self, block: Block, schema: pa.Schema) -> tuple[list[pa.Array], Offsets]:
+    def parse(self, block: RecordBlock, schema: pa.Schema) -> tuple[list[pa.Array], Offsets]:
         if not len(block.starts):
             return [pa.nulls(0, kind) for kind in schema.types], block.starts
         if not self.fields:
@@ -62,10 +62,10 @@ class JsonParser(NamedTuple):
         named = zip(schema, columns, strict=True)
         return [_typed(column, field, block) for field, column in named], block.starts
 
-    def skipped(self, block: Block, kept: Offsets) -> Mapping[str, Offsets]:
+    def skipped(self, block: RecordBlock, kept: Offsets) -> Mapping[str, Offsets]:
         return {}
 
-    def direct(self, block: Block) -> pa.Table | None:
+    def direct(self, block: RecordBlock) -> pa.Table | None:
         """The rows, if Arrow reads them exactly as they stand."""
         data = block.in_utf8(self.form)
         # Arrow crashes on a line that is `null`.
@@ -78,7 +78,7 @@ class JsonParser(NamedTuple):
         inferred = (table[name] for name in self.fields if name not in self.declared)
         return None if any(map(_may_have_changed, inferred)) else table
 
-    def each_record(self, block: Block, handle: Callable[[dict[str, Any]], Any]) -> list[Any]:
+    def each_record(self, block: RecordBlock, handle: Callable[[dict[str, Any]], Any]) -> list[Any]:
         block.in_utf8(self.form)
         encoding, errors, results = block_encoding(self.form), self.form.errors, []
         for start, line in zip(block.starts.tolist(), block.records(), strict=True):
@@ -100,7 +100,7 @@ class JsonParser(NamedTuple):
             raise ValueError("there is not one object on each line")
         return table
 
-    def _mended(self, block: Block) -> pa.Table:
+    def _mended(self, block: RecordBlock) -> pa.Table:
         lines = self.each_record(block, self._line)
         fields = {name: values.floats_as_text(kind) for name, kind in self.fields.items()}
         parser = self._replace(fields=fields)
@@ -147,10 +147,10 @@ def _may_have_changed(column: pa.ChunkedArray) -> bool:
     return bool(arrow_types.is_decimal(column.type))
 
 
-def _typed(column: pa.ChunkedArray, field: pa.Field, block: Block) -> pa.ChunkedArray:
+def _typed(column: pa.ChunkedArray, field: pa.Field, block: RecordBlock) -> pa.ChunkedArray:
     if column.type == field.type:
         return column
-    conversion, texts = Conversion(field.type, is_declared=True), column.combine_chunks()
+    conversion, texts = TextConversion(field.type, is_declared=True), column.combine_chunks()
     try:
         return conversion.convert(texts)
     except ValueError:
@@ -179,14 +179,14 @@ class _Survey:
 
     def __init__(self, form: TextFormat, given: Types) -> None:
         self._form, self._given = form, given
-        self._shapes: dict[str, Shape] = {}
+        self._shapes: dict[str, JsonShape] = {}
         self._declared: dict[str, pa.DataType] = {}
         self._unseen = {} if isinstance(given, pa.DataType) else dict(given)
         self._tally = [0]
         self.has_records = False
         self.parser = self._parser()
 
-    def add(self, block: Block) -> None:
+    def add(self, block: RecordBlock) -> None:
         self.has_records |= len(block.starts) > 0
         first = 0
         while first < len(block.starts):
@@ -230,7 +230,7 @@ class _Survey:
     def _add_field(self, key: str, record: dict[str, Any]) -> str:
         is_taken = key.strip() in self._shapes or key.strip() in record
         name = key if is_taken else key.strip()
-        self._shapes[name] = Shape((name,), self._tally)
+        self._shapes[name] = JsonShape((name,), self._tally)
         if isinstance(self._given, pa.DataType):
             self._declared[name] = self._given
         elif match := key if key in self._unseen else _free_match(key, self._unseen, record):

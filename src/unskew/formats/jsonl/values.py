@@ -91,8 +91,8 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, Number) and not _INTEGER.fullmatch(value)
 
 
-class Shape:
-    """The type of the values seen so far in one place."""
+class JsonShape:
+    """The type of the values seen so far at one path in the records."""
 
     def __init__(self, path: Path, tally: list[int]) -> None:
         tally[0] += 1  # shared by all the shapes of an input
@@ -103,7 +103,7 @@ class Shape:
             )
         self._path, self._tally = path, tally
         self._class: type | None = None
-        self._inner: dict[str, Shape] = {}
+        self._inner: dict[str, JsonShape] = {}
         self._has_fraction, self._largest = False, 0
 
     def add(self, value: Any) -> None:
@@ -122,9 +122,9 @@ class Shape:
         elif isinstance(value, Number):
             self._add_number(value)
 
-    def _within(self, name: str) -> "Shape":
+    def _within(self, name: str) -> "JsonShape":
         if name not in self._inner:
-            self._inner[name] = Shape((*self._path, name), self._tally)
+            self._inner[name] = JsonShape((*self._path, name), self._tally)
         return self._inner[name]
 
     def _add_number(self, value: Number) -> None:
@@ -160,9 +160,9 @@ def rewritten(value: Any, kind: pa.DataType, path: Path, is_declared: bool) -> s
     if types.is_struct(kind) and isinstance(value, dict):
         fields = []
         for name, inner in value.items():
-            if (place := kind.get_field_index(name)) < 0:
+            if (index := kind.get_field_index(name)) < 0:
                 raise misfit((*path, name), inner, f"{'.'.join(path)!r} is {kind}")
-            text = rewritten(inner, kind.field(place).type, (*path, name), is_declared)
+            text = rewritten(inner, kind.field(index).type, (*path, name), is_declared)
             fields.append(f"{_quoted(name)}:{text}")
         return "{" + ",".join(fields) + "}"
     if is_list(kind) and isinstance(value, list):

@@ -20,7 +20,7 @@ _VALUE_BYTES = 8
 _BUFFER_BYTES = 64 << 10
 
 
-class Steps:
+class RowGroupDecoder:
     def __init__(
         self,
         parquet: pq.ParquetFile,

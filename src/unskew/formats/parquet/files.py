@@ -4,7 +4,7 @@ The note is JSON under the key `unskew` of a part's key-value metadata:
 
     {"version": 1, "schema": <the whole table's, as Arrow IPC in base 64>, "partition_by": [...]}
 
-It restores what the file cannot tell: the types and places of the columns that became folders, the
+It restores what the file cannot tell: the types and order of the columns that became folders, the
 types that Parquet lacks, and the dtypes in the fields' metadata, which a note may be without.
 Without a note, or with a later version, a part reads as any other file.
 """
@@ -44,7 +44,9 @@ class Note(NamedTuple):
 
     def to_metadata(self) -> dict[bytes, str]:
         dtypes = self.dtypes()
-        kept = pa.schema(field_of(own.name, own.type, dtypes.get(own.name)) for own in self.schema)
+        kept = pa.schema(
+            field_of(field.name, field.type, dtypes.get(field.name)) for field in self.schema
+        )
         schema = b2a_base64(kept.serialize(), newline=False).decode()
         fields = {"version": _NOTE_VERSION, "schema": schema, "partition_by": self.partition_by}
         return {_NOTE_KEY: json.dumps(fields)}

@@ -60,7 +60,7 @@ class ParquetLayout(NamedTuple):
     sources: dict[str, Source]  # by the table's names; the rest are null
 
 
-class _Column(NamedTuple):
+class _FileColumn(NamedTuple):
     name: str
     kind: pa.DataType | None  # a folder's value may not have one yet
     source: Source
@@ -70,7 +70,7 @@ class _Column(NamedTuple):
 class _Footer(NamedTuple):
     group_rows: list[int]
     size: int
-    columns: list[_Column]
+    columns: list[_FileColumn]
     note: Note | None
 
 
@@ -78,11 +78,11 @@ def lay_out(
     files: Sequence[InputFile], wanted: Sequence[str] | None, include_path: bool
 ) -> tuple[pa.Schema, list[ParquetLayout]]:
     footers = list(overlapped(_read_footer, files, any_in_store(files)))
-    own = [footer.note.partition_by if footer.note else () for footer in footers]
-    by_name: dict[str, list[tuple[ParquetLayout, _Column]]] = {}
+    partition_columns = [footer.note.partition_by if footer.note else () for footer in footers]
+    by_name: dict[str, list[tuple[ParquetLayout, _FileColumn]]] = {}
     layouts = []
     for file, footer, values in zip(
-        files, footers, partition_folders.folder_values(files, own), strict=True
+        files, footers, partition_folders.folder_values(files, partition_columns), strict=True
     ):
         layouts.append(layout := ParquetLayout(file, footer.group_rows, footer.size, {}))
         columns = _with_folders(footer, values)
@@ -116,7 +116,9 @@ def _read_footer(file: InputFile) -> _Footer:
     return _read_footer(file)
 
 
-def _columns(parquet: pq.ParquetFile, note: Note | None, sizes: dict[str, float]) -> list[_Column]:
+def _columns(
+    parquet: pq.ParquetFile, note: Note | None, sizes: dict[str, float]
+) -> list[_FileColumn]:
     schema = parquet.schema_arrow
     dtypes = stored_dtypes(parquet) if note is None else note.dtypes()
     index, columns = index_names(schema), []
@@ -124,9 +126,11 @@ def _columns(parquet: pq.ParquetFile, note: Note | None, sizes: dict[str, float]
         if (name := index.get(stored, stored)) is not None:
             source = StoredColumn(stored, sizes.get(stored, 0))
             kind = _original_type(stored, kind, note)
-            columns.append(_Column(name, kind, source, dtypes.get(stored)))
+            columns.append(_FileColumn(name, kind, source, dtypes.get(stored)))
     ranges = named_ranges(schema, parquet.metadata.num_rows)
-    return columns + [_Column(name, pa.int64(), own) for name, own in ranges.items()]
+    return columns + [
+        _FileColumn(name, pa.int64(), numbering) for name, numbering in ranges.items()
+    ]
 
 
 def _row_bytes(parquet: pq.ParquetFile, group_rows: Sequence[int]) -> dict[str, float]:
@@ -156,21 +160,21 @@ def _original_type(name: str, kind: pa.DataType, note: Note | None) -> pa.DataTy
     return kind
 
 
-def _with_folders(footer: _Footer, values: dict[str, str | None]) -> list[_Column]:
+def _with_folders(footer: _Footer, values: dict[str, str | None]) -> list[_FileColumn]:
     """A column that is in the file too is read from there, where it has its type."""
     if not values:
         return footer.columns
     stored = [column.name for column in footer.columns]
     noted = footer.note.schema if footer.note else pa.schema([])
-    places = {name: place for place, name in enumerate(noted.names)}
+    indexes = {name: index for index, name in enumerate(noted.names)}
     kinds = dict(zip(noted.names, noted.types, strict=True))
     dtypes = footer.note.dtypes() if footer.note else {}
     columns = footer.columns + [
-        _Column(name, kinds.get(name), ConstantColumn(text), dtypes.get(name))
+        _FileColumn(name, kinds.get(name), ConstantColumn(text), dtypes.get(name))
         for name, text in values.items()
-        if name not in stored and (name in places or match_name(name, stored) is None)
+        if name not in stored and (name in indexes or match_name(name, stored) is None)
     ]
-    return sorted(columns, key=lambda column: places.get(column.name, len(places)))
+    return sorted(columns, key=lambda column: indexes.get(column.name, len(indexes)))
 
 
 def _chosen(names: list[str], wanted: Sequence[str] | None) -> list[str]:
@@ -182,7 +186,7 @@ def _chosen(names: list[str], wanted: Sequence[str] | None) -> list[str]:
     return chosen
 
 
-def _settle(name: str, found: Sequence[tuple[ParquetLayout, _Column]]) -> pa.DataType:
+def _settle(name: str, found: Sequence[tuple[ParquetLayout, _FileColumn]]) -> pa.DataType:
     """Notes in each layout where the column comes from, and returns its type."""
     # Each type with its first file. An extension type may have no hash.
     typed: list[tuple[pa.DataType, InputFile]] = []
@@ -211,17 +215,21 @@ def _settle(name: str, found: Sequence[tuple[ParquetLayout, _Column]]) -> pa.Dat
     return kind
 
 
-def _common_dtype(name: str, found: Sequence[tuple[ParquetLayout, _Column]]) -> Dtype | None:
+def _common_dtype(name: str, found: Sequence[tuple[ParquetLayout, _FileColumn]]) -> Dtype | None:
     """As in pandas, the files' categories are joined."""
-    typed = [(layout, own) for layout, own in found if own.kind is None or own.kind != pa.null()]
-    files = {own.dtype: layout.file for layout, own in reversed(typed)}
-    dtypes = list(dict.fromkeys(own.dtype for _, own in typed))
+    typed = [
+        (layout, column)
+        for layout, column in found
+        if column.kind is None or column.kind != pa.null()
+    ]
+    files = {column.dtype: layout.file for layout, column in reversed(typed)}
+    dtypes = list(dict.fromkeys(column.dtype for _, column in typed))
     categorical = [dtype for dtype in dtypes if dtype is not None and dtype.is_categorical]
     if len(dtypes) < 2 or len(categorical) < len(dtypes):
         return reduce(common_dtype, dtypes) if dtypes else None
     is_ordered = all(dtype.kind == DtypeKind.ORDERED for dtype in categorical)
     lists = [dtype.categories_as() for dtype in categorical]
-    if any(own.type != lists[0].type for own in lists):
+    if any(values.type != lists[0].type for values in lists):
         return None
     if (joined := joined_categories(lists, is_ordered)) is None:
         first, *_, last = (files[dtype].name for dtype in categorical)

@@ -23,16 +23,16 @@ class Numbering(NamedTuple):
 def index_names(schema: pa.Schema) -> dict[str, str | None]:
     """For each level that has no name, its column's, or None if it only numbers the rows."""
     stored = pandas_metadata(schema).get("index_columns") or ()
-    levels = [(place, name) for place, name in enumerate(stored) if name in schema.names]
+    levels = [(level, name) for level, name in enumerate(stored) if name in schema.names]
     names: dict[str, str | None] = {n: None for _, n in levels if n.startswith(_UNNAMED)}
     labels = [
-        (place, name)
-        for place, name in levels
+        (level, name)
+        for level, name in levels
         if name in names and not types.is_integer(plain_type(schema.field(name).type))
     ]
-    for place, name in labels:
-        choices = ["index"] * (len(labels) == 1) + [f"level_{place}", name]
-        names[name] = next((own for own in choices if own not in schema.names), name)
+    for level, name in labels:
+        choices = ["index"] * (len(labels) == 1) + [f"level_{level}", name]
+        names[name] = next((choice for choice in choices if choice not in schema.names), name)
     return names
 
 
@@ -67,8 +67,8 @@ def _dictionaries(parquet: pq.ParquetFile, name: str) -> list[pa.Array]:
         chunk = parquet.metadata.row_group(number).column(leaf)
         rows = 1 if chunk.has_dictionary_page else max(1, chunk.num_values)
         for batch in parquet.reader.iter_batches(rows, [number], [leaf], use_threads=False):
-            own = batch.column(0).dictionary.drop_null()
-            lists += [] if lists and own.equals(lists[-1]) else [own]
+            values = batch.column(0).dictionary.drop_null()
+            lists += [] if lists and values.equals(lists[-1]) else [values]
             if chunk.has_dictionary_page:
                 break
     return lists

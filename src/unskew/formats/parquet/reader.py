@@ -15,7 +15,7 @@ from unskew.errors import InputError, RecordError
 from unskew.formats.arrow.buffers import wrapped
 from unskew.formats.arrow.partition_folders import parsed
 from unskew.formats.arrow.schemas import converted
-from unskew.formats.parquet.batches import Steps
+from unskew.formats.parquet.batches import RowGroupDecoder
 from unskew.formats.parquet.files import damaged, opened
 from unskew.formats.parquet.layout import ConstantColumn
 from unskew.formats.parquet.pandas_metadata import Numbering
@@ -175,7 +175,7 @@ def _decoded(
     groups, row, widest = _groups(parquet.metadata, row_range, leaves)
     most_rows = max(1, min(_MOST_BATCH_ROWS, int(batch_bytes / max(widest, row_range.row_bytes))))
     rows = most_rows if all(map(types.is_primitive, schema.types)) else min(most_rows, _GROWTH)
-    steps = Steps(parquet, file, groups, leaves, memory) if leaves else None
+    decoder = RowGroupDecoder(parquet, file, groups, leaves, memory) if leaves else None
     fills = [
         None
         if isinstance(source, str | Numbering)
@@ -184,8 +184,8 @@ def _decoded(
     ]
     row = row if leaves else row_range.start
     while row < row_range.stop:
-        batch = None if steps is None else steps.take(rows)
-        if steps is not None and batch is None:
+        batch = None if decoder is None else decoder.take(rows)
+        if decoder is not None and batch is None:
             raise damaged(row_range.file, "it has fewer rows than its footer says")
         count = rows if batch is None else len(batch)
         columns = [

@@ -66,7 +66,7 @@ def _shown_in(value: Any) -> Iterable[object] | None:
     if isinstance(value, SimpleNamespace):
         return vars(value).values()
     if dataclasses.is_dataclass(value) and kind.__repr__ is not object.__repr__:
-        return [getattr(value, own.name) for own in dataclasses.fields(value) if own.repr]
+        return [getattr(value, field.name) for field in dataclasses.fields(value) if field.repr]
     return None
 
 

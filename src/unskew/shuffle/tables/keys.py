@@ -20,10 +20,10 @@ _INVERTED = bytes(range(255, -1, -1))
 _SIGN = 1 << 63
 
 
-def require_key_type(name: str, kind: pa.DataType, user: str) -> None:
+def require_key_type(name: str, kind: pa.DataType, named_by: str) -> None:
     if (types.is_nested(stored_type(kind)) and not is_interval(kind)) or types.is_interval(kind):
         raise RecordError(
-            f"{user} cannot compare the column {name!r}, which is {kind}; "
+            f"{named_by} cannot compare the column {name!r}, which is {kind}; "
             "use columns of numbers, text, bytes, dates or times"
         )
 
@@ -31,7 +31,7 @@ def require_key_type(name: str, kind: pa.DataType, user: str) -> None:
 class KeyColumns:
     """Each is compared as one of `as_types`, where None is by the exact value of any number.
 
-    A column in `ranked` is compared by its place among those categories, and an interval by its
+    A column in `ranked` is compared by its rank among those categories, and an interval by its
     two ends.
     """
 
@@ -54,7 +54,7 @@ class KeyColumns:
     def in_order(cls, fields: Sequence[pa.Field], descending: Sequence[bool]) -> "KeyColumns":
         """For a sort, in which ordered categories keep their order."""
         found = ((field.name, dtype_of(field)) for field in fields)
-        ranked = {name: own for name, own in found if own and own.kind == DtypeKind.ORDERED}
+        ranked = {name: dtype for name, dtype in found if dtype and dtype.kind == DtypeKind.ORDERED}
         return cls([f.name for f in fields], [f.type for f in fields], descending, ranked)
 
     def view(self, batch: pa.RecordBatch) -> Columns:
@@ -62,12 +62,12 @@ class KeyColumns:
         for name, kind, descending in zip(self.names, self._types, self._descending, strict=True):
             encoded += [len(arrays)] if kind is None else []
             if name in self._ranked:
-                own = [codes_of(batch.column(name), self._ranked[name], name)]
+                compared = [codes_of(batch.column(name), self._ranked[name], name)]
             else:
                 array = _compared(batch.column(name), kind, name)
-                own = array.storage.flatten() if is_interval(array.type) else [array]
-            arrays += own
-            directions += [descending] * len(own)
+                compared = array.storage.flatten() if is_interval(array.type) else [array]
+            arrays += compared
+            directions += [descending] * len(compared)
         return columns_of(arrays, batch.num_rows, directions, encoded)
 
     def decode(self, encoded: bytes) -> Any:

@@ -57,11 +57,11 @@ def columns_of(
     descending: Sequence[bool] = (),
     encoded: Sequence[int] = (),
 ) -> Columns:
-    """`encoded` has the places of the arrays whose values are keys that are encoded already."""
+    """`encoded` has the indexes of the arrays whose values are keys that are encoded already."""
     layouts: list[tuple[int, ...]] = []
-    for place, array in enumerate(arrays):
-        own = _layouts(array, bool(descending and descending[place]))
-        layouts += [(Kind.ENCODED, *own[0][1:])] if place in encoded else own
+    for index, array in enumerate(arrays):
+        nested = _layouts(array, bool(descending and descending[index]))
+        layouts += [(Kind.ENCODED, *nested[0][1:])] if index in encoded else nested
     return Columns(layouts, length, arrays)
 
 
@@ -71,7 +71,7 @@ def _layouts(array: pa.Array, descending: bool) -> list[tuple[int, ...]]:
     kind, width = layout_of(array.type)
     children = []
     if kind == Kind.STRUCT:
-        children = [array.field(place) for place in range(array.type.num_fields)]
+        children = [array.field(index) for index in range(array.type.num_fields)]
     elif kind >= Kind.LIST:
         children = [array.values]
     below = [layout for child in children for layout in _layouts(child, False)]
@@ -102,7 +102,7 @@ class RowBuilder:
 
 def _child_types(kind: pa.DataType) -> list[pa.DataType]:
     kind = stored_type(kind)
-    return [kind.field(place).type for place in range(kind.num_fields)]
+    return [kind.field(index).type for index in range(kind.num_fields)]
 
 
 def _builder(kind: pa.DataType) -> Builder:
@@ -122,6 +122,6 @@ def _array(kind: pa.DataType, built: Any) -> pa.Array:
     if types.is_null(kind):
         return pa.nulls(length)
     held = [validity, data] if offsets is None else [validity, offsets, data]
-    buffers = [None if own is None else pa.py_buffer(own) for own in held[: kind.num_buffers]]
+    buffers = [None if raw is None else pa.py_buffer(raw) for raw in held[: kind.num_buffers]]
     children = list(map(_array, _child_types(kind), below))
     return pa.Array.from_buffers(kind, length, buffers, nulls, children=children or None)

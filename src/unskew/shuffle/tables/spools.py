@@ -13,7 +13,7 @@ from unskew.ranges.tables import RangeTableReader, TableBatch
 from unskew.shuffle.spools import Spool
 
 LARGEST_BLOCK = 1 << 20
-_MOST_PIECES = 256
+_MOST_SLICES = 256
 
 
 def table_block(table: pa.Table) -> bytes:
@@ -30,20 +30,20 @@ def block_table(block: bytes) -> pa.Table:
 
 
 def evened(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
-    """The same rows in pieces of about `size` bytes, each of one schema.
+    """The same rows in batches of about `size` bytes, each of one schema.
 
-    They have no dtypes, since categories may outweigh a piece. Whoever reads them knows the schema.
+    They have no dtypes, since categories may outweigh a batch. Whoever reads them knows the schema.
     """
     plain = map(without_dtypes, filter(len, tables))
     for _, alike in itertools.groupby(plain, lambda table: table.schema):
         held, held_size = [], 0
         for table in alike:
-            own_size = table.nbytes
-            step = math.ceil(len(table) / max(1, own_size // size))
+            table_size = table.nbytes
+            step = math.ceil(len(table) / max(1, table_size // size))
             for start in range(0, len(table), step):
                 held.append(table.slice(start, step))
-                held_size += own_size * len(held[-1]) // len(table)
-                if 2 * held_size >= size or len(held) == _MOST_PIECES:
+                held_size += table_size * len(held[-1]) // len(table)
+                if 2 * held_size >= size or len(held) == _MOST_SLICES:
                     yield pa.concat_tables(held).combine_chunks()
                     held, held_size = [], 0
         if held:
