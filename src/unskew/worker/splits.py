@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, compress, islice
-from typing import Any, Generic, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from unskew.formats.splits import FileRange, whole
 from unskew.formats.text.lines import TextFormat, divide_text
 from unskew.formats.text.reader import LineRange, Shape, line_batches
+from unskew.lazy import LazyModule
 from unskew.operators.context import TaskContext
 from unskew.operators.reader import Halves, ReadSummary, Source, SplittableReader
 from unskew.ranges.batches import ListBatch
@@ -16,6 +17,14 @@ from unskew.ranges.tracker import RangeT, RangeTracker
 from unskew.shuffle.spools import Spool
 from unskew.storage.input_files import InputFile
 from unskew.worker.table_splits import TableSource
+
+if TYPE_CHECKING:
+    from unskew.operators.tables import arrays
+    from unskew.planning import sampling
+else:
+    arrays = LazyModule("unskew.operators.tables.arrays")
+    # It loads the planners, which every worker would otherwise wait for at its start.
+    sampling = LazyModule("unskew.planning.sampling")
 
 
 class TextSplit(NamedTuple):
@@ -159,8 +168,6 @@ class SampleSummary(ReadSummary):
 
 class _SampleReader(SplittableReader):
     def __init__(self, sample: SampledSplit, context: TaskContext) -> None:
-        from unskew.planning.sampling import sample_masks
-
         split = sample.split
         if isinstance(split, TextSplit) and split.shape == "blocks":
             split = split._replace(shape="ended lines")
@@ -169,12 +176,11 @@ class _SampleReader(SplittableReader):
         self._count = sum(map(len, counted)) if is_table else sum(1 for _ in counted)
         self._sampled = 0
         self._whole = split.open(context)
-        masks = map(self._counted, sample_masks(self._count, sample.ratio, sample.seed))
+        masks = map(self._counted, sampling.sample_masks(self._count, sample.ratio, sample.seed))
         chosen = chain.from_iterable(masks)
         if is_table:
-            from unskew.operators.tables.arrays import chosen_rows
-
-            self.records = (chosen_rows(t, islice(chosen, len(t)))[0] for t in self._whole.records)
+            tables = self._whole.records
+            self.records = (arrays.chosen_rows(t, islice(chosen, len(t)))[0] for t in tables)
         else:
             self.records = compress(self._whole.records, chosen)
 

@@ -1,9 +1,17 @@
 """Finds what a cast lost, where Arrow's safe cast does not look."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from pyarrow import types
+
+from unskew.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import pyarrow.compute as pc
+else:
+    # It is slow to import, and most casts need no check.
+    pc = LazyModule("pyarrow.compute")
 
 # How far a float may be from the decimal that it stands for, by the float's bits.
 _FLOAT_ERRORS = {16: 1e-3, 32: 1e-6, 64: 1e-12}
@@ -24,8 +32,6 @@ def loss(before: Any, after: Any) -> str | None:
 
 
 def _inner_loss(before: Any, after: Any) -> str | None:
-    import pyarrow.compute as pc
-
     old, new = before.type, after.type
     if types.is_struct(old) and types.is_struct(new):
         for name in old.names:
@@ -52,8 +58,6 @@ def _changed(before: Any, after: Any) -> Any:
     old, new = before.type, after.type
     if types.is_signed_integer(new) or not (types.is_primitive(old) or types.is_decimal(old)):
         return None
-    import pyarrow.compute as pc
-
     if types.is_timestamp(old) and types.is_date(new):
         return pc.not_equal(before, pc.floor_temporal(before, unit="day"))
     if types.is_boolean(new):

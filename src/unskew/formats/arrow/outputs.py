@@ -2,13 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import pyarrow as pa
 
 from unskew.errors import storage_errors
+from unskew.lazy import LazyModule
 from unskew.storage.durability import Writeback
 from unskew.storage.parts import Part
+
+if TYPE_CHECKING:
+    from unskew.formats.arrow import partition_writer
+else:
+    # It loads pyarrow.compute, which only `partition_by` needs.
+    partition_writer = LazyModule("unskew.formats.arrow.partition_writer")
 
 # Rows that wait here can no longer be stolen, and writing them is most of many a task.
 _MOST_ROWS = 1 << 17
@@ -56,8 +63,6 @@ def write_tables(
 
     if not partition_by:
         return write("", tables)
-    from unskew.formats.arrow import partition_writer  # noqa: PLC0415 - loads pyarrow.compute
-
     # A third, as the rows are held twice while they are sorted, beside their folders' names.
     batches = _gathered(tables, min(_LARGEST_SORT_BYTES, memory // 3))
     with partition_writer.by_folder(batches, schema, partition_by, new_path) as folders:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time, timedelta
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import types
@@ -12,6 +12,13 @@ from unskew.columns.dtypes import DtypeKind, common_dtype, dtype_of, field_of, k
 from unskew.columns.values import has_pandas_type, is_from_pandas, is_interval, python_values
 from unskew.errors import ConfigError, RecordError
 from unskew.formats.arrow.losses import loss
+from unskew.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import pyarrow.compute as pc
+else:
+    # It is slow to import, and few columns need it.
+    pc = LazyModule("pyarrow.compute")
 
 PATH_COLUMN = "path"
 _Name = TypeVar("_Name", str, str | None)
@@ -257,8 +264,6 @@ def converted(column: Any, kind: pa.DataType, name: str) -> Any:
         if _has_list_view(column.type):  # which Arrow's cast gives wrong offsets
             return pa.array(column.to_pylist(), kind)
         if types.is_run_end_encoded(column.type):
-            import pyarrow.compute as pc
-
             column = pc.run_end_decode(column)
         if types.is_dictionary(column.type):
             column = _decoded(column)

@@ -3,13 +3,20 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import pyarrow as pa
 
 from unskew.errors import ConfigError
 from unskew.formats.arrow.output_checks import check_partitions, check_types
 from unskew.formats.arrow.outputs import Write
+from unskew.lazy import LazyModule
+
+if TYPE_CHECKING:
+    from unskew.formats.parquet import writer
+else:
+    # It loads pyarrow.parquet, which checking the options and plain columns does not need.
+    writer = LazyModule("unskew.formats.parquet.writer")
 
 _COMPRESSIONS = ("snappy", "zstd", "gzip", "lz4", "brotli", "none")
 
@@ -40,14 +47,10 @@ class ParquetOutput:
     def writing(
         self, sink: pa.NativeFile, schema: pa.Schema, partition_by: tuple[str, ...]
     ) -> AbstractContextManager[Write]:
-        from unskew.formats.parquet import writer  # noqa: PLC0415 - loads pyarrow.parquet
-
         return writer.writing(sink, schema, partition_by, str(self.compression).lower())
 
 
 def _fits_parquet(kind: pa.DataType) -> bool:
     if pa.types.is_primitive(kind) and not pa.types.is_interval(kind):
         return True
-    from unskew.formats.parquet import writer  # noqa: PLC0415 - loads pyarrow.parquet
-
     return writer.can_store(kind)
