@@ -46,9 +46,9 @@ def _reads_behind(last: PlanNode) -> list[PlanNode]:
 def _weight(node: PlanNode, data: ShippedData) -> float:
     match node.operator:
         case ReadText(files=files):
-            return sum(whole(file).weight for file in files)
+            return sum(whole(file).cost for file in files)
         case ReadFileTasks(ranges=ranges):
-            return sum(file_range.weight for file_range in ranges)
+            return sum(file_range.cost for file_range in ranges)
         case ReadTable() as read:
             return tables.pruned_input(read, node.columns).cost
         case ReadMemory(data=slot):

@@ -77,7 +77,7 @@ class Splitter:
             plain.clear()
 
         for file in text.files:
-            is_too_much = whole(file).weight * self._workers > self._total
+            is_too_much = whole(file).cost * self._workers > self._total
             if may_unpack and is_too_much and not text.form.can_seek(file):
                 split_plain()
                 sources.append(PackedText(file, text.form, text.shape))

@@ -52,7 +52,7 @@ class TextSource(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return whole(self.file).weight
+        return whole(self.file).cost
 
     @property
     def can_seek(self) -> bool:

@@ -1,4 +1,4 @@
-"""Cuts large files and packs small ones into splits of about equal size."""
+"""Divides large files and packs small ones into splits of about equal size."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class FileRange(NamedTuple):
     unpacked_start: int = 0
 
     @property
-    def weight(self) -> int:
+    def cost(self) -> int:
         """About how many bytes of text it holds."""
         packed = self.unpacked is None and is_packed(self.file.name, self.file.codec)
         return (self.stop - self.start) * (_USUAL_COMPRESSION if packed else 1)
@@ -57,6 +57,6 @@ def make_splits(
                 room = split_size
             stop = min(file.size, start + room) if can_seek(file) else file.size
             splits[-1].append(FileRange(file, start, stop))
-            room -= splits[-1][-1].weight
+            room -= splits[-1][-1].cost
             start = stop
     return splits

@@ -8,7 +8,7 @@ _SHORTEST_CLAIM_S, _LONGEST_CLAIM_S = 0.03, 0.2
 _GROWTH = 8
 
 
-class Pace:
+class ClaimPacer:
     """Judges by how long the last claim kept the task busy, its later steps included."""
 
     def __init__(self, context: TaskContext, first: int = 1) -> None:

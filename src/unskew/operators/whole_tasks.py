@@ -42,7 +42,7 @@ class FileSplit(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return max(1, self.file_range.weight)
+        return max(1, self.file_range.cost)
 
     @property
     def scratch_paths(self) -> list[str]:

@@ -34,7 +34,7 @@ class TextSplit(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return sum(lines.weight for lines in self.ranges)
+        return sum(lines.cost for lines in self.ranges)
 
     @property
     def scratch_paths(self) -> list[str]:
@@ -62,7 +62,7 @@ class PackedText(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return whole(self.file).weight
+        return whole(self.file).cost
 
     def divide(
         self, new_path: Callable[[], str], largest: int, workers: int

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from unskew.operators.context import TaskContext
 from unskew.operators.counters import increment
-from unskew.operators.pacing import Pace
+from unskew.operators.pacing import ClaimPacer
 from unskew.operators.reader import Halves, SplittableReader
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class _PacedReader(SplittableReader):
         self._judged_s, self._judged_done = math.inf, 0.0
 
     def _tables(self, context: TaskContext) -> Iterator["pa.Table"]:
-        pace, location = Pace(context), self._reader.location
+        pace, location = ClaimPacer(context), self._reader.location
         while (table := self._take(pace.most)) is not None:
             context.location, context.location_of_row = lambda: None, location
             yield table

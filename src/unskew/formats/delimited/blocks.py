@@ -181,7 +181,7 @@ class ByteRange(NamedTuple):
     def cost(self) -> int:
         if self.stop < OPEN_END:
             return self.stop - self.start
-        return max(whole(self.file).weight - self.start, self.start // 4, 1)
+        return max(whole(self.file).cost - self.start, self.start // 4, 1)
 
     def from_offset(self, start: int) -> "ByteRange":
         return self if start == self.start else self._replace(start=start, lines_above=0)

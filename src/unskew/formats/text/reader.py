@@ -57,7 +57,7 @@ class LineRange(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return self.lines.weight
+        return self.lines.cost
 
     def can_cut_at(self, offset: int) -> bool:
         return self.can_seek

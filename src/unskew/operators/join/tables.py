@@ -18,7 +18,7 @@ from unskew.operators.base import (
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, columns_text
 from unskew.operators.join.spec import KEPT_SIDES, LEFT, NULL_SALTS, RIGHT, Join, JoinSpec
-from unskew.operators.pacing import Pace
+from unskew.operators.pacing import ClaimPacer
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
 from unskew.operators.tables.arrays import empty_table, summed_sizes, taken, validity_of
 from unskew.operators.tables.base import all_written, like
@@ -233,7 +233,7 @@ class _TableJoin(Join):
     def join(self, joiner: Joiner) -> Iterator[Any]:
         builders = [RowBuilder(self._spec.carried(side)) for side in (LEFT, RIGHT)]
         out = MatchedRows(builders[self.side].rows, builders[1 - self.side].rows)
-        pace = Pace(self._context)
+        pace = ClaimPacer(self._context)
         out.most_rows, out.most_bytes = pace.most, self._context.batch_memory
         for _ in self.matches(joiner, out):
             yield (table := self._spec.assembled(*(builder.finish() for builder in builders)))

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
-from unskew.operators.pacing import Pace
+from unskew.operators.pacing import ClaimPacer
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
 from unskew.operators.slices import Slices
 from unskew.operators.tables.base import Ordering, TableOperator
@@ -54,7 +54,7 @@ class GroupReader:
     def __init__(self, groups: Groups, schema: pa.Schema, context: TaskContext) -> None:
         self._groups, self._context, self._builder = groups, context, RowBuilder(schema)
         # A function's time may depend on the number of groups, or on the number of rows.
-        self._group_pace, self._row_pace = Pace(context), Pace(context, _FIRST_ROWS)
+        self._group_pace, self._row_pace = ClaimPacer(context), ClaimPacer(context, _FIRST_ROWS)
 
     def read(
         self, longest: int | None, firsts_only: bool = False
