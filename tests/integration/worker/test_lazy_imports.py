@@ -1,0 +1,22 @@
+"""A job on records does not wait for the libraries that only tables need."""
+
+from tests.support.processes import printed_by
+
+
+def test_neither_the_caller_nor_a_worker_loads_arrow_for_a_job_on_records(tmp_path):
+    source = """
+        import gzip, sys, unskew
+
+        def loaded(_=None):
+            return [name for name in ("numpy", "pandas", "pyarrow") if name in sys.modules]
+
+        with gzip.open("words.gz", "wt") as file:
+            file.write("a\\nb\\na\\n" * 1000)
+        with unskew.Engine(workers=1) as engine:
+            words = unskew.read_text("words.gz").union(unskew.from_items(["c"]))
+            counts = words.map(lambda word: (word, 1)).reduce_by_key(max)
+            for partitioner in "auto", "bdcp":
+                print(counts.map(loaded).collect(engine=engine, partitioner=partitioner))
+        print(loaded())
+    """
+    assert printed_by(tmp_path, source).splitlines() == ["[[], [], []]", "[[], [], []]", "[]"]
