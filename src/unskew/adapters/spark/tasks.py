@@ -1,7 +1,7 @@
 """The functions that run on Spark's executors. If keys are sliced, Spark runs two stages:
 
     sorted rows -> reduce_sliced -> the results of whole keys -> shuffle -> passed on
-                                '-> the results of slices     -> shuffle -> merged, once for each key
+                                '-> the results of slices     -> shuffle -> merged by key
 
 If the two kinds of result were two DataFrames, Spark would run `reduce_sliced` twice, so they share
 one. A slice's results may have any columns, so they travel pickled, in one binary column.
