@@ -119,7 +119,10 @@ class Job(Handle):
             files.require_visible(self._plan.input_files, stagings)
             self._cache.claim(self._missing_caches, self._stop_if_interrupted)
             by_end = dict(zip(self._plan.graph.ends, outputs, strict=False))
-            while not self._tried(JobResources(data=self._data, cache=self._cache, outputs=by_end)):
+            resources = JobResources(
+                folder=self._folder, data=self._data, cache=self._cache, outputs=by_end
+            )
+            while not self._tried(resources):
                 self.channel.error = None  # of a task that no stage waits for any more
                 if self._journal is not None:
                     self._journal.rewind()

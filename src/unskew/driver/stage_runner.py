@@ -43,6 +43,7 @@ else:
 class JobResources:
     """What all the stages of a job share."""
 
+    folder: str  # in scratch, for what must last as long as the job
     data: ShippedData
     cache: CacheUse
     outputs: Mapping[PlanNode, StagedOutput]  # by the node that writes each
@@ -93,7 +94,8 @@ class StageRunner:
     def _whole_tasks(self, operator: MapWholeTask, inputs: Sequence[TaskInput]) -> list[TaskInput]:
         """There is a task even for no records, since its function may give some."""
         inputs = inputs or [TaskInput(source=SpoolSplit(Spool.empty(""), False))]
-        folder, numbered = self._tasks.temporary_folder(), []
+        # A worker keeps the files that it unpacks there for the tasks of later stages.
+        folder, numbered = self._tasks.new_folder(f"{self._job.folder}/tasks"), []
         staging = next((output.local_staging for output in self._job.outputs.values()), None)
         for number, task_input in enumerate(inputs):
             source = task_input.source

@@ -211,14 +211,16 @@ def test_a_line_is_written_only_once_its_files_are_on_the_disk(job, monkeypatch)
 
 
 @pytest.mark.embedded_only
-@pytest.mark.parametrize("share", [0.01, 0.5, 0.9])
+@pytest.mark.parametrize("share", [-0.01, 0.5, 0.9])
 def test_a_journal_that_ends_in_zeros_loses_only_its_end(job, share):
     job.fail(numbers().sort())
     journal = job.folder / ".unskew-resume-out/journal.jsonl"
     whole = journal.read_bytes()
-    journal.write_bytes(whole[: int(len(whole) * share)].ljust(len(whole), b"\0"))
+    header = whole.index(b"\n")  # which grows with the modules that are loaded
+    kept = header + int((len(whole) - header) * share)
+    journal.write_bytes(whole[:kept].ljust(len(whole), b"\0"))
     assert job.resume(numbers().sort()) == list(map(str, ALL))
-    assert job.calls < ROWS or share == 0.01
+    assert job.calls < ROWS or share < 0
 
 
 SETTINGS = """
