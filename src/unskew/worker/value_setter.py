@@ -106,9 +106,8 @@ class ValueSetter:
         values: ModuleValues = pickle.loads(self._modules[module])
         unmade = set()
         for name, description in values.others.items():
-            if (binding := _binding(module, name)) and describe(
-                current := binding.get()
-            ) != description:
+            binding = _binding(module, name)
+            if binding and describe(current := binding.get()) != description:
                 unmade.add(name)
                 if self._is_callers_doing(module, name, current, description, lazy):
                     self._rebind(binding, Unshipped(f"{module}.{name}", description))
