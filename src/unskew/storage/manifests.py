@@ -18,6 +18,7 @@ SUCCESS, REPORT = "_SUCCESS", "_report.json"
 PART_SUFFIX = r"(?:\.(?:csv|jsonl|parquet|gz|bz2|zst|deflate))?"
 # The group is the job's id.
 PART = r"part-\d+-unskew-([0-9a-f]{12})" + PART_SUFFIX
+PARTITION_FOLDER = r"[^_.=/][^=/]*=[^=/]*"
 STAGING = r"_unskew-([0-9a-f]{12})"
 _VERSION = 1
 

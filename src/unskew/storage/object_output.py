@@ -22,12 +22,20 @@ from unskew.errors import Error, InputError, OutputError, StorageError
 from unskew.storage.concurrency import overlapped
 from unskew.storage.file_systems import FileEntry
 from unskew.storage.locations import Store
-from unskew.storage.manifests import PART, REPORT, STAGING, SUCCESS, listed_parts, manifest_of
-from unskew.storage.output import SMALLEST_PART, Output, already_exists, holds_input, is_a_file
+from unskew.storage.manifests import (
+    PART,
+    PARTITION_FOLDER,
+    REPORT,
+    STAGING,
+    SUCCESS,
+    listed_parts,
+    manifest_of,
+)
+from unskew.storage.output import SMALLEST_PART, Output, already_exists, is_a_file, not_an_output
 from unskew.storage.parts import OutputFile
 from unskew.storage.stores import Client
 
-_PLACED_PART = rf"(?:[^_.=/][^=/]*=[^=/]*/)*{PART}"
+_PLACED_PART = rf"(?:{PARTITION_FOLDER}/)*{PART}"
 _STAGED_FILE = rf"{STAGING}/[^/]+"
 _TURN = rf"{STAGING}/turn"
 # After this, a job that seems to be publishing is taken for dead.
@@ -60,8 +68,7 @@ class ObjectOutput(Output):
         if (entry := client.entry(name)) is not None and not entry.is_folder:
             raise is_a_file(name)
         if entry is not None and self._replaceable(client, self._files(client)):
-            for held in (path for path in inputs if path.startswith(name + "/")):
-                raise holds_input(name, held)
+            self._require_inputs_outside(inputs, name)
 
     @contextlib.contextmanager
     def staged(self) -> Iterator[str]:
@@ -226,9 +233,7 @@ class ObjectOutput(Output):
         for name in settled:
             is_ours = re.fullmatch(_PLACED_PART, name) or (name == REPORT and len(settled) > 1)
             if not (is_ours or (name == SUCCESS and self._has_manifest(client))):
-                raise OutputError(
-                    f"{self.path!r} is not a job's output, as it holds {name!r}; it is left alone"
-                )
+                raise not_an_output(self.path, f"it holds {name!r}")
         return files
 
     def _has_manifest(self, client: Client) -> bool:

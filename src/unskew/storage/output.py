@@ -5,7 +5,8 @@
         output.prepare(staging, files, report)    # slow, and may fail; readers see no change
         output.publish(staging)                   # quick; readers now see the new output
 
-A job with several outputs prepares them all before it publishes any.
+A job with several outputs prepares them all before it publishes any. The steps and the refusals
+are shared. How readers are switched is not: a disk renames a folder, and a store writes a manifest.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ from unskew.errors import OutputError, StorageError, storage_errors
 from unskew.storage.acls import set_acls
 from unskew.storage.durability import sync
 from unskew.storage.locations import Store, locate
-from unskew.storage.manifests import PART_SUFFIX, REPORT, SUCCESS
+from unskew.storage.manifests import PART_SUFFIX, PARTITION_FOLDER, REPORT, SUCCESS
 from unskew.storage.owned_folders import OwnedFolder, sweep
 from unskew.storage.parts import OutputFile
 from unskew.storage.permissions import OldAccess, apply_umask, current_umask, tree_of
@@ -38,7 +39,6 @@ SMALLEST_PART = 4 << 20
 _MOST_SWAPS = 100
 _MARKS = {SUCCESS, REPORT}
 _OUR_FILES = rf"part-\d+{PART_SUFFIX}|\.DS_Store"
-_OUR_FOLDERS = r"[^_.=][^=]*=[^=]*"
 
 Seen = TypeVar("Seen")
 
@@ -67,6 +67,11 @@ class Output(ABC):
         """Whether the two are the same folder, or one is inside the other."""
         first, second = sorted(os.path.join(output.path, "") for output in (self, other))
         return second.startswith(first)
+
+    def _require_inputs_outside(self, inputs: Iterable[str], shown_name: str) -> None:
+        for path in inputs:
+            if path.startswith(self.path + "/"):
+                raise OutputError(f"{shown_name!r} holds the job's input {path!r}; write elsewhere")
 
 
 def open_output(path: str, overwrite: bool, inputs: Iterable[str]) -> Output:
@@ -101,10 +106,8 @@ class LocalOutput(Output):
         self._made_parents: list[str] = []
         self._has_old_access = False
         self._replaces = self._steadily(self._is_there_to_replace)
-        inside = self.path + os.sep
-        held = next((path for path in inputs if path.startswith(inside)), None)
-        if self._replaces and held:
-            raise holds_input(name, held)
+        if self._replaces:
+            self._require_inputs_outside(inputs, name)
 
     @contextlib.contextmanager
     def staged(self) -> Iterator[str]:
@@ -192,7 +195,7 @@ class LocalOutput(Output):
             names, stranger = set(os.listdir(self.path)), next(_strangers(self.path, ""), None)
         if stranger or (names and not names >= _MARKS):
             why = f"it holds {stranger!r}" if stranger else "it lacks _SUCCESS or _report.json"
-            raise OutputError(f"{self._name!r} is not a job's output, as {why}; it is left alone")
+            raise not_an_output(self._name, why)
         if not os.access(self.path, os.W_OK) and os.path.isdir(self.path):
             raise OutputError(
                 f"the output {self._name!r} is read-only; allow writing to replace it"
@@ -200,8 +203,8 @@ class LocalOutput(Output):
         return True
 
 
-def holds_input(name: str, held: str) -> OutputError:
-    return OutputError(f"{name!r} holds the job's input {held!r}; write elsewhere")
+def not_an_output(name: str, reason: str) -> OutputError:
+    return OutputError(f"{name!r} is not a job's output, as {reason}; it is left alone")
 
 
 def already_exists(name: str) -> OutputError:
@@ -258,7 +261,7 @@ def _strangers(output: str, folder: str) -> Iterator[str]:
         entries = sorted(listing, key=lambda entry: entry.name)
     for entry in entries:
         name = os.path.join(folder, entry.name)
-        if entry.is_dir(follow_symlinks=False) and re.fullmatch(_OUR_FOLDERS, entry.name):
+        if entry.is_dir(follow_symlinks=False) and re.fullmatch(PARTITION_FOLDER, entry.name):
             yield from [name] if os.path.ismount(entry.path) else _strangers(output, name)
         elif entry.is_dir() or not (name in _MARKS or re.fullmatch(_OUR_FILES, entry.name)):
             yield name
