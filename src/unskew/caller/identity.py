@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import cloudpickle
 from xxhash import xxh3_128
 
 from unskew.caller.imports import imported_by, reachable_files
@@ -139,8 +140,6 @@ class _Digester(pickle.Pickler):
 
     def reducer_override(self, thing: Any) -> Any:
         """cloudpickle knows some kinds that pickle does not, such as loggers and dict views."""
-        import cloudpickle
-
         if (special := reduce_special(thing)) is not NotImplemented:
             return special
         reducer = cloudpickle.Pickler.dispatch_table.get(type(thing))

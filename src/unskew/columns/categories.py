@@ -1,7 +1,7 @@
 """The places of a column's values among its categories."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from pyarrow import types
@@ -9,8 +9,13 @@ from pyarrow import types
 from unskew.columns.dtypes import Dtype
 from unskew.columns.values import shown_value
 from unskew.errors import RecordError
+from unskew.lazy import LazyModule
 
-# Arrow's kernels are imported where they are used, as they take a while.
+if TYPE_CHECKING:
+    import pyarrow.compute as pc
+else:
+    # Arrow's kernels take a while to load.
+    pc = LazyModule("pyarrow.compute")
 
 
 def codes_of(column: Any, dtype: Dtype, name: str) -> pa.Array:
@@ -31,8 +36,6 @@ def has_only_categories(column: Any, dtype: Dtype) -> bool:
 
 
 def _places(column: Any, dtype: Dtype) -> pa.Array:
-    import pyarrow.compute as pc
-
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if column.null_count == len(column):
         return pa.nulls(len(column), pa.int32())
@@ -44,8 +47,6 @@ def _places(column: Any, dtype: Dtype) -> pa.Array:
 
 
 def _numbered(intervals: pa.StructArray, categories: pa.StructArray) -> pa.Array:
-    import pyarrow.compute as pc
-
     ends = zip(intervals.flatten(), categories.flatten(), strict=True)
     left, right = (pc.index_in(own, known).cast(pa.int64()) for own, known in ends)
     return pc.add(pc.multiply(left, len(categories)), right)
@@ -60,8 +61,6 @@ def joined_categories(lists: Sequence[pa.Array], is_ordered: bool) -> pa.Array |
     """Those of several chunks or files, or None if they are ordered and disagree on the order."""
     if all(own.equals(lists[0]) for own in lists):
         return lists[0]
-    import pyarrow.compute as pc
-
     if is_ordered:
         # A file that lacks some of the categories must not decide where those go.
         joined = max(lists, key=len)

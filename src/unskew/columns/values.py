@@ -1,6 +1,7 @@
 """A column's values as Python's, with pandas' periods and intervals and with unpickled objects."""
 
 import pickle
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -78,8 +79,7 @@ def _with_pandas_values(value: Any, kind: pa.DataType) -> Any:
 
 def from_storage(value: Any, kind: pa.ExtensionType) -> Any:
     """A period from its count, or an interval from its ends."""
-    import pandas
-
+    pandas = sys.modules["pandas"]  # which defines the type
     if is_period(kind):
         return pandas.Period(ordinal=value, freq=kind.freq)
     ends = value["left"], value["right"]

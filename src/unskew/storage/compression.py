@@ -2,12 +2,29 @@
 
 import io
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from unskew.errors import InputError
+from unskew.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import bz2
+    import gzip
+    import lzma
+    import zipfile
+
+    import pyarrow
+else:
+    # Every worker loads this module, and most read no compressed file.
+    bz2 = LazyModule("bz2")
+    gzip = LazyModule("gzip")
+    lzma = LazyModule("lzma")
+    zipfile = LazyModule("zipfile")
+    pyarrow = LazyModule("pyarrow")
 
 SIGNATURE_SIZE = 10
 # In the place of a codec, for a small object whose first bytes were not worth a request.
@@ -55,16 +72,14 @@ def codec_of(name: str, head: bytes, opened: BinaryIO | None = None) -> str | No
 
 
 def _holds_one_file(name: str, opened: BinaryIO | None) -> bool:
-    from zipfile import BadZipFile, ZipFile
-
     try:
-        with ZipFile(opened or name) as archive:
+        with zipfile.ZipFile(opened or name) as archive:
             return len(_files_in(archive)) == 1
-    except (BadZipFile, OSError) as error:
+    except (zipfile.BadZipFile, OSError) as error:
         raise InputError(f"{name!r} is a truncated or damaged zip file: {error}") from None
 
 
-def _files_in(archive: Any) -> list[str]:
+def _files_in(archive: "zipfile.ZipFile") -> list[str]:
     """Without folders, and the notes that macOS adds."""
     return [own for own in archive.namelist() if not own.endswith("/") and own[:9] != "__MACOSX/"]
 
@@ -81,26 +96,16 @@ def decompressed(file: BinaryIO, name: str, codec: str, chunk_size: int) -> Iter
 
 def _chunks(file: BinaryIO, codec: str, chunk_size: int) -> Iterator[bytes]:
     if codec == "bzip2":
-        from bz2 import BZ2Decompressor
-
-        return _members(file, BZ2Decompressor, chunk_size)
+        return _members(file, bz2.BZ2Decompressor, chunk_size)
     if codec == "xz":
-        from lzma import LZMADecompressor
-
-        return _members(file, LZMADecompressor, chunk_size)
+        return _members(file, lzma.LZMADecompressor, chunk_size)
     if codec == "deflate":
         return _inflated(file, chunk_size)
     if codec == "gzip":
-        import gzip
-
         return iter(partial(gzip.open(file).read, chunk_size), b"")
     if codec == "zip":
-        from zipfile import ZipFile
-
-        archive = ZipFile(file)
+        archive = zipfile.ZipFile(file)
         return iter(partial(archive.open(_files_in(archive)[0]).read, chunk_size), b"")
-    import pyarrow
-
     if isinstance(file, io.BufferedReader):
         # Arrow closes the file that it is given, and a local one is checked afterwards.
         file = open(file.fileno(), "rb", closefd=False)  # noqa: SIM115
@@ -122,8 +127,6 @@ def _members(file: BinaryIO, new_decompressor: Callable[[], Any], size: int) -> 
 
 
 def _inflated(file: BinaryIO, size: int) -> Iterator[bytes]:
-    import zlib
-
     packed = b""
     while packed := packed or file.read(size):
         member = zlib.decompressobj()
@@ -140,14 +143,9 @@ def compressed(chunks: Iterator[bytes], codec: str | None) -> Iterator[bytes]:
     if codec is None:
         yield from chunks
     elif codec == "zstd":
-        import pyarrow
-
         for chunk in chain(chunks, [b""]):  # a frame each, and one even for no data
             yield pyarrow.compress(chunk, codec, asbytes=True)
     else:
-        import bz2
-        import zlib
-
         window_bits = zlib.MAX_WBITS + 16 * (codec == "gzip")
         packer = bz2.BZ2Compressor() if codec == "bzip2" else zlib.compressobj(wbits=window_bits)
         yield from map(packer.compress, chunks)

@@ -3,7 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+from unskew.lazy import LazyModule
+
+if TYPE_CHECKING:
+    from concurrent import futures
+else:
+    # It loads `logging`, and most local jobs need neither.
+    futures = LazyModule("concurrent.futures")
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -19,9 +27,7 @@ def overlapped(
 
 
 def _overlapped(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    from concurrent.futures import ThreadPoolExecutor
-
-    pool = ThreadPoolExecutor(_THREADS, "unskew request")
+    pool = futures.ThreadPoolExecutor(_THREADS, "unskew request")
     results: deque[Callable[[], _Result]] = deque()
     try:
         for item in items:

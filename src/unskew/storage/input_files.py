@@ -3,10 +3,17 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, NamedTuple, cast
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
 
 from unskew.errors import InputError
+from unskew.lazy import LazyModule
 from unskew.storage.locations import Store
+
+if TYPE_CHECKING:
+    from unskew.storage import object_reader
+else:
+    # It loads Arrow.
+    object_reader = LazyModule("unskew.storage.object_reader")
 
 _MOST_FILES = 1_000_000
 
@@ -36,9 +43,9 @@ def open_input(file: InputFile, stop: int | None = None) -> Iterator[BinaryIO]:
     `stop` is about where the reading will end.
     """
     if file.store is not None:
-        from unskew.storage.object_reader import ObjectReader
-
-        with ObjectReader(file.store, file.name, file.size, file.modified_ns) as reader:
+        with object_reader.ObjectReader(
+            file.store, file.name, file.size, file.modified_ns
+        ) as reader:
             reader.stop_near(file.size if stop is None else stop)
             yield cast(BinaryIO, reader)
         return

@@ -2,9 +2,16 @@
 
 import os
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from unskew.errors import ConfigError
+from unskew.lazy import LazyModule
+
+if TYPE_CHECKING:
+    from urllib import parse
+else:
+    # Every worker loads this module, and only a URI needs that one.
+    parse = LazyModule("urllib.parse")
 
 # Not compiled here, as a local job would wait for that.
 _SCHEME = r"([A-Za-z][A-Za-z0-9+.-]+)://"
@@ -55,12 +62,10 @@ def locate(given: str) -> tuple[Store | None, str]:
         return None, given
     scheme, rest, user = match[1].lower(), given[match.end() :], ""
     if scheme == "file":
-        from urllib.parse import unquote
-
         host, slash, path = rest.partition("/")
         if host not in ("", "localhost") or not slash:
             raise ConfigError("a file:// URI needs an absolute path, as in file:///data/clicks")
-        return None, unquote(slash + path, errors="surrogateescape")
+        return None, parse.unquote(slash + path, errors="surrogateescape")
     if (found := re.match(_USER, rest)) and (scheme == "s3" or not re.match(_HOST_WITH_PORT, rest)):
         user, rest = found[1], rest[found.end() :]
     place, query = [*re.split(_QUERY, rest, maxsplit=1), ""][:2]
@@ -76,9 +81,7 @@ def locate(given: str) -> tuple[Store | None, str]:
 
 
 def _store(scheme: str, user: str, host: str, query: str) -> Store:
-    from urllib.parse import quote, unquote
-
-    login = [quote(unquote(own), safe="") for own in user.split(":", 1)]
+    login = [parse.quote(parse.unquote(own), safe="") for own in user.split(":", 1)]
     # Alone, it is Azure's container or Hadoop's user.
     is_public = len(login) == 1 and scheme.startswith(("abfs", "hdfs", "viewfs"))
     options = [own for own in query.split("&") if own]
@@ -90,14 +93,12 @@ def _store(scheme: str, user: str, host: str, query: str) -> Store:
     root = f"{scheme}://{before_host if is_public else ''}{host}"
     uri = f"{scheme}://{before_host}{host}/{'?' if options else ''}{'&'.join(options)}"
     secrets += [os.environ.get(name, "") for name in _SECRET_VARIABLES]
-    spellings = {spelling for own in secrets if own for spelling in (own, unquote(own))}
+    spellings = {spelling for own in secrets if own for spelling in (own, parse.unquote(own))}
     return Store(root, uri, tuple(sorted(spellings, reverse=True)), cloud_environment())
 
 
 def _endpoint_options(options: list[str]) -> list[str]:
     """Those of the environment. A server that publishes the output may have another one."""
-    from urllib.parse import quote
-
     given, get = {own.partition("=")[0] for own in options}, os.environ.get
     endpoint = get("AWS_ENDPOINT_URL_S3") or get("AWS_ENDPOINT_URL")
     if not endpoint and "endpoint_override" not in given:
@@ -107,5 +108,7 @@ def _endpoint_options(options: list[str]) -> list[str]:
         "region": get("AWS_DEFAULT_REGION") or get("AWS_REGION"),
     }
     return [
-        f"{k}={quote(value, safe='')}" for k, value in found.items() if value and k not in given
+        f"{k}={parse.quote(value, safe='')}"
+        for k, value in found.items()
+        if value and k not in given
     ]

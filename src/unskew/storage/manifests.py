@@ -7,6 +7,7 @@ It is the content of `_SUCCESS`, and gives each part's size:
 A part's name tells that it needs such a list, also in a copy of the folder.
 """
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from posixpath import basename, dirname, join
@@ -24,8 +25,6 @@ _VERSION = 1
 
 
 def manifest_of(sizes: Mapping[str, int]) -> bytes:
-    import json
-
     return json.dumps({"format": "unskew", "version": _VERSION, "parts": sizes}, indent=1).encode()
 
 
@@ -33,8 +32,6 @@ def listed_parts(content: bytes | None, name: str) -> dict[str, int] | None:
     """None if it is another tool's, or that of an output that was renamed into place."""
     if not content or not re.match(rb'\s*\{\s*"format":\s*"unskew"', content):
         return None
-    import json
-
     try:
         fields = json.loads(content)
         if fields["version"] == _VERSION:

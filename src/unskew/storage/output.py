@@ -16,10 +16,11 @@ import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote_to_bytes
 
 from unskew.errors import OutputError, StorageError, storage_errors
+from unskew.lazy import LazyModule
 from unskew.storage.acls import set_acls
 from unskew.storage.durability import sync
 from unskew.storage.locations import Store, locate
@@ -34,6 +35,12 @@ from unskew.storage.swapping import (
     restore_old,
     swap_in,
 )
+
+if TYPE_CHECKING:
+    from unskew.storage import object_output
+else:
+    # It loads Arrow.
+    object_output = LazyModule("unskew.storage.object_output")
 
 SMALLEST_PART = 4 << 20
 _MOST_SWAPS = 100
@@ -79,9 +86,7 @@ def open_output(path: str, overwrite: bool, inputs: Iterable[str]) -> Output:
     store, name = locate(path)
     if store is None:
         return LocalOutput(name, overwrite, inputs)
-    from unskew.storage.object_output import ObjectOutput  # noqa: PLC0415 - loads Arrow
-
-    return ObjectOutput(store, name, overwrite, inputs)
+    return object_output.ObjectOutput(store, name, overwrite, inputs)
 
 
 class LocalOutput(Output):

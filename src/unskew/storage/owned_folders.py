@@ -11,7 +11,15 @@ import re
 import shutil
 import zlib
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+from unskew.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import psutil
+else:
+    # It is needed only where a folder may have lost its owner.
+    psutil = LazyModule("psutil")
 
 _NAME = r"([0-9a-f]{8})([0-9a-f]{4})([0-9a-f]{4})([0-9a-f]{6})[0-9a-f]{8}"
 
@@ -87,8 +95,6 @@ def _remove_if_dead(path: str, owner: _Owner, rescue: Callable[[str], None]) -> 
 
 
 def _is_dead(owner: _Owner, changed_s: float, has_lock: bool) -> bool:
-    import psutil
-
     here = _this_process()
     if owner.boot != here.boot:  # a folder newer than this boot is from a clone of this machine
         return bool(changed_s < psutil.boot_time())

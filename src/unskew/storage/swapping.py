@@ -12,6 +12,15 @@ import errno
 import os
 import re
 import sys
+from typing import TYPE_CHECKING
+
+from unskew.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import ctypes
+else:
+    # Only a job that replaces an output needs it.
+    ctypes = LazyModule("ctypes")
 
 STAGING_PREFIX = ".unskew-"
 _AT_FDCWD = -100
@@ -41,8 +50,6 @@ def swap_in(staging: str, output: str, replaces: bool) -> bool:
 
 def _exchange(one: str, other: str) -> bool:
     """In one step. False if that fails, as on NFS; a plain rename then tells any true error."""
-    import ctypes
-
     library, paths = ctypes.CDLL(None), (os.fsencode(one), os.fsencode(other))
     if sys.platform == "darwin":
         status = library.renamex_np(*paths, _RENAME_EXCHANGE)
