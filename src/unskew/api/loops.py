@@ -18,7 +18,7 @@ from types import CellType, CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from unskew.caller.modules import is_own
+from unskew.caller.modules import is_user_path
 from unskew.errors import ConfigError
 from unskew.shuffle.pickle_reducers import CACHED_FUNCTION, is_importable
 
@@ -103,7 +103,7 @@ def _following(call_site: tuple[object, ...], variable: LoopVariable) -> LoopVar
 def _callers() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if is_own(path := frame.f_code.co_filename) and not path.startswith("<frozen"):
+        if is_user_path(path := frame.f_code.co_filename) and not path.startswith("<frozen"):
             yield frame
         frame = frame.f_back
 
@@ -159,7 +159,7 @@ def _variables(functions: Iterable[object]) -> Iterator[tuple[str, Holder, str]]
             cls = function if isinstance(function, type) else type(function)
             members = vars(cls).values() if not is_importable(cls) else [cls.__call__]
             pending += [(each, function) for each in members if isinstance(each, FunctionType)]
-        elif is_own(function.__code__.co_filename):
+        elif is_user_path(function.__code__.co_filename):
             read = _read_by(function)
             values = [_value_in(*each) for each in read]
             pending += [(value, None) for value in values if callable(value)]

@@ -16,8 +16,8 @@ _ALWAYS_READ = ("$TZ",)
 
 
 class CallerDigests:
-    def __init__(self, setting: JobEnvironment) -> None:
-        self._environment, self._arguments = setting.variables, setting.arguments[1:]
+    def __init__(self, environment: JobEnvironment) -> None:
+        self._variables, self._arguments = environment.variables, environment.arguments[1:]
 
     def of(self, reads: Iterable[str], salt: str) -> dict[str, str]:
         return {read: self._digest(read, salt) for read in sorted(reads)}
@@ -26,7 +26,7 @@ class CallerDigests:
         """These, and the variables that count as read with them."""
         implied = {*reads, *_ALWAYS_READ}
         if ALL_VARIABLES in implied:
-            implied.update(f"${name}" for name in self._environment if not describes_session(name))
+            implied.update(f"${name}" for name in self._variables if not describes_session(name))
         return implied
 
     def first_change(self, before: Mapping[str, str], salt: str) -> str | None:
@@ -39,7 +39,7 @@ class CallerDigests:
         return None
 
     def _digest(self, read: str, salt: str) -> str:
-        value = self._arguments if read == ARGUMENTS else self._environment.get(read[1:])
+        value = self._arguments if read == ARGUMENTS else self._variables.get(read[1:])
         if value is None or read == ALL_VARIABLES:
             return ""
         text = json.dumps([read, value]).encode()

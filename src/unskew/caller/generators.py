@@ -75,8 +75,8 @@ class GeneratorWatch:
 
     def add(self, objects: Iterable[Any]) -> None:
         shared = set(map(id, _globals().values()))
-        generators = [own for own in objects if is_generator(own)]
-        inner = {id(part) for own in generators for part in _inner_parts(own)}
+        generators = [thing for thing in objects if is_generator(thing)]
+        inner = {id(part) for generator in generators for part in _inner_parts(generator)}
         for generator in generators:
             if id(generator) not in shared | inner and id(generator) not in self._states:
                 self._states[id(generator)] = generator, _state(generator)
@@ -85,10 +85,14 @@ class GeneratorWatch:
                         setattr(generator, method, self._seeder(generator, method))
 
     def require_undrawn(self) -> None:
-        changed = [own for own, state in list(self._states.values()) if _state(own) != state]
+        changed = [
+            generator
+            for generator, state in list(self._states.values())
+            if _state(generator) != state
+        ]
         held = list(self._names()) if changed or self._drawn else []
         for generator in [*self._drawn, *changed]:
-            names = [name for name, own in held if own is generator and name]
+            names = [name for name, value in held if value is generator and name]
             # NumPy's types cannot be given a method that tells of a new seed.
             if not _is_pythons(generator) and _is_seeded_by_name(names, held):
                 self.has_seeded = True
@@ -108,8 +112,8 @@ class GeneratorWatch:
 
 
 def _globals() -> dict[str, Any]:
-    places = ("random", "_inst"), ("numpy.random.mtrand", "_rand")
-    found = {name: getattr(sys.modules.get(module), name, None) for module, name in places}
+    homes = ("random", "_inst"), ("numpy.random.mtrand", "_rand")
+    found = {name: getattr(sys.modules.get(module), name, None) for module, name in homes}
     return {name: generator for name, generator in found.items() if generator is not None}
 
 
@@ -127,7 +131,7 @@ def _state(generator: Any) -> object:
     if _is_pythons(generator):
         return generator.getstate()
     parts = [generator, *_inner_parts(generator)]
-    return [_comparable(own.state) for own in parts if hasattr(own, "state")]
+    return [_comparable(part.state) for part in parts if hasattr(part, "state")]
 
 
 def _comparable(state: Any) -> object:
@@ -144,9 +148,9 @@ def _is_independent(generator: Any) -> bool:
 def _is_seeded_by_name(names: list[str], held: list[tuple[str, Any]]) -> bool:
     """Whether a function has `rng.seed`, `rng.set_state` or `rng.bit_generator.state = `."""
     last_names = {name.rpartition(".")[2] for name in names}
-    for function in {own for _, own in held if type(own) is FunctionType}:
+    for function in {value for _, value in held if type(value) is FunctionType}:
         for code in nested_code(function.__code__):
-            steps = [own for own in dis.get_instructions(code) if own.argval != "bit_generator"]
+            steps = [step for step in dis.get_instructions(code) if step.argval != "bit_generator"]
             for before, step in pairwise(steps):
                 sets_state = (step.opname, step.argval) == ("STORE_ATTR", "state")
                 is_seeding = sets_state or (step.opcode in dis.hasname and step.argval in _SEEDERS)

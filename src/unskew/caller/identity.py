@@ -118,12 +118,12 @@ class _Digester(pickle.Pickler):
                 return 0
             if id(thing) in self._open_sets:  # following every path of a graph would never end
                 raise ValueError("`resume` cannot compare sets that hold each other; use lists")
-            return sorted(digest_of(own, (*self._open_sets, id(thing))) for own in thing)
+            return sorted(digest_of(member, (*self._open_sets, id(thing))) for member in thing)
         if isinstance(thing, ModuleType):
             return thing.__name__
         if isinstance(thing, CodeType):
             # An instruction's own value, since the order of the constants is not part of the code.
-            steps = [(own.opname, own.argval) for own in dis.get_instructions(thing)]
+            steps = [(step.opname, step.argval) for step in dis.get_instructions(thing)]
             return [inspect.getargs(thing), thing.co_argcount, steps]
         if isinstance(thing, staticmethod | classmethod):
             return [thing.__func__]
@@ -169,5 +169,7 @@ def _global_names(code: CodeType) -> Iterator[str]:
 
 
 def _class_parts(cls: type) -> list[Any]:
-    members = [(name, own) for name, own in vars(cls).items() if name not in _CLASS_BOOKKEEPING]
+    members = [
+        (name, member) for name, member in vars(cls).items() if name not in _CLASS_BOOKKEEPING
+    ]
     return [cls.__qualname__, cls.__bases__, members]

@@ -12,7 +12,7 @@ from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from types import CodeType
 
-from unskew.caller.modules import is_own
+from unskew.caller.modules import is_user_path
 
 
 def imported_by(code: CodeType, package: str = "") -> Iterator[str]:
@@ -22,7 +22,7 @@ def imported_by(code: CodeType, package: str = "") -> Iterator[str]:
         if isinstance(instruction.argval, CodeType):
             yield from imported_by(instruction.argval, package)
         elif instruction.opname == "IMPORT_NAME":
-            level, members = (own.argval for own in before)
+            level, members = (step.argval for step in before)
             try:
                 name = resolve_name("." * level + instruction.argval, package)
             except ImportError:
@@ -36,7 +36,7 @@ def reachable_files(names: list[str]) -> dict[str, str]:
     """By module: the user's files among these, and among all that they import in turn."""
     files: dict[str, str] = {}
     # Where each module's submodules are looked for.
-    folders: dict[str, list[str]] = {"": [os.path.abspath(own) for own in sys.path]}
+    folders: dict[str, list[str]] = {"": [os.path.abspath(folder) for folder in sys.path]}
     waiting = list(names)
 
     def visit(name: str) -> list[str]:
@@ -45,8 +45,8 @@ def reachable_files(names: list[str]) -> dict[str, str]:
             spec = PathFinder.find_spec(last, visit(parent))
             places = (spec and spec.submodule_search_locations) or ()
             # Iterating over a namespace package's path would look for it anew, at the top level.
-            folders[name] = list(filter(is_own, getattr(places, "_path", places)))
-            if spec and spec.origin and is_own(spec.origin):
+            folders[name] = list(filter(is_user_path, getattr(places, "_path", places)))
+            if spec and spec.origin and is_user_path(spec.origin):
                 files[name] = spec.origin
                 waiting.extend(_imports_of(spec.origin, name if folders[name] else parent))
         return folders[name]

@@ -16,7 +16,7 @@ from functools import cached_property, lru_cache
 from types import CodeType
 from typing import NamedTuple
 
-from unskew.caller.module_sources import nested_code, own_functions
+from unskew.caller.module_sources import defined_functions, nested_code
 from unskew.caller.module_values import Value, dump_plain
 from unskew.caller.modules import user_files
 from unskew.caller.reachable import Reachable
@@ -54,7 +54,7 @@ class LazyValues:
     def is_left_unmade(self, module: str, name: str, is_container: bool) -> bool:
         """Whether the job reads it, but calls none of the functions that make it."""
         makers = list(self._makers(module, name, is_container))
-        return bool(makers) and all(self._is_skipped(own, module, name) for own in makers)
+        return bool(makers) and all(self._is_skipped(maker, module, name) for maker in makers)
 
     def is_guard(
         self, module: str, name: str, value: Value, unmade: Set[str], changed: Set[str]
@@ -68,7 +68,7 @@ class LazyValues:
             is_tested = _last(name) in effects.tested
             is_constant, is_true = value.pickled in effects.constants, value.pickled == _TRUE
             has_arguments = bool(set(code.co_varnames[: code.co_argcount]) - {"self", "cls"})
-            if any(self._writes(function, own) for own in unmade):
+            if any(self._writes(function, written) for written in unmade):
                 is_flag = is_constant or (is_true and not has_arguments)
                 # A method such as `configure` may read a setting before it assigns it too.
                 is_flag |= is_tested and (not has_arguments or self._is_called(function))
@@ -76,7 +76,9 @@ class LazyValues:
                     return True
             # Otherwise its work may lie where nothing travels, as in a library.
             elif is_tested and is_constant and is_true and not has_arguments:
-                changes_others = any(self._writes(function, own) for own in changed - {name})
+                changes_others = any(
+                    self._writes(function, written) for written in changed - {name}
+                )
                 if self._is_called(function) and not changes_others:
                     return True
         return False
@@ -86,7 +88,7 @@ class LazyValues:
         return [
             _Function(module, name, function.__code__)
             for module in user_files()
-            for name, function in own_functions(vars(sys.modules[module])).items()
+            for name, function in defined_functions(vars(sys.modules[module])).items()
         ]
 
     @cached_property
@@ -111,7 +113,7 @@ class LazyValues:
                 continue
             codes = nested_code(function.code)
             if not function.name.endswith("__init__") and any(
-                last in own.co_names or last in own.co_consts for own in codes
+                last in code.co_names or last in code.co_consts for code in codes
             ):
                 is_assigned = last in _effects(function.code).assigned
                 if is_assigned or (is_container and self._writes(function, name)):
@@ -120,14 +122,16 @@ class LazyValues:
     def _writes(self, function: _Function, name: str) -> bool:
         """Whether it, or what it calls in its module, may assign the name or fill its container."""
         called, last = [function], _last(name)
-        others = [own for own in self._functions if own.module == function.module]
+        others = [other for other in self._functions if other.module == function.module]
         for caller in called:
             names = _effects(caller.code).names
-            called += [own for own in others if _last(own.name) in names and own not in called]
-        effects = [_effects(own.code) for own in called]
-        return any(last in own.assigned for own in effects) or (
-            any(last in own.handled for own in effects)
-            and any(own.fills_a_container for own in effects)
+            called += [
+                other for other in others if _last(other.name) in names and other not in called
+            ]
+        effects = [_effects(callee.code) for callee in called]
+        return any(last in effect.assigned for effect in effects) or (
+            any(last in effect.handled for effect in effects)
+            and any(effect.fills_a_container for effect in effects)
         )
 
 
@@ -139,7 +143,7 @@ def _last(name: str) -> str:
 def _effects(function: CodeType) -> _Effects:
     names, assigned, tested = set[str](), set[str](), set[str]()
     constants, has_item_store = list[int | str](), False
-    steps = [own for code in nested_code(function) for own in dis.get_instructions(code)]
+    steps = [step for code in nested_code(function) for step in dis.get_instructions(code)]
     for step in steps:
         has_item_store |= step.opname == "STORE_SUBSCR"
         if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and isinstance(step.argval, int | str):
@@ -150,9 +154,9 @@ def _effects(function: CodeType) -> _Effects:
                 assigned.add(step.argval)
             names.add(step.argval)
     if not names.isdisjoint({"setattr", "__setattr__", "globals"}):
-        assigned |= {own for own in constants if isinstance(own, str)}
+        assigned |= {constant for constant in constants if isinstance(constant, str)}
     fills = has_item_store or not _FILLERS.isdisjoint(names)
-    loads = (at for at, own in enumerate(steps) if own.opname in ("LOAD_GLOBAL", "LOAD_ATTR"))
+    loads = (at for at, step in enumerate(steps) if step.opname in ("LOAD_GLOBAL", "LOAD_ATTR"))
     handled = {steps[at].argval for at in loads if not _is_lookup(steps, at)}
     return _Effects(names, assigned, tested, set(map(dump_plain, constants)), handled, fills)
 

@@ -19,7 +19,7 @@ from importlib.util import find_spec
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from unskew.caller.modules import is_own, user_files
+from unskew.caller.modules import is_user_path, user_files
 
 _IMPORT = re.compile(
     rb"(?:import|from)[ \t]+(\([^)]*\)|(?:[\w.,\x80-\xff \t]|\\\r?\n)+(?:\([^)]*\))?)"
@@ -57,15 +57,15 @@ _next_edition = itertools.count().__next__
 
 
 def loaded_sources() -> dict[str, ModuleSource]:
-    return {name: own.source for name, own in _loaded_modules().items() if own.source}
+    return {name: module.source for name, module in _loaded_modules().items() if module.source}
 
 
 def pickled_sources(job_words: set[str]) -> bytes:
     """`job_words` is from `imported_words`."""
     loaded = _loaded_modules()
-    search = _Search({name: own.source for name, own in loaded.items() if own.source})
+    search = _Search({name: module.source for name, module in loaded.items() if module.source})
     search.run(job_words, loaded)
-    editions = {name: own.edition for name, own in loaded.items()}
+    editions = {name: module.edition for name, module in loaded.items()}
     return pickle.dumps(Sources(search.found, editions, search.unread()), 5)
 
 
@@ -81,7 +81,7 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(constant)
 
 
-def own_functions(namespace: dict[str, Any], prefix: str = "") -> dict[str, FunctionType]:
+def defined_functions(namespace: dict[str, Any], prefix: str = "") -> dict[str, FunctionType]:
     """A module's functions and methods, also behind decorators, by their dotted names."""
     found: dict[str, FunctionType] = {}
     for name, value in list(namespace.items()):
@@ -90,7 +90,7 @@ def own_functions(namespace: dict[str, Any], prefix: str = "") -> dict[str, Func
             if is_at_home and value.__module__ == namespace.get(
                 "__module__", namespace.get("__name__")
             ):
-                found |= own_functions(dict(vars(value)), f"{prefix}{name}.")
+                found |= defined_functions(dict(vars(value)), f"{prefix}{name}.")
         elif callable(value) or type(value) in (classmethod, property):
             found |= _unwrapped(value, f"{prefix}{name}")
     return found
@@ -126,15 +126,17 @@ def _with_code(namespace: dict[str, Any]) -> ModuleSource | None:
     # Another loader, such as pytest's, may have rewritten the code to need names of its own.
     if type(namespace["__spec__"].loader) is not SourceFileLoader:
         return source
-    code = {name: function.__code__ for name, function in own_functions(namespace).items()}
-    own = {name: each for name, each in code.items() if each.co_filename == source.path}
-    return source._replace(code=marshal.dumps(own))
+    code = {name: function.__code__ for name, function in defined_functions(namespace).items()}
+    in_file = {name: each for name, each in code.items() if each.co_filename == source.path}
+    return source._replace(code=marshal.dumps(in_file))
 
 
 class _Search:
     def __init__(self, loaded: dict[str, ModuleSource]) -> None:
         self.found = loaded
-        self._words = set[str]().union(*(_words_in_imports(own.text) for own in loaded.values()))
+        self._words = set[str]().union(
+            *(_words_in_imports(source.text) for source in loaded.values())
+        )
         # By name: whether it is a file, and the folders to find it in, unless it is top-level.
         self._candidates: dict[str, tuple[bool, list[str] | None]] = {}
         self._guessed_bytes = 0
@@ -142,7 +144,7 @@ class _Search:
     def run(self, job_words: set[str], loaded: Iterable[str]) -> None:
         self._words |= job_words
         self._candidates = dict.fromkeys(sorted(job_words - sys.modules.keys()), (False, None))
-        self._list("", [os.path.abspath(own) for own in sys.path if isinstance(own, str)])
+        self._list("", [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)])
         for name in loaded:
             namespace = object.__getattribute__(sys.modules[name], "__dict__")
             self._list(name, list(namespace.get("__path__") or ()))
@@ -164,7 +166,7 @@ class _Search:
     def _list(self, package: str, folders: list[str]) -> None:
         for folder in folders:
             with contextlib.suppress(OSError):
-                for entry in os.listdir(folder) if is_own(folder + os.sep) else ():
+                for entry in os.listdir(folder) if is_user_path(folder + os.sep) else ():
                     stem = entry.removesuffix(".py")
                     name = f"{package}.{stem}" if package else stem
                     if (
@@ -179,7 +181,7 @@ class _Search:
         spec = find_spec(name) if folders is None else PathFinder.find_spec(stem, folders)
         if spec is None:
             return
-        if spec.origin and spec.origin.endswith(".py") and is_own(spec.origin):
+        if spec.origin and spec.origin.endswith(".py") and is_user_path(spec.origin):
             source = self.found[name] = read_source(spec.origin)
             self._guessed_bytes += len(source.text)
             self._words |= _words_in_imports(source.text)
@@ -199,7 +201,10 @@ def imported_words(job_code: Iterable[CodeType]) -> Iterator[str]:
     for code in itertools.chain.from_iterable(map(nested_code, job_code)):
         names: Sequence[str] = code.co_names
         if not _IMPORTERS.isdisjoint(names):
-            names = [*names, *(own for own in code.co_consts if isinstance(own, str))]
+            names = [
+                *names,
+                *(constant for constant in code.co_consts if isinstance(constant, str)),
+            ]
         elif opmap["IMPORT_NAME"] not in code.co_code[::2]:
             continue
         yield from filter(str.isidentifier, ".".join(names).split("."))

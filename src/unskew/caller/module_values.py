@@ -15,7 +15,7 @@ from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
-from unskew.caller.modules import is_own, user_files
+from unskew.caller.modules import is_user_path, user_files
 from unskew.shuffle.pickle_reducers import is_importable
 
 LARGEST_VALUE = 1 << 20
@@ -85,7 +85,7 @@ def describe(value: Any) -> str:
         return f"a {kind.__name__} of length {len(value):,}"
     package = kind.__module__.partition(".")[0]
     if f"{package}.{kind.__name__}" in _TABLE_TYPES and value.ndim:
-        shape = " by ".join(f"{own:,}" for own in value.shape)
+        shape = " by ".join(f"{length:,}" for length in value.shape)
         return f"a {package}.{kind.__name__} of length {shape}{_fingerprint(value)}"
     return f"an object of type {kind.__name__}"
 
@@ -100,8 +100,10 @@ def _fingerprint(table: Any) -> str:
             cells = rows.to_numpy(dtype=object).ravel().tolist()
         except Exception:  # a value that Python's types cannot hold
             return ""
-    sample = [own for own in cells if type(own) is float or (type(own) is int and abs(own) < 1e300)]
-    text = " ".join(f"{own:.2e}" if abs(own) > 1e-6 else "0" for own in sample)
+    sample = [
+        cell for cell in cells if type(cell) is float or (type(cell) is int and abs(cell) < 1e300)
+    ]
+    text = " ".join(f"{cell:.2e}" if abs(cell) > 1e-6 else "0" for cell in sample)
     return f" with the checksum {zlib.crc32(text.encode()):08x}"
 
 
@@ -116,7 +118,7 @@ def is_namespace(value: object) -> bool:
 
 def _is_users_class(kind: type) -> bool:
     path = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get("__file__")
-    return isinstance(path, str) and is_own(path) and is_importable(kind)
+    return isinstance(path, str) and is_user_path(path) and is_importable(kind)
 
 
 def _members(module: str) -> Iterator[tuple[str, Any, bytes | None]]:
@@ -187,7 +189,7 @@ def _is_plain(obj: Any) -> bool:
 def _is_simple_class(kind: type) -> bool:
     """The user's, with no rules of its own for pickling and nothing to clean up."""
     special = {"__reduce__", "__reduce_ex__", "__getstate__", "__getattr__", "__del__"}
-    bases = [own for own in kind.__mro__ if own.__module__ not in ("builtins", "abc", "typing")]
+    bases = [base for base in kind.__mro__ if base.__module__ not in ("builtins", "abc", "typing")]
     return bool(bases) and all(
-        _is_users_class(own) and special.isdisjoint(vars(own)) for own in bases
+        _is_users_class(base) and special.isdisjoint(vars(base)) for base in bases
     )

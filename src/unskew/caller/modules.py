@@ -24,7 +24,9 @@ class UserModules:
 
     def admit(self, origin: object, editions: Mapping[str, int]) -> bool:
         """False if the job must import them afresh."""
-        is_same = all(self._editions.get(name, own) == own for name, own in editions.items())
+        is_same = all(
+            self._editions.get(name, edition) == edition for name, edition in editions.items()
+        )
         if is_admitted := is_same and origin == self._origin:
             self._editions.update(editions)
         return is_admitted
@@ -38,20 +40,22 @@ class UserModules:
         if other is not self:
             sys.modules.update(self._hidden_libraries)
             other._hidden_libraries = {name: sys.modules.pop(name) for name in _shadowed()}
-        sys.modules.update({name: own for name, own in other._set_aside.items() if name in names})
+        sys.modules.update(
+            {name: module for name, module in other._set_aside.items() if name in names}
+        )
 
 
 def _shadowed() -> list[str]:
-    """Loaded libraries in whose place an import would now find a module of the user's."""
-    ahead = list(takewhile(lambda folder: is_own(folder + os.sep), map(str, sys.path)))
+    """Loaded libraries that a module of the user's would now shadow."""
+    ahead = list(takewhile(lambda folder: is_user_path(folder + os.sep), map(str, sys.path)))
     loaded = dict(sys.modules)
     libraries = [
         name
         for name, module in loaded.items()
-        if "." not in name and (file := _file_of(module)) and not is_own(file)
+        if "." not in name and (file := _file_of(module)) and not is_user_path(file)
     ]
     specs = filter(None, (PathFinder.find_spec(name, ahead) for name in libraries))
-    names = {spec.name for spec in specs if spec.origin and is_own(spec.origin)}
+    names = {spec.name for spec in specs if spec.origin and is_user_path(spec.origin)}
     return [name for name in loaded if name.split(".")[0] in names]
 
 
@@ -60,12 +64,12 @@ def user_files() -> dict[str, str | None]:
     files = {name: _file_of(module) for name, module in list(sys.modules.items())}
     for script in "__main__", "__mp_main__":  # the second is multiprocessing's name for it
         files.pop(script, None)
-    files = {name: file for name, file in files.items() if file and is_own(file)}
+    files = {name: file for name, file in files.items() if file and is_user_path(file)}
     compiled = {name.split(".")[0] for name, file in files.items() if str(file).endswith(".so")}
-    own = {name: file for name, file in files.items() if name.split(".")[0] not in compiled}
-    parents = {name.rpartition(".")[0] for name in own} & sys.modules.keys()
+    uncompiled = {name: file for name, file in files.items() if name.split(".")[0] not in compiled}
+    parents = {name.rpartition(".")[0] for name in uncompiled} & sys.modules.keys()
     bare = [name for name in parents if not getattr(sys.modules[name], "__file__", None)]
-    return dict.fromkeys(bare) | own
+    return dict.fromkeys(bare) | uncompiled
 
 
 def _file_of(module: object) -> str | None:
@@ -77,5 +81,5 @@ def _file_of(module: object) -> str | None:
 
 
 @lru_cache(1 << 14)  # each job asks about every loaded module
-def is_own(path: str) -> bool:
+def is_user_path(path: str) -> bool:
     return not path.startswith(_LIBRARIES) and not any(name in path for name in _PACKAGE_FOLDERS)

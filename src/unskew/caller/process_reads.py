@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from unskew.caller.modules import is_own
+from unskew.caller.modules import is_user_path
 
 # What is noted, besides "$NAME" for one variable.
 ARGUMENTS, ALL_VARIABLES = "sys.argv", "os.environ"
@@ -48,7 +48,7 @@ def _reader() -> FrameType:
 
 
 def _is_users(frame: FrameType) -> bool:
-    return is_own(path := frame.f_code.co_filename) and not path.startswith("<frozen")
+    return is_user_path(path := frame.f_code.co_filename) and not path.startswith("<frozen")
 
 
 def _is_for_user(reader: FrameType) -> bool:
@@ -101,7 +101,7 @@ class _Arguments(list[str]):
     __iter__, __reversed__ = _noting(list.__iter__), _noting(list.__reversed__)
     __len__, __contains__ = _noting(list.__len__), _noting(list.__contains__)
     __eq__, __ne__ = _noting(list.__eq__), _noting(list.__ne__)
-    __add__, __radd__ = _noting(list.__add__), _noting(lambda own, other: other + own.copy())
-    __repr__, __reduce__ = _noting(list.__repr__), _noting(lambda own: (list, (own.copy(),)))
+    __add__, __radd__ = _noting(list.__add__), _noting(lambda argv, other: other + argv.copy())
+    __repr__, __reduce__ = _noting(list.__repr__), _noting(lambda argv: (list, (argv.copy(),)))
     copy, count, index = _noting(list.copy), _noting(list.count), _noting(list.index)
     pop = _noting(list.pop)

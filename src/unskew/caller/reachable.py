@@ -11,7 +11,7 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from unskew.caller.imports import imported_by
-from unskew.caller.modules import is_own, user_files
+from unskew.caller.modules import is_user_path, user_files
 from unskew.shuffle.pickle_reducers import is_importable
 
 # Code that uses one of these may reach a value whose name it does not spell.
@@ -21,7 +21,7 @@ _LEAVES = frozenset({bool, bytes, float, int, str, type(None), FrameType})
 
 class Reachable:
     def __init__(self, functions: Iterable[object]) -> None:
-        self._own = user_files()
+        self._user_files = user_files()
         self._names: set[str] = set()
         self.modules: dict[str, dict[str, Any]] = {}
         self._seen: dict[int, object] = {}
@@ -54,7 +54,7 @@ class Reachable:
             return self._visit_function(thing)
         if issubclass(kind, type):
             is_library = thing.__module__ == "builtins" or is_importable(thing)
-            if is_library and thing.__module__ not in self._own:
+            if is_library and thing.__module__ not in self._user_files:
                 return []
             self._enter(thing.__module__)
             self._add_name(thing.__qualname__)
@@ -65,7 +65,7 @@ class Reachable:
         """A library's function may be a decorator's wrapper, which holds one of the user's."""
         held = [function.__closure__, vars(function)]
         code, namespace = function.__code__, function.__globals__
-        if not is_own(code.co_filename) or code.co_filename.startswith("<frozen"):
+        if not is_user_path(code.co_filename) or code.co_filename.startswith("<frozen"):
             return held
         names = _names_in(code)
         self._names |= names
@@ -84,7 +84,7 @@ class Reachable:
             self._names.add(qualified.partition(".")[0])
 
     def _enter(self, module: Any) -> None:
-        if module in self._own:
+        if module in self._user_files:
             self.modules[module] = _namespace(sys.modules[module])
 
 

@@ -23,7 +23,7 @@ _MOST_OBJECTS = 50_000
 def reachable(modules: Iterable[str]) -> list[Any]:
     """The objects that these modules hold, the nearest first, and not beyond other modules."""
     names = set(modules)
-    level = [own for name in names for own in members(sys.modules[name]).values()]
+    level = [value for name in names for value in members(sys.modules[name]).values()]
     found: dict[int, Any] = {}
     while level and len(found) < _MOST_OBJECTS:
         current, level = level, []
@@ -38,17 +38,17 @@ def reachable(modules: Iterable[str]) -> list[Any]:
 
 def named(functions: object, modules: Iterable[str]) -> Iterator[tuple[str, Any]]:
     """What `reachable` finds, and what the functions hold, under each name that leads to it."""
-    own_modules = set(modules)
+    names = set(modules)
     waiting = deque([("", functions)])
-    for module in sorted(own_modules):
-        waiting += ((f"{module}.{k}", own) for k, own in members(sys.modules[module]).items())
+    for module in sorted(names):
+        waiting += ((f"{module}.{k}", value) for k, value in members(sys.modules[module]).items())
     seen: dict[int, Any] = {}
     while waiting and len(seen) < _MOST_OBJECTS:
         name, obj = waiting.popleft()
         if _is_leaf(obj):
             continue
         yield name, obj
-        if id(obj) not in seen and not _is_foreign(obj, own_modules):
+        if id(obj) not in seen and not _is_foreign(obj, names):
             seen[id(obj)] = obj
             waiting += _named_parts(name, obj)
 
@@ -97,9 +97,9 @@ def _named_parts(name: str, obj: Any) -> Iterator[tuple[str, Any]]:
         yield from zip(parameters, reversed(obj.__defaults__ or ()), strict=False)
         yield from (obj.__kwdefaults__ or {}).items()
         if "__spec__" not in obj.__globals__:  # then it holds only what the script's functions use
-            yield from (own for own in obj.__globals__.items() if not own[0].startswith("__"))
+            yield from (item for item in obj.__globals__.items() if not item[0].startswith("__"))
     elif isinstance(obj, type):
-        yield from ((f"{obj.__name__}.{key}", own) for key, own in members(obj).items())
+        yield from ((f"{obj.__name__}.{key}", value) for key, value in members(obj).items())
     elif not isinstance(obj, ModuleType):
         # The engine's own wrappers have no names that the user knows.
         is_ours = type(obj).__module__.startswith(("unskew.", "functools"))
@@ -107,6 +107,6 @@ def _named_parts(name: str, obj: Any) -> Iterator[tuple[str, Any]]:
         if type(obj).__dictoffset__ and not is_ours:
             attributes = object.__getattribute__(obj, "__dict__")
         if type(obj) is dict and not name:  # the keywords of a partial
-            yield from ((str(key), own) for key, own in obj.items())
-        yield from ((f"{name or type(obj).__name__}.{k}", own) for k, own in attributes.items())
-        yield from ((name, own) for own in _parts(obj) if own is not attributes)
+            yield from ((str(key), value) for key, value in obj.items())
+        yield from ((f"{name or type(obj).__name__}.{k}", value) for k, value in attributes.items())
+        yield from ((name, value) for value in _parts(obj) if value is not attributes)

@@ -34,9 +34,16 @@ def _decimal_context() -> bytes:
     """Empty if it is Python's default, which spares the workers an import."""
     if (decimal := sys.modules.get("decimal")) is None:
         return b""
-    own = decimal.getcontext()
-    terms = own.prec, own.rounding, own.Emin, own.Emax, own.capitals, own.clamp
-    traps = {signal.__name__ for signal, is_set in own.traps.items() if is_set}
+    context = decimal.getcontext()
+    terms = (
+        context.prec,
+        context.rounding,
+        context.Emin,
+        context.Emax,
+        context.capitals,
+        context.clamp,
+    )
+    traps = {signal.__name__ for signal, is_set in context.traps.items() if is_set}
     is_default = terms == (28, decimal.ROUND_HALF_EVEN, -999_999, 999_999, 1, 0)
     is_default &= traps == {"DivisionByZero", "InvalidOperation", "Overflow"}
-    return b"" if is_default else pickle.dumps(own)
+    return b"" if is_default else pickle.dumps(context)

@@ -1,4 +1,4 @@
-"""The places of a column's values among its categories."""
+"""A categorical column's codes: the index of each value among its categories."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,7 @@ else:
 def codes_of(column: Any, dtype: Dtype, name: str) -> pa.Array:
     """Null for a null. A value that is not among the categories is an error."""
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    codes = _places(column, dtype)
+    codes = _codes(column, dtype)
     if codes.null_count > column.null_count:
         stray = column.filter(codes.is_null()).drop_null()[0]
         raise RecordError(
@@ -32,23 +32,25 @@ def codes_of(column: Any, dtype: Dtype, name: str) -> pa.Array:
 
 
 def has_only_categories(column: Any, dtype: Dtype) -> bool:
-    return bool(_places(column, dtype).null_count == column.null_count)
+    return bool(_codes(column, dtype).null_count == column.null_count)
 
 
-def _places(column: Any, dtype: Dtype) -> pa.Array:
+def _codes(column: Any, dtype: Dtype) -> pa.Array:
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if column.null_count == len(column):
         return pa.nulls(len(column), pa.int32())
     values = getattr(column, "storage", column)
     categories = dtype.categories_as(values.type)
     if types.is_struct(values.type):  # intervals, which Arrow cannot look up whole
-        values, categories = (_numbered(own, categories) for own in (values, categories))
+        values, categories = (
+            _numbered(intervals, categories) for intervals in (values, categories)
+        )
     return pc.index_in(values, categories)
 
 
 def _numbered(intervals: pa.StructArray, categories: pa.StructArray) -> pa.Array:
     ends = zip(intervals.flatten(), categories.flatten(), strict=True)
-    left, right = (pc.index_in(own, known).cast(pa.int64()) for own, known in ends)
+    left, right = (pc.index_in(end, known).cast(pa.int64()) for end, known in ends)
     return pc.add(pc.multiply(left, len(categories)), right)
 
 
@@ -59,12 +61,12 @@ def as_dictionary(column: Any, dtype: Dtype, kind: pa.DictionaryType, name: str)
 
 def joined_categories(lists: Sequence[pa.Array], is_ordered: bool) -> pa.Array | None:
     """Those of several chunks or files, or None if they are ordered and disagree on the order."""
-    if all(own.equals(lists[0]) for own in lists):
+    if all(categories.equals(lists[0]) for categories in lists):
         return lists[0]
     if is_ordered:
         # A file that lacks some of the categories must not decide where those go.
         joined = max(lists, key=len)
-        places = (pc.index_in(own, joined) for own in lists)
-        agree = all(not own.null_count and own.equals(own.sort()) for own in places)
+        codes = (pc.index_in(categories, joined) for categories in lists)
+        agree = all(not indexes.null_count and indexes.equals(indexes.sort()) for indexes in codes)
         return joined if agree else None
     return pc.unique(pa.concat_arrays(list(lists)))

@@ -28,7 +28,7 @@ def is_from_pandas(kind: pa.DataType) -> bool:
 
 
 def has_pandas_type(kind: pa.DataType) -> bool:
-    inner = (kind.field(place).type for place in range(kind.num_fields))
+    inner = (kind.field(index).type for index in range(kind.num_fields))
     return is_from_pandas(kind) or any(map(has_pandas_type, inner))
 
 
@@ -70,7 +70,7 @@ def _with_pandas_values(value: Any, kind: pa.DataType) -> Any:
     if is_from_pandas(kind):
         return from_storage(value, kind)
     if pa.types.is_struct(kind):
-        return {own.name: _with_pandas_values(value[own.name], own.type) for own in kind}
+        return {field.name: _with_pandas_values(value[field.name], field.type) for field in kind}
     if pa.types.is_map(kind):
         kinds = kind.key_type, kind.item_type
         return [tuple(map(_with_pandas_values, pair, kinds)) for pair in value]

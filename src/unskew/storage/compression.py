@@ -27,7 +27,7 @@ else:
     pyarrow = LazyModule("pyarrow")
 
 SIGNATURE_SIZE = 10
-# In the place of a codec, for a small object whose first bytes were not worth a request.
+# It stands for the codec of a small object whose first bytes were not worth a request.
 UNSEEN = "unseen"
 _SIGNATURES = re.compile(
     rb"(?P<gzip>\x1f\x8b)"
@@ -81,7 +81,9 @@ def _holds_one_file(name: str, opened: BinaryIO | None) -> bool:
 
 def _files_in(archive: "zipfile.ZipFile") -> list[str]:
     """Without folders, and the notes that macOS adds."""
-    return [own for own in archive.namelist() if not own.endswith("/") and own[:9] != "__MACOSX/"]
+    return [
+        name for name in archive.namelist() if not name.endswith("/") and name[:9] != "__MACOSX/"
+    ]
 
 
 def decompressed(file: BinaryIO, name: str, codec: str, chunk_size: int) -> Iterator[bytes]:

@@ -68,8 +68,8 @@ def locate(given: str) -> tuple[Store | None, str]:
         return None, parse.unquote(slash + path, errors="surrogateescape")
     if (found := re.match(_USER, rest)) and (scheme == "s3" or not re.match(_HOST_WITH_PORT, rest)):
         user, rest = found[1], rest[found.end() :]
-    place, query = [*re.split(_QUERY, rest, maxsplit=1), ""][:2]
-    host, _, path = place.partition("/")
+    address, query = [*re.split(_QUERY, rest, maxsplit=1), ""][:2]
+    host, _, path = address.partition("/")
     if scheme == "s3" and not re.fullmatch(r"[\w.-]+", host):
         raise ConfigError(
             "an s3:// URI has no valid bucket; write s3://BUCKET/PATH, or "
@@ -81,25 +81,29 @@ def locate(given: str) -> tuple[Store | None, str]:
 
 
 def _store(scheme: str, user: str, host: str, query: str) -> Store:
-    login = [parse.quote(parse.unquote(own), safe="") for own in user.split(":", 1)]
+    login = [parse.quote(parse.unquote(credential), safe="") for credential in user.split(":", 1)]
     # Alone, it is Azure's container or Hadoop's user.
     is_public = len(login) == 1 and scheme.startswith(("abfs", "hdfs", "viewfs"))
-    options = [own for own in query.split("&") if own]
+    options = [option for option in query.split("&") if option]
     secrets = [] if is_public else list(login)
-    secrets += [own.partition("=")[2] for own in options if not own.startswith(_PLAIN_OPTIONS)]
+    secrets += [
+        option.partition("=")[2] for option in options if not option.startswith(_PLAIN_OPTIONS)
+    ]
     if scheme == "s3":
         options += _endpoint_options(options)
     before_host = ":".join(login) + "@" if user else ""
     root = f"{scheme}://{before_host if is_public else ''}{host}"
     uri = f"{scheme}://{before_host}{host}/{'?' if options else ''}{'&'.join(options)}"
     secrets += [os.environ.get(name, "") for name in _SECRET_VARIABLES]
-    spellings = {spelling for own in secrets if own for spelling in (own, parse.unquote(own))}
+    spellings = {
+        spelling for secret in secrets if secret for spelling in (secret, parse.unquote(secret))
+    }
     return Store(root, uri, tuple(sorted(spellings, reverse=True)), cloud_environment())
 
 
 def _endpoint_options(options: list[str]) -> list[str]:
     """Those of the environment. A server that publishes the output may have another one."""
-    given, get = {own.partition("=")[0] for own in options}, os.environ.get
+    given, get = {option.partition("=")[0] for option in options}, os.environ.get
     endpoint = get("AWS_ENDPOINT_URL_S3") or get("AWS_ENDPOINT_URL")
     if not endpoint and "endpoint_override" not in given:
         return []  # pyarrow asks AWS for the bucket's region

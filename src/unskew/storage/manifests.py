@@ -99,7 +99,7 @@ class Manifests:
     def _parts(self, folder: str) -> dict[str, int] | None:
         if folder not in self._by_folder:
             parts = listed_parts(self._files.read(mark := join(folder, SUCCESS)), mark)
-            self._by_folder[folder] = parts and {join(folder, own): parts[own] for own in parts}
+            self._by_folder[folder] = parts and {join(folder, part): parts[part] for part in parts}
         return self._by_folder[folder]
 
 

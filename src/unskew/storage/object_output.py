@@ -35,7 +35,7 @@ from unskew.storage.output import SMALLEST_PART, Output, already_exists, is_a_fi
 from unskew.storage.parts import OutputFile
 from unskew.storage.stores import Client
 
-_PLACED_PART = rf"(?:{PARTITION_FOLDER}/)*{PART}"
+_PART_PATH = rf"(?:{PARTITION_FOLDER}/)*{PART}"
 _STAGED_FILE = rf"{STAGING}/[^/]+"
 _TURN = rf"{STAGING}/turn"
 # After this, a job that seems to be publishing is taken for dead.
@@ -60,7 +60,7 @@ class ObjectOutput(Output):
         self._sizes: dict[str, int] = {}
         self._id = os.urandom(6).hex()
         self._staging = f"{name}/_unskew-{self._id}"
-        self._is_published = self._has_placed = False
+        self._is_published = self._has_copied_parts = False
         self._prepared: _Prepared | None = None
         if name == store.root:
             raise OutputError(f"the output is all of {name!r}; name a folder inside it")
@@ -101,7 +101,7 @@ class ObjectOutput(Output):
             client.join(sources, f"{self.path}/{name}")
             return name, sum(source.size for source in sources)
 
-        self._has_placed = True
+        self._has_copied_parts = True
         try:
             sizes = dict(overlapped(copy, files))
         finally:  # a rival is the likely cause of a failure
@@ -109,7 +109,7 @@ class ObjectOutput(Output):
         self._prepared = _Prepared(
             sizes=sizes,
             report=report,
-            old_parts=[name for name in present if re.fullmatch(_PLACED_PART, name)],
+            old_parts=[name for name in present if re.fullmatch(_PART_PATH, name)],
             has_old_report=REPORT in present,
         )
 
@@ -149,9 +149,9 @@ class ObjectOutput(Output):
         """
         files, mark = self._files(client), f"{self.path}/{SUCCESS}"
         parts = {
-            name: entry.size for name, entry in files.items() if re.fullmatch(_PLACED_PART, name)
+            name: entry.size for name, entry in files.items() if re.fullmatch(_PART_PATH, name)
         }
-        jobs = _jobs(_PLACED_PART, parts)
+        jobs = _jobs(_PART_PATH, parts)
         if len(jobs) == 1 and self._id not in jobs and client.read(mark) == manifest_of(sizes):
             client.write(mark, [manifest_of(parts)])
 
@@ -202,9 +202,9 @@ class ObjectOutput(Output):
             raise
 
     def _clean_up(self, client: Client) -> None:
-        if self._has_placed and not self._is_published:
+        if self._has_copied_parts and not self._is_published:
             parts = [
-                name for name in self._files(client) if _jobs(_PLACED_PART, [name]) == {self._id}
+                name for name in self._files(client) if _jobs(_PART_PATH, [name]) == {self._id}
             ]
             self._remove(client, parts)
         client.remove(self._staging, is_folder=True)
@@ -224,14 +224,12 @@ class ObjectOutput(Output):
     def _replaceable(self, client: Client, files: dict[str, FileEntry]) -> dict[str, FileEntry]:
         """Returns the same files. Those of an unfinished job do not make an output."""
         settled = [name for name in files if not re.fullmatch(_STAGED_FILE, name)]
-        if SUCCESS not in files and _jobs(_PLACED_PART, settled):
-            settled = [
-                name for name in settled if name != REPORT and not _jobs(_PLACED_PART, [name])
-            ]
+        if SUCCESS not in files and _jobs(_PART_PATH, settled):
+            settled = [name for name in settled if name != REPORT and not _jobs(_PART_PATH, [name])]
         if settled and not self._overwrite:
             raise already_exists(self.path)
         for name in settled:
-            is_ours = re.fullmatch(_PLACED_PART, name) or (name == REPORT and len(settled) > 1)
+            is_ours = re.fullmatch(_PART_PATH, name) or (name == REPORT and len(settled) > 1)
             if not (is_ours or (name == SUCCESS and self._has_manifest(client))):
                 raise not_an_output(self.path, f"it holds {name!r}")
         return files

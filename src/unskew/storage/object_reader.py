@@ -3,6 +3,7 @@
 import io
 from bisect import bisect_right
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import Any
 
 from unskew.errors import InputError
@@ -11,7 +12,7 @@ from unskew.storage.stores import Client
 
 _SMALLEST_REQUEST = 256 << 10
 _LARGEST_REQUEST = 8 << 20
-_SMALLEST_SHARE = 64 << 10  # of memory, for each of many places that are read in turn
+_SMALLEST_SHARE = 64 << 10  # of memory, for each of many streams that are read in turn
 _GROWTH = 8
 
 
@@ -34,7 +35,7 @@ class ObjectReader(io.BufferedIOBase):
         self._stop = offset
 
     def expect(self, ranges: Iterable[tuple[int, int]], streams: int, memory: int) -> None:
-        """All of these will be read, at so many places in turn."""
+        """All of these will be read, by so many streams in turn."""
         self._streams, self._ranges = streams, []
         self._largest = max(_SMALLEST_SHARE, min(_LARGEST_REQUEST, memory // (streams + 1)))
         for start, stop in sorted(ranges):
@@ -54,16 +55,16 @@ class ObjectReader(io.BufferedIOBase):
 
     def read(self, size: int | None = -1) -> bytes:
         stop = self._size if size is None or size < 0 else min(self._size, self._position + size)
-        pieces = []
+        chunks = []
         while self._position < stop:
             start, window = self._window(stop)
-            pieces.append(window[self._position - start : stop - start])
-            self._position += len(pieces[-1])
+            chunks.append(window[self._position - start : stop - start])
+            self._position += len(chunks[-1])
             if self._position < start + len(window):
                 self._windows[start] = self._windows.pop(start)
             else:
                 self._windows = {start: window} | self._windows
-        return b"".join(pieces)
+        return b"".join(chunks)
 
     def close(self) -> None:
         self._file, self._windows = None, {}
@@ -75,7 +76,7 @@ class ObjectReader(io.BufferedIOBase):
             if start <= at < start + len(window):
                 return start, window
         start, stop = at, max(needed, self._planned_stop())
-        stop = min(stop, self._size, *(own for own in self._windows if own > at))
+        stop = min(stop, self._size, *(later for later in self._windows if later > at))
         if self._size <= _SMALLEST_REQUEST:
             start, stop = 0, self._size
         while len(self._windows) > self._streams:
@@ -85,9 +86,9 @@ class ObjectReader(io.BufferedIOBase):
 
     def _planned_stop(self) -> int:
         at = self._position
-        place = bisect_right(self._ranges, at, key=lambda own: own[0])
-        if place and at < self._ranges[place - 1][1]:
-            return min(self._ranges[place - 1][1], at + self._largest)
+        index = bisect_right(self._ranges, at, key=itemgetter(0))
+        if index and at < self._ranges[index - 1][1]:
+            return min(self._ranges[index - 1][1], at + self._largest)
         # Requests start small, since a header or a sample may be all that is wanted.
         goes_on = any(start + len(window) == at for start, window in self._windows.items())
         self._request = min(self._largest, self._request * _GROWTH) if goes_on else 0

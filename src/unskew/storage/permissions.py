@@ -75,7 +75,7 @@ class OldAccess:
             elif os.path.basename(name).startswith("part-"):
                 parts[os.path.dirname(name)].append(access_of(os.path.join(root, name)))
         # A row may land in another part than before, so a folder's parts count as one.
-        self._parts = {folder: _narrowest(own) for folder, own in parts.items()}
+        self._parts = {folder: _narrowest(accesses) for folder, accesses in parts.items()}
 
     def pass_on(self, root: str) -> None:
         """Gives each entry the access of its namesake, or else the narrowest of its kind."""
@@ -93,8 +93,10 @@ class OldAccess:
 
 
 def _narrowest(accesses: Sequence[Access]) -> Access:
-    shared = accesses[0]._replace(mode=reduce(operator.and_, (own.mode for own in accesses)))
-    is_alike = all((own.group, own.acls) == (shared.group, shared.acls) for own in accesses)
+    shared = accesses[0]._replace(mode=reduce(operator.and_, (access.mode for access in accesses)))
+    is_alike = all(
+        (access.group, access.acls) == (shared.group, shared.acls) for access in accesses
+    )
     return shared if is_alike else shared.private()
 
 

@@ -55,8 +55,10 @@ class Client:
         if omits_folders and not recursive:
             found = _top_level(folder, found)
         # Some tools mark a folder by an empty object of its very name, which is listed as a file.
-        folders = {own.name for own in found if own.is_folder}
-        found = [own for own in found if own.is_folder or own.size or own.name not in folders]
+        folders = {entry.name for entry in found if entry.is_folder}
+        found = [
+            entry for entry in found if entry.is_folder or entry.size or entry.name not in folders
+        ]
         return sorted(found, key=lambda entry: entry.name.split("/"))
 
     def is_marked_folder(self, entry: FileEntry) -> bool:
@@ -170,7 +172,9 @@ def _connect(store: Store, has_callers_environment: bool) -> tuple[Any, str]:
 def _tuned(files: Any, store: Store, has_callers_environment: bool) -> Any:
     """With the settings that a URI cannot carry."""
     rebuild, (settings,) = files.__reduce__()
-    options = {own.partition("=")[0] for own in store.uri.partition("?")[2].split("&") if own}
+    options = {
+        option.partition("=")[0] for option in store.uri.partition("?")[2].split("&") if option
+    }
     if has_callers_environment and not options <= settings.keys():
         return files  # it has some that only a URI can carry
     settings["request_timeout"] = _SILENCE_S

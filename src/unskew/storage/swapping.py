@@ -73,9 +73,9 @@ def restore_old(staging: str) -> None:
     old = os.path.join(staging, "old")
     if os.path.isdir(old) and os.path.isdir(new_folder(staging)):
         for name in os.listdir(old):
-            place = os.path.join(os.path.dirname(staging), name)
-            if not os.path.lexists(place):
-                os.rename(os.path.join(old, name), place)
+            output = os.path.join(os.path.dirname(staging), name)
+            if not os.path.lexists(output):
+                os.rename(os.path.join(old, name), output)
 
 
 def restore_missing(path: str) -> None:
@@ -86,9 +86,9 @@ def restore_missing(path: str) -> None:
     while not os.path.lexists(parent):
         parent, name = os.path.split(parent)
     with contextlib.suppress(OSError):
-        for own in os.listdir(parent):
-            if re.fullmatch(re.escape(STAGING_PREFIX) + "[0-9a-f]+", own):
-                staging = os.path.join(parent, own)
+        for sibling in os.listdir(parent):
+            if re.fullmatch(re.escape(STAGING_PREFIX) + "[0-9a-f]+", sibling):
+                staging = os.path.join(parent, sibling)
                 # Another user's folder may hold anything.
                 is_ours = os.lstat(staging).st_uid == os.getuid()
                 if is_ours and os.path.isdir(os.path.join(staging, "old", name)):

@@ -11,8 +11,8 @@ from importlib.util import spec_from_file_location
 from types import ModuleType
 from typing import Any, Protocol
 
-from unskew.caller.module_sources import ModuleSource, Sources, own_functions, read_source
-from unskew.caller.modules import is_own
+from unskew.caller.module_sources import ModuleSource, Sources, defined_functions, read_source
+from unskew.caller.modules import is_user_path
 from unskew.errors import ConfigError
 
 # Bytecode is matched to its source by whole seconds, so it could hide an edit to a new file.
@@ -51,7 +51,7 @@ class JobFinder:
                 return _spec_of(name, source, job)
         if spec is None or spec.origin is None or type(spec.loader) is not SourceFileLoader:
             return spec
-        if is_own(spec.origin):
+        if is_user_path(spec.origin):
             source = read_source(spec.origin)
             _require_unedited(name, source.path, job)
             return _spec_of(name, source, job)
@@ -106,7 +106,7 @@ class _SnapshotLoader(SourceFileLoader):
             return self._use_callers_code(module)
 
     def _use_callers_code(self, module: ModuleType) -> None:
-        functions = own_functions(vars(module))
+        functions = defined_functions(vars(module))
         for name, code in marshal.loads(self._source.code).items() if self._source.code else ():
             if name in functions and (imported := functions[name].__code__) != code:
                 is_counterpart = (

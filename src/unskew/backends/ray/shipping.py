@@ -11,7 +11,7 @@ from functools import lru_cache
 from xxhash import xxh3_128_hexdigest as digest
 
 from unskew.caller.environment import JobEnvironment
-from unskew.caller.modules import is_own
+from unskew.caller.modules import is_user_path
 from unskew.errors import ConfigError, storage_errors
 from unskew.node.node import THREAD_POOLS
 
@@ -50,7 +50,7 @@ def with_callers_paths(text: str, environment: JobEnvironment, root: str) -> str
 
 def _own_folders(environment: JobEnvironment) -> list[str]:
     folders = (os.path.join(environment.folder, entry, "") for entry in environment.module_path)
-    return list(filter(is_own, dict.fromkeys(folders)))
+    return list(filter(is_user_path, dict.fromkeys(folders)))
 
 
 def _folder_on_node(environment: JobEnvironment, root: str) -> str:
