@@ -12,7 +12,7 @@ from itertools import pairwise
 from types import FunctionType
 from typing import Any
 
-from unskew.caller.module_sources import nested_code
+from unskew.caller.bytecode import nested_code
 from unskew.errors import ConfigError
 from unskew.shuffle.pickle_reducers import is_generator
 

@@ -8,18 +8,20 @@ import dis
 import inspect
 import marshal
 import pickle
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 from xxhash import xxh3_128
 
+from unskew.caller.bytecode import global_names
 from unskew.caller.imports import imported_by, reachable_files
 from unskew.caller.module_sources import loaded_sources
 from unskew.caller.module_values import plain_values
 from unskew.caller.modules import user_files
 from unskew.caller.reachable import Reachable
+from unskew.caller.snapshot import decimal_rules
 from unskew.shuffle.pickle_reducers import is_importable, reduce_special
 
 # For each aspect of the job, the digests of its parts by the names that a message gives them.
@@ -27,7 +29,6 @@ Identity = dict[str, dict[str, str]]
 # Which of these are loaded depends on what else the caller has done.
 MODULES = "modules"
 _ITEMS_AT_ONCE = 4096
-_DECIMAL_RULES = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
 _CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "_abc_impl"}
 
 
@@ -63,9 +64,7 @@ def caller_state(functions: Iterable[object]) -> Identity:
         for name, value in members.items()
         if reachable.has(module, name)
     }
-    context = decimal.getcontext()
-    rules = {name: getattr(context, name) for name in _DECIMAL_RULES}
-    rules["traps"] = sorted(signal.__name__ for signal, is_set in context.traps.items() if is_set)
+    rules = decimal_rules(decimal.getcontext())
     decimals = {f"`{name}`": repr(rule) for name, rule in rules.items()}
     return {MODULES: modules, "modules' values": values, "decimal context": decimals}
 
@@ -147,7 +146,7 @@ class _Digester(pickle.Pickler):
 
 
 def _function_parts(function: FunctionType) -> list[Any]:
-    used = sorted(set(_global_names(function.__code__)) & function.__globals__.keys())
+    used = sorted(global_names(function.__code__) & function.__globals__.keys())
     cells = [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
     defaults = function.__defaults__, function.__kwdefaults__
     values = [function.__globals__[name] for name in used]
@@ -158,14 +157,6 @@ def _function_parts(function: FunctionType) -> list[Any]:
 
 def _is_filled(cell: Any) -> bool:
     return bool(cell != type(cell)())
-
-
-def _global_names(code: CodeType) -> Iterator[str]:
-    for instruction in dis.get_instructions(code):
-        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            yield instruction.argval
-        elif isinstance(instruction.argval, CodeType):
-            yield from _global_names(instruction.argval)
 
 
 def _class_parts(cls: type) -> list[Any]:

@@ -1,6 +1,12 @@
 """The user's own modules that some code may import, found without running any of them.
 
 One that is imported inside a function is loaded only by the workers, so `sys.modules` misses it.
+`resume` compares these files, so the answer must be exact: `module_sources` finds a superset more
+quickly, but an edit to a module that the job never imports must not stop it from resuming.
+
+The standard library's `modulefinder` will not do. It starts from a file, where a job starts from a
+function's code. It raises on a namespace package. And it reads every library that it finds on the
+path, anew for each job: `import json` alone leads it through hundreds of modules.
 """
 
 import dis
@@ -12,7 +18,7 @@ from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from types import CodeType
 
-from unskew.caller.modules import is_user_path
+from unskew.caller.modules import is_user_path, package_folders
 
 
 def imported_by(code: CodeType, package: str = "") -> Iterator[str]:
@@ -43,9 +49,7 @@ def reachable_files(names: list[str]) -> dict[str, str]:
         if name not in folders:
             parent, _, last = name.rpartition(".")
             spec = PathFinder.find_spec(last, visit(parent))
-            places = (spec and spec.submodule_search_locations) or ()
-            # Iterating over a namespace package's path would look for it anew, at the top level.
-            folders[name] = list(filter(is_user_path, getattr(places, "_path", places)))
+            folders[name] = list(filter(is_user_path, package_folders(spec))) if spec else []
             if spec and spec.origin and is_user_path(spec.origin):
                 files[name] = spec.origin
                 waiting.extend(_imports_of(spec.origin, name if folders[name] else parent))

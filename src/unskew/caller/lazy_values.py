@@ -16,7 +16,8 @@ from functools import cached_property, lru_cache
 from types import CodeType
 from typing import NamedTuple
 
-from unskew.caller.module_sources import defined_functions, nested_code
+from unskew.caller.bytecode import nested_code
+from unskew.caller.module_sources import defined_functions
 from unskew.caller.module_values import Value, dump_plain
 from unskew.caller.modules import user_files
 from unskew.caller.reachable import Reachable

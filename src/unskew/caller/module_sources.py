@@ -19,7 +19,8 @@ from importlib.util import find_spec
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from unskew.caller.modules import is_user_path, user_files
+from unskew.caller.bytecode import nested_code
+from unskew.caller.modules import is_user_path, namespace_of, package_folders, user_files
 
 _IMPORT = re.compile(
     rb"(?:import|from)[ \t]+(\([^)]*\)|(?:[\w.,\x80-\xff \t]|\\\r?\n)+(?:\([^)]*\))?)"
@@ -74,13 +75,6 @@ def read_source(path: str) -> ModuleSource:
         return ModuleSource(path, file.read(), os.fstat(file.fileno()).st_mtime)
 
 
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
-
-
 def defined_functions(namespace: dict[str, Any], prefix: str = "") -> dict[str, FunctionType]:
     """A module's functions and methods, also behind decorators, by their dotted names."""
     found: dict[str, FunctionType] = {}
@@ -108,7 +102,7 @@ def _unwrapped(value: Any, name: str) -> dict[str, FunctionType]:
 def _loaded_modules() -> dict[str, _Loaded]:
     modules = {}
     for name, path in user_files().items():
-        namespace = object.__getattribute__(sys.modules[name], "__dict__")
+        namespace = namespace_of(sys.modules[name])
         spec, known = namespace.get("__spec__"), _loaded.get(name)
         if known is None or known.spec is not spec:
             is_readable = path is not None and path.endswith(".py") and spec and spec.name == name
@@ -146,7 +140,7 @@ class _Search:
         self._candidates = dict.fromkeys(sorted(job_words - sys.modules.keys()), (False, None))
         self._list("", [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)])
         for name in loaded:
-            namespace = object.__getattribute__(sys.modules[name], "__dict__")
+            namespace = namespace_of(sys.modules[name])
             self._list(name, list(namespace.get("__path__") or ()))
         while wanted := [name for name in self._candidates if self._is_wanted(name)]:
             for name in filter(self._is_wanted, wanted):
@@ -185,9 +179,7 @@ class _Search:
             source = self.found[name] = read_source(spec.origin)
             self._guessed_bytes += len(source.text)
             self._words |= _words_in_imports(source.text)
-        # Iterating over a namespace package's path would look for it anew, at the top level.
-        places = spec.submodule_search_locations or ()
-        self._list(name, list(getattr(places, "_path", places)))
+        self._list(name, package_folders(spec))
 
 
 @lru_cache(4096)

@@ -15,7 +15,7 @@ from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
-from unskew.caller.modules import is_user_path, user_files
+from unskew.caller.modules import is_user_path, namespace_of, user_files
 from unskew.shuffle.pickle_reducers import is_importable
 
 LARGEST_VALUE = 1 << 20
@@ -122,7 +122,7 @@ def _is_users_class(kind: type) -> bool:
 
 
 def _members(module: str) -> Iterator[tuple[str, Any, bytes | None]]:
-    namespace = object.__getattribute__(sys.modules[module], "__dict__")
+    namespace = namespace_of(sys.modules[module])
     return _members_of(namespace, module, "")
 
 
@@ -140,7 +140,7 @@ def _members_of(
             yield name, value, (pickled := dump_plain(value))
             if pickled is None and is_namespace(value) and name.count(".") < _DEEPEST:
                 with contextlib.suppress(AttributeError):
-                    attributes = object.__getattribute__(value, "__dict__")
+                    attributes = namespace_of(value)
                     yield from _members_of(attributes, module, f"{name}.")
         elif kind is FunctionType:
             for part in "__defaults__", "__kwdefaults__":

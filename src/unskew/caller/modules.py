@@ -4,10 +4,10 @@ import os
 import sys
 from collections.abc import Container, Mapping
 from functools import lru_cache
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from itertools import takewhile
 from os.path import dirname
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 _LIBRARIES = (dirname(os.__file__) + os.sep, dirname(dirname(__file__)) + os.sep)
@@ -75,9 +75,25 @@ def user_files() -> dict[str, str | None]:
 def _file_of(module: object) -> str | None:
     if not issubclass(type(module), ModuleType):
         return None
-    # Not getattr, which would make a lazy module load.
-    file = object.__getattribute__(module, "__dict__").get("__file__")
+    file = namespace_of(module).get("__file__")
     return file if isinstance(file, str) else None
+
+
+def namespace_of(holder: object) -> dict[str, Any]:
+    """Unlike `vars`, it does not make a lazy module load, and no proxy can answer it."""
+    namespace: dict[str, Any] = object.__getattribute__(holder, "__dict__")
+    return namespace
+
+
+def package_folders(spec: ModuleSpec) -> list[str]:
+    """Where its submodules are. A plain module has none."""
+    locations = spec.submodule_search_locations or ()
+    # Iterating over a namespace package's path would look for it anew, at the top level.
+    return list(getattr(locations, "_path", locations))
+
+
+def is_user_code(code: CodeType) -> bool:
+    return is_user_path(code.co_filename) and not code.co_filename.startswith("<frozen")
 
 
 @lru_cache(1 << 14)  # each job asks about every loaded module

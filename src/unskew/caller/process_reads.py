@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from unskew.caller.modules import is_user_path
+from unskew.caller.modules import is_user_code
 
 # What is noted, besides "$NAME" for one variable.
 ARGUMENTS, ALL_VARIABLES = "sys.argv", "os.environ"
@@ -47,16 +47,12 @@ def _reader() -> FrameType:
     return frame
 
 
-def _is_users(frame: FrameType) -> bool:
-    return is_user_path(path := frame.f_code.co_filename) and not path.startswith("<frozen")
-
-
 def _is_for_user(reader: FrameType) -> bool:
     """Not so for the engine itself, nor for a library that is setting itself up on import."""
     if str(reader.f_globals.get("__name__")).startswith(_ENGINE):
         return False
     frame: FrameType | None = reader
-    while frame is not None and not _is_users(frame):
+    while frame is not None and not is_user_code(frame.f_code):
         if frame.f_code.co_name == "<module>" and frame.f_back is not None:
             return False
         frame = frame.f_back
@@ -67,14 +63,14 @@ class _Environment(os._Environ):  # type: ignore[type-arg]
     def __getitem__(self, key: Any) -> Any:
         if (read := f"${os.fsdecode(key)}") not in _reads:
             reader = _reader()
-            counts = _is_users(reader) or not describes_session(read[1:])
+            counts = is_user_code(reader.f_code) or not describes_session(read[1:])
             if counts and reader.f_code not in _listers and _is_for_user(reader):
                 _reads.add(read)
         return super().__getitem__(key)
 
     def __iter__(self) -> Iterator[Any]:
         _listers.add((reader := _reader()).f_code)
-        if _is_users(reader):
+        if is_user_code(reader.f_code):
             _reads.add(ALL_VARIABLES)
         return super().__iter__()
 

@@ -1,17 +1,19 @@
 """Which values of the user's modules a job's functions can reach, as far as their code tells.
 
 `resume` compares only those. Others, such as the time at which the script started or its number
-of workers, may differ from run to run.
+of workers, may differ from run to run. This follows the names in the code, so it leaves out
+what a module merely holds; `references` follows all that a module holds.
 """
 
 import gc
 import sys
 from collections.abc import Iterable
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
+from unskew.caller.bytecode import nested_code
 from unskew.caller.imports import imported_by
-from unskew.caller.modules import is_user_path, user_files
+from unskew.caller.modules import is_user_code, namespace_of, user_files
 from unskew.shuffle.pickle_reducers import is_importable
 
 # Code that uses one of these may reach a value whose name it does not spell.
@@ -48,7 +50,7 @@ class Reachable:
             return []
         self._seen[id(thing)], kind = thing, type(thing)
         if issubclass(kind, ModuleType):
-            self._enter(_namespace(thing).get("__name__"))
+            self._enter(namespace_of(thing).get("__name__"))
             return []
         if kind is FunctionType:
             return self._visit_function(thing)
@@ -65,9 +67,9 @@ class Reachable:
         """A library's function may be a decorator's wrapper, which holds one of the user's."""
         held = [function.__closure__, vars(function)]
         code, namespace = function.__code__, function.__globals__
-        if not is_user_path(code.co_filename) or code.co_filename.startswith("<frozen"):
+        if not is_user_code(code):
             return held
-        names = _names_in(code)
+        names = {name for inner in nested_code(code) for name in inner.co_names}
         self._names |= names
         self._add_name(function.__qualname__)
         self._enter(namespace.get("__name__"))
@@ -85,15 +87,4 @@ class Reachable:
 
     def _enter(self, module: Any) -> None:
         if module in self._user_files:
-            self.modules[module] = _namespace(sys.modules[module])
-
-
-def _namespace(module: ModuleType) -> dict[str, Any]:
-    """Not `vars`, which would make a lazy module load."""
-    namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")
-    return namespace
-
-
-def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(own) for own in code.co_consts if isinstance(own, CodeType))
-    return set(code.co_names).union(*inner)
+            self.modules[module] = namespace_of(sys.modules[module])

@@ -9,6 +9,7 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 from weakref import ReferenceType
 
+from unskew.caller.modules import namespace_of
 from unskew.shuffle.pickle_reducers import CACHED_FUNCTION, is_importable
 
 SIZED = (dict, list, set, tuple, frozenset, deque)
@@ -56,7 +57,7 @@ def named(functions: object, modules: Iterable[str]) -> Iterator[tuple[str, Any]
 def members(namespace: ModuleType | type) -> dict[str, Any]:
     """Without those that Python adds as it goes, such as `__slotnames__`."""
     is_class = isinstance(namespace, type)
-    attributes = vars(namespace) if is_class else object.__getattribute__(namespace, "__dict__")
+    attributes = vars(namespace) if is_class else namespace_of(namespace)
     return {
         name: value
         for name, value in list(attributes.items())
@@ -105,7 +106,7 @@ def _named_parts(name: str, obj: Any) -> Iterator[tuple[str, Any]]:
         is_ours = type(obj).__module__.startswith(("unskew.", "functools"))
         attributes: Mapping[str, Any] = {}
         if type(obj).__dictoffset__ and not is_ours:
-            attributes = object.__getattribute__(obj, "__dict__")
+            attributes = namespace_of(obj)
         if type(obj) is dict and not name:  # the keywords of a partial
             yield from ((str(key), value) for key, value in obj.items())
         yield from ((f"{name or type(obj).__name__}.{k}", value) for k, value in attributes.items())

@@ -4,13 +4,26 @@ import os
 import pickle
 import sys
 import time
+from typing import TYPE_CHECKING
 
 from unskew.caller.environment import JobEnvironment
 from unskew.caller.module_sources import imported_words, pickled_sources
 from unskew.caller.module_values import pickled_values
 from unskew.shuffle.pickling import Shipment
 
+if TYPE_CHECKING:
+    from decimal import Context
+
 _INTERPRETER = os.urandom(8).hex()  # process ids are used again
+_DEFAULT_DECIMAL_RULES = {
+    "prec": 28,
+    "rounding": "ROUND_HALF_EVEN",
+    "Emin": -999_999,
+    "Emax": 999_999,
+    "capitals": 1,
+    "clamp": 0,
+    "traps": ["DivisionByZero", "InvalidOperation", "Overflow"],
+}
 
 
 def callers_environment(functions: bytes, shipment: Shipment) -> JobEnvironment:
@@ -30,20 +43,15 @@ def callers_environment(functions: bytes, shipment: Shipment) -> JobEnvironment:
     )
 
 
+def decimal_rules(context: "Context") -> dict[str, object]:
+    """Its settings. Its flags only record what has happened."""
+    traps = sorted(signal.__name__ for signal, is_set in context.traps.items() if is_set)
+    return {name: getattr(context, name) for name in _DEFAULT_DECIMAL_RULES} | {"traps": traps}
+
+
 def _decimal_context() -> bytes:
     """Empty if it is Python's default, which spares the workers an import."""
     if (decimal := sys.modules.get("decimal")) is None:
         return b""
     context = decimal.getcontext()
-    terms = (
-        context.prec,
-        context.rounding,
-        context.Emin,
-        context.Emax,
-        context.capitals,
-        context.clamp,
-    )
-    traps = {signal.__name__ for signal, is_set in context.traps.items() if is_set}
-    is_default = terms == (28, decimal.ROUND_HALF_EVEN, -999_999, 999_999, 1, 0)
-    is_default &= traps == {"DivisionByZero", "InvalidOperation", "Overflow"}
-    return b"" if is_default else pickle.dumps(context)
+    return b"" if decimal_rules(context) == _DEFAULT_DECIMAL_RULES else pickle.dumps(context)
