@@ -120,7 +120,10 @@ def _coordinator_uses(costs: _Costs, counts: _Counts, nodes: int) -> dict[_Limit
     columns = zip(*costs.beats.values(), strict=True)
     beats = units.Beats(*(float(np.interp(nodes, list(costs.beats), column)) for column in columns))
     workers = nodes * WORKERS
-    ticks_per_s, news_per_s = 1 / pacing.tick_s(workers), 1 / pacing.news_s(nodes, _DEADLINE_S)
+    ticks_per_s, news_per_s = (
+        1 / pacing.tick_s(workers),
+        1 / pacing.report_wait_s(nodes, _DEADLINE_S),
+    )
     heartbeats_per_s = workers * min(ticks_per_s, news_per_s)
     watching = ticks_per_s * beats.tick_s + heartbeats_per_s * beats.heartbeat_s
     watching += nodes * news_per_s * costs.news_s

@@ -136,13 +136,15 @@ def _spill(path: Path, records: int, resolution: int) -> Spill:
 def indexes(bed: Bed) -> Indexes:
     """The runs have as many rows as a full one, in smaller blocks. Each is on a node of its own."""
     from unskew.backends.ray.files import ClusterFiles
-    from unskew.backends.ray.host import Greeting
     from unskew.backends.ray.links import Link
+    from unskew.backends.ray.protocol import Greeting
 
     files, folder, spills = ClusterFiles(), bed.new_output(), []
     for node in range(_RUNS):
         root, workers = folder / f"unskew-{node:016x}", range(node, node + 1)
-        files.add_link(Link(node, "", None, workers, Greeting(str(root), "", "")))
+        files.add_link(
+            Link(node, "", None, workers, Greeting(root=str(root), hostname="", version=""))
+        )
         spills.append(_spill(root / "job-1/0/100000-1", 8 * _ROWS, _ROWS))
     packed, heavy = (pickle.dumps([spill[field] for spill in spills]) for field in (0, 2))
     runs = pickle.loads(packed)
@@ -277,7 +279,7 @@ class _Newsroom:
     def __init__(self, news: object) -> None:
         self._news = news
 
-    def news(self, least_wait_s: float) -> object:
+    def report(self, least_wait_s: float) -> object:
         return self._news
 
 
@@ -285,8 +287,8 @@ def news_s(calls: int = 3000, at_once: int = 16) -> float:
     """The driver's processor time, in all its threads, for one node's news through Ray."""
     import ray
 
-    from unskew.backends.ray.host import Greeting, News
     from unskew.backends.ray.links import Link
+    from unskew.backends.ray.protocol import Greeting, HostReport
 
     readings = {
         n: AttemptStatus(
@@ -300,11 +302,12 @@ def news_s(calls: int = 3000, at_once: int = 16) -> float:
         )
         for n in range(WORKERS)
     }
-    actor = ray.remote(num_cpus=0)(_Newsroom).remote(News([], readings, {1: 0}, 1e9, None))
-    link = Link(0, "", actor, range(WORKERS), Greeting("", "", ""))
+    report = HostReport(statuses=readings, instance_holders={1: 0}, bytes_per_s=1e9)
+    actor = ray.remote(num_cpus=0)(_Newsroom).remote(report)
+    link = Link(0, "", actor, range(WORKERS), Greeting(root="", hostname="", version=""))
     arrivals: SimpleQueue[Future[Any]] = SimpleQueue()
     listen = partial(link.listen, 0, lambda _, call: arrivals.put(call))
-    ray.get(actor.news.remote(0))
+    ray.get(actor.report.remote(0))
     started_s = time.process_time()
     for call in range(calls + at_once):
         if call >= at_once:

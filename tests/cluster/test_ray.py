@@ -6,6 +6,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from operator import add
 from random import Random
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ import pytest
 
 import unskew
 from tests.support.processes import output_of, python_process, wait_until
-from unskew.backends.ray.mirror import Fetch, Mirror, Progress
+from unskew.backends.ray.mirror import Fetch, FetchProgress, Mirror
 from unskew.scratch_paths import Extent, file_under
 
 
@@ -213,8 +214,8 @@ class TestMirror:
         with open(path, "wb") as file:
             file.write(content)
 
-        def read_peer(node, extents, may_pack):
-            replies.append(Mirror(0, roots[0], None).read(extents, may_pack))
+        def read_peer(node, extents, may_compress):
+            replies.append(Mirror(0, roots[0], None).read(extents, may_compress))
             return self.on_the_way(replies[-1])
 
         self.on_the_way, self.copy = lambda reply: reply, file_under(roots[1], path)
@@ -226,7 +227,9 @@ class TestMirror:
         for _ in range(60):
             start = random.randrange(3000)
             stop = start + random.randint(1, 200)
-            assert not mirror.fetch([Fetch(Extent(path, start, stop), 0, path)], Progress()).lost
+            assert not mirror.fetch(
+                [Fetch(Extent(path, start, stop), 0, path)], FetchProgress()
+            ).lost_paths
             covered.update(range(start, stop))
             with open(self.copy, "rb") as copy:
                 assert copy.read()[start:stop] == content[start:stop]
@@ -234,9 +237,9 @@ class TestMirror:
 
     def test_bytes_that_arrive_changed_are_not_stored(self, pair):
         _, path, mirror, replies = pair
-        self.on_the_way = lambda reply: reply._replace(payload=reply.payload[::-1])
-        shortfall = mirror.fetch([Fetch(Extent(path, 0, 99), 0, path)], Progress())
-        assert (shortfall.lost, shortfall.silent, len(replies)) == ([path], [0], 2)
+        self.on_the_way = lambda reply: replace(reply, payload=reply.payload[::-1])
+        failures = mirror.fetch([Fetch(Extent(path, 0, 99), 0, path)], FetchProgress())
+        assert (failures.lost_paths, failures.silent_nodes, len(replies)) == ([path], [0], 2)
         assert not os.path.exists(self.copy)
 
     def test_a_peer_that_is_slow_to_read_or_pack_is_not_a_slow_link(self, pair, monkeypatch):
@@ -249,15 +252,15 @@ class TestMirror:
             Mirror, "_read_extent", lambda *arguments: now_s.append(1) or read(*arguments)
         )
         for start in 0, 2_000_000:
-            mirror.fetch([Fetch(Extent(path, start, start + 2_000_000), 0, path)], Progress())
-        assert [reply.is_packed for reply in replies] == [False, False]
+            mirror.fetch([Fetch(Extent(path, start, start + 2_000_000), 0, path)], FetchProgress())
+        assert [reply.is_compressed for reply in replies] == [False, False]
 
     def test_a_slow_link_is_packed(self, pair):
         content, path, mirror, replies = pair
         self.on_the_way = lambda reply: time.sleep(0.1) or reply
         for start in 0, 2_000_000:
-            mirror.fetch([Fetch(Extent(path, start, start + 2_000_000), 0, path)], Progress())
-        assert [reply.is_packed for reply in replies] == [False, True]
+            mirror.fetch([Fetch(Extent(path, start, start + 2_000_000), 0, path)], FetchProgress())
+        assert [reply.is_compressed for reply in replies] == [False, True]
         assert mirror.bytes_per_s < 21e6
         with open(self.copy, "rb") as copy:
             assert copy.read() == content[:4_000_000]

@@ -1,6 +1,7 @@
 """Nodes that the driver hears well, but that cannot reach one another."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -34,14 +35,15 @@ def cut_off(link, machines, for_s=1e6, refuses=False):
                     ray.cancel(call)
                 return call
 
-        def on_peers(joined, lost):
-            on_sound_peers(
-                {n: peer if n < 0 else Severed(peer) for n, peer in joined.items()}, lost
-            )
+        def update_peers(update):
+            joined = {n: peer if n < 0 else Severed(peer) for n, peer in update.joined.items()}
+            update_sound_peers(replace(update, joined=joined))
 
-        on_sound_peers, host.severed_calls = host._on_peers, 0
-        host._on_peers, until_s = on_peers, time.monotonic() + for_s
-        on_peers({n: peer for n, peer in host._peers.items() if n != host._number}, [])
+        update_sound_peers, host.severed_calls = host._update_peers, 0
+        host._update_peers, until_s = update_peers, time.monotonic() + for_s
+        host._peers |= {
+            n: Severed(p) for n, p in host._peers.items() if n not in (-1, host._number)
+        }
 
     link.answer_to(link.actor.__ray_call__.remote(patch))
 
@@ -85,13 +87,14 @@ def test_a_node_that_reaches_no_peer_is_given_up_rather_than_all_of_them(links):
 
 def test_a_machine_that_is_cut_off_again_stays_out(shared_ray):
     with shared_ray.engine(heartbeat_timeout_s=TIMEOUT_S) as engine:
-        from unskew.backends.ray.host import Unreached
+        from unskew.backends.ray.protocol import PeerUnreachable
 
         links = engine._backend.files.links
         for node in 1, 3:  # one machine, which joins anew
             wait_until(lambda node=node: node in links)
             links[0].actor.__ray_call__.remote(
-                lambda host, news: host._later(host._tell, news), Unreached(node)
+                lambda host, message: host._later(lambda: host._tell(message)),
+                PeerUnreachable(node=node),
             )
             wait_until(lambda node=node: links[node].is_lost)
         shared_ray.cluster.wait_for_cores(1)

@@ -10,7 +10,7 @@ from unskew.errors import ConfigError
 from unskew.node.node import Node
 
 
-class Embedded(Backend):
+class EmbeddedBackend(Backend):
     def _open(self, configuration: Configuration, cleanup: contextlib.ExitStack) -> None:
         workers, memory = configuration.workers, configuration.memory
         assert workers is not None and memory is not None
@@ -32,7 +32,7 @@ class Embedded(Backend):
 
 def open_backend(configuration: Configuration) -> Backend:
     if configuration.ray_address is None:
-        return Embedded(configuration)
-    from unskew.backends.ray.backend import OnRay
+        return EmbeddedBackend(configuration)
+    from unskew.backends.ray.backend import RayBackend
 
-    return OnRay(configuration)
+    return RayBackend(configuration)

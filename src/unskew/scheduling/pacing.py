@@ -7,9 +7,9 @@ watched less often, or the watching would leave the coordinator no time for comm
 SHORTEST_TICK_S = 0.025
 _LONGEST_TICK_S = 0.5
 _ATTEMPTS_SEEN_PER_S = 10_000
-_SHORTEST_NEWS_S = 0.05
-_NEWS_PER_S = 500
-_NEWS_PER_DEADLINE = 8
+_SHORTEST_REPORT_WAIT_S = 0.05
+_REPORTS_PER_S = 500
+_REPORTS_PER_DEADLINE = 8
 # A longer gap means that this process was suspended, which says nothing about the others.
 LONGEST_STEP_S = 0.5
 # Up to this many attempts, every commit is an occasion to look at them all.
@@ -20,6 +20,8 @@ def tick_s(attempts: int) -> float:
     return min(_LONGEST_TICK_S, max(SHORTEST_TICK_S, attempts / _ATTEMPTS_SEEN_PER_S))
 
 
-def news_s(nodes: int, deadline_s: float) -> float:
+def report_wait_s(nodes: int, deadline_s: float) -> float:
     """How long a busy node with no message waits to answer. Silence for `deadline_s` is death."""
-    return max(_SHORTEST_NEWS_S, min(nodes / _NEWS_PER_S, deadline_s / _NEWS_PER_DEADLINE))
+    return max(
+        _SHORTEST_REPORT_WAIT_S, min(nodes / _REPORTS_PER_S, deadline_s / _REPORTS_PER_DEADLINE)
+    )

@@ -7,7 +7,7 @@ import ray
 from unskew.backends.base import Backend, Configuration, require_memory
 from unskew.backends.ray.files import ClusterFiles
 from unskew.backends.ray.membership import Membership, connected
-from unskew.backends.ray.nodes import Nodes
+from unskew.backends.ray.nodes import RayNodes
 from unskew.backends.ray.shipping import with_modules
 from unskew.caller.environment import JobEnvironment
 from unskew.worker.exiting import EXIT_TIMEOUT_S
@@ -15,7 +15,7 @@ from unskew.worker.exiting import EXIT_TIMEOUT_S
 _CLOSING_S = EXIT_TIMEOUT_S + 5.0
 
 
-class OnRay(Backend):
+class RayBackend(Backend):
     files: ClusterFiles
 
     def _open(self, configuration: Configuration, cleanup: contextlib.ExitStack) -> None:
@@ -26,7 +26,7 @@ class OnRay(Backend):
         cleanup.callback(self._close_hosts)
         members = Membership(configuration.workers, configuration.scratch_dir, timeout_s)
         cleanup.callback(members.stop)
-        nodes = Nodes(self.files, timeout_s)
+        nodes = RayNodes(self.files, timeout_s)
         for link in members.start(self.scratch):
             nodes.join(link)
         members.watch(nodes.join)
@@ -57,4 +57,4 @@ def _worker_memory(memory: int | None, files: ClusterFiles) -> int:
         return memory // workers
     used = {link.ray_node for link in links}
     machines = [node["Resources"] for node in ray.nodes() if node["NodeID"] in used]
-    return min(int(own["memory"] / own["CPU"] / 2) for own in machines)
+    return min(int(machine["memory"] / machine["CPU"] / 2) for machine in machines)

@@ -1,7 +1,8 @@
 """Waits for Ray's calls by our own deadlines: Ray takes a minute to notice a frozen node."""
 
 from collections.abc import Callable
-from typing import Any
+from concurrent.futures import Future
+from typing import ParamSpec, Protocol, TypeVar, cast
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
@@ -9,13 +10,27 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from unskew.backends.ray.mirror import UnreachableError
 from unskew.errors import Error
 
-_LOOK_S = 0.1
+_POLL_S = 0.1
+
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
 
 
-def answer_to(call: Any, is_hopeless: Callable[[], bool]) -> Any:
+class RemoteCall(Protocol[Answer]):
+    """Ray's `ObjectRef`, with the type of its value."""
+
+    def future(self) -> Future[Answer]: ...
+
+
+class RemoteMethod(Protocol[Arguments, Answer]):
+    def remote(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> RemoteCall[Answer]: ...
+
+
+def answer_to(call: RemoteCall[Answer], is_hopeless: Callable[[], bool]) -> Answer:
+    """Raises `UnreachableError` if Ray fails the call, or once `is_hopeless` says to give up."""
     while not is_hopeless():
         try:
-            return ray.get(call, timeout=_LOOK_S)
+            return cast(Answer, ray.get(call, timeout=_POLL_S))
         except GetTimeoutError:
             continue
         except RayTaskError as error:

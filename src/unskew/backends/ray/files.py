@@ -65,10 +65,9 @@ class ClusterFiles(ScratchFiles):
         """With no node left, the last one: a phase is then planned for those that may come."""
         links = self.live_links()
         if nodes := {worker: link.node for link in links for worker in link.workers}:
-            speeds = {own.node: own.news.bytes_per_s for own in links if own.workers}
-            self._last_cluster_view = ClusterView(
-                nodes, {node: own for node, own in speeds.items() if own}
-            )
+            rates = {link.node: link.report.bytes_per_s for link in links if link.workers}
+            measured = {node: rate for node, rate in rates.items() if rate}
+            self._last_cluster_view = ClusterView(nodes=nodes, bytes_per_s=measured)
         return self._last_cluster_view
 
     def held(self, extents: Iterable[Extent]) -> dict[int, float]:
@@ -85,8 +84,8 @@ class ClusterFiles(ScratchFiles):
     def bring(self, extent: Extent) -> str | None:
         driver, path = self.links[DRIVER], extent.path
         if self._copies.get(path) != DRIVER:
-            fetched = driver.answer_to(driver.actor.fetch.remote([self.fetch_of(extent)]))
-            if fetched.lost:
+            failures = driver.answer_to(driver.actor.fetch.remote([self.fetch_of(extent)]))
+            if failures.lost_paths:
                 return None
         return file_under(driver.root, path)
 
@@ -106,10 +105,11 @@ class ClusterFiles(ScratchFiles):
 
     def remote_share(self, extents: Iterable[Extent], worker: int) -> float:
         node = next(link.node for link in list(self.links.values()) if worker in link.workers)
-        sizes = [(own.size, self._first_holder(own.path) != node) for own in extents]
-        return sum(size for size, is_remote in sizes if is_remote) / max(
-            1, sum(s for s, _ in sizes)
-        )
+        total = remote = 0
+        for extent in extents:
+            total += extent.size
+            remote += extent.size if self._first_holder(extent.path) != node else 0
+        return remote / max(1, total)
 
     def _first_holder(self, path: str) -> int:
         return self._by_root[root_of(self._replacements.get(path, path))].node
@@ -131,5 +131,6 @@ class ClusterFiles(ScratchFiles):
         super().remove(folder)
         inside = folder_under("", folder) + "/"
         for known in self._copies, self._replacements:
-            for path in [own for own in list(known) if folder_under("", own).startswith(inside)]:
-                del known[path]
+            for path in list(known):
+                if folder_under("", path).startswith(inside):
+                    del known[path]

@@ -8,93 +8,76 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.metadata import version
 from pickle import PickleBuffer
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import assert_never
 
 import ray
 
-from unskew.backends.ray.calls import answer_to
+from unskew.backends.ray.calls import Answer, RemoteCall, answer_to
 from unskew.backends.ray.mirror import (
     Fetch,
+    FetchFailures,
+    FetchProgress,
     Mirror,
-    Progress,
-    Reply,
-    Shortfall,
+    ReadReply,
     UnreachableError,
+)
+from unskew.backends.ray.protocol import (
+    FetchFailed,
+    ForgetJob,
+    Greeting,
+    HostActor,
+    HostMessage,
+    HostReport,
+    Order,
+    PeerUnreachable,
+    ReleaseAttempt,
+    SpoolsCopied,
+    StartAttempt,
+    UpdatePeers,
 )
 from unskew.backends.ray.shipping import node_variables, on_node
 from unskew.errors import Error, StorageError
 from unskew.node.heartbeat import AttemptStatus
-from unskew.node.node import Node
-from unskew.node.protocol import Assignment, CutAnswer, CutRequest, Done, Failed
+from unskew.node.node import Died, Node
+from unskew.node.protocol import Assignment, AttemptMessage, CutAnswer, CutRequest, Done, Failed
 from unskew.node.scratch import open_scratch
 from unskew.operators.failures import Failure
+from unskew.scheduling.events import Kill, Pause, Resume
 from unskew.scratch_paths import Extent
 from unskew.worker.job_spec import JobSpec
 from unskew.worker.scratch_files import extents_of, spools_of
 
 # Calls of one group never wait for those of another, here or on a peer.
 CONCURRENCY = {"control": 8, "reads": 8, "fetches": 4, "dismissals": 4}
-_BUSY_NEWS_S, _IDLE_NEWS_S = 0.05, 0.2
+_BUSY_REPORT_S, _IDLE_REPORT_S = 0.05, 0.2
 _RETRY_S = 0.1
 
 
-class Greeting(NamedTuple):
-    root: str
-    name: str
-    version: str
-
-
-class Unfetched(NamedTuple):
-    attempt: int
-    shortfall: Shortfall
-
-
-class Unreached(NamedTuple):
-    """A peer that has not answered for too long, or that had no answer from this node."""
-
-    node: int
-
-
-class Copied(NamedTuple):
-    """Comes before the attempt's `Done`."""
-
-    attempt: int
-    paths: list[str]
-    node: int
-
-
-class News(NamedTuple):
-    messages: list[Any]
-    readings: dict[int, AttemptStatus]
-    owned: dict[int, int]  # by job: the processes that hold its classes
-    bytes_per_s: float | None
-    breakdown: str | None
-
-
-@dataclass
-class _Attempt:
+@dataclass(kw_only=True)
+class _HostedAttempt:
     worker: int
     assignment: Assignment
     copy_to: int
     began_s: float = field(default_factory=time.monotonic)
-    progress: Progress = field(default_factory=Progress)
-    fetch_s: float | None = None  # once it has all that it needs
+    progress: FetchProgress = field(default_factory=FetchProgress)
+    fetch_s: float | None = None  # None until all its input is here
     is_paused: bool = False
     has_process: bool = False
 
 
 class Host:
-    """With a `root`, it has no workers, and serves the scratch files of the driver."""
+    """The driver has one too, with a `root` and no workers, which serves its scratch files."""
 
     def __init__(
         self, number: int, workers: int, scratch_dir: str | None, timeout_s: float, root: str | None
     ) -> None:
         self._number, self._timeout_s = number, timeout_s
         self._cleanup = contextlib.ExitStack()
-        self._peers: dict[int, Any] = {}
+        self._peers: dict[int, HostActor] = {}
         self._lost_peers: set[int] = set()
         if root is None:
             scratch = open_scratch(scratch_dir and os.path.expanduser(scratch_dir))
@@ -106,43 +89,42 @@ class Host:
         self._cleanup.callback(self._node.close)
         self._node.start_workers()
         self._job_specs: dict[int, JobSpec | Error] = {}
-        self._attempts: dict[int, _Attempt] = {}
+        self._attempts: dict[int, _HostedAttempt] = {}
         self._requests: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self._helpers = ThreadPoolExecutor(4 * workers + 1)
+        self._transfers = ThreadPoolExecutor(4 * workers + 1)
         self._prefetcher = ThreadPoolExecutor(2)
         self._changed = threading.Condition()
-        self._news = News([], {}, {}, None, None)
+        self._report = HostReport()
         self._is_closing = False
-        self._told: list[Any] = []
-        self._tell = self._told.append
+        self._outbox: list[HostMessage] = []
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
     @ray.method(concurrency_group="control")
     def greeting(self) -> Greeting:
-        return Greeting(self._root, socket.gethostname(), version("unskew"))
+        return Greeting(root=self._root, hostname=socket.gethostname(), version=version("unskew"))
 
     @ray.method(concurrency_group="control")
-    def order(self, orders: Sequence[tuple[Any, ...]]) -> None:
-        """Each names an `_on_` method. Returns once all are carried out."""
+    def carry_out(self, orders: Sequence[Order]) -> None:
+        """Returns once all are carried out, in turn."""
         done = threading.Event()
-        for name, *arguments in orders:
-            self._later(getattr(self, f"_on_{name}"), *arguments)
+        for order in orders:
+            self._later(partial(self._carry_out, order))
         self._later(done.set)
         done.wait()
 
     @ray.method(concurrency_group="control")
-    def news(self, least_wait_s: float) -> News:
-        """At once if there is a message, and otherwise soon: the driver takes silence for death."""
+    def report(self, least_wait_s: float) -> HostReport:
+        """Returns at once with a message, and soon without: the driver takes silence for death."""
         with self._changed:
-            wait_s = max(least_wait_s, _BUSY_NEWS_S if self._attempts else _IDLE_NEWS_S)
-            self._changed.wait_for(lambda: self._news.messages, wait_s)
-            news, self._news = self._news, self._news._replace(messages=[])
-        return news
+            wait_s = max(least_wait_s, _BUSY_REPORT_S if self._attempts else _IDLE_REPORT_S)
+            self._changed.wait_for(lambda: self._report.messages, wait_s)
+            report, self._report = self._report, replace(self._report, messages=())
+        return report
 
     @ray.method(concurrency_group="control")
     def close(self) -> None:
-        self._later(setattr, self, "_is_closing", True)
+        self._later(self._stop_serving)
         self._thread.join()
         self._cleanup.close()
 
@@ -151,10 +133,10 @@ class Host:
         self._node.dismiss(caller)
 
     @ray.method(concurrency_group="reads")
-    def read(self, extents: list[Extent], may_pack: bool) -> Reply:
-        reply = self._mirror.read(extents, may_pack)
+    def read(self, extents: list[Extent], may_compress: bool) -> ReadReply:
+        reply = self._mirror.read(extents, may_compress)
         # Ray sends this beside the pickle, and the peer reads it in place.
-        return reply._replace(payload=PickleBuffer(reply.payload))
+        return replace(reply, payload=PickleBuffer(reply.payload))
 
     @ray.method(concurrency_group="reads")
     def remove(self, folder: str) -> None:
@@ -168,15 +150,15 @@ class Host:
         return next((path for path in folders if not os.access(path, os.W_OK | os.X_OK)), None)
 
     @ray.method(concurrency_group="fetches")
-    def fetch(self, fetches: Sequence[Fetch]) -> Shortfall:
-        return self._mirror.fetch(fetches, Progress())
+    def fetch(self, fetches: Sequence[Fetch]) -> FetchFailures:
+        return self._mirror.fetch(fetches, FetchProgress())
 
     @ray.method(concurrency_group="control")
     def prefetch(self, fetches: Sequence[Fetch]) -> None:
         # What fails here is met again, and told of, by the task that needs it.
-        self._prefetcher.submit(self._mirror.fetch, fetches, Progress())
+        self._prefetcher.submit(self._mirror.fetch, fetches, FetchProgress())
 
-    def _ask_peer(self, node: int, ask: Callable[[Any], Any]) -> Any:
+    def _ask_peer(self, node: int, ask: Callable[[HostActor], RemoteCall[Answer]]) -> Answer:
         # The driver tells of a dead peer sooner. This is for one that only we cannot reach.
         deadline_s = time.monotonic() + 3 * self._timeout_s
 
@@ -184,18 +166,17 @@ class Host:
             return node in self._lost_peers or time.monotonic() > deadline_s
 
         while not is_hopeless():
-            # Its name may still be on the way, and Ray fails a call as soon as a connection drops.
+            # Its handle may still be on the way, and Ray fails a call once a connection drops.
             if (peer := self._peers.get(node)) is not None:
                 with contextlib.suppress(UnreachableError):
                     return answer_to(ask(peer), is_hopeless)
             time.sleep(0.01 if peer is None else _RETRY_S)
         raise UnreachableError
 
-    def _read_peer(self, node: int, extents: list[Extent], may_pack: bool) -> Reply:
-        reply: Reply = self._ask_peer(node, lambda peer: peer.read.remote(extents, may_pack))
-        return reply
+    def _read_peer(self, node: int, extents: list[Extent], may_compress: bool) -> ReadReply:
+        return self._ask_peer(node, lambda peer: peer.read.remote(extents, may_compress))
 
-    def _copy(self, node: int, fetches: list[Fetch]) -> Shortfall:
+    def _copy(self, node: int, fetches: list[Fetch]) -> FetchFailures:
         """A large copy may take any time, so the deadline is on calls that are made meanwhile."""
         while True:
             if (peer := self._peers.get(node)) is not None:
@@ -203,49 +184,58 @@ class Host:
                 while not ray.wait([call], timeout=2 * _RETRY_S)[0]:
                     self._ask_peer(node, lambda peer: peer.greeting.remote())
                 with contextlib.suppress(UnreachableError):
-                    shortfall: Shortfall = answer_to(call, lambda: False)
-                    return shortfall
+                    return answer_to(call, lambda: False)
             self._ask_peer(node, lambda peer: peer.greeting.remote())
 
-    def _later(self, function: Callable[..., object], *arguments: Any) -> None:
-        """Only one thread may touch the node."""
-        self._requests.put(lambda: function(*arguments))
+    def _later(self, request: Callable[[], object]) -> None:
+        """Hands the request to the serving thread, which alone may touch the node."""
+        self._requests.put(request)
         self._node.wake()
+
+    def _tell(self, message: HostMessage) -> None:
+        self._outbox.append(message)
+
+    def _stop_serving(self) -> None:
+        self._is_closing = True
 
     def _serve(self) -> None:
         while not self._is_closing:
             breakdown = None
             try:
-                for message in self._node.poll(_BUSY_NEWS_S / 2 if self._attempts else None):
+                for message in self._node.poll(_BUSY_REPORT_S / 2 if self._attempts else None):
                     self._hear(message)
                 with contextlib.suppress(Empty):
                     while True:
                         self._requests.get_nowait()()
             except Exception as error:
                 breakdown = f"{type(error).__name__}: {error}"
-            owned = {job: self._node.processes_owned_by(job) for job in self._job_specs}
-            with self._changed:
-                messages, breakdown = (
-                    self._news.messages + self._told,
-                    breakdown or self._news.breakdown,
-                )
-                self._told.clear()
-                speed = self._mirror.bytes_per_s
-                self._news = News(messages, self._readings(), owned, speed, breakdown)
-                self._changed.notify()
+            self._update_report(breakdown)
 
-    def _readings(self) -> dict[int, AttemptStatus]:
-        now_s, running, readings = time.monotonic(), dict(self._node.readings()), {}
+    def _update_report(self, breakdown: str | None) -> None:
+        holders = {job: self._node.processes_owned_by(job) for job in self._job_specs}
+        with self._changed:
+            self._report = HostReport(
+                messages=[*self._report.messages, *self._outbox],
+                statuses=self._statuses(),
+                instance_holders=holders,
+                bytes_per_s=self._mirror.bytes_per_s,
+                breakdown=breakdown or self._report.breakdown,
+            )
+            self._outbox.clear()
+            self._changed.notify()
+
+    def _statuses(self) -> dict[int, AttemptStatus]:
+        now_s, running, statuses = time.monotonic(), dict(self._node.readings()), {}
         for number, attempt in self._attempts.items():
             # Until it has a process, the clock stands in for its heartbeat.
-            reading = running.get(number) or AttemptStatus(
+            status = running.get(number) or AttemptStatus(
                 beats=int(now_s * 1000), attempt=number, work=0, busy_s=0, unreported_s=0
             )
             fetch_s = now_s - attempt.began_s if attempt.fetch_s is None else attempt.fetch_s
-            readings[number] = replace(reading, fetched=attempt.progress.fetched, fetch_s=fetch_s)
-        return readings
+            statuses[number] = replace(status, fetched=attempt.progress.fetched, fetch_s=fetch_s)
+        return statuses
 
-    def _hear(self, message: Any) -> None:
+    def _hear(self, message: AttemptMessage | Died) -> None:
         attempt = self._attempts.get(message.attempt)
         if attempt is None or not isinstance(message, Done):
             return self._tell(message)
@@ -253,24 +243,52 @@ class Host:
         if not (extents := extents_of(spools_of(done.result))):
             return self._tell(done)
         fetches = [Fetch(extent, self._number, extent.path) for extent in extents]
-        copying = self._helpers.submit(self._copy, attempt.copy_to, fetches)
-        copied = Copied(done.attempt, [extent.path for extent in extents], attempt.copy_to)
-        return copying.add_done_callback(lambda own: self._later(self._copied, own, copied, done))
+        copying = self._transfers.submit(self._copy, attempt.copy_to, fetches)
+        copied = SpoolsCopied(paths=[extent.path for extent in extents], node=attempt.copy_to)
+        on_copied = partial(self._copied, copying, copied, done)
+        return copying.add_done_callback(lambda _: self._later(on_copied))
 
-    def _copied(self, copying: "Future[Shortfall]", copied: Copied, done: Done) -> None:
+    def _copied(self, copying: Future[FetchFailures], copied: SpoolsCopied, done: Done) -> None:
         """Without a copy the task still counts. It is only less safe."""
         error = copying.exception()
-        if isinstance(error, UnreachableError) or (error is None and copying.result().silent):
-            self._tell(Unreached(copied.node))
-        elif error is None and not copying.result().lost:
+        if isinstance(error, UnreachableError) or (error is None and copying.result().silent_nodes):
+            self._tell(PeerUnreachable(node=copied.node))
+        elif error is None and not copying.result().lost_paths:
             self._tell(copied)
         self._tell(done)
 
-    def _on_peers(self, joined: dict[int, Any], lost: Sequence[int]) -> None:
-        self._peers.update(joined)
-        self._lost_peers.update(lost)
+    def _carry_out(self, order: Order) -> None:
+        match order:
+            case UpdatePeers():
+                self._update_peers(order)
+            case JobSpec():
+                self._add_job(order)
+            case StartAttempt():
+                self._start_attempt(order)
+            case CutRequest():
+                self._cut(order)
+            case Pause():
+                self._pause(order.attempt)
+            case Resume():
+                self._resume(order.attempt, order.worker)
+            case ReleaseAttempt():
+                self._attempts.pop(order.attempt).progress.is_cancelled = True
+                self._node.release(order.attempt)
+            case Kill():
+                self._attempts.pop(order.attempt).progress.is_cancelled = True
+                if self._node.is_running(order.attempt):
+                    self._node.kill(order.attempt)
+            case ForgetJob():
+                del self._job_specs[order.job]
+                self._node.forget(order.job)
+            case _:
+                assert_never(order)
 
-    def _on_job_spec(self, job_spec: JobSpec) -> None:
+    def _update_peers(self, update: UpdatePeers) -> None:
+        self._peers.update(update.joined)
+        self._lost_peers.update(update.lost)
+
+    def _add_job(self, job_spec: JobSpec) -> None:
         try:
             environment = on_node(job_spec.environment, self._root)
             self._job_specs[job_spec.job] = replace(
@@ -279,31 +297,32 @@ class Host:
         except StorageError as error:
             self._job_specs[job_spec.job] = error
 
-    def _on_assign(
-        self, worker: int, assignment: Assignment, fetches: list[Fetch], copy_to: int
-    ) -> None:
-        missing = self._mirror.missing(fetches)
-        attempt = _Attempt(worker, assignment, copy_to)
-        self._attempts[assignment.attempt] = attempt
+    def _start_attempt(self, order: StartAttempt) -> None:
+        missing = self._mirror.missing(order.fetches)
+        attempt = _HostedAttempt(
+            worker=order.worker, assignment=order.assignment, copy_to=order.copy_to
+        )
+        self._attempts[order.assignment.attempt] = attempt
         if not missing:
             attempt.fetch_s = 0
-            return self._begin(attempt)
-        fetching = self._helpers.submit(self._mirror.fetch, missing, attempt.progress)
-        return fetching.add_done_callback(lambda own: self._later(self._fetched, attempt, own))
+            return self._assign_if_ready(attempt)
+        fetching = self._transfers.submit(self._mirror.fetch, missing, attempt.progress)
+        on_fetched = partial(self._fetched, attempt, fetching)
+        return fetching.add_done_callback(lambda _: self._later(on_fetched))
 
-    def _fetched(self, attempt: _Attempt, fetching: "Future[Shortfall]") -> None:
+    def _fetched(self, attempt: _HostedAttempt, fetching: Future[FetchFailures]) -> None:
         number = attempt.assignment.attempt
         if number not in self._attempts:
             return
         if isinstance(error := fetching.exception(), StorageError):
             self._tell(Failed(attempt=number, failure=Failure(StorageError, str(error))))
-        elif (shortfall := fetching.result()).lost:
-            self._tell(Unfetched(number, shortfall))
+        elif (failures := fetching.result()).lost_paths:
+            self._tell(FetchFailed(attempt=number, failures=failures))
         else:
             attempt.fetch_s = time.monotonic() - attempt.began_s
-            self._begin(attempt)
+            self._assign_if_ready(attempt)
 
-    def _begin(self, attempt: _Attempt) -> None:
+    def _assign_if_ready(self, attempt: _HostedAttempt) -> None:
         if isinstance(job_spec := self._job_specs[attempt.assignment.job], Error):
             self._tell(
                 Failed(
@@ -315,7 +334,7 @@ class Host:
             attempt.has_process = True
             self._node.assign(attempt.worker, job_spec, attempt.assignment)
 
-    def _on_cut(self, request: CutRequest) -> None:
+    def _cut(self, request: CutRequest) -> None:
         if self._node.is_running(request.attempt):
             self._node.request_cut(request)
         else:
@@ -325,28 +344,15 @@ class Host:
                 )
             )
 
-    def _on_pause(self, number: int) -> None:
+    def _pause(self, number: int) -> None:
         self._attempts[number].is_paused = True
         if self._node.is_running(number):
             self._node.pause(number)
 
-    def _on_resume(self, number: int, worker: int) -> None:
+    def _resume(self, number: int, worker: int) -> None:
         attempt = self._attempts[number]
         attempt.worker, attempt.is_paused = worker, False
         if self._node.is_running(number):
             self._node.resume(number, worker)
         elif not attempt.has_process:
-            self._begin(attempt)
-
-    def _on_release(self, number: int) -> None:
-        self._attempts.pop(number).progress.is_cancelled = True
-        self._node.release(number)
-
-    def _on_kill(self, number: int) -> None:
-        self._attempts.pop(number).progress.is_cancelled = True
-        if self._node.is_running(number):
-            self._node.kill(number)
-
-    def _on_forget(self, job: int) -> None:
-        del self._job_specs[job]
-        self._node.forget(job)
+            self._assign_if_ready(attempt)

@@ -1,12 +1,12 @@
-"""The driver's line to one node: its orders go in turn, and a call for its news is always out."""
+"""The driver's line to one node: orders go in turn, and a call for a report is always out."""
 
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from functools import partial
 
-from unskew.backends.ray.calls import answer_to
-from unskew.backends.ray.host import Greeting, News
+from unskew.backends.ray.calls import Answer, RemoteCall, answer_to
+from unskew.backends.ray.protocol import Greeting, HostActor, HostReport, Order
 from unskew.caller.environment import JobEnvironment
 
 # The host that serves the driver's own scratch files.
@@ -17,38 +17,34 @@ class Link:
     """Other threads may only `answer_to`, `settle` and read it."""
 
     def __init__(
-        self, node: int, ray_node: str, actor: Any, workers: range, greeting: Greeting
+        self, node: int, ray_node: str, actor: HostActor, workers: range, greeting: Greeting
     ) -> None:
         self.node, self.ray_node, self.actor, self.workers = node, ray_node, actor, workers
-        self.root, self.name = greeting.root, greeting.name
+        self.root, self.hostname = greeting.root, greeting.hostname
         self.is_lost = False
         self.barred_until_s = 0.0  # its machine may not join again before this
         self.silent_s = 0.0
-        self.news = News([], {}, {}, None, None)
+        self.report = HostReport()
         self.jobs: dict[int, JobEnvironment] = {}  # whose specs it has
-        self._unsent: list[tuple[Any, ...]] = []
+        self._unsent: list[Order] = []
         self._is_sending = False
         self._queued = self._sent = self._carried_out = 0
         self._changed = threading.Condition()
 
     def __str__(self) -> str:
-        return f"the node {self.name!r} (Ray's {self.ray_node[:8]})"
+        return f"the node {self.hostname!r} (Ray's {self.ray_node[:8]})"
 
-    def send(self, *order: Any) -> None:
+    def send(self, order: Order) -> None:
         if not self.is_lost:
             self._unsent.append(order)
             self._queued += 1
 
-    def flush(self, on_answer: Callable[["Link", "Future[None]"], None]) -> None:
+    def flush(self, on_answer: Callable[["Link", Future[None]], None]) -> None:
         """One call at a time, since a threaded actor takes calls in any order."""
         if self._unsent and not self._is_sending and not self.is_lost:
-            orders, self._unsent, self._is_sending, self._sent = (
-                self._unsent,
-                [],
-                True,
-                self._queued,
-            )
-            self.actor.order.remote(orders).future().add_done_callback(lambda f: on_answer(self, f))
+            orders, self._unsent = self._unsent, []
+            self._is_sending, self._sent = True, self._queued
+            self.actor.carry_out.remote(orders).future().add_done_callback(partial(on_answer, self))
 
     def confirm(self) -> None:
         self._is_sending = False
@@ -56,8 +52,10 @@ class Link:
             self._carried_out = self._sent
             self._changed.notify_all()
 
-    def listen(self, wait_s: float, on_answer: Callable[["Link", "Future[News]"], None]) -> None:
-        self.actor.news.remote(wait_s).future().add_done_callback(lambda f: on_answer(self, f))
+    def listen(
+        self, wait_s: float, on_answer: Callable[["Link", Future[HostReport]], None]
+    ) -> None:
+        self.actor.report.remote(wait_s).future().add_done_callback(partial(on_answer, self))
 
     def lose(self) -> None:
         with self._changed:
@@ -70,5 +68,5 @@ class Link:
         with self._changed:
             self._changed.wait_for(lambda: self.is_lost or self._carried_out >= queued)
 
-    def answer_to(self, call: Any) -> Any:
+    def answer_to(self, call: RemoteCall[Answer]) -> Answer:
         return answer_to(call, lambda: self.is_lost)

@@ -7,19 +7,22 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import cast
 
 import ray
 from ray._private.state import available_resources_per_node  # Ray's developer API; it has no other
 from ray.exceptions import RayActorError, RayError
 from ray.util.client import ray as ray_client
 
+from unskew.backends.ray.calls import RemoteCall
 from unskew.backends.ray.host import CONCURRENCY, Host
 from unskew.backends.ray.links import DRIVER, Link
+from unskew.backends.ray.protocol import Greeting, HostActor
 from unskew.errors import ConfigError
 
-_LOOK_S = 0.5
+_DISCOVERY_INTERVAL_S = 0.5
 # Ray's count of free cores lags by a moment, as when another engine has just closed.
 _SETTLING_S = 1.0
 _PATIENCE_S = 30.0
@@ -70,16 +73,17 @@ def _join(address: str) -> None:
             "`ray start --head`, and run this on one of its machines"
         ) from None
     finally:
-        # Ray puts in a handler of its own, and never gives the program's back.
+        # Ray installs its handler, and never restores the program's.
         if on_termination is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_termination)
 
 
-class _Starting(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class _StartingHost:
     node: int
-    actor: Any
+    actor: HostActor
     workers: int
-    greeting: Any
+    greeting: RemoteCall[Greeting]
     since_s: float
 
 
@@ -87,13 +91,11 @@ class Membership:
     """A node's number and its workers' are never used again, even if its machine comes back."""
 
     def __init__(self, most_workers: int | None, scratch_dir: str | None, timeout_s: float) -> None:
-        self._most_workers, self._scratch_dir, self._timeout_s = (
-            most_workers,
-            scratch_dir,
-            timeout_s,
-        )
+        self._most_workers, self._scratch_dir = most_workers, scratch_dir
+        self._timeout_s = timeout_s
         self._numbers, self._next_worker = itertools.count(), 0
-        self._starting: dict[str, _Starting] = {}
+        # These four are by Ray's id of the machine.
+        self._starting: dict[str, _StartingHost] = {}
         self._links: dict[str, Link] = {}
         self._refused: dict[str, str] = {}
         self._barred_until_s: dict[str, float] = {}
@@ -103,11 +105,11 @@ class Membership:
     def start(self, root: str) -> list[Link]:
         """The driver's link, and then those of the machines that are there now."""
         ray_node = ray.get_runtime_context().get_node_id()
-        actor = self._actor(ray_node, DRIVER, 0, root)
+        actor = self._start_host(ray_node, DRIVER, 0, root)
         greeting, links = actor.greeting.remote(), list[Link]()
         started_s = time.monotonic()
         while (waited_s := time.monotonic() - started_s) < _PATIENCE_S:
-            links += self._look(wait_s=0.05)
+            links += self._discover(wait_s=0.05)
             if self._refused:
                 raise ConfigError(next(iter(self._refused.values())))
             is_complete = not self._starting and (waited_s > _SETTLING_S or self._has_all())
@@ -122,9 +124,9 @@ class Membership:
 
     def watch(self, on_join: Callable[[Link], None]) -> None:
         def watch() -> None:
-            while not self._stopping.wait(_LOOK_S):
+            while not self._stopping.wait(_DISCOVERY_INTERVAL_S):
                 with suppress(RayError):  # while Ray's head is away, the nodes work on
-                    for link in self._look(wait_s=0):
+                    for link in self._discover(wait_s=0):
                         on_join(link)
 
         self._thread = threading.Thread(target=watch, name="unskew members", daemon=True)
@@ -143,10 +145,11 @@ class Membership:
             self._most_workers or float("inf"), ray.cluster_resources().get("CPU", 0)
         )
 
-    def _look(self, wait_s: float) -> list[Link]:
+    def _discover(self, wait_s: float) -> list[Link]:
         for name in [name for name, link in self._links.items() if link.is_lost]:
             self._barred_until_s[name] = self._links.pop(name).barred_until_s
-        barred = {name for name, own in self._barred_until_s.items() if own > time.monotonic()}
+        now_s = time.monotonic()
+        barred = {name for name, until_s in self._barred_until_s.items() if until_s > now_s}
         taken = self._links.keys() | self._starting.keys() | self._refused.keys() | barred
         free = {
             name: int(resources.get("CPU", 0))
@@ -156,56 +159,60 @@ class Membership:
         held = sum(len(link.workers) for link in self._links.values())
         held += sum(starting.workers for starting in self._starting.values())
         room = None if self._most_workers is None else self._most_workers - held
-        for name, workers in _shares(free, room).items():
-            actor = self._actor(name, node := next(self._numbers), workers, None)
-            greeting = actor.greeting.remote()
-            self._starting[name] = _Starting(node, actor, workers, greeting, time.monotonic())
+        for name, workers in _workers_by_machine(free, room).items():
+            actor = self._start_host(name, node := next(self._numbers), workers, None)
+            self._starting[name] = _StartingHost(
+                node=node,
+                actor=actor,
+                workers=workers,
+                greeting=actor.greeting.remote(),
+                since_s=time.monotonic(),
+            )
         if greetings := [starting.greeting for starting in self._starting.values()]:
             ready, _ = ray.wait(greetings, num_returns=len(greetings), timeout=wait_s)
         else:
             ready = []
             time.sleep(wait_s)
         links = (
-            self._greet(name, own.greeting in ready) for name, own in list(self._starting.items())
+            self._greet(name, host.greeting in ready) for name, host in list(self._starting.items())
         )
         return [link for link in links if link is not None]
 
     def _greet(self, name: str, is_ready: bool) -> Link | None:
-        node, actor, count, call, since_s = self._starting[name]
-        if not is_ready and time.monotonic() - since_s < _PATIENCE_S:
+        host = self._starting[name]
+        if not is_ready and time.monotonic() - host.since_s < _PATIENCE_S:
             return None
         del self._starting[name]
         try:
-            greeting = ray.get(call, timeout=0 if not is_ready else None)
+            greeting: Greeting = ray.get(host.greeting, timeout=0 if not is_ready else None)
         except RayError as error:
             if isinstance(error, RayActorError) and error.actor_init_failed:
                 self._refused[name] = f"unskew cannot start on Ray's node {name[:8]}: {error}"
-            ray.kill(actor)
+            ray.kill(host.actor)
             return None
         if greeting.version != version("unskew"):
             self._refused[name] = (
-                f"the node {greeting.name!r} has unskew {greeting.version}, and this machine has "
-                f"{version('unskew')}; install the same on all"
+                f"the node {greeting.hostname!r} has unskew {greeting.version}, and this machine "
+                f"has {version('unskew')}; install the same on all"
             )
-            ray.kill(actor)
+            ray.kill(host.actor)
             return None
-        workers = range(self._next_worker, self._next_worker + count)
-        self._next_worker, self._links[name] = (
-            workers.stop,
-            Link(node, name, actor, workers, greeting),
-        )
+        workers = range(self._next_worker, self._next_worker + host.workers)
+        self._next_worker = workers.stop
+        self._links[name] = Link(host.node, name, host.actor, workers, greeting)
         return self._links[name]
 
-    def _actor(self, ray_node: str, node: int, workers: int, root: str | None) -> Any:
-        placed = ray.remote(concurrency_groups=CONCURRENCY)(Host).options(
+    def _start_host(self, ray_node: str, node: int, workers: int, root: str | None) -> HostActor:
+        pinned = ray.remote(concurrency_groups=CONCURRENCY)(Host).options(
             num_cpus=workers,
             label_selector={"ray.io/node-id": ray_node},
             enable_task_events=False,  # or Ray's head would log every heartbeat
         )
-        return placed.remote(node, workers, self._scratch_dir, self._timeout_s, root)
+        actor = pinned.remote(node, workers, self._scratch_dir, self._timeout_s, root)
+        return cast(HostActor, actor)
 
 
-def _shares(free: dict[str, int], room: int | None) -> dict[str, int]:
+def _workers_by_machine(free: dict[str, int], room: int | None) -> dict[str, int]:
     """A limit on the workers is spread over the machines, whose disks and links then all count."""
     shares, left = {}, sum(free.values()) if room is None else room
     for number, name in enumerate(sorted(free, key=free.__getitem__)):

@@ -8,67 +8,80 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from pickle import PickleBuffer
+from typing import TYPE_CHECKING, NamedTuple
 
 from xxhash import xxh3_64_intdigest as checksum
 
 from unskew.errors import storage_errors
+from unskew.lazy import LazyModule
 from unskew.scratch_paths import Extent, file_under, folder_under
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+else:
+    pa = LazyModule("pyarrow")
 
 # A call costs about as much as a megabyte does. With the streams, this bounds a node's buffers.
 _BATCH_SIZE = 16 << 20
 _STREAMS = 4
-# LZ4 packs several times as fast as this, so on a slower link it pays if it packs at all.
+# LZ4 is several times as fast as this, so on a slower link it pays if the data shrinks at all.
 _SLOW_BYTES_PER_S = 100e6
-_WORTH_PACKING = 0.85
+_WORTH_COMPRESSING = 0.85
 _LEAST_MEASURED = 1 << 20
 _NO_END = 1 << 62
 
 
 class Fetch(NamedTuple):
+    """A tuple, because the coordinator builds and pickles one for each run of each span."""
+
     extent: Extent
     # The node that has the same bytes, or None if they are lost; and their path there.
     node: int | None
     path: str
 
 
-class Reply(NamedTuple):
-    payload: Any  # any buffer of bytes
-    is_packed: bool
-    sizes: list[int | None]  # None for a file that cannot be read
+@dataclass(frozen=True, kw_only=True)
+class ReadReply:
+    payload: bytes | PickleBuffer  # the extents, one after another
+    is_compressed: bool
+    sizes: list[int | None]  # of each extent, or None if its file cannot be read
     checksum: int
-    made_s: float  # to read and pack it, which is not the link's time
+    prepared_s: float  # the time to read and compress, which does not count against the link
 
 
-class Shortfall(NamedTuple):
-    lost: list[str]
-    # The nodes that did not answer, and the files of which one had no sound copy.
-    silent: list[int]
-    damaged: list[Fetch]
+@dataclass(frozen=True, kw_only=True)
+class FetchFailures:
+    """What a fetch could not get. All three lists are empty if it succeeded."""
+
+    lost_paths: list[str] = field(default_factory=list)
+    silent_nodes: list[int] = field(default_factory=list)
+    damaged: list[Fetch] = field(default_factory=list)  # their node had no sound copy
 
 
 class UnreachableError(Exception):
     pass
 
 
-class Progress:
+class FetchProgress:
     def __init__(self) -> None:
         self.fetched, self.is_cancelled = 0, False
 
 
-# Reads extents on a node, packed or not.
-ReadPeer = Callable[[int, list[Extent], bool], Reply]
+# Reads extents on a node, compressed or not.
+ReadPeer = Callable[[int, list[Extent], bool], ReadReply]
 
 
 class Mirror:
     def __init__(self, node: int, root: str, read_peer: ReadPeer) -> None:
         self._node, self._root, self._read_peer = node, root, read_peer
         self._lock = threading.Lock()
-        # The starts and stops, in turn, of what it has of each file.
+        # For each file, the byte ranges that are here, as [start, stop, start, stop, ...].
         self._edges: dict[str, list[int]] = defaultdict(list)
         self._removed: set[str] = set()
         # One batch at a time from each peer, so that two tasks never fetch the same bytes.
-        self._turns: dict[int, threading.Lock] = defaultdict(threading.Lock)
+        self._peer_locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
         self._streams = ThreadPoolExecutor(_STREAMS)
         self._peer_bytes_per_s: dict[int, float] = {}
         self._bytes = self._seconds = 0.0
@@ -77,19 +90,22 @@ class Mirror:
     def bytes_per_s(self) -> float | None:
         return self._bytes / self._seconds if self._seconds else None
 
-    def read(self, extents: Sequence[Extent], may_pack: bool) -> Reply:
-        """For a peer."""
+    def read(self, extents: Sequence[Extent], may_compress: bool) -> ReadReply:
+        """Answers a peer's request for extents of the files here."""
         started_s = time.monotonic()
         parts = list(map(self._read_extent, extents))
         payload = plain = b"".join(part or b"" for part in parts)
-        if may_pack:
-            import pyarrow as pa
-
-            packed = pa.compress(plain, "lz4")
-            payload = packed if len(packed) < _WORTH_PACKING * len(plain) else plain
+        if may_compress:
+            compressed = pa.compress(plain, "lz4")
+            payload = compressed if len(compressed) < _WORTH_COMPRESSING * len(plain) else plain
         sizes = [None if part is None else len(part) for part in parts]
-        is_packed = payload is not plain
-        return Reply(payload, is_packed, sizes, checksum(payload), time.monotonic() - started_s)
+        return ReadReply(
+            payload=payload,
+            is_compressed=payload is not plain,
+            sizes=sizes,
+            checksum=checksum(payload),
+            prepared_s=time.monotonic() - started_s,
+        )
 
     def _read_extent(self, extent: Extent) -> bytes | None:
         try:
@@ -109,29 +125,33 @@ class Mirror:
                 for gap in _gaps(self._edges.get(fetch.extent.path, []), fetch.extent)
             ]
 
-    def fetch(self, fetches: Sequence[Fetch], progress: Progress) -> Shortfall:
+    def fetch(self, fetches: Sequence[Fetch], progress: FetchProgress) -> FetchFailures:
         by_node: dict[int | None, list[Fetch]] = defaultdict(list)
         for fetch in self.missing(fetches):
             by_node[fetch.node].append(fetch)
-        shortfall = Shortfall([fetch.extent.path for fetch in by_node.pop(None, ())], [], [])
+        failures = FetchFailures(lost_paths=[fetch.extent.path for fetch in by_node.pop(None, ())])
 
-        def stream(node: int, own: list[Fetch]) -> None:
+        def stream(node: int, wanted: list[Fetch]) -> None:
             try:
-                for batch in _batches(own):
+                for batch in _batches(wanted):
                     # A stream is held for one batch, so a small job's fetch need not wait long.
-                    self._streams.submit(self._take, node, batch, progress, shortfall).result()
+                    self._streams.submit(
+                        self._fetch_batch, node, batch, progress, failures
+                    ).result()
             except UnreachableError:
-                shortfall.silent.append(node)
-                shortfall.lost.extend(fetch.extent.path for fetch in own)
+                failures.silent_nodes.append(node)
+                failures.lost_paths.extend(fetch.extent.path for fetch in wanted)
 
         with ThreadPoolExecutor(_STREAMS) as peers:
             # Each node starts with another peer, or all would ask the same one first.
             nodes = sorted(by_node, key=lambda node: (node or 0) <= self._node)
             list(peers.map(stream, nodes, map(by_node.get, nodes)))
-        return shortfall
+        return failures
 
-    def _take(self, node: int, batch: list[Fetch], progress: Progress, lacks: Shortfall) -> None:
-        with self._turns[node]:
+    def _fetch_batch(
+        self, node: int, batch: list[Fetch], progress: FetchProgress, failures: FetchFailures
+    ) -> None:
+        with self._peer_locks[node]:
             if progress.is_cancelled or not (batch := self.missing(batch)):
                 return
             extents = [fetch.extent._replace(path=fetch.path) for fetch in batch]
@@ -139,35 +159,34 @@ class Mirror:
             start = 0
             for fetch, size in zip(batch, sizes, strict=True):
                 if size is None:
-                    lacks.damaged.append(fetch)
-                    lacks.lost.append(fetch.extent.path)
+                    failures.damaged.append(fetch)
+                    failures.lost_paths.append(fetch.extent.path)
                 else:
                     self._store(fetch.extent, payload[start : (start := start + size)])
             progress.fetched += len(payload)
 
     def _transfer(self, node: int, extents: list[Extent]) -> tuple[memoryview, list[int | None]]:
-        if node == self._node:  # a replay here has taken a lost file's place
-            reply = self.read(extents, may_pack=False)
+        if node == self._node:  # a replay on this node has made the lost file again
+            reply = self.read(extents, may_compress=False)
             return memoryview(reply.payload), reply.sizes
-        may_pack = self._peer_bytes_per_s.get(node, _SLOW_BYTES_PER_S) < _SLOW_BYTES_PER_S
+        may_compress = self._peer_bytes_per_s.get(node, _SLOW_BYTES_PER_S) < _SLOW_BYTES_PER_S
         for _ in range(2):
             started_s = time.monotonic()
-            payload, is_packed, sizes, sent, made_s = self._read_peer(node, extents, may_pack)
-            if checksum(payload) == sent:
+            reply = self._read_peer(node, extents, may_compress)
+            payload = memoryview(reply.payload)
+            if checksum(payload) == reply.checksum:
                 break
         else:
             raise UnreachableError
         if len(payload) >= _LEAST_MEASURED:
             seconds = time.monotonic() - started_s
-            self._peer_bytes_per_s[node] = len(payload) / max(1e-6, seconds - made_s)
+            self._peer_bytes_per_s[node] = len(payload) / max(1e-6, seconds - reply.prepared_s)
             # Older batches count for less.
             self._bytes = 0.8 * self._bytes + len(payload)
             self._seconds = 0.8 * self._seconds + seconds
-        if is_packed:
-            import pyarrow as pa
-
-            payload = pa.decompress(payload, sum(filter(None, sizes)), "lz4")
-        return memoryview(payload), sizes
+        if reply.is_compressed:
+            payload = memoryview(pa.decompress(payload, sum(filter(None, reply.sizes)), "lz4"))
+        return payload, reply.sizes
 
     def _store(self, extent: Extent, part: memoryview) -> None:
         path = file_under(self._root, extent.path)
@@ -191,13 +210,13 @@ class Mirror:
         return False
 
     def remove(self, folder: str) -> None:
-        """With this node's own files there. A fetch that is under way stores nothing more in it."""
-        own = folder_under(self._root, folder)
+        """Removes the copies and the files written here. A running fetch stores no more there."""
+        local_folder = folder_under(self._root, folder)
         with self._lock:
-            self._removed.add(own)
+            self._removed.add(local_folder)
             for path in [p for p in self._edges if self._is_removed(file_under(self._root, p))]:
                 del self._edges[path]
-        shutil.rmtree(own, ignore_errors=True)
+        shutil.rmtree(local_folder, ignore_errors=True)
 
 
 def _gaps(edges: list[int], extent: Extent) -> Iterator[Extent]:

@@ -19,14 +19,24 @@ _MOST_BYTES = 100 << 20
 _LARGEST_DATA_FILE = 1 << 20
 _CODE = (".py", ".so")
 # These describe a machine, not a job.
-_NODES_OWN = {"HOME", "HOSTNAME", "LOGNAME", "OLDPWD", "PATH", "PWD", "SHELL", "TMPDIR", "USER"}
-_NODES_OWN_PREFIXES = ("CONDA_", "CUDA_", "DYLD_", "LD_", "PYTHON", "RAY_", "VIRTUAL_ENV", "XDG_")
+_MACHINE_VARIABLES = {
+    "HOME",
+    "HOSTNAME",
+    "LOGNAME",
+    "OLDPWD",
+    "PATH",
+    "PWD",
+    "SHELL",
+    "TMPDIR",
+    "USER",
+}
+_MACHINE_PREFIXES = ("CONDA_", "CUDA_", "DYLD_", "LD_", "PYTHON", "RAY_", "VIRTUAL_ENV", "XDG_")
 
 
 def with_modules(environment: JobEnvironment) -> JobEnvironment:
-    """Those of the module path's folders that are not libraries, each under its number."""
+    """Adds a zip of the module path's folders that are not libraries, each under its number."""
     files, size = [], 0
-    for number, folder in enumerate(_own_folders(environment)):
+    for number, folder in enumerate(_user_module_folders(environment)):
         for path in _module_files(folder):
             status = os.stat(path)
             if path.endswith(_CODE) or status.st_size <= _LARGEST_DATA_FILE:
@@ -43,12 +53,12 @@ def with_modules(environment: JobEnvironment) -> JobEnvironment:
 
 def with_callers_paths(text: str, environment: JobEnvironment, root: str) -> str:
     """A traceback should name the files that the user can open, not a node's copies."""
-    for number, folder in enumerate(_own_folders(environment)):
+    for number, folder in enumerate(_user_module_folders(environment)):
         text = text.replace(f"{_folder_on_node(environment, root)}/{number}/", folder)
     return text
 
 
-def _own_folders(environment: JobEnvironment) -> list[str]:
+def _user_module_folders(environment: JobEnvironment) -> list[str]:
     folders = (os.path.join(environment.folder, entry, "") for entry in environment.module_path)
     return list(filter(is_user_path, dict.fromkeys(folders)))
 
@@ -65,7 +75,9 @@ def _module_files(folder: str) -> Iterator[str]:
             yield path
         elif name.isidentifier() and name != "unskew" and _is_package(path):
             for parent, children, names in os.walk(path):
-                children[:] = sorted(own for own in children if not own.startswith((".", "__py")))
+                children[:] = sorted(
+                    child for child in children if not child.startswith((".", "__py"))
+                )
                 yield from filter(_is_readable, (os.path.join(parent, n) for n in sorted(names)))
 
 
@@ -97,13 +109,14 @@ def on_node(environment: JobEnvironment, root: str) -> JobEnvironment:
             os.makedirs(draft := f"{folder}.draft", exist_ok=True)
             zipfile.ZipFile(io.BytesIO(environment.modules)).extractall(draft)
             os.rename(draft, folder)
-        own = [f"{folder}/{number}" for number in sorted(os.listdir(folder), key=int)]
+        unzipped = [f"{folder}/{number}" for number in sorted(os.listdir(folder), key=int)]
+    originals = enumerate(_user_module_folders(environment))
     return replace(
         environment,
         modules=b"",
-        copies=tuple((own, f"{folder}/{n}/") for n, own in enumerate(_own_folders(environment))),
+        copies=tuple((original, f"{folder}/{number}/") for number, original in originals),
         folder=environment.folder if os.access(environment.folder, os.X_OK) else folder,
-        module_path=[*own, *sys.path],
+        module_path=[*unzipped, *sys.path],
         variables=node_variables(environment.variables),
     )
 
@@ -112,7 +125,7 @@ def node_variables(callers: Mapping[str, str]) -> dict[str, str]:
     travelling = {
         name: value
         for name, value in callers.items()
-        if name not in _NODES_OWN and not name.startswith(_NODES_OWN_PREFIXES)
+        if name not in _MACHINE_VARIABLES and not name.startswith(_MACHINE_PREFIXES)
     }
     # Each worker has reserved one core.
     return {**os.environ, **dict.fromkeys(THREAD_POOLS, "1"), "PYTHONHASHSEED": "0", **travelling}

@@ -1,0 +1,119 @@
+"""What the driver and a host say to each other.
+
+The driver sends batches of orders, and the host answers each call for a report with a `HostReport`.
+An order numbers the workers of its node from 0.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from unskew.backends.ray.calls import RemoteMethod
+from unskew.backends.ray.mirror import Fetch, FetchFailures, ReadReply
+from unskew.node.heartbeat import AttemptStatus
+from unskew.node.node import Died
+from unskew.node.protocol import Assignment, AttemptMessage, CutRequest
+from unskew.scheduling.events import Kill, Pause, Resume
+from unskew.scratch_paths import Extent
+from unskew.worker.job_spec import JobSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdatePeers:
+    joined: Mapping[int, "HostActor"] = field(default_factory=dict)  # by node
+    lost: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class StartAttempt:
+    """The host fetches the attempt's input, and then hands the attempt to a worker."""
+
+    worker: int
+    assignment: Assignment
+    fetches: list[Fetch]
+    copy_to: int  # the node that gets a second copy of the attempt's spools
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleaseAttempt:
+    """The attempt is over, so its process may take another."""
+
+    attempt: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForgetJob:
+    job: int
+
+
+Order = (
+    UpdatePeers
+    | JobSpec
+    | StartAttempt
+    | CutRequest
+    | Pause
+    | Resume
+    | ReleaseAttempt
+    | Kill
+    | ForgetJob
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FetchFailed:
+    """The attempt cannot start, because some of its input did not arrive."""
+
+    attempt: int
+    failures: FetchFailures
+
+
+@dataclass(frozen=True, kw_only=True)
+class PeerUnreachable:
+    """The host and this node could not reach each other to copy a spool."""
+
+    node: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpoolsCopied:
+    """The node has a copy of these files. This comes before their attempt's `Done`."""
+
+    paths: list[str]
+    node: int
+
+
+HostMessage = AttemptMessage | Died | FetchFailed | PeerUnreachable | SpoolsCopied
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostReport:
+    """The messages since the last report, and the host's state now."""
+
+    messages: Sequence[HostMessage] = ()
+    statuses: Mapping[int, AttemptStatus] = field(default_factory=dict)  # by attempt
+    # For each job, how many processes hold instances of its classes.
+    instance_holders: Mapping[int, int] = field(default_factory=dict)
+    bytes_per_s: float | None = None  # at which it fetches, once that is measured
+    breakdown: str | None = None  # the error that makes it unfit to go on
+
+
+@dataclass(frozen=True, kw_only=True)
+class Greeting:
+    root: str  # its scratch folder
+    hostname: str
+    version: str  # of unskew
+
+
+class HostActor(Protocol):
+    """Ray's handle to a `Host`."""
+
+    greeting: RemoteMethod[[], Greeting]
+    carry_out: RemoteMethod[[Sequence[Order]], None]
+    report: RemoteMethod[[float], HostReport]
+    close: RemoteMethod[[], None]
+    dismiss: RemoteMethod[[str], None]
+    read: RemoteMethod[[list[Extent], bool], ReadReply]
+    remove: RemoteMethod[[str], None]
+    first_unseen: RemoteMethod[..., str | None]
+    fetch: RemoteMethod[[Sequence[Fetch]], FetchFailures]
+    prefetch: RemoteMethod[[Sequence[Fetch]], None]
