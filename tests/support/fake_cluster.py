@@ -1,4 +1,4 @@
-"""A back end for the pure scheduler that is nothing but its books."""
+"""A back end for the pure scheduler that runs nothing, and only tracks where attempts are."""
 
 import itertools
 
@@ -28,7 +28,7 @@ TIMEOUT_S = 10
 
 
 class Cluster:
-    """Checks each command against the books."""
+    """Checks each command against what is running and paused."""
 
     def __init__(self, workers, policy="fifo", nodes=1, scheduler=Scheduler, **options):
         by_node = [range(node, workers * nodes, nodes) for node in range(nodes)]

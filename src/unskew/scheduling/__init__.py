@@ -1,4 +1,4 @@
-"""Who runs what, as a pure state machine."""
+"""Which task runs on which worker, as a pure state machine. Start with `scheduler.py`."""
 
 # Here, so that checking a name does not load the scheduler before the workers have started.
 POLICY_NAMES = ("fifo", "fair", "fcs")

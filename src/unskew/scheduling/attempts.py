@@ -15,9 +15,9 @@ _SLACK_S = 0.2
 class Attempt:
     def __init__(self, id: int, task: Task, worker: int, now_s: float) -> None:
         self.id, self.task, self.worker = id, task, worker
-        self.seated_s = self.heard_s = now_s
+        self.running_since_s = self.heard_s = now_s
         self.work = self.busy_s = self.fetched = self.fetch_s = self.unreported_s = 0.0
-        # Its first work, and the busy times at which its work first and last grew.
+        # The first work that it reported, and its busy times when its work first and last grew.
         self.first_work = self.first_busy_s = self.advanced_busy_s = 0.0
         self.extra_memory = 0  # beyond the least that any attempt gets
         # The other attempt at the same task: its backup, or the one that it backs up.
@@ -25,16 +25,16 @@ class Attempt:
         self.cuts = 0
         self.cut_asked_s: float | None = None
         self.cut_reason: CutReason = "steals"
-        self.thief: int | None = None  # for whom the tail is meant, if it matters where that is
-        self.refused_cut = False  # for good
-        self.refused_s = -math.inf
+        self.thief: int | None = None  # the worker that the tail is for, if it must fetch it
+        self.refuses_cuts = False
+        self.refused_s = -math.inf  # when it last refused a cut
         self.pauses = 0
         self._slackness = task.slackness
         self._history = deque([(now_s, 0.0)])
 
     @property
     def can_be_cut(self) -> bool:
-        is_free = self.twin is None and self.cut_asked_s is None and not self.refused_cut
+        is_free = self.twin is None and self.cut_asked_s is None and not self.refuses_cuts
         return self.task.may_cut and is_free
 
     @property
@@ -79,8 +79,8 @@ class Attempt:
         return self.cost_left / rate if rate else math.inf
 
     def slackness(self, now_s: float) -> float:
-        """How often it and the tasks that it was cut from were preempted, less what is made up."""
-        return max(0, self._slackness - (now_s - self.seated_s) / _SLACK_S)
+        """How often it and the tasks that it was cut from were preempted. Running lowers it."""
+        return max(0, self._slackness - (now_s - self.running_since_s) / _SLACK_S)
 
     def pause(self, now_s: float) -> None:
         self._slackness = self.slackness(now_s) + 1
@@ -88,7 +88,7 @@ class Attempt:
 
     def resume(self, worker: int, now_s: float) -> None:
         self.worker = worker
-        self.seated_s = self.heard_s = now_s
+        self.running_since_s = self.heard_s = now_s
         paused_s = now_s - self._history[-1][0]
         self._history = deque((then_s + paused_s, work) for then_s, work in self._history)
 

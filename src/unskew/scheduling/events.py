@@ -12,20 +12,22 @@ CutReason = Literal["steals", "checkpoints", "preemptions"]
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
+    """What the scheduler needs to know of a task. The driver keeps the work itself."""
+
     id: int
     job: int
-    cost: float
+    cost: float  # an estimate of its work
     worker: int | None = None  # the only worker that may run it
     may_cut: bool = False
     may_steal: bool = False
     may_back_up: bool = False
     is_one_key: bool = False  # mostly one key, which cannot be divided
     is_reduce: bool = False
-    memory: int = 0  # that it can use, in percent of one worker's
-    homes: tuple[int, ...] = ()  # the nodes that hold its data
+    memory: int = 0  # the most that it can use, in percent of one worker's memory
+    homes: tuple[int, ...] = ()  # its preferred nodes, which hold its data
     is_bound: bool = False  # it may run only on its home
-    to_fetch: float = 0  # bytes
-    slackness: float = 0
+    to_fetch: float = 0  # the bytes of its input that its home lacks
+    slackness: float = 0  # FCS's count of recent preemptions, which a tail inherits
     size: float = 0  # the bytes that a node which holds none of its input must fetch
     phase: int = 0  # of its job; only the tasks of one phase share a unit of cost
 
@@ -40,7 +42,7 @@ class NodeJoined:
 
 @dataclass(frozen=True, kw_only=True)
 class NodeLost:
-    """With its workers and its attempts, which need no `Kill`."""
+    """Its workers and attempts are lost with it, and need no `Kill`."""
 
     node: int
 
@@ -60,7 +62,7 @@ class JobStarted:
 
 @dataclass(frozen=True, kw_only=True)
 class TasksAdded:
-    """All of one job."""
+    """The tasks all belong to one job."""
 
     tasks: tuple[Task, ...]
 
@@ -79,7 +81,7 @@ class HeartbeatReceived:
     busy_s: float
     fetched: float = 0
     fetch_s: float = 0
-    # How long it has run since it could give totals, as in an import or a call that holds the GIL.
+    # How old these totals are. An import, or a call that holds the GIL, keeps them from updating.
     unreported_s: float = 0
 
 
@@ -97,20 +99,22 @@ class AttemptFailed:
 
 @dataclass(frozen=True, kw_only=True)
 class AttemptLost:
-    """Its process died."""
+    """The attempt's process died."""
 
     attempt: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class AttemptBlocked:
-    """It could not start, because its input is lost."""
+    """The attempt could not start, because its input is lost."""
 
     attempt: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class CutAccepted:
+    """The attempt will do only the head of its task, and gives up the tail."""
+
     attempt: int
     number: int
     head_cost: float
@@ -127,7 +131,7 @@ class CutRefused:
 
 @dataclass(frozen=True, kw_only=True)
 class Tick:
-    pass
+    """Time has passed, so deadlines and delays are due to be checked."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict, deque
 
 from unskew.scheduling.attempts import Attempt, by_phase
 from unskew.scheduling.events import Task
-from unskew.scheduling.queues import Queue
+from unskew.scheduling.queues import TaskQueue
 from unskew.scheduling.remaining_work import SHORTEST_MEASURE_S, RemainingWork
 
 
@@ -32,21 +32,21 @@ class PhaseState:
 
     def __init__(self) -> None:
         self.unfinished_tasks = 0
-        # Whether the tasks that were withdrawn, and have yet to come back, are reduces.
-        self.withdrawn_kind: bool | None = None
+        # None unless withdrawn tasks have yet to come back.
+        self.withdrawn_is_reduce: bool | None = None
         self.remaining_work = RemainingWork()
         self.worker_rates = WorkerRates()
         self.finished_rates: deque[float] = deque(maxlen=256)
 
     @property
     def is_over(self) -> bool:
-        return not self.unfinished_tasks and self.withdrawn_kind is None
+        return not self.unfinished_tasks and self.withdrawn_is_reduce is None
 
     def add(self, task: Task) -> None:
         self.unfinished_tasks += 1
         self.remaining_work.add(task)
-        if task.is_reduce == self.withdrawn_kind:
-            self.withdrawn_kind = None
+        if task.is_reduce == self.withdrawn_is_reduce:
+            self.withdrawn_is_reduce = None
 
     def divide(self, whole: Task, head: Task, tail: Task) -> None:
         self.unfinished_tasks += 1
@@ -58,7 +58,7 @@ class PhaseState:
         """The phase goes on, even if this was its last task."""
         self.unfinished_tasks -= 1
         self.remaining_work.remove(task)
-        self.withdrawn_kind = task.is_reduce
+        self.withdrawn_is_reduce = task.is_reduce
 
     def commit(self, attempt: Attempt, output: float) -> None:
         self.unfinished_tasks -= 1
@@ -71,12 +71,12 @@ class JobState:
     def __init__(self, id: int, retries: int, backups: bool) -> None:
         self.id, self.retries, self.backups = id, retries, backups
         self.attempts: dict[int, Attempt] = {}  # the paused ones too
-        # One that is over stays until another begins, since its output is still to be reduced.
+        # A phase that is over stays until another begins, since its output is still to be reduced.
         self.phases: dict[int, PhaseState] = {}
         self.has_ended_a_phase = False
         self.remaining_s = 0.0
-        self.failures: Counter[int] = Counter()
-        self.losses: Counter[int] = Counter()
+        self.failures: Counter[int] = Counter()  # by task: how often user code raised
+        self.losses: Counter[int] = Counter()  # by task: how often its worker died
         # By worker, all from the last phase that measured several. Only their ratios carry over.
         self.earlier_rates: dict[int, float] = {}
 
@@ -93,7 +93,7 @@ class JobShare:
 
     def __init__(self, job: JobState, pool_size: int) -> None:
         self.job, self.pool_size = job, pool_size
-        self.queue = Queue()
+        self.queue = TaskQueue()
         self.running: dict[int, Attempt] = {}
         # How far the job is behind the share that it is guaranteed, and whether it is catching up.
         self.arrears_s = 0.0

@@ -6,14 +6,14 @@ from unskew.scheduling.attempts import Attempt
 
 # These are in percent of a worker's memory.
 LEAST_MEMORY = 5
-# Any attempt asks for this much, which bounds the processes.
+# Every attempt asks for at least this much, which limits how many processes a node can have.
 _LEAST_WANTED = 12
-# Newcomers may turn out to be long too, and must then be paused in their turn.
+# Held back from new attempts, which may turn out to be long too and need pausing in their turn.
 _KEPT_FOR_PAUSES = 2 * LEAST_MEMORY
 
 
-class Memory:
-    """Each worker comes with the least memory. The node's rest is handed out while it lasts."""
+class NodeMemory:
+    """Each worker is sure of `LEAST_MEMORY`. The rest of a node's is handed out while it lasts."""
 
     def __init__(self, node_of: Callable[[int], int]) -> None:
         self._node_of = node_of

@@ -2,24 +2,25 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from unskew.scheduling.job_state import JobShare
 from unskew.scheduling.ranking import Rank
 
-# The tiers of FCS. A claim preempts any of a later tier.
+# FCS (the Fair Completion Scheduler) ranks by tier first. A claim preempts any of a later tier.
 _OWED, USUAL = range(2)
 
 # The oldest job is owed this share of the workers once it is this far behind.
 _GUARANTEED_SHARE = 0.2
 _PATIENCE_S = 10.0
-# Estimates are rough, and jobs of about one size gain nothing by trading places.
+# Estimates are rough, and jobs of about one size gain nothing by preempting each other.
 _LEAD_TO_PREEMPT = 2.0
 _LEAST_GAIN_S = 0.2
 _DELAY_PER_DOUBLING_S = 0.1
 
 
-class Policy(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Policy:
     rank: Callable[[JobShare, int], Rank]
     delays: bool
     preempts: bool
@@ -42,7 +43,10 @@ def gives_way(held: Rank, claimed: Rank) -> bool:
 
 
 def count_arrears(oldest: JobShare, elapsed_s: float) -> None:
-    """Slackness keeps a running task from starving, and this a job whose tasks never start."""
+    """Tracks how far the oldest job is behind its guaranteed share of the workers.
+
+    Slackness protects only tasks that have run. This protects a job whose tasks never start.
+    """
     if not oldest.pool_size:
         return
     guaranteed = min(oldest.demand, oldest.pool_size * _GUARANTEED_SHARE)
@@ -52,7 +56,9 @@ def count_arrears(oldest: JobShare, elapsed_s: float) -> None:
 
 
 POLICIES = {
-    "fifo": Policy(lambda job_share, nth: (job_share.job.id,), delays=False, preempts=False),
-    "fair": Policy(lambda job_share, nth: (nth, job_share.job.id), delays=True, preempts=False),
-    "fcs": Policy(_fcs_rank, delays=True, preempts=True),
+    "fifo": Policy(rank=lambda job_share, nth: (job_share.job.id,), delays=False, preempts=False),
+    "fair": Policy(
+        rank=lambda job_share, nth: (nth, job_share.job.id), delays=True, preempts=False
+    ),
+    "fcs": Policy(rank=_fcs_rank, delays=True, preempts=True),
 }

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.events import Task
 from unskew.scheduling.job_state import JobShare, JobState
-from unskew.scheduling.members import Members
 from unskew.scheduling.policies import Policy, count_arrears
 from unskew.scheduling.queues import Declines, QueuedTask
 from unskew.scheduling.ranking import Ranking
+from unskew.scheduling.topology import Topology
 
 
-class Pool:
-    def __init__(self, members: Members, policy: Policy) -> None:
-        self.members, self.rank, self._policy = members, policy.rank, policy
-        # With the speed of each against the mean, in the last phase that measured it.
+class WorkerPool:
+    def __init__(self, topology: Topology, policy: Policy) -> None:
+        self.topology, self.rank, self._policy = topology, policy.rank, policy
+        # Each worker's speed against the mean, in the last phase that measured it.
         self.workers: dict[int, float] = {}
         self.shares: dict[int, JobShare] = {}  # by job, the oldest first
         self.running: dict[int, tuple[Attempt, JobShare]] = {}  # by worker
@@ -29,15 +29,17 @@ class Pool:
         self.yielding_s: dict[int, float] = {}
         self._delay_s = 0.0
         self._idle_on: dict[int, set[int]] = {}
-        self._freed: dict[int, bool] = {}  # and whether each was cleared by preemption
+        # Since the last `matches`: the workers that came free, each with whether a preemption
+        # freed it, and the jobs whose queues grew.
+        self._freed: dict[int, bool] = {}
         self._grown: dict[JobShare, None] = {}
 
     def takes(self, task: Task) -> bool:
         return True
 
     def add_workers(self, workers: range) -> None:
-        """Those of a node that has joined."""
-        self._delay_s = self._policy.delay_s(len(self.members.nodes))
+        """Adds the workers of a node that has joined."""
+        self._delay_s = self._policy.delay_s(len(self.topology.nodes))
         for worker in workers:
             self.workers[worker] = 1.0
             self._make_idle(worker)
@@ -46,7 +48,7 @@ class Pool:
 
     def remove_node(self, node: int) -> None:
         """Its workers must be idle."""
-        self._delay_s = self._policy.delay_s(len(self.members.nodes))
+        self._delay_s = self._policy.delay_s(len(self.topology.nodes))
         for worker in self._idle_on.pop(node, ()):
             del self.workers[worker]
             self.idle.discard(worker)
@@ -77,8 +79,8 @@ class Pool:
         self._grown[job_share] = None
         self.rerank(job_share)
 
-    def seat(self, job_share: JobShare, attempt: Attempt) -> None:
-        worker, node = attempt.worker, self.members.node_of(attempt.worker)
+    def occupy(self, job_share: JobShare, attempt: Attempt) -> None:
+        worker, node = attempt.worker, self.topology.node_of(attempt.worker)
         self.running[worker], job_share.running[attempt.id] = (attempt, job_share), attempt
         self.idle.discard(worker)
         self._idle_on[node].remove(worker)
@@ -86,7 +88,7 @@ class Pool:
             del self._idle_on[node]
         self.rerank(job_share)
 
-    def unseat(self, attempt: Attempt) -> None:
+    def vacate(self, attempt: Attempt) -> None:
         _, job_share = self.running.pop(attempt.worker)
         del job_share.running[attempt.id]
         self._make_idle(attempt.worker)
@@ -114,7 +116,7 @@ class Pool:
             count_arrears(wanting[0], elapsed_s)
 
     def matches(self, now_s: float) -> Iterator[tuple[QueuedTask, int]]:
-        """What should start, and on which worker. The caller seats each as it comes."""
+        """What should start, and on which worker. The caller must `occupy` each in turn."""
         if not self._freed and not self._grown:
             return
         freed, grown = self._freed, self._grown
@@ -128,7 +130,7 @@ class Pool:
                 yield from self._workers_for(job_share, now_s)
 
     def _entry_for(self, worker: int, was_cleared: bool, now_s: float) -> QueuedTask | None:
-        node = self.members.node_of(worker)
+        node = self.topology.node_of(worker)
         for job_share in self.waiting:
             queue = job_share.queue
             entry = queue.take_pinned(worker) or queue.take_local(node)
@@ -148,26 +150,26 @@ class Pool:
                 yield entry, min(self._idle_on[node], key=self.idle.ranks.__getitem__)
         while self.idle:
             worker = next(iter(self.idle))
-            if not (entry := self._take_any(job_share, self.members.node_of(worker), now_s)):
+            if not (entry := self._take_any(job_share, self.topology.node_of(worker), now_s)):
                 return
             yield entry, worker
 
     def _take_any(self, job_share: JobShare, node: int, now_s: float) -> QueuedTask | None:
-        declines = self._declines(job_share, node, now_s) if self.members.lag_s(node) else None
+        declines = self._declines(job_share, node, now_s) if self.topology.lag_s(node) else None
         return job_share.queue.take_any(self._delay_s, now_s, declines)
 
     def _declines(self, job_share: JobShare, node: int, now_s: float) -> Declines:
         """A node with a slow link leaves a task that would end sooner by waiting for another."""
-        members = self.members
-        sharers = 1 + sum(worker in self.running for worker in members.workers_of(node))
+        topology = self.topology
+        sharers = 1 + sum(worker in self.running for worker in topology.workers_of(node))
         # The queue must drain, after running tasks that are half done on average.
         turns = len(job_share.queue) / len(self.workers) + 0.5
 
         def declines(entry: QueuedTask) -> bool:
             task = entry.task
-            lag_s = task.size * members.lag_s(node) * sharers
+            lag_s = task.size * topology.lag_s(node) * sharers
             work_s = job_share.job.phases[task.phase].remaining_work.work_s(task)
-            if lag_s <= turns * (work_s + task.size * members.usual_byte_s):
+            if lag_s <= turns * (work_s + task.size * topology.usual_byte_s):
                 return False
             if entry.declined_s is None:
                 entry.declined_s = now_s
@@ -182,6 +184,6 @@ class Pool:
             self.rerank(job_share)
 
     def _make_idle(self, worker: int) -> None:
-        node = self.members.node_of(worker)
-        self.idle.put(worker, (self.members.lag_s(node), -self.workers[worker], worker))
+        node = self.topology.node_of(worker)
+        self.idle.put(worker, (self.topology.lag_s(node), -self.workers[worker], worker))
         self._idle_on.setdefault(node, set()).add(worker)

@@ -7,16 +7,17 @@ from itertools import chain, islice
 
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.job_state import JobShare
-from unskew.scheduling.memory import Memory
+from unskew.scheduling.memory import NodeMemory
 from unskew.scheduling.policies import gives_way
-from unskew.scheduling.pools import Pool
+from unskew.scheduling.pools import WorkerPool
 from unskew.scheduling.queues import QueuedTask
 from unskew.scheduling.ranking import Rank
 
 # A cut frees memory and a pause does not, so a cut gets this long to end its attempt.
 _GRACE_S = 0.1
+# An attempt is not preempted if that would take its slackness past this.
 MOST_SLACKNESS = 8
-# A job clears one worker for each such stretch of its remaining work.
+# A job may preempt one more worker for each such interval of its remaining work.
 _WORTH_A_WORKER_S = 0.25
 
 
@@ -26,13 +27,13 @@ def should_cut(attempt: Attempt, waited_s: float) -> bool:
 
 
 def should_pause(attempt: Attempt, waited_s: float) -> bool:
-    return waited_s >= _GRACE_S or (attempt.pauses > 0 and attempt.refused_cut)
+    return waited_s >= _GRACE_S or (attempt.pauses > 0 and attempt.refuses_cuts)
 
 
-class Round:
+class VictimSearch:
     """Finds a victim for each waiting task that deserves one, the best claims first."""
 
-    def __init__(self, pool: Pool, memory: Memory, now_s: float) -> None:
+    def __init__(self, pool: WorkerPool, memory: NodeMemory, now_s: float) -> None:
         self._pool, self._memory, self._now_s = pool, memory, now_s
         self._victims: dict[int, Attempt] = {}  # by worker
         self._given_up: Counter[JobShare] = Counter()
@@ -43,10 +44,10 @@ class Round:
             for job_share in pool.waiting:
                 if not gives_way(pool.holding.ranks[worst], pool.waiting.ranks[job_share]):
                     break
-                self._serve(job_share)
+                self._find_victims_for(job_share)
         return list(self._victims.values())
 
-    def _serve(self, job_share: JobShare) -> None:
+    def _find_victims_for(self, job_share: JobShare) -> None:
         pool, held = self._pool, len(job_share.running)
         worth = min(
             len(pool.workers), 1 + math.floor(job_share.job.remaining_s / _WORTH_A_WORKER_S)
@@ -55,7 +56,7 @@ class Round:
         for entry in islice(job_share.queue, len(pool.workers)):
             if held >= worth or (entry.is_movable and pool.idle):
                 return
-            near = self._near(entry)
+            near = self._preferred_workers(entry)
             workers = chain(yielding, near, rest) if entry.is_movable else near
             if self._take_one(workers, job_share, pool.rank(job_share, held + 1)):
                 held += 1
@@ -63,22 +64,22 @@ class Round:
                 return
 
     def _worst_first(self, claimed: Rank) -> Iterator[int]:
-        """The workers of the job with the most remaining, its newest attempt first; and so on."""
+        """Busy workers, from the job with the most work left, and within it the newest attempt."""
         for job_share in reversed(self._pool.holding):
             if not gives_way(self._pool.holding.ranks[job_share], claimed):
                 return
             yield from (attempt.worker for attempt in reversed(job_share.running.values()))
 
-    def _near(self, entry: QueuedTask) -> Iterator[int]:
+    def _preferred_workers(self, entry: QueuedTask) -> Iterator[int]:
         pool, task = self._pool, entry.task
-        homes = chain.from_iterable(map(pool.members.workers_of, task.homes))
+        homes = chain.from_iterable(map(pool.topology.workers_of, task.homes))
         workers = homes if task.worker is None else [task.worker]
 
-        def fitness(worker: int) -> tuple[bool, Rank, int]:
+        def preference(worker: int) -> tuple[bool, Rank, int]:
             attempt, job_share = pool.running[worker]
             return worker in pool.yielding_s, pool.holding.ranks[job_share], attempt.id
 
-        yield from sorted(filter(pool.running.__contains__, workers), key=fitness, reverse=True)
+        yield from sorted(filter(pool.running.__contains__, workers), key=preference, reverse=True)
 
     def _take_one(self, workers: Iterable[int], claimant: JobShare, claimed: Rank) -> bool:
         for worker in workers:

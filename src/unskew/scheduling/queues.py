@@ -25,13 +25,13 @@ _Heap = list[tuple[bool, bool, int, float, int, int, QueuedTask]]
 Declines = Callable[[QueuedTask], bool]
 
 
-class Queue:
-    """An entry may be in several heaps. Once taken, it leaves the others as it surfaces."""
+class TaskQueue:
+    """An entry may be in several heaps. Once it is taken from one, the others skip it."""
 
     def __init__(self) -> None:
         self.by_worker: dict[int, _Heap] = {}
         self.by_node: dict[int, _Heap] = {}
-        self._homeless: _Heap = []
+        self._without_homes: _Heap = []
         self._with_homes: _Heap = []
         self._fixed: dict[QueuedTask, None] = {}
         self._movable: dict[QueuedTask, None] = {}
@@ -45,7 +45,7 @@ class Queue:
         return itertools.chain(self._fixed, self._movable)
 
     def add(self, entry: QueuedTask) -> None:
-        """What holds memory goes first; then heavy keys, which no one can help with later.
+        """Paused attempts go first, since they hold memory; then tasks that cannot be divided.
 
         Then comes the earliest phase, with its costliest task: costs compare only within a phase.
         """
@@ -59,7 +59,7 @@ class Queue:
         for node in task.homes:
             heapq.heappush(self.by_node.setdefault(node, []), row)
         if not task.is_bound:
-            heapq.heappush(self._with_homes if task.homes else self._homeless, row)
+            heapq.heappush(self._with_homes if task.homes else self._without_homes, row)
 
     def remove(self, entry: QueuedTask) -> None:
         entry.is_queued = False
@@ -67,8 +67,8 @@ class Queue:
         if not self._movable:
             self._passed_up_s = None
 
-    def take_tied(self, node: int, workers: range) -> list[QueuedTask]:
-        """All that is pinned, bound or homed on the node."""
+    def take_all_on(self, node: int, workers: range) -> list[QueuedTask]:
+        """Every entry that is pinned to one of the node's workers, or has the node as a home."""
         heaps = [self.by_node.pop(node, []), *(self.by_worker.pop(each, []) for each in workers)]
         return [entry for heap in heaps for entry in iter(partial(self._take, heap), None)]
 
@@ -86,19 +86,19 @@ class Queue:
         """A task leaves home only once the job has passed up other nodes for `delay_s`."""
         if not self._movable:
             return None
-        if entry := self._take(self._homeless, declines):
+        if entry := self._take(self._without_homes, declines):
             return entry
         if self._passed_up_s is None:
             self._passed_up_s = now_s
         may_leave = now_s - self._passed_up_s >= delay_s
         return self._take(self._with_homes, declines) if may_leave else None
 
-    def _take_at(self, heaps: dict[int, _Heap], place: int) -> QueuedTask | None:
-        if place not in heaps:
+    def _take_at(self, heaps: dict[int, _Heap], key: int) -> QueuedTask | None:
+        if key not in heaps:
             return None
-        entry = self._take(heaps[place])
-        if not heaps[place]:
-            del heaps[place]
+        entry = self._take(heaps[key])
+        if not heaps[key]:
+            del heaps[key]
         return entry
 
     def _take(self, heap: _Heap, declines: Declines | None = None) -> QueuedTask | None:

@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
-# It ends in an id, so no two are equal.
+# A rank ends in an id, so no two are equal.
 Rank = tuple[float, ...]
 
 

@@ -15,12 +15,12 @@ from unskew.shuffle.cost import COST_PER_S
 SHORTEST_MEASURE_S = 0.03
 
 
-class _Pace(NamedTuple):
+class _Throughput(NamedTuple):
     work: float = 0
     busy_s: float = 0
 
-    def plus(self, work: float, busy_s: float) -> "_Pace":
-        return _Pace(self.work + work, self.busy_s + busy_s)
+    def plus(self, work: float, busy_s: float) -> "_Throughput":
+        return _Throughput(self.work + work, self.busy_s + busy_s)
 
     @property
     def unit_s(self) -> float:
@@ -30,10 +30,10 @@ class _Pace(NamedTuple):
 
 class RemainingWork:
     def __init__(self) -> None:
-        # These two are for maps, then reduces.
+        # These two are indexed by `is_reduce`.
         self._unfinished = [0.0, 0.0]
-        self._paces = [_Pace(), _Pace()]
-        self._to_fetch, self._fetching = 0.0, _Pace()
+        self._throughputs = [_Throughput(), _Throughput()]
+        self._to_fetch, self._fetching = 0.0, _Throughput()
         self._committed = self._output = 0.0
         self._has_maps = self._has_reduces = False
 
@@ -50,13 +50,15 @@ class RemainingWork:
     def commit(self, attempt: Attempt, output: float) -> None:
         task = attempt.task
         self.remove(task)
-        self._paces[task.is_reduce] = self._paces[task.is_reduce].plus(task.cost, attempt.busy_s)
+        self._throughputs[task.is_reduce] = self._throughputs[task.is_reduce].plus(
+            task.cost, attempt.busy_s
+        )
         self._fetching = self._fetching.plus(attempt.fetched, attempt.fetch_s)
         self._committed += task.cost
         self._output += output
 
     def work_s(self, task: Task) -> float:
-        return task.cost * self._paces[task.is_reduce].unit_s
+        return task.cost * self._throughputs[task.is_reduce].unit_s
 
     def remaining_s(self, attempts: Collection[Attempt]) -> float:
         fetched = fetch_s = 0.0
@@ -81,7 +83,7 @@ class RemainingWork:
             # A call that has run for a while is likely to run as long again.
             stalled_s += attempt.stalled_s
         queued = max(0, self._unfinished[is_reduce] - started)
-        return (queued + left) * self._paces[is_reduce].plus(work, busy_s).unit_s + stalled_s
+        return (queued + left) * self._throughputs[is_reduce].plus(work, busy_s).unit_s + stalled_s
 
     def _projected_output(self) -> float:
         if not self._committed or (self._has_maps and self._has_reduces):

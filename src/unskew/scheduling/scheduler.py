@@ -18,6 +18,7 @@ import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import median_high
 
 from unskew.scheduling import preemption, stragglers
 from unskew.scheduling.attempts import Attempt, by_phase
@@ -52,13 +53,13 @@ from unskew.scheduling.events import (
     Withdraw,
 )
 from unskew.scheduling.job_state import JobState
-from unskew.scheduling.members import Members
 from unskew.scheduling.policies import POLICIES, Policy
-from unskew.scheduling.pools import Pool
+from unskew.scheduling.pools import WorkerPool
 from unskew.scheduling.scheduler_state import SchedulerState
 from unskew.scheduling.stealing import Thieves
+from unskew.scheduling.topology import Topology
 
-# As in Hadoop. A task that outlives no worker in this many tries is taken to be what kills them.
+# As in Hadoop. A task whose worker dies this many times is taken to be the cause, and fails.
 MOST_LOSSES = 4
 # Between ticks, the search for stragglers looks at no more attempts than this for each event.
 _SEARCHED_PER_EVENT = 32
@@ -82,34 +83,34 @@ class Scheduler:
         checkpoint_s: float = math.inf,
     ) -> None:
         """`nodes` has the workers of each node that is there from the start."""
-        self._members = Members()
-        pools = self.new_pools(self._members, POLICIES[policy])
-        self._state = SchedulerState(self._members, pools, POLICIES[policy])
+        self._topology = Topology()
+        pools = self.new_pools(self._topology, POLICIES[policy])
+        self._state = SchedulerState(self._topology, pools, POLICIES[policy])
         for node, workers in enumerate(nodes):
             self._state.add_node(node, workers)
         self._jobs, self._attempts = self._state.jobs, self._state.attempts
         self._preempts = POLICIES[policy].preempts
         self._timeout_s, self._checkpoint_s = heartbeat_timeout_s, checkpoint_s
-        self._answers_s = deque([0.0], maxlen=9)  # how long the last cuts took
-        self._last_attempt = self._events_unsearched = 0
+        self._cut_latencies_s = deque([0.0], maxlen=9)  # of the latest cuts
+        self._last_attempt = self._events_since_search = 0
         self._now_s = self._ticked_s = 0.0
 
     def handle(self, event: Event, now_s: float) -> list[Command]:
         self._now_s = now_s
         if isinstance(event, HeartbeatReceived):
-            self._hear(event)
+            self._record_heartbeat(event)
             return []
-        if not self._attempts:  # there may have been no ticks, and no one has waited
+        if not self._attempts:  # an idle engine sends no ticks, and that time is no job's wait
             self._ticked_s = now_s
         commands = self._apply(event)
         for pool in self._state.pools:
             commands += self._launches(pool)
             if self._preempts and isinstance(event, Tick | TasksAdded):
                 commands += self._preemptions(pool) + self._launches(pool)
-        self._events_unsearched += 1
-        is_affordable = self._events_unsearched * _SEARCHED_PER_EVENT >= len(self._attempts)
+        self._events_since_search += 1
+        is_affordable = self._events_since_search * _SEARCHED_PER_EVENT >= len(self._attempts)
         if is_affordable or isinstance(event, Tick):
-            self._events_unsearched = 0
+            self._events_since_search = 0
             for pool in self._state.pools:
                 if pool.idle:
                     commands += self._steals(pool) + self._backups(pool)
@@ -126,8 +127,8 @@ class Scheduler:
         }
         return Standing(running=running, paused=len(attempts) - running, running_work=work)
 
-    def new_pools(self, members: Members, policy: Policy) -> list[Pool]:
-        return [Pool(members, policy)]
+    def new_pools(self, topology: Topology, policy: Policy) -> list[WorkerPool]:
+        return [WorkerPool(topology, policy)]
 
     def halves(self, attempt: Attempt, cut: CutAccepted) -> tuple[Task, Task]:
         """The head and the tail into which the cut divides the attempt's task."""
@@ -144,14 +145,14 @@ class Scheduler:
             size=tail_size,
         )
         if attempt.thief is not None:  # it was sized for that node's link
-            tail = replace(tail, homes=(self._members.node_of(attempt.thief),), is_bound=False)
+            tail = replace(tail, homes=(self._topology.node_of(attempt.thief),), is_bound=False)
         elif reason == "steals":  # its thief is idle now, wherever that is
             tail = replace(tail, homes=(), is_bound=False)
         elif whole.size:  # what was fetched stays there
-            tail = replace(tail, homes=(self._members.node_of(attempt.worker),))
+            tail = replace(tail, homes=(self._topology.node_of(attempt.worker),))
         return head, tail
 
-    def _hear(self, heartbeat: HeartbeatReceived) -> None:
+    def _record_heartbeat(self, heartbeat: HeartbeatReceived) -> None:
         if attempt := self._attempts.get(heartbeat.attempt):
             attempt.heard_s = self._now_s
             if heartbeat.work >= attempt.work and heartbeat.fetched >= attempt.fetched:
@@ -179,10 +180,10 @@ class Scheduler:
                 self._state.release(attempt)
                 self._state.phase_of(attempt.task).withdraw(attempt.task)
                 return [*kills, Withdraw(attempt=attempt.id, task=attempt.task)]
-            case CutAccepted() if attempt := self._asked(event):
+            case CutAccepted() if attempt := self._awaiting(event):
                 return self._divide(attempt, event)
-            case CutRefused() if attempt := self._asked(event):
-                attempt.cut_asked_s, attempt.refused_cut = None, event.for_good
+            case CutRefused() if attempt := self._awaiting(event):
+                attempt.cut_asked_s, attempt.refuses_cuts = None, event.for_good
                 attempt.refused_s = self._now_s
             case JobStarted():
                 self._state.open_job(event.job, event.retries, event.backups)
@@ -190,7 +191,7 @@ class Scheduler:
                 self._state.add(self._jobs[event.tasks[0].job], event.tasks)
             case JobEnded() if event.job in self._jobs:
                 return self._end(self._jobs[event.job])
-            case NodeJoined() if self._members.is_new(event.node):
+            case NodeJoined() if self._topology.is_new(event.node):
                 self._state.add_node(event.node, event.workers)
             case NodeLost():
                 return self._lose_node(event.node)
@@ -198,12 +199,13 @@ class Scheduler:
                 self._state.measure_link(event.node, event.bytes_per_s)
         return []
 
-    def _asked(self, answer: CutAccepted | CutRefused) -> Attempt | None:
+    def _awaiting(self, answer: CutAccepted | CutRefused) -> Attempt | None:
+        """The attempt, unless it is over or this is not the answer to its open request."""
         attempt = self._attempts.get(answer.attempt)
         is_awaited = attempt and attempt.cut_asked_s is not None and attempt.cuts == answer.number
         return attempt if is_awaited else None
 
-    def _launches(self, pool: Pool) -> list[Command]:
+    def _launches(self, pool: WorkerPool) -> list[Command]:
         launches: list[Command] = []
         for entry, worker in pool.matches(self._now_s):
             if entry.paused is None:
@@ -216,7 +218,7 @@ class Scheduler:
     def _launch(self, task: Task, worker: int, twin: Attempt | None = None) -> Launch:
         self._last_attempt += 1
         attempt = Attempt(self._last_attempt, task, worker, self._now_s)
-        memory = self._state.seat(attempt)
+        memory = self._state.launch(attempt)
         if twin is not None:
             attempt.twin, twin.twin = twin, attempt
         job = self._jobs[task.job]
@@ -239,10 +241,10 @@ class Scheduler:
         attempt.cut_asked_s, attempt.cut_reason, attempt.thief = self._now_s, reason, thief
         return RequestCut(attempt=attempt.id, number=attempt.cuts, share=share)
 
-    def _preemptions(self, pool: Pool) -> list[Command]:
+    def _preemptions(self, pool: WorkerPool) -> list[Command]:
         commands: list[Command] = []
         memory, now_s = self._state.memory, self._now_s
-        victims = preemption.Round(pool, memory, now_s).victims()
+        victims = preemption.VictimSearch(pool, memory, now_s).victims()
         pool.yielding_s = {each.worker: pool.yielding_s.get(each.worker, now_s) for each in victims}
         for attempt in victims:
             waited_s = now_s - pool.yielding_s[attempt.worker]
@@ -253,11 +255,11 @@ class Scheduler:
                 commands.append(Pause(attempt=attempt.id))
         return commands
 
-    def _steals(self, pool: Pool) -> list[Command]:
+    def _steals(self, pool: WorkerPool) -> list[Command]:
         cuts: list[Command] = []
-        answer_s = sorted(self._answers_s)[len(self._answers_s) // 2]
+        cut_latency_s = median_high(self._cut_latencies_s)
         running = [attempt for attempt, _ in pool.running.values()]
-        if victims := stragglers.victims(running, answer_s, self._now_s):
+        if victims := stragglers.victims(running, cut_latency_s, self._now_s):
             for thief, victim, share in Thieves(pool, self._now_s).steals(victims):
                 cuts.append(self._cut(victim, share, "steals", thief if victim.task.size else None))
         return cuts
@@ -269,13 +271,13 @@ class Scheduler:
             if stragglers.is_due_a_checkpoint(attempt, self._now_s, self._checkpoint_s)
         ]
 
-    def _backups(self, pool: Pool) -> list[Command]:
+    def _backups(self, pool: WorkerPool) -> list[Command]:
         launches: list[Command] = []
-        most = stragglers.most_backups(self._members.workers)
+        most = stragglers.most_backups(self._topology.workers)
         for job_share in [job_share for job_share in pool.holding if job_share.job.backups]:
             for worker in Thieves(pool, self._now_s).free:
                 twins = [each for each in self._attempts.values() if each.twin is not None]
-                # Every job may have one, or another's vain backup would leave it hanging.
+                # Every job may have one backup, or other jobs' could use up the limit for good.
                 if len(twins) // 2 >= most and any(
                     twin.task.job == job_share.job.id for twin in twins
                 ):
@@ -287,13 +289,15 @@ class Scheduler:
 
     def _divide(self, attempt: Attempt, cut: CutAccepted) -> list[Command]:
         assert attempt.cut_asked_s is not None
-        self._answers_s.append(min(stragglers.ANSWER_S, self._now_s - attempt.cut_asked_s))
+        self._cut_latencies_s.append(
+            min(stragglers.CUT_DEADLINE_S, self._now_s - attempt.cut_asked_s)
+        )
         # A backup that started while the answer was on its way covers more than the head.
         commands = self._kill_twin(attempt)
         whole, reason = attempt.task, attempt.cut_reason
         head, tail = self.halves(attempt, cut)
         attempt.task, attempt.cut_asked_s = head, None
-        attempt.refused_cut = reason != "steals"  # the other cuts leave nothing to take
+        attempt.refuses_cuts = reason != "steals"  # the other cuts leave nothing to take
         self._state.phase_of(whole).divide(whole, head, tail)
         self._state.enqueue(tail)
         return [*commands, Divide(head=head, tail=tail, reason=reason)]
@@ -335,7 +339,7 @@ class Scheduler:
 
     def _lose(self, attempt: Attempt) -> list[Command]:
         if attempt.twin is not None:
-            # Two at once may be what kills, as by their memory, so the survivor goes on alone.
+            # Running two at once may have exhausted the memory, so the survivor goes on alone.
             attempt.twin.task = replace(attempt.twin.task, may_back_up=False)
             return self._retry(attempt)
         losses = self._jobs[attempt.task.job].losses

@@ -5,22 +5,22 @@ from dataclasses import replace
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.events import Task
 from unskew.scheduling.job_state import JobShare, JobState, PhaseState
-from unskew.scheduling.members import Members
-from unskew.scheduling.memory import Memory
+from unskew.scheduling.memory import NodeMemory
 from unskew.scheduling.policies import Policy
-from unskew.scheduling.pools import Pool
+from unskew.scheduling.pools import WorkerPool
 from unskew.scheduling.queues import QueuedTask
+from unskew.scheduling.topology import Topology
 
-# A job that has come through a phase, and has next to nothing left, goes before untried ones.
+# Added to the estimate of a job in its first phase, so that a nearly finished job goes before it.
 _FIRST_PHASE_S = 0.05
 # When the median link changes by this factor, any node may have become slow or ceased to be.
 _DRIFT = 1.25
 
 
 class SchedulerState:
-    def __init__(self, members: Members, pools: list[Pool], policy: Policy) -> None:
-        self.members, self.pools = members, pools
-        self.memory = Memory(members.node_of)
+    def __init__(self, topology: Topology, pools: list[WorkerPool], policy: Policy) -> None:
+        self.topology, self.pools = topology, pools
+        self.memory = NodeMemory(topology.node_of)
         self.jobs: dict[int, JobState] = {}  # the oldest first
         self.attempts: dict[int, Attempt] = {}
         self._paused: dict[int, QueuedTask] = {}  # by attempt
@@ -28,30 +28,30 @@ class SchedulerState:
         self._ranked_byte_s = 0.0
 
     def add_node(self, node: int, workers: range) -> None:
-        self.members.join(node, workers)
+        self.topology.join(node, workers)
         self.memory.add_node(node, len(workers))
         for pool in self.pools:
             pool.add_workers(workers)
 
     def attempts_on(self, node: int) -> list[Attempt]:
-        node_of = self.members.node_of
+        node_of = self.topology.node_of
         return [attempt for attempt in self.attempts.values() if node_of(attempt.worker) == node]
 
     def remove_node(self, node: int) -> None:
         """Its attempts must have been released."""
-        workers = self.members.lose(node)
+        workers = self.topology.lose(node)
         self.memory.remove_node(node)
         for pool in self.pools:
             pool.remove_node(node)
             for job_share in pool.shares.values():
-                for entry in job_share.queue.take_tied(node, workers):
+                for entry in job_share.queue.take_all_on(node, workers):
                     self.enqueue(entry.task)
 
     def measure_link(self, node: int, bytes_per_s: float) -> None:
-        self.members.measure(node, bytes_per_s)
-        nodes, usual_s = [node], self.members.usual_byte_s
+        self.topology.measure(node, bytes_per_s)
+        nodes, usual_s = [node], self.topology.usual_byte_s
         if not usual_s / _DRIFT <= self._ranked_byte_s <= usual_s * _DRIFT:
-            nodes, self._ranked_byte_s = list(self.members.nodes), usual_s
+            nodes, self._ranked_byte_s = list(self.topology.nodes), usual_s
         for pool in self.pools:
             for each in nodes:
                 pool.rerank_idle(each)
@@ -74,28 +74,28 @@ class SchedulerState:
                 self._begin_phase(job, task.phase)
             job.phases[task.phase].add(task)
             self.enqueue(task)
-        self._reassess(job)
+        self._update_estimate(job)
 
     def phase_of(self, task: Task) -> PhaseState:
         return self.jobs[task.job].phases[task.phase]
 
     def enqueue(self, task: Task) -> None:
         pool, job_share = self._pool_and_share(task)
-        pool.enqueue(job_share, QueuedTask(self.members.untied(task)))
+        pool.enqueue(job_share, QueuedTask(self.topology.without_lost_nodes(task)))
 
-    def seat(self, attempt: Attempt) -> float:
+    def launch(self, attempt: Attempt) -> float:
         """Returns the share of its memory that the new attempt gets."""
         pool, job_share = self._pool_and_share(attempt.task)
         self.attempts[attempt.id] = job_share.job.attempts[attempt.id] = attempt
-        pool.seat(job_share, attempt)
+        pool.occupy(job_share, attempt)
         return self.memory.grant(attempt)
 
     def pause(self, attempt: Attempt, now_s: float) -> None:
         pool, job_share = self._pool_and_share(attempt.task)
         attempt.pause(now_s)
         self.memory.pause(attempt)
-        pool.unseat(attempt)
-        homes = (self.members.node_of(attempt.worker),)
+        pool.vacate(attempt)
+        homes = (self.topology.node_of(attempt.worker),)
         entry = QueuedTask(replace(attempt.task, homes=homes, is_bound=True), attempt)
         self._paused[attempt.id] = entry
         pool.enqueue(job_share, entry)
@@ -105,7 +105,7 @@ class SchedulerState:
         del self._paused[attempt.id]
         self.memory.unpause(attempt)
         attempt.resume(worker, now_s)
-        pool.seat(job_share, attempt)
+        pool.occupy(job_share, attempt)
 
     def release(self, attempt: Attempt) -> JobState:
         pool, job_share = self._pool_and_share(attempt.task)
@@ -118,7 +118,7 @@ class SchedulerState:
             job_share.queue.remove(entry)
             pool.rerank(job_share)
         else:
-            pool.unseat(attempt)
+            pool.vacate(attempt)
         return job_share.job
 
     def running(self) -> list[Attempt]:
@@ -128,9 +128,9 @@ class SchedulerState:
         for pool in self.pools:
             pool.pass_time(elapsed_s)
         for job in self.jobs.values():
-            self._reassess(job)
+            self._update_estimate(job)
 
-    def _reassess(self, job: JobState) -> None:
+    def _update_estimate(self, job: JobState) -> None:
         if self._estimates:
             job.remaining_s = job.estimate_remaining_s()
             job.remaining_s += 0 if job.has_ended_a_phase else _FIRST_PHASE_S
@@ -151,7 +151,7 @@ class SchedulerState:
                     if worker in pool.workers:
                         pool.set_speed(worker, rate / mean)
 
-    def _pool_and_share(self, task: Task) -> tuple[Pool, JobShare]:
+    def _pool_and_share(self, task: Task) -> tuple[WorkerPool, JobShare]:
         for pool in self.pools:
             if pool.takes(task):
                 return pool, pool.shares[task.job]

@@ -1,4 +1,4 @@
-"""Who steals from whom. A tail with a size must be fetched, unless it stays on its node."""
+"""Which idle worker steals from which attempt. A thief on another node must fetch its tail."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,30 +6,32 @@ from itertools import islice
 
 from unskew.scheduling import stragglers
 from unskew.scheduling.attempts import Attempt
-from unskew.scheduling.pools import Pool
+from unskew.scheduling.pools import WorkerPool
 
 
 class Thieves:
-    """The idle workers for whom no tail is on its way, and no more than could be of use."""
+    """The idle workers that are not already waiting for a tail."""
 
-    def __init__(self, pool: Pool, now_s: float) -> None:
+    def __init__(self, pool: WorkerPool, now_s: float) -> None:
         self._pool, self._now_s = pool, now_s
         awaited = [
             attempt.thief
             for attempt, _ in pool.running.values()
-            if attempt.cut_asked_s is not None and now_s - attempt.cut_asked_s < stragglers.ANSWER_S
+            if attempt.cut_asked_s is not None
+            and now_s - attempt.cut_asked_s < stragglers.CUT_DEADLINE_S
         ]
         self._taken = {thief for thief in awaited if thief is not None}
         # A node's link is shared by the tails on their way, and the attempts that still fetch.
         fetching = [each.worker for each, _ in pool.running.values() if each.is_fetching]
-        self._fetchers = Counter(map(pool.members.node_of, [*self._taken, *fetching]))
+        self._fetchers = Counter(map(pool.topology.node_of, [*self._taken, *fetching]))
         idle = (worker for worker in pool.idle if worker not in self._taken)
         self._taken.update(list(islice(idle, awaited.count(None))))
+        # A large cluster may have far more idle workers than there are attempts to steal from.
         self.free = list(islice(idle, max(64, len(pool.running))))
 
     def steals(self, victims: list[Attempt]) -> Iterator[tuple[int, Attempt, float]]:
         """Each thief, its victim, and the share that it takes."""
-        members, now_s = self._pool.members, self._now_s
+        topology, now_s = self._pool.topology, self._now_s
         free = (worker for worker in self.free if worker not in self._taken)
         first = next(free, None)
         for victim in victims:
@@ -37,12 +39,12 @@ class Thieves:
                 return
             thief, fetch_s = self._neighbour(victim), 0.0
             if thief is None:
-                thief, node = first, members.node_of(first)
-                fetch_s = victim.size_left * members.byte_s(node) * (1 + self._fetchers[node])
+                thief, node = first, topology.node_of(first)
+                fetch_s = victim.size_left * topology.byte_s(node) * (1 + self._fetchers[node])
             job = self._pool.running[victim.worker][1].job
             if share := stragglers.stolen_share(job, thief, victim, now_s, fetch_s):
                 self._taken.add(thief)
-                self._fetchers[members.node_of(thief)] += fetch_s > 0
+                self._fetchers[topology.node_of(thief)] += fetch_s > 0
                 yield thief, victim, share
                 if thief == first:
                     first = next(free, None)
@@ -50,5 +52,5 @@ class Thieves:
     def _neighbour(self, victim: Attempt) -> int | None:
         if not victim.task.size:
             return None
-        near = self._pool.idle_on(self._pool.members.node_of(victim.worker)) - self._taken
+        near = self._pool.idle_on(self._pool.topology.node_of(victim.worker)) - self._taken
         return min(near, key=self._pool.idle.ranks.__getitem__, default=None)

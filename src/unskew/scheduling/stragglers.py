@@ -1,4 +1,4 @@
-"""What is done about slow attempts: steals, checkpoints and LATE's backups."""
+"""What is done about slow attempts: steals, checkpoints, and backups by the LATE rule."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -15,20 +15,20 @@ _ASK_AGAIN_S = 0.02
 _LEAST_GAIN_S = 0.1
 # A rate also reflects the data, so a thief's lead over its victim is believed only this far.
 _LARGEST_LEAD = 5.0
-# The power to which a lead counts where it departs from that of the phase before.
+# How far a lead measured in this phase moves that of the phase before: from 0, not at all, to 1.
 _TRUST = 0.2
 # A worker that takes longer to answer a cut is stuck, and its thief should look elsewhere.
-ANSWER_S = 0.5
+CUT_DEADLINE_S = 0.5
 
 _BACKUP_AGE_S = 1.0
 _SLOWEST_SHARE = 0.25
 _BACKUP_SHARE = 0.1
 
 
-def victims(attempts: Sequence[Attempt], answer_s: float, now_s: float) -> list[Attempt]:
-    """Those worth stealing from, the one with the longest time left first.
+def victims(attempts: Sequence[Attempt], cut_latency_s: float, now_s: float) -> list[Attempt]:
+    """The attempts worth stealing from, the one with the longest time left first.
 
-    A cut takes about `answer_s`. An attempt that has done exactly its expected work is
+    A cut takes about `cut_latency_s`. An attempt that has done exactly its expected work is
     writing its output, so it is asked last.
     """
     ranked = [
@@ -37,12 +37,12 @@ def victims(attempts: Sequence[Attempt], answer_s: float, now_s: float) -> list[
         if attempt.task.may_steal and attempt.can_be_cut and attempt.busy_s >= _LEAST_AGE_S
         if now_s - attempt.refused_s >= _ASK_AGAIN_S
     ]
-    least_s = _LEAST_TIME_LEFT_S + 2 * answer_s
+    least_s = _LEAST_TIME_LEFT_S + 2 * cut_latency_s
     return [row[-1] for row in sorted(ranked, reverse=True) if row[1] >= least_s]
 
 
 def stolen_share(job: JobState, thief: int, victim: Attempt, now_s: float, fetch_s: float) -> float:
-    """Of what is left, so that both end together; or 0 if that would gain too little.
+    """The share of what is left that lets both end together, or 0 if that gains too little.
 
     The thief would need `fetch_s` to fetch all that is left.
     """
@@ -101,7 +101,7 @@ def _slow_attempts(
         and not attempt.task.is_bound
         and attempt.twin is None
         and rates[attempt.id] <= slow
-        and now_s - attempt.seated_s >= _BACKUP_AGE_S
+        and now_s - attempt.running_since_s >= _BACKUP_AGE_S
         and not _may_yet_be_stolen_from(attempt, now_s)
     ]
 
@@ -109,7 +109,7 @@ def _slow_attempts(
 def _may_yet_be_stolen_from(attempt: Attempt, now_s: float) -> bool:
     """A steal repeats no work, so it comes first."""
     if attempt.cut_asked_s is not None:
-        return now_s - attempt.cut_asked_s < ANSWER_S
+        return now_s - attempt.cut_asked_s < CUT_DEADLINE_S
     return attempt.task.may_steal and attempt.can_be_cut and attempt.rate(now_s) > 0
 
 

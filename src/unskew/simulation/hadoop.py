@@ -12,11 +12,11 @@ from functools import partial
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.events import CutAccepted, Task
 from unskew.scheduling.job_state import JobShare
-from unskew.scheduling.members import Members
 from unskew.scheduling.policies import USUAL, Policy
-from unskew.scheduling.pools import Pool
+from unskew.scheduling.pools import WorkerPool
 from unskew.scheduling.ranking import Rank
 from unskew.scheduling.scheduler import Scheduler
+from unskew.scheduling.topology import Topology
 
 # A further tier of FCS, which any other claim preempts.
 _AHEAD_OF_ITS_MAPS = USUAL + 1
@@ -37,11 +37,11 @@ class HadoopScheduler(Scheduler):
         self._reduce_slots = reduce_slots
         super().__init__(nodes, policy, heartbeat_timeout_s)
 
-    def new_pools(self, members: Members, policy: Policy) -> list[Pool]:
-        maps = _Slots(members, policy, self._reduce_slots, for_reduces=False)
+    def new_pools(self, topology: Topology, policy: Policy) -> list[WorkerPool]:
+        maps = _Slots(topology, policy, self._reduce_slots, for_reduces=False)
         if policy.preempts:
-            policy = policy._replace(rank=partial(_reduce_rank, policy, maps))
-        return [maps, _Slots(members, policy, self._reduce_slots, for_reduces=True)]
+            policy = replace(policy, rank=partial(_reduce_rank, policy, maps))
+        return [maps, _Slots(topology, policy, self._reduce_slots, for_reduces=True)]
 
     def halves(self, attempt: Attempt, cut: CutAccepted) -> tuple[Task, Task]:
         head, tail = super().halves(attempt, cut)
@@ -50,15 +50,15 @@ class HadoopScheduler(Scheduler):
         head = replace(head, to_fetch=head.to_fetch - cut.tail_to_fetch)
         tail = replace(tail, to_fetch=cut.tail_to_fetch)
         if cut.has_fetched:
-            tail = replace(tail, homes=(self._members.node_of(attempt.worker),), is_bound=True)
+            tail = replace(tail, homes=(self._topology.node_of(attempt.worker),), is_bound=True)
         return head, tail
 
 
-class _Slots(Pool):
+class _Slots(WorkerPool):
     def __init__(
-        self, members: Members, policy: Policy, reduce_slots: int, for_reduces: bool
+        self, topology: Topology, policy: Policy, reduce_slots: int, for_reduces: bool
     ) -> None:
-        super().__init__(members, policy)
+        super().__init__(topology, policy)
         self._reduce_slots, self._for_reduces = reduce_slots, for_reduces
 
     def takes(self, task: Task) -> bool:
@@ -70,7 +70,7 @@ class _Slots(Pool):
         super().add_workers(workers[map_slots:] if self._for_reduces else workers[:map_slots])
 
 
-def _reduce_rank(fcs: Policy, map_slots: Pool, reduces: JobShare, nth: int) -> Rank:
+def _reduce_rank(fcs: Policy, map_slots: WorkerPool, reduces: JobShare, nth: int) -> Rank:
     """While a job's maps wait, the reduce slots that it holds beyond their pace do nothing."""
     rank, maps = fcs.rank(reduces, nth), map_slots.shares[reduces.job.id]
     if maps.queue and nth > _in_step(maps, reduces):

@@ -1,4 +1,4 @@
-"""The nodes that the cluster has now, and how fast each fetches."""
+"""The nodes that the cluster has now, their workers, and the speed of each node's link."""
 
 from bisect import bisect_left, insort
 from dataclasses import replace
@@ -9,7 +9,7 @@ from unskew.scheduling.events import Task
 _SLOW = 2
 
 
-class Members:
+class Topology:
     """Numbers are never reused, so a node that is lost stays lost."""
 
     def __init__(self) -> None:
@@ -18,7 +18,7 @@ class Members:
         self._node_of: dict[int, int] = {}  # of lost workers too
         self.node_of = self._node_of.__getitem__
         self._lost: set[int] = set()
-        self._links: dict[int, float] = {}
+        self._links: dict[int, float] = {}  # bytes a second, by node
         self._rates: list[float] = []  # of the links, in order
 
     def is_new(self, node: int) -> bool:
@@ -40,8 +40,8 @@ class Members:
     def workers_of(self, node: int) -> range:
         return self.nodes.get(node, range(0))
 
-    def untied(self, task: Task) -> Task:
-        """The task without its ties to lost nodes."""
+    def without_lost_nodes(self, task: Task) -> Task:
+        """The task, no longer pinned to a lost worker or preferring a lost node."""
         if task.worker is not None and self._node_of.get(task.worker) in self._lost:
             task = replace(task, worker=None)
         if not self._lost.isdisjoint(task.homes):
@@ -67,8 +67,8 @@ class Members:
         """How much longer than usual a byte takes, if the node's link is slow."""
         if node not in self._links:
             return 0
-        own_s, usual_s = self.byte_s(node), self.usual_byte_s
-        return own_s - usual_s if own_s >= _SLOW * usual_s else 0
+        byte_s, usual_s = self.byte_s(node), self.usual_byte_s
+        return byte_s - usual_s if byte_s >= _SLOW * usual_s else 0
 
     def _forget_link(self, node: int) -> None:
         if node in self._links:
