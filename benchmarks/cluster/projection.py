@@ -17,8 +17,8 @@ from unskew.operators.context import MERGE_PERCENT
 from unskew.planning.tiling import sampling_step, waves_of
 from unskew.scheduling import pacing
 from unskew.shuffle.blocks import BLOCK_SIZE
-from unskew.simulation.cluster import Cluster
-from unskew.simulation.model import JobSpec, Model
+from unskew.simulation.cluster import SimulatedCluster
+from unskew.simulation.model import JobProfile, Model
 
 _NODES = (10, 100, 1000)
 _COLUMNS = [f"{nodes:,} nodes" for nodes in _NODES]
@@ -69,8 +69,8 @@ def _simulated_s(tasks: units.Tasks, nodes: int, input_per_node: int) -> float:
         link_rate=_LINK_BYTES_PER_S,
     )
     size = nodes * input_per_node
-    job = JobSpec(0, size, size * tasks.shuffled // SPLIT_SIZE, size)
-    return Cluster([job], model, "fcs").run().jobs[0].ended_s or math.inf
+    job = JobProfile(0, size, size * tasks.shuffled // SPLIT_SIZE, size)
+    return SimulatedCluster([job], model, "fcs").run().jobs[0].ended_s or math.inf
 
 
 def _counts(tasks: units.Tasks, nodes: int) -> _Counts:

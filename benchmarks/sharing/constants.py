@@ -6,7 +6,7 @@ from unittest.mock import patch
 from benchmarks.tables import Target, print_table
 from unskew.scheduling import policies, preemption
 from unskew.simulation import hadoop
-from unskew.simulation.cluster import Cluster
+from unskew.simulation.cluster import SimulatedCluster
 from unskew.simulation.model import Model
 from unskew.simulation.workloads import generated
 
@@ -30,11 +30,14 @@ def run() -> list[Target]:
     for name, change in _CHANGES.items():
         with patch.object(*change):
             runs = [
-                Cluster(generated(model, 0.8, seed), model, "fcs", seed).run() for seed in _SEEDS
+                SimulatedCluster(generated(model, 0.8, seed), model, "fcs", seed).run()
+                for seed in _SEEDS
             ]
         jobs = [job for run in runs for job in run.jobs]
         times_s = [
-            fmean(job.ended_s - job.spec.submitted_s for job in jobs if job.spec.group in groups)
+            fmean(
+                job.ended_s - job.profile.submitted_s for job in jobs if job.profile.group in groups
+            )
             for groups in (range(10), [0], [9])
         ]
         preemptions = fmean(run.counts["preemptions"] + run.counts["pauses"] for run in runs)

@@ -13,8 +13,8 @@ from benchmarks.inputs import Input
 from benchmarks.processes import Failure
 from benchmarks.tables import Target, print_table
 from unskew.scheduling import POLICY_NAMES
-from unskew.simulation.cluster import Cluster
-from unskew.simulation.model import JobSpec, Model
+from unskew.simulation.cluster import SimulatedCluster
+from unskew.simulation.model import JobProfile, Model
 from unskew.simulation.workloads import generated
 
 _WORKERS = 2
@@ -60,8 +60,8 @@ def run() -> list[Target]:
                 if sorted(outputs.lines(output / str(number))) != answers[job.group]:
                     raise Failure(f"job {number}'s output under {policy} is wrong")
             shutil.rmtree(output)
-            simulated = Cluster(timed, model, policy).run().jobs
-            modelled_s = [job.ended_s - job.spec.submitted_s for job in simulated]
+            simulated = SimulatedCluster(timed, model, policy).run().jobs
+            modelled_s = [job.ended_s - job.profile.submitted_s for job in simulated]
             rows += [
                 [policy, "real", *_means(timed, real_s)],
                 ["", "model", *_means(timed, modelled_s)],
@@ -76,7 +76,7 @@ def _answer(path: Path) -> list[bytes]:
     return sorted(f"{word}\t{count}\n".encode() for word, count in counts.items())
 
 
-def _fit(job: JobSpec, path: Path, output: Path) -> Model:
+def _fit(job: JobProfile, path: Path, output: Path) -> Model:
     steps = [_start(path, output / f"fit-{n}").report.to_dict()["steps"][0] for n in range(3)]
     map_s, reduce_s = (
         _WORKERS * median(step[key] for step in steps) for key in ("map_s", "reduce_s")
@@ -85,7 +85,7 @@ def _fit(job: JobSpec, path: Path, output: Path) -> Model:
     return _SHAPE._replace(map_rate=job.input / map_s, reduce_rate=job.shuffle / reduce_s)
 
 
-def _at_load(jobs: list[JobSpec], model: Model) -> list[JobSpec]:
+def _at_load(jobs: list[JobProfile], model: Model) -> list[JobProfile]:
     work_s = sum(
         model.map_work_s(job) + model.reduce_work_s(job) + model.maps_of(job) * model.start_s
         for job in jobs
@@ -94,7 +94,7 @@ def _at_load(jobs: list[JobSpec], model: Model) -> list[JobSpec]:
     return [job._replace(submitted_s=job.submitted_s * stretch) for job in jobs]
 
 
-def _replay(jobs: list[JobSpec], paths: dict[int, Path], output: Path) -> list[float]:
+def _replay(jobs: list[JobProfile], paths: dict[int, Path], output: Path) -> list[float]:
     started_s, runs = time.monotonic(), []
     for number, job in enumerate(jobs):
         time.sleep(max(0, started_s + job.submitted_s - time.monotonic()))
@@ -102,7 +102,7 @@ def _replay(jobs: list[JobSpec], paths: dict[int, Path], output: Path) -> list[f
     return [run.report.to_dict()["seconds"] for run in runs]
 
 
-def _means(jobs: list[JobSpec], times_s: list[float]) -> list[str]:
+def _means(jobs: list[JobProfile], times_s: list[float]) -> list[str]:
     return [
         f"{fmean(s for job, s in zip(jobs, times_s, strict=True) if job.group in groups):.3f}"
         for groups in _CLASSES.values()

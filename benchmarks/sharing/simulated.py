@@ -5,7 +5,7 @@ import time
 from functools import partial
 
 from benchmarks.tables import Target, print_table
-from unskew.simulation.cluster import Cluster
+from unskew.simulation.cluster import SimulatedCluster
 from unskew.simulation.comparison import compare
 from unskew.simulation.model import Model
 from unskew.simulation.workloads import generated, swim
@@ -57,7 +57,7 @@ def scale() -> list[Target]:
         jobs = [job for seed in range(copies) for job in generated(model, 0.8 / copies, seed)]
         tasks = sum(model.maps_of(job) + model.reduces_of(job) for job in jobs)
         started_s = time.perf_counter()
-        events = Cluster(sorted(jobs), model, "fcs").run().counts["events"]
+        events = SimulatedCluster(sorted(jobs), model, "fcs").run().counts["events"]
         seconds[nodes, copies] = own_s = time.perf_counter() - started_s
         event_s[nodes, copies] = own_s / events
         counts = (f"{count:,}" for count in (nodes, tasks, events))

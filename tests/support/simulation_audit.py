@@ -1,4 +1,4 @@
-"""Keeps its own books on a simulation, from the commands alone, and checks them at each event."""
+"""Follows a simulation from the commands alone, and checks the invariants at each event."""
 
 from collections import Counter, defaultdict
 from itertools import pairwise
@@ -57,7 +57,9 @@ class Audit:
         assert not self.launches
         for job in self.cluster.jobs:
             assert job.ended_s is not None and (job.has_failed or not job.withdrawn)
-            assert job.has_failed or (not job.spans and job.has_reduces == bool(job.spec.shuffle))
+            assert job.has_failed or (
+                not job.spans and job.has_reduces == bool(job.profile.shuffle)
+            )
         self._check_tiling()
 
     def _enter(self, command):
@@ -102,7 +104,7 @@ class Audit:
 
     def _check_tiling(self):
         for job in self.cluster.jobs:
-            for is_reduce, size in enumerate([job.spec.input, job.spec.shuffle]):
+            for is_reduce, size in enumerate([job.profile.input, job.profile.shuffle]):
                 spans = [span for span in job.spans.values() if span.is_reduce == is_reduce]
                 spans += self.committed[job.id, is_reduce] + job.withdrawn * is_reduce
                 counts = Counter((span.low, span.high) for span in spans)

@@ -1,10 +1,13 @@
 """An attempt on a modelled node, and the node's link.
 
-    START --> FETCH <--> WAIT for maps        a reduce task fetches if it is placed, or as Hadoop;
-      |         |                             any other reads what is remote as it works
-      '-----> WORK ----> OVER                 a cut before WORK leaves only a FLUSH to disk
+    START --> FETCH <--> WAIT for maps
+      |         |
+      '-----> WORK ----> OVER
 
-Each stage advances at a steady rate, which changes when the link gains or loses a user.
+A reduce task fetches first if it has a home, or under Hadoop's conditions. Any other task reads
+its remote input as it works. A cut before WORK leaves only a FLUSH of what was fetched.
+
+Each activity advances at a steady rate, which changes when a transfer on the link starts or ends.
 """
 
 import math
@@ -16,53 +19,56 @@ from unskew.simulation.clock import Clock
 from unskew.simulation.jobs import SimulatedJob, SimulatedSpan
 from unskew.simulation.model import Model
 
-Stage = Enum("Stage", "START FETCH WAIT WORK FLUSH OVER")
-START, FETCH, WAIT, WORK, FLUSH, OVER = Stage  # an enum's attributes are slow to look up
+Activity = Enum("Activity", "START FETCH WAIT WORK FLUSH OVER")
+START, FETCH, WAIT, WORK, FLUSH, OVER = Activity  # an enum's attributes are slow to look up
 
 
 class SimulatedLink:
-    """Into one node. Those who use it share it equally."""
+    """The link into one node, which the attempts that use it share equally."""
 
     def __init__(self, rate: float) -> None:
         self._rate = rate
-        self._users: dict[ModelledAttempt, None] = {}
+        self._sharers: dict[SimulatedAttempt, None] = {}
 
     @property
     def byte_s(self) -> float:
-        return len(self._users) / self._rate
+        return len(self._sharers) / self._rate
 
-    def set_use(self, attempt: "ModelledAttempt", uses: bool) -> None:
-        if uses == (attempt in self._users):
+    def set_use(self, attempt: "SimulatedAttempt", uses: bool) -> None:
+        if uses == (attempt in self._sharers):
             return
-        self._users.pop(attempt, None)
-        others = list(self._users)
+        self._sharers.pop(attempt, None)
+        others = list(self._sharers)
         if uses:
-            self._users[attempt] = None
+            self._sharers[attempt] = None
         for other in others:
             other.retime()
 
 
-class ModelledAttempt:
+class SimulatedAttempt:
     def __init__(
         self,
+        *,
         id: int,
         job: SimulatedJob,
         span: SimulatedSpan,
         node: int,
         slowness: float,
-        world: tuple[Model, Clock, SimulatedLink],
-        on_finish: Callable[["ModelledAttempt"], None],
+        model: Model,
+        clock: Clock,
+        link: SimulatedLink,
+        on_finish: Callable[["SimulatedAttempt"], None],
     ) -> None:
         self.id, self.job, self.span, self.node = id, job, span, node
-        self._model, self._clock, self._link = world
+        self._model, self._clock, self._link = model, clock, link
         self._on_finish = on_finish
         self._work_byte_s = job.byte_s[span.is_reduce] * slowness
-        self._fetches = span.is_reduce and (self._model.as_hadoop or self._model.places)
+        self._fetches = span.is_reduce and (self._model.as_hadoop or self._model.assigns_homes)
         self._remote = job.remote_share(node) if span.is_reduce else node not in span.homes
-        self.stage, self.is_stopped = START, False
+        self.activity, self.is_stopped = START, False
         self.worked = self.fetched = self._busy_s = self._fetch_s = 0.0
         self._fetched_share = self._batch_share = span.fetched_by(node)
-        # What is left of the stage, in bytes or seconds, and what each of those takes.
+        # What is left of the activity, in bytes or seconds, and what each of those takes.
         self._left, self._unit_s = self._model.start_s, 1.0
         self._settled_s, self._timer = self._clock.now_s, 0
         self._set_timer()
@@ -82,13 +88,13 @@ class ModelledAttempt:
         self.is_stopped = True
         self._set_timer()
 
-    def go_on(self) -> None:
+    def resume(self) -> None:
         self._settle()
         self.is_stopped = False
         self._set_timer()
 
     def look_for_maps(self) -> None:
-        if self.stage is WAIT and not self.is_stopped:
+        if self.activity is WAIT and not self.is_stopped:
             self._settle()
             self._fetch_or_work()
 
@@ -100,13 +106,13 @@ class ModelledAttempt:
         """The tail, if anything can be given up."""
         self._settle()
         span = self.span
-        if self._fetches and self.stage in (START, FETCH, WAIT):
+        if self._fetches and self.activity in (START, FETCH, WAIT):
             self.span = span._replace(high=span.low)
             self._enter(FLUSH, self._model.start_s)
             return span._replace(fetched=self._fetched_share, fetched_on=self.node)
-        if self.stage is not WORK:
+        if self.activity is not WORK:
             return None
-        grain = self.job.spec.grain
+        grain = self.job.profile.grain
         at = (int(span.high - self._left * share) // grain + 1) * grain
         if at >= span.high:
             return None
@@ -115,39 +121,42 @@ class ModelledAttempt:
         return span._replace(low=at, fetched=self._fetched_share, fetched_on=self.node)
 
     def _settle(self) -> None:
+        """Counts the progress since the last call."""
         now_s = self._clock.now_s
         elapsed_s, self._settled_s = now_s - self._settled_s, now_s
         if self.is_stopped:
             return
         done = min(self._left, elapsed_s / self._unit_s)
         self._left -= done
-        if self.stage is WORK:
+        if self.activity is WORK:
             self.worked += done
             self._busy_s += elapsed_s
-        elif self.stage is FETCH:
+        elif self.activity is FETCH:
             self.fetched += done
             self._fetch_s += elapsed_s
             self._fetched_share = self._batch_share - self._left / self.span.size
 
     def _set_timer(self) -> None:
         self._timer += 1
-        streams = self.stage is WORK and not self._fetches
-        moves_bytes = self._remote > 0 and (streams or self.stage is FETCH)
+        streams = self.activity is WORK and not self._fetches
+        moves_bytes = self._remote > 0 and (streams or self.activity is FETCH)
         self._link.set_use(self, moves_bytes and not self.is_stopped)
-        if self.is_stopped or self.stage in (WAIT, OVER):
+        if self.is_stopped or self.activity in (WAIT, OVER):
             return
         link_s = self._remote * self._link.byte_s if moves_bytes else 0
-        if self.stage is WORK:
+        if self.activity is WORK:
             self._unit_s = self._work_byte_s + link_s
         else:
-            self._unit_s = max(link_s, 1e-15) if self.stage is FETCH else 1
-        self._clock.at(self._clock.now_s + self._left * self._unit_s, self._end_stage, self._timer)
+            self._unit_s = max(link_s, 1e-15) if self.activity is FETCH else 1
+        self._clock.at(
+            self._clock.now_s + self._left * self._unit_s, self._end_activity, self._timer
+        )
 
-    def _end_stage(self, timer: int) -> None:
+    def _end_activity(self, timer: int) -> None:
         if timer != self._timer:
             return
         self._settle()
-        if self.stage in (WORK, FLUSH):
+        if self.activity in (WORK, FLUSH):
             self.worked = self.span.size
             self._enter(OVER, 0)
             self._on_finish(self)
@@ -166,6 +175,6 @@ class ModelledAttempt:
         else:
             self._enter(WAIT, math.inf)
 
-    def _enter(self, stage: Stage, left: float) -> None:
-        self.stage, self._left = stage, left
+    def _enter(self, activity: Activity, left: float) -> None:
+        self.activity, self._left = activity, left
         self._set_timer()

@@ -7,45 +7,55 @@ from collections.abc import Callable, Sequence
 
 from unskew.scheduling import events
 from unskew.scheduling.scheduler import Scheduler
-from unskew.simulation.attempts import OVER, START, ModelledAttempt
+from unskew.simulation.attempts import OVER, START, SimulatedAttempt
 from unskew.simulation.clock import Clock
 from unskew.simulation.hadoop import HadoopScheduler, ReduceCutAccepted
 from unskew.simulation.jobs import SimulatedJob, SimulatedSpan
-from unskew.simulation.model import Faults, JobSpec, Model
+from unskew.simulation.model import Faults, JobProfile, Model
 from unskew.simulation.nodes import SimulatedNodes
 
 _HEARTBEAT_TIMEOUT_S = 10
 _CHECKPOINT_S = 10
-_CRAWL = 20
+_CRAWL_SLOWNESS = 20
 _LATENESS_S = 1.0
 # Nodes come and go within the first of these, and a death is noticed within the second.
 _CHURN_S = 60
 _NOTICE_S = 15
 _NO_FAULTS = Faults()
 
+_AttemptEvent = (
+    events.HeartbeatReceived
+    | events.AttemptFinished
+    | events.AttemptLost
+    | events.AttemptBlocked
+    | events.CutAccepted
+    | events.CutRefused
+)
 Watcher = Callable[[events.Event, list[events.Command]], None]
 
 
-class Cluster:
+class SimulatedCluster:
     def __init__(
         self,
-        specs: Sequence[JobSpec],
+        profiles: Sequence[JobProfile],
         model: Model,
         policy: str,
         seed: int = 0,
         faults: Faults = _NO_FAULTS,
     ) -> None:
         self.model, self._faults, self.clock = model, faults, Clock()
-        self._seed, self._chance = seed, random.Random(seed)
+        self._seed, self._rng = seed, random.Random(seed)
         self._scheduler = _new_scheduler(model, policy)
         self._task_ids = itertools.count(1)
-        self.jobs = [SimulatedJob(id, spec, model, self._task_ids) for id, spec in enumerate(specs)]
-        self.attempts: dict[int, ModelledAttempt] = {}
+        self.jobs = [
+            SimulatedJob(id, profile, model, self._task_ids) for id, profile in enumerate(profiles)
+        ]
+        self.attempts: dict[int, SimulatedAttempt] = {}
         self.counts: Counter[str] = Counter()
-        # Is shown each event and its commands, once they have been carried out.
+        # Called with each event and its commands, once they have been carried out.
         self.watcher: Watcher | None = None
         self._nodes = SimulatedNodes(model)
-        self._reducers: dict[int, dict[int, ModelledAttempt]] = {}  # by job that has started
+        self._reducers: dict[int, dict[int, SimulatedAttempt]] = {}  # by job that has started
         self._tails: dict[int, SimulatedSpan] = {}  # of cuts that the scheduler has yet to hear of
         self._cuts_on_hold: dict[int, events.RequestCut] = {}  # for paused attempts
         self._broken: set[int] = set()
@@ -53,14 +63,14 @@ class Cluster:
         self._events: deque[events.Event] = deque()
         self._is_ticking = False
 
-    def run(self) -> "Cluster":
+    def run(self) -> "SimulatedCluster":
         for node in self._nodes.workers:
             self._measure_link(node)
         churn = [self._kill_node] * self._faults.lost_nodes + [self._join] * self._faults.new_nodes
         for change in churn:
-            self.clock.at(self._chance.uniform(0, _CHURN_S), change)
+            self.clock.at(self._rng.uniform(0, _CHURN_S), change)
         for job in self.jobs:
-            self.clock.at(job.spec.submitted_s, self._submit, job)
+            self.clock.at(job.profile.submitted_s, self._submit, job)
         self.clock.run()
         return self
 
@@ -69,7 +79,7 @@ class Cluster:
             self._tell(events.LinkMeasured(node=node, bytes_per_s=self.model.link_rate_of(node)))
 
     def _join(self) -> None:
-        node = self._nodes.join(self.model.reduce_slots + self._chance.randint(1, 4))
+        node = self._nodes.join(self.model.reduce_slots + self._rng.randint(1, 4))
         self.counts["joins"] += 1
         self._tell(events.NodeJoined(node=node, workers=self._nodes.workers[node]))
         self._measure_link(node)
@@ -77,12 +87,12 @@ class Cluster:
     def _kill_node(self) -> None:
         if not (alive := sorted(self._nodes.workers.keys() - self._nodes.dead)):
             return
-        self._nodes.dead.add(node := self._chance.choice(alive))
+        self._nodes.dead.add(node := self._rng.choice(alive))
         for attempt in self.attempts.values():
             if attempt.node == node:
                 self._break(attempt, is_noticed=False)
-        self.clock.at(self.clock.now_s + self._chance.uniform(0, _NOTICE_S), self._lose_node, node)
-        self.clock.at(self.clock.now_s + self._chance.uniform(0, 2 * _NOTICE_S), self._join)
+        self.clock.at(self.clock.now_s + self._rng.uniform(0, _NOTICE_S), self._lose_node, node)
+        self.clock.at(self.clock.now_s + self._rng.uniform(0, 2 * _NOTICE_S), self._join)
 
     def _lose_node(self, node: int) -> None:
         del self._nodes.workers[node]
@@ -98,13 +108,14 @@ class Cluster:
         if not self._is_ticking:
             self._is_ticking = True
             self.clock.at(self.clock.now_s + self.model.heartbeat_s, self._tick)
-        self._tell(events.JobStarted(job=job.id, retries=0, backups=job.spec.backups))
-        # Its own chance, so that its data lies in the same places under every policy.
-        self._tell(events.TasksAdded(tasks=job.maps(random.Random(f"{self._seed} {job.spec}"))))
+        self._tell(events.JobStarted(job=job.id, retries=0, backups=job.profile.backups))
+        # A generator for this job alone, so that its data lies on the same nodes under any policy.
+        rng = random.Random(job.profile.placement_seed(self._seed))
+        self._tell(events.TasksAdded(tasks=job.maps(rng)))
 
     def _tick(self) -> None:
         for attempt in list(self.attempts.values()):
-            if not attempt.is_stopped and attempt.stage is not OVER:
+            if not attempt.is_stopped and attempt.activity is not OVER:
                 self._beat(attempt)
                 attempt.look_for_maps()
         self._tell(events.Tick())
@@ -112,34 +123,27 @@ class Cluster:
         if self._is_ticking:
             self.clock.at(self.clock.now_s + self.model.heartbeat_s, self._tick)
 
-    def _beat(self, attempt: ModelledAttempt) -> None:
-        """Nine events in ten are these. They cause no commands, so they need not queue."""
+    def _beat(self, attempt: SimulatedAttempt) -> None:
+        """Nine events in ten are heartbeats. They cause no commands, so they need not queue."""
         if self._faults is _NO_FAULTS and self.watcher is None:
             self._scheduler.handle(attempt.heartbeat(), self.clock.now_s)
             self.counts["events"] += 1
         else:
             self._post(attempt.heartbeat())
 
-    def _post(
-        self,
-        event: events.HeartbeatReceived
-        | events.AttemptFinished
-        | events.AttemptLost
-        | events.AttemptBlocked
-        | events.CutAccepted
-        | events.CutRefused,
-    ) -> None:
+    def _post(self, event: _AttemptEvent) -> None:
+        """Tells the scheduler as a message would: with faults, perhaps late or twice."""
         if self._faults is _NO_FAULTS:
             self._tell(event)
             return
-        chance, due_s = self._chance, self.clock.now_s
-        if chance.random() < self._faults.late_message:
-            due_s += chance.expovariate(1 / _LATENESS_S)
+        rng, due_s = self._rng, self.clock.now_s
+        if rng.random() < self._faults.late_message:
+            due_s += rng.expovariate(1 / _LATENESS_S)
         due_s = max(due_s, self._last_message_s.get(event.attempt, 0))
         self._last_message_s[event.attempt] = due_s
         self.clock.at(due_s, self._tell, event)
-        if chance.random() < self._faults.repeated_message:
-            self.clock.at(due_s + chance.expovariate(1 / _LATENESS_S), self._tell, event)
+        if rng.random() < self._faults.repeated_message:
+            self.clock.at(due_s + rng.expovariate(1 / _LATENESS_S), self._tell, event)
 
     def _tell(self, event: events.Event) -> None:
         """An event that a command causes waits until the other commands are carried out."""
@@ -193,12 +197,21 @@ class Cluster:
                 self._end(self.jobs[task.job])
 
     def _launch(self, launch: events.Launch) -> None:
-        job, chance, faults = self.jobs[launch.task.job], self._chance, self._faults
+        job, rng, faults = self.jobs[launch.task.job], self._rng, self._faults
         node, span = self._nodes.node_of[launch.worker], job.spans[launch.task.id]
-        slowness = 1 + self.model.jitter * chance.uniform(-1, 1)
-        slowness *= _CRAWL if chance.random() < faults.crawl else 1
-        world = self.model, self.clock, self._nodes.links[node]
-        attempt = ModelledAttempt(launch.attempt, job, span, node, slowness, world, self._finish)
+        slowness = 1 + self.model.jitter * rng.uniform(-1, 1)
+        slowness *= _CRAWL_SLOWNESS if rng.random() < faults.crawl else 1
+        attempt = SimulatedAttempt(
+            id=launch.attempt,
+            job=job,
+            span=span,
+            node=node,
+            slowness=slowness,
+            model=self.model,
+            clock=self.clock,
+            link=self._nodes.links[node],
+            on_finish=self._finish,
+        )
         self.attempts[attempt.id] = attempt
         if span.is_reduce:
             self._reducers[job.id][attempt.id] = attempt
@@ -211,21 +224,21 @@ class Cluster:
         elif job.is_blocked(span, node):
             self._break(attempt, is_noticed=False)
             self._post(events.AttemptBlocked(attempt=attempt.id))
-        elif (draw := chance.random()) < faults.crash + faults.freeze:
-            due_s = self.clock.now_s + chance.uniform(0, span.size * job.byte_s[span.is_reduce])
+        elif (draw := rng.random()) < faults.crash + faults.freeze:
+            due_s = self.clock.now_s + rng.uniform(0, span.size * job.byte_s[span.is_reduce])
             self.clock.at(due_s, self._break, attempt, draw < faults.crash)
 
-    def _break(self, attempt: ModelledAttempt, is_noticed: bool) -> None:
-        if attempt.id in self.attempts and attempt.stage is not OVER:
+    def _break(self, attempt: SimulatedAttempt, is_noticed: bool) -> None:
+        if attempt.id in self.attempts and attempt.activity is not OVER:
             attempt.stop()
             self._broken.add(attempt.id)
             if is_noticed:
                 self._post(events.AttemptLost(attempt=attempt.id))
 
-    def _resume(self, attempt: ModelledAttempt) -> None:
+    def _resume(self, attempt: SimulatedAttempt) -> None:
         self._count_waiting(attempt, -1)
         if attempt.id not in self._broken:
-            attempt.go_on()
+            attempt.resume()
             attempt.look_for_maps()
             if cut := self._cuts_on_hold.pop(attempt.id, None):
                 self._carry_out(cut)
@@ -238,7 +251,7 @@ class Cluster:
         elif (tail := attempt.cut(cut.share)) is None:
             self._post(
                 events.CutRefused(
-                    attempt=attempt.id, number=cut.number, for_good=attempt.stage is not START
+                    attempt=attempt.id, number=cut.number, for_good=attempt.activity is not START
                 )
             )
         else:
@@ -263,9 +276,9 @@ class Cluster:
             has_fetched=tail.fetched > 0,
         )
 
-    def _finish(self, attempt: ModelledAttempt) -> None:
-        spec, span = attempt.job.spec, attempt.span
-        output = 0 if span.is_reduce else span.size * spec.shuffle / spec.input
+    def _finish(self, attempt: SimulatedAttempt) -> None:
+        profile, span = attempt.job.profile, attempt.span
+        output = 0 if span.is_reduce else span.size * profile.shuffle / profile.input
         self._beat(attempt)
         self._post(events.AttemptFinished(attempt=attempt.id, output=output))
 
@@ -299,7 +312,7 @@ class Cluster:
             self.counts["worked"] += round(attempt.worked)
             self.counts["fetched"] += round(attempt.fetched)
 
-    def _count_waiting(self, attempt: ModelledAttempt, change: int) -> None:
+    def _count_waiting(self, attempt: SimulatedAttempt, change: int) -> None:
         if attempt.span.is_reduce:
             attempt.job.count_waiting(change, self.clock.now_s)
 

@@ -6,20 +6,29 @@ from typing import NamedTuple
 MB = 1 << 20
 
 
-class JobSpec(NamedTuple):
+class JobProfile(NamedTuple):
+    """When a job arrives, and the bytes that it reads, shuffles and writes."""
+
     submitted_s: float
     input: int
     shuffle: int
     output: int
     # How much longer than the model's rates say its functions take. The scheduler is not told.
     effort: float = 1.0
-    group: int = 0
+    group: int = 0  # of jobs of about its size
     # A task can be cut only at multiples of this, so a large one stands for an indivisible key.
     grain: int = 1 << 16
     backups: bool = False
 
+    def placement_seed(self, seed: int) -> str:
+        """Seeds where its input lies. Any change to this text changes the published figures."""
+        fields = ", ".join(f"{name}={value!r}" for name, value in self._asdict().items())
+        return f"{seed} JobSpec({fields})"
+
 
 class Model(NamedTuple):
+    """A cluster's shape and speeds."""
+
     nodes: int = 20
     map_slots: int = 4
     reduce_slots: int = 2
@@ -37,35 +46,35 @@ class Model(NamedTuple):
     start_s: float = 0.05
     message_s: float = 0.005
     heartbeat_s: float = 0.5
-    link_slowness: tuple[float, ...] = ()  # of the first nodes
+    link_slowness: tuple[float, ...] = ()  # a factor for each of the first nodes
     # Under the engine's conditions: each worker gets a span with a home, and fetches it first.
-    places: bool = False
-    # Who is told the links' true rates. Placing otherwise takes them all for the usual one.
+    assigns_homes: bool = False
+    # Whether the scheduler, and the choice of homes, know each link's true rate.
     schedules_by_links: bool = False
-    places_by_links: bool = False
+    assigns_by_links: bool = False
 
     def link_rate_of(self, node: int) -> float:
         return self.link_rate / (self.link_slowness[node] if node < len(self.link_slowness) else 1)
 
     def first_workers(self) -> list[range]:
-        """Those of each node that is there from the start, numbered across the nodes in turn."""
+        """The workers of each initial node. They are numbered across the nodes in turn."""
         workers = (self.map_slots + self.reduce_slots) * self.nodes
         return [range(node, workers, self.nodes) for node in range(self.nodes)]
 
-    def maps_of(self, job: JobSpec) -> int:
+    def maps_of(self, job: JobProfile) -> int:
         size = job.input if job.shuffle else max(job.input, job.output)
         return max(1, min(job.input, math.ceil(size / self.split_size)))
 
-    def reduces_of(self, job: JobSpec) -> int:
+    def reduces_of(self, job: JobProfile) -> int:
         """One for each split's worth of data, up to a single wave, as Hadoop's manual advises."""
         wave = max(1, int(0.95 * self.reduce_slots * self.nodes))
         return min(job.shuffle, wave, math.ceil(max(job.shuffle, job.output) / self.split_size))
 
-    def map_work_s(self, job: JobSpec) -> float:
+    def map_work_s(self, job: JobProfile) -> float:
         written = 0 if job.shuffle else job.output
         return job.effort * job.input / self.map_rate + written / self.write_rate
 
-    def reduce_work_s(self, job: JobSpec) -> float:
+    def reduce_work_s(self, job: JobProfile) -> float:
         written = job.output if job.shuffle else 0
         return job.effort * job.shuffle / self.reduce_rate + written / self.write_rate
 

@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator, Sequence
 
 from unskew.errors import InputError
-from unskew.simulation.model import JobSpec, Model
+from unskew.simulation.model import JobProfile, Model
 
 GROUPS = 10
 # The splits of each job in a size group, and the group's jobs: 171 in all, most of them small.
@@ -16,24 +16,40 @@ _EFFORT_SIGMA = 0.5
 _HOUR_S = 3600
 
 
-def generated(model: Model, load: float, seed: int) -> list[JobSpec]:
+def generated(model: Model, load: float, seed: int) -> list[JobProfile]:
     """Map-heavy jobs, which arrive at random over as long as gives this load."""
-    chance, jobs = random.Random(seed), []
+    rng, jobs = random.Random(seed), []
     for group, (splits, count) in enumerate(zip(_SPLITS, _JOBS, strict=True)):
         size = splits * model.split_size
         shuffle = int(size * _SHUFFLED_SHARE)
-        jobs += [JobSpec(0, size, shuffle, shuffle, _effort(chance), group) for _ in range(count)]
+        jobs += [
+            JobProfile(
+                submitted_s=0,
+                input=size,
+                shuffle=shuffle,
+                output=shuffle,
+                effort=_effort(rng),
+                group=group,
+            )
+            for _ in range(count)
+        ]
     window_s = _busy_s(model, jobs) / load
-    return sorted(job._replace(submitted_s=chance.uniform(0, window_s)) for job in jobs)
+    return sorted(job._replace(submitted_s=rng.uniform(0, window_s)) for job in jobs)
 
 
-def swim(path: str, hour: int, model: Model, load: float, seed: int) -> list[JobSpec]:
+def swim(path: str, hour: int, model: Model, load: float, seed: int) -> list[JobProfile]:
     """The trace's arrivals, with all sizes scaled alike to give this load."""
-    chance, start_s, rows = random.Random(seed), hour * _HOUR_S, sorted(_rows(path))
+    rng, start_s, rows = random.Random(seed), hour * _HOUR_S, sorted(_rows(path))
     if not rows:
         raise InputError(f"{path!r} holds no jobs")
     jobs = [
-        JobSpec(second - start_s, max(1, size), shuffle, output, _effort(chance))
+        JobProfile(
+            submitted_s=second - start_s,
+            input=max(1, size),
+            shuffle=shuffle,
+            output=output,
+            effort=_effort(rng),
+        )
         for second, size, shuffle, output in rows
         if start_s <= second < start_s + _HOUR_S
     ]
@@ -42,7 +58,11 @@ def swim(path: str, hour: int, model: Model, load: float, seed: int) -> list[Job
         raise InputError(f"{path!r} has no job in hour {hour}; it runs from hour {first} to {last}")
     scale = load * _HOUR_S / _busy_s(model, jobs)
     jobs = [
-        job._replace(**{name: math.ceil(getattr(job, name) * scale) for name in job._fields[1:4]})
+        job._replace(
+            input=math.ceil(job.input * scale),
+            shuffle=math.ceil(job.shuffle * scale),
+            output=math.ceil(job.output * scale),
+        )
         for job in jobs
     ]
     return _grouped(model, jobs)
@@ -68,19 +88,19 @@ def _rows(path: str) -> Iterator[tuple[int, int, int, int]]:
         yield int(fields[1]), int(fields[3]), int(fields[4]), int(fields[5])
 
 
-def _effort(chance: random.Random) -> float:
-    return chance.lognormvariate(-(_EFFORT_SIGMA**2) / 2, _EFFORT_SIGMA)
+def _effort(rng: random.Random) -> float:
+    return rng.lognormvariate(-(_EFFORT_SIGMA**2) / 2, _EFFORT_SIGMA)
 
 
-def _busy_s(model: Model, jobs: Sequence[JobSpec]) -> float:
+def _busy_s(model: Model, jobs: Sequence[JobProfile]) -> float:
     """How long the jobs would fill the busier kind of slot."""
     maps_s = sum(map(model.map_work_s, jobs)) / model.map_slots
     reduces_s = sum(map(model.reduce_work_s, jobs)) / model.reduce_slots
     return max(maps_s, reduces_s) / model.nodes
 
 
-def _grouped(model: Model, jobs: list[JobSpec]) -> list[JobSpec]:
-    """Into groups of equal width in the logarithm of their work."""
+def _grouped(model: Model, jobs: list[JobProfile]) -> list[JobProfile]:
+    """Puts the jobs into groups of equal width in the logarithm of their work."""
     sizes = [
         math.log(model.start_s + model.map_work_s(job) + model.reduce_work_s(job)) for job in jobs
     ]

@@ -1,5 +1,7 @@
 """The model's arithmetic, what the policies achieve on it, and the `simulate` command."""
 
+from statistics import fmean
+
 import pytest
 
 from tests.support.fake_cluster import only
@@ -7,9 +9,9 @@ from tests.support.processes import run_python
 from tests.support.simulation_audit import Audit
 from unskew import InputError
 from unskew.scheduling.events import Divide
-from unskew.simulation.cluster import Cluster
+from unskew.simulation.cluster import SimulatedCluster
 from unskew.simulation.comparison import compare
-from unskew.simulation.model import MB, JobSpec, Model
+from unskew.simulation.model import MB, JobProfile, Model
 from unskew.simulation.workloads import generated, swim
 
 SPLIT = 128 * MB
@@ -23,28 +25,33 @@ TRACE = [
 
 
 def times_s(jobs, model, policy="fcs"):
-    return [job.ended_s - job.spec.submitted_s for job in Cluster(jobs, model, policy).run().jobs]
+    return [
+        job.ended_s - job.profile.submitted_s
+        for job in SimulatedCluster(jobs, model, policy).run().jobs
+    ]
 
 
 def test_a_job_takes_its_bytes_over_the_rates():
     # Two waves of 4 s maps; then one reducer takes 8 s, and 1 s to write.
-    assert times_s([JobSpec(3, 8 * SPLIT, SPLIT, SPLIT)], EXACT) == [pytest.approx(17)]
-    assert times_s([JobSpec(3, 8 * SPLIT, SPLIT, SPLIT, effort=2)], EXACT) == [pytest.approx(33)]
+    assert times_s([JobProfile(3, 8 * SPLIT, SPLIT, SPLIT)], EXACT) == [pytest.approx(17)]
+    assert times_s([JobProfile(3, 8 * SPLIT, SPLIT, SPLIT, effort=2)], EXACT) == [pytest.approx(33)]
 
 
 def test_reducers_on_one_node_share_its_link():
     model = EXACT._replace(nodes=2, link_rate=MB, reduce_rate=1e15)
     # Three reducers on two nodes, each with 64 MB from afar: two of them on one link.
-    assert times_s([JobSpec(0, SPLIT, 3 * SPLIT, 0)], model) == [pytest.approx(4 + 128, abs=0.01)]
+    assert times_s([JobProfile(0, SPLIT, 3 * SPLIT, 0)], model) == [
+        pytest.approx(4 + 128, abs=0.01)
+    ]
 
 
 @pytest.mark.parametrize("as_hadoop", [True, False])
 @pytest.mark.parametrize("grain", [1 << 16, 1000 * SPLIT])
 def test_preemption_fetches_and_reduces_nothing_twice(as_hadoop, grain):
-    large = JobSpec(0, 40 * SPLIT, 20 * SPLIT, 0, grain=grain)
-    jobs = [large, large, *(JobSpec(2 + 3 * n, 12 * MB, 12 * MB, 0) for n in range(40))]
+    large = JobProfile(0, 40 * SPLIT, 20 * SPLIT, 0, grain=grain)
+    jobs = [large, large, *(JobProfile(2 + 3 * n, 12 * MB, 12 * MB, 0) for n in range(40))]
     model = Model(nodes=2, map_slots=2, reduce_slots=1, as_hadoop=as_hadoop, link_rate=20 * MB)
-    audit = Audit(Cluster(jobs, model, "fcs"))
+    audit = Audit(SimulatedCluster(jobs, model, "fcs"))
     counts = audit.cluster.run().counts
     audit.check_end()
     assert counts["preemptions" if grain < SPLIT else "pauses"] >= 10
@@ -58,10 +65,10 @@ def test_preemption_fetches_and_reduces_nothing_twice(as_hadoop, grain):
 @pytest.mark.parametrize("workers", [2, 7])
 def test_a_large_job_outlasts_an_endless_stream_within_its_bound(workers, grain):
     model = Model(1, workers - 1, 1, as_hadoop=False)
-    large = JobSpec(0, 5 * workers * SPLIT, 0, 0, grain=grain)
+    large = JobProfile(0, 5 * workers * SPLIT, 0, 0, grain=grain)
     [alone_s] = times_s([large], model)
     # Each takes a second, and they come half again as fast as they can be served.
-    stream = [JobSpec(1 + n / workers / 1.5, 32 * MB, 0, 0) for n in range(130 * workers)]
+    stream = [JobProfile(1 + n / workers / 1.5, 32 * MB, 0, 0) for n in range(130 * workers)]
     assert 3 * alone_s < times_s([large, *stream], model)[0] < 5 * alone_s + 10
 
 
@@ -73,6 +80,14 @@ def test_fcs_serves_small_jobs_sooner_than_fair_and_costs_large_ones_little():
     assert fcs.of_small_jobs().reduce_wait_s * 22 < fair.of_small_jobs().reduce_wait_s
     assert fcs.of_group(7).completion_s < fair.of_group(7).completion_s / 0.8
     assert (fair.preemptions, fcs.preemptions > 0) == (0, True)
+
+
+def test_the_default_run_gives_the_figures_that_it_gave_when_the_docs_were_measured():
+    """If a change to the scheduler or the model moves these, measure the docs' tables again."""
+    model = Model()
+    cluster = SimulatedCluster(generated(model, 0.8, seed=0), model, "fcs").run()
+    assert f"{fmean(job.ended_s - job.profile.submitted_s for job in cluster.jobs):.2f}" == "17.09"
+    assert cluster.counts["preemptions"] + cluster.counts["pauses"] == 1771
 
 
 def test_the_generated_workload_has_its_jobs_and_its_load():

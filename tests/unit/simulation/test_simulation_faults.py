@@ -7,8 +7,8 @@ import random
 from collections import Counter
 
 from tests.support.simulation_audit import Audit
-from unskew.simulation.cluster import Cluster
-from unskew.simulation.model import MB, Faults, JobSpec, Model
+from unskew.simulation.cluster import SimulatedCluster
+from unskew.simulation.model import MB, Faults, JobProfile, Model
 
 FAULTS = Faults(crash=0.06, freeze=0.02, crawl=0.03, late_message=0.05, repeated_message=0.1)
 
@@ -23,7 +23,9 @@ def audited(seed, faults):
         shuffle = int(size * chance.choice([0, 0.1, 1]))
         grain, backups = chance.choice([1 << 16, 50 * MB, 10_000 * MB]), chance.random() < 0.3
         effort = 10 ** chance.uniform(-0.7, 0.7)
-        jobs.append(JobSpec(chance.uniform(0, 30), size, shuffle, size, effort, 0, grain, backups))
+        jobs.append(
+            JobProfile(chance.uniform(0, 30), size, shuffle, size, effort, 0, grain, backups)
+        )
     policy = chance.choice(["fifo", "fair", "fcs", "fcs", "fcs"])
     if chance.random() < 0.6:
         faults = faults._replace(lost_nodes=chance.randint(0, 4), new_nodes=chance.randint(0, 2))
@@ -31,17 +33,17 @@ def audited(seed, faults):
         links = tuple(chance.choice([1, 1, 10, 50]) for _ in range(6))
         model = model._replace(
             link_slowness=links,
-            places=True,
+            assigns_homes=True,
             schedules_by_links=True,
-            places_by_links=chance.random() < 0.5,
+            assigns_by_links=chance.random() < 0.5,
         )
-    audit = Audit(Cluster(jobs, model, policy, seed, faults))
+    audit = Audit(SimulatedCluster(jobs, model, policy, seed, faults))
     audit.cluster.run()
     audit.check_end()
     return audit
 
 
-def test_the_books_hold_after_every_event_and_every_job_ends(simulation_seed):
+def test_the_invariants_hold_after_every_event_and_every_job_ends(simulation_seed):
     assert audited(simulation_seed, faults=FAULTS).committed
 
 
@@ -54,11 +56,11 @@ def test_the_quick_batch_meets_every_kind_of_incident():
 
 
 def test_counting_a_slow_link_shortens_a_job():
-    job = JobSpec(0, 8000 * MB, 8000 * MB, 8000 * MB)
-    blind = Model(4, as_hadoop=False, places=True, link_slowness=(10,))
-    aware = blind._replace(schedules_by_links=True, places_by_links=True)
+    job = JobProfile(0, 8000 * MB, 8000 * MB, 8000 * MB)
+    blind = Model(4, as_hadoop=False, assigns_homes=True, link_slowness=(10,))
+    aware = blind._replace(schedules_by_links=True, assigns_by_links=True)
     slow_s, fast_s = (
-        Cluster([job], model, "fcs").run().jobs[0].ended_s for model in (blind, aware)
+        SimulatedCluster([job], model, "fcs").run().jobs[0].ended_s for model in (blind, aware)
     )
     assert slow_s > 1.5 * fast_s
 
