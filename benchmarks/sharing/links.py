@@ -30,6 +30,6 @@ def run() -> list[Target]:
         ratios.append(times_s[1] / times_s[-1])
         cells = (f"{time_s:.1f}" for time_s in times_s)
         rows.append([str(nodes), f"{shuffled:.0%}", *cells, f"{ratios[-1]:.2f}"])
-    header = ["nodes", "shuffled", "no slow link", "ignored", "scheduler", "and placing", "ratio"]
+    header = ["nodes", "shuffled", "no slow link", "ignored", "scheduler", "and planner", "ratio"]
     print_table("one link ten times slower, seconds", header, rows, text_columns=0)
     return [Target("slow link", "times faster than ignoring it", ratios[0], at_least=1.2)]

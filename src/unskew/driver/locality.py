@@ -7,7 +7,7 @@ from dataclasses import replace
 from unskew.driver.channel import Submission
 from unskew.driver.files import ClusterView, ScratchFiles
 from unskew.driver.task_inputs import TaskInput
-from unskew.planning import placing
+from unskew.planning.homes import assign_homes
 from unskew.shuffle.cost import COST_PER_S
 from unskew.worker.scratch_files import source_extents
 from unskew.worker.shuffle_reader import Span
@@ -36,7 +36,7 @@ def with_homes(
     if len(workers) < 2 or not free:
         return inputs
     held, costs = [_held(span, files) for span in free], [span.source.cost for span in free]
-    homes = placing.place(held, costs, workers, cluster.bytes_per_s, COST_PER_S)
+    homes = assign_homes(held, costs, workers, cluster.bytes_per_s, COST_PER_S)
     chosen = dict(zip(free, homes, strict=True))
     return [replace(t, home=chosen[t]) if t in chosen else t for t in inputs]
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from unskew.explain.estimates import Floats, ShareEstimate
 from unskew.plan.options import JobOptions
 from unskew.planning.bdcp import assign
-from unskew.planning.tiling import heavy_places, tile
+from unskew.planning.tiling import heavy_points, tile
 from unskew.shuffle.keys import stable_hash
 from unskew.shuffle.partitions import prefix_of
 
@@ -52,7 +52,7 @@ class LoadForecast:
     def under_auto(self) -> Floats:
         """Each heavy key starts first, in a separate span. Work stealing evens out the rest."""
         costs = _costs_by_position(self._bundled(self._by_hash, self._estimate.sizes))
-        alone = {position: costs[position] for position in heavy_places(costs, self._workers)}
+        alone = {position: costs[position] for position in heavy_points(costs, self._workers)}
         loads = np.zeros(self._workers)
         for position, worker in assign(alone, [1] * self._workers).items():
             loads[worker] += alone[position]

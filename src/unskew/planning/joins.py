@@ -4,24 +4,27 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import NamedTuple
 
 from unskew.planning.tiling import cut_costs, tile
 from unskew.shuffle.cost import MATCH_COST
 from unskew.shuffle.runs import SortedRun
 from unskew.shuffle.spans import Cut, covering, run_slices
 
-# A key with this much of a tile's cost gets tiles of its own if the other side should drive it.
+# A key with this much of a tile's cost is tiled separately if the other side should drive it.
 _HOT_SHARE = 1 / 8
 _MOST_FANOUTS = 1000
 
 
-class JoinTile(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class JoinTile:
+    """One task of a join. It reads `runs` of the driving side, and looks up the other side."""
+
     driving_side: int
     runs: list[SortedRun]
-    partners: list[SortedRun]
-    # The partners of each driven record, for keys that have many on both sides.
+    other_runs: list[SortedRun]
+    # How many matches each record of the driving side has, for keys that are heavy on both sides.
     fanouts: dict[bytes, int]
     divided_keys: frozenset[bytes]
     cost: float
@@ -42,25 +45,26 @@ def tile_join(
     least = (sum(records) + sum(products[key] for key in shared)) / count * _HOT_SHARE
     flipped = [
         key
-        for key, own in heavy[1 - usual].items()
+        for key, key_records in heavy[1 - usual].items()
         if not only_left_drives
-        and own > heavy[usual].get(key, 0)
-        and max(own, products[key]) > least
+        and key_records > heavy[usual].get(key, 0)
+        and max(key_records, products[key]) > least
     ]
     weighted = [
-        [_fanned(run, own) for run in runs] for runs, own in zip(sides, fanouts, strict=True)
+        [_with_output_cost(run, fanout) for run in runs]
+        for runs, fanout in zip(sides, fanouts, strict=True)
     ]
     regions = []
     for side, low, high in _regions(usual, sorted(flipped)):
         runs = [run for run in run_slices(weighted[side], low, high) if run.firsts]
         regions.append((side, runs, covering(sides[1 - side], low, high)))
-    costs = [sum(run.cost for run in runs + partners) for _, runs, partners in regions]
-    return [
-        own
-        for (side, runs, partners), cost in zip(regions, costs, strict=True)
-        if cost
-        for own in _tiles(side, runs, partners, fanouts[side], math.ceil(count * cost / sum(costs)))
-    ]
+    costs = [sum(run.cost for run in runs + other_runs) for _, runs, other_runs in regions]
+    tiles: list[JoinTile] = []
+    for (side, runs, other_runs), cost in zip(regions, costs, strict=True):
+        if cost:
+            parts = math.ceil(count * cost / sum(costs))
+            tiles += _tiles(side, runs, other_runs, fanouts[side], parts)
+    return tiles
 
 
 def _regions(usual: int, flipped: Sequence[bytes]) -> Iterator[tuple[int, Cut | None, Cut | None]]:
@@ -69,8 +73,8 @@ def _regions(usual: int, flipped: Sequence[bytes]) -> Iterator[tuple[int, Cut | 
         yield 1 - usual if number % 2 else usual, low, high
 
 
-def _fanned(run: SortedRun, fanouts: Mapping[bytes, int]) -> SortedRun:
-    """Its index, with the cost of the output. By default a record has one partner."""
+def _with_output_cost(run: SortedRun, fanouts: Mapping[bytes, int]) -> SortedRun:
+    """The run with the cost of its output in its index. By default a record has one match."""
     matches = [0, *(after - before for before, after in pairwise(run.records))]
     for key, fanout in fanouts.items():
         block = bisect_left(run.firsts, key)
@@ -85,19 +89,26 @@ def _fanned(run: SortedRun, fanouts: Mapping[bytes, int]) -> SortedRun:
 def _tiles(
     side: int,
     runs: list[SortedRun],
-    partners: list[SortedRun],
+    other_runs: list[SortedRun],
     fanouts: Mapping[bytes, int],
     count: int,
 ) -> Iterator[JoinTile]:
     costs = cut_costs(runs, True, count)
-    for cut, cost in cut_costs(partners, False).items():
+    for cut, cost in cut_costs(other_runs, False).items():
         costs[cut] = costs.get(cut, 0) + cost
     for low, high, cost in tile(costs, count):
-        own = [run for run in run_slices(runs, low, high) if run.firsts]
+        slices = [run for run in run_slices(runs, low, high) if run.firsts]
         within = {
             key: fanout
             for key, fanout in fanouts.items()
             if (low is None or key >= low.position) and (high is None or key <= high.position)
         }
         divided = frozenset[bytes]().union(*(cut.divided_keys for cut in (low, high) if cut))
-        yield JoinTile(side, own, covering(partners, low, high), within, divided, cost)
+        yield JoinTile(
+            driving_side=side,
+            runs=slices,
+            other_runs=covering(other_runs, low, high),
+            fanouts=within,
+            divided_keys=divided,
+            cost=cost,
+        )

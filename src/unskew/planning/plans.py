@@ -1,11 +1,11 @@
-"""The planner on its own, for callers who know their keys' sizes."""
+"""The planner without an engine, for callers who know their keys' sizes."""
 
 import math
-import operator
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from operator import index
+from typing import SupportsIndex, TypeVar
 
 from unskew.errors import ConfigError
 from unskew.planning.bdcp import assign
@@ -14,6 +14,8 @@ from unskew.shuffle.keys import encode, stable_hash
 from unskew.shuffle.partitions import PartitionFunction, checked_partition, hash_position
 
 PARTITIONERS = ("auto", "bdcp", "hash", "range")
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Plan:
     _table: dict[bytes, int] = field(repr=False)
     _bounds: list[bytes] = field(repr=False)
 
-    def partition(self, key: Any) -> int:
+    def partition(self, key: object) -> int:
         if callable(self._partitioner):
             return checked_partition(self._partitioner, key, len(self.loads))
         encoded = encode(key)
@@ -38,7 +40,7 @@ _POSITIONS: dict[str, Callable[[bytes], bytes]] = {"auto": hash_position, "range
 
 
 def plan(
-    sizes: Mapping[Any, float],
+    sizes: Mapping[Key, float],
     reducers: int,
     *,
     partitioner: str | PartitionFunction = "bdcp",
@@ -60,7 +62,7 @@ def plan(
     bounds = []
     if isinstance(partitioner, str) and partitioner in _POSITIONS:
         costs = {_POSITIONS[partitioner](key): size for key, size in clusters.items()}
-        bounds = [piece.low for piece in tile(costs, reducers) if piece.low is not None]
+        bounds = [low for low, _, _ in tile(costs, reducers) if low is not None]
     planned = Plan([0] * reducers, partitioner, table, bounds)
     for key, size in sizes.items():
         planned.loads[planned.partition(key)] += size
@@ -75,11 +77,12 @@ def require_partitioner(partitioner: object) -> None:
         )
 
 
-def require_count(value: Any, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+def require_count(value: object, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, SupportsIndex) or index(value) < least:
         raise ConfigError(f"{name} is {value!r}; use a whole number, {least} or more")
-    return operator.index(value)
+    return index(value)
 
 
-def _is_size(value: Any) -> bool:
+def _is_size(value: float) -> bool:
+    """The caller may have passed anything. NumPy's numbers and `Decimal` count as numbers."""
     return hasattr(value, "__float__") and 0 <= value < math.inf

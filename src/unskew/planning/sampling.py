@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Iterator
 from random import Random
 
-_STRETCH = 1 << 18
+_MASK_RECORDS = 1 << 18
 
 
 def reservoir(count: int, size: int, random: Random) -> "array[int]":
@@ -30,11 +30,11 @@ def reservoir(count: int, size: int, random: Random) -> "array[int]":
 def sample_masks(count: int, ratio: float, seed: int) -> Iterator[bytearray]:
     """Masks with a 1 for each sampled record. A split that has records gives at least one.
 
-    A long split is sampled stretch by stretch, so that memory does not grow with it.
+    A long split is sampled one mask at a time, so that memory does not grow with it.
     """
     random = Random(seed)
-    for start in range(0, count, _STRETCH):
-        mask = bytearray(min(_STRETCH, count - start))
+    for start in range(0, count, _MASK_RECORDS):
+        mask = bytearray(min(_MASK_RECORDS, count - start))
         for number in reservoir(len(mask), math.ceil(len(mask) * ratio), random):
             mask[number] = 1
         yield mask

@@ -13,31 +13,32 @@ from unskew.shuffle.runs import INDEXED_SIZE, SortedRun
 from unskew.shuffle.spans import Cut
 
 _NOISE = 0.15
-# Under `auto`, a key with this much of a worker's share starts early, in a span of its own.
+# Under `auto`, a key with this much of a worker's share starts early, in a span by itself.
 _HEAVY_SHARE = 0.1
 _USUAL_SPAN = 256 << 20
-# A span costs the driver a stretch of every run, and its worker an extra block of each.
-_BLOCKS_PER_STRETCH = 16
+# A span costs the driver a slice of every run's index, and its worker an extra block of each.
+_BLOCKS_PER_SLICE = 16
 
-Place = TypeVar("Place", bytes, Cut)
+# Where a tile may start or end: an encoded key, or a cut in sorted runs.
+CutPoint = TypeVar("CutPoint", bytes, Cut)
 
 
-class Tile(NamedTuple, Generic[Place]):
+class Tile(NamedTuple, Generic[CutPoint]):
     """From `low` up to `high`, where None is no bound."""
 
-    low: Place | None
-    high: Place | None
+    low: CutPoint | None
+    high: CutPoint | None
     cost: float
 
 
 def waves_of(size: float, runs: int, workers: int) -> int:
     """The spans for each worker. With many runs they grow, or runs times spans would swamp all."""
-    largest = max(_USUAL_SPAN, runs * _BLOCKS_PER_STRETCH * BLOCK_SIZE)
+    largest = max(_USUAL_SPAN, runs * _BLOCKS_PER_SLICE * BLOCK_SIZE)
     return max(1, math.ceil(size / largest / workers))
 
 
 def sampling_step(size: float, spans: int) -> int:
-    """One block in so many gives a large span as many places to end at as a usual one has."""
+    """Sampling one block in this many leaves a large span as many cut points as a usual one."""
     return max(1, int(size / spans / _USUAL_SPAN))
 
 
@@ -48,7 +49,7 @@ def sampled_costs(
     if step == 1:
         return cut_costs(runs, divide_keys, parts)
     # Each run starts at another block, since runs of like keys have like blocks.
-    samples = [_sampled(run, place % step, step) for place, run in enumerate(runs)]
+    samples = [_sampled(run, number % step, step) for number, run in enumerate(runs)]
     return {
         cut if cut.run < 0 else cut._replace(block=cut.run % step + cut.block * step): cost * step
         for cut, cost in cut_costs(samples, divide_keys, parts).items()
@@ -68,17 +69,17 @@ def _sampled(run: SortedRun, start: int, step: int) -> SortedRun:
 def cut_costs(
     runs: Sequence[SortedRun], divide_keys: bool, parts: int = 2, after: Cut | None = None
 ) -> dict[Cut, float]:
-    """The places to cut beyond `after`, each with the cost from there to the next.
+    """The cut points beyond `after`, each with the cost from there to the next.
 
     A block's cost counts under its first key, which for a heavy key is exact. Only a key that
-    would upset a division into `parts` has places inside it, since each such cut needs a stitch.
+    would upset a division into `parts` has points inside it, since each such cut needs a stitch.
     """
-    starts = [_first_block_beyond(after, place, run) for place, run in enumerate(runs)]
+    starts = [_first_block_beyond(after, number, run) for number, run in enumerate(runs)]
     block_costs = [run.block_costs(start) for run, start in zip(runs, starts, strict=True)]
     key_costs: dict[bytes, int] = defaultdict(int)
-    for run, start, own in zip(runs, starts, block_costs, strict=True):
+    for run, start, run_costs in zip(runs, starts, block_costs, strict=True):
         for first, length, cost in zip(
-            run.firsts[start:], run.key_lengths[start:], own, strict=True
+            run.firsts[start:], run.key_lengths[start:], run_costs, strict=True
         ):
             key_costs[first[:length]] += cost
     heavy = sum(key_costs.values()) / parts / 16 if divide_keys else math.inf
@@ -98,7 +99,7 @@ def cut_costs(
 
 
 def cut_records(runs: Sequence[SortedRun]) -> dict[Cut, float]:
-    """The places to cut between keys, each with the records from there to the next."""
+    """The cut points between keys, each with the records from there to the next."""
     records: dict[Cut, float] = defaultdict(int)
     for run in runs:
         for first, length, (before, after) in zip(
@@ -108,23 +109,23 @@ def cut_records(runs: Sequence[SortedRun]) -> dict[Cut, float]:
     return records
 
 
-def _first_block_beyond(after: Cut | None, place: int, run: SortedRun) -> int:
+def _first_block_beyond(after: Cut | None, number: int, run: SortedRun) -> int:
     block = bisect_left(run.firsts, run.low or b"")
     if after is None:
         return block
     block = max(block, bisect_left(run.firsts, after.position))
     equal_until = bisect_right(run.firsts, after.position)
-    if place == after.run:
+    if number == after.run:
         equal_until = min(equal_until, after.block + 1)
-    return max(block, equal_until) if place <= after.run else block
+    return max(block, equal_until) if number <= after.run else block
 
 
 def _blocks_of(key: bytes, runs: Sequence[SortedRun], starts: Sequence[int]) -> Iterator[Cut]:
-    for place, (run, start) in enumerate(zip(runs, starts, strict=True)):
+    for number, (run, start) in enumerate(zip(runs, starts, strict=True)):
         for block in range(bisect_left(run.firsts, key, start), len(run.firsts)):
             if run.firsts[block][: run.key_lengths[block]] != key:
                 break
-            yield Cut(run.firsts[block], place, block, len(key))
+            yield Cut(run.firsts[block], number, block, len(key))
 
 
 def cut_at_share(costs: Mapping[Cut, float], share: float) -> tuple[Cut, float, float]:
@@ -132,7 +133,7 @@ def cut_at_share(costs: Mapping[Cut, float], share: float) -> tuple[Cut, float, 
     cuts = sorted(costs)
     before = [0.0, *accumulate(costs[cut] for cut in cuts)]
     total = before.pop()
-    chosen = min(range(len(cuts)), key=lambda place: abs(before[place] - total * (1 - share)))
+    chosen = min(range(len(cuts)), key=lambda index: abs(before[index] - total * (1 - share)))
     return cuts[chosen], before[chosen], total - before[chosen]
 
 
@@ -145,24 +146,24 @@ def distinct_speeds(rates: Sequence[float]) -> list[float]:
     return [speed if abs(speed - 1) > _NOISE else 1 for speed in speeds]
 
 
-def heavy_places(costs: Mapping[Place, float], workers: int) -> set[Place]:
+def heavy_points(costs: Mapping[CutPoint, float], workers: int) -> set[CutPoint]:
     heavy = sum(costs.values()) / workers * _HEAVY_SHARE
-    return {place for place, cost in costs.items() if cost >= heavy}
+    return {point for point, cost in costs.items() if cost >= heavy}
 
 
 def tile(
-    costs: Mapping[Place, float],
+    costs: Mapping[CutPoint, float],
     count: int,
-    alone: Collection[Place] = (),
+    alone: Collection[CutPoint] = (),
     speeds: Sequence[float] = (1,),
-) -> list[Tile[Place]]:
+) -> list[Tile[CutPoint]]:
     """At most `count` tiles that cover everything, with the heaviest as light as can be.
 
-    A place too heavy to share a tile does not make the other tiles heavier. Each place in `alone`
+    A point too heavy to share a tile does not make the other tiles heavier. Each point in `alone`
     is then cut out as a further tile. Tiles are sized by the `speeds` in turn.
     """
-    places: list[Place] = sorted(costs)
-    totals = [0.0, *accumulate(costs[place] for place in places)]
+    points: list[CutPoint] = sorted(costs)
+    totals = [0.0, *accumulate(costs[point] for point in points)]
     too_small, enough = 0.0, totals[-1] / min(speeds)
     starts: list[int] = [0]
     for _ in range(40):
@@ -171,11 +172,11 @@ def tile(
             enough, starts = capacity, fitted
         else:
             too_small = capacity
-    edges: set[int] = {bisect_left(places, place) + step for place in alone for step in (0, 1)}
-    starts = sorted({*starts, *edges - {len(places)}})
-    bounds: list[Place | None] = [None]
-    bounds += [places[start] for start in starts[1:]] + [None]
-    stops = [*starts[1:], len(places)]
+    edges: set[int] = {bisect_left(points, point) + step for point in alone for step in (0, 1)}
+    starts = sorted({*starts, *edges - {len(points)}})
+    bounds: list[CutPoint | None] = [None]
+    bounds += [points[start] for start in starts[1:]] + [None]
+    stops = [*starts[1:], len(points)]
     return [
         Tile(bounds[number], bounds[number + 1], totals[stop] - totals[start])
         for number, (start, stop) in enumerate(zip(starts, stops, strict=True))

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from unskew.operators.context import BUFFER_PERCENT, MERGE_PERCENT
-from unskew.planning.placing import place, span_shares
+from unskew.planning.homes import assign_homes, span_shares
 from unskew.scheduling.events import Task
 from unskew.simulation.model import JobProfile, Model
 
@@ -135,7 +135,7 @@ class SimulatedJob:
         ends = accumulate(shares[node] for node, slots in nodes.items() for _ in slots)
         bounds = list(pairwise(sorted({0, size, *(round(size * end) for end in ends)})))
         sizes = [high - low for low, high in bounds]
-        homes = place(list(map(held, sizes)), sizes, workers, links, model.reduce_rate)
+        homes = assign_homes(list(map(held, sizes)), sizes, workers, links, model.reduce_rate)
         return [
             SimulatedSpan(is_reduce=True, low=low, high=high, homes=(home,))
             for (low, high), home in zip(bounds, homes, strict=True)

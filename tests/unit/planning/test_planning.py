@@ -168,10 +168,10 @@ def test_tiles_cover_all_positions_and_no_other_cuts_give_a_lighter_heaviest(see
     costs, count = {bytes([n]): weight for n, weight in enumerate(weights)}, random.randint(1, 5)
     tiles = tile(costs, count)
     assert len(tiles) <= count
-    assert [piece.low for piece in tiles] + [None] == [None] + [piece.high for piece in tiles]
+    assert [each.low for each in tiles] + [None] == [None] + [each.high for each in tiles]
     for low, high, cost in tiles:
         assert cost == sum(costs[key] for key in costs if (low or b"") <= key < (high or b"\xff"))
-    assert max(piece.cost for piece in tiles) == min(
+    assert max(each.cost for each in tiles) == min(
         max(sum(weights[start:stop]) for start, stop in pairwise([0, *cuts, len(weights)]))
         for cuts in combinations(range(1, len(weights)), min(count, len(weights)) - 1)
     )
@@ -179,12 +179,12 @@ def test_tiles_cover_all_positions_and_no_other_cuts_give_a_lighter_heaviest(see
 
 def test_a_heavy_key_does_not_make_the_other_tiles_heavier():
     costs = {bytes([n]): 1000 if n == 20 else 1 for n in range(41)}
-    assert [piece.cost for piece in tile(costs, 5)] == [10, 10, 1000, 10, 10]
+    assert [each.cost for each in tile(costs, 5)] == [10, 10, 1000, 10, 10]
 
 
 def test_tiles_are_sized_by_the_workers_speeds():
-    costs = {bytes([place]): 1 for place in range(100)}
-    assert [piece.cost for piece in tile(costs, 3, speeds=[1, 0.6, 0.4])] == [50, 30, 20]
+    costs = {bytes([number]): 1 for number in range(100)}
+    assert [each.cost for each in tile(costs, 3, speeds=[1, 0.6, 0.4])] == [50, 30, 20]
 
 
 def test_a_heavy_key_can_have_a_tile_to_itself():

@@ -8,11 +8,11 @@ from unskew.driver.partitioners.base import Partitioner
 from unskew.driver.task_inputs import TaskInput
 from unskew.operators.join.spec import JoinSpec
 from unskew.plan.hot_keys import division_remedies
+from unskew.planning.homes import span_shares
 from unskew.planning.joins import tile_join
-from unskew.planning.placing import span_shares
 from unskew.planning.tiling import (
     distinct_speeds,
-    heavy_places,
+    heavy_points,
     sampled_costs,
     sampling_step,
     tile,
@@ -46,7 +46,7 @@ class AutoPartitioner(Partitioner):
         costs = _costs(runs, divides, count)
         # Each further task of a program costs a start, and may print a total of its own.
         isolates = not divides and not self._spec.has_whole_tasks
-        alone = heavy_places(costs, self._workers) if isolates else set()
+        alone = heavy_points(costs, self._workers) if isolates else set()
         spans = []
         if self._options.reducers:
             tiles = tile(costs, count)
@@ -99,7 +99,7 @@ class AutoPartitioner(Partitioner):
                 cost=part.cost,
                 may_divide_keys=True,
                 divided_keys=part.divided_keys,
-                other_side=OtherSide(part.partners, part.driving_side, part.fanouts),
+                other_side=OtherSide(part.other_runs, part.driving_side, part.fanouts),
             )
             spans.append(self._task_input(span))
         return spans

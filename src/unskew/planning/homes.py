@@ -1,6 +1,6 @@
 """Which node each span goes to, counting the time to fetch it.
 
-A span takes a worker its work, and before that the fetch of whatever its node does not hold.
+A worker first fetches the part of a span that its node does not hold, and then reduces the span.
 A node's workers share its link equally. A link that is not measured counts as the median one.
 """
 
@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import median_high
 
-# A span is tried on so many of the nodes that hold most of it.
+# A span is tried on this many of the nodes that hold most of it.
 _HOLDERS_TRIED = 3
 # A worker may end this much later than the ideal, to keep a span with its bytes.
 _TOLERANCE = 1.05
@@ -17,7 +17,7 @@ _TOLERANCE = 1.05
 _CLASS_WIDTH = 1.25
 
 
-def place(
+def assign_homes(
     held: Sequence[Mapping[int, float]],
     costs: Sequence[float],
     workers: Mapping[int, int],
@@ -32,18 +32,18 @@ def place(
     if not costs:
         return []
     byte_s = _byte_s(workers, bytes_per_s, cost_per_s)
-    sizes = [sum(own.values()) for own in held]
-    holders = [heapq.nlargest(_HOLDERS_TRIED, own, key=own.__getitem__) for own in held]
-    local = sum(own[nodes[0]] for own, nodes in zip(held, holders, strict=True) if nodes)
+    sizes = [sum(by_node.values()) for by_node in held]
+    holders = [heapq.nlargest(_HOLDERS_TRIED, by_node, key=by_node.__getitem__) for by_node in held]
+    local = sum(by_node[nodes[0]] for by_node, nodes in zip(held, holders, strict=True) if nodes)
     work_s, remote = sum(costs) / cost_per_s, max(0, sum(sizes) - local)
     ideal_s = 1 / sum(workers[node] * _pace(work_s + remote * byte_s[node]) for node in byte_s)
 
     loads, homes = _Loads(workers, byte_s), [0] * len(costs)
     for span in sorted(range(len(costs)), key=lambda span: (-costs[span], span)):
-        own, span_s = held[span], costs[span] / cost_per_s
-        near = [node for node in holders[span] if node in byte_s and own[node] > 0]
+        by_node, span_s = held[span], costs[span] / cost_per_s
+        near = [node for node in holders[span] if node in byte_s and by_node[node] > 0]
         ends_s = {
-            node: loads.free_s(node) + span_s + (sizes[span] - own.get(node, 0)) * byte_s[node]
+            node: loads.free_s(node) + span_s + (sizes[span] - by_node.get(node, 0)) * byte_s[node]
             for node in [*near, *loads.least_loaded()]
         }
         in_time = (node for node in near if ends_s[node] <= ideal_s * _TOLERANCE)
@@ -94,8 +94,8 @@ class _Loads:
         self._free_s = {node: [0.0] * workers[node] for node in byte_s}
         self._classes: dict[float, list[tuple[float, float, int]]] = {}
         self._class_of = {}
-        for node, own_s in byte_s.items():
-            level = round(math.log(own_s, _CLASS_WIDTH)) if own_s else -math.inf
+        for node, node_byte_s in byte_s.items():
+            level = round(math.log(node_byte_s, _CLASS_WIDTH)) if node_byte_s else -math.inf
             self._class_of[node] = self._classes.setdefault(level, [])
             self._class_of[node].append((0, 0, node))
         self._taken = dict.fromkeys(byte_s, 0.0)  # spans for each worker, which spreads ties

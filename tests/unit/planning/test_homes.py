@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from unskew.planning.placing import place, span_shares
+from unskew.planning.homes import assign_homes, span_shares
 
 THREE = {0: 2, 1: 2, 2: 2}
 
@@ -14,15 +14,15 @@ THREE = {0: 2, 1: 2, 2: 2}
 def test_spans_lie_near_their_bytes(links):
     makers = [2, 2, 2, 2, 0, 1, 0, 1, 1, 1, 0, 0]
     held = [{node: 80 if node == maker else 10 for node in THREE} for maker in makers]
-    assert place(held, [100 + span / 10 for span in range(12)], THREE, links, 100) == makers
+    assert assign_homes(held, [100 + span / 10 for span in range(12)], THREE, links, 100) == makers
 
 
 def test_a_node_that_holds_everything_gets_only_its_share():
-    assert Counter(place([{0: 1}] * 12, [1] * 12, {0: 1, 1: 3}, {0: 1e9}, 1)) == {0: 3, 1: 9}
+    assert Counter(assign_homes([{0: 1}] * 12, [1] * 12, {0: 1, 1: 3}, {0: 1e9}, 1)) == {0: 3, 1: 9}
 
 
 def test_a_slow_link_gets_fewer_spans_and_an_unmeasured_one_is_usual():
-    homes = place([{9: 100}] * 22, [1] * 22, dict.fromkeys(range(3), 1), {0: 10, 1: 1e9}, 1)
+    homes = assign_homes([{9: 100}] * 22, [1] * 22, dict.fromkeys(range(3), 1), {0: 10, 1: 1e9}, 1)
     assert Counter(homes)[0] <= 1 and abs(Counter(homes)[1] - Counter(homes)[2]) <= 1
 
 
@@ -33,13 +33,13 @@ def test_unequal_spans_end_together_and_go_to_the_nodes_they_were_sized_for():
     assert ends_s == pytest.approx([ends_s[0]] * 3) and 2 * sum(shares.values()) == pytest.approx(1)
     spans = [shares[node] for node in (0, 1, 2, 0, 1, 2)]
     parts = [dict.fromkeys(THREE, 300 * share) for share in spans]
-    homes = place(parts, [900 * share for share in spans], THREE, links, 100)
+    homes = assign_homes(parts, [900 * share for share in spans], THREE, links, 100)
     assert homes[1] == homes[4] == 1 and Counter(homes) == THREE
 
 
 def test_empty_spans_and_nodes_without_workers():
-    assert place([], [], {}, {}, 1) == []
-    assert sorted(place([{}, {0: 0}], [0, 0], {0: 0, 1: 1, 2: 1}, {}, 1)) == [1, 2]
+    assert assign_homes([], [], {}, {}, 1) == []
+    assert sorted(assign_homes([{}, {0: 0}], [0, 0], {0: 0, 1: 1, 2: 1}, {}, 1)) == [1, 2]
 
 
 def test_a_large_cluster_is_balanced():
@@ -49,7 +49,7 @@ def test_a_large_cluster_is_balanced():
     links = {node: chance.uniform(50, 200) for node in nodes}
     loads = Counter()
     for home, cost in zip(
-        place(held, costs, dict.fromkeys(nodes, 2), links, 1), costs, strict=True
+        assign_homes(held, costs, dict.fromkeys(nodes, 2), links, 1), costs, strict=True
     ):
         loads[home] += cost
     assert max(loads.values()) < 1.15 * sum(costs) / 1000
