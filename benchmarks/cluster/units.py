@@ -135,15 +135,15 @@ def _spill(path: Path, records: int, resolution: int) -> Spill:
 
 def indexes(bed: Bed) -> Indexes:
     """The runs have as many rows as a full one, in smaller blocks. Each is on a node of its own."""
+    from unskew.backends.ray.client import HostClient
     from unskew.backends.ray.files import ClusterFiles
-    from unskew.backends.ray.links import Link
     from unskew.backends.ray.protocol import Greeting
 
     files, folder, spills = ClusterFiles(), bed.new_output(), []
     for node in range(_RUNS):
         root, workers = folder / f"unskew-{node:016x}", range(node, node + 1)
-        files.add_link(
-            Link(node, "", None, workers, Greeting(root=str(root), hostname="", version=""))
+        files.add_client(
+            HostClient(node, "", None, workers, Greeting(root=str(root), hostname="", version=""))
         )
         spills.append(_spill(root / "job-1/0/100000-1", 8 * _ROWS, _ROWS))
     packed, heavy = (pickle.dumps([spill[field] for spill in spills]) for field in (0, 2))
@@ -203,44 +203,44 @@ class _BusyNodes:
     """Stands in for the nodes, and times what the coordinator does between its polls."""
 
     def __init__(self) -> None:
-        self._readings: dict[int, AttemptStatus] = {}
+        self._statuses: dict[int, AttemptStatus] = {}
         self.times_s: dict[str, list[float]] = {"commit": [], "tick": [], "news": []}
         self.is_done = threading.Event()
         self._timed: tuple[str, float] | None = None
 
     def assign(self, worker: int, job_spec: JobSpec, assignment: Assignment) -> None:
-        self._readings[assignment.attempt] = AttemptStatus(
+        self._statuses[assignment.attempt] = AttemptStatus(
             beats=0, attempt=assignment.attempt, work=0, busy_s=0, unreported_s=0
         )
 
     def release(self, attempt: int) -> None:
-        del self._readings[attempt]
+        del self._statuses[attempt]
 
-    def readings(self) -> Iterator[tuple[int, AttemptStatus]]:
-        return iter(self._readings.items())
+    def statuses(self) -> Iterator[tuple[int, AttemptStatus]]:
+        return iter(self._statuses.items())
 
-    def reading(self, attempt: int) -> AttemptStatus:
-        return self._readings[attempt]
+    def status(self, attempt: int) -> AttemptStatus:
+        return self._statuses[attempt]
 
     def poll(self, timeout_s: float | None) -> Iterator[Done]:
         if self._timed is not None:
             self.times_s[self._timed[0]].append(time.thread_time() - self._timed[1])
         self._timed = None
-        time.sleep(1.1 * pacing.tick_s(len(self._readings)))  # so that a tick is due
-        if not self._readings or len(self.times_s["news"]) == 9:
-            if self._readings:
+        time.sleep(1.1 * pacing.tick_s(len(self._statuses)))  # so that a tick is due
+        if not self._statuses or len(self.times_s["news"]) == 9:
+            if self._statuses:
                 self.is_done.set()
             return
         if is_news := len(self.times_s["tick"]) > len(self.times_s["news"]):
-            for attempt, last in self._readings.items():
-                self._readings[attempt] = replace(
+            for attempt, last in self._statuses.items():
+                self._statuses[attempt] = replace(
                     last, beats=last.beats + 1, work=last.work + 1000, busy_s=last.busy_s + 0.05
                 )
         else:
             for _ in range(3):
                 started_s = time.thread_time()
                 yield Done(
-                    attempt=next(iter(self._readings)),
+                    attempt=next(iter(self._statuses)),
                     result=None,
                     counters={},
                     seconds=1,
@@ -287,7 +287,7 @@ def news_s(calls: int = 3000, at_once: int = 16) -> float:
     """The driver's processor time, in all its threads, for one node's news through Ray."""
     import ray
 
-    from unskew.backends.ray.links import Link
+    from unskew.backends.ray.client import HostClient
     from unskew.backends.ray.protocol import Greeting, HostReport
 
     readings = {
@@ -304,9 +304,9 @@ def news_s(calls: int = 3000, at_once: int = 16) -> float:
     }
     report = HostReport(statuses=readings, instance_holders={1: 0}, bytes_per_s=1e9)
     actor = ray.remote(num_cpus=0)(_Newsroom).remote(report)
-    link = Link(0, "", actor, range(WORKERS), Greeting(root="", hostname="", version=""))
+    client = HostClient(0, "", actor, range(WORKERS), Greeting(root="", hostname="", version=""))
     arrivals: SimpleQueue[Future[Any]] = SimpleQueue()
-    listen = partial(link.listen, 0, lambda _, call: arrivals.put(call))
+    listen = partial(client.listen, 0, lambda _, call: arrivals.put(call))
     ray.get(actor.report.remote(0))
     started_s = time.process_time()
     for call in range(calls + at_once):

@@ -60,7 +60,7 @@ def sums():
 def links(shared_ray):
     with shared_ray.engine(heartbeat_timeout_s=TIMEOUT_S) as engine:
         assert len(pairs().collect()) == NUMBERS
-        yield [link for _, link in sorted(engine._backend.files.links.items()) if link.workers]
+        yield [link for _, link in sorted(engine._backend.files.clients.items()) if link.workers]
 
 
 def test_a_copy_for_a_peer_that_does_not_answer_does_not_hang_the_job(links, tmp_path):
@@ -89,7 +89,7 @@ def test_a_machine_that_is_cut_off_again_stays_out(shared_ray):
     with shared_ray.engine(heartbeat_timeout_s=TIMEOUT_S) as engine:
         from unskew.backends.ray.protocol import PeerUnreachable
 
-        links = engine._backend.files.links
+        links = engine._backend.files.clients
         for node in 1, 3:  # one machine, which joins anew
             wait_until(lambda node=node: node in links)
             links[0].actor.__ray_call__.remote(

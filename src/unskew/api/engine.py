@@ -22,7 +22,7 @@ from unskew.api.settings import (
 )
 from unskew.api.termination import add_cleanup, remove_cleanup
 from unskew.backends.base import Backend, Configuration
-from unskew.backends.embedded import open_backend
+from unskew.backends.opening import open_backend
 from unskew.errors import ConfigError, Error
 from unskew.lazy import LazyModule
 from unskew.reporting.terminal import printable

@@ -61,7 +61,13 @@ def check_settings(settings: Settings, ray_address: str | None = None) -> Config
         raise ConfigError(f"scratch_dir is {scratch_dir!r}; give the path of a folder")
     scratch = None if scratch_dir is None else os.path.expanduser(scratch_dir)
     return Configuration(
-        workers, memory, scheduler, heartbeat_timeout_s, checkpoint_s, scratch, ray_address
+        workers=workers,
+        memory=memory,
+        policy=scheduler,
+        heartbeat_timeout_s=heartbeat_timeout_s,
+        checkpoint_s=checkpoint_s,
+        scratch_dir=scratch,
+        ray_address=ray_address,
     )
 
 

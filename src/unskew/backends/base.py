@@ -3,25 +3,34 @@
 import contextlib
 import itertools
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from unskew.caller.environment import JobEnvironment
 from unskew.driver.files import ScratchFiles
 from unskew.errors import ConfigError
+from unskew.lazy import LazyModule
 from unskew.node.scratch import open_scratch
 
+# These load on first use, so that the workers start up while the driver imports them.
 if TYPE_CHECKING:
-    from unskew.driver.caches import Cache
-    from unskew.driver.coordinator import AnyNodes
-    from unskew.driver.job import Job
+    from unskew.driver import caches, coordinator, job
     from unskew.plan.job_plan import JobPlan
+    from unskew.scheduling import scheduler
     from unskew.storage.output import Output
+else:
+    caches = LazyModule("unskew.driver.caches")
+    coordinator = LazyModule("unskew.driver.coordinator")
+    job = LazyModule("unskew.driver.job")
+    scheduler = LazyModule("unskew.scheduling.scheduler")
 
 _LEAST_WORKER_MEMORY = 128 << 10
 
 
-class Configuration(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Configuration:
     # None leaves these two to the back end.
     workers: int | None
     memory: int | None
@@ -37,7 +46,7 @@ def require_memory(memory: int, workers: int) -> None:
         raise ConfigError(f"memory is {memory:,} bytes; give each worker 128KB at the least")
 
 
-class Backend:
+class Backend(ABC):
     files: ScratchFiles
     worker_memory: int
 
@@ -51,30 +60,33 @@ class Backend:
             self._cache = self.new_cache()
             self.close = cleanup.pop_all().close
 
+    @abstractmethod
     def _open(self, configuration: Configuration, cleanup: contextlib.ExitStack) -> None:
-        raise NotImplementedError
+        """Starts the nodes, sets `files` and `worker_memory`, and calls `_start_coordinator`."""
 
+    @abstractmethod
     def prepared(self, environment: JobEnvironment) -> JobEnvironment:
-        """As its workers should get it."""
-        raise NotImplementedError
+        """The job's environment as this back end's workers should get it."""
 
+    @abstractmethod
     def dismiss(self, caller: str) -> None:
         """Ends the worker processes that have served this caller, whose jobs are over."""
-        raise NotImplementedError
 
-    def _coordinate(
+    def _start_coordinator(
         self,
-        nodes: "AnyNodes",
+        nodes: "coordinator.AnyNodes",
         first_workers: list[range],
         configuration: Configuration,
         cleanup: contextlib.ExitStack,
     ) -> None:
-        from unskew.driver.coordinator import Coordinator
-        from unskew.scheduling.scheduler import Scheduler
-
-        times_s = configuration.heartbeat_timeout_s, configuration.checkpoint_s
-        self.coordinator = Coordinator(
-            nodes, Scheduler(first_workers, configuration.policy, *times_s)
+        self.coordinator = coordinator.Coordinator(
+            nodes,
+            scheduler.Scheduler(
+                first_workers,
+                policy=configuration.policy,
+                heartbeat_timeout_s=configuration.heartbeat_timeout_s,
+                checkpoint_s=configuration.checkpoint_s,
+            ),
         )
         cleanup.callback(self.coordinator.stop)
 
@@ -87,13 +99,9 @@ class Backend:
         return self.coordinator.breakdown is None and os.path.isdir(self.scratch)
 
     def new_job(
-        self, plan: "JobPlan", outputs: "Sequence[Output]", cache: "Cache | None" = None
-    ) -> "Job":
-        from unskew.driver.job import Job
+        self, plan: "JobPlan", outputs: "Sequence[Output]", cache: "caches.Cache | None" = None
+    ) -> "job.Job":
+        return job.Job(self, plan, outputs, cache or self._cache)
 
-        return Job(self, plan, outputs, cache or self._cache)
-
-    def new_cache(self) -> "Cache":
-        from unskew.driver.caches import Cache
-
-        return Cache(f"{self.scratch}/cache-{os.urandom(8).hex()}", self.files)
+    def new_cache(self) -> "caches.Cache":
+        return caches.Cache(f"{self.scratch}/cache-{os.urandom(8).hex()}", self.files)

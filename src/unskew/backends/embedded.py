@@ -21,18 +21,10 @@ class EmbeddedBackend(Backend):
             self._node.start_workers()
         except OSError as error:
             raise ConfigError(f"cannot start {workers} workers: {error}; use fewer") from None
-        self._coordinate(self._node, [range(workers)], configuration, cleanup)
+        self._start_coordinator(self._node, [range(workers)], configuration, cleanup)
 
     def prepared(self, environment: JobEnvironment) -> JobEnvironment:
         return replace(environment, variables=self._node.worker_variables(environment.variables))
 
     def dismiss(self, caller: str) -> None:
         self._node.dismiss(caller)
-
-
-def open_backend(configuration: Configuration) -> Backend:
-    if configuration.ray_address is None:
-        return EmbeddedBackend(configuration)
-    from unskew.backends.ray.backend import RayBackend
-
-    return RayBackend(configuration)

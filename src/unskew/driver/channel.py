@@ -9,7 +9,7 @@ from unskew.driver.recording import Recorder
 from unskew.errors import Error
 from unskew.node.protocol import Done
 from unskew.scheduling import events
-from unskew.scheduling.scheduler import Standing
+from unskew.scheduling.scheduler import JobActivity
 from unskew.worker.job_spec import JobSpec
 from unskew.worker.tasks import Unpacked, Work
 
@@ -81,7 +81,7 @@ class Channel:
     def __init__(self) -> None:
         self.incidents = dict.fromkeys(_INCIDENTS, 0)
         self.recorder = Recorder()
-        self.standing = Standing()
+        self.activity = JobActivity()
         self.homes_of_classes: list[int] = []
         self.phase_of_attempt: dict[int, int] = {}
         self.works: dict[int, Work] = {}

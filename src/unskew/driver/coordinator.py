@@ -33,8 +33,8 @@ class AnyNodes(Protocol):
 
     def assign(self, worker: int, job_spec: JobSpec, assignment: Assignment) -> None: ...
     def homes_of_classes(self, job: int) -> list[int]: ...
-    def readings(self) -> Iterator[tuple[int, AttemptStatus]]: ...
-    def reading(self, attempt: int) -> AttemptStatus | None: ...
+    def statuses(self) -> Iterator[tuple[int, AttemptStatus]]: ...
+    def status(self, attempt: int) -> AttemptStatus | None: ...
     def request_cut(self, request: CutRequest) -> None: ...
     def pause(self, attempt: int) -> None: ...
     def resume(self, attempt: int, worker: int) -> None: ...
@@ -156,28 +156,28 @@ class Coordinator:
         self._relay_heartbeats()
         self._handle(events.Tick())
         for job, channel in self._channels.items():
-            channel.standing = self._scheduler.standing(job)
-        running = sum(channel.standing.running for channel in self._channels.values())
+            channel.activity = self._scheduler.activity(job)
+        running = sum(channel.activity.running for channel in self._channels.values())
         for channel in self._channels.values():
-            its_running = channel.standing.running
+            its_running = channel.activity.running
             waiting = len(channel.works) - its_running
             channel.recorder.share(elapsed_s, running - its_running, waiting)
 
     def _relay_heartbeats(self) -> None:
-        heard, self._beats = self._beats, dict(self._node.readings())
-        for attempt, reading in self._beats.items():
-            if reading != heard.get(attempt):
-                self._relay(attempt, reading)
+        heard, self._beats = self._beats, dict(self._node.statuses())
+        for attempt, status in self._beats.items():
+            if status != heard.get(attempt):
+                self._relay(attempt, status)
 
-    def _relay(self, attempt: int, reading: AttemptStatus) -> None:
-        has_begun = reading.attempt == attempt  # or else the totals are its process's last ones
+    def _relay(self, attempt: int, status: AttemptStatus) -> None:
+        has_begun = status.attempt == attempt  # or else the totals are its process's last ones
         heartbeat = events.HeartbeatReceived(
             attempt=attempt,
-            work=reading.work if has_begun else 0,
-            busy_s=reading.busy_s if has_begun else 0,
-            unreported_s=reading.unreported_s if has_begun else 0,
-            fetched=reading.fetched,
-            fetch_s=reading.fetch_s,
+            work=status.work if has_begun else 0,
+            busy_s=status.busy_s if has_begun else 0,
+            unreported_s=status.unreported_s if has_begun else 0,
+            fetched=status.fetched,
+            fetch_s=status.fetch_s,
         )
         self._handle(heartbeat)
 
@@ -185,9 +185,9 @@ class Coordinator:
         """Its worker may steal at once, so the others' progress counts too, if they are few."""
         if len(self._launches) <= pacing.FEW_ATTEMPTS:
             self._relay_heartbeats()
-        elif (reading := self._node.reading(attempt)) and reading != self._beats.get(attempt):
-            self._beats[attempt] = reading
-            self._relay(attempt, reading)
+        elif (status := self._node.status(attempt)) and status != self._beats.get(attempt):
+            self._beats[attempt] = status
+            self._relay(attempt, status)
 
     def _hear_any(self, message: NodeMessage) -> None:
         if isinstance(message, events.NodeJoined | events.LinkMeasured):
@@ -329,7 +329,7 @@ class Coordinator:
             if channel.job_spec.needs_closing:
                 channel.homes_of_classes = self._node.homes_of_classes(command.task.job)
             if len(self._launches) <= pacing.FEW_ATTEMPTS:
-                channel.standing = self._scheduler.standing(command.task.job)
+                channel.activity = self._scheduler.activity(command.task.job)
             committed = Committed(
                 task=task,
                 worker=command.worker,

@@ -82,7 +82,7 @@ class Phase:
     def progress(self) -> PhaseProgress:
         """Safe to call from any thread."""
         name, done, total = self._progress
-        running = self._channel.standing.running_work.get(self.number, 0)
+        running = self._channel.activity.running_work.get(self.number, 0)
         return PhaseProgress(name, min(total, done + running), total)
 
     def run(self, hooks: Hooks, on_done: Callable[[Done], None]) -> None:

@@ -16,11 +16,11 @@ _TRACE_START = 64
 @dataclass(frozen=True, kw_only=True)
 class AttemptStatus:
     beats: int
-    attempt: int  # which is the one before, until the process has begun the new one
+    attempt: int  # the previous one, until the process has begun the new one
     work: int
     busy_s: float
     unreported_s: float
-    # Its node adds these.
+    # On a cluster, the host fills these in.
     fetched: int = 0
     fetch_s: float = 0
 
@@ -67,6 +67,7 @@ class Heartbeat:
         )
 
     def leave_trace(self, location: object) -> None:
+        """Notes the current record or key, for the node to read if this process dies."""
         pickled = pickle.dumps(location)
         self.numbers[_TRACE_SIZE] = 0
         if len(pickled) <= len(self._trace):
@@ -85,7 +86,7 @@ class Heartbeats:
         self._folder, self._per_file = folder, per_file
         self._files = 0
         self._free: list[Heartbeat] = []
-        # The spares' are made now, so that a disk that fills up later fails only its job.
+        # Those of spare processes are made now too, so a disk that fills later fails only its job.
         self._add_file()
 
     def take(self) -> Heartbeat:

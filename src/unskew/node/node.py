@@ -1,11 +1,11 @@
 """A node: the worker processes of one machine. It never waits for any one of them.
 
 The scheduler sees a fixed number of worker slots, and one process fills a slot at a time. There are
-more processes than slots while attempts are paused, and while a job's classes wait to be closed. A
-process that holds those serves that job alone, so that no other job can keep it busy or kill it.
+more processes than slots while attempts are paused, and while instances of a job's classes wait to
+be closed. That job is then the process's owner: no other job may keep it busy or get it killed.
 
-A process serves one caller, and only one job once that has changed it. It then ends as a Python
-program does, when that job is forgotten or the caller is dismissed.
+A process serves only one caller. If a job changes the process's global state, it serves only that
+job. It exits as a Python program does when that job is forgotten or the caller is dismissed.
 """
 
 import contextlib
@@ -42,8 +42,9 @@ THREAD_POOLS = (
     "POLARS_MAX_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+# The owner of a process that is about to end.
 _NO_JOB = -1
-# For each worker, while jobs that cannot share processes take turns.
+# Idle processes for each slot, which are kept for jobs that cannot share a process.
 _MOST_SPARES = 4
 
 
@@ -71,7 +72,7 @@ class Node:
         self._selector.register(self._woken, selectors.EVENT_READ)
 
     def worker_variables(self, callers: Mapping[str, str]) -> dict[str, str]:
-        """With thread pools that do not oversubscribe, and one seed for hash()."""
+        """The caller's environment, with a share of the cores for each pool and one hash seed."""
         threads = str(max(1, usable_cores() // max(1, self._workers)))
         variables = dict.fromkeys(THREAD_POOLS, threads) | dict(callers)
         if not variables.get("PYTHONHASHSEED", "").isdigit():
@@ -80,11 +81,11 @@ class Node:
 
     def start_workers(self) -> None:
         for worker in range(self._workers):
-            self._seat(self._start(), worker)
+            self._occupy(self._start(), worker)
 
     def assign(self, worker: int, job_spec: JobSpec, assignment: Assignment) -> None:
         process = self._process_for(worker, job_spec)
-        self._seat(process, worker)
+        self._occupy(process, worker)
         self._by_attempt[assignment.attempt], process.assignment = process, assignment
         process.owner = job_spec.job if job_spec.needs_closing and not assignment.closes else None
         if job_spec.job not in process.jobs:
@@ -109,12 +110,12 @@ class Node:
     def is_running(self, attempt: int) -> bool:
         return attempt in self._by_attempt
 
-    def readings(self) -> Iterator[tuple[int, AttemptStatus]]:
+    def statuses(self) -> Iterator[tuple[int, AttemptStatus]]:
         return (
             (attempt, process.heartbeat.read()) for attempt, process in self._by_attempt.items()
         )
 
-    def reading(self, attempt: int) -> AttemptStatus | None:
+    def status(self, attempt: int) -> AttemptStatus | None:
         process = self._by_attempt.get(attempt)
         return None if process is None else process.heartbeat.read()
 
@@ -124,15 +125,15 @@ class Node:
     def pause(self, attempt: int) -> None:
         process = self._by_attempt[attempt]
         process.pause()
-        self._unseat(process)
+        self._vacate(process)
 
     def resume(self, attempt: int, worker: int) -> None:
         process = self._by_attempt[attempt]
-        self._seat(process, worker)
+        self._occupy(process, worker)
         process.resume()
 
     def release(self, attempt: int) -> None:
-        """The attempt is over. Its last word may have been on its way when it was paused."""
+        """The attempt is over. Its last message may have been on its way when it was paused."""
         if process := self._by_attempt.pop(attempt, None):
             process.assignment = None
             process.resume()
@@ -146,11 +147,11 @@ class Node:
         for process in self._processes:
             if job in process.jobs:
                 process.jobs.remove(job)
-                # Closing may take long, so the process is no other job's again.
+                # Closing may take long, so the process takes no more work.
                 is_last = job in (process.owner, process.changed_by)
                 self._send(process, Forget(job=job, is_last=is_last))
-                if is_last:  # nor this one's, if it starts over
-                    self._set_apart(process)
+                if is_last:  # not even from this job, if it starts over
+                    self._mark_ending(process)
         # One spare for each worker lets the next preemption start at once.
         self._keep_spares(self._workers, only_unused=True)
 
@@ -182,7 +183,7 @@ class Node:
                         process.changed_by = process.assignment.job
             elif died := self._end(process):
                 yield died
-        self._attend_to_dismissals()
+        self._process_dismissals()
 
     def kill_all(self) -> None:
         for process in self._processes:
@@ -206,10 +207,19 @@ class Node:
         self._heartbeats.close()
 
     def _process_for(self, worker: int, job_spec: JobSpec) -> Process:
-        job, caller, seated = job_spec.job, job_spec.environment.caller, self._by_worker.get(worker)
-        is_next = seated and seated.owner == (job if job_spec.needs_closing else None)
-        if seated and is_next and seated.caller == caller and seated.changed_by in (job, None):
-            return seated
+        job, caller, occupant = (
+            job_spec.job,
+            job_spec.environment.caller,
+            self._by_worker.get(worker),
+        )
+        is_next = occupant and occupant.owner == (job if job_spec.needs_closing else None)
+        if (
+            occupant
+            and is_next
+            and occupant.caller == caller
+            and occupant.changed_by in (job, None)
+        ):
+            return occupant
         idle = [process for process in self._processes if process.assignment is None]
         usable = [process for process in idle if process.owner == job] or [
             process
@@ -221,7 +231,7 @@ class Node:
         ]
 
         def preference(process: Process) -> tuple[bool, ...]:
-            return process.changed_by == job, process.caller == caller, process is seated
+            return process.changed_by == job, process.caller == caller, process is occupant
 
         return max(usable, key=preference, default=None) or self._start()
 
@@ -240,15 +250,14 @@ class Node:
             self._end(process)
         elif process.owner != _NO_JOB:
             self._send(process, Retire())
-            self._set_apart(process)
+            self._mark_ending(process)
 
-    def _set_apart(self, process: Process) -> None:
-        """It is about to end."""
+    def _mark_ending(self, process: Process) -> None:
         process.owner = _NO_JOB
         process.jobs.clear()
-        self._unseat(process)
+        self._vacate(process)
 
-    def _attend_to_dismissals(self) -> None:
+    def _process_dismissals(self) -> None:
         while not self._dismissals.empty():
             self._dismissed.append(dismissal := self._dismissals.get())
             for process in self._processes:
@@ -258,12 +267,12 @@ class Node:
             if all(process.caller != caller for process in self._processes):
                 self._dismissed.remove((caller, ended))
                 ended.set()
-                self._start_ahead()
+                self._start_spares()
 
-    def _start_ahead(self) -> None:
+    def _start_spares(self) -> None:
         """So that the next caller need not wait for its processes."""
         unused = sum(process.caller is None for process in self._processes)
-        with contextlib.suppress(OSError):  # the task that needs one will tell
+        with contextlib.suppress(OSError):  # the task that needs one will report the error
             for _ in range(self._workers - unused):
                 self._start()
 
@@ -273,19 +282,19 @@ class Node:
         self._selector.register(process.replies, selectors.EVENT_READ, process)
         return process
 
-    def _seat(self, process: Process, worker: int) -> None:
-        self._unseat(process)
-        self._unseat(self._by_worker.get(worker, process))
+    def _occupy(self, process: Process, worker: int) -> None:
+        self._vacate(process)
+        self._vacate(self._by_worker.get(worker, process))
         self._by_worker[worker], process.worker = process, worker
 
-    def _unseat(self, process: Process) -> None:
+    def _vacate(self, process: Process) -> None:
         if process.worker is not None:
             del self._by_worker[process.worker]
             process.worker = None
 
     def _end(self, process: Process) -> Died | None:
         del self._processes[process]
-        self._unseat(process)
+        self._vacate(process)
         for pipe in process.replies, process.orders:
             with contextlib.suppress(KeyError):
                 self._selector.unregister(pipe)
@@ -308,7 +317,7 @@ class Node:
         except BlockingIOError:
             pass
         except BrokenPipeError:
-            process.unsent.clear()  # the other pipe tells of its death
+            process.unsent.clear()  # its death shows on the pipe of its replies
         watched = process.orders in self._selector.get_map()
         if process.unsent and not watched:
             self._selector.register(process.orders, selectors.EVENT_WRITE, process)

@@ -21,16 +21,16 @@ class Process:
     def __init__(self, heartbeat: Heartbeat, variables: dict[str, str]) -> None:
         self.heartbeat = heartbeat
         heartbeat.begin(0)
-        its_orders, self.orders = os.pipe()
-        self.replies, its_replies = os.pipe()
-        numbers = map(str, (heartbeat.slot, os.getpid(), its_orders, its_replies))
+        child_orders, self.orders = os.pipe()
+        self.replies, child_replies = os.pipe()
+        numbers = map(str, (heartbeat.slot, os.getpid(), child_orders, child_replies))
         try:
             self._popen = subprocess.Popen(
                 [sys.executable, "-c", _ENTRY_POINT, heartbeat.path, *numbers, *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
-                pass_fds=(its_orders, its_replies),
+                pass_fds=(child_orders, child_replies),
                 env=variables,
-                # Its own group keeps Ctrl-C from it, and lets one signal reach its children too.
+                # A separate group keeps Ctrl-C from it, and lets one signal reach its children too.
                 process_group=0,
             )
         except BaseException:
@@ -38,17 +38,17 @@ class Process:
             os.close(self.replies)
             raise
         finally:
-            os.close(its_orders)
-            os.close(its_replies)
+            os.close(child_orders)
+            os.close(child_replies)
         os.set_blocking(self.orders, False)
         self.unsent = bytearray()
         self.received: MessageBuffer[FromWorker] = MessageBuffer()
         self.jobs: set[int] = set()  # whose specs it has
         self.caller: str | None = None  # the only one whose jobs it runs, once it has run any
-        self.sources = b""  # of the last job
-        self.changed_by: int | None = None  # the job that has left traces in it
+        self.sources = b""  # the user's modules as last sent, which need not be sent again
+        self.changed_by: int | None = None  # the job that has changed its global state
         self.owner: int | None = None  # the job whose classes it must close
-        self.worker: int | None = None  # whose slot it fills
+        self.worker: int | None = None  # the slot that it fills
         self.assignment: Assignment | None = None
         self._paused_s: float | None = None
 
@@ -66,7 +66,7 @@ class Process:
         self._signal(signal.SIGKILL)
 
     def reap(self) -> str:
-        """Says how it ended."""
+        """Waits for it to end, and says how it did."""
         os.close(self.orders)
         os.close(self.replies)
         status = self._popen.wait()

@@ -23,14 +23,16 @@ class Assignment:
     trace: bool  # the worker notes each record or key, so that its death can be traced to one
     may_retry: bool
     memory_share: float
-    closes: bool  # the job's classes
-    is_for_driver: bool = False  # who reads the spool that it writes
+    closes: bool  # whether the work is to close the instances of the job's classes
+    is_for_driver: bool = False  # whether the driver will read the spool that it writes
     earlier_attempts: int = 0
     failures: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Forget:
+    """The job has ended, so the worker drops its functions."""
+
     job: int
     is_last: bool  # the worker closes the job's classes and ends
 
@@ -54,7 +56,7 @@ class CutRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class CutAnswer:
-    """One with halves always comes before the attempt's `Done`."""
+    """`halves` is None for a refusal. An acceptance always comes before the attempt's `Done`."""
 
     attempt: int
     number: int
@@ -83,6 +85,8 @@ class Failed:
 
 @dataclass(frozen=True, kw_only=True)
 class Announcement:
+    """A result that the driver can use while the attempt still runs."""
+
     attempt: int
     news: "Unpacked"
 

@@ -4,7 +4,7 @@ import math
 import os
 
 _CGROUP_MOUNT = "/sys/fs/cgroup"
-_OWN_CGROUPS = "/proc/self/cgroup"
+_PROCESS_CGROUPS = "/proc/self/cgroup"
 _MEMORY_LIMITS = ("memory.max", "memory.high", "memory.limit_in_bytes")
 
 
@@ -29,7 +29,7 @@ def usable_memory() -> int:
 def _cgroups(controller: str) -> list[str]:
     """The folders whose limits bind this process, in versions 2 and 1."""
     paths = {_CGROUP_MOUNT: "", f"{_CGROUP_MOUNT}/{controller}": ""}
-    for line in _text(_OWN_CGROUPS).splitlines():
+    for line in _text(_PROCESS_CGROUPS).splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers:
             paths[_CGROUP_MOUNT] = path

@@ -25,7 +25,7 @@ def open_scratch(parent: str | None) -> OwnedFolder:
 
 
 def note_output(scratch: str, name: str, output: str) -> str:
-    """Leaves word of where a job stages its output, and returns the note's path."""
+    """Records where a job stages its output, for a later sweep. Returns the note's path."""
     note = os.path.join(scratch, f"{_OUTPUT_NOTE}{name}")
     with storage_errors(note):
         os.symlink(output, note)

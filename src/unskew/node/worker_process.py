@@ -9,6 +9,7 @@ import sys
 import termios
 import threading
 from functools import partial
+from importlib import import_module
 from queue import SimpleQueue
 
 from unskew import scratch_paths
@@ -41,8 +42,9 @@ from unskew.worker.importing import JobFinder
 from unskew.worker.job_spec import JobSpec
 from unskew.worker.loaded_job import LoadedJob
 
-# A thief waits while the listener waits for the GIL.
+# The listener needs the GIL to answer a cut, and an idle worker is waiting for that answer.
 _SWITCH_INTERVAL_S = 0.0005
+_TASKS_MODULE = "unskew.worker.tasks"
 
 
 class Worker:
@@ -171,8 +173,8 @@ class Worker:
         with self._lock:
             context = self._running
             reading = context.reading if context and context.attempt == request.attempt else None
-            is_ripe = reading is not None and _is_ripe(reading, request.share)
-            halves = reading.cut(request.share) if reading and is_ripe else None
+            can_cut = reading is not None and _can_cut_yet(reading, request.share)
+            halves = reading.cut(request.share) if reading and can_cut else None
             if context and halves:
                 context.source_cost = halves.head.cost
             self._send(
@@ -180,7 +182,7 @@ class Worker:
                     attempt=request.attempt,
                     number=request.number,
                     halves=halves,
-                    is_too_early=not is_ripe,
+                    is_too_early=not can_cut,
                 )
             )
 
@@ -194,13 +196,13 @@ class Worker:
             self._replies.flush()
 
 
-def _is_ripe(reading: SplittableReader, share: float) -> bool:
+def _can_cut_yet(reading: SplittableReader, share: float) -> bool:
     """Checkpoints and preemptions take all that is left, whatever that costs."""
     return reading.done() > 0 and (share == 1 or reading.is_worth_stealing(share))
 
 
 def _leave_terminal() -> None:
-    """Or a prompt, such as that of `getpass`, would stop the worker instead of raising."""
+    """With a terminal, a prompt such as `getpass` would stop the worker instead of raising."""
     with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
         fcntl.ioctl(terminal, termios.TIOCNOTTY)
 
@@ -223,8 +225,9 @@ def main(heartbeats_path: str, *numbers: str) -> None:
     pulse = (heartbeat.numbers, parent, BEAT_INTERVAL_US)
     threading.Thread(target=beat, args=pulse, daemon=True).start()
     worker = Worker(heartbeat, replies)
-    # Every task needs this, so it loads while the driver is still preparing the first one.
-    import unskew.worker.tasks  # noqa: F401
+    # Every task needs this module. It loads once the heartbeat runs, since it is slow to import,
+    # and while the driver is still preparing the first task.
+    import_module(_TASKS_MODULE)
 
     threading.Thread(target=worker.listen, args=(orders,), daemon=True).start()
     with contextlib.suppress(BrokenPipeError):

@@ -66,7 +66,7 @@ _SEARCHED_PER_EVENT = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing:
+class JobActivity:
     """How many attempts a job has now, and how far they have come."""
 
     running: int = 0
@@ -116,16 +116,16 @@ class Scheduler:
                     commands += self._steals(pool) + self._backups(pool)
         return commands
 
-    def standing(self, job: int) -> Standing:
+    def activity(self, job: int) -> JobActivity:
         if job not in self._jobs:
-            return Standing()
+            return JobActivity()
         attempts = self._jobs[job].attempts.values()
         running = sum(len(pool.shares[job].running) for pool in self._state.pools)
         work = {
             phase: sum(min(attempt.work, attempt.task.cost) for attempt in group)
             for phase, group in by_phase(attempts).items()
         }
-        return Standing(running=running, paused=len(attempts) - running, running_work=work)
+        return JobActivity(running=running, paused=len(attempts) - running, running_work=work)
 
     def new_pools(self, topology: Topology, policy: Policy) -> list[WorkerPool]:
         return [WorkerPool(topology, policy)]

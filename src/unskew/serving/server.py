@@ -12,7 +12,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 
 from unskew.backends.base import Configuration
-from unskew.backends.embedded import open_backend
+from unskew.backends.opening import open_backend
 from unskew.driver.caches import Cache
 from unskew.driver.job import Job
 from unskew.errors import ConfigError, Error, ServerError
@@ -194,14 +194,14 @@ def _attend(job: Job, line: Connection, send: Callable[[News], None]) -> None:
 
 
 def _status(job: Job, request: Submit) -> JobStatus:
-    phases, standing = job.progress(), job.channel.standing
+    phases, activity = job.progress(), job.channel.activity
     return JobStatus(
         id=job.id,
         name=request.name,
         user=request.user,
         age_s=time.monotonic() - job.started_s,
         phase=phases[-1] if phases else None,
-        running=standing.running,
-        paused=standing.paused,
+        running=activity.running,
+        paused=activity.paused,
         preemptions=job.channel.incidents["preemptions"],
     )

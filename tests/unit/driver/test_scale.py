@@ -100,29 +100,29 @@ class _FinishingNodes:
     """Once every worker has a task, ten of them finish."""
 
     def __init__(self, workers):
-        self._workers, self._readings = workers, {}
+        self._workers, self._statuses = workers, {}
         self.reads, self.is_done = Counter(), threading.Event()
 
     def assign(self, worker, job_spec, assignment):
-        self._readings[assignment.attempt] = AttemptStatus(
+        self._statuses[assignment.attempt] = AttemptStatus(
             beats=0, attempt=assignment.attempt, work=0, busy_s=0, unreported_s=0
         )
 
     def release(self, attempt):
-        del self._readings[attempt]
+        del self._statuses[attempt]
 
-    def reading(self, attempt):
+    def status(self, attempt):
         self.reads[attempt] += 1
-        return self._readings[attempt]
+        return self._statuses[attempt]
 
-    def readings(self):
-        return ((attempt, self.reading(attempt)) for attempt in self._readings)
+    def statuses(self):
+        return ((attempt, self.status(attempt)) for attempt in self._statuses)
 
     def poll(self, timeout_s):
-        if len(self._readings) == self._workers:
+        if len(self._statuses) == self._workers:
             self.reads.clear()
-            for attempt in list(self._readings)[:10]:
-                self._readings[attempt] = AttemptStatus(
+            for attempt in list(self._statuses)[:10]:
+                self._statuses[attempt] = AttemptStatus(
                     beats=1, attempt=attempt, work=70, busy_s=2.0, unreported_s=0
                 )
                 yield Done(

@@ -56,7 +56,7 @@ def test_the_least_limit_counts(tmp_path, monkeypatch, membership, files, cores,
         (path := tmp_path / "cgroup" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{content}\n".lstrip())
     monkeypatch.setattr(resources, "_CGROUP_MOUNT", str(tmp_path / "cgroup"))
-    monkeypatch.setattr(resources, "_OWN_CGROUPS", str(tmp_path / "own"))
+    monkeypatch.setattr(resources, "_PROCESS_CGROUPS", str(tmp_path / "own"))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr(os, "sysconf", {"SC_PAGE_SIZE": GB, "SC_PHYS_PAGES": 64}.get)
     assert (resources.usable_cores(), resources.usable_memory()) == (cores, memory)

@@ -101,11 +101,11 @@ def test_progress_counts_only_for_the_attempt_that_made_it():
     cluster.start(1, [10, 10])
     first = cluster.running[0].attempt
     cluster.send(HeartbeatReceived(attempt=first, work=4, busy_s=2.0))
-    assert cluster.scheduler.standing(1).running_work == {0: 4}
+    assert cluster.scheduler.activity(1).running_work == {0: 4}
     [commit] = only(Commit, cluster.finish(0))
     assert (commit.work, commit.busy_s) == (4, 2.0)
     cluster.send(HeartbeatReceived(attempt=first, work=10, busy_s=5.0))
-    assert cluster.scheduler.standing(1).running_work == {0: 0}
+    assert cluster.scheduler.activity(1).running_work == {0: 0}
 
 
 def test_a_task_that_loses_every_worker_fails_its_job():

@@ -13,7 +13,7 @@ def test_running_work_is_told_by_phase():
     cluster.start(1, [100, 100], phase=1)
     cluster.add(1, [5000], phase=2)
     cluster.work(1, {0: 10, 1: 20, 2: 4000})
-    assert cluster.scheduler.standing(1).running_work == {1: 30, 2: 4000}
+    assert cluster.scheduler.activity(1).running_work == {1: 30, 2: 4000}
 
 
 def test_the_earlier_phase_starts_first_whatever_the_costs_of_the_other():

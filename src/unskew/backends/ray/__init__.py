@@ -1,5 +1,5 @@
 """The Ray back end. Ray places a node on each machine, and carries calls and bytes.
 
-driver: coordinator -> RayNodes -> a Link for each node --orders, reports--> Host -> Node -> workers
-        job threads -> ClusterFiles                                           '-> Mirror <--> peers
+driver: coordinator -> RayNodes -> HostClients --orders, reports--> Host -> Node -> workers
+        job threads -> ClusterFiles                                  '-> Mirror <--> peers
 """

@@ -27,34 +27,34 @@ class RayBackend(Backend):
         members = Membership(configuration.workers, configuration.scratch_dir, timeout_s)
         cleanup.callback(members.stop)
         nodes = RayNodes(self.files, timeout_s)
-        for link in members.start(self.scratch):
-            nodes.join(link)
+        for client in members.start(self.scratch):
+            nodes.join(client)
         members.watch(nodes.join)
         self.worker_memory = _worker_memory(configuration.memory, self.files)
-        self._coordinate(nodes, [], configuration, cleanup)
+        self._start_coordinator(nodes, [], configuration, cleanup)
 
     def prepared(self, environment: JobEnvironment) -> JobEnvironment:
         return with_modules(environment)
 
     def dismiss(self, caller: str) -> None:
-        if calls := [link.actor.dismiss.remote(caller) for link in self.files.live_links()]:
+        if calls := [client.actor.dismiss.remote(caller) for client in self.files.live_clients()]:
             ray.wait(calls, num_returns=len(calls), timeout=_CLOSING_S)
 
     def _close_hosts(self) -> None:
-        links = self.files.live_links()
-        if closing := [link.actor.close.remote() for link in links]:
+        clients = self.files.live_clients()
+        if closing := [client.actor.close.remote() for client in clients]:
             ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_S)
-        for link in links:
-            link.lose()
-            ray.kill(link.actor)
+        for client in clients:
+            client.lose()
+            ray.kill(client.actor)
 
 
 def _worker_memory(memory: int | None, files: ClusterFiles) -> int:
     """By default, half of what Ray has for each core on the machine that has the least."""
-    links = [link for link in files.live_links() if link.workers]
+    clients = [client for client in files.live_clients() if client.workers]
     if memory is not None:
-        require_memory(memory, workers := sum(len(link.workers) for link in links))
+        require_memory(memory, workers := sum(len(client.workers) for client in clients))
         return memory // workers
-    used = {link.ray_node for link in links}
+    used = {client.ray_node for client in clients}
     machines = [node["Resources"] for node in ray.nodes() if node["NodeID"] in used]
     return min(int(machine["memory"] / machine["CPU"] / 2) for machine in machines)

@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from unskew.backends.ray.links import DRIVER, Link
+from unskew.backends.ray.client import DRIVER, HostClient
 from unskew.backends.ray.mirror import Fetch, UnreachableError
 from unskew.driver.files import ClusterView, ScratchFiles
 from unskew.errors import InputError, OutputError
@@ -23,18 +23,18 @@ class ClusterFiles(ScratchFiles):
 
     def __init__(self) -> None:
         # Lost ones stay, since paths still name them.
-        self.links: dict[int, Link] = {}
-        self._by_root: dict[str, Link] = {}
+        self.clients: dict[int, HostClient] = {}
+        self._by_root: dict[str, HostClient] = {}
         self._copies: dict[str, int] = {}
         self._replacements: dict[str, str] = {}
         self._damaged: set[tuple[int, str]] = set()
         self._last_cluster_view = ClusterView({}, {})
 
-    def live_links(self) -> list[Link]:
-        return [link for link in list(self.links.values()) if not link.is_lost]
+    def live_clients(self) -> list[HostClient]:
+        return [client for client in list(self.clients.values()) if not client.is_lost]
 
-    def add_link(self, link: Link) -> None:
-        self.links[link.node] = self._by_root[link.root] = link
+    def add_client(self, client: HostClient) -> None:
+        self.clients[client.node] = self._by_root[client.root] = client
 
     def add_copies(self, paths: Iterable[str], node: int) -> None:
         self._copies.update(dict.fromkeys(paths, node))
@@ -52,7 +52,7 @@ class ClusterFiles(ScratchFiles):
         for node in self._first_holder(extent.path), self._copies.get(path):
             if (
                 node is not None
-                and not self.links[node].is_lost
+                and not self.clients[node].is_lost
                 and (node, path) not in self._damaged
             ):
                 return Fetch(extent, node, path)
@@ -63,9 +63,9 @@ class ClusterFiles(ScratchFiles):
 
     def cluster_view(self) -> ClusterView:
         """With no node left, the last one: a phase is then planned for those that may come."""
-        links = self.live_links()
-        if nodes := {worker: link.node for link in links for worker in link.workers}:
-            rates = {link.node: link.report.bytes_per_s for link in links if link.workers}
+        clients = self.live_clients()
+        if nodes := {worker: client.node for client in clients for worker in client.workers}:
+            rates = {client.node: client.report.bytes_per_s for client in clients if client.workers}
             measured = {node: rate for node, rate in rates.items() if rate}
             self._last_cluster_view = ClusterView(nodes=nodes, bytes_per_s=measured)
         return self._last_cluster_view
@@ -78,11 +78,11 @@ class ClusterFiles(ScratchFiles):
 
     def prefetch(self, node: int, extents: Sequence[Extent]) -> None:
         fetches = [fetch for fetch in map(self.fetch_of, extents) if fetch.node != node]
-        if fetches and not self.links[node].is_lost:
-            self.links[node].actor.prefetch.remote(fetches)
+        if fetches and not self.clients[node].is_lost:
+            self.clients[node].actor.prefetch.remote(fetches)
 
     def bring(self, extent: Extent) -> str | None:
-        driver, path = self.links[DRIVER], extent.path
+        driver, path = self.clients[DRIVER], extent.path
         if self._copies.get(path) != DRIVER:
             failures = driver.answer_to(driver.actor.fetch.remote([self.fetch_of(extent)]))
             if failures.lost_paths:
@@ -91,20 +91,26 @@ class ClusterFiles(ScratchFiles):
 
     def require_visible(self, inputs: Sequence[InputFile], stagings: Sequence[str]) -> None:
         by_folder = {os.path.dirname(file.path): file for file in inputs if file.store is None}
-        files = [(own.path, own.size) for own in by_folder.values()][:_MOST_CHECKED_FOLDERS]
-        links = [link for link in self.live_links() if link.workers and (files or stagings)]
-        calls = [link.actor.first_unseen.remote(files, stagings) for link in links]
+        files = [(file.path, file.size) for file in by_folder.values()][:_MOST_CHECKED_FOLDERS]
+        clients = [
+            client for client in self.live_clients() if client.workers and (files or stagings)
+        ]
+        calls = [client.actor.first_unseen.remote(files, stagings) for client in clients]
         remedy = "use storage that every node has at the same path, or an object store"
-        for link, call in zip(links, calls, strict=True):
+        for client, call in zip(clients, calls, strict=True):
             with contextlib.suppress(UnreachableError):
-                if (path := link.answer_to(call)) is None:
+                if (path := client.answer_to(call)) is None:
                     continue
                 if path in stagings:
-                    raise OutputError(f"{link} cannot write in {os.path.dirname(path)!r}; {remedy}")
-                raise InputError(f"{link} cannot see {path!r} as this machine does; {remedy}")
+                    raise OutputError(
+                        f"{client} cannot write in {os.path.dirname(path)!r}; {remedy}"
+                    )
+                raise InputError(f"{client} cannot see {path!r} as this machine does; {remedy}")
 
     def remote_share(self, extents: Iterable[Extent], worker: int) -> float:
-        node = next(link.node for link in list(self.links.values()) if worker in link.workers)
+        node = next(
+            client.node for client in list(self.clients.values()) if worker in client.workers
+        )
         total = remote = 0
         for extent in extents:
             total += extent.size
@@ -122,12 +128,12 @@ class ClusterFiles(ScratchFiles):
 
     def remove(self, folder: str) -> None:
         """Returns once no node runs what it was told to kill, which might still write there."""
-        links = self.live_links()
-        for link in links:
-            link.settle()
-        for link, call in [(link, link.actor.remove.remote(folder)) for link in links]:
+        clients = self.live_clients()
+        for client in clients:
+            client.settle()
+        for client, call in [(client, client.actor.remove.remote(folder)) for client in clients]:
             with contextlib.suppress(UnreachableError):
-                link.answer_to(call)
+                client.answer_to(call)
         super().remove(folder)
         inside = folder_under("", folder) + "/"
         for known in self._copies, self._replacements:

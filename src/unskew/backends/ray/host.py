@@ -225,7 +225,7 @@ class Host:
             self._changed.notify()
 
     def _statuses(self) -> dict[int, AttemptStatus]:
-        now_s, running, statuses = time.monotonic(), dict(self._node.readings()), {}
+        now_s, running, statuses = time.monotonic(), dict(self._node.statuses()), {}
         for number, attempt in self._attempts.items():
             # Until it has a process, the clock stands in for its heartbeat.
             status = running.get(number) or AttemptStatus(

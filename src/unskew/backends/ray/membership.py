@@ -17,8 +17,8 @@ from ray.exceptions import RayActorError, RayError
 from ray.util.client import ray as ray_client
 
 from unskew.backends.ray.calls import RemoteCall
+from unskew.backends.ray.client import DRIVER, HostClient
 from unskew.backends.ray.host import CONCURRENCY, Host
-from unskew.backends.ray.links import DRIVER, Link
 from unskew.backends.ray.protocol import Greeting, HostActor
 from unskew.errors import ConfigError
 
@@ -96,38 +96,38 @@ class Membership:
         self._numbers, self._next_worker = itertools.count(), 0
         # These four are by Ray's id of the machine.
         self._starting: dict[str, _StartingHost] = {}
-        self._links: dict[str, Link] = {}
+        self._clients: dict[str, HostClient] = {}
         self._refused: dict[str, str] = {}
         self._barred_until_s: dict[str, float] = {}
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
 
-    def start(self, root: str) -> list[Link]:
-        """The driver's link, and then those of the machines that are there now."""
+    def start(self, root: str) -> list[HostClient]:
+        """The driver's client, and then those of the machines that are there now."""
         ray_node = ray.get_runtime_context().get_node_id()
         actor = self._start_host(ray_node, DRIVER, 0, root)
-        greeting, links = actor.greeting.remote(), list[Link]()
+        greeting, clients = actor.greeting.remote(), list[HostClient]()
         started_s = time.monotonic()
         while (waited_s := time.monotonic() - started_s) < _PATIENCE_S:
-            links += self._discover(wait_s=0.05)
+            clients += self._discover(wait_s=0.05)
             if self._refused:
                 raise ConfigError(next(iter(self._refused.values())))
             is_complete = not self._starting and (waited_s > _SETTLING_S or self._has_all())
-            if links and is_complete:
+            if clients and is_complete:
                 break
-        if not links:
+        if not clients:
             raise ConfigError(
                 f"no machine of the Ray cluster has had a free core for {_PATIENCE_S:.0f} s; "
                 "another engine may hold them, and `unskew serve --address ray` would share one"
             )
-        return [Link(DRIVER, ray_node, actor, range(0), ray.get(greeting)), *links]
+        return [HostClient(DRIVER, ray_node, actor, range(0), ray.get(greeting)), *clients]
 
-    def watch(self, on_join: Callable[[Link], None]) -> None:
+    def watch(self, on_join: Callable[[HostClient], None]) -> None:
         def watch() -> None:
             while not self._stopping.wait(_DISCOVERY_INTERVAL_S):
                 with suppress(RayError):  # while Ray's head is away, the nodes work on
-                    for link in self._discover(wait_s=0):
-                        on_join(link)
+                    for client in self._discover(wait_s=0):
+                        on_join(client)
 
         self._thread = threading.Thread(target=watch, name="unskew members", daemon=True)
         self._thread.start()
@@ -140,23 +140,23 @@ class Membership:
             ray.kill(starting.actor)
 
     def _has_all(self) -> bool:
-        held = sum(len(link.workers) for link in self._links.values())
+        held = sum(len(client.workers) for client in self._clients.values())
         return held >= min(
             self._most_workers or float("inf"), ray.cluster_resources().get("CPU", 0)
         )
 
-    def _discover(self, wait_s: float) -> list[Link]:
-        for name in [name for name, link in self._links.items() if link.is_lost]:
-            self._barred_until_s[name] = self._links.pop(name).barred_until_s
+    def _discover(self, wait_s: float) -> list[HostClient]:
+        for name in [name for name, client in self._clients.items() if client.is_lost]:
+            self._barred_until_s[name] = self._clients.pop(name).barred_until_s
         now_s = time.monotonic()
         barred = {name for name, until_s in self._barred_until_s.items() if until_s > now_s}
-        taken = self._links.keys() | self._starting.keys() | self._refused.keys() | barred
+        taken = self._clients.keys() | self._starting.keys() | self._refused.keys() | barred
         free = {
             name: int(resources.get("CPU", 0))
             for name, resources in sorted(available_resources_per_node().items())
             if name not in taken
         }
-        held = sum(len(link.workers) for link in self._links.values())
+        held = sum(len(client.workers) for client in self._clients.values())
         held += sum(starting.workers for starting in self._starting.values())
         room = None if self._most_workers is None else self._most_workers - held
         for name, workers in _workers_by_machine(free, room).items():
@@ -173,12 +173,12 @@ class Membership:
         else:
             ready = []
             time.sleep(wait_s)
-        links = (
+        clients = (
             self._greet(name, host.greeting in ready) for name, host in list(self._starting.items())
         )
-        return [link for link in links if link is not None]
+        return [client for client in clients if client is not None]
 
-    def _greet(self, name: str, is_ready: bool) -> Link | None:
+    def _greet(self, name: str, is_ready: bool) -> HostClient | None:
         host = self._starting[name]
         if not is_ready and time.monotonic() - host.since_s < _PATIENCE_S:
             return None
@@ -199,8 +199,8 @@ class Membership:
             return None
         workers = range(self._next_worker, self._next_worker + host.workers)
         self._next_worker = workers.stop
-        self._links[name] = Link(host.node, name, host.actor, workers, greeting)
-        return self._links[name]
+        self._clients[name] = HostClient(host.node, name, host.actor, workers, greeting)
+        return self._clients[name]
 
     def _start_host(self, ray_node: str, node: int, workers: int, root: str | None) -> HostActor:
         pinned = ray.remote(concurrency_groups=CONCURRENCY)(Host).options(

@@ -15,8 +15,8 @@ from queue import Empty, SimpleQueue
 import ray
 
 from unskew.backends.ray.calls import Answer
+from unskew.backends.ray.client import DRIVER, HostClient
 from unskew.backends.ray.files import ClusterFiles
-from unskew.backends.ray.links import DRIVER, Link
 from unskew.backends.ray.protocol import (
     FetchFailed,
     ForgetJob,
@@ -56,8 +56,8 @@ class RayNodes:
     def __init__(self, files: ClusterFiles, timeout_s: float) -> None:
         self._files, self._deadline_s = files, _DEADLINE_SHARE * timeout_s
         self._arrivals: SimpleQueue[Callable[[], Iterator[NodeMessage]]] = SimpleQueue()
-        self._by_worker: dict[int, Link] = {}
-        self._by_attempt: dict[int, Link] = {}
+        self._by_worker: dict[int, HostClient] = {}
+        self._by_attempt: dict[int, HostClient] = {}
         self._polled_s, self._deserted_s = time.monotonic(), 0.0
         # For each machine, the others that it could not reach or be reached by.
         self._unreachable_peers: dict[str, set[str]] = defaultdict(set)
@@ -66,46 +66,48 @@ class RayNodes:
     def wake(self) -> None:
         self._arrivals.put(lambda: iter(()))
 
-    def join(self, link: Link) -> None:
-        self._files.add_link(link)
-        self._arrivals.put(partial(self._joined, link))
+    def join(self, client: HostClient) -> None:
+        self._files.add_client(client)
+        self._arrivals.put(partial(self._joined, client))
 
     def assign(self, worker: int, job_spec: JobSpec, assignment: Assignment) -> None:
-        link = self._by_attempt[assignment.attempt] = self._by_worker[worker]
-        if job_spec.job not in link.jobs:
-            link.jobs[job_spec.job] = job_spec.environment
-            link.send(job_spec)
+        client = self._by_attempt[assignment.attempt] = self._by_worker[worker]
+        if job_spec.job not in client.jobs:
+            client.jobs[job_spec.job] = job_spec.environment
+            client.send(job_spec)
         fetches = list(map(self._files.fetch_of, input_extents(assignment.work)))
-        copy_to = DRIVER if assignment.is_for_driver else self._neighbour_of(link)
-        link.send(
+        copy_to = DRIVER if assignment.is_for_driver else self._neighbour_of(client)
+        client.send(
             StartAttempt(
-                worker=worker - link.workers.start,
+                worker=worker - client.workers.start,
                 assignment=assignment,
                 fetches=fetches,
                 copy_to=copy_to,
             )
         )
 
-    def _neighbour_of(self, link: Link) -> int:
+    def _neighbour_of(self, client: HostClient) -> int:
         others = [
-            peer.node for peer in self._files.live_links() if peer.workers and peer is not link
+            peer.node for peer in self._files.live_clients() if peer.workers and peer is not client
         ]
-        return min(others, key=lambda node: (node < link.node, node), default=DRIVER)
+        return min(others, key=lambda node: (node < client.node, node), default=DRIVER)
 
     def homes_of_classes(self, job: int) -> list[int]:
-        links = self._files.live_links()
+        clients = self._files.live_clients()
         return [
-            link.node for link in links for _ in range(link.report.instance_holders.get(job, 0))
+            client.node
+            for client in clients
+            for _ in range(client.report.instance_holders.get(job, 0))
         ]
 
-    def readings(self) -> Iterator[tuple[int, AttemptStatus]]:
-        for attempt, link in self._by_attempt.items():
-            if reading := link.report.statuses.get(attempt):
-                yield attempt, reading
+    def statuses(self) -> Iterator[tuple[int, AttemptStatus]]:
+        for attempt, client in self._by_attempt.items():
+            if status := client.report.statuses.get(attempt):
+                yield attempt, status
 
-    def reading(self, attempt: int) -> AttemptStatus | None:
-        link = self._by_attempt.get(attempt)
-        return None if link is None else link.report.statuses.get(attempt)
+    def status(self, attempt: int) -> AttemptStatus | None:
+        client = self._by_attempt.get(attempt)
+        return None if client is None else client.report.statuses.get(attempt)
 
     def request_cut(self, request: CutRequest) -> None:
         self._by_attempt[request.attempt].send(request)
@@ -114,22 +116,22 @@ class RayNodes:
         self._by_attempt[attempt].send(Pause(attempt=attempt))
 
     def resume(self, attempt: int, worker: int) -> None:
-        link = self._by_attempt[attempt]
-        link.send(Resume(attempt=attempt, worker=worker - link.workers.start))
+        client = self._by_attempt[attempt]
+        client.send(Resume(attempt=attempt, worker=worker - client.workers.start))
 
     def release(self, attempt: int) -> None:
-        if link := self._by_attempt.pop(attempt, None):
-            link.send(ReleaseAttempt(attempt=attempt))
+        if client := self._by_attempt.pop(attempt, None):
+            client.send(ReleaseAttempt(attempt=attempt))
 
     def kill(self, attempt: int) -> Died:
         self._by_attempt.pop(attempt).send(Kill(attempt=attempt))
         return Died(attempt=attempt, cause="was killed")
 
     def forget(self, job: int) -> None:
-        for link in self._files.live_links():
-            if job in link.jobs:
-                del link.jobs[job]
-                link.send(ForgetJob(job=job))
+        for client in self._files.live_clients():
+            if job in client.jobs:
+                del client.jobs[job]
+                client.send(ForgetJob(job=job))
 
     def kill_all(self) -> None:
         for attempt in list(self._by_attempt):
@@ -137,8 +139,8 @@ class RayNodes:
 
     def poll(self, timeout_s: float | None) -> Iterator[NodeMessage]:
         """The attempts' messages, and the scheduler's events about nodes."""
-        for link in self._files.live_links():
-            link.flush(partial(self._arrive, self._confirmed))
+        for client in self._files.live_clients():
+            client.flush(partial(self._arrive, self._confirmed))
         with contextlib.suppress(Empty):
             yield from self._arrivals.get(timeout=timeout_s or _LONGEST_WAIT_S)()
             for _ in range(self._arrivals.qsize()):
@@ -147,13 +149,18 @@ class RayNodes:
 
     def _pass_time(self) -> Iterator[NodeMessage]:
         before_s, self._polled_s = self._polled_s, time.monotonic()
-        elapsed_s, links = min(LONGEST_STEP_S, self._polled_s - before_s), self._files.live_links()
-        for link in links:
-            link.silent_s += elapsed_s
+        elapsed_s, clients = (
+            min(LONGEST_STEP_S, self._polled_s - before_s),
+            self._files.live_clients(),
+        )
+        for client in clients:
+            client.silent_s += elapsed_s
             # The driver's own host is given up only with the engine, so it gets longer.
-            if link.silent_s > self._deadline_s * (1 if link.workers else _DEADLINES_WITHOUT_NODES):
-                yield from self._lose(link, "fell silent")
-        is_deserted = not any(link.workers for link in links)
+            if client.silent_s > self._deadline_s * (
+                1 if client.workers else _DEADLINES_WITHOUT_NODES
+            ):
+                yield from self._lose(client, "fell silent")
+        is_deserted = not any(client.workers for client in clients)
         self._deserted_s = self._deserted_s + elapsed_s if is_deserted else 0
         if self._deserted_s > _DEADLINES_WITHOUT_NODES * self._deadline_s:
             self._deserted_s = 0
@@ -161,66 +168,66 @@ class RayNodes:
 
     def _arrive(
         self,
-        handle: Callable[[Link, Answer], Iterator[NodeMessage]],
-        link: Link,
+        handle: Callable[[HostClient, Answer], Iterator[NodeMessage]],
+        client: HostClient,
         call: Future[Answer],
     ) -> None:
         """Ray's own thread calls this, so the work is left to the coordinator's."""
 
         def arrived() -> Iterator[NodeMessage]:
-            if link.is_lost:
+            if client.is_lost:
                 return iter(())
-            return self._lose(link, "died") if call.exception() else handle(link, call.result())
+            return self._lose(client, "died") if call.exception() else handle(client, call.result())
 
         self._arrivals.put(arrived)
 
-    def _joined(self, link: Link) -> Iterator[NodeMessage]:
-        links = self._files.live_links()
-        link.send(UpdatePeers(joined={peer.node: peer.actor for peer in links}))
-        for other in links:
-            other.send(UpdatePeers(joined={link.node: link.actor}))
-        self._by_worker.update(dict.fromkeys(link.workers, link))
-        self._listen(link)
-        if link.workers:
-            yield NodeJoined(node=link.node, workers=link.workers)
+    def _joined(self, client: HostClient) -> Iterator[NodeMessage]:
+        clients = self._files.live_clients()
+        client.send(UpdatePeers(joined={peer.node: peer.actor for peer in clients}))
+        for other in clients:
+            other.send(UpdatePeers(joined={client.node: client.actor}))
+        self._by_worker.update(dict.fromkeys(client.workers, client))
+        self._listen(client)
+        if client.workers:
+            yield NodeJoined(node=client.node, workers=client.workers)
 
-    def _listen(self, link: Link) -> None:
-        wait_s = pacing.report_wait_s(len(self._files.links), self._deadline_s)
-        link.listen(wait_s, partial(self._arrive, self._heard))
+    def _listen(self, client: HostClient) -> None:
+        wait_s = pacing.report_wait_s(len(self._files.clients), self._deadline_s)
+        client.listen(wait_s, partial(self._arrive, self._heard))
 
-    def _confirmed(self, link: Link, _: None) -> Iterator[NodeMessage]:
-        link.confirm()
+    def _confirmed(self, client: HostClient, _: None) -> Iterator[NodeMessage]:
+        client.confirm()
         return iter(())
 
-    def _heard(self, link: Link, report: HostReport) -> Iterator[NodeMessage]:
-        before, link.report, link.silent_s = link.report, report, 0
-        self._listen(link)
+    def _heard(self, client: HostClient, report: HostReport) -> Iterator[NodeMessage]:
+        before, client.report, client.silent_s = client.report, report, 0
+        self._listen(client)
         if report.breakdown is not None:
-            yield from self._lose(link, f"failed with {report.breakdown}")
-        elif link.workers and (speed := report.bytes_per_s) and speed != before.bytes_per_s:
-            yield LinkMeasured(node=link.node, bytes_per_s=speed)
+            yield from self._lose(client, f"failed with {report.breakdown}")
+        elif client.workers and (speed := report.bytes_per_s) and speed != before.bytes_per_s:
+            yield LinkMeasured(node=client.node, bytes_per_s=speed)
         for message in report.messages:
-            if not link.is_lost:
-                yield from self._message(link, message)
+            if not client.is_lost:
+                yield from self._message(client, message)
 
-    def _message(self, link: Link, message: HostMessage) -> Iterator[NodeMessage]:
+    def _message(self, client: HostClient, message: HostMessage) -> Iterator[NodeMessage]:
         if isinstance(message, SpoolsCopied):
             self._files.add_copies(message.paths, message.node)
         elif isinstance(message, FetchFailed):
             self._files.add_damage(message.failures.damaged)
             for node in message.failures.silent_nodes:
-                yield from self._lose_one_of(link, self._files.links[node])
+                yield from self._lose_one_of(client, self._files.clients[node])
             yield Lacking(attempt=message.attempt, lost=message.failures.lost_paths)
         elif isinstance(message, PeerUnreachable):
-            yield from self._lose_one_of(link, self._files.links[message.node])
+            yield from self._lose_one_of(client, self._files.clients[message.node])
         elif isinstance(message, Failed):
-            yield replace(message, failure=_for_the_caller(message.failure, link))
+            yield replace(message, failure=_for_the_caller(message.failure, client))
         elif isinstance(message, Done):
-            yield replace(message, result=_with_callers_failure(message.result, link))
+            yield replace(message, result=_with_callers_failure(message.result, client))
         else:
             yield message
 
-    def _lose_one_of(self, asker: Link, peer: Link) -> Iterator[NodeMessage]:
+    def _lose_one_of(self, asker: HostClient, peer: HostClient) -> Iterator[NodeMessage]:
         """Of two nodes that cannot reach each other, gives up the one that fewer peers reach."""
         if asker.is_lost or peer.is_lost:
             return
@@ -237,29 +244,29 @@ class RayNodes:
         self._blamed.add(lost.ray_node)
         yield from self._lose(lost, f"was cut off from {other}")
 
-    def _lose(self, link: Link, cause: str) -> Iterator[NodeMessage]:
-        if link.is_lost:
+    def _lose(self, client: HostClient, cause: str) -> Iterator[NodeMessage]:
+        if client.is_lost:
             return
-        link.lose()
-        ray.kill(link.actor)
-        if link.node == DRIVER:
+        client.lose()
+        ray.kill(client.actor)
+        if client.node == DRIVER:
             raise WorkerError(f"Ray's node on this machine {cause}")
-        for other in self._files.live_links():
-            other.send(UpdatePeers(lost=(link.node,)))
-        yield Departed(node=link.node, cause=f"was on {link}, which {cause}")
+        for other in self._files.live_clients():
+            other.send(UpdatePeers(lost=(client.node,)))
+        yield Departed(node=client.node, cause=f"was on {client}, which {cause}")
 
 
-def _with_callers_failure(result: WorkResult, link: Link) -> WorkResult:
+def _with_callers_failure(result: WorkResult, client: HostClient) -> WorkResult:
     """A task of `limit` returns its failure with the records before it."""
     if isinstance(result, TaskResult) and isinstance(spooled := result.written, Spooled):
-        failure = spooled.failure and _for_the_caller(spooled.failure, link)
+        failure = spooled.failure and _for_the_caller(spooled.failure, client)
         return replace(result, written=replace(spooled, failure=failure))
     return result
 
 
-def _for_the_caller(failure: Failure, link: Link) -> Failure:
+def _for_the_caller(failure: Failure, client: HostClient) -> Failure:
     text = failure.message
-    for environment in link.jobs.values():
-        text = with_callers_paths(text, environment, link.root)
-    location = f" (on {link})" if failure.kind in (InputError, StorageError) else ""
+    for environment in client.jobs.values():
+        text = with_callers_paths(text, environment, client.root)
+    location = f" (on {client})" if failure.kind in (InputError, StorageError) else ""
     return failure._replace(message=text + location)

@@ -114,6 +114,6 @@ class HostActor(Protocol):
     dismiss: RemoteMethod[[str], None]
     read: RemoteMethod[[list[Extent], bool], ReadReply]
     remove: RemoteMethod[[str], None]
-    first_unseen: RemoteMethod[..., str | None]
+    first_unseen: RemoteMethod[[Sequence[tuple[str, int]], Sequence[str]], str | None]
     fetch: RemoteMethod[[Sequence[Fetch]], FetchFailures]
     prefetch: RemoteMethod[[Sequence[Fetch]], None]

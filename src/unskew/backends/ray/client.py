@@ -1,4 +1,4 @@
-"""The driver's line to one node: orders go in turn, and a call for a report is always out."""
+"""The driver's client of one host. Orders go in turn, and a call for a report is always open."""
 
 import threading
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from unskew.caller.environment import JobEnvironment
 DRIVER = -1
 
 
-class Link:
+class HostClient:
     """Other threads may only `answer_to`, `settle` and read it."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Link:
             self._unsent.append(order)
             self._queued += 1
 
-    def flush(self, on_answer: Callable[["Link", Future[None]], None]) -> None:
+    def flush(self, on_answer: Callable[["HostClient", Future[None]], None]) -> None:
         """One call at a time, since a threaded actor takes calls in any order."""
         if self._unsent and not self._is_sending and not self.is_lost:
             orders, self._unsent = self._unsent, []
@@ -53,7 +53,7 @@ class Link:
             self._changed.notify_all()
 
     def listen(
-        self, wait_s: float, on_answer: Callable[["Link", Future[HostReport]], None]
+        self, wait_s: float, on_answer: Callable[["HostClient", Future[HostReport]], None]
     ) -> None:
         self.actor.report.remote(wait_s).future().add_done_callback(partial(on_answer, self))
 

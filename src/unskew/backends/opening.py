@@ -1,0 +1,19 @@
+"""Opens the back end that a configuration asks for."""
+
+from typing import TYPE_CHECKING
+
+from unskew.backends.base import Backend, Configuration
+from unskew.backends.embedded import EmbeddedBackend
+from unskew.lazy import LazyModule
+
+# Ray is optional, and slow to import.
+if TYPE_CHECKING:
+    from unskew.backends.ray import backend as ray_backend
+else:
+    ray_backend = LazyModule("unskew.backends.ray.backend")
+
+
+def open_backend(configuration: Configuration) -> Backend:
+    if configuration.ray_address is None:
+        return EmbeddedBackend(configuration)
+    return ray_backend.RayBackend(configuration)
