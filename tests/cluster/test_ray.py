@@ -134,7 +134,7 @@ def test_a_preempted_reduce_keeps_what_it_fetched_and_repeats_nothing(shared_ray
         yield key, sum(values)
 
     def mirrors():
-        paths = shared_ray.cluster.home.glob("n*/unskew-*/job-1/*/*@*")
+        paths = shared_ray.cluster.home.glob("n*/unskew-*/job-1/stage-*/*/*@*")
         return {path: path.stat().st_mtime_ns for path in paths}
 
     hold.touch()
