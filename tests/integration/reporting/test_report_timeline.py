@@ -10,7 +10,8 @@ from itertools import groupby, pairwise
 import pytest
 
 import unskew
-from tests.support.processes import Gate
+from tests.support.processes import Gate, wait_until
+from unskew.reporting.overlaps import covered_s, lanes_of, lower_bound_s
 from unskew.reporting.timeline import MOST_ITEMS, MOST_ROWS, Bar, Event, Timeline
 
 RUNS_ON_RAY = True
@@ -73,6 +74,25 @@ def test_phases_have_their_steps_and_a_whole_key_sets_its_bound(engine, tmp_path
     assert any(bar["busy_s"] >= 0.3 for bar in bars_with(job, phase=1, worker=key["worker"]))
     assert len(job["timeline"]["rows"]) == 3
     assert {bar["ended"] for bar in job["timeline"]["bars"]} == {"committed"}
+
+
+def test_the_maps_of_independent_stages_are_recorded_side_by_side(engine, tmp_path):
+    def side(name, other):
+        def meet(pair):
+            (tmp_path / name).touch()
+            wait_until((tmp_path / other).exists)
+            time.sleep(0.2)
+            return pair
+
+        return unskew.from_items([(name, 1)]).map(meet).reduce_by_key(max)
+
+    job = report_of(side("left", "right").union(side("right", "left")), tmp_path)
+    first, second = [phase for phase in job["phases"] if phase["name"] == "map"]
+    assert first["start_s"] <= second["start_s"] < first["end_s"]
+    for number, phase in enumerate((first, second)):
+        assert sum(bar["busy_s"] for bar in bars_with(job, phase=number)) >= phase["work_s"] >= 0.2
+    assert lanes_of(job["phases"])[:2] == [0, 1]
+    assert lower_bound_s(job["phases"]) <= covered_s(job["phases"]) <= job["seconds"]
 
 
 def test_a_stolen_tail_names_its_victim(engine, tmp_path):
