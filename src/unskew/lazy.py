@@ -1,4 +1,4 @@
-"""The doors to modules that import Arrow, which a job on text should not have to wait for.
+"""The doors to modules that are slow to import, such as Arrow, which a job on text never needs.
 
 A door stands among a file's imports, and opens when one of its attributes is first used:
 

@@ -49,6 +49,8 @@ class Reserved:
 
 @dataclass(frozen=True, kw_only=True)
 class CutRequest:
+    """The scheduler's `RequestCut`, repeated here so that no worker loads the scheduler."""
+
     attempt: int
     number: int
     share: float
