@@ -3,12 +3,19 @@
 A value may be a short secret, so a journal holds only its slow, salted hash.
 """
 
-import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from unskew.caller.environment import JobEnvironment
 from unskew.caller.process_reads import ALL_VARIABLES, ARGUMENTS, describes_session
+from unskew.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import hashlib
+else:
+    # It loads OpenSSL, which only a job with `resume` needs.
+    hashlib = LazyModule("hashlib")
 
 _ITERATIONS = 20_000
 # Local times follow it, and the C library reads it unseen.

@@ -17,7 +17,6 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
-from urllib.parse import unquote_to_bytes
 
 from unskew.errors import OutputError, StorageError, storage_errors
 from unskew.lazy import LazyModule
@@ -37,8 +36,11 @@ from unskew.storage.swapping import (
 )
 
 if TYPE_CHECKING:
+    from urllib import parse
+
     from unskew.storage import object_output
 else:
+    parse = LazyModule("urllib.parse")  # for a rare clash of two folders' names
     # It loads Arrow.
     object_output = LazyModule("unskew.storage.object_output")
 
@@ -254,7 +256,7 @@ def _make_folder(folder: str, made: dict[str, str]) -> str:
             column, is_partition, value = name.partition("=")
             if is_partition:
                 # This file system takes `k=a` for `k=A`. Escaped in full, no two values are alike.
-                escaped = "".join(f"%{byte:02X}" for byte in unquote_to_bytes(value))
+                escaped = "".join(f"%{byte:02X}" for byte in parse.unquote_to_bytes(value))
                 os.mkdir(path := os.path.join(parent, f"{column}={escaped}"))
         made[folder] = path
     return made[folder]
