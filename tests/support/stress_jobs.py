@@ -12,7 +12,7 @@ import pyarrow.parquet
 
 import unskew
 from unskew.adapters.hadoop.command_line import parse
-from unskew.adapters.hadoop.settings import Wishes
+from unskew.adapters.hadoop.settings import AdapterFlags
 from unskew.adapters.hadoop.streaming import StreamingJob
 from unskew.api import actions
 
@@ -204,7 +204,7 @@ def table_sort(inputs):
 def streaming(inputs):
     flags = "-input", str(inputs.text_file()), "-output", "", "-numReduceTasks", "3"
     line = parse([*flags, "-mapper", "cut -f1", "-reducer", "sh -c 'uniq -c | tr -d [:blank:]'"])
-    job = StreamingJob(line, Wishes(balances=inputs.chance.random() < 0.5)).adapted()
+    job = StreamingJob(line, AdapterFlags(balance=inputs.chance.random() < 0.5)).translate()
 
     def start(path, **options):
         all_options = job.options | inputs.options | options

@@ -1,8 +1,9 @@
-"""The commands that run a job written for another system."""
+"""`unskew streaming` and `unskew mrjob`, which run jobs that were written for Hadoop."""
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,16 +11,31 @@ from click.core import ParameterSource
 
 from unskew.api.actions import start
 from unskew.api.engine import Engine
+from unskew.api.run import Run
 from unskew.cli.flags import ENGINE_FLAGS, ENGINE_PARAMETERS, SHARED_OPTIONS, with_parameters
 from unskew.errors import ConfigError, Error, InputError, OutputError, StorageError
+from unskew.formats.splits import whole
+from unskew.formats.text.lines import TextFormat, line_blocks
+from unskew.lazy import LazyModule
 from unskew.operators.writes import CollectBlocks
 from unskew.reporting.terminal import printable
 
 if TYPE_CHECKING:
-    from unskew.adapters.hadoop.settings import Adapted, Wishes
-    from unskew.api.run import Run
+    from unskew.adapters.hadoop import command_line, distributed_cache, settings
+    from unskew.adapters.hadoop import streaming as streaming_jobs
+    from unskew.adapters.mrjob import jobs as mrjob_jobs
+    from unskew.adapters.mrjob import loader as mrjob_loader
+    from unskew.storage import listing
+else:
+    command_line = LazyModule("unskew.adapters.hadoop.command_line")
+    distributed_cache = LazyModule("unskew.adapters.hadoop.distributed_cache")
+    settings = LazyModule("unskew.adapters.hadoop.settings")
+    streaming_jobs = LazyModule("unskew.adapters.hadoop.streaming")
+    mrjob_jobs = LazyModule("unskew.adapters.mrjob.jobs")
+    mrjob_loader = LazyModule("unskew.adapters.mrjob.loader")
+    listing = LazyModule("unskew.storage.listing")
 
-# No flag of ours has one dash, or click would look for it among the letters of Hadoop's.
+# None of these flags has a single dash, or click would find it among the letters of Hadoop's flags.
 _PARAMETERS = [
     click.option("--balance", is_flag=True, help="Place whole partition keys by their sizes."),
     *(
@@ -33,26 +49,26 @@ _PARAMETERS = [
     click.option("--quiet", is_flag=True, help="No bars, no report and no tasks' logs."),
     *ENGINE_PARAMETERS,
 ]
-# Hadoop's.
+# The exit statuses of Hadoop Streaming.
 _FAILED, _NO_FILE, _INVALID, _OUTPUT_EXISTS, _CANNOT_START, _INTERRUPTED = range(1, 7)
 
 
-def _wishes(flags: dict[str, Any]) -> "Wishes":
-    from unskew.adapters.hadoop.settings import Wishes
-
-    return Wishes(flags["balance"], flags["retries"], flags["backups"], flags["quiet"])
+def _adapter_flags(flags: dict[str, Any]) -> "settings.AdapterFlags":
+    return settings.AdapterFlags(
+        flags["balance"], flags["retries"], flags["backups"], flags["quiet"]
+    )
 
 
 def _start(
-    job: "Adapted",
+    job: "settings.TranslatedJob",
     output: str | None,
     flags: dict[str, Any],
     deliver: Callable[[bytes], object] | None = None,
-) -> "Run":
+) -> Run:
     options = job.options.copy()
     options["overwrite"], options["split_size"] = flags["overwrite"], flags["split_size"]
     options["report_keys"] = flags["report_keys"]
-    # Bars would be drawn over the records.
+    # Progress bars would be drawn over records that are printed to the same terminal.
     shares_terminal = output is None and sys.stdout.isatty()
     options["progress"] = flags["progress"] and not flags["quiet"] and not shares_terminal
     destination = CollectBlocks() if output is None else job.write
@@ -74,7 +90,7 @@ class _StreamingCommand(click.Command):
 
 
 @contextmanager
-def _hadoops_status(statuses: dict[type[Error], int]) -> Iterator[None]:
+def _hadoop_exit_status(statuses: dict[type[Error], int]) -> Iterator[None]:
     try:
         yield
     except Error as error:
@@ -105,22 +121,18 @@ def streaming(arguments: tuple[str, ...], **flags: Any) -> None:
     The status is Hadoop's: 1 if the job failed, 2 for a missing file to ship, 3 for a bad
     configuration, 4 if the output exists, 5 for missing input, and 6 after Ctrl-C.
     """
-    from unskew.adapters.hadoop.shipping import MissingFile
-
     at_launch: dict[type[Error], int] = {
-        MissingFile: _NO_FILE,
+        distributed_cache.MissingFileError: _NO_FILE,
         ConfigError: _INVALID,
         OutputError: _OUTPUT_EXISTS,
         InputError: _CANNOT_START,
         StorageError: _CANNOT_START,
     }
-    with _hadoops_status(at_launch), _engine(flags):
-        from unskew.adapters.hadoop.command_line import parse
-        from unskew.adapters.hadoop.streaming import StreamingJob
-
-        line = parse(arguments)
-        run = _start(StreamingJob(line, _wishes(flags)).adapted(), line.flags["output"], flags)
-        with _hadoops_status({}):
+    with _hadoop_exit_status(at_launch), _engine(flags):
+        line = command_line.parse(arguments)
+        job = streaming_jobs.StreamingJob(line, _adapter_flags(flags)).translate()
+        run = _start(job, line.flags["output"], flags)
+        with _hadoop_exit_status({}):
             report = run.report
     if not flags["quiet"]:
         click.echo(report, err=True)
@@ -137,42 +149,48 @@ def mrjob(script: str, arguments: tuple[str, ...], **flags: Any) -> None:
     without --output-dir it prints its records. The options below may come there too, unless the
     job has one of the same name.
     """
-    from unskew.adapters.mrjob.launching import loaded
-
+    _require_mrjob()
     command = click.get_current_context().command
-    options = [own for own in command.params if isinstance(own, click.Option)]
-    own_flags = {name: not own.is_flag for own in options for name in own.opts + own.secondary_opts}
-    with loaded(script, arguments, own_flags) as (source, job, ours):
-        from unskew.adapters.mrjob.jobs import adapted
-
-        late = command.make_context("unskew mrjob", [*ours, script])
+    takes_value = {
+        name: not option.is_flag
+        for option in command.params
+        if isinstance(option, click.Option)
+        for name in option.opts + option.secondary_opts
+    }
+    with mrjob_loader.loaded_job(script, arguments, takes_value) as (source, job, engine_words):
+        # The engine's flags that came after JOB.py override those that came before it.
+        late = command.make_context("unskew mrjob", [*engine_words, script])
         given = (f for f in flags if late.get_parameter_source(f) == ParameterSource.COMMANDLINE)
         flags |= {flag: late.params[flag] for flag in given}
         flags["quiet"] |= bool(job.options.quiet)
         output, prints = job.options.output_dir, job._should_cat_output()
-        with _engine(flags), adapted(source, job, _wishes(flags)) as own:
-            report = _start(own, output, flags, _print if prints else len).report
+        translation = mrjob_jobs.translated(source, job, _adapter_flags(flags))
+        with _engine(flags), translation as translated:
+            report = _start(translated, output, flags, _print if prints else len).report
         if output is not None and prints:
             _print_parts(output)
     if not flags["quiet"]:
         click.echo(report, err=True)
 
 
+def _require_mrjob() -> None:
+    try:
+        import_module("mrjob.local")
+    except ImportError as error:
+        raise ConfigError(f"cannot import mrjob ({error}); install unskew[mrjob]") from None
+
+
 def _print(block: bytes) -> None:
     try:
         sys.stdout.buffer.write(block)
         sys.stdout.buffer.flush()
-    except BrokenPipeError:  # as after `head`, for which click ends quietly
+    except BrokenPipeError:  # Click ends quietly on this, as it should after `| head`.
         raise
     except OSError as error:
         raise StorageError(f"cannot write to standard output: {error.strerror}") from None
 
 
 def _print_parts(folder: str) -> None:
-    from unskew.formats.splits import whole
-    from unskew.formats.text.lines import TextFormat, line_blocks
-    from unskew.storage.listing import list_files
-
-    for file in list_files([folder]):
+    for file in listing.list_files([folder]):
         for _, block in line_blocks(whole(file), TextFormat("latin-1")):
             _print(block)

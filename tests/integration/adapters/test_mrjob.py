@@ -14,7 +14,7 @@ from mrjob.protocol import StandardJSONProtocol
 
 from tests.support.adapter_commands import part_contents, run_command, stored_report, write_file
 from tests.support.processes import run_python
-from unskew.adapters.mrjob.protocols import Pairs, ProtocolOutput
+from unskew.adapters.mrjob.protocols import ProtocolInput, ProtocolOutput
 from unskew.cli import adapters
 from unskew.errors import ConfigError, UserCodeError
 
@@ -403,7 +403,7 @@ def test_the_json_kernel_spells_as_mrjob_does():
     assert output.fill(iter(pairs), protocol.write, 1 << 30)
     block = output.take(True)
     assert block == b"".join(protocol.write(*pair) + b"\n" for pair in pairs)
-    assert repr(list(Pairs(protocol.read).of(block))) == repr(pairs)
+    assert repr(list(ProtocolInput(protocol.read).of(block))) == repr(pairs)
     for line in b"1\t01\n", b'"\t1\n', b"1\t\n", b"1\n":
         with pytest.raises(ValueError):
-            list(Pairs(protocol.read).of(line))
+            list(ProtocolInput(protocol.read).of(line))

@@ -16,7 +16,7 @@ from tests.support.adapter_commands import (
     write_file,
 )
 from tests.support.processes import is_running, names_in, python_process, run_python, wait_until
-from unskew.adapters.hadoop import shipping
+from unskew.adapters.hadoop import distributed_cache
 
 RUNS_ON_RAY = True
 embedded_only = pytest.mark.embedded_only
@@ -35,7 +35,7 @@ def shell_script_flags(source, role="mapper"):
 
 @pytest.mark.parametrize("most_carried", [1 << 20, 0])
 def test_shipped_files_appear_in_the_tasks_folder(monkeypatch, most_carried):
-    monkeypatch.setattr(shipping, "_MOST_CARRIED", most_carried)
+    monkeypatch.setattr(distributed_cache, "_MOST_EMBEDDED_BYTES", most_carried)
     write_file("lib/helper.py", "WORD = 'imported'")
     write_file("data/deep/words", "shipped")
     with tarfile.open("t.tgz", "w:gz") as tar, zipfile.ZipFile("z.zip", "w") as archive:

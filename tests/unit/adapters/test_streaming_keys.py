@@ -6,8 +6,8 @@ from fractions import Fraction
 
 import pytest
 
-from unskew.adapters.hadoop.key_rules import Joint, KeyEnd, KeyRules, Spec, parse_specs
-from unskew.adapters.hadoop.lines import Keying, rejoined
+from unskew.adapters.hadoop.key_rules import KeyEnd, KeyFieldSpec, KeyRules, LineLayout, parse_specs
+from unskew.adapters.hadoop.lines import LineCodec, reformat_lines
 from unskew.errors import ConfigError
 from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
@@ -16,10 +16,10 @@ from unskew.shuffle.stream import Groups
 LETTERS = [*(bytes([byte]) for byte in b"\0\1\2..,,::-0019a\xff"), "é😀".encode()]
 
 
-def divided(line, cut):
-    fields = line.split(cut.separator)
-    return cut.separator.join(fields[: cut.key_fields]), cut.separator.join(
-        fields[cut.key_fields :]
+def divided(line, key_end):
+    fields = line.split(key_end.separator)
+    return key_end.separator.join(fields[: key_end.key_fields]), key_end.separator.join(
+        fields[key_end.key_fields :]
     )
 
 
@@ -64,7 +64,7 @@ def random_specs(chance):
             chance.randint(0, 4),
             chance.randint(0, 3),
         )
-        return Spec(*ends, chance.random() < 0.5, chance.random() < 0.5)
+        return KeyFieldSpec(*ends, chance.random() < 0.5, chance.random() < 0.5)
 
     return tuple(spec() for _ in range(chance.randrange(3)))
 
@@ -72,13 +72,15 @@ def random_specs(chance):
 @pytest.mark.parametrize("seed", range(150))
 def test_lines_are_placed_and_ordered_by_the_rules(seed):
     chance = random.Random(seed)
-    cut = KeyEnd(chance.choice([b",", b"::", b",:", b"\t"]), chance.randint(1, 3))
+    key_end = KeyEnd(chance.choice([b",", b"::", b",:", b"\t"]), chance.randint(1, 3))
     partition_specs = chance.choice([None, random_specs(chance)])
     separator, sorts_values = chance.choice([b".", b":", b",,"]), chance.random() < 0.3
-    rules = KeyRules(cut, separator, partition_specs, random_specs(chance), sorts_values)
+    rules = KeyRules(key_end, separator, partition_specs, random_specs(chance), sorts_values)
     lines = [b"".join(chance.choices(LETTERS, k=chance.randrange(14))) for _ in range(150)] * 2
-    block, records = b"\n".join(lines) + b"\n", [divided(line, cut) for line in lines]
-    assert rejoined(block, cut, Joint(b"=")) == b"".join(b"%s=%s\n" % record for record in records)
+    block, records = b"\n".join(lines) + b"\n", [divided(line, key_end) for line in lines]
+    assert reformat_lines(block, key_end, LineLayout(b"=")) == b"".join(
+        b"%s=%s\n" % record for record in records
+    )
 
     records.sort(key=lambda record: record if sorts_values else record[0])
     for spec in reversed(rules.order_specs):
@@ -86,9 +88,11 @@ def test_lines_are_placed_and_ordered_by_the_rules(seed):
             key=lambda record: rank_of(record[0], spec, separator), reverse=spec.is_reversed
         )
     records.sort(key=lambda record: reducer_of(record[0], rules, 7))
-    keying, table = Keying(rules, True, 7), SortBuffer(1 << 24)
-    assert keying.add(table, memoryview(block)) is None
-    found = keying.blocks(Groups(SortedBuffer(table, None, decode=keying.key_of)), Joint(b"="))
+    line_codec, table = LineCodec(rules, True, 7), SortBuffer(1 << 24)
+    assert line_codec.add(table, memoryview(block)) is None
+    found = line_codec.blocks(
+        Groups(SortedBuffer(table, None, decode=line_codec.key_of)), LineLayout(b"=")
+    )
     assert b"".join(found) == b"".join(b"%s=%s\n" % record for record in records)
 
 
@@ -96,11 +100,14 @@ def test_lines_are_placed_and_ordered_by_the_rules(seed):
     ("options", "specs"),
     [
         ("", []),
-        ("-nr", [Spec(1, 1, 0, 0, True, True)]),
+        ("-nr", [KeyFieldSpec(1, 1, 0, 0, True, True)]),
         ("-rn", []),
-        ("-k2", [Spec(2)]),
-        (" -k 2.3,4.0 ", [Spec(2, 3, 4)]),
-        ("-k1n,1 -k2,2 -r", [Spec(1, 1, 1, 0, True), Spec(2, 1, 2, 0, False, True)]),
+        ("-k2", [KeyFieldSpec(2)]),
+        (" -k 2.3,4.0 ", [KeyFieldSpec(2, 3, 4)]),
+        (
+            "-k1n,1 -k2,2 -r",
+            [KeyFieldSpec(1, 1, 1, 0, True), KeyFieldSpec(2, 1, 2, 0, False, True)],
+        ),
     ],
 )
 def test_key_specs_are_read_as_hadoop_reads_them(options, specs):
@@ -123,7 +130,9 @@ def test_any_options_are_refused_or_can_be_applied():
             outcomes.add("refused")
             continue
         table = SortBuffer(1 << 16)
-        Keying(KeyRules(KeyEnd(), b".", specs, specs), True, 3).add(table, memoryview(b"1.2\n\n"))
+        LineCodec(KeyRules(KeyEnd(), b".", specs, specs), True, 3).add(
+            table, memoryview(b"1.2\n\n")
+        )
         table.finish()
         outcomes.add((bool(specs), table.records))
     assert outcomes == {"refused", (True, 2), (False, 2)}

@@ -13,21 +13,22 @@ from operator import itemgetter
 from unskew.adapters.hadoop.attempts import Blocks, TaskAttempt
 from unskew.errors import RecordError
 
-# Each value with how often it came in a row.
+# Each value comes with the number of times that it was repeated in a row.
 Values = Iterator[tuple[bytes, int]]
 _LONG = re.compile(rb"[+-]?[0-9]{1,400}")
 _DOUBLE = re.compile(rb"\s*([+-]?(?:NaN|Infinity|(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?))[dDfF]?\s*")
 _LINES_IN_A_BLOCK = 1024
-# A mapper's lines hold none, so it tells key from value whatever the job's separators are.
+# A mapper's lines never hold a carriage return, so one can separate the key from the value whatever
+# separators the job uses.
 SEPARATOR = b"\r"
 
 
 @dataclass(frozen=True)
 class AggregateReducer:
-    """Takes sorted lines whose keys end at `SEPARATOR`."""
+    """A filter over sorted lines whose keys end at `SEPARATOR`. It is a combiner unless final."""
 
     is_final: bool
-    separator: bytes  # of its output
+    separator: bytes  # between the key and the value of its output
 
     def __call__(self, blocks: Blocks, attempt: TaskAttempt) -> Blocks:
         lines = self._lines(chain.from_iterable(map(_records, blocks)))
@@ -35,7 +36,7 @@ class AggregateReducer:
             yield block
 
     def _lines(self, records: Iterator[tuple[bytes, bytes, int]]) -> Iterator[bytes]:
-        for key, own in groupby(records, itemgetter(0)):
+        for key, group in groupby(records, itemgetter(0)):
             name, colon, label = key.partition(b":")
             if not colon or name.lower() not in _FUNCTIONS:
                 raise RecordError(
@@ -44,7 +45,7 @@ class AggregateReducer:
                 )
             start = (label if self.is_final else key) + self.separator
             try:
-                for result in _FUNCTIONS[name.lower()](map(itemgetter(1, 2), own), self.is_final):
+                for result in _FUNCTIONS[name.lower()](map(itemgetter(1, 2), group), self.is_final):
                     yield start + result + b"\n"
             except ValueError as error:
                 raise RecordError(f"aggregate failed at the key {key!r:.200}: {error}") from None
@@ -101,7 +102,7 @@ def _histogram(values: Values, is_final: bool) -> Iterable[bytes]:
         item, tab, count = value.rpartition(b"\t")
         items[item if tab else value] += repeats * (_long(count) if tab else 1)
     if not is_final:
-        return (b"%s\t%d" % own for own in items.items())
+        return (b"%s\t%d" % pair for pair in items.items())
     counts = sorted(items.values())
     mean = sum(counts) / len(counts)
     deviation = math.sqrt(sum((count - mean) ** 2 for count in counts) / len(counts))
@@ -110,7 +111,7 @@ def _histogram(values: Values, is_final: bool) -> Iterable[bytes]:
 
 
 def java_text(number: float) -> bytes:
-    """As Java prints a double."""
+    """Formats a number as Java prints a double."""
     if not math.isfinite(number):
         return b"NaN" if math.isnan(number) else b"Infinity" if number > 0 else b"-Infinity"
     if not number or 1e-3 <= abs(number) < 1e7:

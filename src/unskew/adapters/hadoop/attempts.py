@@ -1,4 +1,4 @@
-"""A map or reduce task: a chain of stages, run in the folder and environment that Hadoop gives."""
+"""Runs a map or reduce task's filters in the folder and environment that Hadoop would give it."""
 
 import contextlib
 import os
@@ -8,9 +8,9 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from unskew.adapters.hadoop.distributed_cache import ShippedFile, unpack
 from unskew.adapters.hadoop.properties import Properties
 from unskew.adapters.hadoop.reporter import Reporter
-from unskew.adapters.hadoop.shipping import ShippedFile, unpack
 from unskew.errors import OutputError, UserCodeError, storage_errors
 from unskew.operators.context import TaskContext
 from unskew.operators.whole_tasks import WholeTask
@@ -18,20 +18,21 @@ from unskew.storage.durability import sync_on_node
 from unskew.storage.input_files import InputFile
 
 Blocks = Iterator[bytes]
+# A filter takes the previous filter's blocks of lines. The first takes the task's input records.
 Filter = Callable[[Any, "TaskAttempt"], Blocks]
 
 
-class Setup(NamedTuple):
-    """What all the tasks of one step share."""
+class StepConfig(NamedTuple):
+    """What all the tasks of one MapReduce step share."""
 
     job: str
     properties: Properties
-    variables: Mapping[str, str]  # which beat the properties
+    variables: Mapping[str, str]  # environment variables, which override the properties
     files: Sequence[ShippedFile]
     callers_folder: str
     is_quiet: bool
-    # Names in the caller's folder that the commands use without shipping them.
-    borrowed: Sequence[str] = ()
+    # Files in the caller's folder that the commands use without shipping them.
+    local_names: Sequence[str] = ()
 
 
 def new_job_id() -> str:
@@ -39,34 +40,36 @@ def new_job_id() -> str:
 
 
 class TaskAttempt:
-    def __init__(self, chain: "Chain", task: WholeTask, context: TaskContext) -> None:
-        self.setup, self.task, self.context = chain.setup, task, context
+    """One attempt at a task, with its working folder, environment variables and reporter."""
+
+    def __init__(self, chain: "FilterChain", task: WholeTask, context: TaskContext) -> None:
+        self.config, self.task, self.context = chain.config, task, context
         self.combiner_memory = context.buffer_memory
         self._is_map, self._root = chain.is_map, context.new_path(task.folder)
         self.folder, self._side_folder = f"{self._root}/work", f"{self._root}/output"
-        self._id = f"{chain.setup.job}_{'m' if chain.is_map else 'r'}_{task.number:06}"
-        prefix = chain.setup.properties.text("stream.stderr.reporter.prefix", "reporter:")
-        self.reporter = Reporter(f"task_{self._id}", prefix, chain.setup.is_quiet)
+        self._id = f"{chain.config.job}_{'m' if chain.is_map else 'r'}_{task.number:06}"
+        prefix = chain.config.properties.text("stream.stderr.reporter.prefix", "reporter:")
+        self.reporter = Reporter(f"task_{self._id}", prefix, chain.config.is_quiet)
         self.variables = self._variables()
-        self.block_offset = 0  # in the input file, of the lines that were last read
+        self.block_offset = 0  # where the block that was last read starts in the input file
 
     def __str__(self) -> str:
         name = f"{'map' if self._is_map else 'reduce'} task {self.task.number}"
-        if (piece := self.task.file_range) is not None:
-            is_whole = (piece.start, piece.stop) == (0, piece.file.size)
-            within = "" if is_whole else f"bytes {piece.start} to {piece.stop} of "
-            name += f", on {within}{piece.file.name!r}"
+        if (file_range := self.task.file_range) is not None:
+            is_whole = (file_range.start, file_range.stop) == (0, file_range.file.size)
+            within = "" if is_whole else f"bytes {file_range.start} to {file_range.stop} of "
+            name += f", on {within}{file_range.file.name!r}"
         return name + (f", attempt {self.context.failures + 1}" if self.context.failures else "")
 
     def uri_of(self, file: InputFile) -> str:
-        """By the name that the user gave, since a script may tell its inputs apart by that."""
+        """Keeps the name that the user gave, since a script may tell its inputs apart by name."""
         if file.store is not None:
             return file.name
-        return "file://" + os.path.normpath(os.path.join(self.setup.callers_folder, file.name))
+        return "file://" + os.path.normpath(os.path.join(self.config.callers_folder, file.name))
 
     def _variables(self) -> dict[str, str]:
-        own = {
-            "mapreduce.job.id": f"job_{self.setup.job}",
+        task_properties = {
+            "mapreduce.job.id": f"job_{self.config.job}",
             "mapreduce.job.local.dir": self.folder,
             f"mapreduce.job.{'maps' if self._is_map else 'reduces'}": self.task.siblings,
             "mapreduce.task.id": f"task_{self._id}",
@@ -75,33 +78,34 @@ class TaskAttempt:
             "mapreduce.task.partition": self.task.number,
             "mapreduce.task.output.dir": self._side_folder,
         }
-        if (piece := self.task.file_range) is not None:
-            own["mapreduce.map.input.file"] = self.uri_of(piece.file)
-            own["mapreduce.map.input.start"] = piece.start
-            own["mapreduce.map.input.length"] = piece.stop - piece.start
-        texts = ((name, str(value)) for name, value in own.items())
-        properties = Properties([*self.setup.properties.items(), *texts])
+        if (file_range := self.task.file_range) is not None:
+            task_properties["mapreduce.map.input.file"] = self.uri_of(file_range.file)
+            task_properties["mapreduce.map.input.start"] = file_range.start
+            task_properties["mapreduce.map.input.length"] = file_range.stop - file_range.start
+        texts = ((name, str(value)) for name, value in task_properties.items())
+        properties = Properties([*self.config.properties.items(), *texts])
         variables = {**dict(properties.variables()), "HADOOP_ROOT_LOGGER": ""}
-        return {**variables, **self.setup.variables, "TMPDIR": f"{self._root}/tmp"}
+        return {**variables, **self.config.variables, "TMPDIR": f"{self._root}/tmp"}
 
     @contextlib.contextmanager
-    def housed(self) -> Iterator[None]:
+    def working_folder(self) -> Iterator[None]:
+        """Creates the attempt's folders, keeps its side files if it succeeds, and cleans up."""
         try:
             with storage_errors(self._root):
-                self._furnish()
+                self._create_folders()
             yield
             self._keep_side_files()
         finally:
             self.reporter.close()
             shutil.rmtree(self._root, ignore_errors=True)
 
-    def _furnish(self) -> None:
+    def _create_folders(self) -> None:
         for folder in self.folder, self._side_folder, self.variables["TMPDIR"]:
             os.makedirs(folder)
-        make = partial(unpack, self.setup.files, f"{self._root}-shipped")
+        make = partial(unpack, self.config.files, f"{self._root}-shipped")
         self.shipped_folder: str = self.context.instances.held("shipped files", make)
         names = os.listdir(self.shipped_folder)
-        links = dict.fromkeys(self.setup.borrowed, self.setup.callers_folder)
+        links = dict.fromkeys(self.config.local_names, self.config.callers_folder)
         for name, folder in (links | dict.fromkeys(names, self.shipped_folder)).items():
             os.symlink(os.path.join(folder, name), os.path.join(self.folder, name))
 
@@ -120,42 +124,45 @@ class TaskAttempt:
         sync_on_node([staged for _, staged in self.context.side_files])
 
 
-def through(stages: Sequence[Filter], records: Iterator[Any], attempt: TaskAttempt) -> Blocks:
-    """Each stage takes what the one before it gives. None runs on once this has ended."""
+def run_filters(filters: Sequence[Filter], records: Iterator[Any], attempt: TaskAttempt) -> Blocks:
+    """Feeds each filter the output of the one before. All are closed when this generator ends."""
     with contextlib.ExitStack() as running:
-        for stage in stages:
-            records = stage(records, attempt)
+        for apply_filter in filters:
+            records = apply_filter(records, attempt)
             if isinstance(records, Generator):
                 running.callback(records.close)
         yield from filter(None, records)
 
 
-class Chain:
-    """The function of a whole task."""
+class FilterChain:
+    """The function that a `MapWholeTask` calls to run one map or reduce task."""
 
     def __init__(
         self,
-        setup: Setup,
+        config: StepConfig,
         is_map: bool,
-        stages: Sequence[Filter],
+        filters: Sequence[Filter],
         most_attempts: int,
         combines: bool,
     ) -> None:
-        self.setup, self.is_map, self._stages = setup, is_map, stages
+        self.config, self.is_map, self._filters = config, is_map, filters
         self._most_attempts, self._combines = most_attempts, combines
 
     def __call__(self, records: Iterator[Any], task: WholeTask, context: TaskContext) -> Blocks:
-        if self._combines:  # now, before the shuffle makes its table from the other half
+        # The combiner gets half the memory. This must happen before the shuffle makes its sort
+        # buffer from the other half.
+        if self._combines:
             context.buffer_memory //= 2
         return self._blocks(records, TaskAttempt(self, task, context))
 
     def _blocks(self, records: Iterator[Any], attempt: TaskAttempt) -> Blocks:
         context = attempt.context
         try:
-            with attempt.housed():
-                yield from through(self._stages, records, attempt)
+            with attempt.working_folder():
+                yield from run_filters(self._filters, records, attempt)
         except UserCodeError:
-            # The message has the place, and the reading is ahead of it.
+            # The message already says where the task failed, and the reader has moved past that
+            # line.
             context.location = lambda: None
             context.may_retry &= context.failures + 1 < self._most_attempts
             raise

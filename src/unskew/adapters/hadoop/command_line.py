@@ -1,13 +1,14 @@
-"""The arguments of `hadoop jar hadoop-streaming.jar`, in any order."""
+"""Parses the arguments of `hadoop jar hadoop-streaming.jar`, which may come in any order."""
 
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from xml.etree import ElementTree
 
+from unskew.adapters.hadoop.distributed_cache import MissingFileError, ShippedFile, shipped_file
 from unskew.adapters.hadoop.inputs import comma_list
 from unskew.adapters.hadoop.properties import Properties, warn
-from unskew.adapters.hadoop.shipping import MissingFile, ShippedFile, shipped
 from unskew.errors import ConfigError
 
 _SINGLE = (
@@ -15,8 +16,8 @@ _SINGLE = (
     *("inputformat", "outputformat", "inputreader", "fs"),
 )
 _REPEATED = ("D", "conf", "files", "archives", "cmdenv")
-_OF_MANY_WORDS = ("input", "file")
-_OLD = {
+_MULTI_VALUED = ("input", "file")
+_DEPRECATED = {
     "jobconf": "D",
     "cacheFile": "files",
     "cacheArchive": "archives",
@@ -25,12 +26,12 @@ _OLD = {
 }
 _WITHOUT_EFFECT = ("libjars", "jt", "mapdebug", "reducedebug")
 _SWITCHES = ("lazyOutput", "verbose", "debug", "background")
-_FLAGS = (*_SINGLE, *_REPEATED, *_OF_MANY_WORDS, *_OLD, *_WITHOUT_EFFECT, *_SWITCHES)
+_FLAGS = (*_SINGLE, *_REPEATED, *_MULTI_VALUED, *_DEPRECATED, *_WITHOUT_EFFECT, *_SWITCHES)
 
 
 class CommandLine(NamedTuple):
     inputs: list[str]
-    flags: dict[str, str]  # those that may be given once
+    flags: dict[str, str]  # the flags that may be given only once
     properties: Properties
     variables: dict[str, str]
     files: list[ShippedFile]
@@ -44,24 +45,25 @@ def parse(words: Sequence[str]) -> CommandLine:
     for flag in "input", "output":
         if flag not in given:
             raise ConfigError(f"-{flag} is required")
-    for flag in (own for own in _SINGLE if len(set(given.get(own, ()))) > 1):
-        raise ConfigError(f"-{flag} is given twice")
+    for flag in _SINGLE:
+        if len(set(given.get(flag, ()))) > 1:
+            raise ConfigError(f"-{flag} is given twice")
     flags = {flag: given[flag][0] for flag in _SINGLE if flag in given}
     if (system := flags.get("fs", "local")) != "local" and not system.startswith("file:"):
         raise ConfigError("-fs must be local; write each path on another file system as a URI")
-    settings = [own for path in given["conf"] for own in _configuration(path)]
-    settings += [_assignment(own, "-D") for own in given["D"]]
+    settings = [setting for path in given["conf"] for setting in _read_conf_file(path)]
+    settings += [_assignment(text, "-D") for text in given["D"]]
     if "numReduceTasks" in flags:
         settings.append(("mapreduce.job.reduces", flags["numReduceTasks"]))
-    files = [shipped(path) for path in given["file"]]
+    files = [shipped_file(path) for path in given["file"]]
     for flag in "files", "archives":
-        paths = (path for own in given[flag] for path in comma_list(own))
-        files += [shipped(path, is_archive=flag == "archives") for path in paths]
+        paths = (path for text in given[flag] for path in comma_list(text))
+        files += [shipped_file(path, is_archive=flag == "archives") for path in paths]
     return CommandLine(
-        [path for own in given["input"] for path in comma_list(own)] or [""],
+        [path for text in given["input"] for path in comma_list(text)] or [""],
         flags,
         Properties(settings),
-        dict(_assignment(own, "-cmdenv") for own in given["cmdenv"]),
+        dict(_assignment(text, "-cmdenv") for text in given["cmdenv"]),
         files,
         "lazyOutput" in given,
     )
@@ -86,14 +88,14 @@ def _flags(words: Sequence[str]) -> Iterator[tuple[str, str]]:
             )
         if flag not in _FLAGS:
             raise ConfigError(f"there is no flag {word[:80]!r}; see `unskew streaming --help`")
-        if flag in _OLD:
-            warn(f"-{flag} is an old form of -{_OLD[flag]}")
+        if flag in _DEPRECATED:
+            warn(f"-{flag} is an old form of -{_DEPRECATED[flag]}")
         elif flag in (*_WITHOUT_EFFECT, "background"):
             warn(f"-{flag} has no effect here")
         if flag not in _SWITCHES and not waiting:
             raise ConfigError(f"{word} needs a value")
-        yield _OLD.get(flag, flag), "" if flag in _SWITCHES else waiting.popleft()
-        while flag in _OF_MANY_WORDS and waiting and not waiting[0].startswith("-"):
+        yield _DEPRECATED.get(flag, flag), "" if flag in _SWITCHES else waiting.popleft()
+        while flag in _MULTI_VALUED and waiting and not waiting[0].startswith("-"):
             yield flag, waiting.popleft()
 
 
@@ -104,14 +106,14 @@ def _assignment(text: str, flag: str) -> tuple[str, str]:
     return name.strip(), value
 
 
-def _configuration(path: str) -> list[tuple[str, str]]:
-    from xml.etree import ElementTree
-
+def _read_conf_file(path: str) -> list[tuple[str, str]]:
     try:
         root = ElementTree.parse(path).getroot()
     except OSError as error:
-        raise MissingFile(f"cannot read {path!r}: {error.strerror}") from None
+        raise MissingFileError(f"cannot read {path!r}: {error.strerror}") from None
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise ConfigError(f"{path!r} is not valid XML: {error}") from None
-    fields = ((own.findtext("name"), own.findtext("value")) for own in root.iter("property"))
+    fields = (
+        (element.findtext("name"), element.findtext("value")) for element in root.iter("property")
+    )
     return [(name.strip(), value) for name, value in fields if name and value is not None]

@@ -1,4 +1,4 @@
-"""A stage that is a program: one process for the task, fed and read as both go."""
+"""The filter that runs a program. Each task starts one process and streams lines through it."""
 
 import contextlib
 import errno
@@ -15,11 +15,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from subprocess import PIPE
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from unskew.adapters.hadoop.attempts import Blocks, TaskAttempt
 from unskew.errors import ConfigError, RecordError, UserCodeError
 from unskew.formats.text.lines import MAX_LINE_SIZE
+from unskew.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import psutil
+else:
+    psutil = LazyModule("psutil")
 
 _PIPE_SIZE = 1 << 18
 _LONGEST_WAIT_S = 1.0
@@ -28,16 +34,16 @@ _SMALL_CHUNK, _GATHERING_S = 1 << 14, 0.001
 
 
 def command_words(command: str) -> list[str]:
-    """As Hadoop cuts it: at spaces and at quote marks, with no shell and no escapes."""
+    """Splits a command as Hadoop does: at spaces and quote marks, with no shell and no escapes."""
     words = re.findall(r"""'([^']*)'?|"([^"]*)"?|([^ '"]+)""", command)
-    return [word for own in words if (word := "".join(own))]
+    return [word for groups in words if (word := "".join(groups))]
 
 
 @dataclass(frozen=True)
-class Command:
+class CommandFilter:
     role: str
     words: Sequence[str]
-    timeout_s: float  # 0 is none
+    timeout_s: float  # 0 means no timeout
     must_succeed: bool = True
     # Whether a carriage return ends a line of its output too.
     universal_newlines: bool = True
@@ -45,13 +51,13 @@ class Command:
 
     def __call__(self, blocks: Blocks, attempt: TaskAttempt) -> Blocks:
         first = next(filter(None, blocks), b"")
-        with _Process(self, attempt) as process:
+        with _CommandProcess(self, attempt) as process:
             output = self._lines(process.exchange(chain([first], blocks)))
             if first or self.prints_without_input:
                 yield from output
             deque(output, maxlen=0)
             process.finish()
-        # What feeds it must finish too, with its counters and its exit status.
+        # The earlier filters must finish too, so that their counters and exit statuses count.
         deque(blocks, maxlen=0)
 
     def _lines(self, chunks: Iterator[bytes]) -> Blocks:
@@ -76,22 +82,20 @@ class Command:
         return f"the {self.role} {' '.join(self.words)[:200]!r}"
 
 
-class _Process:
-    """It stays in its worker's process group, so it is paused and killed with that."""
+class _CommandProcess:
+    """The process stays in its worker's process group, so it is paused and killed with it."""
 
-    def __init__(self, command: Command, attempt: TaskAttempt) -> None:
+    def __init__(self, command: CommandFilter, attempt: TaskAttempt) -> None:
         self._command, self._attempt = command, attempt
         self._child = self._start()
         assert self._child.stdin and self._child.stdout and self._child.stderr
         self._pipes = self._child.stdin, self._child.stdout, self._child.stderr
 
-    def __enter__(self) -> "_Process":
+    def __enter__(self) -> "_CommandProcess":
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._child.poll() is None:
-            import psutil
-
             for descendant in psutil.Process(self._child.pid).children(recursive=True):
                 with contextlib.suppress(psutil.Error):
                     descendant.kill()
@@ -105,7 +109,7 @@ class _Process:
         environment = {**os.environ, **self._attempt.variables, "PWD": folder}
         program: str | None = os.path.join(folder, name)
         if not os.path.isfile(str(program)):
-            path = [os.path.join(folder, own) for own in os.get_exec_path(environment)]
+            path = [os.path.join(folder, entry) for entry in os.get_exec_path(environment)]
             program = None if "/" in name else shutil.which(name, path=os.pathsep.join(path))
         if program is None:
             raise ConfigError(
@@ -124,7 +128,7 @@ class _Process:
             except OSError as error:
                 if error.errno != errno.ENOEXEC:
                     raise
-                # Like a shell and like Java, for a script without a #! line.
+                # Run a script that has no #! line with sh, as a shell and Java both do.
                 return start("/bin/sh", program, *arguments)
         except FileNotFoundError:
             with open(program, "rb") as script:
@@ -138,7 +142,10 @@ class _Process:
         raise ConfigError(f"cannot start {self._command}: {cause}")
 
     def exchange(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
-        """Its output, until it closes that. If it stops reading, its exit status alone decides."""
+        """Feeds the process its input, and yields its output until it closes its pipes.
+
+        A process may stop reading early. Its exit status alone then decides whether it failed.
+        """
         stdin, _, stderr = self._pipes
         unsent = memoryview(b"")
         with selectors.PollSelector() as selector:
@@ -169,12 +176,12 @@ class _Process:
 
     def _ready(self, selector: selectors.BaseSelector) -> list[IO[bytes]]:
         since_s = self._attempt.context.clock_s()
-        while not (events := selector.select(self._patience_s(since_s))):
+        while not (events := selector.select(self._next_wait_s(since_s))):
             pass
         return [key.fileobj for key, _ in events]  # type: ignore[misc]
 
-    def _patience_s(self, since_s: float) -> float:
-        """The context's clock stands still while the task is paused."""
+    def _next_wait_s(self, since_s: float) -> float:
+        """Raises once the command has timed out. Time for which the task was paused is left out."""
         timeout_s = self._command.timeout_s
         left_s = since_s + timeout_s - self._attempt.context.clock_s()
         if timeout_s and left_s <= 0:
@@ -189,14 +196,14 @@ class _Process:
         since_s = self._attempt.context.clock_s()
         while self._child.returncode is None:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._child.wait(self._patience_s(since_s))
+                self._child.wait(self._next_wait_s(since_s))
         if (status := self._child.returncode) and self._command.must_succeed:
             killed = f"was killed by signal {-status} ({status < 0 and signal.strsignal(-status)})"
             raise self._failure(f"exited with status {status}" if status > 0 else killed)
 
     def _failure(self, what: str) -> UserCodeError:
-        last_words = self._attempt.reporter.last_words()
-        return UserCodeError(f"{self._command} {what} in {self._attempt}{last_words}")
+        error_details = self._attempt.reporter.error_details()
+        return UserCodeError(f"{self._command} {what} in {self._attempt}{error_details}")
 
 
 def _prepare(pipe: IO[bytes]) -> None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import accumulate, chain, dropwhile, islice, pairwise
 
 from unskew.adapters.hadoop.attempts import Blocks, TaskAttempt
-from unskew.adapters.hadoop.key_rules import Joint, KeyEnd
-from unskew.adapters.hadoop.lines import rejoined
+from unskew.adapters.hadoop.key_rules import KeyEnd, LineLayout
+from unskew.adapters.hadoop.lines import reformat_lines
 from unskew.adapters.hadoop.properties import Properties, java_class, warn
 from unskew.errors import ConfigError, InputError
 from unskew.formats.splits import MOST_SPLITS, FileRange, divided, whole
@@ -30,7 +30,7 @@ _BRACES = re.compile(r"\{([^{}]*)\}")
 
 
 def comma_list(text: str) -> list[str]:
-    """A comma within braces does not separate."""
+    """Splits at commas, except for those within braces."""
     depths = accumulate((letter == "{") - (letter == "}") for letter in text)
     commas = [at for at, depth in enumerate(depths) if depth <= 0 and text[at] == ","]
     parts = (text[start + 1 : stop] for start, stop in pairwise([-1, *commas, len(text)]))
@@ -41,9 +41,9 @@ def hadoop_files(patterns: Sequence[str], properties: Properties) -> list[InputF
     files: list[InputFile] = []
     for pattern in patterns:
         alternatives, found = _alternatives(pattern), []
-        for own in alternatives:
+        for alternative in alternatives:
             try:
-                found += _direct_files(own, properties.is_set(_RECURSIVE))
+                found += _direct_files(alternative, properties.is_set(_RECURSIVE))
             except NoInput:
                 if len(alternatives) == 1:
                     raise
@@ -54,14 +54,15 @@ def hadoop_files(patterns: Sequence[str], properties: Properties) -> list[InputF
 
 
 def _alternatives(pattern: str) -> list[str]:
+    """Expands the braces of a Hadoop glob, such as `{a,b}/*`, into plain globs."""
     pattern = re.sub(r"^file:(?=/[^/])", "", pattern).replace("[^", "[!")
     waiting, found = [pattern], []
     while waiting:
-        if match := _BRACES.search(own := waiting.pop()):
+        if match := _BRACES.search(text := waiting.pop()):
             choices = reversed(match[1].split(","))
-            waiting += (own[: match.start()] + choice + own[match.end() :] for choice in choices)
+            waiting += (text[: match.start()] + choice + text[match.end() :] for choice in choices)
         else:
-            found.append(own)
+            found.append(text)
         if len(found) > _MOST_ALTERNATIVES:
             raise ConfigError(f"an input's braces give over {_MOST_ALTERNATIVES:,} paths; use *")
     return list(dict.fromkeys(found))
@@ -81,13 +82,13 @@ def _direct_files(pattern: str, is_recursive: bool) -> list[InputFile]:
 
 @dataclass(frozen=True)
 class InputFormat:
-    """A mapper's first stage: from blocks with their offsets to the lines that it is given."""
+    """A map task's first filter, which turns blocks of a file into the mapper's input lines."""
 
     name: str
-    key_cut: KeyEnd
-    joint: Joint | None  # None gives the value alone
+    key_end: KeyEnd
+    layout: LineLayout | None  # None gives the mapper only the value
     delimiter: bytes
-    longest: int  # 0 is no limit
+    longest: int  # records this long are skipped; 0 means no limit
     universal_newlines: bool = True
 
     @classmethod
@@ -97,8 +98,8 @@ class InputFormat:
             gives_keys = not properties.is_set("stream.map.input.ignoreKey", name == FORMATS[0])
         return cls(
             name,
-            key_cut=KeyEnd(properties.separator(KEY_VALUE_SEPARATOR)[:1]),
-            joint=Joint(properties.text("stream.map.input.field.separator"))
+            key_end=KeyEnd(properties.separator(KEY_VALUE_SEPARATOR)[:1]),
+            layout=LineLayout(properties.text("stream.map.input.field.separator"))
             if gives_keys
             else None,
             delimiter=properties.text("textinputformat.record.delimiter", ""),
@@ -107,31 +108,31 @@ class InputFormat:
 
     @property
     def text_format(self) -> TextFormat:
-        # Under this encoding every byte is itself, a byte-order mark's too.
+        # Latin-1 passes every byte through unchanged, even those of a byte-order mark.
         return TextFormat("latin-1", universal_newlines=self.universal_newlines)
 
     def tasks(self, files: Sequence[InputFile], properties: Properties) -> ReadFileTasks:
-        pieces, form = list(map(whole, files)), self.text_format
+        ranges, form = list(map(whole, files)), self.text_format
         if self.name == "NLineInputFormat":
             lines = properties.number("mapreduce.input.lineinputformat.linespermap", 1, least=1)
-            own = chain.from_iterable(_by_lines(file, form, lines) for file in files)
-            pieces = list(islice(own, MOST_SPLITS + 1))
-            if len(pieces) > MOST_SPLITS:
+            by_lines = chain.from_iterable(_by_lines(file, form, lines) for file in files)
+            ranges = list(islice(by_lines, MOST_SPLITS + 1))
+            if len(ranges) > MOST_SPLITS:
                 raise ConfigError(f"the input gives over {MOST_SPLITS:,} maps; raise linespermap")
         if self.delimiter or self.name == "NLineInputFormat":
-            return ReadFileTasks(pieces, form, None)
+            return ReadFileTasks(ranges, form, None)
         least = properties.number("mapreduce.input.fileinputformat.split.minsize", 1)
         if not (maps := properties.number("mapreduce.job.maps", 0, most=MOST_SPLITS)):
-            return ReadFileTasks(pieces, form, max(least, _SMALLEST_SPLIT))
+            return ReadFileTasks(ranges, form, max(least, _SMALLEST_SPLIT))
         size = max(1, least, min(sum(file.size for file in files) // maps, _BLOCK_SIZE))
-        return ReadFileTasks(divided(pieces, size, form.can_seek), form, None)
+        return ReadFileTasks(divided(ranges, size, form.can_seek), form, None)
 
     def __call__(self, blocks: Iterator[tuple[int, bytes]], attempt: TaskAttempt) -> Blocks:
-        blocks = (_unmarked(offset, block, attempt) for offset, block in blocks)
+        blocks = (_without_bom(offset, block, attempt) for offset, block in blocks)
         if self.delimiter:
             yield from map(self._lines_of, self._delimited(blocks))
             return
-        is_plain = (self.joint is not None) == (self.name == "KeyValueTextInputFormat")
+        is_plain = (self.layout is not None) == (self.name == "KeyValueTextInputFormat")
         for offset, block in blocks:
             attempt.block_offset = offset
             if not is_plain or self.longest:
@@ -140,7 +141,11 @@ class InputFormat:
                 if self.universal_newlines and b"\r" in block:
                     block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
                 block = block if block.endswith(b"\n") else block + b"\n"
-                yield block if self.joint is None else rejoined(block, self.key_cut, self.joint)
+                yield (
+                    block
+                    if self.layout is None
+                    else reformat_lines(block, self.key_end, self.layout)
+                )
 
     def _records(self, offset: int, block: bytes) -> list[tuple[int, bytes]]:
         ended = block.splitlines(keepends=True)
@@ -154,7 +159,9 @@ class InputFormat:
             held += block
             if held.find(self.delimiter, searched) >= 0:
                 *records, rest = bytes(held).split(self.delimiter)
-                offsets = list(accumulate((len(own) + size for own in records), initial=start))
+                offsets = list(
+                    accumulate((len(record) + size for record in records), initial=start)
+                )
                 held, start = bytearray(rest), offsets[-1]
                 yield list(zip(offsets, records, strict=False))
             if len(held) > MAX_LINE_SIZE:
@@ -172,14 +179,16 @@ class InputFormat:
                 continue
             key, value = b"%d" % offset, record
             if self.name == "KeyValueTextInputFormat":
-                key, _, value = record.partition(self.key_cut.separator)
-            if self.joint is not None:
-                value = key if self.joint.separator is None else key + self.joint.separator + value
+                key, _, value = record.partition(self.key_end.separator)
+            if self.layout is not None:
+                value = (
+                    key if self.layout.separator is None else key + self.layout.separator + value
+                )
             lines.append(value + b"\n")
         return b"".join(lines)
 
 
-def _unmarked(offset: int, block: bytes, attempt: TaskAttempt) -> tuple[int, bytes]:
+def _without_bom(offset: int, block: bytes, attempt: TaskAttempt) -> tuple[int, bytes]:
     if not offset and block.startswith(codecs.BOM_UTF8):
         return len(codecs.BOM_UTF8), block[len(codecs.BOM_UTF8) :]
     if not offset and block[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) and b"\0" in block:

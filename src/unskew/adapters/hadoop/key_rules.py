@@ -1,4 +1,4 @@
-"""What a line's key is, and which parts of it place and order the line."""
+"""Says which part of a line is its key, and which fields of the key partition and sort it."""
 
 import re
 from typing import NamedTuple
@@ -15,23 +15,29 @@ COMPARATOR = "mapreduce.job.output.key.comparator.class"
 
 
 class KeyEnd(NamedTuple):
-    """The key ends at this separator after so many fields."""
+    """The key ends at the separator that follows the first `key_fields` fields."""
 
     separator: bytes = b"\t"
     key_fields: int = 1
 
 
-# No line holds a line feed.
+# No line holds a line feed, so this makes the whole line the key.
 WHOLE_LINE = KeyEnd(b"\n")
 
 
-class Joint(NamedTuple):
+class LineLayout(NamedTuple):
+    """How a key and its value are written as one line."""
+
     separator: bytes | None = b"\t"  # None leaves the value out
-    adds_separator: bool = True  # to a line that had none
+    adds_separator: bool = True  # even to a line that had none
 
 
-class Spec(NamedTuple):
-    """Counted from 1. A last field of 0 is the key's end, and a last byte of 0 the field's."""
+class KeyFieldSpec(NamedTuple):
+    """One `-k` option of KeyFieldBasedPartitioner or KeyFieldBasedComparator.
+
+    Fields and bytes count from 1. A `last_field` of 0 means the end of the key, and a `last_byte`
+    of 0 means the end of the field.
+    """
 
     first_field: int = 1
     first_byte: int = 1
@@ -42,20 +48,20 @@ class Spec(NamedTuple):
 
 
 class KeyRules(NamedTuple):
-    cut: KeyEnd = KeyEnd()
+    key_end: KeyEnd = KeyEnd()
     field_separator: bytes = b"\t"
-    partition_specs: tuple[Spec, ...] | None = None  # None is the default partitioner
-    order_specs: tuple[Spec, ...] = ()
+    partition_specs: tuple[KeyFieldSpec, ...] | None = None  # None is the default partitioner
+    order_specs: tuple[KeyFieldSpec, ...] = ()
     sorts_values: bool = False
 
 
-def key_rules(properties: Properties, cut: KeyEnd, partitioner: str | None) -> KeyRules:
-    partition_specs, order_specs = None, tuple[Spec, ...]()
+def key_rules(properties: Properties, key_end: KeyEnd, partitioner: str | None) -> KeyRules:
+    partition_specs, order_specs = None, tuple[KeyFieldSpec, ...]()
     kinds = ("HashPartitioner", "KeyFieldBasedPartitioner")
     if partitioner and java_class(partitioner, "partitioner", kinds) != "HashPartitioner":
         partition_specs = parse_specs(properties.get(_PARTITION_OPTIONS, ""), _PARTITION_OPTIONS)
         if fields := properties.number("num.key.fields.for.partition", 0):
-            partition_specs = (Spec(last_field=fields),)
+            partition_specs = (KeyFieldSpec(last_field=fields),)
     elif _PARTITION_OPTIONS in properties or "num.key.fields.for.partition" in properties:
         warn("the partitioner's options have no effect without KeyFieldBasedPartitioner")
     if comparator := properties.get(COMPARATOR):
@@ -64,11 +70,11 @@ def key_rules(properties: Properties, cut: KeyEnd, partitioner: str | None) -> K
     elif _ORDER_OPTIONS in properties:
         warn("the comparator's options have no effect without KeyFieldBasedComparator")
     separator = properties.separator("mapreduce.map.output.key.field.separator")
-    return KeyRules(cut, separator, partition_specs, order_specs)
+    return KeyRules(key_end, separator, partition_specs, order_specs)
 
 
-def parse_specs(options: str, name: str) -> tuple[Spec, ...]:
-    """Options as sort(1) takes them, such as `-k1,1 -k2.3,2nr`."""
+def parse_specs(options: str, name: str) -> tuple[KeyFieldSpec, ...]:
+    """Parses options in the form that sort(1) takes, such as `-k1,1 -k2.3,2nr`."""
     specs, letters = [], ""
     for word in re.sub(r"-k\s+", "-k", options).split():
         if word in ("-n", "-r", "-nr"):
@@ -82,18 +88,20 @@ def parse_specs(options: str, name: str) -> tuple[Spec, ...]:
     shared = {"is_numeric": "n" in letters, "is_reversed": "r" in letters}
     return tuple(
         spec if spec.is_numeric or spec.is_reversed else spec._replace(**shared)
-        for spec in specs or ([Spec()] if letters else [])
+        for spec in specs or ([KeyFieldSpec()] if letters else [])
     )
 
 
-def _spec(word: str, name: str) -> Spec:
+def _spec(word: str, name: str) -> KeyFieldSpec:
     match = _SPEC.fullmatch(word)
-    if not match or any(own and not int(own) for own in match.group(1, 2, 4)):
+    if not match or any(number and not int(number) for number in match.group(1, 2, 4)):
         raise ConfigError(
             f"{word[:80]!r} in {name} is not a key spec; write -kFIELD[.BYTE][nr][,FIELD[.BYTE]"
             "[nr]], counting from 1"
         )
     letters = match[3] + (match[6] or "")
-    first_field, first_byte = (int(own or 1) for own in match.group(1, 2))
-    last_field, last_byte = (int(own or 0) for own in match.group(4, 5))
-    return Spec(first_field, first_byte, last_field, last_byte, "n" in letters, "r" in letters)
+    first_field, first_byte = (int(number or 1) for number in match.group(1, 2))
+    last_field, last_byte = (int(number or 0) for number in match.group(4, 5))
+    return KeyFieldSpec(
+        first_field, first_byte, last_field, last_byte, "n" in letters, "r" in letters
+    )

@@ -1,10 +1,10 @@
-"""Cuts lines into keys and values, places and orders the keys as Hadoop does, and joins them again.
+"""Encodes lines for the shuffle, so that they are partitioned and sorted as Hadoop would do it.
 
     position   [reducer, 4 bytes] [each order spec's field] key [the key's size, 4 bytes] [value]
     value      NONE if the line had no separator, FALSE if empty, an ASCII byte as itself, or BYTES
 
-The reducer is there only if they are numbered, the size only after order specs, and the value
-only if values are sorted. A block is whole lines, each with its line feed.
+A position starts with the reducer only if `is_numbered`. It has the key's size only if there are
+order specs, and the value only if values are sorted. A block holds whole lines with line feeds.
 """
 
 cimport cython
@@ -61,7 +61,7 @@ cdef inline Bytes field_start(Bytes key, Bytes end, Separator separator, size_t 
     return key + separator.size if key < end else end
 
 
-cdef inline Bytes chosen(
+cdef inline Bytes spec_start(
     Spec* spec, Bytes key, Bytes end, Separator separator, Bytes* stop
 ) noexcept:
     """The start of the spec's bytes, or NULL if the key does not reach them."""
@@ -86,7 +86,7 @@ cdef inline uint32_t java_hash(uint32_t state, Bytes at, Bytes end) noexcept:
 
 
 cdef uint32_t string_hash(Bytes at, Bytes end) except? 0:
-    """Java's, which is over UTF-16."""
+    """Java's `String.hashCode`, which runs over UTF-16 code units."""
     cdef bytes units = at[:end - at].decode("utf-8", "replace").encode("utf-16-be")
     cdef uint32_t state = 0
     at = units
@@ -114,8 +114,12 @@ cdef inline int put_unescaped(Buffer out, Bytes at, Bytes end) except -1:
 
 
 @cython.final
-cdef class Keying:
-    """Applies a `KeyRules`. `table` has the reducer of each bucket of partition keys."""
+cdef class LineCodec:
+    """Turns lines into records of a sort buffer by a `KeyRules`, and sorted records into lines.
+
+    If there is a `table`, it gives the reducer of each bucket of partition keys, in place of
+    Hadoop's hash.
+    """
 
     cdef object rules
     cdef Separator separator, field_separator
@@ -127,22 +131,23 @@ cdef class Keying:
 
     def __init__(self, rules, bint is_numbered=False, uint32_t reducers=1, table=None):
         self.rules, self.is_numbered, self.reducers, self.table = rules, is_numbered, reducers, table
-        self.separator, self.key_fields = separator_of(rules.cut.separator), rules.cut.key_fields
+        self.separator = separator_of(rules.key_end.separator)
+        self.key_fields = rules.key_end.key_fields
         self.field_separator = separator_of(rules.field_separator)
         self.hashes_text, self.sorts_values = rules.partition_specs == (), rules.sorts_values
         self.partition_count = len(rules.partition_specs or ())
         self.order_count = len(rules.order_specs)
         assert max(self.partition_count, self.order_count) <= MOST_SPECS
-        for place, spec in enumerate(rules.partition_specs or ()):
-            self.partition_specs[place] = spec._asdict()
-        for place, spec in enumerate(rules.order_specs):
-            self.order_specs[place] = spec._asdict()
+        for index, spec in enumerate(rules.partition_specs or ()):
+            self.partition_specs[index] = spec._asdict()
+        for index, spec in enumerate(rules.order_specs):
+            self.order_specs[index] = spec._asdict()
 
     cdef inline size_t bucket_of(self, Bytes key, Bytes end, size_t buckets) noexcept:
         cdef uint64_t state = 0 if self.partition_count else wide_hash(0, key, end)
         cdef Bytes start, stop
-        for place in range(self.partition_count):
-            start = chosen(&self.partition_specs[place], key, end, self.field_separator, &stop)
+        for index in range(self.partition_count):
+            start = spec_start(&self.partition_specs[index], key, end, self.field_separator, &stop)
             if start:
                 state = wide_hash(state, start, stop)
         return (scramble(state, 0) >> 32) * buckets >> 32
@@ -158,8 +163,8 @@ cdef class Keying:
             state = string_hash(key, end)
         elif not self.partition_count:
             state = java_hash(1, key, end)
-        for place in range(self.partition_count):
-            start = chosen(&self.partition_specs[place], key, end, self.field_separator, &stop)
+        for index in range(self.partition_count):
+            start = spec_start(&self.partition_specs[index], key, end, self.field_separator, &stop)
             if start:
                 state = java_hash(state, start, stop)
         return (state & 0x7fffffff) % self.reducers
@@ -168,9 +173,9 @@ cdef class Keying:
         cdef Spec* spec
         cdef Bytes start, stop
         cdef size_t mark
-        for place in range(self.order_count):
-            spec, mark = &self.order_specs[place], out.size
-            start = chosen(spec, key, end, self.field_separator, &stop)
+        for index in range(self.order_count):
+            spec, mark = &self.order_specs[index], out.size
+            start = spec_start(spec, key, end, self.field_separator, &stop)
             if not start:
                 put_byte(out, 0)
             elif spec.is_numeric:
@@ -243,12 +248,12 @@ cdef class Keying:
         self.put_key_of(key, encoded, len(encoded))
         return key.data[:key.size]
 
-    def blocks(self, Groups groups, joint):
-        """The groups' records as lines, joined by a `Joint`."""
+    def blocks(self, Groups groups, layout):
+        """Yields the groups' records as blocks of lines, in the given `LineLayout`."""
         cdef Buffer out = Buffer(), key = Buffer()
-        cdef bytes between = joint.separator or b""
+        cdef bytes between = layout.separator or b""
         cdef Separator separator = separator_of(between)
-        cdef bint has_values = joint.separator is not None, adds_separator = joint.adds_separator
+        cdef bint has_values = layout.separator is not None, adds_separator = layout.adds_separator
         cdef Bytes at, value
         cdef size_t size, key_size
         while groups.next_group():
@@ -276,12 +281,12 @@ cdef class Keying:
             yield out.data[:out.size]
 
 
-def rejoined(const uint8_t[::1] block, cut, joint):
-    """The lines as a `KeyEnd` divides them and a `Joint` puts them together."""
-    cdef bytes cutting = cut.separator, between = joint.separator or b""
-    cdef Separator separator = separator_of(cutting), new = separator_of(between)
-    cdef size_t key_fields = cut.key_fields
-    cdef bint has_values = joint.separator is not None
+def reformat_lines(const uint8_t[::1] block, key_end_rule, layout):
+    """Divides each line at its `KeyEnd`, and writes the key and value in the `LineLayout`."""
+    cdef bytes old_separator = key_end_rule.separator, between = layout.separator or b""
+    cdef Separator separator = separator_of(old_separator), new = separator_of(between)
+    cdef size_t key_fields = key_end_rule.key_fields
+    cdef bint has_values = layout.separator is not None
     cdef Buffer out = Buffer(block.shape[0])
     cdef Bytes line = &block[0], end = line + block.shape[0], line_end, key_end
     while line < end:

@@ -1,4 +1,4 @@
-"""A job's properties, under their old and new names alike."""
+"""A job's Hadoop properties, which may be given under their deprecated or current names."""
 
 import os
 import re
@@ -51,7 +51,7 @@ _MOST_NUMBER = (1 << 63) - 1
 
 
 class Properties(dict[str, str]):
-    """By their new names. Of two settings, the later counts."""
+    """Holds each property under its current name. If one is set twice, the later value wins."""
 
     def __init__(self, settings: Iterable[tuple[str, str]] = ()) -> None:
         super().__init__((_NEW_NAMES.get(name, name), value) for name, value in settings)
@@ -73,7 +73,7 @@ class Properties(dict[str, str]):
         return os.fsencode(self.get(name, default))
 
     def separator(self, name: str) -> bytes:
-        """One that lines are cut at."""
+        """Reads a separator at which lines will be split, so it may not be empty."""
         if not (separator := self.text(name)):
             raise ConfigError(f"{name} is empty; give the bytes that separate the fields")
         if separator == rb"\t":
@@ -81,7 +81,7 @@ class Properties(dict[str, str]):
         return separator
 
     def variables(self) -> Iterator[tuple[str, str]]:
-        """For a task's environment."""
+        """Yields the properties as environment variables, under both old and current names."""
         limit = self.number("stream.jobconf.truncate.limit", -1, least=-1)
         for name, value in self.items():
             for spelling in {name, _OLD_NAMES.get(name, name)}:
@@ -89,7 +89,7 @@ class Properties(dict[str, str]):
 
 
 def java_class(name: str, role: str, known: Collection[str]) -> str:
-    """Its short name, if it is one of Hadoop's own that we have."""
+    """Returns the class's name without its package. Raises unless it is a `known` Hadoop class."""
     package, _, short = name.strip().rpartition(".")
     if short not in known or (package and not package.startswith("org.apache.hadoop.")):
         raise ConfigError(

@@ -1,4 +1,4 @@
-"""A task's standard error: counters, its status, and the log."""
+"""Reads a task's standard error, which carries its counters, its status and its log."""
 
 import re
 import sys
@@ -17,7 +17,9 @@ _STATUS_INTERVAL_S = 10
 class Reporter:
     def __init__(self, task: str, prefix: bytes, is_quiet: bool) -> None:
         self._task, self._prefix, self._is_quiet = task, prefix, is_quiet
-        self._log = sys.stderr  # which a job in this process may replace with a way here
+        # Keep the real stream, since an MRJob in this process redirects sys.stderr to this
+        # reporter.
+        self._log = sys.stderr
         self._held = b""
         self._last_lines: deque[str] = deque(maxlen=_KEPT_LINES)
         self._status = self._shown_status = ""
@@ -26,13 +28,13 @@ class Reporter:
     def write(self, chunk: bytes) -> None:
         *lines, self._held = (self._held + chunk).replace(b"\r", b"\n").split(b"\n")
         for line in lines:
-            self._take(line)
+            self._handle_line(line)
         if len(self._held) > _LONGEST_LINE:
             self.end_line()
 
     def end_line(self) -> None:
         line, self._held = self._held, b""
-        self._take(line)
+        self._handle_line(line)
 
     def close(self) -> None:
         self.end_line()
@@ -44,14 +46,14 @@ class Reporter:
             self._status_due_s = time.monotonic() + _STATUS_INTERVAL_S
             self._show_status()
 
-    def last_words(self) -> str:
-        """For the end of an error's message."""
+    def error_details(self) -> str:
+        """The task's status and last lines of log, to append to an error message."""
         self.end_line()
         status = f"; its status was {self._status[:200]!r}" if self._status else ""
         lines = "\n".join(line[:500] for line in self._last_lines)
         return status + (f"; its standard error ended with:\n\n{lines}" if lines else "")
 
-    def _take(self, line: bytes) -> None:
+    def _handle_line(self, line: bytes) -> None:
         if line.startswith(self._prefix):
             kind, _, rest = line[len(self._prefix) :].partition(b":")
             counter = _COUNTER.fullmatch(rest.strip()) if kind == b"counter" else None

@@ -1,4 +1,4 @@
-"""A Hadoop Streaming command line as a job of the engine."""
+"""Translates a Hadoop Streaming command line into a job of the engine."""
 
 import os
 import re
@@ -7,16 +7,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from unskew.adapters.hadoop import aggregate, settings
-from unskew.adapters.hadoop.attempts import Blocks, Chain, Filter, Setup, TaskAttempt, new_job_id
+from unskew.adapters.hadoop.attempts import (
+    Blocks,
+    Filter,
+    FilterChain,
+    StepConfig,
+    TaskAttempt,
+    new_job_id,
+)
 from unskew.adapters.hadoop.command_line import CommandLine
-from unskew.adapters.hadoop.commands import Command, command_words
+from unskew.adapters.hadoop.commands import CommandFilter, command_words
+from unskew.adapters.hadoop.distributed_cache import embed_contents
 from unskew.adapters.hadoop.inputs import InputFormat, hadoop_files
-from unskew.adapters.hadoop.key_rules import WHOLE_LINE, Joint, KeyEnd, KeyRules, Spec, key_rules
-from unskew.adapters.hadoop.lines import rejoined
+from unskew.adapters.hadoop.key_rules import (
+    WHOLE_LINE,
+    KeyEnd,
+    KeyFieldSpec,
+    KeyRules,
+    LineLayout,
+    key_rules,
+)
+from unskew.adapters.hadoop.lines import reformat_lines
 from unskew.adapters.hadoop.properties import Properties, java_class
-from unskew.adapters.hadoop.settings import Adapted, Wishes, through_tasks
-from unskew.adapters.hadoop.shipping import packed
-from unskew.adapters.hadoop.shuffling import Combining, LineShuffle
+from unskew.adapters.hadoop.settings import AdapterFlags, TranslatedJob, add_tasks
+from unskew.adapters.hadoop.shuffle import CombinerFilter, LineShuffle
 from unskew.api.dataset import Dataset
 from unskew.errors import ConfigError
 from unskew.operators.base import FixedPlacement
@@ -28,96 +42,125 @@ _HADOOPS_ATTEMPTS, _HADOOPS_TIMEOUT_S = 4, 600
 
 
 @dataclass(frozen=True)
-class Rejoin:
-    cut: KeyEnd
-    joint: Joint
+class ReformatFilter:
+    """Divides each line into its key and value, and writes them in another layout."""
+
+    key_end: KeyEnd
+    layout: LineLayout
 
     def __call__(self, blocks: Blocks, attempt: TaskAttempt) -> Blocks:
-        return (rejoined(block, self.cut, self.joint) for block in blocks if block)
+        return (reformat_lines(block, self.key_end, self.layout) for block in blocks if block)
 
 
 class StreamingJob:
-    def __init__(self, line: CommandLine, wishes: Wishes) -> None:
-        self._line, self._flags, self._wishes = line, line.flags, wishes
+    def __init__(self, line: CommandLine, adapter_flags: AdapterFlags) -> None:
+        self._line, self._flags, self._adapter_flags = line, line.flags, adapter_flags
         self._properties = properties = Properties(line.properties.items())
         if self._flags.get("reducer") == "NONE":
             properties[settings.REDUCERS] = "0"
         self._reducers = settings.reducers_of(properties)
         properties[settings.REDUCERS] = str(self._reducers)
         self._refuse_other_formats()
-        self._borrowed: list[str] = []
-        self._setup = Setup(
+        self._local_names: list[str] = []
+        self._config = StepConfig(
             new_job_id(),
             properties,
             line.variables,
-            packed(line.files),
+            embed_contents(line.files),
             os.getcwd(),
-            wishes.is_quiet,
-            self._borrowed,
+            adapter_flags.is_quiet,
+            self._local_names,
         )
 
-    def adapted(self) -> Adapted:
+    def translate(self) -> TranslatedJob:
         properties, mapper = self._properties, self._command("mapper")
-        form = InputFormat.of(self._flags.get("inputformat"), properties, None if mapper else True)
+        input_format = InputFormat.of(
+            self._flags.get("inputformat"), properties, None if mapper else True
+        )
         if mapper is None:
-            cut, stages = KeyEnd(), list[Filter]([replace(form, joint=Joint())])
-            if form.name == "KeyValueTextInputFormat":
-                cut = form.key_cut
-                stages = [replace(form, joint=Joint(cut.separator))]
+            key_end, filters = KeyEnd(), list[Filter]([replace(input_format, layout=LineLayout())])
+            if input_format.name == "KeyValueTextInputFormat":
+                key_end = input_format.key_end
+                filters = [replace(input_format, layout=LineLayout(key_end.separator))]
         else:
-            cut = self._cut("map")
-            is_key_only = form.joint is not None and self._is_key_only("map.input")
-            stages = [replace(form, joint=Joint(None)) if is_key_only else form, mapper]
+            key_end = self._key_end("map")
+            is_key_only = input_format.layout is not None and self._is_key_only("map.input")
+            filters = [
+                replace(input_format, layout=LineLayout(None)) if is_key_only else input_format,
+                mapper,
+            ]
         if self._reducers:
-            rules = key_rules(properties, cut, self._flags.get("partitioner"))
-            if mapper is None and form.name != "KeyValueTextInputFormat":  # offsets are numbers
-                rules = rules._replace(order_specs=rules.order_specs or (Spec(is_numeric=True),))
-            mapping, shuffle, reducing = self._shuffling(stages, rules)
+            rules = key_rules(properties, key_end, self._flags.get("partitioner"))
+            if (
+                mapper is None and input_format.name != "KeyValueTextInputFormat"
+            ):  # offsets are numbers
+                rules = rules._replace(
+                    order_specs=rules.order_specs or (KeyFieldSpec(is_numeric=True),)
+                )
+            map_chain, shuffle, reduce_chain = self._chains_and_shuffle(filters, rules)
         else:
-            mapping = self._chain(True, [*stages, Rejoin(cut, self._output_joint(cut))])
+            map_chain = self._chain(
+                True, [*filters, ReformatFilter(key_end, self._output_layout(key_end))]
+            )
         codec = settings.codec_of(properties)
-        tasks = form.tasks(hadoop_files(self._line.inputs, properties), properties)
-        dataset = through_tasks(mapping, Dataset(tasks))
+        tasks = input_format.tasks(hadoop_files(self._line.inputs, properties), properties)
+        dataset = add_tasks(map_chain, Dataset(tasks))
         if self._reducers:
-            dataset = through_tasks(reducing, Dataset(shuffle, dataset))
-        options = settings.job_options([properties], self._wishes, _HADOOPS_ATTEMPTS, "streaming")
-        return Adapted(dataset, WriteBlocks(codec, self._line.is_lazy), options)
+            dataset = add_tasks(reduce_chain, Dataset(shuffle, dataset))
+        options = settings.job_options(
+            [properties], self._adapter_flags, _HADOOPS_ATTEMPTS, "streaming"
+        )
+        return TranslatedJob(dataset, WriteBlocks(codec, self._line.is_lazy), options)
 
-    def _shuffling(self, stages: list[Filter], rules: KeyRules) -> tuple[Chain, LineShuffle, Chain]:
-        cut, combiner, reducer = self._cut("reduce"), self._command("combiner"), None
-        joint = Joint(self._properties.text("stream.reduce.input.field.separator"))
-        joint = Joint(None) if self._is_key_only("reduce.input") else joint
-        combining: Filter | None = combiner
-        reducing: list[Filter] = []
+    def _chains_and_shuffle(
+        self, filters: list[Filter], rules: KeyRules
+    ) -> tuple[FilterChain, LineShuffle, FilterChain]:
+        key_end, combiner, reducer = self._key_end("reduce"), self._command("combiner"), None
+        layout = LineLayout(self._properties.text("stream.reduce.input.field.separator"))
+        layout = LineLayout(None) if self._is_key_only("reduce.input") else layout
+        combine_filter: Filter | None = combiner
+        reduce_filters: list[Filter] = []
         if self._flags.get("reducer", "").lower() == "aggregate":
-            cut, joint = KeyEnd(aggregate.SEPARATOR), Joint(aggregate.SEPARATOR)
-            combining = aggregate.AggregateReducer(False, aggregate.SEPARATOR)
-            reducing = [aggregate.AggregateReducer(True, self._output_joint(cut).separator or b"")]
+            key_end, layout = KeyEnd(aggregate.SEPARATOR), LineLayout(aggregate.SEPARATOR)
+            combine_filter = aggregate.AggregateReducer(False, aggregate.SEPARATOR)
+            reduce_filters = [
+                aggregate.AggregateReducer(True, self._output_layout(key_end).separator or b"")
+            ]
         elif reducer := self._command("reducer"):
             reducer = replace(reducer, prints_without_input=False)
-            reducing = [reducer, Rejoin(cut, self._output_joint(cut))]
-        shuffled = rules
-        if combining is not None:
-            stages = [*stages, Combining([combining], rules, joint)]
-            if reducer and joint.separator and cut != rules.cut:
-                # The reducer's cut says what it is given, but would part the lines of a key. As
-                # Hadoop leaves them where they were, they are placed by the mapper's key again.
-                stages.append(Rejoin(cut, Joint(None) if cut is WHOLE_LINE else joint))
-                fields = rules.cut.key_fields if rules.cut.separator == joint.separator else 1
-                cut, joint = KeyEnd(joint.separator, fields), joint._replace(adds_separator=False)
-            shuffled = rules._replace(cut=cut)
-        placement = FixedPlacement(self._reducers, self._wishes.balances)
-        joint = joint if reducing else self._output_joint(shuffled.cut)
-        shuffle = LineShuffle("streaming", shuffled, joint, placement)
-        return self._chain(True, stages), shuffle, self._chain(False, reducing)
+            reduce_filters = [reducer, ReformatFilter(key_end, self._output_layout(key_end))]
+        shuffle_rules = rules
+        if combine_filter is not None:
+            filters = [*filters, CombinerFilter([combine_filter], rules, layout)]
+            if reducer and layout.separator and key_end != rules.key_end:
+                # The reducer's key end decides what the reducer is given, but shuffling by it would
+                # separate the lines of one key. Hadoop leaves a combiner's lines in their
+                # partition, so they are partitioned by the mapper's key again.
+                filters.append(
+                    ReformatFilter(key_end, LineLayout(None) if key_end is WHOLE_LINE else layout)
+                )
+                fields = (
+                    rules.key_end.key_fields if rules.key_end.separator == layout.separator else 1
+                )
+                key_end, layout = (
+                    KeyEnd(layout.separator, fields),
+                    layout._replace(adds_separator=False),
+                )
+            shuffle_rules = rules._replace(key_end=key_end)
+        placement = FixedPlacement(self._reducers, self._adapter_flags.balance)
+        layout = layout if reduce_filters else self._output_layout(shuffle_rules.key_end)
+        shuffle = LineShuffle("streaming", shuffle_rules, layout, placement)
+        return self._chain(True, filters), shuffle, self._chain(False, reduce_filters)
 
-    def _chain(self, is_map: bool, stages: Sequence[Filter]) -> Chain:
-        attempts = settings.most_attempts(self._properties, is_map, self._wishes, _HADOOPS_ATTEMPTS)
-        combines = any(isinstance(stage, Combining) for stage in stages)
-        return Chain(self._setup, is_map, stages, attempts, combines)
+    def _chain(self, is_map: bool, filters: Sequence[Filter]) -> FilterChain:
+        attempts = settings.most_attempts(
+            self._properties, is_map, self._adapter_flags, _HADOOPS_ATTEMPTS
+        )
+        combines = any(isinstance(each, CombinerFilter) for each in filters)
+        return FilterChain(self._config, is_map, filters, attempts, combines)
 
-    def _command(self, role: str) -> Command | None:
-        """None passes records on as they are."""
+    def _command(self, role: str) -> CommandFilter | None:
+        """Returns None if the role has no command, so that records pass through unchanged."""
         if (text := self._flags.get(role)) is None:
             return None
         if not (words := command_words(text)):
@@ -131,15 +174,15 @@ class StreamingJob:
             words[0] = names.get(os.path.abspath(words[0]), words[0])
         if words[0].startswith("../"):
             words[0] = os.path.abspath(words[0])
-        self._borrowed += _local_names(words)
-        return Command(
+        self._local_names += _files_named_in(words)
+        return CommandFilter(
             role,
             words,
             settings.timeout_s(self._properties, _HADOOPS_TIMEOUT_S),
             self._properties.is_set("stream.non.zero.exit.is.failure", True),
         )
 
-    def _cut(self, phase: str) -> KeyEnd:
+    def _key_end(self, phase: str) -> KeyEnd:
         if self._is_key_only(f"{phase}.output"):
             return WHOLE_LINE
         return KeyEnd(
@@ -147,9 +190,9 @@ class StreamingJob:
             self._properties.number(f"stream.num.{phase}.output.key.fields", 1, least=1),
         )
 
-    def _output_joint(self, cut: KeyEnd) -> Joint:
+    def _output_layout(self, key_end: KeyEnd) -> LineLayout:
         separator = self._properties.text("mapreduce.output.textoutputformat.separator")
-        return Joint(None if cut is WHOLE_LINE else separator)
+        return LineLayout(None if key_end is WHOLE_LINE else separator)
 
     def _io(self, stream: str) -> str:
         return self._flags.get("io", self._properties.get(f"stream.{stream}", "text")).lower()
@@ -173,7 +216,7 @@ class StreamingJob:
         )
 
 
-def _local_names(words: Sequence[str]) -> list[str]:
+def _files_named_in(words: Sequence[str]) -> list[str]:
     """As in Hadoop's local mode, a command may name files of this folder without shipping them."""
     paths = {os.path.normpath(path) for word in words for path in (word, *word.split())}
     return sorted(

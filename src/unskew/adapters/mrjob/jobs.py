@@ -1,4 +1,4 @@
-"""An MRJob's steps as one job of the engine."""
+"""Translates an MRJob's steps into one job of the engine."""
 
 import contextlib
 import os
@@ -17,16 +17,23 @@ from mrjob.util import log_to_null
 from yaml import YAMLError  # type: ignore[import-untyped, unused-ignore]
 
 from unskew.adapters.hadoop import settings
-from unskew.adapters.hadoop.attempts import Blocks, Chain, Filter, Setup, TaskAttempt, new_job_id
-from unskew.adapters.hadoop.commands import Command
+from unskew.adapters.hadoop.attempts import (
+    Blocks,
+    Filter,
+    FilterChain,
+    StepConfig,
+    TaskAttempt,
+    new_job_id,
+)
+from unskew.adapters.hadoop.commands import CommandFilter
+from unskew.adapters.hadoop.distributed_cache import ShippedFile, embed_contents, shipped_file
 from unskew.adapters.hadoop.inputs import FORMATS, InputFormat
-from unskew.adapters.hadoop.key_rules import COMPARATOR, Joint, KeyEnd, KeyRules, key_rules
+from unskew.adapters.hadoop.key_rules import COMPARATOR, KeyEnd, KeyRules, LineLayout, key_rules
 from unskew.adapters.hadoop.properties import Properties, warn
-from unskew.adapters.hadoop.settings import Adapted, Wishes, through_tasks
-from unskew.adapters.hadoop.shipping import ShippedFile, packed, shipped
-from unskew.adapters.hadoop.shuffling import Combining, LineShuffle
-from unskew.adapters.mrjob.scripts import Script
-from unskew.adapters.mrjob.stages import InProcess, raw_input
+from unskew.adapters.hadoop.settings import AdapterFlags, TranslatedJob, add_tasks
+from unskew.adapters.hadoop.shuffle import CombinerFilter, LineShuffle
+from unskew.adapters.mrjob.in_process import InProcessFilter, raw_input
+from unskew.adapters.mrjob.scripts import JobScript
 from unskew.api.dataset import Dataset
 from unskew.errors import ConfigError
 from unskew.formats.splits import whole
@@ -38,7 +45,7 @@ from unskew.storage.listing import list_files
 _KEY_FIELDS = "stream.num.map.output.key.fields"
 _KEY_SEPARATOR = "stream.map.output.field.separator"
 _KEY_FIELD_PARTITIONER = "KeyFieldBasedPartitioner"
-# With any of these, a task needs a process of its own, which mrjob's command line starts.
+# If a job uses any of these, each task runs in a new process, through mrjob's command line.
 _PROCESS_OPTIONS = ("setup", "py_files", "python_bin", "task_python_bin")
 _PROCESS_METHODS = ("execute", "run_mapper", "run_combiner", "run_reducer", "_read_input")
 _JAVA_KEYWORDS = ("hadoop_input_format", "hadoop_output_format", "partitioner", "libjars")
@@ -46,8 +53,11 @@ _STDIN_BLOCK_SIZE = 1 << 16
 
 
 @contextlib.contextmanager
-def adapted(script: Script, job: Any, wishes: Wishes) -> Iterator[Adapted]:
-    """mrjob's local runner merges the options, and is never run. Its files last for the block."""
+def translated(script: JobScript, job: Any, adapter_flags: AdapterFlags) -> Iterator[TranslatedJob]:
+    """Yields the job in the engine's terms. mrjob's temporary files last until the block ends.
+
+    mrjob's local runner is created only to merge the job's options. It never runs the job.
+    """
     for number, step in enumerate(steps := job._steps_desc(), 1):
         if step["type"] != "streaming":
             raise ConfigError(f"step {number} is a {step['type']} step; unskew runs only MRStep")
@@ -55,10 +65,10 @@ def adapted(script: Script, job: Any, wishes: Wishes) -> Iterator[Adapted]:
         raise ConfigError(f"{type(job).__name__} has no steps; give it a mapper or a reducer")
     if job.options.step_output_dir:
         raise ConfigError("--step-output-dir cannot be used: only the last step is written out")
-    # The section of mrjob.conf that the same command line would get from mrjob, if that runs here.
+    # Read the section of mrjob.conf that mrjob would use to run this command line on this machine.
     section = "inline" if job.options.runner in (None, "inline") else "local"
     job.options.runner = "local"
-    if wishes.is_quiet:
+    if adapter_flags.is_quiet:
         log_to_null("mrjob")
     keywords = job._runner_kwargs() | dict.fromkeys(_JAVA_KEYWORDS)
     # The runner never reads its `stdin`, but without one it would fail on a closed standard input.
@@ -68,45 +78,62 @@ def adapted(script: Script, job: Any, wishes: Wishes) -> Iterator[Adapted]:
     except (OSError, ValueError, TypeError, YAMLError) as error:
         raise ConfigError(f"mrjob refuses the job's options: {error}") from None
     try:
-        yield _Steps(script, job, runner, wishes).adapted()
+        yield _StepTranslator(script, job, runner, adapter_flags).translate()
     finally:
         runner._cleanup_local_tmp()
 
 
-class _Steps:
-    def __init__(self, script: Script, job: Any, runner: Any, wishes: Wishes) -> None:
-        self._script, self._job, self._runner, self._wishes = script, job, runner, wishes
+class _StepTranslator:
+    def __init__(
+        self, script: JobScript, job: Any, runner: Any, adapter_flags: AdapterFlags
+    ) -> None:
+        self._script, self._job, self._runner, self._adapter_flags = (
+            script,
+            job,
+            runner,
+            adapter_flags,
+        )
         self._steps: list[dict[str, Any]] = runner._get_steps()
         self._is_raw = bool(self._steps[0].get("input_manifest"))
         self._has_processes = any(runner._opts[name] for name in _PROCESS_OPTIONS) or any(
             getattr(type(job), name) is not getattr(MRJob, name) for name in _PROCESS_METHODS
         )
-        self._partitioner = _known(job.partitioner(), [_KEY_FIELD_PARTITIONER, "HashPartitioner"])
-        _known(job.hadoop_output_format(), ["TextOutputFormat"])
+        self._partitioner = _supported_class(
+            job.partitioner(), [_KEY_FIELD_PARTITIONER, "HashPartitioner"]
+        )
+        _supported_class(job.hadoop_output_format(), ["TextOutputFormat"])
         if self._has_processes:
             runner._create_setup_wrapper_scripts()
         variables = {name: str(value) for name, value in runner._cmdenv().items()}
-        files = packed(self._files())
-        self._setup = Setup("", Properties(), variables, files, os.getcwd(), wishes.is_quiet)
+        files = embed_contents(self._files())
+        self._config = StepConfig(
+            "", Properties(), variables, files, os.getcwd(), adapter_flags.is_quiet
+        )
 
     def _files(self) -> Iterator[ShippedFile]:
-        folders = {archive: own for own, archive in self._runner._dir_to_archive_path.items()}
+        folders = {archive: folder for folder, archive in self._runner._dir_to_archive_path.items()}
         for kind in "file", "archive":
             for name, path in self._runner._working_dir_mgr.name_to_path(kind).items():
-                yield shipped(folders.get(path, path), kind == "archive")._replace(name=name)
+                yield shipped_file(folders.get(path, path), kind == "archive")._replace(name=name)
 
-    def adapted(self) -> Adapted:
-        job_id, every = new_job_id(), list(map(self._properties, range(len(self._steps))))
-        form = InputFormat.of(_known(self._job.hadoop_input_format(), FORMATS), every[0], None)
-        form = replace(form, universal_newlines=False)
-        dataset = self._input(form, every[0])
-        for number, (step, properties) in enumerate(zip(self._steps, every, strict=True)):
-            setup = self._setup._replace(job=f"{job_id[:-4]}{number + 1:04}", properties=properties)
-            dataset = self._with_step(dataset, number, step, setup, None if number else form)
-        options = settings.job_options(every, self._wishes, 1, type(self._job).__name__)
-        return Adapted(dataset, WriteBlocks(settings.codec_of(every[-1])), options)
+    def translate(self) -> TranslatedJob:
+        job_id, by_step = new_job_id(), list(map(self._properties, range(len(self._steps))))
+        input_format = InputFormat.of(
+            _supported_class(self._job.hadoop_input_format(), FORMATS), by_step[0], None
+        )
+        input_format = replace(input_format, universal_newlines=False)
+        dataset = self._input(input_format, by_step[0])
+        for number, (step, properties) in enumerate(zip(self._steps, by_step, strict=True)):
+            config = self._config._replace(
+                job=f"{job_id[:-4]}{number + 1:04}", properties=properties
+            )
+            dataset = self._with_step(
+                dataset, number, step, config, None if number else input_format
+            )
+        options = settings.job_options(by_step, self._adapter_flags, 1, type(self._job).__name__)
+        return TranslatedJob(dataset, WriteBlocks(settings.codec_of(by_step[-1])), options)
 
-    def _input(self, form: InputFormat, properties: Properties) -> Dataset:
+    def _input(self, input_format: InputFormat, properties: Properties) -> Dataset:
         paths = list(self._job.options.args) or ["-"]
         if "-" in paths and sys.stdin is None:
             raise ConfigError("standard input is closed; name the input files")
@@ -117,8 +144,10 @@ class _Steps:
         inputs = [Dataset(ReadItems(_StandardInput()))] if "-" in paths else []
         if names := [path for path in paths if path != "-"]:
             files = list_files(names, reads_lines=not self._is_raw)
-            whole_files = ReadFileTasks(list(map(whole, files)), form.text_format, None)
-            inputs.append(Dataset(whole_files if self._is_raw else form.tasks(files, properties)))
+            whole_files = ReadFileTasks(list(map(whole, files)), input_format.text_format, None)
+            inputs.append(
+                Dataset(whole_files if self._is_raw else input_format.tasks(files, properties))
+            )
         return Dataset.union(*inputs)
 
     def _with_step(
@@ -126,92 +155,105 @@ class _Steps:
         dataset: Dataset,
         number: int,
         step: Mapping[str, Any],
-        setup: Setup,
-        form: InputFormat | None,
+        config: StepConfig,
+        input_format: InputFormat | None,
     ) -> Dataset:
-        properties = setup.properties
-        rules, placement = self._shuffling(step, properties)
-        joint = Joint(rules.cut.separator, adds_separator=False)
+        properties = config.properties
+        rules, placement = self._shuffle_rules(step, properties)
+        layout = LineLayout(rules.key_end.separator, adds_separator=False)
 
-        def chain(is_map: bool, stages: Sequence[Filter]) -> Chain:
-            attempts = settings.most_attempts(properties, is_map, self._wishes, 1)
-            return Chain(setup, is_map, stages, attempts, is_map and "combiner" in step)
+        def chain(is_map: bool, filters: Sequence[Filter]) -> FilterChain:
+            attempts = settings.most_attempts(properties, is_map, self._adapter_flags, 1)
+            return FilterChain(config, is_map, filters, attempts, is_map and "combiner" in step)
 
         if "mapper" in step:
-            stages = self._stages(number, "mapper", properties, form)
+            filters = self._filters(number, "mapper", properties, input_format)
             if "combiner" in step:
-                stages.append(Combining(self._stages(number, "combiner", properties), rules, joint))
-            dataset = through_tasks(chain(True, stages), dataset)
+                filters.append(
+                    CombinerFilter(self._filters(number, "combiner", properties), rules, layout)
+                )
+            dataset = add_tasks(chain(True, filters), dataset)
         if "reducer" not in step:
             return dataset
-        shuffle = LineShuffle("mrjob", rules, joint, placement)
-        reducing = chain(False, self._stages(number, "reducer", properties))
-        return through_tasks(reducing, Dataset(shuffle, dataset))
+        shuffle = LineShuffle("mrjob", rules, layout, placement)
+        reducing = chain(False, self._filters(number, "reducer", properties))
+        return add_tasks(reducing, Dataset(shuffle, dataset))
 
-    def _stages(
-        self, number: int, role: str, properties: Properties, form: InputFormat | None = None
+    def _filters(
+        self,
+        number: int,
+        role: str,
+        properties: Properties,
+        input_format: InputFormat | None = None,
     ) -> list[Filter]:
-        substep, is_raw = self._steps[number][role], form is not None and self._is_raw
-        stages: list[Filter] = [] if form is None else [_manifest if is_raw else form]
+        substep, is_raw = self._steps[number][role], input_format is not None and self._is_raw
+        filters: list[Filter] = (
+            [] if input_format is None else [_manifest_line if is_raw else input_format]
+        )
 
-        def command(role: str, words: Sequence[str], must_succeed: bool = True) -> Command:
+        def command(role: str, words: Sequence[str], must_succeed: bool = True) -> CommandFilter:
             timeout_s = settings.timeout_s(properties, 0)
-            return Command(role, words, timeout_s, must_succeed, universal_newlines=False)
+            return CommandFilter(role, words, timeout_s, must_succeed, universal_newlines=False)
 
         if substep["type"] == "command":
-            return [*stages, command(role, shlex.split(substep["command"]))]
+            return [*filters, command(role, shlex.split(substep["command"]))]
         if self._has_processes:
-            return [*stages, command(role, self._runner._substep_args(number, role))]
+            return [*filters, command(role, self._runner._substep_args(number, role))]
         if pre_filter := substep.get("pre_filter"):
-            stages.append(command("pre-filter", ["/bin/sh", "-c", pre_filter], must_succeed=False))
-        reads_file = form is not None and not (pre_filter or form.delimiter or form.longest)
+            filters.append(command("pre-filter", ["/bin/sh", "-c", pre_filter], must_succeed=False))
+        reads_file = input_format is not None and not (
+            pre_filter or input_format.delimiter or input_format.longest
+        )
         arguments, is_inline = self._runner._mr_job_extra_args(), self._runner.alias == "inline"
-        stage = InProcess(self._script, role, number, arguments, reads_file, is_raw, is_inline)
-        return [*stages, stage]
+        in_process = InProcessFilter(
+            self._script, role, number, arguments, reads_file, is_raw, is_inline
+        )
+        return [*filters, in_process]
 
     def _properties(self, number: int) -> Properties:
         return Properties(self._runner._jobconf_for_step(number).items())
 
-    def _shuffling(
+    def _shuffle_rules(
         self, step: Mapping[str, Any], properties: Properties
     ) -> tuple[KeyRules, FixedPlacement | None]:
-        """As on Hadoop if the job says how. Otherwise in ranges of keys, as mrjob itself does."""
-        own = Properties(
+        """Partitions as Hadoop does if the job configures that, or else by ranges as mrjob does."""
+        jobconf = Properties(
             combine_jobconfs(self._runner._opts["jobconf"], step.get("jobconf")).items()
         )
-        reducers = settings.reducers_of(own) if settings.REDUCERS in own else 0
-        placement = FixedPlacement(reducers or None, self._wishes.balances)
+        reducers = settings.reducers_of(jobconf) if settings.REDUCERS in jobconf else 0
+        placement = FixedPlacement(reducers or None, self._adapter_flags.balance)
         sorts_values = bool(self._job.sort_values())
-        if not self._partitioner and own.keys().isdisjoint(
+        if not self._partitioner and jobconf.keys().isdisjoint(
             [COMPARATOR, _KEY_FIELDS, _KEY_SEPARATOR]
         ):
             return KeyRules(sorts_values=sorts_values), placement if reducers else None
-        cut = KeyEnd(
+        key_end = KeyEnd(
             properties.separator(_KEY_SEPARATOR), properties.number(_KEY_FIELDS, 1, least=1)
         )
         partitioner = self._partitioner or (_KEY_FIELD_PARTITIONER if sorts_values else None)
-        return key_rules(properties, cut, partitioner), placement
+        return key_rules(properties, key_end, partitioner), placement
 
 
 class _StandardInput:
-    """Read as the job is sent to the engine, in blocks like those of a file."""
+    """Yields standard input in blocks like a file's. It is read as the job is submitted."""
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         offset = 0
         while block := sys.stdin.buffer.read(_STDIN_BLOCK_SIZE) + sys.stdin.buffer.readline():
             yield offset, block
             offset += len(block)
-            if not block.endswith(b"\n"):  # a terminal would wait for a second end
+            # The input has ended. A terminal would wait for a second Ctrl-D.
+            if not block.endswith(b"\n"):
                 break
 
 
-def _manifest(blocks: Blocks, attempt: TaskAttempt) -> Blocks:
-    """The line by which mrjob tells a task of `mapper_raw` its file."""
+def _manifest_line(blocks: Blocks, attempt: TaskAttempt) -> Blocks:
+    """Yields the line by which mrjob tells a `mapper_raw` task which file to read."""
     yield b"0\t" + os.fsencode(raw_input(attempt)[0]) + b"\n"
 
 
-def _known(name: str | None, known: Sequence[str]) -> str | None:
-    """Like mrjob's own runners, it does without a Java class, unless that would misread data."""
+def _supported_class(name: str | None, known: Sequence[str]) -> str | None:
+    """Ignores an unknown Java class, as mrjob does locally, unless that would misread data."""
     if name is None or name.rpartition(".")[2] in known:
         return name
     if re.search("Sequence|Avro|Parquet|Orc", name):

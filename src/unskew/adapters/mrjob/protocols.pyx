@@ -1,4 +1,4 @@
-"""A job's protocols, a block at a time.
+"""Encodes and decodes a block of lines at a time with an MRJob's protocols.
 
 Encoding is most of what a light job costs. Every JSON library that mrjob may choose spells plain
 text and whole numbers alike, so those are done here, and all else by the job's own protocol.
@@ -34,7 +34,7 @@ cdef inline bint is_plain(Bytes at, Bytes end) noexcept:
 
 @cython.final
 cdef class ProtocolOutput:
-    """A task's lines: those of its pairs, and what it prints between them."""
+    """Collects a task's output: its encoded pairs, and whatever it prints between them."""
 
     cdef Buffer out
 
@@ -45,7 +45,7 @@ cdef class ProtocolOutput:
         put_bytes(self.out, <char*>data, len(data))
 
     def take(self, bint is_over):
-        """The whole lines so far."""
+        """Removes and returns the complete lines. If `is_over`, it completes the last one."""
         cdef Buffer out = self.out
         if is_over and out.size and out.data[out.size - 1] != c"\n":
             put_byte(out, c"\n")
@@ -98,7 +98,7 @@ cdef class ProtocolOutput:
 
 
 cdef inline object plain_item(Bytes at, Bytes end):
-    """None if it is anything else."""
+    """Decodes a plain JSON string or whole number, and returns None for anything else."""
     cdef long long number = 0
     if end - at >= 2 and at[0] == (end - 1)[0] == c'"' and is_plain(at + 1, end - 1):
         return PyUnicode_DecodeASCII(<char*>at + 1, end - at - 2, NULL)
@@ -110,8 +110,8 @@ cdef inline object plain_item(Bytes at, Bytes end):
 
 
 @cython.final
-cdef class Pairs:
-    """Decodes the lines of one block after another, and knows which it gave last."""
+cdef class ProtocolInput:
+    """Decodes the lines of one block after another, and remembers the last line for errors."""
 
     cdef bytes block, encoded_key
     cdef object read, protocol, pair, key

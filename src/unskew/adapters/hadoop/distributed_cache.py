@@ -1,40 +1,47 @@
-"""Files, folders and archives that appear in every task's working folder."""
+"""Ships files, folders and archives to every task's working folder, as Hadoop's cache does."""
 
 import io
 import os
 import shutil
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from unskew.errors import ConfigError, InputError
+from unskew.lazy import LazyModule
 from unskew.storage.input_files import input_errors
 from unskew.storage.locations import locate
 
-# Up to this, the files travel with the job. Each worker copies the rest from where they are.
-_MOST_CARRIED = 64 << 20
+if TYPE_CHECKING:
+    import tarfile
+    import zipfile
+else:
+    tarfile, zipfile = LazyModule("tarfile"), LazyModule("zipfile")
+
+# Files travel inside the job up to this total size. Each worker copies the others from their paths.
+_MOST_EMBEDDED_BYTES = 64 << 20
 _READ_AND_RUN = 0o555
 
 
-class MissingFile(InputError):
-    """One that the job was to ship."""
+class MissingFileError(InputError):
+    """A file that the job was to ship does not exist, or cannot be read."""
 
 
 class ShippedFile(NamedTuple):
-    name: str  # in the working folder; that of a shipped folder's file has slashes
+    name: str  # The path in the working folder. It has slashes if the file is in a shipped folder.
     path: str
     is_archive: bool = False
     content: bytes | None = None
 
 
-def shipped(given: str, is_archive: bool = False) -> ShippedFile:
-    """From a path, perhaps with `#alias`."""
+def shipped_file(given: str, is_archive: bool = False) -> ShippedFile:
+    """Parses `PATH` or `PATH#ALIAS`."""
     location, _, alias = (given, "", "") if os.path.lexists(given) else given.partition("#")
     store, path = locate(location)
     if store is not None:
         raise ConfigError(f"cannot ship {path!r}; copy it to this machine first")
     path = os.path.abspath(os.path.expanduser(path))
     if not os.access(path, os.R_OK):
-        raise MissingFile(f"the file {location!r} does not exist, or cannot be read")
+        raise MissingFileError(f"the file {location!r} does not exist, or cannot be read")
     if "/" in alias or alias in (".", ".."):
         raise ConfigError(f"the alias in {given!r} must be a plain name")
     return ShippedFile(
@@ -42,8 +49,8 @@ def shipped(given: str, is_archive: bool = False) -> ShippedFile:
     )
 
 
-def packed(files: Iterable[ShippedFile]) -> list[ShippedFile]:
-    """With their content, the smallest first while there is room."""
+def embed_contents(files: Iterable[ShippedFile]) -> list[ShippedFile]:
+    """Expands folders, and reads the files' contents, smallest first, while there is room."""
     by_name: dict[str, ShippedFile] = {}
     for file in files:
         if (other := by_name.setdefault(file.name, file)) != file:
@@ -52,10 +59,10 @@ def packed(files: Iterable[ShippedFile]) -> list[ShippedFile]:
                 "give one another name, as in PATH#NAME"
             )
     sized = []
-    for file in (own for whole in by_name.values() for own in _files_in(whole, ())):
+    for file in (inner for entry in by_name.values() for inner in _files_in(entry, ())):
         with input_errors(file.path):
             sized.append((os.path.getsize(file.path), file))
-    found, room = [], _MOST_CARRIED
+    found, room = [], _MOST_EMBEDDED_BYTES
     for size, file in sorted(sized):
         if (room := room - size) >= 0:
             with input_errors(file.path), open(file.path, "rb") as opened:
@@ -73,7 +80,7 @@ def _files_in(file: ShippedFile, ancestors: tuple[str, ...]) -> list[ShippedFile
         inside = [
             ShippedFile(f"{file.name}/{n}", f"{file.path}/{n}") for n in os.listdir(file.path)
         ]
-    return [own for entry in inside for own in _files_in(entry, (*ancestors, real))]
+    return [inner for entry in inside for inner in _files_in(entry, (*ancestors, real))]
 
 
 def unpack(files: Sequence[ShippedFile], folder: str) -> str:
@@ -92,24 +99,21 @@ def unpack(files: Sequence[ShippedFile], folder: str) -> str:
 
 
 def _extracted(source: io.BufferedIOBase, file: ShippedFile, folder: str) -> bool:
-    """False if it is not named as an archive. Hadoop then ships it as it is."""
-    import tarfile
-    import zipfile
-
+    """Returns False if the file is not named like an archive. Hadoop ships such a file as it is."""
     name = file.path.lower()
     try:
         if name.endswith((".zip", ".jar", ".egg", ".whl")):
             zipfile.ZipFile(source).extractall(folder)
         elif name.endswith((".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz")):
             # This filter keeps the members inside the folder, and allows a venv's links.
-            tarfile.open(fileobj=source).extractall(folder, filter="tar")  # noqa: SIM115
+            tarfile.open(fileobj=source).extractall(folder, filter="tar")
         else:
             return False
     except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
         raise InputError(f"cannot unpack the archive {file.path!r}: {error}") from None
     os.makedirs(folder, exist_ok=True)
     for parent, _, names in os.walk(folder):
-        for path in (os.path.join(parent, own) for own in names):
+        for path in (os.path.join(parent, member) for member in names):
             if not os.path.islink(path):
                 os.chmod(path, _READ_AND_RUN)
     return True
