@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.explain.sampling import SampledBlock
+from unskew.explain.sampling import CountedBlock
 
 Floats = NDArray[np.float64]
 _STANDARD_ERRORS = 2  # for 95% confidence
@@ -40,7 +40,7 @@ class ShareEstimate:
     number in the input.
     """
 
-    def __init__(self, sample: Iterable[SampledBlock], is_exact: bool) -> None:
+    def __init__(self, sample: Iterable[CountedBlock], is_exact: bool) -> None:
         self.is_exact = is_exact
         self._blocks: list[_WeightedBlock] = []
         self._nulls = keyless_lines = 0.0

@@ -34,7 +34,7 @@ _MOST_LOCAL_SCANS = 4096
 _LEAST_BLOCKS_OF_SOURCE = 4
 
 
-class SampledBlock(NamedTuple):
+class CountedBlock(NamedTuple):
     """Each record of the block stands for `weight` records of the input."""
 
     weight: float
@@ -63,15 +63,15 @@ class BlockSample:
         self.unseekable_count, self.scanned_count = len(unseekable), len(self._scanned)
         self.scanned_bytes = sum(source.cost for source, _ in self._scanned)
 
-    def blocks(self) -> Iterator[SampledBlock]:
+    def blocks(self) -> Iterator[CountedBlock]:
         if self.is_exact:
             chunks = (chunk for source in self._sources for chunk in source.chunks())
-            return (SampledBlock(1, [chunk.count_keys(0, math.inf)]) for chunk in chunks)
+            return (CountedBlock(1, [chunk.count_keys(0, math.inf)]) for chunk in chunks)
         reads = [*self._seeking_reads()]
         reads += [partial(self._scan, index, *drawn) for index, drawn in enumerate(self._scanned)]
         return chain.from_iterable(overlapped(lambda read: read(), reads, self._in_store))
 
-    def _seeking_reads(self) -> Iterator[Callable[[], list[SampledBlock]]]:
+    def _seeking_reads(self) -> Iterator[Callable[[], list[CountedBlock]]]:
         sources = [source for source in self._sources if can_seek(source)]
         starts = [0, *accumulate(int(source.cost) for source in sources)]
         step = round(self._step)
@@ -109,7 +109,7 @@ class BlockSample:
         weights |= {index: times * interval / sources[index].cost for index, times in hits.items()}
         return [(sources[index], weights[index]) for index in sorted(weights)]
 
-    def _scan(self, index: int, source: SampleSource, weight: float) -> list[SampledBlock]:
+    def _scan(self, index: int, source: SampleSource, weight: float) -> list[CountedBlock]:
         step = max(1, round(self._step / weight))
         width = max(1, min(self._width, int(source.cost / step / _LEAST_BLOCKS_OF_SOURCE)))
         ranges = _random_blocks(width, step, source.cost, Random(f"{self._seed} {index}"))
@@ -123,7 +123,7 @@ class BlockSample:
                 blocks.append([])
         if weight != 1:
             blocks = [list(chain.from_iterable(blocks))]
-        return [SampledBlock(weight * step, counts) for counts in blocks if counts]
+        return [CountedBlock(weight * step, counts) for counts in blocks if counts]
 
 
 def _random_blocks(
@@ -147,7 +147,7 @@ def _read_block(
     start: int,
     stop: int,
     weight: float,
-) -> list[SampledBlock]:
+) -> list[CountedBlock]:
     """The offsets continue from one source to the next, so one block may cover several files."""
     counts = []
     for index in range(bisect_right(starts, start) - 1, len(sources)):
@@ -155,4 +155,4 @@ def _read_block(
         if base >= stop:
             break
         counts += sources[index].between(max(start, base) - base, min(stop, end) - base)
-    return [SampledBlock(weight, counts)]
+    return [CountedBlock(weight, counts)]

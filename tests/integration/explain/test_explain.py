@@ -18,7 +18,7 @@ from tests.support.processes import printed_by, run_python
 from unskew.cli.explain import explain
 from unskew.explain.estimates import ShareEstimate
 from unskew.explain.key_counts import KeyCounts
-from unskew.explain.sampling import SampledBlock
+from unskew.explain.sampling import CountedBlock
 
 
 def explain_text(*arguments):
@@ -234,9 +234,9 @@ def test_a_small_compressed_file_of_one_key_is_not_missed(tmp_path):
 
 
 def test_a_hot_key_that_fills_one_block_is_listed():
-    blocks = [SampledBlock(2, [KeyCounts([b"%d" % n], [1])]) for n in range(1000)]
+    blocks = [CountedBlock(2, [KeyCounts([b"%d" % n], [1])]) for n in range(1000)]
     estimate = ShareEstimate(
-        [*blocks, SampledBlock(2, [KeyCounts([b"bot"], [200])])], is_exact=False
+        [*blocks, CountedBlock(2, [KeyCounts([b"bot"], [200])])], is_exact=False
     )
     [(key, share)] = estimate.hottest(10)
     assert key == b"bot" and share.share - share.error <= 200 / 2200 <= share.share

@@ -77,31 +77,18 @@ class StreamingJob:
         input_format = InputFormat.of(
             self._flags.get("inputformat"), properties, None if mapper else True
         )
-        if mapper is None:
-            key_end, filters = KeyEnd(), list[Filter]([replace(input_format, layout=LineLayout())])
-            if input_format.name == "KeyValueTextInputFormat":
-                key_end = input_format.key_end
-                filters = [replace(input_format, layout=LineLayout(key_end.separator))]
-        else:
-            key_end = self._key_end("map")
-            is_key_only = input_format.layout is not None and self._is_key_only("map.input")
-            filters = [
-                replace(input_format, layout=LineLayout(None)) if is_key_only else input_format,
-                mapper,
-            ]
+        filters, key_end = self._map_filters(input_format, mapper)
         if self._reducers:
             rules = key_rules(properties, key_end, self._flags.get("partitioner"))
-            if (
-                mapper is None and input_format.name != "KeyValueTextInputFormat"
-            ):  # offsets are numbers
+            if mapper is None and input_format.name != "KeyValueTextInputFormat":
+                # The keys are byte offsets, which Hadoop sorts as numbers.
                 rules = rules._replace(
                     order_specs=rules.order_specs or (KeyFieldSpec(is_numeric=True),)
                 )
             map_chain, shuffle, reduce_chain = self._chains_and_shuffle(filters, rules)
         else:
-            map_chain = self._chain(
-                True, [*filters, ReformatFilter(key_end, self._output_layout(key_end))]
-            )
+            filters.append(ReformatFilter(key_end, self._output_layout(key_end)))
+            map_chain = self._chain(True, filters)
         codec = settings.codec_of(properties)
         tasks = input_format.tasks(hadoop_files(self._line.inputs, properties), properties)
         dataset = add_tasks(map_chain, Dataset(tasks))
@@ -111,6 +98,20 @@ class StreamingJob:
             [properties], self._adapter_flags, _HADOOPS_ATTEMPTS, "streaming"
         )
         return TranslatedJob(dataset, WriteBlocks(codec, self._line.is_lazy), options)
+
+    def _map_filters(
+        self, input_format: InputFormat, mapper: CommandFilter | None
+    ) -> tuple[list[Filter], KeyEnd]:
+        """Returns the filters up to the mapper, and where the key ends in their output."""
+        if mapper is None:
+            key_end = (
+                input_format.key_end if input_format.name == "KeyValueTextInputFormat" else KeyEnd()
+            )
+            return [replace(input_format, layout=LineLayout(key_end.separator))], key_end
+        key_end = self._key_end("map")
+        if input_format.layout is not None and self._is_key_only("map.input"):
+            input_format = replace(input_format, layout=LineLayout(None))
+        return [input_format, mapper], key_end
 
     def _chains_and_shuffle(
         self, filters: list[Filter], rules: KeyRules
@@ -139,13 +140,9 @@ class StreamingJob:
                 filters.append(
                     ReformatFilter(key_end, LineLayout(None) if key_end is WHOLE_LINE else layout)
                 )
-                fields = (
-                    rules.key_end.key_fields if rules.key_end.separator == layout.separator else 1
-                )
-                key_end, layout = (
-                    KeyEnd(layout.separator, fields),
-                    layout._replace(adds_separator=False),
-                )
+                separator, fields = rules.key_end
+                key_end = KeyEnd(layout.separator, fields if separator == layout.separator else 1)
+                layout = layout._replace(adds_separator=False)
             shuffle_rules = rules._replace(key_end=key_end)
         placement = FixedPlacement(self._reducers, self._adapter_flags.balance)
         layout = layout if reduce_filters else self._output_layout(shuffle_rules.key_end)

@@ -87,12 +87,8 @@ class _StepTranslator:
     def __init__(
         self, script: JobScript, job: Any, runner: Any, adapter_flags: AdapterFlags
     ) -> None:
-        self._script, self._job, self._runner, self._adapter_flags = (
-            script,
-            job,
-            runner,
-            adapter_flags,
-        )
+        self._script, self._job, self._runner = script, job, runner
+        self._adapter_flags = adapter_flags
         self._steps: list[dict[str, Any]] = runner._get_steps()
         self._is_raw = bool(self._steps[0].get("input_manifest"))
         self._has_processes = any(runner._opts[name] for name in _PROCESS_OPTIONS) or any(
@@ -187,9 +183,9 @@ class _StepTranslator:
         input_format: InputFormat | None = None,
     ) -> list[Filter]:
         substep, is_raw = self._steps[number][role], input_format is not None and self._is_raw
-        filters: list[Filter] = (
-            [] if input_format is None else [_manifest_line if is_raw else input_format]
-        )
+        filters: list[Filter] = []
+        if input_format is not None:
+            filters.append(_manifest_line if is_raw else input_format)
 
         def command(role: str, words: Sequence[str], must_succeed: bool = True) -> CommandFilter:
             timeout_s = settings.timeout_s(properties, 0)
