@@ -1,8 +1,12 @@
 import contextlib
+import os
+import re
 import signal
+import sys
 from collections import defaultdict
 from functools import cached_property
 
+import cloudpickle
 import pytest
 
 import unskew
@@ -16,6 +20,8 @@ class SharedRay:
     """One cluster of three nodes for all tests."""
 
     def __init__(self, cleanup):
+        # Ray lowers its workers' priority, so the tests that run beside these would starve them.
+        os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
         self.cluster = cleanup.enter_context(ray_cluster())
         self.cluster.restore()
         self._cleanup = cleanup
@@ -56,6 +62,26 @@ def engine(request):
     else:
         with unskew.Engine(workers=3) as embedded:
             yield embedded
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _module_as_a_script(request):
+    """Jobs see the running test module as they would see a user's script.
+
+    It is the only test module that is loaded, since every job takes a snapshot of all the user's
+    modules. Its functions travel by value, so a new worker need not import it, and pytest with it.
+    """
+    module = sys.modules[request.module.__name__] = request.module
+    cloudpickle.register_pickle_by_value(module)
+    yield
+    cloudpickle.unregister_pickle_by_value(module)
+    del sys.modules[module.__name__]
+
+
+def pytest_collection_finish():
+    for name in list(sys.modules):
+        if re.fullmatch(r"tests\.[\w.]*\btest_\w+", name):
+            del sys.modules[name]
 
 
 def pytest_addoption(parser):
