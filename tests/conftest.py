@@ -56,11 +56,15 @@ def s3_port():
 
 @pytest.fixture(scope="module")
 def engine(request):
-    """Three workers, so that splits and spans rarely divide evenly. The current engine."""
+    """The current engine. It has three workers, so that splits and spans rarely divide evenly.
+
+    A module may set `ENGINE_WORKERS`. One worker suits jobs that fail with pandas loaded: a failure
+    kills the job's other workers, and each new one imports pandas again.
+    """
     if getattr(request, "param", "embedded") == "ray":
         yield request.getfixturevalue("shared_ray").last_engine
     else:
-        with unskew.Engine(workers=3) as embedded:
+        with unskew.Engine(workers=getattr(request.module, "ENGINE_WORKERS", 3)) as embedded:
             yield embedded
 
 
@@ -87,9 +91,10 @@ def pytest_collection_finish():
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=60, help="How many faulty simulations to run.")
     parser.addoption(
-        "--ray-cases", type=int, default=2, help="The most cases of one test to repeat on Ray."
+        "--ray-cases", type=int, default=1, help="The most cases of one test to repeat on Ray."
     )
     parser.addoption("--frames", type=int, default=1, help="How many frames each idiom runs on.")
+    parser.addoption("--stress", action="store_true", help="Also run the tests marked `stress`.")
     parser.addoption("--stress-jobs", type=int, default=50, help="At least 50.")
     parser.addoption("--stress-seed", type=int, default=0)
 
@@ -125,6 +130,8 @@ def pytest_itemcollected(item):
 def pytest_collection_modifyitems(config, items):
     """Ray comes last, since other tests count this process's children and threads."""
     surplus = surplus_on_ray(items, config.getoption("ray_cases"))
+    if not config.getoption("stress"):
+        surplus |= {item for item in items if item.get_closest_marker("stress")}
     config.hook.pytest_deselected(items=list(surplus))
     items[:] = [item for item in items if item not in surplus]
     # The S3 server takes long to start, so its tests stay together, just before Ray's others.

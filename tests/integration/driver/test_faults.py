@@ -151,11 +151,12 @@ def test_a_death_before_the_real_maps_changes_nothing(
 
 
 def test_half_a_written_part_is_thrown_away(engine, tmp_path):
-    fault = Fault(tmp_path, "map", sigkill, call=900)
+    # However the three workers share the records, one of them gets this many.
+    fault = Fault(tmp_path, "map", sigkill, call=300)
 
     def widen(number):
         fault("map")
-        return f"{number:01000}"
+        return f"{number:03000}"
 
     unskew.from_items(range(1000)).map(widen).write_text(tmp_path / "out", split_size="1GB")
     assert not is_running(fault.victim())

@@ -12,6 +12,7 @@ import unskew
 
 pytestmark = pytest.mark.usefixtures("engine")
 RUNS_ON_RAY = True
+ENGINE_WORKERS = 1  # the check makes its own cuts, within one task
 ROWS = 240
 
 

@@ -1,4 +1,4 @@
-"""A copy of a mounted ext4 image is what a power cut would leave. `make stress` runs this."""
+"""A copy of a mounted ext4 image is what a power cut would leave."""
 
 import contextlib
 import os
@@ -14,10 +14,13 @@ from tests.support.adapter_commands import run_streaming
 from tests.support.processes import names_in
 from unskew.storage import swapping
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or os.geteuid() != 0 or not os.path.exists("/dev/loop-control"),
-    reason="mounting an image takes Linux, root and a loop device",
-)
+pytestmark = [
+    pytest.mark.stress,
+    pytest.mark.skipif(
+        sys.platform != "linux" or os.geteuid() != 0 or not os.path.exists("/dev/loop-control"),
+        reason="mounting an image takes Linux, root and a loop device",
+    ),
+]
 
 
 @contextlib.contextmanager
