@@ -7,32 +7,57 @@ KERNELS := $(shell find src -name "*.pyx" -o -name "*.pxd")
 JAVA := $(if $(JAVA_HOME),$(JAVA_HOME)/bin/java,java)
 ifeq ($(shell "$(JAVA)" -version 2>&1 | grep -E 'version "(1[7-9]|[2-9][0-9])'),)
 OWN_JAVA := $(VENV)/java/lib/jvm/bin/java
-test-local: export JAVA_HOME := $(abspath $(VENV))/java/lib/jvm
+test-local test-local-1 test-local-2 stress: export JAVA_HOME := $(abspath $(VENV))/java/lib/jvm
 endif
 
 # The tests of object storage start SeaweedFS, as their S3 server. Its 4.09 loses names from
 # listings of more than a page.
 OWN_S3 := $(if $(shell command -v weed),,$(VENV)/s3/bin/weed)
 
+# The tests start thousands of workers, each of which would otherwise compile its imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+PYTEST := $(BIN)/python -m pytest --quiet
+# The processes of one target run side by side, since each spends much of its time waiting.
+SIDE_BY_SIDE := --jobs --keep-going --no-print-directory
+# Whole jobs on records and on tables, from their files to their output.
+SMOKE_TESTS := $(addprefix tests/integration/, \
+	api/test_operations.py api/test_cache.py plan operators/test_table_operations.py \
+	formats/test_text_tables.py storage/test_output.py reporting/test_report.py)
+
 .DEFAULT_GOAL := demo
-.PHONY: demo test test-local test-servers stress lint bench clean
+.PHONY: demo test test-quick test-unit test-smoke test-local test-local-1 test-local-2 \
+	test-servers stress lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
-# Side by side, since each half spends much of its time waiting.
 test:
-	$(MAKE) --jobs --keep-going --no-print-directory test-local test-servers
+	$(MAKE) $(SIDE_BY_SIDE) test-local-1 test-local-2 test-servers
+
+test-quick:
+	$(MAKE) $(SIDE_BY_SIDE) test-unit test-smoke
+
+test-unit: $(VENV)/.installed-dev
+	$(PYTEST) tests/unit $(ARGS)
+
+test-smoke: $(VENV)/.installed-dev
+	$(PYTEST) -m "not servers" $(SMOKE_TESTS) $(ARGS)
 
 test-local: $(VENV)/.installed-dev $(OWN_JAVA)
-	$(BIN)/python -m pytest --quiet -m "not servers" $(ARGS)
+	$(PYTEST) -m "not servers" $(ARGS)
+
+test-local-1 test-local-2: test-local-%: $(VENV)/.installed-dev $(OWN_JAVA)
+	$(PYTEST) -m "not servers" --half $* $(ARGS)
 
 test-servers: $(VENV)/.installed-dev $(OWN_S3)
-	$(BIN)/python -m pytest --quiet -m servers $(ARGS)
+	$(PYTEST) -m servers $(ARGS)
 
-stress: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest tests/integration/driver/test_stress.py tests/integration/storage/power_cut.py --stress-jobs 500 --timeout 900 -s $(ARGS)
-	$(BIN)/python -m pytest --quiet tests/integration/operators/test_pandas_idioms.py --frames 40
+stress: $(VENV)/.installed-dev $(OWN_JAVA) $(OWN_S3)
+	$(PYTEST) tests/integration/driver/test_stress.py --stress-jobs 500 --timeout 900 -s $(ARGS)
+	$(PYTEST) tests/integration/operators/test_pandas_idioms.py --frames 40
+	$(PYTEST) --stress -m stress
+	$(PYTEST) tests/integration -m servers --ray-cases 1000
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

@@ -93,6 +93,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--ray-cases", type=int, default=1, help="The most cases of one test to repeat on Ray."
     )
+    parser.addoption("--half", type=int, choices=[1, 2], help="Run only every other test file.")
     parser.addoption("--frames", type=int, default=1, help="How many frames each idiom runs on.")
     parser.addoption("--stress", action="store_true", help="Also run the tests marked `stress`.")
     parser.addoption("--stress-jobs", type=int, default=50, help="At least 50.")
@@ -121,6 +122,12 @@ def surplus_on_ray(items, most):
     return {item for repeats in cases.values() for item in repeats} - kept
 
 
+def outside_half(items, half):
+    """Whole files, since a file's tests share an engine."""
+    files = set(sorted({item.path for item in items})[half - 1 :: 2])
+    return {item for item in items if item.path not in files}
+
+
 def pytest_itemcollected(item):
     if uses_ray(item) or "s3_port" in item.fixturenames:
         item.add_marker("servers")
@@ -132,6 +139,8 @@ def pytest_collection_modifyitems(config, items):
     surplus = surplus_on_ray(items, config.getoption("ray_cases"))
     if not config.getoption("stress"):
         surplus |= {item for item in items if item.get_closest_marker("stress")}
+    if half := config.getoption("half"):
+        surplus |= outside_half(items, half)
     config.hook.pytest_deselected(items=list(surplus))
     items[:] = [item for item in items if item not in surplus]
     # The S3 server takes long to start, so its tests stay together, just before Ray's others.

@@ -241,6 +241,7 @@ def test_files_and_objects_mix_in_one_list(s3, tmp_path):
     assert output_of(tmp_path / "out") == b"near\nfar\nnear\n"
 
 
+@pytest.mark.stress
 def test_over_a_thousand_objects_are_written_and_read(s3, proxy):
     table = pa.table({"k": range(1005)})
     unskew.from_arrow(table).write_jsonl(s3.uri("out"), partition_by="k")
