@@ -38,7 +38,7 @@ from tests.support.s3_server import BUCKET, HOST, KEY, REGION, SECRET, BucketFol
 from unskew.reporting.loading import load_report
 from unskew.storage.listing import list_files
 from unskew.storage.locations import locate
-from unskew.storage.output import open_output
+from unskew.storage.opening import open_output
 from unskew.storage.parts import text_parts
 
 pytestmark = pytest.mark.usefixtures("s3_port", "engine")

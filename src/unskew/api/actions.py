@@ -14,7 +14,8 @@ from unskew.lazy import LazyModule
 from unskew.plan.nodes import PlanNode
 from unskew.plan.options import JobOptions
 from unskew.storage.locations import locate
-from unskew.storage.output import Output, open_output
+from unskew.storage.opening import open_output
+from unskew.storage.output import Output
 
 if TYPE_CHECKING:
     from unskew.api import compiling

@@ -18,7 +18,7 @@ from types import CellType, CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from unskew.caller.modules import is_user_path
+from unskew.caller.modules import is_user_code, is_user_path
 from unskew.errors import ConfigError
 from unskew.shuffle.pickle_reducers import CACHED_FUNCTION, is_importable
 
@@ -103,7 +103,7 @@ def _following(call_site: tuple[object, ...], variable: LoopVariable) -> LoopVar
 def _callers() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if is_user_path(path := frame.f_code.co_filename) and not path.startswith("<frozen"):
+        if is_user_code(frame.f_code):
             yield frame
         frame = frame.f_back
 

@@ -200,7 +200,7 @@ def _status(job: Job, request: Submit) -> JobStatus:
         name=request.name,
         user=request.user,
         age_s=time.monotonic() - job.started_s,
-        phase=phases[-1] if phases else None,
+        phase=max(reversed(phases), key=lambda phase: phase.is_unfinished, default=None),
         running=activity.running,
         paused=activity.paused,
         preemptions=job.channel.incidents["preemptions"],

@@ -5,19 +5,8 @@ from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from unskew.errors import InputError
+from unskew.storage.file_entry import FileEntry
 from unskew.storage.input_files import InputFile
-
-
-class FileEntry(NamedTuple):
-    name: str
-    is_folder: bool
-    # A store's listing gives these. A disk is asked only about the files that are input.
-    size: int = 0
-    modified_ns: int = 0
-
-    @property
-    def base_name(self) -> str:
-        return self.name.rpartition("/")[2]
 
 
 class FoundFile(NamedTuple):

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 from unskew.lazy import LazyModule
 from unskew.storage.concurrency import overlapped
-from unskew.storage.file_systems import FileEntry, FileSystem, FoundFile
+from unskew.storage.file_entry import FileEntry
+from unskew.storage.file_systems import FileSystem, FoundFile
 from unskew.storage.input_files import InputFile, NoInput, is_glob, require_few_files
 from unskew.storage.local_files import LocalFileSystem
 from unskew.storage.locations import locate

@@ -7,7 +7,8 @@ from itertools import accumulate
 
 from unskew.errors import InputError
 from unskew.storage.compression import SIGNATURE_SIZE, codec_of
-from unskew.storage.file_systems import FileEntry, FileSystem, FoundFile
+from unskew.storage.file_entry import FileEntry
+from unskew.storage.file_systems import FileSystem, FoundFile
 from unskew.storage.input_files import InputFile, input_errors
 from unskew.storage.swapping import restore_missing
 

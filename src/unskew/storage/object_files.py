@@ -10,7 +10,8 @@ from functools import partial
 from unskew.errors import InputError
 from unskew.storage.compression import UNSEEN, codec_in, codec_of
 from unskew.storage.concurrency import overlapped
-from unskew.storage.file_systems import FileEntry, FileSystem, FoundFile
+from unskew.storage.file_entry import FileEntry
+from unskew.storage.file_systems import FileSystem, FoundFile
 from unskew.storage.input_files import InputFile, open_input
 from unskew.storage.locations import Store
 from unskew.storage.stores import Client

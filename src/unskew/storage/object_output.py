@@ -20,7 +20,7 @@ from dataclasses import dataclass
 
 from unskew.errors import Error, InputError, OutputError, StorageError
 from unskew.storage.concurrency import overlapped
-from unskew.storage.file_systems import FileEntry
+from unskew.storage.file_entry import FileEntry
 from unskew.storage.locations import Store
 from unskew.storage.manifests import (
     PART,

@@ -22,7 +22,7 @@ from unskew.errors import OutputError, StorageError, storage_errors
 from unskew.lazy import LazyModule
 from unskew.storage.acls import set_acls
 from unskew.storage.durability import sync
-from unskew.storage.locations import Store, locate
+from unskew.storage.locations import Store
 from unskew.storage.manifests import PART_SUFFIX, PARTITION_FOLDER, REPORT, SUCCESS
 from unskew.storage.owned_folders import OwnedFolder, sweep
 from unskew.storage.parts import OutputFile
@@ -37,12 +37,8 @@ from unskew.storage.swapping import (
 
 if TYPE_CHECKING:
     from urllib import parse
-
-    from unskew.storage import object_output
 else:
     parse = LazyModule("urllib.parse")  # for a rare clash of two folders' names
-    # It loads Arrow.
-    object_output = LazyModule("unskew.storage.object_output")
 
 SMALLEST_PART = 4 << 20
 _MOST_SWAPS = 100
@@ -81,14 +77,6 @@ class Output(ABC):
         for path in inputs:
             if path.startswith(self.path + "/"):
                 raise OutputError(f"{shown_name!r} holds the job's input {path!r}; write elsewhere")
-
-
-def open_output(path: str, overwrite: bool, inputs: Iterable[str]) -> Output:
-    """Refuses at once a path or URI that a job with these input files may not write."""
-    store, name = locate(path)
-    if store is None:
-        return LocalOutput(name, overwrite, inputs)
-    return object_output.ObjectOutput(store, name, overwrite, inputs)
 
 
 class LocalOutput(Output):

@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from unskew.errors import ConfigError, Error, StorageError, storage_errors
-from unskew.storage.file_systems import FileEntry
+from unskew.storage.file_entry import FileEntry
 from unskew.storage.locations import Store, cloud_environment
 
 _CHUNK_SIZE = 8 << 20
