@@ -57,7 +57,7 @@ stress: $(VENV)/.installed-dev $(OWN_JAVA) $(OWN_S3)
 	$(PYTEST) tests/integration/driver/test_stress.py --stress-jobs 500 --timeout 900 -s $(ARGS)
 	$(PYTEST) tests/integration/operators/test_pandas_idioms.py --frames 40
 	$(PYTEST) --stress -m stress
-	$(PYTEST) tests/integration -m servers --ray-cases 1000
+	$(PYTEST) tests/integration -m servers --all-on-ray
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

@@ -90,9 +90,7 @@ def pytest_collection_finish():
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=60, help="How many faulty simulations to run.")
-    parser.addoption(
-        "--ray-cases", type=int, default=1, help="The most cases of one test to repeat on Ray."
-    )
+    parser.addoption("--all-on-ray", action="store_true", help="Repeat more than a sample on Ray.")
     parser.addoption("--half", type=int, choices=[1, 2], help="Run only every other test file.")
     parser.addoption("--frames", type=int, default=1, help="How many frames each idiom runs on.")
     parser.addoption("--stress", action="store_true", help="Also run the tests marked `stress`.")
@@ -113,13 +111,14 @@ def uses_ray(item):
     return "shared_ray" in item.fixturenames or is_repeat_on_ray(item)
 
 
-def surplus_on_ray(items, most):
-    """Every behaviour test runs on Ray, where a job costs more. The cases kept are spread out."""
-    cases = defaultdict(list)
-    for item in filter(is_repeat_on_ray, items):
-        cases[item.function].append(item)
-    kept = {repeats[n * len(repeats) // most] for repeats in cases.values() for n in range(most)}
-    return {item for repeats in cases.values() for item in repeats} - kept
+def outside_ray_sample(items):
+    """A job costs more on Ray, so the sample is one case of every third test of each file."""
+    repeats = list(filter(is_repeat_on_ray, items))
+    first_cases = defaultdict(dict)
+    for item in repeats:
+        first_cases[item.path].setdefault(item.function, item)
+    sample = {item for tests in first_cases.values() for item in list(tests.values())[::3]}
+    return set(repeats) - sample
 
 
 def outside_half(items, half):
@@ -136,7 +135,7 @@ def pytest_itemcollected(item):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     """Ray comes last, since other tests count this process's children and threads."""
-    surplus = surplus_on_ray(items, config.getoption("ray_cases"))
+    surplus = set() if config.getoption("all_on_ray") else outside_ray_sample(items)
     if not config.getoption("stress"):
         surplus |= {item for item in items if item.get_closest_marker("stress")}
     if half := config.getoption("half"):
