@@ -41,8 +41,15 @@ def column_names(given: Any, argument: str) -> tuple[str, ...]:
     return tuple(names)
 
 
+def each_column(arguments: Sequence[Any]) -> tuple[str, ...]:
+    """The names in a method's `*columns`, each of which is a name or a list of them."""
+    return tuple(name for given in arguments for name in column_names(given, "a column"))
+
+
 def orderings(given: Any, argument: str, reverses: bool = False) -> tuple[Ordering, ...]:
     """`reverses` is for the columns that give no direction of their own."""
+    if given is None:
+        return ()
     items = [given] if isinstance(given, str) or _is_directed(given) else given
     if not isinstance(items, Sequence) or not all(
         isinstance(item, str) or _is_directed(item) for item in items
@@ -79,7 +86,7 @@ def _format(given: Any) -> str:
 
 
 def selection(columns: Sequence[Any], renamed: Mapping[str, Any]) -> Select:
-    kept = [(name, None) for given in columns for name in column_names(given, "a column")]
+    kept = [(name, None) for name in each_column(columns)]
     for new, old in renamed.items():
         if not isinstance(old, str):
             raise ConfigError(
@@ -98,13 +105,13 @@ def batch_mapping(fn: Any, format: Any, batch_size: Any, schema: Any) -> MapBatc
 def group_mapping(
     by: Any, functions: tuple[Any, ...], order_by: Any, format: Any, batches: Any, schema: Any
 ) -> MapGroups:
-    order = () if order_by is None else orderings(order_by, "order_by")
+    order = orderings(order_by, "order_by")
     checked = column_names(by, "by"), order, _format(format), bool(batches), optional_schema(schema)
     return MapGroups(*checked, functions=functions)
 
 
 def cogrouping(by: Any, fn: Any, order_by: Any, format: Any, schema: Any) -> CoGroup:
-    order = () if order_by is None else orderings(order_by, "order_by")
+    order = orderings(order_by, "order_by")
     checked = column_names(by, "by"), order, _format(format), False, optional_schema(schema)
     return CoGroup(*checked, functions=(fn,))
 
@@ -129,13 +136,11 @@ def aggregation(by: Any, named: Mapping[str, Any]) -> Aggregate:
 
 
 def distinct_rows(columns: Sequence[Any]) -> DistinctRows:
-    return DistinctRows(
-        tuple(name for given in columns for name in column_names(given, "a column"))
-    )
+    return DistinctRows(each_column(columns))
 
 
 def row_sorting(key: Any, reverses: bool) -> SortRows:
-    return SortRows(() if key is None else orderings(key, "key", reverses), reverses)
+    return SortRows(orderings(key, "key", reverses), reverses)
 
 
 def table_write(writer: str, form: TableOutput, schema: Any, partition_by: Any) -> WriteTable:

@@ -36,7 +36,7 @@ def _small_side(tasks: TaskRunner, spec: JoinSpec, sides: Sequence[NodeOutput]) 
     costs = [cost_of_inputs(side.inputs) for side in sides]
     side = min((RIGHT, LEFT), key=lambda side: (not spec.may_broadcast(side), costs[side]))
     is_free = tasks.options.partitioner == "auto" and tasks.options.reducers is None
-    # A much smaller side that drives would leave too few tasks for the larger one's output.
+    # A much smaller side that is streamed would leave too few tasks for the larger one's output.
     largest = min(2 * _largest(tasks.memory, spec, sides[1 - side]), 4 * costs[1 - side])
     return side if is_free and costs[side] <= largest and spec.may_broadcast(side) else None
 

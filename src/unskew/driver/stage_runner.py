@@ -135,7 +135,7 @@ class StageRunner:
             if tasks.has_fixed_spans:
                 spec = spec.without_null_salts()
         inputs = [replace(t, side=side) for side, output in enumerate(sides) for t in output.inputs]
-        if not inputs and spec.has_row_for_nothing:
+        if not inputs and spec.has_row_for_empty_input:
             inputs = [tables.empty_input()]
         is_auto = spec.placement is None and tasks.options.partitioner == "auto"
         kind = AutoPartitioner if is_auto else AheadPartitioner

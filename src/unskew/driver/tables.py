@@ -7,13 +7,13 @@ import pyarrow as pa
 
 from unskew.driver.task_inputs import NodeOutput, TaskInput
 from unskew.formats.arrow.inputs import TableInput, Undivided
-from unskew.formats.arrow.schemas import folded, settled_schema
+from unskew.formats.arrow.schemas import caseless, settled_schema
 from unskew.formats.delimited.inputs import DelimitedInput
 from unskew.operators.base import RequiredColumns
 from unskew.operators.conversions import Conform
 from unskew.operators.reads import ReadTable
 from unskew.operators.tables.arrays import empty_table
-from unskew.operators.tables.base import kept_names, like
+from unskew.operators.tables.base import kept_names, open_if_any
 from unskew.shuffle.spools import Spool
 from unskew.shuffle.tables.spools import SpooledRows, split_rows, table_block
 from unskew.worker.sinks import Spooled
@@ -24,7 +24,11 @@ def pruned_input(read: ReadTable, required: RequiredColumns) -> TableInput:
     table = read.table
     assert table is not None, "compiling a job opens its reads"
     names = kept_names(table.schema, required)
-    if isinstance(table, DelimitedInput) and required is not None and not required & folded(names):
+    if (
+        isinstance(table, DelimitedInput)
+        and required is not None
+        and not required & caseless(names)
+    ):
         table = table.for_counting()
     return table if len(names) == len(table.schema) else table.only(names)
 
@@ -53,7 +57,7 @@ def narrowed(output: NodeOutput, required: RequiredColumns) -> NodeOutput:
     names = kept_names(output.schema, required)
     if len(names) == len(output.schema):
         return output
-    return conformed(output, like(pa.schema(map(output.schema.field, names)), output.schema))
+    return conformed(output, open_if_any(pa.schema(map(output.schema.field, names)), output.schema))
 
 
 def found_schema(written: Sequence[Spooled], otherwise: pa.Schema) -> pa.Schema:

@@ -12,8 +12,9 @@ Its hooks are called in this order:
     the driver   `bound`, with the inputs' schemas, just before the operator's stage runs
     each task    `MapOperator.apply` or `ShuffleSpec.build`, on the copy that `bound` returned
 
-The defaults are the cautious ones: an operator that overrides no hook gets all its input, and no
-rule moves it. Wherever a hook has a `side`, that is the index of an input, which is 0 unless the
+The defaults here are the cautious ones: an operator that overrides no hook gets all its input, and
+no rule moves it. A table operator is the exception, in that it gets only the columns that it names
+or passes on. Wherever a hook has a `side`, that is the index of an input, which is 0 unless the
 operator has several.
 """
 
@@ -29,7 +30,7 @@ from unskew.operators.shuffle_operator import ShuffleOperator
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# Some columns, by their names as `formats.arrow.schemas.folded` gives them, or None for all.
+# Some columns, by their names as `formats.arrow.schemas.caseless` gives them, or None for all.
 RequiredColumns = frozenset[str] | None
 # The columns whose every value reaches an output unchanged, or None for whole records.
 WrittenColumns = frozenset[str] | None
@@ -81,7 +82,8 @@ class Operator:
     def needs_one_schema(self) -> bool:
         """Whether all the batches of an input must have the same schema.
 
-        If so, and they might differ, the rule `settle_schemas` unifies them first.
+        If so, and they might differ, the rule `settle_schemas` unifies them first. That reads them
+        all, so it is not done for a map operator before a `limit`, which gets them as they are.
         """
         return True
 
@@ -247,7 +249,7 @@ class ShuffleSpec(Operator):
         return None
 
     @property
-    def has_row_for_nothing(self) -> bool:
+    def has_row_for_empty_input(self) -> bool:
         """Whether it gives a row even for an empty input, so the driver must still run a task."""
         return False
 
@@ -263,7 +265,7 @@ class ShuffleSpec(Operator):
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         """Returns the object that does the shuffle's work in one map, reduce or stitch task.
 
-        `side` is the input that a map task reads or, in a join's reduce task, the driving side.
+        `side` is the input that a map task reads or, in a join's reduce task, the streamed side.
         """
         raise NotImplementedError
 

@@ -1,11 +1,11 @@
 """`filter` on a table, whose function gets each row as a dict."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from unskew.formats.arrow.buffers import Numbers
+import pyarrow as pa
+
 from unskew.operators.base import GroupKeys, RequiredColumns
 from unskew.operators.context import TaskContext
 from unskew.operators.conversions import located_records
@@ -27,22 +27,23 @@ class FilterRows(TableMapOperator):
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
         function = context.function(self.functions[0])
         for table in stream:
-            location_of_row = context.location_of_row
             flags, failure = [], None
             try:
                 for record in located_records(table, context):
                     flags.append(is_kept(function(record)))
             except Exception as error:
                 failure, location = error, context.location
-            kept, rows = chosen_rows(table, flags)
-            context.location_of_row = partial(_location_among, location_of_row, rows)
             # The rows before an error come first, since `limit` may want no more.
-            yield kept
-            context.location_of_row = location_of_row
+            yield from kept_rows(table, flags, context)
             if failure is not None:
                 context.location = location
                 raise failure
 
 
-def _location_among(location_of_row: Callable[[int], object], rows: Numbers, row: int) -> object:
-    return location_of_row(int(rows[row]))
+def kept_rows(table: pa.Table, flags: Iterable[Any], context: TaskContext) -> Iterator[pa.Table]:
+    """Yields the rows whose flags are true, such that a later error still names the right line."""
+    location_of_row = context.location_of_row
+    kept, rows = chosen_rows(table, flags)
+    context.location_of_row = lambda row: location_of_row(int(rows[row]))
+    yield kept
+    context.location_of_row = location_of_row

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from unskew.errors import ConfigError
 from unskew.formats.arrow.schemas import (
+    caseless,
     find_column,
-    folded,
     repeated_name,
 )
 from unskew.operators.base import (
@@ -36,7 +36,7 @@ class Select(TableMapOperator):
     def group_keys(self, input_keys: GroupKeys) -> GroupKeys:
         names = {old: new or old for old, new in reversed(self.columns)}
         # Names that differ only in case might later be taken for each other.
-        is_plain = len(folded(new or old for old, new in self.columns)) == len(self.columns)
+        is_plain = len(caseless(new or old for old, new in self.columns)) == len(self.columns)
         if input_keys is None or not is_plain or not names.keys() >= set(input_keys):
             return None
         return tuple(names[key] for key in input_keys)
@@ -50,7 +50,7 @@ class Select(TableMapOperator):
         return (name for name, _ in self.columns)
 
     def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
-        return folded(self.named_columns(side))
+        return caseless(self.named_columns(side))
 
     def _resolved(self) -> Self:
         schema = self.input_schemas[0]

@@ -26,7 +26,7 @@ def hot_key_remark(spec: ShuffleSpec, options: JobOptions, is_limited: bool) -> 
         return "A hot key is split: each map task reduces its own share of it first."
     if remedies := division_remedies(spec, options, is_limited):
         relief = ", though `combine` shrinks it first" if spec.hot_keys.are_combined else ""
-        advice = ", and ".join(filter(None, remedies))
+        advice = ", and ".join(remedies) if all(remedies) else ""  # or nothing would allow it
         return f"A hot key cannot be split{relief}." + (advice and f" To allow it, {advice}.")
     by_steals = ", by steals only" if options.resume else ""
     return f"A hot key can be split{by_steals}: {spec.hot_keys.how_divided}."

@@ -12,19 +12,19 @@ from unskew.shuffle.cost import MATCH_COST
 from unskew.shuffle.runs import SortedRun
 from unskew.shuffle.spans import Cut, covering, run_slices
 
-# A key with this much of a tile's cost is tiled separately if the other side should drive it.
+# A key with this much of a tile's cost is tiled separately if the other side should be streamed.
 _HOT_SHARE = 1 / 8
 _MOST_FANOUTS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
 class JoinTile:
-    """One task of a join. It reads `runs` of the driving side, and looks up the other side."""
+    """One task of a join. It reads `runs` of the streamed side, and looks up the other side."""
 
-    driving_side: int
+    streamed_side: int
     runs: list[SortedRun]
     other_runs: list[SortedRun]
-    # How many matches each record of the driving side has, for keys that are heavy on both sides.
+    # How many matches each record of the streamed side has, for keys that are heavy on both sides.
     fanouts: dict[bytes, int]
     divided_keys: frozenset[bytes]
     cost: float
@@ -105,7 +105,7 @@ def _tiles(
         }
         divided = frozenset[bytes]().union(*(cut.divided_keys for cut in (low, high) if cut))
         yield JoinTile(
-            driving_side=side,
+            streamed_side=side,
             runs=slices,
             other_runs=covering(other_runs, low, high),
             fanouts=within,

@@ -33,7 +33,7 @@ class OtherSide(NamedTuple):
     """The other side of a join, over the keys of a span."""
 
     runs: list[SortedRun]
-    driving_side: int
+    streamed_side: int
     # As in `Joiner`.
     fanouts: dict[bytes, int]
 
@@ -163,12 +163,12 @@ class SpanReader(SplittableReader):
 
 
 class _JoinReader(SpanReader):
-    """Reads the driving side as any span, and follows it through the other side."""
+    """Reads the streamed side as any span, and follows it through the other side."""
 
     def __init__(self, span: Span, context: TaskContext) -> None:
         assert span.other_side is not None
         self._other_side = span.other_side
-        operation = span.spec.build(context, span.other_side.driving_side)
+        operation = span.spec.build(context, span.other_side.streamed_side)
         assert isinstance(operation, Join)
         memory = context.merge_memory // 3
         self._open(span, operation, context, memory)

@@ -129,7 +129,7 @@ job = rows.map_groups("k", total, batches=True, format="numpy", order_by=("id", 
 def test_a_join_holds_no_more_of_a_key_s_partners_than_fit(tmp_path):
     job = """
 few = unskew.from_arrow(pa.table({"k": [0, 0], "side": [1, 2]}))
-# Under `range` the left side drives, so the large side is what must be held for the key.
+# Under `range` the left side is streamed, so the large side is what must be held for the key.
 joined = few.join(rows, "k").aggregate("side", ids=("id", "sum"), text=("text", "max"))
 job = joined.sort("side")
 options = {"partitioner": "range"}

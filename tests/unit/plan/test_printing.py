@@ -113,3 +113,8 @@ def test_a_plan_may_be_deeper_than_the_stack():
     for _ in range(2000):
         data = data.reduce_by_key(max)
     assert data.explain().endswith("Stage 2001, after stage 2000\n  2002. the output")
+
+
+def test_no_advice_is_given_where_nothing_would_split_a_key():
+    table = unskew.read_parquet("events")
+    assert "A hot key cannot be split.\n" in table.cogroup(table, "u", words).limit(1).explain()

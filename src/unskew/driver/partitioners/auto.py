@@ -99,7 +99,7 @@ class AutoPartitioner(Partitioner):
                 cost=part.cost,
                 may_divide_keys=True,
                 divided_keys=part.divided_keys,
-                other_side=OtherSide(part.other_runs, part.driving_side, part.fanouts),
+                other_side=OtherSide(part.other_runs, part.streamed_side, part.fanouts),
             )
             spans.append(self._task_input(span))
         return spans

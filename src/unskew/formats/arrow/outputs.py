@@ -24,7 +24,7 @@ _MOST_SMALL_TABLES = 128
 _LARGEST_SORT_BYTES = 64 << 20
 
 
-Write = Callable[[pa.Table], None]
+WriteBatch = Callable[[pa.Table], None]
 
 
 class TableOutput(Protocol):
@@ -43,7 +43,7 @@ class TableOutput(Protocol):
 
     def writing(
         self, sink: pa.NativeFile, schema: pa.Schema, partition_by: tuple[str, ...]
-    ) -> AbstractContextManager[Write]:
+    ) -> AbstractContextManager[WriteBatch]:
         """Fills one file, which is complete when the block ends."""
 
 

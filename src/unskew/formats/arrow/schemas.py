@@ -45,8 +45,8 @@ def match_name(name: str, names: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def folded(names: Iterable[str]) -> frozenset[str]:
-    """Without what `match_name` overlooks."""
+def caseless(names: Iterable[str]) -> frozenset[str]:
+    """Without their case and the spaces around them, which `match_name` overlooks."""
     return frozenset(name.strip().casefold() for name in names)
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unskew.errors import ConfigError, InputError
-from unskew.formats.arrow.schemas import find_column, folded, match_name, respelled
+from unskew.formats.arrow.schemas import caseless, find_column, match_name, respelled
 from unskew.formats.csv.header import Expected, FileHead, Header, find_header, read_head
 from unskew.formats.csv.inference import NULL_MARKERS, Inferred, TypeInference, has_spellings
 from unskew.formats.csv.parser import CsvParser
@@ -56,7 +56,7 @@ def open_csv(
 ) -> DelimitedInput:
     form, given = TextFormat(encoding, errors), checked_types(types)
     typed = [] if isinstance(given, pa.DataType) else list(given)
-    expected = Expected(names, not skip_rows and names is None, folded(typed), decimal)
+    expected = Expected(names, not skip_rows and names is None, caseless(typed), decimal)
     headers = _headers(files, form, Syntax(delimiter, quote, escape, comment), skip_rows, expected)
     columns, spellings = _matched_columns(headers, form, typed)
     if not headers:
@@ -109,7 +109,7 @@ def _headers(
                 header = find_header(head, form, syntax, expected)
             if header is not None:
                 if not headers:
-                    expected = expected._replace(known=folded(filter(None, header.names)))
+                    expected = expected._replace(known=caseless(filter(None, header.names)))
                 headers.append((file, header))
                 last = head._replace(lines=head.lines[: header.end - head.offset])
     return headers

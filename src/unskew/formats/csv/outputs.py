@@ -12,7 +12,7 @@ from unskew.columns.values import is_interval
 from unskew.errors import ConfigError
 from unskew.formats.arrow.buffers import text_array
 from unskew.formats.arrow.output_checks import check_partitions, check_types
-from unskew.formats.arrow.outputs import Write
+from unskew.formats.arrow.outputs import WriteBatch
 from unskew.formats.arrow.schemas import is_text
 from unskew.formats.arrow.spelling import (
     TEXT_BATCH_BYTES,
@@ -55,7 +55,7 @@ class CsvOutput:
     @contextmanager
     def writing(
         self, sink: pa.NativeFile, schema: pa.Schema, partition_by: tuple[str, ...]
-    ) -> Iterator[Write]:
+    ) -> Iterator[WriteBatch]:
         def write(table: pa.Table) -> None:
             for batch in text_batches(table):
                 sink.write(self._lines(batch.columns, schema.names))

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from unskew.formats.arrow.output_checks import check_partitions, check_types
-from unskew.formats.arrow.outputs import Write
+from unskew.formats.arrow.outputs import WriteBatch
 from unskew.formats.arrow.schemas import is_bytes, is_list
 from unskew.formats.arrow.spelling import (
     TEXT_BATCH_BYTES,
@@ -43,7 +43,7 @@ class JsonlOutput:
     @contextmanager
     def writing(
         self, sink: pa.NativeFile, schema: pa.Schema, partition_by: tuple[str, ...]
-    ) -> Iterator[Write]:
+    ) -> Iterator[WriteBatch]:
         def write(table: pa.Table) -> None:
             for batch in text_batches(table):
                 fields = list(zip(schema.names, batch.columns, strict=True))

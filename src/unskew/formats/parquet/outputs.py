@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from unskew.errors import ConfigError
 from unskew.formats.arrow.output_checks import check_partitions, check_types
-from unskew.formats.arrow.outputs import Write
+from unskew.formats.arrow.outputs import WriteBatch
 from unskew.lazy import LazyModule
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class ParquetOutput:
 
     def writing(
         self, sink: pa.NativeFile, schema: pa.Schema, partition_by: tuple[str, ...]
-    ) -> AbstractContextManager[Write]:
+    ) -> AbstractContextManager[WriteBatch]:
         return writer.writing(sink, schema, partition_by, str(self.compression).lower())
 
 

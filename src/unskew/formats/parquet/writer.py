@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from unskew.columns.exports import exported_schema, with_dictionaries
-from unskew.formats.arrow.outputs import Write
+from unskew.formats.arrow.outputs import WriteBatch
 from unskew.formats.arrow.schemas import conformed, is_text
 from unskew.formats.parquet.files import Note, storable_type
 
@@ -18,7 +18,7 @@ _DICTIONARY_BYTES = 1 << 17
 @contextmanager
 def writing(
     sink: pa.NativeFile, schema: pa.Schema, partition_by: tuple[str, ...], compression: str
-) -> Iterator[Write]:
+) -> Iterator[WriteBatch]:
     """Leaves out the folders' columns: pandas refuses one that is in the files too."""
     kept = (f.with_type(storable_type(f.type)) for f in schema if f.name not in partition_by)
     # Parquet gives a dictionary back only if it is of text.

@@ -7,7 +7,7 @@ from typing import Self
 import pyarrow as pa
 
 from unskew.errors import ConfigError
-from unskew.formats.arrow.schemas import find_column, folded, repeated_name
+from unskew.formats.arrow.schemas import caseless, find_column, repeated_name
 from unskew.operators.aggregate.functions import Aggregation, result_field
 from unskew.operators.aggregate.tasks import Aggregator
 from unskew.operators.base import (
@@ -35,7 +35,7 @@ class Aggregate(TableShuffleSpec):
     aggregations: tuple[Aggregation, ...]
 
     @property
-    def has_row_for_nothing(self) -> bool:
+    def has_row_for_empty_input(self) -> bool:
         return not self.by
 
     def describe(self) -> str:
@@ -47,7 +47,7 @@ class Aggregate(TableShuffleSpec):
 
     def group_keys(self, input_keys: GroupKeys) -> GroupKeys:
         # A result that is spelled nearly as a key is might later be taken for that key.
-        return None if folded(self.by) & folded(a.name for a in self.aggregations) else self.by
+        return None if caseless(self.by) & caseless(a.name for a in self.aggregations) else self.by
 
     def without_shuffle(self, input_keys: tuple[str, ...]) -> MapOperator | None:
         return WithoutShuffle.of(self) if input_keys == self.by else None
@@ -62,7 +62,7 @@ class Aggregate(TableShuffleSpec):
         return [*self.by, *(column for _, column, _ in self.aggregations if column is not None)]
 
     def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
-        return folded(self.named_columns(side))
+        return caseless(self.named_columns(side))
 
     def _resolved(self) -> Self:
         [schema] = self.input_schemas

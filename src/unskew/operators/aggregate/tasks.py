@@ -118,7 +118,6 @@ class Aggregator(TableShuffle):
         return pa.Table.from_arrays(columns, self._names), heavy_keys
 
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
-        groups.times_keys = False
         for read in GroupReader(groups, self.schema, self.context).read(sys.maxsize):
             if isinstance(read, ShortGroups):
                 yield self._finished(self._merged(*read))

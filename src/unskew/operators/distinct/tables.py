@@ -66,13 +66,16 @@ class DistinctRows(TableShuffleSpec, DistinctSpec):
 
 class _FirstRowOfEach(TableShuffle):
     combines = True
+    reads_firsts_only = True
 
     def combine(self, packer: Packer, groups: Groups) -> None:
-        packer.fold(groups, None)
+        packer.fold(groups, None)  # with no function, a fold keeps each key's first row
 
     def reduce_grouped(self, reads: Iterable[ShortGroups | LongGroup]) -> Iterator[pa.Table]:
         for read in reads:
             if isinstance(read, LongGroup):
                 yield read.first[:1]
+            elif len(read.table) < len(read.bounds):  # each group has one row
+                yield read.table
             else:
                 yield taken(read.table, np.array(read.bounds[:-1], np.int64))

@@ -1,6 +1,6 @@
 """What all joins share.
 
-Each side has runs of its own. In a span, one side *drives*: it is claimed and cut like any other,
+Each side has runs of its own. In a span, one side is streamed: it is claimed and cut as usual,
 also inside a key. The other side's runs are its *partners*, which every slice of a key reads whole.
 """
 
@@ -50,7 +50,7 @@ class JoinSpec(ShuffleSpec):
 
     @property
     def only_filters(self) -> bool:
-        """Whether it gives left records as they are, so that only the left side can drive."""
+        """Whether it gives left records as they are, so that only the left side can be streamed."""
         return self.how in _MOST_PARTNERS
 
     @property

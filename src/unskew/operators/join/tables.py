@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from unskew.errors import ConfigError
 from unskew.formats.arrow.buffers import Numbers
-from unskew.formats.arrow.schemas import common_type, conformed, converted, folded, repeated_name
+from unskew.formats.arrow.schemas import caseless, common_type, conformed, converted, repeated_name
 from unskew.lazy import LazyModule
 from unskew.operators.base import (
     RequiredColumns,
@@ -21,7 +21,7 @@ from unskew.operators.join.spec import KEPT_SIDES, LEFT, NULL_SALTS, RIGHT, Join
 from unskew.operators.pacing import ClaimPacer
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
 from unskew.operators.tables.arrays import empty_table, summed_sizes, taken, validity_of
-from unskew.operators.tables.base import all_written, like
+from unskew.operators.tables.base import all_written, open_if_any
 from unskew.operators.tables.key_types import common_key_field, is_plain_number
 from unskew.operators.tables.shuffling import TableShuffleSpec, add_batches
 from unskew.shuffle.joining import Joiner, MatchedRows
@@ -63,11 +63,11 @@ class JoinTables(TableShuffleSpec, JoinSpec):
 
     def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
         if self.only_filters and side == RIGHT:
-            return folded(self.on[side])
+            return caseless(self.on[side])
         if required is not None and self.suffix:
             # A column gets its suffix only if the other side still has its namesake.
             suffix = self.suffix.rstrip().casefold()
-            required |= folded(name.removesuffix(suffix) for name in required)
+            required |= caseless(name.removesuffix(suffix) for name in required)
         return super().required_columns(required, side)
 
     def _resolved(self) -> Self:
@@ -91,7 +91,9 @@ class JoinTables(TableShuffleSpec, JoinSpec):
                 f"the join would have the column {name!r} twice; give the right side's "
                 f"{'another' if self.suffix else 'a'} `suffix`, such as '_right'"
             )
-        return replace(bound, output_schema=like(pa.schema([*left, *added]), *self.input_schemas))
+        return replace(
+            bound, output_schema=open_if_any(pa.schema([*left, *added]), *self.input_schemas)
+        )
 
     def key_columns(self, side: int) -> KeyColumns:
         """Returns a side's keys, with types that give equal keys of both sides the same bytes."""

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from unskew.formats.arrow.schemas import folded
+from unskew.formats.arrow.schemas import caseless
 from unskew.operators.base import (
     GroupKeys,
     HotKeys,
@@ -64,7 +64,7 @@ class MapGroups(TableShuffleSpec):
     @property
     def adds_keys(self) -> bool:
         """Whether the key columns come from the engine, so that no function can change them."""
-        return self.schema is not None and not folded(self.by) & folded(self.schema.names)
+        return self.schema is not None and not caseless(self.by) & caseless(self.schema.names)
 
     def describe(self) -> str:
         fn, merge, *_ = *map(function_name, self.functions), ""

@@ -140,7 +140,6 @@ class Grouping(TableShuffle):
         return function, self._takes_key[index]
 
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
-        groups.times_keys = False
         longest = sys.maxsize
         if self.spec.has_merge:
             longest = max(_SHORTEST_SLICE, slices.span_records // _SLICES_PER_SPAN)

@@ -9,8 +9,8 @@ import pyarrow as pa
 from unskew.columns.dtypes import DtypeKind, kind_of
 from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import (
+    caseless,
     find_column,
-    folded,
     match_name,
     unified,
 )
@@ -51,7 +51,7 @@ class TableOperator(Operator):
 
     def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
         """By default, it needs the columns that it names, and passes the `required` ones on."""
-        return None if required is None else required | folded(self.named_columns(side))
+        return None if required is None else required | caseless(self.named_columns(side))
 
     def bound(self, *schemas: pa.Schema) -> Self:
         inputs = tuple(
@@ -94,7 +94,7 @@ def require_comparable(field: pa.Field, operation: str) -> None:
 def kept_names(schema: pa.Schema, required: RequiredColumns) -> list[str]:
     """Returns the required columns, and always at least one, so that the rows can be counted."""
     names: list[str] = schema.names
-    return [name for name in names if required is None or folded([name]) <= required] or names[:1]
+    return [name for name in names if required is None or caseless([name]) <= required] or names[:1]
 
 
 def open_schema(fields: Iterable[pa.Field]) -> pa.Schema:
@@ -105,13 +105,13 @@ def is_open(schema: pa.Schema) -> bool:
     return bool(schema.metadata == _OPEN)
 
 
-def like(schema: pa.Schema, *sources: pa.Schema) -> pa.Schema:
+def open_if_any(schema: pa.Schema, *sources: pa.Schema) -> pa.Schema:
     """Makes `schema` open if any of the schemas that it was made from is open."""
     return open_schema(schema) if any(map(is_open, sources)) else schema
 
 
 def united_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
-    return like(unified(schemas), *schemas)
+    return open_if_any(unified(schemas), *schemas)
 
 
 def _opened(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:

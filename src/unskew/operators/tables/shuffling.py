@@ -53,6 +53,8 @@ def add_batches(
 class GroupReader:
     def __init__(self, groups: Groups, schema: pa.Schema, context: TaskContext) -> None:
         self._groups, self._context, self._builder = groups, context, RowBuilder(schema)
+        # Keys are read many at a time, so timing them here would blame the wrong one for a delay.
+        groups.times_keys = False
         # A function's time may depend on the number of groups, or on the number of rows.
         self._group_pace, self._row_pace = ClaimPacer(context), ClaimPacer(context, _FIRST_ROWS)
 
@@ -94,11 +96,14 @@ class GroupReader:
 
 
 class TableShuffle(ShuffleOperator):
-    """Shuffles a table's rows by `keys`. Unless `reduce` is overridden, it gives them back.
+    """Shuffles a table's rows by `keys`. Most subclasses only override `reduce_grouped`.
 
     `schema` and `keys` describe the rows that travel, and `order` sorts the rows of a key. A
     subclass that shuffles something other than its input sets `input_keys` to the input's keys.
     """
+
+    # Whether the reducer uses only each group's first row, so that no other need be decoded.
+    reads_firsts_only = False
 
     def __init__(self, schema: pa.Schema, keys: KeyColumns, context: TaskContext) -> None:
         self.schema, self.keys, self.context = schema, keys, context
@@ -110,15 +115,18 @@ class TableShuffle(ShuffleOperator):
         add_batches(buffers, records, self.keys, self.order)
 
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
-        groups.times_keys = False
-        for taken in GroupReader(groups, self.schema, self.context).read(None, self.combines):
-            yield taken[0]
-            if isinstance(taken, LongGroup):
-                yield from taken.rest
+        reader = GroupReader(groups, self.schema, self.context)
+        return self.reduce_grouped(reader.read(None, self.reads_firsts_only))
 
     def reduce_grouped(self, reads: Iterable[ShortGroups | LongGroup]) -> Iterator[pa.Table]:
-        """Gives what `fill` and `reduce` would, for input rows that are already grouped.
+        """Turns groups into the output's batches. By default it gives their rows back.
 
-        `WithoutShuffle` calls this, so only a spec that has a `without_shuffle` needs it.
+        The groups come from the shuffle or, under `WithoutShuffle`, from the step before. The
+        `rest` of a long group may be left unread.
         """
-        raise NotImplementedError
+        for read in reads:
+            if isinstance(read, LongGroup):
+                yield read.first
+                yield from read.rest
+            else:
+                yield read.table
