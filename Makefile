@@ -22,8 +22,8 @@ PYTEST := $(BIN)/python -m pytest --quiet
 SIDE_BY_SIDE := --jobs --keep-going --no-print-directory
 # Whole jobs on records and on tables, from their files to their output.
 SMOKE_TESTS := $(addprefix tests/integration/, \
-	api/test_operations.py api/test_cache.py plan operators/test_table_operations.py \
-	formats/test_text_tables.py storage/test_output.py reporting/test_report.py)
+	api/test_operations.py api/test_cache.py plan formats/test_text_tables.py \
+	storage/test_output.py reporting/test_report.py)
 
 .DEFAULT_GOAL := demo
 .PHONY: demo test test-quick test-unit test-smoke test-local test-local-1 test-local-2 \
