@@ -182,7 +182,8 @@ with spark_session("local[2]", settings) as spark:
     assert sorted(map(tuple, per_user.collect())) == [(1, 2), (2, 1)]
     assert dict(groups.mapValues(sum).coalesce(1).collect()) == {{"a": 4, "b": 2}}
 """
-    reader.variables["PYTHONPATH"] = str(ROOT)
+    paths = [str(ROOT), os.environ.get("PYTHONPATH")]
+    reader.variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     reader.run(sys.executable, "-c", source)
 
 
