@@ -31,6 +31,7 @@ class Action:
     loop_variables: LoopVariables
     path: str | None  # None if its records go to the caller
     options: JobOptions
+    given: frozenset[str]  # the options that the user named
     engine: Engine
 
     @classmethod
@@ -38,7 +39,15 @@ class Action:
         options, engine = check_options(given), given.get("engine") or current_engine()
         if not isinstance(engine, Engine):
             raise ConfigError(f"engine is {engine!r}; give an unskew.Engine")
-        return cls(end=end, loop_variables=variables, path=path, options=options, engine=engine)
+        names = frozenset(name for name, value in given.items() if value is not None)
+        return cls(
+            end=end,
+            loop_variables=variables,
+            path=path,
+            options=options,
+            given=names,
+            engine=engine,
+        )
 
 
 def start(action: Action, deliver: Callable[[bytes], object] | None = None) -> Run:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any
 
 from unskew.api.actions import Action, submit
@@ -14,6 +15,7 @@ from unskew.errors import ConfigError
 from unskew.operators.reads import ReadFiles
 from unskew.plan.nodes import in_order
 from unskew.plan.options import JobOptions
+from unskew.storage.listing import HIDDEN
 from unskew.storage.locations import locate
 
 
@@ -22,6 +24,7 @@ class _Write:
     action: Action
     run: Run
     waits: bool
+    working_folder: str
     variables: list[ReadVariable]  # that its functions read, as they were when it was called
 
 
@@ -40,8 +43,13 @@ def one_pass() -> Iterator[None]:
 
     No output appears until all are complete. A block inside another is part of that one.
     """
-    if _open_block() is not None:
-        yield
+    if (outer := _open_block()) is not None:
+        earlier = len(outer.writes)
+        try:
+            yield
+        except BaseException:
+            del outer.writes[earlier:]
+            raise
         return
     token = _block.set(block := _PendingWrites())
     try:
@@ -63,7 +71,9 @@ def deferred(action: Action, waits: bool) -> Run | None:
     functions = (f for node in in_order([action.end]) for f in node.operator.functions)
     variables = read_variables(filter(callable, functions))
     run = Run(action.options)
-    block.writes.append(_Write(action=action, run=run, waits=waits, variables=variables))
+    block.writes.append(
+        _Write(action=action, run=run, waits=waits, working_folder=os.getcwd(), variables=variables)
+    )
     return run
 
 
@@ -71,13 +81,15 @@ def require_inputs_written(action: Action) -> None:
     """Inside a block, reading what it has yet to write would give the old files, or none."""
     if (block := _open_block()) is None:
         return
-    pending = tuple(_as_folder(write.action.path) for write in block.writes if write.action.path)
-    for node in in_order([action.end]):
+    pending = [_segments(write.action.path) for write in block.writes if write.action.path]
+    # Outside a block too, a read of the first write would come before all the outputs.
+    shared = set(in_order(write.action.end for write in block.writes[:1]))
+    for node in set(in_order([action.end])) - shared:
         for pattern in node.operator.patterns if isinstance(node.operator, ReadFiles) else ():
-            if _as_folder(pattern).startswith(pending):
+            if any(_may_reach(_segments(pattern), output) for output in pending):
                 raise ConfigError(
-                    f"{locate(pattern)[1]!r} is not written until the one_pass block ends; "
-                    "read it after the block, or use the data set that it is written from"
+                    f"{locate(pattern)[1]!r} takes in files that are not written until the "
+                    "one_pass block ends; read it after the block, or use their data set itself"
                 )
 
 
@@ -86,17 +98,33 @@ def _open_block() -> _PendingWrites | None:
     return block if block is not None and block.is_open else None
 
 
-def _as_folder(path: str) -> str:
+def _segments(path: str) -> list[str]:
     store, name = locate(path)
-    return os.path.join(name if store else os.path.realpath(os.path.expanduser(name)), "")
+    return (name if store else os.path.realpath(os.path.expanduser(name))).strip("/").split("/")
+
+
+def _may_reach(pattern: Sequence[str], output: Sequence[str]) -> bool:
+    """Whether a path or a glob lies in the output, or would list it."""
+    for depth, name in enumerate(output):
+        if depth == len(pattern) or pattern[depth] == "**":
+            return not any(below.startswith(HIDDEN) for below in output[depth:])
+        is_skipped = name.startswith(HIDDEN) and not pattern[depth].startswith(HIDDEN)
+        if name != pattern[depth] and (is_skipped or not fnmatchcase(name, pattern[depth])):
+            return False
+    return True
 
 
 def _run(writes: Sequence[_Write]) -> None:
     for write in writes:
+        if write.working_folder != os.getcwd():
+            raise ConfigError(
+                "the working folder has changed since a write in one_pass, whose paths are "
+                "followed only when the block ends; change it before or after the block"
+            )
         for variable in write.variables:
             variable.require_same_as_at("was given to a write in one_pass")
     actions = [write.action for write in writes]
-    options = _job_options([action.options for action in actions])
+    options = _job_options(actions)
     job = submit(actions, options)
     for end, write in enumerate(writes):
         write.run._attach(job, options, end)
@@ -104,14 +132,14 @@ def _run(writes: Sequence[_Write]) -> None:
         writes[0].run.wait()
 
 
-def _job_options(each: Sequence[JobOptions]) -> JobOptions:
+def _job_options(actions: Sequence[Action]) -> JobOptions:
     """An option that any write gives is the job's. Each output keeps its own `overwrite`."""
-    if len({options.report_keys for options in each}) > 1:
+    if len({action.options.report_keys for action in actions}) > 1:
         raise ConfigError("give `report_keys` to all the writes of one_pass, or to none")
     chosen: dict[str, Any] = {}
-    for options in each:
-        for name, value in options._asdict().items():
-            if value == JobOptions._field_defaults[name]:
+    for action in actions:
+        for name, value in action.options._asdict().items():
+            if name not in action.given or name == "overwrite":
                 continue
             if chosen.setdefault(name, value) != value and name != "name":
                 raise ConfigError(

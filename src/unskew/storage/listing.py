@@ -26,7 +26,7 @@ else:
     object_files = LazyModule("unskew.storage.object_files")
 
 # A name that starts so is input only where the user's pattern starts so too.
-_HIDDEN = ("_", ".")
+HIDDEN = ("_", ".")
 # Amazon EMR leaves an empty object so named beside each folder, and copies take it along.
 _FOLDER_MARK = "_$folder$"
 
@@ -106,7 +106,7 @@ class _Lister:
             entry
             for entry in self._files.visible_children(folder)
             if fnmatchcase(entry.base_name, segment)
-            if segment.startswith(_HIDDEN) or not entry.base_name.startswith(_HIDDEN)
+            if segment.startswith(HIDDEN) or not entry.base_name.startswith(HIDDEN)
         ]
 
     def _files_in(self, matches: Sequence[FileEntry]) -> tuple[list[FileEntry], list[str]]:
@@ -133,7 +133,7 @@ class _Lister:
         ancestors = ancestors or (self._files.real_path(folder),)
         children = self._files.children if is_strict else self._files.visible_children
         for entry in children(folder):
-            is_hidden = entry.base_name.startswith(_HIDDEN)
+            is_hidden = entry.base_name.startswith(HIDDEN)
             if not entry.is_folder:
                 if not is_hidden or entry.base_name == SUCCESS:
                     yield entry

@@ -94,7 +94,7 @@ def test_the_block_does_not_wait_if_no_write_does(tmp_path):
     [
         ("a", {}, "outside the others"),
         ("a/inner", {}, "outside the others"),
-        ("b", {"retries": 2}, "retries=1 and retries=2"),
+        ("b", {"retries": 0}, "retries=1 and retries=0"),
         ("b", {"report_keys": True}, "to all the writes"),
     ],
 )
@@ -105,16 +105,43 @@ def test_writes_that_cannot_be_one_job_are_refused(tmp_path, path, options, caus
     assert os.listdir(tmp_path) == []
 
 
-def test_an_output_cannot_be_read_before_the_block_ends(tmp_path):
-    from_items(["old"]).write_text(tmp_path / "a")
+@pytest.mark.parametrize("pattern", ["days/2", "days/2/part-*", "days", "days/*/part*", "**/part*"])
+def test_an_output_cannot_be_read_before_the_block_ends(tmp_path, pattern):
+    from_items(["old"]).write_text(tmp_path / "days/2")
     with one_pass():
-        from_items(["new"]).write_text(tmp_path / "a", overwrite=True)
+        from_items(["new"]).write_text(tmp_path / "days/2", overwrite=True)
         with pytest.raises(ConfigError, match="not written until"):
-            lines(tmp_path / "a")
+            lines(tmp_path / pattern)
         with pytest.raises(ConfigError, match="not written until"):
-            unskew.read_text(tmp_path / "a" / "part-*").write_text(tmp_path / "b")
-        assert from_items([1]).collect() == [1]
-    assert lines(tmp_path / "a") == ["new"]
+            unskew.read_text(tmp_path / pattern).write_text(tmp_path / "b")
+    assert lines(tmp_path / "days") == ["new"]
+
+
+def test_files_beside_the_outputs_can_be_read(tmp_path):
+    (tmp_path / "in.txt").write_text("1")
+    everything = unskew.read_text(tmp_path)
+    with one_pass():
+        everything.write_text(tmp_path / "a")
+        everything.write_text(tmp_path / "b")
+        assert lines(tmp_path / "*.txt") == ["1"]
+    assert lines(tmp_path / "b") == ["1"]
+
+
+def test_an_inner_block_that_raises_loses_only_its_own_writes(tmp_path):
+    with one_pass():
+        from_items([1]).write_text(tmp_path / "outer")
+        with pytest.raises(KeyError), one_pass():
+            from_items([2]).write_text(tmp_path / "inner")
+            raise KeyError
+    assert os.listdir(tmp_path) == ["outer"]
+
+
+@pytest.mark.embedded_only
+def test_a_change_of_folder_cannot_move_an_output(tmp_path, monkeypatch):
+    with pytest.raises(ConfigError, match="working folder has changed"), one_pass():
+        from_items([1]).write_text("out")
+        monkeypatch.chdir(tmp_path)
+    assert os.listdir(tmp_path) == []
 
 
 def test_a_variable_that_changes_after_a_write_is_refused(tmp_path):
