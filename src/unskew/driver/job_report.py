@@ -25,6 +25,7 @@ class JobReports:
         in_order = sorted(results.items(), key=lambda item: item[0].number)
         self._names_all_keys = options.report_keys
         self._steps = {stage.last: result.step for stage, result in in_order if result.step}
+        self._specs = {stage.last: result.spec for stage, result in in_order if result.spec}
         numbers = {step: number for number, step in enumerate(self._steps.values(), 1)}
         counters = closing_counters.copy()
         for _, result in in_order:
@@ -47,9 +48,9 @@ class JobReports:
         """The text of `_report.json`, which whoever may read that output may read too."""
         if self._names_all_keys:
             return report.to_json()
-        written = shuffles_with_written_keys(end)
+        written = shuffles_with_written_keys(end, self._specs)
         steps = enumerate(self._steps.items(), 1)
-        # The plan cannot tell that a function gave no row for a key.
+        # The plan cannot tell that a function gave no row for a key, or changed it.
         named = {
             number for number, (node, step) in steps if node in written and not step.drops_keys
         }

@@ -53,7 +53,9 @@ class JobResources:
 class StageResult:
     tasks: TaskRunner  # which has the stage's counters and logs
     output: NodeOutput | Delivery | Publication
-    step: StepLog | None = None  # if it shuffled
+    # These two are set if it shuffled.
+    step: StepLog | None = None
+    spec: ShuffleSpec | None = None
     # Whether reading its output, or making that again, reads the outputs of earlier stages.
     holds_inputs: bool = False
 
@@ -144,6 +146,7 @@ class StageRunner:
             tasks=tasks,
             output=_output(node, spec, partitioner.shuffle(inputs)),
             step=partitioner.step,
+            spec=spec,
             holds_inputs=tasks.files.can_be_lost,  # a lost run is replayed from them
         )
 

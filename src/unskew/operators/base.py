@@ -296,6 +296,14 @@ class ShuffleSpec(Operator):
         """
         return self
 
+    def with_keys_kept(self) -> Self:
+        """Returns a spec that raises rather than give rows that belie its `group_keys`.
+
+        The rule `reuse_shuffles` calls this when a later step skips its shuffle because of them.
+        Only an operator whose keys a user's function could change need override it.
+        """
+        return self
+
     def without_shuffle(self, input_keys: tuple[str, ...]) -> MapOperator | None:
         """Returns a map operator that gives the same rows, or None if the shuffle is needed.
 

@@ -4,11 +4,19 @@ It follows the plan from that output, and knows at each node the columns that su
 None survives a function, a filter, a limit or an inner join, which may change or drop any key.
 """
 
+from collections.abc import Mapping
+
 from unskew.operators.base import NO_COLUMNS, ShuffleSpec, WrittenColumns
 from unskew.plan.nodes import PlanNode
 
 
-def shuffles_with_written_keys(end: PlanNode) -> set[PlanNode]:
+def shuffles_with_written_keys(
+    end: PlanNode, bound: Mapping[PlanNode, ShuffleSpec]
+) -> set[PlanNode]:
+    """`bound` has the shuffles as they ran, with their keys spelled as the tables spell them.
+
+    A key that the user spelled otherwise might be taken for another column further on.
+    """
     found: set[PlanNode] = set()
     seen: set[tuple[PlanNode, WrittenColumns]] = set()
     waiting: list[tuple[PlanNode, WrittenColumns]] = [(end, None)]
@@ -17,7 +25,7 @@ def shuffles_with_written_keys(end: PlanNode) -> set[PlanNode]:
         if written == NO_COLUMNS or visit in seen:
             continue
         seen.add(visit)
-        if isinstance(node.operator, ShuffleSpec) and node.operator.writes_keys(written):
+        if node in bound and bound[node].writes_keys(written):
             found.add(node)
         for side, source in enumerate(node.inputs):
             waiting.append((source, node.operator.written_columns(written, side)))

@@ -57,6 +57,39 @@ def test_keys_that_a_function_may_change_are_shuffled_again():
     ]
 
 
+@pytest.mark.parametrize("merge", [None, lambda results: results])
+def test_a_changed_key_that_schema_lacks_is_refused_only_where_a_shuffle_was_skipped(merge):
+    table = from_arrow(pa.table({"u": [0, 1, 2], "x": [5, 6, 7]}))
+    capped = table.map_groups(
+        "u", lambda g: g.assign(u=g.u.clip(0, 1)), merge=merge, format="pandas", schema={"x": int}
+    )
+    assert sorted(row["u"] for row in capped.collect()) == [0, 1, 1]
+    with pytest.raises(unskew.RecordError, match=r"(?s)changed its key, 'u'.*the key 2"):
+        capped.filter(bool).aggregate("u", n="count").collect()
+    with pytest.raises(unskew.RecordError, match="the function of cogroup changed its key"):
+        table.cogroup(table, "u", lambda a, b: {"u": 9, "n": 1}, schema={"n": int}).distinct(
+            "u"
+        ).collect()
+
+
+def test_a_function_may_give_its_key_back_unchanged():
+    table = from_arrow(pa.table({"u": [float("nan"), None, -0.0, 0.0], "x": [1, 2, 3, 4]}))
+    same = table.map_groups("u", lambda group: group, schema={"x": int})
+    assert sorted(row["n"] for row in same.aggregate("u", n=("x", "sum")).collect()) == [1, 2, 7]
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda t: t.map_groups("User", lambda g: {"User": "anon", "n": len(g)}, schema={"n": int}),
+        lambda t: t.aggregate("user", user="count").select("user"),
+    ],
+)
+def test_a_key_that_only_seems_to_reach_the_output_is_not_named(hide, tmp_path):
+    hide(from_arrow(pa.table({"User": ["secret"] * 9}))).write_jsonl(tmp_path / "out")
+    assert "secret" not in (tmp_path / "out/_report.json").read_text()
+
+
 @pytest.mark.parametrize("bad_key", [1, 2, 3])
 def test_an_error_in_a_step_without_a_shuffle_names_its_own_key(bad_key):
     counts = from_arrow(pa.table({"u": [1, 2, 3]})).aggregate("u", n="count")

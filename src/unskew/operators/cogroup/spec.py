@@ -6,6 +6,7 @@ from typing import Self
 
 import pyarrow as pa
 
+from unskew.errors import ConfigError
 from unskew.formats.arrow.schemas import find_column
 from unskew.operators.base import HotKeys
 from unskew.operators.cogroup.tasks import CoGrouping, Side, both_sides
@@ -35,6 +36,11 @@ class CoGroup(MapGroups):
             Side(schema, self._keys(self.by, side), tuple(self._order_in(schema, side)))
             for side, schema in enumerate(self.input_schemas)
         )
+        if len({len(set(side.by)) for side in sides}) > 1:
+            raise ConfigError(
+                f"cogroup is by {list(self.by)}, which names a column twice in only one table; "
+                "spell the keys alike in both"
+            )
         bound = replace(self, sides=sides)
         return replace(bound, output_schema=bound._on_both_sides().output_schema)
 
@@ -50,8 +56,8 @@ class CoGroup(MapGroups):
             common_key_field(left.schema.field(a), right.schema.field(b), self.name)
             for a, b in zip(left.by, right.by, strict=True)
         ]
-        grouping = MapGroups(self.by, (), self.format, False, self.schema, findings=self.findings)
-        return replace(grouping, functions=self.functions).bound(both_sides(keys, self.sides))
+        arguments = self.by, (), self.format, False, self.schema, self.findings, self.must_keep_keys
+        return MapGroups(*arguments, functions=self.functions).bound(both_sides(keys, self.sides))
 
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return CoGrouping(self._on_both_sides(), self.sides, side, context)

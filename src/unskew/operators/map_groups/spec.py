@@ -40,6 +40,8 @@ class MapGroups(TableShuffleSpec):
     schema: pa.Schema | None
     # Which integer and bool columns have nulls anywhere in the input. Only pandas needs this.
     findings: Findings | None = None
+    # Whether a later step has skipped its shuffle, so that a changed key must be refused.
+    must_keep_keys: bool = False
 
     @property
     def has_merge(self) -> bool:
@@ -63,7 +65,7 @@ class MapGroups(TableShuffleSpec):
 
     @property
     def adds_keys(self) -> bool:
-        """Whether the key columns come from the engine, so that no function can change them."""
+        """Whether `schema` leaves the keys to the engine. The tasks check any that `fn` gives."""
         return self.schema is not None and not caseless(self.by) & caseless(self.schema.names)
 
     def describe(self) -> str:
@@ -73,6 +75,9 @@ class MapGroups(TableShuffleSpec):
 
     def group_keys(self, input_keys: GroupKeys) -> GroupKeys:
         return self.by if self.adds_keys else None
+
+    def with_keys_kept(self) -> Self:
+        return replace(self, must_keep_keys=True)
 
     def without_shuffle(self, input_keys: tuple[str, ...]) -> MapOperator | None:
         """The shuffle stays if it also sorts a group, divides it, or finds the types for pandas."""

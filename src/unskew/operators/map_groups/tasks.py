@@ -19,6 +19,7 @@ import pyarrow as pa
 from unskew.columns.values import shown_value
 from unskew.errors import RecordError
 from unskew.operators.context import TaskContext
+from unskew.operators.descriptions import columns_text
 from unskew.operators.failures import at_key
 from unskew.operators.slices import Slices
 from unskew.operators.tables.arguments import named, takes_key
@@ -85,7 +86,9 @@ class Grouping(TableShuffle):
         self._findings = spec.findings if spec.needs_findings else None
         known = spec.output_schema, schema, spec.format, spec.by, spec.schema
         # The first describes the operator's output, and the second what `fn` gives to a `merge`.
-        self.final_expectation = Expectation(role, *known, merges=spec.has_merge, findings=findings)
+        self.final_expectation = Expectation(
+            role, *known, merges=spec.has_merge, watches_keys=spec.adds_keys, findings=findings
+        )
         self.slice_expectation = replace(
             Expectation(self.function_role, *known), schema=None, is_last=False
         )
@@ -94,6 +97,7 @@ class Grouping(TableShuffle):
         self._slowest_s = 0.0
         # A group counts from when it is read until its last function gives a row.
         self._groups_without_rows = 0
+        self._changes_keys = False
         self._takes_key: dict[int, bool] = {}
 
     def size_remedies(self) -> str:
@@ -151,7 +155,7 @@ class Grouping(TableShuffle):
                 yield from self.call_and_merge(self.calls_on_groups(read))
             else:
                 yield from self._reduce_short(read, groups)
-        slices.drops_keys = self._groups_without_rows > len(slices.kept)
+        slices.drops_keys = self._changes_keys or self._groups_without_rows > len(slices.kept)
 
     def reduce_grouped(self, reads: Iterable[ShortGroups | LongGroup]) -> Iterator[pa.Table]:
         for read in reads:
@@ -168,7 +172,7 @@ class Grouping(TableShuffle):
         held = HeldBatches(batches, self.context.batch_memory, slices.new_path)
         self._groups_without_rows += 1
         yield from self.merge_held(held, keys)
-        slices.drops_keys = self._groups_without_rows > 0
+        slices.drops_keys = self._changes_keys or self._groups_without_rows > 0
 
     def key_row(self, rows: pa.Table) -> pa.Table:
         """Returns the key columns of one group's rows, as a table with one row."""
@@ -218,8 +222,21 @@ class Grouping(TableShuffle):
         for _ in chain(self._run_calls(index, calls, results), [True]):
             if results:
                 filled |= results.groups_with_rows()
-                yield results.take(calls.keys)
+                table = results.take(calls.keys)
+                if results.rekeyed_group is not None:
+                    self._note_changed_key(key_of(calls.keys, results.rekeyed_group))
+                yield table
         self._groups_without_rows -= len(filled) if expected.is_last else 0
+
+    def _note_changed_key(self, key: Any) -> None:
+        self._changes_keys = True
+        if self.spec.must_keep_keys:
+            self.context.location = lambda: at_key(key)
+            raise RecordError(
+                f"{self.final_expectation.role} changed its key, {columns_text(self.spec.by)}, "
+                "which `schema` lacks; add the key there to group by its new values, or leave it "
+                "out of the result to keep the group's"
+            )
 
     def _batched_if_asked(self, view: Callable[..., Any]) -> Callable[..., Any]:
         """With `batches=True`, a function gets an iterator even if the group is one batch."""

@@ -22,6 +22,7 @@ from unskew.operators.tables.frames import (
     plain_columns,
     table_from,
 )
+from unskew.operators.tables.grouped import first_difference
 from unskew.operators.tables.nulls import Finding
 from unskew.operators.tables.restoring import with_whole_floats
 
@@ -111,6 +112,8 @@ class Buckets:
         self._groups: list[int] = []
         self._lengths: list[int] = []
         self.load = 0
+        # If the expectation `watches_keys`: a group whose result has had another key than its own.
+        self.rekeyed_group: int | None = None
 
     def __bool__(self) -> bool:
         return bool(self._groups)
@@ -189,9 +192,14 @@ class Buckets:
             bucket_groups, bucket_lengths = groups[serials], lengths[serials]
             made = bucket.columns(bucket_lengths, self._expected)
             columns = {column.field.name: column for column in made}
+            gave_keys = keys is not None and not columns.keys().isdisjoint(keys.column_names)
+            row_groups = bucket_groups.repeat(bucket_lengths)
             if keys is not None:
-                columns = _with_keys(columns, keys, bucket_groups.repeat(bucket_lengths), bucket)
+                columns = _with_keys(columns, keys, row_groups, bucket)
             table = self._expected.fitted(table_from(columns.values()))
+            watches = gave_keys and self._expected.watches_keys
+            if watches and (row := first_difference(table, taken(keys, row_groups))) is not None:
+                self.rekeyed_group = int(row_groups[row])
             converted.append(_Converted(table, serials, bucket_groups, bucket_lengths))
         return converted
 

@@ -36,6 +36,8 @@ class Expectation:
     declared: pa.Schema | None = None
     is_last: bool = True  # or else the results go to a `merge`
     merges: bool = False  # whether the function is a `merge`
+    # Whether the plan takes each result to have its group's key, so that another must be noticed.
+    watches_keys: bool = False
     findings: Findings = frozenset()
     localisers: Mapping[str, Localiser] = field(default_factory=dict)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from unskew.formats.arrow.buffers import Numbers
+from unskew.formats.arrow.schemas import conformed
 from unskew.shuffle.tables.folds import KeyNumbers
 from unskew.shuffle.tables.keys import KeyColumns
 
@@ -34,6 +35,17 @@ def numbered_keys(table: pa.Table, keys: KeyColumns) -> tuple[KeyNumbers, Number
         numbering.number(keys.view(batch), numbers[start : start + len(batch)], adds=True)
         start += len(batch)
     return numbering, numbers
+
+
+def first_difference(table: pa.Table, keys: pa.Table) -> int | None:
+    """The first row of the table whose key is not that in the same row of `keys`."""
+    given = table.select(keys.column_names)
+    if given.equals(keys):  # which is quick, but takes NaNs for different
+        return None
+    both = pa.concat_tables([given, conformed(keys, given.schema)])
+    _, numbers = numbered_keys(both, KeyColumns.of(both.schema, both.column_names))
+    differing = np.flatnonzero(numbers[: len(keys)] != numbers[len(keys) :])
+    return int(differing[0]) if len(differing) else None
 
 
 def consecutive_groups(

@@ -3,17 +3,35 @@
 from dataclasses import replace
 
 from unskew.operators.base import GroupKeys, ShuffleSpec
-from unskew.plan.nodes import Plan, PlanNode, rewritten
+from unskew.plan.nodes import Plan, PlanNode, in_order, rewritten
 
 
 def reuse_shuffles(plan: Plan) -> Plan:
     keys: dict[PlanNode, GroupKeys] = {}
+    skipped: dict[PlanNode, tuple[str, ...]] = {}  # each with the keys that its input has
+    relied_on: set[PlanNode] = set()
+    for node in in_order(plan):
+        operator, input_keys = node.operator, keys[node.inputs[0]] if node.inputs else None
+        keys[node] = operator.group_keys(input_keys)
+        if (
+            input_keys
+            and isinstance(operator, ShuffleSpec)
+            and operator.without_shuffle(input_keys)
+        ):
+            skipped[node] = input_keys
+            relied_on.add(_grouping_behind(node))
 
     def reuse(old: PlanNode, node: PlanNode) -> PlanNode:
-        operator, input_keys = node.operator, keys[old.inputs[0]] if old.inputs else None
-        keys[old] = operator.group_keys(input_keys)
-        if not input_keys or not isinstance(operator, ShuffleSpec):
+        if not isinstance(spec := node.operator, ShuffleSpec):
             return node
-        return replace(node, operator=operator.without_shuffle(input_keys) or operator)
+        spec = spec.with_keys_kept() if old in relied_on else spec
+        mapping = spec.without_shuffle(skipped[old]) if old in skipped else None
+        return replace(node, operator=mapping or spec)
 
     return rewritten(plan, reuse)
+
+
+def _grouping_behind(node: PlanNode) -> PlanNode:
+    while not isinstance((node := node.inputs[0]).operator, ShuffleSpec):
+        pass
+    return node
