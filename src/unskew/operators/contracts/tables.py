@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -44,8 +45,10 @@ class SliceGrouping(Grouping):
     def run(self, slices: list[pa.Table]) -> tuple[list[pa.Table], list[pa.Table]]:
         """Returns the results of `merge`, and those of `fn` on the slices."""
         keys = self.key_row(slices[0])
-        calls = self.calls_on_slices(keys, ([rows] for rows in slices))
-        partials = list(_bounded(self.results_of(FN, calls, self.slice_expectation)))
+        # One slice at a time, as in a job: Spark's local times are restored from the last input.
+        calls = (self.calls_on_slices(keys, [[rows]]) for rows in slices)
+        results = (self.results_of(FN, call, self.slice_expectation) for call in calls)
+        partials = list(_bounded(chain.from_iterable(results)))
         held = HeldBatches(iter(partials), sys.maxsize, new_path=str)
         return list(_bounded(self.merge_held(held, keys))), partials
 
