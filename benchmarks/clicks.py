@@ -1,9 +1,9 @@
-"""Parquet inputs: a log of clicks, and the users' profiles. Every column is an int64."""
+"""Parquet inputs: a log of clicks, and the users' profiles. Every column is an int64, or text."""
 
 import os
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,10 +30,12 @@ class Clicks:
     skew: float = 1.1
     profiles: int = 0
     seed: int = 0
+    has_text_users: bool = False
 
     def __str__(self) -> str:
         profiles = f", {self.profiles:,} profiles" if self.profiles else ""
-        return f"{self.rows:,} clicks of {self.users:,} users{profiles}"
+        users = "users named by text" if self.has_text_users else "users"
+        return f"{self.rows:,} clicks of {self.users:,} {users}{profiles}"
 
     def times(self, factor: float) -> "Clicks":
         fewest = _FEWEST_JOINED if self.profiles else 0
@@ -41,7 +43,7 @@ class Clicks:
         return replace(self, rows=max(1, rows), profiles=profiles)
 
     def prepare(self, folder: Path) -> Path:
-        path = folder / f"clicks-{self.rows}-{self.users}-{self.skew}-{self.profiles}-{self.seed}"
+        path = folder / "-".join(["clicks", *map(str, astuple(self))])
         if not path.exists():
             with tempfile.TemporaryDirectory(dir=folder) as temporary:
                 (draft := Path(temporary, "draft")).mkdir()
@@ -56,6 +58,8 @@ class Clicks:
 
     def _clicks(self, chance: np.random.Generator) -> Iterator[pa.Table]:
         weights = np.arange(1, self.users + 1) ** -float(self.skew)
+        ids = _ids(np.arange(self.users))
+        users = pa.array([f"user-{id}" for id in ids] if self.has_text_users else ids)
         for start in range(0, self.rows, _GROUP_ROWS):
             rows = min(_GROUP_ROWS, self.rows - start)
             if self.skew:
@@ -63,7 +67,7 @@ class Clicks:
             else:
                 ranks = np.arange(start, start + rows) % self.users
             times, values = chance.integers(_MONTH_S, size=rows), chance.integers(1000, size=rows)
-            yield pa.table({"user": _ids(ranks), "ts": times, "value": values})
+            yield pa.table({"user": users.take(ranks), "ts": times, "value": values})
 
     def _profiles(self, chance: np.random.Generator) -> Iterator[pa.Table]:
         ranks = chance.permutation(self.profiles)

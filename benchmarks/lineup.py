@@ -13,7 +13,18 @@ from benchmarks.processes import CORES
 
 SCRIPTS = Path(__file__).parent / "contenders"
 
-PEERS = ("multiprocessing", "spark", "dask", "daft", "ray", "duckdb", "polars", "gnu", "mrjob")
+PEERS = (
+    "multiprocessing",
+    "spark",
+    "dask",
+    "daft",
+    "ray",
+    "duckdb",
+    "polars",
+    "pandas",
+    "gnu",
+    "mrjob",
+)
 
 _INPUT, _OUTPUT = "{input}", "{output}"
 _UNSKEW = str(Path(sys.executable).with_name("unskew"))

@@ -9,10 +9,12 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 Fingerprint = Callable[[Path], Hashable]
 
+_PLACES = 10_000
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -48,18 +50,28 @@ def same_bytes(output: Path) -> Hashable:
 
 
 def same_rows(output: Path) -> Hashable:
-    """The same rows of integers in Parquet, each as often, in any order of rows and columns."""
+    """The same rows in Parquet, each as often, in any order of rows and columns."""
     names, total = set(), 0
     for part in [output] if output.is_file() else output.glob("*.parquet"):
         for batch in pq.ParquetFile(part).iter_batches():
             names.add(columns := tuple(sorted(batch.schema.names)))
             mixed = np.zeros(len(batch), np.uint64)
             for name in columns:
-                mixed += batch[name].cast("int64").fill_null(-1).to_numpy().view(np.uint64)
+                mixed += _words(batch[name]).view(np.uint64)
                 for _ in range(2):
                     mixed = (mixed ^ mixed >> np.uint64(31)) * _ODD + _ODD
             total += int(mixed.sum())
     return frozenset(names), total % 2**64
+
+
+def _words(column: pa.Array) -> np.ndarray:
+    """Equal for equal values of any type. Fractions count to four places, as sums may round."""
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        column = column.cast("int64") if pa.types.is_integer(column.type) else column
+        numbers = column.fill_null(-1).to_numpy()
+        wholes = numbers.astype(np.int64)
+        return wholes * _PLACES + np.rint((numbers - wholes) * _PLACES).astype(np.int64)
+    return np.array(list(map(hash, column.to_pylist())), np.int64)
 
 
 def _parts(output: Path) -> list[Path]:

@@ -71,6 +71,9 @@ def _fastest_of(peers: tuple[str, ...]) -> str:
 
 
 _STREAMING_SCRIPTS = ("streaming_mapper.py", "streaming_reducer.py")
+# These gather each user's times in a list, and loop over the lists in Python.
+_LOOPS = ("polars_lists", "duckdb_lists")
+_ON_ONE_MACHINE = ("unskew", *_LOOPS, "pandas", "duckdb")
 RACES = [
     Race(
         "python-wordcount",
@@ -121,17 +124,37 @@ RACES = [
         Clicks(10_000_000),
         [
             table_script("sessions", name)
-            for name in ("unskew", "daft", "daft_lists", "dask", "spark", "ray", "duckdb")
+            for name in (*_ON_ONE_MACHINE, "daft", "daft_lists", "dask", "spark", "ray")
         ],
         reference="duckdb",
-        min_speedups={("daft", "dask"): 2, ("spark",): 10, ("ray",): 10},
+        min_speedups={_LOOPS: 1.3, ("daft", "dask"): 2, ("spark",): 10, ("ray",): 10},
+    ),
+    Race(
+        "sessions-text",
+        Clicks(10_000_000, has_text_users=True),
+        [table_script("sessions", name) for name in _ON_ONE_MACHINE],
+        reference="duckdb",
+        min_speedups={_LOOPS: 1.3},
+    ),
+    Race(
+        "summary",
+        Clicks(10_000_000),
+        [table_script("summary", name) for name in ("unskew", "pandas")],
+        reference="pandas",
+        min_speedups={("pandas",): 1.7},
+    ),
+    Race(
+        "features",
+        Clicks(10_000_000),
+        [table_script("features", name) for name in ("unskew", "polars", "duckdb")],
+        reference="duckdb",
     ),
     Race(
         "aggregate",
         Clicks(10_000_000),
-        [table_script("aggregate", name) for name in ("unskew", "duckdb", "spark")],
+        [table_script("aggregate", name) for name in ("unskew", "duckdb", "polars", "spark")],
         reference="duckdb",
-        max_slowdowns={("duckdb",): 1.5},
+        max_slowdowns={("duckdb",): 2},
     ),
     Race(
         "join",

@@ -5,10 +5,15 @@ from pathlib import Path
 import duckdb
 
 
-def write(query: str, source: str, output: str) -> None:
+def connected(source: str, output: str) -> duckdb.DuckDBPyConnection:
     # It spills beside the output, and not in the current folder.
     settings = {"preserve_insertion_order": False, "temp_directory": f"{output}.spill"}
-    with duckdb.connect(config=settings) as database:
-        for path in Path(source).glob("*.parquet"):
-            database.read_parquet(str(path)).create_view(path.stem)
+    database = duckdb.connect(config=settings)
+    for path in Path(source).glob("*.parquet"):
+        database.read_parquet(str(path)).create_view(path.stem)
+    return database
+
+
+def write(query: str, source: str, output: str) -> None:
+    with connected(source, output) as database:
         database.sql(query).write_parquet(output)
