@@ -1,7 +1,6 @@
 """An action, such as `collect` or a write, is one end of a job. This is where jobs start."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from unskew.api.engine import Engine, current_engine
@@ -10,6 +9,7 @@ from unskew.api.options import Options, check_options
 from unskew.api.run import Run
 from unskew.api.settings import require_working_folder
 from unskew.errors import ConfigError
+from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 from unskew.plan.nodes import PlanNode
 from unskew.plan.options import JobOptions
@@ -25,7 +25,7 @@ else:
     compiling = LazyModule("unskew.api.compiling")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Action:
     end: PlanNode  # whose operator is a destination
     loop_variables: LoopVariables

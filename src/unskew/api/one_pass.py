@@ -12,6 +12,7 @@ from unskew.api.actions import Action, submit
 from unskew.api.loops import ReadVariable, read_variables
 from unskew.api.run import Run
 from unskew.errors import ConfigError
+from unskew.frozen import frozen
 from unskew.operators.reads import ReadFiles
 from unskew.plan.nodes import in_order
 from unskew.plan.options import JobOptions
@@ -19,7 +20,7 @@ from unskew.storage.listing import HIDDEN
 from unskew.storage.locations import locate
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class _Write:
     action: Action
     run: Run

@@ -5,12 +5,12 @@ import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from unskew.caller.environment import JobEnvironment
 from unskew.driver.files import ScratchFiles
 from unskew.errors import ConfigError
+from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 from unskew.node.scratch import open_scratch
 
@@ -29,7 +29,7 @@ else:
 _LEAST_WORKER_MEMORY = 128 << 10
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Configuration:
     # None leaves these two to the back end.
     workers: int | None

@@ -1,9 +1,9 @@
 """What a job's workers take over from its caller."""
 
-from dataclasses import dataclass
+from unskew.frozen import frozen
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class JobEnvironment:
     """A job's functions, and its caller's process as it was when the job was submitted."""
 

@@ -2,11 +2,12 @@
 
 import threading
 from collections import Counter
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from queue import SimpleQueue
 
 from unskew.driver.recording import Recorder
 from unskew.errors import Error
+from unskew.frozen import frozen
 from unskew.node.protocol import Done
 from unskew.scheduling import events
 from unskew.scheduling.scheduler import JobActivity
@@ -16,7 +17,7 @@ from unskew.worker.tasks import Unpacked, Work
 _INCIDENTS = ("retries", "steals", "backups", "checkpoints", "preemptions")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Submission:
     work: Work
     # The others are as in the scheduler's `Task`.
@@ -38,7 +39,7 @@ class Submission:
         return events.Task(id=id, job=job, phase=phase, **terms)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Committed:
     task: int
     worker: int
@@ -48,7 +49,7 @@ class Committed:
     ran: Work
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Blocked:
     """The task is no longer the scheduler's."""
 
@@ -57,13 +58,13 @@ class Blocked:
     lost: list[str]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Announced:
     task: int
     news: Unpacked
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Divided:
     head: events.Task
     tail: events.Task

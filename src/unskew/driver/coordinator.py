@@ -12,12 +12,13 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import Protocol
 
 from unskew.driver.channel import Announced, Blocked, Channel, Committed, Divided, Submission
 from unskew.errors import Error, WorkerError
+from unskew.frozen import frozen
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Died
 from unskew.node.protocol import Announcement, Assignment, CutAnswer, CutRequest, Done, Failed
@@ -46,7 +47,7 @@ class AnyNodes(Protocol):
     def poll(self, timeout_s: float | None) -> Iterator["NodeMessage"]: ...
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Lacking:
     """An attempt that could not start, for want of these scratch files."""
 
@@ -54,7 +55,7 @@ class Lacking:
     lost: list[str]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Departed:
     node: int
     cause: str

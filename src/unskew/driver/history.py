@@ -18,6 +18,7 @@ from unskew.driver.files import ClusterView, ScratchFiles
 from unskew.driver.phases import Finished, Hooks, Phase
 from unskew.driver.recovery import Lineage, replay_of
 from unskew.errors import StorageError
+from unskew.frozen import frozen
 from unskew.node.protocol import Done
 from unskew.plan.stages import StageGraph
 from unskew.reporting.phases import PhaseLog
@@ -28,7 +29,7 @@ from unskew.worker.tasks import Close, Unpacked
 _SHORTEST_MEASURE_S = 0.25
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class _PastPhase:
     finished: list[Finished]
     announced: list[tuple[int, Unpacked]]

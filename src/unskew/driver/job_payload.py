@@ -1,13 +1,13 @@
 """What a job takes from its caller besides the plan: blocks of data, then its environment."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from unskew.caller.environment import JobEnvironment
+from unskew.frozen import frozen
 from unskew.shuffle.spools import Spool, SpoolWriter
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class DataBlock:
     """Some of the records of `from_items` or `from_arrow`."""
 

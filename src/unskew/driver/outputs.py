@@ -1,7 +1,7 @@
 """The end of a plan: its records go to the caller, or into the parts of an output."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ from unskew.driver.spooling import store
 from unskew.driver.staging import Publication, StagedOutput
 from unskew.driver.task_inputs import NodeOutput
 from unskew.driver.task_runner import TaskOutput, TaskRunner
+from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 from unskew.operators.writes import (
     Collect,
@@ -34,7 +35,7 @@ else:
     tables = LazyModule("unskew.driver.tables")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Delivery:
     records: int | None  # None if they are lines, which are counted as they go
     # Of packed records. A table's are IPC streams, of which the first gives only its schema.

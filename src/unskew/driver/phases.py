@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from unskew.driver.channel import (
@@ -19,12 +19,13 @@ from unskew.driver.coordinator import Coordinator
 from unskew.driver.files import ScratchFiles
 from unskew.driver.recovery import Lineage, Recovery
 from unskew.errors import Error
+from unskew.frozen import frozen
 from unskew.node.protocol import Done
 from unskew.reporting.progress import PhaseProgress
 from unskew.worker.tasks import Unpacked, WorkResult
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Finished:
     # The index of its submission, then of the announcement and of the cuts that led to it.
     rank: tuple[int, ...]
@@ -37,7 +38,7 @@ class Finished:
         return self.commit.done.result
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Hooks:
     # Gets a submission's index and the split that its task announced, and may add a task.
     follow_up: Callable[[int, Unpacked], Submission | None] | None = None
@@ -45,7 +46,7 @@ class Hooks:
     on_task: Callable[[Finished, float], None] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class _Pending:
     rank: tuple[int, ...]
     cost: float

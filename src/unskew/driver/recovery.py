@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from unskew.driver.channel import Announced, Blocked, Committed, Submission
 from unskew.driver.files import ScratchFiles
+from unskew.frozen import frozen
 from unskew.node.protocol import Done
 from unskew.worker.scratch_files import spills_of
 from unskew.worker.tasks import Pipeline, Replay, Unpacked
@@ -25,7 +26,7 @@ class StartOver(Exception):
         self.path, self.differing = path, differing
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class _Origin:
     """A task that wrote scratch files, as it must be submitted to write them again."""
 

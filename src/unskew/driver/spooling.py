@@ -1,11 +1,12 @@
 """Puts a node's records in spools, and makes splits of those for the stages that read them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from unskew.driver.task_inputs import NodeOutput, TaskInput
 from unskew.driver.task_runner import TaskRunner
+from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 from unskew.shuffle.spools import Spool
 from unskew.worker.sinks import Spooled, ToFirst, ToSpool
@@ -18,7 +19,7 @@ else:
     tables = LazyModule("unskew.driver.tables")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class StoredRecords:
     spools: list[Spool]
     schema: "pa.Schema | None"  # if they hold a table

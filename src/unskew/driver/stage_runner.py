@@ -6,7 +6,7 @@ their sink: the runs of a shuffle, spools, or the parts of an output.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,7 @@ from unskew.driver.spooling import StoredRecords, reread, store, store_first
 from unskew.driver.staging import Publication, StagedOutput
 from unskew.driver.task_inputs import NodeOutput, TaskInput
 from unskew.driver.task_runner import TaskRunner
+from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 from unskew.operators.base import MapOperator, Operator, ShuffleSpec
 from unskew.operators.join.spec import JoinSpec
@@ -39,7 +40,7 @@ else:
     tables = LazyModule("unskew.driver.tables")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class JobResources:
     """What all the stages of a job share."""
 
@@ -49,7 +50,7 @@ class JobResources:
     outputs: Mapping[PlanNode, StagedOutput]  # by the node that writes each
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class StageResult:
     tasks: TaskRunner  # which has the stage's counters and logs
     output: NodeOutput | Delivery | Publication

@@ -3,16 +3,16 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from unskew.driver.task_runner import TaskRunner
+from unskew.frozen import frozen
 from unskew.node.scratch import note_output
 from unskew.storage.output import Output
 from unskew.storage.parts import OutputFile
 from unskew.worker.sinks import Upload
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class StagedOutput:
     output: Output
     staging: str
@@ -28,7 +28,7 @@ class StagedOutput:
         return tasks.new_folder(), Upload(self.output.store, self.staging)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Publication:
     """What an output is to hold."""
 

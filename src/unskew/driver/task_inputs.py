@@ -1,9 +1,10 @@
 """What the tasks of a stage read: splits of an input, or spans of an earlier stage's shuffle."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
+from unskew.frozen import frozen
 from unskew.operators.base import MapOperator
 from unskew.operators.reader import Source
 from unskew.reporting.steps import StepLog
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class TaskInput:
     source: Source | Packed
     operators: tuple[MapOperator, ...] = ()  # that its records pass through, in turn
@@ -28,7 +29,7 @@ class TaskInput:
         return replace(self, operators=(*self.operators, operator))
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class NodeOutput:
     """The records of a node of the plan, as the task inputs that would give them in turn."""
 

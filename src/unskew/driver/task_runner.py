@@ -4,7 +4,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Generic, TypeVar, cast
 
 from unskew.driver import locality
@@ -15,6 +15,7 @@ from unskew.driver.phases import Finished, Hooks
 from unskew.driver.splitting import Splitter
 from unskew.driver.task_inputs import TaskInput
 from unskew.errors import storage_errors
+from unskew.frozen import frozen
 from unskew.operators.context import BUFFER_PERCENT, MERGE_PERCENT
 from unskew.plan.job_plan import JobPlan
 from unskew.reporting.phases import PhaseLog
@@ -35,7 +36,7 @@ OnTask = Callable[[Finished, float], None]
 RunMaps = Callable[[ToRuns], list[Spill]]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class TaskOutput(Generic[Written]):
     input: TaskInput  # that the task is, or was cut from
     written: Written

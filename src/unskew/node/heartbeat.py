@@ -3,9 +3,9 @@
 import mmap
 import pickle
 import time
-from dataclasses import dataclass
 
 from unskew.errors import storage_errors
+from unskew.frozen import frozen
 
 BEAT_INTERVAL_US = 50_000
 _SLOT_SIZE = 1 << 14
@@ -13,7 +13,7 @@ _BEATS, _ATTEMPT, _WORK, _BUSY_US, _TRACE_SIZE, _PAUSED_US, _REPORTED_BEAT = ran
 _TRACE_START = 64
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class AttemptStatus:
     beats: int
     attempt: int  # the previous one, until the process has begun the new one

@@ -14,9 +14,10 @@ import selectors
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from queue import SimpleQueue
 
+from unskew.frozen import frozen
 from unskew.node.heartbeat import AttemptStatus, Heartbeats
 from unskew.node.process import Process
 from unskew.node.protocol import (
@@ -48,7 +49,7 @@ _NO_JOB = -1
 _MOST_SPARES = 4
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Died:
     attempt: int
     cause: str

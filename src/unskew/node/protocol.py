@@ -1,9 +1,9 @@
 """What a node and its workers say to each other: pickles, each after its length."""
 
 import pickle
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from unskew.frozen import frozen
 from unskew.worker.job_spec import JobSpec
 
 if TYPE_CHECKING:  # the driver starts its workers before it loads these
@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # the driver starts its workers before it loads these
 _LENGTH_SIZE = 8
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Assignment:
     job: int
     attempt: int
@@ -29,7 +29,7 @@ class Assignment:
     failures: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Forget:
     """The job has ended, so the worker drops its functions."""
 
@@ -37,17 +37,17 @@ class Forget:
     is_last: bool  # the worker closes the job's classes and ends
 
 
-@dataclass(frozen=True)
+@frozen()
 class Retire:
     """The worker ends."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Reserved:
     """Comes before an answer: the job has changed the process, which must serve no other."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class CutRequest:
     """The scheduler's `RequestCut`, repeated here so that no worker loads the scheduler."""
 
@@ -56,7 +56,7 @@ class CutRequest:
     share: float
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class CutAnswer:
     """`halves` is None for a refusal. An acceptance always comes before the attempt's `Done`."""
 
@@ -66,7 +66,7 @@ class CutAnswer:
     is_too_early: bool
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Done:
     attempt: int
     result: "WorkResult"
@@ -79,13 +79,13 @@ class Done:
     reads: frozenset[str] = frozenset()  # see `process_reads`
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Failed:
     attempt: int
     failure: "Failure"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Announcement:
     """A result that the driver can use while the attempt still runs."""
 

@@ -19,10 +19,11 @@ operator has several.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+from unskew.frozen import frozen
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, function_name
 from unskew.operators.shuffle_operator import ShuffleOperator
@@ -53,7 +54,7 @@ class PushedLimit(NamedTuple):
     rows: int | None  # None if the plan cannot tell how many it takes, as before a filter
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class Operator:
     name: ClassVar[str]  # the method that the user called, for messages
     # True for a table and False for records. The plan converts an input of the other kind.
@@ -143,7 +144,7 @@ class Operator:
         return NO_COLUMNS
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class Transparent(Operator):
     """An operator that changes no record, so columns and schemas pass straight through it."""
 

@@ -1,7 +1,7 @@
 """The operators that the plan adds to convert between tables and records, or to a schema."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from unskew.formats.arrow.schemas import (
     conformed,
     match_name,
 )
+from unskew.frozen import frozen
 from unskew.operators.base import (
     MapOperator,
     SchemaOrigin,
@@ -57,7 +58,7 @@ class _ConversionOperator(MapOperator):
         return written
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ToRecords(_ConversionOperator):
     name = "to_records"
     takes_tables = True
@@ -69,7 +70,7 @@ class ToRecords(_ConversionOperator):
         return chain.from_iterable(located_records(table, context) for table in stream)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ToTable(_ConversionOperator):
     """Makes a table of dict records, for the `operation` that needs one."""
 
@@ -114,7 +115,7 @@ class ToTable(_ConversionOperator):
             count = max(1, min(fitting, 8 * count, _MOST_RECORDS_HELD))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Conform(_ConversionOperator):
     """Casts each batch to `schema`.
 
@@ -142,7 +143,7 @@ class Conform(_ConversionOperator):
         return table.rename_columns(names)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class PortableObjects(_ConversionOperator):
     """Rewrites the pickles in columns of objects, so that they open outside the job too."""
 

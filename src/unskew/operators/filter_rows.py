@@ -1,11 +1,11 @@
 """`filter` on a table, whose function gets each row as a dict."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
+from unskew.frozen import frozen
 from unskew.operators.base import GroupKeys, RequiredColumns
 from unskew.operators.context import TaskContext
 from unskew.operators.conversions import located_records
@@ -14,7 +14,7 @@ from unskew.operators.tables.base import TableMapOperator
 from unskew.shuffle.lazy_results import is_kept
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class FilterRows(TableMapOperator):
     name = "filter"
 

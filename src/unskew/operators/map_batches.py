@@ -1,12 +1,13 @@
 """`map_batches`: a function on batches of a table."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import pyarrow as pa
 
+from unskew.frozen import frozen
 from unskew.operators.base import (
     RequiredColumns,
     SchemaOrigin,
@@ -24,7 +25,7 @@ from unskew.operators.tables.views import whole_view
 _BATCHES_PER_TASK = 16
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class MapBatches(TableMapOperator):
     name = "map_batches"
     format: str
@@ -82,7 +83,7 @@ class MapBatches(TableMapOperator):
             yield concatenated(held), first
 
 
-@dataclass(frozen=True)
+@frozen()
 class _BatchLocation:
     rows: int
     first: object

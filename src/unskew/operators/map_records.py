@@ -1,9 +1,9 @@
 """`map`, `flat_map` and `filter` on records."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
+from unskew.frozen import frozen
 from unskew.operators.base import MapOperator
 from unskew.operators.context import TaskContext
 from unskew.operators.shuffle_operator import Flattened
@@ -13,7 +13,7 @@ from unskew.shuffle.lazy_results import is_kept
 # function for the end of the data.
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Map(MapOperator):
     name = "map"
     is_one_to_one = True
@@ -23,7 +23,7 @@ class Map(MapOperator):
         return (function(record) for record in stream)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class FlatMap(MapOperator):
     name = "flat_map"
 
@@ -32,7 +32,7 @@ class FlatMap(MapOperator):
         return Flattened.of(function(record) for record in stream)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class FilterRecords(MapOperator):
     name = "filter"
 

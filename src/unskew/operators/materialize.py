@@ -1,8 +1,8 @@
 """The operators whose records go to spools in scratch, from which later stages read them."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from unskew.frozen import frozen
 from unskew.operators.base import (
     NO_COLUMNS,
     PushedLimit,
@@ -19,7 +19,7 @@ class Spooling(Transparent):
     needs_one_schema = False
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Materialize(Spooling):
     """The plan adds it after a node with several consumers, or whose data decides its schema."""
 
@@ -32,7 +32,7 @@ class Materialize(Spooling):
         return "The rows wait in scratch until their types are known. A `schema` avoids that."
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Persist(Spooling):
     """`cache`. It has no input in the plan of a job whose engine is known to hold its records."""
 
@@ -44,7 +44,7 @@ class Persist(Spooling):
         return None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Limit(Spooling):
     name = "limit"
     rows: int

@@ -2,7 +2,7 @@
 
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from unskew.formats.arrow.schemas import (
     is_bytes,
     is_text,
 )
+from unskew.frozen import frozen
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text
 from unskew.operators.tables.base import TableMapOperator
@@ -23,7 +24,7 @@ from unskew.operators.tables.objects import (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ReadObjects(TableMapOperator):
     """Marks columns as holding objects. A text column, as from JSON, has its pickles in base 64."""
 

@@ -6,8 +6,9 @@ and that succeeds only beyond the last claim.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
+
+from unskew.frozen import frozen
 
 if TYPE_CHECKING:
     from unskew.operators.context import TaskContext
@@ -23,13 +24,13 @@ class Source(Protocol):
     def open(self, context: "TaskContext") -> "SplittableReader": ...
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Halves:
     head: Source  # what the running task now reads, from its start
     tail: Source
 
 
-@dataclass(frozen=True)
+@frozen()
 class ReadSummary:
     """What a reader tells the driver. Each kind of source with something to tell has a subclass."""
 

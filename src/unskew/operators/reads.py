@@ -1,12 +1,13 @@
 """The operators with no input. A plan names files by their patterns, until a job lists them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from unskew.formats.splits import FileRange
 from unskew.formats.text.lines import TextFormat
 from unskew.formats.text.reader import Shape
+from unskew.frozen import frozen
 from unskew.operators.base import Operator
 from unskew.storage.input_files import InputFile
 from unskew.storage.locations import locate
@@ -26,7 +27,7 @@ class Read(Operator):
         return True
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ReadFiles(Read):
     patterns: tuple[str, ...]
 
@@ -49,7 +50,7 @@ class ReadFiles(Read):
         return f"{shown} and {more:,} more" if more > 0 else shown
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ReadText(ReadFiles):
     form: TextFormat
     shape: Shape
@@ -65,7 +66,7 @@ class ReadText(ReadFiles):
         return replace(self, patterns=(), files=())
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ReadTable(ReadFiles):
     gives_tables = True
     reader: str  # the function that the user called
@@ -89,7 +90,7 @@ class ReadTable(ReadFiles):
         return replace(self, patterns=(), table=None, output_schema=None)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ReadFileTasks(Read):
     """Reads input for `MapWholeTask`, so that each task reads from only one file."""
 
@@ -99,7 +100,7 @@ class ReadFileTasks(Read):
     smallest_split: int | None  # None if the ranges are the splits
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ReadMemory(Read):
     """Reads data that travels with the job. Compiling replaces `data` by an index to it."""
 

@@ -1,10 +1,10 @@
 """`reduce_by_key`, which folds a key's values in the map tasks and again in the reduce tasks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from unskew.frozen import frozen
 from unskew.operators.base import (
     HotKeys,
     ShuffleSpec,
@@ -18,7 +18,7 @@ from unskew.shuffle.packing import Packer
 from unskew.shuffle.stream import Groups
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ReduceByKey(ShuffleSpec):
     name = "reduce_by_key"
     is_divisible = True

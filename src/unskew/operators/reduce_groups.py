@@ -1,11 +1,11 @@
 """`reduce_groups`: a function on each key's values, with an optional combiner and `merge`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 from unskew.errors import RecordError
+from unskew.frozen import frozen
 from unskew.operators.base import (
     HotKeys,
     ShuffleSpec,
@@ -19,7 +19,7 @@ from unskew.shuffle.packing import Packer
 from unskew.shuffle.stream import Groups
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ReduceGroups(ShuffleSpec):
     """Its functions are `reduce`, `combine`, `merge` and `order_by`. The last three may be None."""
 

@@ -1,7 +1,7 @@
 """`select`, which keeps and renames columns."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ from unskew.formats.arrow.schemas import (
     find_column,
     repeated_name,
 )
+from unskew.frozen import frozen
 from unskew.operators.base import (
     GroupKeys,
     RequiredColumns,
@@ -22,7 +23,7 @@ from unskew.operators.descriptions import call_text
 from unskew.operators.tables.base import TableMapOperator
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Select(TableMapOperator):
     name = "select"
     is_one_to_one = True

@@ -2,9 +2,9 @@
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
+from unskew.frozen import frozen
 from unskew.operators.base import (
     ShuffleSpec,
 )
@@ -32,7 +32,7 @@ class TextBlockShuffle(ShuffleOperator):
         return bytes(key[:200]).decode("utf-8", "backslashreplace")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class WordCount(ShuffleSpec):
     name = "wordcount"
     is_divisible = True
@@ -46,7 +46,7 @@ class _WordCounter(TextBlockShuffle, Fold):
         return add_words(buffer, block)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class SortLines(Sort):
     functions: tuple[None] = (None,)
     field: int

@@ -1,8 +1,9 @@
 """`union`. It has no task-side code: its tasks are those of its inputs, in turn."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
+from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 from unskew.operators.base import PushedLimit, Transparent
 
@@ -14,7 +15,7 @@ else:
     tables = LazyModule("unskew.operators.tables.base")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Union(Transparent):
     """The result is a table if all its inputs are tables, and records otherwise."""
 

@@ -1,11 +1,11 @@
 """Tasks that are never cut, whose function sees all their records and knows which task it is."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from unskew.formats.splits import FileRange
 from unskew.formats.text.lines import TextFormat, line_blocks
+from unskew.frozen import frozen
 from unskew.operators.base import (
     MapOperator,
 )
@@ -22,7 +22,7 @@ class WholeTask(NamedTuple):
     file_range: FileRange | None  # what the task reads, if it reads a file
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class MapWholeTask(MapOperator):
     """Its function takes the records, the `WholeTask` and the context."""
 

@@ -1,11 +1,12 @@
 """A shuffle's operation as a map operator, where an earlier shuffle has grouped its rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import pyarrow as pa
 
+from unskew.frozen import frozen
 from unskew.operators.base import GroupKeys, RequiredColumns, SchemaOrigin, WrittenColumns
 from unskew.operators.context import TaskContext
 from unskew.operators.tables.base import TableMapOperator
@@ -13,7 +14,7 @@ from unskew.operators.tables.grouped import consecutive_groups
 from unskew.operators.tables.shuffling import TableShuffle, TableShuffleSpec
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class WithoutShuffle(TableMapOperator):
     """Answers the plan as its `spec` would, but reduces the groups as they stream by."""
 

@@ -1,8 +1,8 @@
 """The operators that end a plan: their records go to the caller, or into an output's parts."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from unskew.frozen import frozen
 from unskew.operators.base import Operator, WrittenColumns
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class WriteText(Write):
     name = "write_text"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class WriteBlocks(Write):
     """Its records are blocks of whole lines, and each task has its part."""
 
@@ -63,7 +63,7 @@ class WriteBlocks(Write):
     is_lazy: bool = False  # whether empty parts are left out
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class WriteTable(Write):
     takes_tables: ClassVar[bool | None] = True
     writer: str  # the method that the user called
@@ -75,7 +75,7 @@ class WriteTable(Write):
         return self.writer
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class WriteDeclaredTable(WriteTable):
     """Makes its input fit the user's `schema`, whether that input is a table or records."""
 

@@ -1,13 +1,12 @@
 """A job as its driver gets it: plain data, so that a server never loads the user's code."""
 
-from dataclasses import dataclass
-
+from unskew.frozen import frozen
 from unskew.plan.options import JobOptions
 from unskew.plan.stages import StageGraph
 from unskew.storage.input_files import InputFile
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@frozen(repr=False, kw_only=True)
 class JobPlan:
     graph: StageGraph
     # Its partitioner is "function" if `partition_function` is the slot of one.

@@ -4,16 +4,17 @@ A plan may be thousands of nodes deep, so nothing here follows it by recursion.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from unskew.frozen import frozen
 from unskew.operators.base import Operator, PushedLimit, RequiredColumns
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@frozen(eq=False, repr=False, kw_only=True)
 class PlanNode:
     operator: Operator
     inputs: tuple["PlanNode", ...]

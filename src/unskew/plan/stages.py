@@ -10,12 +10,13 @@ operators into its last node. So a shuffle's reducers run in the tasks of the st
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from unskew.frozen import frozen
 from unskew.plan.nodes import Plan, PlanNode, consumers_in, in_order
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@frozen(eq=False, repr=False, kw_only=True)
 class Stage:
     number: int  # from 1
     # Each comes after its inputs, which also keeps pickle from recursing far.
@@ -27,7 +28,7 @@ class Stage:
         return self.nodes[-1]
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@frozen(repr=False, kw_only=True)
 class StageGraph:
     stages: tuple[Stage, ...]  # each after its inputs
     ends: Plan

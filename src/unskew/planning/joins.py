@@ -4,9 +4,9 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
+from unskew.frozen import frozen
 from unskew.planning.tiling import cut_costs, tile
 from unskew.shuffle.cost import MATCH_COST
 from unskew.shuffle.runs import SortedRun
@@ -17,7 +17,7 @@ _HOT_SHARE = 1 / 8
 _MOST_FANOUTS = 1000
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class JoinTile:
     """One task of a join. It reads `runs` of the streamed side, and looks up the other side."""
 

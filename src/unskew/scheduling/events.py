@@ -4,13 +4,14 @@ The events of one attempt first arrive in the order in which they happened. Beyo
 be late or repeated.
 """
 
-from dataclasses import dataclass
 from typing import Literal
+
+from unskew.frozen import frozen
 
 CutReason = Literal["steals", "checkpoints", "preemptions"]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Task:
     """What the scheduler needs to know of a task. The driver keeps the work itself."""
 
@@ -32,7 +33,7 @@ class Task:
     phase: int = 0  # of its job; only the tasks of one phase share a unit of cost
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class NodeJoined:
     """The numbers of nodes and of workers are never reused."""
 
@@ -40,39 +41,39 @@ class NodeJoined:
     workers: range
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class NodeLost:
     """Its workers and attempts are lost with it, and need no `Kill`."""
 
     node: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class LinkMeasured:
     node: int
     bytes_per_s: float  # at which it fetches, over all its workers
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class JobStarted:
     job: int
     retries: int  # how often a task may run again after an exception in user code
     backups: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class TasksAdded:
     """The tasks all belong to one job."""
 
     tasks: tuple[Task, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class JobEnded:
     job: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class HeartbeatReceived:
     """An attempt's totals. Time spent paused or waiting for maps is in neither of its times."""
 
@@ -85,33 +86,33 @@ class HeartbeatReceived:
     unreported_s: float = 0
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class AttemptFinished:
     attempt: int
     output: float = 0  # the cost of reducing what it wrote to a shuffle
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class AttemptFailed:
     attempt: int
     retryable: bool
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class AttemptLost:
     """The attempt's process died."""
 
     attempt: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class AttemptBlocked:
     """The attempt could not start, because its input is lost."""
 
     attempt: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class CutAccepted:
     """The attempt will do only the head of its task, and gives up the tail."""
 
@@ -122,19 +123,19 @@ class CutAccepted:
     tail_cost: float
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class CutRefused:
     attempt: int
     number: int
     for_good: bool  # or else it was asked too early
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Tick:
     """Time has passed, so deadlines and delays are due to be checked."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Launch:
     attempt: int
     task: Task
@@ -146,7 +147,7 @@ class Launch:
     failures: int = 0  # the task's attempts in which user code raised
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class RequestCut:
     """Asks an attempt to give up this share of what it has left. The answer repeats the number."""
 
@@ -155,7 +156,7 @@ class RequestCut:
     share: float
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Divide:
     """The accepted cut counts: the task is now its head, and the tail is queued."""
 
@@ -164,20 +165,20 @@ class Divide:
     reason: CutReason
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Pause:
     """The attempt stops where it is. It keeps its memory, and its worker is free."""
 
     attempt: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Resume:
     attempt: int
     worker: int  # of the same node
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Commit:
     """This attempt's output counts. Its work and time are those of its last heartbeat."""
 
@@ -188,12 +189,12 @@ class Commit:
     busy_s: float
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Kill:
     attempt: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Retry:
     """The attempt's output is void, and its task is queued again unless a twin is running it."""
 
@@ -201,7 +202,7 @@ class Retry:
     task: Task
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Withdraw:
     """The attempt is over and its task is forgotten. The job will submit the work afresh."""
 
@@ -209,7 +210,7 @@ class Withdraw:
     task: Task
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class FailJob:
     attempt: int
     task: Task

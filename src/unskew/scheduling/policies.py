@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from unskew.frozen import frozen
 from unskew.scheduling.job_state import JobShare
 from unskew.scheduling.ranking import Rank
 
@@ -19,7 +19,7 @@ _LEAST_GAIN_S = 0.2
 _DELAY_PER_DOUBLING_S = 0.1
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Policy:
     rank: Callable[[JobShare, int], Rank]
     delays: bool

@@ -17,9 +17,10 @@ A subclass may override `new_pools` and `halves`, as the simulator's model of Ha
 import math
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from statistics import median_high
 
+from unskew.frozen import frozen
 from unskew.scheduling import preemption, stragglers
 from unskew.scheduling.attempts import Attempt, by_phase
 from unskew.scheduling.events import (
@@ -65,7 +66,7 @@ MOST_LOSSES = 4
 _SEARCHED_PER_EVENT = 32
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class JobActivity:
     """How many attempts a job has now, and how far they have come."""
 

@@ -13,9 +13,9 @@ All but the greeting are pickles. A client cancels its job by closing its side, 
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from unskew.errors import Error
+from unskew.frozen import frozen
 from unskew.plan.job_plan import JobPlan
 from unskew.reporting.progress import PhaseProgress
 from unskew.reporting.report import Report
@@ -30,7 +30,7 @@ def greeting() -> dict[str, object]:
     return {"unskew": VERSION, "environment": [os.path.realpath(sys.prefix), installed_ns]}
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Submit:
     plan: JobPlan
     outputs: Sequence[Output]
@@ -39,39 +39,39 @@ class Submit:
     cache: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class KeepCache:
     cache: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Dismiss:
     caller: str
 
 
-@dataclass(frozen=True)
+@frozen()
 class ListJobs:
     pass
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class CancelJob:
     job: int
 
 
-@dataclass(frozen=True)
+@frozen()
 class Started:
     pass
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Ended:
     reports: Sequence[Report] = ()
     error: Error | None = None
     cached: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class JobStatus:
     id: int
     name: str
@@ -83,7 +83,7 @@ class JobStatus:
     preemptions: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Listing:
     workers: int
     policy: str

@@ -1,9 +1,9 @@
 """Runs one workload under each policy, and sums up how its jobs fared."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
 
+from unskew.frozen import frozen
 from unskew.simulation.cluster import SimulatedCluster
 from unskew.simulation.model import JobProfile, Model
 
@@ -11,7 +11,7 @@ from unskew.simulation.model import JobProfile, Model
 _SMALL_GROUPS = 6
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class JobTimes:
     group: int
     completion_s: float
@@ -19,7 +19,7 @@ class JobTimes:
     reduce_wait_s: float | None  # None if it has no shuffle
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class TrialSummary:
     jobs: int
     completion_s: float
@@ -27,7 +27,7 @@ class TrialSummary:
     most_slowdown: float
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class PolicyTrial:
     """One policy's jobs, over all the workloads."""
 

@@ -6,9 +6,10 @@ cut before it has fetched its input.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from unskew.frozen import frozen
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.events import CutAccepted, Task
 from unskew.scheduling.job_state import JobShare
@@ -22,7 +23,7 @@ from unskew.scheduling.topology import Topology
 _AHEAD_OF_ITS_MAPS = USUAL + 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class ReduceCutAccepted(CutAccepted):
     tail_to_fetch: float
     has_fetched: bool  # the tail must then stay on the attempt's node

@@ -16,9 +16,9 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from unskew.errors import Error, InputError, OutputError, StorageError
+from unskew.frozen import frozen
 from unskew.storage.concurrency import overlapped
 from unskew.storage.file_entry import FileEntry
 from unskew.storage.locations import Store
@@ -43,7 +43,7 @@ _PATIENCE_S = 3.0
 _POLL_S = 0.1
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Prepared:
     sizes: Mapping[str, int]  # of the new parts, by their names inside the output
     report: str

@@ -2,11 +2,12 @@
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from unskew.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen()
 class OutputFile:
     name: str  # its path inside the output
     sources: tuple[str, ...]  # the staged files that make it up, in turn

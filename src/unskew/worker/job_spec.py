@@ -1,11 +1,10 @@
 """What a worker is told of a job."""
 
-from dataclasses import dataclass
-
 from unskew.caller.environment import JobEnvironment
+from unskew.frozen import frozen
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class JobSpec:
     """All that a worker needs for a job. It gets this before its first task of the job."""
 

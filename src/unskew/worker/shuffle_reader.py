@@ -1,11 +1,11 @@
 """The sources of reduce tasks: spans, and the stitches that finish a divided key."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
@@ -76,7 +76,7 @@ class SlowKey(NamedTuple):
     label: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class ReduceSummary(ReadSummary):
     records: int = 0
     size: int = 0

@@ -3,13 +3,14 @@
 import os
 from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from unskew.errors import storage_errors
 from unskew.formats.text.output import write_lines
+from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
@@ -43,7 +44,7 @@ class Sink(Protocol[Written]):
         """Takes all that it needs of the records. What it returns goes to the driver."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Spooled:
     spool: Spool
     # For a table: its batches' schemas, each with whether a batch that has it holds any rows.
@@ -130,7 +131,7 @@ class _TextPart:
         return self._path
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class WrittenText:
     path: str
     lines: int

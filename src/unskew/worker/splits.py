@@ -1,7 +1,6 @@
 """The sources of map tasks: splits of text and of spools, and samples of those."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, compress, islice
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 from unskew.formats.splits import FileRange, whole
 from unskew.formats.text.lines import TextFormat, divide_text
 from unskew.formats.text.reader import LineRange, Shape, line_batches
+from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 from unskew.operators.context import TaskContext
 from unskew.operators.reader import Halves, ReadSummary, Source, SplittableReader
@@ -160,7 +160,7 @@ class SampledSplit(NamedTuple):
         return f"a sample of {self.split}"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class SampleSummary(ReadSummary):
     sampled: int
     total: int

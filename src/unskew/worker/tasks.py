@@ -5,11 +5,11 @@ import heapq
 import sys
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Generic, NamedTuple
 
 from unskew.errors import InputError, StorageError
+from unskew.frozen import frozen
 from unskew.operators.base import MapOperator, ShuffleSpec
 from unskew.operators.context import SpillConditions, TaskContext
 from unskew.operators.failures import Failure, describe_failure
@@ -30,7 +30,7 @@ Packed = PackedText | PackedTable
 _USUAL_DEPTH = 1000
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class TaskResult(Generic[Written]):
     read: ReadSummary | None
     written: Written
@@ -142,12 +142,12 @@ class Rehearsal(NamedTuple):
         return f"a rehearsal of {self.span}"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class KeySizes:
     by_node: dict[bytes, dict[int, int]]  # for each key, the records that each node made of it
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Unpacked:
     number: int  # among the splits of its file
     split: TextSplit | TableSource
@@ -171,7 +171,7 @@ class Unpack(NamedTuple):
         return f"the unpacking of {self.packed}"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Closed:
     holder: str
     # Returned, since a retry of this task would find nothing left to close.

@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from itertools import chain, groupby, islice
@@ -12,6 +11,7 @@ from operator import itemgetter
 
 from unskew.adapters.hadoop.attempts import Blocks, TaskAttempt
 from unskew.errors import RecordError
+from unskew.frozen import frozen
 
 # Each value comes with the number of times that it was repeated in a row.
 Values = Iterator[tuple[bytes, int]]
@@ -23,7 +23,7 @@ _LINES_IN_A_BLOCK = 1024
 SEPARATOR = b"\r"
 
 
-@dataclass(frozen=True)
+@frozen()
 class AggregateReducer:
     """A filter over sorted lines whose keys end at `SEPARATOR`. It is a combiner unless final."""
 

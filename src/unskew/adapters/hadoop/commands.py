@@ -12,7 +12,6 @@ import subprocess
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from subprocess import PIPE
 from typing import IO, TYPE_CHECKING
@@ -20,6 +19,7 @@ from typing import IO, TYPE_CHECKING
 from unskew.adapters.hadoop.attempts import Blocks, TaskAttempt
 from unskew.errors import ConfigError, RecordError, UserCodeError
 from unskew.formats.text.lines import MAX_LINE_SIZE
+from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def command_words(command: str) -> list[str]:
     return [word for groups in words if (word := "".join(groups))]
 
 
-@dataclass(frozen=True)
+@frozen()
 class CommandFilter:
     role: str
     words: Sequence[str]

@@ -3,7 +3,6 @@
 import codecs
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, chain, dropwhile, islice, pairwise
 
 from unskew.adapters.hadoop.attempts import Blocks, TaskAttempt
@@ -13,6 +12,7 @@ from unskew.adapters.hadoop.properties import Properties, java_class, warn
 from unskew.errors import ConfigError, InputError
 from unskew.formats.splits import MOST_SPLITS, FileRange, divided, whole
 from unskew.formats.text.lines import MAX_LINE_SIZE, TextFormat, line_blocks
+from unskew.frozen import frozen
 from unskew.operators.reads import ReadFileTasks
 from unskew.storage.compression import UNSEEN, codec_in
 from unskew.storage.input_files import InputFile, NoInput, is_glob, open_input
@@ -80,7 +80,7 @@ def _direct_files(pattern: str, is_recursive: bool) -> list[InputFile]:
     return files
 
 
-@dataclass(frozen=True)
+@frozen()
 class InputFormat:
     """A map task's first filter, which turns blocks of a file into the mapper's input lines."""
 

@@ -3,12 +3,12 @@
 from array import array
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
 from typing import Any
 
 from unskew.adapters.hadoop.attempts import Blocks, Filter, TaskAttempt, run_filters
 from unskew.adapters.hadoop.key_rules import KeyRules, LineLayout
 from unskew.adapters.hadoop.lines import LineCodec
+from unskew.frozen import frozen
 from unskew.operators.base import FixedPlacement, ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.shuffle_operator import ShuffleOperator
@@ -19,7 +19,7 @@ from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.stream import Groups
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class LineShuffle(ShuffleSpec):
     """Without a fixed placement, the engine partitions the sorted keys into ranges."""
 

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from unskew.adapters.hadoop import aggregate, settings
 from unskew.adapters.hadoop.attempts import (
@@ -33,6 +33,7 @@ from unskew.adapters.hadoop.settings import AdapterFlags, TranslatedJob, add_tas
 from unskew.adapters.hadoop.shuffle import CombinerFilter, LineShuffle
 from unskew.api.dataset import Dataset
 from unskew.errors import ConfigError
+from unskew.frozen import frozen
 from unskew.operators.base import FixedPlacement
 from unskew.operators.writes import WriteBlocks
 
@@ -41,7 +42,7 @@ _IDENTITIES = {"mapper": "IdentityMapper", "combiner": "IdentityReducer"}
 _HADOOPS_ATTEMPTS, _HADOOPS_TIMEOUT_S = 4, 600
 
 
-@dataclass(frozen=True)
+@frozen()
 class ReformatFilter:
     """Divides each line into its key and value, and writes them in another layout."""
 

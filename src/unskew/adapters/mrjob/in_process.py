@@ -6,7 +6,6 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -18,6 +17,7 @@ from unskew.adapters.mrjob.protocols import ProtocolInput, ProtocolOutput
 from unskew.adapters.mrjob.scripts import JobScript, as_main
 from unskew.errors import UserCodeError, storage_errors
 from unskew.formats.text.lines import TextFormat, line_number
+from unskew.frozen import frozen
 from unskew.operators.counters import increment
 from unskew.operators.failures import describe_failure
 from unskew.storage.compression import decompressed
@@ -27,7 +27,7 @@ _BLOCK_SIZE = 1 << 17
 _METHODS = {"mapper": "map_pairs", "combiner": "combine_pairs", "reducer": "reduce_pairs"}
 
 
-@dataclass(frozen=True)
+@frozen()
 class InProcessFilter:
     script: JobScript
     role: str

@@ -11,7 +11,6 @@ import pickle
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -23,6 +22,7 @@ from unskew.adapters.spark.sorted_groups import sort_within_groups, whole_groups
 from unskew.columns.values import shown_value
 from unskew.formats.arrow.buffers import wrapped
 from unskew.formats.arrow.schemas import conformed, plain_schema
+from unskew.frozen import frozen
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.tables.arrays import validity_of
 from unskew.operators.tables.grouped import ShortGroups
@@ -40,7 +40,7 @@ def positional_names(count: int) -> list[str]:
     return [f"c{number}" for number in range(count)]
 
 
-@dataclass(frozen=True)
+@frozen()
 class ExecutorTasks:
     operator: MapGroups
     # The schema of the result, with the types that Spark expects.

@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from importlib.metadata import version
 from typing import cast
 
@@ -21,6 +20,7 @@ from unskew.backends.ray.client import DRIVER, HostClient
 from unskew.backends.ray.host import CONCURRENCY, Host
 from unskew.backends.ray.protocol import Greeting, HostActor
 from unskew.errors import ConfigError
+from unskew.frozen import frozen
 
 _DISCOVERY_INTERVAL_S = 0.5
 # Ray's count of free cores lags by a moment, as when another engine has just closed.
@@ -78,7 +78,7 @@ def _join(address: str) -> None:
             signal.signal(signal.SIGTERM, on_termination)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class _StartingHost:
     node: int
     actor: HostActor

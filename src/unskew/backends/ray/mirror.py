@@ -8,13 +8,14 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import field
 from pickle import PickleBuffer
 from typing import TYPE_CHECKING, NamedTuple
 
 from xxhash import xxh3_64_intdigest as checksum
 
 from unskew.errors import storage_errors
+from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 from unskew.scratch_paths import Extent, file_under, folder_under
 
@@ -42,7 +43,7 @@ class Fetch(NamedTuple):
     path: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class ReadReply:
     payload: bytes | PickleBuffer  # the extents, one after another
     is_compressed: bool
@@ -51,7 +52,7 @@ class ReadReply:
     prepared_s: float  # the time to read and compress, which does not count against the link
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class FetchFailures:
     """What a fetch could not get. All three lists are empty if it succeeded."""
 

@@ -5,11 +5,12 @@ An order numbers the workers of its node from 0.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Protocol
 
 from unskew.backends.ray.calls import RemoteMethod
 from unskew.backends.ray.mirror import Fetch, FetchFailures, ReadReply
+from unskew.frozen import frozen
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Died
 from unskew.node.protocol import Assignment, AttemptMessage, CutRequest
@@ -18,13 +19,13 @@ from unskew.scratch_paths import Extent
 from unskew.worker.job_spec import JobSpec
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class UpdatePeers:
     joined: Mapping[int, "HostActor"] = field(default_factory=dict)  # by node
     lost: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class StartAttempt:
     """The host fetches the attempt's input, and then hands the attempt to a worker."""
 
@@ -34,14 +35,14 @@ class StartAttempt:
     copy_to: int  # the node that gets a second copy of the attempt's spools
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class ReleaseAttempt:
     """The attempt is over, so its process may take another."""
 
     attempt: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class ForgetJob:
     job: int
 
@@ -59,7 +60,7 @@ Order = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class FetchFailed:
     """The attempt cannot start, because some of its input did not arrive."""
 
@@ -67,14 +68,14 @@ class FetchFailed:
     failures: FetchFailures
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class PeerUnreachable:
     """The host and this node could not reach each other to copy a spool."""
 
     node: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class SpoolsCopied:
     """The node has a copy of these files. This comes before their attempt's `Done`."""
 
@@ -85,7 +86,7 @@ class SpoolsCopied:
 HostMessage = AttemptMessage | Died | FetchFailed | PeerUnreachable | SpoolsCopied
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class HostReport:
     """The messages since the last report, and the host's state now."""
 
@@ -97,7 +98,7 @@ class HostReport:
     breakdown: str | None = None  # the error that makes it unfit to go on
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Greeting:
     root: str  # its scratch folder
     hostname: str

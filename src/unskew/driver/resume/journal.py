@@ -19,7 +19,6 @@ import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from xxhash import xxh3_64_hexdigest
@@ -28,6 +27,7 @@ from unskew.caller.digests import CallerDigests
 from unskew.caller.environment import JobEnvironment
 from unskew.caller.identity import Identity, first_change
 from unskew.errors import ConfigError, OutputError, storage_errors
+from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 from unskew.shuffle.spools import Spool
 from unskew.storage.durability import sync
@@ -49,7 +49,7 @@ Value = TypeVar("Value")
 KeptOutput = Spooled | WrittenText | list[Part]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Unit:
     written: list[KeptOutput]  # for each task that it came to
     counters: Mapping[str, float]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import ClassVar
 
 import pyarrow as pa
@@ -25,11 +24,12 @@ from unskew.formats.arrow.spelling import (
     text_batches,
     text_scalar,
 )
+from unskew.frozen import frozen
 
 _FORMULA_START = r"^(\s*[-=+@\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}]|[\t\r\n])"
 
 
-@dataclass(frozen=True)
+@frozen()
 class CsvOutput:
     delimiter: str = ","
     escape_formulas: bool = False

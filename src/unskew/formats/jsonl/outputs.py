@@ -4,7 +4,6 @@ import json
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import ClassVar
 
 import pyarrow as pa
@@ -29,9 +28,10 @@ from unskew.formats.arrow.spelling import (
     text_batches,
     text_scalar,
 )
+from unskew.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen()
 class JsonlOutput:
     suffix: ClassVar[str] = ".jsonl"
     batch_bytes: ClassVar[int] = TEXT_BATCH_BYTES

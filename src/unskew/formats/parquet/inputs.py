@@ -6,7 +6,7 @@ this repeated work outgrows the rest.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 from math import ceil
 from typing import Self
@@ -16,6 +16,7 @@ import pyarrow as pa
 from unskew.errors import ConfigError
 from unskew.formats.parquet.layout import ParquetLayout, StoredColumn, lay_out
 from unskew.formats.parquet.reader import ParquetSplit, RowRange
+from unskew.frozen import frozen
 from unskew.storage.input_files import InputFile
 
 _CHEAP_GROUP_BYTES = 1 << 18  # decoding this takes less than starting a task does
@@ -24,7 +25,7 @@ _MOST_SHARES = 32
 _CONSTANT_BYTES = 8
 
 
-@dataclass(frozen=True)
+@frozen()
 class ParquetInput:
     schema: pa.Schema
     layouts: Sequence[ParquetLayout]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import pyarrow as pa
@@ -10,6 +9,7 @@ import pyarrow as pa
 from unskew.errors import ConfigError
 from unskew.formats.arrow.output_checks import check_partitions, check_types
 from unskew.formats.arrow.outputs import WriteBatch
+from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ else:
 _COMPRESSIONS = ("snappy", "zstd", "gzip", "lz4", "brotli", "none")
 
 
-@dataclass(frozen=True)
+@frozen()
 class ParquetOutput:
     compression: str | None = "snappy"
 

@@ -1,13 +1,14 @@
 """What the plan knows of `aggregate`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import pyarrow as pa
 
 from unskew.errors import ConfigError
 from unskew.formats.arrow.schemas import caseless, find_column, repeated_name
+from unskew.frozen import frozen
 from unskew.operators.aggregate.functions import Aggregation, result_field
 from unskew.operators.aggregate.tasks import Aggregator
 from unskew.operators.base import (
@@ -27,7 +28,7 @@ from unskew.operators.tables.shuffling import (
 from unskew.operators.without_shuffle import WithoutShuffle
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Aggregate(TableShuffleSpec):
     name = "aggregate"
     hot_keys = HotKeys(are_folded=True)

@@ -1,13 +1,14 @@
 """What the plan knows of `cogroup`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import pyarrow as pa
 
 from unskew.errors import ConfigError
 from unskew.formats.arrow.schemas import find_column
+from unskew.frozen import frozen
 from unskew.operators.base import HotKeys
 from unskew.operators.cogroup.tasks import CoGrouping, Side, both_sides
 from unskew.operators.context import TaskContext
@@ -17,7 +18,7 @@ from unskew.operators.tables.base import Ordering
 from unskew.operators.tables.key_types import common_key_field
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class CoGroup(MapGroups):
     """It is `map_groups` on one table that has the rows of both, side by side."""
 

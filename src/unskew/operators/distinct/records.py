@@ -1,10 +1,10 @@
 """`distinct` on records."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+from unskew.frozen import frozen
 from unskew.operators.base import (
     WrittenColumns,
 )
@@ -17,7 +17,7 @@ from unskew.shuffle.keys import encode
 from unskew.shuffle.stream import Groups
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Distinct(DistinctSpec):
     is_divisible = True
 

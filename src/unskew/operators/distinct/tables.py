@@ -1,12 +1,13 @@
 """`distinct` on the rows of a table."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
+from unskew.frozen import frozen
 from unskew.operators.base import (
     GroupKeys,
     MapOperator,
@@ -27,7 +28,7 @@ from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.keys import KeyColumns
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class DistinctRows(TableShuffleSpec, DistinctSpec):
     # If this is empty, every column is a key.
     by: tuple[str, ...]

@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any
 
+from unskew.frozen import frozen
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text
 from unskew.operators.join.spec import KEPT_SIDES, LEFT, NULL_SALTS, RIGHT, Join, JoinSpec
@@ -19,7 +19,7 @@ from unskew.shuffle.values import pack, unpack
 _NULL = encode(None)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class PairJoinSpec(JoinSpec):
     how: str
     null_salts: int = NULL_SALTS

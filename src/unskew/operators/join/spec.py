@@ -6,9 +6,10 @@ also inside a key. The other side's runs are its *partners*, which every slice o
 
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
+from unskew.frozen import frozen
 from unskew.operators.base import (
     NO_COLUMNS,
     HotKeys,
@@ -86,7 +87,7 @@ class JoinSpec(ShuffleSpec):
         raise NotImplementedError
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Probe(MapOperator):
     """A broadcast join, as a map operator on its larger side."""
 

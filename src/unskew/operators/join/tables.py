@@ -1,7 +1,7 @@
 """The join of tables: its columns, its shuffle and its broadcast."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 from unskew.errors import ConfigError
 from unskew.formats.arrow.buffers import Numbers
 from unskew.formats.arrow.schemas import caseless, common_type, conformed, converted, repeated_name
+from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 from unskew.operators.base import (
     RequiredColumns,
@@ -41,7 +42,7 @@ else:
 _MATCH_SIZE = 48
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class JoinTables(TableShuffleSpec, JoinSpec):
     name = "join"
     # The key columns of each side.

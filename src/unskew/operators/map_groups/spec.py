@@ -1,12 +1,13 @@
 """What the plan knows of `map_groups`."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import pyarrow as pa
 
 from unskew.formats.arrow.schemas import caseless
+from unskew.frozen import frozen
 from unskew.operators.base import (
     GroupKeys,
     HotKeys,
@@ -28,7 +29,7 @@ from unskew.operators.tables.shuffling import (
 from unskew.operators.without_shuffle import WithoutShuffle
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class MapGroups(TableShuffleSpec):
     """Its `functions` are the user's `fn` and, if there is one, `merge`."""
 

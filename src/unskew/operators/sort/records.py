@@ -1,9 +1,10 @@
 """`sort` on records."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
+from unskew.frozen import frozen
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, function_name
 from unskew.operators.instances import Function
@@ -13,7 +14,7 @@ from unskew.operators.sort.spec import SortSpec
 from unskew.shuffle.stream import Groups
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Sort(SortSpec):
     """Its one function gives a record's sort key, and is None if the record is its own key."""
 

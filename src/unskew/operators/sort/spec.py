@@ -1,12 +1,13 @@
 """What the plan knows of `sort`, on records and on tables."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Self
 
+from unskew.frozen import frozen
 from unskew.operators.base import HotKeys, ShuffleSpec, WrittenColumns
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class SortSpec(ShuffleSpec):
     name = "sort"
     is_sort = True

@@ -1,9 +1,10 @@
 """`sort` by the columns of a table."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
+from unskew.frozen import frozen
 from unskew.operators.base import (
     RequiredColumns,
     WrittenColumns,
@@ -16,7 +17,7 @@ from unskew.operators.tables.base import Ordering, all_written
 from unskew.operators.tables.shuffling import TableShuffle, TableShuffleSpec, ordered_by
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class SortRows(TableShuffleSpec, SortSpec):
     # If this is empty, every column is a key.
     by: tuple[Ordering, ...]

@@ -1,7 +1,7 @@
 """What is known of a function's results before it is called, and how they are made to fit."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from unskew.columns.categories import codes_of
 from unskew.columns.dtypes import DtypeKind, dtype_of, kind_of
 from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import conformed
+from unskew.frozen import frozen
 from unskew.operators.tables.frames import Column
 from unskew.operators.tables.nulls import Findings
 from unskew.operators.tables.restoring import RoundTrip, restored
@@ -24,7 +25,7 @@ class Localiser(NamedTuple):
     apply: Callable[[pa.Array], pa.Array]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Expectation:
     role: str  # how an error message names the function
     schema: pa.Schema | None = None  # that the results must have, if any
