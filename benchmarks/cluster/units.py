@@ -26,6 +26,7 @@ from benchmarks.cluster.bed import Bed
 from benchmarks.inputs import MB, Input
 from benchmarks.outputs import same_lines
 from benchmarks.testbed.jobs import SORT
+from tests.support.processes import worker_processes
 from unskew.driver.channel import Channel, Submission
 from unskew.driver.coordinator import Coordinator
 from unskew.node.heartbeat import AttemptStatus
@@ -84,10 +85,10 @@ class Beats(NamedTuple):
 
 def tasks(bed: Bed) -> Tasks:
     source = Input("records", SPLIT_SIZE - 100, keys=1_000_000, skew=0.1).prepare(bed.data)
-    others = set(psutil.Process().children())
+    others = set(worker_processes())
     with unskew.Engine(workers=1, memory=WORKER_MEMORY):
         unskew.from_items([0]).map(str).collect()  # so that the worker has started
-        workers = set(psutil.Process().children()) - others
+        workers = set(worker_processes()) - others
         before_s = _processor_s(workers)
         run = SORT.build(unskew.read_text(source), "hash").write_text(bed.new_output())
         used_s = _processor_s(workers) - before_s

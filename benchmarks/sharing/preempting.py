@@ -12,13 +12,12 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
 import unskew
 from benchmarks import outputs
 from benchmarks.processes import Failure
 from benchmarks.sharing.latency import tiny_job
 from benchmarks.tables import Target, print_table
+from tests.support.processes import worker_processes
 
 _STEPS = 1000
 _STEP_SIZE = 400_000
@@ -53,7 +52,7 @@ def run() -> list[Target]:
 
 
 def _kill_worker() -> None:
-    (worker,) = psutil.Process().children()
+    (worker,) = worker_processes()
     os.kill(worker.pid, signal.SIGKILL)
 
 

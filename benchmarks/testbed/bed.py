@@ -6,10 +6,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import psutil
-
 import unskew
 from benchmarks.testbed import governor
+from tests.support.processes import wait_until, worker_processes
 
 WORKERS = 20
 CORE_SHARE = 0.07  # of a worker whose speed is 1
@@ -24,12 +23,10 @@ SLOWING = "one slows down"  # "equal" for the first half of the job, and then "o
 
 @contextmanager
 def engine_and_workers(workers: int) -> Iterator[tuple[unskew.Engine, list[int]]]:
-    others = psutil.Process().children()
+    others = set(worker_processes())
     with unskew.Engine(workers=workers) as engine:
-        yield (
-            engine,
-            sorted(child.pid for child in psutil.Process().children() if child not in others),
-        )
+        wait_until(lambda: len(set(worker_processes()) - others) == workers)
+        yield engine, sorted(child.pid for child in set(worker_processes()) - others)
 
 
 class Governor:

@@ -57,6 +57,15 @@ def is_running(pid):
         return False
 
 
+def worker_processes(driver=None):
+    """The children of a driver's fork servers. The default driver is this process."""
+    workers = []
+    for child in psutil.Process(driver).children():
+        with contextlib.suppress(psutil.Error):
+            workers += child.children() if "fork_server" in " ".join(child.cmdline()) else []
+    return list(filter(lambda worker: is_running(worker.pid), workers))
+
+
 def names_in(folder):
     """Hidden ones too."""
     return sorted(os.listdir(folder))
@@ -83,6 +92,11 @@ class Gate:
 
     def wait_for(self, workers=1):
         wait_until(lambda: len(self.pids()) >= workers)
+
+    def opened_by(self, workers):
+        """For a function: holds it back until so many workers are in it."""
+        (self.folder / str(os.getpid())).touch()
+        self.wait_for(workers)
 
     def open(self):
         (self.folder / "open").touch()

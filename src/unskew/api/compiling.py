@@ -71,6 +71,7 @@ class Compilation:
             partition_function=function,
             needs_closing=any(has_method(function, "close") for function in self._functions),
             input_files=[file for listing in self._listings for file in listing],
+            libraries=tuple({name: 0 for n in in_order(plan) for name in n.operator.libraries}),
         )
         if options.resume:
             self.plan = replace(self.plan, identity=self.identity())

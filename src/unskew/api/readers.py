@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from unskew.api.dataset import Dataset, Path
+from unskew.api.engine import expect_job
 from unskew.errors import ConfigError
 from unskew.formats.text.lines import TextFormat
 from unskew.formats.text.reader import Shape
@@ -37,6 +38,7 @@ def from_items(items: Iterable[Any]) -> Dataset:
             f"{items} is past the limit of {_MOST_ITEMS:,} items, which are all sent before a job "
             "starts; give the start of each block, and let flat_map yield the numbers"
         )
+    expect_job()
     return Dataset(ReadItems(items if isinstance(items, range) else tuple(items)))
 
 
@@ -52,6 +54,7 @@ def text_format(encoding: str | None, errors: str) -> TextFormat:
 
 
 def text_dataset(paths: Path | Iterable[Path], form: TextFormat, shape: Shape) -> Dataset:
+    expect_job()
     return Dataset(ReadText(patterns_of(paths), form, shape))
 
 

@@ -4,21 +4,32 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from unskew.api.dataset import Dataset, Path
+from unskew.api.engine import expect_job
 from unskew.api.readers import patterns_of, text_format
 from unskew.api.table_readers import with_objects
 from unskew.errors import ConfigError
-from unskew.formats.csv.inputs import open_csv
-from unskew.formats.delimited.conversion import checked_types, is_convertible
-from unskew.formats.delimited.inputs import DelimitedInput
-from unskew.formats.jsonl.inputs import open_jsonl, require_readable
+from unskew.lazy import LazyModule
+from unskew.operators import libraries
 from unskew.operators.reads import ReadTable
-from unskew.operators.tables.base import open_schema
 from unskew.storage.input_files import InputFile
 
-_Opener = Callable[[list[InputFile]], DelimitedInput]
+# Arrow loads only after `expect_job`, so that the fork server loads it at the same time.
+if TYPE_CHECKING:
+    from unskew.formats.csv import inputs as csv
+    from unskew.formats.delimited import conversion
+    from unskew.formats.delimited.inputs import DelimitedInput
+    from unskew.formats.jsonl import inputs as jsonl
+    from unskew.operators.tables import base as table_operators
+else:
+    csv = LazyModule("unskew.formats.csv.inputs")
+    conversion = LazyModule("unskew.formats.delimited.conversion")
+    jsonl = LazyModule("unskew.formats.jsonl.inputs")
+    table_operators = LazyModule("unskew.operators.tables.base")
+
+_Opener = Callable[[list[InputFile]], "DelimitedInput"]
 
 
 def read_csv(
@@ -50,6 +61,7 @@ def read_csv(
     `date_format` is one or more formats of `strptime`. A row with too few or too many fields is
     an error, unless `ragged` is "pad" or "skip". `include_path` adds the column `path`.
     """
+    expect_job(*libraries.TABLES, *libraries.CSV)
     escape = None if escape == quote else escape  # a doubled quote is always understood
     _check_marks(delimiter=delimiter, quote=quote, escape=escape, comment=comment)
     if escape is not None and quote is None:
@@ -61,7 +73,7 @@ def read_csv(
     if ragged not in ("error", "pad", "skip"):
         raise ConfigError(f"ragged is {ragged!r:.80}; use 'error', 'pad' or 'skip'")
     opener = partial(
-        open_csv,
+        csv.open_csv,
         delimiter=delimiter,
         types=_flat_types(types),
         nulls=None if nulls is None else _strings("nulls", nulls),
@@ -94,11 +106,12 @@ def read_jsonl(
     As `str`, a number, a list or an object is its JSON text. `include_path` adds the column `path`.
     `objects` names columns to unpickle, which is safe only in files that you trust.
     """
-    checked = checked_types(types)
+    expect_job(*libraries.TABLES, *libraries.JSONL)
+    checked = conversion.checked_types(types)
     for kind in checked.values() if isinstance(checked, Mapping) else [checked]:
-        require_readable(kind)
+        jsonl.require_readable(kind)
     decoding = _decoding(encoding, errors)
-    opener = partial(open_jsonl, types=checked, include_path=include_path, **decoding)
+    opener = partial(jsonl.open_jsonl, types=checked, include_path=include_path, **decoding)
     return with_objects(_table(paths, "read_jsonl", opener), objects)
 
 
@@ -108,10 +121,12 @@ def _table(paths: Path | Iterable[Path], reader: str, opener: _Opener) -> Datase
     )
 
 
-def _opened(opener: _Opener, files: list[InputFile]) -> DelimitedInput:
+def _opened(opener: _Opener, files: list[InputFile]) -> "DelimitedInput":
     """Blank files have any column that a later step names."""
     source = opener(files)
-    return source._replace(schema=open_schema(source.schema)) if source.is_blank else source
+    if source.is_blank:
+        return source._replace(schema=table_operators.open_schema(source.schema))
+    return source
 
 
 def _decoding(encoding: str, errors: str) -> dict[str, Any]:
@@ -134,9 +149,9 @@ def _check_marks(**marks: str | None) -> None:
 
 
 def _flat_types(types: Any) -> Any:
-    checked = checked_types(types)
+    checked = conversion.checked_types(types)
     for kind in checked.values() if isinstance(checked, Mapping) else [checked]:
-        if not is_convertible(kind):
+        if not conversion.is_convertible(kind):
             raise ConfigError(f"a CSV column cannot be read as {kind}; use str to keep it as text")
     return checked
 

@@ -99,6 +99,7 @@ class Job(Handle):
             needs_closing=self._plan.needs_closing,
             environment=environment,
             resumes=self._plan.options.resume,
+            libraries=self._plan.libraries,
         )
 
     def _run(self) -> None:

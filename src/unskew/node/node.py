@@ -13,12 +13,13 @@ import os
 import selectors
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from queue import SimpleQueue
 
 from unskew.frozen import frozen
 from unskew.node.heartbeat import AttemptStatus, Heartbeats
+from unskew.node.launcher import ForkServer, Launcher, worker_variables
 from unskew.node.process import Process
 from unskew.node.protocol import (
     Assignment,
@@ -30,19 +31,10 @@ from unskew.node.protocol import (
     ToWorker,
     frame,
 )
-from unskew.node.resources import usable_cores
 from unskew.operators.failures import describe_location
 from unskew.worker.exiting import EXIT_TIMEOUT_S
 from unskew.worker.job_spec import JobSpec
 
-THREAD_POOLS = (
-    "MKL_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "POLARS_MAX_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
 # The owner of a process that is about to end.
 _NO_JOB = -1
 # Idle processes for each slot, which are kept for jobs that cannot share a process.
@@ -57,11 +49,12 @@ class Died:
 
 
 class Node:
-    """Only `wake`, `worker_variables` and `dismiss` may be called from other threads."""
+    """Other threads may call only `wake`, `worker_variables`, `preload` and `dismiss`."""
 
     def __init__(self, workers: int, scratch: str) -> None:
         self._workers = workers
         self._heartbeats = Heartbeats(scratch, 3 * max(1, workers))
+        self._launcher = Launcher(workers)
         self._processes: dict[Process, None] = {}
         self._by_worker: dict[int, Process] = {}
         self._by_attempt: dict[int, Process] = {}
@@ -73,16 +66,15 @@ class Node:
         self._selector.register(self._woken, selectors.EVENT_READ)
 
     def worker_variables(self, callers: Mapping[str, str]) -> dict[str, str]:
-        """The caller's environment, with a share of the cores for each pool and one hash seed."""
-        threads = str(max(1, usable_cores() // max(1, self._workers)))
-        variables = dict.fromkeys(THREAD_POOLS, threads) | dict(callers)
-        if not variables.get("PYTHONHASHSEED", "").isdigit():
-            variables["PYTHONHASHSEED"] = "0"
-        return variables
+        return worker_variables(callers, self._workers)
+
+    def preload(self, libraries: Iterable[str]) -> None:
+        """Gets these modules ready for the processes that have yet to serve a job."""
+        self._launcher.preload(libraries)
 
     def start_workers(self) -> None:
         for worker in range(self._workers):
-            self._occupy(self._start(), worker)
+            self._occupy(self._start(self._launcher.server()), worker)
 
     def assign(self, worker: int, job_spec: JobSpec, assignment: Assignment) -> None:
         process = self._process_for(worker, job_spec)
@@ -112,13 +104,11 @@ class Node:
         return attempt in self._by_attempt
 
     def statuses(self) -> Iterator[tuple[int, AttemptStatus]]:
-        return (
-            (attempt, process.heartbeat.read()) for attempt, process in self._by_attempt.items()
-        )
+        return ((attempt, process.status()) for attempt, process in self._by_attempt.items())
 
     def status(self, attempt: int) -> AttemptStatus | None:
         process = self._by_attempt.get(attempt)
-        return None if process is None else process.heartbeat.read()
+        return None if process is None else process.status()
 
     def request_cut(self, request: CutRequest) -> None:
         self._send(self._by_attempt[request.attempt], request)
@@ -202,6 +192,7 @@ class Node:
                 list(self.poll(left_s))
         finally:
             self.kill_all()
+            self._launcher.close()
         self._selector.close()
         os.close(self._woken)
         os.close(self._waker)
@@ -234,7 +225,17 @@ class Node:
         def preference(process: Process) -> tuple[bool, ...]:
             return process.changed_by == job, process.caller == caller, process is occupant
 
-        return max(usable, key=preference, default=None) or self._start()
+        chosen = max(usable, key=preference, default=None)
+        if chosen is not None and chosen.caller is not None:
+            return chosen
+        server = self._launcher.server(job_spec.environment.variables)
+        if server.variables == job_spec.environment.variables:
+            server.preload(job_spec.libraries)
+        if chosen is not None and chosen.is_as_new(server):
+            return chosen
+        if chosen is not None:  # another fork is quicker than its imports
+            self._end(chosen)
+        return self._start(server)
 
     def _keep_spares(self, most: int, only_unused: bool = False) -> None:
         spares = [
@@ -275,10 +276,10 @@ class Node:
         unused = sum(process.caller is None for process in self._processes)
         with contextlib.suppress(OSError):  # the task that needs one will report the error
             for _ in range(self._workers - unused):
-                self._start()
+                self._start(self._launcher.server())
 
-    def _start(self) -> Process:
-        process = Process(self._heartbeats.take(), self.worker_variables(os.environ))
+    def _start(self, server: ForkServer) -> Process:
+        process = Process(self._heartbeats.take(), server)
         self._processes[process] = None
         self._selector.register(process.replies, selectors.EVENT_READ, process)
         return process
@@ -299,8 +300,7 @@ class Node:
         for pipe in process.replies, process.orders:
             with contextlib.suppress(KeyError):
                 self._selector.unregister(pipe)
-        process.kill()
-        cause, assignment = process.reap(), process.assignment
+        cause, assignment = process.end(), process.assignment
         self._heartbeats.give_back(process.heartbeat)
         if assignment is None:
             return None

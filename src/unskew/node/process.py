@@ -1,38 +1,24 @@
 """One worker process, as its node sees it."""
 
-import contextlib
 import os
 import signal
-import subprocess
-import sys
 import time
+from dataclasses import replace
 
-from unskew.node.heartbeat import Heartbeat
+from unskew.node.heartbeat import AttemptStatus, Heartbeat
+from unskew.node.launcher import ForkServer
 from unskew.node.protocol import Assignment, FromWorker, MessageBuffer
-
-# The module path comes first, so that the worker finds the same unskew as the driver did.
-_ENTRY_POINT = (
-    "import sys; sys.path[:] = sys.argv[6:]; "
-    "from unskew.node.worker_process import main; main(*sys.argv[1:6])"
-)
 
 
 class Process:
-    def __init__(self, heartbeat: Heartbeat, variables: dict[str, str]) -> None:
-        self.heartbeat = heartbeat
+    def __init__(self, heartbeat: Heartbeat, server: ForkServer) -> None:
+        self.heartbeat, self._server, self._libraries = heartbeat, server, server.libraries
         heartbeat.begin(0)
         child_orders, self.orders = os.pipe()
         self.replies, child_replies = os.pipe()
-        numbers = map(str, (heartbeat.slot, os.getpid(), child_orders, child_replies))
         try:
-            self._popen = subprocess.Popen(
-                [sys.executable, "-c", _ENTRY_POINT, heartbeat.path, *numbers, *map(str, sys.path)],
-                stdin=subprocess.DEVNULL,
-                pass_fds=(child_orders, child_replies),
-                env=variables,
-                # A separate group keeps Ctrl-C from it, and lets one signal reach its children too.
-                process_group=0,
-            )
+            pipes = child_orders, child_replies
+            self._number = server.start(heartbeat.path, heartbeat.slot, pipes)
         except BaseException:
             os.close(self.orders)
             os.close(self.replies)
@@ -52,30 +38,38 @@ class Process:
         self.assignment: Assignment | None = None
         self._paused_s: float | None = None
 
+    def is_as_new(self, server: ForkServer) -> bool:
+        """Whether it began as one that the server started now would."""
+        return (self._server, self._libraries) == (server, server.libraries)
+
+    def status(self) -> AttemptStatus:
+        status = self.heartbeat.read()
+        if not self._server.is_starting(self._number):
+            return status
+        # An import from a slow disk is no silence, so the clock stands in for its heartbeat.
+        return replace(status, beats=time.monotonic_ns())
+
     def pause(self) -> None:
-        self._signal(signal.SIGSTOP)
+        self._server.signal(self._number, signal.SIGSTOP)
         self._paused_s = time.monotonic()
 
     def resume(self) -> None:
         if self._paused_s is not None:
             self.heartbeat.add_pause(time.monotonic() - self._paused_s)
             self._paused_s = None
-            self._signal(signal.SIGCONT)
+            self._server.signal(self._number, signal.SIGCONT)
 
     def kill(self) -> None:
-        self._signal(signal.SIGKILL)
+        if self.assignment is not None:
+            self._server.signal(self._number, signal.SIGKILL)
 
-    def reap(self) -> str:
-        """Waits for it to end, and says how it did."""
-        os.close(self.orders)
-        os.close(self.replies)
-        status = self._popen.wait()
-        if status >= 0:
-            return f"exited with status {status}"
-        hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
-        names = {number.value: number.name for number in signal.Signals}
-        return f"was killed by {names.get(-status, f'signal {-status}')}{hint}"
-
-    def _signal(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._popen.pid, number)
+    def end(self) -> str:
+        """Kills it. If it has a task, waits for it to end, and says how it did."""
+        try:
+            if self.assignment is not None:
+                return self._server.end(self._number)
+            self._server.discard(self._number)
+            return ""
+        finally:
+            os.close(self.orders)
+            os.close(self.replies)

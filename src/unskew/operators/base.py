@@ -24,6 +24,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from unskew.frozen import frozen
+from unskew.operators import libraries
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, function_name
 from unskew.operators.shuffle_operator import ShuffleOperator
@@ -87,6 +88,11 @@ class Operator:
         all, so it is not done for a map operator before a `limit`, which gets them as they are.
         """
         return True
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        """The slow imports of its tasks, which a fork server does once for all its workers."""
+        return libraries.TABLES if self.takes_tables or self.gives_tables else ()
 
     def describe(self) -> str:
         """Returns the operator's line in `explain()`. It must run no user code, not even `repr`."""

@@ -13,6 +13,7 @@ from unskew.operators.base import (
     SchemaOrigin,
 )
 from unskew.operators.context import TaskContext
+from unskew.operators.libraries import of_format
 from unskew.operators.tables.arrays import concatenated
 from unskew.operators.tables.base import TableMapOperator
 from unskew.operators.tables.declared import with_orders
@@ -35,6 +36,10 @@ class MapBatches(TableMapOperator):
     @property
     def schema_origin(self) -> SchemaOrigin:
         return SchemaOrigin.DATA if self.schema is None else SchemaOrigin.DECLARATION
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return of_format(self.format)
 
     def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
         return None

@@ -14,4 +14,5 @@ class JobPlan:
     partition_function: int | None
     needs_closing: bool
     input_files: list[InputFile]
+    libraries: tuple[str, ...]  # slow imports of its tasks, which a fork server can do for them
     identity: dict[str, dict[str, str]] | None = None  # if it may be resumed

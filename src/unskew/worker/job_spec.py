@@ -14,3 +14,4 @@ class JobSpec:
     environment: JobEnvironment
     root: str | None = None  # the folder of its node's scratch files, if there are other nodes
     resumes: bool = False
+    libraries: tuple[str, ...] = ()  # as in `JobPlan`

@@ -88,9 +88,9 @@ def test_the_engine_is_usable_after_ctrl_c(tmp_path):
     source = """
         import os, signal, time, unskew
 
-        def interrupt(_):
+        def interrupt(_, driver=os.getpid()):
             time.sleep(0.2)
-            os.kill(os.getppid(), signal.SIGINT)
+            os.kill(driver, signal.SIGINT)
             time.sleep(100)
 
         signal.signal(signal.SIGINT, signal.default_int_handler)

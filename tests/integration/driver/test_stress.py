@@ -13,7 +13,7 @@ from collections import Counter
 import psutil
 
 import unskew
-from tests.support.processes import names_in, wait_until
+from tests.support.processes import names_in, wait_until, worker_processes
 from tests.support.stress_jobs import KINDS, Inputs
 from unskew import Cancelled, InputError, OutputError, StorageError
 
@@ -44,9 +44,9 @@ class WatchedEngine:
 
     def workers(self):
         found = []
-        for child in psutil.Process().children():
+        for child in worker_processes():
             with contextlib.suppress(psutil.Error):
-                found += [child] * any(str(self.scratch) in word for word in child.cmdline())
+                found += [child] * any(str(self.scratch) in f.path for f in child.open_files())
         return found
 
     def job_files(self):

@@ -19,6 +19,7 @@ from tests.support.processes import (
     output_of,
     python_process,
     wait_until,
+    worker_processes,
     write_script,
 )
 
@@ -299,7 +300,7 @@ def test_many_preemptions_leave_few_processes(two_worker_engine, tmp_path):
         run_tiny_job()
     gate.open()
     assert run.report.to_dict()["preemptions"] >= 12
-    assert len(psutil.Process().children()) <= 4
+    assert len(worker_processes()) <= 4
 
 
 def test_a_killed_driver_leaves_no_paused_process(tmp_path):
@@ -319,7 +320,7 @@ def test_a_killed_driver_leaves_no_paused_process(tmp_path):
     """
     with python_process(tmp_path, write_script(tmp_path, source)) as driver:
         wait_until(lambda: "second" in names_in(tmp_path))
-        workers = [worker.pid for worker in psutil.Process(driver.pid).children()]
+        workers = [worker.pid for worker in worker_processes(driver.pid)]
         assert sorted(map(is_stopped, workers)) == [False, True]
         driver.kill()
         wait_until(lambda: not any(map(is_running, workers)))

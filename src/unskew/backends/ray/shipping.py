@@ -13,7 +13,7 @@ from xxhash import xxh3_128_hexdigest as digest
 from unskew.caller.environment import JobEnvironment
 from unskew.caller.modules import is_user_path
 from unskew.errors import ConfigError, storage_errors
-from unskew.node.node import THREAD_POOLS
+from unskew.node.launcher import THREAD_POOLS
 
 _MOST_BYTES = 100 << 20
 _LARGEST_DATA_FILE = 1 << 20

@@ -18,6 +18,7 @@ from unskew.operators.base import (
 )
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, columns_text, function_name, orderings_text
+from unskew.operators.libraries import of_format
 from unskew.operators.map_groups.tasks import Grouping
 from unskew.operators.shuffle_operator import ShuffleOperator
 from unskew.operators.tables.base import Ordering, all_written, open_schema
@@ -68,6 +69,10 @@ class MapGroups(TableShuffleSpec):
     def adds_keys(self) -> bool:
         """Whether `schema` leaves the keys to the engine. The tasks check any that `fn` gives."""
         return self.schema is not None and not caseless(self.by) & caseless(self.schema.names)
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return of_format(self.format)
 
     def describe(self) -> str:
         fn, merge, *_ = *map(function_name, self.functions), ""

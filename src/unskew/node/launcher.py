@@ -1,0 +1,269 @@
+"""Starts a node's worker processes, through a fork server."""
+
+import atexit
+import contextlib
+import itertools
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+
+from unskew.node.fork_protocol import (
+    ENDED,
+    NOT_STARTED,
+    REPLY,
+    End,
+    Preload,
+    Request,
+    Start,
+    send_request,
+)
+from unskew.node.resources import usable_cores
+from unskew.storage.permissions import current_umask
+
+THREAD_POOLS = (
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+# The module path comes first, so that the server finds the same unskew as the driver did.
+_ENTRY_POINT = (
+    "import sys; sys.path[:] = sys.argv[3:]; "
+    "from unskew.node.fork_server import main; main(*sys.argv[1:3])"
+)
+_WORKER_MODULES = ("unskew.node.worker_process", "unskew.worker.tasks")
+_LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
+_STOP_TIMEOUT_S = 5
+# Unread replies could otherwise fill the socket, and each side would wait for the other.
+_MOST_UNANSWERED = 64
+
+
+def worker_variables(callers: Mapping[str, str], workers: int) -> dict[str, str]:
+    """The caller's environment, with a share of the cores for each pool and one hash seed."""
+    threads = str(max(1, usable_cores() // max(1, workers)))
+    variables = dict.fromkeys(THREAD_POOLS, threads) | dict(callers)
+    if not variables.get("PYTHONHASHSEED", "").isdigit():
+        variables["PYTHONHASHSEED"] = "0"
+    return variables
+
+
+def _heritage() -> object:
+    """What a process that was started now would inherit from this one, besides its variables."""
+    streams = []
+    for descriptor in 1, 2:
+        with contextlib.suppress(OSError):
+            streams.append(os.fstat(descriptor)[1:3])
+    return (
+        (os.getpid(), os.getuid(), os.geteuid(), os.getgid(), os.getegid(), os.getgroups()),
+        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None,
+        os.getpriority(os.PRIO_PROCESS, 0),
+        list(map(resource.getrlimit, _LIMITS)),
+        current_umask(),
+        streams,
+    )
+
+
+class ForkServer:
+    """The node's side. It waits for the server only to learn how a process ended."""
+
+    def __init__(self, variables: dict[str, str]) -> None:
+        self.variables, self._heritage = variables, _heritage()
+        self.libraries: frozenset[str] = frozenset()  # that it has been told to import
+        self._channel, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(self._channel)
+            arguments = map(str, (theirs.fileno(), os.getpid(), *sys.path))
+            self._popen = subprocess.Popen(
+                [sys.executable, "-c", _ENTRY_POINT, *arguments],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=variables,
+                process_group=0,  # out of the way of Ctrl-C
+            )
+            on_failure.pop_all()
+        self._lock = threading.Lock()  # for sending, since a caller's thread may ask to preload
+        self._numbers = itertools.count()
+        self._pids: dict[int, int | None] = {}  # of the processes that have not been ended
+        self._unanswered: set[int] = set()
+        self._endings: dict[int, str] = {}
+        self._is_gone = False
+        self._send(Preload(_WORKER_MODULES, list(map(str, sys.path))))
+
+    @property
+    def has_processes(self) -> bool:
+        return bool(self._pids)
+
+    def suits(self, variables: dict[str, str]) -> bool:
+        """Whether its workers would be as ones that this process started now."""
+        is_same = (variables, _heritage()) == (self.variables, self._heritage)
+        return is_same and self._popen.poll() is None
+
+    def preload(self, libraries: Iterable[str]) -> None:
+        if new := tuple(name for name in libraries if name not in self.libraries):
+            self._send(Preload(new, list(map(str, sys.path))))
+            self.libraries |= set(new)
+
+    def start(self, heartbeats_path: str, slot: int, pipes: Sequence[int]) -> int:
+        """Returns the process's number. If it cannot start, its pipes close."""
+        while len(self._unanswered) >= _MOST_UNANSWERED:
+            self._receive(waits=True)
+        self._send(Start(number := next(self._numbers), heartbeats_path, slot), pipes)
+        self._pids[number] = None
+        self._unanswered.add(number)
+        return number
+
+    def is_starting(self, number: int) -> bool:
+        while number in self._unanswered and self._receive(waits=False):
+            pass
+        return number in self._unanswered
+
+    def signal(self, number: int, signal_number: int) -> None:
+        """To the process and its children."""
+        while number in self._unanswered:
+            self._receive(waits=True)
+        if (pid := self._pids[number]) is not None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal_number)
+
+    def discard(self, number: int) -> None:
+        """Ends a process that has no task."""
+        if not self.is_starting(number):
+            self.signal(number, signal.SIGKILL)
+        self._send(End(number, wants_status=False))
+        del self._pids[number]
+        self._endings.pop(number, None)
+
+    def end(self, number: int) -> str:
+        """Kills the process if it still runs, and says how it ended."""
+        self.signal(number, signal.SIGKILL)
+        self._send(End(number, wants_status=number not in self._endings))
+        while number not in self._endings and not self._is_gone:
+            self._receive(waits=True)
+        del self._pids[number]
+        return self._endings.pop(number, None) or (
+            f"lost its fork server, which {_ending(self._popen.wait())}"
+        )
+
+    def stop(self) -> None:
+        """The server ends its processes first."""
+        with self._lock, self._channel:
+            with contextlib.suppress(OSError):
+                self._channel.shutdown(socket.SHUT_WR)
+            # With no worker to reap, it need not finish its imports.
+            self._popen.send_signal(signal.SIGCONT if next(self._numbers) else signal.SIGKILL)
+            self._channel.settimeout(_STOP_TIMEOUT_S)
+            with contextlib.suppress(OSError):
+                while self._channel.recv(1 << 16):
+                    pass
+            self._popen.kill()
+            self._popen.wait()
+
+    def _send(self, request: Request, descriptors: Sequence[int] = ()) -> None:
+        with self._lock, contextlib.suppress(ConnectionError):  # its death shows in the replies
+            if self._channel.fileno() >= 0:
+                send_request(self._channel, request, descriptors)
+
+    def _receive(self, waits: bool) -> bool:
+        """Takes one reply, and returns whether there was any."""
+        if waits:
+            self._popen.send_signal(signal.SIGCONT)  # if it were stopped, the node would hang
+        try:
+            reply = self._channel.recv(REPLY.size, 0 if waits else socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            reply = b""
+        if not reply:
+            self._is_gone = True
+            self._unanswered.clear()
+            return False
+        kind, number, value = REPLY.unpack(reply)
+        self._unanswered.discard(number)
+        if number not in self._pids:
+            return True
+        if kind == ENDED:
+            self._endings[number] = _ending(value)
+        elif kind == NOT_STARTED:
+            self._endings[number] = f"could not be started: {os.strerror(value)}"
+        else:
+            self._pids[number] = value
+        return True
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}{hint}"
+
+
+class Launcher:
+    """Gives a node the fork server that suits this process as it is now."""
+
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        self._servers = _early.taken()  # the last is the current one
+
+    def preload(self, libraries: Iterable[str]) -> None:
+        """Any thread may call this."""
+        for server in self._servers[-1:]:
+            server.preload(libraries)
+
+    def server(self, job_variables: Mapping[str, str] | None = None) -> ForkServer:
+        """A library reads variables as it is imported, so it serves only jobs that have those."""
+        variables = worker_variables(os.environ, self._workers)
+        current = self._servers[-1] if self._servers else None
+        is_foreign = job_variables is not None and job_variables != variables
+        if current is None or not current.suits(variables) or (is_foreign and current.libraries):
+            self._servers.append(ForkServer(variables))
+        for old in self._servers[:-1]:
+            if not old.has_processes:
+                self._servers.remove(old)
+                old.stop()
+        return self._servers[-1]
+
+    def close(self) -> None:
+        while self._servers:
+            self._servers.pop().stop()
+
+
+class _EarlyServer:
+    """Started before the first engine, so that it imports while the driver does."""
+
+    def __init__(self) -> None:
+        self._lock, self._is_over = threading.Lock(), False
+        self._servers: list[ForkServer] = []
+        os.register_at_fork(after_in_child=self._disown)
+
+    def preload(self, libraries: Iterable[str]) -> None:
+        with self._lock, contextlib.suppress(OSError):  # the engine will report it
+            if not self._is_over and not self._servers:
+                self._servers.append(ForkServer(worker_variables(os.environ, usable_cores())))
+                atexit.register(stop_early_server)
+            for server in self._servers:
+                server.preload(libraries)
+
+    def taken(self) -> list[ForkServer]:
+        with self._lock:
+            taken, self._servers, self._is_over = self._servers, [], True
+        return taken
+
+    def _disown(self) -> None:
+        self._lock, self._servers = threading.Lock(), []
+
+
+_early = _EarlyServer()
+start_early_server = _early.preload
+
+
+def stop_early_server() -> None:
+    for server in _early.taken():
+        server.stop()

@@ -1,0 +1,151 @@
+"""A forked worker must be as one that the caller started at that moment."""
+
+import os
+import signal
+import sys
+
+import psutil
+import pyarrow as pa
+import pytest
+
+import unskew
+from tests.support.processes import (
+    Gate,
+    is_running,
+    printed_by,
+    python_process,
+    wait_until,
+    worker_processes,
+    write_script,
+)
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks its workers")
+
+
+def is_loaded(module):
+    return module in sys.modules
+
+
+@on_linux
+def test_a_worker_that_replaces_a_dead_one_has_its_libraries_already():
+    with unskew.Engine(workers=1):
+        table = unskew.from_arrow(pa.table({"k": [1]}))
+        table.map_groups("k", len, format="pandas").collect()
+        [worker] = worker_processes()
+        worker.kill()
+        assert unskew.from_items(["pandas"]).map(is_loaded).collect() == [True]
+
+
+def test_forked_workers_draw_different_numbers(tmp_path):
+    gate = Gate(tmp_path)
+
+    def draw(group):
+        import random
+
+        import numpy
+
+        gate.opened_by(2)
+        return {"python": random.random(), "numpy": numpy.random.random()}
+
+    with unskew.Engine(workers=2):
+        table = unskew.from_arrow(pa.table({"k": range(100)}))
+        rows = table.map_groups("k", draw, format="pandas").collect()
+    assert len({row["python"] for row in rows}) == len({row["numpy"] for row in rows}) == 100
+
+
+def test_what_changes_after_the_first_read_reaches_the_workers(tmp_path):
+    (tmp_path / "in.csv").write_text("k\n1\n")
+    source = """
+        import os, resource, unskew
+
+        def settings(_):
+            import pyarrow
+            print(pyarrow.cpu_count(), os.umask(0), resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+
+        rows = unskew.read_csv("in.csv")
+        os.environ["OMP_NUM_THREADS"] = "7"
+        rows.map(settings).collect(engine=(engine := unskew.Engine(workers=1)))
+        os.umask(0o77)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+        os.dup2(os.open("log", os.O_CREAT | os.O_WRONLY), 1)
+        # The first job has changed its worker's umask, so this one gets another worker.
+        rows.map(settings).collect(engine=engine)
+    """
+    assert printed_by(tmp_path, source).startswith("7 ")
+    assert (tmp_path / "log").read_text() == "7 63 200\n"
+
+
+def test_a_job_outlives_the_fork_server(tmp_path):
+    gate = Gate(tmp_path)
+    with unskew.Engine(workers=2):
+        run = unskew.from_items(range(4)).map(gate).write_text(tmp_path / "out", wait=False)
+        gate.wait_for()
+        held = gate.pids()
+        psutil.Process(held[0]).parent().kill()
+        wait_until(lambda: not any(map(is_running, held)))
+        gate.open()
+        assert run.report.to_dict()["retries"] >= 1
+        assert unskew.read_text(tmp_path / "out").collect() == ["0", "1", "2", "3"]
+
+
+def test_a_stopped_fork_server_does_not_hang_a_cancel(tmp_path):
+    gate = Gate(tmp_path)
+    with unskew.Engine(workers=1):
+        run = unskew.from_items([1]).map(gate).write_text(tmp_path / "out", wait=False)
+        gate.wait_for()
+        psutil.Process(gate.pids()[0]).parent().send_signal(signal.SIGSTOP)
+        run.cancel()
+        with pytest.raises(unskew.Cancelled):
+            run.wait()
+        assert unskew.from_items([1]).collect() == [1]
+
+
+def with_site_customization(tmp_path, monkeypatch, source):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(source)
+    paths = filter(None, [str(tmp_path / "site"), os.environ.get("PYTHONPATH")])
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(paths))
+
+
+def test_workers_are_not_forked_from_a_process_with_threads(tmp_path, monkeypatch):
+    monitor = "threading.Thread(target=time.sleep, args=[100], name='monitor', daemon=True)"
+    with_site_customization(tmp_path, monkeypatch, f"import threading, time; {monitor}.start()")
+
+    def has_monitor(_):
+        import threading
+
+        return any(thread.name == "monitor" for thread in threading.enumerate())
+
+    with unskew.Engine(workers=2):
+        assert unskew.from_items([1]).map(has_monitor).collect() == [True]
+        with pytest.raises(unskew.WorkerError, match="exited with status 3"):
+            unskew.from_items([3]).map(os._exit).collect()
+
+
+def test_a_slow_start_is_not_taken_for_silence(tmp_path, monkeypatch):
+    with_site_customization(tmp_path, monkeypatch, "import time; time.sleep(3)")
+    with unskew.Engine(workers=1, heartbeat_timeout_s=1.5):
+        run = unskew.from_items([1]).write_text(tmp_path / "out")
+    assert run.report.to_dict()["retries"] == 0
+
+
+def test_a_fork_server_that_cannot_start_fails_the_job(tmp_path, monkeypatch):
+    with_site_customization(tmp_path, monkeypatch, "import os; os._exit(9)")
+    with unskew.Engine(workers=1), pytest.raises(unskew.WorkerError, match="exited with status 9"):
+        unskew.from_items([1]).collect()
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_program_that_runs_no_job_leaves_no_process(tmp_path, is_killed):
+    source = """
+        import unskew
+
+        unskew.read_parquet("clicks")
+        print(flush=True)
+        input()
+    """
+    with python_process(tmp_path, write_script(tmp_path, source), stdin=-1) as driver:
+        driver.stdout.readline()
+        [server] = psutil.Process(driver.pid).children()
+        driver.kill() if is_killed else driver.communicate("\n")
+        wait_until(lambda: not is_running(server.pid))
