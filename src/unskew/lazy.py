@@ -8,6 +8,8 @@ A door stands among a file's imports, and opens when one of its attributes is fi
         tables = LazyModule("unskew.driver.tables")
 """
 
+import gc
+import sys
 from importlib import import_module
 
 
@@ -18,4 +20,10 @@ class LazyModule:
         self._name = name
 
     def __getattr__(self, attribute: str) -> object:
-        return getattr(import_module(self._name), attribute)
+        if self._name in sys.modules or not gc.isenabled():
+            return getattr(import_module(self._name), attribute)
+        gc.disable()  # an import makes many objects and little garbage
+        try:
+            return getattr(import_module(self._name), attribute)
+        finally:
+            gc.enable()

@@ -10,6 +10,7 @@ from unskew.api.functions import require_functions, require_returning
 from unskew.api.loops import LoopVariables, loop_variables
 from unskew.api.one_pass import deferred, require_inputs_written
 from unskew.api.options import Options, check_options
+from unskew.api.paths import Path
 from unskew.api.run import Run
 from unskew.errors import ConfigError
 from unskew.lazy import LazyModule
@@ -49,7 +50,6 @@ GroupFunction = Callable[[Any, Iterator[Any]], Iterable[Any]]
 Columns = str | Sequence[str]
 OrderColumns = str | tuple[str, str] | Sequence[str | tuple[str, str]]
 Format = Literal["arrow", "numpy", "pandas", "polars"]
-Path = str | os.PathLike[str]
 
 # A task nests one generator for each, on the stack.
 _MOST_ROW_OPERATIONS = 1000

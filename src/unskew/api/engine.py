@@ -22,11 +22,10 @@ from unskew.api.settings import (
 )
 from unskew.api.termination import add_cleanup, remove_cleanup
 from unskew.backends.base import Backend, Configuration
-from unskew.backends.embedded import EmbeddedBackend
 from unskew.backends.opening import open_backend
 from unskew.errors import ConfigError, Error
 from unskew.lazy import LazyModule
-from unskew.node.launcher import start_early_server, stop_early_server
+from unskew.node.launcher import stop_early_server
 from unskew.reporting.terminal import printable
 from unskew.storage.output import Output
 from unskew.worker import role
@@ -213,27 +212,12 @@ def _open_backend(location: Configuration | str) -> "Backend | client.Remote":
     return client.Remote(location)
 
 
-def expect_job(*libraries: str) -> None:
-    """Lets the workers' imports overlap the caller's own, once it has begun to build a job."""
-    engine = _entered_engine() or _default
-    if engine is None and not role.is_worker:
-        start_early_server(libraries)
-    elif engine and engine._is_usable() and isinstance(backend := engine._backend, EmbeddedBackend):
-        backend.preload(libraries)
-
-
-def _entered_engine() -> Engine | None:
-    for engine in reversed(_entered.get()):
-        if engine._open_blocks and engine._process == os.getpid():
-            return engine
-    return None
-
-
 def current_engine() -> Engine:
     """That of the innermost block that this thread is inside, or else the default one."""
     global _default
-    if engine := _entered_engine():
-        return engine
+    for engine in reversed(_entered.get()):
+        if engine._open_blocks and engine._process == os.getpid():
+            return engine
     with _default_lock:
         if _default is None or not _default._is_usable():
             _default = Engine()

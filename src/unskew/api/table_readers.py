@@ -4,19 +4,20 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from unskew.api.dataset import Dataset, Path
-from unskew.api.engine import expect_job
-from unskew.api.readers import patterns_of
+from unskew.api.paths import Path, patterns_of
 from unskew.lazy import LazyModule
+from unskew.node.launcher import expect_job
 from unskew.operators import libraries
-from unskew.operators.reads import ReadArrow, ReadTable
 
-# Arrow loads only after `expect_job`, so that the fork server loads it at the same time.
+# These load only after `expect_job`, so that the fork server's imports run at the same time.
 if TYPE_CHECKING:
-    from unskew.api import memory_tables, tables
+    from unskew.api import dataset, memory_tables, tables
+    from unskew.api.dataset import Dataset
     from unskew.formats.parquet import inputs as parquet
-    from unskew.operators import read_objects
+    from unskew.operators import read_objects, reads
 else:
+    dataset = LazyModule("unskew.api.dataset")
+    reads = LazyModule("unskew.operators.reads")
     memory_tables = LazyModule("unskew.api.memory_tables")
     tables = LazyModule("unskew.api.tables")
     parquet = LazyModule("unskew.formats.parquet.inputs")
@@ -29,7 +30,7 @@ def read_parquet(
     columns: str | Sequence[str] | None = None,
     include_path: bool = False,
     objects: str | Sequence[str] = (),
-) -> Dataset:
+) -> "Dataset":
     """A table. Folders named `column=value` give columns, and only the columns in use are read.
 
     The columns in `objects` are unpickled, which can run any code, so name them only in files that
@@ -38,19 +39,21 @@ def read_parquet(
     expect_job(*libraries.TABLES, *libraries.PARQUET)
     names = None if columns is None else tables.column_names(columns, "columns")
     opener = partial(parquet.open_parquet, columns=names, include_path=include_path)
-    read = ReadTable(patterns_of(paths), "read_parquet", opener, is_columnar=True)
-    return with_objects(Dataset(read), objects)
+    read = reads.ReadTable(patterns_of(paths), "read_parquet", opener, is_columnar=True)
+    return with_objects(dataset.Dataset(read), objects)
 
 
-def from_arrow(table: Any, *, objects: str | Sequence[str] = ()) -> Dataset:
+def from_arrow(table: Any, *, objects: str | Sequence[str] = ()) -> "Dataset":
     """An Arrow table, a pandas or Polars frame, or anything with Arrow's stream interface.
 
     The columns in `objects` hold pickles, or in a pandas frame any objects.
     """
     expect_job(*libraries.TABLES)
-    return with_objects(Dataset(ReadArrow.of(memory_tables.arrow_table(table, objects))), objects)
+    return with_objects(
+        dataset.Dataset(reads.ReadArrow.of(memory_tables.arrow_table(table, objects))), objects
+    )
 
 
-def with_objects(table: Dataset, objects: str | Sequence[str]) -> Dataset:
+def with_objects(table: "Dataset", objects: str | Sequence[str]) -> "Dataset":
     names = tables.column_names(objects, "objects")
-    return Dataset(read_objects.ReadObjects(names), table) if names else table
+    return dataset.Dataset(read_objects.ReadObjects(names), table) if names else table

@@ -6,30 +6,34 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from unskew.api.dataset import Dataset, Path
-from unskew.api.engine import expect_job
-from unskew.api.readers import patterns_of, text_format
+from unskew.api.paths import Path, patterns_of
+from unskew.api.readers import text_format
 from unskew.api.table_readers import with_objects
 from unskew.errors import ConfigError
 from unskew.lazy import LazyModule
+from unskew.node.launcher import expect_job
 from unskew.operators import libraries
-from unskew.operators.reads import ReadTable
-from unskew.storage.input_files import InputFile
 
-# Arrow loads only after `expect_job`, so that the fork server loads it at the same time.
+# These load only after `expect_job`, so that the fork server's imports run at the same time.
 if TYPE_CHECKING:
+    from unskew.api import dataset
+    from unskew.api.dataset import Dataset
     from unskew.formats.csv import inputs as csv
     from unskew.formats.delimited import conversion
     from unskew.formats.delimited.inputs import DelimitedInput
     from unskew.formats.jsonl import inputs as jsonl
+    from unskew.operators import reads
     from unskew.operators.tables import base as table_operators
+    from unskew.storage.input_files import InputFile
 else:
+    dataset = LazyModule("unskew.api.dataset")
+    reads = LazyModule("unskew.operators.reads")
     csv = LazyModule("unskew.formats.csv.inputs")
     conversion = LazyModule("unskew.formats.delimited.conversion")
     jsonl = LazyModule("unskew.formats.jsonl.inputs")
     table_operators = LazyModule("unskew.operators.tables.base")
 
-_Opener = Callable[[list[InputFile]], "DelimitedInput"]
+_Opener = Callable[[list["InputFile"]], "DelimitedInput"]
 
 
 def read_csv(
@@ -49,7 +53,7 @@ def read_csv(
     include_path: bool = False,
     encoding: str = "utf-8",
     errors: str = "strict",
-) -> Dataset:
+) -> "Dataset":
     """A table from CSV files, folders and globs, plain or compressed.
 
     Each file's delimiter (comma, semicolon, tab or bar) and header are found, unless `delimiter`
@@ -99,7 +103,7 @@ def read_jsonl(
     encoding: str = "utf-8",
     errors: str = "strict",
     objects: str | Sequence[str] = (),
-) -> Dataset:
+) -> "Dataset":
     """A table from files with one JSON object on each line, plain or compressed.
 
     `types` maps fields to types, or is one type for all; the others are inferred from a sample.
@@ -115,13 +119,13 @@ def read_jsonl(
     return with_objects(_table(paths, "read_jsonl", opener), objects)
 
 
-def _table(paths: Path | Iterable[Path], reader: str, opener: _Opener) -> Dataset:
-    return Dataset(
-        ReadTable(patterns_of(paths), reader, partial(_opened, opener), is_columnar=False)
+def _table(paths: Path | Iterable[Path], reader: str, opener: _Opener) -> "Dataset":
+    return dataset.Dataset(
+        reads.ReadTable(patterns_of(paths), reader, partial(_opened, opener), is_columnar=False)
     )
 
 
-def _opened(opener: _Opener, files: list[InputFile]) -> "DelimitedInput":
+def _opened(opener: _Opener, files: list["InputFile"]) -> "DelimitedInput":
     """Blank files have any column that a later step names."""
     source = opener(files)
     if source.is_blank:

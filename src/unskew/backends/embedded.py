@@ -1,7 +1,6 @@
 """The embedded back end: one node and its coordinator, inside the driver's process."""
 
 import contextlib
-from collections.abc import Iterable
 from dataclasses import replace
 
 from unskew.backends.base import Backend, Configuration
@@ -26,9 +25,6 @@ class EmbeddedBackend(Backend):
 
     def prepared(self, environment: JobEnvironment) -> JobEnvironment:
         return replace(environment, variables=self._node.worker_variables(environment.variables))
-
-    def preload(self, libraries: Iterable[str]) -> None:
-        self._node.preload(libraries)
 
     def dismiss(self, caller: str) -> None:
         self._node.dismiss(caller)

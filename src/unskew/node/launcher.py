@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from weakref import WeakSet
 
 from unskew.node.fork_protocol import (
     ENDED,
@@ -23,7 +24,8 @@ from unskew.node.fork_protocol import (
     send_request,
 )
 from unskew.node.resources import usable_cores
-from unskew.storage.permissions import current_umask
+from unskew.storage.umask import current_umask
+from unskew.worker import role
 
 THREAD_POOLS = (
     "MKL_NUM_THREADS",
@@ -210,7 +212,7 @@ class Launcher:
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
-        self._servers = _early.taken()  # the last is the current one
+        self._servers = _launchers.open(self)  # the last is the current one
 
     def preload(self, libraries: Iterable[str]) -> None:
         """Any thread may call this."""
@@ -235,35 +237,41 @@ class Launcher:
             self._servers.pop().stop()
 
 
-class _EarlyServer:
-    """Started before the first engine, so that it imports while the driver does."""
+class _Launchers:
+    """Those of this process, and the early server, which is started before there is any."""
 
     def __init__(self) -> None:
-        self._lock, self._is_over = threading.Lock(), False
-        self._servers: list[ForkServer] = []
-        os.register_at_fork(after_in_child=self._disown)
+        self._forget()
+        self._is_early = True
+        os.register_at_fork(after_in_child=self._forget)
 
-    def preload(self, libraries: Iterable[str]) -> None:
+    def _forget(self) -> None:
+        self._lock = threading.Lock()
+        self._open: WeakSet[Launcher] = WeakSet()
+        self._early: list[ForkServer] = []
+
+    def expect_job(self, *libraries: str) -> None:
+        """Lets the workers' imports overlap the caller's own, once it begins to build a job."""
         with self._lock, contextlib.suppress(OSError):  # the engine will report it
-            if not self._is_over and not self._servers:
-                self._servers.append(ForkServer(worker_variables(os.environ, usable_cores())))
-                atexit.register(stop_early_server)
-            for server in self._servers:
+            if self._is_early and not self._early and not role.is_worker:
+                self._early.append(ForkServer(worker_variables(os.environ, usable_cores())))
+                atexit.register(self.stop_early_server)
+            for server in self._early:
                 server.preload(libraries)
+            for launcher in self._open:
+                launcher.preload(libraries)
 
-    def taken(self) -> list[ForkServer]:
+    def open(self, launcher: Launcher | None) -> list[ForkServer]:
+        """Hands over the early server, if there is one."""
         with self._lock:
-            taken, self._servers, self._is_over = self._servers, [], True
-        return taken
+            self._open.update(filter(None, [launcher]))
+            early, self._early, self._is_early = self._early, [], False
+        return early
 
-    def _disown(self) -> None:
-        self._lock, self._servers = threading.Lock(), []
-
-
-_early = _EarlyServer()
-start_early_server = _early.preload
+    def stop_early_server(self) -> None:
+        for server in self.open(None):
+            server.stop()
 
 
-def stop_early_server() -> None:
-    for server in _early.taken():
-        server.stop()
+_launchers = _Launchers()
+expect_job, stop_early_server = _launchers.expect_job, _launchers.stop_early_server

@@ -13,7 +13,7 @@ import os
 import selectors
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from queue import SimpleQueue
 
@@ -49,7 +49,7 @@ class Died:
 
 
 class Node:
-    """Other threads may call only `wake`, `worker_variables`, `preload` and `dismiss`."""
+    """Only `wake`, `worker_variables` and `dismiss` may be called from other threads."""
 
     def __init__(self, workers: int, scratch: str) -> None:
         self._workers = workers
@@ -67,10 +67,6 @@ class Node:
 
     def worker_variables(self, callers: Mapping[str, str]) -> dict[str, str]:
         return worker_variables(callers, self._workers)
-
-    def preload(self, libraries: Iterable[str]) -> None:
-        """Gets these modules ready for the processes that have yet to serve a job."""
-        self._launcher.preload(libraries)
 
     def start_workers(self) -> None:
         for worker in range(self._workers):

@@ -26,7 +26,7 @@ from unskew.storage.locations import Store
 from unskew.storage.manifests import PART_SUFFIX, PARTITION_FOLDER, REPORT, SUCCESS
 from unskew.storage.owned_folders import OwnedFolder, sweep
 from unskew.storage.parts import OutputFile
-from unskew.storage.permissions import OldAccess, apply_umask, current_umask, tree_of
+from unskew.storage.permissions import OldAccess, apply_umask, tree_of
 from unskew.storage.swapping import (
     STAGING_PREFIX,
     new_folder,
@@ -34,6 +34,7 @@ from unskew.storage.swapping import (
     restore_old,
     swap_in,
 )
+from unskew.storage.umask import current_umask
 
 if TYPE_CHECKING:
     from urllib import parse

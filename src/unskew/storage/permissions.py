@@ -3,9 +3,7 @@
 import contextlib
 import operator
 import os
-import re
 import stat
-import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
@@ -13,8 +11,6 @@ from typing import NamedTuple
 
 from unskew.storage.acls import DEFAULT_ACL, Acls, read_acls, set_acls
 from unskew.storage.manifests import REPORT, SUCCESS
-
-_umask_lock = threading.Lock()
 
 
 class Access(NamedTuple):
@@ -30,16 +26,6 @@ class Access(NamedTuple):
 def access_of(path: str) -> Access:
     status = os.stat(path)
     return Access(stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid, read_acls(path))
-
-
-def current_umask() -> int:
-    with contextlib.suppress(FileNotFoundError), open("/proc/self/status", "rb") as status:
-        if found := re.search(rb"^Umask:\s*(\d+)", status.read(), re.MULTILINE):
-            return int(found[1], 8)
-    # Elsewhere it cannot be read without being set. A file that is made meanwhile is private.
-    with _umask_lock:
-        os.umask(umask := os.umask(0o077))
-    return umask
 
 
 def tree_of(root: str) -> tuple[list[str], list[str]]:
