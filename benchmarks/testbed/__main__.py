@@ -21,14 +21,14 @@ from benchmarks.testbed.measuring import Bench
 from benchmarks.testbed.results import Results
 from benchmarks.testbed.table_jobs import TableJob
 
-SUITES = {"targets": cases.targets, "tables": cases.tables, "paper": cases.paper}
+SUITES = {"balance": cases.targets, "tables": cases.tables, "paper": cases.paper}
 
 _Grouped = dict[Input | Clicks | None, dict[Job | TableJob, list[cases.Case]]]
 
 
 @click.command()
 @click.argument(
-    "suites", nargs=-1, type=click.Choice(list(SUITES)), metavar="[targets|tables|paper]..."
+    "suites", nargs=-1, type=click.Choice(list(SUITES)), metavar="[balance|tables|paper]..."
 )
 @click.option("--seeds", type=click.IntRange(min=1), default=3, show_default=True)
 @click.option(
@@ -79,7 +79,7 @@ def main(suites: tuple[str, ...], seeds: int, scale: float, text: Path | None, o
         raise click.ClickException(str(failure)) from None
     if scale != 1:
         print(f"Each input is {scale:g} times the size that its label gives.")
-    if "targets" in suites:
+    if "balance" in suites:
         summaries.print_targets(results)
     if "tables" in suites:
         summaries.print_tables(results)
