@@ -224,6 +224,34 @@ def test_earlier_steps_and_unpacked_pieces_are_replayed_for_a_later_step(cluster
     assert written_sums(tmp_path / "out") == SUMS
 
 
+def test_a_shuffle_whose_scratch_was_freed_runs_again_for_a_lost_shared_step(
+    cluster, engine, tmp_path
+):
+    """The node that is left has removed the stage's folder, and must fetch from the new nodes."""
+
+    def held(stage, what):
+        witness(stage, what)
+        if witness.calls("shared"):
+            wait_until((tmp_path / "calls/struck").exists, timeout_s=60)
+
+    witness = CallGate(tmp_path / "calls", "shared")
+    totals = sums(held)
+    both = totals.map(lambda total: held("shared", total[0]) or total).union(totals)
+    run = both.write_text(tmp_path / "out", wait=False, reducers=12, split_size=1000)
+    with witness.waiting():
+        for node in sorted(cluster.live)[1:]:  # two, since each spool has a copy
+            cluster.kill(node)
+        wait_until(lambda: engine._backend.workers == 1)
+        cluster.restore()
+        wait_until(lambda: engine._backend.workers == 3)
+    run.wait()
+    lines = output_of(tmp_path / "out").splitlines()
+    assert Counter(tuple(map(int, line.split())) for line in lines) == dict.fromkeys(
+        SUMS.items(), 2
+    )
+    assert len(witness.calls("map")) >= 2 * NUMBERS // 100, "the whole stage ran again"
+
+
 def test_finished_results_of_a_table_and_a_cache_outlive_their_node(cluster, tmp_path):
     witness = CallGate(tmp_path / "calls", "reduce", 50)
 

@@ -72,6 +72,7 @@ class Job(Handle):
         self._interruption: Error | None = None
         self._new_starts = 0
         self._differing_phases: set[tuple[int, int]] = set()
+        self._times_freed = Counter[int]()  # by the number of a stage
         self._folder = os.path.join(backend.scratch, f"job-{self.id}")
 
     def cancel(self) -> None:
@@ -190,12 +191,14 @@ class Job(Handle):
         return StageRunner(stage, tasks, resources).run(earlier)
 
     def _folder_of(self, stage: Stage) -> str:
-        return f"{self._folder}/stage-{stage.number}"
+        """A freed stage runs again in a new one, since nodes store nothing in a removed folder."""
+        return f"{self._folder}/stage-{stage.number}-{self._times_freed[stage.number]}"
 
     def _free(self, stage: Stage) -> None:
         if not self._history.keeps_inputs:
             self._history.freed.add(stage.number)
             self._backend.files.remove(self._folder_of(stage))
+            self._times_freed[stage.number] += 1
 
     def _abort(self) -> None:
         self.channel.fail(Cancelled("another stage of the job has failed"))
