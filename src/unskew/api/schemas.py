@@ -12,7 +12,6 @@ from unskew.api.loops import LoopVariables
 from unskew.api.one_pass import require_inputs_written
 from unskew.api.run import Run
 from unskew.api.tables import delivered_table, shown_schema
-from unskew.errors import ConfigError
 from unskew.operators.writes import CollectSchema
 from unskew.plan.nodes import PlanNode
 
@@ -35,6 +34,6 @@ def schema_of(node: PlanNode, variables: LoopVariables) -> pa.Schema:
 
 def _fingerprint(compilation: Compilation) -> object:
     """It changes with the files, the functions and what they read, as the schema may."""
-    with contextlib.suppress(ConfigError):
+    with contextlib.suppress(Exception):  # the job then runs each time, and reports a real fault
         return compilation.identity(), dict(os.environ)
     return object()

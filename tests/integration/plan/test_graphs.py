@@ -1,5 +1,6 @@
 """A job runs as a graph: shared steps once, independent stages together, and scratch freed."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from operator import add
@@ -109,6 +110,17 @@ def test_a_schema_that_the_data_decides_is_found_once_while_nothing_changes(tmp_
     assert rows.schema == pa.schema({"a": pa.float64()})
     column = "b"
     assert rows.schema.names == ["b"]
+
+
+def test_a_schema_is_found_for_items_that_have_no_fingerprint():
+    class Friend:
+        pass
+
+    first, second = Friend(), Friend()
+    first.friends, second.friends = {second}, {first}
+    assert from_items([first]).map(lambda _: {"a": 1}).schema == pa.schema({"a": pa.int64()})
+    with pytest.raises(unskew.RecordError, match="cannot be pickled"):
+        _ = from_items([threading.Lock()]).map(lambda _: {"a": 1}).schema
 
 
 def test_jobs_that_need_one_cache_wait_for_one_fill(engine, tmp_path):
