@@ -66,7 +66,7 @@ def test_input_well_above_real_use_works(tmp_path):
         "read_jsonl('deep.jsonl')": 1,
         "read_text('line').map(len)": 1,
         "repeated(lambda data: data.flat_map(lambda pair: [pair]), 1000)": 1,
-        "repeated(lambda data: data.reduce_by_key(max), 30)": 1,
+        "repeated(lambda data: data.reduce_by_key(max), 180)": 1,
     }
     assert outcomes(tmp_path, records) == {job: str(count) for job, count in records.items()}
 
