@@ -18,7 +18,8 @@ from types import CellType, CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from unskew.caller.modules import is_user_code, is_user_path
+from unskew.caller.bytecode import all_names, nested_code
+from unskew.caller.modules import is_user_code, is_user_path, namespace_of
 from unskew.errors import ConfigError
 from unskew.shuffle.pickle_reducers import CACHED_FUNCTION, is_importable
 
@@ -163,7 +164,7 @@ def _variables(functions: Iterable[object]) -> Iterator[tuple[str, Holder, str]]
             read = _read_by(function)
             values = [_value_in(*each) for each in read]
             pending += [(value, None) for value in values if callable(value)]
-            names = set(_names_in(function.__code__))
+            names = all_names(function.__code__)
             for holder in filter(None, map(_attributes, [owner, *values])):
                 read += [(holder, name) for name in names if name in holder]
             yield from ((function.__qualname__, *each) for each in read)
@@ -179,24 +180,13 @@ def _read_by(function: FunctionType) -> list[tuple[Holder, str]]:
 
 @lru_cache(1024)
 def _globals_in(code: CodeType) -> frozenset[str]:
-    steps = dis.get_instructions(code)
-    names = frozenset(step.argval for step in steps if step.opname == "LOAD_GLOBAL")
-    return names.union(
-        *(_globals_in(each) for each in code.co_consts if isinstance(each, CodeType))
-    )
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+    steps = (step for inner in nested_code(code) for step in dis.get_instructions(inner))
+    return frozenset(step.argval for step in steps if step.opname == "LOAD_GLOBAL")
 
 
 def _attributes(value: object) -> Mapping[str, Any]:
     with contextlib.suppress(AttributeError):
-        attributes: Mapping[str, Any] = object.__getattribute__(value, "__dict__")
-        return attributes
+        return namespace_of(value)
     return {}
 
 

@@ -13,6 +13,11 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(constant)
 
 
+def all_names(code: CodeType) -> set[str]:
+    """Those of attributes and imports too."""
+    return {name for inner in nested_code(code) for name in inner.co_names}
+
+
 def global_names(code: CodeType) -> set[str]:
     return {
         instruction.argval

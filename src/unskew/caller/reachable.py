@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
-from unskew.caller.bytecode import nested_code
+from unskew.caller.bytecode import all_names
 from unskew.caller.imports import imported_by
 from unskew.caller.modules import is_user_code, namespace_of, user_files
 from unskew.shuffle.pickle_reducers import is_importable
@@ -69,7 +69,7 @@ class Reachable:
         code, namespace = function.__code__, function.__globals__
         if not is_user_code(code):
             return held
-        names = {name for inner in nested_code(code) for name in inner.co_names}
+        names = all_names(code)
         self._names |= names
         self._add_name(function.__qualname__)
         self._enter(namespace.get("__name__"))

@@ -54,7 +54,7 @@ class JobHistory:
         files: ScratchFiles,
         retries: int,
     ) -> None:
-        self._coordinator, self._channel, self.files = coordinator, channel, files
+        self._coordinator, self._channel, self._files = coordinator, channel, files
         self._inputs = {stage.number: stage.inputs for stage in graph.stages}
         self._consumers: dict[int, list[int]] = defaultdict(list)
         for stage in graph.stages:
@@ -81,7 +81,7 @@ class JobHistory:
 
     @property
     def _may_repeat(self) -> bool:
-        return self.files.can_be_lost or self._channel.job_spec.needs_closing
+        return self._files.can_be_lost or self._channel.job_spec.needs_closing
 
     def progress(self) -> list[PhaseProgress]:
         """Safe to call from any thread."""
@@ -93,7 +93,7 @@ class JobHistory:
 
     def of_stage(self, number: int) -> "StagePhases":
         with self._lock:
-            past = self._stages.setdefault(number, _PastStage(self.files.cluster_view()))
+            past = self._stages.setdefault(number, _PastStage(self._files.cluster_view()))
         return StagePhases(self, number, past)
 
     def writer_of(self, path: str) -> tuple[int, int]:
@@ -178,7 +178,7 @@ class JobHistory:
         result = _PastPhase(
             finished=phase.finished,
             announced=phase.announced,
-            cluster_view=self.files.cluster_view(),
+            cluster_view=self._files.cluster_view(),
             counts=counts,
         )
         if self._may_repeat:
@@ -213,7 +213,7 @@ class JobHistory:
         logs: list[PhaseLog] | None = None,
     ) -> Phase:
         phase = Phase(
-            name, submissions, self._coordinator, self._channel, self.files, self._lineage
+            name, submissions, hooks, self._coordinator, self._channel, self._files, self._lineage
         )
         if owner is not None:
             self._owners[phase.number] = owner
@@ -222,7 +222,7 @@ class JobHistory:
         with self._lock:
             shown, slot = self._shown, len(self._shown)
             shown.append(phase.progress)
-        phase.run(hooks, self._note)
+        phase.run(self._note)
         # The phase itself holds its tasks' results, which may be large.
         last = phase.progress()
         shown[slot] = lambda: last

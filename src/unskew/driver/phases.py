@@ -58,6 +58,7 @@ class Phase:
         self,
         name: str,
         submissions: Sequence[Submission],
+        hooks: Hooks,
         coordinator: Coordinator,
         channel: Channel,
         files: ScratchFiles,
@@ -72,7 +73,7 @@ class Phase:
         self._submit = partial(coordinator.submit, channel, self.number)
         self._recovery = Recovery(lineage, files, lambda one: self._submit([one])[0])
         self._progress = PhaseProgress(name, 0, 0)
-        self._hooks = Hooks()
+        self._hooks = hooks
         self.finished: list[Finished] = []
         self.announced: list[tuple[int, Unpacked]] = []
         self._pending: dict[int, _Pending] = {}
@@ -86,9 +87,9 @@ class Phase:
         running = self._channel.activity.running_work.get(self.number, 0)
         return PhaseProgress(name, min(total, done + running), total)
 
-    def run(self, hooks: Hooks, on_done: Callable[[Done], None]) -> None:
+    def run(self, on_done: Callable[[Done], None]) -> None:
         """Leaves `finished` in the order of the submissions. `on_done` comes before any hook."""
-        self._hooks, inbox = hooks, self._channel.open_inbox(self.number)
+        inbox = self._channel.open_inbox(self.number)
         self.log.workers.update(self._files.cluster_view().nodes)
         try:
             self._add([(index,) for index in range(len(self._submissions))], self._submissions)

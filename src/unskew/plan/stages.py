@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from unskew.frozen import frozen
-from unskew.plan.nodes import Plan, PlanNode, consumers_in, in_order
+from unskew.plan.nodes import Plan, PlanNode, consumers_in
 
 
 @frozen(eq=False, repr=False, kw_only=True)
@@ -49,7 +49,7 @@ def fuse_into_stages(plan: Plan) -> StageGraph:
         assert node.operator.ends_stage or len(readers) == 1, "a rule materializes shared nodes"
         last_of[node] = node if node.operator.ends_stage else last_of[readers[0][0]]
     members: dict[PlanNode, list[PlanNode]] = {n: [] for n in consumers if last_of[n] is n}
-    for node in in_order(plan):
+    for node in consumers:
         members[last_of[node]].append(node)
     numbers = {last: number for number, last in enumerate(members, 1)}
     stages = []

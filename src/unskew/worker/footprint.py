@@ -16,7 +16,9 @@ from operator import is_
 from types import FunctionType, ModuleType
 from typing import Any
 
+from unskew.caller.modules import namespace_of
 from unskew.caller.references import LONGEST_CONTAINER, SIZED, members, reachable
+from unskew.caller.snapshot import decimal_rules
 
 _LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
 _SIGNALS = [
@@ -45,14 +47,9 @@ def _process_settings() -> object:
     )
 
 
-def _decimal_context(decimal: Any) -> object:
-    ctx = decimal.getcontext()
-    return ctx.prec, ctx.rounding, ctx.Emin, ctx.Emax, ctx.capitals, ctx.clamp, dict(ctx.traps)
-
-
 _LIBRARY_SETTINGS: dict[str, Callable[[Any], object]] = {
     "csv": lambda csv: (csv.field_size_limit(), csv.list_dialects()),
-    "decimal": _decimal_context,
+    "decimal": lambda decimal: decimal_rules(decimal.getcontext()),
     "logging": lambda log: (log.root.level, list(log.root.handlers), log.root.manager.disable),
     "numpy": lambda numpy: (numpy.geterr(), numpy.get_printoptions()),
     "pandas": lambda pandas: repr(pandas.options.d),
@@ -74,7 +71,7 @@ class Footprint:
             if issubclass(kind, type):
                 self._namespaces.append(obj)
             elif issubclass(kind, ModuleType):
-                self._libraries.add(object.__getattribute__(obj, "__dict__").get("__name__"))
+                self._libraries.add(namespace_of(obj).get("__name__", ""))
             elif issubclass(kind, SIZED) and len(obj) > LONGEST_CONTAINER:
                 self._long.append(obj)
             elif kind is not FunctionType:
@@ -130,14 +127,14 @@ def _settings_of(library: str) -> object:
 
 
 def _public_values(module: ModuleType) -> dict[str, Any]:
-    attributes = list(object.__getattribute__(module, "__dict__").items())
+    attributes = list(namespace_of(module).items())
     return {name: value for name, value in attributes if name[:1] != "_" and not _is_module(value)}
 
 
 def _is_unpatched(module: ModuleType, before: dict[str, Any]) -> bool:
     now = _public_values(module)
     # A module with `__getattr__` gains names as they are first used.
-    is_lazy = "__getattr__" in object.__getattribute__(module, "__dict__")
+    is_lazy = "__getattr__" in namespace_of(module)
     is_kept = all(now.get(name) is value for name, value in before.items())
     return is_kept and (is_lazy or len(now) == len(before))
 

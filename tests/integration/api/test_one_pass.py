@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import unskew
+from tests.support.processes import Gate
 from unskew import ConfigError, OutputError, UserCodeError, from_items, one_pass
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -74,17 +75,11 @@ def test_each_output_has_its_own_overwrite(tmp_path):
 
 
 def test_the_block_does_not_wait_if_no_write_does(tmp_path):
-    gate = tmp_path / "gate"
-
-    def held(number):
-        while not gate.exists():
-            os.sched_yield()
-        return number
-
+    gate = Gate(tmp_path)
     with one_pass():
-        runs = [from_items([1]).map(held).write_text(tmp_path / n, wait=False) for n in "ab"]
+        runs = [from_items([1]).map(gate).write_text(tmp_path / n, wait=False) for n in "ab"]
     assert not (tmp_path / "a").exists()
-    gate.touch()
+    gate.open()
     runs[1].wait()
     assert lines(tmp_path / "a") == lines(tmp_path / "b") == ["1"]
 

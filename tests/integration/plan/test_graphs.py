@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import unskew
+from tests.support.processes import wait_until
 from unskew import from_items
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -28,13 +29,6 @@ def logging_to(path):
 
 def calls_in(path):
     return len(path.read_text().split())
-
-
-def wait_for(path):
-    deadline_s = time.monotonic() + 60
-    while not path.exists():
-        assert time.monotonic() < deadline_s, f"{path.name} never came"
-        time.sleep(0.01)
 
 
 def test_a_data_set_that_is_used_twice_in_each_round_runs_once(tmp_path):
@@ -71,7 +65,7 @@ def test_independent_stages_run_side_by_side(tmp_path):
     def meeting(name, other):
         def meet(pair):
             (tmp_path / name).touch()
-            wait_for(tmp_path / other)
+            wait_until((tmp_path / other).exists, timeout_s=60)
             return pair
 
         return from_items([(1, name)]).map(meet).reduce_by_key(add)
@@ -80,7 +74,11 @@ def test_independent_stages_run_side_by_side(tmp_path):
 
 
 def test_a_failed_stage_stops_the_one_beside_it(tmp_path):
-    waiting = from_items([1]).map(lambda n: wait_for(tmp_path / "never")).distinct()
+    waiting = (
+        from_items([1])
+        .map(lambda n: wait_until((tmp_path / "never").exists, timeout_s=60))
+        .distinct()
+    )
     failing = from_items([0]).map(lambda n: 1 / n).distinct()
     with pytest.raises(unskew.UserCodeError, match="ZeroDivisionError"):
         waiting.union(failing).collect()
@@ -125,7 +123,7 @@ def test_a_schema_is_found_for_items_that_have_no_fingerprint():
 
 def test_jobs_that_need_one_cache_wait_for_one_fill(engine, tmp_path):
     def held(number):
-        wait_for(tmp_path / "gate")
+        wait_until((tmp_path / "gate").exists, timeout_s=60)
         return number
 
     cached = from_items(range(20)).map(logging_to(tmp_path / "log")).map(held).cache()
@@ -142,13 +140,13 @@ def test_a_waiting_job_fills_the_cache_if_the_first_one_fails(tmp_path):
     def fails_once(number):
         if not (tmp_path / "failed").exists():
             (tmp_path / "failed").touch()
-            wait_for(tmp_path / "gate")
+            wait_until((tmp_path / "gate").exists, timeout_s=60)
             raise OSError("once")
         return number
 
     cached = from_items([1]).map(fails_once).cache()
     first = cached.write_text(tmp_path / "a", wait=False)
-    wait_for(tmp_path / "failed")
+    wait_until((tmp_path / "failed").exists, timeout_s=60)
     second = cached.write_text(tmp_path / "b", wait=False)
     (tmp_path / "gate").touch()
     with pytest.raises(unskew.UserCodeError, match="once"):

@@ -11,7 +11,7 @@ from unskew.adapters.spark.hot_keys import cuts
 from unskew.adapters.spark.placement import place_keys, sample_size
 from unskew.adapters.spark.sorted_groups import sort_within_groups, whole_groups
 from unskew.operators.tables.base import Ordering
-from unskew.operators.tables.shuffling import ShortGroups
+from unskew.operators.tables.grouped import ShortGroups
 
 
 def zipf_shares(skew, keys=20_000):

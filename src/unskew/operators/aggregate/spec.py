@@ -21,7 +21,7 @@ from unskew.operators.base import (
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, columns_text
 from unskew.operators.shuffle_operator import ShuffleOperator
-from unskew.operators.tables.base import all_written
+from unskew.operators.tables.base import all_written, written_keys
 from unskew.operators.tables.shuffling import (
     TableShuffleSpec,
 )
@@ -57,7 +57,7 @@ class Aggregate(TableShuffleSpec):
         return all_written(self.by, written)
 
     def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
-        return frozenset(self.by) if written is None else written & frozenset(self.by)
+        return written_keys(self.by, written)
 
     def named_columns(self, side: int) -> Iterable[str]:
         return [*self.by, *(column for _, column, _ in self.aggregations if column is not None)]

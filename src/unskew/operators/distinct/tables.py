@@ -19,7 +19,7 @@ from unskew.operators.descriptions import call_text
 from unskew.operators.distinct.spec import DistinctSpec
 from unskew.operators.shuffle_operator import ShuffleOperator
 from unskew.operators.tables.arrays import taken
-from unskew.operators.tables.base import all_written
+from unskew.operators.tables.base import all_written, written_keys
 from unskew.operators.tables.grouped import LongGroup, ShortGroups
 from unskew.operators.tables.shuffling import TableShuffle, TableShuffleSpec
 from unskew.operators.without_shuffle import WithoutShuffle
@@ -48,7 +48,7 @@ class DistinctRows(TableShuffleSpec, DistinctSpec):
     def written_columns(self, written: WrittenColumns, side: int = 0) -> WrittenColumns:
         if not self.by:
             return written
-        return frozenset(self.by) if written is None else written & frozenset(self.by)
+        return written_keys(self.by, written)
 
     def named_columns(self, side: int) -> Iterable[str]:
         return self.by

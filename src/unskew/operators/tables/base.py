@@ -126,6 +126,11 @@ class TableMapOperator(TableOperator, MapOperator):
     """Its `apply` takes and gives the batches of a table."""
 
 
+def written_keys(keys: Iterable[str], written: WrittenColumns) -> frozenset[str]:
+    """Those of these key columns that end up in an output."""
+    return frozenset(keys) if written is None else written.intersection(keys)
+
+
 def all_written(keys: Iterable[str], written: WrittenColumns) -> bool:
     """Whether all these key columns end up in an output. With no keys, the whole row must."""
     names = frozenset(keys)

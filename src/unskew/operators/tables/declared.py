@@ -44,7 +44,7 @@ def as_schema(given: Any) -> pa.Schema:
 
 
 def _of_field(given: pa.Field) -> pa.Field:
-    """A data set's item `schema` has the categories of an ordered column, and marks objects."""
+    """A data set's own `schema` has the categories of an ordered column, and marks objects."""
     field, dtype = _field(given.name, given.type), dtype_of(given)
     is_known = dtype is not None and dtype.kind == DtypeKind.ORDERED
     if dtype == OBJECT:
