@@ -10,6 +10,7 @@ import click
 from unskew.api.sizes import parse_size
 from unskew.cli.flags import SEPARATOR_SPELLINGS, with_parameters
 from unskew.lazy import LazyModule
+from unskew.node.launcher import stop_early_server
 from unskew.node.resources import usable_cores
 from unskew.storage.input_files import any_in_store
 
@@ -85,6 +86,7 @@ def explain(
     if size < sampling.SMALLEST_SAMPLE_SIZE:
         smallest_kb = sampling.SMALLEST_SAMPLE_SIZE >> 10
         raise click.UsageError(f"--sample {sample} says too little; use {smallest_kb}KB or more")
+    stop_early_server()  # or the readers would start a fork server, though no job follows
     opened = inputs.open_paths(paths, format, _given_options(options))
     chosen = sampling.BlockSample(
         opened.sources, math.inf if exact else size, seed, any_in_store(opened.files)

@@ -23,9 +23,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from xxhash import xxh3_64_hexdigest
 
-from unskew.caller.digests import CallerDigests
 from unskew.caller.environment import JobEnvironment
-from unskew.caller.identity import Identity, first_change
 from unskew.errors import ConfigError, OutputError, storage_errors
 from unskew.frozen import frozen
 from unskew.lazy import LazyModule
@@ -36,8 +34,14 @@ from unskew.storage.parts import Part
 from unskew.worker.sinks import Spooled, WrittenText
 
 if TYPE_CHECKING:
+    from unskew.caller import digests as caller_digests
+    from unskew.caller import identity as identities
+    from unskew.caller.identity import Identity
     from unskew.driver import tables
 else:
+    # Every job imports this module, but only one with `resume` needs these two.
+    caller_digests = LazyModule("unskew.caller.digests")
+    identities = LazyModule("unskew.caller.identity")
     tables = LazyModule("unskew.driver.tables")
 
 VERSION = 2
@@ -72,7 +76,7 @@ def discard_journal(output: str) -> None:
 
 @contextlib.contextmanager
 def opened_journal(
-    output: str, identity: Identity, environment: JobEnvironment, notify: Callable[[str], object]
+    output: str, identity: "Identity", environment: JobEnvironment, notify: Callable[[str], object]
 ) -> Iterator["Journal"]:
     """It is removed if the job succeeds, or fails with nothing to keep."""
     folder = journal_folder(output)
@@ -96,12 +100,16 @@ class Journal:
         self,
         folder: str,
         file: BinaryIO,
-        identity: Identity,
+        identity: "Identity",
         environment: JobEnvironment,
         notify: Callable[[str], object],
     ) -> None:
         self._root, self._file, self._notify = folder, file, notify
-        self._caller, self._salt, self._check = CallerDigests(environment), os.urandom(16).hex(), ""
+        self._caller, self._salt, self._check = (
+            caller_digests.CallerDigests(environment),
+            os.urandom(16).hex(),
+            "",
+        )
         self._decisions: dict[str, Any] = {}
         self._reads: dict[str, str] = {}
         # By phase and unit: what the file lists now, and what this run took over from earlier ones.
@@ -183,7 +191,7 @@ class Journal:
         self._decided[name] += 1
         return f"{name} {self._decided[name] - 1}"
 
-    def _load(self, lines: list[bytes], identity: Identity) -> int:
+    def _load(self, lines: list[bytes], identity: "Identity") -> int:
         """Returns how many of the lines stay."""
         # A power cut in the first moment may leave zeros in the header.
         if not lines or (len(lines) == 1 and b"\0" in lines[0]):
@@ -207,7 +215,7 @@ class Journal:
         for entry in entries:
             self._take(entry)
         change = self._caller.first_change(self._reads, self._salt)
-        if change := change or first_change(header["identity"], identity):
+        if change := change or identities.first_change(header["identity"], identity):
             raise ConfigError(f"the job cannot be resumed, as {change}; {remedy}")
         self._keep_whole_units()
         return 1 + len(entries)

@@ -192,16 +192,21 @@ class Buckets:
             bucket_groups, bucket_lengths = groups[serials], lengths[serials]
             made = bucket.columns(bucket_lengths, self._expected)
             columns = {column.field.name: column for column in made}
-            gave_keys = keys is not None and not columns.keys().isdisjoint(keys.column_names)
-            row_groups = bucket_groups.repeat(bucket_lengths)
-            if keys is not None:
+            if keys is None:
+                table = self._expected.fitted(table_from(columns.values()))
+            else:
+                row_groups = bucket_groups.repeat(bucket_lengths)
+                gave_keys = not columns.keys().isdisjoint(keys.column_names)
                 columns = _with_keys(columns, keys, row_groups, bucket)
-            table = self._expected.fitted(table_from(columns.values()))
-            watches = gave_keys and self._expected.watches_keys
-            if watches and (row := first_difference(table, taken(keys, row_groups))) is not None:
-                self.rekeyed_group = int(row_groups[row])
+                table = self._expected.fitted(table_from(columns.values()))
+                if gave_keys and self._expected.watches_keys:
+                    self._watch_keys(table, keys, row_groups)
             converted.append(_Converted(table, serials, bucket_groups, bucket_lengths))
         return converted
+
+    def _watch_keys(self, table: pa.Table, keys: pa.Table, row_groups: Numbers) -> None:
+        if (row := first_difference(table, taken(keys, row_groups))) is not None:
+            self.rekeyed_group = int(row_groups[row])
 
 
 def _with_keys(

@@ -59,18 +59,20 @@ def consecutive_groups(
         _, numbers = numbered_keys(rows, KeyColumns.of(rows.schema, names))
         return [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist()]
 
+    starts = [] if table is None else starts_in(table)
+
     def rest_after(last_row: pa.Table) -> Iterator[pa.Table]:
-        nonlocal table
+        nonlocal table, starts
         for batch in batches:
-            stop = [*starts_in(pa.concat_tables([last_row, batch])), len(batch) + 1][1] - 1
+            later = starts_in(pa.concat_tables([last_row, batch]))[1:]
+            stop = later[0] - 1 if later else len(batch)
             if stop:
                 yield batch[:stop]
-            if stop < len(batch):
-                table = batch[stop:]
+            if later:
+                table, starts = batch[stop:], [start - later[0] for start in later]
                 return
 
     while table is not None:
-        starts = starts_in(table)
         if len(starts) > 1:
             yield ShortGroups(table[: starts[-1]], starts)
         last, table = LongGroup(table[starts[-1] :], rest_after(table[-1:])), None
