@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from unskew.api.doors import schema_inference, table_spools
 from unskew.caller.environment import JobEnvironment
 from unskew.caller.snapshot import callers_environment
 from unskew.driver.job_payload import DataBlock
@@ -31,12 +32,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from unskew.caller import identity
-    from unskew.plan import schema_inference
-    from unskew.shuffle.tables import spools as table_spools
 else:
     identity = LazyModule("unskew.caller.identity")
-    schema_inference = LazyModule("unskew.plan.schema_inference")
-    table_spools = LazyModule("unskew.shuffle.tables.spools")
 
 _TABLE_BLOCK_SIZE = 1 << 18
 # The others change neither what a part holds nor where it ends.

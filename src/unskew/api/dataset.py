@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from unskew.api.actions import Action, start
+from unskew.api.doors import csv_outputs, jsonl_outputs, parquet_outputs, tables
 from unskew.api.functions import require_functions, require_returning
 from unskew.api.loops import LoopVariables, loop_variables
 from unskew.api.one_pass import deferred, require_inputs_written
@@ -35,16 +36,9 @@ from unskew.planning.plans import require_count
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from unskew.api import schemas, tables
-    from unskew.formats.csv import outputs as csv
-    from unskew.formats.jsonl import outputs as jsonl
-    from unskew.formats.parquet import outputs as parquet
+    from unskew.api import schemas
 else:
     schemas = LazyModule("unskew.api.schemas")
-    tables = LazyModule("unskew.api.tables")
-    csv = LazyModule("unskew.formats.csv.outputs")
-    jsonl = LazyModule("unskew.formats.jsonl.outputs")
-    parquet = LazyModule("unskew.formats.parquet.outputs")
 
 GroupFunction = Callable[[Any, Iterator[Any]], Iterable[Any]]
 Columns = str | Sequence[str]
@@ -259,7 +253,7 @@ class Dataset:
         **options: Unpack[Options],
     ) -> Run:
         """Each part has a header. `escape_formulas` keeps text from running in a spreadsheet."""
-        form = csv.CsvOutput(delimiter, escape_formulas)
+        form = csv_outputs.CsvOutput(delimiter, escape_formulas)
         write = tables.table_write("write_csv", form, schema, partition_by)
         return self._write(path, write, wait, options)
 
@@ -272,7 +266,7 @@ class Dataset:
         wait: bool = True,
         **options: Unpack[Options],
     ) -> Run:
-        write = tables.table_write("write_jsonl", jsonl.JsonlOutput(), schema, partition_by)
+        write = tables.table_write("write_jsonl", jsonl_outputs.JsonlOutput(), schema, partition_by)
         return self._write(path, write, wait, options)
 
     def write_parquet(
@@ -285,7 +279,7 @@ class Dataset:
         wait: bool = True,
         **options: Unpack[Options],
     ) -> Run:
-        form = parquet.ParquetOutput(compression)
+        form = parquet_outputs.ParquetOutput(compression)
         write = tables.table_write("write_parquet", form, schema, partition_by)
         return self._write(path, write, wait, options)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from unskew.api.doors import memory_tables, parquet_inputs, read_objects, tables
 from unskew.api.paths import Path, patterns_of
 from unskew.lazy import LazyModule
 from unskew.node.launcher import expect_job
@@ -11,17 +12,12 @@ from unskew.operators import libraries
 
 # These load only after `expect_job`, so that the fork server's imports run at the same time.
 if TYPE_CHECKING:
-    from unskew.api import dataset, memory_tables, tables
+    from unskew.api import dataset
     from unskew.api.dataset import Dataset
-    from unskew.formats.parquet import inputs as parquet
-    from unskew.operators import read_objects, reads
+    from unskew.operators import reads
 else:
     dataset = LazyModule("unskew.api.dataset")
     reads = LazyModule("unskew.operators.reads")
-    memory_tables = LazyModule("unskew.api.memory_tables")
-    tables = LazyModule("unskew.api.tables")
-    parquet = LazyModule("unskew.formats.parquet.inputs")
-    read_objects = LazyModule("unskew.operators.read_objects")
 
 
 def read_parquet(
@@ -38,7 +34,7 @@ def read_parquet(
     """
     expect_job(*libraries.TABLES, *libraries.PARQUET)
     names = None if columns is None else tables.column_names(columns, "columns")
-    opener = partial(parquet.open_parquet, columns=names, include_path=include_path)
+    opener = partial(parquet_inputs.open_parquet, columns=names, include_path=include_path)
     read = reads.ReadTable(patterns_of(paths), "read_parquet", opener, is_columnar=True)
     return with_objects(dataset.Dataset(read), objects)
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from unskew.api.doors import conversion, csv_inputs, jsonl_inputs, table_operators
 from unskew.api.paths import Path, patterns_of
 from unskew.api.readers import text_format
 from unskew.api.table_readers import with_objects
@@ -18,20 +19,12 @@ from unskew.operators import libraries
 if TYPE_CHECKING:
     from unskew.api import dataset
     from unskew.api.dataset import Dataset
-    from unskew.formats.csv import inputs as csv
-    from unskew.formats.delimited import conversion
     from unskew.formats.delimited.inputs import DelimitedInput
-    from unskew.formats.jsonl import inputs as jsonl
     from unskew.operators import reads
-    from unskew.operators.tables import base as table_operators
     from unskew.storage.input_files import InputFile
 else:
     dataset = LazyModule("unskew.api.dataset")
     reads = LazyModule("unskew.operators.reads")
-    csv = LazyModule("unskew.formats.csv.inputs")
-    conversion = LazyModule("unskew.formats.delimited.conversion")
-    jsonl = LazyModule("unskew.formats.jsonl.inputs")
-    table_operators = LazyModule("unskew.operators.tables.base")
 
 _Opener = Callable[[list["InputFile"]], "DelimitedInput"]
 
@@ -77,7 +70,7 @@ def read_csv(
     if ragged not in ("error", "pad", "skip"):
         raise ConfigError(f"ragged is {ragged!r:.80}; use 'error', 'pad' or 'skip'")
     opener = partial(
-        csv.open_csv,
+        csv_inputs.open_csv,
         delimiter=delimiter,
         types=_flat_types(types),
         nulls=None if nulls is None else _strings("nulls", nulls),
@@ -113,9 +106,9 @@ def read_jsonl(
     expect_job(*libraries.TABLES, *libraries.JSONL)
     checked = conversion.checked_types(types)
     for kind in checked.values() if isinstance(checked, Mapping) else [checked]:
-        jsonl.require_readable(kind)
+        jsonl_inputs.require_readable(kind)
     decoding = _decoding(encoding, errors)
-    opener = partial(jsonl.open_jsonl, types=checked, include_path=include_path, **decoding)
+    opener = partial(jsonl_inputs.open_jsonl, types=checked, include_path=include_path, **decoding)
     return with_objects(_table(paths, "read_jsonl", opener), objects)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from unskew.driver.doors import tables
 from unskew.driver.recovery import StartOver
 from unskew.driver.spooling import store
 from unskew.driver.staging import Publication, StagedOutput
@@ -29,10 +30,9 @@ from unskew.worker.scratch_files import extents_of
 from unskew.worker.sinks import ToBlocks, ToText, WrittenText
 
 if TYPE_CHECKING:
-    from unskew.driver import table_output, tables
+    from unskew.driver import table_output
 else:
     table_output = LazyModule("unskew.driver.table_output")
-    tables = LazyModule("unskew.driver.tables")
 
 
 @frozen(kw_only=True)

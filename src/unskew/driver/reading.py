@@ -1,25 +1,19 @@
 """Turns the reads of a stage into splits."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
+from unskew.driver.doors import tables
 from unskew.driver.splitting import Splitter
 from unskew.driver.spooling import with_schema
 from unskew.driver.task_inputs import NodeOutput, TaskInput
 from unskew.driver.task_runner import TaskRunner
 from unskew.formats.splits import whole
-from unskew.lazy import LazyModule
 from unskew.operators.reader import Source
 from unskew.operators.reads import Read, ReadFileTasks, ReadMemory, ReadTable, ReadText
 from unskew.plan.nodes import PlanNode
 from unskew.plan.stages import Stage
 from unskew.shuffle.spools import Spool
 from unskew.worker.tasks import Packed
-
-if TYPE_CHECKING:
-    from unskew.driver import tables
-else:
-    tables = LazyModule("unskew.driver.tables")
 
 # The data that came with the job, by its slot. Empty data has none.
 ShippedData = Mapping[int, Spool]

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from unskew.driver.doors import tables
 from unskew.errors import ConfigError
 from unskew.formats.splits import MOST_SPLITS, divided, make_splits, whole
-from unskew.lazy import LazyModule
 from unskew.operators.reads import ReadFileTasks, ReadText
 from unskew.operators.whole_tasks import FileSplit
 from unskew.shuffle.spools import Spool
@@ -15,10 +15,7 @@ from unskew.worker.splits import PackedText, SpoolSplit, TextSplit
 from unskew.worker.table_splits import PackedTable, TableSource
 
 if TYPE_CHECKING:
-    from unskew.driver import tables
     from unskew.formats.arrow.inputs import TableInput
-else:
-    tables = LazyModule("unskew.driver.tables")
 
 _LARGEST_SPLIT = 256 << 20
 _SMALLEST_TEXT_SPLIT = 256

@@ -4,19 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from unskew.driver.doors import tables
 from unskew.driver.task_inputs import NodeOutput, TaskInput
 from unskew.driver.task_runner import TaskRunner
 from unskew.frozen import frozen
-from unskew.lazy import LazyModule
 from unskew.shuffle.spools import Spool
 from unskew.worker.sinks import Spooled, ToFirst, ToSpool
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from unskew.driver import tables
-else:
-    tables = LazyModule("unskew.driver.tables")
 
 
 @frozen(kw_only=True)

@@ -8,10 +8,10 @@ their sink: the runs of a shuffle, spools, or the parts of an output.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from unskew.driver.broadcast import try_broadcast
 from unskew.driver.caches import CacheUse
+from unskew.driver.doors import tables
 from unskew.driver.outputs import Delivery, delivery, publication
 from unskew.driver.partitioners.ahead import AheadPartitioner
 from unskew.driver.partitioners.auto import AutoPartitioner
@@ -21,7 +21,6 @@ from unskew.driver.staging import Publication, StagedOutput
 from unskew.driver.task_inputs import NodeOutput, TaskInput
 from unskew.driver.task_runner import TaskRunner
 from unskew.frozen import frozen
-from unskew.lazy import LazyModule
 from unskew.operators.base import MapOperator, Operator, ShuffleSpec
 from unskew.operators.join.spec import JoinSpec
 from unskew.operators.materialize import Limit, Persist, Spooling
@@ -33,11 +32,6 @@ from unskew.plan.stages import Stage
 from unskew.reporting.steps import StepLog
 from unskew.shuffle.spools import Spool
 from unskew.worker.splits import SpoolSplit
-
-if TYPE_CHECKING:
-    from unskew.driver import tables
-else:
-    tables = LazyModule("unskew.driver.tables")
 
 
 @frozen(kw_only=True)

@@ -4,10 +4,9 @@ import heapq
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from unskew.errors import storage_errors
-from unskew.lazy import LazyModule
 from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.contracts.samples import Effort, KeySample, key_sample
@@ -21,12 +20,8 @@ from unskew.shuffle.runs import INDEXED_SIZE, RunWriter, SortedRun
 from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.stream import Stream
+from unskew.worker.doors import row_digest
 from unskew.worker.shuffle_reader import key_location
-
-if TYPE_CHECKING:
-    from unskew.worker import row_digest
-else:
-    row_digest = LazyModule("unskew.worker.row_digest")
 
 _WITNESSES = 32
 _LEAST_RESOLUTION = 16

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 from unskew.errors import storage_errors
 from unskew.formats.text.output import write_lines
 from unskew.frozen import frozen
-from unskew.lazy import LazyModule
 from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import Failure, describe_failure
@@ -21,18 +20,12 @@ from unskew.storage.concurrency import overlapped
 from unskew.storage.durability import Writeback, sync_on_node
 from unskew.storage.locations import Store
 from unskew.storage.parts import Part
+from unskew.worker.doors import holding, stores, table_outputs
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from unskew.formats.arrow import outputs as table_outputs
     from unskew.formats.arrow.outputs import TableOutput
-    from unskew.operators.tables import holding
-    from unskew.storage import stores
-else:
-    table_outputs = LazyModule("unskew.formats.arrow.outputs")
-    holding = LazyModule("unskew.operators.tables.holding")
-    stores = LazyModule("unskew.storage.stores")
 
 _LARGEST_OVERLAPPED = 1 << 20
 

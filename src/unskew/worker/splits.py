@@ -16,13 +16,12 @@ from unskew.ranges.batches import ListBatch
 from unskew.ranges.tracker import RangeT, RangeTracker
 from unskew.shuffle.spools import Spool
 from unskew.storage.input_files import InputFile
+from unskew.worker.doors import arrays
 from unskew.worker.table_splits import TableSource
 
 if TYPE_CHECKING:
-    from unskew.operators.tables import arrays
     from unskew.planning import sampling
 else:
-    arrays = LazyModule("unskew.operators.tables.arrays")
     # It loads the planners, which every worker would otherwise wait for at its start.
     sampling = LazyModule("unskew.planning.sampling")
 

@@ -24,6 +24,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 from xxhash import xxh3_64_hexdigest
 
 from unskew.caller.environment import JobEnvironment
+from unskew.driver.doors import tables
 from unskew.errors import ConfigError, OutputError, storage_errors
 from unskew.frozen import frozen
 from unskew.lazy import LazyModule
@@ -37,12 +38,10 @@ if TYPE_CHECKING:
     from unskew.caller import digests as caller_digests
     from unskew.caller import identity as identities
     from unskew.caller.identity import Identity
-    from unskew.driver import tables
 else:
     # Every job imports this module, but only one with `resume` needs these two.
     caller_digests = LazyModule("unskew.caller.digests")
     identities = LazyModule("unskew.caller.identity")
-    tables = LazyModule("unskew.driver.tables")
 
 VERSION = 2
 _LONGEST_NAME = 200

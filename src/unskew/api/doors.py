@@ -1,0 +1,49 @@
+"""The caller's doors to Arrow, which a job on records never opens."""
+
+from typing import TYPE_CHECKING
+
+from unskew.lazy import LazyModule
+
+if TYPE_CHECKING:
+    from unskew.api import memory_tables, tables
+    from unskew.formats.csv import inputs as csv_inputs
+    from unskew.formats.csv import outputs as csv_outputs
+    from unskew.formats.delimited import conversion
+    from unskew.formats.jsonl import inputs as jsonl_inputs
+    from unskew.formats.jsonl import outputs as jsonl_outputs
+    from unskew.formats.parquet import inputs as parquet_inputs
+    from unskew.formats.parquet import outputs as parquet_outputs
+    from unskew.operators import read_objects
+    from unskew.operators.tables import base as table_operators
+    from unskew.plan import schema_inference
+    from unskew.shuffle.tables import spools as table_spools
+else:
+    conversion = LazyModule("unskew.formats.delimited.conversion")
+    csv_inputs = LazyModule("unskew.formats.csv.inputs")
+    csv_outputs = LazyModule("unskew.formats.csv.outputs")
+    jsonl_inputs = LazyModule("unskew.formats.jsonl.inputs")
+    jsonl_outputs = LazyModule("unskew.formats.jsonl.outputs")
+    memory_tables = LazyModule("unskew.api.memory_tables")
+    parquet_inputs = LazyModule("unskew.formats.parquet.inputs")
+    parquet_outputs = LazyModule("unskew.formats.parquet.outputs")
+    read_objects = LazyModule("unskew.operators.read_objects")
+    schema_inference = LazyModule("unskew.plan.schema_inference")
+    table_operators = LazyModule("unskew.operators.tables.base")
+    table_spools = LazyModule("unskew.shuffle.tables.spools")
+    tables = LazyModule("unskew.api.tables")
+
+__all__ = [
+    "conversion",
+    "csv_inputs",
+    "csv_outputs",
+    "jsonl_inputs",
+    "jsonl_outputs",
+    "memory_tables",
+    "parquet_inputs",
+    "parquet_outputs",
+    "read_objects",
+    "schema_inference",
+    "table_operators",
+    "table_spools",
+    "tables",
+]

@@ -1,0 +1,19 @@
+"""A worker's doors to Arrow, which a job on records and local files never opens."""
+
+from typing import TYPE_CHECKING
+
+from unskew.lazy import LazyModule
+
+if TYPE_CHECKING:
+    from unskew.formats.arrow import outputs as table_outputs
+    from unskew.operators.tables import arrays, holding
+    from unskew.storage import stores
+    from unskew.worker import row_digest
+else:
+    arrays = LazyModule("unskew.operators.tables.arrays")
+    holding = LazyModule("unskew.operators.tables.holding")
+    row_digest = LazyModule("unskew.worker.row_digest")
+    stores = LazyModule("unskew.storage.stores")
+    table_outputs = LazyModule("unskew.formats.arrow.outputs")
+
+__all__ = ["arrays", "holding", "row_digest", "stores", "table_outputs"]
