@@ -36,6 +36,7 @@ from tests.support.processes import (
 )
 from tests.support.s3_server import BUCKET, HOST, KEY, REGION, SECRET, BucketFolder, proxy_to
 from unskew.reporting.loading import load_report
+from unskew.storage.input_files import open_input
 from unskew.storage.listing import list_files
 from unskew.storage.locations import locate
 from unskew.storage.opening import open_output
@@ -419,6 +420,17 @@ def test_a_read_that_is_refused_midway_is_not_taken_for_an_end_or_for_damage(s3,
     read = unskew.read_parquet if kind == "parquet" else unskew.read_text
     with pytest.raises(unskew.InputError, match=f"^cannot read '{s3.name('in')}'.*ACCESS_DENIED"):
         read(s3.uri("in", proxy.port)).collect()
+
+
+def test_a_refused_read_of_an_objects_last_bytes_names_the_cause(s3, proxy):
+    s3.put("in", b"line\n" * 100_000)
+    [file] = list_files([s3.uri("in", proxy.port)])
+    fault = proxy.fail("^GET .*/in$", 403, times=1)
+    with open_input(file) as opened:
+        opened.seek(file.size - 5)
+        with pytest.raises(unskew.InputError, match="ACCESS_DENIED"):
+            opened.read()
+        assert (fault.hits, opened.read()) == (1, b"line\n")
 
 
 @pytest.mark.parametrize(

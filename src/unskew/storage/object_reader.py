@@ -14,6 +14,8 @@ _SMALLEST_REQUEST = 256 << 10
 _LARGEST_REQUEST = 8 << 20
 _SMALLEST_SHARE = 64 << 10  # of memory, for each of many streams that are read in turn
 _GROWTH = 8
+# pyarrow reads a refusal into the buffer for the bytes, and loses its cause if that is too small.
+_ROOM_FOR_A_REFUSAL = 4 << 10
 
 
 class ObjectReader(io.BufferedIOBase):
@@ -96,10 +98,11 @@ class ObjectReader(io.BufferedIOBase):
         return min(at + self._request, max(at, self._stop) + _SMALLEST_REQUEST)
 
     def _fetch(self, start: int, stop: int) -> bytes:
+        first = max(0, min(start, stop - _ROOM_FOR_A_REFUSAL))
         with self._client.errors("read", self._name):
             try:
                 self._file = self._file or self._client.open(self._name)
-                data: bytes = self._file.read_at(stop - start, start)
+                data: bytes = self._file.read_at(stop - first, first)[start - first :]
             except OSError as error:
                 # An object that is gone or has shrunk. Any other failure would only be repeated.
                 if isinstance(error, FileNotFoundError) or not _is_outage(error):
