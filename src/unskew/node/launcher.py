@@ -135,7 +135,7 @@ class ForkServer:
                 os.killpg(pid, signal_number)
 
     def discard(self, number: int) -> None:
-        """Ends a process that has no task."""
+        """Ends a process that has never had a task."""
         if not self.is_starting(number):
             self.signal(number, signal.SIGKILL)
         self._send(End(number, wants_status=False))

@@ -64,9 +64,9 @@ class Process:
             self._server.signal(self._number, signal.SIGKILL)
 
     def end(self) -> str:
-        """Kills it. If it has a task, waits for it to end, and says how it did."""
+        """Kills it. If it has had a task, waits for it to end, and says how it did."""
         try:
-            if self.assignment is not None:
+            if self.caller is not None:
                 return self._server.end(self._number)
             self._server.discard(self._number)
             return ""
