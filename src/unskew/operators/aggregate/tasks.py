@@ -54,21 +54,21 @@ class Aggregator(TableShuffle):
     ) -> None:
         self._input, self._output = input_schema, output_schema
         self._by, self._aggregations = by, aggregations
-        self.input_keys = input_keys = KeyColumns.of(input_schema, by)
+        input_keys = KeyColumns.of(input_schema, by)
         states = (
             _State(column, fold) for _, column, function in aggregations for fold in FOLDS[function]
         )
         self._states = list(dict.fromkeys(states))
         # The partials' columns are numbered, so that no name can clash.
         self._names = [str(index) for index in range(len(by) + len(self._states))]
-        partials = self._partials(empty_table(self._input))[0].schema
+        partials = self._partials(empty_table(self._input), input_keys)[0].schema
         super().__init__(partials, KeyColumns.of(partials, self._names[: len(by)]), context)
         self.input_keys = input_keys
 
     def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
         def partials() -> Iterator[pa.Table]:
             for rows in self._gathered(records):
-                folded, heavy_keys = self._partials(rows)
+                folded, heavy_keys = self._partials(rows, self.input_keys)
                 buffers.count_combined(len(rows), heavy_keys)
                 yield folded
 
@@ -95,12 +95,14 @@ class Aggregator(TableShuffle):
                 held.append(batch)
                 size += batch.nbytes + _ROW_OVERHEAD * len(batch)
 
-    def _partials(self, table: pa.Table) -> tuple[pa.Table, dict[bytes, int]]:
+    def _partials(
+        self, table: pa.Table, key_columns: KeyColumns
+    ) -> tuple[pa.Table, dict[bytes, int]]:
         """Returns the table's partials, and the row counts of its heaviest keys.
 
         An aggregate with no keys has its one partial even if there are no rows.
         """
-        keys, groups = numbered_keys(table, self.input_keys)
+        keys, groups = numbered_keys(table, key_columns)
         count = keys.count if self._by else 1
         sizes = np.bincount(groups, minlength=count)
         folder = GroupFolder(groups, count)
@@ -127,9 +129,12 @@ class Aggregator(TableShuffle):
     def reduce_grouped(self, reads: Iterable[ShortGroups | LongGroup]) -> Iterator[pa.Table]:
         for read in reads:
             if isinstance(read, ShortGroups):
-                yield self._finished(self._partials(read.table)[0])
+                yield self._finished(self._partials(read.table, self.input_keys)[0])
             else:
-                partials = (self._partials(rows)[0] for rows in chain([read.first], read.rest))
+                partials = (
+                    self._partials(rows, self.input_keys)[0]
+                    for rows in chain([read.first], read.rest)
+                )
                 yield self._finished(self._merged_into_one(partials))
 
     def _merged_into_one(self, batches: Iterable[pa.Table]) -> pa.Table:

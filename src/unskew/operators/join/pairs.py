@@ -8,7 +8,7 @@ from typing import Any
 from unskew.frozen import frozen
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text
-from unskew.operators.join.spec import KEPT_SIDES, LEFT, NULL_SALTS, RIGHT, Join, JoinSpec
+from unskew.operators.join.spec import LEFT, NULL_SALTS, RIGHT, BroadcastIndex, Join, JoinSpec
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers, fill_with_pairs
 from unskew.shuffle.joining import Joiner, MatchedValues
 from unskew.shuffle.keys import encode
@@ -30,34 +30,42 @@ class PairJoinSpec(JoinSpec):
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return _PairJoin(self, side)
 
-    def probe(
-        self, stream: Iterator[Any], small: list[Spool], side: int, context: TaskContext
-    ) -> Iterator[Any]:
-        partners = context.instances.broadcast(small[0].path, lambda: _packed_by_key(small))
-        is_kept = 1 - side in KEPT_SIDES[self.how]
+    def broadcast_index(self, spools: list[Spool], side: int) -> BroadcastIndex:
+        return _PairIndex(self, spools, side)
+
+
+class _PairIndex:
+    """Keeps the pairs as bytes, since each match gets a copy that later steps may change.
+
+    It takes one record at a time, so that an error names that record and a cut can take the next.
+    """
+
+    def __init__(self, spec: JoinSpec, spools: list[Spool], side: int) -> None:
+        rule = spec.match_rule(1 - side)
+        self._side, self._only_filters = side, spec.only_filters
+        self._unmatched = [b""] if rule.keeps_streamed else []
+        self._matches: dict[bytes, list[bytes]] = {}
+        for record in chain.from_iterable(batch for spool in spools for batch in spool.batches()):
+            pair = as_pair(record, JoinSpec.name)
+            if not _has_null(pair[0]):
+                found = self._matches.setdefault(encode(pair[0]), [])
+                if len(found) < rule.most_partners:
+                    found.append(pack(iter(pair), 2, sys.maxsize)[0])
+
+    def join(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
+        matches, unmatched, side = self._matches, self._unmatched, self._side
         for record in stream:
-            key, value = as_pair(record, self.name)
-            found = partners.get(encode(key), ())
-            if self.only_filters:
-                if bool(found) != is_kept:
+            key, value = as_pair(record, JoinSpec.name)
+            found = matches.get(encode(key), unmatched)
+            if self._only_filters:
+                if found:
                     yield key, value
                 continue
             packed = pack(iter([value]), 1, 1)[0] if len(found) > 1 else b""
-            for other_key, other in map(unpack, found):
+            for partner in found:
+                other_key, other = unpack(partner) if partner else (key, None)
                 [value] = unpack(packed) if packed else [value]
                 yield (key, (value, other)) if side == RIGHT else (other_key, (other, value))
-            if is_kept and not found:
-                yield key, (value, None) if side == RIGHT else (None, value)
-
-
-def _packed_by_key(spools: list[Spool]) -> dict[bytes, list[bytes]]:
-    """Keeps the pairs as bytes, since each match gets a copy that later steps may change."""
-    packed: dict[bytes, list[bytes]] = {}
-    for record in chain.from_iterable(batch for spool in spools for batch in spool.batches()):
-        pair = as_pair(record, "join")
-        if not _has_null(pair[0]):
-            packed.setdefault(encode(pair[0]), []).append(pack(iter(pair), 2, sys.maxsize)[0])
-    return packed
 
 
 def _has_null(key: Any) -> bool:

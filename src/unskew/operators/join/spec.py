@@ -2,12 +2,16 @@
 
 Each side has runs of its own. In a span, one side is streamed: it is claimed and cut as usual,
 also inside a key. The other side's runs are its *partners*, which every slice of a key reads whole.
+
+A broadcast join streams its larger side too, and finds the partners in an index of the smaller one.
+Both ways give the rows that `JoinSpec.match_rule` says.
 """
 
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Protocol, Self
 
 from unskew.frozen import frozen
 from unskew.operators.base import (
@@ -38,6 +42,24 @@ KEPT_SIDES = {
 }
 _MOST_PARTNERS = {"semi": 1, "anti": 0}
 NULL_SALTS = 4096
+
+
+class MatchRule(NamedTuple):
+    """The rows that a kind of join gives, with one side streamed.
+
+    A streamed record that has partners gives a row with each of the first `most_partners`.
+    """
+
+    # Whether a record that has no partner gives a row alone, on each side.
+    keeps_streamed: bool
+    keeps_partners: bool
+    most_partners: int
+
+
+class BroadcastIndex(Protocol):
+    """For each key of a broadcast side, the matches that the `MatchRule` gives it."""
+
+    def join(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]: ...
 
 
 class JoinSpec(ShuffleSpec):
@@ -76,14 +98,16 @@ class JoinSpec(ShuffleSpec):
         """Returns a copy in which a row falls in the same span however the input was split."""
         return replace(self, null_salts=1)  # type: ignore[call-arg]
 
+    def match_rule(self, streamed: int) -> MatchRule:
+        kept, most_partners = KEPT_SIDES[self.how], _MOST_PARTNERS.get(self.how, sys.maxsize)
+        return MatchRule(streamed in kept, 1 - streamed in kept, most_partners)
+
     def may_broadcast(self, side: int) -> bool:
         """Refuses a side that keeps its unmatched records, since no task sees all its matches."""
         return side not in KEPT_SIDES[self.how] and not (self.only_filters and side == LEFT)
 
-    def probe(
-        self, stream: Iterator[Any], small: list[Spool], side: int, context: TaskContext
-    ) -> Iterator[Any]:
-        """Joins a stream of the larger side to `small`, the spools of the broadcast `side`."""
+    def broadcast_index(self, spools: list[Spool], side: int) -> BroadcastIndex:
+        """Loads the broadcast `side` from its spools."""
         raise NotImplementedError
 
 
@@ -96,7 +120,9 @@ class Probe(MapOperator):
     side: int
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
-        return self.spec.probe(stream, self.small, self.side, context)
+        build = partial(self.spec.broadcast_index, self.small, self.side)
+        index: BroadcastIndex = context.instances.broadcast(self.small[0].path, build)
+        yield from index.join(stream, context)
 
 
 class Join(ShuffleOperator):
@@ -105,8 +131,8 @@ class Join(ShuffleOperator):
     divides_heavy_keys = True
 
     def __init__(self, spec: JoinSpec, side: int) -> None:
-        self.side, self._how, self.null_salts = side, spec.how, spec.null_salts
-        self.is_kept = side in KEPT_SIDES[spec.how]
+        self.side, self.rule, self.null_salts = side, spec.match_rule(side), spec.null_salts
+        self.is_kept = self.rule.keeps_streamed
         self.combines = spec.only_filters and side == RIGHT
 
     def combine(self, packer: Packer, groups: Groups) -> None:
@@ -116,9 +142,7 @@ class Join(ShuffleOperator):
         raise NotImplementedError
 
     def matches(self, joiner: Joiner, out: Matches) -> Iterator[None]:
-        keeps_partners = 1 - self.side in KEPT_SIDES[self._how]
-        most_partners = _MOST_PARTNERS.get(self._how, sys.maxsize)
-        return joiner.run(out, self.is_kept, keeps_partners, most_partners)
+        return joiner.run(out, *self.rule)
 
 
 class Overflow:

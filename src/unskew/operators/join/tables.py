@@ -18,7 +18,15 @@ from unskew.operators.base import (
 )
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, columns_text
-from unskew.operators.join.spec import KEPT_SIDES, LEFT, NULL_SALTS, RIGHT, Join, JoinSpec
+from unskew.operators.join.spec import (
+    KEPT_SIDES,
+    LEFT,
+    NULL_SALTS,
+    RIGHT,
+    BroadcastIndex,
+    Join,
+    JoinSpec,
+)
 from unskew.operators.pacing import ClaimPacer
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
 from unskew.operators.tables.arrays import empty_table, summed_sizes, taken, validity_of
@@ -134,28 +142,8 @@ class JoinTables(TableShuffleSpec, JoinSpec):
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return _TableJoin(self, side, context)
 
-    def probe(
-        self, stream: Iterator[Any], small: list[Spool], side: int, context: TaskContext
-    ) -> Iterator[Any]:
-        index = context.instances.broadcast(
-            small[0].path, lambda: _BroadcastIndex(self, small, side)
-        )
-        keys, is_kept = self.key_columns(1 - side), 1 - side in KEPT_SIDES[self.how]
-        carried = self.carried(1 - side).names
-        for batch in (batch for table in stream for batch in batches_of(table)):
-            numbers = np.empty(len(batch), np.int64)
-            index.keys.number(keys.view(batch), numbers, adds=False)
-            rows, context.location_of_row = pa.table(batch.select(carried)), lambda row: None
-            if self.only_filters:
-                yield taken(rows, np.flatnonzero((numbers >= 0) != is_kept))
-                continue
-            row_size = batch.nbytes // len(batch) + index.row_size + _MATCH_SIZE
-            most = max(1, context.batch_memory // row_size)
-            sizes = summed_sizes(batch.select(carried).columns), index.sizes
-            matches = index.matches(numbers, is_kept, most)
-            for probing, partners in _within(matches, sizes, context.batch_memory):
-                pair = [taken(rows, probing), taken(index.rows, partners, partners >= 0)]
-                yield self.assembled(*(pair if side == RIGHT else reversed(pair)))
+    def broadcast_index(self, spools: list[Spool], side: int) -> BroadcastIndex:
+        return _TableIndex(self, spools, side)
 
 
 def _within(
@@ -178,33 +166,52 @@ def _coalesced(first: Any, second: Any) -> Any:
     return pc.coalesce(first, second)
 
 
-class _BroadcastIndex:
+class _TableIndex:
     """The rows of a broadcast side, by key."""
 
     def __init__(self, spec: JoinTables, spools: list[Spool], side: int) -> None:
-        schema = spec.input_schemas[side]
+        self._spec, self._side = spec, side
+        schema, rule = spec.input_schemas[side], spec.match_rule(1 - side)
         batches = (conformed(table, schema) for spool in spools for table in spooled_tables(spool))
         table = pa.concat_tables([empty_table(schema), *batches]).combine_chunks()
-        self.keys, numbers = KeyNumbers(), np.zeros(len(table), np.int64)
+        self._keys, numbers = KeyNumbers(), np.zeros(len(table), np.int64)
         for batch in batches_of(table):
-            self.keys.number(spec.key_columns(side).view(batch), numbers, adds=True)
-        self.rows = table.select(spec.carried(side).names)
-        self.row_size = self.rows.nbytes // max(1, len(table))
+            self._keys.number(spec.key_columns(side).view(batch), numbers, adds=True)
+        self._rows = table.select(spec.carried(side).names)
+        self._row_size = self._rows.nbytes // max(1, len(table))
         # Each has one more at its end, for the number -1.
-        sizes = summed_sizes(column.combine_chunks() for column in self.rows.columns)
-        self.sizes = None if sizes is None else np.append(sizes, 0)
+        sizes = summed_sizes(column.combine_chunks() for column in self._rows.columns)
+        self._sizes = None if sizes is None else np.append(sizes, 0)
         self._order = np.append(np.argsort(numbers, kind="stable"), -1)
-        self._counts = np.bincount(numbers, minlength=self.keys.count + 1)
-        self._starts = self._counts.cumsum() - self._counts
+        partners = np.bincount(numbers, minlength=self._keys.count + 1)
+        self._starts = partners.cumsum() - partners
+        self._counts = np.where(
+            partners, np.minimum(partners, rule.most_partners), rule.keeps_streamed
+        )
 
-    def matches(
-        self, numbers: Numbers, keeps_unmatched: bool, most: int
-    ) -> Iterator[tuple[Numbers, Numbers]]:
+    def join(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
+        spec, side = self._spec, self._side
+        keys, carried = spec.key_columns(1 - side), spec.carried(1 - side).names
+        for batch in (batch for table in stream for batch in batches_of(table)):
+            numbers = np.empty(len(batch), np.int64)
+            self._keys.number(keys.view(batch), numbers, adds=False)
+            rows, context.location_of_row = pa.table(batch.select(carried)), lambda row: None
+            if spec.only_filters:
+                yield taken(rows, np.flatnonzero(self._counts[numbers]))
+                continue
+            row_size = batch.nbytes // len(batch) + self._row_size + _MATCH_SIZE
+            matches = self._matches(numbers, max(1, context.batch_memory // row_size))
+            sizes = summed_sizes(batch.select(carried).columns), self._sizes
+            for probing, partners in _within(matches, sizes, context.batch_memory):
+                pair = [taken(rows, probing), taken(self._rows, partners, partners >= 0)]
+                yield spec.assembled(*(pair if side == RIGHT else reversed(pair)))
+
+    def _matches(self, numbers: Numbers, most: int) -> Iterator[tuple[Numbers, Numbers]]:
         """Yields the matches, up to `most` at a time, as two arrays.
 
         The first has indexes into `numbers`. The second has rows of this side, or -1 for no match.
         """
-        counts = np.maximum(self._counts[numbers], keeps_unmatched)
+        counts = self._counts[numbers]
         ends = counts.cumsum()
         for start in range(0, int(ends[-1]), most):
             stop = min(start + most, int(ends[-1]))
