@@ -4,6 +4,7 @@ A call to Arrow costs more than a tiny group does. So results of one shape wait 
 which is converted at once.
 """
 
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, compress
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ import pyarrow as pa
 from unskew.columns.dtypes import object_field
 from unskew.formats.arrow.buffers import Numbers
 from unskew.operators.tables.arrays import concatenated, taken
+from unskew.operators.tables.cells import is_of
 from unskew.operators.tables.expectation import Expectation
 from unskew.operators.tables.frames import (
     Column,
@@ -21,6 +23,7 @@ from unskew.operators.tables.frames import (
     column_of,
     plain_columns,
     table_from,
+    table_of,
 )
 from unskew.operators.tables.grouped import first_difference
 from unskew.operators.tables.nulls import Finding
@@ -76,9 +79,19 @@ class TableBucket(Bucket):
     def __init__(self, names: Sequence[str]) -> None:
         super().__init__(names, [True] * len(names), nan_is_null=False)
 
+    def table(self) -> pa.Table:
+        return pa.concat_tables(self.results)
+
     def columns(self, lengths: Numbers, expected: Expectation) -> Iterator[Column]:
-        for column in plain_columns(pa.concat_tables(self.results)):
+        for column in plain_columns(self.table()):
             yield expected.settled(column.as_type(expected.types.get(column.field.name)), False)
+
+
+class PolarsBucket(TableBucket):
+    """A bucket whose results are Polars frames with one schema."""
+
+    def table(self) -> pa.Table:
+        return table_of(sys.modules["polars"].concat(self.results, rechunk=True))
 
 
 def _joined(columns: Sequence[Any]) -> Any:
@@ -226,6 +239,8 @@ def _size_of(value: Any) -> int:
         return len(value)
     if kind in (tuple, list, dict, PandasObjects):
         return sum(map(_size_of, value.values() if kind is dict else value))
+    if is_of(value, "polars", "DataFrame"):
+        return int(value.estimated_size())
     # A `Categorical` would count its categories, which it shares with the other results.
     array = value.values if kind is Column else getattr(value, "codes", value)
     return int(getattr(array, "nbytes", 8))

@@ -27,8 +27,11 @@ _SCALAR_BASES = (int, float, str, bytes, date, time, timedelta, UUID, np.generic
 
 def is_of(value: Any, library: str, *classes: str) -> bool:
     """An `isinstance` that imports nothing: only a loaded library can have made the value."""
-    module = sys.modules.get(library)
-    return module is not None and isinstance(value, tuple(getattr(module, c) for c in classes))
+    if (module := sys.modules.get(library)) is not None:
+        for name in classes:  # `any` would take several times as long
+            if isinstance(value, getattr(module, name)):
+                return True
+    return False
 
 
 def is_scalar(value: Any) -> bool:

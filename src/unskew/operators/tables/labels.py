@@ -36,6 +36,8 @@ def of_frame(frame: Any) -> Labelled:
 def is_row(series: Any) -> bool:
     """Whether a Series stands for one row, whose columns its labels name."""
     index = series.index
+    if index.name is None and index.inferred_type == "string":  # the usual case
+        return bool(len(index))
     if any(name is not None for name in index.names) or not len(index):
         return False
     kinds = list(map(_kind_of_labels, _levels(index)))

@@ -18,6 +18,7 @@ from unskew.operators.tables.nulls import Finding, Findings, are_large, has_no_n
 
 # The values of a column from a start up to a stop, or None if those of the whole batch will do.
 Patch = Callable[[int, int], Any]
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 def pandas_view(
@@ -45,13 +46,24 @@ def pandas_view(
     frame = _frame(table, special)
 
     def view(start: int, stop: int) -> pd.DataFrame:
-        rows = frame.iloc[start:stop].reset_index(drop=True)
+        rows = _rows_of(frame, start, stop)
         for index, patch in patches:
             if (values := patch(start, stop)) is not None:
                 rows.isetitem(index, values)
         return rows
 
     return view
+
+
+def _rows_of(frame: pd.DataFrame, start: int, stop: int) -> pd.DataFrame:
+    """As `reset_index` gives them, which takes twice as long as the slicing does."""
+    rows = frame.iloc[start:stop]
+    if not _COPIES_ON_WRITE:
+        return rows.reset_index(drop=True)
+    rows.index = pd.RangeIndex.from_range(range(len(rows)))
+    if rows.columns is frame.columns:  # a function may give them a name
+        rows.columns = frame.columns.view()
+    return rows
 
 
 def key_values(keys: pa.Table) -> list[tuple[Any, ...]]:

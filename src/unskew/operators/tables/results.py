@@ -1,5 +1,6 @@
 """Takes whatever a function gives, as a row or as columns. `docs/tables.md` has the rules."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from unskew.columns.values import python_values
 from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import is_bytes
 from unskew.operators.tables import labels
-from unskew.operators.tables.buckets import Bucket, Buckets, TableBucket
+from unskew.operators.tables.buckets import Bucket, Buckets, PolarsBucket, TableBucket
 from unskew.operators.tables.cells import (
     SCALARS,
     are_scalars,
@@ -36,6 +37,9 @@ from unskew.shuffle.lazy_results import UNRUN_TYPES, unrun_error
 
 # Starts the shape of a row that was a Series, whose key columns are not its own.
 _SERIES = object()
+# What Arrow's sums, means and counts give cannot change either.
+_CELLS = SCALARS | {pa.Int64Scalar, pa.UInt64Scalar, pa.DoubleScalar, pa.BooleanScalar}
+_are_cells = _CELLS.issuperset
 _are_texts, _are_plain = {str}.issuperset, (SCALARS | {np.ndarray}).issuperset
 
 
@@ -56,16 +60,24 @@ class Results(Buckets):
 
         The caller can then empty the buckets between two of those items.
         """
-        is_dict = type(result) is dict
-        if is_dict and are_scalars(map(type, values := tuple(result.values()))):
+        kind = type(result)
+        if kind is dict and _are_cells(map(type, values := tuple(result.values()))):
             self._add_row(result, self._cells(result) if self._objects else values, group)
-        elif is_dict or isinstance(result, Mapping):
+        elif result is None:
+            pass
+        elif kind in _CELLS and not self._objects:
+            self._add_row({self._unnamed(): result}, (result,), group)
+        elif kind is dict:
             self._add_dict(result, group)
-        elif type(result) is list and result and type(result[0]) is dict:
+        elif is_of(result, "pandas", "Series") and not self._objects:
+            self._add_series(result, group)
+        elif isinstance(result, Mapping):
+            self._add_dict(result, group)
+        elif kind is list and result and type(result[0]) is dict:
             self._add_list(result, group)
         elif isinstance(result, Iterator) and not hasattr(result, "__arrow_c_stream__"):
             return result
-        elif result is not None:
+        else:
             self._add_other(result, group)
         return None
 
@@ -86,6 +98,8 @@ class Results(Buckets):
     def _add_other(self, result: Any, group: int) -> None:
         if is_of(result, "pandas", "DataFrame"):
             return self._add_frame(result, group)
+        if is_of(result, "polars", "DataFrame") and self._add_flat_polars(result, group):
+            return None
         if (table := table_of(result)) is not None:
             return self._add_table(table, group)
         is_list = isinstance(result, list)
@@ -144,6 +158,18 @@ class Results(Buckets):
             bucket = self._buckets[shape] = TableBucket(names)
         return self._append(bucket, table, group, len(table))
 
+    def _add_flat_polars(self, frame: Any, group: int) -> bool:
+        """Keeps a frame unconverted if its types allow that, and returns whether they do."""
+        names, kinds = frame.columns, frame.dtypes
+        shape = PolarsBucket, *names, *kinds, not frame.height
+        if (bucket := self._buckets.get(shape)) is None:
+            if self._objects or not names or not all(map(_is_flat_in_polars, kinds)):
+                return False
+            self._expected.require_names(names)
+            bucket = self._buckets[shape] = PolarsBucket(names)
+        self._append(bucket, frame.clone(), group, frame.height)
+        return True
+
     def _add_frame(self, frame: Any, group: int) -> None:
         declared = self._expected.declared if self._expected.is_last else None
         names = [] if declared is None else declared.names
@@ -159,9 +185,15 @@ class Results(Buckets):
                 self._unnamed()
             is_nothing = not len(series) and series.name is None
             return None if is_nothing else self._add_labelled(labelled, group)
-        is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"
+        names, dtype = series.index.tolist(), series.dtype
+        is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
         cells = series.to_numpy() if is_plain else series.array  # which keeps a number's width
-        row = labels.text_labels(zip(series.index.tolist(), cells, strict=True))
+        if is_plain and not self._objects and _are_texts(map(type, names)):
+            # The labels of a bucket have been checked, and numbers need no copy.
+            bucket = self._buckets.get((_SERIES, *names))
+            if bucket is not None and not bucket.key_labels:
+                return self._append(bucket, tuple(cells), group, 1)
+        row = labels.text_labels(zip(names, cells, strict=True))
         key_labels = [name for name in self._expected.keys if name in row]
         row |= dict.fromkeys(key_labels)
         values = self._cells(row, True)
@@ -212,8 +244,11 @@ class Results(Buckets):
         values: list[Any] = []
         kinds: list[Any] = []
         lengths: dict[str, int] = {}
+        series = getattr(sys.modules.get("pandas"), "Series", False)
         for name, value in columns.items():
             kind = None if name in self._objects else type(value)
+            if kind is series and isinstance(dtype := value.dtype, np.dtype) and dtype.kind != "O":
+                kind, value = np.ndarray, value.to_numpy()
             if kind is np.ndarray and value.ndim == 1 and value.dtype.kind in "biufmM":
                 values.append(value.copy())
                 kinds.append(value.dtype)
@@ -299,6 +334,12 @@ class Results(Buckets):
         bucket = self._buckets[shape] = Bucket(list(names), are_columns, nan_is_null, key_labels)
         self._expected.require_names(bucket.names)
         return bucket
+
+
+def _is_flat_in_polars(kind: Any) -> bool:
+    polars = sys.modules["polars"]
+    others = polars.String, polars.Boolean, polars.Binary
+    return bool(kind.is_numeric() or kind.is_temporal() or kind in others)
 
 
 def _may_be_pickle(value: Any) -> bool:
