@@ -19,15 +19,15 @@ _GROWTH_OF_PAIRS = 4
 def try_broadcast(
     tasks: TaskRunner, spec: JoinSpec, sides: list[NodeOutput]
 ) -> Sequence[TaskInput] | None:
-    """The joined records. A side that proves too large is replaced by what was stored of it."""
+    """The joined records, or None. A side that it has stored is replaced by what was stored."""
     if (side := tasks.decide("small side", lambda: _small_side(tasks, spec, sides))) is None:
         return None
     probing, folder = sides[1 - side], tasks.new_folder()
     stored = store(tasks, sides[side], folder)
+    sides[side] = reread(tasks, stored)
     if tasks.decide("broadcast", lambda: stored.size <= _largest(tasks.memory, spec, probing)):
         small = stored.spools or [Spool.empty(os.path.join(folder, "none"))]
         return probing.then(Probe(spec, small, side)).inputs
-    sides[side] = reread(tasks, stored)
     return None
 
 

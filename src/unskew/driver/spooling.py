@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 class StoredRecords:
     spools: list[Spool]
     schema: "pa.Schema | None"  # if they hold a table
+    origin: "pa.Schema | None" = None  # if they hold records that were made from tables
 
     @property
     def size(self) -> int:
@@ -51,7 +52,8 @@ def store_first(tasks: TaskRunner, output: NodeOutput, rows: int) -> StoredRecor
 
 def reread(tasks: TaskRunner, stored: StoredRecords) -> NodeOutput:
     splits = tasks.splitter(stored.size).of_spools(stored.spools, stored.schema is not None)
-    return with_schema(NodeOutput(inputs=[TaskInput(source=s) for s in splits]), stored.schema)
+    output = NodeOutput(inputs=[TaskInput(source=split) for split in splits], schema=stored.origin)
+    return with_schema(output, stored.schema)
 
 
 def with_schema(spooled: NodeOutput, schema: "pa.Schema | None") -> NodeOutput:
@@ -60,8 +62,11 @@ def with_schema(spooled: NodeOutput, schema: "pa.Schema | None") -> NodeOutput:
 
 
 def _gathered(output: NodeOutput, written: Sequence[Spooled]) -> StoredRecords:
-    schema = output.schema if output.is_table else None
-    if not output.has_one_schema:
-        schema = tables.found_schema(written, schema)
-    spools = [spooled.spool for spooled in written if spooled.spool.length]
-    return StoredRecords(spools=spools, schema=schema)
+    filled, schema = [spooled for spooled in written if spooled.spool.length], output.schema
+    spools = [spooled.spool for spooled in filled]
+    if output.is_table:
+        schema = schema if output.has_one_schema else tables.found_schema(written, schema)
+        return StoredRecords(spools=spools, schema=schema)
+    if noted := [origin for spooled in filled for origin in spooled.origins]:
+        schema = tables.united_origin(noted if schema is None else [schema, *noted])
+    return StoredRecords(spools=spools, schema=None, origin=schema)

@@ -8,6 +8,7 @@ their sink: the runs of a shuffle, spools, or the parts of an output.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from unskew.driver.broadcast import try_broadcast
 from unskew.driver.caches import CacheUse
@@ -32,6 +33,9 @@ from unskew.plan.stages import Stage
 from unskew.reporting.steps import StepLog
 from unskew.shuffle.spools import Spool
 from unskew.worker.splits import SpoolSplit
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @frozen(kw_only=True)
@@ -82,11 +86,12 @@ class StageRunner:
 
     def _fused(self, node: PlanNode, operator: Operator, inputs: list[NodeOutput]) -> NodeOutput:
         if isinstance(operator, Union):
-            return _output(node, operator, list(chain.from_iterable(i.inputs for i in inputs)))
+            united = list(chain.from_iterable(given.inputs for given in inputs))
+            return _output(node, operator, inputs, united)
         if isinstance(operator, MapWholeTask):
             return NodeOutput(inputs=self._whole_tasks(operator, inputs[0].inputs))
         assert isinstance(operator, MapOperator), f"{node.describe()} cannot run inside a task"
-        return _output(node, operator, inputs[0].then(operator).inputs)
+        return _output(node, operator, inputs, inputs[0].then(operator).inputs)
 
     def _whole_tasks(self, operator: MapWholeTask, inputs: Sequence[TaskInput]) -> list[TaskInput]:
         """There is a task even for no records, since its function may give some."""
@@ -127,10 +132,11 @@ class StageRunner:
         if isinstance(spec, JoinSpec):
             if (joined := try_broadcast(tasks, spec, sides)) is not None:
                 return StageResult(
-                    tasks=tasks, output=_output(node, spec, joined), holds_inputs=True
+                    tasks=tasks, output=_output(node, spec, sides, joined), holds_inputs=True
                 )
             if tasks.has_fixed_spans:
                 spec = spec.without_null_salts()
+            sides = list(map(self._with_known_origin, sides))
         inputs = [replace(t, side=side) for side, output in enumerate(sides) for t in output.inputs]
         if not inputs and spec.has_row_for_empty_input:
             inputs = [tables.empty_input()]
@@ -139,11 +145,17 @@ class StageRunner:
         partitioner = kind(tasks, spec, is_limited=node.limit is not None)
         return StageResult(
             tasks=tasks,
-            output=_output(node, spec, partitioner.shuffle(inputs)),
+            output=_output(node, spec, sides, partitioner.shuffle(inputs)),
             step=partitioner.step,
             spec=spec,
             holds_inputs=tasks.files.can_be_lost,  # a lost run is replayed from them
         )
+
+    def _with_known_origin(self, side: NodeOutput) -> NodeOutput:
+        """Only a spool reports the origin that tasks find out, and a shuffle's runs do not."""
+        if side.has_one_schema:
+            return side
+        return reread(self._tasks, store(self._tasks, side, self._tasks.new_folder()))
 
     def _fill_cache(self, token: str, output: NodeOutput) -> StoredRecords:
         cache = self._job.cache
@@ -168,7 +180,9 @@ def _bound(
     for side, given in enumerate(inputs):
         if given.is_table and given.has_one_schema:
             inputs[side] = tables.narrowed(given, node.required_columns(side))
-    operator = node.operator.bound(*(given.schema for given in inputs))
+    if not node.is_table and not node.operator.takes_tables:
+        return node.operator, inputs
+    operator = node.operator.bound(*(_bound_schema(node, given) for given in inputs))
     # Binding adds the columns that an open schema was taken to have, or that a union needs.
     for side, (given, schema) in enumerate(zip(inputs, operator.input_schemas, strict=False)):
         if given.has_one_schema and schema is not given.schema:
@@ -176,8 +190,29 @@ def _bound(
     return operator, inputs
 
 
-def _output(node: PlanNode, operator: Operator, inputs: Sequence[TaskInput]) -> NodeOutput:
+def _bound_schema(node: PlanNode, given: NodeOutput) -> "pa.Schema | None":
+    """Rows that become records have no schema for the driver to pass on if their batches differ."""
+    return given.schema if node.is_table or given.has_one_schema else None
+
+
+def _output(
+    node: PlanNode, operator: Operator, sides: Sequence[NodeOutput], inputs: Sequence[TaskInput]
+) -> NodeOutput:
+    """`sides` are the outputs of the nodes that it reads."""
+    if not node.is_table:
+        is_known = all(side.has_one_schema for side in sides)
+        return NodeOutput(inputs=inputs, schema=_origin(operator, sides), has_one_schema=is_known)
     schema = operator.empty_schema() if operator.output_schema is None else operator.output_schema
     return NodeOutput(
-        inputs=inputs, is_table=node.is_table, schema=schema, has_one_schema=node.has_one_schema
+        inputs=inputs, is_table=True, schema=schema, has_one_schema=node.has_one_schema
     )
+
+
+def _origin(operator: Operator, sides: Sequence[NodeOutput]) -> "pa.Schema | None":
+    """The schema of the tables that an operator's records were made from, if any."""
+    if operator.takes_tables:
+        return operator.output_schema
+    origins = [side.schema for side in sides if side.schema is not None]
+    if len(origins) < 2:
+        return next(iter(origins), None)
+    return (tables.united_origin if isinstance(operator, Union) else tables.joined_origin)(origins)

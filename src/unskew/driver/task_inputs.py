@@ -35,9 +35,10 @@ class NodeOutput:
 
     inputs: Sequence[TaskInput]
     is_table: bool = False
-    # Records have one only if they are still the rows of a table.
+    # For records, that of the tables that they were made from: see `operators/tables/origins.py`.
     schema: "pa.Schema | None" = None
     # Or else its batches' schemas may differ, and `schema` is for when it has no rows.
+    # Records that were made from such batches have an origin that only their tasks can tell.
     has_one_schema: bool = True
 
     @property

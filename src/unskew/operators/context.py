@@ -1,12 +1,15 @@
 """What a worker lends to the task that it runs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unskew.operators.instances import Instances
 from unskew.operators.reader import SplittableReader
 from unskew.scratch_paths import writable
 from unskew.shuffle.stream import Groups
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # A larger sort buffer would only miss the cache more often.
 _LARGEST_BUFFER = 192 << 20
@@ -66,6 +69,9 @@ class TaskContext:
         self.location: Callable[[], object] = lambda: None
         # The same for a row of the latest batch. It gives None if the row's origin is unknown.
         self.location_of_row: Callable[[int], object] = lambda row: None
+        # The schemas of the batches that the task's records were made from, if the driver cannot
+        # know them, as before a `limit`. Whatever takes those records takes this list too.
+        self.origins: list[pa.Schema] = []
         self.source_cost = 0.0
         self._trace = trace
         self.attempt = attempt

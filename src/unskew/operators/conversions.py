@@ -27,6 +27,7 @@ from unskew.operators.tables.objects import (
     with_declared_objects,
     with_portable_objects,
 )
+from unskew.operators.tables.origins import DtypeRestorer, united_origin
 from unskew.operators.tables.results import Results
 
 _RECORDS_AT_ONCE = 1024
@@ -67,7 +68,16 @@ class ToRecords(_ConversionOperator):
         return replace(self, output_schema=schemas[0])
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
+        if self.output_schema is None:
+            context.origins = []
+            stream = _noting_schemas(stream, context.origins)
         return chain.from_iterable(located_records(table, context) for table in stream)
+
+
+def _noting_schemas(tables: Iterator[pa.Table], noted: list[pa.Schema]) -> Iterator[pa.Table]:
+    for table in filter(len, tables):
+        noted[:] = [united_origin([*noted, table.schema])]
+        yield table
 
 
 @frozen(eq=False)
@@ -79,18 +89,29 @@ class ToTable(_ConversionOperator):
     operation: str
     # Whether the records are still the rows of a table, whose schema they get again.
     restores: bool = False
+    # Or else, what the driver knows of their origin: see `tables/origins.py`.
+    origin: pa.Schema | None = None
 
     @property
     def schema_origin(self) -> SchemaOrigin:
         return SchemaOrigin.INPUTS if self.restores else SchemaOrigin.DATA
 
     def bound(self, *schemas: pa.Schema | None) -> Self:
-        return replace(self, output_schema=schemas[0]) if self.restores else self
+        if self.restores:
+            return replace(self, output_schema=schemas[0])
+        return replace(self, origin=schemas[0])
 
     def empty_schema(self) -> pa.Schema:
         return open_schema([])
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
+        noted, context.origins = context.origins, []
+        if self.output_schema is not None:
+            return self._batches(stream, context)
+        restorer = DtypeRestorer(self.origin, noted)
+        return map(restorer.restored, self._batches(restorer.watched(stream), context))
+
+    def _batches(self, stream: Iterator[Any], context: TaskContext) -> Iterator[pa.Table]:
         results, count = Results(Expectation(self.operation, self.output_schema)), 1
         while True:
             try:

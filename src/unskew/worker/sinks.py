@@ -42,6 +42,8 @@ class Spooled:
     spool: Spool
     # For a table: its batches' schemas, each with whether a batch that has it holds any rows.
     schemas: "tuple[tuple[pa.Schema, bool], ...]" = ()
+    # For records: the task's `origins`.
+    origins: "tuple[pa.Schema, ...]" = ()
     failure: Failure | None = None
 
 
@@ -54,7 +56,8 @@ class ToSpool(NamedTuple):
     def drain(self, records: Iterator[Any], context: TaskContext) -> Spooled:
         path = context.new_path(self.folder)
         if not self.takes_tables:
-            return Spooled(spool=write_spool(path, records, divisible=self.divisible))
+            spool = write_spool(path, records, divisible=self.divisible)
+            return Spooled(spool=spool, origins=tuple(context.origins))
         spool, schemas = holding.spool_tables(path, records, context.batch_memory)
         return Spooled(spool=spool, schemas=schemas)
 

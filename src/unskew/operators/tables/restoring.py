@@ -46,14 +46,14 @@ def restored(column: Column, old: pa.Field, trip: RoundTrip, states_dtype: bool)
         pass
     elif states_dtype:
         dtype = None if had_nulls and Finding(old.name, is_large=True) in trip.findings else dtype
-    elif old_dtype is not None and _suits(old_dtype, values):
+    elif old_dtype is not None and suits(old_dtype, values):
         dtype = old_dtype
     elif old_dtype is None and trip.format != "pandas" and kind_of(field) == DtypeKind.PYTHON:
         dtype = None  # the format made them lists, not the function
     return Column(field_of(field.name, values.type, dtype), values)
 
 
-def _suits(dtype: Dtype, values: pa.Array) -> bool:
+def suits(dtype: Dtype, values: pa.Array) -> bool:
     if dtype.is_categorical:
         return has_only_categories(values, dtype)
     return dtype.kind not in (DtypeKind.BLANK, DtypeKind.OBJECT, DtypeKind.FLOAT)

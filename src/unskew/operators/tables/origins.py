@@ -1,0 +1,89 @@
+"""Dtypes that outlast a table's trip through records.
+
+A dict holds plain values, so records have an *origin*: the schema of the tables that they were made
+from. When they become a table again, a column gets the dtype of its namesake there, if all its
+values suit that. Each batch is judged alone. If one loses the dtype, they all do when
+their schemas are unified, so it does not matter where the batches end.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from unskew.columns.dtypes import dtype_of, field_of
+from unskew.errors import RecordError
+from unskew.formats.arrow.schemas import common_field, common_type
+from unskew.operators.tables.restoring import suits
+
+
+def united_origin(origins: Iterable[pa.Schema]) -> pa.Schema:
+    """Keeps the dtypes that a union of the tables would. Types may conflict, as records allow."""
+    fields: dict[str, pa.Field] = {}
+    for field in (field for origin in origins for field in origin):
+        try:
+            fields[field.name] = common_field(fields.get(field.name, field), field)
+        except RecordError:
+            fields[field.name] = field.remove_metadata()
+    return pa.schema(fields.values())
+
+
+def joined_origin(origins: Iterable[pa.Schema]) -> pa.Schema:
+    """As in a join of tables, a name that both sides have is the left one's."""
+    fields = {field.name: field for origin in reversed(list(origins)) for field in origin}
+    return pa.schema(fields.values())
+
+
+class DtypeRestorer:
+    """Gives the batches that one task makes of records their origin's dtypes.
+
+    Types stay as Python's values make them, since a narrower one could overflow in a later step.
+    """
+
+    def __init__(self, origin: pa.Schema | None, noted: list[pa.Schema]) -> None:
+        """`noted` grows as the task runs: see `TaskContext.origins`."""
+        self._known, self._noted = [] if origin is None else [origin], noted
+        self._lost: set[str] = set()
+
+    def watched(self, records: Iterator[Any]) -> Iterator[Any]:
+        """An integer ends categories of floats, even in a batch where floats would hide it."""
+        fields = (field for origin in self._known for field in origin)
+        names = [f.name for f in fields if types.is_floating(f.type) and _is_categorical(f)]
+        return self._watching(records, names) if names else records
+
+    def _watching(self, records: Iterator[Any], names: list[str]) -> Iterator[Any]:
+        for record in records:
+            if isinstance(record, Mapping):
+                self._lost.update(n for n in names if isinstance(record.get(n), int | np.integer))
+            yield record
+
+    def restored(self, table: pa.Table) -> pa.Table:
+        origins = [*self._known, *self._noted]
+        if not any(field.metadata for origin in origins for field in origin):
+            return table
+        olds = {old.name: old for old in united_origin(origins) if old.name not in self._lost}
+        fields = [
+            _restored(field, values, olds[field.name]) if field.name in olds else field
+            for field, values in zip(table.schema, table.columns, strict=True)
+        ]
+        return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
+
+
+def _restored(field: pa.Field, values: pa.ChunkedArray, old: pa.Field) -> pa.Field:
+    dtype, kinds = dtype_of(old), (old.type, field.type)
+    if dtype is None or types.is_null(field.type) or types.is_nested(field.type):
+        return field
+    if common_type(*kinds) is None or (
+        dtype.is_categorical and sum(map(types.is_floating, kinds)) == 1
+    ):
+        return field
+    try:
+        return field_of(field.name, field.type, dtype) if suits(dtype, values) else field
+    except pa.ArrowInvalid:  # the new type cannot hold all the categories
+        return field
+
+
+def _is_categorical(field: pa.Field) -> bool:
+    return (dtype := dtype_of(field)) is not None and dtype.is_categorical
