@@ -73,7 +73,7 @@ class _Lister:
             if named is not None:
                 lack = f"the folder {pattern!r} holds no input files"
             raise NoInput(f"{lack} (names that start with '_' or '.' are not input)")
-        self._table_formats.refuse(entry.name for entry in entries)
+        self._table_formats.refuse((entry.name for entry in entries), base)
         return [FoundFile(entry, _depth(entry.name, base)) for entry in entries]
 
     def _glob(self, base: str, segments: Sequence[str]) -> list[FileEntry]:

@@ -8,8 +8,8 @@ from posixpath import dirname, join
 from unskew.errors import InputError
 from unskew.storage.file_systems import FileSystem
 
-# Delta keeps its files in partitions' folders, or under short random prefixes.
-_DELTA_FOLDERS = r"(/[^/]*=[^/]*|/\w{1,2})*"
+# Delta's writers keep their files in partitions' folders, under short random prefixes or in `data`.
+_DELTA_FOLDERS = r"(/data)?(/[^/]*=[^/]*|/\w{1,2})*"
 _READERS = {"Delta Lake": "deltalake", "Iceberg": "pyiceberg", "Hudi": "hudi"}
 
 
@@ -21,13 +21,13 @@ class TableFormats:
         self._is_folder = cache(file_system.is_folder)
         self._children = cache(file_system.visible_children)
 
-    def refuse(self, files: Iterable[str]) -> None:
-        """For files that were found, not named."""
+    def refuse(self, files: Iterable[str], base: str) -> None:
+        """For files that were found in or below the folder `base`, not named."""
         folders = dict.fromkeys(dirname(name) for name in files if name.endswith(".parquet"))
-        top = self._files.root or "/"
+        top, base = self._files.root or "/", self._files.real_path(base)
         for folder in map(self._files.real_path, folders):
             root = folder
-            while not (kind := self._format_of(root, folder[len(root) :])) and len(root) > len(top):
+            while not (kind := self._format_of(root, folder, base)) and len(root) > len(top):
                 root = dirname(root)
             if kind:
                 raise InputError(
@@ -36,9 +36,13 @@ class TableFormats:
                     "result to from_arrow"
                 )
 
-    def _format_of(self, root: str, inside: str) -> str | None:
+    def _format_of(self, root: str, folder: str, base: str) -> str | None:
         """That of a table at `root` which would keep its rows in this folder inside it."""
-        if re.fullmatch(_DELTA_FOLDERS, inside) and self._is_folder(join(root, "_delta_log")):
+        inside = folder[len(root) :]
+        # Delta's log may name files in any folder. An unusual one counts if the input has the log.
+        holds_root = join(root, "").startswith(join(base, ""))
+        may_be_delta = holds_root or re.fullmatch(_DELTA_FOLDERS, inside)
+        if may_be_delta and self._is_folder(join(root, "_delta_log")):
             return "Delta Lake"
         if not inside.startswith("/.hoodie") and self._is_folder(join(root, ".hoodie")):
             return "Hudi"

@@ -157,6 +157,16 @@ def test_a_table_with_a_log_is_refused_by_name_unless_its_files_are_named(listed
     assert listed(TABLES[kind], file) == [file]
 
 
+@pytest.mark.parametrize(
+    "folder, patterns",
+    [("data", ["t/data", "t/data/*"]), ("data/y=1", ["t/data"]), ("files/2024", [])],
+)
+def test_a_delta_table_is_refused_wherever_it_keeps_its_files(listed, folder, patterns):
+    for pattern in "t", "t/", "t/*", "*/**/*.parquet", *patterns:
+        with pytest.raises(InputError, match="t' is a table of Delta Lake"):
+            listed(["t/_delta_log/0.json", f"t/{folder}/a.parquet"], pattern)
+
+
 def test_a_log_itself_and_a_tables_neighbours_are_read(listed):
     log = ["t/_delta_log/0.checkpoint.parquet", "t/_delta_log/0.json"]
     plain = ["p/data/a.parquet", "p/metadata/notes.json"]
