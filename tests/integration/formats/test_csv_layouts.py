@@ -118,6 +118,30 @@ def test_following_the_advice_loses_no_row(read, content, advice, options):
     assert len(read(content, **options)[1:]) == 2
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1,2\n3,4,5\n6,7,8\n",
+        "1\n2,3\n4,5\n",
+        "1,2,3\n4,5\n6,7\n",
+        "ann,1\nbob,2,x\ncy,3,y\n",
+        "ann\nbob,3\ncy,5\n",
+        "ann\nbob\ncy,y\n",
+        "ann,oslo\nbob,rome,x\ncy,bern,y\n",
+        "ann,oslo,1\nbob,rome\ncy,bern\n",
+        "milk,eggs\nbread,milk,jam\ntea\neggs,tea,jam,ham\n",
+    ],
+)
+def test_the_first_remedy_for_ragged_rows_with_no_header_keeps_them_all(read, content):
+    with pytest.raises(InputError) as caught:
+        read(content)
+    first = re.sub(r"\(.* only if line 1 is a header\)", "", str(caught.value).split("; ")[1])
+    assert "`names`" in first and "'pad'" in first and "skip_rows" not in first
+    if re.match(r"[^\n]*\d\n[^\n]*\d", content):
+        assert "skip_rows" not in str(caught.value)
+    assert len(read(content, names=list("abcd"), ragged="pad")[1:]) == content.count("\n")
+
+
 @pytest.mark.parametrize("last", ["x,y", "x,y,z,z"])
 def test_rows_of_words_above_ragged_ones_are_not_called_a_title(read, last):
     with pytest.raises(InputError, match="line 4: the row") as caught:

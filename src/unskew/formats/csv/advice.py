@@ -1,44 +1,65 @@
-"""Says why a row does not fit a CSV file's header. No remedy drops a row of values."""
+"""Says why a row does not fit a CSV file's header.
+
+No remedy drops a row of values. Where the first rows may be either values or a title or a header,
+the remedy that keeps them comes first, and any that skips them says what they must be.
+"""
 
 from typing import NamedTuple
 
 from unskew.formats.delimited.blocks import Syntax
 
 
+class Title(NamedTuple):
+    """First rows that may be a title, since the rows below agree on another width."""
+
+    lines: int
+    is_clear: bool
+    table_width: int
+    table_has_header: bool
+
+    @property
+    def remedy(self) -> str:
+        names = "" if self.table_has_header else ", and give `names` if no header follows"
+        return (
+            f"the rows from line {self.lines + 1} on have {self.table_width}, so if only a title "
+            f"is above them, and no values, set `skip_rows` to {self.lines}{names}"
+        )
+
+
 class CsvLayout(NamedTuple):
     """What the first rows of a file showed."""
 
-    # The header's last line. None if there is no header, or if it might be a row of values.
+    # The header's last line. None if there is no header, or if it has numbers or dates.
     header_line: int | None = None
-    # If the rows below agree on another width than the header's: where they start, and how many.
-    table_line: int | None = None
-    table_width: int = 0
-    table_has_header: bool = False
+    # Whether the row that was taken for the header may as well hold values.
+    may_lack_header: bool = False
+    title: Title | None = None
 
-    @property
-    def renaming(self) -> str:
+    def renaming(self, more: str = "") -> str:
         remedy = "give all the columns' names in `names`"
         if self.header_line is None:
-            return remedy
-        return f"{remedy}, with skip_rows={self.header_line} to pass over the header"
+            return remedy + more
+        if self.may_lack_header:
+            line = self.header_line
+            return f"{remedy}{more} (with skip_rows={line} only if line {line} is a header)"
+        return f"{remedy}, with skip_rows={self.header_line} to pass over the header{more}"
 
     def raggedness(self, text: str, fields: list[str], width: int, syntax: Syntax) -> str:
         found = f"the row {text!r:.80} has {len(fields)} fields parted by {syntax.delimiter!r}"
         remedies = []
-        if self.table_line is not None:
-            names = "" if self.table_has_header else ", and give `names` if no header follows"
-            remedies.append(
-                f"the rows from line {self.table_line} on have {self.table_width}, so if a title "
-                f"is above them, set `skip_rows` to {self.table_line - 1}{names}"
-            )
-        elif width == 1 and self.header_line is not None:
-            remedies.append("if it is the header, set `skip_rows` to the number of lines above it")
         if text.startswith("#") and syntax.comment is None:
             remedies.append("if it is a comment, set comment='#'")
         if not any(fields[width:]):
-            remedies.append("set `ragged` to 'pad' to fit such rows to the header")
+            names = ", and give `names` if the file has no header" if self.may_lack_header else ""
+            remedies.append(f"set `ragged` to 'pad' to fit such rows to the header{names}")
         else:
-            padding = "" if self.table_line else ", and set `ragged` to 'pad'"
-            remedies.append(f"if columns lack names, {self.renaming}{padding}")
+            renaming = self.renaming(", and set `ragged` to 'pad'")
+            remedies.append(f"if columns lack names, {renaming}")
             remedies.append("if a value holds that mark, quote it or set `delimiter`")
+        if self.title is not None:
+            remedies.insert(0 if self.title.is_clear else len(remedies), self.title.remedy)
+        elif width == 1 and self.header_line is not None:
+            remedies.append(
+                "if it is the header, below a title, set `skip_rows` to the title's lines"
+            )
         return f"{found}, but the table has {width}; {'; '.join(remedies)}"

@@ -7,11 +7,12 @@ from itertools import dropwhile
 from operator import not_
 from typing import NamedTuple
 
-from unskew.formats.csv.advice import CsvLayout
+from unskew.formats.csv.advice import CsvLayout, Title
 from unskew.formats.csv.titles import (
     MOST_TITLE_ROWS,
     CsvRow,
     comment_rows,
+    is_above_numbers,
     may_recur_as_row,
     table_start,
     telling_value,
@@ -160,11 +161,16 @@ def find_header(
             f"columns' names in `names`{skipping}, or confirm the header by naming one of its "
             "columns in `types`",
         )
-    return _header_at(titles, best, head, form, syntax)
+    return _header_at(titles, best, head, form, syntax, expected)
 
 
 def _header_at(
-    header_row: int, guess: _Guess, head: FileHead, form: TextFormat, syntax: Syntax
+    header_row: int,
+    guess: _Guess,
+    head: FileHead,
+    form: TextFormat,
+    syntax: Syntax,
+    expected: Expected,
 ) -> Header:
     def head_at(row: int) -> FileHead:
         return head.after(guess.block.start_of(row) - head.offset, form)
@@ -176,13 +182,20 @@ def _header_at(
     fields = split_fields(record, syntax.delimiter or ",", syntax.quote)
     names = _column_names(fields, rows[1:], syntax.quote)
     last_line = header_head.line_count + count_line_ends(text, form) + 1
-    layout = CsvLayout(None if rows[0].values else last_line)
+    is_named = bool(expected.known & rows[0].names)
+    layout = CsvLayout(
+        header_line=None if rows[0].values else last_line,
+        may_lack_header=not (is_named or is_above_numbers(rows[0], rows[1:])),
+    )
     if (start := table_start(rows)) is not None:
-        layout = layout._replace(
-            table_line=head_at(header_row + start).line_count + 1,
-            table_width=len(rows[start].fields),
-            table_has_header=not rows[start].values,
+        first = rows[start]
+        title = Title(
+            lines=head_at(header_row + start).line_count,
+            is_clear=rows[start - 1].precedes_gap or is_above_numbers(first, rows[start + 1 :]),
+            table_width=len(first.fields),
+            table_has_header=not first.values,
         )
+        layout = layout._replace(title=title)
     end = header_head.offset + len(text) + 1 + header_head.lines.startswith(b"\r\n", len(text))
     repeat = b"" if may_recur_as_row(rows[0], rows[1:]) else text
     return Header(syntax, names, header_head.offset, end, layout, repeat, header_head.skipped)

@@ -178,4 +178,4 @@ class CsvParser(NamedTuple):
         for start, value in zip(starts, column.to_pylist(), strict=True):
             if value:
                 problem = f"has {value!r:.80} in column {index + 1}, which has no name"
-                raise Fault(start, f"{problem}; {self.layout.renaming}")
+                raise Fault(start, f"{problem}; {self.layout.renaming()}")

@@ -140,8 +140,18 @@ def table_start(rows: list[CsvRow]) -> int | None:
         ]
         if sum(signs) < 2:
             return None
+    # Values above values are rows of one table, unless an empty row parts them.
+    if rows[start].values and any(row.values for row in rows[:start]):
+        return start if rows[start - 1].precedes_gap else None
     # A header above short rows of values is no title.
     return start if width > widths[0] or (width > 1 and not rows[start].values) else None
+
+
+def is_above_numbers(header: CsvRow, body: list[CsvRow]) -> bool:
+    """Whether it is clearly a header, however ragged the rows below are."""
+    width = len(header.fields)
+    fitted = [row._replace(fields=(row.fields + [""] * width)[:width]) for row in body]
+    return _heads_numbers(header, fitted)
 
 
 def _is_number(field: str) -> bool:
