@@ -12,6 +12,8 @@ from unskew.api.readers import text_format
 from unskew.formats.splits import whole
 from unskew.operators.context import TaskContext
 from unskew.operators.instances import Instances
+from unskew.shuffle.cuts import Bounds
+from unskew.shuffle.spans import read_catalog, write_catalog
 from unskew.shuffle.spools import SpoolWriter, packed_blocks
 from unskew.storage.listing import list_files
 from unskew.worker.shuffle_reader import Span, Stitch
@@ -73,16 +75,18 @@ class Bench:
         self._spec = spec = replace(operator, functions=slots)
         placement = Placement(None if spec.is_sort else 0)
         sink = ToRuns(spec, placement, resolution, self._folder)
-        runs = [spill.run for split in splits for spill in sink.drain(iter(split), self._context())]
-        cost = sum(run.cost for run in runs)
-        return Span(spec, runs, placement.prefix_size, self._folder, cost, spec.is_divisible)
+        spills = [spill for split in splits for spill in sink.drain(iter(split), self._context())]
+        runs = [spill.numbered(origin).run for origin, spill in enumerate(spills)]
+        catalog = write_catalog(self._context().new_path(self._folder), (run.file for run in runs))
+        cost, size = sum(run.cost for run in runs), placement.prefix_size
+        return Span(spec, catalog, Bounds(), size, self._folder, cost, spec.is_divisible)
 
     def starve(self):
         """From now on, a merge has room for only two runs at once."""
         self._memory = 1
 
     def runs_in(self, span):
-        return len(span.runs)
+        return len(read_catalog(span.catalog))
 
     def divided_keys(self, span):
         return len(getattr(span, "divided_keys", ()))

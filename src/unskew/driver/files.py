@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from unskew.errors import storage_errors
 from unskew.scratch_paths import Extent
+from unskew.shuffle.cuts import Bounds
+from unskew.shuffle.runs import RunFile
 from unskew.storage.input_files import InputFile
 
 
@@ -45,10 +47,10 @@ class ScratchFiles:
         """Their bytes on each node, if there are several."""
         return {}
 
-    def remote_share(self, extents: Iterable[Extent], worker: int) -> float:
+    def holder_of(self, path: str) -> int:
         return 0
 
-    def prefetch(self, node: int, extents: Sequence[Extent]) -> None:
+    def prefetch(self, node: int, runs: Sequence[RunFile], spans: Sequence[Bounds]) -> None:
         pass
 
     def bring(self, extent: Extent) -> str | None:

@@ -1,14 +1,17 @@
 """Sends a task to the node that holds most of what it reads."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from unskew.driver.channel import Submission
 from unskew.driver.files import ClusterView, ScratchFiles
 from unskew.driver.task_inputs import TaskInput
 from unskew.planning.homes import assign_homes
+from unskew.planning.tiling import spread
 from unskew.shuffle.cost import COST_PER_S
+from unskew.shuffle.cuts import Bounds
+from unskew.shuffle.runs import SortedRun
 from unskew.worker.scratch_files import source_extents
 from unskew.worker.shuffle_reader import Span
 from unskew.worker.tasks import Packed
@@ -41,7 +44,20 @@ def with_homes(
     return [replace(t, home=chosen[t]) if t in chosen else t for t in inputs]
 
 
-def _held(task_input: TaskInput, files: ScratchFiles) -> dict[int, float]:
+def bytes_by_node(
+    runs: Sequence[SortedRun], spans: Sequence[Bounds], files: ScratchFiles
+) -> list[dict[int, float]]:
+    """An estimate for each span."""
+    by_holder: dict[int, list[SortedRun]] = {}
+    for run in runs if files.can_be_lost else ():
+        by_holder.setdefault(files.holder_of(run.path), []).append(run)
+    sizes = {node: spread(held, spans, SortedRun.block_sizes) for node, held in by_holder.items()}
+    return [{node: sizes[node][number] for node in sizes} for number in range(len(spans))]
+
+
+def _held(task_input: TaskInput, files: ScratchFiles) -> Mapping[int, float]:
     if not files.can_be_lost or isinstance(task_input.source, Packed):
         return {}
+    if isinstance(task_input.source, Span):
+        return task_input.held or {}
     return files.held(source_extents(task_input.source))

@@ -1,6 +1,6 @@
 """What the tasks of a stage read: splits of an input, or spans of an earlier stage's shuffle."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
@@ -22,6 +22,7 @@ class TaskInput:
     step: StepLog | None = None  # the shuffle whose span it is
     worker: int | None = None  # the only one that may run it
     home: int | None = None  # the node that it should run on
+    held: Mapping[int, float] | None = None  # a span's bytes on each node, if there are several
     is_one_key: bool = False
     is_whole: bool = False  # so it is never cut
 

@@ -21,7 +21,6 @@ from unskew.plan.job_plan import JobPlan
 from unskew.reporting.phases import PhaseLog
 from unskew.reporting.steps import StepLog
 from unskew.shuffle.keys import check_order
-from unskew.worker.scratch_files import source_extents
 from unskew.worker.shuffle_reader import ReduceSummary, Span, Stitch
 from unskew.worker.shuffle_writer import Spill, ToRuns
 from unskew.worker.sinks import Sink, ToFirst, ToParts, ToSpool, Written
@@ -228,12 +227,11 @@ class TaskRunner:
 
     def _account(self, step: StepLog, log: PhaseLog, task: Finished, ended_s: float) -> None:
         reduced, done = result_of(task).read, task.commit.done
-        worker, ran = task.commit.worker, task.commit.ran
-        assert isinstance(reduced, ReduceSummary) and isinstance(ran, Pipeline)
+        worker = task.commit.worker
+        assert isinstance(reduced, ReduceSummary)
         step.add_reduce(worker, reduced.records, reduced.size, done.seconds, ended_s)
         if self.files.can_be_lost:
-            remote_share = self.files.remote_share(source_extents(ran.source), worker)
-            step.add_fetch(worker, round(reduced.size * remote_share), done.fetch_s)
+            step.add_fetch(worker, round(reduced.size * done.remote_share), done.fetch_s)
         step.divided_keys.update(key for key, _ in reduced.slices)
         step.drops_keys |= reduced.drops_keys
         if (slowest := reduced.slowest_key) is not None:

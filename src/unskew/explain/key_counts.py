@@ -64,7 +64,7 @@ def count_rows(rows: pa.Table, key: KeyColumns) -> KeyCounts:
         while row is not None:
             buffer = SortBuffer(_BUFFER_SIZE)
             row = RowAdder(buffer, 0, 0).add(*views, row)
-            for position, _, _, records, _ in SortedBuffer(buffer, None).outlines():
+            for position, _, _, _, records, _ in SortedBuffer(buffer, None).outlines():
                 counts.keys.append(position)
                 counts.records.append(records)
     return counts

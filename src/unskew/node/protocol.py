@@ -74,7 +74,9 @@ class Done:
     seconds: float
     shuffled_cost: float
     conditions: "SpillConditions"
+    # On a cluster, the host fills these two in.
     fetch_s: float = 0
+    remote_share: float = 0  # of its span's bytes, which other nodes hold
     side_files: tuple[tuple[str, str], ...] = ()
     reads: frozenset[str] = frozenset()  # see `process_reads`
 

@@ -9,8 +9,8 @@ from itertools import accumulate, pairwise
 from unskew.frozen import frozen
 from unskew.planning.tiling import cut_costs, tile
 from unskew.shuffle.cost import MATCH_COST
+from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.runs import SortedRun
-from unskew.shuffle.spans import Cut, covering, run_slices
 
 # A key with this much of a tile's cost is tiled separately if the other side should be streamed.
 _HOT_SHARE = 1 / 8
@@ -19,14 +19,12 @@ _MOST_FANOUTS = 1000
 
 @frozen(kw_only=True)
 class JoinTile:
-    """One task of a join. It reads `runs` of the streamed side, and looks up the other side."""
+    """One task of a join. It reads the streamed side within bounds, and looks up the other."""
 
     streamed_side: int
-    runs: list[SortedRun]
-    other_runs: list[SortedRun]
+    bounds: Bounds
     # How many matches each record of the streamed side has, for keys that are heavy on both sides.
     fanouts: dict[bytes, int]
-    divided_keys: frozenset[bytes]
     cost: float
 
 
@@ -55,22 +53,22 @@ def tile_join(
         for runs, fanout in zip(sides, fanouts, strict=True)
     ]
     regions = []
-    for side, low, high in _regions(usual, sorted(flipped)):
-        runs = [run for run in run_slices(weighted[side], low, high) if run.firsts]
-        regions.append((side, runs, covering(sides[1 - side], low, high)))
-    costs = [sum(run.cost for run in runs + other_runs) for _, runs, other_runs in regions]
+    for side, region in _regions(usual, sorted(flipped)):
+        both = weighted[side], sides[1 - side]
+        regions.append((side, region, [[run.between(region) for run in runs] for runs in both]))
+    costs = [sum(run.cost for runs in both for run in runs) for _, _, both in regions]
     tiles: list[JoinTile] = []
-    for (side, runs, other_runs), cost in zip(regions, costs, strict=True):
+    for (side, region, (runs, other_runs)), cost in zip(regions, costs, strict=True):
         if cost:
             parts = math.ceil(count * cost / sum(costs))
-            tiles += _tiles(side, runs, other_runs, fanouts[side], parts)
+            tiles += _tiles(side, region, runs, other_runs, fanouts[side], parts)
     return tiles
 
 
-def _regions(usual: int, flipped: Sequence[bytes]) -> Iterator[tuple[int, Cut | None, Cut | None]]:
+def _regions(usual: int, flipped: Sequence[bytes]) -> Iterator[tuple[int, Bounds]]:
     edges = [Cut(key + end) for key in flipped for end in (b"", b"\0")]
     for number, (low, high) in enumerate(pairwise([None, *edges, None])):
-        yield 1 - usual if number % 2 else usual, low, high
+        yield 1 - usual if number % 2 else usual, Bounds(low, high)
 
 
 def _with_output_cost(run: SortedRun, fanouts: Mapping[bytes, int]) -> SortedRun:
@@ -80,7 +78,9 @@ def _with_output_cost(run: SortedRun, fanouts: Mapping[bytes, int]) -> SortedRun
         block = bisect_left(run.firsts, key)
         while run.firsts[block : block + 1] == [key]:
             block += 1
-            if run.entries[block] - run.entries[block - 1] == 1:
+            # Unless other keys follow it in this row.
+            is_alone = run.entries[block] - run.entries[block - 1] == 1
+            if is_alone or run.firsts[block : block + 1] == [key]:
                 matches[block] *= fanout
     totals = zip(run.records, accumulate(matches), strict=True)
     return run._replace(records=[records + MATCH_COST * matched for records, matched in totals])
@@ -88,27 +88,20 @@ def _with_output_cost(run: SortedRun, fanouts: Mapping[bytes, int]) -> SortedRun
 
 def _tiles(
     side: int,
+    region: Bounds,
     runs: list[SortedRun],
     other_runs: list[SortedRun],
     fanouts: Mapping[bytes, int],
     count: int,
 ) -> Iterator[JoinTile]:
-    costs = cut_costs(runs, True, count)
-    for cut, cost in cut_costs(other_runs, False).items():
+    costs = cut_costs(runs, True, count, region.low)
+    for cut, cost in cut_costs(other_runs, False, after=region.low).items():
         costs[cut] = costs.get(cut, 0) + cost
     for low, high, cost in tile(costs, count):
-        slices = [run for run in run_slices(runs, low, high) if run.firsts]
         within = {
             key: fanout
             for key, fanout in fanouts.items()
             if (low is None or key >= low.position) and (high is None or key <= high.position)
         }
-        divided = frozenset[bytes]().union(*(cut.divided_keys for cut in (low, high) if cut))
-        yield JoinTile(
-            streamed_side=side,
-            runs=slices,
-            other_runs=covering(other_runs, low, high),
-            fanouts=within,
-            divided_keys=divided,
-            cost=cost,
-        )
+        bounds = Bounds(low or region.low, high or region.high)
+        yield JoinTile(streamed_side=side, bounds=bounds, fanouts=within, cost=cost)

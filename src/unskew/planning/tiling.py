@@ -3,20 +3,19 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
-from operator import sub
 from typing import Generic, NamedTuple, TypeVar
 
 from unskew.shuffle.blocks import BLOCK_SIZE
+from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.runs import INDEXED_SIZE, SortedRun
-from unskew.shuffle.spans import Cut
 
 _NOISE = 0.15
 # Under `auto`, a key with this much of a worker's share starts early, in a span by itself.
 _HEAVY_SHARE = 0.1
 _USUAL_SPAN = 256 << 20
-# A span costs the driver a slice of every run's index, and its worker an extra block of each.
+# A span costs its worker a page of every run's index, and an extra block of each.
 _BLOCKS_PER_SLICE = 16
 
 # Where a tile may start or end: an encoded key, or a cut in sorted runs.
@@ -37,44 +36,15 @@ def waves_of(size: float, runs: int, workers: int) -> int:
     return max(1, math.ceil(size / largest / workers))
 
 
-def sampling_step(size: float, spans: int) -> int:
-    """Sampling one block in this many leaves a large span as many cut points as a usual one."""
-    return max(1, int(size / spans / _USUAL_SPAN))
-
-
-def sampled_costs(
-    runs: Sequence[SortedRun], divide_keys: bool, parts: int, step: int
-) -> dict[Cut, float]:
-    """An estimate of `cut_costs`, from every `step`th block of each run."""
-    if step == 1:
-        return cut_costs(runs, divide_keys, parts)
-    # Each run starts at another block, since runs of like keys have like blocks.
-    samples = [_sampled(run, number % step, step) for number, run in enumerate(runs)]
-    return {
-        cut if cut.run < 0 else cut._replace(block=cut.run % step + cut.block * step): cost * step
-        for cut, cost in cut_costs(samples, divide_keys, parts).items()
-    }
-
-
-def _sampled(run: SortedRun, start: int, step: int) -> SortedRun:
-    """Its totals are those of the chosen blocks alone, so it cannot be read."""
-    offsets, records, entries = (
-        [0, *accumulate(map(sub, totals[start + 1 :: step], totals[start::step]))]
-        for totals in (run.offsets, run.records, run.entries)
-    )
-    firsts, key_lengths = run.firsts[start::step], run.key_lengths[start::step]
-    return SortedRun(run.path, firsts, key_lengths, offsets, records, entries)
-
-
 def cut_costs(
     runs: Sequence[SortedRun], divide_keys: bool, parts: int = 2, after: Cut | None = None
 ) -> dict[Cut, float]:
-    """The cut points beyond `after`, each with the cost from there to the next.
+    """The cut points from `after` on, each with the cost from there to the next.
 
     A block's cost counts under its first key, which for a heavy key is exact. Only a key that
     would upset a division into `parts` has points inside it, since each such cut needs a stitch.
     """
-    starts = [_first_block_beyond(after, number, run) for number, run in enumerate(runs)]
+    starts = [run.blocks_before(after) if after else 0 for run in runs]
     block_costs = [run.block_costs(start) for run, start in zip(runs, starts, strict=True)]
     key_costs: dict[bytes, int] = defaultdict(int)
     for run, start, run_costs in zip(runs, starts, block_costs, strict=True):
@@ -89,11 +59,10 @@ def cut_costs(
         if key_cost <= heavy or len(key) >= INDEXED_SIZE:
             costs[current] = key_cost
             continue
-        is_begun = after is not None and current <= after
-        for cut in sorted(_blocks_of(key, runs, starts)):
+        is_begun = after is not None and current < after
+        for cut, cost in sorted(_blocks_of(key, runs, starts, block_costs)):
             if is_begun and len(cut.position) < INDEXED_SIZE:
                 current = cut
-            cost = block_costs[cut.run][cut.block - starts[cut.run]]
             costs[current], is_begun = costs.get(current, 0) + cost, True
     return costs
 
@@ -109,23 +78,34 @@ def cut_records(runs: Sequence[SortedRun]) -> dict[Cut, float]:
     return records
 
 
-def _first_block_beyond(after: Cut | None, number: int, run: SortedRun) -> int:
-    block = bisect_left(run.firsts, run.low or b"")
-    if after is None:
-        return block
-    block = max(block, bisect_left(run.firsts, after.position))
-    equal_until = bisect_right(run.firsts, after.position)
-    if number == after.run:
-        equal_until = min(equal_until, after.block + 1)
-    return max(block, equal_until) if number <= after.run else block
-
-
-def _blocks_of(key: bytes, runs: Sequence[SortedRun], starts: Sequence[int]) -> Iterator[Cut]:
-    for number, (run, start) in enumerate(zip(runs, starts, strict=True)):
+def _blocks_of(
+    key: bytes, runs: Sequence[SortedRun], starts: Sequence[int], costs: Sequence[Sequence[int]]
+) -> Iterator[tuple[Cut, int]]:
+    for run, start, run_costs in zip(runs, starts, costs, strict=True):
         for block in range(bisect_left(run.firsts, key, start), len(run.firsts)):
             if run.firsts[block][: run.key_lengths[block]] != key:
                 break
-            yield Cut(run.firsts[block], number, block, len(key))
+            yield run.cut_before(block), run_costs[block - start]
+
+
+def spread(
+    runs: Iterable[SortedRun], spans: Sequence[Bounds], amounts: Callable[[SortedRun], list[int]]
+) -> list[float]:
+    """What each span gets of the `amounts` of the runs' rows, which is an estimate.
+
+    A row that lies across several spans is shared evenly among them.
+    """
+    filled = [span for span in spans if span.low is None or span.low != span.high]
+    lows = [span.low for span in filled[1:] if span.low]
+    changes = [0.0] * (len(filled) + 1)
+    for run in runs:
+        firsts = [bisect_right(lows, run.cut_before(row)) for row in range(len(run.firsts))]
+        for first, last, amount in zip(firsts, firsts[1:] + firsts[-1:], amounts(run), strict=True):
+            last = max(first, last)  # a position that is cut short may seem to lie earlier
+            changes[first] += amount / (last - first + 1)
+            changes[last + 1] -= amount / (last - first + 1)
+    totals = dict(zip(filled, accumulate(changes), strict=False))
+    return [max(0, totals.get(span, 0)) for span in spans]
 
 
 def cut_at_share(costs: Mapping[Cut, float], share: float) -> tuple[Cut, float, float]:

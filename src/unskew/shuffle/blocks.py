@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest as checksum
 from unskew.errors import StorageError, storage_errors
 from unskew.scratch_paths import readable
 
-MAGIC = b"unskew\0\1"
+MAGIC = b"unskew\0\2"
 BLOCK_SIZE = 1 << 16
 _HEADER = struct.Struct("<QQ")
 _WRITE_SIZE = 1 << 18

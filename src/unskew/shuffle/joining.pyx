@@ -71,9 +71,11 @@ cdef inline int order_of(Groups buffered, Groups streamed) noexcept:
         return compare(
             buffered.last.data, buffered.last.size, streamed.last.data, streamed.last.size
         )
-    if streamed.stop is None:
+    if streamed.stop.position == NULL:
         return -1
-    return compare(buffered.last.data, buffered.last.size, streamed.stop, len(streamed.stop))
+    return compare(
+        buffered.last.data, buffered.last.size, streamed.stop.position, streamed.stop.length
+    )
 
 
 @cython.final

@@ -1,11 +1,14 @@
 from collections.abc import Iterator
 
+from unskew.shuffle.cuts import Cut
 from unskew.shuffle.stream import Stream
 
 class Merge(Stream):
     def __init__(
         self,
-        sources: list[tuple[Iterator[bytes], bytes | None, bytes | None]],
+        sources: list[tuple[Iterator[bytes], int]],
+        low: Cut | None,
+        high: Cut | None,
         prefix_size: int,
         descending: bool = False,
     ) -> None: ...

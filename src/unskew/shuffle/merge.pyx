@@ -1,15 +1,15 @@
-"""Merges slices of runs into one stream. Equal positions come in the order of their runs.
+"""Merges slices of runs into one stream. Equal positions come in the order of their origins.
 
 The runs' cursors play a tournament. Each inner node of its tree keeps the loser of its match, so
 the winner's next entry replays only the matches on its own path.
 """
 
 cimport cython
-from libc.stdint cimport UINT64_MAX, uint64_t
+from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 from libc.string cimport memcpy
 
 from unskew.shuffle.buffer cimport Buffer, Bytes, load_first, swap_bytes, take_varint
-from unskew.shuffle.stream cimport Entry, Stream, compare
+from unskew.shuffle.stream cimport Bound, Entry, Stream, bound_of, compare, compare_to
 
 cdef extern from *:
     ctypedef unsigned long long Head "unsigned __int128"
@@ -20,11 +20,14 @@ cdef enum:
 cdef struct Cursor:
     # The position's first bytes, padded with zeros, which settle most matches.
     uint64_t high, low
-    # What settles the others, unless both positions are longer: the length, and then the run.
+    # What settles the others, unless both positions are longer: the length, and then the origin.
     uint64_t tie
     bint is_long
     Entry entry
     Bytes at, end
+    size_t run
+    int64_t first_origin
+    bint is_within  # the low bound
 
 
 cdef inline bint precedes(Cursor* a, Cursor* b) noexcept:
@@ -32,7 +35,7 @@ cdef inline bint precedes(Cursor* a, Cursor* b) noexcept:
     cdef int order
     if a.is_long & b.is_long & (first == second):
         order = compare(a.entry.position, a.entry.length, b.entry.position, b.entry.length)
-        return order < 0 if order else a.entry.run < b.entry.run
+        return order < 0 if order else a.entry.origin < b.entry.origin
     return (first < second) | ((first == second) & (a.tie < b.tie))
 
 
@@ -45,20 +48,22 @@ cdef inline int finish(Cursor* cursor) noexcept:
 
 @cython.final
 cdef class Merge(Stream):
-    """Each source is an iterator of blocks, with the positions to start at and stop before."""
+    """Each source is an iterator of a run's blocks, and the number to add to their origins."""
 
-    cdef list blocks, current, lows, highs
+    cdef list blocks, current, first_origins
+    cdef tuple cuts
+    cdef Bound low, high
     cdef Buffer memory
     cdef Cursor* cursors
     cdef Cursor** losers
     cdef Cursor* winner
     cdef size_t runs
 
-    def __init__(self, list sources, size_t prefix_size, bint descending=False):
+    def __init__(self, list sources, low, high, size_t prefix_size, bint descending=False):
         self.prefix_size, self.descending = prefix_size, descending
         self.blocks = [source[0] for source in sources]
-        self.lows = [source[1] for source in sources]
-        self.highs = [source[2] for source in sources]
+        self.first_origins = [source[1] for source in sources]
+        self.cuts, self.low, self.high = (low, high), bound_of(low), bound_of(high)
         self.runs, self.current = len(sources), [None] * len(sources)
         self.memory = Buffer(self.runs * (sizeof(Cursor) + sizeof(Cursor*)))
         self.cursors = <Cursor*>self.memory.data
@@ -66,32 +71,31 @@ cdef class Merge(Stream):
 
     cdef int step(self, Cursor* cursor) except -1:
         cdef Entry* entry = &cursor.entry
-        cdef bytes bound
+        cdef bytes block
         while True:
             if cursor.at == cursor.end:
-                bound = self.current[entry.run] = next(self.blocks[entry.run], None)
-                if bound is None:
+                block = self.current[cursor.run] = next(self.blocks[cursor.run], None)
+                if block is None:
                     return finish(cursor)
-                cursor.at, entry.block = bound, entry.block + 1
-                cursor.end = cursor.at + len(bound)
+                cursor.at = block
+                cursor.end = cursor.at + len(block)
             entry.length = take_varint(&cursor.at)
             entry.key_length = take_varint(&cursor.at)
             entry.spelling_length = take_varint(&cursor.at)
             entry.count = take_varint(&cursor.at)
             entry.size = take_varint(&cursor.at)
+            entry.origin, entry.ordinal = cursor.first_origin, 0
+            if entry.spelling_length & 1:
+                entry.origin += take_varint(&cursor.at)
+                entry.ordinal = take_varint(&cursor.at)
+            entry.spelling_length >>= 1
             entry.position = cursor.at
             entry.spelling = entry.position + entry.length
             entry.values = entry.spelling + entry.spelling_length
             cursor.at = entry.values + entry.size
-            bound = <bytes>self.lows[entry.run]
-            if bound is None:
+            if cursor.is_within or compare_to(entry, &self.low) >= 0:
                 break
-            if compare(entry.position, entry.length, bound, len(bound)) >= 0:
-                self.lows[entry.run] = None
-                break
-        bound = <bytes>self.highs[entry.run]
-        if bound is not None and compare(entry.position, entry.length, bound, len(bound)) >= 0:
-            return finish(cursor)
+        cursor.is_within = True
         cdef Bytes start = entry.position
         cdef uint64_t[2] padded
         if start + HEAD_SIZE > cursor.end:  # a block has no room past its end
@@ -99,7 +103,7 @@ cdef class Merge(Stream):
         cursor.high = swap_bytes(load_first(start, entry.length))
         cursor.low = swap_bytes(load_first(start + 8, <Py_ssize_t>entry.length - 8))
         cursor.is_long = entry.length > HEAD_SIZE
-        cursor.tie = <uint64_t>min(entry.length, <size_t>HEAD_SIZE + 1) << 32 | entry.run
+        cursor.tie = <uint64_t>min(entry.length, <size_t>HEAD_SIZE + 1) << 32 | entry.origin
         return 0
 
     cdef Cursor* play(self, size_t node) except NULL:
@@ -108,7 +112,8 @@ cdef class Merge(Stream):
         cdef Cursor* second
         if node >= self.runs:
             first = self.cursors + (node - self.runs)
-            first.entry.run, first.entry.block = node - self.runs, -1
+            first.run, first.is_within = node - self.runs, self.low.position == NULL
+            first.first_origin = self.first_origins[first.run]
             first.at = first.end = NULL
             self.step(first)
             return first
@@ -129,7 +134,7 @@ cdef class Merge(Stream):
             winner = self.play(1)
         elif winner.tie != UINT64_MAX:
             self.step(winner)
-            node = (winner.entry.run + self.runs) >> 1
+            node = (winner.run + self.runs) >> 1
             while node:
                 other = self.losers[node]
                 loses = precedes(other, winner)
@@ -139,5 +144,7 @@ cdef class Merge(Stream):
         self.winner = winner
         if winner.tie == UINT64_MAX:
             return 0
+        if self.high.position != NULL and compare_to(&winner.entry, &self.high) >= 0:
+            return finish(winner)
         self.entry = winner.entry
         return 1

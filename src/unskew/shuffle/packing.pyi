@@ -11,7 +11,7 @@ def values_under(
 class Packer:
     def __init__(
         self,
-        emit: Callable[[bytes, bytes, int, int, int], None],
+        emit: Callable[[bytes, bytes, int, tuple[int, int], int, int], None],
         block_size: int,
         expected_cost: int,
         resolution: int,
@@ -19,7 +19,9 @@ class Packer:
     ) -> None: ...
     def divide_heavy(self, records: int, blocks: int) -> None: ...
     def end_block(self) -> int: ...
-    def copy(self, stream: Stream, most_records: int | None = None) -> None: ...
+    def copy(
+        self, stream: Stream, most_records: int | None = None, keeps_entries: bool = False
+    ) -> None: ...
     def fold(self, groups: Groups, op: Callable[[Any, Any], Any] | None) -> None: ...
     def combine(
         self, groups: Groups, combine: Callable[[Any, Iterator[Any]], Iterable[Any]]

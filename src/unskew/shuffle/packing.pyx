@@ -1,7 +1,8 @@
 """Packs entries into a run's blocks, through a combiner if there is one.
 
 An entry is five varints (the lengths of its position, its key and its spelling, its count and
-the size of its values) and then its position, spelling and values.
+the size of its values) and then its position, spelling and values. The spelling's length is doubled.
+If it is odd, two more varints precede the position: the origin and the ordinal, which are otherwise 0.
 """
 
 cimport cython
@@ -46,7 +47,7 @@ def values_under(key, pairs, str function, size_t most_bytes):
 
 @cython.final
 cdef class Packer:
-    """Calls `emit(block, first position, its key's length, records, entries)` for each block.
+    """Calls `emit(block, first position, its key's length, its tie, records, entries)` per block.
 
     A block ends at `block_size` bytes or at a stride of cost, so that the index has about
     `resolution` rows however small the run. A heavy position gets blocks of its own, which
@@ -57,8 +58,10 @@ cdef class Packer:
     cdef object emit
     cdef Buffer block, combined
     cdef bytes first
+    cdef tuple tie
+    cdef bint keeps_entries
     cdef size_t block_size, resolution, stride, key_length, records, entries, total_cost
-    cdef size_t head_start, heavy_from, heavy_blocks
+    cdef size_t head_start, heavy_from, heavy_blocks, combined_records
 
     def __init__(self, emit, size_t block_size, size_t expected_cost, size_t resolution, phase):
         self.emit, self.block_size, self.resolution = emit, block_size, resolution
@@ -74,15 +77,21 @@ cdef class Packer:
         cdef Buffer block = self.block
         if not self.entries:
             self.first, self.key_length = entry.position[:entry.length], entry.key_length
+            self.tie = entry.origin, entry.ordinal
+        cdef bint has_tie = entry.origin or entry.ordinal
         put_varint(block, entry.length)
         put_varint(block, entry.key_length)
-        put_varint(block, entry.spelling_length)
+        put_varint(block, entry.spelling_length << 1 | has_tie)
         put_varint(block, count)
         put_varint(block, size)
+        if has_tie:
+            put_varint(block, entry.origin)
+            put_varint(block, entry.ordinal)
         put_bytes(block, entry.position, entry.length)
         if entry.spelling_length:
             put_bytes(block, entry.spelling, entry.spelling_length)
         put_bytes(block, values, size)
+        entry.ordinal += count
         self.records += count
         self.entries += 1
         return 0
@@ -105,7 +114,10 @@ cdef class Packer:
         cdef size_t left = entry.count, count, size_limit
         self.end_block()
         while left:
-            if entry.size == 1:
+            if self.keeps_entries:
+                count = left
+                self.put(entry, start, count, entry.size)
+            elif entry.size == 1:
                 count = min(left, most)
                 self.put(entry, start, count, 1)
             else:
@@ -126,7 +138,7 @@ cdef class Packer:
             self.total_cost += self.cost()
             self.stride = max(self.stride, self.total_cost // self.resolution)
             block = self.block.data[:self.block.size]
-            self.emit(block, self.first, self.key_length, self.records, self.entries)
+            self.emit(block, self.first, self.key_length, self.tie, self.records, self.entries)
             self.block.size = self.records = self.entries = self.head_start = 0
         return 0
 
@@ -134,11 +146,15 @@ cdef class Packer:
         cdef Entry entry = groups.head
         entry.position, entry.spelling = groups.last.data, groups.spelling.data
         entry.values, entry.count, entry.size = self.combined.data, count, self.combined.size
-        self.combined.size = 0
+        entry.ordinal, self.combined.size = self.combined_records, 0
         return self.add(&entry) if count else 0
 
-    def copy(self, Stream stream, most_records=None):
-        """It goes through the entries that it leaves out too, since a stream may count them."""
+    def copy(self, Stream stream, most_records=None, bint keeps_entries=False):
+        """It goes through the entries that it leaves out too, since a stream may count them.
+
+        With `keeps_entries` it divides none, so a cut before any entry is one in the source too.
+        """
+        self.keeps_entries = keeps_entries
         cdef size_t records = 0, most = <size_t>-1 if most_records is None else most_records
         while stream.advance():
             if records < most:
@@ -153,11 +169,12 @@ cdef class Packer:
     def combine(self, Groups groups, combine):
         cdef size_t count
         while groups.next_group():
-            key, count = groups.key(), 0
+            key, count, self.combined_records = groups.key(), 0, 0
             for pair in combine(key, groups.values()):
                 put_value(self.combined, value_under(key, pair, "combine"), None, 0)
                 count += 1
                 if self.combined.size >= self.block_size:
                     self.add_combined(groups, count)
+                    self.combined_records += count
                     count = 0
             self.add_combined(groups, count)

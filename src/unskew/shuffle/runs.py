@@ -1,39 +1,58 @@
-"""Runs: files of entries sorted by position, each with a sparse index.
+"""Runs: files of entries sorted by position, each with a sparse index in its footer.
 
-    file    |a a b|c d e|H H H|H H H|x y z|     checksummed blocks
-    index    a     c     H     H     x          each block's first position
-             0     3     6     9     12    15   running totals of records, entries and bytes
+    blocks     |a a b|c d e|H H H|H H H|x y z|     each with a checksum
+    index       a     c     H     H     x          each block's first entry
+                0     3     6     9     12    15   running totals of records, entries and bytes
+    footer     |page        |page       |page  |directory|
 
-A `SortedRun` is the index of a file, or of the slice of it that a span covers.
+A page has some rows of the index, as arrays. The directory is an index of the pages, so a reader
+finds a span's blocks without reading the whole footer. The driver gets only a summary.
 """
 
-from bisect import bisect_left
+import marshal
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from xxhash import xxh3_64_intdigest as checksum
-
-from unskew.shuffle.blocks import BLOCK_SIZE, BlockWriter
+from unskew.scratch_paths import Extent
+from unskew.shuffle.blocks import read_blocks
 from unskew.shuffle.cost import cost_of
-from unskew.shuffle.packing import Packer
-from unskew.shuffle.stream import Stream
+from unskew.shuffle.cuts import Bounds, Cut
 
 # Longer positions are cut short in the index, which would otherwise grow as large as the data.
 INDEXED_SIZE = 1024
+# Later versions give other bytes for the same values, and a replay must repeat a run's bytes.
+_MARSHAL_VERSION = 2
+# Over a network, a footer of this size is cheaper to fetch at once than in two steps.
+_SMALL_FOOTER = 1 << 15
+
+
+class RunFile(NamedTuple):
+    """All that a worker needs to find its way in a run."""
+
+    path: str
+    # Where the footer starts, where its directory does, and where both end.
+    footer: tuple[int, int, int] = (0, 0, 0)
+    origin: int = 0  # added to the origins in the file, which a map task cannot know
+    side: int = 0  # of a join
 
 
 class SortedRun(NamedTuple):
-    path: str
+    """The index of a run or of a slice of it, or a summary, whose rows stand for many blocks."""
+
+    file: RunFile
     firsts: list[bytes]
     key_lengths: list[int]
+    ties: list[tuple[int, int]]  # the origin in the file, and the ordinal
     # Running totals, with one more row than there are blocks.
     offsets: list[int]
     records: list[int]
     entries: list[int]
-    # The positions to start at and to stop before. The outer blocks may hold others.
-    low: bytes | None = None
-    high: bytes | None = None
-    side: int = 0  # of a join
+
+    @property
+    def path(self) -> str:
+        return self.file.path
 
     @property
     def size(self) -> int:
@@ -41,7 +60,7 @@ class SortedRun(NamedTuple):
 
     @property
     def largest_block(self) -> int:
-        return max((stop - start for start, stop in pairwise(self.offsets)), default=0)
+        return max(self.block_sizes(), default=0)
 
     @property
     def cost(self) -> int:
@@ -49,69 +68,104 @@ class SortedRun(NamedTuple):
             self.records[-1] - self.records[0], self.entries[-1] - self.entries[0], self.size
         )
 
-    def block_costs(self, start: int) -> list[int]:
+    def block_sizes(self) -> list[int]:
+        return [stop - start for start, stop in pairwise(self.offsets)]
+
+    def block_costs(self, start: int = 0) -> list[int]:
         rows = slice(start, None)
         totals = map(cost_of, self.records[rows], self.entries[rows], self.offsets[rows])
         return [after - before for before, after in pairwise(totals)]
 
-    def between(
-        self, low: bytes | None, high: bytes | None, start: int = 0, stop: int | None = None
-    ) -> "SortedRun":
-        """The positions from `low` up to `high`, in the blocks from `start` up to `stop`."""
-        stop = len(self.firsts) if stop is None else stop
+    def cut_before(self, block: int) -> Cut:
+        origin, ordinal = self.ties[block]
+        return Cut(self.firsts[block], self.file.origin + origin, ordinal, self.key_lengths[block])
+
+    def blocks_before(self, cut: Cut) -> int:
+        """The number of blocks that start before the cut."""
+        first = bisect_left(self.firsts, cut.position)
+        if not cut.is_inside_key:
+            return first
+        stop = bisect_right(self.firsts, cut.position, first)
+        return bisect_left(self.ties, (cut.origin - self.file.origin, cut.ordinal), first, stop)
+
+    def between(self, bounds: Bounds) -> "SortedRun":
+        """The blocks that may hold records within the bounds. The outer two may hold others."""
+        low, high = bounds
+        start, stop = 0, len(self.firsts) if high is None else self.blocks_before(high)
         if low is not None:
-            start = max(start, bisect_left(self.firsts, low[:INDEXED_SIZE]) - 1)
-        if high is not None:
-            stop = max(start, min(stop, bisect_left(self.firsts, high)))
-        blocks, totals = slice(start, stop), slice(start, stop + 1)
+            is_long = len(low.position) >= INDEXED_SIZE
+            start = self.blocks_before(Cut(low.position[:INDEXED_SIZE]) if is_long else low)
+            if start and (is_long or start == len(self.firsts) or self.cut_before(start) != low):
+                start -= 1
+        return self.blocks(start, max(start, stop))
+
+    def blocks(self, start: int, stop: int) -> "SortedRun":
+        rows, totals = slice(start, stop), slice(start, stop + 1)
         return SortedRun(
-            self.path,
-            self.firsts[blocks],
-            self.key_lengths[blocks],
+            self.file,
+            self.firsts[rows],
+            self.key_lengths[rows],
+            self.ties[rows],
             self.offsets[totals],
             self.records[totals],
             self.entries[totals],
-            self.low if low is None or (self.low is not None and self.low > low) else low,
-            self.high if high is None or (self.high is not None and self.high < high) else high,
-            self.side,
         )
 
+    def thinned(self, blocks: Sequence[int]) -> "SortedRun":
+        """With a row from each of these blocks up to the next."""
+        totals = [*blocks, len(self.firsts)]
+        return SortedRun(
+            self.file,
+            [self.firsts[block] for block in blocks],
+            [self.key_lengths[block] for block in blocks],
+            [self.ties[block] for block in blocks],
+            [self.offsets[block] for block in totals],
+            [self.records[block] for block in totals],
+            [self.entries[block] for block in totals],
+        )
 
-class RunWriter:
-    """Entries go in through `packer`, in the order of their positions."""
+    def packed(self) -> bytes:
+        return marshal.dumps(self[1:], _MARSHAL_VERSION)
 
-    def __init__(
-        self, path: str, expected_cost: int, resolution: int, seed: tuple[int, ...] = ()
-    ) -> None:
-        self._file = BlockWriter(path)
-        self._run = SortedRun(path, [], [], [self._file.size], [0], [0])
-        phase = checksum(repr(seed).encode()) / 2**64
-        self.packer = Packer(self._add_block, BLOCK_SIZE, expected_cost, resolution, phase)
 
-    def _add_block(
-        self, block: bytes, first: bytes, key_length: int, records: int, entries: int
-    ) -> None:
-        self._file.write(block)
-        run = self._run
-        run.firsts.append(first[:INDEXED_SIZE])
-        run.key_lengths.append(key_length)
-        run.offsets.append(self._file.size)
-        run.records.append(run.records[-1] + records)
-        run.entries.append(run.entries[-1] + entries)
+def _read_index(file: RunFile, offsets: Sequence[int]) -> SortedRun:
+    """Joins the pages between the offsets."""
+    columns: list[list[Any]] = [[], [], [], [0], [0], [0]]
+    for page in read_blocks(file.path, offsets):
+        for totals in columns[-3:]:
+            totals.pop()
+        for column, more in zip(columns, marshal.loads(page), strict=True):
+            column.extend(more)
+    return SortedRun(file, *columns)
 
-    @property
-    def digest(self) -> int:
-        return self._file.digest
 
-    def finish(self) -> SortedRun:
-        self.packer.end_block()
-        self._file.flush()
-        del self.packer  # it refers back to us, and the cycle would keep its buffers
-        return self._run
+class RunSlice(NamedTuple):
+    """What a run has within bounds. Each of its three extents tells where the next one lies."""
 
-    def append_run(self, stream: Stream) -> SortedRun:
-        """Writes a further, small run behind the finished one, so that one file holds both."""
-        self._run = SortedRun(self._run.path, [], [], [self._file.size], [0], [0])
-        self.packer = Packer(self._add_block, BLOCK_SIZE, BLOCK_SIZE, 1, 0)
-        self.packer.copy(stream)
-        return self.finish()
+    file: RunFile
+    bounds: Bounds
+    most_records: int | None = None  # the blocks after these are left out
+
+    def directory_extent(self) -> Extent:
+        start, directory, end = self.file.footer
+        return Extent(self.file.path, start if end - start <= _SMALL_FOOTER else directory, end)
+
+    def pages_extent(self) -> Extent:
+        return _extent_of(self._pages())
+
+    def blocks_extent(self) -> Extent:
+        return _extent_of(self.read_index())
+
+    def read_index(self) -> SortedRun:
+        run = _read_index(self.file, self._pages().offsets).between(self.bounds)
+        if self.most_records is None or not run.firsts:
+            return run
+        # The first block may hold other records.
+        return run.blocks(0, bisect_left(run.records, run.records[1] + self.most_records))
+
+    def _pages(self) -> SortedRun:
+        return _read_index(self.file, self.file.footer[1:]).between(self.bounds)
+
+
+def _extent_of(run: SortedRun) -> Extent:
+    return Extent(run.path, run.offsets[0], run.offsets[-1])

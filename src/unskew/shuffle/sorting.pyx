@@ -174,6 +174,7 @@ cdef class SortedBuffer(Stream):
         self.entry.key_length = cell.key_length + self.prefix_size
         self.entry.spelling = key_bytes_of(cell) + padded(cell.length)
         self.entry.spelling_length = cell.spelling_and_repeated >> 8
+        self.entry.ordinal = 0
 
     cdef int advance(self) except -1:
         cdef Item* items = <Item*>self.items.data

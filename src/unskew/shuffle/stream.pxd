@@ -1,4 +1,4 @@
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcmp
 
 from unskew.shuffle.buffer cimport Buffer, Bytes, load, swap_bytes
@@ -9,8 +9,13 @@ cdef struct Entry:
     size_t length, key_length, spelling_length
     # With fewer bytes than values, the one byte is the value of them all.
     size_t count, size
-    # In a merge: the index of its run, and of its block in that run.
-    Py_ssize_t run, block
+    int64_t origin, ordinal  # as in `cuts`, of its first value
+
+cdef struct Bound:
+    # A `Cut`, or with no position None.
+    Bytes position
+    size_t length
+    int64_t origin, ordinal
 
 cdef inline int compare(Bytes first, size_t length, Bytes second, size_t other_length) noexcept:
     cdef size_t shared = min(length, other_length), at = 0
@@ -24,6 +29,16 @@ cdef inline int compare(Bytes first, size_t length, Bytes second, size_t other_l
     else:
         order = memcmp(first, second, shared)
     return order if order else (length > other_length) - (length < other_length)
+
+cdef inline int64_t compare_to(Entry* entry, Bound* bound) noexcept:
+    cdef int order = compare(entry.position, entry.length, bound.position, bound.length)
+    return order or entry.origin - bound.origin or entry.ordinal - bound.ordinal
+
+cdef inline Bound bound_of(cut) except *:
+    """It points into the cut, which must outlive it."""
+    if cut is None:
+        return Bound(NULL, 0, 0, 0)
+    return Bound(<bytes?>cut[0], len(cut[0]), cut[1], cut[2])
 
 cdef class Stream:
     cdef Entry entry
@@ -52,8 +67,9 @@ cdef class Groups:
     cdef public tuple slowest
     cdef double began_s, slowest_s
     cdef size_t began_records
-    cdef bytes stop
-    cdef Py_ssize_t stop_run, stop_block, claimed_run, claimed_block
+    cdef object stop_cut
+    cdef Bound stop
+    cdef int64_t claimed_origin, claimed_ordinal
     cdef inline bint is_past_stop(self) noexcept
     cdef inline void claim_entry(self) noexcept
     cdef int time_key(self) except -1

@@ -21,10 +21,11 @@ cdef class Stream:
         raise NotImplementedError
 
     def outlines(self):
-        """Each entry's position, key length, block, records and size."""
+        """For each entry: the fields of the `Cut` before it, its records and its size."""
+        cdef Entry* entry = &self.entry
         while self.advance():
-            position, size = self.entry.position[:self.entry.length], self.entry.size
-            yield position, self.entry.key_length, self.entry.block, self.entry.count, size
+            position = entry.position[:entry.length]
+            yield position, entry.origin, entry.ordinal, entry.key_length, entry.count, entry.size
 
 
 cdef object key_of(Entry* entry, Stream stream):
@@ -59,28 +60,27 @@ cdef class Groups:
     def claim(self):
         """The last entry begun, as the fields of a `Cut`; None before and after the data."""
         if self.has_key:
-            return self.last_position, self.claimed_run, self.claimed_block, self.head.key_length
+            position = self.last_position
+            return position, self.claimed_origin, self.claimed_ordinal, self.head.key_length
 
-    def stop_at(self, bytes position, Py_ssize_t run, Py_ssize_t block, divided_keys):
-        """Ends the data before this entry, unless that is too late."""
-        cdef int order = compare(position, len(position), self.last.data, self.last.size)
-        if not self.has_key or (order or run - self.claimed_run or block - self.claimed_block) <= 0:
+    def stop_at(self, cut, divided_keys):
+        """Ends the data at this cut, unless that is too late."""
+        cdef Bound stop = bound_of(cut)
+        cdef Entry claimed
+        claimed.position, claimed.length = self.last.data, self.last.size
+        claimed.origin, claimed.ordinal = self.claimed_origin, self.claimed_ordinal
+        if not self.has_key or compare_to(&claimed, &stop) >= 0:
             return False
-        self.stop, self.stop_run, self.stop_block = position, run, block
-        self.divided_keys = divided_keys
+        self.stop, self.stop_cut, self.divided_keys = stop, cut, divided_keys
         return True
 
     cdef inline bint is_past_stop(self) noexcept:
-        cdef Entry* entry = &self.stream.entry
-        if self.stop is None:
-            return False
-        cdef int order = compare(entry.position, entry.length, self.stop, len(self.stop))
-        return (order or entry.run - self.stop_run or entry.block - self.stop_block) >= 0
+        return self.stop.position != NULL and compare_to(&self.stream.entry, &self.stop) >= 0
 
     cdef inline void claim_entry(self) noexcept:
         cdef Entry* entry = &self.stream.entry
         self.at, self.left, self.is_open = entry.values, entry.count, True
-        self.claimed_run, self.claimed_block = entry.run, entry.block
+        self.claimed_origin, self.claimed_ordinal = entry.origin, entry.ordinal
         self.records += entry.count
         self.entries += 1
         self.size += entry.length + entry.size

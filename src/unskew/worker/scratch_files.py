@@ -6,7 +6,6 @@ from typing import Any
 from unskew.operators.join.spec import Probe
 from unskew.operators.reader import Source
 from unskew.scratch_paths import Extent, is_scratch
-from unskew.shuffle.runs import SortedRun
 from unskew.shuffle.spools import Spool
 from unskew.worker.shuffle_reader import ReduceSummary, Span, Stitch
 from unskew.worker.shuffle_writer import Spill, ToRuns
@@ -15,12 +14,20 @@ from unskew.worker.splits import SampledSplit
 from unskew.worker.tasks import Pipeline, Rehearsal, Replay, TaskResult, Work, WorkResult
 
 
-def extents_of(files: Iterable[SortedRun | Spool]) -> list[Extent]:
+def extents_of(files: Iterable[Spool]) -> list[Extent]:
     return [
         Extent(file.path, file.offsets[0], file.offsets[-1])
         for file in files
         if len(file.offsets) > 1 and is_scratch(file.path)
     ]
+
+
+def span_of(work: Work) -> Span | None:
+    """The span that it reads, whose runs its node finds through the catalog."""
+    work = work.pipeline if isinstance(work, Replay) else work
+    if isinstance(work, Rehearsal):
+        return work.span
+    return work.source if isinstance(work, Pipeline) and isinstance(work.source, Span) else None
 
 
 def input_extents(work: Work) -> list[Extent]:
@@ -45,8 +52,7 @@ def source_extents(source: Source) -> list[Extent]:
     if isinstance(source, SampledSplit):
         return source_extents(source.split)
     if isinstance(source, Span):
-        other_side = source.other_side.runs if source.other_side else []
-        return extents_of(source.runs + other_side + (source.check.runs if source.check else []))
+        return [source.catalog]
     if isinstance(source, Stitch):
         return extents_of(source.slices)
     split: Any = getattr(source, "split", source)

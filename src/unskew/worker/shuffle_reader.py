@@ -16,10 +16,19 @@ from unskew.operators.reader import Halves, ReadSummary, SplittableReader
 from unskew.operators.shuffle_operator import ShuffleOperator
 from unskew.operators.slices import Slices
 from unskew.planning.tiling import cut_at_share, cut_costs
+from unskew.scratch_paths import Extent
 from unskew.shuffle.cost import MATCH_COST, cost_of
+from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.joining import Joiner
-from unskew.shuffle.runs import SortedRun
-from unskew.shuffle.spans import Cut, covering, entry_costs, merge_runs, narrowed, run_slices
+from unskew.shuffle.runs import RunSlice
+from unskew.shuffle.spans import (
+    entry_costs,
+    indexes_of,
+    merge_runs,
+    narrowed,
+    read_catalog,
+    write_catalog,
+)
 from unskew.shuffle.spools import Spool
 from unskew.shuffle.stream import Groups
 
@@ -29,27 +38,12 @@ else:
     checking = LazyModule("unskew.operators.contracts.checking")  # few tasks need it
 
 
-class OtherSide(NamedTuple):
-    """The other side of a join, over the keys of a span."""
-
-    runs: list[SortedRun]
-    streamed_side: int
-    # As in `Joiner`.
-    fanouts: dict[bytes, int]
-
-    @property
-    def cost(self) -> float:
-        return sum(run.cost for run in self.runs)
-
-    def between(self, low: Cut | None, high: Cut | None) -> "OtherSide":
-        return self._replace(runs=covering(self.runs, low, high))
-
-
 class Span(NamedTuple):
-    """A reduce task's source: a range of a shuffle's keys, as slices of the map tasks' runs."""
+    """A reduce task's source: the records of a shuffle between two cuts."""
 
     spec: ShuffleSpec
-    runs: list[SortedRun]
+    catalog: Extent
+    bounds: Bounds
     prefix_size: int
     folder: str
     cost: float
@@ -58,13 +52,24 @@ class Span(NamedTuple):
     divided_keys: frozenset[bytes] = frozenset()
     # One span of a step carries this, and runs it before it reduces.
     check: Check | None = None
-    other_side: OtherSide | None = None
+    # For a join: the side that is claimed and cut, and as in `Joiner`.
+    streamed_side: int | None = None
+    fanouts: dict[bytes, int] | None = None
+
+    def slices(self) -> tuple[list[RunSlice], list[RunSlice]]:
+        """Of the runs that it streams, and of those of a join's other side."""
+        files, whole_keys = read_catalog(self.catalog), self.bounds.of_whole_keys()
+        other_side = None if self.streamed_side is None else 1 - self.streamed_side
+        return (
+            [RunSlice(file, self.bounds) for file in files if file.side != other_side],
+            [RunSlice(file, whole_keys) for file in files if file.side == other_side],
+        )
 
     def open(self, context: TaskContext) -> "SpanReader":
         if self.check is not None:
             new_path = partial(context.new_path, self.folder)
             checking.check_step(self.check, self.spec, context, new_path)
-        return (SpanReader if self.other_side is None else _JoinReader)(self, context)
+        return (SpanReader if self.streamed_side is None else _JoinReader)(self, context)
 
     def __str__(self) -> str:
         return "a span of the shuffle's keys"
@@ -99,11 +104,18 @@ class SpanReader(SplittableReader):
     def _open(
         self, span: Span, operation: ShuffleOperator, context: TaskContext, memory: int
     ) -> None:
-        records = sum(run.records[-1] - run.records[0] for run in span.runs)
+        runs, other_runs = map(indexes_of, span.slices())
+        records = sum(run.records[-1] - run.records[0] for run in runs)
         self._slices = Slices(lambda: context.new_path(span.folder), records)
-        runs = narrowed(span.runs, memory, self._slices.new_path)
-        self._operation, self._span = operation, span._replace(runs=list(runs))
-        merge = merge_runs(runs, span.prefix_size, span.spec.descending)
+        new_path, whole_keys = self._slices.new_path, span.bounds.of_whole_keys()
+        self._runs = narrowed(runs, span.bounds, memory, new_path)
+        self._other_runs = narrowed(other_runs, whole_keys, memory, new_path)
+        self._operation, self._span, self._tails_catalog = operation, span, span.catalog
+        if self._runs is not runs or self._other_runs is not other_runs:
+            # Or else each tail would merge them again.
+            files = (run.file for run in [*self._runs, *self._other_runs])
+            self._tails_catalog = write_catalog(new_path(), files)
+        merge = merge_runs(self._runs, span.bounds, span.prefix_size, span.spec.descending)
         groups = self._groups = context.traced_groups(operation.groups(merge))
         groups.divided_keys = span.divided_keys
         context.location = lambda: key_location(groups)
@@ -122,26 +134,28 @@ class SpanReader(SplittableReader):
                 break
             cut, kept, given = cut_at_share(costs, share)
             divided = span.divided_keys | cut.divided_keys
-            if groups.stop_at(cut.position, cut.run, cut.block, divided):
-                span = span._replace(divided_keys=divided)
-                # Empty slices stay, since the merge knows the runs by their indexes.
-                head = run_slices(span.runs, None, cut)
-                tail = [run for run in run_slices(span.runs, cut, None) if run.firsts]
-                self._span = span._replace(runs=head, cost=self.done() + kept)
-                return self._halves(cut, span._replace(runs=tail, cost=given, check=None))
+            if groups.stop_at(cut, divided):
+                span, (low, high) = span._replace(divided_keys=divided), span.bounds
+                self._runs = [run.between(Bounds(None, cut)) for run in self._runs]
+                self._span = span._replace(bounds=Bounds(low, cut), cost=self.done() + kept)
+                tail = span._replace(
+                    catalog=self._tails_catalog, bounds=Bounds(cut, high), cost=given, check=None
+                )
+                return self._halves(tail)
         return None
 
-    def _halves(self, cut: Cut, tail: Span) -> Halves:
+    def _halves(self, tail: Span) -> Halves:
         return Halves(head=self._span, tail=tail)
 
     def _possible_cuts(self, claim: Cut, wants_nearest: bool) -> dict[Cut, float]:
         """Returns the cuts beyond the last claim, with their costs."""
-        runs, divides = self._span.runs, self._span.may_divide_keys
+        runs, divides = self._runs, self._span.may_divide_keys
         costs = cut_costs(runs, divides, after=claim)
         costs = {cut: cost for cut, cost in costs.items() if cut[:3] > claim[:3]}
         if costs and not wants_nearest:
             return costs
-        return entry_costs(runs, claim, min(costs, default=None), divides) | costs
+        before = min(costs, default=self._span.bounds.high)
+        return entry_costs(runs, claim, before, divides) | costs
 
     def summary(self) -> ReduceSummary:
         groups, ends, slowest = self._groups, None, None
@@ -166,17 +180,16 @@ class _JoinReader(SpanReader):
     """Reads the streamed side as any span, and follows it through the other side."""
 
     def __init__(self, span: Span, context: TaskContext) -> None:
-        assert span.other_side is not None
-        self._other_side = span.other_side
-        operation = span.spec.build(context, span.other_side.streamed_side)
+        assert span.streamed_side is not None
+        operation = span.spec.build(context, span.streamed_side)
         assert isinstance(operation, Join)
         memory = context.merge_memory // 3
         self._open(span, operation, context, memory)
-        runs = narrowed(span.other_side.runs, memory, self._slices.new_path)
-        self._followed = operation.groups(merge_runs(runs, span.prefix_size))
+        other_side = merge_runs(self._other_runs, span.bounds.of_whole_keys(), span.prefix_size)
+        self._followed = operation.groups(other_side)
         overflow = partial(Overflow, self._slices.new_path)
         self._joiner = Joiner(
-            self._groups, self._followed, memory // 3, overflow, span.other_side.fanouts
+            self._groups, self._followed, memory // 3, overflow, span.fanouts or {}
         )
         self.records = operation.join(self._joiner)
 
@@ -184,13 +197,14 @@ class _JoinReader(SpanReader):
         matches = self._groups.records + self._joiner.further_matches
         return super().done() + _cost_taken(self._followed) + MATCH_COST * matches
 
-    def _halves(self, cut: Cut, tail: Span) -> Halves:
-        kept, given = self._other_side.between(None, cut), self._other_side.between(cut, None)
-        unread = max(0, kept.cost - _cost_taken(self._followed))
-        self._other_side = kept
-        self._span = self._span._replace(other_side=kept, cost=self._span.cost + unread)
-        tail = tail._replace(other_side=given, cost=tail.cost + given.cost)
-        return Halves(head=self._span, tail=tail)
+    def _halves(self, tail: Span) -> Halves:
+        kept, given = (
+            sum(run.between(half.bounds.of_whole_keys()).cost for run in self._other_runs)
+            for half in (self._span, tail)
+        )
+        unread = max(0, kept - _cost_taken(self._followed))
+        self._span = self._span._replace(cost=self._span.cost + unread)
+        return Halves(head=self._span, tail=tail._replace(cost=tail.cost + given))
 
     def summary(self) -> ReduceSummary:
         groups, followed = self._groups, self._followed

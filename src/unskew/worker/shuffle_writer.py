@@ -16,7 +16,8 @@ from unskew.shuffle.cost import cost_of
 from unskew.shuffle.digests import DigestedStream
 from unskew.shuffle.keys import encode, stable_hash
 from unskew.shuffle.partitions import PREFIX_SIZE, checked_partition, prefix_of
-from unskew.shuffle.runs import INDEXED_SIZE, RunWriter, SortedRun
+from unskew.shuffle.run_writer import RunWriter
+from unskew.shuffle.runs import INDEXED_SIZE, SortedRun
 from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.stream import Stream
@@ -53,7 +54,7 @@ class HeavyKey(NamedTuple):
 class Spill(NamedTuple):
     """A run that a map task wrote, with what the driver needs to know of it."""
 
-    run: SortedRun
+    run: SortedRun  # only its summary
     records: int  # before any combiner
     heavy_keys: list[HeavyKey]
     digest: int
@@ -62,6 +63,13 @@ class Spill(NamedTuple):
     # Summed over a step's spills, this is the digest of its records, if that was asked for.
     records_digest: int = 0
     sample: KeySample | None = None
+
+    def numbered(self, origin: int) -> "Spill":
+        """Only the driver knows its place among all the spills of the input."""
+        run, sample = self.run._replace(file=self.run.file._replace(origin=origin)), self.sample
+        if sample is not None and sample.heads is not None:
+            sample = sample._replace(heads=sample.heads._replace(origin=origin))
+        return self._replace(run=run, sample=sample)
 
 
 class ToRuns(NamedTuple):
@@ -163,7 +171,7 @@ class _Spiller:
         else:
             size = buffer.key_bytes + buffer.value_bytes
             expected_cost = cost_of(buffer.records, buffer.positions, size)
-        # The resolution is for the whole task, or the driver's indexes would grow with each spill.
+        # The resolution is for the whole task, or the summaries would grow with each spill.
         resolution = max(_LEAST_RESOLUTION, sink.resolution // (len(self.spills) + 1))
         seed = context.conditions.seed, len(self.spills)
         writer = RunWriter(context.new_path(sink.folder), expected_cost, resolution, seed)
@@ -183,7 +191,9 @@ class _Spiller:
         ]
         heavy_keys += [witness for _, witness in self._witnesses]
         self._witnesses.clear()
-        run = writer.finish()._replace(side=sink.side)
+        exact_keys = [key.position for key in heavy_keys] if operation.divides_heavy_keys else []
+        run = writer.summary(writer.finish(), exact_keys)
+        run = run._replace(file=run.file._replace(side=sink.side))
         total = entries.total if isinstance(entries, DigestedStream) else 0
         sample = effort and key_sample(stream, writer, effort, operation.combines)
         return Spill(

@@ -6,6 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Generic, NamedTuple
 
 from unskew.errors import InputError, StorageError
@@ -16,7 +17,7 @@ from unskew.operators.failures import Failure, describe_failure
 from unskew.operators.join.spec import Probe
 from unskew.operators.reader import ReadSummary, Source
 from unskew.shuffle.runs import SortedRun
-from unskew.shuffle.spans import merge_runs, narrowed
+from unskew.shuffle.spans import indexes_of, merge_runs, narrowed
 from unskew.shuffle.stream import Groups
 from unskew.storage.durability import sync_on_node
 from unskew.worker.shuffle_reader import Span, Stitch
@@ -120,7 +121,7 @@ class Rehearsal(NamedTuple):
             deque(reading.records, maxlen=0)
         context.instances.abandon_task()
         context.measured_s = context.clock_s()
-        runs = self.span.runs + (self.span.other_side.runs if self.span.other_side else [])
+        runs = indexes_of(chain(*self.span.slices()))
         largest = heapq.nlargest(self.most_keys, self._sizes(runs, context))
         nodes = {self.makers[run.path] for run in runs}
         if len(nodes) == 1:
@@ -135,8 +136,8 @@ class Rehearsal(NamedTuple):
 
     def _sizes(self, runs: list[SortedRun], context: TaskContext) -> Iterator[tuple[int, bytes]]:
         new_path = partial(context.new_path, self.span.folder)
-        merged = merge_runs(narrowed(runs, context.merge_memory, new_path), self.span.prefix_size)
-        return Groups(merged).sizes()
+        few = narrowed(runs, self.span.bounds, context.merge_memory, new_path)
+        return Groups(merge_runs(few, self.span.bounds, self.span.prefix_size)).sizes()
 
     def __str__(self) -> str:
         return f"a rehearsal of {self.span}"

@@ -16,7 +16,9 @@ from tests.support.processes import output_of
 from unskew.formats.csv.inputs import open_csv
 from unskew.formats.delimited import inputs
 from unskew.formats.text import lines
-from unskew.shuffle.runs import RunWriter
+from unskew.shuffle.cuts import Bounds
+from unskew.shuffle.run_writer import RunWriter
+from unskew.shuffle.runs import RunSlice
 from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.spans import merge_runs
@@ -41,7 +43,12 @@ def test_a_damaged_run_gives_its_records_or_an_error(tmp_path):
     run, outcomes = writer.finish(), Counter()
 
     def read():
-        return [(key, list(values)) for key, values in Groups(merge_runs([run], 4))]
+        return [
+            (key, list(values))
+            for key, values in Groups(
+                merge_runs([RunSlice(run.file, Bounds()).read_index()], Bounds(), 4)
+            )
+        ]
 
     content, expected = path.read_bytes(), read()
     assert sum(len(values) for _, values in expected) == len(pairs)

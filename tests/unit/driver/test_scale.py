@@ -7,19 +7,17 @@ from itertools import accumulate
 
 import pytest
 
-import unskew
 from unskew.driver.channel import Channel, Submission
 from unskew.driver.coordinator import Coordinator
-from unskew.driver.partitioners import auto
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.protocol import Done
-from unskew.planning import tiling
 from unskew.planning.bdcp import assign
-from unskew.planning.tiling import cut_costs, sampled_costs, sampling_step, tile, waves_of
+from unskew.planning.tiling import cut_costs, spread, tile, waves_of
 from unskew.scheduling import pacing
 from unskew.scheduling.scheduler import Scheduler
-from unskew.shuffle.runs import SortedRun
-from unskew.shuffle.spans import run_slices
+from unskew.shuffle.cuts import Bounds
+from unskew.shuffle.run_writer import summary_of
+from unskew.shuffle.runs import RunFile, SortedRun
 from unskew.worker.job_spec import JobSpec
 from unskew.worker.tasks import Close
 
@@ -34,46 +32,27 @@ def test_spans_grow_once_runs_are_many(size, runs, workers, waves):
     assert waves_of(size, runs, workers) == waves
 
 
-def test_only_the_indexes_of_large_spans_are_sampled():
-    assert [sampling_step(8 * size * MB, 8) for size in (0, 511, 512, 12_800)] == [1, 1, 2, 50]
-
-
-def _run(chance):
+def _run(origin):
     """A third of its blocks are of one key."""
+    chance = random.Random(origin)
     firsts = sorted([b"\x80hot"] * 200 + [chance.randbytes(4) for _ in range(400)])
     totals = [0, *accumulate(chance.randrange(50, 150) for _ in firsts)]
-    return SortedRun("", firsts, [4] * len(firsts), totals, totals, totals)
+    ties = [(0, records) for records in totals[:-1]]
+    return SortedRun(RunFile("", origin=origin), firsts, [4] * 600, ties, totals, totals, totals)
 
 
-def test_a_sample_of_the_blocks_gives_true_cuts_and_even_spans():
-    runs = [_run(random.Random(seed)) for seed in range(100)]
-    every, sampled = cut_costs(runs, True, 8), sampled_costs(runs, True, 8, step=10)
-    assert len(sampled) < len(every) / 9
-    assert sampled.keys() <= every.keys()
-    share, tiles = sum(every.values()) / 8, tile(sampled, 8)
-    assert sum(tile.low.run >= 0 for tile in tiles[1:]) >= 2
-    for low, high, estimate in tiles:
-        true = sum(run.cost for run in run_slices(runs, low, high))
-        assert (true, estimate) == pytest.approx((share, share), rel=0.05)
-
-
-@pytest.mark.parametrize("resume", [False, True])
-def test_spans_from_a_sample_give_the_same_answer(monkeypatch, tmp_path, resume):
-    steps = []
-
-    def spy(runs, divide_keys, parts, step):
-        steps.append(step)
-        return sampled_costs(runs, divide_keys, parts, step)
-
-    monkeypatch.setattr(tiling, "_USUAL_SPAN", 2000)
-    monkeypatch.setattr(auto, "sampled_costs", spy)
-    pairs = [(500 if n % 3 else n % 1000, n) for n in range(60_000)]
-    with unskew.Engine(workers=3):
-        ordered = unskew.from_items(pairs).sort(lambda pair: pair[0])
-        ordered.write_text(tmp_path / "out", resume=resume)
-    assert min(steps) > 1
-    text = "".join(part.read_text() for part in sorted((tmp_path / "out").glob("part-*")))
-    assert text.splitlines() == [f"{key}\t{n}" for key, n in sorted(pairs)]
+def test_summaries_give_true_cuts_and_even_spans():
+    runs = list(map(_run, range(100)))
+    summaries = [summary_of(run, 100, random.Random(run.file.origin).random()) for run in runs]
+    every, summarized = cut_costs(runs, True, 8), cut_costs(summaries, True, 8)
+    assert len(summarized) < len(every) / 4
+    assert summarized.keys() <= every.keys()
+    share, tiles = sum(every.values()) / 8, tile(summarized, 8)
+    assert sum(tile.low.is_inside_key for tile in tiles[1:]) >= 2
+    spans = [Bounds(low, high) for low, high, _ in tiles]
+    for span, estimate in zip(spans, spread(summaries, spans, SortedRun.block_costs), strict=True):
+        true = sum(run.between(span).cost for run in runs)
+        assert (true, estimate) == pytest.approx((share, share), rel=0.1)
 
 
 def test_bdcp_does_not_search_every_reducer_for_each_key():

@@ -372,7 +372,7 @@ def test_order_values_longer_than_the_index_holds_keep_their_order(bench):
 def test_runs_that_were_merged_for_want_of_memory_can_be_cut(bench, name):
     bench.starve()
     trial = span_trial(bench, name, PAIRS, runs=5).everywhere((0.3, 0.6, 1.0))
-    assert bench.runs_in(trial.cut([(1, 0.5)]).head) < bench.runs_in(trial.source)
+    assert bench.runs_in(trial.cut([(1, 0.5)]).tails[0]) < bench.runs_in(trial.source)
     assert trial.seen["moved records"]
     assert bool(trial.seen["divided keys"]) == (name != "whole")
 

@@ -10,6 +10,8 @@ from unskew.backends.ray.mirror import Fetch, UnreachableError
 from unskew.driver.files import ClusterView, ScratchFiles
 from unskew.errors import InputError, OutputError
 from unskew.scratch_paths import Extent, file_under, folder_under, root_of
+from unskew.shuffle.cuts import Bounds
+from unskew.shuffle.runs import RunFile
 from unskew.storage.input_files import InputFile
 
 # A folder is there or not as a whole, so one file of each stands for it.
@@ -70,16 +72,24 @@ class ClusterFiles(ScratchFiles):
             self._last_cluster_view = ClusterView(nodes=nodes, bytes_per_s=measured)
         return self._last_cluster_view
 
+    def holder_of(self, path: str) -> int:
+        node = self.fetch_of(Extent(path)).node
+        return DRIVER if node is None else node
+
     def held(self, extents: Iterable[Extent]) -> dict[int, float]:
         held: Counter[int] = Counter()
-        for extent, node, _ in map(self.fetch_of, extents):
-            held[DRIVER if node is None else node] += extent.size or _UNKNOWN_SIZE
+        for extent in extents:
+            held[self.holder_of(extent.path)] += extent.size or _UNKNOWN_SIZE
         return dict(held)
 
-    def prefetch(self, node: int, extents: Sequence[Extent]) -> None:
-        fetches = [fetch for fetch in map(self.fetch_of, extents) if fetch.node != node]
-        if fetches and not self.clients[node].is_lost:
-            self.clients[node].actor.prefetch.remote(fetches)
+    def moved_runs(self, folder: str) -> dict[str, str]:
+        """The shuffle's runs that were lost and made again, with their new paths."""
+        inside, moved = folder_under("", folder) + "/", self._replacements.copy()
+        return {old: new for old, new in moved.items() if folder_under("", old).startswith(inside)}
+
+    def prefetch(self, node: int, runs: Sequence[RunFile], spans: Sequence[Bounds]) -> None:
+        if not self.clients[node].is_lost:
+            self.clients[node].actor.prefetch.remote(runs, spans)
 
     def bring(self, extent: Extent) -> str | None:
         driver, path = self.clients[DRIVER], extent.path
@@ -106,16 +116,6 @@ class ClusterFiles(ScratchFiles):
                         f"{client} cannot write in {os.path.dirname(path)!r}; {remedy}"
                     )
                 raise InputError(f"{client} cannot see {path!r} as this machine does; {remedy}")
-
-    def remote_share(self, extents: Iterable[Extent], worker: int) -> float:
-        node = next(
-            client.node for client in list(self.clients.values()) if worker in client.workers
-        )
-        total = remote = 0
-        for extent in extents:
-            total += extent.size
-            remote += extent.size if self._first_holder(extent.path) != node else 0
-        return remote / max(1, total)
 
     def _first_holder(self, path: str) -> int:
         return self._by_root[root_of(self._replacements.get(path, path))].node

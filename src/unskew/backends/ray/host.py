@@ -10,12 +10,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
+from itertools import chain
 from pickle import PickleBuffer
 from queue import Empty, SimpleQueue
 from typing import assert_never
 
 import ray
 
+from unskew import scratch_paths
 from unskew.backends.ray.calls import Answer, RemoteCall, answer_to
 from unskew.backends.ray.mirror import (
     Fetch,
@@ -40,6 +42,7 @@ from unskew.backends.ray.protocol import (
     UpdatePeers,
 )
 from unskew.backends.ray.shipping import node_variables, on_node
+from unskew.backends.ray.span_fetcher import SpanFetcher
 from unskew.errors import Error, StorageError
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Died, Node
@@ -48,8 +51,10 @@ from unskew.node.scratch import open_scratch
 from unskew.operators.failures import Failure
 from unskew.scheduling.events import Kill, Pause, Resume
 from unskew.scratch_paths import Extent
+from unskew.shuffle.cuts import Bounds
+from unskew.shuffle.runs import RunFile, RunSlice
 from unskew.worker.job_spec import JobSpec
-from unskew.worker.scratch_files import extents_of, spools_of
+from unskew.worker.scratch_files import extents_of, span_of, spools_of
 
 # Calls of one group never wait for those of another, here or on a peer.
 CONCURRENCY = {"control": 8, "reads": 8, "fetches": 4, "dismissals": 4}
@@ -84,6 +89,9 @@ class Host:
             self._cleanup.callback(scratch.remove)
         self._root = root or scratch.path
         self._mirror = Mirror(number, self._root, self._read_peer)
+        self._span_fetcher = SpanFetcher(number, self._mirror, self._node_at)
+        self._nodes_by_root = {self._root: number}
+        scratch_paths.own_root = self._root  # it reads catalogs and footers as a worker does
         os.environ.update(node_variables({}))
         self._node = Node(workers, self._root)
         self._cleanup.callback(self._node.close)
@@ -154,9 +162,14 @@ class Host:
         return self._mirror.fetch(fetches, FetchProgress())
 
     @ray.method(concurrency_group="control")
-    def prefetch(self, fetches: Sequence[Fetch]) -> None:
+    def prefetch(self, runs: Sequence[RunFile], spans: Sequence[Bounds]) -> None:
+        slices = [RunSlice(run, bounds) for run in runs for bounds in spans]
         # What fails here is met again, and told of, by the task that needs it.
-        self._prefetcher.submit(self._mirror.fetch, fetches, FetchProgress())
+        self._prefetcher.submit(self._span_fetcher.fetch, slices, {}, FetchProgress())
+
+    def _node_at(self, root: str) -> int | None:
+        node = self._nodes_by_root.get(root)
+        return None if node in self._lost_peers else node
 
     def _ask_peer(self, node: int, ask: Callable[[HostActor], RemoteCall[Answer]]) -> Answer:
         # The driver tells of a dead peer sooner. This is for one that only we cannot reach.
@@ -239,7 +252,9 @@ class Host:
         attempt = self._attempts.get(message.attempt)
         if attempt is None or not isinstance(message, Done):
             return self._tell(message)
-        done = replace(message, fetch_s=attempt.fetch_s or 0)
+        done = replace(
+            message, fetch_s=attempt.fetch_s or 0, remote_share=attempt.progress.remote_share
+        )
         if not (extents := extents_of(spools_of(done.result))):
             return self._tell(done)
         fetches = [Fetch(extent, self._number, extent.path) for extent in extents]
@@ -286,6 +301,7 @@ class Host:
 
     def _update_peers(self, update: UpdatePeers) -> None:
         self._peers.update(update.joined)
+        self._nodes_by_root.update(update.roots)
         self._lost_peers.update(update.lost)
 
     def _add_job(self, job_spec: JobSpec) -> None:
@@ -303,12 +319,19 @@ class Host:
             worker=order.worker, assignment=order.assignment, copy_to=order.copy_to
         )
         self._attempts[order.assignment.attempt] = attempt
-        if not missing:
+        if not missing and span_of(order.assignment.work) is None:
             attempt.fetch_s = 0
             return self._assign_if_ready(attempt)
-        fetching = self._transfers.submit(self._mirror.fetch, missing, attempt.progress)
+        fetching = self._transfers.submit(self._fetch_input, order, attempt.progress)
         on_fetched = partial(self._fetched, attempt, fetching)
         return fetching.add_done_callback(lambda _: self._later(on_fetched))
+
+    def _fetch_input(self, order: StartAttempt, progress: FetchProgress) -> FetchFailures:
+        failures, span = self._mirror.fetch(order.fetches, progress), span_of(order.assignment.work)
+        if failures.lost_paths or progress.is_cancelled or span is None:
+            return failures
+        slices = [*chain(*span.slices()), *(span.check.slices if span.check else ())]
+        return self._span_fetcher.fetch(slices, order.moved_runs, progress)
 
     def _fetched(self, attempt: _HostedAttempt, fetching: Future[FetchFailures]) -> None:
         number = attempt.assignment.attempt

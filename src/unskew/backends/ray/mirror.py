@@ -35,7 +35,7 @@ _NO_END = 1 << 62
 
 
 class Fetch(NamedTuple):
-    """A tuple, because the coordinator builds and pickles one for each run of each span."""
+    """A tuple, because a host builds some for each run of each span."""
 
     extent: Extent
     # The node that has the same bytes, or None if they are lost; and their path there.
@@ -68,6 +68,7 @@ class UnreachableError(Exception):
 class FetchProgress:
     def __init__(self) -> None:
         self.fetched, self.is_cancelled = 0, False
+        self.remote_share = 0.0  # of a span's bytes, whether they were here already or not
 
 
 # Reads extents on a node, compressed or not.

@@ -39,7 +39,7 @@ from unskew.scheduling import pacing
 from unskew.scheduling.events import Kill, LinkMeasured, NodeJoined, Pause, Resume
 from unskew.scheduling.pacing import LONGEST_STEP_S
 from unskew.worker.job_spec import JobSpec
-from unskew.worker.scratch_files import input_extents
+from unskew.worker.scratch_files import input_extents, span_of
 from unskew.worker.sinks import Spooled
 from unskew.worker.tasks import TaskResult, WorkResult
 
@@ -76,12 +76,14 @@ class RayNodes:
             client.jobs[job_spec.job] = job_spec.environment
             client.send(job_spec)
         fetches = list(map(self._files.fetch_of, input_extents(assignment.work)))
+        span = span_of(assignment.work)
         copy_to = DRIVER if assignment.is_for_driver else self._neighbour_of(client)
         client.send(
             StartAttempt(
                 worker=worker - client.workers.start,
                 assignment=assignment,
                 fetches=fetches,
+                moved_runs=self._files.moved_runs(span.folder) if span else {},
                 copy_to=copy_to,
             )
         )
@@ -183,9 +185,9 @@ class RayNodes:
 
     def _joined(self, client: HostClient) -> Iterator[NodeMessage]:
         clients = self._files.live_clients()
-        client.send(UpdatePeers(joined={peer.node: peer.actor for peer in clients}))
+        client.send(_arrival_of(clients))
         for other in clients:
-            other.send(UpdatePeers(joined={client.node: client.actor}))
+            other.send(_arrival_of([client]))
         self._by_worker.update(dict.fromkeys(client.workers, client))
         self._listen(client)
         if client.workers:
@@ -254,6 +256,13 @@ class RayNodes:
         for other in self._files.live_clients():
             other.send(UpdatePeers(lost=(client.node,)))
         yield Departed(node=client.node, cause=f"was on {client}, which {cause}")
+
+
+def _arrival_of(clients: list[HostClient]) -> UpdatePeers:
+    return UpdatePeers(
+        joined={client.node: client.actor for client in clients},
+        roots={client.root: client.node for client in clients},
+    )
 
 
 def _with_callers_failure(result: WorkResult, client: HostClient) -> WorkResult:

@@ -16,12 +16,15 @@ from unskew.node.node import Died
 from unskew.node.protocol import Assignment, AttemptMessage, CutRequest
 from unskew.scheduling.events import Kill, Pause, Resume
 from unskew.scratch_paths import Extent
+from unskew.shuffle.cuts import Bounds
+from unskew.shuffle.runs import RunFile
 from unskew.worker.job_spec import JobSpec
 
 
 @frozen(kw_only=True)
 class UpdatePeers:
     joined: Mapping[int, "HostActor"] = field(default_factory=dict)  # by node
+    roots: Mapping[str, int] = field(default_factory=dict)  # the scratch folders of those
     lost: tuple[int, ...] = ()
 
 
@@ -31,7 +34,8 @@ class StartAttempt:
 
     worker: int
     assignment: Assignment
-    fetches: list[Fetch]
+    fetches: list[Fetch]  # of a span only its catalog, through which the host finds the runs
+    moved_runs: Mapping[str, str]
     copy_to: int  # the node that gets a second copy of the attempt's spools
 
 
@@ -117,4 +121,4 @@ class HostActor(Protocol):
     remove: RemoteMethod[[str], None]
     first_unseen: RemoteMethod[[Sequence[tuple[str, int]], Sequence[str]], str | None]
     fetch: RemoteMethod[[Sequence[Fetch]], FetchFailures]
-    prefetch: RemoteMethod[[Sequence[Fetch]], None]
+    prefetch: RemoteMethod[[Sequence[RunFile], Sequence[Bounds]], None]

@@ -9,7 +9,7 @@ from itertools import cycle, groupby, islice
 from typing import cast
 
 from unskew.driver.channel import Submission
-from unskew.driver.partitioners.base import Bounds, Partitioner
+from unskew.driver.partitioners.base import Partitioner
 from unskew.driver.partitioners.map_phase import saved
 from unskew.driver.phases import Finished
 from unskew.driver.task_inputs import TaskInput
@@ -17,10 +17,10 @@ from unskew.driver.task_runner import result_of
 from unskew.operators.context import BUFFER_PERCENT, MERGE_PERCENT
 from unskew.planning.bdcp import assign, measured_speeds
 from unskew.planning.tiling import cut_records, tile
+from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.partitions import prefix_of
-from unskew.shuffle.runs import SortedRun
-from unskew.shuffle.spans import Cut, run_slices
-from unskew.worker.scratch_files import extents_of, spills_of
+from unskew.shuffle.runs import RunFile, SortedRun
+from unskew.worker.scratch_files import spills_of
 from unskew.worker.shuffle_reader import Span
 from unskew.worker.shuffle_writer import Placement
 from unskew.worker.sinks import ToLoads, ToSpool
@@ -79,7 +79,7 @@ class AheadPartitioner(Partitioner):
         sampled, _, _ = self._sample(inputs, placement, folder)
         costs = cut_records([run for run, _ in sampled])
         bounds = self._decided(lambda: tile(costs, self._reducers))
-        bounds += [(Cut(b""), Cut(b""))] * (self._reducers - len(bounds))
+        bounds += [Bounds(Cut(b""), Cut(b""))] * (self._reducers - len(bounds))
         self._tasks.files.release(folder)
         self.step.sample_s = time.monotonic() - started_s
         return self._planned(inputs, placement, bounds, _SLOW_START)
@@ -136,9 +136,10 @@ class AheadPartitioner(Partitioner):
         """The sampled records that each node made of each key, and each worker's speed."""
         rows = min(_MOST_TABLE_ROWS, max(1000, self._tasks.memory // 6 // _TABLE_ROW_SIZE))
         makers, submissions = {run.path: node for run, node in runs}, []
-        for number, worker in enumerate(self._nodes):
-            span = self._span([run for run, _ in runs], placement, *_partition(number))
-            work = Rehearsal(span._replace(folder=folder), rows // self._workers + 1, makers)
+        sampled, bounds = [run for run, _ in runs], list(map(_partition, range(self._workers)))
+        spans = self._spans(sampled, self._cataloged(sampled, placement, folder), bounds)
+        for span, worker in zip(spans, self._nodes, strict=True):
+            work = Rehearsal(span, rows // self._workers + 1, makers)
             submissions.append(
                 Submission(
                     work=work, cost=span.cost, worker=worker, may_back_up=True, memory=MERGE_PERCENT
@@ -173,11 +174,12 @@ class AheadPartitioner(Partitioner):
         total = sum(summary.total for summary in summaries)
         known = {**self._nodes, **self._tasks.phases.cluster_view.nodes}
         nodes = [known.get(task.commit.worker, -1) for task in tasks]
-        runs = [
-            (spill.run, node)
+        spills = [
+            (spill, node)
             for task, node in zip(tasks, nodes, strict=True)
             for spill in spills_of(task.result)
         ]
+        runs = [(spill.numbered(origin).run, node) for origin, (spill, node) in enumerate(spills)]
         return runs, sampled / total if total else 1, nodes
 
     def _numbered(
@@ -193,30 +195,26 @@ class AheadPartitioner(Partitioner):
         start: float,
     ) -> list[TaskInput]:
         """Each reducer's node fetches as the maps end, from when the share `start` of them has."""
-        homes, unfetched = [self._nodes[host] for host in self._hosts], list[SortedRun]()
+        homes, unfetched = [self._nodes[host] for host in self._hosts], list[RunFile]()
 
         def fetch_ahead(task: Finished, share: float) -> None:
-            unfetched.extend(spill.run for spill in spills_of(task.result))
+            unfetched.extend(spill.run.file for spill in spills_of(task.result))
             if start <= share < 1 and unfetched:
                 self.step.first_fetch_s = self.step.first_fetch_s or time.monotonic()
-                by_node: dict[int, list[SortedRun]] = {}
-                for home, (low, high) in zip(homes, bounds, strict=True):
-                    by_node.setdefault(home, []).extend(run_slices(unfetched, low, high))
-                for node, runs in by_node.items():
-                    self._tasks.files.prefetch(node, extents_of(runs))
+                for node in set(homes):
+                    wanted = [b for home, b in zip(homes, bounds, strict=True) if home == node]
+                    self._tasks.files.prefetch(node, unfetched.copy(), wanted)
                 unfetched.clear()
 
         is_spread = len(set(self._nodes.values())) > 1
         spills = self._spills(inputs, placement, fetch_ahead if is_spread else None)
         runs = [spill.run for spill in spills]
+        spans = self._spans(runs, self._cataloged(runs, placement, self._folder), bounds)
         return [
-            replace(
-                self._task_input(self._span(runs, placement, low, high)),
-                home=home if is_spread else None,
-            )
-            for (low, high), home in zip(bounds, homes, strict=True)
+            replace(task_input, home=home if is_spread else None)
+            for task_input, home in zip(self._task_inputs(runs, spans), homes, strict=True)
         ]
 
 
-def _partition(number: int) -> tuple[Cut, Cut]:
-    return Cut(prefix_of(number)), Cut(prefix_of(number + 1))
+def _partition(number: int) -> Bounds:
+    return Bounds(Cut(prefix_of(number)), Cut(prefix_of(number + 1)))

@@ -4,23 +4,23 @@ import time
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+from unskew.driver.locality import bytes_by_node
 from unskew.driver.partitioners.checked_keys import planned_check
-from unskew.driver.partitioners.map_phase import mapped
+from unskew.driver.partitioners.map_phase import mapped, unique_path
 from unskew.driver.task_inputs import TaskInput
 from unskew.driver.task_runner import OnTask, TaskRunner
 from unskew.errors import RecordError
 from unskew.operators.base import ShuffleSpec
 from unskew.operators.contracts.samples import Check, effort_of
-from unskew.operators.join.spec import LEFT, RIGHT, JoinSpec
-from unskew.planning.tiling import Tile
+from unskew.operators.join.spec import LEFT, JoinSpec
+from unskew.planning.tiling import Tile, spread
 from unskew.reporting.steps import StepLog
+from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.partitions import PREFIX_SIZE
 from unskew.shuffle.runs import INDEXED_SIZE, SortedRun
-from unskew.shuffle.spans import Cut, run_slices
-from unskew.worker.shuffle_reader import OtherSide, Span
+from unskew.shuffle.spans import write_catalog
+from unskew.worker.shuffle_reader import Span
 from unskew.worker.shuffle_writer import Placement, Spill, ToRuns
-
-Bounds = tuple[Cut | None, Cut | None]
 
 
 class Partitioner:
@@ -48,7 +48,7 @@ class Partitioner:
             return [tile.low.position.hex() for tile in make() if tile.low is not None]
 
         cuts = [Cut(bytes.fromhex(start)) for start in self._tasks.decide("bounds", starts)]
-        return list(pairwise([None, *cuts, None]))
+        return [Bounds(low, high) for low, high in pairwise([None, *cuts, None])]
 
     def _spills(
         self, inputs: Sequence[TaskInput], placement: Placement, on_task: OnTask | None = None
@@ -57,6 +57,7 @@ class Partitioner:
         sink = self._sink(len(inputs), placement, self._folder)
         effort = effort_of(self._options.check_merge)
         spills = mapped(self._tasks, inputs, sink._replace(effort=effort), on_task)
+        spills = [spill.numbered(origin) for origin, spill in enumerate(spills)]
         self._check = effort and planned_check(spills, placement.prefix_size, effort)
         findings = frozenset().union(*(spill.findings for spill in spills))
         self._spec = self._spec.with_findings(findings)
@@ -74,27 +75,32 @@ class Partitioner:
         return spills
 
     def _sink(self, tasks: int, placement: Placement, folder: str) -> ToRuns:
-        # The indexes together have some hundreds of rows for each span that may be cut.
+        # The summaries together have some hundreds of rows for each span that may be cut.
         resolution = 256 * max(self._workers, self._reducers) // max(1, tasks)
         return ToRuns(self._spec, placement, min(2048, resolution), folder)
 
-    def _span(
-        self, runs: Sequence[SortedRun], placement: Placement, low: Cut | None, high: Cut | None
-    ) -> Span:
-        inside = [run for run in run_slices(runs, low, high) if run.firsts]
-        span = Span(
-            self._spec, inside, placement.prefix_size, self._folder, sum(run.cost for run in inside)
-        )
-        if not isinstance(self._spec, JoinSpec):
-            return span
-        left, right = ([run for run in inside if run.side == side] for side in (LEFT, RIGHT))
-        return span._replace(runs=left, other_side=OtherSide(right, LEFT, {}))
+    def _cataloged(self, runs: Sequence[SortedRun], placement: Placement, folder: str) -> Span:
+        """The span of all the runs' records."""
+        catalog = write_catalog(unique_path(folder, "catalog"), (run.file for run in runs))
+        side = LEFT if isinstance(self._spec, JoinSpec) else None
+        prefix_size = placement.prefix_size
+        return Span(self._spec, catalog, Bounds(), prefix_size, folder, 0, streamed_side=side)
 
-    def _task_input(self, span: Span) -> TaskInput:
+    def _spans(
+        self, runs: Sequence[SortedRun], whole: Span, bounds: Sequence[Bounds]
+    ) -> list[Span]:
+        costs = spread(runs, bounds, SortedRun.block_costs)
+        return [whole._replace(bounds=b, cost=cost) for b, cost in zip(bounds, costs, strict=True)]
+
+    def _task_inputs(self, runs: Sequence[SortedRun], spans: Sequence[Span]) -> list[TaskInput]:
         # The first span checks the contract, since even a `limit` reads that one.
-        span, self._check = span._replace(check=self._check), None
-        self.step.reducers += 1
-        return TaskInput(source=span, step=self.step)
+        spans = [*(span._replace(check=self._check) for span in spans[:1]), *spans[1:]]
+        self.step.reducers += len(spans)
+        held = bytes_by_node(runs, [span.bounds for span in spans], self._tasks.files)
+        return [
+            TaskInput(source=span, step=self.step, held=by_node)
+            for span, by_node in zip(spans, held, strict=True)
+        ]
 
 
 def _require_one_partition_a_key(spills: Sequence[Spill]) -> None:

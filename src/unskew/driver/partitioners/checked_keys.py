@@ -1,12 +1,12 @@
 """Picks the keys on which a step's contract is checked, and finds their heads in the runs."""
 
 import heapq
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 
 from unskew.operators.contracts.samples import Check, Effort, GroupHead
-from unskew.shuffle.runs import INDEXED_SIZE, SortedRun
+from unskew.shuffle.cuts import Bounds, Cut
+from unskew.shuffle.runs import INDEXED_SIZE, RunSlice
 from unskew.worker.shuffle_writer import Spill
 
 # A run lists so many heavy keys. One with that share of all records is thus listed by some run.
@@ -60,26 +60,21 @@ def _listed_keys(spill: Spill) -> dict[bytes, int]:
 
 def _head(
     position: bytes, is_sampled: bool, listed: Sequence[tuple[Spill, dict[bytes, int]]], most: int
-) -> list[SortedRun]:
-    runs, found = list[SortedRun](), 0
+) -> list[RunSlice]:
+    slices, found = list[RunSlice](), 0
+    bounds = Bounds(Cut(position), Cut(position + b"\xff" * INDEXED_SIZE))
+    # The index cannot tell where a long key starts.
+    most_records = most if len(position) < INDEXED_SIZE else None
     for spill, counts in listed:
         assert spill.sample is not None
         heads = spill.sample.heads
         # A run may have a few values of a hot key without listing it.
         may_hide_some = not is_sampled and len(counts) >= _LISTED_KEYS
         if position in counts or (may_hide_some and heads is None):
-            runs.append(_first_blocks(heads or spill.run, position, most))
+            slices.append(RunSlice(heads or spill.run.file, bounds, most_records))
         elif may_hide_some and found:
             break  # they were combined, and a right function may count on getting no gaps
         found += counts.get(position, 0)
         if found >= most and not spill.sample.has_order_values:
             break
-    return [run for run in runs if run.firsts]
-
-
-def _first_blocks(run: SortedRun, position: bytes, values: int) -> SortedRun:
-    keyed = run.between(position, position + b"\xff" * INDEXED_SIZE)
-    if not keyed.firsts or len(position) >= INDEXED_SIZE:
-        return keyed
-    # The first block may hold other keys.
-    return keyed.between(None, None, stop=bisect_left(keyed.records, keyed.records[1] + values))
+    return slices

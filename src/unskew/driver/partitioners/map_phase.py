@@ -46,10 +46,14 @@ def _run_maps(
     return spills + spills_of(filtered, sink)
 
 
+def unique_path(folder: str, kind: str) -> str:
+    """A job that starts over may write another, and the nodes would keep their copies of this."""
+    return f"{folder}/{kind}{os.urandom(4).hex()}"
+
+
 def saved(table: object, folder: str) -> str:
     """Something that all map tasks look keys up in."""
-    # A job that starts over may write another, and the nodes would keep their copies of this.
-    path = f"{folder}/table{os.urandom(4).hex()}"
+    path = unique_path(folder, "table")
     with storage_errors(path), open(path, "wb") as file:
         pickle.dump(table, file)
     return path

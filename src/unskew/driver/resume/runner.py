@@ -48,7 +48,9 @@ class ResumableTaskRunner(TaskRunner):
 
     def shuffled(self, inputs: Sequence[TaskInput], sink: ToRuns, run: RunMaps) -> list[Spill]:
         spills = run(sink._replace(digests_records=_may_vary(inputs, sink)))
-        digests = [sum(s.records_digest for s in spills if s.run.side == side) for side in (0, 1)]
+        digests = [
+            sum(s.records_digest for s in spills if s.run.file.side == side) for side in (0, 1)
+        ]
         self._journal.confirm(sink.spec.name, [digest % 2**64 for digest in digests])
         return spills
 

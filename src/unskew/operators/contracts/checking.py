@@ -15,7 +15,7 @@ from unskew.operators.contracts.samples import HEAD_BYTES, Check, Effort
 from unskew.operators.contracts.trials import Candidate, Trial, is_equal, most_telling
 from unskew.operators.counters import uncounted
 from unskew.operators.failures import at_key
-from unskew.shuffle.spans import merge_runs, narrowed
+from unskew.shuffle.spans import indexes_of, merge_runs, narrowed
 from unskew.shuffle.values import pack, unpack
 
 if TYPE_CHECKING:
@@ -39,13 +39,14 @@ def _candidates(
 ) -> Iterator[Candidate]:
     operation = spec.build(context)
     for head in planned.heads:
-        runs = narrowed(head.runs, context.merge_memory, new_path)
-        key, values = next(operation.groups(merge_runs(runs, planned.prefix_size)))
+        bounds = head.slices[0].bounds
+        runs = narrowed(indexes_of(head.slices), bounds, context.merge_memory, new_path)
+        key, values = next(operation.groups(merge_runs(runs, bounds, planned.prefix_size)))
         context.location = partial(at_key, key)
         first_values = unpack(pack(values, planned.effort.head_values, HEAD_BYTES)[0])
         packed = [pack(iter([value]), 1, HEAD_BYTES)[0] for value in first_values]
         if spec.gives_tables:
-            next(groups := operation.groups(merge_runs(runs, planned.prefix_size)))
+            next(groups := operation.groups(merge_runs(runs, bounds, planned.prefix_size)))
             trials = tables.table_trials(spec, context, groups, len(packed))
         else:
             trials = pair_trials(operation, key, packed)

@@ -6,7 +6,8 @@ is among the lowest of every run that has it, so the sample does not depend on t
 
 from typing import NamedTuple
 
-from unskew.shuffle.runs import RunWriter, SortedRun
+from unskew.shuffle.run_writer import RunWriter
+from unskew.shuffle.runs import RunFile, RunSlice
 from unskew.shuffle.sorting import SortedBuffer
 
 # A group's head ends with the value that reaches this size.
@@ -38,7 +39,7 @@ class KeySample(NamedTuple):
     # The hash, position and records of each sampled key.
     keys: list[tuple[int, bytes, int]]
     # If the run is combined: the first values of those and of its heavy keys, as they came.
-    heads: SortedRun | None
+    heads: RunFile | None
     has_order_values: bool
 
 
@@ -53,7 +54,7 @@ def key_sample(
 class GroupHead(NamedTuple):
     """Where a key's first values are."""
 
-    runs: list[SortedRun]
+    slices: list[RunSlice]  # with the same bounds
     is_hot: bool
 
 
@@ -63,5 +64,5 @@ class Check(NamedTuple):
     effort: Effort
 
     @property
-    def runs(self) -> list[SortedRun]:
-        return [run for head in self.heads for run in head.runs]
+    def slices(self) -> list[RunSlice]:
+        return [each for head in self.heads for each in head.slices]
