@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 import psutil
 
-from benchmarks import limits, table_limits
+from benchmarks import limits, start_up, table_limits
 from benchmarks.inputs import GB
 from benchmarks.lineup import PEERS, SCRIPTS, is_installed
 from benchmarks.processes import CORES
@@ -21,6 +21,8 @@ from benchmarks.trials import Trials
 
 JOBS: dict[str, Callable[[Trials], list[Target]]] = {
     **{race.name: race.run for race in RACES},
+    "table-startup": start_up.table_startup,
+    "warm-aggregate": start_up.warm_aggregate,
     "memory": limits.memory,
     "scaling": limits.scaling,
     "tiny-groups": table_limits.tiny_groups,
@@ -35,7 +37,7 @@ JOBS: dict[str, Callable[[Trials], list[Target]]] = {
     type=click.IntRange(min=1),
     default=3,
     show_default=True,
-    help="Runs of each contender; startup takes several times as many.",
+    help="Runs of each contender; the start-ups take several times as many.",
 )
 @click.option(
     "--scale",

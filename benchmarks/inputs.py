@@ -52,6 +52,19 @@ class WordLines(Input):
         return path
 
 
+class OneRow(Input):
+    """A CSV file with a header and a row."""
+
+    def __str__(self) -> str:
+        return "a CSV file of one row"
+
+    def prepare(self, folder: Path) -> Path:
+        if not (path := folder / "one-row.csv").exists():
+            path.write_text("user,value\n7,3\n")
+        warm(path)
+        return path
+
+
 def warm(path: Path) -> None:
     """Puts the file in the page cache with no writes pending, so that nobody starts cold."""
     with path.open("rb") as file:
@@ -69,3 +82,4 @@ def records(size_bytes: int, keys: int = 100_000) -> Input:
 
 
 ONE_LINE = words(1)
+ONE_ROW = OneRow("clicks", size_bytes=1, keys=1)

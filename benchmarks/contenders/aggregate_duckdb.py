@@ -8,4 +8,7 @@ QUERY = """
     FROM clicks GROUP BY "user"
 """
 
-local_duckdb.write(QUERY, *sys.argv[1:])
+source, output, *runs = sys.argv[1:]
+with local_duckdb.connected(source, output) as database:
+    for _ in range(int(runs[0]) if runs else 1):
+        database.sql(QUERY).write_parquet(output)
