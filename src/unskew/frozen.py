@@ -1,7 +1,8 @@
 """Frozen dataclasses that are quick to define.
 
 `dataclass(frozen=True)` compiles six methods for each class, which for all of unskew's would be a
-third of a small job's time. These compile only `__init__`. The type checker keeps them frozen.
+third of a small job's time. These compile only `__init__`, and only when it is first called. The
+type checker keeps them frozen.
 """
 
 from collections.abc import Callable
@@ -21,10 +22,21 @@ def frozen(
         for name in methods.keys() - vars(cls).keys():
             setattr(cls, name, methods[name])
         cls.__doc__ = cls.__doc__ or cls.__name__  # or else `dataclass` writes one, slowly
-        dataclass(eq=False, repr=False, kw_only=kw_only)(cls)
+        dataclass(init=False, eq=False, repr=False, kw_only=kw_only)(cls)
+        cls.__init__ = _first_init(cls)  # type: ignore[misc]
         return cls
 
     return decorate
+
+
+def _first_init(cls: Any) -> Callable[..., None]:
+    def __init__(self: object, /, *arguments: object, **keywords: object) -> None:
+        # A subclass has the same fields. Decorating `cls` again would lose their options.
+        twin: Any = type(cls.__name__, (cls,), {"__doc__": cls.__doc__})
+        cls.__init__ = dataclass(eq=False, repr=False)(twin).__init__
+        cls.__init__(self, *arguments, **keywords)
+
+    return __init__
 
 
 def _values(self: Any) -> tuple[object, ...]:
