@@ -11,6 +11,7 @@ from unskew.columns.values import is_from_pandas
 from unskew.errors import ConfigError
 from unskew.formats.arrow.outputs import TableOutput
 from unskew.formats.arrow.schemas import conformed
+from unskew.node.launcher import expect_job
 from unskew.operators.aggregate.functions import FUNCTIONS, Aggregation
 from unskew.operators.aggregate.spec import Aggregate
 from unskew.operators.cogroup.spec import CoGroup
@@ -19,6 +20,7 @@ from unskew.operators.conversions import records_of
 from unskew.operators.distinct.tables import DistinctRows
 from unskew.operators.filter_rows import FilterRows as FilterRows
 from unskew.operators.join.tables import JoinTables
+from unskew.operators.libraries import of_format
 from unskew.operators.map_batches import MapBatches
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.select import Select
@@ -82,6 +84,7 @@ def _format(given: Any) -> str:
         raise ConfigError(f"format is {given!r:.80}; use one of {', '.join(map(repr, _FORMATS))}")
     if given in ("pandas", "polars") and find_spec(given) is None:
         raise ConfigError(f"format={given!r} needs that library; install unskew[{given}]")
+    expect_job(*of_format(given))
     return str(given)
 
 

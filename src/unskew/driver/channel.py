@@ -88,6 +88,8 @@ class Channel:
         self.works: dict[int, Work] = {}
         self.launches: Counter[int] = Counter()  # by task
         self.ended = threading.Event()
+        # One for each attempt that the job's end has cut short, which is set once that stops.
+        self.stopping: list[threading.Event] = []
         self.error: Error | None = None
         self._inboxes: dict[int, Inbox] = {}
 

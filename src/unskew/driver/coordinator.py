@@ -41,6 +41,7 @@ class AnyNodes(Protocol):
     def resume(self, attempt: int, worker: int) -> None: ...
     def release(self, attempt: int) -> None: ...
     def kill(self, attempt: int) -> Died: ...
+    def abandon(self, attempt: int) -> threading.Event: ...
     def kill_all(self) -> None: ...
     def forget(self, job: int) -> None: ...
     def wake(self) -> None: ...
@@ -113,6 +114,8 @@ class Coordinator:
 
         self._request(end)
         channel.ended.wait()
+        while channel.stopping:
+            channel.stopping.pop().wait()
 
     def stop(self) -> None:
         self._request(lambda: setattr(self, "_stopping", True))
@@ -252,7 +255,9 @@ class Coordinator:
             for channel in self._channels.values():
                 channel.fail(self.breakdown)
             return
+        ends_job = isinstance(event, events.JobEnded)
         for command in self._scheduler.handle(event, self._now_s):
+            ends_job |= isinstance(command, events.FailJob) and not isinstance(event, events.Tick)
             match command:
                 case events.Launch():
                     self._launch(command)
@@ -267,6 +272,11 @@ class Coordinator:
                 case events.Resume(attempt=attempt, worker=worker):
                     self._channel_of(attempt).recorder.resume(attempt, worker)
                     self._node.resume(attempt, worker)
+                case events.Kill(attempt=attempt) if ends_job:
+                    channel = self._channel_of(attempt)
+                    channel.recorder.kill(attempt)
+                    del self._launches[attempt]
+                    channel.stopping.append(self._node.abandon(attempt))
                 case events.Kill(attempt=attempt):
                     if not isinstance(event, events.Tick):  # or else it is concluded as lost
                         self._channel_of(attempt).recorder.kill(attempt)

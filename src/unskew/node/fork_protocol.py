@@ -21,6 +21,7 @@ class Preload(NamedTuple):
 
     modules: tuple[str, ...]
     module_path: list[str]
+    variables: dict[str, str] | None = None  # to import them with, if not the server's own
 
 
 class Start(NamedTuple):

@@ -103,6 +103,9 @@ class _Server:
 
 def _preload(preload: Preload) -> None:
     sys.path[:] = preload.module_path
+    if preload.variables is not None:
+        os.environ.clear()
+        os.environ.update(preload.variables)
     for module in preload.modules if _can_fork() else ():
         with contextlib.suppress(Exception):  # the task that needs it will report the error
             import_module(module)

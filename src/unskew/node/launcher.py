@@ -11,6 +11,8 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from importlib.machinery import PathFinder
+from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from unskew.node.fork_protocol import (
@@ -24,8 +26,12 @@ from unskew.node.fork_protocol import (
     send_request,
 )
 from unskew.node.resources import usable_cores
+from unskew.operators.libraries import PACKAGES
 from unskew.storage.umask import current_umask
 from unskew.worker import role
+
+if TYPE_CHECKING:
+    from unskew.caller.environment import JobEnvironment
 
 THREAD_POOLS = (
     "MKL_NUM_THREADS",
@@ -43,6 +49,8 @@ _ENTRY_POINT = (
 _WORKER_MODULES = ("unskew.node.worker_process", "unskew.worker.tasks")
 _LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
 _STOP_TIMEOUT_S = 5
+# How many fork servers are kept for other callers' jobs once they have no workers.
+_MOST_GUESTS = 2
 # Unread replies could otherwise fill the socket, and each side would wait for the other.
 _MOST_UNANSWERED = 64
 
@@ -75,8 +83,12 @@ def _heritage() -> object:
 class ForkServer:
     """The node's side. It waits for the server only to learn how a process ended."""
 
-    def __init__(self, variables: dict[str, str]) -> None:
-        self.variables, self._heritage = variables, _heritage()
+    def __init__(
+        self, variables: dict[str, str], library_variables: dict[str, str] | None = None
+    ) -> None:
+        self._variables, self._heritage = variables, _heritage()
+        # A library reads variables as it is imported, so it serves only jobs that have these.
+        self.library_variables = variables if library_variables is None else library_variables
         self.libraries: frozenset[str] = frozenset()  # that it has been told to import
         self._channel, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_failure:
@@ -104,12 +116,15 @@ class ForkServer:
 
     def suits(self, variables: dict[str, str]) -> bool:
         """Whether its workers would be as ones that this process started now."""
-        is_same = (variables, _heritage()) == (self.variables, self._heritage)
+        is_same = (variables, _heritage()) == (self._variables, self._heritage)
         return is_same and self._popen.poll() is None
 
     def preload(self, libraries: Iterable[str]) -> None:
         if new := tuple(name for name in libraries if name not in self.libraries):
-            self._send(Preload(new, list(map(str, sys.path))))
+            variables = (
+                None if self.library_variables is self._variables else self.library_variables
+            )
+            self._send(Preload(new, list(map(str, sys.path)), variables))
             self.libraries |= set(new)
 
     def start(self, heartbeats_path: str, slot: int, pipes: Sequence[int]) -> int:
@@ -207,34 +222,71 @@ def _ending(status: int) -> str:
     return f"was killed by {names.get(-status, f'signal {-status}')}{hint}"
 
 
+def _finds_same_packages(environment: "JobEnvironment") -> bool:
+    def origins(path: list[str]) -> list[str | None]:
+        specs = (PathFinder.find_spec(name, path) for name in PACKAGES)
+        return [os.path.realpath(spec.origin) if spec and spec.origin else None for spec in specs]
+
+    theirs = [os.path.join(environment.folder, entry) for entry in environment.module_path]
+    return origins(theirs) == origins(sys.path)
+
+
 class Launcher:
-    """Gives a node the fork server that suits this process as it is now."""
+    """Gives a node the fork server that suits this process as it is now, and the job."""
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
         self._servers = _launchers.open(self)  # the last is the current one
+        # For jobs with other variables, as on a server or on Ray. The last was used most recently.
+        self._guests: list[ForkServer] = []
 
     def preload(self, libraries: Iterable[str]) -> None:
         """Any thread may call this."""
         for server in self._servers[-1:]:
             server.preload(libraries)
 
-    def server(self, job_variables: Mapping[str, str] | None = None) -> ForkServer:
-        """A library reads variables as it is imported, so it serves only jobs that have those."""
+    def server(self, without_libraries: bool = False) -> ForkServer:
         variables = worker_variables(os.environ, self._workers)
         current = self._servers[-1] if self._servers else None
-        is_foreign = job_variables is not None and job_variables != variables
-        if current is None or not current.suits(variables) or (is_foreign and current.libraries):
+        if not current or not current.suits(variables) or (without_libraries and current.libraries):
             self._servers.append(ForkServer(variables))
-        for old in self._servers[:-1]:
-            if not old.has_processes:
-                self._servers.remove(old)
-                old.stop()
+        _stop_unused(self._servers, keep=1)
         return self._servers[-1]
 
+    def server_for(self, environment: "JobEnvironment", libraries: Sequence[str]) -> ForkServer:
+        """One that has the job's libraries, as the job itself would import them, or else none."""
+        variables = worker_variables(os.environ, self._workers)
+        if environment.variables == variables:
+            server = self.server()
+        elif libraries and _finds_same_packages(environment):
+            server = self._guest(variables, environment.variables)
+        else:
+            return self.server(without_libraries=True)
+        server.preload(libraries)
+        return server
+
     def close(self) -> None:
-        while self._servers:
-            self._servers.pop().stop()
+        for servers in self._guests, self._servers:
+            while servers:
+                servers.pop().stop()
+
+    def _guest(self, variables: dict[str, str], job_variables: dict[str, str]) -> ForkServer:
+        for guest in self._guests:
+            if guest.library_variables == job_variables and guest.suits(variables):
+                self._guests.remove(guest)
+                break
+        else:
+            guest = ForkServer(variables, job_variables)
+        self._guests.append(guest)
+        _stop_unused(self._guests, keep=_MOST_GUESTS)
+        return guest
+
+
+def _stop_unused(servers: list[ForkServer], keep: int) -> None:
+    for old in servers[:-keep]:
+        if not old.has_processes:
+            servers.remove(old)
+            old.stop()
 
 
 class _Launchers:

@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from queue import SimpleQueue
+from typing import NamedTuple
 
 from unskew.frozen import frozen
 from unskew.node.heartbeat import AttemptStatus, Heartbeats
@@ -25,10 +26,14 @@ from unskew.node.protocol import (
     Assignment,
     AttemptMessage,
     CutRequest,
+    Done,
+    Failed,
     Forget,
+    FromWorker,
     Reserved,
     Retire,
     ToWorker,
+    Warm,
     frame,
 )
 from unskew.operators.failures import describe_location
@@ -39,6 +44,8 @@ from unskew.worker.job_spec import JobSpec
 _NO_JOB = -1
 # Idle processes for each slot, which are kept for jobs that cannot share a process.
 _MOST_SPARES = 4
+# How long an abandoned attempt has to stop by itself. A claim takes 0.2 s at most.
+_GRACE_S = 0.5
 
 
 @frozen(kw_only=True)
@@ -46,6 +53,11 @@ class Died:
     attempt: int
     cause: str
     location: str = ""  # the record or key, if the attempt left a trace
+
+
+class _Grace(NamedTuple):
+    deadline_s: float
+    stopped: threading.Event
 
 
 class Node:
@@ -58,6 +70,7 @@ class Node:
         self._processes: dict[Process, None] = {}
         self._by_worker: dict[int, Process] = {}
         self._by_attempt: dict[int, Process] = {}
+        self._abandoned: dict[Process, _Grace] = {}
         self._dismissals: SimpleQueue[tuple[str, threading.Event]] = SimpleQueue()
         self._dismissed: list[tuple[str, threading.Event]] = []
         self._selector = selectors.DefaultSelector()
@@ -130,6 +143,24 @@ class Node:
         assert died is not None
         return died
 
+    def abandon(self, attempt: int) -> threading.Event:
+        """Ends an attempt whose job is over. The event is set once it no longer runs.
+
+        A warm process is worth keeping, so its attempt is cut short as for a checkpoint. It is
+        killed if that takes too long.
+        """
+        process, stopped = self._by_attempt[attempt], threading.Event()
+        is_reusable = process.owner is None and process.changed_by is None
+        if process.is_warm and is_reusable and not process.is_paused:
+            del self._by_attempt[attempt]
+            self._vacate(process)
+            self._abandoned[process] = _Grace(time.monotonic() + _GRACE_S, stopped)
+            self._send(process, CutRequest(attempt=attempt, number=0, share=1))
+        else:
+            self._end(process)
+            stopped.set()
+        return stopped
+
     def forget(self, job: int) -> None:
         for process in self._processes:
             if job in process.jobs:
@@ -154,6 +185,9 @@ class Node:
 
     def poll(self, timeout_s: float | None) -> Iterator[AttemptMessage | Died]:
         """Each attempt's messages, or its death. The caller may kill attempts as it goes."""
+        for grace in self._abandoned.values():
+            left_s = max(0, grace.deadline_s - time.monotonic())
+            timeout_s = left_s if timeout_s is None else min(left_s, timeout_s)
         for key, _ in self._selector.select(timeout_s):
             process = key.data
             if process is None:
@@ -164,12 +198,21 @@ class Node:
                 self._flush(process)
             elif chunk := os.read(process.replies, 1 << 16):
                 for message in process.received.take_messages(chunk):
-                    if not isinstance(message, Reserved):
+                    if process not in self._processes:
+                        break
+                    if isinstance(message, Warm):
+                        process.is_warm = True
+                    elif process in self._abandoned:
+                        self._hear_abandoned(process, message)
+                    elif not isinstance(message, Reserved):
                         yield message
                     elif process.assignment is not None:
                         process.changed_by = process.assignment.job
             elif died := self._end(process):
                 yield died
+        for process, grace in list(self._abandoned.items()):
+            if time.monotonic() >= grace.deadline_s:
+                self._end(process)
         self._process_dismissals()
 
     def kill_all(self) -> None:
@@ -193,6 +236,13 @@ class Node:
         os.close(self._woken)
         os.close(self._waker)
         self._heartbeats.close()
+
+    def _hear_abandoned(self, process: Process, message: FromWorker) -> None:
+        if isinstance(message, Reserved):
+            self._end(process)
+        elif isinstance(message, Done | Failed):
+            process.assignment = None
+            self._abandoned.pop(process).stopped.set()
 
     def _process_for(self, worker: int, job_spec: JobSpec) -> Process:
         job, caller, occupant = (
@@ -224,9 +274,7 @@ class Node:
         chosen = max(usable, key=preference, default=None)
         if chosen is not None and chosen.caller is not None:
             return chosen
-        server = self._launcher.server(job_spec.environment.variables)
-        if server.variables == job_spec.environment.variables:
-            server.preload(job_spec.libraries)
+        server = self._launcher.server_for(job_spec.environment, job_spec.libraries)
         if chosen is not None and chosen.is_as_new(server):
             return chosen
         if chosen is not None:  # another fork is quicker than its imports
@@ -296,9 +344,14 @@ class Node:
         for pipe in process.replies, process.orders:
             with contextlib.suppress(KeyError):
                 self._selector.unregister(pipe)
-        cause, assignment = process.end(), process.assignment
+        grace = self._abandoned.pop(process, None)
+        try:
+            cause, assignment = process.end(), process.assignment
+        finally:
+            if grace is not None:
+                grace.stopped.set()
         self._heartbeats.give_back(process.heartbeat)
-        if assignment is None:
+        if assignment is None or grace is not None:
             return None
         del self._by_attempt[assignment.attempt]
         location = describe_location(process.heartbeat.last_trace) if assignment.trace else ""

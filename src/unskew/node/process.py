@@ -36,7 +36,12 @@ class Process:
         self.owner: int | None = None  # the job whose classes it must close
         self.worker: int | None = None  # the slot that it fills
         self.assignment: Assignment | None = None
+        self.is_warm = False  # whether it would be slow to replace
         self._paused_s: float | None = None
+
+    @property
+    def is_paused(self) -> bool:
+        return self._paused_s is not None
 
     def is_as_new(self, server: ForkServer) -> bool:
         """Whether it began as one that the server started now would."""

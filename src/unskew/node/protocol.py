@@ -47,6 +47,11 @@ class Reserved:
     """Comes before an answer: the job has changed the process, which must serve no other."""
 
 
+@frozen()
+class Warm:
+    """The process has loaded so much since it started that it would be slow to replace."""
+
+
 @frozen(kw_only=True)
 class CutRequest:
     """The scheduler's `RequestCut`, repeated here so that no worker loads the scheduler."""
@@ -97,7 +102,7 @@ class Announcement:
 
 AttemptMessage = CutAnswer | Done | Failed | Announcement
 ToWorker = JobSpec | Assignment | CutRequest | Forget | Retire
-FromWorker = AttemptMessage | Reserved
+FromWorker = AttemptMessage | Reserved | Warm
 
 Message = TypeVar("Message", bound=ToWorker | FromWorker)
 

@@ -8,6 +8,7 @@ import select
 import sys
 import termios
 import threading
+import time
 from functools import partial
 from importlib import import_module
 from queue import SimpleQueue
@@ -29,6 +30,7 @@ from unskew.node.protocol import (
     Reserved,
     Retire,
     ToWorker,
+    Warm,
     frame,
 )
 from unskew.node.pulse import beat
@@ -45,6 +47,8 @@ from unskew.worker.loaded_job import LoadedJob
 # The listener needs the GIL to answer a cut, and an idle worker is waiting for that answer.
 _SWITCH_INTERVAL_S = 0.0005
 _TASKS_MODULE = "unskew.worker.tasks"
+# A process is warm once it has imported this many modules, or has taken this long to load a job.
+_WARM_MODULES, _WARM_LOAD_S = 100, 0.1
 
 
 class Worker:
@@ -64,6 +68,7 @@ class Worker:
         # Held to reply, and to use or change the running attempt.
         self._lock = threading.RLock()
         self._running: TaskContext | None = None
+        self._first_modules, self._load_s, self._is_warm = len(sys.modules), 0.0, False
 
     def listen(self, pipe: int) -> None:
         received: MessageBuffer[ToWorker] = MessageBuffer()
@@ -112,6 +117,7 @@ class Worker:
             self._exit.now()
 
     def _enter(self, job: LoadedJob) -> None:
+        began_s = time.monotonic()
         if job is not self._entered:
             if self._entered:
                 self._entered.leave()
@@ -119,6 +125,7 @@ class Worker:
             self._modules = job.enter(self._modules)
             self._entered = self._finder.job = job
         job.load()
+        self._load_s = max(self._load_s, time.monotonic() - began_s)
 
     def _attempt(self, assignment: Assignment) -> Done | Failed:
         self._heartbeat.begin(assignment.attempt)
@@ -168,6 +175,10 @@ class Worker:
             if context := self._running:
                 busy_s = (context.measured_s or context.clock_s()) - context.started_s
                 self._heartbeat.set_work(context.reading.done() if context.reading else 0, busy_s)
+            imported = len(sys.modules) - self._first_modules
+            if not self._is_warm and (imported > _WARM_MODULES or self._load_s > _WARM_LOAD_S):
+                self._is_warm = True
+                self._send(Warm())
 
     def _cut(self, request: CutRequest) -> None:
         with self._lock:

@@ -1,11 +1,14 @@
 """The modules that are slow to import, by the kind of task that needs them."""
 
+# The installed packages that the modules below load.
+PACKAGES = ("numpy", "pandas", "pyarrow")
+
 TABLES = (
     "unskew.operators.aggregate.spec",
     "unskew.operators.map_groups.spec",
-    "unskew.formats.parquet.writer",
+    "pyarrow.compute",  # Arrow loads it for the first `take` or `cast`
 )
-PARQUET = ("unskew.formats.parquet.reader",)
+PARQUET = ("unskew.formats.parquet.reader", "unskew.formats.parquet.writer")
 CSV = ("unskew.formats.csv.inputs",)
 JSONL = ("unskew.formats.jsonl.inputs",)
 _PANDAS = ("pandas", "unskew.operators.tables.pandas_view")

@@ -3,6 +3,8 @@
 import os
 import signal
 import sys
+import tempfile
+from pathlib import Path
 
 import psutil
 import pyarrow as pa
@@ -18,6 +20,7 @@ from tests.support.processes import (
     worker_processes,
     write_script,
 )
+from tests.support.unskew_server import running_server
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks its workers")
 
@@ -34,6 +37,40 @@ def test_a_worker_that_replaces_a_dead_one_has_its_libraries_already():
         [worker] = worker_processes()
         worker.kill()
         assert unskew.from_items(["pandas"]).map(is_loaded).collect() == [True]
+
+
+SERVED_JOB = """
+    import os, sys, unskew, pyarrow as pa
+
+    def seen(rows):
+        return [{"parent": os.getppid(), "threads": pa.cpu_count()}]
+
+    os.environ["OMP_NUM_THREADS"] = sys.argv[2]
+    with unskew.Engine(address=sys.argv[1]):
+        print(*unskew.from_arrow(pa.table({"k": [1]})).map_batches(seen).collect()[0].values())
+"""
+
+
+def has_arrow(pid):
+    return any("libarrow" in mapping.path for mapping in psutil.Process(int(pid)).memory_maps())
+
+
+@on_linux
+def test_a_server_imports_libraries_once_for_the_callers_that_have_the_same_variables(tmp_path):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, running_server(Path(folder)) as served:
+
+        def run(threads):
+            return printed_by(tmp_path, SERVED_JOB, served.address, threads).split()
+
+        first, other, again = run("3"), run("5"), run("3")
+        assert first == again and (first[1], other[1]) == ("3", "5")
+        assert has_arrow(first[0]) and has_arrow(other[0])
+        with unskew.Engine(address=served.address):
+            assert unskew.from_items(["pyarrow"]).map(is_loaded).collect() == [False]
+
+        # A caller with a copy of its own must not get the server's.
+        (tmp_path / "pandas.py").write_text("raise ImportError")
+        assert not has_arrow(run("3")[0])
 
 
 def test_forked_workers_draw_different_numbers(tmp_path):

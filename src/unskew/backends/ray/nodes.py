@@ -4,6 +4,7 @@ A node that is given up is never heard again, so it cannot commit anything late.
 """
 
 import contextlib
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -134,6 +135,12 @@ class RayNodes:
             if job in client.jobs:
                 del client.jobs[job]
                 client.send(ForgetJob(job=job))
+
+    def abandon(self, attempt: int) -> threading.Event:
+        """Removing the job's folder waits for the kill."""
+        self.kill(attempt)
+        (stopped := threading.Event()).set()
+        return stopped
 
     def kill_all(self) -> None:
         for attempt in list(self._by_attempt):
