@@ -17,7 +17,7 @@ class JobEnvironment:
     # Pickles of the user's own modules; see `module_sources` and `module_values`.
     sources: bytes  # left empty for a worker whose last job had the same
     values: bytes
-    decimal_context: bytes  # empty for the default
+    settings: dict[str, bytes]  # pickled for each library; see `settings`
     libraries: tuple[str, ...]  # the modules that the functions name
     modules: bytes = b""  # a zip of the caller's own, for other machines
     copies: tuple[tuple[str, str], ...] = ()  # there: each of the caller's folders, and its copy

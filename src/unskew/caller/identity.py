@@ -3,12 +3,12 @@
 A pickle will not do: it holds line numbers, random tokens, and sets in the order of their hashes.
 """
 
-import decimal
 import dis
 import inspect
 import marshal
 import pickle
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -21,13 +21,13 @@ from unskew.caller.module_sources import loaded_sources
 from unskew.caller.module_values import plain_values
 from unskew.caller.modules import user_files
 from unskew.caller.reachable import Reachable
-from unskew.caller.snapshot import decimal_rules
+from unskew.caller.settings import current_settings
 from unskew.shuffle.pickle_reducers import is_importable, reduce_special
 
 # For each aspect of the job, the digests of its parts by the names that a message gives them.
 Identity = dict[str, dict[str, str]]
 # Which of these are loaded depends on what else the caller has done.
-MODULES = "modules"
+MODULES, _SETTINGS = "modules", "settings"
 _ITEMS_AT_ONCE = 4096
 _CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "_abc_impl"}
 
@@ -64,9 +64,21 @@ def caller_state(functions: Iterable[object]) -> Identity:
         for name, value in members.items()
         if reachable.has(module, name)
     }
-    rules = decimal_rules(decimal.getcontext())
-    decimals = {f"`{name}`": repr(rule) for name, rule in rules.items()}
-    return {MODULES: modules, "modules' values": values, "decimal context": decimals}
+    import_module("decimal")  # so that every run has its context
+    settings = current_settings()
+    decimals = {f"`{name}`": repr(rule) for name, rule in settings.pop("decimal", {}).items()}
+    others = {
+        f"`{name}` of `{library.lstrip('_')}`": digest_of(value)
+        for library, by_name in settings.items()
+        for name, value in by_name.items()
+        if name != "LC_CTYPE"  # which comes from the login
+    }
+    return {
+        MODULES: modules,
+        "modules' values": values,
+        "decimal context": decimals,
+        _SETTINGS: others,
+    }
 
 
 def module_digests() -> dict[str, str]:
@@ -93,7 +105,7 @@ def first_change(before: Identity, now: Identity) -> str | None:
             if name in parts and name in old:
                 if parts[name] != old[name]:
                     return f"its {aspect} changed: {name} is not the same"
-            elif aspect != MODULES:
+            elif aspect not in (MODULES, _SETTINGS):
                 return f"its {aspect} changed: {name} is {'new' if name in parts else 'gone'}"
     return None
 

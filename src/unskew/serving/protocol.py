@@ -21,7 +21,7 @@ from unskew.reporting.progress import PhaseProgress
 from unskew.reporting.report import Report
 from unskew.storage.output import Output
 
-VERSION = 5
+VERSION = 6
 
 
 def greeting() -> dict[str, object]:

@@ -11,14 +11,14 @@ import resource
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from operator import is_
 from types import FunctionType, ModuleType
 from typing import Any
 
 from unskew.caller.modules import namespace_of
 from unskew.caller.references import LONGEST_CONTAINER, SIZED, members, reachable
-from unskew.caller.snapshot import decimal_rules
+from unskew.caller.settings import SETTINGS, settings_of
 
 _LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
 _SIGNALS = [
@@ -41,20 +41,14 @@ def _process_settings() -> object:
         threading.active_count(),
         gc.isenabled(),
         max(_DEEPEST_TASK, sys.getrecursionlimit()),
-        (sys.gettrace(), sys.getprofile(), sys.get_int_max_str_digits()),
+        (sys.gettrace(), sys.getprofile()),
         # Libraries add filters when they are imported, but not such as change a result.
         [rule for rule in warnings.filters if rule[0] == "error"] if warnings else [],
     )
 
 
-_LIBRARY_SETTINGS: dict[str, Callable[[Any], object]] = {
-    "csv": lambda csv: (csv.field_size_limit(), csv.list_dialects()),
-    "decimal": lambda decimal: decimal_rules(decimal.getcontext()),
-    "logging": lambda log: (log.root.level, list(log.root.handlers), log.root.manager.disable),
-    "numpy": lambda numpy: (numpy.geterr(), numpy.get_printoptions()),
-    "pandas": lambda pandas: repr(pandas.options.d),
-    "socket": lambda socket: socket.getdefaulttimeout(),
-}
+# The filters of warnings are among the process's settings.
+_WITH_SETTINGS = {*SETTINGS, "logging"} - {"warnings"}
 
 
 class Footprint:
@@ -80,17 +74,17 @@ class Footprint:
         self._held, self._settings = self._held_now(), self._settings_now()
         self._library_settings: dict[str, object] = {}
         self._library_names: dict[str, dict[str, Any]] = {}
-        for name in (self._libraries | _LIBRARY_SETTINGS.keys()) & sys.modules.keys():
+        for name in (self._libraries | _WITH_SETTINGS) & sys.modules.keys():
             self.add_library(name)
 
     def watches(self, library: str) -> bool:
-        return library in self._libraries or library in _LIBRARY_SETTINGS
+        return library in self._libraries or library in _WITH_SETTINGS
 
     def add_library(self, name: str) -> None:
         module: Any = sys.modules.get(name)
         if not issubclass(type(module), ModuleType):
             return
-        if name in _LIBRARY_SETTINGS:
+        if name in _WITH_SETTINGS:
             self._library_settings[name] = _settings_of(name)
         if name in self._libraries:
             self._library_names[name] = _public_values(module)
@@ -120,10 +114,10 @@ class Footprint:
 
 
 def _settings_of(library: str) -> object:
-    try:
-        return _LIBRARY_SETTINGS[library](sys.modules[library])
-    except (AttributeError, KeyError):  # one of the user's modules has its name
-        return None
+    if library != "logging":
+        return settings_of(library)
+    root = getattr(sys.modules.get(library), "root", None)
+    return root and (root.level, list(root.handlers), root.manager.disable)
 
 
 def _public_values(module: ModuleType) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from unskew.caller.lazy_values import LazyValues
 from unskew.caller.module_sources import Sources
 from unskew.caller.modules import UserModules, user_files
 from unskew.caller.references import named, reachable
+from unskew.caller.settings import Values, change_settings, current_settings
 from unskew.errors import ConfigError
 from unskew.operators.instances import Instances
 from unskew.shuffle.pickling import JobClasses
@@ -52,6 +53,7 @@ class LoadedJob:
         self._generators = generators.GeneratorWatch(
             lambda: named([self.functions, self.instances.built()], user_files())
         )
+        self._replaced_settings: dict[str, Values] = {}
         self._modules: UserModules | None = None
         self._footprint: Footprint | None = None
         self._is_loaded = self._has_left_traces = False
@@ -94,13 +96,16 @@ class LoadedJob:
                 self._load_functions()
         self._generators.add(reachable(user_files()))
         generators.seed_globals()
-        self._set_decimal_context()
+        for library in self._environment.settings:
+            self._set_settings(library)
         self._take_footprint()
 
     def leave(self) -> None:
         process_reads.note_reads_in(None)
         self._classes.leave()
         self._values.undo()
+        while self._replaced_settings:
+            change_settings(*self._replaced_settings.popitem())
         self._footprint = None
         # What the job itself has made of these is kept for its next turn.
         with contextlib.suppress(OSError):
@@ -145,13 +150,15 @@ class LoadedJob:
         elif module in self.sources.editions:
             # The caller has been through what this import does, so it is no trace of the job's.
             is_changed = self.has_changed_process()
-            decimal = sys.modules.get("decimal")
-            context = decimal.getcontext().copy() if decimal else None
+            settings = current_settings()
             with self._outermost_import(keeps_changes=is_changed) as imported:
                 yield
                 imported.append(module)
-            if decimal:
-                decimal.setcontext(context)
+            for library in self._environment.settings:
+                if library in settings:
+                    change_settings(library, settings[library])
+                else:
+                    self._set_settings(library)
             self._generators.add(reachable(sys.modules.keys() & imported))
             if not is_changed:
                 self._take_footprint()
@@ -164,7 +171,7 @@ class LoadedJob:
     def on_library(self, module: str) -> Callable[[], None] | None:
         if self._footprint is None or not self._footprint.watches(module):
             return None
-        return partial(self._footprint.add_library, module)
+        return partial(self._add_library, module)
 
     @contextlib.contextmanager
     def _outermost_import(self, keeps_changes: bool = False) -> Iterator[list[str]]:
@@ -209,12 +216,16 @@ class LoadedJob:
         self._generators.add(held)
         self._is_loaded = True
 
-    def _set_decimal_context(self) -> None:
-        if self._environment.decimal_context:
-            context = pickle.loads(self._environment.decimal_context)
-            sys.modules["decimal"].setcontext(context)
-        elif decimal := sys.modules.get("decimal"):
-            decimal.setcontext(decimal.DefaultContext)
+    def _set_settings(self, library: str) -> None:
+        """Once the library is loaded, which a job that never uses it does not wait for."""
+        if library in sys.modules and (pickled := self._environment.settings.get(library)):
+            replaced = change_settings(library, pickle.loads(pickled))
+            self._replaced_settings[library] = replaced | self._replaced_settings.get(library, {})
+
+    def _add_library(self, library: str) -> None:
+        self._set_settings(library)
+        if self._footprint is not None:
+            self._footprint.add_library(library)
 
     def _take_footprint(self) -> None:
         self._footprint = Footprint(user_files(), self._environment.libraries)
