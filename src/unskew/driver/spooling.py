@@ -5,14 +5,19 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from unskew.driver.doors import tables
-from unskew.driver.task_inputs import NodeOutput, TaskInput
+from unskew.driver.task_inputs import NodeOutput, TaskInput, cost_of_inputs
 from unskew.driver.task_runner import TaskRunner
 from unskew.frozen import frozen
 from unskew.shuffle.spools import Spool
 from unskew.worker.sinks import Spooled, ToFirst, ToSpool
+from unskew.worker.tasks import Packed
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+# For all the tables of a job that wait for their types. The driver holds them until the job ends.
+# More would slow the job, since a pipe to the driver costs more for each byte than a file does.
+_MOST_HELD = 1 << 20
 
 
 @frozen(kw_only=True)
@@ -30,9 +35,23 @@ def store(
     tasks: TaskRunner, output: NodeOutput, folder: str, is_for_driver: bool = False
 ) -> StoredRecords:
     sink = ToSpool(folder, not is_for_driver, output.is_table, is_for_driver)
-    return _gathered(
-        output, [task.written for task in tasks.run(output.phase, output.inputs, sink)]
-    )
+    return _stored_by(tasks, output, sink)
+
+
+def store_or_hold(tasks: TaskRunner, output: NodeOutput, share: float) -> StoredRecords:
+    """Keeps a table in memory as far as it fits this `share` of the job's room for that."""
+    room = share * _MOST_HELD
+    # A job that resumes needs files, and a packed file's cost is unknown until it is unpacked.
+    if tasks.options.resume or any(isinstance(task.source, Packed) for task in output.inputs):
+        room = 0
+    held_per_cost = room / max(1, cost_of_inputs(output.inputs))
+    sink = ToSpool(tasks.new_folder(), True, takes_tables=True, held_per_cost=held_per_cost)
+    return _stored_by(tasks, output, sink)
+
+
+def _stored_by(tasks: TaskRunner, output: NodeOutput, sink: ToSpool) -> StoredRecords:
+    outputs = tasks.run(output.phase, output.inputs, sink)
+    return _gathered(output, [task.written for task in outputs])
 
 
 def store_first(tasks: TaskRunner, output: NodeOutput, rows: int) -> StoredRecords:

@@ -17,14 +17,14 @@ from unskew.driver.outputs import Delivery, delivery, publication
 from unskew.driver.partitioners.ahead import AheadPartitioner
 from unskew.driver.partitioners.auto import AutoPartitioner
 from unskew.driver.reading import ShippedData, split_reads
-from unskew.driver.spooling import StoredRecords, reread, store, store_first
+from unskew.driver.spooling import StoredRecords, reread, store, store_first, store_or_hold
 from unskew.driver.staging import Publication, StagedOutput
 from unskew.driver.task_inputs import NodeOutput, TaskInput
 from unskew.driver.task_runner import TaskRunner
 from unskew.frozen import frozen
 from unskew.operators.base import MapOperator, Operator, ShuffleSpec
 from unskew.operators.join.spec import JoinSpec
-from unskew.operators.materialize import Limit, Persist, Spooling
+from unskew.operators.materialize import Limit, Materialize, Persist, SettleSchema
 from unskew.operators.union import Union
 from unskew.operators.whole_tasks import FileSplit, MapWholeTask, WholeTask
 from unskew.operators.writes import Collect, Write
@@ -118,7 +118,9 @@ class StageRunner:
                 return self._rereading(store_first(tasks, inputs[0], rows))
             case Persist(token=token):
                 return self._rereading(self._fill_cache(token, inputs[0]))
-            case Spooling():
+            case SettleSchema(memory_share=share):
+                return self._rereading(store_or_hold(tasks, inputs[0], share))
+            case Materialize():
                 return self._rereading(store(tasks, inputs[0], tasks.new_folder()))
             case Collect():
                 return StageResult(tasks=tasks, output=delivery(tasks, operator, inputs[0]))

@@ -1,7 +1,5 @@
 """The operators whose records go to spools in scratch, from which later stages read them."""
 
-from typing import Literal
-
 from unskew.frozen import frozen
 from unskew.operators.base import (
     NO_COLUMNS,
@@ -21,15 +19,24 @@ class Spooling(Transparent):
 
 @frozen(eq=False)
 class Materialize(Spooling):
-    """The plan adds it after a node with several consumers, or whose data decides its schema."""
+    """The plan adds it after a node with several consumers."""
 
     name = "materialize"
-    reason: Literal["shared", "schema"]
 
     def remark(self) -> str:
-        if self.reason == "shared":
-            return "Several steps read these records, so they are made once and kept in scratch."
-        return "The rows wait in scratch until their types are known. A `schema` avoids that."
+        return "Several steps read these records, so they are made once and kept in scratch."
+
+
+@frozen(eq=False)
+class SettleSchema(Spooling):
+    """The plan adds it after a node whose data decides its schema."""
+
+    name = "materialize"
+    # Its part of the memory that the job has for such rows.
+    memory_share: float
+
+    def remark(self) -> str:
+        return "The rows wait, in scratch if many, for their types. A `schema` avoids that."
 
 
 @frozen(eq=False)

@@ -20,7 +20,7 @@ from unskew.storage.concurrency import overlapped
 from unskew.storage.durability import Writeback, sync_on_node
 from unskew.storage.locations import Store
 from unskew.storage.parts import Part
-from unskew.worker.doors import holding, stores, table_outputs
+from unskew.worker.doors import held_spools, holding, stores, table_outputs
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -52,13 +52,18 @@ class ToSpool(NamedTuple):
     divisible: bool
     takes_tables: bool = False
     is_for_driver: bool = False
+    # The bytes of a table that may skip scratch, for each unit of a task's cost.
+    held_per_cost: float = 0
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> Spooled:
         path = context.new_path(self.folder)
         if not self.takes_tables:
             spool = write_spool(path, records, divisible=self.divisible)
             return Spooled(spool=spool, origins=tuple(context.origins))
-        spool, schemas = holding.spool_tables(path, records, context.batch_memory)
+        if self.held_per_cost:
+            spool, schemas = held_spools.hold_or_spool(path, records, self.held_per_cost, context)
+        else:
+            spool, schemas = holding.spool_tables(path, records, context.batch_memory)
         return Spooled(spool=spool, schemas=schemas)
 
 

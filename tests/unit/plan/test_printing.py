@@ -58,7 +58,7 @@ def test_steps_on_tables_name_their_inputs():
                A hot key can be split: `merge` joins the results of its slices.
         Stage 2, after stage 1
           4. materialize()
-               The rows wait in scratch until their types are known. A `schema` avoids that.
+               The rows wait, in scratch if many, for their types. A `schema` avoids that.
         Stage 3
           5. read_csv('a.csv', 'b\x1b.csv')
                It keeps only 'id', 'land', 'visits'.

@@ -192,7 +192,7 @@ def test_only_results_with_no_schema_wait_for_their_types():
           2. map_batches(f)
           3. map_batches(f)
           4. materialize()
-               The rows wait in scratch until their types are known. A `schema` avoids that.
+               The rows wait, in scratch if many, for their types. A `schema` avoids that.
         Stage 2, after stage 1
           5. to_records()
           6. map(f)

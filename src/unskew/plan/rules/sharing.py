@@ -30,6 +30,6 @@ def materialize_shared_nodes(plan: Plan) -> Plan:
         if len(consumers[old]) < 2 or isinstance(node.operator, Spooling):
             return node
         rows = node.limit and node.limit.rows
-        return PlanNode.of(Materialize("shared") if rows is None else Limit(rows), node)
+        return PlanNode.of(Materialize() if rows is None else Limit(rows), node)
 
     return rewritten(plan, materialize)
