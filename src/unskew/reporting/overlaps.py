@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
+from heapq import heappop, heappush
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -45,11 +46,14 @@ def covered_s(phases: Iterable[PhaseFields]) -> float:
 def lanes_of(phases: Sequence[PhaseFields]) -> list[int]:
     """A row from 0 for each phase, in as few rows as keep overlapping phases apart."""
     lanes = [0] * len(phases)
-    ends_s: list[float] = []
+    # Two heaps: the lanes in use by when they are free again, and the free ones.
+    busy: list[tuple[float, int]] = []
+    free: list[int] = []
     for number, phase in sorted(enumerate(phases), key=lambda pair: pair[1]["start_s"]):
-        free = (lane for lane, end_s in enumerate(ends_s) if end_s <= phase["start_s"])
-        lane = lanes[number] = next(free, len(ends_s))
-        ends_s[lane : lane + 1] = [phase["end_s"]]
+        while busy and busy[0][0] <= phase["start_s"]:
+            heappush(free, heappop(busy)[1])
+        lanes[number] = heappop(free) if free else len(busy)
+        heappush(busy, (phase["end_s"], lanes[number]))
     return lanes
 
 
@@ -58,17 +62,38 @@ def concurrent_work_s(job: JobFields) -> list[float]:
     phases = job.get("phases", [])
     if "timeline" not in job or not any(lanes_of(phases)):
         return [0.0] * len(phases)
-    bars = job["timeline"]["bars"]
-    return [
-        sum(_busy_during_s(bar, phase) for bar in bars if bar["phase"] != number)
-        for number, phase in enumerate(phases)
-    ]
+    bars = [bar for bar in job["timeline"]["bars"] if bar["end_s"] > bar["start_s"]]
+    times_s = (phase[end] for phase in phases for end in ("start_s", "end_s"))
+    busy_s = _busy_until_s(bars, times_s)
+    work_s = [busy_s[phase["end_s"]] - busy_s[phase["start_s"]] for phase in phases]
+    for bar in bars:
+        work_s[bar["phase"]] -= _busy_during_s(bar, phases[bar["phase"]])
+    # The subtractions leave a trace of rounding where there was no such work.
+    return [max(0.0, round(seconds, 6)) for seconds in work_s]
+
+
+def _busy_until_s(bars: Iterable[BarFields], times_s: Iterable[float]) -> dict[float, float]:
+    """The busy time of all the bars before each of these times, in one sweep."""
+    changes = dict.fromkeys(times_s, 0.0)  # in how many workers are busy
+    for bar in bars:
+        for time_s, change in (bar["start_s"], _density(bar)), (bar["end_s"], -_density(bar)):
+            changes[time_s] = changes.get(time_s, 0.0) + change
+    totals_s: dict[float, float] = {}
+    total_s = workers = last_s = 0.0
+    for time_s in sorted(changes):
+        total_s = totals_s[time_s] = total_s + workers * (time_s - last_s)
+        workers, last_s = workers + changes[time_s], time_s
+    return totals_s
 
 
 def _busy_during_s(bar: BarFields, phase: PhaseFields) -> float:
-    """A merged bar has gaps, which are taken to be spread evenly."""
     shared_s = min(bar["end_s"], phase["end_s"]) - max(bar["start_s"], phase["start_s"])
-    return bar["busy_s"] * shared_s / (bar["end_s"] - bar["start_s"]) if shared_s > 0 else 0.0
+    return _density(bar) * max(0.0, shared_s)
+
+
+def _density(bar: BarFields) -> float:
+    """A merged bar has gaps, which are taken to be spread evenly."""
+    return bar["busy_s"] / (bar["end_s"] - bar["start_s"])
 
 
 def _overlapping_groups(phases: Iterable[PhaseFields]) -> list[list[PhaseFields]]:

@@ -3,13 +3,14 @@
 import io
 import re
 import threading
+from random import Random
 
 import pytest
 
 from unskew.reporting.advice import advice_on
 from unskew.reporting.drawing import Drawing
 from unskew.reporting.notebook import status_html
-from unskew.reporting.overlaps import covered_s, lanes_of, lower_bound_s
+from unskew.reporting.overlaps import concurrent_work_s, covered_s, lanes_of, lower_bound_s
 from unskew.reporting.page import page_of
 from unskew.reporting.phases import PhaseLog
 from unskew.reporting.progress import PhaseProgress, show_until
@@ -140,3 +141,29 @@ def test_finished_phases_do_not_push_an_unfinished_one_off_the_terminal(monkeypa
     show_until(finished, phases, None)
     shown = set(re.findall(r"slow|quick\d", terminal.getvalue()))
     assert shown == {"slow", *(f"quick{n}" for n in range(2, 9))}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_concurrent_work_is_what_the_other_phases_bars_share_with_a_phase(seed):
+    random = Random(seed)
+
+    def interval():
+        return {
+            "start_s": (start_s := random.randrange(60)),
+            "end_s": start_s + random.randrange(9),
+        }
+
+    phases = [interval() for _ in range(20)]
+    bars = [interval() | {"phase": random.randrange(20)} for _ in range(50)]
+    bars = [bar | {"busy_s": (bar["end_s"] - bar["start_s"]) * random.random()} for bar in bars]
+    expected = [
+        sum(
+            bar["busy_s"] / (bar["end_s"] - bar["start_s"])
+            for bar in bars
+            for second in range(bar["start_s"], bar["end_s"])
+            if bar["phase"] != number and phase["start_s"] <= second < phase["end_s"]
+        )
+        for number, phase in enumerate(phases)
+    ]
+    job = {"phases": phases, "timeline": {"bars": bars}}
+    assert concurrent_work_s(job) == pytest.approx(expected, abs=1e-6)
