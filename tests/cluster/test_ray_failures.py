@@ -127,6 +127,29 @@ def test_a_frozen_node_is_given_up_by_the_deadline_and_cannot_commit_later(
     assert sorted(path.name for path in tmp_path.iterdir()) == ["calls", "out"]
 
 
+def test_a_replay_hands_over_the_same_records_as_the_task_that_it_repeats(cluster, tmp_path):
+    def pair(number):
+        witness("map", number)
+        time.sleep(0.01)
+        return number % 6, number
+
+    def listed(key, values):
+        witness("reduce", key)
+        yield key, list(values)
+
+    witness = CallGate(tmp_path / "calls", "reduce")
+    data = unskew.from_items([150]).flat_map(range).map(pair).reduce_groups(listed)
+    with ThreadPoolExecutor() as thread:
+        collected = thread.submit(copy_context().run, data.collect, reducers=6)
+        with witness.waiting():
+            first_calls = witness.calls("map")
+            cluster.kill(first_calls[0][0])
+    assert dict(collected.result()) == {key: list(range(key, 150, 6)) for key in range(6)}
+    assert len(first_calls) == 150 and len({node for node, _ in first_calls}) == 3
+    lost = {number for node, number in first_calls if node == first_calls[0][0]}
+    assert {number for _, number in witness.calls("map")[150:]} <= lost
+
+
 def test_a_replay_that_differs_starts_its_step_over(cluster, tmp_path):
     def by_node(number):
         return os.environ["UNSKEW_TEST_NODE"], number % KEYS

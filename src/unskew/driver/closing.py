@@ -14,7 +14,7 @@ from unskew.node.protocol import Done
 from unskew.scheduling.scheduler import MOST_LOSSES
 from unskew.worker.scratch_files import spills_of, spools_of
 from unskew.worker.sinks import Spooled
-from unskew.worker.tasks import Closed, TaskResult, WorkResult
+from unskew.worker.tasks import Closed, TaskResult, WorkResult, backlog_of
 
 
 def holder_of(done: Done) -> str | None:
@@ -33,6 +33,14 @@ def feeds_the_same(first: WorkResult, second: WorkResult) -> bool:
         )
 
     return fed(first) == fed(second)
+
+
+def leaves_the_same(first: WorkResult, second: WorkResult) -> bool:
+    """Whether two runs of a task left the same backlog, which tasks of its own phase have read."""
+    digests = [
+        backlog and backlog.source.spool.digest for backlog in map(backlog_of, (first, second))
+    ]
+    return digests[0] == digests[1]
 
 
 def _closed(done: Done) -> Closed:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from os.path import basename
 
 from unskew.driver.channel import Channel, Committed, Submission
-from unskew.driver.closing import Closings, feeds_the_same, holder_of
+from unskew.driver.closing import Closings, feeds_the_same, holder_of, leaves_the_same
 from unskew.driver.coordinator import Coordinator
 from unskew.driver.files import ClusterView, ScratchFiles
 from unskew.driver.phases import Finished, Hooks, Phase
@@ -43,6 +43,11 @@ class _PastStage:
     phases: list[_PastPhase] = field(default_factory=list)
     # Also of the phases that failed, and of those that need not be remembered.
     logs: list[PhaseLog] = field(default_factory=list)
+
+    def forget(self, first_phase: int) -> None:
+        for log in self.logs[first_phase:]:
+            log.is_void = True
+        del self.phases[first_phase:], self.logs[first_phase:]
 
 
 class JobHistory:
@@ -118,9 +123,7 @@ class JobHistory:
                 number, index = waiting.pop()
                 if (past := self._stages.get(number)) is None:
                     continue
-                for log in past.logs[index:]:
-                    log.is_void = True
-                del past.phases[index:], past.logs[index:]
+                past.forget(index)
                 if index == 0:
                     del self._stages[number]
                 elif number in self.freed:
@@ -168,8 +171,8 @@ class JobHistory:
     ) -> _PastPhase:
         """Runs it, unless it still stands."""
         past = self._stages[stage]
-        if index < len(past.phases):
-            result = past.phases[index] = self._made_good(stage, index, name)
+        if index < len(past.phases) and (result := self._made_good(stage, index, name)):
+            past.phases[index] = result
             for announced in result.announced:
                 if hooks.follow_up:
                     hooks.follow_up(*announced)
@@ -185,8 +188,8 @@ class JobHistory:
             past.phases.append(result)
         return result
 
-    def _made_good(self, stage: int, index: int, name: str) -> _PastPhase:
-        """With new results for the tasks whose objects were lost."""
+    def _made_good(self, stage: int, index: int, name: str) -> _PastPhase | None:
+        """With new results for the tasks whose objects were lost, or None if it must run anew."""
         past = self._stages[stage].phases[index]
         if not (lost := self._unclosed(past)):
             return past
@@ -198,6 +201,10 @@ class JobHistory:
         self._reruns += len(reruns)
         for n, rerun in zip(lost, reruns, strict=True):
             first = finished[n]
+            if not leaves_the_same(first.result, rerun.result):
+                self.void(stage, index + 1)
+                self._stages[stage].forget(index)
+                return None
             if not feeds_the_same(first.result, rerun.result):
                 self.void(stage, index + 1)
             # The first run's measures stay, since the later phases were planned from them.

@@ -22,7 +22,7 @@ from unskew.errors import Error
 from unskew.frozen import frozen
 from unskew.node.protocol import Done
 from unskew.reporting.progress import PhaseProgress
-from unskew.worker.tasks import Unpacked, WorkResult
+from unskew.worker.tasks import Pipeline, Replay, Unpacked, WorkResult, backlog_of
 
 
 @frozen(kw_only=True)
@@ -153,6 +153,7 @@ class Phase:
     def _commit(self, commit: Committed) -> None:
         pending = self._pending.pop(commit.task)
         submission = self._submitted[pending.origin]
+        self._add_backlog(commit, pending)
         self._unfinished[pending.origin] -= 1
         is_last = not self._unfinished[pending.origin]
         task = Finished(rank=pending.rank, commit=commit, submission=submission, is_last=is_last)
@@ -161,6 +162,32 @@ class Phase:
         share = self._advance(done=pending.cost)
         if self._hooks.on_task:
             self._hooks.on_task(task, share)
+
+    def _add_backlog(self, commit: Committed, pending: _Pending) -> None:
+        """As tails of the task that left it. A replay's backlog has had its tasks already."""
+        if (backlog := backlog_of(commit.done.result)) is None or isinstance(commit.ran, Replay):
+            return
+        assert isinstance(commit.ran, Pipeline)
+        whole = self._submitted[pending.origin]
+        most = len(self._files.cluster_view().nodes) if whole.may_steal else 1
+        added = [
+            Submission(
+                work=work,
+                cost=work.source.cost,
+                worker=whole.worker,
+                may_cut=True,
+                may_steal=whole.may_steal,
+                may_back_up=whole.may_back_up,
+                is_reduce=whole.is_reduce,
+                memory=whole.memory,
+            )
+            for work in commit.ran.follow_ups(backlog, most)
+        ]
+        rank = (*pending.rank, -next(self._serial))
+        for number, (task, submission) in enumerate(zip(self._submit(added), added, strict=True)):
+            self._pending[task] = replace(pending, rank=(*rank, number), cost=submission.cost)
+        self._unfinished[pending.origin] += len(added)
+        self._advance(total=sum(submission.cost for submission in added))
 
     def _advance(self, done: float = 0, total: float = 0) -> float:
         last = self._progress

@@ -3,8 +3,10 @@
 import itertools
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Generic, TypeVar, cast
 
 from unskew.driver import locality
@@ -21,6 +23,8 @@ from unskew.plan.job_plan import JobPlan
 from unskew.reporting.phases import PhaseLog
 from unskew.reporting.steps import StepLog
 from unskew.shuffle.keys import check_order
+from unskew.worker.backlogs import BacklogSplit
+from unskew.worker.handover import Gates, gate_places
 from unskew.worker.shuffle_reader import ReduceSummary, Span, Stitch
 from unskew.worker.shuffle_writer import Spill, ToRuns
 from unskew.worker.sinks import Sink, ToFirst, ToParts, ToSpool, Written
@@ -161,7 +165,7 @@ class TaskRunner:
         tasks = self._stitched(inputs, tasks, sink)
         ended_s = time.monotonic()
         for index, task in tasks:
-            if (step := inputs[index].step) is not None:
+            if (step := inputs[index].step) is not None and not _reads_backlog(task):
                 self._account(step, log, task, ended_s)
         return tasks
 
@@ -182,26 +186,29 @@ class TaskRunner:
             self._submission(replace(inputs[tasks[position][0]], source=stitch), sink)
             for position, stitch in stitches.values()
         ]
-        positions = [position for position, _ in stitches.values()]
-        stitched = dict(zip(positions, self.phases.run("merge", submissions), strict=True))
+        positions = [_after_backlog(tasks, position) for position, _ in stitches.values()]
+        stitched: dict[int, list[Finished]] = defaultdict(list)
+        for task in self.phases.run("merge", submissions):
+            stitched[positions[task.rank[0]]].append(task)
         return [
             (index, each)
             for position, (index, task) in enumerate(tasks)
-            for each in ([task, stitched[position]] if position in stitched else [task])
+            for each in (task, *stitched[position])
         ]
 
     def _submission(self, task_input: TaskInput, sink: Sink[object]) -> Submission:
         source = task_input.source
         if isinstance(source, Packed):
             return self._unpacking(source, self.temporary_folder())
-        may_cut = not (
+        gates = self._gates(task_input, sink)
+        may_cut = gates is not None or not (
             task_input.is_whole or isinstance(sink, ToFirst) or isinstance(source, Stitch)
         )
         # A table's reader takes as much memory as a merge.
         merges = isinstance(source, Span | TableSource)
         sink = sink._replace(side=task_input.side) if isinstance(sink, ToRuns) else sink
         submission = Submission(
-            work=Pipeline(source, task_input.operators, sink),
+            work=Pipeline(source, task_input.operators, sink, gates),
             cost=source.cost,
             worker=task_input.worker,
             may_cut=may_cut,
@@ -212,6 +219,18 @@ class TaskRunner:
             memory=MERGE_PERCENT * merges + BUFFER_PERCENT * isinstance(sink, ToRuns | ToParts),
         )
         return self.near(submission, task_input)
+
+    def _gates(self, task_input: TaskInput, sink: Sink[object]) -> Gates | None:
+        most = sink.most if isinstance(sink, ToFirst) else None
+        is_reduced = isinstance(task_input.source, Span | Stitch)
+        places = gate_places(task_input.operators, is_reduced, is_limited=most is not None)
+        if task_input.is_whole or not places:
+            return None
+        return Gates(places, self._backlog_folder, most)
+
+    @cached_property
+    def _backlog_folder(self) -> str:
+        return self.temporary_folder()
 
     def _unpacking(self, packed: Packed, folder: str) -> Submission:
         largest = self.options.split_size or _LARGEST_UNPACKED
@@ -242,6 +261,18 @@ class TaskRunner:
             if step.last_key is not None:
                 check_order(step.last_key, reduced.ends[0], step.descending)
             step.last_key = reduced.ends[1]
+
+
+def _reads_backlog(task: Finished) -> bool:
+    ran = task.commit.ran
+    return isinstance(ran, Pipeline) and isinstance(ran.source, BacklogSplit)
+
+
+def _after_backlog(tasks: Sequence[tuple[int, Finished]], position: int) -> int:
+    """The position of the last task that came of this one's backlog, or else its own."""
+    while position + 1 < len(tasks) and _reads_backlog(tasks[position + 1][1]):
+        position += 1
+    return position
 
 
 def result_of(task: Finished) -> TaskResult[object]:

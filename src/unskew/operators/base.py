@@ -175,6 +175,19 @@ class MapOperator(Operator):
         """Whether it gives exactly one record for each that it takes, so a limit passes through."""
         return False
 
+    @property
+    def needs_whole_groups(self) -> bool:
+        """Whether it relies on `group_keys`, so that its input must stay in one task.
+
+        Otherwise a task may hand the records that wait for it, or for an earlier step, to others.
+        """
+        return False
+
+    @property
+    def largest_batch(self) -> int | None:
+        """The rows that its function gets at once, if the user chose that."""
+        return None
+
     def input_limit(self, limit: PushedLimit | None) -> PushedLimit | None:
         return limit if limit is None or self.is_one_to_one else PushedLimit(None)
 

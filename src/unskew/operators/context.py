@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from unskew.operators.batch_pacing import BatchPacer
 from unskew.operators.instances import Instances
 from unskew.operators.reader import SplittableReader
 from unskew.scratch_paths import writable
@@ -28,6 +29,8 @@ class SpillConditions(NamedTuple):
     buffer_memory: int
     # How many rows an aggregate folded each time.
     folds: list[int]
+    # If it handed records over: before which operator, and how many it had passed to that.
+    handovers: tuple[tuple[int, int], ...] = ()
 
 
 class TaskContext:
@@ -73,6 +76,8 @@ class TaskContext:
         # know them, as before a `limit`. Whatever takes those records takes this list too.
         self.origins: list[pa.Schema] = []
         self.source_cost = 0.0
+        # By operator, for those that get a table's rows through a gate.
+        self.batch_pacers: dict[object, BatchPacer] = {}
         self._trace = trace
         self.attempt = attempt
         self._files = 0

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from unskew.frozen import frozen
 from unskew.operators.base import GroupKeys, RequiredColumns
+from unskew.operators.batch_pacing import BatchPacer
 from unskew.operators.context import TaskContext
 from unskew.operators.conversions import located_records
 from unskew.operators.tables.arrays import chosen_rows
@@ -26,13 +27,15 @@ class FilterRows(TableMapOperator):
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
         function = context.function(self.functions[0])
+        pacer = context.batch_pacers.get(self, BatchPacer.unbounded())
         for table in stream:
-            flags, failure = [], None
+            flags, failure, began_s = [], None, context.clock_s()
             try:
                 for record in located_records(table, context):
                     flags.append(is_kept(function(record)))
             except Exception as error:
                 failure, location = error, context.location
+            pacer.note(len(table), context.clock_s() - began_s)
             # The rows before an error come first, since `limit` may want no more.
             yield from kept_rows(table, flags, context)
             if failure is not None:

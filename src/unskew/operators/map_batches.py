@@ -12,6 +12,7 @@ from unskew.operators.base import (
     RequiredColumns,
     SchemaOrigin,
 )
+from unskew.operators.batch_pacing import BatchPacer
 from unskew.operators.context import TaskContext
 from unskew.operators.libraries import of_format
 from unskew.operators.tables.arrays import concatenated
@@ -41,6 +42,10 @@ class MapBatches(TableMapOperator):
     def libraries(self) -> tuple[str, ...]:
         return of_format(self.format)
 
+    @property
+    def largest_batch(self) -> int | None:
+        return self.batch_size
+
     def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
         return None
 
@@ -50,7 +55,9 @@ class MapBatches(TableMapOperator):
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
         function = context.function(self.functions[0])
-        for batch, first in self._batches(stream, context):
+        pacer = context.batch_pacers.get(self, BatchPacer.unbounded())
+        for batch, first in self._batches(stream, pacer, context):
+            began_s = context.clock_s()
             known = self.output_schema, batch.schema, self.format
             findings = frozenset(findings_in(batch) if self.format == "pandas" else ())
             expected = Expectation(self.name, *known, declared=self.schema, findings=findings)
@@ -63,11 +70,12 @@ class MapBatches(TableMapOperator):
                 if results:
                     yield results.take()
                     context.location = location
+            pacer.note(len(batch), context.clock_s() - began_s)
             if results:
                 yield results.take()
 
     def _batches(
-        self, stream: Iterator[pa.Table], context: TaskContext
+        self, stream: Iterator[pa.Table], pacer: BatchPacer, context: TaskContext
     ) -> Iterator[tuple[pa.Table, object]]:
         """Regroups the stream into the function's batches, each with its first row's location."""
         assert context.reading is not None
@@ -81,7 +89,8 @@ class MapBatches(TableMapOperator):
                 held.append(table.slice(start, most and most - rows))
                 start, rows, size = start + len(held[-1]), rows + len(held[-1]), size + table.nbytes
                 is_share = (done() - began) * _BATCHES_PER_TASK >= context.source_cost
-                if rows == most if most else is_share or 2 * size >= context.batch_memory:
+                is_full = rows >= pacer.most or 2 * size >= context.batch_memory
+                if rows == most if most else is_share or is_full:
                     yield concatenated(held), first
                     held, rows, size, began = [], 0, 0, done()
         if held:

@@ -18,6 +18,7 @@ from unskew.operators.tables.shuffling import TableShuffle, TableShuffleSpec
 class WithoutShuffle(TableMapOperator):
     """Answers the plan as its `spec` would, but reduces the groups as they stream by."""
 
+    needs_whole_groups = True
     spec: TableShuffleSpec
 
     @classmethod

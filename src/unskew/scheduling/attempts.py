@@ -8,6 +8,7 @@ from unskew.scheduling.events import CutReason, HeartbeatReceived, Task
 
 # An attempt's rate is taken over about this long, so that a change of pace soon shows.
 _RATE_WINDOW_S = 0.5
+_LATEST_WINDOW_S = 0.06
 # Running for this long makes up for one preemption.
 _SLACK_S = 0.2
 
@@ -77,6 +78,15 @@ class Attempt:
     def time_left_s(self, now_s: float) -> float:
         rate = self.rate(now_s)
         return self.cost_left / rate if rate else math.inf
+
+    def latest_time_left_s(self) -> float:
+        """By its last moments alone. Costly records after cheap ones show here first."""
+        now_s, work = self._history[-1]
+        for then_s, earlier_work in reversed(self._history):
+            if now_s - then_s >= _LATEST_WINDOW_S:
+                gained = work - earlier_work
+                return self.cost_left * (now_s - then_s) / gained if gained > 0 else math.inf
+        return 0
 
     def slackness(self, now_s: float) -> float:
         """How often it and the tasks that it was cut from were preempted. Running lowers it."""

@@ -9,6 +9,8 @@ from unskew.scheduling.job_state import JobState, PhaseState
 # A steal costs a task's start, and a younger attempt has no rate to judge it by.
 _LEAST_TIME_LEFT_S = 0.05
 _LEAST_AGE_S = 0.04
+# A short look is noisy, so it must show this many times as much left.
+_SUDDEN_FACTOR = 10
 # An attempt that says "not yet" is left in peace for this long, and its thief looks elsewhere.
 _ASK_AGAIN_S = 0.02
 # A steal from another node costs the round trips of a fetch as well.
@@ -38,7 +40,11 @@ def victims(attempts: Sequence[Attempt], cut_latency_s: float, now_s: float) -> 
         if now_s - attempt.refused_s >= _ASK_AGAIN_S
     ]
     least_s = _LEAST_TIME_LEFT_S + 2 * cut_latency_s
-    return [row[-1] for row in sorted(ranked, reverse=True) if row[1] >= least_s]
+    return [
+        attempt
+        for _, left_s, _, attempt in sorted(ranked, reverse=True)
+        if left_s >= least_s or attempt.latest_time_left_s() >= _SUDDEN_FACTOR * least_s
+    ]
 
 
 def stolen_share(job: JobState, thief: int, victim: Attempt, now_s: float, fetch_s: float) -> float:

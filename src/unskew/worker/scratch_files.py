@@ -73,3 +73,5 @@ def spools_of(result: WorkResult) -> Iterator[Spool]:
             yield from (spool for _, spool in result.read.slices)
         if isinstance(result.written, Spooled):
             yield result.written.spool
+        if result.backlog is not None:
+            yield result.backlog.source.spool

@@ -41,7 +41,7 @@ class TextSplit(NamedTuple):
 
     def open(self, context: TaskContext) -> SplittableReader:
         ranges = [LineRange.of(lines, self.form) for lines in self.ranges]
-        return _RecordReader(ranges, partial(line_batches, shape=self.shape), self._half, context)
+        return RecordReader(ranges, partial(line_batches, shape=self.shape), self._half, context)
 
     def _half(self, ranges: list[LineRange]) -> "TextSplit":
         return self._replace(ranges=[line_range.lines for line_range in ranges])
@@ -83,7 +83,7 @@ class SpoolSplit(NamedTuple):
         return self.spool.cost
 
     def open(self, context: TaskContext) -> SplittableReader:
-        return _RecordReader([self.spool], self._batches, self._half, context)
+        return RecordReader([self.spool], self._batches, self._half, context)
 
     def _batches(self, spool: Spool) -> Iterator[ListBatch]:
         start = spool.start
@@ -103,13 +103,17 @@ class _SpooledBatch(ListBatch):
     def __init__(self, records: list[Any], start: int, is_items: bool) -> None:
         super().__init__(records, start, start + len(records))
         self._is_items = is_items
+        self._named = -1, ""
 
     def location(self, record: int) -> str:
-        name = f"item {self.start_of(record)}," if self._is_items else "the record"
-        return f"{name} {self.records[record]!r:.80}"
+        # A backlog asks for each record that `flat_map` makes of this one, which may be large.
+        if self._named[0] != record:
+            name = f"item {self.start_of(record)}," if self._is_items else "the record"
+            self._named = record, f"{name} {self.records[record]!r:.80}"
+        return self._named[1]
 
 
-class _RecordReader(SplittableReader, Generic[RangeT]):
+class RecordReader(SplittableReader, Generic[RangeT]):
     """Reads ranges through a tracker. `split_of` makes a split from each half of a cut."""
 
     def __init__(

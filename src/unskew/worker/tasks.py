@@ -20,6 +20,8 @@ from unskew.shuffle.runs import SortedRun
 from unskew.shuffle.spans import indexes_of, merge_runs, narrowed
 from unskew.shuffle.stream import Groups
 from unskew.storage.durability import sync_on_node
+from unskew.worker.backlogs import Backlog
+from unskew.worker.handover import GatedReader, Gates
 from unskew.worker.shuffle_reader import Span, Stitch
 from unskew.worker.shuffle_writer import ToRuns
 from unskew.worker.sinks import Sink, Spooled, Written
@@ -37,6 +39,7 @@ class TaskResult(Generic[Written]):
     written: Written
     # Set if its records passed through an object that has `close` and no `flush`.
     holder: str | None = None
+    backlog: Backlog | None = None
 
 
 class Pipeline(NamedTuple):
@@ -45,6 +48,7 @@ class Pipeline(NamedTuple):
     source: Source
     operators: tuple[MapOperator, ...]
     sink: Sink[object]
+    gates: Gates | None = None
 
     def run(self, context: TaskContext) -> TaskResult[object]:
         context.source_cost = self.source.cost
@@ -52,11 +56,15 @@ class Pipeline(NamedTuple):
         context.instances.keep_broadcasts({probe.small[0].path for probe in probes})
         # Each operator is a generator or two inside the next.
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _USUAL_DEPTH + 2 * len(self.operators)))
+        gated = None
         try:
             self._use_shuffles(context)
-            reading = context.reading = self.source.open(context)
-            records = reading.records
-            for operator in self.operators:
+            reading = self.source.open(context)
+            if self.gates is not None:
+                reading = gated = GatedReader(reading, self.gates, context)
+            context.reading, records = reading, reading.records
+            for index, operator in enumerate(self.operators):
+                records = gated.gated(records, index, operator) if gated else records
                 records = operator.apply(records, context)
             written = self.sink.drain(records, context)
             context.location = lambda: None
@@ -70,9 +78,24 @@ class Pipeline(NamedTuple):
             raise
         finally:
             context.instances.abandon_task()
+            if gated:
+                gated.close()
         if isinstance(written, Spooled):  # which may lie in the folder of a journal
             sync_on_node([written.spool.path])
-        return TaskResult(read=reading.summary(), written=written, holder=holder)
+        backlog = gated.backlog if gated else None
+        return TaskResult(read=reading.summary(), written=written, holder=holder, backlog=backlog)
+
+    def follow_ups(self, backlog: Backlog, most: int) -> list["Pipeline"]:
+        """The tasks that finish what this one handed over, in their order."""
+        assert self.gates is not None
+        first = backlog.first_operator
+        places = tuple(place - first for place in self.gates.places if place >= first)
+        # A limit needs all of a backlog, so that may be cut.
+        gates = Gates(places, self.gates.folder)
+        return [
+            Pipeline(split, self.operators[first:], self.sink, gates)
+            for split in backlog.splits(most)
+        ]
 
     def _use_shuffles(self, context: TaskContext) -> None:
         if isinstance(self.source, Span | Stitch):
@@ -197,3 +220,7 @@ class Close(NamedTuple):
 
 Work = Pipeline | Replay | Rehearsal | Unpack | Close
 WorkResult = TaskResult[object] | KeySizes | Closed | None
+
+
+def backlog_of(result: WorkResult) -> Backlog | None:
+    return result.backlog if isinstance(result, TaskResult) else None

@@ -101,6 +101,13 @@ def test_nothing_is_stolen_from_a_task_about_to_end_or_under_a_fixed_partitioner
     assert cluster.work(1, {0: 100}) == []
 
 
+def test_a_task_that_meets_costly_records_is_robbed_before_its_mean_rate_shows_that():
+    cluster = Cluster(2)
+    cluster.start(1, [1000], may_cut=True, may_steal=True)
+    assert cluster.work(0.1, {0: 9900}) == []
+    assert cluster.asked(cluster.work(0.1, {0: 4950})) == [0]
+
+
 def test_an_indivisible_key_starts_first_on_the_fastest_worker():
     cluster = Cluster(3)
     cluster.start(1, [10, 10, 10])
