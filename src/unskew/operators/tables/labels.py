@@ -29,6 +29,15 @@ def text_labels(pairs: Any) -> dict[str, Any]:
     return dict(listed)
 
 
+def labels_of(index: Any) -> list[Any]:
+    """As `tolist` gives them, which is slow for the texts that pandas keeps in Arrow."""
+    if getattr(index.dtype, "storage", None) == "pyarrow" and index.inferred_type == "string":
+        texts = index.array.__arrow_array__()
+        if not texts.null_count:
+            return list(texts.to_pylist())
+    return list(index.tolist())
+
+
 def of_frame(frame: Any) -> Labelled:
     return _with_index(frame.index, text_labels(frame.items()))
 

@@ -185,7 +185,7 @@ class Results(Buckets):
                 self._unnamed()
             is_nothing = not len(series) and series.name is None
             return None if is_nothing else self._add_labelled(labelled, group)
-        names, dtype = series.index.tolist(), series.dtype
+        names, dtype = labels.labels_of(series.index), series.dtype
         is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
         cells = series.to_numpy() if is_plain else series.array  # which keeps a number's width
         if is_plain and not self._objects and _are_texts(map(type, names)):
