@@ -1,7 +1,7 @@
 """The doors to modules that are slow to import, such as Arrow, which a job on text never needs.
 
-A door stands in a package's `doors.py` or among a file's imports, and opens when one of its
-attributes is first used:
+A door to Arrow stands in a package's `doors.py`, and any other among a file's imports. It opens
+when one of its attributes is first used:
 
     if TYPE_CHECKING:
         from unskew.driver import tables

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from unskew.api.actions import Action, start
-from unskew.api.doors import csv_outputs, jsonl_outputs, parquet_outputs, tables
+from unskew.api.doors import csv_outputs, jsonl_outputs, parquet_outputs, schemas, tables
 from unskew.api.functions import require_functions, require_returning
 from unskew.api.loops import LoopVariables, loop_variables
 from unskew.api.one_pass import deferred, require_inputs_written
@@ -14,7 +14,6 @@ from unskew.api.options import Options, check_options
 from unskew.api.paths import Path
 from unskew.api.run import Run
 from unskew.errors import ConfigError
-from unskew.lazy import LazyModule
 from unskew.operators.base import MapOperator, Operator
 from unskew.operators.distinct.records import Distinct
 from unskew.operators.join.pairs import PairJoinSpec
@@ -35,10 +34,6 @@ from unskew.planning.plans import require_count
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from unskew.api import schemas
-else:
-    schemas = LazyModule("unskew.api.schemas")
 
 GroupFunction = Callable[[Any, Iterator[Any]], Iterable[Any]]
 Columns = str | Sequence[str]

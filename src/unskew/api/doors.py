@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from unskew.lazy import LazyModule
 
 if TYPE_CHECKING:
-    from unskew.api import memory_tables, tables
+    from unskew.api import memory_tables, schemas, tables
     from unskew.formats.csv import inputs as csv_inputs
     from unskew.formats.csv import outputs as csv_outputs
     from unskew.formats.delimited import conversion
@@ -28,6 +28,7 @@ else:
     parquet_outputs = LazyModule("unskew.formats.parquet.outputs")
     read_objects = LazyModule("unskew.operators.read_objects")
     schema_inference = LazyModule("unskew.plan.schema_inference")
+    schemas = LazyModule("unskew.api.schemas")
     table_operators = LazyModule("unskew.operators.tables.base")
     table_spools = LazyModule("unskew.shuffle.tables.spools")
     tables = LazyModule("unskew.api.tables")
@@ -43,6 +44,7 @@ __all__ = [
     "parquet_outputs",
     "read_objects",
     "schema_inference",
+    "schemas",
     "table_operators",
     "table_spools",
     "tables",

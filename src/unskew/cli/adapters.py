@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from unskew.adapters.hadoop import distributed_cache
 from unskew.api.actions import start
 from unskew.api.engine import Engine
 from unskew.api.run import Run
@@ -19,21 +20,19 @@ from unskew.formats.text.lines import TextFormat, line_blocks
 from unskew.lazy import LazyModule
 from unskew.operators.writes import CollectBlocks
 from unskew.reporting.terminal import printable
+from unskew.storage import listing
 
 if TYPE_CHECKING:
-    from unskew.adapters.hadoop import command_line, distributed_cache, settings
+    from unskew.adapters.hadoop import command_line, settings
     from unskew.adapters.hadoop import streaming as streaming_jobs
     from unskew.adapters.mrjob import jobs as mrjob_jobs
     from unskew.adapters.mrjob import loader as mrjob_loader
-    from unskew.storage import listing
 else:
     command_line = LazyModule("unskew.adapters.hadoop.command_line")
-    distributed_cache = LazyModule("unskew.adapters.hadoop.distributed_cache")
     settings = LazyModule("unskew.adapters.hadoop.settings")
     streaming_jobs = LazyModule("unskew.adapters.hadoop.streaming")
     mrjob_jobs = LazyModule("unskew.adapters.mrjob.jobs")
     mrjob_loader = LazyModule("unskew.adapters.mrjob.loader")
-    listing = LazyModule("unskew.storage.listing")
 
 # None of these flags has a single dash, or click would find it among the letters of Hadoop's flags.
 _PARAMETERS = [

@@ -10,14 +10,14 @@ from unskew.cli.flags import ENGINE_PARAMETERS, with_parameters
 from unskew.errors import ConfigError
 from unskew.lazy import LazyModule
 from unskew.reporting.terminal import printable
+from unskew.serving import listener
 
 if TYPE_CHECKING:
     from unskew.cli import job_table
-    from unskew.serving import client, listener, server
+    from unskew.serving import client, server
 else:
     job_table = LazyModule("unskew.cli.job_table")
     client = LazyModule("unskew.serving.client")
-    listener = LazyModule("unskew.serving.listener")
     server = LazyModule("unskew.serving.server")
 
 _DEFAULT_SOCKET = "~/.unskew.sock"

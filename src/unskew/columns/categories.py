@@ -1,21 +1,15 @@
 """A categorical column's codes: the index of each value among its categories."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import types
 
+from unskew.columns.doors import pc
 from unskew.columns.dtypes import Dtype
 from unskew.columns.values import shown_value
 from unskew.errors import RecordError
-from unskew.lazy import LazyModule
-
-if TYPE_CHECKING:
-    import pyarrow.compute as pc
-else:
-    # Arrow's kernels take a while to load.
-    pc = LazyModule("pyarrow.compute")
 
 
 def codes_of(column: Any, dtype: Dtype, name: str) -> pa.Array:

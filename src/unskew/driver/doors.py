@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 from unskew.lazy import LazyModule
 
 if TYPE_CHECKING:
-    from unskew.driver import tables
+    from unskew.driver import table_output, tables
 else:
+    table_output = LazyModule("unskew.driver.table_output")
     tables = LazyModule("unskew.driver.tables")
 
-__all__ = ["tables"]
+__all__ = ["table_output", "tables"]

@@ -3,16 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import TYPE_CHECKING
 
-from unskew.driver.doors import tables
+from unskew.driver.doors import table_output, tables
 from unskew.driver.recovery import StartOver
 from unskew.driver.spooling import store
 from unskew.driver.staging import Publication, StagedOutput
 from unskew.driver.task_inputs import NodeOutput
 from unskew.driver.task_runner import TaskOutput, TaskRunner
 from unskew.frozen import frozen
-from unskew.lazy import LazyModule
 from unskew.operators.writes import (
     Collect,
     CollectBlocks,
@@ -28,11 +26,6 @@ from unskew.storage.output import Output
 from unskew.storage.parts import numbered_parts, text_parts
 from unskew.worker.scratch_files import extents_of
 from unskew.worker.sinks import ToBlocks, ToText, WrittenText
-
-if TYPE_CHECKING:
-    from unskew.driver import table_output
-else:
-    table_output = LazyModule("unskew.driver.table_output")
 
 
 @frozen(kw_only=True)

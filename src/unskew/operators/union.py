@@ -4,15 +4,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 from unskew.frozen import frozen
-from unskew.lazy import LazyModule
 from unskew.operators.base import PushedLimit, Transparent
+from unskew.operators.doors import table_operators
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from unskew.operators.tables import base as tables
-else:
-    tables = LazyModule("unskew.operators.tables.base")
 
 
 @frozen(eq=False)
@@ -27,7 +23,7 @@ class Union(Transparent):
     def bound(self, *schemas: "pa.Schema | None") -> Self:
         if not schemas or any(schema is None for schema in schemas):
             return self
-        schema = tables.united_schema(schemas)
+        schema = table_operators.united_schema(schemas)
         return replace(self, input_schemas=(schema,) * len(schemas), output_schema=schema)
 
     def input_limit(self, limit: PushedLimit | None) -> PushedLimit | None:

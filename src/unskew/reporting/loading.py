@@ -2,21 +2,15 @@
 
 import json
 import os
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from unskew.errors import InputError
-from unskew.lazy import LazyModule
 from unskew.reporting.fields import JobFields
 from unskew.reporting.report import VERSION
+from unskew.storage.doors import stores
 from unskew.storage.locations import Store, locate
 from unskew.storage.manifests import REPORT
-
-if TYPE_CHECKING:
-    from unskew.storage import stores
-else:
-    stores = LazyModule("unskew.storage.stores")
 
 # Far more than any report takes. It stops a part that was named by mistake from being read whole.
 _LARGEST_SIZE = 256 << 20

@@ -10,21 +10,19 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from unskew.errors import InputError
 from unskew.lazy import LazyModule
+from unskew.storage.doors import pyarrow
 
 if TYPE_CHECKING:
     import bz2
     import gzip
     import lzma
     import zipfile
-
-    import pyarrow
 else:
     # Every worker loads this module, and most read no compressed file.
     bz2 = LazyModule("bz2")
     gzip = LazyModule("gzip")
     lzma = LazyModule("lzma")
     zipfile = LazyModule("zipfile")
-    pyarrow = LazyModule("pyarrow")
 
 SIGNATURE_SIZE = 10
 # It stands for the codec of a small object whose first bytes were not worth a request.

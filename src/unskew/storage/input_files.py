@@ -3,17 +3,11 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from unskew.errors import InputError
-from unskew.lazy import LazyModule
+from unskew.storage.doors import object_reader
 from unskew.storage.locations import Store
-
-if TYPE_CHECKING:
-    from unskew.storage import object_reader
-else:
-    # It loads Arrow.
-    object_reader = LazyModule("unskew.storage.object_reader")
 
 _MOST_FILES = 1_000_000
 

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import groupby
 from posixpath import basename, dirname, normpath
-from typing import TYPE_CHECKING
 
-from unskew.lazy import LazyModule
 from unskew.storage.concurrency import overlapped
+from unskew.storage.doors import object_files
 from unskew.storage.file_entry import FileEntry
 from unskew.storage.file_systems import FileSystem, FoundFile
 from unskew.storage.input_files import InputFile, NoInput, is_glob, require_few_files
@@ -19,11 +18,6 @@ from unskew.storage.local_files import LocalFileSystem
 from unskew.storage.locations import locate
 from unskew.storage.manifests import REPORT, SUCCESS, Manifests, is_part
 from unskew.storage.table_formats import TableFormats
-
-if TYPE_CHECKING:
-    from unskew.storage import object_files
-else:
-    object_files = LazyModule("unskew.storage.object_files")
 
 # A name that starts so is input only where the user's pattern starts so too.
 HIDDEN = ("_", ".")

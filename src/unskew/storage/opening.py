@@ -1,16 +1,10 @@
 """Chooses the kind of output that a path or a URI names."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
-from unskew.lazy import LazyModule
+from unskew.storage.doors import object_output
 from unskew.storage.locations import locate
 from unskew.storage.output import LocalOutput, Output
-
-if TYPE_CHECKING:
-    from unskew.storage import object_output
-else:
-    object_output = LazyModule("unskew.storage.object_output")
 
 
 def open_output(path: str, overwrite: bool, inputs: Iterable[str]) -> Output:

@@ -19,15 +19,14 @@ from unskew.shuffle.blocks import BLOCK_SIZE
 from unskew.shuffle.pickling import dump_value
 from unskew.shuffle.spools import Spool, SpoolWriter
 from unskew.storage.locations import Store
+from unskew.worker.doors import table_spools
 from unskew.worker.splits import RecordReader
 
 if TYPE_CHECKING:
-    from unskew.shuffle.tables import spools as table_spools
     from unskew.worker import portable
 else:
     # Every worker imports this module, but few write a backlog.
     portable = LazyModule("unskew.worker.portable")
-    table_spools = LazyModule("unskew.shuffle.tables.spools")
 
 _MOST_ENTRIES = 512  # in a block
 # A task that is shorter than this does not repay its start.

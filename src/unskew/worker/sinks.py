@@ -17,10 +17,11 @@ from unskew.operators.failures import Failure, describe_failure
 from unskew.shuffle.spools import Spool, write_spool
 from unskew.storage.compression import compressed
 from unskew.storage.concurrency import overlapped
+from unskew.storage.doors import stores
 from unskew.storage.durability import Writeback, sync_on_node
 from unskew.storage.locations import Store
 from unskew.storage.parts import Part
-from unskew.worker.doors import held_spools, holding, stores, table_outputs
+from unskew.worker.doors import held_spools, holding, table_outputs
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -3,13 +3,18 @@
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-from xml.etree import ElementTree
+from typing import TYPE_CHECKING, NamedTuple
 
 from unskew.adapters.hadoop.distributed_cache import MissingFileError, ShippedFile, shipped_file
 from unskew.adapters.hadoop.inputs import comma_list
 from unskew.adapters.hadoop.properties import Properties, warn
 from unskew.errors import ConfigError
+from unskew.lazy import LazyModule
+
+if TYPE_CHECKING:
+    from xml.etree import ElementTree
+else:
+    ElementTree = LazyModule("xml.etree.ElementTree")  # only `-conf` needs it
 
 _SINGLE = (
     *("output", "mapper", "reducer", "combiner", "numReduceTasks", "partitioner", "io"),

@@ -10,19 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import field
 from pickle import PickleBuffer
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest as checksum
 
 from unskew.errors import storage_errors
 from unskew.frozen import frozen
-from unskew.lazy import LazyModule
 from unskew.scratch_paths import Extent, file_under, folder_under
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-else:
-    pa = LazyModule("pyarrow")
+from unskew.storage.doors import pyarrow as pa
 
 # A call costs about as much as a megabyte does. With the streams, this bounds a node's buffers.
 _BATCH_SIZE = 16 << 20

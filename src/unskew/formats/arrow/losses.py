@@ -1,17 +1,11 @@
 """Finds what a cast lost, where Arrow's safe cast does not look."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import types
 
-from unskew.lazy import LazyModule
-
-if TYPE_CHECKING:
-    import pyarrow.compute as pc
-else:
-    # It is slow to import, and most casts need no check.
-    pc = LazyModule("pyarrow.compute")
+from unskew.columns.doors import pc
 
 # How far a float may be from the decimal that it stands for, by the float's bits.
 _FLOAT_ERRORS = {16: 1e-3, 32: 1e-6, 64: 1e-12}

@@ -3,22 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time, timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import types
 
+from unskew.columns.doors import pc
 from unskew.columns.dtypes import DtypeKind, common_dtype, dtype_of, field_of, kind_of
 from unskew.columns.values import has_pandas_type, is_from_pandas, is_interval, python_values
 from unskew.errors import ConfigError, RecordError
 from unskew.formats.arrow.losses import loss
-from unskew.lazy import LazyModule
-
-if TYPE_CHECKING:
-    import pyarrow.compute as pc
-else:
-    # It is slow to import, and few columns need it.
-    pc = LazyModule("pyarrow.compute")
 
 PATH_COLUMN = "path"
 _Name = TypeVar("_Name", str, str | None)

@@ -14,14 +14,14 @@ from unskew.operators.contracts.pairs import pair_trials
 from unskew.operators.contracts.samples import HEAD_BYTES, Check, Effort
 from unskew.operators.contracts.trials import Candidate, Trial, is_equal, most_telling
 from unskew.operators.counters import uncounted
+from unskew.operators.doors import table_contracts as tables
 from unskew.operators.failures import at_key
 from unskew.shuffle.spans import indexes_of, merge_runs, narrowed
 from unskew.shuffle.values import pack, unpack
 
 if TYPE_CHECKING:
-    from unskew.operators.contracts import tables, verdicts
+    from unskew.operators.contracts import verdicts
 else:
-    tables = LazyModule("unskew.operators.contracts.tables")
     verdicts = LazyModule("unskew.operators.contracts.verdicts")  # most jobs never need it
 
 

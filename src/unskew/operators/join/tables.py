@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
+from unskew.columns.doors import pc
 from unskew.errors import ConfigError
 from unskew.formats.arrow.buffers import Numbers
 from unskew.formats.arrow.schemas import caseless, common_type, conformed, converted, repeated_name
 from unskew.frozen import frozen
-from unskew.lazy import LazyModule
 from unskew.operators.base import (
     RequiredColumns,
     WrittenColumns,
@@ -40,11 +40,6 @@ from unskew.shuffle.tables.folds import KeyNumbers
 from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.layouts import RowBuilder, batches_of
 from unskew.shuffle.tables.spools import spooled_tables
-
-if TYPE_CHECKING:
-    import pyarrow.compute as pc
-else:
-    pc = LazyModule("pyarrow.compute")  # slow to import, and only outer joins need it
 
 # The bytes that a match takes while it is being made, besides its rows.
 _MATCH_SIZE = 48

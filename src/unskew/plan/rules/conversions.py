@@ -1,16 +1,10 @@
 """A table's rows become dicts for an operator that takes records, and dicts become a table."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from unskew.lazy import LazyModule
+from unskew.operators.doors import conversions
 from unskew.operators.union import Union
 from unskew.plan.nodes import Plan, PlanNode, rewritten
-
-if TYPE_CHECKING:
-    from unskew.operators import conversions
-else:
-    conversions = LazyModule("unskew.operators.conversions")
 
 
 def convert_inputs(plan: Plan) -> Plan:
