@@ -1,26 +1,79 @@
 """BDCP's speeds and its assignment of clusters, where a cluster is all pairs of one key."""
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from statistics import median_high
+from typing import NamedTuple
 
 # Equal machines measure this far apart, and a rehearsal shorter than this measures only noise.
 _EQUAL_WITHIN = 1.25
 _SHORTEST_MEASURE_S = 0.25
+# How long the slowest worker should take to confirm its speed.
+_CONFIRMATION_S = 0.5
 
 
-def measured_speeds(work: Sequence[float], busy_s: Sequence[float]) -> list[float]:
+class Timing(NamedTuple):
+    """One worker's rehearsal."""
+
+    work: float
+    busy_s: float
+    waited_s: float = 0  # the part of that time in which it waited for a core
+    peers: Hashable = None  # the same for workers that have the same chance of a core
+
+
+def measured_speeds(timings: Sequence[Timing]) -> list[float]:
     """Work per busy second, so that a reducer that got little of the sample does not look slow.
 
-    Reducers that cannot be told apart all get a speed of 1.
+    The fastest gets a speed of 1. Reducers that cannot be told from the usual one get its speed.
     """
+    times_s = _evened_times_s(timings)
     rates = [
-        done / seconds if done > 0 and seconds > 0 else None
-        for done, seconds in zip(work, busy_s, strict=True)
+        timing.work / seconds if timing.work > 0 and seconds > 0 else None
+        for timing, seconds in zip(timings, times_s, strict=True)
     ]
     known = [rate for rate in rates if rate is not None]
-    if not known or max(busy_s) < _SHORTEST_MEASURE_S or max(known) <= _EQUAL_WITHIN * min(known):
+    if not known or max(times_s) < _SHORTEST_MEASURE_S:
         return [1.0] * len(rates)
-    return [(rate or sum(known) / len(known)) / max(known) for rate in rates]
+    usual = median_high(known)
+
+    def believed(rate: float) -> float:
+        return usual if max(rate, usual) <= _EQUAL_WITHIN * min(rate, usual) else rate
+
+    known = list(map(believed, known))
+    speeds = (sum(known) / len(known) if rate is None else believed(rate) for rate in rates)
+    return [round(speed / max(known), 9) for speed in speeds]
+
+
+def common_sample(timings: Sequence[Timing]) -> tuple[int, float] | None:
+    """Whose sample all should reduce to confirm their speeds, and how much. None if all seem equal.
+
+    It is the slowest of those that took long enough, so no other should take longer over it.
+    """
+    speeds, times_s = measured_speeds(timings), _evened_times_s(timings)
+    if min(speeds) == 1:
+        return None
+    long = (number for number, seconds in enumerate(times_s) if seconds >= _SHORTEST_MEASURE_S)
+    chosen = min(long, key=speeds.__getitem__)
+    return chosen, timings[chosen].work * min(1, _CONFIRMATION_S / times_s[chosen])
+
+
+def _evened_times_s(timings: Sequence[Timing]) -> list[float]:
+    """Which of some peers waited for a core is chance, so each is charged their mean share.
+
+    Only waits beyond those of the luckiest peers count, since the others make no one slower.
+    """
+    running_s = [max(0, timing.busy_s - timing.waited_s) for timing in timings]
+    busy_s, ran_s = defaultdict[Hashable, float](float), defaultdict[Hashable, float](float)
+    for timing, seconds in zip(timings, running_s, strict=True):
+        busy_s[timing.peers] += timing.busy_s
+        ran_s[timing.peers] += seconds
+    slowdowns = {peers: busy_s[peers] / ran_s[peers] for peers in ran_s if ran_s[peers]}
+    least = min(slowdowns.values(), default=1)
+    return [
+        seconds * slowdowns.get(timing.peers, least) / least
+        for timing, seconds in zip(timings, running_s, strict=True)
+    ]
 
 
 def assign(

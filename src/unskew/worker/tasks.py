@@ -6,7 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Generic, NamedTuple
 
 from unskew.errors import InputError, StorageError
@@ -20,6 +20,7 @@ from unskew.shuffle.runs import SortedRun
 from unskew.shuffle.spans import indexes_of, merge_runs, narrowed
 from unskew.shuffle.stream import Groups
 from unskew.storage.durability import sync_on_node
+from unskew.worker import contention
 from unskew.worker.backlogs import Backlog
 from unskew.worker.handover import GatedReader, Gates
 from unskew.worker.shuffle_reader import Span, Stitch
@@ -136,26 +137,39 @@ class Rehearsal(NamedTuple):
     span: Span
     most_keys: int
     makers: dict[str, int]  # the node of each run
+    most_work: float | None = None  # after which it stops
 
-    def run(self, context: TaskContext) -> "KeySizes":
+    def run(self, context: TaskContext) -> "Rehearsed":
+        waited_s = contention.waited_s()
         _use_functions(self.span.spec, context, is_reduce=True)
         reading = context.reading = self.span.open(context)
         with contextlib.suppress(Exception):
-            deque(reading.records, maxlen=0)
+            records, most = reading.records, self.most_work
+            if most is not None:
+                records = takewhile(lambda _: reading.done() < most, records)
+            deque(records, maxlen=0)
         context.instances.abandon_task()
         context.measured_s = context.clock_s()
+        waited_s = contention.waited_s() - waited_s
+        return Rehearsed(
+            key_sizes=self._largest_keys(context) if self.most_keys else {},
+            waited_s=waited_s,
+            claim_to_cores=contention.claim_to_cores(),
+        )
+
+    def _largest_keys(self, context: TaskContext) -> dict[bytes, dict[int, int]]:
         runs = indexes_of(chain(*self.span.slices()))
         largest = heapq.nlargest(self.most_keys, self._sizes(runs, context))
         nodes = {self.makers[run.path] for run in runs}
         if len(nodes) == 1:
-            return KeySizes(by_node={key: dict.fromkeys(nodes, size) for size, key in largest})
+            return {key: dict.fromkeys(nodes, size) for size, key in largest}
         made: dict[bytes, dict[int, int]] = {key: {} for _, key in largest}
         for node in nodes:
             its_runs = [run for run in runs if self.makers[run.path] == node]
             for records, key in self._sizes(its_runs, context):
                 if key in made:
                     made[key][node] = records
-        return KeySizes(by_node=made)
+        return made
 
     def _sizes(self, runs: list[SortedRun], context: TaskContext) -> Iterator[tuple[int, bytes]]:
         new_path = partial(context.new_path, self.span.folder)
@@ -167,8 +181,10 @@ class Rehearsal(NamedTuple):
 
 
 @frozen(kw_only=True)
-class KeySizes:
-    by_node: dict[bytes, dict[int, int]]  # for each key, the records that each node made of it
+class Rehearsed:
+    key_sizes: dict[bytes, dict[int, int]]  # for each key, the records that each node made of it
+    waited_s: float
+    claim_to_cores: str
 
 
 @frozen(kw_only=True)
@@ -219,7 +235,7 @@ class Close(NamedTuple):
 
 
 Work = Pipeline | Replay | Rehearsal | Unpack | Close
-WorkResult = TaskResult[object] | KeySizes | Closed | None
+WorkResult = TaskResult[object] | Rehearsed | Closed | None
 
 
 def backlog_of(result: WorkResult) -> Backlog | None:

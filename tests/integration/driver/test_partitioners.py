@@ -107,6 +107,24 @@ def test_bdcp_hashes_the_keys_that_its_sample_missed(tmp_path):
     assert moved <= sampled
 
 
+@pytest.mark.parametrize("noise", ["a cold start", "a heavy key"])
+def test_bdcp_gives_equal_workers_even_loads(noise, tmp_path):
+    def reduce(key, values):
+        if noise == "a heavy key":  # whose records look like work, though they take no time
+            time.sleep(0.015)
+        elif key % 50 == 0 and not (warm := tmp_path / str(os.getpid())).exists():
+            warm.touch()
+            time.sleep(0.5)
+        yield os.getpid()
+
+    keys = [n % 100 for n in range(4000)] + [0] * 1200 * (noise == "a heavy key")
+    with unskew.Engine(workers=4):
+        data = ones(keys).reduce_groups(reduce)
+        run = data.write_text(tmp_path / "out", partitioner="bdcp", sample_ratio=0.9)
+    workers = run.report.to_dict()["steps"][0]["workers"]
+    assert [worker["speed"] for worker in workers] == [1] * 4
+
+
 def test_bdcp_gives_a_slow_worker_less():
     with unskew.Engine(workers=2):
         processes = set()

@@ -12,7 +12,7 @@ import pytest
 
 from unskew.errors import ConfigError, RecordError
 from unskew.planning import plan
-from unskew.planning.bdcp import assign, measured_speeds
+from unskew.planning.bdcp import Timing, assign, common_sample, measured_speeds
 from unskew.planning.sampling import reservoir, sample_masks
 from unskew.planning.tiling import distinct_speeds, tile
 
@@ -158,7 +158,29 @@ def test_on_one_node_locality_decides_nothing():
     ],
 )
 def test_speed_is_work_per_busy_second(work, busy_s, speeds):
-    assert measured_speeds(work, busy_s) == pytest.approx(speeds)
+    assert measured_speeds(list(map(Timing, work, busy_s))) == pytest.approx(speeds)
+
+
+def test_waiting_for_a_core_is_chance_among_peers_but_slows_a_busy_node():
+    waits_s = [0, 0.1, 3, 5]
+    timings = [Timing(100, 1 + waited_s, waited_s, "busy") for waited_s in waits_s]
+    assert measured_speeds(timings) == [1] * 4
+    speeds = measured_speeds([*timings, Timing(100, 1, 0, "idle")])
+    assert speeds == pytest.approx([4 / 12.1] * 4 + [1])
+
+
+def test_waiting_does_not_make_a_rehearsal_long_enough_to_tell():
+    assert measured_speeds([Timing(100, 0.5, 0.499), Timing(100, 0.5, 0.49)]) == [1, 1]
+
+
+def test_one_slow_worker_does_not_make_the_noise_of_the_others_count():
+    timings = [Timing(100, busy_s) for busy_s in (0.9, 1, 1.1, 4)]
+    assert measured_speeds(timings) == pytest.approx([1, 1, 1, 0.25])
+
+
+def test_speeds_are_confirmed_on_the_slowest_sample_that_took_long_enough():
+    assert common_sample([Timing(100, 1), Timing(100, 1.1)]) is None
+    assert common_sample([Timing(900, 1), Timing(100, 1), Timing(1, 0.1)]) == (1, 50)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -15,7 +15,7 @@ from unskew.driver.phases import Finished
 from unskew.driver.task_inputs import TaskInput
 from unskew.driver.task_runner import result_of
 from unskew.operators.context import BUFFER_PERCENT, MERGE_PERCENT
-from unskew.planning.bdcp import assign, measured_speeds
+from unskew.planning.bdcp import Timing, assign, common_sample, measured_speeds
 from unskew.planning.tiling import cut_records, tile
 from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.partitions import prefix_of
@@ -25,7 +25,7 @@ from unskew.worker.shuffle_reader import Span
 from unskew.worker.shuffle_writer import Placement
 from unskew.worker.sinks import ToLoads, ToSpool
 from unskew.worker.splits import SampledSplit, SampleSummary
-from unskew.worker.tasks import KeySizes, Pipeline, Rehearsal, Split
+from unskew.worker.tasks import Pipeline, Rehearsal, Rehearsed, Split
 
 # What a key in BDCP's table takes, in the driver and in each worker.
 _TABLE_ROW_SIZE = 200
@@ -146,14 +146,36 @@ class AheadPartitioner(Partitioner):
                 )
             )
         tasks = self._tasks.phases.run("rehearse", submissions, counts=False)
+        speeds = self._speeds(tasks)
         self._tasks.files.release(folder)
-        commits = [task.commit for task in tasks]
-        speeds = measured_speeds([c.work for c in commits], [c.busy_s for c in commits])
         made: dict[bytes, dict[int, int]] = {}
         for task in tasks:
-            assert isinstance(task.result, KeySizes)
-            made |= task.result.by_node
+            made |= cast(Rehearsed, task.result).key_sizes
         return made, dict(zip(self._nodes, speeds, strict=True))
+
+    def _speeds(self, rehearsals: Sequence[Finished]) -> list[float]:
+        """A worker may only seem slow, for its keys or its imports. So all then reduce the same."""
+        if (sample := common_sample(self._timings(rehearsals))) is None:
+            return [1.0] * len(rehearsals)
+        chosen, most_work = sample
+        common = rehearsals[chosen].submission
+        shorter = cast(Rehearsal, common.work)._replace(most_keys=0, most_work=most_work)
+        again = [replace(common, work=shorter, worker=worker) for worker in self._nodes]
+
+        def measured() -> list[float]:
+            tasks = self._tasks.phases.run("rehearse", again, counts=False)
+            return measured_speeds(self._timings(tasks))
+
+        # These keys may need an import that only some workers had done.
+        return speeds if min(speeds := measured()) == 1 else measured()
+
+    def _timings(self, rehearsals: Sequence[Finished]) -> list[Timing]:
+        timings = []
+        for task, node in zip(rehearsals, self._nodes.values(), strict=True):
+            commit, result = task.commit, cast(Rehearsed, task.result)
+            peers = node, result.claim_to_cores
+            timings.append(Timing(commit.work, commit.busy_s, result.waited_s, peers))
+        return timings
 
     def _sample(
         self, inputs: Sequence[TaskInput], placement: Placement, folder: str
