@@ -9,7 +9,7 @@ from unskew.driver.task_inputs import NodeOutput, TaskInput, cost_of_inputs
 from unskew.driver.task_runner import TaskRunner
 from unskew.frozen import frozen
 from unskew.shuffle.spools import Spool
-from unskew.worker.sinks import Spooled, ToFirst, ToSpool
+from unskew.worker.sinks import Room, Spooled, ToFirst, ToSpool
 from unskew.worker.tasks import Packed
 
 if TYPE_CHECKING:
@@ -40,12 +40,10 @@ def store(
 
 def store_or_hold(tasks: TaskRunner, output: NodeOutput, share: float) -> StoredRecords:
     """Keeps a table in memory as far as it fits this `share` of the job's room for that."""
-    room = share * _MOST_HELD
+    sink = ToSpool(tasks.new_folder(), divisible=True, takes_tables=True)
     # A job that resumes needs files, and a packed file's cost is unknown until it is unpacked.
-    if tasks.options.resume or any(isinstance(task.source, Packed) for task in output.inputs):
-        room = 0
-    held_per_cost = room / max(1, cost_of_inputs(output.inputs))
-    sink = ToSpool(tasks.new_folder(), True, takes_tables=True, held_per_cost=held_per_cost)
+    if not tasks.options.resume and not any(isinstance(t.source, Packed) for t in output.inputs):
+        sink = sink._replace(room=Room(share * _MOST_HELD, cost_of_inputs(output.inputs)))
     return _stored_by(tasks, output, sink)
 
 
@@ -81,11 +79,10 @@ def with_schema(spooled: NodeOutput, schema: "pa.Schema | None") -> NodeOutput:
 
 
 def _gathered(output: NodeOutput, written: Sequence[Spooled]) -> StoredRecords:
-    filled, schema = [spooled for spooled in written if spooled.spool.length], output.schema
-    spools = [spooled.spool for spooled in filled]
+    spools, schema = [spooled.spool for spooled in written if spooled.spool.length], output.schema
     if output.is_table:
         schema = schema if output.has_one_schema else tables.found_schema(written, schema)
         return StoredRecords(spools=spools, schema=schema)
-    if noted := [origin for spooled in filled for origin in spooled.origins]:
+    if noted := [origin for spooled in written for origin in spooled.origins]:
         schema = tables.united_origin(noted if schema is None else [schema, *noted])
     return StoredRecords(spools=spools, schema=None, origin=schema)

@@ -54,7 +54,7 @@ class TaskContext:
         self.batch_memory = min(_LARGEST_BATCH, memory * BATCH_PERCENT // 100)
         self.buffer_memory = min(_LARGEST_BUFFER, memory * BUFFER_PERCENT // 100)
         self.conditions = SpillConditions(attempt, self.buffer_memory, [])
-        self.is_replay = False
+        self.is_replay = self.reads_backlog = False
         self.merge_memory = memory * MERGE_PERCENT // 100
         self.may_retry = may_retry
         # The task's attempts before this one, and how many of those raised.

@@ -23,6 +23,8 @@ from unskew.worker.doors import table_spools
 from unskew.worker.splits import RecordReader
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from unskew.worker import portable
 else:
     # Every worker imports this module, but few write a backlog.
@@ -40,12 +42,14 @@ class BacklogSplit(NamedTuple):
     has_tables: bool
     # Those that the locations name. They hold secrets, so they stay off the disk.
     stores: tuple[Store, ...]
+    origins: "tuple[pa.Schema, ...]" = ()  # see `TaskContext.origins`
 
     @property
     def cost(self) -> float:
         return self.spool.cost
 
     def open(self, context: TaskContext) -> SplittableReader:
+        context.reads_backlog, context.origins = True, list(self.origins)
         reader = RecordReader([self.spool], self._batches, self._half, context)
         reader.records = self._located(reader.records, context)
         return reader

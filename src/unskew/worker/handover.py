@@ -77,6 +77,7 @@ class GatedReader(SplittableReader):
         # Those that may yet hand over, each with whether it passes tables.
         self._open: dict[int, tuple[Gate, bool]] = {}
         self._gates: list[Gate] = []
+        self._origins: dict[int, list[Any]] = {}  # of the records at each gate
         self._is_slow = self._is_spent = False
         self._claimed, self._claimed_s = 0.0, context.started_s
 
@@ -91,7 +92,7 @@ class GatedReader(SplittableReader):
             pacer = context.batch_pacers[operator] = context.instances.held(name, BatchPacer)
             stream = _sliced(stream, pacer, operator.largest_batch, replayed, context)
         self._gates.append(gate := Gate(stream, has_tables))
-        self._open[index] = gate, has_tables
+        self._open[index], self._origins[index] = (gate, has_tables), context.origins
         if replayed is not None:
             gate.divert(self._replay(index, replayed))
         return gate
@@ -205,7 +206,7 @@ class GatedReader(SplittableReader):
                 if writer.size - checked_size >= _DISK_STEP:
                     checked_size = writer.size
                     is_abandoned |= checked_size > _LARGEST_DISK_SHARE * _free_space(path)
-        source = writer.finish()
+        source = writer.finish()._replace(origins=tuple(self._origins[index]))
         expected_s = count * (record_s or 0)
         is_worth_it = record_s is None or (count > 1 and expected_s >= 2 * SHORTEST_TASK_S)
         if is_worth_it and not is_abandoned:

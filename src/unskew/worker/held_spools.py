@@ -6,7 +6,7 @@ them.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, chain
 from typing import Self
 
@@ -14,7 +14,6 @@ import pyarrow as pa
 from xxhash import xxh3_64
 
 from unskew.formats.arrow.schemas import unified
-from unskew.operators.context import TaskContext
 from unskew.operators.tables.holding import Schemas, spool_tables
 from unskew.shuffle.blocks import BLOCK_SIZE
 from unskew.shuffle.spools import Spool
@@ -49,14 +48,14 @@ class HeldSpool(Spool):
 
 
 def hold_or_spool(
-    path: str, tables: Iterator[pa.Table], held_per_cost: float, context: TaskContext
+    path: str, tables: Iterator[pa.Table], room: Callable[[], float], memory: int
 ) -> tuple[Spool, Schemas]:
-    """Holds `held_per_cost` bytes for each unit of the task's cost, which a cut reduces."""
+    """Holds the tables if they fit in `room()` bytes, which may shrink meanwhile."""
     held: list[pa.Table] = []
     size, last = 0, None
     for table in tables:
         table_size = table.nbytes + _BATCH_OVERHEAD
-        if (size := size + table_size) > held_per_cost * context.source_cost:
+        if (size := size + table_size) > room():
             held.append(table)
             break
         if len(table) and (last is None or not table.schema.equals(last, check_metadata=True)):
@@ -65,8 +64,8 @@ def hold_or_spool(
         # A slice would keep its whole batch in memory.
         is_slice = table.get_total_buffer_size() > 2 * table_size
         held.append(block_table(table_block(table)) if is_slice else table)
-    if not held or size > held_per_cost * context.source_cost:
-        return spool_tables(path, chain(held, tables), context.batch_memory)
+    if not held or size > room():
+        return spool_tables(path, chain(held, tables), memory)
     schema = held[0].schema if last is None else last
     return _held(path, evened(held, BLOCK_SIZE)), ((schema, last is not None),)
 

@@ -48,21 +48,33 @@ class Spooled:
     failure: Failure | None = None
 
 
+class Room(NamedTuple):
+    """The bytes of a table that a phase may keep in memory, which its tasks share by their cost."""
+
+    size: float
+    total_cost: float
+
+    def of_task(self, context: TaskContext) -> float:
+        """A cut reduces it. The total has nothing for the tasks that read a backlog."""
+        share = min(1, context.source_cost / max(1, self.total_cost))
+        return 0 if context.reads_backlog else share * self.size
+
+
 class ToSpool(NamedTuple):
     folder: str
     divisible: bool
     takes_tables: bool = False
     is_for_driver: bool = False
-    # The bytes of a table that may skip scratch, for each unit of a task's cost.
-    held_per_cost: float = 0
+    room: Room | None = None  # for a table that may skip scratch
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> Spooled:
         path = context.new_path(self.folder)
         if not self.takes_tables:
             spool = write_spool(path, records, divisible=self.divisible)
             return Spooled(spool=spool, origins=tuple(context.origins))
-        if self.held_per_cost:
-            spool, schemas = held_spools.hold_or_spool(path, records, self.held_per_cost, context)
+        if self.room is not None:
+            room = partial(self.room.of_task, context)
+            spool, schemas = held_spools.hold_or_spool(path, records, room, context.batch_memory)
         else:
             spool, schemas = holding.spool_tables(path, records, context.batch_memory)
         return Spooled(spool=spool, schemas=schemas)

@@ -1,5 +1,7 @@
 """A table's dtypes come back after steps on records."""
 
+import os
+import time
 from datetime import timedelta
 from decimal import Decimal
 
@@ -85,6 +87,21 @@ def test_categories_of_numbers_can_still_be_added_up():
     data = from_arrow(pd.DataFrame({"x": pd.Categorical([1, 2, 2], [2, 1], ordered=True)}))
     got = data.map(dict).aggregate([], total=("x", "sum"), most=("x", "max")).collect()
     assert got == [{"total": 5, "most": 1}]
+
+
+@pytest.mark.parametrize("is_table", [False, True])
+def test_records_that_a_slow_step_hands_to_other_workers_keep_their_origin(is_table):
+    def slow(row):
+        time.sleep(0.01)
+        return row | {"pid": os.getpid()}
+
+    one_batch = from_items([{"n": 0}]).map_batches(
+        lambda _: pd.concat([FRAME] * 3), format="pandas"
+    )
+    data = one_batch.map(slow)
+    data = (data.select("level", "pid") if is_table else data).limit(ALL).cache()
+    assert sorted_levels(data) == ORDER
+    assert len(data.distinct("pid").collect()) > 1
 
 
 def test_order_by_follows_the_categories():

@@ -53,6 +53,16 @@ def test_only_a_large_result_goes_through_scratch(tmp_path):
         assert measured(chain(80_000, 1), tmp_path) >= 8 * 80_000
 
 
+def test_what_a_slow_step_hands_to_other_workers_is_not_held_beyond_the_room(tmp_path):
+    def slow(n):
+        time.sleep(0.01)
+        return {"text": f"{n:20000}"}
+
+    with unskew.Engine(workers=2, scratch_dir=tmp_path):
+        data = unskew.from_items([200]).flat_map(range).map(slow)
+        assert measured(data, tmp_path) >= 200 * 20_000 - 2**20
+
+
 @pytest.mark.parametrize("count", [1000, 300_000])
 def test_each_link_gets_one_schema_and_each_row_once(engine, tmp_path, count):
     def logged(batch):
