@@ -83,6 +83,6 @@ def _gathered(output: NodeOutput, written: Sequence[Spooled]) -> StoredRecords:
     if output.is_table:
         schema = schema if output.has_one_schema else tables.found_schema(written, schema)
         return StoredRecords(spools=spools, schema=schema)
-    if noted := [origin for spooled in written for origin in spooled.origins]:
+    if noted := [origin for spooled in written for origin, _ in spooled.schemas]:
         schema = tables.united_origin(noted if schema is None else [schema, *noted])
     return StoredRecords(spools=spools, schema=None, origin=schema)

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from unskew import from_arrow, from_items
+from unskew import UserCodeError, from_arrow, from_items, read_parquet
 
 pytestmark = pytest.mark.usefixtures("engine")
 
@@ -102,6 +102,19 @@ def test_records_that_a_slow_step_hands_to_other_workers_keep_their_origin(is_ta
     data = (data.select("level", "pid") if is_table else data).limit(ALL).cache()
     assert sorted_levels(data) == ORDER
     assert len(data.distinct("pid").collect()) > 1
+
+
+def test_a_job_that_resumes_still_knows_the_origin_of_the_records_that_it_kept(tmp_path):
+    def once_mended(row):
+        return row if (tmp_path / "mended").exists() else 1 / 0
+
+    data = SOURCES["found"]().map(dict).limit(ALL).map(once_mended).sort("level")
+    with pytest.raises(UserCodeError):
+        data.write_parquet(tmp_path / "out", resume=True)
+    (tmp_path / "mended").touch()
+    data.write_parquet(tmp_path / "out", resume=True)
+    levels = [row["level"] for row in read_parquet(tmp_path / "out").collect()]
+    assert levels == sorted(NAMES, key=ORDER.index)
 
 
 def test_order_by_follows_the_categories():
