@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from unskew.api.doors import schema_inference, table_spools
-from unskew.caller import identity
 from unskew.caller.environment import JobEnvironment
 from unskew.caller.snapshot import callers_environment
 from unskew.driver.job_payload import DataBlock
 from unskew.errors import ConfigError
+from unskew.lazy import LazyModule
 from unskew.operators.base import Operator, ShuffleSpec
 from unskew.operators.materialize import Persist
 from unskew.operators.reads import ReadArrow, ReadFiles, ReadFileTasks, ReadMemory
@@ -30,6 +30,10 @@ from unskew.storage.listing import list_files
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from unskew.caller import identity
+else:
+    identity = LazyModule("unskew.caller.identity")
 
 _TABLE_BLOCK_SIZE = 1 << 18
 # The others change neither what a part holds nor where it ends.

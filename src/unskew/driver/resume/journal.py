@@ -19,22 +19,29 @@ import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from xxhash import xxh3_64_hexdigest
 
-from unskew.caller import digests as caller_digests
-from unskew.caller import identity as identities
 from unskew.caller.environment import JobEnvironment
-from unskew.caller.identity import Identity
 from unskew.driver.doors import tables
 from unskew.errors import ConfigError, OutputError, storage_errors
 from unskew.frozen import frozen
+from unskew.lazy import LazyModule
 from unskew.shuffle.spools import Spool
 from unskew.storage.durability import sync
 from unskew.storage.owned_folders import try_lock
 from unskew.storage.parts import Part
 from unskew.worker.sinks import Spooled, WrittenText
+
+if TYPE_CHECKING:
+    from unskew.caller import digests as caller_digests
+    from unskew.caller import identity as identities
+    from unskew.caller.identity import Identity
+else:
+    # Every job imports this module, but only one with `resume` needs these two.
+    caller_digests = LazyModule("unskew.caller.digests")
+    identities = LazyModule("unskew.caller.identity")
 
 VERSION = 2
 _LONGEST_NAME = 200
@@ -68,7 +75,7 @@ def discard_journal(output: str) -> None:
 
 @contextlib.contextmanager
 def opened_journal(
-    output: str, identity: Identity, environment: JobEnvironment, notify: Callable[[str], object]
+    output: str, identity: "Identity", environment: JobEnvironment, notify: Callable[[str], object]
 ) -> Iterator["Journal"]:
     """It is removed if the job succeeds, or fails with nothing to keep."""
     folder = journal_folder(output)
@@ -92,7 +99,7 @@ class Journal:
         self,
         folder: str,
         file: BinaryIO,
-        identity: Identity,
+        identity: "Identity",
         environment: JobEnvironment,
         notify: Callable[[str], object],
     ) -> None:
@@ -183,7 +190,7 @@ class Journal:
         self._decided[name] += 1
         return f"{name} {self._decided[name] - 1}"
 
-    def _load(self, lines: list[bytes], identity: Identity) -> int:
+    def _load(self, lines: list[bytes], identity: "Identity") -> int:
         """Returns how many of the lines stay."""
         # A power cut in the first moment may leave zeros in the header.
         if not lines or (len(lines) == 1 and b"\0" in lines[0]):
