@@ -26,7 +26,7 @@ def split_reads(stage: Stage, tasks: TaskRunner, data: ShippedData) -> dict[Plan
         reads = _reads_behind(source)
         total = sum(_weight(node, data) for node in reads)
         for node in reads:
-            outputs[node] = _split(node, tasks.splitter(total, node.limit is not None), data)
+            outputs[node] = _split(node, tasks.splitter(total, node.limit), data)
     return outputs
 
 

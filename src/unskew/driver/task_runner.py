@@ -1,6 +1,7 @@
 """Runs one stage's task inputs into a sink, with the unpacking before and the stitches after."""
 
 import itertools
+import math
 import os
 import time
 from collections import defaultdict
@@ -18,6 +19,7 @@ from unskew.driver.splitting import Splitter
 from unskew.driver.task_inputs import TaskInput
 from unskew.errors import storage_errors
 from unskew.frozen import frozen
+from unskew.operators.base import PushedLimit
 from unskew.operators.context import BUFFER_PERCENT, MERGE_PERCENT
 from unskew.plan.job_plan import JobPlan
 from unskew.reporting.phases import PhaseLog
@@ -33,6 +35,7 @@ from unskew.worker.table_splits import TableSource
 from unskew.worker.tasks import Packed, Pipeline, Split, TaskResult, Unpack, Unpacked
 
 _LARGEST_UNPACKED = 32 << 20
+_FEW_ROWS = 4096
 
 Value = TypeVar("Value")
 OnTask = Callable[[Finished, float], None]
@@ -86,11 +89,13 @@ class TaskRunner:
         for folder in () if self.phases.keeps_inputs else self._temporary:
             self.files.release(folder)
 
-    def splitter(self, total: float, is_limited: bool = False) -> Splitter:
-        steals = not is_limited and self.options.partitioner == "auto"
-        return Splitter(
-            total, self.workers * self.tasks_per_worker, self.options.split_size, steals
-        )
+    def splitter(self, total: float, limit: PushedLimit | None = None) -> Splitter:
+        is_auto, size = self.options.partitioner == "auto", self.options.split_size
+        if is_auto and limit and (limit.rows or math.inf) <= _FEW_ROWS and not self.options.resume:
+            # One task should get all these rows, and hand them over if they prove costly. Each of
+            # several would have to make them all, in case those before it fell short.
+            return Splitter(total, 1, size, steals=True)
+        return Splitter(total, self.workers * self.tasks_per_worker, size, is_auto and not limit)
 
     def run(
         self,
@@ -226,7 +231,7 @@ class TaskRunner:
         places = gate_places(task_input.operators, is_reduced, is_limited=most is not None)
         if task_input.is_whole or not places:
             return None
-        return Gates(places, self._backlog_folder, most)
+        return Gates(places, self._backlog_folder, is_reduced, most)
 
     @cached_property
     def _backlog_folder(self) -> str:

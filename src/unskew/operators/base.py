@@ -176,6 +176,11 @@ class MapOperator(Operator):
         return False
 
     @property
+    def makes_records(self) -> bool:
+        """Whether what it gives may be a user's own objects, and not copies from a file."""
+        return bool(self.functions)
+
+    @property
     def needs_whole_groups(self) -> bool:
         """Whether it relies on `group_keys`, so that its input must stay in one task.
 

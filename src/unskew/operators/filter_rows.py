@@ -18,6 +18,7 @@ from unskew.shuffle.lazy_results import is_kept
 @frozen(eq=False)
 class FilterRows(TableMapOperator):
     name = "filter"
+    makes_records = False
 
     def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
         return None

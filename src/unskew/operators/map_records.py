@@ -35,6 +35,7 @@ class FlatMap(MapOperator):
 @frozen(eq=False)
 class FilterRecords(MapOperator):
     name = "filter"
+    makes_records = False
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
         function = context.function(self.functions[0])

@@ -8,7 +8,8 @@ from unskew.scheduling.events import CutReason, HeartbeatReceived, Task
 
 # An attempt's rate is taken over about this long, so that a change of pace soon shows.
 _RATE_WINDOW_S = 0.5
-_LATEST_WINDOW_S = 0.06
+# Its latest pace is taken between two heartbeats that are at least this far apart.
+_LATEST_WINDOW_S = 0.04
 # Running for this long makes up for one preemption.
 _SLACK_S = 0.2
 
@@ -32,6 +33,7 @@ class Attempt:
         self.pauses = 0
         self._slackness = task.slackness
         self._history = deque([(now_s, 0.0)])
+        self._latest = deque([(0.0, 0.0)], maxlen=2)  # its busy time and its work
 
     @property
     def can_be_cut(self) -> bool:
@@ -67,6 +69,8 @@ class Attempt:
         self.work, self.busy_s = work, busy_s
         self.fetched, self.fetch_s = heartbeat.fetched, heartbeat.fetch_s
         self.unreported_s = heartbeat.unreported_s
+        if busy_s - self._latest[-1][0] >= _LATEST_WINDOW_S:
+            self._latest.append((busy_s, work))
         history.append((now_s, work))
         while now_s - history[1][0] >= _RATE_WINDOW_S:
             history.popleft()
@@ -81,12 +85,10 @@ class Attempt:
 
     def latest_time_left_s(self) -> float:
         """By its last moments alone. Costly records after cheap ones show here first."""
-        now_s, work = self._history[-1]
-        for then_s, earlier_work in reversed(self._history):
-            if now_s - then_s >= _LATEST_WINDOW_S:
-                gained = work - earlier_work
-                return self.cost_left * (now_s - then_s) / gained if gained > 0 else math.inf
-        return 0
+        (then_s, earlier_work), (busy_s, work) = self._latest[0], self._latest[-1]
+        if work == earlier_work:
+            return math.inf if busy_s > then_s else 0
+        return self.cost_left * (busy_s - then_s) / (work - earlier_work)
 
     def slackness(self, now_s: float) -> float:
         """How often it and the tasks that it was cut from were preempted. Running lowers it."""

@@ -113,10 +113,12 @@ class Backlog:
 
 
 class BacklogWriter:
-    def __init__(self, path: str, has_tables: bool, context: TaskContext) -> None:
+    def __init__(self, path: str, has_tables: bool, has_copies: bool, context: TaskContext) -> None:
+        self.path, self._has_copies = path, has_copies
         self._writer, self._has_tables, self._context = SpoolWriter(path), has_tables, context
         self._entries: list[_Entry] = []
         self._stores: list[Store] = []
+        self.count = 0  # of records, or of rows
         self.size = self._written_size = 0
 
     def add(self, record: Any) -> bool:
@@ -127,6 +129,7 @@ class BacklogWriter:
         except Exception:  # records between two steps need not be picklable
             return False
         self._entries.append(entry)
+        self.count += len(record) if self._has_tables else 1
         self.size += len(entry[0])
         if len(self._entries) == _MOST_ENTRIES or self.size - self._written_size >= BLOCK_SIZE:
             self._write_block()
@@ -140,7 +143,7 @@ class BacklogWriter:
         if self._has_tables:
             locations = list(map(self._context.location_of_row, range(len(record))))
             return table_spools.table_block(record), locations
-        if not portable.is_portable(record):
+        if not (self._has_copies or portable.is_portable(record)):
             return None
         return dump_value(record), self._context.location()
 

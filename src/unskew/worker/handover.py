@@ -15,7 +15,7 @@ each record passes through each step once, and a lost attempt leaves nothing tha
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from unskew.errors import storage_errors
@@ -42,6 +42,7 @@ class Gates(NamedTuple):
 
     places: tuple[int, ...]  # each the index of the operator that follows
     folder: str
+    is_reduced: bool = False  # whether the source's records come from a reducer
     # Under a `limit`: the most records that need pass a gate. The source is then never cut.
     most: int | None = None
 
@@ -78,11 +79,15 @@ class GatedReader(SplittableReader):
         self._open: dict[int, tuple[Gate, bool]] = {}
         self._gates: list[Gate] = []
         self._origins: dict[int, list[Any]] = {}  # of the records at each gate
+        # The index of the last operator whose input is still copies, which can be copied again.
+        self._last_copies = -1 if gates.is_reduced else sys.maxsize
         self._is_slow = self._is_spent = False
         self._claimed, self._claimed_s = 0.0, context.started_s
 
     def gated(self, stream: Iterator[Any], index: int, operator: MapOperator) -> Iterator[Any]:
         """Returns the stream that this operator should read."""
+        if operator.makes_records:
+            self._last_copies = min(self._last_copies, index)
         if index not in self._settings.places:
             return stream
         context, has_tables = self._context, bool(operator.takes_tables)
@@ -175,41 +180,15 @@ class GatedReader(SplittableReader):
 
     def _hand_over(self, index: int, record_s: float | None) -> Iterator[Any]:
         """Gives no records, unless a backlog proves impossible or useless. A replay has no pace."""
-        context, most = self._context, self._settings.most
-        gate, has_tables = self._open.pop(index)
+        context, (gate, has_tables) = self._context, self._open.pop(index)
         others, self._open = self._open, {}
         path = context.new_path(self._settings.folder)
-        writer = BacklogWriter(path, has_tables, context)
-        wanted = sys.maxsize if most is None else most - gate.passed
-        count, writing_s, checked_size = 0, 0.0, 0
-        refused: list[Any] = []
-        failure, is_abandoned = None, False
-        while count < wanted and not is_abandoned:
-            try:
-                if (record := next(gate.source, _END)) is _END:
-                    break
-            except Exception as error:
-                if most is None:
-                    raise
-                failure, is_abandoned = error, True  # `limit` may want only the records before it
-                break
-            began_s = context.clock_s()
-            if not writer.add(record):
-                refused, is_abandoned = [record], True
-                break
-            count += len(record) if has_tables else 1
-            writing_s += context.clock_s() - began_s
-            if record_s is not None:
-                is_abandoned = (
-                    writing_s > SHORTEST_TASK_S + _LARGEST_WRITING_SHARE * count * record_s
-                )
-                if writer.size - checked_size >= _DISK_STEP:
-                    checked_size = writer.size
-                    is_abandoned |= checked_size > _LARGEST_DISK_SHARE * _free_space(path)
+        writer = BacklogWriter(path, has_tables, index <= self._last_copies, context)
+        unwritten = self._fill(writer, gate, record_s)
         source = writer.finish()._replace(origins=tuple(self._origins[index]))
-        expected_s = count * (record_s or 0)
-        is_worth_it = record_s is None or (count > 1 and expected_s >= 2 * SHORTEST_TASK_S)
-        if is_worth_it and not is_abandoned:
+        expected_s = writer.count * (record_s or 0)
+        is_worth_it = record_s is None or (writer.count > 1 and expected_s >= 2 * SHORTEST_TASK_S)
+        if is_worth_it and unwritten is None:
             self.backlog = Backlog(source=source, first_operator=index, expected_s=expected_s)
             context.conditions = context.conditions._replace(handovers=((index, gate.passed),))
             gate.source = iter(())
@@ -218,9 +197,42 @@ class GatedReader(SplittableReader):
         yield from source.read_back(context)
         with storage_errors(path):
             os.unlink(path)
-        yield from refused
-        if failure is not None:
-            raise failure
+        yield from unwritten or ()
+
+    def _fill(
+        self, writer: BacklogWriter, gate: Gate, record_s: float | None
+    ) -> Iterable[Any] | None:
+        """Returns None if it wrote all that waits, or else what it took and did not write."""
+        clock_s, most = self._context.clock_s, self._settings.most
+        writing_s, longest_s, checked_size = 0.0, 0.0, 0
+        while most is None or gate.passed + writer.count < most:
+            try:
+                if (record := next(gate.source, _END)) is _END:
+                    break
+            except Exception as error:
+                if most is None:
+                    raise
+                return _raising(error)  # only once the records before it prove too few
+            began_s = clock_s()
+            if not writer.add(record):
+                return [record]
+            if record_s is None:
+                continue
+            took_s = clock_s() - began_s
+            writing_s, longest_s = writing_s + took_s, max(longest_s, took_s)
+            allowed_s = SHORTEST_TASK_S + _LARGEST_WRITING_SHARE * writer.count * record_s
+            if writing_s - longest_s > allowed_s:
+                return []
+            if writer.size - checked_size >= _DISK_STEP:
+                checked_size = writer.size
+                if writer.size > _LARGEST_DISK_SHARE * _free_space(writer.path):
+                    return []
+        return None
+
+
+def _raising(error: Exception) -> Iterator[Any]:
+    yield from ()
+    raise error
 
 
 def _free_space(path: str) -> int:

@@ -149,7 +149,7 @@ def test_a_shuffle_gets_the_records_in_their_order():
     assert_shared(pids)
 
 
-def test_a_divided_keys_result_comes_after_the_backlog_before_it_and_is_shared_too():
+def test_all_workers_share_what_the_merge_of_a_divided_key_gives():
     def counts(key, values):
         return ((key, n) for n in range(sum(values) if key != "hot" else 1))
 
@@ -212,11 +212,25 @@ def test_records_that_a_copy_would_spoil_stay_in_their_task(odd):
     assert from_items([50]).flat_map(records).map(resolved).collect() == [*range(50), 7, 50]
 
 
-@pytest.mark.parametrize("kind", ["items", "csv", "endless"])
+def test_items_of_any_type_are_shared_since_they_are_copies_already():
+    class Item:
+        def __init__(self, number):
+            self.number = number
+
+    kept = from_items(map(Item, range(200))).filter(lambda item: item.number >= 10)
+    first = kept.map(lambda item: slow(item.number)).limit(CALLS)
+    numbers, pids = zip(*first.collect(split_size="1GB"), strict=True)
+    assert numbers == tuple(range(10, 10 + CALLS))
+    assert_shared(pids)
+
+
+@pytest.mark.parametrize("kind", ["items", "csv", "few", "endless"])
 def test_all_workers_share_a_slow_step_under_a_limit(kind, tmp_path):
-    data = (
-        from_items([0]).flat_map(itertools.count) if kind == "endless" else source(kind, tmp_path)
-    )
+    others = {
+        "few": from_items(range(2 * CALLS)),
+        "endless": from_items([0]).flat_map(itertools.count),
+    }
+    data = others[kind] if kind in others else source(kind, tmp_path)
     first = data.map(lambda record: slow(number_of(record))).limit(CALLS)
     report = first.write_text(tmp_path / "out").report.to_dict()
     rows = [line.split() for line in output_of(tmp_path / "out").splitlines()]
@@ -243,6 +257,22 @@ def test_under_a_limit_the_first_error_is_raised_and_only_if_it_is_reached():
         checked(None).limit(51).collect()
     with pytest.raises(UserCodeError, match="ZeroDivisionError"):
         checked(45).limit(51).collect()
+
+
+@pytest.mark.embedded_only
+def test_backlogs_race_with_checkpoints_and_come_of_each_other():
+    def napped(record):
+        time.sleep(0.002)
+        return record
+
+    def spread(pair):
+        return ((*pair, n) for n in range(100 if pair[1] % 20 == 7 else 1))
+
+    pairs = [(count, n) for count in (60, 0, 1, 30) for n in range(count)]
+    data = from_items([60, 0, 1, 30]).flat_map(lambda count: ((count, n) for n in range(count)))
+    with unskew.Engine(workers=3, checkpoint_s=0.001):
+        records = data.map(napped).flat_map(spread).map(napped).collect()
+    assert records == [record for pair in pairs for record in spread(pair)]
 
 
 def stamped(count):
