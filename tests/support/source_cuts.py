@@ -2,10 +2,14 @@
 
 import itertools
 import os
+import random
 import time
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
+
+import pytest
 
 import unskew
 from unskew.api.readers import text_format
@@ -19,6 +23,9 @@ from unskew.storage.listing import list_files
 from unskew.worker.shuffle_reader import Span, Stitch
 from unskew.worker.shuffle_writer import Placement, ToRuns
 from unskew.worker.splits import PackedText, SpoolSplit, TextSplit
+
+SHARES = (1e-9, 0.3, 0.5, 0.8, 1.0)
+AFTER_THE_END = 10**9
 
 
 class Read(NamedTuple):
@@ -43,7 +50,7 @@ class Bench:
         os.mkdir(self._folder)
         self._attempts = itertools.count(1)
         self._functions = ()
-        self._memory = 1 << 24
+        self._is_starved = False
         self._cut_if_due = lambda: None
         self.steps = 0
 
@@ -67,9 +74,14 @@ class Bench:
             writer.write(*block)
         return SpoolSplit(writer.finish(), True)
 
-    def span(self, job, splits, resolution):
-        """All of the shuffle that `job` adds to a data set, with a run for each list of records."""
-        operator = job(unskew.from_items([]))._node.operator
+    def span(self, job, splits, resolution, schema=None):
+        """All of the shuffle that `job` adds to a data set, with a run for each list of records.
+
+        With a `schema`, the records are tables.
+        """
+        empty = unskew.from_items([]) if schema is None else unskew.from_arrow(schema.empty_table())
+        operator = job(empty)._node.operator
+        operator = operator if schema is None else operator.bound(schema)
         self._functions = operator.functions
         slots = tuple(None if f is None else slot for slot, f in enumerate(self._functions))
         self._spec = spec = replace(operator, functions=slots)
@@ -83,7 +95,7 @@ class Bench:
 
     def starve(self):
         """From now on, a merge has room for only two runs at once."""
-        self._memory = 1
+        self._is_starved = True
 
     def runs_in(self, span):
         return len(read_catalog(span.catalog))
@@ -131,10 +143,10 @@ class Bench:
 
     def _context(self):
         attempt = next(self._attempts)
-        return TaskContext(
+        context = TaskContext(
             self._functions,
             Instances(),
-            self._memory,
+            1 << 24,
             1,
             time.monotonic,
             attempt,
@@ -142,3 +154,63 @@ class Bench:
             None,
             None,
         )
+        if self._is_starved:
+            context.merge_memory = 1
+        return context
+
+
+class Trial:
+    """Cuts one source in many ways, and counts in `seen` what came of that."""
+
+    def __init__(self, bench, source, expected, joined=list):
+        self.bench, self.source, self.expected, self.joined = bench, source, expected, joined
+        self.seen = Counter()
+        self.require([bench.read(source)], "no cut")
+        self.steps = bench.steps
+
+    def require(self, reads, how):
+        # Outside an assert, so that a failure does not print megabytes of difference.
+        records = self.joined(self.bench.joined(reads))
+        if records != self.expected:
+            pytest.fail(f"{how}: {records!r:.600} is not {self.expected!r:.600}")
+
+    def cut(self, cuts, later_cuts=()):
+        """`later_cuts` are tried on each tail, and on the head when it is read again."""
+        first = self.bench.read(self.source, cuts)
+        if not first.tails:
+            self.require([first], f"refused {cuts}")
+            return first
+        self.seen["cuts" if len(first.tails) == 1 else "second cuts"] += 1
+        self.seen["divided keys"] += self.bench.divided_keys(first.head)
+        tails = [read for tail in first.tails for read in self._reads(tail, later_cuts, "tails")]
+        self.require([first, *tails], f"{cuts}, then {later_cuts}")
+        again = self._reads(first.head, later_cuts, "retried heads")
+        self.require([*again, *tails], f"{cuts}, then a retry and {later_cuts}")
+        self.seen["moved records"] += any(read.records or read.slices for read in tails)
+        return first
+
+    def _reads(self, source, cuts, kind):
+        read = self.bench.read(source, cuts)
+        self.seen[f"cuts of {kind}"] += len(read.tails)
+        # A head that was cut twice is read once more, as it is if its worker is lost.
+        head = self.bench.read(read.head) if read.tails and kind == "retried heads" else read
+        return [head, *map(self.bench.read, read.tails)]
+
+    def everywhere(self, shares=SHARES):
+        """A cut at each step with each share; then the same with more cuts to follow."""
+        chance = random.Random(0)
+        for step in range(self.steps + 1):
+            for share in shares:
+                self.cut([(step, share)])
+            for share in shares[1::2]:
+                second = step + chance.randrange(3), chance.choice(SHARES)
+                later = [(chance.randint(1, 3), chance.choice(SHARES))]
+                self.cut([(step, share), second], later)
+        for share in shares:
+            assert not self.cut([(AFTER_THE_END, share)]).tails
+            self.cut([(1, share), (AFTER_THE_END, 1.0)])
+        return self
+
+    def require_cuts_of_every_kind(self):
+        kinds = {"cuts", "second cuts", "cuts of tails", "cuts of retried heads", "moved records"}
+        assert kinds <= set(+self.seen)

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 else:
     identity = LazyModule("unskew.caller.identity")
 
-_TABLE_BLOCK_SIZE = 1 << 18
+_TABLE_BLOCK_SIZE, _WIDE_BLOCK_SIZE = 1 << 18, 1 << 22
 # The others change neither what a part holds nor where it ends.
 _PLAN_OPTIONS = ("partitioner", "reducers", "split_size", "sample_ratio")
 
@@ -146,7 +146,7 @@ class Compilation:
     def _blocks(self, read: ReadMemory) -> Iterator[tuple[bytes, int]]:
         """Each with its number of records."""
         if isinstance(read, ReadArrow):
-            batches = table_spools.evened([read.data], _TABLE_BLOCK_SIZE)
+            batches = table_spools.evened([read.data], _TABLE_BLOCK_SIZE, _WIDE_BLOCK_SIZE)
             return ((table_spools.table_block(batch), len(batch)) for batch in batches)
         block_size = min(BLOCK_SIZE, self._options.split_size or BLOCK_SIZE)
         return packed_blocks(iter(read.data), block_size, self._shipment.dump_item)

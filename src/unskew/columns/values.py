@@ -6,7 +6,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from pyarrow import types
 
 from unskew.columns.dtypes import DtypeKind, kind_of
 from unskew.errors import RecordError
@@ -105,3 +107,12 @@ def shown_value(scalar: pa.Scalar) -> Any:
         return scalar.value if hasattr(scalar, "value") else scalar.as_buffer().to_pybytes()
     is_stored = value is not None and is_from_pandas(scalar.type)
     return from_storage(value, scalar.type) if is_stored else value
+
+
+def longest_in(texts: pa.Array) -> int:
+    """The bytes of its longest text or binary value."""
+    if not len(texts):
+        return 0
+    is_large = types.is_large_string(texts.type) or types.is_large_binary(texts.type)
+    offsets = np.frombuffer(texts.buffers()[1], np.int64 if is_large else np.int32)
+    return int(np.diff(offsets[texts.offset :][: len(texts) + 1]).max())

@@ -4,22 +4,19 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from unskew.operators.tables.grouped import numbered_keys
 from unskew.shuffle.keys import encode
-from unskew.shuffle.sort_buffer import SortBuffer
-from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.tables.keys import KeyColumns
-from unskew.shuffle.tables.layouts import batches_of, columns_of
-from unskew.shuffle.tables.positions import RowAdder
 
-_BUFFER_SIZE = 16 << 20
 _TEXT_KEY = KeyColumns(["text"], [pa.string()])
 _USUAL_SEPARATORS = re.compile(rb"[\t ,;|]")
 
 
 class KeyCounts(NamedTuple):
-    """Encoded keys, and how many records have each. A key may be listed more than once."""
+    """Encoded keys, and how many records have each."""
 
     keys: list[bytes]
     records: list[int]
@@ -57,14 +54,6 @@ class TextKey(NamedTuple):
 def count_rows(rows: pa.Table, key: KeyColumns) -> KeyCounts:
     """Counts the keys of a table that has only the key's columns."""
     has_nulls = any(column.null_count for column in rows.columns)
-    counts = KeyCounts([], [], len(rows) - len(rows.drop_null()) if has_nulls else 0)
-    for batch in batches_of(rows):
-        views = key.view(batch), None, columns_of([], len(batch))
-        row: int | None = 0
-        while row is not None:
-            buffer = SortBuffer(_BUFFER_SIZE)
-            row = RowAdder(buffer, 0, 0).add(*views, row)
-            for position, _, _, _, records, _ in SortedBuffer(buffer, None).outlines():
-                counts.keys.append(position)
-                counts.records.append(records)
-    return counts
+    nulls = len(rows) - len(rows.drop_null()) if has_nulls else 0
+    keys, numbers = numbered_keys(rows, key)
+    return KeyCounts(list(map(keys.key, range(keys.count))), np.bincount(numbers).tolist(), nulls)

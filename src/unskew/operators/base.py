@@ -294,6 +294,10 @@ class ShuffleSpec(Operator):
         """
         raise NotImplementedError
 
+    def coded_key(self, side: int) -> str | None:
+        """Names a key column that a map task can take as a dictionary, and so hash less."""
+        return None
+
     def kernel_functions(self, is_reduce: bool) -> tuple[int | None, ...]:
         """Returns the slots of the user's functions that a map or a reduce task calls directly.
 

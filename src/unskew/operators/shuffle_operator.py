@@ -3,13 +3,17 @@
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from unskew.operators.instances import Function
 from unskew.operators.slices import Slices
 from unskew.shuffle.packing import Packer
 from unskew.shuffle.sort_buffer import SortBuffer
+from unskew.shuffle.spans import RunMerger
 from unskew.shuffle.stream import Groups, Stream
+
+if TYPE_CHECKING:
+    from unskew.shuffle.tables.row_buffer import RowBuffer
 
 
 class SortBuffers(Protocol):
@@ -17,8 +21,11 @@ class SortBuffers(Protocol):
 
     current: SortBuffer
 
-    def spill(self) -> None:
-        """Writes the current buffer out as a run, and starts an empty one."""
+    def spill(self, rows: "RowBuffer | None" = None) -> None:
+        """Writes the current buffer out as a run, and starts an empty one.
+
+        A table's rows are not in that buffer, but in `rows`, which was made for it.
+        """
 
     def count_combined(self, records: int, heavy_keys: Mapping[bytes, int]) -> None:
         """Reports how many input records lie behind those that were folded before being added.
@@ -36,14 +43,16 @@ class ShuffleOperator:
 
     # Whether neighbouring keys or order values must be checked for being comparable.
     checks_order = False
-    # Whether a map task calls `combine` as it writes a run.
+    # Whether a run gets a shorter form of each group, from `combine` unless it is of a table.
     combines = False
-    # Whether it combines records before it adds them, so that its runs depend on the task's pace.
-    folds_early = False
     # Whether a key may cost so much more than its size that its entries must be small.
     divides_heavy_keys = False
     # Turns a key's bytes back into the key, if they are not in the usual encoding.
     decode: Callable[[bytes], Any] | None = None
+
+    @property
+    def run_merger(self) -> RunMerger:
+        return RunMerger()
 
     def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
         """Adds all the records to the current buffer, spilling it whenever it is full."""

@@ -54,8 +54,8 @@ def cut_costs(
             key_costs[first[:length]] += cost
     heavy = sum(key_costs.values()) / parts / 16 if divide_keys else math.inf
     costs: dict[Cut, float] = {}
-    for key, key_cost in key_costs.items():
-        current = Cut(key)
+    for key in sorted(key_costs):  # which is quicker than sorting their cuts later
+        current, key_cost = Cut(key), key_costs[key]
         if key_cost <= heavy or len(key) >= INDEXED_SIZE:
             costs[current] = key_cost
             continue
@@ -97,13 +97,20 @@ def spread(
     """
     filled = [span for span in spans if span.low is None or span.low != span.high]
     lows = [span.low for span in filled[1:] if span.low]
-    changes = [0.0] * (len(filled) + 1)
+    positions, changes = [low.position for low in lows], [0.0] * (len(filled) + 1)
+    bounded = set(positions)
     for run in runs:
-        firsts = [bisect_right(lows, run.cut_before(row)) for row in range(len(run.firsts))]
+        firsts = [
+            bisect_right(lows, run.cut_before(row))
+            if first in bounded
+            else bisect_right(positions, first)
+            for row, first in enumerate(run.firsts)
+        ]
         for first, last, amount in zip(firsts, firsts[1:] + firsts[-1:], amounts(run), strict=True):
-            last = max(first, last)  # a position that is cut short may seem to lie earlier
-            changes[first] += amount / (last - first + 1)
-            changes[last + 1] -= amount / (last - first + 1)
+            # A position that is cut short may seem to lie earlier.
+            stop = last + 1 if last > first else first + 1
+            changes[first] += (share := amount / (stop - first))
+            changes[stop] -= share
     totals = dict(zip(filled, accumulate(changes), strict=False))
     return [max(0, totals.get(span, 0)) for span in spans]
 

@@ -2,14 +2,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from unskew.shuffle.stream import Groups
-from unskew.shuffle.tables.cells import Builder
+from unskew.shuffle.tables.chunks import Rows
 
 class Matches:
     most_rows: int
     most_bytes: int
 
 class MatchedRows(Matches):
-    def __init__(self, streamed: Builder, buffered: Builder) -> None: ...
+    def __init__(self, streamed: Rows, buffered: Rows) -> None: ...
 
 class MatchedValues(Matches):
     match: tuple[Any, Any, Any]

@@ -5,41 +5,77 @@ values on that side are held while the streamed values pass them.
 """
 
 cimport cython
+from libc.string cimport memcpy
 
 from unskew.shuffle.buffer cimport Buffer, Bytes, put_bytes
 from unskew.shuffle.stream cimport Groups, compare, has_value
-from unskew.shuffle.tables.cells cimport Builder
-from unskew.shuffle.values cimport skip_value, take_value
+from unskew.shuffle.tables.chunks cimport Rows
+from unskew.shuffle.values cimport take_value
+
+cdef struct Batch:
+    # The values of one entry, of which the join uses the first. With no values, it is one null.
+    Bytes values
+    size_t size, count, used
+
+cdef Batch UNMATCHED = Batch(NULL, 0, 1, 1)
 
 
 cdef class Matches:
-    cdef public size_t most_rows, most_bytes
+    """Pairs each value of a streamed batch with each of a buffered one."""
 
-    cdef int add(self, Groups keyed, Bytes streamed, Bytes buffered) except -1:
-        """A side with no value is NULL. Returns whether there are enough for now."""
+    cdef public size_t most_rows, most_bytes
+    cdef Groups keyed
+    cdef Batch streamed, buffered
+    cdef size_t outer, inner  # how far its two loops have come
+
+    cdef inline void begin(self, Groups keyed, Batch streamed, Batch buffered) noexcept:
+        self.keyed, self.streamed, self.buffered = keyed, streamed, buffered
+        self.outer = self.inner = 0
+
+    cdef int fill(self) except -1:
+        """Returns whether there are enough for now. If so, it must be called again."""
         raise NotImplementedError
 
 
 @cython.final
 cdef class MatchedRows(Matches):
-    cdef Builder streamed, buffered
+    cdef Rows streamed_rows, buffered_rows
 
-    def __init__(self, Builder streamed, Builder buffered):
-        self.streamed, self.buffered = streamed, buffered
+    def __init__(self, Rows streamed, Rows buffered):
+        self.streamed_rows, self.buffered_rows = streamed, buffered
 
-    cdef int add(self, Groups keyed, Bytes streamed, Bytes buffered) except -1:
-        if streamed:
-            self.streamed.add_row(streamed)
-        else:
-            self.streamed.add_nulls()
-        if buffered:
-            self.buffered.add_row(buffered)
-        else:
-            self.buffered.add_nulls()
-        return (
-            self.streamed.length >= self.most_rows
-            or self.streamed.size + self.buffered.size >= self.most_bytes
-        )
+    cdef int fill(self) except -1:
+        if self.streamed.values and (
+            not self.buffered.values or self.streamed.used > self.buffered.used
+        ):
+            return self.cross(&self.buffered, self.buffered_rows, &self.streamed, self.streamed_rows)
+        return self.cross(&self.streamed, self.streamed_rows, &self.buffered, self.buffered_rows)
+
+    cdef int cross(self, Batch* few, Rows few_rows, Batch* many, Rows many_rows) except -1:
+        """Repeats each of the few rows beside a copy of the many."""
+        cdef size_t count, size, row
+        while self.outer < few.used:
+            row, size = self.outer, few_rows.size()
+            if few.values:
+                few_rows.add(few.values, few.count, row, row + 1)
+            else:
+                few_rows.add_nulls(1)
+            if (count := min(many.used - self.inner, self.most_rows - many_rows.values.length)) > 1:
+                count = min(count, 1 + self.most_bytes // (1 + few_rows.size() - size))
+                if few.values:
+                    few_rows.repeat(few.values, few.count, row, count - 1)
+                else:
+                    few_rows.add_nulls(count - 1)
+            many_rows.add(many.values, many.count, self.inner, self.inner + count)
+            self.inner += count
+            if self.inner == many.used:
+                self.outer, self.inner = row + 1, 0
+            if (
+                many_rows.values.length >= self.most_rows
+                or many_rows.size() + few_rows.size() >= self.most_bytes
+            ):
+                return True
+        return False
 
 
 @cython.final
@@ -47,22 +83,31 @@ cdef class MatchedValues(Matches):
     """One at a time, each decoded afresh, so that changing one changes no other."""
 
     cdef readonly tuple match
+    cdef Bytes partner
 
-    cdef int add(self, Groups keyed, Bytes streamed, Bytes buffered) except -1:
+    cdef int fill(self) except -1:
+        if self.outer == self.streamed.used:
+            return False
+        cdef Bytes value = self.streamed.values
+        cdef Bytes partner = self.partner if self.inner else self.buffered.values
         self.match = (
-            keyed.key(),
-            take_value(&streamed) if streamed else None,
-            take_value(&buffered) if buffered else None,
+            self.keyed.key(),
+            take_value(&value) if value else None,
+            take_value(&partner) if partner else None,
         )
+        self.partner = partner if self.buffered.size > 1 else self.buffered.values
+        self.inner += 1
+        if self.inner == self.buffered.used:
+            self.outer, self.inner = self.outer + 1, 0
+            if self.streamed.size > 1:
+                self.streamed.values = value
         return True
 
 
-cdef inline Bytes next_value(Groups groups) noexcept:
-    cdef Bytes at = groups.at
-    groups.left -= 1
-    if groups.left and groups.stream.entry.size > 1:
-        groups.at = skip_value(at)
-    return at
+cdef inline Batch next_batch(Groups groups) noexcept:
+    cdef Batch batch = Batch(groups.at, groups.stream.entry.size, groups.left, groups.left)
+    groups.left = 0
+    return batch
 
 
 cdef inline int order_of(Groups buffered, Groups streamed) noexcept:
@@ -98,56 +143,62 @@ cdef class Joiner:
 
     cdef Py_ssize_t hold(self, size_t most) except -1:
         """Returns the number of blocks that went to the store."""
-        cdef Bytes value
+        cdef Batch batch
         cdef Py_ssize_t blocks = 0
-        self.held.size = 8  # a cell is loaded from its end
+        self.held.size = 0
         while most and has_value(self.buffered):
             if self.held.size > self.memory:
                 self.store = self.store if blocks else self.overflow()
                 self.store.write(self.held.data[:self.held.size])
-                self.held.size, blocks = 8, blocks + 1
-            value, most = next_value(self.buffered), most - 1
-            put_bytes(self.held, value, skip_value(value) - value)
+                self.held.size, blocks = 0, blocks + 1
+            batch = next_batch(self.buffered)
+            batch.used = min(batch.used, most)
+            most -= batch.used
+            put_bytes(self.held, &batch, sizeof(Batch))
+            put_bytes(self.held, batch.values, batch.size)
         return blocks
 
     def run(self, Matches out, bint keeps_streamed, bint keeps_buffered, size_t most_matches):
         """Yields whenever `out` has enough."""
         cdef Groups streamed = self.streamed, buffered = self.buffered
-        cdef Bytes start, end, at, value, first_value
+        cdef Bytes at, end
+        cdef Batch batch, partners
         cdef Py_ssize_t blocks, block
-        cdef size_t count, fanout
+        cdef size_t fanout
         buffered.next_group()
         while True:
             streamed.next_group()
             while buffered.has_key and order_of(buffered, streamed) < 0:
                 if keeps_buffered and buffered.key_position not in streamed.divided_keys:
                     while has_value(buffered):
-                        if out.add(buffered, NULL, next_value(buffered)):
+                        out.begin(buffered, UNMATCHED, next_batch(buffered))
+                        while out.fill():
                             yield
                 buffered.next_group()
             if not streamed.has_key:
                 return
             if not buffered.has_key or order_of(buffered, streamed):
                 while keeps_streamed and has_value(streamed):
-                    if out.add(streamed, next_value(streamed), NULL):
+                    out.begin(streamed, next_batch(streamed), UNMATCHED)
+                    while out.fill():
                         yield
                 continue
             blocks = self.hold(most_matches)
             fanout = self.fanouts.get(streamed.key_position, 1) if self.fanouts else 1
             while most_matches and has_value(streamed):
-                self.further_matches += streamed.left * (fanout - 1)
-                first_value, count = streamed.at, streamed.left
+                batch = next_batch(streamed)
+                self.further_matches += batch.used * (fanout - 1)
                 for block in range(blocks + 1):
-                    start, end = self.held.data, self.held.data + self.held.size
+                    at, end = self.held.data, self.held.data + self.held.size
                     if block < blocks:
                         stored = self.store.read(block)
-                        start = <bytes>stored
-                        end = start + len(stored)
-                    streamed.at, streamed.left = first_value, count
-                    while streamed.left:
-                        value, at = next_value(streamed), start + 8
-                        while at < end:
-                            if out.add(streamed, value, at):
-                                yield
-                            at = skip_value(at)
+                        at = <bytes>stored
+                        end = at + len(stored)
+                    while at < end:
+                        memcpy(&partners, at, sizeof(Batch))
+                        partners.values = at + sizeof(Batch)
+                        at = partners.values + partners.size
+                        out.begin(streamed, batch, partners)
+                        while out.fill():
+                            yield
             buffered.next_group()

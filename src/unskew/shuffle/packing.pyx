@@ -55,14 +55,6 @@ cdef class Packer:
     runs with the same keys offer different cut points.
     """
 
-    cdef object emit
-    cdef Buffer block, combined
-    cdef bytes first
-    cdef tuple tie
-    cdef bint keeps_entries
-    cdef size_t block_size, resolution, stride, key_length, records, entries, total_cost
-    cdef size_t head_start, heavy_from, heavy_blocks, combined_records
-
     def __init__(self, emit, size_t block_size, size_t expected_cost, size_t resolution, phase):
         self.emit, self.block_size, self.resolution = emit, block_size, resolution
         self.block, self.combined = Buffer(), Buffer()
@@ -99,19 +91,26 @@ cdef class Packer:
     cdef inline size_t cost(self) noexcept:
         return self.records + ENTRY_COST * self.entries + self.block.size // BYTES_PER_COST
 
+    cdef size_t most_records(self, size_t records) noexcept:
+        """In one entry, of a position that has this many."""
+        if records >= self.heavy_from:
+            return min(self.stride, records // self.heavy_blocks + 1)
+        return self.stride
+
+    cdef size_t most_bytes(self, size_t position_length) noexcept:
+        """Of one entry's values. A long key would otherwise outweigh those it is repeated for."""
+        return max(position_length, min(self.block_size, self.stride * BYTES_PER_COST))
+
     cdef int add(self, Entry* entry) except -1:
         cdef size_t entry_cost = entry.count + entry.size // BYTES_PER_COST
-        cdef size_t most = self.stride
-        if entry.count >= self.heavy_from:
-            most = min(most, entry.count // self.heavy_blocks + 1)
-        elif entry.size < self.block_size and entry_cost < self.stride:
+        if entry.count < self.heavy_from and entry.size < self.block_size and entry_cost < self.stride:
             # Ending before the entry makes large ones start blocks, which are cut points.
             if self.cost() + self.head_start + entry_cost > self.stride:
                 self.end_block()
             self.put(entry, entry.values, entry.count, entry.size)
             return self.end_block() if self.block.size >= self.block_size else 0
         cdef Bytes start = entry.values, at = start
-        cdef size_t left = entry.count, count, size_limit
+        cdef size_t left = entry.count, most = self.most_records(left), count, size_limit
         self.end_block()
         while left:
             if self.keeps_entries:
@@ -121,9 +120,7 @@ cdef class Packer:
                 count = min(left, most)
                 self.put(entry, start, count, 1)
             else:
-                # A long key would otherwise outweigh the values that it is repeated for.
-                size_limit = max(entry.length, min(self.block_size, self.stride * BYTES_PER_COST))
-                count = 0
+                size_limit, count = self.most_bytes(entry.length), 0
                 while count < min(left, most) and <size_t>(at - start) < size_limit:
                     at, count = skip_value(at), count + 1
                 self.put(entry, start, count, at - start)

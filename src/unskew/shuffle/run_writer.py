@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from xxhash import xxh3_64_intdigest as checksum
 
@@ -82,6 +82,7 @@ def summary_of(
     """Quantiles of its cost, and the ends of `exact_keys` and of each key as heavy as a quantile.
 
     The first quantile is short by `phase`, so that runs with the same keys offer different cuts.
+    Each later row has the position of its middle block, or all cuts would fall early.
     """
     if len(run.firsts) <= 2 * resolution:
         return run
@@ -95,4 +96,8 @@ def summary_of(
     for key in {*exact_keys, *(key for key, cost in key_costs.items() if cost >= stride)}:
         first, stop = bisect_left(keys, key), bisect_left(keys, key + b"\0")
         rows.update((first, stop - 1, stop) if first < stop else ())
-    return run.thinned(sorted(row for row in rows if row < len(keys)))
+    starts = sorted(row for row in rows if row < len(keys))
+    middles = run.thinned([0, *((a + b - 1) // 2 for a, b in pairwise([*starts[1:], len(keys)]))])
+    return run.thinned(starts)._replace(
+        firsts=middles.firsts, key_lengths=middles.key_lengths, ties=middles.ties
+    )

@@ -33,7 +33,7 @@ cdef struct Cell:
     # A position in the hash table. Its bytes follow, padded to 16, and then its spelling.
     uint32_t length, key_length
     # Leading values that are all the same byte are only counted. The rest are in the log.
-    uint32_t repeats, logged, logged_size
+    uint32_t repeats, logged, logged_size  # after `add_counted`, the last is the cell's number
     uint32_t spelling_and_repeated  # the spelling's length << 8 | the repeated byte
     uint32_t prefix                 # big-endian, so that it reads as the position's start
 
@@ -60,6 +60,7 @@ cdef class SortBuffer:
     cdef bint is_full(self) noexcept
     cdef int add_pair(self, pair, order_by, str operation) except -1
     cdef Cell* add_cell(self, Staged* record, uint64_t* slot, size_t number) except NULL
+    cdef int add_counted(self, Bytes key, size_t length, size_t count) except -1
     cdef int grow_slots(self) except -1
 
 cdef inline int stage_short(

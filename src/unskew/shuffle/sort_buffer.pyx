@@ -13,7 +13,7 @@ from cpython.ref cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.string cimport memcmp, memcpy, memset
 
-from unskew.shuffle.buffer cimport Bytes, load, prefetch, put_byte, put_bytes, room
+from unskew.shuffle.buffer cimport Bytes, copy_bytes, load, prefetch, put_byte, put_bytes, room
 from unskew.shuffle.keys cimport (
     ASCENDING, DESCENDING, GROUPING, STR, hash_bytes, put_key, rare_keys
 )
@@ -35,6 +35,15 @@ cpdef tuple as_pair(record, str source):
         f"{source} needs (key, value) pairs, but got the {type(record).__name__} "
         f"{record!r:.80}"
     )
+
+
+cdef inline int require_key_size(size_t length) except -1:
+    if length > 4 << 20:
+        raise RecordError(
+            f"a key takes {length:,} bytes, past the limit of 4 MB; "
+            "is a separator missing from the input?"
+        )
+    return 0
 
 
 @cython.final
@@ -118,11 +127,7 @@ cdef class SortBuffer:
         """Ends the position that began at `start` of the staging area."""
         cdef Staged* record = &self.staged[self.staged_count]
         cdef size_t length = self.staging.size - start
-        if length > 4 << 20:
-            raise RecordError(
-                f"a key takes {length:,} bytes, past the limit of 4 MB; "
-                "is a separator missing from the input?"
-            )
+        require_key_size(length)
         record.start, record.length, record.key_length = start, length, key_length
         memset(room(self.staging, 16), 0, 16)
         self.staging.size = start + padded(length)
@@ -141,7 +146,7 @@ cdef class SortBuffer:
         cdef Staged* record
         cdef Cell* cell
         cdef Bytes key, value, known
-        if 2 * (self.positions + count) > self.mask:
+        if count and 2 * (self.positions + count) > self.mask:
             self.grow_slots()
         cdef uint64_t* slots = <uint64_t*>self.slots.data
         cdef size_t mask = self.mask, filter_mask = len(self.bloom_filter or b".") * 8 - 1, bit
@@ -228,6 +233,20 @@ cdef class SortBuffer:
         self.key_bytes += record.length
         return cell
 
+    cdef int add_counted(self, Bytes key, size_t length, size_t count) except -1:
+        """Adds a new key, whose values are kept elsewhere. No other kind of adding may follow."""
+        require_key_size(length)
+        cdef Cell* cell = <Cell*>room(self.cells, sizeof(Cell) + padded(length) + 4)
+        memset(cell, 0, sizeof(Cell) + 16)
+        copy_bytes(key_bytes_of(cell), key, length)
+        cell.length = cell.key_length = length
+        cell.repeats, cell.logged_size = count, self.positions
+        self.cells.size += cell_size(cell)
+        self.positions += 1
+        self.records += count
+        self.key_bytes += length
+        return 0
+
     cdef int grow_slots(self) except -1:
         cdef size_t count = max(<size_t>(4 * BATCH), self.slots.capacity // 4), probe
         cdef Buffer grown = Buffer(8 * count)
@@ -248,12 +267,12 @@ cdef class SortBuffer:
     def hashes(self):
         """Those of its positions, for `bloom_filter_of`."""
         cdef Buffer found = Buffer(4 * self.positions)
-        cdef uint64_t* slots = <uint64_t*>self.slots.data
+        cdef Cell* cell = <Cell*>self.cells.data
         cdef uint32_t number
-        for index in range(self.mask + 1):
-            if slots[index]:
-                number = slots[index] >> 32
-                put_bytes(found, &number, 4)
+        for _ in range(self.positions):
+            number = hash_bytes(key_bytes_of(cell), cell.length)
+            put_bytes(found, &number, 4)
+            cell = <Cell*>(<uint8_t*>cell + cell_size(cell))
         return found.data[:found.size]
 
 

@@ -247,6 +247,16 @@ cdef class SortedBuffer(Stream):
         positions = sorted({position for _, position, _ in self.lowest + self.heavy})
         return Heads(self, [self.first_entries[at] for at in positions], most_values, most_bytes)
 
+    def arrivals(self):
+        """If its keys were added with their counts: their numbers, sorted, of 32 bits each."""
+        cdef Item* items = <Item*>self.items.data
+        cdef Buffer numbers = Buffer(4 * self.buffer.positions)
+        cdef size_t index
+        for index in range(self.buffer.positions):
+            prefetch(items[min(index + LOOK_AHEAD, self.buffer.positions - 1)].cell)
+            (<uint32_t*>numbers.data)[index] = items[index].cell.logged_size
+        return numbers
+
     def heavy_from(self):
         """More records than all but the heaviest positions have."""
         cdef Cell* cell = <Cell*>self.buffer.cells.data

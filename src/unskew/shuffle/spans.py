@@ -16,6 +16,7 @@ from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.merge import Merge
 from unskew.shuffle.run_writer import RunWriter
 from unskew.shuffle.runs import INDEXED_SIZE, RunFile, RunSlice, SortedRun
+from unskew.shuffle.stream import Stream
 
 # What a run costs a merge besides its block.
 _CURSOR_SIZE = 1024
@@ -72,33 +73,48 @@ def entry_costs(
     return costs
 
 
-def narrowed(
-    runs: Sequence[SortedRun], bounds: Bounds, memory: int, new_path: Callable[[], str]
-) -> Sequence[SortedRun]:
-    """Merges neighbouring runs until a block of each fits in `memory`. Every cut stays valid."""
-    temporary: set[str] = set()
-    while len(batches := _batches(runs, memory)) > 1:
-        runs = []
-        for batch in batches:
-            writer = RunWriter(new_path(), sum(run.cost for run in batch), resolution=256)
-            writer.packer.copy(merge_runs(batch, bounds), keeps_entries=True)
-            merged = writer.finish()
-            for path in temporary & {run.path for run in batch}:
-                os.unlink(path)
-            temporary.add(merged.path)
-            if merged.firsts:
-                runs.append(merged._replace(file=merged.file._replace(side=batch[0].file.side)))
-    return runs
+class RunMerger:
+    """How a shuffle's runs are merged. This one takes their entries as they are."""
 
+    def merged(
+        self,
+        runs: Sequence[SortedRun],
+        bounds: Bounds,
+        prefix_size: int = 0,
+        descending: bool = False,
+        is_for_run: bool = False,
+    ) -> Stream:
+        return merge_runs(runs, bounds, prefix_size, descending)
 
-def _batches(runs: Sequence[SortedRun], memory: int) -> list[list[SortedRun]]:
-    batches: list[list[SortedRun]] = [[]]
-    used = 0
-    for run in runs:
-        need = run.largest_block + _CURSOR_SIZE
-        if used + need > memory and len(batches[-1]) >= 2:
-            batches.append([])
-            used = 0
-        batches[-1].append(run)
-        used += need
-    return batches
+    def memory_for(self, run: SortedRun) -> int:
+        return run.largest_block + _CURSOR_SIZE
+
+    def narrowed(
+        self, runs: Sequence[SortedRun], bounds: Bounds, memory: int, new_path: Callable[[], str]
+    ) -> Sequence[SortedRun]:
+        """Merges neighbouring runs until one merge of them fits in `memory`. Cuts stay valid."""
+        temporary: set[str] = set()
+        while len(batches := self._batches(runs, memory)) > 1:
+            runs = []
+            for batch in batches:
+                writer = RunWriter(new_path(), sum(run.cost for run in batch), resolution=256)
+                writer.packer.copy(self.merged(batch, bounds, is_for_run=True), keeps_entries=True)
+                run = writer.finish()
+                for path in temporary & {run.path for run in batch}:
+                    os.unlink(path)
+                temporary.add(run.path)
+                if run.firsts:
+                    runs.append(run._replace(file=run.file._replace(side=batch[0].file.side)))
+        return runs
+
+    def _batches(self, runs: Sequence[SortedRun], memory: int) -> list[list[SortedRun]]:
+        batches: list[list[SortedRun]] = [[]]
+        used = 0
+        for run in runs:
+            need = self.memory_for(run)
+            if used + need > memory and len(batches[-1]) >= 2:
+                batches.append([])
+                used = 0
+            batches[-1].append(run)
+            used += need
+        return batches

@@ -46,7 +46,10 @@ cdef class Stream:
     cdef bint descending
     # Gives the key of an encoding that is not that of a Python key.
     cdef public object decode
+    # Whether an entry's values have positions of their own, so that a cut may fall among them.
+    cdef bint has_ranges
     cdef int advance(self) except -1
+    cdef Entry* last_before(self, Bound* stop) except NULL
 
 cdef object key_of(Entry* entry, Stream stream)
 
@@ -56,6 +59,7 @@ cdef class Groups:
     cdef Entry head
     cdef Bytes at
     cdef readonly size_t left
+    cdef size_t claimed_count  # of the current entry's values
     cdef uint64_t serial
     cdef bint is_open, has_next, ordered
     cdef object failure, cached_key
@@ -71,7 +75,7 @@ cdef class Groups:
     cdef Bound stop
     cdef int64_t claimed_origin, claimed_ordinal
     cdef inline bint is_past_stop(self) noexcept
-    cdef inline void claim_entry(self) noexcept
+    cdef inline int claim_entry(self) except -1
     cdef int time_key(self) except -1
     cpdef bint seal(self) except -1
     cdef int load_entry(self) except -1

@@ -20,6 +20,10 @@ cdef class Stream:
         """Loads the next entry, which is valid until the one after. Returns 0 at the end."""
         raise NotImplementedError
 
+    cdef Entry* last_before(self, Bound* stop) except NULL:
+        """If it `has_ranges`: the entry's last value before the stop, and the count up to that."""
+        raise NotImplementedError
+
     def outlines(self):
         """For each entry: the fields of the `Cut` before it, its records and its size."""
         cdef Entry* entry = &self.entry
@@ -58,7 +62,7 @@ cdef class Groups:
         self.divided_keys = frozenset()
 
     def claim(self):
-        """The last entry begun, as the fields of a `Cut`; None before and after the data."""
+        """The point before the last claim, as the fields of a `Cut`; None before and after the data."""
         if self.has_key:
             position = self.last_position
             return position, self.claimed_origin, self.claimed_ordinal, self.head.key_length
@@ -77,13 +81,19 @@ cdef class Groups:
     cdef inline bint is_past_stop(self) noexcept:
         return self.stop.position != NULL and compare_to(&self.stream.entry, &self.stop) >= 0
 
-    cdef inline void claim_entry(self) noexcept:
+    cdef inline int claim_entry(self) except -1:
         cdef Entry* entry = &self.stream.entry
-        self.at, self.left, self.is_open = entry.values, entry.count, True
-        self.claimed_origin, self.claimed_ordinal = entry.origin, entry.ordinal
-        self.records += entry.count
+        cdef Entry* last = self.stream.last_before(&self.stop) if self.stream.has_ranges else entry
+        self.at, self.is_open = entry.values, True
+        self.left = self.claimed_count = last.count
+        self.claimed_origin, self.claimed_ordinal = last.origin, last.ordinal
+        self.records += last.count
         self.entries += 1
         self.size += entry.length + entry.size
+        if last.length > last.key_length:
+            self.last.size = 0
+            put_bytes(self.last, last.position, last.length)
+        return 0
 
     cdef int time_key(self) except -1:
         cdef timespec clock
@@ -130,9 +140,6 @@ cdef class Groups:
             raise
         if self.is_open:
             self.claim_entry()
-            if entry.length > entry.key_length:
-                self.last.size = 0
-                put_bytes(self.last, entry.position, entry.length)
         return self.is_open
 
     cdef int next_group(self) except -1:
@@ -149,7 +156,7 @@ cdef class Groups:
         if not self.has_next:
             return 0
         self.last.size = self.spelling.size = 0
-        put_bytes(self.last, entry.position, entry.length)
+        put_bytes(self.last, entry.position, entry.key_length)
         if entry.spelling_length:
             put_bytes(self.spelling, entry.spelling, entry.spelling_length)
         self.head, self.cached_key = entry[0], UNKNOWN

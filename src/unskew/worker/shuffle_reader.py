@@ -25,7 +25,6 @@ from unskew.shuffle.spans import (
     entry_costs,
     indexes_of,
     merge_runs,
-    narrowed,
     read_catalog,
     write_catalog,
 )
@@ -104,18 +103,18 @@ class SpanReader(SplittableReader):
     def _open(
         self, span: Span, operation: ShuffleOperator, context: TaskContext, memory: int
     ) -> None:
-        runs, other_runs = map(indexes_of, span.slices())
+        merger, (runs, other_runs) = operation.run_merger, map(indexes_of, span.slices())
         records = sum(run.records[-1] - run.records[0] for run in runs)
         self._slices = Slices(lambda: context.new_path(span.folder), records)
         new_path, whole_keys = self._slices.new_path, span.bounds.of_whole_keys()
-        self._runs = narrowed(runs, span.bounds, memory, new_path)
-        self._other_runs = narrowed(other_runs, whole_keys, memory, new_path)
+        self._runs = merger.narrowed(runs, span.bounds, memory, new_path)
+        self._other_runs = merger.narrowed(other_runs, whole_keys, memory, new_path)
         self._operation, self._span, self._tails_catalog = operation, span, span.catalog
         if self._runs is not runs or self._other_runs is not other_runs:
             # Or else each tail would merge them again.
             files = (run.file for run in [*self._runs, *self._other_runs])
             self._tails_catalog = write_catalog(new_path(), files)
-        merge = merge_runs(self._runs, span.bounds, span.prefix_size, span.spec.descending)
+        merge = merger.merged(self._runs, span.bounds, span.prefix_size, span.spec.descending)
         groups = self._groups = context.traced_groups(operation.groups(merge))
         groups.divided_keys = span.divided_keys
         context.location = lambda: key_location(groups)

@@ -4,7 +4,7 @@ import heapq
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unskew.errors import storage_errors
 from unskew.operators.base import ShuffleSpec
@@ -24,8 +24,11 @@ from unskew.shuffle.stream import Stream
 from unskew.worker.doors import row_digest
 from unskew.worker.shuffle_reader import key_location
 
+if TYPE_CHECKING:
+    from unskew.shuffle.tables.row_buffer import RowBuffer
+
 _WITNESSES = 32
-_LEAST_RESOLUTION = 16
+LEAST_RESOLUTION = 16
 _LEAST_HEAVY = 16
 
 
@@ -83,6 +86,10 @@ class ToRuns(NamedTuple):
     digests_records: bool = False
     effort: Effort | None = None  # how thoroughly the operation's contract is checked
 
+    def resolution_of(self, spill: int) -> int:
+        """`resolution` is for the whole task, or the summaries would grow with each spill."""
+        return max(min(LEAST_RESOLUTION, self.resolution), self.resolution // (spill + 1))
+
     def drain(self, records: Iterator[Any], context: TaskContext) -> list[Spill]:
         spiller, findings = _Spiller(self, context), set[Any]()
         spiller.fill(self.spec.inspected(records, findings))
@@ -108,29 +115,29 @@ class _Spiller:
             context.buffer_memory, self._sink.spec.descending, self._bloom_filter
         )
         self.spills: list[Spill] = []
-        self._digests_spills = sink.digests_records and not self.operation.folds_early
+        self._digests_spills = sink.digests_records and not sink.spec.takes_tables
 
     def fill(self, records: Iterator[Any]) -> None:
         rows = None
         if self._sink.digests_records and not self._digests_spills:
-            rows = row_digest.RowDigest(self._context.batch_memory)
+            rows = row_digest.RowDigest()
             records = rows.passed(records)
         self.operation.fill(records, self)
         self.spill()
         if rows is not None and self.spills:
             self.spills[-1] = self.spills[-1]._replace(records_digest=rows.total)
 
-    def spill(self) -> None:
+    def spill(self, rows: "RowBuffer | None" = None) -> None:
         buffer, context = self.current, self._context
         self.current = SortBuffer(
             context.buffer_memory, self._sink.spec.descending, self._bloom_filter
         )
-        buffer.finish()
+        (rows or buffer).finish()
         if buffer.records:
             reading_location = context.location
             self._hashes_left -= buffer.positions
             hashes = buffer.hashes() if self._hashes_left >= 0 else None
-            self.spills.append(self._write(buffer)._replace(hashes=hashes))
+            self.spills.append(self._write(buffer, rows)._replace(hashes=hashes))
             context.location = reading_location
 
     def count_combined(self, records: int, heavy_keys: Mapping[bytes, int]) -> None:
@@ -158,7 +165,7 @@ class _Spiller:
         )
         return [*spills[:-1], spills[-1]._replace(records=records)]
 
-    def _write(self, buffer: SortBuffer) -> Spill:
+    def _write(self, buffer: SortBuffer, rows: "RowBuffer | None") -> Spill:
         sink, context, operation = self._sink, self._context, self.operation
         by_encoding = sink.placement.table_path is not None
         prefix = sink.placement.prefix
@@ -171,15 +178,16 @@ class _Spiller:
         else:
             size = buffer.key_bytes + buffer.value_bytes
             expected_cost = cost_of(buffer.records, buffer.positions, size)
-        # The resolution is for the whole task, or the summaries would grow with each spill.
-        resolution = max(_LEAST_RESOLUTION, sink.resolution // (len(self.spills) + 1))
+        resolution = sink.resolution_of(len(self.spills))
         seed = context.conditions.seed, len(self.spills)
         writer = RunWriter(context.new_path(sink.folder), expected_cost, resolution, seed)
         if operation.divides_heavy_keys:
             heavy_from = max(_LEAST_HEAVY, stream.heavy_from())
             writer.packer.divide_heavy(heavy_from, max(2, resolution // 16))
         entries: Stream = DigestedStream(stream) if self._digests_spills else stream
-        if operation.combines:
+        if rows is not None:
+            rows.pack(stream, writer.packer, sink.spec.most_records)
+        elif operation.combines:
             groups = operation.groups(entries)
             context.location = lambda: key_location(groups)
             operation.combine(writer.packer, context.traced_groups(groups))
@@ -196,6 +204,8 @@ class _Spiller:
         run = run._replace(file=run.file._replace(side=sink.side))
         total = entries.total if isinstance(entries, DigestedStream) else 0
         sample = effort and key_sample(stream, writer, effort, operation.combines)
+        if sample and rows is not None:
+            sample = sample._replace(has_order_values=rows.is_ordered)
         return Spill(
             run, buffer.records, heavy_keys, writer.digest, records_digest=total, sample=sample
         )

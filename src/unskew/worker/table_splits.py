@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 from unskew.operators.context import TaskContext
 from unskew.operators.counters import increment
@@ -15,6 +15,12 @@ if TYPE_CHECKING:
     from unskew.formats.arrow.inputs import TableSplit, Undivided
 
 
+@runtime_checkable
+class _HasDictionaries(Protocol):
+    def with_codes(self, name: str) -> "TableSplit":
+        """Its reader may give this column of text as a dictionary, with codes of 32 bits."""
+
+
 class TableSource(NamedTuple):
     split: "TableSplit"
 
@@ -25,6 +31,10 @@ class TableSource(NamedTuple):
     @property
     def scratch_paths(self) -> Sequence[str]:
         return self.split.scratch_paths
+
+    def with_codes(self, name: str) -> "TableSource":
+        split = self.split
+        return TableSource(split.with_codes(name)) if isinstance(split, _HasDictionaries) else self
 
     def open(self, context: TaskContext) -> SplittableReader:
         return _PacedReader(self.split, context)
@@ -65,7 +75,7 @@ class _PacedReader(SplittableReader):
         while (table := self._take(pace.most)) is not None:
             context.location, context.location_of_row = lambda: None, location
             yield table
-            pace.note(len(table))
+            pace.note(*table.shape)
         context.location, context.location_of_row = lambda: None, lambda row: None
 
     def _take(self, most_rows: int) -> "pa.Table | None":

@@ -17,7 +17,7 @@ from unskew.operators.failures import Failure, describe_failure
 from unskew.operators.join.spec import Probe
 from unskew.operators.reader import ReadSummary, Source
 from unskew.shuffle.runs import SortedRun
-from unskew.shuffle.spans import indexes_of, merge_runs, narrowed
+from unskew.shuffle.spans import RunMerger, indexes_of, merge_runs
 from unskew.shuffle.stream import Groups
 from unskew.storage.durability import sync_on_node
 from unskew.worker import contention
@@ -173,7 +173,7 @@ class Rehearsal(NamedTuple):
 
     def _sizes(self, runs: list[SortedRun], context: TaskContext) -> Iterator[tuple[int, bytes]]:
         new_path = partial(context.new_path, self.span.folder)
-        few = narrowed(runs, self.span.bounds, context.merge_memory, new_path)
+        few = RunMerger().narrowed(runs, self.span.bounds, context.merge_memory, new_path)
         return Groups(merge_runs(few, self.span.bounds, self.span.prefix_size)).sizes()
 
     def __str__(self) -> str:

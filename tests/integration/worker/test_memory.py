@@ -99,19 +99,21 @@ job = pairs.reduce_groups(size)
     assert sorted(bounded_run(tmp_path, job)) == [[key, 100_000_000] for key in range(3)]
 
 
-# Arrow, its allocator's first pages and the libraries that it imports belong to the idle process.
-WARM = "unskew.from_items([{'k': 'a'}]).aggregate('k', n=('k', 'max'))"
 WIDE_ROWS = f"""
 import pyarrow as pa
-_, idle = peak_after({WARM})
 
 def inflate(numbers):
     for n in numbers["n"].to_pylist():
         ids = pa.array(range(n * 100, n * 100 + 100))
         yield {{"k": 0, "id": ids, "text": "x" * 1000}}
 
-numbers = unskew.from_arrow(pa.table({{"n": range({10 * MEMORY // 100_000})}}))
-rows = numbers.map_batches(inflate, schema={{"k": int, "id": int, "text": str}})
+def job_on(count):
+    numbers = unskew.from_arrow(pa.table({{"n": range(count)}}))
+    return steps(numbers.map_batches(inflate, schema={{"k": int, "id": int, "text": str}}))
+
+# Arrow, its allocator's first pages and the code that the steps load belong to the idle process.
+_, idle = peak_after(job_on(1))
+job = job_on({10 * MEMORY // 100_000})
 """
 ROWS = 10 * MEMORY // 100_000 * 100
 
@@ -121,19 +123,21 @@ def test_a_table_group_ten_times_the_memory_comes_in_pieces(tmp_path):
 def total(pieces):
     return {"total": sum(int(piece["id"].sum()) for piece in pieces)}
 
-job = rows.map_groups("k", total, batches=True, format="numpy", order_by=("id", "descending"))
+def steps(rows):
+    return rows.map_groups("k", total, batches=True, format="numpy", order_by=("id", "descending"))
 """
-    assert bounded_run(tmp_path, WIDE_ROWS + job) == [{"k": 0, "total": sum(range(ROWS))}]
+    assert bounded_run(tmp_path, job + WIDE_ROWS) == [{"k": 0, "total": sum(range(ROWS))}]
 
 
 def test_a_join_holds_no_more_of_a_key_s_partners_than_fit(tmp_path):
     job = """
-few = unskew.from_arrow(pa.table({"k": [0, 0], "side": [1, 2]}))
+def steps(rows):
+    joined = unskew.from_arrow(pa.table({"k": [0, 0], "side": [1, 2]})).join(rows, "k")
+    return joined.aggregate("side", ids=("id", "sum"), text=("text", "max")).sort("side")
+
 # Under `range` the left side is streamed, so the large side is what must be held for the key.
-joined = few.join(rows, "k").aggregate("side", ids=("id", "sum"), text=("text", "max"))
-job = joined.sort("side")
 options = {"partitioner": "range"}
 """
-    assert bounded_run(tmp_path, WIDE_ROWS + job) == [
+    assert bounded_run(tmp_path, job + WIDE_ROWS) == [
         {"side": side, "ids": sum(range(ROWS)), "text": "x" * 1000} for side in (1, 2)
     ]

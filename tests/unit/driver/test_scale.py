@@ -43,16 +43,17 @@ def _run(origin):
 
 def test_summaries_give_true_cuts_and_even_spans():
     runs = list(map(_run, range(100)))
-    summaries = [summary_of(run, 100, random.Random(run.file.origin).random()) for run in runs]
+    summaries = [summary_of(run, 30, random.Random(run.file.origin).random()) for run in runs]
     every, summarized = cut_costs(runs, True, 8), cut_costs(summaries, True, 8)
-    assert len(summarized) < len(every) / 4
+    assert len(summarized) < len(every) / 15
     assert summarized.keys() <= every.keys()
     share, tiles = sum(every.values()) / 8, tile(summarized, 8)
     assert sum(tile.low.is_inside_key for tile in tiles[1:]) >= 2
     spans = [Bounds(low, high) for low, high, _ in tiles]
     for span, estimate in zip(spans, spread(summaries, spans, SortedRun.block_costs), strict=True):
         true = sum(run.between(span).cost for run in runs)
-        assert (true, estimate) == pytest.approx((share, share), rel=0.1)
+        assert true == pytest.approx(share, rel=0.05)
+        assert estimate == pytest.approx(share, rel=0.15)
 
 
 def test_bdcp_does_not_search_every_reducer_for_each_key():

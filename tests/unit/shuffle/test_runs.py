@@ -10,7 +10,7 @@ from unskew.shuffle.run_writer import RunWriter
 from unskew.shuffle.runs import RunSlice
 from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
-from unskew.shuffle.spans import indexes_of, merge_runs, narrowed
+from unskew.shuffle.spans import RunMerger, indexes_of, merge_runs
 from unskew.shuffle.stream import Groups
 
 
@@ -58,7 +58,7 @@ def test_the_spans_between_any_cuts_give_all_the_records_in_order(shuffled):
 def test_a_cut_means_the_same_in_runs_that_were_merged(shuffled, tmp_path):
     files, _ = shuffled
     runs, paths = indexes(files, Bounds()), (str(tmp_path / f"merged-{n}") for n in count())
-    merged = narrowed(runs, Bounds(), 1, paths.__next__)
+    merged = RunMerger().narrowed(runs, Bounds(), 1, paths.__next__)
     assert len(merged) < len(runs)
     assert cuts_in(merged) == cuts_in(runs)
     for cut in Random(0).sample(cuts_in(runs), 20):

@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import random
-from collections import Counter
 from itertools import combinations_with_replacement, groupby
 from operator import itemgetter
 from pathlib import Path
@@ -11,72 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.sequential import Sequential, bag
-from tests.support.source_cuts import Bench
-
-SHARES = (1e-9, 0.3, 0.5, 0.8, 1.0)
-AFTER_THE_END = 10**9
-
-
-@pytest.fixture
-def bench(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return Bench()
-
-
-class Trial:
-    """Cuts one source in many ways, and counts in `seen` what came of that."""
-
-    def __init__(self, bench, source, expected, joined=list):
-        self.bench, self.source, self.expected, self.joined = bench, source, expected, joined
-        self.seen = Counter()
-        self.require([bench.read(source)], "no cut")
-        self.steps = bench.steps
-
-    def require(self, reads, how):
-        # Outside an assert, so that a failure does not print megabytes of difference.
-        records = self.joined(self.bench.joined(reads))
-        if records != self.expected:
-            pytest.fail(f"{how}: {records!r:.600} is not {self.expected!r:.600}")
-
-    def cut(self, cuts, later_cuts=()):
-        """`later_cuts` are tried on each tail, and on the head when it is read again."""
-        first = self.bench.read(self.source, cuts)
-        if not first.tails:
-            self.require([first], f"refused {cuts}")
-            return first
-        self.seen["cuts" if len(first.tails) == 1 else "second cuts"] += 1
-        self.seen["divided keys"] += self.bench.divided_keys(first.head)
-        tails = [read for tail in first.tails for read in self._reads(tail, later_cuts, "tails")]
-        self.require([first, *tails], f"{cuts}, then {later_cuts}")
-        again = self._reads(first.head, later_cuts, "retried heads")
-        self.require([*again, *tails], f"{cuts}, then a retry and {later_cuts}")
-        self.seen["moved records"] += any(read.records or read.slices for read in tails)
-        return first
-
-    def _reads(self, source, cuts, kind):
-        read = self.bench.read(source, cuts)
-        self.seen[f"cuts of {kind}"] += len(read.tails)
-        return [read, *map(self.bench.read, read.tails)]
-
-    def everywhere(self, shares=SHARES):
-        """A cut at each step with each share; then the same with more cuts to follow."""
-        chance = random.Random(0)
-        for step in range(self.steps + 1):
-            for share in shares:
-                self.cut([(step, share)])
-            for share in shares[1::2]:
-                second = step + chance.randrange(3), chance.choice(SHARES)
-                later = [(chance.randint(1, 3), chance.choice(SHARES))]
-                self.cut([(step, share), second], later)
-        for share in shares:
-            assert not self.cut([(AFTER_THE_END, share)]).tails
-            self.cut([(1, share), (AFTER_THE_END, 1.0)])
-        return self
-
-    def require_cuts_of_every_kind(self):
-        kinds = {"cuts", "second cuts", "cuts of tails", "cuts of retried heads", "moved records"}
-        assert kinds <= set(+self.seen)
-
+from tests.support.source_cuts import SHARES, Trial
 
 WORDS = ["one", "", "two words", "é€", "", "", "x", "form\ffeed", "a longer line than most", "z"]
 
@@ -402,3 +336,12 @@ def test_giving_up_everything_leaves_only_the_keys_already_begun(bench, resoluti
     trial = span_trial(bench, "sort", [(key, "") for key in range(30)], resolution)
     for taken in range(1, 30):
         assert len(bench.read(trial.source, [(taken, 1.0)]).records) == taken
+
+
+def test_a_span_that_ends_inside_a_block_is_never_cut_past_its_end(bench):
+    trial = span_trial(bench, "sort", [(key, "") for key in range(30)], resolution=1)
+    for count in range(1, 30):
+        span = bench.read(trial.source, [(count, 1.0)]).head
+        read = bench.read(span, [(count, 1e-9)])
+        assert not read.tails
+        assert bench.read(read.head).records == trial.expected[:count]

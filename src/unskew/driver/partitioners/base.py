@@ -20,7 +20,7 @@ from unskew.shuffle.partitions import PREFIX_SIZE
 from unskew.shuffle.runs import INDEXED_SIZE, SortedRun
 from unskew.shuffle.spans import write_catalog
 from unskew.worker.shuffle_reader import Span
-from unskew.worker.shuffle_writer import Placement, Spill, ToRuns
+from unskew.worker.shuffle_writer import LEAST_RESOLUTION, Placement, Spill, ToRuns
 
 
 class Partitioner:
@@ -77,7 +77,7 @@ class Partitioner:
     def _sink(self, tasks: int, placement: Placement, folder: str) -> ToRuns:
         # The summaries together have some hundreds of rows for each span that may be cut.
         resolution = 256 * max(self._workers, self._reducers) // max(1, tasks)
-        return ToRuns(self._spec, placement, min(2048, resolution), folder)
+        return ToRuns(self._spec, placement, min(2048, max(LEAST_RESOLUTION, resolution)), folder)
 
     def _cataloged(self, runs: Sequence[SortedRun], placement: Placement, folder: str) -> Span:
         """The span of all the runs' records."""

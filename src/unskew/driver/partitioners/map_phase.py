@@ -3,6 +3,7 @@
 import os
 import pickle
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from unskew.driver.task_inputs import TaskInput, cost_of_inputs
@@ -11,6 +12,7 @@ from unskew.errors import storage_errors
 from unskew.operators.join.spec import JoinSpec
 from unskew.shuffle.sort_buffer import bloom_filter_of
 from unskew.worker.shuffle_writer import Spill, ToRuns
+from unskew.worker.table_splits import TableSource
 
 # A smaller side would not repay the wait between the phases.
 _SMALLEST_FILTERED = 8 << 20
@@ -29,6 +31,7 @@ def _run_maps(
 ) -> list[Spill]:
     def spills_of(inputs: Sequence[TaskInput], sink: ToRuns) -> list[Spill]:
         name = "reduce and map" if any(task_input.step for task_input in inputs) else "map"
+        inputs = [_with_codes(task_input, sink) for task_input in inputs]
         return [spill for task in tasks.run(name, inputs, sink, on_task) for spill in task.written]
 
     side = sink.spec.filtered_side if isinstance(sink.spec, JoinSpec) else None
@@ -44,6 +47,15 @@ def _run_maps(
         bloom_filter = bloom_filter_of(b"".join(hashes))
         sink = sink._replace(bloom_filter_path=saved(bloom_filter, sink.folder))
     return spills + spills_of(filtered, sink)
+
+
+def _with_codes(task_input: TaskInput, sink: ToRuns) -> TaskInput:
+    """Only where the rows go straight from a file into the buffer."""
+    source = task_input.source
+    if task_input.operators or sink.digests_records or not isinstance(source, TableSource):
+        return task_input
+    name = sink.spec.coded_key(task_input.side)
+    return task_input if name is None else replace(task_input, source=source.with_codes(name))
 
 
 def unique_path(folder: str, kind: str) -> str:

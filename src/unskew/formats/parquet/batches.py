@@ -6,10 +6,12 @@ of a step comes from the group's footer and dictionaries, not from the rows that
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import types
+
+from unskew.columns.values import longest_in
+from unskew.formats.parquet.files import READER_OPTIONS
 
 # A step fits in memory even where its rows are this many times their group's mean.
 _UNEVENNESS = 256
@@ -17,7 +19,7 @@ _SMALLEST_STEP_BYTES = 32 << 10
 # For values whose lengths nothing tells, such as those stored as changes to the one before.
 _ASSUMED_VALUE_BYTES = 64 << 10
 _VALUE_BYTES = 8
-_BUFFER_BYTES = 64 << 10
+_PLAIN_VALUE_BYTES = 4  # at the least
 
 
 class RowGroupDecoder:
@@ -28,7 +30,9 @@ class RowGroupDecoder:
         groups: Sequence[int],
         leaves: Sequence[int],
         memory: int,
+        buffer_size: int,
     ) -> None:
+        self._buffer_size = buffer_size
         self._parquet, self._source, self._leaves, self._memory = parquet, source, leaves, memory
         columns = {leaf: parquet.schema.column(leaf) for leaf in leaves}
         self._binary = [leaf for leaf in leaves if columns[leaf].physical_type == "BYTE_ARRAY"]
@@ -38,15 +42,30 @@ class RowGroupDecoder:
             for leaf, column in columns.items()
             if column.physical_type == "BYTE_ARRAY" or column.max_repetition_level
         }
-        self._rows = 0
+        self._groups, self._reader, self._rows = groups, parquet.reader, 0
         self._batches = self._decoded(groups)
+
+    def keep_codes(self, name: str, batch_bytes: int) -> bool:
+        """Before any step: makes a column of text come as a dictionary, if that is quicker."""
+        paths, metadata = self._reader.column_paths, self._parquet.metadata
+        leaf = next((leaf for leaf in self._binary if paths[leaf] == [name]), None)
+        if leaf is None:
+            return False
+        for chunk in (metadata.row_group(group).column(leaf) for group in self._groups):
+            # Arrow would hash any plain values, and it copies the dictionary for each step.
+            most_bytes = min(_PLAIN_VALUE_BYTES * chunk.num_values, batch_bytes // 2)
+            if not _has_dictionary(chunk) or chunk.total_uncompressed_size >= most_bytes:
+                return False
+        self._reader = self._dictionary_reader(leaf)
+        self._binary.remove(leaf)
+        return True
 
     def take(self, most_rows: int) -> pa.RecordBatch | None:
         self._rows = most_rows
         return next(self._batches, None)
 
     def _decoded(self, groups: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        reader = self._parquet.reader
+        reader = self._reader
         for span in [[group] for group in groups] if self._varying else [groups]:
             step = self._step_rows(span[0]) if self._varying else self._parquet.metadata.num_rows
             rows = min(step, self._rows)
@@ -75,7 +94,7 @@ class RowGroupDecoder:
         size = int(chunk.total_uncompressed_size)
         if "DELTA_BYTE_ARRAY" in chunk.encodings:
             return min(size, _ASSUMED_VALUE_BYTES)
-        if not any("DICTIONARY" in encoding for encoding in chunk.encodings):
+        if not _has_dictionary(chunk):
             return 0
         if size * chunk.num_values * len(self._binary) <= self._memory:
             return size
@@ -83,24 +102,30 @@ class RowGroupDecoder:
 
     def _longest_in_dictionary(self, group: int, leaf: int) -> int:
         """One row that is read as a dictionary brings the whole of it."""
+        batches = self._dictionary_reader(leaf).iter_batches(1, [group], [leaf], use_threads=False)
+        batch = next(batches, None)
+        return 0 if batch is None else _longest_in(batch.column(0))
+
+    def _dictionary_reader(self, leaf: int) -> pq.ParquetReader:
         reader = pq.ParquetReader()
         reader.open(
             self._source,
             metadata=self._parquet.metadata,
             read_dictionary=[leaf],
-            buffer_size=_BUFFER_BYTES,
-            pre_buffer=False,
+            buffer_size=self._buffer_size,
+            **READER_OPTIONS,
         )
-        batch = next(reader.iter_batches(1, [group], [leaf], use_threads=False), None)
-        return 0 if batch is None else _longest_in(batch.column(0))
+        return reader
+
+
+def _has_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
+    return any("DICTIONARY" in encoding for encoding in chunk.encodings)
 
 
 def _longest_in(array: pa.Array) -> int:
     kind = array.type
     if types.is_dictionary(kind) and len(values := array.dictionary):
-        is_large = types.is_large_string(values.type) or types.is_large_binary(values.type)
-        offsets = np.frombuffer(values.buffers()[1], np.int64 if is_large else np.int32)
-        return max(1, int(np.diff(offsets[values.offset :][: len(values) + 1]).max()))
+        return max(1, longest_in(values))
     if types.is_struct(kind):
         return max(_longest_in(array.field(n)) for n in range(kind.num_fields))
     return _longest_in(array.values) if types.is_nested(kind) else 0

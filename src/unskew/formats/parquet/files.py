@@ -32,6 +32,13 @@ _NOTE_VERSION = 1
 # include values that the job took out.
 _UNNOTED = (DtypeKind.OBJECT, DtypeKind.CATEGORY, DtypeKind.BLANK, DtypeKind.FLOAT)
 _NO_FIELD = "_empty", pa.null()
+READER_OPTIONS = {
+    "arrow_extensions_enabled": True,
+    "pre_buffer": False,
+    # Spark's times are in microseconds, and its year 9999 overflows nanoseconds.
+    "coerce_int96_timestamp_unit": "us",
+    "page_checksum_verification": True,
+}
 
 
 class Note(NamedTuple):
@@ -101,14 +108,7 @@ def opened(
         is_local = file.store is None
         try:
             with pa.OSFile(file.path) if is_local else pa.PythonFile(checked, "r") as source:
-                parquet = pq.ParquetFile(
-                    source,
-                    buffer_size=buffer_size,
-                    pre_buffer=False,
-                    # Spark's times are in microseconds, and its year 9999 overflows nanoseconds.
-                    coerce_int96_timestamp_unit="us",
-                    page_checksum_verification=True,
-                )
+                parquet = pq.ParquetFile(source, buffer_size=buffer_size, **READER_OPTIONS)
                 if announce is not None and not is_local:
                     announce(parquet, cast("ObjectReader", checked))
                 yield parquet

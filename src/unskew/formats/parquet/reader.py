@@ -58,6 +58,7 @@ class RowRange(NamedTuple):
 class ParquetSplit(NamedTuple):
     schema: pa.Schema
     ranges: tuple[RowRange, ...]
+    coded: str | None = None
 
     @property
     def cost(self) -> float:
@@ -66,6 +67,9 @@ class ParquetSplit(NamedTuple):
     @property
     def scratch_paths(self) -> Sequence[str]:
         return ()
+
+    def with_codes(self, name: str) -> "ParquetSplit":
+        return self._replace(coded=name)
 
     def reader(self, memory: int) -> "ParquetReader":
         return ParquetReader(self, memory)
@@ -80,9 +84,8 @@ class ParquetSplit(NamedTuple):
 
 class ParquetReader(RangeTableReader[RowRange, ParquetSplit]):
     def __init__(self, split: ParquetSplit, memory: int) -> None:
-        schema, ranges = split
-        decode = partial(_batches, schema, memory)
-        super().__init__(ranges, decode, lambda half: ParquetSplit(schema, tuple(half)))
+        ranges, decode = split.ranges, partial(_batches, split, memory)
+        super().__init__(ranges, decode, lambda half: split._replace(ranges=tuple(half)))
         self._dropped_rows = ranges[0].rows_in_group_before(ranges[0].start) if ranges else 0
 
     def location(self, row: int) -> str:
@@ -96,17 +99,21 @@ class ParquetReader(RangeTableReader[RowRange, ParquetSplit]):
         return row_range.rows_in_group_before(row) / (self._dropped_rows + self.decoded_rows)
 
 
-def _batches(schema: pa.Schema, memory: int, row_range: RowRange) -> Iterator[TableBatch]:
+def _batches(split: ParquetSplit, memory: int, row_range: RowRange) -> Iterator[TableBatch]:
     # The rest is for Arrow's pages, for conversions, and for the batch that the caller still holds.
     batch_bytes = min(_LARGEST_BATCH_BYTES, memory // 4)
-    buffer_size = min(_LARGEST_BUFFER, max(_SMALLEST_BUFFER, batch_bytes // len(schema)))
+    buffer_size = _buffer_size(split.schema, batch_bytes)
     first = row_range.start
     with _opened(row_range, buffer_size, memory // 2) as (parquet, source):
-        steps = _decoded(parquet, source, row_range, schema, batch_bytes, memory // 2)
+        steps = _decoded(parquet, source, row_range, split, batch_bytes, memory // 2)
         for table in _gathered(steps, batch_bytes):
             require_unchanged(row_range.file)
             yield TableBatch.numbered(table, first)
             first += len(table)
+
+
+def _buffer_size(schema: pa.Schema, batch_bytes: int) -> int:
+    return min(_LARGEST_BUFFER, max(_SMALLEST_BUFFER, batch_bytes // len(schema)))
 
 
 @contextmanager
@@ -166,16 +173,25 @@ def _decoded(
     parquet: pq.ParquetFile,
     file: pa.NativeFile,
     row_range: RowRange,
-    schema: pa.Schema,
+    split: ParquetSplit,
     batch_bytes: int,
     memory: int,
 ) -> Iterator[tuple[pa.Table, bool]]:
     """Batches grow by what they held. Each comes with whether it has fewer rows than that gave."""
-    leaves = _leaves(parquet, row_range)
+    leaves, schema = _leaves(parquet, row_range), split.schema
     groups, row, widest = _groups(parquet.metadata, row_range, leaves)
     most_rows = max(1, min(_MOST_BATCH_ROWS, int(batch_bytes / max(widest, row_range.row_bytes))))
     rows = most_rows if all(map(types.is_primitive, schema.types)) else min(most_rows, _GROWTH)
-    decoder = RowGroupDecoder(parquet, file, groups, leaves, memory) if leaves else None
+    decoder = (
+        RowGroupDecoder(parquet, file, groups, leaves, memory, _buffer_size(schema, batch_bytes))
+        if leaves
+        else None
+    )
+    if decoder is not None and split.coded is not None:
+        at = schema.get_field_index(split.coded)
+        if isinstance(name := row_range.sources[at], str) and decoder.keep_codes(name, batch_bytes):
+            coded = pa.dictionary(pa.int32(), schema.types[at])
+            schema = schema.set(at, schema.field(at).with_type(coded))
     fills = [
         None
         if isinstance(source, str | Numbering)
@@ -231,6 +247,17 @@ def _column(
     else:
         values = batch.column(source)
     try:
+        if types.is_dictionary(field.type):
+            return _coded(values, field)
         return converted(values, field.type, field.name)
     except RecordError as error:
         raise InputError(f"{file.name!r}: {error}; the other files need that type") from None
+
+
+def _coded(values: pa.Array, field: pa.Field) -> pa.DictionaryArray:
+    kind = field.type.value_type
+    if not types.is_dictionary(values.type):  # the file gave it an extension type
+        return converted(values, kind, field.name).dictionary_encode()
+    codes = converted(values.indices, pa.int32(), field.name)
+    # This checks the codes, which Arrow's decoder does not.
+    return pa.DictionaryArray.from_arrays(codes, converted(values.dictionary, kind, field.name))

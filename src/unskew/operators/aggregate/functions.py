@@ -18,7 +18,7 @@ from unskew.operators.tables.arrays import taken, validity_of
 from unskew.operators.tables.base import require_comparable
 from unskew.shuffle.tables.folds import add_exactly, add_reals, first_rows, least_rows
 from unskew.shuffle.tables.keys import KeyColumns
-from unskew.shuffle.tables.layouts import columns_of
+from unskew.shuffle.tables.layouts import batch_of, columns_of
 
 # The folds that each function needs.
 FOLDS = {
@@ -96,9 +96,7 @@ class GroupFolder:
         has_any, start = np.full(self._count, len(column) > 0 and not column.null_count), 0
         for chunk in column.chunks:
             groups = self._groups[start : (start := start + len(chunk))]
-            if (add_reals if is_real else add_exactly)(
-                columns_of([chunk], len(chunk)), groups, sums
-            ):
+            if (add_reals if is_real else add_exactly)(columns_of(batch_of([chunk])), groups, sums):
                 raise RecordError(f"the sum of {name!r} has over 76 digits")
             if column.null_count:
                 has_any[groups[validity_of(chunk)]] = True

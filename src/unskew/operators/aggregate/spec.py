@@ -24,6 +24,7 @@ from unskew.operators.shuffle_operator import ShuffleOperator
 from unskew.operators.tables.base import all_written, written_keys
 from unskew.operators.tables.shuffling import (
     TableShuffleSpec,
+    lone_text_key,
 )
 from unskew.operators.without_shuffle import WithoutShuffle
 
@@ -81,6 +82,10 @@ class Aggregate(TableShuffleSpec):
         if (name := repeated_name(field.name for field in fields)) is not None:
             raise ConfigError(f"aggregate gives the column {name!r} twice; use another name")
         return replace(self, by=by, aggregations=aggregations, output_schema=pa.schema(fields))
+
+    def coded_key(self, side: int) -> str | None:
+        name = lone_text_key(self.input_schemas[0], self.by)
+        return None if any(each.column == name for each in self.aggregations) else name
 
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         assert self.output_schema is not None

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from unskew.errors import RecordError
 from unskew.formats.arrow.buffers import numbers_of, wrapped
+from unskew.formats.arrow.schemas import converted
 from unskew.operators.aggregate.functions import FOLDS, Aggregation, GroupFolder, finished_column
 from unskew.operators.context import TaskContext
 from unskew.operators.shuffle_operator import SortBuffers
@@ -42,8 +43,6 @@ class _State(NamedTuple):
 
 
 class Aggregator(TableShuffle):
-    folds_early = True
-
     def __init__(
         self,
         input_schema: pa.Schema,
@@ -72,7 +71,7 @@ class Aggregator(TableShuffle):
                 buffers.count_combined(len(rows), heavy_keys)
                 yield folded
 
-        add_batches(buffers, partials(), self.keys)
+        add_batches(buffers, partials(), self.row_format)
 
     def _gathered(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
         """Joins batches, since the more rows are folded at a time, the fewer partials there are.
@@ -89,7 +88,7 @@ class Aggregator(TableShuffle):
         for batch in chain(batches, [None]):
             if size >= most or batch is None:
                 folds.append(sum(map(len, held)))
-                yield pa.concat_tables(held)
+                yield _joined(held)
                 held, size = held[:1], 0
             if batch is not None:
                 held.append(batch)
@@ -106,7 +105,10 @@ class Aggregator(TableShuffle):
         count = keys.count if self._by else 1
         sizes = np.bincount(groups, minlength=count)
         folder = GroupFolder(groups, count)
-        columns = [folder.firsts(table[name]) for name in self._by]
+        columns = [
+            converted(folder.firsts(table[name]), self._input.field(name).type, name)
+            for name in self._by
+        ]
         for column, fold in self._states:
             if fold != "count":
                 columns.append(folder.folded(table[column], fold, self._input.field(column)))
@@ -120,7 +122,7 @@ class Aggregator(TableShuffle):
         return pa.Table.from_arrays(columns, self._names), heavy_keys
 
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
-        for read in GroupReader(groups, self.schema, self.context).read(sys.maxsize):
+        for read in GroupReader(groups, self.row_format, self.context).read(sys.maxsize):
             if isinstance(read, ShortGroups):
                 yield self._finished(self._merged(*read))
             else:
@@ -178,6 +180,16 @@ class Aggregator(TableShuffle):
         return pa.Table.from_arrays(columns, schema=output)
 
 
+def _joined(tables: Sequence[pa.Table]) -> pa.Table:
+    """If the key of any is a dictionary, it becomes one in all."""
+    types = (table.schema.types for table in tables)
+    coded = {at for kinds in types for at, kind in enumerate(kinds) if pa.types.is_dictionary(kind)}
+    for at in coded:
+        name = tables[0].column_names[at]
+        tables = [table.set_column(at, name, table[at].dictionary_encode()) for table in tables]
+    return pa.concat_tables(tables)
+
+
 def _regrouped(
     batches: Iterator[pa.Table], counts: Sequence[int], empty: pa.Table
 ) -> Iterator[pa.Table]:
@@ -188,7 +200,7 @@ def _regrouped(
     rest = empty
     for count in counts:
         while len(rest) < count and (batch := next(batches, None)) is not None:
-            rest = pa.concat_tables([rest, batch])
+            rest = _joined([rest, batch])
         yield rest[:count]
         rest = rest[count:]
     yield from filter(len, chain([rest], batches))

@@ -60,5 +60,8 @@ class CoGroup(MapGroups):
         arguments = self.by, (), self.format, False, self.schema, self.findings, self.must_keep_keys
         return MapGroups(*arguments, functions=self.functions).bound(both_sides(keys, self.sides))
 
+    def coded_key(self, side: int) -> str | None:
+        return None
+
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return CoGrouping(self._on_both_sides(), self.sides, side, context)

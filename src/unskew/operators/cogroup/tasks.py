@@ -23,8 +23,9 @@ from unskew.operators.tables.arguments import named
 from unskew.operators.tables.arrays import taken
 from unskew.operators.tables.base import Ordering
 from unskew.operators.tables.nulls import Findings
-from unskew.operators.tables.shuffling import add_batches, ordered_by
+from unskew.operators.tables.shuffling import ordered_by
 from unskew.operators.tables.views import View, key_tuples, view_of
+from unskew.shuffle.tables.row_format import RowFormat
 
 # The name of the column that tells the side. It starts the carried columns' names too, so that
 # none is a key's.
@@ -73,9 +74,10 @@ class CoGrouping(Grouping):
         order = [Ordering(_carried_name(side, name), d) for name, d in sides[side].order_by]
         # The two sides' orders interleave, but each side's rows keep theirs.
         self.order = ordered_by(self.schema, order) if order else None
+        self.row_format = RowFormat(self.schema, self.keys, self.order, is_one_word=False)
 
     def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
-        add_batches(buffers, map(self._widened, records), self.keys, self.order)
+        super().fill(map(self._widened, records), buffers)
 
     def _widened(self, table: pa.Table) -> pa.Table:
         """Lays out a batch of this task's side as the module's docstring shows."""

@@ -16,7 +16,7 @@ from unskew.operators.contracts.trials import Candidate, Trial, is_equal, most_t
 from unskew.operators.counters import uncounted
 from unskew.operators.doors import table_contracts as tables
 from unskew.operators.failures import at_key
-from unskew.shuffle.spans import indexes_of, merge_runs, narrowed
+from unskew.shuffle.spans import indexes_of
 from unskew.shuffle.values import pack, unpack
 
 if TYPE_CHECKING:
@@ -38,19 +38,20 @@ def _candidates(
     planned: Check, spec: ShuffleSpec, context: TaskContext, new_path: Callable[[], str]
 ) -> Iterator[Candidate]:
     operation = spec.build(context)
+    merger, most_values = operation.run_merger, planned.effort.head_values
     for head in planned.heads:
         bounds = head.slices[0].bounds
-        runs = narrowed(indexes_of(head.slices), bounds, context.merge_memory, new_path)
-        key, values = next(operation.groups(merge_runs(runs, bounds, planned.prefix_size)))
+        runs = merger.narrowed(indexes_of(head.slices), bounds, context.merge_memory, new_path)
+        groups = operation.groups(merger.merged(runs, bounds, planned.prefix_size))
+        key, values = next(groups)
         context.location = partial(at_key, key)
-        first_values = unpack(pack(values, planned.effort.head_values, HEAD_BYTES)[0])
-        packed = [pack(iter([value]), 1, HEAD_BYTES)[0] for value in first_values]
         if spec.gives_tables:
-            next(groups := operation.groups(merge_runs(runs, bounds, planned.prefix_size)))
-            trials = tables.table_trials(spec, context, groups, len(packed))
+            trials, distinct = tables.table_trials(spec, context, groups, most_values)
         else:
-            trials = pair_trials(operation, key, packed)
-        yield Candidate(trials, len(set(packed)), head.is_hot)
+            first_values = unpack(pack(values, most_values, HEAD_BYTES)[0])
+            packed = [pack(iter([value]), 1, HEAD_BYTES)[0] for value in first_values]
+            trials, distinct = pair_trials(operation, key, packed), len(set(packed))
+        yield Candidate(trials, distinct, head.is_hot)
 
 
 def check(trial: Trial, effort: Effort) -> None:

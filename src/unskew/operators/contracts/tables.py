@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
+from unskew.operators.contracts.samples import HEAD_BYTES
 from unskew.operators.contracts.trials import (
     MOST_BYTES,
     MOST_RECORDS,
@@ -28,7 +29,7 @@ from unskew.operators.tables.arrays import taken
 from unskew.operators.tables.holding import HeldBatches
 from unskew.operators.user_objects import has_flush_or_close
 from unskew.shuffle.stream import Groups
-from unskew.shuffle.tables.layouts import RowBuilder
+from unskew.shuffle.tables.row_format import row_hashes
 from unskew.shuffle.tables.taking import take_rows
 
 # Arrow's names for the narrow floats, which may lie deep inside a type.
@@ -54,13 +55,17 @@ class SliceGrouping(Grouping):
 
 
 def table_trials(
-    spec: ShuffleSpec, context: TaskContext, groups: Groups, count: int
-) -> list[Trial]:
-    """Returns the trials on the first `count` rows of the current group."""
+    spec: ShuffleSpec, context: TaskContext, groups: Groups, most_rows: int
+) -> tuple[list[Trial], int]:
+    """Returns the trials on the current group's first rows, and how many of those are distinct."""
     assert isinstance(spec, MapGroups)
-    builder = RowBuilder(spec.input_schemas[0])
-    take_rows(groups, builder.rows, count, sys.maxsize)
-    return SliceGrouping(spec, context).trials(builder.finish())
+    grouping = SliceGrouping(spec, context)
+    rows, has_more = grouping.row_format.new_rows(), True
+    # Row by row, so that where it stops does not depend on the chunks.
+    while has_more and len(rows) < most_rows and rows.size() < HEAD_BYTES:
+        has_more = take_rows(groups, rows, 1, sys.maxsize)
+    table = grouping.row_format.table(rows)
+    return grouping.trials(table), len(set(row_hashes(table).tolist()))
 
 
 class _TableTrial(Trial):

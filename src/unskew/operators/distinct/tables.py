@@ -21,10 +21,8 @@ from unskew.operators.shuffle_operator import ShuffleOperator
 from unskew.operators.tables.arrays import taken
 from unskew.operators.tables.base import all_written, written_keys
 from unskew.operators.tables.grouped import LongGroup, ShortGroups
-from unskew.operators.tables.shuffling import TableShuffle, TableShuffleSpec
+from unskew.operators.tables.shuffling import TableShuffle, TableShuffleSpec, lone_text_key
 from unskew.operators.without_shuffle import WithoutShuffle
-from unskew.shuffle.packing import Packer
-from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.keys import KeyColumns
 
 
@@ -60,6 +58,9 @@ class DistinctRows(TableShuffleSpec, DistinctSpec):
         [schema] = self.input_schemas
         return replace(self, by=self._keys(self.by or schema.names), output_schema=schema)
 
+    def coded_key(self, side: int) -> str | None:
+        return lone_text_key(self.input_schemas[0], self.by)
+
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         [schema] = self.input_schemas
         return _FirstRowOfEach(schema, KeyColumns.of(schema, self.by), context)
@@ -68,9 +69,6 @@ class DistinctRows(TableShuffleSpec, DistinctSpec):
 class _FirstRowOfEach(TableShuffle):
     combines = True
     reads_firsts_only = True
-
-    def combine(self, packer: Packer, groups: Groups) -> None:
-        packer.fold(groups, None)  # with no function, a fold keeps each key's first row
 
     def reduce_grouped(self, reads: Iterable[ShortGroups | LongGroup]) -> Iterator[pa.Table]:
         for read in reads:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -36,9 +37,10 @@ from unskew.operators.tables.shuffling import TableShuffleSpec, add_batches
 from unskew.shuffle.joining import Joiner, MatchedRows
 from unskew.shuffle.keys import KeyTag
 from unskew.shuffle.spools import Spool
-from unskew.shuffle.tables.folds import KeyNumbers
 from unskew.shuffle.tables.keys import KeyColumns
-from unskew.shuffle.tables.layouts import RowBuilder, batches_of
+from unskew.shuffle.tables.layouts import batches_of
+from unskew.shuffle.tables.numbering import KeyNumbers
+from unskew.shuffle.tables.row_format import RowFormat
 from unskew.shuffle.tables.spools import spooled_tables
 
 # The bytes that a match takes while it is being made, besides its rows.
@@ -117,6 +119,15 @@ class JoinTables(TableShuffleSpec, JoinSpec):
         if side == LEFT or RIGHT in KEPT_SIDES[self.how]:
             return schema
         return pa.schema(f for f in schema if not self.only_filters and f.name not in self.on[side])
+
+    def row_format(self, side: int) -> RowFormat:
+        return RowFormat(
+            self.carried(side),
+            self.key_columns(side),
+            firsts_only=self.only_filters and side == RIGHT,
+            side=side,
+            salts=self.null_salts if side in KEPT_SIDES[self.how] else 0,
+        )
 
     def assembled(self, left: pa.Table, right: pa.Table) -> pa.Table:
         """Makes output rows from the `carried` columns. A side is null where it has no match."""
@@ -225,24 +236,20 @@ class _TableJoin(Join):
         self.decode = lambda key: None if key[0] == KeyTag.NONE else self._keys.decode(key)
 
     def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
-        carried = self._spec.carried(self.side).names
         batches = records if self.is_kept else map(self._without_null_keys, records)
-        add_batches(
-            buffers, batches, self._keys, kept=carried, salting=(self.side, self.null_salts)
-        )
+        add_batches(buffers, batches, self._spec.row_format(self.side))
 
     def _without_null_keys(self, table: pa.Table) -> pa.Table:
         valid = [validity_of(table[name]) for name in self._keys.names if table[name].null_count]
         return taken(table, np.flatnonzero(np.logical_and.reduce(valid))) if valid else table
 
     def join(self, joiner: Joiner) -> Iterator[Any]:
-        builders = [RowBuilder(self._spec.carried(side)) for side in (LEFT, RIGHT)]
-        out = MatchedRows(builders[self.side].rows, builders[1 - self.side].rows)
-        pace = ClaimPacer(self._context)
+        formats = [self._spec.row_format(side) for side in (LEFT, RIGHT)]
+        rows = [form.new_rows() for form in formats]
+        out, pace = MatchedRows(rows[self.side], rows[1 - self.side]), ClaimPacer(self._context)
         out.most_rows, out.most_bytes = pace.most, self._context.batch_memory
-        for _ in self.matches(joiner, out):
-            yield (table := self._spec.assembled(*(builder.finish() for builder in builders)))
-            pace.note(len(table))
-            out.most_rows = pace.most
-        if builders[LEFT].rows.length:
-            yield self._spec.assembled(*(builder.finish() for builder in builders))
+        for _ in chain(self.matches(joiner, out), [None]):
+            if len(rows[LEFT]):
+                yield (table := self._spec.assembled(*map(RowFormat.table, formats, rows)))
+                pace.note(*table.shape)
+                out.most_rows = pace.most

@@ -24,9 +24,7 @@ from unskew.operators.shuffle_operator import ShuffleOperator
 from unskew.operators.tables.base import Ordering, all_written, open_schema
 from unskew.operators.tables.declared import with_orders
 from unskew.operators.tables.nulls import Findings, findings_in
-from unskew.operators.tables.shuffling import (
-    TableShuffleSpec,
-)
+from unskew.operators.tables.shuffling import TableShuffleSpec, lone_text_key
 from unskew.operators.without_shuffle import WithoutShuffle
 
 
@@ -119,6 +117,9 @@ class MapGroups(TableShuffleSpec):
     def needs_findings(self) -> bool:
         """Whether pandas may get a group in parts, which must then all have the same types."""
         return self.format == "pandas" and (self.has_merge or self.in_batches)
+
+    def coded_key(self, side: int) -> str | None:
+        return lone_text_key(self.input_schemas[0], self.by, self.order_by)
 
     def inspected(self, records: Iterator[Any], findings: set[Any]) -> Iterator[Any]:
         for table in records:

@@ -147,7 +147,7 @@ class Grouping(TableShuffle):
         longest = sys.maxsize
         if self.spec.has_merge:
             longest = max(_SHORTEST_SLICE, slices.span_records // _SLICES_PER_SPAN)
-        for read in GroupReader(groups, self.schema, self.context).read(longest):
+        for read in GroupReader(groups, self.row_format, self.context).read(longest):
             self._groups_without_rows += 1 if isinstance(read, LongGroup) else len(read.bounds) - 1
             if isinstance(read, LongGroup):
                 yield from self._reduce_long(read, groups, slices)

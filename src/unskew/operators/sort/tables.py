@@ -14,7 +14,12 @@ from unskew.operators.descriptions import call_text, orderings_text
 from unskew.operators.shuffle_operator import ShuffleOperator
 from unskew.operators.sort.spec import SortSpec
 from unskew.operators.tables.base import Ordering, all_written
-from unskew.operators.tables.shuffling import TableShuffle, TableShuffleSpec, ordered_by
+from unskew.operators.tables.shuffling import (
+    TableShuffle,
+    TableShuffleSpec,
+    lone_text_key,
+    ordered_by,
+)
 
 
 @frozen(eq=False)
@@ -40,6 +45,9 @@ class SortRows(TableShuffleSpec, SortSpec):
         [schema] = self.input_schemas
         by = self.by or [Ordering(name, self.reverses) for name in schema.names]
         return replace(self, by=self._orderings(by), output_schema=schema)
+
+    def coded_key(self, side: int) -> str | None:
+        return lone_text_key(self.input_schemas[0], [ordering.name for ordering in self.by])
 
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         [schema] = self.input_schemas

@@ -10,7 +10,7 @@ from pyarrow import types
 
 from unskew.formats.arrow.buffers import Numbers, wrapped
 from unskew.formats.arrow.schemas import conformed, settled_schema
-from unskew.shuffle.tables.cells import Kind
+from unskew.shuffle.tables.columns import Kind
 from unskew.shuffle.tables.layouts import layout_of
 
 _ARROW_UNITS = ("s", "ms", "us", "ns")

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from unskew.formats.arrow.buffers import Numbers
 from unskew.formats.arrow.schemas import conformed
-from unskew.shuffle.tables.folds import KeyNumbers
 from unskew.shuffle.tables.keys import KeyColumns
+from unskew.shuffle.tables.numbering import KeyNumbers
 
 
 class ShortGroups(NamedTuple):
@@ -32,7 +32,10 @@ def numbered_keys(table: pa.Table, keys: KeyColumns) -> tuple[KeyNumbers, Number
     """The table's keys, numbered from 0 as they first appear, and each row's number."""
     numbering, numbers, start = KeyNumbers(), np.zeros(len(table), np.int64), 0
     for batch in table.to_batches() if keys.names else ():
-        numbering.number(keys.view(batch), numbers[start : start + len(batch)], adds=True)
+        if (coded := keys.coded_view(batch)) is None:
+            numbering.number(keys.view(batch), numbers[start:], adds=True)
+        else:
+            numbering.number_coded(coded.keys, coded.codes, numbers[start:])
         start += len(batch)
     return numbering, numbers
 

@@ -31,7 +31,7 @@ def spool_tables(path: str, tables: Iterable[pa.Table], memory: int) -> tuple[Sp
                 schemas.append((table.schema, False))
             yield table
 
-    for table in evened(noted(), min(LARGEST_BLOCK, memory)):
+    for table in evened(noted(), min(LARGEST_BLOCK, memory), memory):
         writer.write(table_block(table), len(table))
     return writer.finish(), tuple(schemas)
 

@@ -11,8 +11,10 @@ from unskew.columns.dtypes import DtypeKind, kind_of
 from unskew.columns.values import python_values
 from unskew.errors import RecordError
 from unskew.formats.arrow.buffers import Numbers, numbers_of
-from unskew.formats.arrow.schemas import is_list
+from unskew.formats.arrow.schemas import is_list, is_text
 from unskew.operators.tables.arrays import flags_of, validity_of
+from unskew.shuffle.tables.layouts import batch_of, columns_of
+from unskew.shuffle.tables.texts import put_strings
 
 
 def numpy_view(table: pa.Table, keys: Collection[str]) -> Callable[[int, int], Any]:
@@ -92,7 +94,9 @@ def _flat(column: pa.ChunkedArray, field: pa.Field) -> Numbers:
     start = 0
     for chunk in filter(len, column.chunks):
         target = values[start : (start := start + len(chunk))]
-        if dtype.kind == "O":
+        if is_text(chunk.type):
+            _put_strings(chunk, target, field.name)
+        elif dtype.kind == "O":
             target[:] = np.fromiter(python_values(chunk, field), object, len(chunk))
         elif dtype.kind == "b":
             target[:] = flags_of(chunk.buffers()[1], chunk)
@@ -104,6 +108,13 @@ def _flat(column: pa.ChunkedArray, field: pa.Field) -> Numbers:
         if chunk.null_count:
             _mark_nulls(target, ~validity_of(chunk))
     return values
+
+
+def _put_strings(texts: pa.Array, strings: Numbers, name: str) -> None:
+    try:
+        put_strings(columns_of(batch_of([texts])), strings)
+    except UnicodeDecodeError as error:
+        raise RecordError(f"the column {name!r} has text that is not UTF-8: {error}") from None
 
 
 def _mark_nulls(values: Numbers, is_null: Numbers) -> None:

@@ -1,10 +1,13 @@
 """A table's rows into a shuffle, and out of it in groups."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
+from unskew.columns.dtypes import DtypeKind, kind_of
+from unskew.formats.arrow.schemas import is_text
 from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.pacing import ClaimPacer
@@ -14,8 +17,8 @@ from unskew.operators.tables.base import Ordering, TableOperator
 from unskew.operators.tables.grouped import LongGroup, ShortGroups
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.keys import KeyColumns
-from unskew.shuffle.tables.layouts import RowBuilder, batches_of, columns_of
-from unskew.shuffle.tables.positions import RowAdder
+from unskew.shuffle.tables.layouts import batches_of
+from unskew.shuffle.tables.row_format import RowFormat
 from unskew.shuffle.tables.taking import take_groups, take_rows
 
 _FIRST_ROWS = 1 << 12
@@ -25,34 +28,35 @@ class TableShuffleSpec(TableOperator, ShuffleSpec):
     """The base class of shuffles on tables. Its `build` usually returns a `TableShuffle`."""
 
 
+def lone_text_key(
+    schema: pa.Schema, keys: Sequence[str], order: Sequence[Ordering] = ()
+) -> str | None:
+    """For `coded_key`: the key, if it is one column of plain text that is used for nothing else."""
+    if len(keys) != 1 or any(ordering.name == keys[0] for ordering in order):
+        return None
+    field = schema.field(keys[0])
+    return keys[0] if is_text(field.type) and kind_of(field) != DtypeKind.ORDERED else None
+
+
 def ordered_by(schema: pa.Schema, orderings: Sequence[Ordering]) -> KeyColumns:
     fields = [schema.field(ordering.name) for ordering in orderings]
     return KeyColumns.in_order(fields, [ordering.descending for ordering in orderings])
 
 
-def add_batches(
-    buffers: SortBuffers,
-    tables: Iterable[pa.Table],
-    keys: KeyColumns,
-    order: KeyColumns | None = None,
-    kept: Sequence[str] | None = None,
-    salting: tuple[int, int] = (0, 0),
-) -> None:
-    """Adds rows to a map task's sort buffer. If `kept` names columns, only those travel."""
-    adder = RowAdder(buffers.current, *salting)
-    for batch in (batch for table in tables for batch in batches_of(table)):
-        arrays = batch.columns if kept is None else [batch.column(name) for name in kept]
-        order_view = None if order is None else order.view(batch)
-        views = keys.view(batch), order_view, columns_of(arrays, len(batch))
+def add_batches(buffers: SortBuffers, tables: Iterable[pa.Table], form: RowFormat) -> None:
+    """Adds rows to a map task's buffer, and spills them all."""
+    rows = form.buffer(buffers.current)
+    for batch in (form.batch(batch) for table in tables for batch in batches_of(table)):
         row: int | None = 0
-        while row is not None and (row := adder.add(*views, row)) is not None:
-            buffers.spill()
-            adder = RowAdder(buffers.current, *salting)
+        while row is not None and (row := rows.add(batch, row)) is not None:
+            buffers.spill(rows)
+            rows = form.buffer(buffers.current)
+    buffers.spill(rows)
 
 
 class GroupReader:
-    def __init__(self, groups: Groups, schema: pa.Schema, context: TaskContext) -> None:
-        self._groups, self._context, self._builder = groups, context, RowBuilder(schema)
+    def __init__(self, groups: Groups, form: RowFormat, context: TaskContext) -> None:
+        self._groups, self._context, self._form, self._rows = groups, context, form, form.new_rows()
         # Keys are read many at a time, so timing them here would blame the wrong one for a delay.
         groups.times_keys = False
         # A function's time may depend on the number of groups, or on the number of rows.
@@ -70,29 +74,29 @@ class GroupReader:
         while True:
             most_rows = self._row_pace.most
             limits = self._group_pace.most, most_rows, longest or most_rows, most_bytes
-            starts, is_long = take_groups(self._groups, self._builder.rows, *limits, firsts_only)
+            starts, is_long = take_groups(self._groups, self._rows, *limits, firsts_only)
             if not starts:
                 return
-            table, count = self._builder.finish(), len(starts)
+            table, count = self._form.table(self._rows), len(starts)
             if not is_long:
                 yield ShortGroups(table, [*starts, len(table)])
             elif count > 1:
                 yield ShortGroups(table[: starts[-1]], starts)
-            self._group_pace.note(count)
-            self._row_pace.note(len(table))
+            self._group_pace.note(count, table.num_columns)
+            self._row_pace.note(*table.shape)
             if is_long:
                 rest = self._rest(longest)
                 yield LongGroup(table[starts[-1] :], rest)
                 rest.close()
 
     def _rest(self, longest: int | None) -> Generator[pa.Table, None, None]:
-        rows, has_more = self._builder.rows, True
+        rows, has_more = self._rows, True
         while has_more:
             most_rows = longest or self._row_pace.most
             has_more = take_rows(self._groups, rows, most_rows, self._context.batch_memory)
-            if length := rows.length:
-                yield self._builder.finish()
-                self._row_pace.note(length)
+            if len(rows):
+                yield (table := self._form.table(rows))
+                self._row_pace.note(*table.shape)
 
 
 class TableShuffle(ShuffleOperator):
@@ -102,7 +106,7 @@ class TableShuffle(ShuffleOperator):
     subclass that shuffles something other than its input sets `input_keys` to the input's keys.
     """
 
-    # Whether the reducer uses only each group's first row, so that no other need be decoded.
+    # Whether the reducer uses only each group's first row, so that no other need travel.
     reads_firsts_only = False
 
     def __init__(self, schema: pa.Schema, keys: KeyColumns, context: TaskContext) -> None:
@@ -111,11 +115,19 @@ class TableShuffle(ShuffleOperator):
         self.decode = keys.decode
         self.order: KeyColumns | None = None
 
+    @cached_property
+    def row_format(self) -> RowFormat:
+        return RowFormat(self.schema, self.keys, self.order, firsts_only=self.reads_firsts_only)
+
+    @property
+    def run_merger(self) -> RowFormat:
+        return self.row_format
+
     def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
-        add_batches(buffers, records, self.keys, self.order)
+        add_batches(buffers, records, self.row_format)
 
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
-        reader = GroupReader(groups, self.schema, self.context)
+        reader = GroupReader(groups, self.row_format, self.context)
         return self.reduce_grouped(reader.read(None, self.reads_firsts_only))
 
     def reduce_grouped(self, reads: Iterable[ShortGroups | LongGroup]) -> Iterator[pa.Table]:

@@ -2,12 +2,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from unskew.shuffle.tables.cells import Columns
-
-class KeyNumbers:
-    count: int
-    def number(self, keys: Columns, numbers: NDArray[Any], adds: bool) -> None: ...
-    def key(self, number: int) -> bytes: ...
+from unskew.shuffle.tables.columns import Columns
 
 def first_rows(groups: NDArray[Any], firsts: NDArray[Any]) -> None: ...
 def least_rows(keys: Columns, groups: NDArray[Any], least: NDArray[Any]) -> None: ...

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import pyarrow as pa
@@ -10,11 +10,11 @@ from pyarrow import types
 
 from unskew.columns.categories import codes_of
 from unskew.columns.dtypes import Dtype, DtypeKind, dtype_of
-from unskew.columns.values import from_storage, is_interval, is_period, shown_value
+from unskew.columns.values import from_storage, is_interval, is_period, longest_in, shown_value
 from unskew.errors import RecordError
 from unskew.shuffle.keys import KeyTag, encode
-from unskew.shuffle.tables.cells import Columns, Kind
-from unskew.shuffle.tables.layouts import columns_of, layout_of, stored_type
+from unskew.shuffle.tables.columns import Columns, Kind
+from unskew.shuffle.tables.layouts import batch_of, columns_of, layout_of, stored_type
 
 _INVERTED = bytes(range(255, -1, -1))
 _SIGN = 1 << 63
@@ -26,6 +26,14 @@ def require_key_type(name: str, kind: pa.DataType, named_by: str) -> None:
             f"{named_by} cannot compare the column {name!r}, which is {kind}; "
             "use columns of numbers, text, bytes, dates or times"
         )
+
+
+class CodedKeys(NamedTuple):
+    """A batch's keys as a dictionary."""
+
+    keys: Columns
+    codes: Columns
+    longest: int  # of the keys, in bytes
 
 
 class KeyColumns:
@@ -45,6 +53,7 @@ class KeyColumns:
         self.names, self._ranked = list(names), ranked or {}
         self._types = [pa.float32() if kind == pa.float16() else kind for kind in as_types]
         self._descending = list(descending) or [False] * len(names)
+        self._dictionary: tuple[pa.Array, Columns, int] | None = None
 
     @classmethod
     def of(cls, schema: pa.Schema, names: Sequence[str]) -> "KeyColumns":
@@ -57,18 +66,61 @@ class KeyColumns:
         ranked = {name: dtype for name, dtype in found if dtype and dtype.kind == DtypeKind.ORDERED}
         return cls([f.name for f in fields], [f.type for f in fields], descending, ranked)
 
+    @property
+    def is_one_word(self) -> bool:
+        """Whether it is compared as one number of up to 64 bits."""
+        if len(self.names) != 1 or (kind := self._types[0]) is None:
+            return False
+        layout, width = layout_of(pa.int32() if self._ranked else kind)
+        return Kind.SIGNED <= layout <= Kind.SCALED and width <= 8
+
+    def exact_names(self, schema: pa.Schema) -> list[str]:
+        """Those of its columns in the schema whose values are the same in all of a key's rows.
+
+        Floats are not, since 0.0 equals -0.0.
+        """
+        exact = (
+            name
+            for name, kind in zip(self.names, self._types, strict=True)
+            if name in schema.names
+            and kind is not None
+            and schema.field(name).type == kind
+            and layout_of(kind)[0] not in (Kind.REAL, Kind.STRUCT)
+        )
+        return list(dict.fromkeys(exact))
+
     def view(self, batch: pa.RecordBatch) -> Columns:
-        arrays, directions, encoded = list[pa.Array](), list[bool](), list[int]()
+        arrays, layouts = list[pa.Array](), []
         for name, kind, descending in zip(self.names, self._types, self._descending, strict=True):
-            encoded += [len(arrays)] if kind is None else []
             if name in self._ranked:
                 compared = [codes_of(batch.column(name), self._ranked[name], name)]
             else:
                 array = _compared(batch.column(name), kind, name)
                 compared = array.storage.flatten() if is_interval(array.type) else [array]
+            for array in compared:
+                layout, width = layout_of(array.type)
+                layouts.append((Kind.ENCODED if kind is None else layout, width, 1, descending))
             arrays += compared
-            directions += [descending] * len(compared)
-        return columns_of(arrays, batch.num_rows, directions, encoded)
+        table = Kind.STRUCT, 0, 1 + len(layouts), False
+        return columns_of(batch_of(arrays) if arrays else batch.select([]), [table, *layouts])
+
+    def coded_view(self, batch: pa.RecordBatch) -> CodedKeys | None:
+        """Stands for `view` if the key is one column of text that comes as a dictionary.
+
+        Its `keys` are one object while the dictionary stays the same, so a code is sought once.
+        """
+        column = batch.column(self.names[0]) if len(self.names) == 1 else None
+        if not isinstance(column, pa.DictionaryArray):
+            return None
+        texts = column.dictionary
+        if self._dictionary is None or not texts.equals(self._dictionary[0]):
+            self._dictionary = (
+                texts,
+                self.view(pa.record_batch([texts], self.names)),
+                longest_in(texts),
+            )
+        _, keys, longest = self._dictionary
+        return CodedKeys(keys, columns_of(batch_of([column.indices])), longest)
 
     def decode(self, encoded: bytes) -> Any:
         """As a message or a partition function sees it: one value, or a tuple of several."""

@@ -1,13 +1,17 @@
 """Arrow's arrays as the kernels read and build them."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 from pyarrow import types
 
 from unskew.errors import RecordError
-from unskew.shuffle.tables.cells import Builder, Columns, Kind
+from unskew.shuffle.tables.columns import Columns, Kind
+
+if TYPE_CHECKING:
+    from unskew.shuffle.tables.builders import Built
+    from unskew.shuffle.tables.columns import Layout
 
 _KINDS = [
     (types.is_null, Kind.NULLS),
@@ -51,53 +55,15 @@ def layout_of(kind: pa.DataType) -> tuple[Kind, int]:
     raise RecordError(f"a column of the type {kind} cannot be shuffled; drop it with `select`")
 
 
-def columns_of(
-    arrays: Sequence[pa.Array],
-    length: int,
-    descending: Sequence[bool] = (),
-    encoded: Sequence[int] = (),
-) -> Columns:
-    """`encoded` has the indexes of the arrays whose values are keys that are encoded already."""
-    layouts: list[tuple[int, ...]] = []
-    for index, array in enumerate(arrays):
-        nested = _layouts(array, bool(descending and descending[index]))
-        layouts += [(Kind.ENCODED, *nested[0][1:])] if index in encoded else nested
-    return Columns(layouts, length, arrays)
+def layouts_of(kinds: Iterable[pa.DataType]) -> "list[Layout]":
+    """That of a table with such columns, and then those of the columns and of their children."""
+    below = [layout for kind in kinds for layout in _layouts(kind)]
+    return [(Kind.STRUCT, 0, 1 + len(below), False), *below]
 
 
-def _layouts(array: pa.Array, descending: bool) -> list[tuple[int, ...]]:
-    if isinstance(array, pa.ExtensionArray):
-        array = array.storage
-    kind, width = layout_of(array.type)
-    children = []
-    if kind == Kind.STRUCT:
-        children = [array.field(index) for index in range(array.type.num_fields)]
-    elif kind >= Kind.LIST:
-        children = [array.values]
-    below = [layout for child in children for layout in _layouts(child, False)]
-    validity, *rest = (buffer.address if buffer is not None else 0 for buffer in array.buffers())
-    offsets, data, *_ = [*rest, 0, 0] if Kind.TEXT <= kind <= Kind.LIST else [0, *rest, 0]
-    validity = validity if array.null_count else 0
-    return [
-        (kind, descending, width, array.offset, 1 + len(below), validity, offsets, data),
-        *below,
-    ]
-
-
-def batches_of(table: pa.Table) -> Iterator[pa.RecordBatch]:
-    return (batch for batch in table.to_batches() if batch.num_rows)
-
-
-class RowBuilder:
-    def __init__(self, schema: pa.Schema) -> None:
-        self._schema, self._types = schema, schema.types
-        children = list(map(_builder, self._types))
-        self.rows = Builder(Kind.STRUCT, 0, children, sum(map(_null_size, self._types)))
-
-    def finish(self) -> pa.Table:
-        """The rows that were added since the last time."""
-        arrays = list(map(_array, self._types, self.rows.finish()[-1]))
-        return pa.Table.from_arrays(arrays, schema=self._schema)
+def _layouts(kind: pa.DataType) -> "list[Layout]":
+    below = [layout for child in _child_types(kind) for layout in _layouts(child)]
+    return [(*layout_of(kind), 1 + len(below), False), *below]
 
 
 def _child_types(kind: pa.DataType) -> list[pa.DataType]:
@@ -105,23 +71,24 @@ def _child_types(kind: pa.DataType) -> list[pa.DataType]:
     return [kind.field(index).type for index in range(kind.num_fields)]
 
 
-def _builder(kind: pa.DataType) -> Builder:
-    return Builder(*layout_of(kind), list(map(_builder, _child_types(kind))))
+def batch_of(arrays: Sequence[pa.Array]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays(arrays, [""] * len(arrays))
 
 
-def _null_size(kind: pa.DataType) -> int:
-    layout, width = layout_of(kind)
-    below = sum(map(_null_size, _child_types(kind)))
-    return {Kind.STRUCT: below, Kind.SIZED_LIST: below * width}.get(layout, width)
+def columns_of(batch: pa.RecordBatch, layouts: "list[Layout] | None" = None) -> Columns:
+    return Columns(layouts or layouts_of(batch.schema.types), batch.__arrow_c_array__()[1])
 
 
-def _array(kind: pa.DataType, built: Any) -> pa.Array:
+def batches_of(table: pa.Table) -> Iterator[pa.RecordBatch]:
+    return (batch for batch in table.to_batches() if batch.num_rows)
+
+
+def built_array(kind: pa.DataType, built: "Built") -> pa.Array:
     if isinstance(kind, pa.BaseExtensionType):
-        return pa.ExtensionArray.from_storage(kind, _array(kind.storage_type, built))
-    length, nulls, validity, offsets, data, below = built
+        return pa.ExtensionArray.from_storage(kind, built_array(kind.storage_type, built))
+    length, nulls, raw_buffers, below = built
     if types.is_null(kind):
         return pa.nulls(length)
-    held = [validity, data] if offsets is None else [validity, offsets, data]
-    buffers = [None if raw is None else pa.py_buffer(raw) for raw in held[: kind.num_buffers]]
-    children = list(map(_array, _child_types(kind), below))
-    return pa.Array.from_buffers(kind, length, buffers, nulls, children=children or None)
+    buffers = [None if raw is None else pa.py_buffer(raw) for raw in raw_buffers]
+    children = list(map(built_array, _child_types(kind), below)) if below else None
+    return pa.Array.from_buffers(kind, length, buffers, nulls, children=children)

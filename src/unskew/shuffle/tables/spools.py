@@ -14,6 +14,7 @@ from unskew.shuffle.spools import Spool
 
 LARGEST_BLOCK = 1 << 20
 _MOST_SLICES = 256
+_COLUMN_BYTES = 4096
 
 
 def table_block(table: pa.Table) -> bytes:
@@ -29,21 +30,22 @@ def block_table(block: bytes) -> pa.Table:
     return pa.ipc.open_stream(block).read_all()
 
 
-def evened(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+def evened(tables: Iterable[pa.Table], size: int, widened: int = 0) -> Iterator[pa.Table]:
     """The same rows in batches of about `size` bytes, each of one schema.
 
+    A batch costs time for each column, so those of a wide table grow up to `widened` bytes.
     They have no dtypes, since categories may outweigh a batch. Whoever reads them knows the schema.
     """
     plain = map(without_dtypes, filter(len, tables))
-    for _, alike in itertools.groupby(plain, lambda table: table.schema):
-        held, held_size = [], 0
+    for schema, alike in itertools.groupby(plain, lambda table: table.schema):
+        held, held_size, wanted = [], 0, max(size, min(widened, _COLUMN_BYTES * len(schema)))
         for table in alike:
             table_size = table.nbytes
-            step = math.ceil(len(table) / max(1, table_size // size))
+            step = math.ceil(len(table) / max(1, table_size // wanted))
             for start in range(0, len(table), step):
                 held.append(table.slice(start, step))
                 held_size += table_size * len(held[-1]) // len(table)
-                if 2 * held_size >= size or len(held) == _MOST_SLICES:
+                if 2 * held_size >= wanted or len(held) == _MOST_SLICES:
                     yield pa.concat_tables(held).combine_chunks()
                     held, held_size = [], 0
         if held:

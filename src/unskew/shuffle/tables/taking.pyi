@@ -1,10 +1,10 @@
 from unskew.shuffle.stream import Groups
-from unskew.shuffle.tables.cells import Builder
+from unskew.shuffle.tables.chunks import Rows
 
-def take_rows(groups: Groups, rows: Builder, most_rows: int, most_bytes: int) -> bool: ...
+def take_rows(groups: Groups, rows: Rows, most_rows: int, most_bytes: int) -> bool: ...
 def take_groups(
     groups: Groups,
-    rows: Builder,
+    rows: Rows,
     most_groups: int,
     enough_rows: int,
     longest: int,

@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 from unskew.shuffle.buffer cimport Buffer, Bytes, load
+from unskew.shuffle.keys cimport rank_of
 
 cpdef enum Kind:
     NULLS
@@ -32,37 +33,12 @@ cdef struct Column:
 cdef class Columns:
     cdef Buffer memory
     cdef object owner
+    cdef Column* root  # a struct of them all
     cdef Column* first
     cdef Column* end
     cdef readonly size_t length
-    cdef bint are_words  # and have no nulls
 
-@cython.final
-cdef class Builder:
-    cdef Kind kind
-    cdef bint is_word
-    cdef size_t width, nulls, row_width
-    cdef Buffer validity, offsets, data
-    cdef list children
-    cdef readonly size_t length, size
-    cdef Bytes add_cell(self, Bytes at) except NULL
-    cdef inline Bytes add_word(self, Bytes at) except NULL
-    cdef Bytes add_row(self, Bytes at) except NULL
-    cdef int add_nulls(self) except -1
-
-cdef int put_row(Buffer out, Columns columns, size_t row) except -1
-
-cdef struct Recent:
-    # Spares a frequent key of one word its encoding and its search. A zero `found` is empty.
-    uint64_t word, found
-
-cdef enum:
-    RECENT_BITS = 15
-
-cdef inline Recent* recent_for(Buffer recents, uint64_t word) noexcept:
-    return <Recent*>recents.data + (word * <uint64_t>0x9e3779b97f4a7c15 >> (64 - RECENT_BITS))
-
-cdef Buffer new_recents()
+cdef size_t size_of(Column* column, size_t start, size_t stop) noexcept
 
 cdef inline bint is_word(Kind kind, size_t width) noexcept:
     return SIGNED <= kind <= SCALED and width <= 8
@@ -95,3 +71,12 @@ cdef inline int64_t signed_at(Column* column, size_t index) noexcept:
 
 cdef inline double real_at(Column* column, size_t index) noexcept:
     return (<double*>column.data)[index] if column.width == 8 else (<float*>column.data)[index]
+
+cdef inline uint64_t rank_at(Column* column, size_t index) noexcept:
+    """A word as an unsigned number, in the order of the column."""
+    cdef uint64_t flip = -<uint64_t>column.descending
+    if column.kind == REAL:
+        return rank_of(real_at(column, index)) ^ flip
+    if column.kind == UNSIGNED:
+        return word_at(column, index) ^ flip
+    return signed_at(column, index) ^ <uint64_t>1 << 63 ^ flip

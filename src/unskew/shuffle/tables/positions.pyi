@@ -1,6 +1,0 @@
-from unskew.shuffle.sort_buffer import SortBuffer
-from unskew.shuffle.tables.cells import Columns
-
-class RowAdder:
-    def __init__(self, buffer: SortBuffer, side: int, salts: int) -> None: ...
-    def add(self, keys: Columns, order: Columns | None, rows: Columns, row: int) -> int | None: ...

@@ -1,0 +1,7 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from unskew.shuffle.tables.columns import Columns
+
+def put_strings(texts: Columns, strings: NDArray[Any]) -> None: ...
