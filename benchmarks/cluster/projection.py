@@ -11,10 +11,10 @@ import numpy as np
 
 from benchmarks.cluster import units
 from benchmarks.cluster.bed import Bed
-from benchmarks.cluster.units import CHECKPOINT_S, SPLIT_SIZE, WORKER_MEMORY, WORKERS
+from benchmarks.cluster.units import SPLIT_SIZE, WORKER_MEMORY, WORKERS
 from benchmarks.tables import Target, print_table
 from unskew.operators.context import MERGE_PERCENT
-from unskew.planning.tiling import sampling_step, waves_of
+from unskew.planning.tiling import waves_of
 from unskew.scheduling import pacing
 from unskew.shuffle.blocks import BLOCK_SIZE
 from unskew.simulation.cluster import SimulatedCluster
@@ -42,11 +42,9 @@ class _Costs(NamedTuple):
 class _Counts(NamedTuple):
     splits: int
     runs: int
-    rows: float  # of the indexes
-    sampled_rows: float
+    blocks: float
     spans: int
-    stretches: int
-    cut_stretches: int  # of the heads that checkpoints leave
+    slices: int  # of runs
     span_s: float
 
 
@@ -80,42 +78,24 @@ def _counts(tasks: units.Tasks, nodes: int) -> _Counts:
     runs, shuffled = splits * tasks.runs, size * tasks.shuffled / SPLIT_SIZE
     spans = workers * waves_of(shuffled, runs, workers)
     span_s = shuffled / spans * tasks.reduce_s / tasks.shuffled
-    # A task is left to end in the last quarter of an interval.
-    cuts = spans * max(0, math.floor(span_s / CHECKPOINT_S - 0.25))
-    # A span with too many runs for one merge first merges them into a few, and is cut in those.
-    merged = math.ceil(runs / _MERGED_AT_ONCE) if runs > _MERGED_AT_ONCE else runs
-    rows = shuffled / BLOCK_SIZE
-    sampled_rows = rows / sampling_step(shuffled, spans)
-    return _Counts(splits, runs, rows, sampled_rows, spans, runs * spans, cuts * merged, span_s)
+    return _Counts(splits, runs, shuffled / BLOCK_SIZE, spans, runs * spans, span_s)
 
 
 def _uses(costs: _Costs, job_s: float, nodes: int) -> dict[_Limit, float]:
     index_costs, counts = costs.indexes, _counts(costs.tasks, nodes)
-    # A stretch is located to place its span, to submit it, and for the report.
-    planned_s = counts.stretches * (
-        index_costs.build_s + 3 * index_costs.locate_s + index_costs.send_s
-    )
-    # A cut's head and tail come back, the tail goes out again, and the head is kept.
-    cut_s = counts.cut_stretches * (
-        2 * index_costs.load_s + index_costs.send_s + index_costs.locate_s
-    )
-    stretches_size = (counts.stretches + counts.cut_stretches) * index_costs.stretch_size
-    index_size = counts.rows * index_costs.row_size + counts.runs * index_costs.heavy_keys_size
+    summaries_gb = counts.runs * index_costs.summary_size / 1e9
+    slices_s = counts.runs * (index_costs.find_s + index_costs.merge_s)
     return {
         _Limit("runs in one merge", "", _MERGED_AT_ONCE): counts.runs,
-        _Limit("driver's time on stretches", "s", job_s): planned_s + cut_s,
-        _Limit("driver's memory for stretches", "GB", _DRIVER_GB): stretches_size / 1e9,
-        _Limit("driver's memory for indexes", "GB", _DRIVER_GB): index_size / 1e9,
-        _Limit("driver's time to tile", "s", job_s): counts.sampled_rows * index_costs.tile_row_s,
-        _Limit("extra blocks over a span's own", "", 1): counts.stretches / counts.rows,
-        _Limit("time on those over a span's own", "", 1): counts.runs
-        * index_costs.merge_s
-        / counts.span_s,
-        **_coordinator_uses(costs, counts, nodes),
+        _Limit("driver's memory for summaries", "GB", _DRIVER_GB): summaries_gb,
+        _Limit("driver's time to tile", "s", job_s): counts.runs * index_costs.tile_s,
+        _Limit("extra blocks over a span's own", "", 1): counts.slices / counts.blocks,
+        _Limit("time on slices over a span's own", "", 1): slices_s / counts.span_s,
+        **_coordinator_uses(costs, nodes),
     }
 
 
-def _coordinator_uses(costs: _Costs, counts: _Counts, nodes: int) -> dict[_Limit, float]:
+def _coordinator_uses(costs: _Costs, nodes: int) -> dict[_Limit, float]:
     """While the maps run."""
     columns = zip(*costs.beats.values(), strict=True)
     beats = units.Beats(*(float(np.interp(nodes, list(costs.beats), column)) for column in columns))
@@ -127,8 +107,8 @@ def _coordinator_uses(costs: _Costs, counts: _Counts, nodes: int) -> dict[_Limit
     heartbeats_per_s = workers * min(ticks_per_s, news_per_s)
     watching = ticks_per_s * beats.tick_s + heartbeats_per_s * beats.heartbeat_s
     watching += nodes * news_per_s * costs.news_s
-    # A commit brings its runs' indexes. It takes one call for the news and one for the next order.
-    index_s = counts.rows / counts.splits * costs.indexes.load_row_s
+    # A commit brings its runs' summaries. It takes a call for the news and one for the next order.
+    index_s = costs.tasks.runs * costs.indexes.load_s
     committing = workers / costs.tasks.map_s * (beats.commit_s + index_s + 2 * costs.news_s)
     return {
         _Limit("coordinator, in all", "cores", 1): watching + committing,
@@ -139,19 +119,12 @@ def _coordinator_uses(costs: _Costs, counts: _Counts, nodes: int) -> dict[_Limit
 
 def _print_costs(costs: _Costs) -> None:
     tasks, index_costs = costs.tasks, costs.indexes
-    sizes = {
-        "an index row, in the driver": index_costs.row_size,
-        "a run's heavy keys": index_costs.heavy_keys_size,
-        "a stretch, in the driver": index_costs.stretch_size,
-    }
+    sizes = {"a run's summary, in the driver": index_costs.summary_size}
     times_s = {
-        "unpickling an index row": index_costs.load_row_s,
-        "tiling, for each sampled row": index_costs.tile_row_s,
-        "building a stretch": index_costs.build_s,
-        "finding its node": index_costs.locate_s,
-        "listing its fetch and pickling both": index_costs.send_s,
         "unpickling it": index_costs.load_s,
-        "merging a stretch that is a sliver of a block": index_costs.merge_s,
+        "tiling, for each run": index_costs.tile_s,
+        "finding a slice in a run's footer": index_costs.find_s,
+        "merging a slice that is a sliver of a block": index_costs.merge_s,
         "a node's news, through Ray": costs.news_s,
         "a heartbeat": costs.beats[_NODES[-1]].heartbeat_s,
         **{f"a commit, {nodes:,} nodes": each.commit_s for nodes, each in costs.beats.items()},

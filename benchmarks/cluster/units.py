@@ -1,4 +1,4 @@
-"""What one run, one stretch and one message cost, measured on the engine's own code.
+"""What one run, one slice of it and one message cost, measured on the engine's own code.
 
 The Ray back end is imported only inside functions. Ray reads the switch that keeps it on loopback
 when it is first imported, which must therefore come after the `Bed` has set it.
@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from queue import SimpleQueue
 from statistics import median
@@ -25,33 +26,33 @@ import unskew
 from benchmarks.cluster.bed import Bed
 from benchmarks.inputs import MB, Input
 from benchmarks.outputs import same_lines
+from benchmarks.planning import made_up_spill
 from benchmarks.testbed.jobs import SORT
 from tests.support.processes import worker_processes
 from unskew.driver.channel import Channel, Submission
 from unskew.driver.coordinator import Coordinator
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.protocol import Assignment, Done
-from unskew.planning.tiling import cut_costs, sampled_costs, tile
+from unskew.planning.tiling import cut_costs, spread, tile
 from unskew.scheduling import pacing
 from unskew.scheduling.scheduler import Scheduler
-from unskew.shuffle.blocks import BLOCK_SIZE
 from unskew.shuffle.cost import cost_of
+from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.partitions import PREFIX_SIZE
-from unskew.shuffle.runs import RunWriter, SortedRun
+from unskew.shuffle.run_writer import RunWriter
+from unskew.shuffle.runs import RunSlice, SortedRun
 from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
-from unskew.shuffle.spans import merge_runs, run_slices
+from unskew.shuffle.spans import indexes_of, merge_runs
 from unskew.worker.job_spec import JobSpec
-from unskew.worker.scratch_files import extents_of
-from unskew.worker.shuffle_writer import HeavyKey, Spill
+from unskew.worker.shuffle_writer import LEAST_RESOLUTION
 from unskew.worker.tasks import Close
 
 WORKERS = 8  # of a node
 SPLIT_SIZE = 256 * MB
 WORKER_MEMORY = 2048 * MB
 CHECKPOINT_S = 10
-_RUNS, _ROWS, _TIMED_SPANS = 64, 2048, 200
-_SAMPLING_STEP = 16
+_RUNS, _RUN_SIZE = 512, 32 * MB
 
 
 class Tasks(NamedTuple):
@@ -64,16 +65,12 @@ class Tasks(NamedTuple):
 
 
 class Indexes(NamedTuple):
-    row_size: float
-    heavy_keys_size: float  # of a run
-    load_row_s: float
-    tile_row_s: float  # for each row of the sample
-    # Each of these is for one stretch.
-    stretch_size: float
-    build_s: float
-    locate_s: float
-    send_s: float
+    # For each run's summary and heavy keys, in the driver.
+    summary_size: float
     load_s: float
+    tile_s: float
+    # For each slice of a run, in a worker.
+    find_s: float
     merge_s: float
 
 
@@ -121,83 +118,45 @@ def _size_of(make: Callable[[], object]) -> int:
         tracemalloc.stop()
 
 
-def _spill(path: Path, records: int, resolution: int) -> Spill:
-    chance, table = random.Random(path.parent.parent.parent.name), SortBuffer(SPLIT_SIZE)
+def _written_run(path: Path) -> SortedRun:
+    records, chance, table = _RUN_SIZE // 100, random.Random(0), SortBuffer(4 * _RUN_SIZE)
     keys = (f"{chance.randrange(10**10):010}" for _ in range(records))
-    table.add_pairs(iter([[(key, key * 10) for key in keys]]), None, "")
+    table.add_pairs(iter([((key, key * 8) for key in keys)]), None, "")
     table.finish()
     stream, size = SortedBuffer(table, 0), table.key_bytes + table.value_bytes
     path.parent.mkdir(parents=True)
-    writer = RunWriter(str(path), cost_of(records, records, size), resolution, (records,))
+    writer = RunWriter(str(path), cost_of(records, records, size), LEAST_RESOLUTION)
     writer.packer.copy(stream)
-    heavy = [HeavyKey(position, key, count) for count, position, key in stream.heavy_keys()]
-    return Spill(writer.finish(), records, heavy, writer.digest)
+    return writer.finish()
 
 
 def indexes(bed: Bed) -> Indexes:
-    """The runs have as many rows as a full one, in smaller blocks. Each is on a node of its own."""
-    from unskew.backends.ray.client import HostClient
-    from unskew.backends.ray.files import ClusterFiles
-    from unskew.backends.ray.protocol import Greeting
+    """A large job has the coarsest summaries, and more spans than a run has blocks."""
+    packed = pickle.dumps([made_up_spill(run, 0, LEAST_RESOLUTION) for run in range(_RUNS)])
+    summaries = [spill.run for spill in pickle.loads(packed)]
 
-    files, folder, spills = ClusterFiles(), bed.new_output(), []
-    for node in range(_RUNS):
-        root, workers = folder / f"unskew-{node:016x}", range(node, node + 1)
-        files.add_client(
-            HostClient(node, "", None, workers, Greeting(root=str(root), hostname="", version=""))
-        )
-        spills.append(_spill(root / "job-1/0/100000-1", 8 * _ROWS, _ROWS))
-    packed, heavy = (pickle.dumps([spill[field] for spill in spills]) for field in (0, 2))
-    runs = pickle.loads(packed)
-    rows = sum(len(run.firsts) for run in runs)
-    # In a large job there are more spans than a run has blocks.
-    tiles = tile(cut_costs(runs, False), 4 * _ROWS)[2 * _ROWS :][:_TIMED_SPANS]
+    def plan() -> None:
+        tiles = tile(cut_costs(summaries, True, WORKERS), WORKERS)
+        spread(summaries, [Bounds(low, high) for low, high, _ in tiles], SortedRun.block_sizes)
 
-    def build() -> list[tuple[list[SortedRun], int]]:
-        spans = (
-            [run_slice for run_slice in run_slices(runs, *each[:2]) if run_slice.firsts]
-            for each in tiles
-        )
-        return [(span, sum(run_slice.cost for run_slice in span)) for span in spans]
-
-    def locate() -> None:
-        for span in spans:
-            files.held(extents_of(span))
-
-    def send() -> list[bytes]:
-        return [pickle.dumps((span, list(map(files.fetch_of, extents_of(span))))) for span in spans]
-
-    def indexed() -> list[tuple[SortedRun, SortedRun]]:
-        """The spans' run_slices together list every row once more."""
-        return [(run, run.between(None, None)) for run in pickle.loads(packed)]
-
-    def tile_sample() -> None:
-        tile(sampled_costs(runs, False, WORKERS, _SAMPLING_STEP), WORKERS)
-
-    spans, count = [span for span, _ in build()], _RUNS * len(tiles)
-    halves = list(map(pickle.dumps, spans))
-    return Indexes(
-        _size_of(indexed) / rows,
-        _size_of(partial(pickle.loads, heavy)) / _RUNS,
-        _least_s(partial(pickle.loads, packed)) / rows,
-        _least_s(tile_sample) / rows * _SAMPLING_STEP,
-        _size_of(build) / count,
-        *(_least_s(action) / count for action in (build, locate, send)),
-        _least_s(lambda: list(map(pickle.loads, halves))) / count,
-        _merge_s(folder),
-    )
-
-
-def _merge_s(folder: Path) -> float:
-    """To read a full block and take one record from its middle."""
-    records = 64 * BLOCK_SIZE // 100
-    run = _spill(folder / "full/job-1/0/1-1", records, 1).run
-    rng, slivers = random.Random(0), []
-    for low, high in zip(run.firsts, run.firsts[1:], strict=False):
+    run, chance, slices = _written_run(bed.new_output() / "run"), random.Random(0), []
+    for low, high in pairwise(run.firsts):
         prefixes = (int.from_bytes(bound[:PREFIX_SIZE]) for bound in (low, high))
-        middle = rng.randrange(*prefixes).to_bytes(PREFIX_SIZE)
-        slivers.append(run.between(middle, middle + b"\xff"))
-    return _least_s(lambda: deque(merge_runs(slivers, PREFIX_SIZE).outlines(), 0)) / len(slivers)
+        middle = chance.randint(*prefixes).to_bytes(PREFIX_SIZE)
+        slices.append(RunSlice(run.file, Bounds(Cut(middle), Cut(middle + b"\xff"))))
+    found = [(each.read_index(), each.bounds) for each in slices]
+
+    def merge() -> None:
+        for index, bounds in found:
+            deque(merge_runs([index], bounds, PREFIX_SIZE).outlines(), 0)
+
+    return Indexes(
+        _size_of(partial(pickle.loads, packed)) / _RUNS,
+        _least_s(partial(pickle.loads, packed)) / _RUNS,
+        _least_s(plan) / _RUNS,
+        _least_s(partial(indexes_of, slices)) / len(slices),
+        _least_s(merge) / len(slices),
+    )
 
 
 class _BusyNodes:
