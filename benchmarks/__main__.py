@@ -25,6 +25,7 @@ JOBS: dict[str, Callable[[Trials], list[Target]]] = {
     "warm-aggregate": start_up.warm_aggregate,
     "memory": limits.memory,
     "scaling": limits.scaling,
+    "closure": limits.closure,
     "tiny-groups": table_limits.tiny_groups,
     "table-memory": table_limits.memory,
     "planning": planning.planning,

@@ -4,11 +4,15 @@ Memory is the resident size summed over all of a job's processes, user code incl
 highest of all repeats.
 """
 
+import json
+import sys
+from statistics import median
+
 from benchmarks import outputs
 from benchmarks.clicks import Clicks
 from benchmarks.inputs import GB, MB, Input, records, words
-from benchmarks.lineup import Contender, built_in, gnu_sort, script
-from benchmarks.processes import Failure, Measurement, idle_bytes
+from benchmarks.lineup import SCRIPTS, Contender, built_in, gnu_sort, script
+from benchmarks.processes import Failure, Measurement, idle_bytes, printed
 from benchmarks.tables import Target, median_s, print_table, time_cells
 from benchmarks.trials import Entry, Trials
 
@@ -16,6 +20,7 @@ _MEMORY = "256MB"
 _MAX_OVER_IDLE_MB = 320
 _GROWTH = 10
 _MAX_SLOWDOWN = 12
+_CLOSURE_MB, _CLOSURE_WORKERS = 200, 8
 
 _IDLE = script("idle", "unskew", _MEMORY), words(MB // 8)
 _ONE_GROUP = records(2 * GB, keys=1)
@@ -71,6 +76,31 @@ def scaling(trials: Trials) -> list[Target]:
             Target(job, f"peak MB over idle {larger}", over_idle_mb, at_most=_MAX_OVER_IDLE_MB),
         ]
     return targets
+
+
+def closure(trials: Trials) -> list[Target]:
+    """A large array that a function holds. Its memory counts a page that is shared only once."""
+    size_mb = max(1, round(_CLOSURE_MB * trials.scale))
+    program = str(SCRIPTS / "closure_unskew.py")
+    command = [sys.executable, program, str(size_mb), str(_CLOSURE_WORKERS)]
+    over_idle_mb = second_s = None
+    try:
+        runs = [json.loads(printed(command)) for _ in range(trials.repeats)]
+    except Failure as failure:
+        trials.fail("closure", failure)
+    else:
+        over_idle_mb = max(run["over_idle"] for run in runs) / MB
+        second_s = median(run["second_s"] for run in runs)
+        rows = [
+            [job, *time_cells([Measurement(run[f"{job}_s"]) for run in runs])]
+            for job in ("first", "second")
+        ]
+        title = f"closure: an array of {size_mb} MB, on {_CLOSURE_WORKERS} workers"
+        print_table(title, ["job", "seconds", "range"], rows)
+    return [
+        Target("closure", "peak MB over idle", over_idle_mb, at_most=500),
+        Target("closure", "seconds for the second job", second_s, at_most=0.3),
+    ]
 
 
 def measure_idle_mb(

@@ -61,6 +61,11 @@ def idle_bytes(command: list[str]) -> int:
     return resident
 
 
+def printed(command: list[str]) -> bytes:
+    with _running(command, subprocess.PIPE) as process:
+        return process.communicate()[0]
+
+
 @contextmanager
 def _running(command: list[str], streams: int) -> Iterator[subprocess.Popen[bytes]]:
     with tempfile.TemporaryFile() as log:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -301,9 +302,9 @@ def test_a_node_that_joins_in_the_middle_of_a_job_gets_work(cluster, tmp_path):
         if os.environ["UNSKEW_TEST_NODE"] not in before:
             (tmp_path / "joined").touch()
         time.sleep(0 if (tmp_path / "joined").exists() else 0.05)
-        return number % KEYS, number
+        return number % KEYS, int(large[number])
 
-    before = set(cluster.live)
+    before, large = set(cluster.live), np.arange(300_000)  # which the new node must fetch
     pairs = unskew.from_items(range(NUMBERS)).map(until_joined)
     run = pairs.reduce_by_key(int.__add__).write_text(tmp_path / "out", wait=False)
     cluster.add_node()

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from unskew.api.doors import schema_inference, table_spools
-from unskew.caller.environment import JobEnvironment
+from unskew.caller.blobs import Packer
+from unskew.caller.module_state import ModuleState
 from unskew.caller.snapshot import callers_environment
-from unskew.driver.job_payload import DataBlock
+from unskew.driver.job_payload import DataBlock, JobPayload
 from unskew.errors import ConfigError
 from unskew.lazy import LazyModule
 from unskew.operators.base import Operator, ShuffleSpec
@@ -73,10 +74,12 @@ class Compilation:
         if options.resume:
             self.plan = replace(self.plan, identity=self.identity())
 
-    def payload(self) -> Iterator[DataBlock | JobEnvironment]:
+    def payload(self) -> JobPayload:
         for slot, read in enumerate(self._data):
             for block, records in self._blocks(read):
                 yield DataBlock(slot=slot, block=block, records=records)
+        packer = Packer()
+        values = ModuleState(self._functions, self._shipment, packer).pickled()
         try:
             functions = self._shipment.dump_functions(self._functions)
         except Exception as error:
@@ -84,7 +87,9 @@ class Compilation:
                 f"{self._unpicklable_name()} cannot be pickled for the workers: {error}; make "
                 "such objects inside the function, or in the __init__ of a class with __call__"
             ) from None
-        yield callers_environment(functions, self._shipment)
+        environment = callers_environment(packer.pack(functions), values, self._shipment)
+        yield from packer.blobs(environment.caller)
+        yield environment
 
     def identity(self) -> "identity.Identity":
         """What makes it the same job, in this process or in another."""

@@ -16,11 +16,12 @@ from unskew.node.scratch import open_scratch
 
 # These load on first use, so that the workers start up while the driver imports them.
 if TYPE_CHECKING:
-    from unskew.driver import caches, coordinator, job
+    from unskew.driver import blob_store, caches, coordinator, job
     from unskew.plan.job_plan import JobPlan
     from unskew.scheduling import scheduler
     from unskew.storage.output import Output
 else:
+    blob_store = LazyModule("unskew.driver.blob_store")
     caches = LazyModule("unskew.driver.caches")
     coordinator = LazyModule("unskew.driver.coordinator")
     job = LazyModule("unskew.driver.job")
@@ -58,6 +59,7 @@ class Backend(ABC):
             self.scratch = scratch.path
             self._open(configuration, cleanup)
             self._cache = self.new_cache()
+            self.blobs = blob_store.BlobStore(self.scratch, self.files)
             self.close = cleanup.pop_all().close
 
     @abstractmethod

@@ -3,6 +3,7 @@
 A pickle will not do: it holds line numbers, random tokens, and sets in the order of their hashes.
 """
 
+import contextlib
 import dis
 import inspect
 import marshal
@@ -15,14 +16,15 @@ from typing import Any
 import cloudpickle
 from xxhash import xxh3_128
 
+from unskew.caller.blobs import Packer
 from unskew.caller.bytecode import global_names
 from unskew.caller.imports import imported_by, reachable_files
 from unskew.caller.module_sources import loaded_sources
-from unskew.caller.module_values import plain_values
+from unskew.caller.module_state import ModuleState, ObjectValue
 from unskew.caller.modules import user_files
-from unskew.caller.reachable import Reachable
 from unskew.caller.settings import current_settings
 from unskew.shuffle.pickle_reducers import is_importable, reduce_special
+from unskew.shuffle.pickling import Shipment
 
 # For each aspect of the job, the digests of its parts by the names that a message gives them.
 Identity = dict[str, dict[str, str]]
@@ -53,15 +55,18 @@ def digest_of_blocks(blocks: Iterable[bytes]) -> str:
 
 def caller_state(functions: Iterable[object]) -> Identity:
     """The aspects of the caller's process that a job's workers take over."""
-    reachable, modules = Reachable(functions), module_digests()
+    state = ModuleState(functions, Shipment(is_repeatable=True), Packer())
+    reachable, modules = state.reachable, module_digests()
     for name, source in loaded_sources().items():
         if name in reachable.modules:  # whose file may have been edited since its import
             code = source.code and marshal.loads(source.code)
             modules[f"the imported code of {name!r}"] = digest_of((source.text, code))
     values = {
         f"`{module}.{name}`": digest_of(value)
-        for module, members in plain_values().items()
-        for name, value in members.items()
+        if pickled
+        else _object_digest(value, state.object_value(name, value))
+        for module, members in state.members.items()
+        for name, _, value, pickled in members
         if reachable.has(module, name)
     }
     import_module("decimal")  # so that every run has its context
@@ -79,6 +84,16 @@ def caller_state(functions: Iterable[object]) -> Identity:
         "decimal context": decimals,
         _SETTINGS: others,
     }
+
+
+def _object_digest(value: object, found: ObjectValue) -> str:
+    """Its pickle names the module's other values, and leaves out what belongs to one process."""
+    if found.attributes is not None or found.packed is None:
+        return found.description
+    if not (found.resources or found.names):
+        with contextlib.suppress(Exception):  # this one does not depend on the order of any set
+            return digest_of(value)
+    return digest_of((found.packed, [resource.label for resource in found.resources]))
 
 
 def module_digests() -> dict[str, str]:

@@ -5,7 +5,7 @@
         if not _is_loaded:
             _model, _is_loaded = load(), True
 
-If the script has called this, `_model` cannot travel, and so `_is_loaded` must not.
+If the script has called this and `_model` cannot travel, then `_is_loaded` must not.
 """
 
 import builtins
@@ -13,6 +13,7 @@ import dis
 import sys
 from collections.abc import Iterable, Iterator, Set
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from types import CodeType
 from typing import NamedTuple
 
@@ -41,6 +42,8 @@ class _Effects(NamedTuple):
     # Those that it does more with than look things up.
     handled: set[str]
     fills_a_container: bool
+    # The texts that it may use as keys of what it stores.
+    stored_keys: set[str]
 
 
 class LazyValues:
@@ -58,15 +61,22 @@ class LazyValues:
         return bool(makers) and all(self._is_skipped(maker, module, name) for maker in makers)
 
     def is_guard(
-        self, module: str, name: str, value: Value, unmade: Set[str], changed: Set[str]
+        self,
+        module: str,
+        name: str,
+        value: Value,
+        unmade: Set[str],
+        changed: Set[str],
+        is_empty: bool = False,
     ) -> bool:
         """Whether a worker with this value would skip work that it has yet to do.
 
         `unmade` are the caller's values that cannot travel, and `changed` are those that can.
+        `is_empty` says that the worker's is an empty container, which its filler may test.
         """
-        for function in self._makers(module, name, is_container=False):
+        for function in self._makers(module, name, is_container=is_empty):
             effects, code = _effects(function.code), function.code
-            is_tested = _last(name) in effects.tested
+            is_tested = is_empty or _last(name) in effects.tested
             is_constant, is_true = value.pickled in effects.constants, value.pickled == _TRUE
             has_arguments = bool(set(code.co_varnames[: code.co_argcount]) - {"self", "cls"})
             if any(self._writes(function, written) for written in unmade):
@@ -83,6 +93,15 @@ class LazyValues:
                 if self._is_called(function) and not changes_others:
                     return True
         return False
+
+    def is_guard_key(self, module: str, key: object, value: object, unmade: Set[object]) -> bool:
+        """The same for a key or an attribute of an object, whose `unmade` ones cannot travel."""
+        stored = (
+            _effects(function.code).stored_keys | _effects(function.code).assigned
+            for function in self._functions
+            if function.module == module and not function.name.endswith("__init__")
+        )
+        return any(key in keys and (value is True or keys & unmade) for keys in stored)
 
     @cached_property
     def _functions(self) -> list[_Function]:
@@ -159,7 +178,11 @@ def _effects(function: CodeType) -> _Effects:
     fills = has_item_store or not _FILLERS.isdisjoint(names)
     loads = (at for at, step in enumerate(steps) if step.opname in ("LOAD_GLOBAL", "LOAD_ATTR"))
     handled = {steps[at].argval for at in loads if not _is_lookup(steps, at)}
-    return _Effects(names, assigned, tested, set(map(dump_plain, constants)), handled, fills)
+    keys = {step.argval for step, after in pairwise(steps) if after.opname == "STORE_SUBSCR"}
+    if not names.isdisjoint({"setdefault", "update"}):
+        for step in steps:
+            keys.update(step.argval if type(step.argval) is tuple else [step.argval])
+    return _Effects(names, assigned, tested, set(map(dump_plain, constants)), handled, fills, keys)
 
 
 def _is_lookup(steps: list[dis.Instruction], at: int) -> bool:

@@ -9,16 +9,17 @@ import contextlib
 import io
 import pickle
 import sys
-import zlib
-from collections.abc import Iterator, Mapping, Sized
+from collections import deque
+from collections.abc import Iterator, Sized
 from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
-from unskew.caller.modules import is_user_path, namespace_of, user_files
+from unskew.caller.modules import is_user_path, namespace_of
 from unskew.shuffle.pickle_reducers import is_importable
 
 LARGEST_VALUE = 1 << 20
+MUTABLE = (dict, list, set, deque)
 _VALUE_MODULES = {"datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid"}
 _VALUE_MODULES |= {"collections", "zoneinfo"}
 _VALUE_TYPES = {"builtins.complex", "builtins.range", "builtins.slice", "re.Pattern"}
@@ -26,7 +27,6 @@ _VALUE_TYPES |= {"pandas.Timedelta", "pandas.Timestamp"}
 _NAMESPACE_TYPES = {"argparse.Namespace", "types.SimpleNamespace"}
 _TABLE_TYPES = {"numpy.ndarray", "pandas.DataFrame", "pandas.Series"}
 _DEEPEST = 3
-_SAMPLE = 16
 
 
 class Value(NamedTuple):
@@ -34,36 +34,15 @@ class Value(NamedTuple):
     pickled: bytes
 
 
-class ModuleValues(NamedTuple):
-    plain: dict[str, Value]
-    # What the caller has under each other name, as `describe` gives it.
-    others: dict[str, str]
+class Member(NamedTuple):
+    name: str
+    owner: object  # of which it is an attribute
+    value: Any
+    pickled: bytes | None  # if it is plain
 
 
 class _NotPlainError(Exception):
     pass
-
-
-def pickled_values() -> bytes:
-    """A `ModuleValues` for each module, pickled apart: a worker imports only some of them."""
-    modules = {}
-    for module in user_files():
-        values = ModuleValues({}, {})
-        for name, value, pickled in _members(module):
-            if pickled is None:
-                values.others[name] = describe(value)
-            else:
-                values.plain[name] = Value(id(value), pickled)
-        modules[module] = pickle.dumps(values, 5)
-    return pickle.dumps(modules, 5)
-
-
-def plain_values() -> dict[str, dict[str, Any]]:
-    """By module and name."""
-    return {
-        module: {name: value for name, value, pickled in _members(module) if pickled is not None}
-        for module in user_files()
-    }
 
 
 def dump_plain(value: object) -> bytes | None:
@@ -86,25 +65,8 @@ def describe(value: Any) -> str:
     package = kind.__module__.partition(".")[0]
     if f"{package}.{kind.__name__}" in _TABLE_TYPES and value.ndim:
         shape = " by ".join(f"{length:,}" for length in value.shape)
-        return f"a {package}.{kind.__name__} of length {shape}{_fingerprint(value)}"
+        return f"a {package}.{kind.__name__} of length {shape}"
     return f"an object of type {kind.__name__}"
-
-
-def _fingerprint(table: Any) -> str:
-    """Of a few of its numbers, rounded, since workers may compute with other threads."""
-    if hasattr(type(table), "flat"):
-        cells = table.flat[:: table.size // _SAMPLE + 1].tolist()
-    else:
-        rows = table.iloc[:: len(table) // _SAMPLE + 1]
-        try:
-            cells = rows.to_numpy(dtype=object).ravel().tolist()
-        except Exception:  # a value that Python's types cannot hold
-            return ""
-    sample = [
-        cell for cell in cells if type(cell) is float or (type(cell) is int and abs(cell) < 1e300)
-    ]
-    text = " ".join(f"{cell:.2e}" if abs(cell) > 1e-6 else "0" for cell in sample)
-    return f" with the checksum {zlib.crc32(text.encode()):08x}"
 
 
 def is_namespace(value: object) -> bool:
@@ -116,38 +78,56 @@ def is_namespace(value: object) -> bool:
     return has_dict and _is_users_class(kind)
 
 
+class _Ordinary:
+    pass
+
+
+def has_no_slots(kind: type) -> bool:
+    """Nor any state in a base class that is written in C."""
+    return kind.__basicsize__ <= _Ordinary.__basicsize__
+
+
 def _is_users_class(kind: type) -> bool:
     path = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get("__file__")
     return isinstance(path, str) and is_user_path(path) and is_importable(kind)
 
 
-def _members(module: str) -> Iterator[tuple[str, Any, bytes | None]]:
-    namespace = namespace_of(sys.modules[module])
-    return _members_of(namespace, module, "")
+def members(module: str) -> Iterator[Member]:
+    """An object comes before its attributes."""
+    return _members_of(sys.modules[module], module, "")
 
 
-def _members_of(
-    namespace: Mapping[str, Any], module: str, prefix: str
-) -> Iterator[tuple[str, Any, bytes | None]]:
+def _members_of(owner: Any, module: str, prefix: str) -> Iterator[Member]:
+    namespace = vars(owner) if issubclass(type(owner), type) else namespace_of(owner)
     for key, value in list(namespace.items()):
         kind, name = type(value), f"{prefix}{key}"
-        if not str(key).isidentifier() or key.startswith("__") or issubclass(kind, ModuleType):
+        if not is_member(key, value):
             continue
         is_defined_here = (kind is FunctionType or issubclass(kind, type)) and (
             (value.__module__, value.__qualname__) == (module, name)
         )
         if not is_defined_here:
-            yield name, value, (pickled := dump_plain(value))
-            if pickled is None and is_namespace(value) and name.count(".") < _DEEPEST:
+            yield Member(name, owner, value, pickled := dump_plain(value))
+            if pickled is None and has_members(name, value):
                 with contextlib.suppress(AttributeError):
-                    attributes = namespace_of(value)
-                    yield from _members_of(attributes, module, f"{name}.")
+                    yield from _members_of(value, module, f"{name}.")
         elif kind is FunctionType:
             for part in "__defaults__", "__kwdefaults__":
-                if (defaults := getattr(value, part)) and (pickled := dump_plain(defaults)):
-                    yield f"{name}.{part}", defaults, pickled
+                if defaults := getattr(value, part):
+                    yield Member(f"{name}.{part}", value, defaults, dump_plain(defaults))
+            yield from _members_of(value, module, f"{name}.")
         elif not issubclass(value, Enum):
-            yield from _members_of(vars(value), module, f"{name}.")
+            yield from _members_of(value, module, f"{name}.")
+
+
+def is_member(key: object, value: object) -> bool:
+    is_name = isinstance(key, str) and key.isidentifier() and not key.startswith("__")
+    return is_name and not issubclass(type(value), ModuleType)
+
+
+def has_members(name: str, value: object) -> bool:
+    """Whether its attributes are listed too, if it is not plain."""
+    return is_namespace(value) and name.count(".") < _DEEPEST
 
 
 class _BoundedOutput(io.BytesIO):

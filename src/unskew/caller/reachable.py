@@ -1,23 +1,28 @@
 """Which values of the user's modules a job's functions can reach, as far as their code tells.
 
-`resume` compares only those. Others, such as the time at which the script started or its number
-of workers, may differ from run to run. This follows the names in the code, so it leaves out
-what a module merely holds; `references` follows all that a module holds.
+Only those travel if they are not plain, and `resume` compares only those. Others, such as the time
+at which the script started, may differ from run to run. This follows the names in the code, so it
+leaves out what a module merely holds; `references` follows all that a module holds.
 """
 
+import contextlib
 import gc
+import re
 import sys
 from collections.abc import Iterable
-from types import FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from unskew.caller.bytecode import all_names
-from unskew.caller.imports import imported_by
+from unskew.caller.bytecode import all_names, nested_code
+from unskew.caller.imports import imported_by, reachable_files
 from unskew.caller.modules import is_user_code, namespace_of, user_files
 from unskew.shuffle.pickle_reducers import is_importable
 
 # Code that uses one of these may reach a value whose name it does not spell.
 _LOOKUPS = frozenset({"getattr", "attrgetter", "vars", "globals", "eval", "__dict__"})
+_IMPORTERS = frozenset({"import_module", "__import__", "modules"})
+# As in `frame.query("x > @LIMIT")` and `"{settings.NAME}".format(...)`.
+_NAMES_IN_TEXT = re.compile(r"[@{][\w.]+")
 _LEAVES = frozenset({bool, bytes, float, int, str, type(None), FrameType})
 
 
@@ -61,7 +66,7 @@ class Reachable:
             self._enter(thing.__module__)
             self._add_name(thing.__qualname__)
             return [*thing.__bases__, *vars(thing).values()]
-        return [kind, *gc.get_referents(thing)]
+        return [kind, *filter(gc.is_tracked, gc.get_referents(thing))]
 
     def _visit_function(self, function: FunctionType) -> list[Any]:
         """A library's function may be a decorator's wrapper, which holds one of the user's."""
@@ -69,16 +74,31 @@ class Reachable:
         code, namespace = function.__code__, function.__globals__
         if not is_user_code(code):
             return held
-        names = all_names(code)
+        names = all_names(code) | _names_in_text(code)
         self._names |= names
         self._add_name(function.__qualname__)
         self._enter(namespace.get("__name__"))
-        for module in imported_by(code, namespace.get("__package__") or ""):
+        self._follow_imports(list(imported_by(code, namespace.get("__package__") or "")))
+        for module in () if _IMPORTERS.isdisjoint(names) else self._user_files:
+            self._enter(module)
+        held += [namespace[name] for name in names if name in namespace]
+        return [*held, function.__defaults__, function.__kwdefaults__]
+
+    def _follow_imports(self, modules: list[str]) -> None:
+        """Of a module that only the workers import, all the code counts."""
+        unloaded = [module for module in modules if module not in sys.modules]
+        for module, path in reachable_files(unloaded).items() if unloaded else ():
+            modules.append(module)
+            if module not in sys.modules:
+                with (
+                    contextlib.suppress(OSError, SyntaxError, ValueError),
+                    open(path, "rb") as file,
+                ):
+                    self._names |= all_names(compile(file.read(), path, "exec"))
+        for module in modules:
             while module:  # `import a.b` gives the name `a`
                 self._enter(module)
                 module = module.rpartition(".")[0]
-        held += [namespace[name] for name in names if name in namespace]
-        return [*held, function.__defaults__, function.__kwdefaults__]
 
     def _add_name(self, qualified: str) -> None:
         """Not that of an enclosing function, which is often the script's `main`."""
@@ -88,3 +108,9 @@ class Reachable:
     def _enter(self, module: Any) -> None:
         if module in self._user_files:
             self.modules[module] = namespace_of(sys.modules[module])
+
+
+def _names_in_text(function: CodeType) -> set[str]:
+    constants = (constant for code in nested_code(function) for constant in code.co_consts)
+    found = _NAMES_IN_TEXT.findall(" ".join(text for text in constants if isinstance(text, str)))
+    return {name for dotted in found for name in dotted[1:].split(".")}

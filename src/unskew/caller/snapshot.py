@@ -6,9 +6,9 @@ import time
 
 import cloudpickle
 
+from unskew.caller.blobs import Packed
 from unskew.caller.environment import JobEnvironment
 from unskew.caller.module_sources import imported_words, pickled_sources
-from unskew.caller.module_values import pickled_values
 from unskew.caller.settings import current_settings
 from unskew.errors import ConfigError
 from unskew.shuffle.pickling import Shipment
@@ -16,7 +16,7 @@ from unskew.shuffle.pickling import Shipment
 _INTERPRETER = os.urandom(8).hex()  # process ids are used again
 
 
-def callers_environment(functions: bytes, shipment: Shipment) -> JobEnvironment:
+def callers_environment(functions: Packed, values: bytes, shipment: Shipment) -> JobEnvironment:
     words = set(imported_words(shipment.code))
     return JobEnvironment(
         functions=functions,
@@ -27,7 +27,7 @@ def callers_environment(functions: bytes, shipment: Shipment) -> JobEnvironment:
         variables=dict(os.environ),
         submitted_ns=time.time_ns(),
         sources=pickled_sources(words),
-        values=pickled_values(),
+        values=values,
         settings=_pickled_settings(),
         libraries=tuple(sorted(shipment.modules | words)),
     )

@@ -6,10 +6,12 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
 from unskew.caller.environment import JobEnvironment
+from unskew.driver.blob_store import BlobStore, StoredBlob
 from unskew.driver.caches import Cache, CacheUse
 from unskew.driver.channel import Channel
 from unskew.driver.coordinator import Coordinator
@@ -45,6 +47,7 @@ _LEAST_STAGES_AT_ONCE, _MOST_STAGES_AT_ONCE = 4, 32
 class JobBackend(Protocol):
     """What a job needs of its back end."""
 
+    blobs: BlobStore
     coordinator: Coordinator
     files: ScratchFiles
     scratch: str
@@ -65,6 +68,7 @@ class Job(Handle):
         self.id, self.started_s = backend.next_job_id(), time.monotonic()
         self.channel = Channel()
         self._cache = CacheUse(cache, self.id, is_private=plan.options.resume)
+        self._blobs: list[StoredBlob] = []
         self._journal: Journal | None = None
         self._history = JobHistory(
             plan.graph, backend.coordinator, self.channel, backend.files, plan.options.retries
@@ -86,12 +90,17 @@ class Job(Handle):
         return self._history.progress()
 
     def _load(self, payload: JobPayload) -> None:
+        store = self._backend.blobs
         try:
             with storage_errors(self._folder):
                 os.mkdir(self._folder)
-            self._data, self._callers_environment = unload(payload, self._folder)
-            environment = self._backend.prepared(self._callers_environment)
+            self._data, self._callers_environment = unload(
+                payload, self._folder, lambda blob: self._blobs.append(store.hold(blob))
+            )
+            blobs = {stored.digest: stored.extent for stored in self._blobs}
+            environment = self._backend.prepared(replace(self._callers_environment, blobs=blobs))
         except BaseException:
+            store.release(self._blobs)
             shutil.rmtree(self._folder, ignore_errors=True)
             raise
         self.channel.job_spec = JobSpec(
@@ -107,6 +116,7 @@ class Job(Handle):
         files = self._backend.files
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
+            cleanup.callback(self._backend.blobs.release, self._blobs)
             # Staged in this thread, where no signal can come between a folder and its removal.
             outputs = [
                 cleanup.enter_context(staged(output, self._backend.scratch, f"{self.id}-{number}"))

@@ -1,7 +1,8 @@
-"""What a job takes from its caller besides the plan: blocks of data, then its environment."""
+"""What a job takes from its caller besides the plan: blocks of data, blobs, its environment."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
+from unskew.caller.blobs import Blob
 from unskew.caller.environment import JobEnvironment
 from unskew.frozen import frozen
 from unskew.shuffle.spools import Spool, SpoolWriter
@@ -16,15 +17,20 @@ class DataBlock:
     records: int
 
 
-JobPayload = Iterable[DataBlock | JobEnvironment]
+JobPayload = Iterable[DataBlock | Blob | JobEnvironment]
 
 
-def unload(payload: JobPayload, folder: str) -> tuple[dict[int, Spool], JobEnvironment]:
+def unload(
+    payload: JobPayload, folder: str, store: Callable[[Blob], object]
+) -> tuple[dict[int, Spool], JobEnvironment]:
     """A spool for each slot that has any records, and the environment."""
     writers: dict[int, SpoolWriter] = {}
     for message in payload:
         if isinstance(message, JobEnvironment):
             return {slot: writer.finish() for slot, writer in writers.items()}, message
+        if isinstance(message, Blob):
+            store(message)
+            continue
         if message.slot not in writers:
             writers[message.slot] = SpoolWriter(f"{folder}/items-{message.slot}")
         writers[message.slot].write(message.block, message.records)

@@ -6,12 +6,14 @@ import os
 import pwd
 import socket
 import sys
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 from weakref import WeakSet
 
+from unskew.caller.blobs import Blob
 from unskew.caller.environment import JobEnvironment
 from unskew.driver.handle import Handle
 from unskew.driver.job_payload import DataBlock, JobPayload
@@ -24,12 +26,14 @@ from unskew.serving.protocol import (
     CancelJob,
     Dismiss,
     Ended,
+    KeepBlobs,
     KeepCache,
     Listing,
     ListJobs,
     Reply,
     Request,
     Submit,
+    Wanted,
     greeting,
 )
 from unskew.storage.output import Output
@@ -62,9 +66,12 @@ class _Line:
             self.close()
             raise
 
-    def send(self, message: Request | DataBlock | JobEnvironment) -> None:
+    def send(self, message: Request | DataBlock | Blob | JobEnvironment | bytes) -> None:
         try:
-            self._connection.send(message)
+            if isinstance(message, bytes):
+                self._connection.send_bytes(message)
+            else:
+                self._connection.send(message)
         except OSError:
             # A server that gives up on a job says why before it hangs up.
             _raise_if_failed(self.receive())
@@ -78,6 +85,16 @@ class _Line:
             raise ServerError(
                 f"the server at {self._address!r} has gone; start it again with `unskew serve`"
             ) from None
+
+    def offer(self, blob: Blob) -> None:
+        self.send(replace(blob, chunks=()))
+        _raise_if_failed(reply := self.receive())
+        for chunk in blob.chunks if reply == Wanted(chunks=True) else ():
+            self.send(chunk)
+
+    def is_hung_up(self) -> bool:
+        """For a line on which the server has no more to say."""
+        return self._connection.poll()
 
     def hang_up(self) -> None:
         with contextlib.suppress(OSError):
@@ -123,6 +140,8 @@ class Remote:
         self._caller: str | None = None
         self._cache: str | None = None
         self._cache_line: _Line | None = None
+        self._blobs_line: _Line | None = None
+        self._blobs_lock = threading.Lock()
 
     def new_job(self, plan: JobPlan, outputs: Sequence[Output]) -> "RemoteJob":
         name = plan.options.name or os.path.basename(sys.argv[0] if sys.argv else "")
@@ -131,7 +150,7 @@ class Remote:
             self._keep_cache()
         self._caller = self._caller or os.urandom(8).hex()
         request = Submit(plan=plan, outputs=outputs, name=name, user=_user(), cache=self._cache)
-        return RemoteJob(self._address, request, self._caller)
+        return RemoteJob(self._address, request, self._caller, self._keep_blobs)
 
     def _keep_cache(self) -> None:
         self._cache_line = _Line(self._address, runs_jobs=True)
@@ -139,18 +158,33 @@ class Remote:
         self._cache_line.receive()
         self._cache = request.cache
 
+    def _keep_blobs(self, caller: str) -> None:
+        """The server drops them when this line closes, as it does if this process is killed."""
+        with self._blobs_lock:
+            if self._blobs_line is not None:
+                if not self._blobs_line.is_hung_up():
+                    return
+                self._blobs_line.close()  # the server has been restarted
+                self._blobs_line = None
+            self._blobs_line = _Line(self._address, runs_jobs=True)
+            self._blobs_line.send(KeepBlobs(caller=caller))
+            self._blobs_line.receive()
+
     def close(self) -> None:
         """Each job has its own line, and the server goes on."""
-        if self._cache_line is not None:
-            self._cache_line.close()
         if self._caller is not None:
             with contextlib.suppress(ServerError):
                 _ask(self._address, Dismiss(caller=self._caller))
+        for line in filter(None, [self._cache_line, self._blobs_line]):
+            line.close()
 
 
 class RemoteJob(Handle):
-    def __init__(self, address: str, request: Submit, caller: str) -> None:
+    def __init__(
+        self, address: str, request: Submit, caller: str, keep_blobs: Callable[[str], None]
+    ) -> None:
         super().__init__(request.plan)
+        self._keep_blobs = keep_blobs
         self._address, self._request, self._caller = address, request, caller
         self._line: _Line | None = None
         self._is_cancelled = False
@@ -170,9 +204,13 @@ class RemoteJob(Handle):
             cleanup.callback(line.close)
             line.send(self._request)
             for message in payload:
-                if isinstance(message, JobEnvironment):
-                    message = replace(message, caller=self._caller)
-                line.send(message)
+                if isinstance(message, Blob):
+                    self._keep_blobs(self._caller)
+                    line.offer(replace(message, caller=self._caller))
+                elif isinstance(message, JobEnvironment):
+                    line.send(replace(message, caller=self._caller))
+                else:
+                    line.send(message)
             _raise_if_failed(line.receive())
             cleanup.pop_all()
         self._line = line

@@ -3,11 +3,14 @@
     server: the greeting, as JSON
     client: Submit, then its payload    server: Started; progress, notices and blocks; Ended
     client: KeepCache                 server: Started; it keeps the cache until the client closes
+    client: KeepBlobs                 server: Started; it keeps the client's blobs until then too
     client: Dismiss                   server: Ended, once the client's worker processes have
     client: ListJobs                  server: Listing
     client: CancelJob                 server: Ended
 
-All but the greeting are pickles. A client cancels its job by closing its side, as its death does.
+A payload's blob has no chunks. The server answers with Wanted, and then gets them if it asked.
+All but the greeting and the chunks are pickles.
+A client cancels its job by closing its side, as its death does.
 """
 
 import os
@@ -45,6 +48,11 @@ class KeepCache:
 
 
 @frozen(kw_only=True)
+class KeepBlobs:
+    caller: str
+
+
+@frozen(kw_only=True)
 class Dismiss:
     caller: str
 
@@ -62,6 +70,11 @@ class CancelJob:
 @frozen()
 class Started:
     pass
+
+
+@frozen(kw_only=True)
+class Wanted:
+    chunks: bool
 
 
 @frozen(kw_only=True)
@@ -90,7 +103,7 @@ class Listing:
     jobs: list[JobStatus]
 
 
-Request = Submit | KeepCache | Dismiss | ListJobs | CancelJob
+Request = Submit | KeepCache | KeepBlobs | Dismiss | ListJobs | CancelJob
 # While a job runs: a block of its records, a notice, or its progress.
 News = bytes | str | list[PhaseProgress]
-Reply = Started | Ended | Listing | News
+Reply = Started | Wanted | Ended | Listing | News

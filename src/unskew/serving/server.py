@@ -8,13 +8,18 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from functools import partial
+from inspect import GEN_CREATED, getgeneratorstate
 from multiprocessing.connection import Connection
 
 from unskew.backends.base import Configuration
 from unskew.backends.opening import open_backend
+from unskew.caller.blobs import Blob
 from unskew.driver.caches import Cache
 from unskew.driver.job import Job
+from unskew.driver.job_payload import JobPayload
 from unskew.errors import ConfigError, Error, ServerError
 from unskew.reporting.progress import PhaseProgress
 from unskew.serving.protocol import (
@@ -22,12 +27,14 @@ from unskew.serving.protocol import (
     Dismiss,
     Ended,
     JobStatus,
+    KeepBlobs,
     KeepCache,
     Listing,
     ListJobs,
     News,
     Started,
     Submit,
+    Wanted,
     greeting,
 )
 
@@ -100,7 +107,10 @@ class Server:
                         line.send(self._run(request, line))
                     case KeepCache(cache=name):
                         self._keep_cache(name, line)
+                    case KeepBlobs(caller=caller):
+                        self._until_closed(line, partial(self._engine.blobs.drop, caller))
                     case Dismiss(caller=caller):
+                        self._engine.blobs.drop(caller)
                         self._engine.dismiss(caller)
                         line.send(Ended())
                     case ListJobs():
@@ -114,12 +124,15 @@ class Server:
 
     def _keep_cache(self, name: str, line: Connection) -> None:
         self._caches[name] = self._engine.new_cache()
+        self._until_closed(line, lambda: self._caches.pop(name).drop())
+
+    def _until_closed(self, line: Connection, drop: Callable[[], None]) -> None:
         try:
             line.send(Started())
             while self._farewell is None and not line.poll(_HEALTH_CHECK_S):
                 pass
         finally:
-            self._caches.pop(name).drop()
+            drop()
 
     def _run(self, request: Submit, line: Connection) -> Ended:
         sending = threading.Lock()
@@ -143,7 +156,7 @@ class Server:
         try:
             # Started comes before any block, since the job's thread waits for the lock.
             with sending:
-                job.start(iter(line.recv, None), on_finish=self._retire)
+                job.start(_payload(line), on_finish=self._retire)
                 with contextlib.suppress(OSError):
                     line.send(Started())
         except Error as error:
@@ -172,6 +185,22 @@ class Server:
             return Ended()
         cause = f"job {id} is cancelled but has not ended yet; is its client suspended?"
         return Ended(error=ServerError(cause))
+
+
+def _payload(line: Connection) -> JobPayload:
+    def chunks(size: int) -> Generator[bytes, None, None]:
+        line.send(Wanted(chunks=True))
+        while size > 0:
+            yield (chunk := line.recv_bytes())
+            size -= len(chunk)
+
+    for message in iter(line.recv, None):
+        if isinstance(message, Blob):
+            yield replace(message, chunks=(asking := chunks(message.size)))
+            if getgeneratorstate(asking) == GEN_CREATED:
+                line.send(Wanted(chunks=False))
+        else:
+            yield message
 
 
 def _raise_file_limit() -> int:

@@ -36,6 +36,16 @@ def reduce_special(obj: Any) -> Any:
     return NotImplemented
 
 
+def reduce_array(obj: Any, least_size: int) -> Any:
+    """For those arrays that NumPy would copy into the pickle, and not give as a buffer."""
+    is_array = type(obj) is getattr(sys.modules.get("numpy"), "ndarray", None)
+    if not is_array or obj.nbytes < least_size or obj.dtype.hasobject:
+        return None
+    if obj.dtype.kind in "mM":
+        return type(obj).view, (obj.view("i8"), obj.dtype)
+    return None if obj.flags.forc else obj.copy().__reduce_ex__(5)
+
+
 def is_generator(obj: object) -> bool:
     """Whether it is a random generator with a state, of Python's or of NumPy's."""
     return issubclass(type(obj), generator_types()) and type(obj).__name__ != "SystemRandom"

@@ -8,16 +8,19 @@ import io
 import marshal
 import os
 import pickle
-from types import CodeType, ModuleType
-from typing import Any
+from collections.abc import Iterable
+from types import CodeType, FunctionType, ModuleType
+from typing import IO, Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 import cloudpickle
 
 from unskew.errors import RecordError
 from unskew.shuffle.lazy_results import UNRUN_TYPES, unrun_error
-from unskew.shuffle.pickle_reducers import is_generator, reduce_special
+from unskew.shuffle.pickle_reducers import is_generator, reduce_array, reduce_special
 
+# A smaller buffer stays inside its pickle.
+_LEAST_BUFFER = 32 << 10
 _class_by_token: WeakValueDictionary[bytes, type] = WeakValueDictionary()
 _token_by_class: WeakKeyDictionary[type, bytes] = WeakKeyDictionary()
 _tracked_classes = cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
@@ -102,6 +105,22 @@ class _CopyingPickler(_CloudPickler):
         return make, (*arguments, f"copy of {tracker_id}", extra), *rest
 
 
+class Pickled:
+    """The file that a pickler writes to. It refers to large buffers, where a copy would be slow."""
+
+    def __init__(self) -> None:
+        self.chunks: list[bytes] = []
+        self.buffers: list[pickle.PickleBuffer] = []
+
+    def write(self, chunk: bytes) -> None:
+        self.chunks.append(bytes(chunk))
+
+    def is_left_inside(self, buffer: pickle.PickleBuffer) -> bool:
+        if is_large := memoryview(buffer).nbytes >= _LEAST_BUFFER:
+            self.buffers.append(buffer)
+        return not is_large
+
+
 class Shipment:
     """Pickles one job's items and functions in the driver, and notes what they hold."""
 
@@ -110,6 +129,8 @@ class Shipment:
         self.classes: dict[type, bytes] = {}
         self.code: list[CodeType] = []
         self.modules: set[str] = set()
+        # The functions and classes, by id. A job's code may reach them through its records.
+        self.callables: dict[int, Any] = {}
         # Those that the functions hold. An item's own generator goes to one call only.
         self.generators: list[Any] = []
         self._is_repeatable = is_repeatable
@@ -117,19 +138,18 @@ class Shipment:
     def dump_item(self, item: Any) -> bytes:
         out = io.BytesIO()
         try:
-            _GatheringPickler(out, self, by_token=True).dump(item)
+            GatheringPickler(out, self, by_token=True).dump(item)
         except Exception as error:
             raise _unpicklable(item, error) from None
         return out.getvalue()
 
-    def dump_functions(self, functions: Any) -> bytes:
+    def dump_functions(self, functions: Any) -> Pickled:
         """Call this last: it also carries the classes of the items."""
-        out = io.BytesIO()
-        pickler = _GatheringPickler(out, self, by_token=False)
+        pickler = GatheringPickler(out := Pickled(), self, by_token=False)
         pickler.dump(functions)
         pickler.dump(list(self.classes.items()))
         pickler.dump(list(self.generators))
-        return out.getvalue()
+        return out
 
     def add_class(self, cls: type) -> None:
         if not self._is_repeatable:
@@ -139,9 +159,10 @@ class Shipment:
             self.classes[cls] = f"{cls.__qualname__} {namesakes}".encode()
 
 
-class _GatheringPickler(_CloudPickler):
-    def __init__(self, out: io.BytesIO, shipment: Shipment, by_token: bool) -> None:
-        super().__init__(out)
+class GatheringPickler(_CloudPickler):
+    def __init__(self, out: io.BytesIO | Pickled, shipment: Shipment, by_token: bool) -> None:
+        self._has_buffers = isinstance(out, Pickled)
+        super().__init__(out, 5, out.is_left_inside if isinstance(out, Pickled) else None)
         self._shipment, self._by_token = shipment, by_token
 
     def reducer_override(self, obj: Any) -> Any:
@@ -151,6 +172,10 @@ class _GatheringPickler(_CloudPickler):
             return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, ModuleType):
             self._shipment.modules.add(obj.__name__)
+        if isinstance(obj, FunctionType | type):
+            self._shipment.callables[id(obj)] = obj
+        elif self._has_buffers and (reduced := reduce_array(obj, _LEAST_BUFFER)):
+            return reduced
         if not isinstance(obj, type):
             reduced = super().reducer_override(obj)
             if not self._by_token and reduced is NotImplemented and is_generator(obj):
@@ -176,9 +201,9 @@ class JobClasses:
         self._by_token: dict[bytes, type] = {}
         self._tracked: dict[str, type] = {}
 
-    def load(self, shipped: bytes) -> tuple[list[Any], list[Any]]:
+    def load(self, file: IO[bytes], buffers: Iterable[memoryview]) -> tuple[list[Any], list[Any]]:
         """The functions, and the random generators that they hold."""
-        unpickler = pickle.Unpickler(io.BytesIO(shipped))
+        unpickler = pickle.Unpickler(file, buffers=buffers)
         functions, classes, generators = unpickler.load(), unpickler.load(), unpickler.load()
         self._by_token = {_register(cls, token): cls for cls, token in classes}
         return functions, generators

@@ -4,6 +4,7 @@ One caller's jobs take turns in a process for as long as they leave it as they f
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import sys
@@ -16,6 +17,7 @@ from importlib import invalidate_caches
 from typing import Any
 
 from unskew.caller import generators, process_reads
+from unskew.caller.blobs import Packed, opened
 from unskew.caller.lazy_values import LazyValues
 from unskew.caller.module_sources import Sources
 from unskew.caller.modules import UserModules, user_files
@@ -49,7 +51,7 @@ class LoadedJob:
         self.reads: set[str] | None = set() if job_spec.resumes else None
         self.functions: list[Any] = []
         self._classes, self._imports = JobClasses(), _Imports()
-        self._values = ValueSetter(environment.values, sources.by_name, self.copies)
+        self._values = ValueSetter(environment, sources.by_name)
         self._generators = generators.GeneratorWatch(
             lambda: named([self.functions, self.instances.built()], user_files())
         )
@@ -123,7 +125,9 @@ class LoadedJob:
         with contextlib.suppress(Exception):
             self.instances.close()
         self.functions, self.instances, self._classes = [], Instances(), JobClasses()
-        self._environment = replace(self._environment, functions=b"")
+        self._environment = replace(self._environment, functions=Packed(b"", []))
+        if self._environment.blobs:
+            gc.collect()  # a mapping holds its file's space, even once the file is removed
 
     def require_distinct_draws(self) -> None:
         self._generators.require_undrawn()
@@ -186,6 +190,8 @@ class LoadedJob:
                 while self.sources.editions and settled != len(imported):
                     settled = len(imported)  # loading a value may import another module
                     _import_descriptors.update(open_descriptors() - before)
+                    if imported and not keeps_changes:
+                        self._values.note_import()
                     modules = list(imported if keeps_changes else self.sources.editions)
                     self._values.apply(modules, _import_descriptors, LazyValues(self.functions))
         finally:
@@ -207,8 +213,10 @@ class LoadedJob:
         return instance
 
     def _load_functions(self) -> None:
+        file, buffers = opened(self._environment.functions, self._environment.blobs)
         try:
-            self.functions, held = self._classes.load(self._environment.functions)
+            with file:
+                self.functions, held = self._classes.load(file, buffers)
         except Exception as error:
             raise ConfigError(
                 f"a worker cannot load the job's functions: {type(error).__name__}: {error}"

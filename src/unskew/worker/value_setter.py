@@ -1,25 +1,26 @@
 """Gives a worker's copies of the user's modules the values that the job's caller had."""
 
 import contextlib
-import copy
 import os
 import pickle
 import re
 import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import partial
-from types import FunctionType
-from typing import Any, NamedTuple, NoReturn
+from functools import cache, partial
+from typing import Any
 
+from unskew.caller.environment import JobEnvironment
 from unskew.caller.lazy_values import LazyValues
 from unskew.caller.module_sources import ModuleSource
-from unskew.caller.module_values import ModuleValues, Value, describe, dump_plain, is_namespace
-from unskew.errors import ConfigError
+from unskew.caller.module_state import ModuleValues, ObjectValue, ValuesOfModules
+from unskew.caller.module_values import MUTABLE, Value, describe, dump_plain, is_namespace
+from unskew.caller.object_pickling import Name, dump_object
+from unskew.shuffle.pickling import Shipment
+from unskew.worker.bindings import ABSENT, Binding, Changes, Unshipped
+from unskew.worker.object_setter import ObjectSetter, UnloadableError
 
-_ABSENT = object()
 _SCALARS = (bool, bytes, float, int, str, type(None))
-_MUTABLE = (dict, list, set, deque)
 # How source may assign to a name, or fill its container.
 _ASSIGNS = r"\bglobal\b.*\b{0}\b|\bout=[\w.]*{0}\b|\.{0}\s*(:[^=\n]*)?=[^=]"
 _FILLS = r"(\[.*\]\s*\S?=[^=]|\.(add|append|extend|fill|setdefault|update)\(|\..*inplace=)"
@@ -27,115 +28,128 @@ _FILLS = r"(\[.*\]\s*\S?=[^=]|\.(add|append|extend|fill|setdefault|update)\(|\..
 _same_values: set[int] = set()
 
 
-class _Binding(NamedTuple):
-    """A name in a module, a class, a function or a namespace."""
-
-    owner: Any
-    attribute: str
-
-    def get(self) -> Any:
-        if type(self.owner) is FunctionType:
-            return getattr(self.owner, self.attribute)
-        return vars(self.owner).get(self.attribute, _ABSENT)
-
-    def set(self, value: Any) -> None:
-        if isinstance(self.owner, type | FunctionType):
-            if value is _ABSENT:
-                delattr(self.owner, self.attribute)
-            else:
-                setattr(self.owner, self.attribute, value)
-        elif value is _ABSENT:
-            vars(self.owner).pop(self.attribute, None)
-        else:
-            vars(self.owner)[self.attribute] = value
-
-
-class Unshipped:
-    """Stands for a value that the caller has set and that cannot travel. Any use of it raises."""
-
-    def __init__(self, name: str, description: str) -> None:
-        self._message = (
-            f"the caller set `{name}` to {description}, but a module's values reach the workers "
-            "only if they are plain and under 1 MB; pass it to the function, as in "
-            "`functools.partial(fn, value=value)`, or let the module make it, on import or on "
-            "first use"
-        )
-
-    def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise ConfigError(self._message)
-
-    __getattr__ = __call__ = __bool__ = __len__ = __iter__ = __contains__ = __getitem__ = _refuse
-    __str__ = __format__ = __eq__ = __hash__ = __lt__ = __gt__ = __le__ = __ge__ = _refuse
-    __add__ = __radd__ = __mul__ = __rmul__ = __reduce__ = _refuse
-
-
 class ValueSetter:
-    def __init__(
-        self, pickled: bytes, sources: Mapping[str, ModuleSource], copies: Mapping[str, str]
-    ) -> None:
-        self._modules: dict[str, bytes] = pickle.loads(pickled)
-        self._sources, self._copies = sources, copies
-        self._undo: list[Callable[[], object]] = []
-        # The worker's object for each of the caller's, so that two names still share one.
+    def __init__(self, environment: JobEnvironment, sources: Mapping[str, ModuleSource]) -> None:
+        values: ValuesOfModules = pickle.loads(environment.values)
+        self._pickled = values.modules
+        self._sources, self._copies = sources, dict(environment.copies)
+        self._changes = Changes()
+        values_of = self._values_of = cache(lambda module: pickle.loads(values.modules[module]))
+        self._setter = ObjectSetter(values_of, values.names, environment.blobs, self._changes)
+        # The worker's object for each of the caller's plain ones, so that two names share one.
         self._objects: dict[int, Any] = {}
+        # These run last, since a part may be another of the module's values.
+        self._partly_set: list[Callable[[], None]] = []
 
     def apply(self, modules: Iterable[str], descriptors: Collection[int], lazy: LazyValues) -> None:
         """`descriptors` are the files that their imports opened, whose numbers must stay."""
-        differing = []
-        bindings = [found for module in modules for found in self._bindings(module, lazy)]
-        for binding, value, is_changed in bindings:
-            current = binding.get()
-            if not is_changed:
-                self._objects.setdefault(value.identity, current)
-            elif not (type(current) is int and current in descriptors):
-                differing.append((binding, value))
+        modules = [name for name in modules if name in self._pickled and name in sys.modules]
+        earlier, objects = len(self._changes), dict(self._objects)
+        while True:
+            try:
+                return self._apply(modules, descriptors, lazy)
+            except UnloadableError:  # so the values that guard its loading must stay behind too
+                self._changes.undo(keep=earlier)
+                self._objects = dict(objects)
+                self._partly_set.clear()
+                self._setter.forget()
+
+    def note_import(self) -> None:
+        self._setter.forget()
+
+    def undo(self) -> None:
+        self._changes.undo()
+        self._objects.clear()
+        self._setter.begin_anew()
+
+    def _apply(self, modules: list[str], descriptors: Collection[int], lazy: LazyValues) -> None:
+        setter, differing = self._setter, []
+        objects = setter.survey(modules, lazy)
+        for module in modules:
+            for binding, value, is_changed in list(self._bindings(module, objects, lazy)):
+                current = binding.get()
+                if not is_changed:
+                    self._objects.setdefault(value.identity, current)
+                elif not (type(current) is int and current in descriptors):
+                    differing.append((binding, value))
+        places = {name: setter.binding(*name) for name in objects}
         # In place if it can be, for whatever else refers to the object.
-        taken = set(map(id, self._objects.values()))
+        taken = set(map(id, [*self._objects.values(), *setter.own_objects()]))
         for binding, value in differing:
             with contextlib.suppress(ImportError):  # of a library that only the caller has
                 self._assign(binding, value, taken)
+        for name, found in objects.items():
+            if (place := places[name]) and not setter.is_left(found):
+                self._changes.rebind(place, setter.result(found))
+        while self._partly_set:
+            self._partly_set.pop()()
 
-    def undo(self) -> None:
-        while self._undo:
-            self._undo.pop()()
-        self._objects.clear()
-
-    def _bindings(self, module: str, lazy: LazyValues) -> Iterator[tuple[_Binding, Value, bool]]:
-        if module not in self._modules or module not in sys.modules:
-            return
-        values: ModuleValues = pickle.loads(self._modules[module])
-        unmade = set()
+    def _bindings(
+        self, module: str, objects: Mapping[Name, ObjectValue], lazy: LazyValues
+    ) -> Iterator[tuple[Binding, Value, bool]]:
+        """Those of its plain values that travel. It settles which other values stay behind."""
+        values: ModuleValues = self._values_of(module)
+        setter, unmade = self._setter, set()
         for name, description in values.others.items():
-            binding = _binding(module, name)
+            binding = setter.binding(module, name)
             if binding and describe(current := binding.get()) != description:
                 unmade.add(name)
-                if self._is_callers_doing(module, name, current, description, lazy):
-                    self._rebind(binding, Unshipped(f"{module}.{name}", description))
-        bindings = {name: binding for name in values.plain if (binding := _binding(module, name))}
+                if _is_simple(current) and self._is_callers_doing(module, name, current, lazy):
+                    self._changes.rebind(binding, Unshipped(f"{module}.{name}", description))
+        differing = {
+            name: (value, binding)
+            for name, value in values.objects.items()
+            if (module, name) in objects and setter.differs(value)
+            if (binding := setter.binding(module, name))
+        }
+        bindings = {name: found for name in values.plain if (found := setter.binding(module, name))}
         changed = {
             name for name in bindings if not _holds(bindings[name].get(), values.plain[name])
         }
+        unmade |= {name for name, (value, _) in differing.items() if setter.is_left(value)}
+        changed |= differing.keys() - unmade
+        for name, (value, binding) in differing.items():
+            current = binding.get()
+            is_empty = isinstance(current, MUTABLE) and not current
+            if name in unmade:
+                self._leave_behind(module, name, value, binding, lazy)
+            elif lazy.is_guard(module, name, Value(value.identity, b""), unmade, changed, is_empty):
+                setter.leave(value, current)
         for name, binding in bindings.items():
-            value = values.plain[name]
-            if name not in changed or not lazy.is_guard(module, name, value, unmade, changed):
-                yield binding, value, name in changed
+            plain = values.plain[name]
+            if name not in changed or not lazy.is_guard(module, name, plain, unmade, changed):
+                yield binding, plain, name in changed
+
+    def _leave_behind(
+        self, module: str, name: str, value: ObjectValue, binding: Binding, lazy: LazyValues
+    ) -> None:
+        """The worker goes on with its own, unless the script has put something else there."""
+        current, refusal = binding.get(), Unshipped(f"{module}.{name}", value.description)
+        # Two processes may have resources of different types, such as standard output.
+        is_callers = _is_simple(current) or not _is_resource(current)
+        is_callers = is_callers and self._is_callers_doing(module, name, current, lazy)
+        is_other = describe(current) != value.description
+        is_other |= self._setter.is_unloadable(value) and type(current) in MUTABLE
+        if value.is_assigned or (is_callers and is_other):
+            self._changes.rebind(binding, refusal)
+        else:
+            for_items = refusal if is_callers else None
+            self._partly_set.append(partial(self._setter.set_parts, module, value, lazy, for_items))
+        self._setter.leave(value, binding.get())
 
     def _is_callers_doing(
-        self, module: str, dotted: str, current: object, description: str, lazy: LazyValues
+        self, module: str, dotted: str, current: object, lazy: LazyValues
     ) -> bool:
         """Whether the caller set the value, and not a function that workers run too.
 
         A lazy loader is such a function.
         """
-        is_replaced = type(current) is FunctionType and description.startswith("the function")
         is_container = " of length " in describe(current)
-        if not (is_replaced or is_container or dump_plain(current)):
-            return False
         is_empty = current is None or describe(current).endswith(" of length 0")
         if is_empty and lazy.is_left_unmade(module, dotted, is_container):
             return True
         # Arrays and frames are passed around all the time, and seldom to be filled.
-        if lazy.has_maker(module, dotted, isinstance(current, _MUTABLE)):
+        if lazy.has_maker(module, dotted, isinstance(current, MUTABLE)):
             return False
         name = dotted.rpartition(".")[2]
         module_text = self._sources[module].text if module in self._sources else b""
@@ -147,25 +161,24 @@ class ValueSetter:
         texts = (source.text for source in self._sources.values() if name.encode() in source.text)
         return not (is_container and any(_has(text, *elsewhere) for text in texts))
 
-    def _assign(self, binding: _Binding, value: Value, taken: set[int]) -> None:
-        current, new = binding.get(), self._objects.get(value.identity, _ABSENT)
-        if new is _ABSENT and dump_plain(current) == value.pickled:  # through an object in it
+    def _assign(self, binding: Binding, value: Value, taken: set[int]) -> None:
+        current, new = binding.get(), self._objects.get(value.identity, ABSENT)
+        if new is ABSENT and dump_plain(current) == value.pickled:  # through an object in it
             return
-        if new is _ABSENT or dump_plain(new) != value.pickled:
+        if new is ABSENT or dump_plain(new) != value.pickled:
             new = pickle.loads(value.pickled)
             if self._names_a_copy(current, new):
                 return
             if (new := _sharing_parts(current, new)) is current:
                 _same_values.add(hash((dump_plain(current), value.pickled)))
-            is_mutable = isinstance(current, _MUTABLE) or is_namespace(current)
+            is_mutable = isinstance(current, MUTABLE) or is_namespace(current)
             is_free = id(current) not in taken or self._objects.get(value.identity) is current
             if is_mutable and is_free and type(current) is type(new) and current is not new:
-                self._undo.append(partial(_refill, current, copy.copy(current)))
-                _refill(current, new)
+                self._changes.refill(current, new)
                 new = current
             self._objects[value.identity] = new
             taken.add(id(new))
-        self._rebind(binding, new)
+        self._changes.rebind(binding, new)
 
     def _names_a_copy(self, current: object, callers: object) -> bool:
         """A path made from `__file__` must go on naming this machine's copy of the folder."""
@@ -174,19 +187,13 @@ class ValueSetter:
             text = text.replace(node_folder.rstrip(os.sep), folder.rstrip(os.sep))
         return text != original and text == repr(callers)
 
-    def _rebind(self, binding: _Binding, value: object) -> None:
-        self._undo.append(partial(binding.set, binding.get()))
-        binding.set(value)
+
+def _is_simple(value: object) -> bool:
+    return " of length " in describe(value) or dump_plain(value) is not None
 
 
-def _binding(module: str, name: str) -> _Binding | None:
-    *path, attribute = name.split(".")
-    owner: Any = sys.modules[module]
-    for step in path:
-        owner = vars(owner).get(step)
-        if not isinstance(owner, type | FunctionType) and not is_namespace(owner):
-            return None
-    return _Binding(owner, attribute)
+def _is_resource(value: object) -> bool:
+    return dump_object(value, {}, Shipment(is_repeatable=True)) is None
 
 
 def _has(text: bytes, *patterns: str) -> bool:
@@ -232,10 +239,3 @@ def _workers_members(current: Iterable[Any], new: Iterable[Any]) -> list[Any]:
         alike.popleft() if by_pickle and (alike := by_pickle.get(dump_plain(member))) else member
         for member in new
     ]
-
-
-def _refill(target: Any, contents: Any) -> None:
-    if not isinstance(target, _MUTABLE):
-        target, contents = vars(target), vars(contents)
-    target.clear()
-    (target.extend if isinstance(target, list | deque) else target.update)(contents)

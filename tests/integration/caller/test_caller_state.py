@@ -134,27 +134,6 @@ def test_what_belongs_to_one_process_stays_behind(engine, project):
         os.close(helper.descriptor)
 
 
-def test_a_setting_that_cannot_travel_fails_only_the_job_that_uses_it(engine, project):
-    helper = project.load(
-        helper="""
-        TABLE, HOOK, MEMO, BUILT = {}, None, {}, dict.fromkeys(range(400_000))
-
-        def remember(n):
-            MEMO[n] = n
-            return MEMO[n], len(BUILT)
-        """
-    )
-    helper.TABLE, helper.HOOK = dict(helper.BUILT), lambda: 1
-    helper.MEMO.update(helper.BUILT)
-    assert from_items([1]).map(helper.remember).collect() == [(1, 400_000)]
-    with pytest.raises(
-        unskew.ConfigError, match=r"`helper.TABLE` to a dict of length 400,000.*1 MB"
-    ):
-        from_items([1]).map(lambda n: n in helper.TABLE).collect()
-    with pytest.raises(unskew.ConfigError, match=r"`helper\.HOOK`"):
-        from_items([1]).map(lambda n: helper.HOOK and helper.HOOK()).collect()
-
-
 def test_a_job_has_its_callers_decimal_context(engine, project):
     helper = project.load(helper="import decimal\ndecimal.getcontext().prec = 28")
 
@@ -249,24 +228,3 @@ def test_a_modules_objects_stay_the_same_objects_inside_its_containers(engine, p
     helper.OPTIONS["rate"], helper.FACTORS[helper.METRE] = 2, 3
     helper.KNOWN.add(helper.Unit("a"))
     assert views.collect() == [(True, True, 3, 2, 13)]
-
-
-def test_a_table_that_replaces_the_modules_own_is_refused(engine, project):
-    helper = project.load(
-        helper="""
-        import numpy, pandas
-        WEIGHTS, SCRATCH = numpy.zeros(200_000), numpy.zeros(200_000)
-        RATES = pandas.DataFrame({"rate": [1]})
-
-        def total(n):
-            return numpy.add(WEIGHTS, n, out=SCRATCH).sum() + RATES.rate.sum()
-        """
-    )
-    expected = helper.total(1)
-    assert from_items([1]).map(helper.total).collect() == [expected]
-    helper.RATES = helper.pandas.DataFrame({"rate": [2]})
-    with pytest.raises(unskew.ConfigError, match=r"`helper\.RATES` to a pandas\.DataFrame"):
-        from_items([1]).map(helper.total).collect()
-    helper.WEIGHTS += 1
-    with pytest.raises(unskew.ConfigError, match=r"`helper\.WEIGHTS`"):
-        from_items([1]).map(helper.total).collect()

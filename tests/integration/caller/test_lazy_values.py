@@ -9,7 +9,10 @@ import pytest
 import unskew
 
 CLIENT = """
-    import threading
+    class Handle:
+        # It cannot be copied, since it has something to close.
+        def locked(self): return False
+        def __del__(self): pass
 
     class Client:
         def __init__(self):
@@ -17,7 +20,7 @@ CLIENT = """
 
         def use(self):
             if self.state == "new":
-                self.lock, self.state = threading.Lock(), "ready"
+                self.lock, self.state = Handle(), "ready"
             return self.lock.locked()
 """
 
@@ -31,7 +34,7 @@ LOADERS = {
         _is_loaded, _lock = False, None
         def _load():
             global _lock
-            _lock = threading.Lock()
+            _lock = Handle()
         def use(n):
             global _is_loaded
             if not _is_loaded:
@@ -44,7 +47,7 @@ LOADERS = {
         def lock(name):
             global _name, _lock
             if name != _name:
-                _name, _lock = name, threading.Lock()
+                _name, _lock = name, Handle()
             return _lock
         def use(n): return lock("a").locked()
     """,
@@ -52,9 +55,51 @@ LOADERS = {
         _cache = {}
         def _get(cache, key):
             if key not in cache:
-                cache[key] = threading.Lock()
+                cache[key] = Handle()
             return cache[key]
         def use(n): return _get(_cache, n).locked()
+    """,
+    "a large table that guards a handle": """
+        _table, _lock = {}, None
+        def use(n):
+            global _lock
+            if not _table:
+                _table.update(dict.fromkeys(range(300_000), 1))
+                _lock = Handle()
+            return _table[n], _lock.locked()
+    """,
+    "a flag and a handle in one dict": """
+        _state = {"is_ready": False, "lock": None}
+        def use(n):
+            if not _state["is_ready"]:
+                _state["lock"], _state["is_ready"] = Handle(), True
+            return _state["lock"].locked()
+    """,
+    "an object that holds a handle": """
+        from lazy_client import Client
+        _client = None
+        def use(n):
+            global _client
+            _client = _client or Client()
+            return _client.use()
+    """,
+    "a pickle that does not load": """
+        class Model(Exception):
+            def __init__(self, a, b): super().__init__(a + b)
+        _is_loaded, _model = False, None
+        def use(n):
+            global _is_loaded, _model
+            if not _is_loaded:
+                _is_loaded, _model = True, [Model(1, 2), lambda: 0]
+            return _model[0].args
+    """,
+    "a generator with no seed": """
+        import random
+        _rng = None
+        def use(n):
+            global _rng
+            _rng = _rng or random.Random()
+            return _rng.random() < 1
     """,
     "work in a library": """
         import mimetypes
@@ -76,7 +121,7 @@ TABLES = """
         TABLE.update(dict.fromkeys(range(300_000), 1))
     def configure(is_strict):
         global IS_STRICT, lock
-        IS_STRICT, lock = is_strict, threading.Lock()
+        IS_STRICT, lock = is_strict, Handle()
     def look_up(n):
         row = {}
         row["found"] = TABLE.get(n) or (len(TABLE) and n in TABLE and TABLE[n])
@@ -89,7 +134,9 @@ TABLES = """
 def module_of(tmp_path, monkeypatch):
     def load(source):
         (tmp_path / "lazy_client.py").write_text(textwrap.dedent(CLIENT))
-        (tmp_path / "lazy_loader.py").write_text("import threading\n" + textwrap.dedent(source))
+        (tmp_path / "lazy_loader.py").write_text(
+            "from lazy_client import Handle\n" + textwrap.dedent(source)
+        )
         monkeypatch.syspath_prepend(tmp_path)
         return importlib.import_module("lazy_loader")
 
@@ -107,14 +154,13 @@ def test_a_worker_loads_for_itself(module_of, kind):
 
 
 @pytest.mark.parametrize("is_assigned", [False, True])
-def test_a_table_that_only_the_script_loaded_is_refused(module_of, is_assigned):
+def test_a_table_that_only_the_script_loaded_travels(module_of, is_assigned):
     tables = module_of(TABLES)
     if is_assigned:
         tables.TABLE = dict.fromkeys(range(300_000), 1)
     else:
         tables.load()
-    with pytest.raises(unskew.ConfigError, match=r"lazy_loader\.TABLE"):
-        unskew.from_items([0]).map(tables.look_up).collect()
+    assert unskew.from_items([0]).map(tables.look_up).collect() == [{"found": 1}]
 
 
 def test_a_setting_travels_without_the_object_that_was_set_with_it(module_of):
@@ -130,10 +176,10 @@ def test_a_setting_travels_that_a_method_set_beside_a_session(module_of):
             def __init__(self):
                 self.session = self.model = None
             def configure(self, rate=None):
-                self.rate, self.session = rate or self.rate, threading.Lock()
+                self.rate, self.session = rate or self.rate, Handle()
             def use(self, name):
                 if name != self.name:
-                    self.name, self.model = name, threading.Lock()
+                    self.name, self.model = name, Handle()
                 return self.rate, self.model.locked()
         service = Service()
         def use(name): return service.use(name)

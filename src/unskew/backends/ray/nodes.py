@@ -76,7 +76,8 @@ class RayNodes:
         if job_spec.job not in client.jobs:
             client.jobs[job_spec.job] = job_spec.environment
             client.send(job_spec)
-        fetches = list(map(self._files.fetch_of, input_extents(assignment.work)))
+        extents = [*job_spec.environment.blobs.values(), *input_extents(assignment.work)]
+        fetches = list(map(self._files.fetch_of, extents))
         span = span_of(assignment.work)
         copy_to = DRIVER if assignment.is_for_driver else self._neighbour_of(client)
         client.send(
