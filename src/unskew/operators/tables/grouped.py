@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from unskew.formats.arrow.buffers import Numbers
 from unskew.formats.arrow.schemas import conformed
+from unskew.shuffle.tables.folds import mark_changes
 from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.numbering import KeyNumbers
 
@@ -51,6 +52,15 @@ def first_difference(table: pa.Table, keys: pa.Table) -> int | None:
     return int(differing[0]) if len(differing) else None
 
 
+def group_starts(keys: pa.Table, before: pa.Table | None = None) -> Numbers:
+    """The rows whose key is not that of the row before. The first row follows `before`, if any."""
+    before = keys[:1] if before is None else before[-1:]
+    [batch] = pa.concat_tables([before, keys]).combine_chunks().to_batches()
+    changes = np.zeros(len(batch), np.uint8)
+    mark_changes(KeyColumns.of(batch.schema, batch.schema.names).view(batch), changes)
+    return np.flatnonzero(changes[1:])
+
+
 def consecutive_groups(
     tables: Iterable[pa.Table], names: Sequence[str]
 ) -> Iterator[ShortGroups | LongGroup]:
@@ -58,17 +68,18 @@ def consecutive_groups(
     batches = filter(len, tables)
     table = next(batches, None)
 
-    def starts_in(rows: pa.Table) -> list[int]:
-        _, numbers = numbered_keys(rows, KeyColumns.of(rows.schema, names))
-        return [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist()]
+    def starts_in(rows: pa.Table, before: pa.Table | None = None) -> list[int]:
+        if not names:
+            return []
+        return list(group_starts(rows.select(names), before and before.select(names)).tolist())
 
-    starts = [] if table is None else starts_in(table)
+    starts = [] if table is None else [0, *starts_in(table)]
 
     def rest_after(last_row: pa.Table) -> Iterator[pa.Table]:
         nonlocal table, starts
         for batch in batches:
-            later = starts_in(pa.concat_tables([last_row, batch]))[1:]
-            stop = later[0] - 1 if later else len(batch)
+            later = starts_in(batch, last_row)
+            stop = later[0] if later else len(batch)
             if stop:
                 yield batch[:stop]
             if later:

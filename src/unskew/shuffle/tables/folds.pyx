@@ -1,15 +1,41 @@
-"""Folds a table's columns by the numbers of its rows' keys."""
+"""Finds a table's groups, and folds its columns by the numbers of their rows' groups."""
 
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memset
 
 from unskew.shuffle.buffer cimport Buffer, load
 from unskew.shuffle.stream cimport compare
 from unskew.shuffle.tables.columns cimport (
-    BITS, UNSIGNED, Column, Columns, bit_at, is_null, is_one_word, rank_at, real_at, signed_at,
-    word_at,
+    BITS, OPAQUE, UNSIGNED, Column, Columns, bit_at, is_null, is_one_word, is_word, offset_at,
+    rank_at, real_at, signed_at, word_at,
 )
 from unskew.shuffle.tables.positions cimport put_columns
+
+
+def mark_changes(Columns keys, uint8_t[::1] changes):
+    """Sets the flag of each later row whose key differs from that of the row before."""
+    cdef Column* column = keys.first
+    cdef size_t row
+    while column < keys.end:
+        for row in range(1, keys.length):
+            changes[row] |= differs(column, column.offset + row)
+        column += 1
+
+
+cdef inline bint differs(Column* column, size_t index) noexcept:
+    cdef size_t start, middle, width = column.width
+    if is_null(column, index) or is_null(column, index - 1):
+        return is_null(column, index) != is_null(column, index - 1)
+    if is_word(column.kind, width):
+        return rank_at(column, index) != rank_at(column, index - 1)
+    if column.kind == BITS:
+        return bit_at(column.data, index) != bit_at(column.data, index - 1)
+    if column.kind <= OPAQUE:
+        start, middle = (index - 1) * width, index * width
+    else:
+        start, middle = offset_at(column, index - 1), offset_at(column, index)
+        width = offset_at(column, index + 1) - middle
+    return width != middle - start or compare(column.data + start, width, column.data + middle, width)
 
 
 def first_rows(const int64_t[::1] groups, int64_t[::1] firsts):
