@@ -50,7 +50,7 @@ class Hooks:
 class _Pending:
     rank: tuple[int, ...]
     cost: float
-    origin: int  # the submitted task that it is, or was cut from
+    root: int  # the submitted task that it is, or was cut from
 
 
 class Phase:
@@ -108,7 +108,7 @@ class Phase:
 
     def _add(self, ranks: list[tuple[int, ...]], added: Sequence[Submission]) -> None:
         for task, rank, submission in zip(self._submit(added), ranks, added, strict=True):
-            self._pending[task] = _Pending(rank=rank, cost=submission.cost, origin=task)
+            self._pending[task] = _Pending(rank=rank, cost=submission.cost, root=task)
             self._submitted[task], self._unfinished[task] = submission, 1
         self._advance(total=sum(submission.cost for submission in added))
 
@@ -121,7 +121,7 @@ class Phase:
             self._follow_up(news)
         elif isinstance(news, Blocked):
             pending = self._pending.pop(news.task)
-            again = replace(self._submitted[pending.origin], work=news.work, cost=pending.cost)
+            again = replace(self._submitted[pending.root], work=news.work, cost=pending.cost)
             self._recovery.hold(again, news.lost, partial(self._resubmit, pending))
         else:
             self._commit(news)
@@ -133,7 +133,7 @@ class Phase:
     def _follow_up(self, announced: Announced) -> None:
         pending, follow_up = self._pending[announced.task], self._hooks.follow_up
         self.announced.append((pending.rank[0], announced.news))
-        self._recovery.note_split(self._submitted[pending.origin], announced)
+        self._recovery.note_split(self._submitted[pending.root], announced)
         if follow_up and (added := follow_up(pending.rank[0], announced.news)):
             self._add([(*pending.rank, next(self._serial))], [added])
             # The announcer's cost stood for that of its follow-ups.
@@ -147,15 +147,15 @@ class Phase:
         # A later cut of the same head lies before an earlier one.
         rank = (*whole.rank, -next(self._serial))
         self._pending[tail.id] = replace(whole, rank=rank, cost=tail.cost)
-        self._unfinished[whole.origin] += 1
+        self._unfinished[whole.root] += 1
         self._advance(total=head.cost + tail.cost - whole.cost)
 
     def _commit(self, commit: Committed) -> None:
         pending = self._pending.pop(commit.task)
-        submission = self._submitted[pending.origin]
+        submission = self._submitted[pending.root]
         self._add_backlog(commit, pending)
-        self._unfinished[pending.origin] -= 1
-        is_last = not self._unfinished[pending.origin]
+        self._unfinished[pending.root] -= 1
+        is_last = not self._unfinished[pending.root]
         task = Finished(rank=pending.rank, commit=commit, submission=submission, is_last=is_last)
         self.finished.append(task)
         self._recovery.note_commit(submission, commit)
@@ -168,7 +168,7 @@ class Phase:
         if (backlog := backlog_of(commit.done.result)) is None or isinstance(commit.ran, Replay):
             return
         assert isinstance(commit.ran, Pipeline)
-        whole = self._submitted[pending.origin]
+        whole = self._submitted[pending.root]
         most = len(self._files.cluster_view().nodes) if whole.may_steal else 1
         added = [
             Submission(
@@ -186,7 +186,7 @@ class Phase:
         rank = (*pending.rank, -next(self._serial))
         for number, (task, submission) in enumerate(zip(self._submit(added), added, strict=True)):
             self._pending[task] = replace(pending, rank=(*rank, number), cost=submission.cost)
-        self._unfinished[pending.origin] += len(added)
+        self._unfinished[pending.root] += len(added)
         self._advance(total=sum(submission.cost for submission in added))
 
     def _advance(self, done: float = 0, total: float = 0) -> float:

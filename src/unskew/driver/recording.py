@@ -30,7 +30,7 @@ class Recorder:
         self._running: dict[int, PhaseLog] = {}
         self._open: dict[int, _Open] = {}  # by attempt
         # Why each queued task that is not a new one exists, and the worker that it comes from.
-        self._origins: dict[int, tuple[str, int]] = {}
+        self._causes: dict[int, tuple[str, int]] = {}
         # A node may be lost while the job's thread makes the report.
         self._lock = threading.Lock()
 
@@ -49,7 +49,7 @@ class Recorder:
         self._running.pop(number).end_s = self.now_s()
 
     def launch(self, launch: events.Launch, is_replay: bool) -> None:
-        began, source = self._origins.pop(launch.task.id, ("replay" if is_replay else "new", None))
+        began, source = self._causes.pop(launch.task.id, ("replay" if is_replay else "new", None))
         if launch.is_backup:
             began, source = "backup", None
         if began in ("backup", "replay"):
@@ -60,7 +60,7 @@ class Recorder:
 
     def divide(self, attempt: int, divide: events.Divide) -> None:
         kind, worker = _CUTS[divide.reason], self._open[attempt].worker
-        self._origins[divide.tail.id] = kind, worker
+        self._causes[divide.tail.id] = kind, worker
         self._note(kind, worker)
 
     def pause(self, attempt: int) -> None:
@@ -83,7 +83,7 @@ class Recorder:
     ) -> None:
         attempt = command.attempt
         if not isinstance(cause, Died | Failed):
-            self._origins.pop(command.task.id, None)
+            self._causes.pop(command.task.id, None)
             self._end(attempt, "committed" if isinstance(command, events.Commit) else "blocked")
             return
         worker = self._open[attempt].worker
@@ -92,7 +92,7 @@ class Recorder:
         else:
             kind, text = "failed", _summary(cause.failure.message)
         self._phases[command.task.phase].lost_s += self._end(attempt, kind)
-        self._origins[command.task.id] = "retry", worker
+        self._causes[command.task.id] = "retry", worker
         self._note(kind, worker, text)
 
     def lose_node(self, cause: str) -> None:

@@ -27,7 +27,7 @@ class StartOver(Exception):
 
 
 @frozen(eq=False, kw_only=True)
-class _Origin:
+class _Producer:
     """A task that wrote scratch files, as it must be submitted to write them again."""
 
     submission: Submission
@@ -40,7 +40,7 @@ class _Origin:
 class Lineage:
     """What all the phases of a job know of where its scratch files came from."""
 
-    origins: dict[str, _Origin] = field(default_factory=dict)
+    producers: dict[str, _Producer] = field(default_factory=dict)
     # The replays that have taken the place of each attempt.
     replayed: dict[int, list[Done]] = field(default_factory=lambda: defaultdict(list))
     replays: int = 0
@@ -61,9 +61,9 @@ class Recovery:
         self, lineage: Lineage, files: ScratchFiles, submit: Callable[[Submission], int]
     ) -> None:
         self._lineage, self._files, self._submit = lineage, files, submit
-        self._unpackings: dict[int, _Origin] = {}  # by task
-        self._replays: dict[int, _Origin] = {}  # by task
-        self._replaying: set[_Origin] = set()
+        self._unpackings: dict[int, _Producer] = {}  # by task
+        self._replays: dict[int, _Producer] = {}  # by task
+        self._replaying: set[_Producer] = set()
         self._waiting: list[tuple[list[str], Submission, Resubmit]] = []
 
     @property
@@ -73,23 +73,23 @@ class Recovery:
     def note_commit(self, submission: Submission, commit: Committed) -> None:
         if self._files.can_be_lost and isinstance(commit.ran, Pipeline | Replay):
             spills = spills_of(commit.done.result)
-            origin = _Origin(
+            producer = _Producer(
                 submission=replay_of(submission, commit),
                 outputs={n: ([spill.run.path], spill.digest) for n, spill in enumerate(spills)},
                 attempt=commit.done.attempt,
             )
-            self._lineage.origins.update((spill.run.path, origin) for spill in spills)
+            self._lineage.producers.update((spill.run.path, producer) for spill in spills)
 
     def note_split(self, submission: Submission, announced: Announced) -> None:
         if self._files.can_be_lost:
-            origin = self._unpackings.setdefault(announced.task, _Origin(submission=submission))
-            self._take_split(origin, announced.news)
+            producer = self._unpackings.setdefault(announced.task, _Producer(submission=submission))
+            self._take_split(producer, announced.news)
 
-    def _take_split(self, origin: _Origin, unpacked: Unpacked) -> None:
+    def _take_split(self, producer: _Producer, unpacked: Unpacked) -> None:
         copies = list(unpacked.split.scratch_paths)
-        paths, _ = origin.outputs.setdefault(unpacked.number, (copies, None))
+        paths, _ = producer.outputs.setdefault(unpacked.number, (copies, None))
         for first, copy in zip(paths, copies, strict=True):
-            self._lineage.origins[first] = origin
+            self._lineage.producers[first] = producer
             if self._files.is_lost(first):
                 self._files.replace(first, copy)
         self._restore()
@@ -104,21 +104,21 @@ class Recovery:
 
     def hear(self, news: Committed | Announced | Blocked) -> None:
         """Of one of its own tasks."""
-        origin = self._replays[news.task]
+        producer = self._replays[news.task]
         if isinstance(news, Announced):
-            return self._take_split(origin, news.news)
+            return self._take_split(producer, news.news)
         del self._replays[news.task]
         if isinstance(news, Blocked):
-            return self.hold(origin.submission, news.lost, lambda _: self._launch(origin))
-        self._replaying.remove(origin)
-        if isinstance(origin.submission.work, Replay):
-            spills, outputs = spills_of(news.done.result), origin.outputs.values()
+            return self.hold(producer.submission, news.lost, lambda _: self._launch(producer))
+        self._replaying.remove(producer)
+        if isinstance(producer.submission.work, Replay):
+            spills, outputs = spills_of(news.done.result), producer.outputs.values()
             if [spill.digest for spill in spills] != [digest for _, digest in outputs]:
-                [path], _ = origin.outputs[0]
-                raise StartOver(path, str(origin.submission.work))
+                [path], _ = producer.outputs[0]
+                raise StartOver(path, str(producer.submission.work))
             for spill, ([path], _) in zip(spills, outputs, strict=True):
                 self._files.replace(path, spill.run.path)
-            self._lineage.replayed[origin.attempt].append(news.done)
+            self._lineage.replayed[producer.attempt].append(news.done)
         return self._restore()
 
     def _restore(self) -> None:
@@ -129,12 +129,12 @@ class Recovery:
                 continue
             self._waiting.append((lost, submission, resubmit))
             for path in lost:
-                if (origin := self._lineage.origins.get(path)) is None:
+                if (producer := self._lineage.producers.get(path)) is None:
                     raise StartOver(path)
-                if origin not in self._replaying:
-                    self._replaying.add(origin)
+                if producer not in self._replaying:
+                    self._replaying.add(producer)
                     self._lineage.replays += 1
-                    self._launch(origin)
+                    self._launch(producer)
 
-    def _launch(self, origin: _Origin) -> None:
-        self._replays[self._submit(origin.submission)] = origin
+    def _launch(self, producer: _Producer) -> None:
+        self._replays[self._submit(producer.submission)] = producer

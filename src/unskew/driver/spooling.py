@@ -24,7 +24,7 @@ _MOST_HELD = 1 << 20
 class StoredRecords:
     spools: list[Spool]
     schema: "pa.Schema | None"  # if they hold a table
-    origin: "pa.Schema | None" = None  # if they hold records that were made from tables
+    source_schema: "pa.Schema | None" = None  # if they hold records that were made from tables
 
     @property
     def size(self) -> int:
@@ -69,7 +69,9 @@ def store_first(tasks: TaskRunner, output: NodeOutput, rows: int) -> StoredRecor
 
 def reread(tasks: TaskRunner, stored: StoredRecords) -> NodeOutput:
     splits = tasks.splitter(stored.size).of_spools(stored.spools, stored.schema is not None)
-    output = NodeOutput(inputs=[TaskInput(source=split) for split in splits], schema=stored.origin)
+    output = NodeOutput(
+        inputs=[TaskInput(source=split) for split in splits], schema=stored.source_schema
+    )
     return with_schema(output, stored.schema)
 
 
@@ -83,6 +85,6 @@ def _gathered(output: NodeOutput, written: Sequence[Spooled]) -> StoredRecords:
     if output.is_table:
         schema = schema if output.has_one_schema else tables.found_schema(written, schema)
         return StoredRecords(spools=spools, schema=schema)
-    if noted := [origin for spooled in written for origin, _ in spooled.schemas]:
-        schema = tables.united_origin(noted if schema is None else [schema, *noted])
-    return StoredRecords(spools=spools, schema=None, origin=schema)
+    if noted := [source_schema for spooled in written for source_schema, _ in spooled.schemas]:
+        schema = tables.united_source_schema(noted if schema is None else [schema, *noted])
+    return StoredRecords(spools=spools, schema=None, source_schema=schema)

@@ -138,7 +138,7 @@ class StageRunner:
                 )
             if tasks.has_fixed_spans:
                 spec = spec.without_null_salts()
-            sides = list(map(self._with_known_origin, sides))
+            sides = list(map(self._with_known_source_schema, sides))
         inputs = [replace(t, side=side) for side, output in enumerate(sides) for t in output.inputs]
         if not inputs and spec.has_row_for_empty_input:
             inputs = [tables.empty_input()]
@@ -153,8 +153,8 @@ class StageRunner:
             holds_inputs=tasks.files.can_be_lost,  # a lost run is replayed from them
         )
 
-    def _with_known_origin(self, side: NodeOutput) -> NodeOutput:
-        """Only a spool reports the origin that tasks find out, and a shuffle's runs do not."""
+    def _with_known_source_schema(self, side: NodeOutput) -> NodeOutput:
+        """A spool reports the source schema that tasks find out, but a shuffle's runs do not."""
         if side.has_one_schema:
             return side
         return reread(self._tasks, store(self._tasks, side, self._tasks.new_folder()))
@@ -203,18 +203,22 @@ def _output(
     """`sides` are the outputs of the nodes that it reads."""
     if not node.is_table:
         is_known = all(side.has_one_schema for side in sides)
-        return NodeOutput(inputs=inputs, schema=_origin(operator, sides), has_one_schema=is_known)
+        return NodeOutput(
+            inputs=inputs, schema=_source_schema(operator, sides), has_one_schema=is_known
+        )
     schema = operator.empty_schema() if operator.output_schema is None else operator.output_schema
     return NodeOutput(
         inputs=inputs, is_table=True, schema=schema, has_one_schema=node.has_one_schema
     )
 
 
-def _origin(operator: Operator, sides: Sequence[NodeOutput]) -> "pa.Schema | None":
+def _source_schema(operator: Operator, sides: Sequence[NodeOutput]) -> "pa.Schema | None":
     """The schema of the tables that an operator's records were made from, if any."""
     if operator.takes_tables:
         return operator.output_schema
-    origins = [side.schema for side in sides if side.schema is not None]
-    if len(origins) < 2:
-        return next(iter(origins), None)
-    return (tables.united_origin if isinstance(operator, Union) else tables.joined_origin)(origins)
+    source_schemas = [side.schema for side in sides if side.schema is not None]
+    if len(source_schemas) < 2:
+        return next(iter(source_schemas), None)
+    if isinstance(operator, Union):
+        return tables.united_source_schema(source_schemas)
+    return tables.joined_source_schema(source_schemas)

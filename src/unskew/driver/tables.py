@@ -14,8 +14,8 @@ from unskew.operators.conversions import Conform
 from unskew.operators.reads import ReadTable
 from unskew.operators.tables.arrays import empty_table
 from unskew.operators.tables.base import kept_names, open_if_any
-from unskew.operators.tables.origins import joined_origin as joined_origin
-from unskew.operators.tables.origins import united_origin as united_origin
+from unskew.operators.tables.source_schemas import joined_source_schema as joined_source_schema
+from unskew.operators.tables.source_schemas import united_source_schema as united_source_schema
 from unskew.shuffle.spools import Spool
 from unskew.shuffle.tables.spools import SpooledRows, split_rows, table_block
 from unskew.worker.sinks import Spooled

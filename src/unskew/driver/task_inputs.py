@@ -36,10 +36,10 @@ class NodeOutput:
 
     inputs: Sequence[TaskInput]
     is_table: bool = False
-    # For records, that of the tables that they were made from: see `operators/tables/origins.py`.
+    # For records, their source schema: see `operators/tables/source_schemas.py`.
     schema: "pa.Schema | None" = None
     # Or else its batches' schemas may differ, and `schema` is for when it has no rows.
-    # Records that were made from such batches have an origin that only their tasks can tell.
+    # Records that were made from such batches have a source schema that only their tasks can tell.
     has_one_schema: bool = True
 
     @property

@@ -70,11 +70,11 @@ class TaskContext:
         self.announce = announce
         # Names the record or the key that user code is at, for an error's message.
         self.location: Callable[[], object] = lambda: None
-        # The same for a row of the latest batch. It gives None if the row's origin is unknown.
+        # The same for a row of the latest batch. It gives None if that is unknown.
         self.location_of_row: Callable[[int], object] = lambda row: None
         # The schemas of the batches that the task's records were made from, if the driver cannot
         # know them, as before a `limit`. Whatever takes those records takes this list too.
-        self.origins: list[pa.Schema] = []
+        self.source_schemas: list[pa.Schema] = []
         self.source_cost = 0.0
         # By operator, for those that get a table's rows through a gate.
         self.batch_pacers: dict[object, BatchPacer] = {}

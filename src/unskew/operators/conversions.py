@@ -27,8 +27,8 @@ from unskew.operators.tables.objects import (
     with_declared_objects,
     with_portable_objects,
 )
-from unskew.operators.tables.origins import DtypeRestorer, united_origin
 from unskew.operators.tables.results import Results
+from unskew.operators.tables.source_schemas import DtypeRestorer, united_source_schema
 
 _RECORDS_AT_ONCE = 1024
 _MOST_RECORDS_HELD = 1 << 14
@@ -69,14 +69,14 @@ class ToRecords(_ConversionOperator):
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
         if self.output_schema is None:
-            context.origins = []
-            stream = _noting_schemas(stream, context.origins)
+            context.source_schemas = []
+            stream = _noting_schemas(stream, context.source_schemas)
         return chain.from_iterable(located_records(table, context) for table in stream)
 
 
 def _noting_schemas(tables: Iterator[pa.Table], noted: list[pa.Schema]) -> Iterator[pa.Table]:
     for table in filter(len, tables):
-        noted[:] = [united_origin([*noted, table.schema])]
+        noted[:] = [united_source_schema([*noted, table.schema])]
         yield table
 
 
@@ -89,8 +89,8 @@ class ToTable(_ConversionOperator):
     operation: str
     # Whether the records are still the rows of a table, whose schema they get again.
     restores: bool = False
-    # Or else, what the driver knows of their origin: see `tables/origins.py`.
-    origin: pa.Schema | None = None
+    # Or else, what the driver knows of their source schema: see `tables/source_schemas.py`.
+    source_schema: pa.Schema | None = None
 
     @property
     def schema_origin(self) -> SchemaOrigin:
@@ -99,16 +99,16 @@ class ToTable(_ConversionOperator):
     def bound(self, *schemas: pa.Schema | None) -> Self:
         if self.restores:
             return replace(self, output_schema=schemas[0])
-        return replace(self, origin=schemas[0])
+        return replace(self, source_schema=schemas[0])
 
     def empty_schema(self) -> pa.Schema:
         return open_schema([])
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
-        noted, context.origins = context.origins, []
+        noted, context.source_schemas = context.source_schemas, []
         if self.output_schema is not None:
             return self._batches(stream, context)
-        restorer = DtypeRestorer(self.origin, noted)
+        restorer = DtypeRestorer(self.source_schema, noted)
         return map(restorer.restored, self._batches(restorer.watched(stream), context))
 
     def _batches(self, stream: Iterator[Any], context: TaskContext) -> Iterator[pa.Table]:

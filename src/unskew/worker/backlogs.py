@@ -42,14 +42,14 @@ class BacklogSplit(NamedTuple):
     has_tables: bool
     # Those that the locations name. They hold secrets, so they stay off the disk.
     stores: tuple[Store, ...]
-    origins: "tuple[pa.Schema, ...]" = ()  # see `TaskContext.origins`
+    source_schemas: "tuple[pa.Schema, ...]" = ()  # see `TaskContext.source_schemas`
 
     @property
     def cost(self) -> float:
         return self.spool.cost
 
     def open(self, context: TaskContext) -> SplittableReader:
-        context.reads_backlog, context.origins = True, list(self.origins)
+        context.reads_backlog, context.source_schemas = True, list(self.source_schemas)
         reader = RecordReader([self.spool], self._batches, self._half, context)
         reader.records = self._located(reader.records, context)
         return reader

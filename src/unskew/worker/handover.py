@@ -78,7 +78,7 @@ class GatedReader(SplittableReader):
         # Those that may yet hand over, each with whether it passes tables.
         self._open: dict[int, tuple[Gate, bool]] = {}
         self._gates: list[Gate] = []
-        self._origins: dict[int, list[Any]] = {}  # of the records at each gate
+        self._source_schemas: dict[int, list[Any]] = {}  # of the records at each gate
         # The index of the last operator whose input is still copies, which can be copied again.
         self._last_copies = -1 if gates.is_reduced else sys.maxsize
         self._is_slow = self._is_spent = False
@@ -97,7 +97,7 @@ class GatedReader(SplittableReader):
             pacer = context.batch_pacers[operator] = context.instances.held(name, BatchPacer)
             stream = _sliced(stream, pacer, operator.largest_batch, replayed, context)
         self._gates.append(gate := Gate(stream, has_tables))
-        self._open[index], self._origins[index] = (gate, has_tables), context.origins
+        self._open[index], self._source_schemas[index] = (gate, has_tables), context.source_schemas
         if replayed is not None:
             gate.divert(self._replay(index, replayed))
         return gate
@@ -185,7 +185,7 @@ class GatedReader(SplittableReader):
         path = context.new_path(self._settings.folder)
         writer = BacklogWriter(path, has_tables, index <= self._last_copies, context)
         unwritten = self._fill(writer, gate, record_s)
-        source = writer.finish()._replace(origins=tuple(self._origins[index]))
+        source = writer.finish()._replace(source_schemas=tuple(self._source_schemas[index]))
         expected_s = writer.count * (record_s or 0)
         is_worth_it = record_s is None or (writer.count > 1 and expected_s >= 2 * SHORTEST_TASK_S)
         if is_worth_it and unwritten is None:

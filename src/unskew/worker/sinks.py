@@ -42,7 +42,7 @@ class Sink(Protocol[Written]):
 class Spooled:
     spool: Spool
     # For a table: its batches' schemas, each with whether a batch that has it holds any rows.
-    # For records: the task's `origins`, in the same form.
+    # For records: the task's `source_schemas`, in the same form.
     schemas: "tuple[tuple[pa.Schema, bool], ...]" = ()
     failure: Failure | None = None
 
@@ -70,7 +70,9 @@ class ToSpool(NamedTuple):
         path = context.new_path(self.folder)
         if not self.takes_tables:
             spool = write_spool(path, records, divisible=self.divisible)
-            return Spooled(spool=spool, schemas=tuple((seen, True) for seen in context.origins))
+            return Spooled(
+                spool=spool, schemas=tuple((seen, True) for seen in context.source_schemas)
+            )
         if self.room is not None:
             room = partial(self.room.of_task, context)
             spool, schemas = held_spools.hold_or_spool(path, records, room, context.batch_memory)

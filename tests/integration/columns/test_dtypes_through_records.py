@@ -90,7 +90,7 @@ def test_categories_of_numbers_can_still_be_added_up():
 
 
 @pytest.mark.parametrize("is_table", [False, True])
-def test_records_that_a_slow_step_hands_to_other_workers_keep_their_origin(is_table):
+def test_records_that_a_slow_step_hands_to_other_workers_keep_their_source_schema(is_table):
     def slow(row):
         time.sleep(0.01)
         return row | {"pid": os.getpid()}

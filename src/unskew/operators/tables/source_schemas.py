@@ -1,9 +1,9 @@
 """Dtypes that outlast a table's trip through records.
 
-A dict holds plain values, so records have an *origin*: the schema of the tables that they were made
+A dict holds plain values, so records have a *source schema*: that of the tables that they were made
 from. When they become a table again, a column gets the dtype of its namesake there, if all its
-values suit that. Each batch is judged alone. If one loses the dtype, they all do when
-their schemas are unified, so it does not matter where the batches end.
+values suit that. Each batch is judged alone. If one loses the dtype, they all do when their schemas
+are unified, so it does not matter where the batches end.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,10 +19,10 @@ from unskew.formats.arrow.schemas import common_field, common_type
 from unskew.operators.tables.restoring import suits
 
 
-def united_origin(origins: Iterable[pa.Schema]) -> pa.Schema:
+def united_source_schema(sources: Iterable[pa.Schema]) -> pa.Schema:
     """Keeps the dtypes that a union of the tables would. Types may conflict, as records allow."""
     fields: dict[str, pa.Field] = {}
-    for field in (field for origin in origins for field in origin):
+    for field in (field for source in sources for field in source):
         try:
             fields[field.name] = common_field(fields.get(field.name, field), field)
         except RecordError:
@@ -30,26 +30,26 @@ def united_origin(origins: Iterable[pa.Schema]) -> pa.Schema:
     return pa.schema(fields.values())
 
 
-def joined_origin(origins: Iterable[pa.Schema]) -> pa.Schema:
+def joined_source_schema(sources: Iterable[pa.Schema]) -> pa.Schema:
     """As in a join of tables, a name that both sides have is the left one's."""
-    fields = {field.name: field for origin in reversed(list(origins)) for field in origin}
+    fields = {field.name: field for source in reversed(list(sources)) for field in source}
     return pa.schema(fields.values())
 
 
 class DtypeRestorer:
-    """Gives the batches that one task makes of records their origin's dtypes.
+    """Gives the batches that one task makes of records their source schema's dtypes.
 
     Types stay as Python's values make them, since a narrower one could overflow in a later step.
     """
 
-    def __init__(self, origin: pa.Schema | None, noted: list[pa.Schema]) -> None:
-        """`noted` grows as the task runs: see `TaskContext.origins`."""
-        self._known, self._noted = [] if origin is None else [origin], noted
+    def __init__(self, source_schema: pa.Schema | None, noted: list[pa.Schema]) -> None:
+        """`noted` grows as the task runs: see `TaskContext.source_schemas`."""
+        self._known, self._noted = [] if source_schema is None else [source_schema], noted
         self._lost: set[str] = set()
 
     def watched(self, records: Iterator[Any]) -> Iterator[Any]:
         """An integer ends categories of floats, even in a batch where floats would hide it."""
-        fields = (field for origin in self._known for field in origin)
+        fields = (field for source in self._known for field in source)
         names = [f.name for f in fields if types.is_floating(f.type) and _is_categorical(f)]
         return self._watching(records, names) if names else records
 
@@ -60,10 +60,12 @@ class DtypeRestorer:
             yield record
 
     def restored(self, table: pa.Table) -> pa.Table:
-        origins = [*self._known, *self._noted]
-        if not any(field.metadata for origin in origins for field in origin):
+        sources = [*self._known, *self._noted]
+        if not any(field.metadata for source in sources for field in source):
             return table
-        olds = {old.name: old for old in united_origin(origins) if old.name not in self._lost}
+        olds = {
+            old.name: old for old in united_source_schema(sources) if old.name not in self._lost
+        }
         fields = [
             _restored(field, values, olds[field.name]) if field.name in olds else field
             for field, values in zip(table.schema, table.columns, strict=True)
