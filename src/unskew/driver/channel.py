@@ -28,6 +28,7 @@ class Submission:
     may_back_up: bool = False
     is_one_key: bool = False
     is_reduce: bool = False
+    ends_with_sort: bool = False
     memory: int = 0
     homes: tuple[int, ...] = ()
     is_bound: bool = False

@@ -221,6 +221,7 @@ class TaskRunner:
             may_back_up=True,
             is_one_key=task_input.is_one_key,
             is_reduce=isinstance(source, Span),
+            ends_with_sort=isinstance(sink, ToRuns),
             memory=MERGE_PERCENT * merges + BUFFER_PERCENT * isinstance(sink, ToRuns | ToParts),
         )
         return self.near(submission, task_input)

@@ -24,6 +24,7 @@ class Task:
     may_back_up: bool = False
     is_one_key: bool = False  # mostly one key, which cannot be divided
     is_reduce: bool = False
+    ends_with_sort: bool = False  # of what it has read, which cannot be cut
     memory: int = 0  # the most that it can use, in percent of one worker's memory
     homes: tuple[int, ...] = ()  # its preferred nodes, which hold its data
     is_bound: bool = False  # it may run only on its home

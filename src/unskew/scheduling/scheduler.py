@@ -168,7 +168,7 @@ class Scheduler:
             case Tick():
                 self._state.pass_time(self._now_s - self._ticked_s)
                 self._ticked_s = self._now_s
-                return self._drop_silent_attempts() + self._checkpoints()
+                return self._drop_silent_attempts() + self._checkpoints() + self._early_steals()
             case AttemptFailed() if attempt := self._attempts.get(event.attempt):
                 job = self._jobs[attempt.task.job]
                 job.failures[attempt.task.id] += 1
@@ -264,6 +264,16 @@ class Scheduler:
             for thief, victim, share in Thieves(pool, self._now_s).steals(victims):
                 cuts.append(self._cut(victim, share, "steals", thief if victim.task.size else None))
         return cuts
+
+    def _early_steals(self) -> list[Command]:
+        return [
+            self._cut(attempt, share, "steals")
+            for pool in self._state.pools
+            for held in (() if pool.idle else pool.holding)
+            for attempt, share in stragglers.early_steals(
+                held.job, held.running.values(), self._now_s
+            )
+        ]
 
     def _checkpoints(self) -> list[Command]:
         return [

@@ -1,7 +1,8 @@
 """What is done about slow attempts: steals, checkpoints, and backups by the LATE rule."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import median, median_high
 
 from unskew.scheduling.attempts import Attempt, by_phase
 from unskew.scheduling.job_state import JobState, PhaseState
@@ -21,6 +22,11 @@ _LARGEST_LEAD = 5.0
 _TRUST = 0.2
 # A worker that takes longer to answer a cut is stuck, and its thief should look elsewhere.
 CUT_DEADLINE_S = 0.5
+
+# No worker waits for an early steal, so it needs a longer look and a clear difference.
+_EARLY_AGE_S = 0.2
+_EARLY_GAIN_S = 0.1
+_SLOW_RATE = 0.7
 
 _BACKUP_AGE_S = 1.0
 _SLOWEST_SHARE = 0.25
@@ -65,6 +71,33 @@ def stolen_share(job: JobState, thief: int, victim: Attempt, now_s: float, fetch
     left_s = victim.time_left_s(now_s)
     share = lead / (1 + lead + lead * fetch_s / left_s)
     return share if share * left_s >= _LEAST_GAIN_S else 0
+
+
+def early_steals(
+    job: JobState, attempts: Iterable[Attempt], now_s: float
+) -> Iterator[tuple[Attempt, float]]:
+    """Slow map attempts, each with the share that lets it stop reading when the others do.
+
+    A worker is idle only after its final sort, and by then a slow one has begun its own.
+    """
+    for number, group in by_phase(attempts).items():
+        reading = [
+            attempt
+            for attempt in group
+            if attempt.task.ends_with_sort and 0 < attempt.work < attempt.task.cost
+            if attempt.busy_s >= _EARLY_AGE_S
+        ]
+        # While many tasks wait, the others have work that a tail would only add to.
+        if len(reading) < 2 or job.phases[number].unfinished_tasks >= 2 * len(group) - 1:
+            continue
+        slow_rate = _SLOW_RATE * median_high(attempt.rate(now_s) for attempt in reading)
+        usual_s = median(a.time_left_s(now_s) for a in reading if a.rate(now_s) >= slow_rate)
+        for attempt in reading:
+            left_s, is_slow = attempt.time_left_s(now_s), 0 < attempt.rate(now_s) < slow_rate
+            is_late = left_s >= usual_s / _SLOW_RATE + _EARLY_GAIN_S
+            may_ask = attempt.can_be_cut and now_s - attempt.refused_s >= _EARLY_AGE_S
+            if is_slow and is_late and may_ask and attempt.task.may_steal:
+                yield attempt, 1 - usual_s / left_s
 
 
 def is_due_a_checkpoint(attempt: Attempt, now_s: float, checkpoint_s: float) -> bool:

@@ -216,3 +216,26 @@ def test_commits_tile_the_work_whatever_races_with_the_cuts(seed):
     assert len(committed) > 4 and not cluster.tasks_of(FailJob)
     assert (committed[0][0], committed[-1][1]) == (0, 2e6)
     assert all(before[1] == after[0] for before, after in pairwise(committed))
+
+
+def test_a_slow_map_is_cut_while_the_others_still_read_so_that_all_sort_together():
+    cluster = Cluster(3)
+    cluster.start(1, [100] * 3, ends_with_sort=True, **STEALABLE)
+    rates = {0: 20, 1: 10, 2: 20}
+    [cut] = commands = cluster.work(1, rates)
+    assert cluster.asked(commands) == [1]
+    # The others read for four more seconds, in which it gets through 40 of its 90.
+    assert cut.share == pytest.approx(50 / 90)
+    assert not only(Launch, cluster.accept(cut, 50, 50))
+    assert cluster.work(1, rates) == []
+
+
+@pytest.mark.parametrize(
+    ("tasks", "slow_rate", "ends_with_sort"),
+    [(3, 10, False), (3, 16, True), (9, 10, True)],
+    ids=["no sort", "a small difference", "many tasks wait"],
+)
+def test_otherwise_a_steal_waits_for_an_idle_worker(tasks, slow_rate, ends_with_sort):
+    cluster = Cluster(3)
+    cluster.start(1, [100] * tasks, ends_with_sort=ends_with_sort, **STEALABLE)
+    assert cluster.work(1, {0: 20, 1: slow_rate, 2: 20}) == []
