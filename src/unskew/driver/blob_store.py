@@ -37,7 +37,8 @@ class BlobStore:
     def hold(self, blob: Blob) -> StoredBlob:
         """Reads its chunks only if it is new. `release` must follow."""
         with self._lock:
-            if stored := self._kept[blob.caller].get(blob.digest):
+            kept = self._kept[blob.caller]  # which `drop` may take away meanwhile
+            if stored := kept.get(blob.digest):
                 stored.jobs += 1
                 return stored
         # Never the name of a removed one, since nodes store nothing in a removed folder.
@@ -50,7 +51,7 @@ class BlobStore:
             raise
         with self._lock:
             if digest == blob.digest:  # or else another thread of the caller was changing it
-                self._kept[blob.caller].setdefault(digest, stored)
+                kept.setdefault(digest, stored)
         return stored
 
     def release(self, held: list[StoredBlob]) -> None:

@@ -125,9 +125,9 @@ class LoadedJob:
         with contextlib.suppress(Exception):
             self.instances.close()
         self.functions, self.instances, self._classes = [], Instances(), JobClasses()
-        self._environment = replace(self._environment, functions=Packed(b"", []))
-        if self._environment.blobs:
+        if self._environment.functions.buffers:
             gc.collect()  # a mapping holds its file's space, even once the file is removed
+        self._environment = replace(self._environment, functions=Packed(b"", []))
 
     def require_distinct_draws(self) -> None:
         self._generators.require_undrawn()

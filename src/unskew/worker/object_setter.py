@@ -181,7 +181,9 @@ class ObjectSetter:
 
     def _compare(self, value: ObjectValue, names: Mapping[int, Name]) -> None:
         own, known = self._own.get(value.identity, ABSENT), self._comparisons.get(value.identity)
-        if known is not None and known.own is own:
+        # Another job may have written to it since, but a large pickle is slow to make again.
+        is_slow = value.packed is not None and isinstance(value.packed.pickle, str)
+        if known is not None and known.own is own and (is_slow or not known.is_equal):
             return
         self._loaded.pop(value.identity, None)
         if value.packed is None:

@@ -99,6 +99,17 @@ def test_a_write_reaches_no_other_job_and_no_equal_array(engine):
         assert from_items([0]).map(write).collect() == [(0, 1, 0)]
 
 
+@needs_maps
+def test_a_worker_unmaps_an_array_when_its_job_ends(engine):
+    array = np.ones(CELLS)
+
+    def recursive(n):
+        return recursive(n - 1) if n else (os.getpid(), mapped_file(array)[0])
+
+    [(pid, path)] = from_items([1]).map(recursive).collect()
+    wait_until(lambda: path not in Path(f"/proc/{pid}/maps").read_text(), timeout_s=10)
+
+
 def test_idle_blobs_are_bounded_and_go_with_the_engine(tmp_path, monkeypatch):
     array, gate = np.zeros(CELLS), Gate(tmp_path)
     monkeypatch.setattr(blob_store, "MOST_IDLE_BYTES", 2 * array.nbytes)

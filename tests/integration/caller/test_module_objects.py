@@ -2,13 +2,14 @@
 
 import os
 import sqlite3
+import time
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import unskew
-from tests.support.processes import printed_by
+from tests.support.processes import output_of, printed_by, wait_until
 from unskew import from_items
 
 RUNS_ON_RAY = True
@@ -120,6 +121,25 @@ def test_jobs_that_take_turns_keep_their_own_objects(engine, project, tmp_path):
     assert texts == [["0.0\t1000.5"], ["1.0\t1.0"], ["2.0\t2.0"]]
 
 
+@pytest.mark.embedded_only
+def test_a_write_to_a_modules_array_reaches_no_job_that_takes_turns(engine, project, tmp_path):
+    cfg, log = project.load(cfg=SETTINGS), tmp_path / "log"
+
+    def step(cell):
+        cfg.A[5] += cell
+        with open(log, "a") as file:
+            file.write(str(cell))
+        time.sleep(0 if "1" in log.read_text() else 0.05)
+        return cfg.A[5]
+
+    readings = from_items([0] * 200).map(step).distinct()
+    run = readings.write_text(tmp_path / "out", wait=False, split_size=4)
+    wait_until(log.exists)
+    assert from_items([1]).map(step).collect() == [1]
+    run.wait()
+    assert "010" in log.read_text() and output_of(tmp_path / "out") == b"0.0\n"
+
+
 def test_a_value_is_reached_through_records_and_late_imports(engine, project):
     project.write(late="import cfg\ndef cell(): return cfg.A[5]")
     cfg = project.load(cfg=SETTINGS + "\n    class Item:\n        def cell(self): return A[5]")
@@ -211,6 +231,26 @@ def test_a_resource_that_the_script_set_fails_only_the_job_that_uses_it(engine, 
     for name, use in uses.items():
         with pytest.raises(unskew.ConfigError, match=rf"`cfg\.{name}`"):
             from_items([0]).map(use).collect()
+
+
+def test_a_notebooks_cell_that_sets_a_resource_counts_until_a_reload(tmp_path):
+    (tmp_path / "cfg.py").write_text("import sqlite3\nDB = sqlite3.connect(':memory:')")
+    source = """
+        from IPython.core.interactiveshell import InteractiveShell
+
+        shell = InteractiveShell.instance(ipython_dir=".")
+        for cell in (
+            "import importlib, cfg, unskew; engine = unskew.Engine(workers=1)",
+            "changes = unskew.from_items([0]).map(lambda _: cfg.DB.total_changes)",
+            "cfg.DB = cfg.sqlite3.connect('other')",
+            "try: changes.collect(engine=engine)\\nexcept unskew.ConfigError as e: print(e)",
+            "_ = importlib.reload(cfg)",
+            "print(changes.collect(engine=engine))",
+        ):
+            shell.run_cell(cell, store_history=True).raise_error()
+    """
+    refusal, result = printed_by(tmp_path, source).splitlines()
+    assert "`cfg.DB`" in refusal and result == "[0]"
 
 
 def test_resume_compares_objects_between_processes(tmp_path):

@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -261,6 +262,8 @@ def test_a_change_in_a_value_that_functions_can_reach_is_refused_by_name(
             with pytest.raises(ConfigError, match=rf"`own_settings\.(Config\.)?{name}` is not the"):
                 job.resume(data)
     with decimal.localcontext(prec=3), pytest.raises(ConfigError, match="decimal context"):
+        job.resume(data)
+    with np.errstate(all="raise"), pytest.raises(ConfigError, match="`seterr` of `numpy`"):
         job.resume(data)
     settings.STARTED, settings.WORKERS = 0, 9
     assert decimal.Decimal(1) / 3  # which sets a flag of the context
