@@ -18,6 +18,8 @@ _ASK_AGAIN_S = 0.02
 _LEAST_GAIN_S = 0.1
 # A rate also reflects the data, so a thief's lead over its victim is believed only this far.
 _LARGEST_LEAD = 5.0
+# A lead beyond this says only that the victim's records are costlier than those that the thief had.
+_LEAD_OF_DATA = 25.0
 # How far a lead measured in this phase moves that of the phase before: from 0, not at all, to 1.
 _TRUST = 0.2
 # A worker that takes longer to answer a cut is stuck, and its thief should look elsewhere.
@@ -59,6 +61,8 @@ def stolen_share(job: JobState, thief: int, victim: Attempt, now_s: float, fetch
     The thief would need `fetch_s` to fetch all that is left.
     """
     lead, thief_rate = 1.0, job.phases[victim.task.phase].worker_rates.rate(thief)
+    if thief_rate is not None and 0 < victim.rate(now_s) < thief_rate / _LEAD_OF_DATA:
+        thief_rate = None
     if thief_rate is not None:
         lead = thief_rate / max(victim.rate(now_s), thief_rate / _LARGEST_LEAD)
     if thief in job.earlier_rates and victim.worker in job.earlier_rates:

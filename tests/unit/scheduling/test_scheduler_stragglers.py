@@ -37,6 +37,15 @@ def test_a_tail_is_sized_so_that_both_workers_end_together(thief_rate, share):
     assert cut.share == pytest.approx(share)
 
 
+def test_a_victim_that_is_a_thousand_times_slower_is_taken_to_have_costly_data():
+    cluster = Cluster(2)
+    cluster.start(1, [1000, 10_000], **STEALABLE)
+    victim, thief = sorted(cluster.running, key=lambda worker: cluster.running[worker].task.cost)
+    cluster.work(1, {victim: 10, thief: 10_000})
+    [cut] = only(RequestCut, cluster.finish(thief))
+    assert cut.share == 0.5
+
+
 def test_a_victim_that_was_as_fast_in_the_last_phase_is_taken_to_have_costly_data():
     cluster = Cluster(2)
     cluster.start(1, [10, 10], **STEALABLE)
