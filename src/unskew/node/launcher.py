@@ -108,7 +108,7 @@ class ForkServer:
         self._unanswered: set[int] = set()
         self._endings: dict[int, str] = {}
         self._is_gone = False
-        self._send(Preload(_WORKER_MODULES, list(map(str, sys.path))))
+        self._send(Preload(modules=_WORKER_MODULES, module_path=list(map(str, sys.path))))
 
     @property
     def has_processes(self) -> bool:
@@ -124,14 +124,17 @@ class ForkServer:
             variables = (
                 None if self.library_variables is self._variables else self.library_variables
             )
-            self._send(Preload(new, list(map(str, sys.path)), variables))
+            self._send(
+                Preload(modules=new, module_path=list(map(str, sys.path)), variables=variables)
+            )
             self.libraries |= set(new)
 
     def start(self, heartbeats_path: str, slot: int, pipes: Sequence[int]) -> int:
         """Returns the process's number. If it cannot start, its pipes close."""
         while len(self._unanswered) >= _MOST_UNANSWERED:
             self._receive(waits=True)
-        self._send(Start(number := next(self._numbers), heartbeats_path, slot), pipes)
+        number = next(self._numbers)
+        self._send(Start(number=number, heartbeats_path=heartbeats_path, slot=slot), pipes)
         self._pids[number] = None
         self._unanswered.add(number)
         return number
@@ -153,14 +156,14 @@ class ForkServer:
         """Ends a process that has never had a task."""
         if not self.is_starting(number):
             self.signal(number, signal.SIGKILL)
-        self._send(End(number, wants_status=False))
+        self._send(End(number=number, wants_status=False))
         del self._pids[number]
         self._endings.pop(number, None)
 
     def end(self, number: int) -> str:
         """Kills the process if it still runs, and says how it ended."""
         self.signal(number, signal.SIGKILL)
-        self._send(End(number, wants_status=number not in self._endings))
+        self._send(End(number=number, wants_status=number not in self._endings))
         while number not in self._endings and not self._is_gone:
             self._receive(waits=True)
         del self._pids[number]
