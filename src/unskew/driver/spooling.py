@@ -77,7 +77,7 @@ def reread(tasks: TaskRunner, stored: StoredRecords) -> NodeOutput:
 
 def with_schema(spooled: NodeOutput, schema: "pa.Schema | None") -> NodeOutput:
     """A spool's batches lack their dtypes, and may lack columns."""
-    return spooled if schema is None else tables.conformed(spooled, schema)
+    return spooled if schema is None else tables.conformed_output(spooled, schema)
 
 
 def _gathered(output: NodeOutput, written: Sequence[Spooled]) -> StoredRecords:

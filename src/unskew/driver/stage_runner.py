@@ -188,7 +188,7 @@ def _bound(
     # Binding adds the columns that an open schema was taken to have, or that a union needs.
     for side, (given, schema) in enumerate(zip(inputs, operator.input_schemas, strict=False)):
         if given.has_one_schema and schema is not given.schema:
-            inputs[side] = tables.conformed(given, schema)
+            inputs[side] = tables.conformed_output(given, schema)
     return operator, inputs
 
 

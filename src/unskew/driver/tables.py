@@ -50,7 +50,7 @@ def empty_input() -> TaskInput:
     return TaskInput(source=TableSource(SpooledRows(Spool.empty(""), False)))
 
 
-def conformed(output: NodeOutput, schema: pa.Schema) -> NodeOutput:
+def conformed_output(output: NodeOutput, schema: pa.Schema) -> NodeOutput:
     return replace(output.then(Conform(schema)), is_table=True, schema=schema)
 
 
@@ -59,7 +59,8 @@ def narrowed(output: NodeOutput, required: RequiredColumns) -> NodeOutput:
     names = kept_names(output.schema, required)
     if len(names) == len(output.schema):
         return output
-    return conformed(output, open_if_any(pa.schema(map(output.schema.field, names)), output.schema))
+    schema = open_if_any(pa.schema(map(output.schema.field, names)), output.schema)
+    return conformed_output(output, schema)
 
 
 def found_schema(written: Sequence[Spooled], otherwise: pa.Schema) -> pa.Schema:
