@@ -318,8 +318,7 @@ class ShuffleSpec(Operator):
         return self
 
     def top(self, rows: int) -> Self:
-        """Returns a spec that need only give its first `rows` rows, or `self` if that saves
-        nothing.
+        """Returns a spec that need only give its first `rows` rows, or else `self`.
 
         The rule `take_top_k` calls this when a `limit` follows.
         """

@@ -55,7 +55,10 @@ class ShuffleOperator:
         return RunMerger()
 
     def fill(self, records: Iterator[Any], buffers: SortBuffers) -> None:
-        """Adds all the records to the current buffer, spilling it whenever it is full."""
+        """Adds all the records to the current buffer, spilling it whenever it is full.
+
+        A replay must write the same runs, though a table's batches then end elsewhere.
+        """
         raise NotImplementedError
 
     def combine(self, packer: Packer, groups: Groups) -> None:

@@ -104,6 +104,7 @@ class TableShuffle(ShuffleOperator):
 
     `schema` and `keys` describe the rows that travel, and `order` sorts the rows of a key. A
     subclass that shuffles something other than its input sets `input_keys` to the input's keys.
+    `combine` is never called on a table, so a subclass that shrinks its keys does that in `fill`.
     """
 
     # Whether the reducer uses only each group's first row, so that no other need travel.
