@@ -31,7 +31,9 @@ def write_table(
         source = source.then(PortableObjects())
     partition_by = partition_columns(write, schema)
     folder, upload = staged.way_in(tasks)
-    sink = ToParts(folder, write.form, schema, partition_by, upload)
+    sink = ToParts(
+        folder=folder, form=write.form, schema=schema, partition_by=partition_by, upload=upload
+    )
     parts = [part for task in tasks.run(source.phase, source.inputs, sink) for part in task.written]
     if not parts:
         write_empty(write.form, schema, partition_by, path := os.path.join(folder, "empty"))

@@ -183,7 +183,7 @@ class TaskRunner:
             span, summary = inputs[index].source, result_of(task).read
             if isinstance(span, Span) and isinstance(summary, ReduceSummary):
                 for key, spool in summary.slices:
-                    first = position, Stitch(span.spec, span.folder, [])
+                    first = position, Stitch(spec=span.spec, folder=span.folder, slices=[])
                     stitches.setdefault((inputs[index].step, key), first)[1].slices.append(spool)
         if not stitches:
             return tasks
@@ -213,7 +213,7 @@ class TaskRunner:
         merges = isinstance(source, Span | TableSource)
         sink = sink._replace(side=task_input.side) if isinstance(sink, ToRuns) else sink
         submission = Submission(
-            work=Pipeline(source, task_input.operators, sink, gates),
+            work=Pipeline(source=source, operators=task_input.operators, sink=sink, gates=gates),
             cost=source.cost,
             worker=task_input.worker,
             may_cut=may_cut,
@@ -232,7 +232,7 @@ class TaskRunner:
         places = gate_places(task_input.operators, is_reduced, is_limited=most is not None)
         if task_input.is_whole or not places:
             return None
-        return Gates(places, self._backlog_folder, is_reduced, most)
+        return Gates(places=places, folder=self._backlog_folder, is_reduced=is_reduced, most=most)
 
     @cached_property
     def _backlog_folder(self) -> str:
@@ -241,7 +241,10 @@ class TaskRunner:
     def _unpacking(self, packed: Packed, folder: str) -> Submission:
         largest = self.options.split_size or _LARGEST_UNPACKED
         shares = self.workers * self.tasks_per_worker
-        return Submission(work=Unpack(packed, folder, largest, shares), cost=packed.cost)
+        return Submission(
+            work=Unpack(packed=packed, folder=folder, largest_split=largest, workers=shares),
+            cost=packed.cost,
+        )
 
     def _drop_unpacked(self, submission: Submission) -> None:
         work = submission.work

@@ -3,7 +3,6 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from statistics import median_high
 from typing import NamedTuple
 
 # Equal machines measure this far apart, and a rehearsal shorter than this measures only noise.
@@ -35,7 +34,7 @@ def measured_speeds(timings: Sequence[Timing]) -> list[float]:
     known = [rate for rate in rates if rate is not None]
     if not known or max(times_s) < _SHORTEST_MEASURE_S:
         return [1.0] * len(rates)
-    usual = median_high(known)
+    usual = sorted(known)[len(known) // 2]
 
     def believed(rate: float) -> float:
         return usual if max(rate, usual) <= _EQUAL_WITHIN * min(rate, usual) else rate

@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from typing import Any
 from weakref import WeakSet
 
 from unskew.caller.blobs import Blob
@@ -114,7 +113,7 @@ class _Line:
                 f"cannot reach a server at {self._address!r}: {error.strerror or error}; {remedy}"
             ) from None
 
-    def _greeting(self) -> dict[str, Any]:
+    def _greeting(self) -> dict[str, object]:
         with contextlib.suppress(EOFError, OSError, ValueError):
             if self._connection.poll(_GREETING_TIMEOUT_S):
                 said = json.loads(self._connection.recv_bytes(_LONGEST_GREETING))
@@ -122,7 +121,7 @@ class _Line:
                     return said
         raise ServerError(f"{self._address!r} does not answer as a running `unskew serve` does")
 
-    def _check(self, said: dict[str, Any], runs_jobs: bool) -> None:
+    def _check(self, said: dict[str, object], runs_jobs: bool) -> None:
         if said["unskew"] != VERSION or (runs_jobs and said != greeting()):
             raise ServerError(
                 f"the server at {self._address!r} runs in another Python environment, or unskew "

@@ -99,7 +99,9 @@ class ToFirst(NamedTuple):
                     raise
                 failures.append(describe_failure(error, context.location))
 
-        spooled = ToSpool(self.folder, True, self.takes_tables).drain(until_failure(), context)
+        spooled = ToSpool(folder=self.folder, divisible=True, takes_tables=self.takes_tables).drain(
+            until_failure(), context
+        )
         return replace(spooled, failure=failures[0] if failures else None)
 
 

@@ -92,9 +92,9 @@ class Pipeline(NamedTuple):
         first = backlog.first_operator
         places = tuple(place - first for place in self.gates.places if place >= first)
         # A limit needs all of a backlog, so that may be cut.
-        gates = Gates(places, self.gates.folder)
+        gates = Gates(places=places, folder=self.gates.folder)
         return [
-            Pipeline(split, self.operators[first:], self.sink, gates)
+            Pipeline(source=split, operators=self.operators[first:], sink=self.sink, gates=gates)
             for split in backlog.splits(most)
         ]
 

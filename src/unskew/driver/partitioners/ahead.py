@@ -45,7 +45,7 @@ class AheadPartitioner(Partitioner):
     def shuffle(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
         partitioner = self._options.partitioner
         if self._spec.placement is not None:
-            placement = Placement(None, fixed_reducers=self._reducers)
+            placement = Placement(prefix=None, fixed_reducers=self._reducers)
             if self._spec.placement.balances and self._reducers > 1:
                 return self._balanced(inputs, placement)
             return self._numbered(inputs, placement, _SLOW_START)
@@ -53,7 +53,7 @@ class AheadPartitioner(Partitioner):
             return self._range(self._rereadable(inputs))
         if partitioner == "bdcp":
             return self._bdcp(self._rereadable(inputs))
-        placement = Placement(self._reducers, self._tasks.partition_function)
+        placement = Placement(prefix=self._reducers, function=self._tasks.partition_function)
         return self._numbered(inputs, placement, _SLOW_START)
 
     def _rereadable(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
@@ -65,7 +65,9 @@ class AheadPartitioner(Partitioner):
             first, *_ = group = list(alike)
             if isinstance(first.source, Span):
                 gives_tables = bool(first.source.spec.gives_tables)
-                sink = ToSpool(self._tasks.temporary_folder(), True, gives_tables)
+                sink = ToSpool(
+                    folder=self._tasks.temporary_folder(), divisible=True, takes_tables=gives_tables
+                )
                 spans = [replace(span, operators=()) for span in group]
                 group = [
                     replace(split, operators=first.operators, side=first.side)
@@ -75,7 +77,11 @@ class AheadPartitioner(Partitioner):
         return splits
 
     def _range(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
-        started_s, placement, folder = time.monotonic(), Placement(None), self._tasks.new_folder()
+        started_s, placement, folder = (
+            time.monotonic(),
+            Placement(prefix=None),
+            self._tasks.new_folder(),
+        )
         sampled, _, _ = self._sample(inputs, placement, folder)
         costs = cut_records([run for run, _ in sampled])
         bounds = self._decided(lambda: tile(costs, self._reducers))
@@ -86,7 +92,7 @@ class AheadPartitioner(Partitioner):
 
     def _bdcp(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
         started_s = time.monotonic()
-        placement, folder = Placement(self._workers), self._tasks.new_folder()
+        placement, folder = Placement(prefix=self._workers), self._tasks.new_folder()
         runs, ratio, mappers = self._sample(inputs, placement, folder)
         made, speeds = self._rehearse(runs, placement, folder)
         self.step.speeds = speeds
@@ -110,7 +116,7 @@ class AheadPartitioner(Partitioner):
             inputs = [
                 replace(split, home=node) for split, node in zip(inputs, mappers, strict=True)
             ]
-        spans = self._numbered(inputs, Placement(self._reducers, table_path=table_path), 0)
+        spans = self._numbered(inputs, Placement(prefix=self._reducers, table_path=table_path), 0)
         if is_equal:
             return spans
         return [replace(span, worker=host) for span, host in zip(spans, hosts, strict=True)]
@@ -118,9 +124,11 @@ class AheadPartitioner(Partitioner):
     def _balanced(self, inputs: Sequence[TaskInput], placement: Placement) -> list[TaskInput]:
         """BDCP on exact sizes. The maps' output is kept and weighed, since a sample reruns them."""
         started_s, buckets = time.monotonic(), max(_LEAST_BUCKETS, 16 * self._reducers)
-        inputs = self._tasks.spooled("map", inputs, ToSpool(self._tasks.temporary_folder(), True))
+        inputs = self._tasks.spooled(
+            "map", inputs, ToSpool(folder=self._tasks.temporary_folder(), divisible=True)
+        )
         mapped_s = time.monotonic()
-        weighed = self._tasks.run("weigh", inputs, ToLoads(self._spec, buckets))
+        weighed = self._tasks.run("weigh", inputs, ToLoads(spec=self._spec, buckets=buckets))
         loads = map(sum, zip(*(output.written for output in weighed), strict=True))
         sizes = {prefix_of(bucket): load for bucket, load in enumerate(loads) if load}
         chosen = assign(sizes, [1] * self._reducers)
@@ -139,7 +147,7 @@ class AheadPartitioner(Partitioner):
         sampled, bounds = [run for run, _ in runs], list(map(_partition, range(self._workers)))
         spans = self._spans(sampled, self._cataloged(sampled, placement, folder), bounds)
         for span, worker in zip(spans, self._nodes, strict=True):
-            work = Rehearsal(span, rows // self._workers + 1, makers)
+            work = Rehearsal(span=span, most_keys=rows // self._workers + 1, makers=makers)
             submissions.append(
                 Submission(
                     work=work, cost=span.cost, worker=worker, may_back_up=True, memory=MERGE_PERCENT
@@ -185,7 +193,11 @@ class AheadPartitioner(Partitioner):
         for seed, task_input in enumerate(inputs):
             assert isinstance(task_input.source, Split)
             sample = SampledSplit(task_input.source, self._options.sample_ratio, seed)
-            work = Pipeline(sample, task_input.operators, sink._replace(side=task_input.side))
+            work = Pipeline(
+                source=sample,
+                operators=task_input.operators,
+                sink=sink._replace(side=task_input.side),
+            )
             submission = Submission(
                 work=work, cost=sample.cost, may_back_up=True, memory=BUFFER_PERCENT
             )

@@ -29,7 +29,7 @@ _UNEQUAL_LINKS = 1.5
 
 class AutoPartitioner(Partitioner):
     def shuffle(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
-        placement = Placement(None if self._spec.is_sort else 0)
+        placement = Placement(prefix=None if self._spec.is_sort else 0)
         spills = self._spills(inputs, placement)
         runs = [spill.run for spill in spills]
         waves = waves_of(sum(run.size for run in runs), len(runs), self._workers)
@@ -79,7 +79,8 @@ class AutoPartitioner(Partitioner):
 def _join_spans(spec: JoinSpec, spills: Sequence[Spill], whole: Span, count: int) -> list[Span]:
     sides: list[list[SortedRun]] = [[], []]
     heavy = [Counter[bytes](), Counter[bytes]()]
-    for run, _, keys, *_ in spills:
+    for spill in spills:
+        run, keys = spill.run, spill.heavy_keys
         sides[run.file.side].append(run)
         short = (key for key in keys if len(key.position) < INDEXED_SIZE)
         heavy[run.file.side].update({key.position: key.records for key in short})

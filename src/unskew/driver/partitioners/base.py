@@ -77,14 +77,27 @@ class Partitioner:
     def _sink(self, tasks: int, placement: Placement, folder: str) -> ToRuns:
         # The summaries together have some hundreds of rows for each span that may be cut.
         resolution = 256 * max(self._workers, self._reducers) // max(1, tasks)
-        return ToRuns(self._spec, placement, min(2048, max(LEAST_RESOLUTION, resolution)), folder)
+        return ToRuns(
+            spec=self._spec,
+            placement=placement,
+            resolution=min(2048, max(LEAST_RESOLUTION, resolution)),
+            folder=folder,
+        )
 
     def _cataloged(self, runs: Sequence[SortedRun], placement: Placement, folder: str) -> Span:
         """The span of all the runs' records."""
         catalog = write_catalog(unique_path(folder, "catalog"), (run.file for run in runs))
         side = LEFT if isinstance(self._spec, JoinSpec) else None
         prefix_size = placement.prefix_size
-        return Span(self._spec, catalog, Bounds(), prefix_size, folder, 0, streamed_side=side)
+        return Span(
+            spec=self._spec,
+            catalog=catalog,
+            bounds=Bounds(),
+            prefix_size=prefix_size,
+            folder=folder,
+            cost=0,
+            streamed_side=side,
+        )
 
     def _spans(
         self, runs: Sequence[SortedRun], whole: Span, bounds: Sequence[Bounds]

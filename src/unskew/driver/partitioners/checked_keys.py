@@ -32,10 +32,13 @@ def planned_check(spills: Sequence[Spill], prefix_size: int, effort: Effort) -> 
     positions = list(dict.fromkeys(hot + largest))[: effort.candidates]
     listed = [(spill, _listed_keys(spill)) for spill in spills]
     heads = [
-        GroupHead(_head(position, position in sampled, listed, effort.head_values), position in hot)
+        GroupHead(
+            slices=_head(position, position in sampled, listed, effort.head_values),
+            is_hot=position in hot,
+        )
         for position in positions
     ]
-    return Check(heads, prefix_size, effort) if heads else None
+    return Check(heads=heads, prefix_size=prefix_size, effort=effort) if heads else None
 
 
 def _hot_keys(spills: Sequence[Spill], largest_sampled: int, prefix_size: int) -> list[bytes]:

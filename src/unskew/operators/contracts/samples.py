@@ -48,7 +48,9 @@ def key_sample(
 ) -> KeySample:
     """The heads share the run's file, so they are fetched, replayed and removed with it."""
     heads = writer.append_run(stream.heads(effort.head_values, HEAD_BYTES)) if combines else None
-    return KeySample(stream.sampled_keys(), heads, stream.has_order_values)
+    return KeySample(
+        keys=stream.sampled_keys(), heads=heads, has_order_values=stream.has_order_values
+    )
 
 
 class GroupHead(NamedTuple):
