@@ -51,6 +51,7 @@ class Bench:
         self._attempts = itertools.count(1)
         self._functions = ()
         self._is_starved = False
+        self._buffer_memory = None
         self._cut_if_due = lambda: None
         self.steps = 0
 
@@ -96,6 +97,10 @@ class Bench:
     def starve(self):
         """From now on, a merge has room for only two runs at once."""
         self._is_starved = True
+
+    def spill_alike(self, buffer_memory):
+        """From now on, map tasks have this buffer and one seed, as a task and its replay do."""
+        self._buffer_memory = buffer_memory
 
     def runs_in(self, span):
         return len(read_catalog(span.catalog))
@@ -156,6 +161,9 @@ class Bench:
         )
         if self._is_starved:
             context.merge_memory = 1
+        if self._buffer_memory is not None:
+            context.buffer_memory = self._buffer_memory
+            context.conditions = context.conditions._replace(seed=0)
         return context
 
 

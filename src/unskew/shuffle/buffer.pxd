@@ -4,12 +4,19 @@ from libc.string cimport memcpy
 ctypedef const uint8_t* Bytes
 
 cdef extern from *:
+    """
+    /* For many addresses in a row, whose misses then overlap. Most of so many prefetches would be
+       dropped. */
+    static inline void touch(const void *at) { (void)*(const volatile char *)at; }
+    """
+    void touch(const void*) noexcept
     void prefetch "__builtin_prefetch"(const void*) noexcept
     uint64_t swap_bytes "__builtin_bswap64"(uint64_t) noexcept
 
 cdef enum:
     # Every buffer has this much room past its end, so that loops may move whole words.
     SLACK = 32
+    LONGEST_VARINT = 10
 
 cdef class Buffer:
     cdef uint8_t* data
@@ -43,11 +50,18 @@ cdef inline int put_bytes(Buffer buffer, const void* source, size_t count) excep
     buffer.size += count
     return 0
 
-cdef inline int put_varint(Buffer buffer, uint64_t number) except -1:
+cdef inline uint8_t* store_varint(uint8_t* at, uint64_t number) noexcept:
+    """Returns where it ends."""
     while number >= 128:
-        put_byte(buffer, <uint8_t>number | 128)
-        number >>= 7
-    return put_byte(buffer, <uint8_t>number)
+        at[0], number = <uint8_t>number | 128, number >> 7
+        at += 1
+    at[0] = number
+    return at + 1
+
+cdef inline int put_varint(Buffer buffer, uint64_t number) except -1:
+    cdef uint8_t* end = store_varint(room(buffer, LONGEST_VARINT), number)
+    buffer.size = end - buffer.data
+    return 0
 
 cdef inline uint64_t take_varint(Bytes* at) noexcept:
     cdef uint64_t number = 0, byte = 128

@@ -6,8 +6,9 @@ If it is odd, two more varints precede the position: the origin and the ordinal,
 """
 
 cimport cython
+from libc.stdint cimport uint8_t
 
-from unskew.shuffle.buffer cimport Buffer, Bytes, put_bytes, put_varint
+from unskew.shuffle.buffer cimport LONGEST_VARINT, Buffer, Bytes, put_bytes, room, store_varint
 from unskew.shuffle.stream cimport Entry, Groups, Stream
 from unskew.shuffle.values cimport put_value, skip_value, take_value
 
@@ -71,14 +72,13 @@ cdef class Packer:
             self.first, self.key_length = entry.position[:entry.length], entry.key_length
             self.tie = entry.origin, entry.ordinal
         cdef bint has_tie = entry.origin or entry.ordinal
-        put_varint(block, entry.length)
-        put_varint(block, entry.key_length)
-        put_varint(block, entry.spelling_length << 1 | has_tie)
-        put_varint(block, count)
-        put_varint(block, size)
+        cdef uint8_t* at = room(block, 7 * LONGEST_VARINT)
+        at = store_varint(store_varint(at, entry.length), entry.key_length)
+        at = store_varint(at, entry.spelling_length << 1 | has_tie)
+        at = store_varint(store_varint(at, count), size)
         if has_tie:
-            put_varint(block, entry.origin)
-            put_varint(block, entry.ordinal)
+            at = store_varint(store_varint(at, entry.origin), entry.ordinal)
+        block.size = at - block.data
         put_bytes(block, entry.position, entry.length)
         if entry.spelling_length:
             put_bytes(block, entry.spelling, entry.spelling_length)

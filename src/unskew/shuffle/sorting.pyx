@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport UINT64_MAX, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
-from unskew.shuffle.buffer cimport Buffer, Bytes, copy_bytes, load_first, prefetch, swap_bytes
+from unskew.shuffle.buffer cimport Buffer, Bytes, copy_bytes, load_first, prefetch, swap_bytes, touch
 from unskew.shuffle.keys cimport hash_bytes
 from unskew.shuffle.stream cimport Entry, Stream, key_of
 from unskew.shuffle.sort_buffer cimport Cell, SortBuffer, cell_size, key_bytes_of, padded
@@ -17,6 +17,7 @@ cdef extern from *:
 
 cdef enum:
     LOOK_AHEAD = 12
+    FETCHED_AT_ONCE = 64
     HEAVY_KEYS = 32
 
 cdef struct Item:
@@ -180,10 +181,12 @@ cdef class SortedBuffer(Stream):
         cdef Item* items = <Item*>self.items.data
         if self.index == self.buffer.positions:
             return self.end_key()
-        cdef Cell* cell = items[min(self.index + LOOK_AHEAD, self.buffer.positions - 1)].cell
-        prefetch(cell)
-        prefetch(key_bytes_of(cell) + 15)
-        cell = items[self.index].cell
+        cdef size_t ahead
+        if not self.index % FETCHED_AT_ONCE:
+            for ahead in range(self.index, min(self.index + FETCHED_AT_ONCE, self.buffer.positions)):
+                touch(items[ahead].cell)
+                touch(key_bytes_of(items[ahead].cell) + 15)
+        cdef Cell* cell = items[self.index].cell
         self.index += 1
         self.point_at(cell)
         self.entry.count = cell.repeats + cell.logged

@@ -129,6 +129,29 @@ def steps(rows):
     assert bounded_run(tmp_path, job + WIDE_ROWS) == [{"k": 0, "total": sum(range(ROWS))}]
 
 
+def test_nulls_of_no_type_count_towards_the_memory(tmp_path):
+    job = """
+import pyarrow as pa
+
+def inflate(numbers):
+    for _ in range(len(numbers)):
+        yield pa.table({"k": [0], "nulls": pa.ListArray.from_arrays([0, 10**5], pa.nulls(10**5))})
+
+def total(pieces):
+    lists = (chunk for piece in pieces for chunk in piece["nulls"].chunks)
+    return {"total": sum(len(chunk.flatten()) for chunk in lists)}
+
+def job_on(count):
+    numbers = unskew.from_arrow(pa.table({"n": range(count)}))
+    rows = numbers.map_batches(inflate, schema={"k": int, "nulls": pa.list_(pa.null())})
+    return rows.map_groups("k", total, batches=True)
+
+_, idle = peak_after(job_on(1))
+job = job_on(4000)
+"""
+    assert bounded_run(tmp_path, job) == [{"k": 0, "total": 4000 * 10**5}]
+
+
 def test_a_join_holds_no_more_of_a_key_s_partners_than_fit(tmp_path):
     job = """
 def steps(rows):

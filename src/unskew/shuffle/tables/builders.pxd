@@ -38,7 +38,7 @@ cdef inline int put_bits(Buffer bits, size_t index, size_t count, bint bit) exce
 
 cdef inline int count_rows(Builder builder, size_t count, bint are_valid) except -1:
     """Ends rows whose values have been added. There is no validity until the first null."""
-    if builder.nulls or not are_valid:
+    if builder.nulls or (count and not are_valid):
         if not builder.nulls:
             put_bits(builder.validity, 0, builder.length, True)
         put_bits(builder.validity, builder.length, count, are_valid)

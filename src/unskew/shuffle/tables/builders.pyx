@@ -24,7 +24,7 @@ cdef class Builder:
         self.kind, self.width, self.extent, _ = layouts[index]
         self.validity, self.offsets, self.data = Buffer(0), Buffer(0), Buffer(0)
         self.children, self.varies = [], TEXT <= self.kind <= LIST
-        self.row_size = 0 if self.kind == SIZED_LIST else self.width + (self.kind == BITS)
+        self.row_size = 0 if self.kind == SIZED_LIST else self.width + (self.kind <= BITS)
         cdef Builder child
         cdef size_t below = index + 1
         while below < index + self.extent:
@@ -132,6 +132,8 @@ cdef class Builder:
     cdef int add_rows(self, Column* source, const uint32_t* rows, size_t count) except -1:
         cdef Column* below = source + 1
         cdef size_t index
+        if self.kind == NULLS:
+            return self.add_nulls(count)
         if is_word(self.kind, self.width):
             gather_words(extend(self.data, count * self.width), source[0], rows, count)
         elif self.kind == TEXT or self.kind == BINARY:
@@ -194,6 +196,10 @@ cdef int repeat_end(Buffer buffer, size_t size, size_t times) except -1:
 
 cdef void gather_words(uint8_t* at, Column source, const uint32_t* rows, size_t count) noexcept:
     cdef size_t index, row
+    if source.width == 8 and source.validity == NULL:  # so short a loop overlaps its own misses
+        for index in range(count):
+            store(at + 8 * index, load(source.data + 8 * (source.offset + rows[index])))
+        return
     for index in range(count):
         row = source.offset + rows[min(index + 2 * LOOK_AHEAD, count - 1)]
         prefetch(source.data + row * source.width)

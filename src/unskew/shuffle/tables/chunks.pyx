@@ -19,7 +19,8 @@ from unskew.shuffle.buffer cimport load, put_byte, put_bytes
 from unskew.shuffle.keys cimport hash_bytes, scramble
 from unskew.shuffle.tables.builders cimport count_rows, extend, put_bits, store
 from unskew.shuffle.tables.columns cimport (
-    BITS, LIST, NULLS, OPAQUE, SIZED_LIST, TEXT, Columns, bit_at, is_word, offset_at, word_at,
+    BITS, LIST, NULLS, OPAQUE, SIZED_LIST, TEXT, Columns, bit_at, is_null, is_word, offset_at,
+    word_at,
 )
 
 cdef extern from *:
@@ -52,7 +53,9 @@ cdef int put_column(Buffer out, Column* place, size_t start, size_t stop) except
     cdef size_t count = stop - start, valid = count, size = 0, index, first = 0
     cdef uint64_t used_bits = 0
     cdef uint8_t* at
-    if column.validity != NULL:
+    if column.kind == NULLS:
+        valid = 0
+    elif column.validity != NULL:
         valid = 0
         for index in range(start, stop):
             valid += bit_at(column.validity, index)
@@ -89,11 +92,23 @@ cdef int put_column(Buffer out, Column* place, size_t start, size_t stop) except
     return put_bytes(out, column.data + first, used_bits)
 
 
+cdef inline int put_word(Buffer out, uint64_t word) except -1:
+    """A column of one number. Where keys are distinct, most columns are such."""
+    cdef size_t size = bytes_for(word)
+    cdef uint8_t* at = extend(out, 1 + size)
+    at[0] = 1 + size
+    store(at + 1, word)
+    return 0
+
+
 cdef int put_table(Buffer out, Column* table, size_t start, size_t stop) except -1:
     """The children of a builder's view."""
     cdef Column* column = table + 1
     while column < table + table.extent:
-        put_column(out, column, start, stop)
+        if stop - start == 1 and is_word(column.kind, column.width) and not is_null(column, start):
+            put_word(out, word_at(column, start))
+        else:
+            put_column(out, column, start, stop)
         column += column.extent
     return 0
 
@@ -141,11 +156,25 @@ cdef Bytes add_column(Builder into, Bytes at, size_t count, size_t start, size_t
     return at + count
 
 
+cdef inline Bytes add_word(Builder into, Bytes at) except NULL:
+    """Takes what `put_word` wrote."""
+    cdef size_t size = at[0] - 1
+    store(extend(into.data, into.width), word_before(at + 1 + size, size))
+    count_rows(into, 1, True)
+    return at + 1 + size
+
+
 cdef inline Bytes add_children(
     Builder parent, Bytes at, size_t count, size_t start, size_t stop
 ) except NULL:
-    for child in parent.children:
-        at = add_column(<Builder>child, at, count, start, stop)
+    cdef bint is_one_row = count == 1 and stop - start == 1
+    cdef Builder child
+    for item in parent.children:
+        child = <Builder>item
+        if is_one_row and at[0] and is_word(child.kind, child.width):
+            at = add_word(child, at)
+        else:
+            at = add_column(child, at, count, start, stop)
     return at
 
 

@@ -42,11 +42,11 @@ cdef void point_at(Column* column, ArrowArray* array) noexcept:
 
 
 cdef size_t size_of(Column* column, size_t start, size_t stop) noexcept:
-    """The bytes that these rows take in memory, where a bool counts as one."""
+    """The bytes that these rows take in memory, where a bool or a null of no type counts as one."""
     cdef size_t count = stop - start, size = 0
     cdef Column* child = column + 1
     if column.kind <= OPAQUE or not count:
-        return count * (column.width + (column.kind == BITS))
+        return count * (column.width + (column.kind <= BITS))
     start, stop = start + column.offset, stop + column.offset
     if column.kind == SIZED_LIST:
         return size_of(child, start * column.width, stop * column.width)

@@ -175,7 +175,9 @@ cdef class RowBuffer:
     def pack(self, Stream sorted_keys, Packer packer, most_records):
         """Takes the sorted buffer that was made of the sort buffer."""
         cdef Buffer arrivals = sorted_keys.arrivals()
-        cdef Buffer rows = arrivals if self.firsts_only else self.sorted_rows(<uint32_t*>arrivals.data)
+        cdef Buffer rows = arrivals
+        if self.values.length > self.keys.length:
+            rows = self.sorted_rows(<uint32_t*>arrivals.data)
         cdef Window keys = Window(Builder(self.key_layouts))
         cdef ChunkWriter writer = ChunkWriter(
             Builder(self.value_layouts),
