@@ -201,6 +201,27 @@ def table_sort(inputs):
     return inputs.as_table(data, sorted(inputs.pairs, key=lambda row: (row[0], -row[1])), True)
 
 
+def backlog(inputs):
+    """One record becomes most of the work, so its task hands records over."""
+
+    def spread(pair):
+        return ((pair[0], pair[1] + copy) for copy in range(200 if pair[1] == 0 else 1))
+
+    def call(pair):
+        if pair[1] < 200:
+            time.sleep(0.002)
+        return pair
+
+    data = inputs.records().flat_map(spread).map(call)
+    pairs = [each for pair in inputs.pairs for each in spread(pair)]
+    if (end := inputs.chance.choice(["none", "limit", "sort"])) == "limit":
+        return inputs.as_text(data.limit(250), pairs[:250], True)
+    if end == "sort":
+        key = operator.itemgetter(0)
+        return inputs.as_text(data.sort(key), sorted(pairs, key=key), True)
+    return inputs.as_text(data, pairs, True)
+
+
 def streaming(inputs):
     flags = "-input", str(inputs.text_file()), "-output", "", "-numReduceTasks", "3"
     line = parse([*flags, "-mapper", "cut -f1", "-reducer", "sh -c 'uniq -c | tr -d [:blank:]'"])
@@ -215,4 +236,5 @@ def streaming(inputs):
     )
 
 
-KINDS = [fold, groups, groups, sort, chain, join, table_groups, table_join, table_sort, streaming]
+KINDS = [fold, groups, groups, sort, chain, join, backlog]
+KINDS += [table_groups, table_join, table_sort, streaming]

@@ -113,8 +113,11 @@ class Backlog:
 
 
 class BacklogWriter:
-    def __init__(self, path: str, has_tables: bool, has_copies: bool, context: TaskContext) -> None:
-        self.path, self._has_copies = path, has_copies
+    def __init__(
+        self, path: str, has_tables: bool, made_since_ns: int | None, context: TaskContext
+    ) -> None:
+        """`made_since_ns` is when the user's functions began to make the records, if they did."""
+        self.path, self._made_since_ns = path, made_since_ns
         self._writer, self._has_tables, self._context = SpoolWriter(path), has_tables, context
         self._entries: list[_Entry] = []
         self._stores: list[Store] = []
@@ -143,7 +146,8 @@ class BacklogWriter:
         if self._has_tables:
             locations = list(map(self._context.location_of_row, range(len(record))))
             return table_spools.table_block(record), locations
-        if not (self._has_copies or portable.is_portable(record)):
+        since_ns = self._made_since_ns
+        if since_ns is not None and not portable.is_portable(record, since_ns):
             return None
         return dump_value(record), self._context.location()
 

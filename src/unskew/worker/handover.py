@@ -15,7 +15,9 @@ each record passes through each step once, and a lost attempt leaves nothing tha
 import os
 import shutil
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from unskew.errors import storage_errors
@@ -25,6 +27,7 @@ from unskew.operators.context import TaskContext
 from unskew.operators.reader import Halves, ReadSummary, SplittableReader
 from unskew.ranges.gate import Gate
 from unskew.worker.backlogs import SHORTEST_TASK_S, Backlog, BacklogWriter
+from unskew.worker.shared_state import Contents, SharedState
 
 # Steps are slow if so many records kept them busy for so long, and each record for so long.
 _TIMED_RECORDS, _SLOW_S, _SLOW_RECORD_S = 256, 0.01, 50e-6
@@ -34,6 +37,7 @@ _OVERDUE_SHARE, _OVERDUE_S = 0.25, (0.05, 0.4)
 _LARGEST_WRITING_SHARE = 0.25
 # Or if it outgrows this share of the disk's free space, which is looked up at such steps.
 _LARGEST_DISK_SHARE, _DISK_STEP = 0.25, 16 << 20
+_WATCHED_PARTS = 32  # of a record
 _END: Any = object()
 
 
@@ -83,6 +87,9 @@ class GatedReader(SplittableReader):
         self._last_copies = -1 if gates.is_reduced else sys.maxsize
         self._is_slow = self._is_spent = False
         self._claimed, self._claimed_s = 0.0, context.started_s
+        self._shared = context.instances.held("shared", partial(SharedState, context.functions))
+        self._started_ns = time.time_ns()
+        self._changed_record = _END  # the last that the later steps were seen to change
 
     def gated(self, stream: Iterator[Any], index: int, operator: MapOperator) -> Iterator[Any]:
         """Returns the stream that this operator should read."""
@@ -158,19 +165,35 @@ class GatedReader(SplittableReader):
         for _ in range(_TIMED_RECORDS):
             if index not in self._open or (record := next(gate.source, _END)) is _END:
                 break
+            seems_slow = total_s >= _SLOW_RECORD_S * max(1, gate.passed - first)
+            is_made = index > self._last_copies
+            contents = Contents(record, _WATCHED_PARTS if seems_slow and is_made else 0)
             began_s = clock_s()
             yield record
             took_s = clock_s() - began_s
+            self._note_changes(index, record, contents)
             total_s, longest_s = total_s + took_s, max(longest_s, took_s)
             # The longest may have been an import, a spill or another process's turn.
             record_s = (total_s - longest_s) / max(1, gate.passed - first - 1)
             if total_s - longest_s >= _SLOW_S and record_s >= _SLOW_RECORD_S:
                 self._is_slow = is_slow = True
+                if self._is_spent and self._open and self._shared.has_changed():
+                    self._open = {}
                 if self._is_spent and index in self._open:
                     yield from self._hand_over(index, record_s)
                     break
         if is_slow:
             self._is_slow = False
+
+    def _note_changes(self, index: int, record: Any, before: Contents) -> None:
+        """The step before may use what a later one changes, as `os.walk` does its list of folders.
+
+        To set a record's own fields is usual, and matters only if that record comes again.
+        """
+        for changed in before.changed():
+            self._changed_record = record
+            if changed is not record and changed is not getattr(record, "__dict__", None):
+                self._open.pop(index, None)
 
     def _replay(self, index: int, passed: int) -> Iterator[Any]:
         gate, _ = self._open[index]
@@ -183,7 +206,8 @@ class GatedReader(SplittableReader):
         context, (gate, has_tables) = self._context, self._open.pop(index)
         others, self._open = self._open, {}
         path = context.new_path(self._settings.folder)
-        writer = BacklogWriter(path, has_tables, index <= self._last_copies, context)
+        made_since_ns = None if index <= self._last_copies else self._started_ns
+        writer = BacklogWriter(path, has_tables, made_since_ns, context)
         unwritten = self._fill(writer, gate, record_s)
         source = writer.finish()._replace(source_schemas=tuple(self._source_schemas[index]))
         expected_s = writer.count * (record_s or 0)
@@ -214,7 +238,7 @@ class GatedReader(SplittableReader):
                     raise
                 return _raising(error)  # only once the records before it prove too few
             began_s = clock_s()
-            if not writer.add(record):
+            if record is self._changed_record or not writer.add(record):
                 return [record]
             if record_s is None:
                 continue

@@ -1,5 +1,7 @@
 """Records that wait for a slow step go to idle workers. The answer must not show it."""
 
+import contextlib
+import decimal
 import gzip
 import itertools
 import json
@@ -210,6 +212,101 @@ def test_records_that_a_copy_would_spoil_stay_in_their_task(odd):
         return record if isinstance(record, int) else next(record)
 
     assert from_items([50]).flat_map(records).map(resolved).collect() == [*range(50), 7, 50]
+
+
+class Reader:
+    current = None
+
+    def numbers(self, count):
+        for self.current in range(count):
+            yield None
+
+    def call(self, _):
+        return self.current
+
+
+latest = None
+
+
+def steps_that_take_turns():
+    """Pairs of a generator and a later step, which are right only if neither runs ahead."""
+    state, reader, reused = {}, Reader(), {"total": 0}
+
+    def set_global(count):
+        global latest
+        for number in range(count):
+            yield (latest := number)
+
+    def set_item(count):
+        for state["n"] in range(count):
+            yield None
+
+    def set_variable(count):
+        for os.environ["PAGE"] in map(str, range(count)):
+            yield None
+        del os.environ["PAGE"]
+
+    def inside(manager):
+        def numbers(count):
+            with manager():
+                yield from range(count)
+
+        return numbers
+
+    def rewrite(count):
+        for number in range(count):
+            Path("page.txt").write_text(str(number))
+            yield "page.txt"
+
+    def refill(count):
+        for reused["n"] in range(count):
+            yield reused
+
+    def add_up(row):
+        row["total"] += row["n"]
+        return row["total"]
+
+    def walk(count):
+        for number in range(count):
+            yield number, (children := [-number])
+            yield from ((child, [0]) for child in children)
+
+    return {
+        "global": (set_global, lambda _: latest),
+        "dict": (set_item, lambda _: state.get("n")),
+        "object": (reader.numbers, reader.call),
+        "variable": (set_variable, lambda _: os.getenv("PAGE")),
+        "folder": (inside(lambda: contextlib.chdir("/")), lambda _: os.getcwd()),
+        "decimal": (inside(lambda: decimal.localcontext(prec=3)), lambda n: n / decimal.Decimal(7)),
+        "file": (rewrite, lambda name: Path(name).read_text()),
+        "changed record": (refill, add_up),
+        "changed part": (walk, lambda pair: (pair[0], pair[1].clear())),
+    }
+
+
+@pytest.mark.embedded_only
+@pytest.mark.parametrize("means", steps_that_take_turns())
+def test_steps_that_share_more_than_records_still_take_turns(means, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    generator, step = steps_that_take_turns()[means]
+    found = from_items([40]).flat_map(generator).map(lambda r: slow(step(r))[0]).collect()
+    assert found == list(map(step, generator(40)))
+
+
+def test_steps_may_share_constants_and_change_their_own_records():
+    settings = {"first": 0}
+
+    def rows(count):
+        for number in range(settings["first"], count):
+            yield {"n": number}
+
+    def enriched(row):
+        row["pid"] = slow(settings["first"])[1]
+        return row
+
+    found = from_items([CALLS]).flat_map(rows).map(enriched).collect()
+    assert [row["n"] for row in found] == list(range(CALLS))
+    assert_shared(row["pid"] for row in found)
 
 
 def test_items_of_any_type_are_shared_since_they_are_copies_already():

@@ -4,7 +4,9 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import os
 import tempfile
+import time
 from collections import namedtuple
 from pathlib import Path
 from types import SimpleNamespace
@@ -38,16 +40,16 @@ def holders(value):
 
 
 def test_plain_values_are_portable():
-    plain = [None, 1.5, "a", b"a", Path("/data/a"), datetime.date.max, decimal.Decimal(1)]
+    plain = [None, 1.5, "a.\0", b"a", Path(os.__file__), datetime.date.max, decimal.Decimal(1)]
     for value in *plain, Colour.RED, np.zeros(2), np.int8(1), pd.DataFrame({"a": [1]}):
-        assert all(map(is_portable, holders(value))), value
+        assert all(is_portable(each, time.time_ns()) for each in holders(value)), value
 
 
 def test_values_whose_copies_may_differ_are_not_portable():
     temporary = Path(tempfile.gettempdir(), "a")
     objects = object(), np.array([object()]), np.random.default_rng(0)
-    for value in *objects, {1, 9}, iter([]), temporary, str(temporary):
-        assert not any(map(is_portable, holders(value))), value
+    for value in *objects, {1, 9}, np.nan, iter([]), temporary, str(temporary):
+        assert not any(is_portable(each, time.time_ns()) for each in holders(value)), value
 
 
 @pytest.mark.parametrize("most", [1, 7])
@@ -55,7 +57,7 @@ def test_a_backlog_keeps_records_and_locations_but_writes_no_secret(most, tmp_pa
     store = Store("s3://box", "s3://key:hunter2@box", ("hunter2",), ())
     file = InputFile("s3://box/a", "box/a", 1, 1, None, store=store)
     context = SimpleNamespace(location_of_row=None, leave_trace=lambda: None)
-    writer = BacklogWriter(str(tmp_path / "backlog"), False, False, context)
+    writer = BacklogWriter(str(tmp_path / "backlog"), False, None, context)
     for number in range(1200):
         context.location = lambda number=number: (file, number)
         assert writer.add(number)
