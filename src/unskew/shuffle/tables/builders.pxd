@@ -2,8 +2,8 @@ cimport cython
 from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memcpy, memset
 
-from unskew.shuffle.buffer cimport Buffer, room
-from unskew.shuffle.tables.columns cimport Column, Kind
+from unskew.shuffle.buffer cimport Buffer, Bytes, room
+from unskew.shuffle.tables.columns cimport Column, Kind, bit_at
 
 @cython.final
 cdef class Builder:
@@ -44,6 +44,42 @@ cdef inline int count_rows(Builder builder, size_t count, bint are_valid) except
         put_bits(builder.validity, builder.length, count, are_valid)
         builder.nulls += 0 if are_valid else count
     builder.length += count
+    return 0
+
+cdef inline Py_ssize_t copy_bits(
+    Buffer bits, size_t index, Bytes source, size_t start, const uint32_t* rows, size_t count
+) except -1:
+    """Adds bits after the first `index`, and returns how many of them are set.
+
+    They are the source's from `start` on, or with `rows` those at these distances from it.
+    """
+    put_bits(bits, index, count, False)
+    cdef uint8_t* data = bits.data
+    cdef size_t number, bit, ones = 0
+    for number in range(count):
+        bit = bit_at(source, start + (rows[number] if rows else number))
+        data[(index + number) >> 3] |= bit << ((index + number) & 7)
+        ones += bit
+    return ones
+
+cdef inline int count_rows_as(
+    Builder builder, Bytes validity, size_t start, const uint32_t* rows, size_t count
+) except -1:
+    """As `count_rows`, for rows that are picked from `validity` as in `copy_bits`."""
+    cdef size_t valid
+    if validity == NULL:
+        return count_rows(builder, count, True)
+    while count and not builder.nulls:
+        count_rows(builder, 1, bit_at(validity, start + (rows[0] if rows else 0)))
+        count -= 1
+        if rows:
+            rows += 1
+        else:
+            start += 1
+    if count:
+        valid = copy_bits(builder.validity, builder.length, validity, start, rows, count)
+        builder.nulls += count - valid
+        builder.length += count
     return 0
 
 cdef inline uint8_t* extend(Buffer buffer, size_t size) except NULL:

@@ -94,6 +94,9 @@ cdef class Builder:
         if self.kind == NULLS:
             return self.add_nulls(stop - start)
         start, stop = start + source.offset, stop + source.offset
+        if source.validity != NULL and is_word(self.kind, self.width):
+            copy_words(extend(self.data, (stop - start) * self.width), source[0], start, stop)
+            return count_rows_as(self, source.validity, start, NULL, stop - start)
         while start < stop:
             end, are_valid = stop, not is_null(source, start)
             if source.validity != NULL:
@@ -110,8 +113,7 @@ cdef class Builder:
         cdef Column* below = source + 1
         cdef uint8_t* at
         if self.kind == BITS:
-            for index in range(count):
-                put_bits(self.data, self.length + index, 1, bit_at(source.data, start + index))
+            copy_bits(self.data, self.length, source.data, start, NULL, count)
         elif self.kind <= OPAQUE:
             put_bytes(self.data, source.data + start * width, count * width)
         elif self.kind <= LIST:
@@ -136,6 +138,10 @@ cdef class Builder:
             return self.add_nulls(count)
         if is_word(self.kind, self.width):
             gather_words(extend(self.data, count * self.width), source[0], rows, count)
+        elif SIGNED <= self.kind <= OPAQUE:
+            gather_fixed(extend(self.data, count * self.width), source[0], rows, count)
+        elif self.kind == BITS and source.validity == NULL:
+            copy_bits(self.data, self.length, source.data, source.offset, rows, count)
         elif self.kind == TEXT or self.kind == BINARY:
             gather_text(self.offsets, self.data, source[0], rows, count)
         elif self.kind == STRUCT and source.validity == NULL and not source.offset:
@@ -146,11 +152,7 @@ cdef class Builder:
             for index in range(count):
                 self.add_range(source, rows[index], rows[index] + 1)
             return 0
-        if source.validity == NULL:
-            return count_rows(self, count, True)
-        for index in range(count):
-            count_rows(self, 1, bit_at(source.validity, source.offset + rows[index]))
-        return 0
+        return count_rows_as(self, source.validity, source.offset, rows, count)
 
     cdef int repeat_last(self, size_t times) except -1:
         """Not for a builder that `has_lists`."""
@@ -194,6 +196,18 @@ cdef int repeat_end(Buffer buffer, size_t size, size_t times) except -1:
     return 0
 
 
+cdef inline uint64_t word_or_zero(Column* column, size_t index) noexcept:
+    """Without a branch on each null, which could not be predicted."""
+    cdef uint64_t is_valid = column.validity == NULL or bit_at(column.validity, index)
+    return word_at(column, index) & -is_valid
+
+
+cdef void copy_words(uint8_t* at, Column source, size_t start, size_t stop) noexcept:
+    cdef size_t index
+    for index in range(stop - start):
+        store(at + index * source.width, word_or_zero(&source, start + index))
+
+
 cdef void gather_words(uint8_t* at, Column source, const uint32_t* rows, size_t count) noexcept:
     cdef size_t index, row
     if source.width == 8 and source.validity == NULL:  # so short a loop overlaps its own misses
@@ -204,7 +218,17 @@ cdef void gather_words(uint8_t* at, Column source, const uint32_t* rows, size_t 
         row = source.offset + rows[min(index + 2 * LOOK_AHEAD, count - 1)]
         prefetch(source.data + row * source.width)
         row = source.offset + rows[index]
-        store(at + index * source.width, 0 if is_null(&source, row) else word_at(&source, row))
+        store(at + index * source.width, word_or_zero(&source, row))
+
+
+cdef void gather_fixed(uint8_t* at, Column source, const uint32_t* rows, size_t count) noexcept:
+    cdef size_t index, row, width = source.width
+    for index in range(count):
+        row = source.offset + rows[index]
+        if is_null(&source, row):
+            memset(at + index * width, 0, width)
+        else:
+            copy_bytes(at + index * width, source.data + row * width, width)
 
 
 cdef int gather_text(

@@ -17,7 +17,7 @@ from libc.string cimport memcpy, memset
 
 from unskew.shuffle.buffer cimport load, put_byte, put_bytes
 from unskew.shuffle.keys cimport hash_bytes, scramble
-from unskew.shuffle.tables.builders cimport count_rows, extend, put_bits, store
+from unskew.shuffle.tables.builders cimport copy_bits, count_rows, count_rows_as, extend, store
 from unskew.shuffle.tables.columns cimport (
     BITS, LIST, NULLS, OPAQUE, SIZED_LIST, TEXT, Columns, bit_at, is_null, is_word, offset_at,
     word_at,
@@ -122,14 +122,12 @@ cdef Bytes add_column(Builder into, Bytes at, size_t count, size_t start, size_t
         into.add_nulls(rows)
         return at
     if header & HAS_NULLS:
-        for index in range(start, stop):
-            count_rows(into, 1, bit_at(at, index))
+        count_rows_as(into, at, start, NULL, rows)
         at += (count + 7) // 8
     else:
         count_rows(into, rows, True)
     if into.kind == BITS:
-        for index in range(rows):
-            put_bits(into.data, length + index, 1, bit_at(at, start + index))
+        copy_bits(into.data, length, at, start, NULL, rows)
         return at + (count + 7) // 8
     if into.kind <= OPAQUE:
         if size == width or not is_word(into.kind, width):
