@@ -25,6 +25,7 @@ from unskew.operators.base import MapOperator
 from unskew.operators.batch_pacing import BatchPacer
 from unskew.operators.context import TaskContext
 from unskew.operators.reader import Halves, ReadSummary, SplittableReader
+from unskew.operators.user_objects import has_flush_or_close
 from unskew.ranges.gate import Gate
 from unskew.worker.backlogs import SHORTEST_TASK_S, Backlog, BacklogWriter
 from unskew.worker.shared_state import Contents, SharedState
@@ -82,9 +83,8 @@ class GatedReader(SplittableReader):
         # Those that may yet hand over, each with whether it passes tables.
         self._open: dict[int, tuple[Gate, bool]] = {}
         self._gates: list[Gate] = []
+        self._operators: list[MapOperator] = []
         self._source_schemas: dict[int, list[Any]] = {}  # of the records at each gate
-        # The index of the last operator whose input is still copies, which can be copied again.
-        self._last_copies = -1 if gates.is_reduced else sys.maxsize
         self._is_slow = self._is_spent = False
         self._claimed, self._claimed_s = 0.0, context.started_s
         self._shared = context.instances.held("shared", partial(SharedState, context.functions))
@@ -93,8 +93,7 @@ class GatedReader(SplittableReader):
 
     def gated(self, stream: Iterator[Any], index: int, operator: MapOperator) -> Iterator[Any]:
         """Returns the stream that this operator should read."""
-        if operator.makes_records:
-            self._last_copies = min(self._last_copies, index)
+        self._operators.append(operator)
         if index not in self._settings.places:
             return stream
         context, has_tables = self._context, bool(operator.takes_tables)
@@ -161,12 +160,14 @@ class GatedReader(SplittableReader):
         first = gate.passed - calls_are_timed
         if calls_are_timed:
             total_s = longest_s = clock_s() - since_s
-        is_slow = False
+        is_slow, is_made = False, self._is_made(index)
+        memory: Contents | None = None
         for _ in range(_TIMED_RECORDS):
             if index not in self._open or (record := next(gate.source, _END)) is _END:
                 break
             seems_slow = total_s >= _SLOW_RECORD_S * max(1, gate.passed - first)
-            is_made = index > self._last_copies
+            if seems_slow and memory is None:
+                memory = self._memory_of_steps(index)
             contents = Contents(record, _WATCHED_PARTS if seems_slow and is_made else 0)
             began_s = clock_s()
             yield record
@@ -177,13 +178,33 @@ class GatedReader(SplittableReader):
             record_s = (total_s - longest_s) / max(1, gate.passed - first - 1)
             if total_s - longest_s >= _SLOW_S and record_s >= _SLOW_RECORD_S:
                 self._is_slow = is_slow = True
-                if self._is_spent and self._open and self._shared.has_changed():
-                    self._open = {}
+                if self._is_spent and (self._shared.has_changed() or (memory and memory.changed())):
+                    self._open.pop(index, None)
                 if self._is_spent and index in self._open:
                     yield from self._hand_over(index, record_s)
                     break
         if is_slow:
             self._is_slow = False
+
+    def _is_made(self, index: int) -> bool:
+        """Whether the records at a gate come from a function. Others are copies already."""
+        return self._settings.is_reduced or any(op.makes_records for op in self._operators[:index])
+
+    def _memory_of_steps(self, index: int) -> Contents:
+        """What the later steps hold, if they may count on getting a run of records that one made.
+
+        No cut parts such a run. An object with `flush` or `close` is taken to hold only a buffer.
+        """
+        context, earlier, later = self._context, self._operators[:index], self._operators[index:]
+        has_runs = any(op.makes_records and not op.is_one_to_one for op in earlier)
+        slots = [slot for op in later for slot in op.functions]
+        return Contents(
+            [
+                context.function(slot)
+                for slot in (slots if has_runs or self._settings.is_reduced else ())
+                if not has_flush_or_close(context.functions[slot])
+            ]
+        )
 
     def _note_changes(self, index: int, record: Any, before: Contents) -> None:
         """The step before may use what a later one changes, as `os.walk` does its list of folders.
@@ -206,7 +227,7 @@ class GatedReader(SplittableReader):
         context, (gate, has_tables) = self._context, self._open.pop(index)
         others, self._open = self._open, {}
         path = context.new_path(self._settings.folder)
-        made_since_ns = None if index <= self._last_copies else self._started_ns
+        made_since_ns = self._started_ns if self._is_made(index) else None
         writer = BacklogWriter(path, has_tables, made_since_ns, context)
         unwritten = self._fill(writer, gate, record_s)
         source = writer.finish()._replace(source_schemas=tuple(self._source_schemas[index]))

@@ -9,7 +9,7 @@ import gc
 import os
 import sys
 from collections import Counter, deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -37,7 +37,7 @@ class _Variable(NamedTuple):
 class Contents:
     """What the nearest `most` objects and variables that a value leads to hold now."""
 
-    def __init__(self, value: object, most: int) -> None:
+    def __init__(self, value: object, most: int = _MOST_OF_FUNCTION) -> None:
         self.names: set[str] = set()  # that the user's code among them uses
         self.held: dict[Hashable, tuple[Any, object, list[Any]]] = {}
         waiting, namespaces = deque([value]), list[Any]()
@@ -55,19 +55,21 @@ class Contents:
                 namespaces.append(namespace)
                 waiting += _variables([namespace], self.names)
 
-    def changed(self, keys: Iterable[Hashable] | None = None) -> Iterator[object]:
+    def changed(self, keys: Iterable[Hashable] | None = None) -> list[object]:
+        found = []
         for key in self.held if keys is None else keys:
             holder, summary, items = self.held[key]
             summary_now, items_now = _look_at(holder)
             if summary != summary_now or not all(map(is_, items, items_now)):
-                yield holder
+                found.append(holder)
+        return found
 
 
 class SharedState:
     """What several of a job's functions can reach, and the settings of their process."""
 
     def __init__(self, functions: Sequence[object]) -> None:
-        reached = [Contents(function, _MOST_OF_FUNCTION) for function in functions]
+        reached = list(map(Contents, functions))
         users = Counter(key for contents in reached for key in contents.held)
         self._shared = [(each, [key for key in each.held if users[key] > 1]) for each in reached]
         # Many libraries set variables as they are imported, which means nothing to another step.
@@ -77,7 +79,7 @@ class SharedState:
     def has_changed(self) -> bool:
         now = self._settings_now()
         return any(now.get(name) != before for name, before in self._settings.items()) or any(
-            True for contents, keys in self._shared for _ in contents.changed(keys)
+            contents.changed(keys) for contents, keys in self._shared
         )
 
     def _settings_now(self) -> dict[str, object]:

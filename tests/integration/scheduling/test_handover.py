@@ -225,6 +225,14 @@ class Reader:
         return self.current
 
 
+class Differences:
+    previous = 0
+
+    def __call__(self, number):
+        difference, self.previous = number - self.previous, number
+        return difference
+
+
 latest = None
 
 
@@ -279,6 +287,7 @@ def steps_that_take_turns():
         "folder": (inside(lambda: contextlib.chdir("/")), lambda _: os.getcwd()),
         "decimal": (inside(lambda: decimal.localcontext(prec=3)), lambda n: n / decimal.Decimal(7)),
         "file": (rewrite, lambda name: Path(name).read_text()),
+        "previous record": (range, Differences()),
         "changed record": (refill, add_up),
         "changed part": (walk, lambda pair: (pair[0], pair[1].clear())),
     }
