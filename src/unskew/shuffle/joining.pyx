@@ -12,12 +12,12 @@ from unskew.shuffle.stream cimport Groups, compare, has_value
 from unskew.shuffle.tables.chunks cimport Rows
 from unskew.shuffle.values cimport take_value
 
-cdef struct Batch:
+cdef struct Matched:
     # The values of one entry, of which the join uses the first. With no values, it is one null.
     Bytes values
     size_t size, count, used
 
-cdef Batch UNMATCHED = Batch(NULL, 0, 1, 1)
+cdef Matched UNMATCHED = Matched(NULL, 0, 1, 1)
 
 
 cdef class Matches:
@@ -25,10 +25,10 @@ cdef class Matches:
 
     cdef public size_t most_rows, most_bytes
     cdef Groups keyed
-    cdef Batch streamed, buffered
+    cdef Matched streamed, buffered
     cdef size_t outer, inner  # how far its two loops have come
 
-    cdef inline void begin(self, Groups keyed, Batch streamed, Batch buffered) noexcept:
+    cdef inline void begin(self, Groups keyed, Matched streamed, Matched buffered) noexcept:
         self.keyed, self.streamed, self.buffered = keyed, streamed, buffered
         self.outer = self.inner = 0
 
@@ -51,7 +51,7 @@ cdef class MatchedRows(Matches):
             return self.cross(&self.buffered, self.buffered_rows, &self.streamed, self.streamed_rows)
         return self.cross(&self.streamed, self.streamed_rows, &self.buffered, self.buffered_rows)
 
-    cdef int cross(self, Batch* few, Rows few_rows, Batch* many, Rows many_rows) except -1:
+    cdef int cross(self, Matched* few, Rows few_rows, Matched* many, Rows many_rows) except -1:
         """Repeats each of the few rows beside a copy of the many."""
         cdef size_t count, size, row
         while self.outer < few.used:
@@ -104,8 +104,8 @@ cdef class MatchedValues(Matches):
         return True
 
 
-cdef inline Batch next_batch(Groups groups) noexcept:
-    cdef Batch batch = Batch(groups.at, groups.stream.entry.size, groups.left, groups.left)
+cdef inline Matched next_batch(Groups groups) noexcept:
+    cdef Matched batch = Matched(groups.at, groups.stream.entry.size, groups.left, groups.left)
     groups.left = 0
     return batch
 
@@ -143,7 +143,7 @@ cdef class Joiner:
 
     cdef Py_ssize_t hold(self, size_t most) except -1:
         """Returns the number of blocks that went to the store."""
-        cdef Batch batch
+        cdef Matched batch
         cdef Py_ssize_t blocks = 0
         self.held.size = 0
         while most and has_value(self.buffered):
@@ -154,7 +154,7 @@ cdef class Joiner:
             batch = next_batch(self.buffered)
             batch.used = min(batch.used, most)
             most -= batch.used
-            put_bytes(self.held, &batch, sizeof(Batch))
+            put_bytes(self.held, &batch, sizeof(Matched))
             put_bytes(self.held, batch.values, batch.size)
         return blocks
 
@@ -162,7 +162,7 @@ cdef class Joiner:
         """Yields whenever `out` has enough."""
         cdef Groups streamed = self.streamed, buffered = self.buffered
         cdef Bytes at, end
-        cdef Batch batch, partners
+        cdef Matched batch, partners
         cdef Py_ssize_t blocks, block
         cdef size_t fanout
         buffered.next_group()
@@ -195,8 +195,8 @@ cdef class Joiner:
                         at = <bytes>stored
                         end = at + len(stored)
                     while at < end:
-                        memcpy(&partners, at, sizeof(Batch))
-                        partners.values = at + sizeof(Batch)
+                        memcpy(&partners, at, sizeof(Matched))
+                        partners.values = at + sizeof(Matched)
                         at = partners.values + partners.size
                         out.begin(streamed, batch, partners)
                         while out.fill():

@@ -163,7 +163,7 @@ class SpanReader(SplittableReader):
             ends = first, groups.last_position
         if groups.slowest is not None:
             seconds, records, key = groups.slowest
-            slowest = SlowKey(seconds, records, self._operation.label(key))
+            slowest = SlowKey(seconds=seconds, records=records, label=self._operation.label(key))
         kept, drops_keys = tuple(self._slices.kept), self._slices.drops_keys
         return ReduceSummary(
             records=groups.records,

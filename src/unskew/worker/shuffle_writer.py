@@ -160,7 +160,12 @@ class _Spiller:
             for spill in self.spills
         ]
         spills[-1].heavy_keys.extend(
-            HeavyKey((prefix + key)[:INDEXED_SIZE], label(decode(key)), count, is_placed=False)
+            HeavyKey(
+                position=(prefix + key)[:INDEXED_SIZE],
+                label=label(decode(key)),
+                records=count,
+                is_placed=False,
+            )
             for key, count in heavy.most_common(_WITNESSES)
         )
         return [*spills[:-1], spills[-1]._replace(records=records)]
@@ -194,7 +199,7 @@ class _Spiller:
         else:
             writer.packer.copy(entries, sink.spec.most_records)
         heavy_keys = [
-            HeavyKey(position[:INDEXED_SIZE], operation.label(key), records)
+            HeavyKey(position=position[:INDEXED_SIZE], label=operation.label(key), records=records)
             for records, position, key in stream.heavy_keys()
         ]
         heavy_keys += [witness for _, witness in self._witnesses]
@@ -207,7 +212,12 @@ class _Spiller:
         if sample and rows is not None:
             sample = sample._replace(has_order_values=rows.is_ordered)
         return Spill(
-            run, buffer.records, heavy_keys, writer.digest, records_digest=total, sample=sample
+            run=run,
+            records=buffer.records,
+            heavy_keys=heavy_keys,
+            digest=writer.digest,
+            records_digest=total,
+            sample=sample,
         )
 
     def _partition_function(self) -> Callable[[Any], int | None] | None:
@@ -228,7 +238,7 @@ class _Spiller:
             if len(witnesses) < _WITNESSES or rank > witnesses[0][0]:
                 position = (prefix_of(number) + encoded)[:INDEXED_SIZE]
                 push = heapq.heappush if len(witnesses) < _WITNESSES else heapq.heapreplace
-                push(witnesses, (rank, HeavyKey(position, label(key), 0)))
+                push(witnesses, (rank, HeavyKey(position=position, label=label(key), records=0)))
             return number
 
         return partition

@@ -163,7 +163,8 @@ cdef class OrderedMerge(Stream):
         cdef Entry* entry = &self.source.entry
         cdef Bound unread = Bound(entry.position, entry.length, entry.origin, entry.ordinal)
         self.sorted_rows.size = 0
-        self.rows, self.order = <uint32_t*>extend(self.sorted_rows, 4 * count), self.pending.order.view()
+        self.rows = <uint32_t*>extend(self.sorted_rows, 4 * count)
+        self.order = self.pending.order.view()
         for row in range(count):
             self.rows[row] = row
         sort_rows(self.order, <uint64_t*>self.pending.ties.data, self.rows, count, self.scratch)

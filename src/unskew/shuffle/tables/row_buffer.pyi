@@ -3,7 +3,7 @@ from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.tables.columns import Columns, Layout
 
-class Batch:
+class RowBatch:
     def __init__(
         self,
         keys: Columns,
@@ -26,6 +26,6 @@ class RowBuffer:
         side: int,
         salts: int,
     ) -> None: ...
-    def add(self, batch: Batch, row: int) -> int | None: ...
+    def add(self, batch: RowBatch, row: int) -> int | None: ...
     def finish(self) -> None: ...
     def pack(self, sorted_keys: SortedBuffer, packer: Packer, most_records: int | None) -> None: ...

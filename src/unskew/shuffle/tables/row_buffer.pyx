@@ -30,7 +30,7 @@ cdef enum:
 
 
 @cython.final
-cdef class Batch:
+cdef class RowBatch:
     """`once` has the columns that a chunk holds once, and `values` the others.
 
     With `codes`, `keys` and `once` are a dictionary, none of whose values is over `longest` bytes.
@@ -97,7 +97,7 @@ cdef class RowBuffer:
             size += (self.order.size() << self.order.varies) + ORDERED_ROW_OVERHEAD * rows
         return size
 
-    def add(self, Batch batch, size_t row):
+    def add(self, RowBatch batch, size_t row):
         """From `row` on. Returns the next row if the buffer is full.
 
         It stops at the very row that fills it, so a replay spills there too, whatever its batches.
@@ -115,7 +115,7 @@ cdef class RowBuffer:
                 return row
         return None
 
-    cdef int add_rows(self, Batch batch, size_t start, size_t count) except -1:
+    cdef int add_rows(self, RowBatch batch, size_t start, size_t count) except -1:
         cdef size_t known = self.numbering.count, kept = 0, new = 0, index
         cdef uint32_t* numbers = <uint32_t*>room(self.numbers, 4 * count)
         cdef int64_t number
@@ -139,7 +139,7 @@ cdef class RowBuffer:
             self.values.add_rows(batch.values.root, self.kept, kept)
         return 0 if self.order is None else add_order_values(self.order, batch.order, self.kept, kept)
 
-    cdef int add_keys(self, Batch batch, size_t count) except -1:
+    cdef int add_keys(self, RowBatch batch, size_t count) except -1:
         cdef size_t index, row
         if batch.codes is None:
             return self.keys.add_rows(batch.once.root, self.firsts, count)

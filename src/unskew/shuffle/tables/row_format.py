@@ -16,7 +16,7 @@ from unskew.shuffle.tables.chunks import Rows, hash_rows
 from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.layouts import batches_of, built_array, columns_of, layouts_of
 from unskew.shuffle.tables.ordered_merge import OrderedMerge
-from unskew.shuffle.tables.row_buffer import Batch, RowBuffer
+from unskew.shuffle.tables.row_buffer import RowBatch, RowBuffer
 
 # A merge by order values holds the rows of a chunk of each run, decoded and several times over.
 _ORDERED_COPIES, _MOST_ORDERED_MEMORY = 12, 160 << 10
@@ -56,7 +56,7 @@ class RowFormat(RunMerger):
         layouts = self._key_layouts, self._value_layouts
         return RowBuffer(sorter, *layouts, self._is_one_word, self._firsts_only, *self._salting)
 
-    def batch(self, batch: pa.RecordBatch) -> Batch:
+    def batch(self, batch: pa.RecordBatch) -> RowBatch:
         """A lone key may come as a dictionary, unless the order or a salt needs it too."""
         stored = batch if batch.schema.names == self._names else batch.select(self._names)
         once, others = stored.select(self._once_at), stored.select(self._others_at)
@@ -64,8 +64,8 @@ class RowFormat(RunMerger):
         values = columns_of(others, self._value_layouts)
         order = None if self._order is None else self._order.view(batch)
         if (coded := self._keys.coded_view(batch)) is not None:
-            return Batch(coded.keys, coded.keys, values, order, coded.codes, coded.longest)
-        return Batch(self._keys.view(batch), columns_of(once, self._key_layouts), values, order)
+            return RowBatch(coded.keys, coded.keys, values, order, coded.codes, coded.longest)
+        return RowBatch(self._keys.view(batch), columns_of(once, self._key_layouts), values, order)
 
     def new_rows(self) -> Rows:
         return Rows(Builder(self._key_layouts), Builder(self._value_layouts))
