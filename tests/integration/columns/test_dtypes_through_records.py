@@ -180,13 +180,29 @@ def test_dtypes_come_back_and_values_stay_as_the_records_had_them():
         ([2, 1], str),
         ([2, 1], float),
         ([2.0, 1.0, 0.5], int),
-        ([Decimal("2.0"), Decimal("1.0"), Decimal("0.5")], Decimal.normalize),
     ],
 )
 def test_values_of_another_type_are_plain(categories, change):
     column = pa.DictionaryArray.from_arrays([0, 1], categories, ordered=True)
     data = from_arrow(pa.table({"level": column})).map(lambda row: {"level": change(row["level"])})
     assert repr(sorted_levels(data)) == repr(sorted(map(change, categories[:2])))
+
+
+@pytest.mark.parametrize("coarse_row", [0, 30])
+@pytest.mark.parametrize(
+    "categories, coarser",
+    [
+        ([Decimal("2.0"), Decimal("1.0"), Decimal("0.5")], Decimal.normalize),
+        (pa.array([2000, 1000, 5], pa.timestamp("ns", "Asia/Tokyo")), pd.Timestamp.to_pydatetime),
+        (pa.array([2000, 1000, 5], pa.duration("ns")), pd.Timedelta.to_pytimedelta),
+    ],
+)
+def test_a_category_in_a_coarser_scale_is_still_that_category(categories, coarser, coarse_row):
+    column = pa.DictionaryArray.from_arrays([0, 1] * 30, categories, ordered=True)
+    data = from_arrow(pa.table({"n": range(60), "level": column})).map(
+        lambda row: row | {"level": coarser(row["level"])} if row["n"] == coarse_row else row
+    )
+    assert sorted_levels(data) == column[:2].to_pylist()
 
 
 @pytest.mark.parametrize("integer_row", [0, 30])

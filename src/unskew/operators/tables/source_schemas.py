@@ -6,6 +6,7 @@ values suit that. Each batch is judged alone. If one loses the dtype, they all d
 are unified, so it does not matter where the batches end.
 """
 
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -15,7 +16,8 @@ from pyarrow import types
 
 from unskew.columns.dtypes import dtype_of, field_of
 from unskew.errors import RecordError
-from unskew.formats.arrow.schemas import common_field, common_type
+from unskew.formats.arrow.schemas import common_field, common_type, converted
+from unskew.operators.tables.frames import Column
 from unskew.operators.tables.restoring import suits
 
 
@@ -39,7 +41,7 @@ def joined_source_schema(sources: Iterable[pa.Schema]) -> pa.Schema:
 class DtypeRestorer:
     """Gives the batches that one task makes of records their source schema's dtypes.
 
-    Types stay as Python's values make them, since a narrower one could overflow in a later step.
+    No type is narrower than Python's values make it, since it could overflow in a later step.
     """
 
     def __init__(self, source_schema: pa.Schema | None, noted: list[pa.Schema]) -> None:
@@ -66,25 +68,30 @@ class DtypeRestorer:
         olds = {
             old.name: old for old in united_source_schema(sources) if old.name not in self._lost
         }
-        fields = [
-            _restored(field, values, olds[field.name]) if field.name in olds else field
-            for field, values in zip(table.schema, table.columns, strict=True)
+        columns = [
+            _restored(column, olds[column.field.name]) if column.field.name in olds else column
+            for column in map(Column, table.schema, table.columns)
         ]
-        return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
+        schema = pa.schema(column.field for column in columns)
+        return pa.Table.from_arrays([column.values for column in columns], schema=schema)
 
 
-def _restored(field: pa.Field, values: pa.ChunkedArray, old: pa.Field) -> pa.Field:
-    dtype, kinds = dtype_of(old), (old.type, field.type)
+def _restored(column: Column, old: pa.Field) -> Column:
+    (field, values), dtype = column, dtype_of(old)
     if dtype is None or types.is_null(field.type) or types.is_nested(field.type):
-        return field
-    if common_type(*kinds) is None or (
-        dtype.is_categorical and sum(map(types.is_floating, kinds)) == 1
-    ):
-        return field
-    try:
-        return field_of(field.name, field.type, dtype) if suits(dtype, values) else field
-    except pa.ArrowInvalid:  # the new type cannot hold all the categories
-        return field
+        return column
+    kinds = old.type, field.type
+    wider = common_type(*kinds)
+    if wider is None or (dtype.is_categorical and sum(map(types.is_floating, kinds)) == 1):
+        return column
+    if types.is_timestamp(wider):
+        wider = pa.timestamp(wider.unit, field.type.tz)
+    # A batch's own scale or unit may be too coarse for the categories that it lacks.
+    for kind in field.type, wider:
+        with contextlib.suppress(pa.ArrowInvalid, RecordError):
+            cast = converted(values, kind, field.name)
+            return Column(field_of(field.name, kind, dtype), cast) if suits(dtype, cast) else column
+    return column
 
 
 def _is_categorical(field: pa.Field) -> bool:
