@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from unskew.caller.originals import watch_imports as _watch_imports
 from unskew.errors import (
     Cancelled,
     ConfigError,
@@ -79,3 +80,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+_watch_imports()

@@ -89,7 +89,7 @@ def caller_state(functions: Iterable[object]) -> Identity:
 def _object_digest(value: object, found: ObjectValue) -> str:
     """Its pickle names the module's other values, and leaves out what belongs to one process."""
     if found.attributes is not None or found.packed is None:
-        return found.description
+        return digest_of((found.description, found.assigned_attributes))
     if not (found.resources or found.names):
         with contextlib.suppress(Exception):  # this one does not depend on the order of any set
             return digest_of(value)

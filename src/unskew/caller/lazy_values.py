@@ -60,6 +60,17 @@ class LazyValues:
         makers = list(self._makers(module, name, is_container))
         return bool(makers) and all(self._is_skipped(maker, module, name) for maker in makers)
 
+    def is_made_alike(self, module: str, name: str, changed: Set[str]) -> bool:
+        """Whether the job calls a function that makes it, or one would only make the same again.
+
+        `changed` are the module's plain values that differ from those of its import.
+        """
+        return any(
+            self._is_called(maker)
+            or not (_has_arguments(maker.code) or _reads(maker.code, changed))
+            for maker in self._makers(module, name, is_container=False)
+        )
+
     def is_guard(
         self,
         module: str,
@@ -75,10 +86,10 @@ class LazyValues:
         `is_empty` says that the worker's is an empty container, which its filler may test.
         """
         for function in self._makers(module, name, is_container=is_empty):
-            effects, code = _effects(function.code), function.code
+            effects = _effects(function.code)
             is_tested = is_empty or _last(name) in effects.tested
             is_constant, is_true = value.pickled in effects.constants, value.pickled == _TRUE
-            has_arguments = bool(set(code.co_varnames[: code.co_argcount]) - {"self", "cls"})
+            has_arguments = _has_arguments(function.code)
             if any(self._writes(function, written) for written in unmade):
                 is_flag = is_constant or (is_true and not has_arguments)
                 # A method such as `configure` may read a setting before it assigns it too.
@@ -153,6 +164,15 @@ class LazyValues:
             any(last in effect.handled for effect in effects)
             and any(effect.fills_a_container for effect in effects)
         )
+
+
+def _has_arguments(code: CodeType) -> bool:
+    return bool(set(code.co_varnames[: code.co_argcount]) - {"self", "cls"})
+
+
+def _reads(code: CodeType, names: Set[str]) -> bool:
+    effects = _effects(code)
+    return not (effects.names - effects.assigned).isdisjoint(map(_last, names))
 
 
 def _last(name: str) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from unskew.caller.assignments import script_assignments
+from unskew.caller.assignments import Place, script_assignments
 from unskew.caller.blobs import Packed, Packer
 from unskew.caller.module_sources import defined_functions
 from unskew.caller.module_values import (
@@ -18,6 +18,7 @@ from unskew.caller.module_values import (
     Member,
     Value,
     describe,
+    dump_plain,
     has_members,
     has_no_slots,
     is_namespace,
@@ -25,6 +26,7 @@ from unskew.caller.module_values import (
 )
 from unskew.caller.modules import namespace_of, user_files
 from unskew.caller.object_pickling import Name, Resource, dump_object
+from unskew.caller.originals import is_original, is_replaced
 from unskew.caller.reachable import Reachable
 from unskew.shuffle.pickling import Shipment
 
@@ -39,8 +41,11 @@ class ObjectValue(NamedTuple):
     names: list[Name]
     resources: list[Resource]
     is_assigned: bool  # by the script, as far as its code tells
+    is_replaced: bool  # by any code, since its module's import
     # Those that are listed as values of their own, if they are all its state.
     attributes: list[str] | None
+    # Of a resource, those with plain values that the script may have set, pickled.
+    assigned_attributes: dict[str, bytes]
 
 
 class ModuleValues(NamedTuple):
@@ -89,38 +94,43 @@ class ModuleState:
                 names=dump.names if dump else [],
                 resources=dump.resources if dump else [],
                 is_assigned=False,
+                is_replaced=False,
                 attributes=None,
+                assigned_attributes={},
             )
         found = self._objects[id(value)]
         is_listed = has_members(name, value) and (has_no_slots(type(value)) or not found.packed)
-        return found._replace(attributes=list(namespace_of(value))) if is_listed else found
+        if is_listed:
+            return found._replace(attributes=list(namespace_of(value)))
+        return found if found.packed else self._with_assigned_attributes(found, value)
+
+    def _with_assigned_attributes(self, found: ObjectValue, resource: object) -> ObjectValue:
+        names = sorted(name for owner, name in self._assignments if owner == id(resource))
+        pickled = {n: dump_plain(getattr(resource, n)) for n in names if hasattr(resource, n)}
+        plain = {name: value for name, value in pickled.items() if value is not None}
+        return found._replace(assigned_attributes=plain, is_assigned=len(plain) < len(pickled))
 
     @cached_property
-    def _assignments(self) -> set[tuple[int, str]]:
-        return script_assignments()
+    def _assignments(self) -> set[Place]:
+        return script_assignments(job_code=self.reachable.code)
 
     def _values_of(self, module: str) -> ModuleValues:
         values = ModuleValues({}, {}, {})
-        for member in self.members[module]:
-            name, _, value, pickled = member
+        for name, owner, value, pickled in self.members[module]:
             if pickled is not None:
                 values.plain[name] = Value(id(value), pickled)
             elif self.reachable.has(module, name):
                 found = self.object_value(name, value)
-                parent = values.objects.get(name.rpartition(".")[0])
-                is_assigned = bool(parent and parent.is_assigned) or self._is_assigned(
-                    member, found
+                owner_name, _, attribute = name.rpartition(".")
+                parent, place = values.objects.get(owner_name), (id(owner), attribute)
+                is_assigned = place in self._assignments and not is_original(place, value)
+                values.objects[name] = found._replace(
+                    is_assigned=is_assigned or any(v and v.is_assigned for v in (found, parent)),
+                    is_replaced=is_replaced(place, value),
                 )
-                values.objects[name] = found._replace(is_assigned=is_assigned)
             else:
                 values.others[name] = describe(value)
         return values
-
-    def _is_assigned(self, member: Member, found: ObjectValue) -> bool:
-        if (id(member.owner), member.name.rpartition(".")[2]) in self._assignments:
-            return True
-        is_opaque = found.packed is None and found.attributes is None
-        return is_opaque and any(owner == found.identity for owner, _ in self._assignments)
 
 
 def kind_of(value: object) -> str:

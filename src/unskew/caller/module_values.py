@@ -15,10 +15,11 @@ from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
-from unskew.caller.modules import is_user_path, namespace_of
+from unskew.caller.modules import attributes_of, is_user_path
 from unskew.shuffle.pickle_reducers import is_importable
 
 LARGEST_VALUE = 1 << 20
+SCALARS = frozenset({bool, bytes, float, int, str, type(None)})
 MUTABLE = (dict, list, set, deque)
 _VALUE_MODULES = {"datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid"}
 _VALUE_MODULES |= {"collections", "zoneinfo"}
@@ -47,8 +48,13 @@ class _NotPlainError(Exception):
 
 def dump_plain(value: object) -> bytes | None:
     """Equal values give equal bytes, but for the order of sets. None if it cannot travel."""
-    pickler = _PlainPickler(out := _BoundedOutput(), 5)
-    pickler.fast = True  # no memo, whose use depends on which objects are shared
+    return dump_unshared(value, LARGEST_VALUE)
+
+
+def dump_unshared(value: object, most_bytes: int) -> bytes | None:
+    """With no memo, which is slow and depends on which objects are shared. Each use is a copy."""
+    pickler = _PlainPickler(out := _BoundedOutput(most_bytes))
+    pickler.fast = True
     try:
         pickler.dump(value)
     except Exception:
@@ -98,8 +104,7 @@ def members(module: str) -> Iterator[Member]:
 
 
 def _members_of(owner: Any, module: str, prefix: str) -> Iterator[Member]:
-    namespace = vars(owner) if issubclass(type(owner), type) else namespace_of(owner)
-    for key, value in list(namespace.items()):
+    for key, value in list(attributes_of(owner).items()):
         kind, name = type(value), f"{prefix}{key}"
         if not is_member(key, value):
             continue
@@ -131,31 +136,47 @@ def has_members(name: str, value: object) -> bool:
 
 
 class _BoundedOutput(io.BytesIO):
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+
     def write(self, data: Any) -> int:
-        if self.tell() + memoryview(data).nbytes > LARGEST_VALUE:
+        if self.tell() + memoryview(data).nbytes > self._most_bytes:
             raise _NotPlainError
         return super().write(data)
 
 
 class _PlainPickler(pickle.Pickler):
+    def __init__(self, out: io.BytesIO) -> None:
+        super().__init__(out, 5)
+        self._plain_types: set[type] = set()
+
     def reducer_override(self, obj: Any) -> Any:
         """It is not asked about Python's own scalars and containers."""
-        if not _is_plain(obj):
-            raise _NotPlainError
+        if (kind := type(obj)) not in self._plain_types:
+            if is_plain_type(kind):
+                self._plain_types.add(kind)
+            elif not _is_plain_object(obj):
+                raise _NotPlainError
         return NotImplemented
 
 
-def _is_plain(obj: Any) -> bool:
+def _is_plain_object(obj: Any) -> bool:
     kind = type(obj)
     if kind is FunctionType or issubclass(kind, type):
         return is_importable(obj) or obj.__module__ == "builtins"
     if kind is BuiltinFunctionType:
         return isinstance(obj.__self__, ModuleType | type)
+    is_array = kind is getattr(sys.modules.get("numpy"), "ndarray", None)
+    return is_array and bool(obj.nbytes <= LARGEST_VALUE)
+
+
+def is_plain_type(kind: type) -> bool:
+    """Whether each of its objects is plain, if what that holds is."""
+    if issubclass(kind, type):
+        return False
     package = kind.__module__.partition(".")[0]
     if package == "numpy":
         numpy = sys.modules["numpy"]
-        if kind is numpy.ndarray:
-            return bool(obj.nbytes <= LARGEST_VALUE)
         return issubclass(kind, (numpy.generic, numpy.dtype))
     if package in _VALUE_MODULES or f"{package}.{kind.__name__}" in _VALUE_TYPES:
         return True

@@ -85,6 +85,11 @@ def namespace_of(holder: object) -> dict[str, Any]:
     return namespace
 
 
+def attributes_of(holder: object) -> Mapping[str, Any]:
+    """The same, for a class too."""
+    return vars(holder) if issubclass(type(holder), type) else namespace_of(holder)
+
+
 def package_folders(spec: ModuleSpec) -> list[str]:
     """Where its submodules are. A plain module has none."""
     locations = spec.submodule_search_locations or ()

@@ -12,9 +12,12 @@ import io
 import marshal
 import mmap
 import pickle
+import pkgutil
 import sys
 import threading
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
 from importlib import import_module
 from itertools import compress
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType
@@ -24,15 +27,22 @@ import cloudpickle
 from xxhash import xxh3_64_hexdigest
 
 from unskew.caller.bytecode import nested_code
-from unskew.caller.module_values import describe, has_no_slots, is_namespace
+from unskew.caller.module_values import (
+    SCALARS,
+    describe,
+    dump_unshared,
+    has_no_slots,
+    is_namespace,
+    is_plain_type,
+)
 from unskew.caller.modules import namespace_of
 from unskew.shuffle.pickle_reducers import is_generator, is_importable, reduce_special
 from unskew.shuffle.pickling import GatheringPickler, Pickled, Shipment
 
 Name = tuple[str, str]  # a module, and a dotted name in it
 
-_SCALARS = frozenset({bool, bytes, float, int, str, type(None)})
 _CONTAINERS = frozenset({dict, frozenset, list, set, tuple})
+_COLLECTIONS = frozenset({Counter, OrderedDict, defaultdict, deque})
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 # Some of their objects could be pickled, but a copy would be cut off from what it serves.
 _PROCESS_PACKAGES = {"asyncio", "concurrent", "multiprocessing", "queue", "subprocess"}
@@ -41,6 +51,8 @@ _CALLABLES = (BuiltinMethodType, FunctionType, MethodType, functools.partial)
 _HOLDERS = (*_CONTAINERS, CellType, *_CALLABLES)
 _PICKLING_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__", "__setstate__")
 _LONG, _DEEPEST_DATA = 1000, 6
+# Items that take more without a memo are likely to be one object many times.
+_MOST_UNSHARED_ITEM_BYTES = 100
 
 
 class Resource(NamedTuple):
@@ -107,7 +119,7 @@ class _ObjectPickler(GatheringPickler):
         """Called for every object. What it returns is pickled in the object's stead."""
         if (kind := type(obj)) is str:  # equal ones are one object in only some processes
             return self._texts.setdefault(obj, obj)
-        if kind in _SCALARS or kind is tuple:
+        if kind in SCALARS or kind is tuple:
             return None
         if id(obj) not in self._stand_ins:
             self._stand_ins[id(obj)] = obj, self._stand_in(obj)
@@ -134,7 +146,7 @@ class _ObjectPickler(GatheringPickler):
         if id(obj) in self._names and obj is not self._root:
             self._result.names.append(self._names[id(obj)])
             return self._names[id(obj)]
-        if kind in _CONTAINERS:
+        if kind in _CONTAINERS or (kind in _COLLECTIONS and len(obj) > _LONG):
             return _as_data(obj, self._names)
         resource = self._spared_resource(obj)
         if resource is None and (_belongs_to_process(obj) or not self._can_copy(obj)):
@@ -151,6 +163,9 @@ class _ObjectPickler(GatheringPickler):
         kind = type(obj)
         if kind in _LOCKS or kind is object:  # the latter is a marker, known by its identity
             return Resource(kind.__name__, pickle.dumps(_Call(_LOCKS.get(kind, kind))))
+        for name in "stdout", "stderr":
+            if obj is self._root and obj is getattr(sys, name):
+                return Resource(name, pickle.dumps(_Call(pkgutil.resolve_name, f"sys:{name}")))
         if kind is CodeType:
             self._shipment.code.append(obj)
             return Resource(_label_of(obj), pickle.dumps(_Call(marshal.loads, marshal.dumps(obj))))
@@ -179,25 +194,42 @@ class _ObjectPickler(GatheringPickler):
 def _as_data(container: Any, names: Mapping[int, Name]) -> _Call | None:
     """Spares a long one a call for each item, and gives a short set the same order everywhere."""
     if len(container) > _LONG:
-        is_data = _holds_only_data(container, names)
-        return _Call(pickle.loads, pickle.dumps(container, 5)) if is_data else None
-    if isinstance(container, set | frozenset) and _SCALARS.issuperset(map(type, container)):
+        if (kinds := _types_in_data(container, names)) is None:
+            return None
+        # If no item can change, it does not matter which of them are one object.
+        is_constant = kinds <= SCALARS | {tuple, type}
+        most_bytes = len(container) * _MOST_UNSHARED_ITEM_BYTES
+        pickled = dump_unshared(container, most_bytes) if is_constant else None
+        return _Call(pickle.loads, pickled or pickle.dumps(container, 5))
+    if isinstance(container, set | frozenset) and SCALARS.issuperset(map(type, container)):
         return _Call(type(container), tuple(sorted(container, key=repr)))
     return None
 
 
-def _holds_only_data(container: object, names: Mapping[int, Name]) -> bool:
-    """Python's own scalars and containers, none of which has a name. Each loop runs in C."""
-    level = {id(container): container}
+def _types_in_data(container: object, names: Mapping[int, Name]) -> set[type] | None:
+    """None unless all that it holds is plain and has no name. Each long loop runs in C."""
+    level, found = {id(container): container}, set[type]()
     for _ in range(_DEEPEST_DATA):
         items = gc.get_referents(*level.values())
-        if (kinds := set(map(type, items))) <= _SCALARS:
-            return True
-        inner = list(compress(items, map(_CONTAINERS.__contains__, map(type, items))))
-        level = dict(zip(map(id, inner), inner, strict=True))
-        if not (kinds <= _SCALARS | _CONTAINERS and level.keys().isdisjoint(names)):
-            break
-    return False
+        found |= (kinds := set(map(type, items)))
+        metaclasses = {kind for kind in kinds if issubclass(kind, type)}
+        others = kinds - SCALARS - _CONTAINERS - metaclasses
+        classes = others.union(_of_types(items, metaclasses).values())
+        if not all(map(is_plain_type, others)) or not all(map(is_importable, classes)):
+            return None
+        enums = {kind for kind in others if issubclass(kind, Enum)}  # pickled by name
+        level = _of_types(items, kinds - SCALARS - metaclasses - enums)
+        if not level.keys().isdisjoint(names):
+            return None
+        if not level:
+            return found
+    return None
+
+
+def _of_types(items: list[Any], kinds: set[type]) -> dict[int, Any]:
+    """By id."""
+    chosen = list(compress(items, map(kinds.__contains__, map(type, items)))) if kinds else []
+    return dict(zip(map(id, chosen), chosen, strict=True))
 
 
 def _belongs_to_process(obj: Any) -> bool:

@@ -31,6 +31,7 @@ class Reachable:
         self._user_files = user_files()
         self._names: set[str] = set()
         self.modules: dict[str, dict[str, Any]] = {}
+        self.code: set[CodeType] = set()  # that of the user's functions
         self._seen: dict[int, object] = {}
         waiting = list(functions)
         while waiting:
@@ -74,6 +75,7 @@ class Reachable:
         code, namespace = function.__code__, function.__globals__
         if not is_user_code(code):
             return held
+        self.code.add(code)
         names = all_names(code) | _names_in_text(code)
         self._names |= names
         self._add_name(function.__qualname__)

@@ -8,7 +8,7 @@ from functools import partial
 from types import CellType, FunctionType
 from typing import Any, NamedTuple, NoReturn
 
-from unskew.caller.module_values import MUTABLE, is_namespace
+from unskew.caller.module_values import MUTABLE, dump_plain, is_namespace
 from unskew.errors import ConfigError
 
 ABSENT = object()
@@ -61,6 +61,15 @@ class Changes:
         if (current := binding.get()) is not value:
             self._undo.append(partial(binding.set, current))
             binding.set(value)
+
+    def set_attribute(self, resource: object, name: str, plain: object) -> None:
+        if (current := getattr(resource, name, ABSENT)) is ABSENT:
+            self._undo.append(partial(delattr, resource, name))
+        elif dump_plain(current) == dump_plain(plain):
+            return
+        else:
+            self._undo.append(partial(setattr, resource, name, current))
+        setattr(resource, name, plain)
 
     def refill(self, target: Any, contents: Any) -> None:
         """In place, for whatever else refers to the container or the namespace."""

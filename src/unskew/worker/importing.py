@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 from unskew.caller.module_sources import ModuleSource, Sources, defined_functions, read_source
 from unskew.caller.modules import is_user_path
+from unskew.caller.originals import remember_originals
 from unskew.errors import ConfigError
 
 # Bytecode is matched to its source by whole seconds, so it could hide an edit to a new file.
@@ -103,6 +104,7 @@ class _SnapshotLoader(SourceFileLoader):
             return super().exec_module(module)
         with job.importing(self.name):
             super().exec_module(module)
+            remember_originals(module)
             return self._use_callers_code(module)
 
     def _use_callers_code(self, module: ModuleType) -> None:

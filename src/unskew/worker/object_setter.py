@@ -12,13 +12,11 @@ from typing import Any, NamedTuple
 from unskew.caller.blobs import Packer, opened
 from unskew.caller.lazy_values import LazyValues
 from unskew.caller.module_state import ModuleValues, ObjectValue, kind_of
-from unskew.caller.module_values import MUTABLE, is_member, is_namespace
+from unskew.caller.module_values import MUTABLE, SCALARS, has_no_slots, is_member, is_namespace
 from unskew.caller.object_pickling import Dump, Name, dump_object, load_object
 from unskew.scratch_paths import Extent
 from unskew.shuffle.pickling import Shipment
 from unskew.worker.bindings import ABSENT, Binding, Changes, Unshipped, binding_of
-
-_SCALARS = (bool, bytes, float, int, str, type(None))
 
 
 class UnloadableError(Exception):
@@ -136,10 +134,15 @@ class ObjectSetter:
             return own
         if identity not in self._results:
             self._unfinished[identity] = False
-            result = self._results[identity] = self._made(value, own)
+            result = self._made(value, own)
             if self._unfinished.pop(identity) and result is not own:
-                self._unloadable.add(identity)
-                raise UnloadableError
+                kind = type(own)
+                if not (kind is type(result) and kind.__dictoffset__ and has_no_slots(kind)):
+                    self._unloadable.add(identity)
+                    raise UnloadableError
+                self._changes.refill(own, result)  # since the other value now refers to `own`
+                result = own
+            self._results[identity] = result
         return self._results[identity]
 
     def is_unloadable(self, value: ObjectValue) -> bool:
@@ -181,9 +184,8 @@ class ObjectSetter:
 
     def _compare(self, value: ObjectValue, names: Mapping[int, Name]) -> None:
         own, known = self._own.get(value.identity, ABSENT), self._comparisons.get(value.identity)
-        # Another job may have written to it since, but a large pickle is slow to make again.
-        is_slow = value.packed is not None and isinstance(value.packed.pickle, str)
-        if known is not None and known.own is own and (is_slow or not known.is_equal):
+        # If it was equal, another job may have written to it since.
+        if known is not None and known.own is own and not known.is_equal:
             return
         self._loaded.pop(value.identity, None)
         if value.packed is None:
@@ -239,6 +241,8 @@ class ObjectSetter:
                     self._changes.rebind(Binding(own, name), ABSENT)
             return own
         if self._is_equal(value) and all(map(self._is_kept, value.names)):
+            for name, pickled in value.assigned_attributes.items():
+                self._changes.set_attribute(own, name, pickle.loads(pickled))
             return own
         new = self._load(value)
         is_usual = isinstance(own, MUTABLE) and type(own).__module__ in ("builtins", "collections")
@@ -315,7 +319,7 @@ def _parts_of(holder: Any) -> dict[Any, Any]:
 
 
 def _has_resource(entry: object) -> bool:
-    if type(entry) in _SCALARS:
+    if type(entry) in SCALARS:
         return False
     dump = dump_object(entry, {}, Shipment(is_repeatable=True))
     return dump is None or any(resource.spare is None for resource in dump.resources)

@@ -13,14 +13,14 @@ from typing import Any
 from unskew.caller.environment import JobEnvironment
 from unskew.caller.lazy_values import LazyValues
 from unskew.caller.module_sources import ModuleSource
-from unskew.caller.module_state import ModuleValues, ObjectValue, ValuesOfModules
-from unskew.caller.module_values import MUTABLE, Value, describe, dump_plain, is_namespace
+from unskew.caller.module_state import ModuleValues, ObjectValue, ValuesOfModules, kind_of
+from unskew.caller.module_values import MUTABLE, SCALARS, Value, describe, dump_plain, is_namespace
 from unskew.caller.object_pickling import Name, dump_object
+from unskew.caller.originals import is_replaced
 from unskew.shuffle.pickling import Shipment
-from unskew.worker.bindings import ABSENT, Binding, Changes, Unshipped
+from unskew.worker.bindings import ABSENT, Binding, Changes, Unshipped, binding_of
 from unskew.worker.object_setter import ObjectSetter, UnloadableError
 
-_SCALARS = (bool, bytes, float, int, str, type(None))
 # How source may assign to a name, or fill its container.
 _ASSIGNS = r"\bglobal\b.*\b{0}\b|\bout=[\w.]*{0}\b|\.{0}\s*(:[^=\n]*)?=[^=]"
 _FILLS = r"(\[.*\]\s*\S?=[^=]|\.(add|append|extend|fill|setdefault|update)\(|\..*inplace=)"
@@ -64,6 +64,8 @@ class ValueSetter:
 
     def _apply(self, modules: list[str], descriptors: Collection[int], lazy: LazyValues) -> None:
         setter, differing = self._setter, []
+        for module in modules:
+            self._note_swapped_resources(module, lazy)
         objects = setter.survey(modules, lazy)
         for module in modules:
             for binding, value, is_changed in list(self._bindings(module, objects, lazy)):
@@ -83,6 +85,19 @@ class ValueSetter:
                 self._changes.rebind(place, setter.result(found))
         while self._partly_set:
             self._partly_set.pop()()
+
+    def _note_swapped_resources(self, module: str, lazy: LazyValues) -> None:
+        """One that the script had a function replace, as in `connect(path)`, counts as assigned."""
+        values: ModuleValues = self._values_of(module)
+        for name, value in values.objects.items():
+            if _is_swapped(module, name, value):
+                changed = {
+                    other
+                    for other, plain in values.plain.items()
+                    if (binding := binding_of(module, other)) and not _holds(binding.get(), plain)
+                }
+                if not lazy.is_made_alike(module, name, changed):
+                    values.objects[name] = value._replace(is_assigned=True)
 
     def _bindings(
         self, module: str, objects: Mapping[Name, ObjectValue], lazy: LazyValues
@@ -128,6 +143,7 @@ class ValueSetter:
         # Two processes may have resources of different types, such as standard output.
         is_callers = _is_simple(current) or not _is_resource(current)
         is_callers = is_callers and self._is_callers_doing(module, name, current, lazy)
+        is_callers &= not (current is ABSENT and _has_descriptor(binding))
         is_other = describe(current) != value.description
         is_other |= self._setter.is_unloadable(value) and type(current) in MUTABLE
         if value.is_assigned or (is_callers and is_other):
@@ -192,8 +208,26 @@ def _is_simple(value: object) -> bool:
     return " of length " in describe(value) or dump_plain(value) is not None
 
 
+def _is_swapped(module: str, name: str, value: ObjectValue) -> bool:
+    """Whether the caller has another resource than its import made, and this worker has not."""
+    is_resource = value.packed is None and value.attributes is None
+    # One pool of threads gives the same results as another.
+    if not (value.is_replaced and is_resource) or value.kind.startswith("concurrent."):
+        return False
+    if (own := binding_of(module, name)) is None or kind_of(own.get()) != value.kind:
+        return False
+    return not is_replaced((id(own.owner), own.attribute), own.get())
+
+
+def _has_descriptor(binding: Binding) -> bool:
+    """Such as a `cached_property`, which makes the attribute on first use."""
+    found = (vars(base).get(binding.attribute) for base in type(binding.owner).__mro__)
+    return any(hasattr(type(attribute), "__get__") for attribute in found)
+
+
 def _is_resource(value: object) -> bool:
-    return dump_object(value, {}, Shipment(is_repeatable=True)) is None
+    is_stream = value is sys.stdout or value is sys.stderr
+    return is_stream or dump_object(value, {}, Shipment(is_repeatable=True)) is None
 
 
 def _has(text: bytes, *patterns: str) -> bool:
@@ -208,7 +242,7 @@ def _holds(current: object, value: Value) -> bool:
 def _sharing_parts(current: Any, new: Any) -> Any:
     """`new`, with the worker's own objects for its unchanged parts, which others may refer to."""
     kind = type(new)
-    if kind is not type(current) or kind in _SCALARS:
+    if kind is not type(current) or kind in SCALARS:
         return new
     if dump_plain(current) == dump_plain(new):
         return current
@@ -233,7 +267,7 @@ def _workers_members(current: Iterable[Any], new: Iterable[Any]) -> list[Any]:
     """Replaces members of `new` by equal ones of `current`, each of which is used only once."""
     by_pickle: dict[bytes | None, deque[Any]] = {}
     for member in current:
-        if type(member) not in _SCALARS:
+        if type(member) not in SCALARS:
             by_pickle.setdefault(dump_plain(member), deque()).append(member)
     return [
         alike.popleft() if by_pickle and (alike := by_pickle.get(dump_plain(member))) else member

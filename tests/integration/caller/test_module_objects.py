@@ -16,7 +16,7 @@ RUNS_ON_RAY = True
 ENGINE_WORKERS = 1
 
 SETTINGS = """
-    import argparse, functools, sqlite3, threading
+    import argparse, configparser, dataclasses, functools, sqlite3, sys, threading
     import numpy as np, pandas as pd
 
     class Model:
@@ -45,6 +45,16 @@ SETTINGS = """
         def __getattr__(self, name):
             return getattr(self.db, name)
 
+    class Store:
+        rate = 1
+        @functools.cached_property
+        def link(self): return sqlite3.connect(":memory:")
+
+    @dataclasses.dataclass
+    class Line:
+        number: int
+        text: str
+
     def using(value):
         def decorate(function):
             return functools.wraps(function)(lambda: function(value))
@@ -66,8 +76,15 @@ SETTINGS = """
     MIXED, POOL = {"db": sqlite3.connect(":memory:"), "rate": 1}, {"db": None, "rate": 1}
     ROWS = [[n, str(n)] for n in range(100_000)]
     FIRST = ROWS[0]
-    CLIENTS = [Client()]
+    CLIENTS, STORE = [Client()], Store()
     OPTIONS = argparse.Namespace(frame=T.copy())
+
+    INI, DB, OUT = configparser.ConfigParser(), sqlite3.connect(":memory:"), sys.stderr
+    INI["main"] = {"rate": "1"}
+    SECTION = INI["main"]
+    LINES = [Line(n, "a" * 600) for n in range(2000)]
+    LINES[1] = LINES[0]
+    LABELS = ["a" * 2000] * 2000
 
     @using(A)
     def decorated(array): return array.sum()
@@ -95,6 +112,11 @@ CHANGES = {
     "cfg.MIXED['rate'] = 2": "cfg.MIXED['rate'], cfg.MIXED['db'].execute('select 1').fetchall()",
     "cfg.connect(); cfg.POOL['rate'] = 2": "cfg.POOL['rate'], cfg.connect()",
     "cfg.CLIENTS[0].use(); cfg.CLIENTS[0].rate = 2": "cfg.CLIENTS[0].use()",
+    "cfg.STORE.link; cfg.STORE.rate = 2": "cfg.STORE.link.total_changes + cfg.STORE.rate",
+    "cfg.INI['main']['rate'] = '2'": "cfg.INI.getint('main', 'rate'), cfg.SECTION['rate']",
+    "cfg.LINES[0].number = 7": "cfg.LINES[1].number, cfg.LINES[0] is cfg.LINES[1]",
+    "cfg.LABELS[0] = 'b'": "cfg.LABELS[0][0], cfg.LABELS[1] is cfg.LABELS[2]",
+    "cfg.OUT = cfg.sys.stdout": "cfg.OUT is cfg.sys.stdout",
     "cfg.OPTIONS.frame.loc[0, 'text'] = 'c'": "list(cfg.OPTIONS.frame.text)",
     "cfg.RATE = type('Rate', (), {'of': lambda _: 9})()": "cfg.RATE == 1 or cfg.RATE.of()",
 }
@@ -122,15 +144,20 @@ def test_jobs_that_take_turns_keep_their_own_objects(engine, project, tmp_path):
 
 
 @pytest.mark.embedded_only
-def test_a_write_to_a_modules_array_reaches_no_job_that_takes_turns(engine, project, tmp_path):
+@pytest.mark.parametrize("name, key", [("A", 5), ("D", "7")])
+def test_a_write_to_a_large_value_reaches_no_job_that_takes_turns(
+    engine, project, tmp_path, name, key
+):
     cfg, log = project.load(cfg=SETTINGS), tmp_path / "log"
+    first = getattr(cfg, name)[key]
 
     def step(cell):
-        cfg.A[5] += cell
+        values = cfg.A if name == "A" else cfg.D
+        values[key] += cell
         with open(log, "a") as file:
             file.write(str(cell))
         time.sleep(0 if "1" in log.read_text() else 0.05)
-        return cfg.A[5]
+        return values[key] - first
 
     readings = from_items([0] * 200).map(step).distinct()
     run = readings.write_text(tmp_path / "out", wait=False, split_size=4)
@@ -217,7 +244,7 @@ def test_a_resource_that_the_script_set_fails_only_the_job_that_uses_it(engine, 
     cfg.DB, cfg.LATER = sqlite3.connect(":memory:"), sqlite3.connect(":memory:")
     slots = cfg.SLOTS
     slots["a"] = sqlite3.connect(":memory:")
-    cfg.ROWS.row_factory, cfg.ACTIVE = sqlite3.Row, cfg.TEST_DB
+    cfg.ROWS.row_factory, cfg.ACTIVE = (lambda _, row: row), cfg.TEST_DB
     cfg.POOL, cfg.RNG = {"a": sqlite3.connect(":memory:")}, np.random.default_rng(1)
     assert from_items([0]).map(lambda _: cfg.ACTIVE is cfg.TEST_DB).collect() == [True]
     uses = {
@@ -231,6 +258,86 @@ def test_a_resource_that_the_script_set_fails_only_the_job_that_uses_it(engine, 
     for name, use in uses.items():
         with pytest.raises(unskew.ConfigError, match=rf"`cfg\.{name}`"):
             from_items([0]).map(use).collect()
+
+
+def test_a_plain_attribute_that_the_script_sets_on_a_resource_travels(engine, project):
+    cfg = project.load(cfg="import sqlite3\nDB = sqlite3.connect(':memory:')")
+    rows = from_items([0]).map(lambda _: type(cfg.DB.execute("select 1").fetchone()))
+    assert rows.collect() == [tuple]
+    cfg.DB.row_factory = sqlite3.Row
+    assert rows.collect() == [sqlite3.Row]
+
+
+def test_a_job_may_set_a_resource_for_itself(engine, project):
+    cfg = project.load(cfg="import sqlite3\nDB = sqlite3.connect(':memory:')")
+
+    def step(_):
+        cfg.DB.row_factory = lambda _, row: row[0]
+        return cfg.DB.execute("select 1").fetchone()
+
+    assert from_items([0]).map(step).collect() == [1]
+
+
+@pytest.mark.parametrize("imports", ["cfg, unskew", "unskew, cfg"])
+def test_an_assignment_of_a_resource_counts_only_if_it_has_run(tmp_path, imports):
+    (tmp_path / "cfg.py").write_text(
+        "import sqlite3\nDB, FILE = sqlite3.connect(':memory:'), open(__file__)"
+    )
+    source = f"""
+        import {imports}
+
+        with unskew.Engine(workers=1):
+            for is_testing in False, True:
+                if is_testing:
+                    for _ in range(2):  # the second may get the original's address
+                        cfg.DB, cfg.FILE = cfg.sqlite3.connect("other"), open(__file__)
+                for use in lambda _: cfg.DB.total_changes, lambda _: cfg.FILE.tell():
+                    try:
+                        print(unskew.from_items([0]).map(use).collect())
+                    except unskew.ConfigError:
+                        print("refused")
+    """
+    assert printed_by(tmp_path, source).split() == ["[0]", "[0]", "refused", "refused"]
+
+
+@pytest.mark.parametrize(
+    "change, is_refused",
+    [
+        ("cfg.use(other)", True),
+        ("cfg.PATH = other; cfg.reconnect()", True),
+        ("setattr(cfg, 'DB', cfg.sqlite3.connect(other))", True),
+        ("cfg.reconnect()", False),
+    ],
+)
+def test_a_resource_that_a_function_swapped_is_refused(
+    engine, project, tmp_path, change, is_refused
+):
+    makers = {"use": "use(PATH)", "reconnect": "reconnect()"}
+    source = "import sqlite3\nPATH = ':memory:'\nDB = sqlite3.connect(PATH)\n" + "".join(
+        f"def {head}:\n    global DB\n    DB = sqlite3.connect(PATH)\n"
+        for name, head in makers.items()
+        if name in change
+    )
+    cfg = project.load(cfg=source)
+    exec(change, {"cfg": cfg, "other": str(tmp_path / "other")})
+    files = from_items([0]).map(lambda _: cfg.DB.execute("pragma database_list").fetchone()[2])
+    if is_refused:
+        with pytest.raises(unskew.ConfigError, match=r"`cfg\.DB`"):
+            files.collect()
+    else:
+        assert files.collect() == [""]
+
+
+def test_a_resource_that_another_module_swaps_on_import_is_each_workers_own(engine, project):
+    project.write(cfg="import sqlite3\nDB = sqlite3.connect(':memory:')")
+    app = project.load(
+        app="""
+        import cfg
+        cfg.DB = cfg.sqlite3.connect(":memory:", isolation_level=None)
+        def level(_): return cfg.DB.isolation_level
+        """
+    )
+    assert from_items([0]).map(app.level).collect() == [None]
 
 
 def test_a_notebooks_cell_that_sets_a_resource_counts_until_a_reload(tmp_path):
