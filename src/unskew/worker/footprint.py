@@ -11,8 +11,9 @@ import resource
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterable
-from operator import is_
+from operator import eq, is_
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -129,7 +130,9 @@ def _is_unpatched(module: ModuleType, before: dict[str, Any]) -> bool:
     now = _public_values(module)
     # A module with `__getattr__` gains names as they are first used.
     is_lazy = "__getattr__" in namespace_of(module)
-    is_kept = all(now.get(name) is value for name, value in before.items())
+    # `time.tzset` makes its values anew. The first `strptime` calls it, as does importing pandas.
+    is_same = eq if module is time else is_
+    is_kept = all(is_same(now.get(name), value) for name, value in before.items())
     return is_kept and (is_lazy or len(now) == len(before))
 
 

@@ -6,6 +6,7 @@ import gzip
 import os
 import pty
 import termios
+import time
 
 import pytest
 
@@ -91,6 +92,12 @@ def test_ordinary_jobs_share_a_process_and_its_imports(project, tmp_path):
             ]
         assert pids.collect() == first
     assert (tmp_path / "imports").read_text() == ".."
+
+
+def test_a_job_that_parses_a_date_leaves_its_process_to_the_next():
+    pids = from_items(["2026"]).map(lambda year: time.strptime(year, "%Y") and os.getpid())
+    with unskew.Engine(workers=1):
+        assert pids.collect() == pids.collect()
 
 
 def test_clients_of_a_server_never_share_a_process(server):
