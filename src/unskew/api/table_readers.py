@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from unskew.api.doors import memory_tables, parquet_inputs, read_objects, tables
 from unskew.api.paths import Path, patterns_of
+from unskew.api.preloading import expect_table_job
 from unskew.lazy import LazyModule
-from unskew.node.launcher import expect_job
 from unskew.operators import libraries
 
-# These load only after `expect_job`, so that the fork server's imports run at the same time.
+# These load only after `expect_table_job`, so that the fork server's imports run at the same time.
 if TYPE_CHECKING:
     from unskew.api import dataset
     from unskew.api.dataset import Dataset
@@ -32,7 +32,7 @@ def read_parquet(
     The columns in `objects` are unpickled, which can run any code, so name them only in files that
     you trust.
     """
-    expect_job(*libraries.TABLES, *libraries.PARQUET)
+    expect_table_job(*libraries.PARQUET)
     names = None if columns is None else tables.column_names(columns, "columns")
     opener = partial(parquet_inputs.open_parquet, columns=names, include_path=include_path)
     read = reads.ReadTable(patterns_of(paths), "read_parquet", opener, is_columnar=True)
@@ -44,7 +44,7 @@ def from_arrow(table: Any, *, objects: str | Sequence[str] = ()) -> "Dataset":
 
     The columns in `objects` hold pickles, or in a pandas frame any objects.
     """
-    expect_job(*libraries.TABLES)
+    expect_table_job()
     return with_objects(
         dataset.Dataset(reads.ReadArrow.of(memory_tables.arrow_table(table, objects))), objects
     )

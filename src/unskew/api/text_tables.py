@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from unskew.api.doors import conversion, csv_inputs, jsonl_inputs, table_operators
 from unskew.api.paths import Path, patterns_of
+from unskew.api.preloading import expect_table_job
 from unskew.api.readers import text_format
 from unskew.api.table_readers import with_objects
 from unskew.errors import ConfigError
 from unskew.lazy import LazyModule
-from unskew.node.launcher import expect_job
 from unskew.operators import libraries
 
-# These load only after `expect_job`, so that the fork server's imports run at the same time.
+# These load only after `expect_table_job`, so that the fork server's imports run at the same time.
 if TYPE_CHECKING:
     from unskew.api import dataset
     from unskew.api.dataset import Dataset
@@ -58,7 +58,7 @@ def read_csv(
     `date_format` is one or more formats of `strptime`. A row with too few or too many fields is
     an error, unless `ragged` is "pad" or "skip". `include_path` adds the column `path`.
     """
-    expect_job(*libraries.TABLES, *libraries.CSV)
+    expect_table_job(*libraries.CSV)
     escape = None if escape == quote else escape  # a doubled quote is always understood
     _check_marks(delimiter=delimiter, quote=quote, escape=escape, comment=comment)
     if escape is not None and quote is None:
@@ -103,7 +103,7 @@ def read_jsonl(
     As `str`, a number, a list or an object is its JSON text. `include_path` adds the column `path`.
     `objects` names columns to unpickle, which is safe only in files that you trust.
     """
-    expect_job(*libraries.TABLES, *libraries.JSONL)
+    expect_table_job(*libraries.JSONL)
     checked = conversion.checked_types(types)
     for kind in checked.values() if isinstance(checked, Mapping) else [checked]:
         jsonl_inputs.require_readable(kind)
