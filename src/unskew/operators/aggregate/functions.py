@@ -14,9 +14,9 @@ from pyarrow import types
 
 from unskew.errors import RecordError
 from unskew.formats.arrow.buffers import Numbers, numbers_of, wrapped
-from unskew.operators.tables.arrays import taken, validity_of
+from unskew.operators.tables.arrays import taken, taken_sparsely, validity_of
 from unskew.operators.tables.base import require_comparable
-from unskew.shuffle.tables.folds import add_exactly, add_reals, first_rows, least_rows
+from unskew.shuffle.tables.folds import add_exactly, add_reals, first_rows, least_rows, least_words
 from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.layouts import batch_of, columns_of
 
@@ -75,7 +75,7 @@ class GroupFolder:
         first_rows(groups, self._firsts)
 
     def firsts(self, column: pa.ChunkedArray) -> Any:
-        return taken(column, self._firsts)
+        return taken_sparsely(column, self._firsts)
 
     def folded(self, column: pa.ChunkedArray, fold: str, field: pa.Field) -> Any:
         name = field.name
@@ -83,10 +83,17 @@ class GroupFolder:
             return self._sums(column, name)
         if not len(column):
             return pa.nulls(self._count, column.type)
-        whole, rows = pa.record_batch([column.combine_chunks()], [name]), self._firsts.copy()
         order = KeyColumns.in_order([field], [fold == "max"])
-        least_rows(order.view(whole), self._groups, rows)
-        return taken(whole[0], rows)
+        if not order.is_one_word:
+            whole, rows = pa.record_batch([column.combine_chunks()], [name]), self._firsts.copy()
+            least_rows(order.view(whole), self._groups, rows)
+            return taken(whole[0], rows)
+        ranks, rows, start = np.full(self._count, 2**64 - 1, np.uint64), np.full(self._count, -1), 0
+        for chunk in column.chunks:
+            keys = order.view(pa.record_batch([chunk], [name]))
+            least_words(keys, self._groups[start:], ranks, rows, start)
+            start += len(chunk)
+        return taken_sparsely(column, np.where(rows < 0, self._firsts, rows))
 
     def _sums(self, column: pa.ChunkedArray, name: str) -> pa.Array:
         """Only floats are inexact, so no order of adding can overflow where another would not."""

@@ -15,6 +15,7 @@ from unskew.shuffle.tables.layouts import layout_of
 
 _ARROW_UNITS = ("s", "ms", "us", "ns")
 _ITEM_SIZE = 8
+_SPARSE = 16
 
 
 def from_numpy(values: Numbers, nan_is_null: bool = False) -> pa.Array:
@@ -90,6 +91,24 @@ def summed_sizes(arrays: Iterable[pa.Array]) -> Numbers | None:
 
 def taken(table: Any, rows: Numbers, valid: Numbers | None = None) -> Any:
     return table.take(wrapped(rows, valid=valid))
+
+
+def taken_sparsely(column: pa.ChunkedArray, rows: Numbers) -> Any:
+    """For rows that may be few. Arrow's own `take` would first copy all the chunks into one."""
+    if column.num_chunks < 2 or not 0 < _SPARSE * len(rows) < len(column):
+        return taken(column, rows)
+    starts = np.cumsum([0, *map(len, column.chunks)])
+    ordered = rows[order := np.argsort(rows)]
+    bounds = ordered.searchsorted(starts)
+    pieces = [
+        taken(chunk, ordered[first:stop] - start)
+        for chunk, start, first, stop in zip(
+            column.chunks, starts, bounds, bounds[1:], strict=False
+        )
+    ]
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return taken(pa.chunked_array(pieces, column.type), places)
 
 
 def chosen_rows(table: pa.Table, flags: Iterable[Any]) -> tuple[pa.Table, Numbers]:

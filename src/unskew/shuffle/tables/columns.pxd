@@ -43,9 +43,6 @@ cdef size_t size_of(Column* column, size_t start, size_t stop) noexcept
 cdef inline bint is_word(Kind kind, size_t width) noexcept:
     return SIGNED <= kind <= SCALED and width <= 8
 
-cdef inline bint is_one_word(Columns columns) noexcept:
-    return columns.end == columns.first + 1 and is_word(columns.first.kind, columns.first.width)
-
 cdef inline bint bit_at(Bytes bits, size_t index) noexcept:
     return bits[index >> 3] >> (index & 7) & 1
 

@@ -1,13 +1,12 @@
 """Finds a table's groups, and folds its columns by the numbers of their rows' groups."""
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memset
 
-from unskew.shuffle.buffer cimport Buffer, load
+from unskew.shuffle.buffer cimport Buffer, Bytes, load
 from unskew.shuffle.stream cimport compare
 from unskew.shuffle.tables.columns cimport (
-    BITS, OPAQUE, UNSIGNED, Column, Columns, bit_at, is_null, is_one_word, is_word, offset_at,
-    rank_at, real_at, signed_at, word_at,
+    BITS, OPAQUE, REAL, SCALED, SIGNED, UNSIGNED, Column, Columns, bit_at, is_null, is_word,
+    offset_at, rank_at, real_at, signed_at, word_at,
 )
 from unskew.shuffle.tables.positions cimport put_columns
 
@@ -46,8 +45,6 @@ def first_rows(const int64_t[::1] groups, int64_t[::1] firsts):
 
 def least_rows(Columns keys, const int64_t[::1] groups, int64_t[::1] least):
     """Each group's first row in the order of the keys. `least` starts as its first rows."""
-    if is_one_word(keys):
-        return least_words(keys, groups, least)
     cdef Buffer encoded = Buffer(), memory = Buffer(8 * (keys.length + 1))
     cdef size_t* ends = <size_t*>memory.data
     cdef size_t row, best
@@ -62,18 +59,26 @@ def least_rows(Columns keys, const int64_t[::1] groups, int64_t[::1] least):
             least[groups[row]] = row
 
 
-cdef least_words(Columns keys, const int64_t[::1] groups, int64_t[::1] least):
-    cdef Column* key = keys.first
-    cdef Buffer memory = Buffer(8 * len(least))
-    cdef uint64_t* ranks = <uint64_t*>memset(memory.data, 255, memory.capacity)
-    cdef uint64_t rank
+def least_words(
+    Columns keys, const int64_t[::1] groups, uint64_t[::1] ranks, int64_t[::1] least, size_t start
+):
+    """The same for one column of numbers, a chunk at a time, whose first row is number `start`.
+
+    `ranks` start as all ones, and `least` as -1. That stays for a group of only nulls.
+    """
+    cdef Column key = keys.first[0]
+    cdef uint64_t rank, flip = -<uint64_t>key.descending ^ <uint64_t>1 << 63
+    cdef bint is_plain = key.kind != REAL and key.kind != UNSIGNED and key.width == 8
     cdef size_t row, group
     for row in range(keys.length):
-        if is_null(key, key.offset + row):
-            continue
-        rank, group = rank_at(key, key.offset + row), groups[row]
-        if rank < ranks[group] or (~rank == 0 and is_null(key, key.offset + least[group])):
-            ranks[group], least[group] = rank, row
+        if key.validity == NULL or bit_at(key.validity, key.offset + row):
+            if is_plain:
+                rank = load(key.data + 8 * (key.offset + row)) ^ flip
+            else:
+                rank = rank_at(&key, key.offset + row)
+            group = groups[row]
+            if rank < ranks[group] or (~rank == 0 and least[group] < 0):
+                ranks[group], least[group] = rank, start + row
 
 
 def add_reals(Columns values, const int64_t[::1] groups, double[::1] sums):
@@ -84,12 +89,31 @@ def add_reals(Columns values, const int64_t[::1] groups, double[::1] sums):
             sums[groups[row]] += real_at(column, column.offset + row)
 
 
+cdef inline void add_unit(uint64_t* words, bint is_negative) noexcept:
+    """Adds 1 or -1 to a number of three words, which sums of one word each cannot overflow."""
+    cdef uint64_t unit = -<uint64_t>is_negative | 1
+    for limb in range(3):
+        words[limb] += unit
+        if words[limb] != -<uint64_t>is_negative:
+            break
+
+
 def add_exactly(Columns values, const int64_t[::1] groups, uint64_t[:, ::1] sums):
     """Into signed sums of four words. Returns whether one overflowed."""
     cdef Column* column = values.first
     cdef size_t row, index, limb, words = max(<size_t>1, column.width // 8)
     cdef uint64_t word, sign, carry, before = 0, overflow = 0
     cdef uint64_t* total
+    cdef Bytes data = column.data + 8 * column.offset
+    cdef bint is_plain = SIGNED <= column.kind <= SCALED and column.kind != UNSIGNED
+    if is_plain and column.width == 8 and column.validity == NULL:
+        for row in range(values.length):
+            total, word = &sums[groups[row], 0], load(data + 8 * row)
+            total[0] += word
+            # The upper words change only if the carry does not cancel the sign.
+            if (total[0] < word) != (<int64_t>word < 0):
+                add_unit(total + 1, <int64_t>word < 0)
+        return False
     for row in range(values.length):
         index, total, carry = column.offset + row, &sums[groups[row], 0], 0
         if is_null(column, index):

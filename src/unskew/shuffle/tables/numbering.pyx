@@ -140,9 +140,20 @@ cdef class KeyNumbers:
         cdef size_t misses = 0
         if self.passed_over:
             short.shape = LONG
+        # The commonest key has a loop of its own, with no branch for each row.
+        cdef bint is_plain = (
+            short.shape == ONE_WORD and short.first.width == 8 and short.first.validity == NULL
+        )
+        cdef Bytes words = short.first.data + 8 * short.first.offset if is_plain else NULL
+        cdef int64_t number
         numbers -= start
         while row < stop:
             count, recents, bits = 0, <Recent*>self.recents.data, self.recent_bits
+            while is_plain and row < stop and count < BATCH:
+                key.low, key.high = load(words + 8 * row), 0
+                numbers[row] = number = slot_of(recents, bits, &key).found - 2
+                sought[count] = row
+                count, row = count + (number == UNSEEN), row + 1
             while row < stop and count < BATCH:
                 key.found = slot_of(recents, bits, &key).found if load_short(&short, row, &key) else 0
                 numbers[row] = key.found - 2
