@@ -4,7 +4,8 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
+from functools import partial
+from itertools import accumulate, compress, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
 from unskew.shuffle.blocks import BLOCK_SIZE
@@ -37,12 +38,17 @@ def waves_of(size: float, runs: int, workers: int) -> int:
 
 
 def cut_costs(
-    runs: Sequence[SortedRun], divide_keys: bool, parts: int = 2, after: Cut | None = None
+    runs: Sequence[SortedRun],
+    divide_keys: bool,
+    parts: int = 2,
+    after: Cut | None = None,
+    step: float = 0,
 ) -> dict[Cut, float]:
     """The cut points from `after` on, each with the cost from there to the next.
 
     A block's cost counts under its first key, which for a heavy key is exact. Only a key that
     would upset a division into `parts` has points inside it, since each such cut needs a stitch.
+    Light keys share a point until they cost `step`.
     """
     starts = [run.blocks_before(after) if after else 0 for run in runs]
     block_costs = [run.block_costs(start) for run, start in zip(runs, starts, strict=True)]
@@ -54,11 +60,16 @@ def cut_costs(
             key_costs[first[:length]] += cost
     heavy = sum(key_costs.values()) / parts / 16 if divide_keys else math.inf
     costs: dict[Cut, float] = {}
+    current, shared = Cut(b""), math.inf
     for key in sorted(key_costs):  # which is quicker than sorting their cuts later
-        current, key_cost = Cut(key), key_costs[key]
+        if (shared := shared + (key_cost := key_costs[key])) <= step:
+            costs[current] = shared
+            continue
+        current, shared = Cut(key), key_cost
         if key_cost <= heavy or len(key) >= INDEXED_SIZE:
             costs[current] = key_cost
             continue
+        shared = math.inf
         is_begun = after is not None and current < after
         for cut, cost in sorted(_blocks_of(key, runs, starts, block_costs)):
             if is_begun and len(cut.position) < INDEXED_SIZE:
@@ -100,12 +111,9 @@ def spread(
     positions, changes = [low.position for low in lows], [0.0] * (len(filled) + 1)
     bounded = set(positions)
     for run in runs:
-        firsts = [
-            bisect_right(lows, run.cut_before(row))
-            if first in bounded
-            else bisect_right(positions, first)
-            for row, first in enumerate(run.firsts)
-        ]
+        firsts = list(map(partial(bisect_right, positions), run.firsts))
+        for row in compress(range(len(firsts)), map(bounded.__contains__, run.firsts)):
+            firsts[row] = bisect_right(lows, run.cut_before(row))
         for first, last, amount in zip(firsts, firsts[1:] + firsts[-1:], amounts(run), strict=True):
             # A position that is cut short may seem to lie earlier.
             stop = last + 1 if last > first else first + 1

@@ -15,7 +15,7 @@ from unskew.planning.bdcp import assign
 from unskew.planning.tiling import cut_costs, spread, tile, waves_of
 from unskew.scheduling import pacing
 from unskew.scheduling.scheduler import Scheduler
-from unskew.shuffle.cuts import Bounds
+from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.run_writer import summary_of
 from unskew.shuffle.runs import RunFile, SortedRun
 from unskew.worker.job_spec import JobSpec
@@ -54,6 +54,15 @@ def test_summaries_give_true_cuts_and_even_spans():
         true = sum(run.between(span).cost for run in runs)
         assert true == pytest.approx(share, rel=0.05)
         assert estimate == pytest.approx(share, rel=0.15)
+
+
+def test_light_keys_share_cut_points_and_a_heavy_key_keeps_its_own():
+    runs, hot = list(map(_run, range(10))), Cut(b"\x80hot")
+    every = cut_costs(runs, False)
+    few = cut_costs(runs, False, step=(step := sum(every.values()) / 100))
+    assert len(few) < 100 and few.keys() <= every.keys() and min(few) == min(every)
+    assert sum(few.values()) == sum(every.values())
+    assert few.pop(hot) == every[hot] and max(few.values()) <= step
 
 
 def test_bdcp_does_not_search_every_reducer_for_each_key():

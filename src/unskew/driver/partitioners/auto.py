@@ -25,6 +25,7 @@ from unskew.worker.shuffle_reader import Span
 from unskew.worker.shuffle_writer import Placement, Spill
 
 _UNEQUAL_LINKS = 1.5
+_POINTS_PER_SPAN = 64
 
 
 class AutoPartitioner(Partitioner):
@@ -42,7 +43,8 @@ class AutoPartitioner(Partitioner):
             return self._task_inputs(runs, self._fixed_spans(runs, whole, count))
         if isinstance(self._spec, JoinSpec):
             return self._task_inputs(runs, _join_spans(self._spec, spills, whole, count))
-        costs = cut_costs(runs, divides, count)
+        step = sum(run.cost for run in runs) / count / _POINTS_PER_SPAN
+        costs = cut_costs(runs, divides, count, step=step)
         # Each further task of a program costs a start, and may print a total of its own.
         isolates = not divides and not self._spec.has_whole_tasks
         alone = heavy_points(costs, self._workers) if isolates else set()
