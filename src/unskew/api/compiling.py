@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from unskew.api.doors import schema_inference, table_spools
-from unskew.caller.blobs import Packer
+from unskew.caller.blobs import BlobPacker
 from unskew.caller.module_state import ModuleState
 from unskew.caller.snapshot import callers_environment
 from unskew.driver.job_payload import DataBlock, JobPayload
@@ -78,7 +78,7 @@ class Compilation:
         for slot, read in enumerate(self._data):
             for block, records in self._blocks(read):
                 yield DataBlock(slot=slot, block=block, records=records)
-        packer = Packer()
+        packer = BlobPacker()
         values = ModuleState(self._functions, self._shipment, packer).pickled()
         try:
             functions = self._shipment.dump_functions(self._functions)

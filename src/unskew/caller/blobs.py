@@ -31,7 +31,7 @@ class Blob:
     chunks: Iterable[bytes]  # which need not be read if the engine has this blob
 
 
-class Buffer(NamedTuple):
+class BlobRange(NamedTuple):
     digest: str  # of its blob
     start: int
     size: int
@@ -41,10 +41,10 @@ class Packed(NamedTuple):
     """A pickle that names its blobs. Two are equal if their contents are."""
 
     pickle: bytes | str  # or the digest of its blob
-    buffers: list[Buffer]
+    buffers: list[BlobRange]
 
 
-class Packer:
+class BlobPacker:
     """It refers to the objects' own memory, so its blobs must be read before those can change."""
 
     def __init__(self) -> None:
@@ -54,7 +54,7 @@ class Packer:
         views = [buffer.raw() for buffer in pickled.buffers]
         largest = sorted(range(len(views)), key=lambda at: -len(views[at]))[:_MOST_ALONE]
         buffers = {
-            at: Buffer(self._add([views[at]]), 0, len(views[at]))
+            at: BlobRange(self._add([views[at]]), 0, len(views[at]))
             for at in largest
             if len(views[at]) >= _LEAST_ALONE
         }
@@ -65,7 +65,9 @@ class Packer:
                 starts[at], size = size, size + len(view) + len(padding)
         if shared:
             digest = self._add(shared)
-            buffers |= {at: Buffer(digest, start, len(views[at])) for at, start in starts.items()}
+            buffers |= {
+                at: BlobRange(digest, start, len(views[at])) for at, start in starts.items()
+            }
         is_large = sum(map(len, pickled.chunks)) >= _LEAST_PICKLE
         data = self._add(pickled.chunks) if is_large else b"".join(pickled.chunks)
         return Packed(data, [buffers[at] for at in range(len(views))])

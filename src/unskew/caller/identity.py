@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 from xxhash import xxh3_128
 
-from unskew.caller.blobs import Packer
+from unskew.caller.blobs import BlobPacker
 from unskew.caller.bytecode import global_names
 from unskew.caller.imports import imported_by, reachable_files
 from unskew.caller.module_sources import loaded_sources
@@ -55,7 +55,7 @@ def digest_of_blocks(blocks: Iterable[bytes]) -> str:
 
 def caller_state(functions: Iterable[object]) -> Identity:
     """The aspects of the caller's process that a job's workers take over."""
-    state = ModuleState(functions, Shipment(is_repeatable=True), Packer())
+    state = ModuleState(functions, Shipment(is_repeatable=True), BlobPacker())
     reachable, modules = state.reachable, module_digests()
     for name, source in loaded_sources().items():
         if name in reachable.modules:  # whose file may have been edited since its import

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from unskew.caller.assignments import Place, script_assignments
-from unskew.caller.blobs import Packed, Packer
+from unskew.caller.blobs import BlobPacker, Packed
 from unskew.caller.module_sources import defined_functions
 from unskew.caller.module_values import (
     MUTABLE,
@@ -63,7 +63,7 @@ class ValuesOfModules(NamedTuple):
 
 
 class ModuleState:
-    def __init__(self, functions: Iterable[object], shipment: Shipment, packer: Packer) -> None:
+    def __init__(self, functions: Iterable[object], shipment: Shipment, packer: BlobPacker) -> None:
         self._functions = [*functions, *shipment.callables.values()]
         self._shipment, self._packer = shipment, packer
         self.members = {module: list(_with_closures(module)) for module in user_files()}

@@ -27,6 +27,7 @@ from unskew.frozen import frozen
 from unskew.operators import libraries
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, function_name
+from unskew.operators.findings import Finding, Findings
 from unskew.operators.shuffle_operator import ShuffleOperator
 
 if TYPE_CHECKING:
@@ -306,14 +307,14 @@ class ShuffleSpec(Operator):
         """
         return ()
 
-    def inspected(self, records: Iterator[Any], findings: set[Any]) -> Iterator[Any]:
+    def inspected(self, records: Iterator[Any], findings: set[Finding]) -> Iterator[Any]:
         """Passes on a map task's records, and adds to `findings` what all reducers must know.
 
         For example, `map_groups` notes the columns that have nulls, which decide pandas' types.
         """
         return records
 
-    def with_findings(self, findings: frozenset[Any]) -> Self:
+    def with_findings(self, findings: Findings) -> Self:
         """Returns the spec for the reduce tasks. The driver passes all the map tasks' findings."""
         return self
 

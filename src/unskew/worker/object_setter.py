@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from unskew.caller.blobs import Packer, opened
+from unskew.caller.blobs import BlobPacker, opened
 from unskew.caller.lazy_values import LazyValues
 from unskew.caller.module_state import ModuleValues, ObjectValue, kind_of
 from unskew.caller.module_values import MUTABLE, SCALARS, has_no_slots, is_member, is_namespace
@@ -198,7 +198,7 @@ class ObjectSetter:
         is_equal = (
             dump is not None
             and list(map(id, counterparts)) == list(map(id, dump.resource_objects))
-            and Packer().pack(dump.pickled) == value.packed
+            and BlobPacker().pack(dump.pickled) == value.packed
         )
         self._comparisons[value.identity] = _Comparison(own, is_equal, counterparts)
 

@@ -11,6 +11,7 @@ from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.contracts.samples import Effort, KeySample, key_sample
 from unskew.operators.failures import at_key
+from unskew.operators.findings import Finding, Findings
 from unskew.scratch_paths import readable
 from unskew.shuffle.cost import cost_of
 from unskew.shuffle.digests import DigestedStream
@@ -62,7 +63,7 @@ class Spill(NamedTuple):
     heavy_keys: list[HeavyKey]
     digest: int
     hashes: bytes | None = None  # of its keys, if they were asked for and are few
-    findings: frozenset[Any] = frozenset()  # see `ShuffleSpec.inspected`
+    findings: Findings = frozenset()  # see `ShuffleSpec.inspected`
     # Summed over a step's spills, this is the digest of its records, if that was asked for.
     records_digest: int = 0
     sample: KeySample | None = None
@@ -91,7 +92,7 @@ class ToRuns(NamedTuple):
         return max(min(LEAST_RESOLUTION, self.resolution), self.resolution // (spill + 1))
 
     def drain(self, records: Iterator[Any], context: TaskContext) -> list[Spill]:
-        spiller, findings = _Spiller(self, context), set[Any]()
+        spiller, findings = _Spiller(self, context), set[Finding]()
         spiller.fill(self.spec.inspected(records, findings))
         context.shuffled_cost = sum(spill.run.cost for spill in spiller.spills)
         return [spill._replace(findings=frozenset(findings)) for spill in spiller.recounted()]

@@ -19,7 +19,8 @@ from unskew.adapters.spark.hot_keys import SLICE
 from unskew.adapters.spark.merge_check import check_merge_contract
 from unskew.adapters.spark.shuffle import ADDRESS, TargetPartitions, shuffle_by_key
 from unskew.adapters.spark.tasks import ExecutorTasks, positional_names
-from unskew.operators.tables.nulls import EXACT_IN_FLOAT, Finding, Findings
+from unskew.operators.findings import Finding, Findings
+from unskew.operators.tables.nulls import EXACT_IN_FLOAT
 
 
 def map_groups(

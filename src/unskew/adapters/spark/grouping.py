@@ -12,12 +12,12 @@ import pyarrow as pa
 from unskew.adapters.spark.local_times import LocalTimes
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import at_key, describe_failure
+from unskew.operators.findings import Findings
 from unskew.operators.instances import Instances
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.map_groups.tasks import FN, MERGE, Grouping, key_of
 from unskew.operators.tables.arrays import concatenated
 from unskew.operators.tables.grouped import ShortGroups
-from unskew.operators.tables.nulls import Findings
 from unskew.operators.tables.views import View
 
 

@@ -16,13 +16,13 @@ import pyarrow as pa
 from unskew.formats.arrow.buffers import numbers_of, wrapped
 from unskew.formats.arrow.schemas import converted
 from unskew.operators.context import TaskContext
+from unskew.operators.findings import Findings
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.map_groups.tasks import Grouping
 from unskew.operators.shuffle_operator import SortBuffers
 from unskew.operators.tables.arguments import named
 from unskew.operators.tables.arrays import taken
 from unskew.operators.tables.base import Ordering
-from unskew.operators.tables.nulls import Findings
 from unskew.operators.tables.shuffling import ordered_by
 from unskew.operators.tables.views import View, key_tuples, view_of
 from unskew.shuffle.tables.row_format import RowFormat

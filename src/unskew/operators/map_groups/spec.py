@@ -18,12 +18,13 @@ from unskew.operators.base import (
 )
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, columns_text, function_name, orderings_text
+from unskew.operators.findings import Finding, Findings
 from unskew.operators.libraries import of_format
 from unskew.operators.map_groups.tasks import Grouping
 from unskew.operators.shuffle_operator import ShuffleOperator
 from unskew.operators.tables.base import Ordering, all_written, open_schema
 from unskew.operators.tables.declared import with_orders
-from unskew.operators.tables.nulls import Findings, findings_in
+from unskew.operators.tables.nulls import findings_in
 from unskew.operators.tables.shuffling import TableShuffleSpec, lone_text_key
 from unskew.operators.without_shuffle import WithoutShuffle
 
@@ -121,12 +122,12 @@ class MapGroups(TableShuffleSpec):
     def coded_key(self, side: int) -> str | None:
         return lone_text_key(self.input_schemas[0], self.by, self.order_by)
 
-    def inspected(self, records: Iterator[Any], findings: set[Any]) -> Iterator[Any]:
+    def inspected(self, records: Iterator[Any], findings: set[Finding]) -> Iterator[Any]:
         for table in records:
             findings.update(findings_in(table) if self.format == "pandas" else ())
             yield table
 
-    def with_findings(self, findings: frozenset[Any]) -> Self:
+    def with_findings(self, findings: Findings) -> Self:
         return replace(self, findings=findings)
 
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:

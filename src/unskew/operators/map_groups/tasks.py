@@ -21,6 +21,7 @@ from unskew.errors import RecordError
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import columns_text
 from unskew.operators.failures import at_key
+from unskew.operators.findings import Findings
 from unskew.operators.slices import Slices
 from unskew.operators.tables.arguments import named, takes_key
 from unskew.operators.tables.arrays import concatenated, taken
@@ -28,7 +29,7 @@ from unskew.operators.tables.buckets import FULL_LOAD
 from unskew.operators.tables.expectation import Expectation
 from unskew.operators.tables.grouped import LongGroup, ShortGroups
 from unskew.operators.tables.holding import HeldBatches
-from unskew.operators.tables.nulls import Findings, findings_in
+from unskew.operators.tables.nulls import findings_in
 from unskew.operators.tables.results import Results
 from unskew.operators.tables.shuffling import (
     GroupReader,

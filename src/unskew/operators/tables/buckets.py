@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from unskew.columns.dtypes import object_field
 from unskew.formats.arrow.buffers import Numbers
+from unskew.operators.findings import Finding
 from unskew.operators.tables.arrays import concatenated, taken
 from unskew.operators.tables.cells import is_of
 from unskew.operators.tables.expectation import Expectation
@@ -26,7 +27,6 @@ from unskew.operators.tables.frames import (
     table_of,
 )
 from unskew.operators.tables.grouped import first_difference
-from unskew.operators.tables.nulls import Finding
 from unskew.operators.tables.restoring import with_whole_floats
 
 # Results should be taken once their `load` reaches this. It counts their rows and their bytes.

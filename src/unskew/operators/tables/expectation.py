@@ -12,8 +12,8 @@ from unskew.columns.dtypes import DtypeKind, dtype_of, kind_of
 from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import conformed
 from unskew.frozen import frozen
+from unskew.operators.findings import Findings
 from unskew.operators.tables.frames import Column
-from unskew.operators.tables.nulls import Findings
 from unskew.operators.tables.restoring import RoundTrip, restored
 
 

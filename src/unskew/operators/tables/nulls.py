@@ -1,26 +1,17 @@
 """Which columns of integers and bools have nulls, since NumPy's types cannot hold those."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
 from unskew.formats.arrow.buffers import Numbers, numbers_of
+from unskew.operators.findings import Finding
 from unskew.operators.tables.arrays import validity_of
 
 # Past this, a float stands for several integers.
 EXACT_IN_FLOAT = 2**53
-
-
-class Finding(NamedTuple):
-    column: str
-    # True means that the column has an integer that a float would round, and False a null.
-    is_large: bool
-
-
-Findings = frozenset[Finding]
 
 
 def has_no_null_in_numpy(kind: pa.DataType) -> bool:

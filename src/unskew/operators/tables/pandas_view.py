@@ -13,8 +13,9 @@ from unskew.columns.categories import codes_of
 from unskew.columns.dtypes import Dtype, DtypeKind, dtype_of, kind_of, nullable_name
 from unskew.columns.values import is_from_pandas, is_interval, python_values, with_float_ends
 from unskew.formats.arrow.schemas import converted, has_map, is_bytes, is_list, is_text
+from unskew.operators.findings import Finding, Findings
 from unskew.operators.tables.arrays import validity_of
-from unskew.operators.tables.nulls import Finding, Findings, are_large, has_no_null_in_numpy
+from unskew.operators.tables.nulls import are_large, has_no_null_in_numpy
 
 # The values of a column from a start up to a stop, or None if those of the whole batch will do.
 Patch = Callable[[int, int], Any]

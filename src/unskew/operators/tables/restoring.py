@@ -12,8 +12,9 @@ from unskew.columns.dtypes import BLANK, Dtype, DtypeKind, dtype_of, field_of, k
 from unskew.columns.values import is_from_pandas
 from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import converted, is_bytes, is_list, is_text
+from unskew.operators.findings import Finding, Findings
 from unskew.operators.tables.frames import Column
-from unskew.operators.tables.nulls import EXACT_IN_FLOAT, Finding, Findings
+from unskew.operators.tables.nulls import EXACT_IN_FLOAT
 
 
 class RoundTrip(NamedTuple):

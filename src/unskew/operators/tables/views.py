@@ -10,7 +10,7 @@ from unskew.columns.dtypes import DtypeKind, dtype_of, kind_of, without_dtypes
 from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import converted, is_text
 from unskew.lazy import LazyModule
-from unskew.operators.tables.nulls import Findings
+from unskew.operators.findings import Findings
 from unskew.operators.tables.numpy_view import numpy_view
 
 if TYPE_CHECKING:

@@ -1,0 +1,12 @@
+"""What map tasks notice about a table's columns, which decides the types in every reducer."""
+
+from typing import NamedTuple
+
+
+class Finding(NamedTuple):
+    column: str
+    # True means that the column has an integer that a float would round, and False a null.
+    is_large: bool
+
+
+Findings = frozenset[Finding]
