@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from unskew.api.actions import Action, start
@@ -144,6 +145,9 @@ class Dataset:
         *,
         order_by: OrderColumns | None = None,
         merge: Callable[..., Any] | None = None,
+        lookback: int | str | timedelta | None = None,
+        lookahead: int | str | timedelta | None = None,
+        gap: float | str | timedelta | None = None,
         format: Format = "arrow",
         batches: bool = False,
         schema: Any = None,
@@ -152,11 +156,16 @@ class Dataset:
 
         With a `merge`, `fn` may get any contiguous slice of a group, and `merge` gets the slices'
         results as one table. With `batches`, both get iterators of batches.
+
+        If `fn` gives a row for each row, `lookback` and `lookahead` say how many rows, or how much
+        time, it needs around each. With a `gap`, it gets each stretch of a group that has no longer
+        pause. Either lets the workers share a hot key, with no `merge`.
         """
         functions = {"fn": fn} | ({} if merge is None else {"merge": merge})
         require_functions(**functions)
         given = tuple(functions.values())
-        return Dataset(tables.group_mapping(by, given, order_by, format, batches, schema), self)
+        whole = tables.group_mapping(by, given, order_by, format, batches, schema)
+        return Dataset(tables.in_parts(whole, lookback, lookahead, gap), self)
 
     def cogroup(
         self,

@@ -1,11 +1,14 @@
 """Checks the arguments of the operations on tables. It imports Arrow, so it is loaded late."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from importlib.util import find_spec
+from numbers import Integral, Real
 from typing import Any
 
 import pyarrow as pa
 
+from unskew.api.durations import as_duration
 from unskew.columns.exports import exported_schema, with_dictionaries
 from unskew.columns.values import is_from_pandas
 from unskew.errors import ConfigError
@@ -22,7 +25,9 @@ from unskew.operators.filter_rows import FilterRows as FilterRows
 from unskew.operators.join.tables import JoinTables
 from unskew.operators.libraries import of_format
 from unskew.operators.map_batches import MapBatches
-from unskew.operators.map_groups.spec import MapGroups
+from unskew.operators.map_groups.gaps import MapStretches
+from unskew.operators.map_groups.margins import MapSlices
+from unskew.operators.map_groups.spec import MapGroups, MapParts
 from unskew.operators.select import Select
 from unskew.operators.sort.tables import SortRows
 from unskew.operators.tables.base import Ordering
@@ -111,6 +116,44 @@ def group_mapping(
     order = orderings(order_by, "order_by")
     checked = column_names(by, "by"), order, _format(format), bool(batches), optional_schema(schema)
     return MapGroups(*checked, functions=functions)
+
+
+def in_parts(whole: MapGroups, lookback: Any, lookahead: Any, gap: Any) -> MapGroups:
+    """The `map_groups` whose function gets slices or stretches, if an argument asks for that."""
+    arguments = {"lookback": lookback, "lookahead": lookahead, "gap": gap}
+    if not (given := [name for name, value in arguments.items() if value is not None]):
+        return whole
+    other = "merge" if whole.has_merge else "batches" if whole.in_batches else None
+    if (other := other or (given[-1] if gap is not None and len(given) > 1 else None)) is not None:
+        raise ConfigError(f"map_groups has both `{given[0]}` and `{other}`; give only one of them")
+    fields = whole.by, whole.order_by, whole.format, False, whole.schema
+    if gap is not None:
+        operator: MapParts = MapStretches(*fields, functions=whole.functions, gap=_gap(gap))
+    else:
+        back, ahead = _margin(lookback, "lookback"), _margin(lookahead, "lookahead")
+        operator = MapSlices(*fields, functions=whole.functions, lookback=back, lookahead=ahead)
+    for name, value in operator.contract.items():
+        if not whole.order_by and (name == "gap" or isinstance(value, timedelta)):
+            raise ConfigError(f"`{name}` is measured in the first column of `order_by`; give that")
+    return operator
+
+
+def _gap(given: Any) -> float | timedelta:
+    if not isinstance(given, Real):
+        return as_duration(given, "gap")
+    if isinstance(given, bool) or not float(given) >= 0:
+        raise ConfigError(f"gap is {given!r}; give a number that is not negative, or a duration")
+    return int(given) if isinstance(given, Integral) else float(given)
+
+
+def _margin(given: Any, argument: str) -> int | timedelta:
+    if given is None:
+        return 0
+    if not isinstance(given, Real):
+        return as_duration(given, argument)
+    if isinstance(given, bool) or not isinstance(given, Integral) or int(given) < 0:
+        raise ConfigError(f"{argument} is {given!r}; give a number of rows, or a duration")
+    return int(given)
 
 
 def cogrouping(by: Any, fn: Any, order_by: Any, format: Any, schema: Any) -> CoGroup:

@@ -27,6 +27,7 @@ from unskew.reporting.steps import StepLog
 from unskew.shuffle.keys import check_order
 from unskew.worker.backlogs import BacklogSplit
 from unskew.worker.handover import Gates, gate_places
+from unskew.worker.key_ranges import KeyRange
 from unskew.worker.shuffle_reader import ReduceSummary, Span, Stitch
 from unskew.worker.shuffle_writer import Spill, ToRuns
 from unskew.worker.sinks import Sink, ToFirst, ToParts, ToSpool, Written
@@ -187,19 +188,32 @@ class TaskRunner:
                     stitches.setdefault((inputs[index].step, key), first)[1].slices.append(spool)
         if not stitches:
             return tasks
-        submissions = [
-            self._submission(replace(inputs[tasks[position][0]], source=stitch), sink)
+        sources = [
+            (position, source)
             for position, stitch in stitches.values()
+            for source in self._finishing(stitch, [each for _, each in stitches.values()])
         ]
-        positions = [_after_backlog(tasks, position) for position, _ in stitches.values()]
+        submissions = [
+            self._submission(replace(inputs[tasks[position][0]], source=source), sink)
+            for position, source in sources
+        ]
+        positions = [_after_backlog(tasks, position) for position, _ in sources]
         stitched: dict[int, list[Finished]] = defaultdict(list)
-        for task in self.phases.run("merge", submissions):
+        merges = all(isinstance(source, Stitch) for _, source in sources)
+        for task in self.phases.run("merge" if merges else "reduce parts", submissions):
             stitched[positions[task.rank[0]]].append(task)
         return [
             (index, each)
             for position, (index, task) in enumerate(tasks)
             for each in (task, *stitched[position])
         ]
+
+    def _finishing(self, stitch: Stitch, stitches: Sequence[Stitch]) -> Sequence[Stitch | KeyRange]:
+        """The tasks for one of a phase's divided keys."""
+        if not stitch.spec.rereads_keys:
+            return [stitch]
+        rows = sum(spool.length for each in stitches for spool in each.slices)
+        return KeyRange.shares(stitch, most_rows=-(-rows // self.workers))
 
     def _submission(self, task_input: TaskInput, sink: Sink[object]) -> Submission:
         source = task_input.source
@@ -220,7 +234,7 @@ class TaskRunner:
             may_steal=may_cut and self.options.partitioner == "auto",
             may_back_up=True,
             is_one_key=task_input.is_one_key,
-            is_reduce=isinstance(source, Span),
+            is_reduce=isinstance(source, Span | KeyRange),
             ends_with_sort=isinstance(sink, ToRuns),
             memory=MERGE_PERCENT * merges + BUFFER_PERCENT * isinstance(sink, ToRuns | ToParts),
         )
@@ -228,7 +242,7 @@ class TaskRunner:
 
     def _gates(self, task_input: TaskInput, sink: Sink[object]) -> Gates | None:
         most = sink.most if isinstance(sink, ToFirst) else None
-        is_reduced = isinstance(task_input.source, Span | Stitch)
+        is_reduced = isinstance(task_input.source, Span | Stitch | KeyRange)
         places = gate_places(task_input.operators, is_reduced, is_limited=most is not None)
         if task_input.is_whole or not places:
             return None

@@ -257,6 +257,14 @@ class ShuffleSpec(Operator):
         return True
 
     @property
+    def rereads_keys(self) -> bool:
+        """Whether a divided key's own rows are kept, for further tasks to reduce in parts.
+
+        Those call `key_reducer` in place of `stitch`, and can be cut.
+        """
+        return False
+
+    @property
     def has_contract(self) -> bool:
         """Whether a user's function promises the same result however a key's values are sliced.
 
@@ -294,6 +302,10 @@ class ShuffleSpec(Operator):
         `side` is the input that a map task reads or, in a join's reduce task, the streamed side.
         """
         raise NotImplementedError
+
+    def checked_values(self, usual: int) -> int:
+        """Returns how many of a key's first values the check of its contract needs."""
+        return usual
 
     def coded_key(self, side: int) -> str | None:
         """Names a key column that a map task can take as a dictionary, and so hash less."""

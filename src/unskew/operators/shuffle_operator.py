@@ -1,7 +1,7 @@
 """The tasks' side of a shuffle: how to fill a sort buffer, combine it, and reduce the runs."""
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -10,6 +10,7 @@ from unskew.operators.slices import Slices
 from unskew.shuffle.packing import Packer
 from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.spans import RunMerger
+from unskew.shuffle.spools import Spool
 from unskew.shuffle.stream import Groups, Stream
 
 if TYPE_CHECKING:
@@ -32,6 +33,20 @@ class SortBuffers(Protocol):
 
         The job's report can then still count the input's records and name its heavy keys.
         """
+
+
+class KeyReducer(Protocol):
+    """Reduces one key in parts, which any tasks may share out. Its rows are numbered from 0."""
+
+    @property
+    def drops_key(self) -> bool:
+        """Whether the key may be missing from the output of the parts so far."""
+
+    def part_bounds(self, start: int, stop: int) -> Iterator[list[int]]:
+        """The parts that start within these rows, some at a time: each one's start, then a stop."""
+
+    def reduce(self, bounds: Sequence[int]) -> Iterator[Any]:
+        """Yields the output of some consecutive parts, of those that came together."""
 
 
 class ShuffleOperator:
@@ -74,6 +89,10 @@ class ShuffleOperator:
 
     def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
         """Yields a divided key's output, from the results that `reduce` kept for its slices."""
+        raise NotImplementedError
+
+    def key_reducer(self, slices: Sequence[Spool], kept: Slices) -> KeyReducer:
+        """Takes the rows that `reduce` kept for a divided key, if the spec `rereads_keys`."""
         raise NotImplementedError
 
     def placed(self, reducers: int, table: "array[int] | None") -> "ShuffleOperator":

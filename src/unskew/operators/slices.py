@@ -13,9 +13,14 @@ _ROLE = "reduce, which has a merge,"
 
 
 class Slices:
-    def __init__(self, new_path: Callable[[], str], records: int) -> None:
+    def __init__(self, new_path: Callable[[], str], records: int, may_keep: bool = False) -> None:
         self.new_path = new_path
         self.span_records = records
+        # Whether a key that no other task has a slice of may be left to later tasks too.
+        self.may_keep = may_keep
+        self.kept_records = 0
+        # The seconds, records and key of the slowest call on a part of a key.
+        self.slowest: tuple[float, int, Any] | None = None
         self.kept: list[tuple[bytes, Spool]] = []
         # Whether the function of `map_groups` gave no row for some key.
         self.drops_keys = False
@@ -32,3 +37,8 @@ class Slices:
     def keep(self, groups: Groups, results: Iterable[Any]) -> None:
         spool = write_spool(self.new_path(), chain([groups.key()], results), divisible=False)
         self.kept.append((groups.key_position, spool))
+
+    def keep_rows(self, groups: Groups, rows: Spool) -> None:
+        """Keeps a slice of a key as it is, if the spec `rereads_keys`."""
+        self.kept.append((groups.key_position, rows))
+        self.kept_records += rows.length

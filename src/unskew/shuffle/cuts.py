@@ -16,6 +16,11 @@ class Cut(NamedTuple):
     ordinal: int = 0
     key_length: int = 0
 
+    @classmethod
+    def after_key(cls, key: bytes) -> "Cut":
+        """No order value starts with more than its rank's eight bytes of ones."""
+        return cls(key + b"\xff" * 9)
+
     @property
     def is_inside_key(self) -> bool:
         return self.origin >= 0

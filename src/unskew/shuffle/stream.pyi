@@ -10,6 +10,7 @@ class Stream:
 class Groups:
     first_position: bytes | None
     has_key: bool
+    has_next: bool
     on_key: Callable[[], None] | None
     divided_keys: frozenset[bytes]
     times_keys: bool

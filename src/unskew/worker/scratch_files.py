@@ -7,6 +7,7 @@ from unskew.operators.join.spec import Probe
 from unskew.operators.reader import Source
 from unskew.scratch_paths import Extent, is_scratch
 from unskew.shuffle.spools import Spool
+from unskew.worker.key_ranges import KeyRange
 from unskew.worker.shuffle_reader import ReduceSummary, Span, Stitch
 from unskew.worker.shuffle_writer import Spill, ToRuns
 from unskew.worker.sinks import Spooled
@@ -53,7 +54,7 @@ def source_extents(source: Source) -> list[Extent]:
         return source_extents(source.split)
     if isinstance(source, Span):
         return [source.catalog]
-    if isinstance(source, Stitch):
+    if isinstance(source, Stitch | KeyRange):
         return extents_of(source.slices)
     split: Any = getattr(source, "split", source)
     if hasattr(split, "spool"):

@@ -80,6 +80,13 @@ class SlowKey(NamedTuple):
     label: str
 
 
+def slow_key(slowest: tuple[float, int, Any] | None, operation: ShuffleOperator) -> SlowKey | None:
+    if slowest is None:
+        return None
+    seconds, records, key = slowest
+    return SlowKey(seconds=seconds, records=records, label=operation.label(key))
+
+
 @frozen(kw_only=True)
 class ReduceSummary(ReadSummary):
     records: int = 0
@@ -105,7 +112,7 @@ class SpanReader(SplittableReader):
     ) -> None:
         merger, (runs, other_runs) = operation.run_merger, map(indexes_of, span.slices())
         records = sum(run.records[-1] - run.records[0] for run in runs)
-        self._slices = Slices(lambda: context.new_path(span.folder), records)
+        self._slices = Slices(lambda: context.new_path(span.folder), records, span.may_divide_keys)
         new_path, whole_keys = self._slices.new_path, span.bounds.of_whole_keys()
         self._runs = merger.narrowed(runs, span.bounds, memory, new_path)
         self._other_runs = merger.narrowed(other_runs, whole_keys, memory, new_path)
@@ -157,20 +164,17 @@ class SpanReader(SplittableReader):
         return entry_costs(runs, claim, before, divides) | costs
 
     def summary(self) -> ReduceSummary:
-        groups, ends, slowest = self._groups, None, None
+        groups, ends = self._groups, None
         first = groups.first_position
         if first is not None and self._span.spec.is_sort and self._operation.checks_order:
             ends = first, groups.last_position
-        if groups.slowest is not None:
-            seconds, records, key = groups.slowest
-            slowest = SlowKey(seconds=seconds, records=records, label=self._operation.label(key))
         kept, drops_keys = tuple(self._slices.kept), self._slices.drops_keys
         return ReduceSummary(
-            records=groups.records,
+            records=groups.records - self._slices.kept_records,
             size=groups.size,
             ends=ends,
             slices=kept,
-            slowest_key=slowest,
+            slowest_key=slow_key(self._slices.slowest or groups.slowest, self._operation),
             drops_keys=drops_keys,
         )
 

@@ -23,6 +23,7 @@ from unskew.storage.durability import sync_on_node
 from unskew.worker import contention
 from unskew.worker.backlogs import Backlog
 from unskew.worker.handover import GatedReader, Gates
+from unskew.worker.key_ranges import KeyRange
 from unskew.worker.shuffle_reader import Span, Stitch
 from unskew.worker.shuffle_writer import ToRuns
 from unskew.worker.sinks import Sink, Spooled, Written
@@ -99,7 +100,7 @@ class Pipeline(NamedTuple):
         ]
 
     def _use_shuffles(self, context: TaskContext) -> None:
-        if isinstance(self.source, Span | Stitch):
+        if isinstance(self.source, Span | Stitch | KeyRange):
             _use_functions(self.source.spec, context, is_reduce=True)
         if isinstance(self.sink, ToRuns):
             _use_functions(self.sink.spec, context, is_reduce=False)

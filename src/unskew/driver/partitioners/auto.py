@@ -19,7 +19,7 @@ from unskew.planning.tiling import (
 )
 from unskew.scratch_paths import Extent
 from unskew.shuffle.cost import COST_PER_S
-from unskew.shuffle.cuts import Bounds
+from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.runs import INDEXED_SIZE, SortedRun
 from unskew.worker.shuffle_reader import Span
 from unskew.worker.shuffle_writer import Placement, Spill
@@ -48,17 +48,25 @@ class AutoPartitioner(Partitioner):
         # Each further task of a program costs a start, and may print a total of its own.
         isolates = not divides and not self._spec.has_whole_tasks
         alone = heavy_points(costs, self._workers) if isolates else set()
+        ends = self._ends_of_heavy_keys(runs) if divides else {}
         if self._options.reducers:
-            tiles = tile(costs, count)
+            tiles = tile(costs | ends, count, ends)
         else:
             # The scheduler gives the heaviest span to the fastest worker.
-            tiles = tile(costs, count, alone, self._speeds(runs))
+            tiles = tile(costs | ends, count, {*alone, *ends}, self._speeds(runs))
         spans = [_part_of(whole, Bounds(low, high), cost) for low, high, cost in tiles]
         first = min(costs, default=None)
         return [
             replace(task_input, is_one_key=(each.low or first) in alone)
             for task_input, each in zip(self._task_inputs(runs, spans), tiles, strict=True)
         ]
+
+    def _ends_of_heavy_keys(self, runs: Sequence[SortedRun]) -> dict[Cut, float]:
+        """Further bounds, since a key can be left to later tasks only if it ends its span."""
+        if not self._spec.rereads_keys:
+            return {}
+        heavy = heavy_points(cut_costs(runs, False), self._workers)
+        return {Cut.after_key(key): 0 for key, *_ in heavy if len(key) < INDEXED_SIZE}
 
     def _speeds(self, runs: Sequence[SortedRun]) -> list[float]:
         """Those of the links, if they differ by much; otherwise those that the maps showed."""
@@ -75,7 +83,9 @@ class AutoPartitioner(Partitioner):
     def _fixed_spans(self, runs: Sequence[SortedRun], whole: Span, count: int) -> list[Span]:
         """Spans of whole keys, whose bounds hold in another run. Only steals divide a key."""
         count *= 1 if self._options.reducers else self._tasks.tasks_per_worker
-        return self._spans(runs, whole, self._decided(lambda: tile(cut_costs(runs, False), count)))
+        ends = self._ends_of_heavy_keys(runs)
+        bounds = self._decided(lambda: tile(cut_costs(runs, False) | ends, count, ends))
+        return self._spans(runs, whole, bounds)
 
 
 def _join_spans(spec: JoinSpec, spills: Sequence[Spill], whole: Span, count: int) -> list[Span]:

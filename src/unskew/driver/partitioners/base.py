@@ -56,6 +56,8 @@ class Partitioner:
         started_s = time.monotonic()
         sink = self._sink(len(inputs), placement, self._folder)
         effort = effort_of(self._options.check_merge)
+        if effort is not None:
+            effort = effort._replace(head_values=self._spec.checked_values(effort.head_values))
         spills = mapped(self._tasks, inputs, sink._replace(effort=effort), on_task)
         spills = [spill.numbered(origin) for origin, spill in enumerate(spills)]
         self._check = effort and planned_check(spills, placement.prefix_size, effort)

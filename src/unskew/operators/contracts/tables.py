@@ -1,7 +1,8 @@
-"""The trial of `map_groups`."""
+"""The trials of `map_groups`, with a `merge` or with margins."""
 
 import re
 import sys
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
@@ -23,9 +24,11 @@ from unskew.operators.contracts.trials import (
     Trial,
 )
 from unskew.operators.conversions import records_of
+from unskew.operators.map_groups.margins import MapSlices, MarginGrouping
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.map_groups.tasks import FN, Grouping, key_of
 from unskew.operators.tables.arrays import taken
+from unskew.operators.tables.group_rows import GroupRows
 from unskew.operators.tables.holding import HeldBatches
 from unskew.operators.user_objects import has_flush_or_close
 from unskew.shuffle.stream import Groups
@@ -34,14 +37,14 @@ from unskew.shuffle.tables.taking import take_rows
 
 # Arrow's names for the narrow floats, which may lie deep inside a type.
 _NARROW_TYPES = {"float": "float32", "halffloat": "float16"}
+_ROWS_PAST_MARGINS = 64
 
 
 class SliceGrouping(Grouping):
     """Calls a step's functions as a job does for a divided key."""
 
     def trials(self, rows: pa.Table) -> list[Trial]:
-        functions = (self.context.functions[slot] for slot in self.spec.functions)
-        return [] if any(map(has_flush_or_close, functions)) else [_TableTrial(self, rows)]
+        return [_TableTrial(self, rows)] if _may_call(self) else []
 
     def run(self, slices: list[pa.Table]) -> tuple[list[pa.Table], list[pa.Table]]:
         """Returns the results of `merge`, and those of `fn` on the slices."""
@@ -54,12 +57,34 @@ class SliceGrouping(Grouping):
         return list(_bounded(self.merge_held(held, keys))), partials
 
 
+class _CheckedMargins(MarginGrouping):
+    def note_call(self, seconds: float, rows: int, keys: pa.Table, group: int) -> None:
+        pass
+
+    def trials(self, rows: pa.Table) -> list[Trial]:
+        """Only a little more than the margins is needed, however few rows a duration holds."""
+        reducer = self.reducer_of(GroupRows(self.schema, [rows]))
+        starts = range(len(rows))
+        beyond = bisect_left(starts, 1, key=reducer.margin_start)
+        needed = reducer.margin_stop(min(len(rows), beyond + _ROWS_PAST_MARGINS))
+        return [_MarginTrial(self, rows[:needed])] if _may_call(self) else []
+
+
+def _may_call(grouping: Grouping) -> bool:
+    functions = (grouping.context.functions[slot] for slot in grouping.spec.functions)
+    return not any(map(has_flush_or_close, functions))
+
+
 def table_trials(
     spec: ShuffleSpec, context: TaskContext, groups: Groups, most_rows: int
 ) -> tuple[list[Trial], int]:
     """Returns the trials on the current group's first rows, and how many of those are distinct."""
     assert isinstance(spec, MapGroups)
-    grouping = SliceGrouping(spec, context)
+    grouping = (
+        _CheckedMargins(spec, context)
+        if isinstance(spec, MapSlices)
+        else SliceGrouping(spec, context)
+    )
     rows, has_more = grouping.row_format.new_rows(), True
     # Row by row, so that where it stops does not depend on the chunks.
     while has_more and len(rows) < most_rows and rows.size() < HEAD_BYTES:
@@ -69,12 +94,13 @@ def table_trials(
 
 
 class _TableTrial(Trial):
-    def __init__(self, grouping: SliceGrouping, rows: pa.Table) -> None:
+    def __init__(self, grouping: Grouping, rows: pa.Table) -> None:
         self._grouping, self._rows, self.count = grouping, rows, len(rows)
         self.key = key_of(rows.select(grouping.keys.names), 0)
 
     def run(self, slicing: Slicing) -> Result:
         slices = [taken(self._rows, np.array(numbers, np.int64)) for numbers in slicing]
+        assert isinstance(self._grouping, SliceGrouping)
         return Result(*self._grouping.run(slices))
 
     def opened(self, result: Result) -> Result:
@@ -94,7 +120,18 @@ class _TableTrial(Trial):
             if is_number and field.name not in self._grouping.keys.names:
                 numbers = [number and change(number) for number in rows.column(index).to_pylist()]
                 rows = rows.set_column(index, field, pa.array(numbers, field.type))
-        return _TableTrial(self._grouping, rows)
+        return type(self)(self._grouping, rows)
+
+
+class _MarginTrial(_TableTrial):
+    rule = "the function looks further than its `lookback` and `lookahead`, so widen those"
+    may_have_ties = False
+
+    def run(self, slicing: Slicing) -> Result:
+        assert isinstance(self._grouping, MarginGrouping)
+        rows = taken(self._rows, np.arange(self.count))  # a function may change its own
+        reducer = self._grouping.reducer_of(GroupRows(rows.schema, [rows]))
+        return Result(list(reducer.reduce([*(numbers[0] for numbers in slicing), self.count])), [])
 
 
 def _bounded(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -37,6 +37,8 @@ class Trial:
     rule = "merge must give the same result for every slicing"
     # Whether results that differ in anything but a number may still reduce to the same.
     is_form_free = False
+    # Whether the order of equal results may depend on the slicing.
+    may_have_ties = True
 
     def run(self, slicing: Slicing) -> Result:
         """Each call gets fresh copies of its values, since it may change them."""

@@ -49,7 +49,10 @@ class Mismatch:
             return None
         if (
             self._is_random(repeats=1)
-            or Ties(self._trial, comparison, *self._results).explain_it()
+            or (
+                self._trial.may_have_ties
+                and Ties(self._trial, comparison, *self._results).explain_it()
+            )
             or self._is_rounding(comparison, indexes)
             or self._is_random(_REPEATS)
         ):

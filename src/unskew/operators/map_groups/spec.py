@@ -62,7 +62,7 @@ class MapGroups(TableShuffleSpec):
 
     @property
     def hot_keys(self) -> HotKeys:
-        return HotKeys(remedy="give a `merge` that joins the results of `fn` on slices of a key")
+        return HotKeys(remedy="give `lookback`, `gap` or a `merge`, whichever suits the function")
 
     @property
     def adds_keys(self) -> bool:
@@ -132,3 +132,31 @@ class MapGroups(TableShuffleSpec):
 
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return Grouping(self, context)
+
+
+@frozen(eq=False)
+class MapParts(MapGroups):
+    """`fn` gets parts of a group, whose results need no `merge`. See `parts.py`."""
+
+    is_divisible = True
+    rereads_keys = True
+
+    @property
+    def contract(self) -> dict[str, object]:
+        """The arguments that say what the parts are."""
+        raise NotImplementedError
+
+    @property
+    def needs_findings(self) -> bool:
+        return self.format == "pandas"
+
+    def describe(self) -> str:
+        fn, order = function_name(self.functions[0]), orderings_text(self.order_by)
+        contract = {name: str(value) for name, value in self.contract.items()}
+        return call_text(self.name, columns_text(self.by), fn, order_by=order, **contract)
+
+    def group_keys(self, input_keys: GroupKeys) -> GroupKeys:
+        return None
+
+    def without_shuffle(self, input_keys: tuple[str, ...]) -> None:
+        return None

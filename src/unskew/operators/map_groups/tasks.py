@@ -6,6 +6,7 @@ the results wait in scratch until a stitch task merges them.
 """
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -53,7 +54,7 @@ _SHORTEST_SLICE = 256
 _GATHER_S = 0.03
 
 
-class _Calls(NamedTuple):
+class Calls(NamedTuple):
     """Some calls that are due to one of the user's functions."""
 
     keys: pa.Table  # a row for each group
@@ -95,11 +96,16 @@ class Grouping(TableShuffle):
         )
         # A whole group is held twice: as Arrow has it, and in the function's format.
         self._largest_group = context.worker_memory // 2
-        self._slowest_s = 0.0
+        self.slowest_s = 0.0
         # A group counts from when it is read until its last function gives a row.
-        self._groups_without_rows = 0
+        self.groups_without_rows = 0
         self._changes_keys = False
         self._takes_key: dict[int, bool] = {}
+
+    @property
+    def drops_keys(self) -> bool:
+        """Whether a key that has been reduced may be missing from the results."""
+        return self._changes_keys or self.groups_without_rows > 0
 
     def size_remedies(self) -> str:
         """Hook: what the error advises if a group is too large for a worker's memory."""
@@ -149,14 +155,14 @@ class Grouping(TableShuffle):
         if self.spec.has_merge:
             longest = max(_SHORTEST_SLICE, slices.span_records // _SLICES_PER_SPAN)
         for read in GroupReader(groups, self.row_format, self.context).read(longest):
-            self._groups_without_rows += 1 if isinstance(read, LongGroup) else len(read.bounds) - 1
+            self.groups_without_rows += 1 if isinstance(read, LongGroup) else len(read.bounds) - 1
             if isinstance(read, LongGroup):
                 yield from self._reduce_long(read, groups, slices)
             elif self.spec.has_merge:
                 yield from self.call_and_merge(self.calls_on_groups(read))
             else:
                 yield from self._reduce_short(read, groups)
-        slices.drops_keys = self._changes_keys or self._groups_without_rows > len(slices.kept)
+        slices.drops_keys = self._changes_keys or self.groups_without_rows > len(slices.kept)
 
     def reduce_grouped(self, reads: Iterable[ShortGroups | LongGroup]) -> Iterator[pa.Table]:
         for read in reads:
@@ -171,9 +177,9 @@ class Grouping(TableShuffle):
         keys = block_table(next(results)[1])
         batches = (block_table(block) for is_key, block in results if not is_key)
         held = HeldBatches(batches, self.context.batch_memory, slices.new_path)
-        self._groups_without_rows += 1
+        self.groups_without_rows += 1
         yield from self.merge_held(held, keys)
-        slices.drops_keys = self._changes_keys or self._groups_without_rows > 0
+        slices.drops_keys = self.drops_keys
 
     def key_row(self, rows: pa.Table) -> pa.Table:
         """Returns the key columns of one group's rows, as a table with one row."""
@@ -182,7 +188,7 @@ class Grouping(TableShuffle):
     def _keys_of(self, read: ShortGroups) -> pa.Table:
         return taken(read.table.select(self.keys.names), np.array(read.bounds[:-1], np.int64))
 
-    def _run_calls(self, index: int, calls: _Calls, results: Results) -> Iterator[bool]:
+    def _run_calls(self, index: int, calls: Calls, results: Results) -> Iterator[bool]:
         """Makes the calls and adds what they give to `results`.
 
         It yields whenever the caller should empty `results`: True between two calls, and False
@@ -209,7 +215,7 @@ class Grouping(TableShuffle):
                         context.location, gathered_s = location, perf_counter()
             if on_slowest is not None:
                 began_s, seconds = (now_s := perf_counter()), now_s - began_s
-                if seconds > self._slowest_s:
+                if seconds > self.slowest_s:
                     on_slowest(group, seconds)
             if results.load >= FULL_LOAD:
                 yield True
@@ -217,17 +223,24 @@ class Grouping(TableShuffle):
         # A value that fits no column is found only now, and may be any group's.
         context.location = location if len(keys) == 1 else lambda: None
 
-    def results_of(self, index: int, calls: _Calls, expected: Expectation) -> Iterator[pa.Table]:
-        """Calls the function at `FN` or `MERGE`, and yields its results as tables."""
+    def results_of(
+        self, index: int, calls: Calls, expected: Expectation, given: Counter[int] | None = None
+    ) -> Iterator[pa.Table]:
+        """Calls the function at `FN` or `MERGE`, and yields its results as tables.
+
+        `given` counts each group's rows in them.
+        """
         results, filled = Results(expected), set[int]()
         for _ in chain(self._run_calls(index, calls, results), [True]):
             if results:
                 filled |= results.groups_with_rows()
+                if given is not None:
+                    results.count_rows(given)
                 table = results.take(calls.keys)
                 if results.rekeyed_group is not None:
                     self._note_changed_key(key_of(calls.keys, results.rekeyed_group))
                 yield table
-        self._groups_without_rows -= len(filled) if expected.is_last else 0
+        self.groups_without_rows -= len(filled) if expected.is_last else 0
 
     def _note_changed_key(self, key: Any) -> None:
         self._changes_keys = True
@@ -243,26 +256,26 @@ class Grouping(TableShuffle):
         """With `batches=True`, a function gets an iterator even if the group is one batch."""
         return (lambda *row_range: iter([view(*row_range)])) if self.spec.in_batches else view
 
-    def calls_on_groups(self, read: ShortGroups) -> _Calls:
+    def calls_on_groups(self, read: ShortGroups) -> Calls:
         """Plans one call for each group."""
         view = self._batched_if_asked(self.make_view(read.table, self._findings))
-        return _Calls(self._keys_of(read), enumerate(pairwise(read.bounds)), view)
+        return Calls(self._keys_of(read), enumerate(pairwise(read.bounds)), view)
 
-    def calls_on_slices(self, keys: pa.Table, slices: Iterable[Iterable[pa.Table]]) -> _Calls:
+    def calls_on_slices(self, keys: pa.Table, slices: Iterable[Iterable[pa.Table]]) -> Calls:
         """Plans one call for each slice of one group. A slice comes as one or more batches."""
         argument = partial(self._argument, findings=self._findings)
-        return _Calls(keys, ((0, [batches]) for batches in slices), argument)
+        return Calls(keys, ((0, [batches]) for batches in slices), argument)
 
     def _reduce_short(self, read: ShortGroups, groups: Groups) -> Iterator[pa.Table]:
         calls = self.calls_on_groups(read)
 
         def on_slowest(group: int, seconds: float) -> None:
             rows = read.bounds[group + 1] - read.bounds[group]
-            self._slowest_s, groups.slowest = seconds, (seconds, rows, key_of(calls.keys, group))
+            self.slowest_s, groups.slowest = seconds, (seconds, rows, key_of(calls.keys, group))
 
         return self.results_of(FN, calls._replace(on_slowest=on_slowest), self.final_expectation)
 
-    def call_and_merge(self, calls: _Calls) -> Iterator[pa.Table]:
+    def call_and_merge(self, calls: Calls) -> Iterator[pa.Table]:
         """Calls `fn` and then `merge`. A group's results wait in memory in between."""
         results = Results(self.slice_expectation, by_type=True)
         for has_ended in self._run_calls(FN, calls, results):
@@ -281,7 +294,7 @@ class Grouping(TableShuffle):
             table = concatenated([tables[number][start:stop] for number, start, stop in row_ranges])
             return self.make_view(table)(0, len(table))
 
-        merges = _Calls(keys, ranges_by_group.items(), self._batched_if_asked(view))
+        merges = Calls(keys, ranges_by_group.items(), self._batched_if_asked(view))
         return self.results_of(MERGE, merges, self.final_expectation)
 
     def _reduce_long(self, read: LongGroup, groups: Groups, slices: Slices) -> Iterator[pa.Table]:
@@ -294,8 +307,8 @@ class Grouping(TableShuffle):
             calls = self.calls_on_slices(keys, [batches])
             yield from self.results_of(FN, calls, self.final_expectation)
             groups.seal()
-            if (seconds := self.context.clock_s() - began_s) > self._slowest_s:
-                self._slowest_s = seconds
+            if (seconds := self.context.clock_s() - began_s) > self.slowest_s:
+                self.slowest_s = seconds
                 groups.slowest = seconds, groups.records - records_before, groups.key()
             return
         slices_of = [batches] if self.spec.in_batches else ([batch] for batch in batches)
@@ -314,7 +327,7 @@ class Grouping(TableShuffle):
             if self.spec.in_batches and self.spec.needs_findings:
                 findings = frozenset(chain.from_iterable(map(findings_in, held.batches())))
             arguments = held.batches(), findings, "the results of a key's slices take"
-            calls = _Calls(keys, [(0, arguments)], self._argument)
+            calls = Calls(keys, [(0, arguments)], self._argument)
             yield from self.results_of(MERGE, calls, self.final_expectation)
 
     def _argument(

@@ -5,6 +5,7 @@ which is converted at once.
 """
 
 import sys
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, compress
 from typing import Any, NamedTuple
@@ -133,6 +134,10 @@ class Buckets:
 
     def groups_with_rows(self) -> set[int]:
         return set(compress(self._groups, self._lengths))
+
+    def count_rows(self, by_group: Counter[int]) -> None:
+        for group, length in zip(self._groups, self._lengths, strict=True):
+            by_group[group] += length
 
     def _append(self, bucket: Bucket, result: Any, group: int, rows: int) -> None:
         bucket.results.append(result)

@@ -1,0 +1,84 @@
+"""All the rows of one group in their order, of which any range can be read."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate, chain, pairwise
+from typing import Self
+
+import pyarrow as pa
+
+from unskew.operators.tables.arrays import empty_table
+from unskew.shuffle.spools import Spool, SpoolWriter
+from unskew.shuffle.tables.spools import evened, spooled_tables, table_block
+
+# Small, since a margin or a search reads a whole block for a few of its rows.
+_BLOCK_SIZE = 1 << 17
+_BLOCKS_KEPT = 4
+
+
+class GroupRows:
+    def __init__(self, schema: pa.Schema, parts: Sequence[pa.Table | Spool]) -> None:
+        self._schema, self._parts = schema, parts
+        self._blocks = [block for part in parts for block in _blocks_of(part)]
+        lengths = (each.length if isinstance(each, Spool) else len(each) for each in self._blocks)
+        self._starts = [0, *accumulate(lengths)]
+        self._block = lru_cache(_BLOCKS_KEPT)(_block_reader(schema, self._blocks))
+
+    @classmethod
+    def held(
+        cls, schema: pa.Schema, tables: Iterator[pa.Table], memory: int, new_path: Callable[[], str]
+    ) -> Self:
+        """They go to scratch if they take over `memory`."""
+        held, size = list[pa.Table](), 0
+        for table in tables:
+            held.append(table)
+            if (size := size + table.nbytes) > memory:
+                return cls(schema, [_written(new_path(), chain(held, tables), memory)])
+        return cls(schema, held)
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def spooled(self, new_path: Callable[[], str]) -> Spool:
+        """Only for rows that were `held`."""
+        if isinstance(first := self._parts[0], Spool):
+            return first
+        return _written(new_path(), self.batches(0, len(self)), _BLOCK_SIZE)
+
+    def batches(self, start: int, stop: int) -> Iterator[pa.Table]:
+        while start < min(stop, len(self)):
+            number = bisect_right(self._starts, start) - 1
+            first = self._starts[number]
+            yield self._block(number)[start - first : stop - first]
+            start = self._starts[number + 1]
+
+    def table(self, start: int, stop: int) -> pa.Table:
+        return pa.concat_tables(list(self.batches(start, stop)) or [empty_table(self._schema)])
+
+
+def _blocks_of(part: pa.Table | Spool) -> list[pa.Table | Spool]:
+    if isinstance(part, Spool):
+        return [part.between(start, stop) for start, stop in pairwise(part.records)]
+    return [part] if len(part) else []
+
+
+def _block_reader(
+    schema: pa.Schema, blocks: Sequence[pa.Table | Spool]
+) -> Callable[[int], pa.Table]:
+    """Not a method, whose cache would keep the rows until the next garbage collection."""
+
+    def read(number: int) -> pa.Table:
+        if not isinstance(block := blocks[number], Spool):
+            return block
+        [table] = spooled_tables(block)
+        return pa.Table.from_arrays(table.columns, schema=schema)  # a spool has no dtypes
+
+    return read
+
+
+def _written(path: str, tables: Iterator[pa.Table], memory: int) -> Spool:
+    writer = SpoolWriter(path)
+    for table in evened(tables, min(_BLOCK_SIZE, memory), memory):
+        writer.write(table_block(table), len(table))
+    return writer.finish()
