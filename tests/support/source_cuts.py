@@ -16,10 +16,12 @@ from unskew.api.readers import text_format
 from unskew.formats.splits import whole
 from unskew.operators.context import TaskContext
 from unskew.operators.instances import Instances
+from unskew.operators.tables.holding import spool_tables
 from unskew.shuffle.cuts import Bounds
 from unskew.shuffle.spans import read_catalog, write_catalog
 from unskew.shuffle.spools import SpoolWriter, packed_blocks
 from unskew.storage.listing import list_files
+from unskew.worker.key_ranges import KeyRange
 from unskew.worker.shuffle_reader import Span, Stitch
 from unskew.worker.shuffle_writer import Placement, ToRuns
 from unskew.worker.splits import PackedText, SpoolSplit, TextSplit
@@ -93,6 +95,13 @@ class Bench:
         catalog = write_catalog(self._context().new_path(self._folder), (run.file for run in runs))
         cost, size = sum(run.cost for run in runs), placement.prefix_size
         return Span(spec, catalog, Bounds(), size, self._folder, cost, spec.is_divisible)
+
+    def key_range(self, span, slices):
+        """All of a divided key, whose rows are these tables."""
+        spools = [
+            spool_tables(self._context().new_path(self._folder), [rows], 1)[0] for rows in slices
+        ]
+        return KeyRange(span.spec, self._folder, spools, 0, sum(map(len, slices)))
 
     def starve(self):
         """From now on, a merge has room for only two runs at once."""

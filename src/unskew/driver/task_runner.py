@@ -278,7 +278,7 @@ class TaskRunner:
         step.drops_keys |= reduced.drops_keys
         if (slowest := reduced.slowest_key) is not None:
             seconds = min(slowest.seconds, done.seconds)  # its clock ran through pauses
-            step.add_whole_key(seconds, slowest.records, slowest.label)
+            step.add_whole_key(seconds, slowest.records, slowest.label, slowest.calls)
             log.add_whole_key(seconds, slowest.label, worker)
         if reduced.ends is not None:
             if step.last_key is not None:

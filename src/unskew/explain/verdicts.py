@@ -62,9 +62,10 @@ def _verdict(found: FindingsJson) -> tuple[str, str]:
 def _advice(found: FindingsJson, verdict: str) -> Iterator[str]:
     auto, nulls = found["balance"]["auto"], found["nulls"]
     if verdict == "skewed" and auto["whole"] >= _UNEVEN * auto["split"]:
-        step = "reduce_groups" if found["format"] == "text" else "map_groups"
+        is_text = found["format"] == "text"
+        step = "reduce_groups a `merge`" if is_text else "map_groups a `merge`, `lookback` or `gap`"
         yield (
-            f"Give {step} a `merge`, and keep the default partitioner, auto. It then splits hot "
+            f"Give {step}, and keep the default partitioner, auto. It then splits hot "
             f"keys, and the reduce phase can be up to {auto['whole'] / auto['split']:.1f} times "
             "as fast."
         )

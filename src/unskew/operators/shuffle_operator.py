@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
 
 from unskew.operators.instances import Function
 from unskew.operators.slices import Slices
@@ -64,6 +64,8 @@ class ShuffleOperator:
     divides_heavy_keys = False
     # Turns a key's bytes back into the key, if they are not in the usual encoding.
     decode: Callable[[bytes], Any] | None = None
+    # What a table function's calls have been like so far, which decides the advice on a slow key.
+    calls: Literal["row for row", "other", "slices", "stretches"] | None = None
 
     @property
     def run_merger(self) -> RunMerger:

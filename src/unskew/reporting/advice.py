@@ -25,6 +25,13 @@ _SHARED = 0.1
 # A key with this share of the busiest worker's records is why that worker was the busiest.
 _DOMINANT = 0.75
 _WITH_MERGE = ("reduce_groups", "map_groups")
+# By what the function's calls were like.
+_CONTRACTS = {
+    "row for row": "The function gave a row for each row. Give `{}` a `lookback` or a `lookahead`",
+    "other": "Give `{}` a `gap` if the function works on each session, or else a `merge`",
+    "stretches": "Those records have no pause among them. Lower `gap`, or use a `merge`",
+    "slices": "That was one slice with its margins. Narrow `lookback` and `lookahead`",
+}
 _MORE_REDUCERS = {
     "streaming": "-D mapreduce.job.reduces",
     "mrjob": "--jobconf mapreduce.job.reduces",
@@ -94,7 +101,8 @@ def _on_whole_key(
         remedy = "No key is divided under a `limit`, so filter this one out if you do not need it."
     else:
         under = "" if step["partitioner"] == "auto" else ', and use `partitioner="auto"`'
-        remedy = f"Give `{step['operation']}` a `merge`{under}, so that the workers share this key."
+        contract = _CONTRACTS.get(held.get("calls", ""), "Give `{}` a `merge`")
+        remedy = f"{contract.format(step['operation'])}{under}, so that the workers share this key."
     yield Advice(
         delay_s,
         f"The key {quoted(held)} held {where} up for {duration(delay_s)}: its "

@@ -28,6 +28,7 @@ class HotKeyFields(KeyFields):
 class SlowKeyFields(KeyFields):
     records: Count
     seconds: Real
+    calls: NotRequired[str]
 
 
 class WholeKeyFields(KeyFields):

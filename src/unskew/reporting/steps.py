@@ -23,7 +23,7 @@ class StepLog:
         self.speeds: dict[int, float] = {}
         self.divided_keys: set[bytes] = set()
         self.drops_keys = False
-        self._slowest_key = 0.0, 0, ""
+        self._slowest_key = 0.0, 0, "", ""
         self.descending = descending
         self.last_key: bytes | None = None
         self._loads: dict[int, LoadFields] = {}
@@ -80,16 +80,19 @@ class StepLog:
         self._remote_bytes += remote_bytes
         self._fetch_s[worker] += waited_s
 
-    def add_whole_key(self, seconds: float, records: int, label: str) -> None:
-        self._slowest_key = max(self._slowest_key, (seconds, records, label))
+    def add_whole_key(self, seconds: float, records: int, label: str, calls: str | None) -> None:
+        self._slowest_key = max(self._slowest_key, (seconds, records, label, calls or ""))
 
     def _held_up_by(self) -> SlowKeyFields | None:
         """The indivisible key, if any, that alone took clearly longer than the average worker."""
-        seconds, records, label = self._slowest_key
+        seconds, records, label, calls = self._slowest_key
         mean_s = sum(load["reduce_s"] for load in self._workers) / len(self._workers)
         if seconds < max(_NOTICEABLE_S, 1.1 * mean_s):
             return None
-        return {"key": label, "records": records, "seconds": seconds}
+        held: SlowKeyFields = {"key": label, "records": records, "seconds": seconds}
+        if calls:
+            held["calls"] = calls
+        return held
 
     def to_dict(self) -> StepFields:
         for worker, speed in self.speeds.items():

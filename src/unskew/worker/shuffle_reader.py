@@ -78,13 +78,16 @@ class SlowKey(NamedTuple):
     seconds: float
     records: int
     label: str
+    calls: str | None  # as in `ShuffleOperator`
 
 
 def slow_key(slowest: tuple[float, int, Any] | None, operation: ShuffleOperator) -> SlowKey | None:
     if slowest is None:
         return None
     seconds, records, key = slowest
-    return SlowKey(seconds=seconds, records=records, label=operation.label(key))
+    return SlowKey(
+        seconds=seconds, records=records, label=operation.label(key), calls=operation.calls
+    )
 
 
 @frozen(kw_only=True)

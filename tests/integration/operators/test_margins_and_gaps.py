@@ -165,15 +165,37 @@ def test_the_workers_share_a_hot_key(contract, resume, tmp_path):
     assert sum(worker["records"] for worker in step["workers"]) == 60_000
 
 
-def test_a_key_that_never_pauses_is_named():
+@pytest.mark.parametrize(
+    ("result", "contract", "advised"),
+    [
+        (len, {"gap": "1d"}, "have no pause among them. Lower `gap`"),
+        (len, {}, "a `gap` if the function works on each session, or else a `merge`"),
+        (lambda g: g, {}, "gave a row for each row. Give `map_groups` a `lookback`"),
+    ],
+)
+def test_the_advice_on_a_slow_key_suits_the_function(result, contract, advised, tmp_path):
     def slowly(g):
-        time.sleep(len(g) * 3e-5)
-        return len(g)
+        time.sleep(len(g) * 4e-5)
+        return result(g)
 
-    job = unskew.from_arrow(clicks()).map_groups("user", slowly, order_by="ts", gap="1d")
+    job = unskew.from_arrow(clicks()).map_groups("user", slowly, order_by="ts", **contract)
     with unskew.Engine(workers=4):
-        report = job.write_jsonl("out").report
-    assert report.to_dict()["steps"][0]["held_up_by"]["key"] == "bot"
+        report = str(job.write_jsonl(tmp_path / "out").report)
+    assert "The key 'bot' held the job up" in report and advised in report
+
+
+@pytest.mark.parametrize(("contract", "rows"), [({"lookback": 1}, 200_000), ({"gap": 1}, 2000)])
+def test_a_key_far_larger_than_memory_is_reduced_in_parts(contract, rows):
+    def ends(g):
+        return {"n": g["t"] if "lookback" in contract else g["t"][:1]}
+
+    times = np.arange(200_000) + np.arange(200_000) // 100
+    table = unskew.from_arrow(pa.table({"k": np.zeros(len(times), int), "t": times[::-1]}))
+    with unskew.Engine(workers=2, memory="1MB"):
+        with pytest.raises(RecordError, match="give `lookback`, `gap` or a `merge`"):
+            table.map_groups("k", ends, order_by="t", format="numpy").to_arrow()
+        got = table.map_groups("k", ends, order_by="t", format="numpy", **contract).to_arrow()
+    assert got["n"].to_pylist() == times[:: len(times) // rows].tolist()
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,8 @@ class MapStretches(MapParts):
 
 
 class GapGrouping(PartGrouping):
+    calls = "stretches"
+
     def __init__(self, spec: MapStretches, context: TaskContext) -> None:
         super().__init__(spec, context)
         self._time, self._gap = spec.order_by[0].name, spec.gap_in_units()

@@ -86,6 +86,8 @@ class MapSlices(MapParts):
 
 
 class MarginGrouping(PartGrouping):
+    calls = "slices"
+
     def __init__(self, spec: MapSlices, context: TaskContext) -> None:
         super().__init__(spec, context)
         self.back, self.ahead = spec.reaches()

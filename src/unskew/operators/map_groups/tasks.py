@@ -109,8 +109,12 @@ class Grouping(TableShuffle):
 
     def size_remedies(self) -> str:
         """Hook: what the error advises if a group is too large for a worker's memory."""
-        merge = "" if self.spec.has_merge else "give a `merge` so that it can be sliced, "
-        return f"{merge}set `batches=True` to get it in pieces, `select` fewer columns"
+        contract = {
+            "row for row": "give `lookback` or `lookahead`",
+            "other": "give a `gap` or a `merge`",
+        }.get(self.calls or "", "give `lookback`, `gap` or a `merge`")
+        divide = "" if self.spec.has_merge else f"{contract} so that it can be divided, "
+        return f"{divide}set `batches=True` to get it in pieces, `select` fewer columns"
 
     def prepare_input(self, table: pa.Table) -> pa.Table:
         """Hook: changes rows or keys just before they are converted to the function's format."""
@@ -273,7 +277,19 @@ class Grouping(TableShuffle):
             rows = read.bounds[group + 1] - read.bounds[group]
             self.slowest_s, groups.slowest = seconds, (seconds, rows, key_of(calls.keys, group))
 
-        return self.results_of(FN, calls._replace(on_slowest=on_slowest), self.final_expectation)
+        calls = calls._replace(on_slowest=on_slowest)
+        given = 0
+        for table in self.results_of(FN, calls, self.final_expectation):
+            given += len(table)
+            yield table
+        self._note_rows(len(read.table), given, len(calls.keys))
+
+    def _note_rows(self, rows: int, given: int, groups: int) -> None:
+        """Groups of one row each do not tell a summary from a row for each row."""
+        if rows != given:
+            self.calls = "other"
+        elif rows > groups and self.calls is None:
+            self.calls = "row for row"
 
     def call_and_merge(self, calls: Calls) -> Iterator[pa.Table]:
         """Calls `fn` and then `merge`. A group's results wait in memory in between."""
@@ -305,8 +321,12 @@ class Grouping(TableShuffle):
         if not self.spec.has_merge:
             began_s = self.context.clock_s()
             calls = self.calls_on_slices(keys, [batches])
-            yield from self.results_of(FN, calls, self.final_expectation)
+            given = 0
+            for table in self.results_of(FN, calls, self.final_expectation):
+                given += len(table)
+                yield table
             groups.seal()
+            self._note_rows(groups.records - records_before, given, 1)
             if (seconds := self.context.clock_s() - began_s) > self.slowest_s:
                 self.slowest_s = seconds
                 groups.slowest = seconds, groups.records - records_before, groups.key()
