@@ -54,6 +54,8 @@ def first_difference(table: pa.Table, keys: pa.Table) -> int | None:
 
 def group_starts(keys: pa.Table, before: pa.Table | None = None) -> Numbers:
     """The rows whose key is not that of the row before. The first row follows `before`, if any."""
+    if not keys.num_columns:
+        return np.zeros(0, np.int64)
     before = keys[:1] if before is None else before[-1:]
     [batch] = pa.concat_tables([before, keys]).combine_chunks().to_batches()
     changes = np.zeros(len(batch), np.uint8)
@@ -69,8 +71,6 @@ def consecutive_groups(
     table = next(batches, None)
 
     def starts_in(rows: pa.Table, before: pa.Table | None = None) -> list[int]:
-        if not names:
-            return []
         return list(group_starts(rows.select(names), before and before.select(names)).tolist())
 
     starts = [] if table is None else [0, *starts_in(table)]
