@@ -130,3 +130,35 @@ def test_the_demo_runs_one_job_under_three_partitioners(tmp_path):
     assert len(re.findall(r"hottest keys: .*'if'", printed)) == 3
     assert len(set(re.findall(r"^\w+: ([\d,]+) records", printed, re.MULTILINE))) == 1
     assert len(re.findall(r"busiest worker: \d", printed)) == 3
+
+
+def test_trips(tmp_path):
+    (tmp_path / "in.csv").write_text(
+        "vehicle,time,lat,lon\n"
+        "van,2024-05-01 09:05:00,1.0,0.0\nvan,2024-05-01 09:00:00,0.0,0.0\n"
+        "van,2024-05-01 12:00:00,1.0,0.0\n"
+    )
+    run_example(tmp_path, ROOT / "examples/trips.py", "in.csv", "out")
+    assert [float(row["km"]) for row in csv_rows(tmp_path / "out")] == [111.2, 0]
+
+
+def test_indicators(tmp_path):
+    (tmp_path / "in.csv").write_text(
+        "ticker,time,price\n"
+        "A,2024-05-01 09:30:00,54\nA,2024-05-01 09:00:00,27\nA,2024-05-01 11:00:00,29\n"
+    )
+    run_example(tmp_path, ROOT / "examples/indicators.py", "in.csv", "out")
+    rows = csv_rows(tmp_path / "out")
+    got = [[float(row[name]) for row in rows] for name in ("hourly", "peak", "ema")]
+    assert got == [[27, 40.5, 29], [27, 54, 54], [27, 29, 29]]
+
+
+def test_attribution(tmp_path):
+    (tmp_path / "purchases.csv").write_text(
+        "user,time,amount\n1,2024-05-03,10\n1,2024-05-20,5\n2,2024-05-03,20\n"
+    )
+    (tmp_path / "clicks.csv").write_text(
+        "user,time,campaign\n1,2024-05-01,old\n1,2024-05-02,mail\n2,2024-05-03,mail\n"
+    )
+    printed = run_example(tmp_path, ROOT / "examples/attribution.py", "purchases.csv", "clicks.csv")
+    assert printed.splitlines() == ["'mail' 30 2", "None 5 1"]

@@ -7,7 +7,15 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from unskew.api.actions import Action, start
-from unskew.api.doors import csv_outputs, jsonl_outputs, parquet_outputs, schemas, tables
+from unskew.api.doors import (
+    aggregates,
+    csv_outputs,
+    jsonl_outputs,
+    parquet_outputs,
+    schemas,
+    tables,
+    windows,
+)
 from unskew.api.functions import require_functions, require_returning
 from unskew.api.loops import LoopVariables, loop_variables
 from unskew.api.one_pass import deferred, require_inputs_written
@@ -185,12 +193,58 @@ class Dataset:
         require_functions(fn=fn)
         return Dataset(tables.cogrouping(by, fn, order_by, format, schema), self, other)
 
-    def aggregate(self, by: Columns, **named: tuple[str | None, str] | str) -> "Dataset":
-        """As in `total=("value", "sum")`, with count, sum, min, max or mean. Nulls are skipped.
+    def scan_groups(
+        self,
+        by: Columns,
+        fn: Callable[[Any, Any], tuple[Any, Any]],
+        *,
+        state: Any,
+        order_by: OrderColumns | None = None,
+        finish: Callable[[Any], Any] | None = None,
+        format: Format = "arrow",
+        schema: Any = None,
+    ) -> "Dataset":
+        """Calls `fn(state, rows)`, which returns `(state, result)`, on each piece of a group.
 
-        `n="count"` counts rows, and `by=[]` is the whole table.
+        Each group starts from a copy of `state`, and `finish(state)` may give a last result. `fn`
+        must be pure: the workers share a hot key by guessing states, and run a piece again if the
+        guess was wrong.
         """
-        return Dataset(tables.aggregation(by, named), self)
+        require_returning(fn=fn)
+        require_functions(**({} if finish is None else {"finish": finish}))
+        return Dataset(tables.scanning(by, fn, state, order_by, finish, format, schema), self)
+
+    def aggregate(self, by: Columns, **named: tuple[Any, ...] | str) -> "Dataset":
+        """As in `total=("value", "sum")`. Nulls are skipped, and `by=[]` is the whole table.
+
+        There are count, sum, mean, min, max, first, last, var, std, nunique, median, and
+        `("value", "quantile", 0.9)`. `n="count"` counts rows.
+        """
+        steps = aggregates.aggregations(by, named)
+        if len(steps) == 1:
+            return Dataset(steps[0], self)
+        table = self._as_table("aggregate")
+        first, *others = (Dataset(step, table) for step in steps)
+        return Dataset(aggregates.gathering(by, named), first.union(*others))
+
+    def window(
+        self, by: Columns, *, order_by: OrderColumns | None = None, **named: tuple[Any, ...] | str
+    ) -> "Dataset":
+        """Adds columns to every row, from the rows of its group. `by=[]` is the whole table.
+
+        Each is "row_number", "rank" or "dense_rank"; `(column, "lag", n)` or "lead"; `(column,
+        "cumsum")`, "cummin", "cummax" or "ffill"; `(column, "rolling_mean", rows or duration)`, or
+        its sum, min, max or count; `(column, "session", gap)`; or an aggregate of the whole group.
+        """
+        step, wholes = windows.window(by, order_by, named)
+        if not wholes:
+            return Dataset(step, self)
+        table = self._as_table("window")
+        # Their order columns are null, so each follows its group's own rows.
+        return Dataset(step, table.union(table.aggregate(by, **wholes)))
+
+    def _as_table(self, method: str) -> "Dataset":
+        return self if self._node.is_table else Dataset(tables.ToTable(method), self)
 
     def sort(
         self, key: Callable[[Any], Any] | OrderColumns | None = None, *, descending: bool = False
@@ -229,6 +283,24 @@ class Dataset:
                 "a join of tables needs `on`: columns, or {'left name': 'right name'}"
             )
         return Dataset(PairJoinSpec(how), self, other)
+
+    def join_asof(
+        self,
+        other: "Dataset",
+        on: str,
+        *,
+        by: Columns = (),
+        direction: Literal["backward", "forward", "nearest"] = "backward",
+        tolerance: float | str | timedelta | None = None,
+        suffix: str | None = None,
+    ) -> "Dataset":
+        """Each row once, with the row of `other` that has its `by` and is nearest in `on`.
+
+        It matches as pandas' `merge_asof` does, but neither table need be sorted.
+        """
+        inputs = [self, _require_dataset(other, "join_asof")]
+        step = tables.as_of_join(on, by, direction, tolerance, suffix)
+        return Dataset(step, inputs[step.left], inputs[1 - step.left])
 
     @property
     def schema(self) -> "pa.Schema":

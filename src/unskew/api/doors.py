@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from unskew.lazy import LazyModule
 
 if TYPE_CHECKING:
-    from unskew.api import memory_tables, schemas, tables
+    from unskew.api import aggregates, memory_tables, schemas, tables, windows
     from unskew.formats.csv import inputs as csv_inputs
     from unskew.formats.csv import outputs as csv_outputs
     from unskew.formats.delimited import conversion
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from unskew.plan import schema_inference
     from unskew.shuffle.tables import spools as table_spools
 else:
+    aggregates = LazyModule("unskew.api.aggregates")
     conversion = LazyModule("unskew.formats.delimited.conversion")
     csv_inputs = LazyModule("unskew.formats.csv.inputs")
     csv_outputs = LazyModule("unskew.formats.csv.outputs")
@@ -32,8 +33,10 @@ else:
     table_operators = LazyModule("unskew.operators.tables.base")
     table_spools = LazyModule("unskew.shuffle.tables.spools")
     tables = LazyModule("unskew.api.tables")
+    windows = LazyModule("unskew.api.windows")
 
 __all__ = [
+    "aggregates",
     "conversion",
     "csv_inputs",
     "csv_outputs",
@@ -48,4 +51,5 @@ __all__ = [
     "table_operators",
     "table_spools",
     "tables",
+    "windows",
 ]

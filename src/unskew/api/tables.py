@@ -1,7 +1,9 @@
 """Checks the arguments of the operations on tables. It imports Arrow, so it is loaded late."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from datetime import timedelta
+from functools import partial
 from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import Any
@@ -15,18 +17,18 @@ from unskew.errors import ConfigError
 from unskew.formats.arrow.outputs import TableOutput
 from unskew.formats.arrow.schemas import conformed
 from unskew.node.launcher import expect_job
-from unskew.operators.aggregate.functions import FUNCTIONS, Aggregation
-from unskew.operators.aggregate.spec import Aggregate
 from unskew.operators.cogroup.spec import CoGroup
 from unskew.operators.conversions import ToTable as ToTable
 from unskew.operators.conversions import records_of
 from unskew.operators.distinct.tables import DistinctRows
 from unskew.operators.filter_rows import FilterRows as FilterRows
+from unskew.operators.join.as_of import DIRECTIONS, JoinAsOf
 from unskew.operators.join.tables import JoinTables
 from unskew.operators.libraries import of_format
 from unskew.operators.map_batches import MapBatches
 from unskew.operators.map_groups.gaps import MapStretches
 from unskew.operators.map_groups.margins import MapSlices
+from unskew.operators.map_groups.scanning import ScanGroups
 from unskew.operators.map_groups.spec import MapGroups, MapParts
 from unskew.operators.select import Select
 from unskew.operators.sort.tables import SortRows
@@ -128,9 +130,10 @@ def in_parts(whole: MapGroups, lookback: Any, lookahead: Any, gap: Any) -> MapGr
         raise ConfigError(f"map_groups has both `{given[0]}` and `{other}`; give only one of them")
     fields = whole.by, whole.order_by, whole.format, False, whole.schema
     if gap is not None:
-        operator: MapParts = MapStretches(*fields, functions=whole.functions, gap=_gap(gap))
+        gap = distance(gap, "gap")
+        operator: MapParts = MapStretches(*fields, functions=whole.functions, gap=gap)
     else:
-        back, ahead = _margin(lookback, "lookback"), _margin(lookahead, "lookahead")
+        back, ahead = margin(lookback, "lookback"), margin(lookahead, "lookahead")
         operator = MapSlices(*fields, functions=whole.functions, lookback=back, lookahead=ahead)
     for name, value in operator.contract.items():
         if not whole.order_by and (name == "gap" or isinstance(value, timedelta)):
@@ -138,15 +141,17 @@ def in_parts(whole: MapGroups, lookback: Any, lookahead: Any, gap: Any) -> MapGr
     return operator
 
 
-def _gap(given: Any) -> float | timedelta:
+def distance(given: Any, argument: str) -> float | timedelta:
     if not isinstance(given, Real):
-        return as_duration(given, "gap")
+        return as_duration(given, argument)
     if isinstance(given, bool) or not float(given) >= 0:
-        raise ConfigError(f"gap is {given!r}; give a number that is not negative, or a duration")
+        raise ConfigError(
+            f"{argument} is {given!r}; give a number that is not negative, or a duration"
+        )
     return int(given) if isinstance(given, Integral) else float(given)
 
 
-def _margin(given: Any, argument: str) -> int | timedelta:
+def margin(given: Any, argument: str) -> int | timedelta:
     if given is None:
         return 0
     if not isinstance(given, Real):
@@ -162,23 +167,14 @@ def cogrouping(by: Any, fn: Any, order_by: Any, format: Any, schema: Any) -> CoG
     return CoGroup(*checked, functions=(fn,))
 
 
-def aggregation(by: Any, named: Mapping[str, Any]) -> Aggregate:
-    aggregations = []
-    for name, given in named.items():
-        match given:
-            case "count" | ("*" | None, "count"):
-                aggregations.append(Aggregation(name, None, "count"))
-            case (str(column), str(function)) if function in FUNCTIONS:
-                aggregations.append(Aggregation(name, column, function))
-            case _:
-                raise ConfigError(
-                    f"aggregate has {name}={given!r:.80}; give a column and one of "
-                    f"{', '.join(FUNCTIONS)}, as in ('value', 'sum'), or 'count' for the rows"
-                )
-    keys = column_names(by, "by")
-    if not keys and not aggregations:
-        raise ConfigError("aggregate needs a column to group by, or something to work out")
-    return Aggregate(keys, tuple(aggregations))
+def scanning(
+    by: Any, fn: Any, state: Any, order_by: Any, finish: Any, format: Any, schema: Any
+) -> ScanGroups:
+    order = orderings(order_by, "order_by")
+    checked = column_names(by, "by"), order, _format(format), False, optional_schema(schema)
+    # As a function, the state travels with the user's code, and the driver never loads it.
+    functions = fn, partial(deepcopy, state), *([] if finish is None else [finish])
+    return ScanGroups(*checked, functions=functions)
 
 
 def distinct_rows(columns: Sequence[Any]) -> DistinctRows:
@@ -201,9 +197,25 @@ def table_join(on: Any, how: str, suffix: Any) -> JoinTables:
     left, right = (column_names(side, "on") for side in sides)
     if not left:
         raise ConfigError("on is empty; name the columns that the tables are joined on")
-    if suffix is not None and not (isinstance(suffix, str) and suffix):
-        raise ConfigError(f"suffix is {suffix!r:.80}; give some text, such as '_right'")
-    return JoinTables((left, right), how, suffix)
+    return JoinTables((left, right), how, _suffix(suffix))
+
+
+def as_of_join(on: Any, by: Any, direction: Any, tolerance: Any, suffix: Any) -> JoinAsOf:
+    keys = tuple(dict.fromkeys(column_names(by, "by")))
+    if not isinstance(on, str) or on in keys:
+        raise ConfigError(f"on is {on!r:.80}; name one column of both tables, which is not in `by`")
+    if direction not in DIRECTIONS:
+        raise ConfigError(
+            f"direction is {direction!r:.80}; use one of {', '.join(map(repr, DIRECTIONS))}"
+        )
+    reach = None if tolerance is None else distance(tolerance, "tolerance")
+    return JoinAsOf(on, keys, direction, reach, _suffix(suffix))
+
+
+def _suffix(given: Any) -> str | None:
+    if given is None or (isinstance(given, str) and given):
+        return given
+    raise ConfigError(f"suffix is {given!r:.80}; give some text, such as '_right'")
 
 
 def delivered_table(blocks: list[bytes]) -> pa.Table:

@@ -25,12 +25,13 @@ from unskew.plan.job_plan import JobPlan
 from unskew.reporting.phases import PhaseLog
 from unskew.reporting.steps import StepLog
 from unskew.shuffle.keys import check_order
+from unskew.shuffle.spools import Spool
 from unskew.worker.backlogs import BacklogSplit
 from unskew.worker.handover import Gates, gate_places
 from unskew.worker.key_ranges import KeyRange
 from unskew.worker.shuffle_reader import ReduceSummary, Span, Stitch
 from unskew.worker.shuffle_writer import Spill, ToRuns
-from unskew.worker.sinks import Sink, ToFirst, ToParts, ToSpool, Written
+from unskew.worker.sinks import Sink, Spooled, ToFirst, ToParts, ToSpool, Written
 from unskew.worker.splits import TextSplit
 from unskew.worker.table_splits import TableSource
 from unskew.worker.tasks import Packed, Pipeline, Split, TaskResult, Unpack, Unpacked
@@ -188,10 +189,11 @@ class TaskRunner:
                     stitches.setdefault((inputs[index].step, key), first)[1].slices.append(spool)
         if not stitches:
             return tasks
+        finishing = self._finishing([stitch for _, stitch in stitches.values()])
         sources = [
             (position, source)
-            for position, stitch in stitches.values()
-            for source in self._finishing(stitch, [each for _, each in stitches.values()])
+            for (position, _), of_key in zip(stitches.values(), finishing, strict=True)
+            for source in of_key
         ]
         submissions = [
             self._submission(replace(inputs[tasks[position][0]], source=source), sink)
@@ -208,20 +210,36 @@ class TaskRunner:
             for each in (task, *stitched[position])
         ]
 
-    def _finishing(self, stitch: Stitch, stitches: Sequence[Stitch]) -> Sequence[Stitch | KeyRange]:
-        """The tasks for one of a phase's divided keys."""
-        if not stitch.spec.rereads_keys:
-            return [stitch]
-        rows = sum(spool.length for each in stitches for spool in each.slices)
-        return KeyRange.shares(stitch, most_rows=-(-rows // self.workers))
+    def _finishing(self, stitches: Sequence[Stitch]) -> list[Sequence[Stitch | KeyRange]]:
+        """For each of a phase's divided keys, the sources of the tasks that give its output."""
+        keys = {n: KeyRange.of(each) for n, each in enumerate(stitches) if each.spec.key_passes}
+        most_rows = -(-sum(key.stop for key in keys.values()) // self.workers)
+        while early := {number: key for number, key in keys.items() if not key.is_last_pass}:
+            shares = [(n, share) for n, key in early.items() for share in key.shares(most_rows)]
+            submissions = [
+                self._submission(TaskInput(source=share), ToSpool(share.folder, divisible=False))
+                for _, share in shares
+            ]
+            spools: dict[int, list[Spool]] = defaultdict(list)
+            for task in self.phases.run(shares[0][1].key_pass.name, submissions):
+                spools[shares[task.rank[0]][0]].append(cast(Spooled, result_of(task).written).spool)
+            keys |= {n: key._replace(earlier=(*key.earlier, spools[n])) for n, key in early.items()}
+        return [
+            keys[number].shares(most_rows) if number in keys else [stitch]
+            for number, stitch in enumerate(stitches)
+        ]
 
     def _submission(self, task_input: TaskInput, sink: Sink[object]) -> Submission:
         source = task_input.source
         if isinstance(source, Packed):
             return self._unpacking(source, self.temporary_folder())
         gates = self._gates(task_input, sink)
+        is_in_order = isinstance(source, KeyRange) and not source.key_pass.is_shared
         may_cut = gates is not None or not (
-            task_input.is_whole or isinstance(sink, ToFirst) or isinstance(source, Stitch)
+            task_input.is_whole
+            or is_in_order
+            or isinstance(sink, ToFirst)
+            or isinstance(source, Stitch)
         )
         # A table's reader takes as much memory as a merge.
         merges = isinstance(source, Span | TableSource)

@@ -228,6 +228,17 @@ class HotKeys(NamedTuple):
     are_combined: bool = False
 
 
+class KeyPass(NamedTuple):
+    """One phase's work on the rows of a divided key."""
+
+    name: str  # of the phase
+    # Whether several tasks share the key's parts. Otherwise one goes through them in order.
+    is_shared: bool = True
+
+
+REDUCE_PARTS = KeyPass("reduce parts")
+
+
 class ShuffleSpec(Operator):
     """An operator that brings each key's records together, and so ends a stage.
 
@@ -257,12 +268,17 @@ class ShuffleSpec(Operator):
         return True
 
     @property
-    def rereads_keys(self) -> bool:
-        """Whether a divided key's own rows are kept, for further tasks to reduce in parts.
+    def key_passes(self) -> tuple[KeyPass, ...]:
+        """If there are any, a divided key's own rows are kept, and further tasks go over them.
 
-        Those call `key_reducer` in place of `stitch`, and can be cut.
+        Those call `key_reducer` in place of `stitch`. The last pass gives the key's output.
         """
-        return False
+        return ()
+
+    @property
+    def cuts_keys(self) -> bool:
+        """Whether reduce tasks share a key that is divided. If not, only its `key_passes` do."""
+        return True
 
     @property
     def has_contract(self) -> bool:

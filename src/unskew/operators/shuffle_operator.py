@@ -65,7 +65,7 @@ class ShuffleOperator:
     # Turns a key's bytes back into the key, if they are not in the usual encoding.
     decode: Callable[[bytes], Any] | None = None
     # What a table function's calls have been like so far, which decides the advice on a slow key.
-    calls: Literal["row for row", "other", "slices", "stretches"] | None = None
+    calls: Literal["row for row", "other", "slices", "stretches", "pieces"] | None = None
 
     @property
     def run_merger(self) -> RunMerger:
@@ -93,8 +93,13 @@ class ShuffleOperator:
         """Yields a divided key's output, from the results that `reduce` kept for its slices."""
         raise NotImplementedError
 
-    def key_reducer(self, slices: Sequence[Spool], kept: Slices) -> KeyReducer:
-        """Takes the rows that `reduce` kept for a divided key, if the spec `rereads_keys`."""
+    def key_reducer(
+        self, slices: Sequence[Spool], earlier: Sequence[Sequence[Spool]], kept: Slices
+    ) -> KeyReducer:
+        """Takes the rows that `reduce` kept for a divided key, if the spec has `key_passes`.
+
+        `earlier` has the records that each pass before this one gave for the key.
+        """
         raise NotImplementedError
 
     def placed(self, reducers: int, table: "array[int] | None") -> "ShuffleOperator":

@@ -39,6 +39,6 @@ class Slices:
         self.kept.append((groups.key_position, spool))
 
     def keep_rows(self, groups: Groups, rows: Spool) -> None:
-        """Keeps a slice of a key as it is, if the spec `rereads_keys`."""
+        """Keeps a slice of a key as it is, if the spec has `key_passes`."""
         self.kept.append((groups.key_position, rows))
         self.kept_records += rows.length

@@ -24,13 +24,17 @@ _COSTLY_SAMPLE = 0.2
 _SHARED = 0.1
 # A key with this share of the busiest worker's records is why that worker was the busiest.
 _DOMINANT = 0.75
-_WITH_MERGE = ("reduce_groups", "map_groups")
+_WITH_MERGE = ("reduce_groups", "map_groups", "scan_groups")
 # By what the function's calls were like.
 _CONTRACTS = {
     "row for row": "The function gave a row for each row. Give `{}` a `lookback` or a `lookahead`",
-    "other": "Give `{}` a `gap` if the function works on each session, or else a `merge`",
+    "other": (
+        "Give `{}` a `gap` if the function works on each session, use `scan_groups` if it carries "
+        "a state from row to row, or else give a `merge`"
+    ),
     "stretches": "Those records have no pause among them. Lower `gap`, or use a `merge`",
     "slices": "That was one slice with its margins. Narrow `lookback` and `lookahead`",
+    "pieces": "Its state never forgot the earlier rows. Let it forget, or use `window`",
 }
 _MORE_REDUCERS = {
     "streaming": "-D mapreduce.job.reduces",

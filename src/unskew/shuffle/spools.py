@@ -2,8 +2,8 @@
 
 import sys
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from unskew.shuffle.blocks import BLOCK_SIZE, BlockWriter, read_blocks
@@ -68,6 +68,25 @@ class Spool(NamedTuple):
                 begun = offset
         bounds = pairwise([*starts, self.stop])
         return [self.between(start, stop) for start, stop in bounds if start < stop]
+
+
+class SpooledRecords(Sequence[Any]):
+    """The records of some spools as one sequence, which holds a block at a time."""
+
+    def __init__(self, spools: Iterable[Spool]) -> None:
+        self._blocks = [each.between(*pair) for each in spools for pair in pairwise(each.records)]
+        self._starts = [0, *accumulate(block.length for block in self._blocks)]
+        self._held: tuple[int, list[Any]] = -1, []
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: Any) -> Any:
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        if (number := bisect_right(self._starts, index) - 1) != self._held[0]:
+            self._held = number, next(self._blocks[number].batches())
+        return self._held[1][index - self._starts[number]]
 
 
 class SpoolWriter:

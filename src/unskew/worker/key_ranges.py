@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import Any, NamedTuple, Self
 
-from unskew.operators.base import ShuffleSpec
+from unskew.operators.base import KeyPass, ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.pacing import ClaimPacer
 from unskew.operators.reader import Halves, SplittableReader
@@ -23,16 +23,27 @@ class KeyRange(NamedTuple):
     slices: list[Spool]
     start: int
     stop: int
+    # What each of the spec's `key_passes` before this one gave for the key.
+    earlier: tuple[list[Spool], ...] = ()
 
     @classmethod
-    def shares(cls, stitch: Stitch, most_rows: int) -> list[Self]:
+    def of(cls, stitch: Stitch) -> Self:
         rows = sum(spool.length for spool in stitch.slices)
-        count = -(-rows // most_rows)
-        whole = cls(
-            spec=stitch.spec, folder=stitch.folder, slices=stitch.slices, start=0, stop=rows
-        )
-        bounds = pairwise(rows * number // count for number in range(count + 1))
-        return [whole._replace(start=start, stop=stop) for start, stop in bounds]
+        return cls(spec=stitch.spec, folder=stitch.folder, slices=stitch.slices, start=0, stop=rows)
+
+    @property
+    def key_pass(self) -> KeyPass:
+        return self.spec.key_passes[len(self.earlier)]
+
+    @property
+    def is_last_pass(self) -> bool:
+        return len(self.earlier) + 1 == len(self.spec.key_passes)
+
+    def shares(self, most_rows: int) -> list[Self]:
+        """Of a whole key."""
+        count = -(-self.stop // most_rows) if self.key_pass.is_shared else 1
+        bounds = pairwise(self.stop * number // count for number in range(count + 1))
+        return [self._replace(start=start, stop=stop) for start, stop in bounds]
 
     @property
     def cost(self) -> float:
@@ -69,7 +80,8 @@ class _KeyRangeReader(SplittableReader):
     def __init__(self, source: KeyRange, context: TaskContext) -> None:
         self._operation, self._tracker = source.spec.build(context), RangeTracker([source])
         self._slices = Slices(lambda: context.new_path(source.folder), records=0)
-        self._reducer, self._rows = self._operation.key_reducer(source.slices, self._slices), 0
+        self._reducer = self._operation.key_reducer(source.slices, source.earlier, self._slices)
+        self._is_shared, self._rows = source.key_pass.is_shared, 0
         self.records = self._reduced(context)
 
     def _reduced(self, context: TaskContext) -> Iterator[Any]:
@@ -88,7 +100,7 @@ class _KeyRangeReader(SplittableReader):
         return self._tracker.done()
 
     def cut(self, share: float) -> Halves | None:
-        halves = self._tracker.cut(share)
+        halves = self._tracker.cut(share) if self._is_shared else None
         return halves and Halves(head=halves[0][0], tail=halves[1][0])
 
     def summary(self) -> ReduceSummary:

@@ -1,6 +1,7 @@
 """The scratch files that a task reads, which its node must fetch, and those that it leaves."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from unskew.operators.join.spec import Probe
@@ -54,8 +55,10 @@ def source_extents(source: Source) -> list[Extent]:
         return source_extents(source.split)
     if isinstance(source, Span):
         return [source.catalog]
-    if isinstance(source, Stitch | KeyRange):
+    if isinstance(source, Stitch):
         return extents_of(source.slices)
+    if isinstance(source, KeyRange):
+        return extents_of(chain(source.slices, *source.earlier))
     split: Any = getattr(source, "split", source)
     if hasattr(split, "spool"):
         return extents_of([split.spool])

@@ -47,6 +47,8 @@ class Span(NamedTuple):
     folder: str
     cost: float
     may_divide_keys: bool = False
+    # Whether it may leave a key that it has whole to the spec's `key_passes`.
+    may_keep_keys: bool = False
     # Keys that other spans have slices of.
     divided_keys: frozenset[bytes] = frozenset()
     # One span of a step carries this, and runs it before it reduces.
@@ -115,7 +117,7 @@ class SpanReader(SplittableReader):
     ) -> None:
         merger, (runs, other_runs) = operation.run_merger, map(indexes_of, span.slices())
         records = sum(run.records[-1] - run.records[0] for run in runs)
-        self._slices = Slices(lambda: context.new_path(span.folder), records, span.may_divide_keys)
+        self._slices = Slices(lambda: context.new_path(span.folder), records, span.may_keep_keys)
         new_path, whole_keys = self._slices.new_path, span.bounds.of_whole_keys()
         self._runs = merger.narrowed(runs, span.bounds, memory, new_path)
         self._other_runs = merger.narrowed(other_runs, whole_keys, memory, new_path)

@@ -4,6 +4,7 @@ import math
 import sys
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -500,3 +501,65 @@ def test_the_partition_function_takes_any_hashable_key(spark):
     pairs = spark.sparkContext.parallelize([(range(n % 2 * n % 6), 1) for n in range(12)], 2)
     totals = pairs.reduceByKey(int.__add__, 2, bdcp_partitioner(pairs, 2)).glom().collect()
     assert sorted(sorted(total for _, total in part) for part in totals) == [[2, 2, 2], [6]]
+
+
+def timed_frame(spark):
+    """Its times have pauses, and the last few are null."""
+    seconds = "IF(id < 5990, id + 100 * (id DIV 37), NULL)"
+    return skewed_frame(spark, 6000, f"timestamp_seconds({seconds}) AS ts")
+
+
+def neighbours(rows):
+    ids, timed = rows["id"], rows.dropna()
+    recent = timed.rolling("5min", on="ts", closed="both")["id"].sum()
+    return rows.assign(earlier=0, later=ids.shift(-2), recent=recent)
+
+
+def far_back(rows):
+    return rows.assign(earlier=rows["id"].shift(2500), later=0, recent=0)
+
+
+@pytest.mark.parametrize(
+    ("function", "margins"),
+    [(neighbours, {"lookback": "5min", "lookahead": 2}), (far_back, {"lookback": 2500})],
+)
+def test_margins_give_the_whole_groups_answer(spark, function, margins):
+    def tagged(rows):
+        return function(rows).assign(task=TaskContext.get().partitionId()).drop(columns="ts")
+
+    frame = timed_frame(spark).where("id < 5990")
+    schema = "id long, key long, earlier double, later double, recent double, task int"
+    got = map_groups(frame, "key", tagged, schema, order_by="ts", format="pandas", **margins)
+    got = got.toPandas().sort_values("id", ignore_index=True)
+    groups = frame.toPandas().sort_values("id").groupby("key")
+    expected = pd.concat(function(rows) for _, rows in groups).sort_values("id", ignore_index=True)
+    pd.testing.assert_frame_equal(
+        got.drop(columns="task"), expected.drop(columns="ts"), check_dtype=False
+    )
+    assert function is far_back or got[got["key"] == 0]["task"].nunique() > 2
+
+
+def test_a_function_that_looks_too_far_fails_the_check(spark):
+    def shifted(rows):
+        return {"earlier": rows["id"].shift(3)}
+
+    with pytest.raises(unskew.RecordError, match="looks further"):
+        map_groups(timed_frame(spark), "key", shifted, "earlier long", format="pandas", lookback=2)
+
+
+def test_a_gap_gives_a_call_for_each_stretch(spark):
+    def stretch(rows):
+        return [{"ids": rows["id"].to_pylist(), "task": TaskContext.get().partitionId()}]
+
+    schema, order = "ids array<long>, task int", ["ts", "id"]
+    got = map_groups(timed_frame(spark), "key", stretch, schema, order_by=order, gap="1m").collect()
+    expected = []
+    for ids in skewed_ids().values():
+        expected.append(ids[:1])
+        for before, number in pairwise(ids):
+            pause = number - before + 100 * (number // 37 - before // 37)
+            if number < 5990 and pause > 60:
+                expected.append([])
+            expected[-1].append(number)
+    assert sorted(row.ids for row in got) == sorted(expected)
+    assert len({row.task for row in got if row.key == 0}) > 2

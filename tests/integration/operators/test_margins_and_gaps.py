@@ -11,24 +11,10 @@ import pyarrow as pa
 import pytest
 
 import unskew
+from tests.support.clicks import PLACEMENTS, clicks
 from unskew import ConfigError, RecordError
 
 RUNS_ON_RAY = True
-
-
-def clicks(rows=30_000, seed=0):
-    """One user has most rows. Times have ties and pauses, and `x` has nulls."""
-    chance = np.random.default_rng(seed)
-    seconds = chance.choice([0, 1, 7, 4000], rows, p=[0.2, 0.5, 0.29, 0.01]).cumsum()
-    frame = pd.DataFrame(
-        {
-            "user": chance.choice(["bot", "busy", "a", "b"], rows, p=[0.7, 0.2, 0.09, 0.01]),
-            "ts": pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s"),
-            "x": np.where(chance.random(rows) < 0.02, np.nan, chance.normal(size=rows)),
-        }
-    )
-    frame = frame.sample(frac=1, random_state=seed).reset_index(drop=True)
-    return frame.assign(n=range(rows))
 
 
 def in_pandas(frame, function, order=("ts",), ascending=True):
@@ -62,9 +48,7 @@ MARGINS = {
 
 
 @pytest.mark.parametrize(("function", "margins"), MARGINS.values(), ids=MARGINS)
-@pytest.mark.parametrize(
-    "options", [{}, {"reducers": 9, "split_size": "64KB"}, {"partitioner": "hash"}]
-)
+@pytest.mark.parametrize("options", PLACEMENTS)
 def test_slices_with_margins_give_the_whole_groups_answer(engine, function, margins, options):
     frame = clicks()
     job = unskew.from_arrow(frame).map_groups(
@@ -83,6 +67,17 @@ def test_a_duration_takes_in_later_rows_of_the_same_time_as_polars_does(engine):
     )
     expected = in_pandas(frame, lambda g: recent(pl.from_pandas(g)).to_pandas())
     require_same(job.to_arrow(), expected)
+
+
+@pytest.mark.parametrize("format", ["numpy", "pandas"])
+def test_a_function_that_changes_its_rows_does_not_change_the_next_margin(engine, format):
+    def doubled(g):
+        g["n"] *= 2
+        return {"n": g["n"], "earlier": np.append(0, g["n"][:-1])}
+
+    table = pa.table({"k": [0] * 20_000, "n": range(20_000)})
+    got = unskew.from_arrow(table).map_groups("k", doubled, lookback=1, format=format).to_arrow()
+    assert got["earlier"].to_pylist() == [0, *range(0, 39_998, 2)]
 
 
 def test_results_are_the_same_bit_for_bit_on_any_engine():
@@ -110,9 +105,7 @@ def visits_in_pandas(g, gap=timedelta(minutes=30)):
 
 
 @pytest.mark.parametrize("descending", [False, True])
-@pytest.mark.parametrize(
-    "options", [{}, {"reducers": 9, "split_size": "64KB"}, {"partitioner": "hash"}]
-)
+@pytest.mark.parametrize("options", PLACEMENTS)
 def test_a_gap_gives_a_call_for_each_stretch(engine, descending, options):
     frame = clicks()
     frame.loc[::500, "ts"] = pd.NaT
@@ -169,7 +162,7 @@ def test_the_workers_share_a_hot_key(contract, resume, tmp_path):
     ("result", "contract", "advised"),
     [
         (len, {"gap": "1d"}, "have no pause among them. Lower `gap`"),
-        (len, {}, "a `gap` if the function works on each session, or else a `merge`"),
+        (len, {}, "a `gap` if the function works on each session, use `scan_groups` if"),
         (lambda g: g, {}, "gave a row for each row. Give `map_groups` a `lookback`"),
     ],
 )
@@ -242,7 +235,7 @@ def test_a_function_must_give_a_row_for_each_row(engine, function, gave):
         ({"gap": 1, "batches": True}, ConfigError, "both `gap` and `batches`"),
         ({"gap": 1800, "order_by": "ts"}, RecordError, "holds times; give a duration"),
         ({"lookback": "1h", "order_by": "n"}, RecordError, "whose unit is not known"),
-        ({"gap": 1, "order_by": "user"}, RecordError, "order by a column of times"),
+        ({"gap": 1, "order_by": "user"}, RecordError, "use a column of times"),
     ],
 )
 def test_a_mistake_is_named(engine, arguments, error, message):

@@ -1,12 +1,14 @@
 """The law of a cut, for the tasks that share out the parts of one key."""
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import pyarrow as pa
 import pytest
 
 from tests.support.source_cuts import Trial
-from unskew.operators.map_groups import margins
+from unskew.operators.map_groups import margins, scanning
+from unskew.operators.tables import rereading
+from unskew.shuffle.spools import write_spool
 from unskew.worker.key_ranges import KeyRange
 
 TIMES = [0, 0, 1, 5, 6, 6, 6, 20, 21, 22, 23, 24, 40, 60, 61, 80, None, None]
@@ -46,6 +48,60 @@ def test_each_slice_gets_its_margins_wherever_a_cut_falls(bench, monkeypatch, lo
         return [sum(numbers[max(0, at - lookback) : at + 3]) for at in range(len(numbers))]
 
     monkeypatch.setattr(margins, "SHORT_ROWS", 2)
-    monkeypatch.setattr(margins, "_OVER_MARGINS", 0)
+    monkeypatch.setattr(margins.Margins, "shortest_slice", lambda self: 1)
     whole = key_range(bench, neighbours, lookback=lookback, lookahead=2)
     require_every_cut(bench, whole, neighbours(pa.table({"n": range(len(TIMES))})))
+
+
+def through_all_passes(bench, job, row):
+    """The key's output, if each pass that tasks may share is cut at this row."""
+    table = pa.table({"k": [0] * len(TIMES), "t": TIMES, "n": range(len(TIMES))})
+    whole = bench.key_range(bench.span(job, [[table]], 1000, table.schema), [table[:5], table[5:]])
+    while True:
+        halves = whole.cut_at(row, None) if whole.key_pass.is_shared else [whole]
+        records = [bench.read(half).records for half in halves]
+        if whole.is_last_pass:
+            return pa.concat_tables(table for half in records for table in half).to_pydict()
+        paths = (f"scratch/{row}-{len(whole.earlier)}-{number}" for number in (0, 1))
+        spools = [write_spool(next(paths), iter(half)) for half in records]
+        whole = whole._replace(earlier=(*whole.earlier, spools))
+
+
+@pytest.mark.parametrize("slice_rows", [1, 4])
+def test_a_window_is_the_same_wherever_a_cut_falls(bench, monkeypatch, slice_rows):
+    def job(data):
+        return data.window(
+            "k",
+            order_by="t",
+            rank="rank",
+            total=("n", "cumsum"),
+            filled=("t", "ffill"),
+            later=("n", "lead", 2),
+            last=("t", "last"),
+        )
+
+    monkeypatch.setattr(rereading, "KERNEL_ROWS", slice_rows)
+    monkeypatch.setattr(margins.Margins, "shortest_slice", lambda self: 1)
+    count = len(TIMES)
+    for row in range(1, count):
+        got = through_all_passes(bench, job, row)
+        assert got["rank"] == [1 + TIMES.index(time) for time in TIMES]
+        assert got["total"] == list(accumulate(range(count)))
+        assert got["filled"] == [*TIMES[:-2], 80, 80] and got["last"] == [80] * count
+        assert got["later"] == [*range(2, count), None, None]
+
+
+@pytest.mark.parametrize("period", [1, 5, 100])
+def test_a_scan_is_the_same_wherever_a_cut_falls(bench, monkeypatch, period):
+    def step(total, n):
+        return n + (total if n % period else 0)
+
+    def scan(total, rows):
+        [n] = rows["n"].to_pylist()
+        return step(total, n), {"total": step(total, n)}
+
+    monkeypatch.setattr(scanning, "SHORT_ROWS", 1)
+    monkeypatch.setattr(scanning, "_SHORTEST_PIECE", 1)
+    for row in range(1, len(TIMES)):
+        got = through_all_passes(bench, lambda data: data.scan_groups("k", scan, state=0), row)
+        assert got["total"] == list(accumulate(range(len(TIMES)), step))

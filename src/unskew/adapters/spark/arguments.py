@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame, functions
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructType
 
-from unskew.api.tables import group_mapping
+from unskew.api.tables import group_mapping, in_parts
 from unskew.errors import ConfigError
 from unskew.formats.arrow.schemas import match_name, plain_schema, repeated_name
 from unskew.operators.map_groups.spec import MapGroups
@@ -20,7 +20,7 @@ _DEFAULT_PARTITIONS = 200
 
 
 def checked_operator(
-    frame: Any, by: Any, fn: Any, schema: Any, merge: Any, order_by: Any, format: Any
+    frame: Any, by: Any, fn: Any, schema: Any, merge: Any, order_by: Any, format: Any, **parts: Any
 ) -> tuple[MapGroups, StructType]:
     """Returns the operator, bound to the frame's columns, and the Spark schema of its result."""
     _require_frame(frame)
@@ -31,7 +31,7 @@ def checked_operator(
     operator = group_mapping(
         by, tuple(given.values()), order_by, format, False, arrow_schema(declared)
     )
-    operator = operator.bound(plain_schema(arrow_schema(frame.schema)))
+    operator = in_parts(operator, **parts).bound(plain_schema(arrow_schema(frame.schema)))
     for name in operator.named_columns(0):
         _require_no_collation(frame.schema[name])
     assert operator.output_schema is not None

@@ -1,6 +1,7 @@
 """`map_groups` on a Spark DataFrame."""
 
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any, Literal
 
 from pyspark.sql import DataFrame, functions
@@ -31,6 +32,9 @@ def map_groups(
     *,
     merge: Callable[..., Any] | None = None,
     order_by: str | Sequence[str | tuple[str, str]] | None = None,
+    lookback: int | str | timedelta | None = None,
+    lookahead: int | str | timedelta | None = None,
+    gap: float | str | timedelta | None = None,
     format: Literal["arrow", "numpy", "pandas", "polars"] = "arrow",
     partitions: int | None = None,
     check_merge: bool | None = None,
@@ -39,12 +43,24 @@ def map_groups(
 
     It stands in for `groupBy(by).applyInPandas` or `applyInArrow`, and takes the functions of
     `Dataset.map_groups`. With a `merge`, `fn` may get any contiguous slice of a group, and `merge`
-    gets the slices' results as one table. Key columns that `schema` lacks are added in front.
+    gets the slices' results as one table. `lookback`, `lookahead` and `gap` divide a hot key too,
+    as they do there. Key columns that `schema` lacks are added in front.
 
-    The sample is taken now, and a `merge` is checked on a few groups, which runs Spark jobs. The
-    result is lazy, like any DataFrame.
+    The sample is taken now, and a `merge` or a margin is checked on a few groups, which runs Spark
+    jobs. The result is lazy, like any DataFrame.
     """
-    operator, output = checked_operator(frame, by, fn, schema, merge, order_by, format)
+    operator, output = checked_operator(
+        frame,
+        by,
+        fn,
+        schema,
+        merge,
+        order_by,
+        format,
+        lookback=lookback,
+        lookahead=lookahead,
+        gap=gap,
+    )
     operator = operator.with_findings(
         _findings_of(frame) if operator.needs_findings else frozenset()
     )

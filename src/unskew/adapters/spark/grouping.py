@@ -67,19 +67,23 @@ class SparkGrouping(Grouping):
             bounds = pairwise(groups.bounds)
             batches = [ShortGroups(groups.table[a:b], [0, b - a]) for a, b in bounds]
         with self._describing_errors():
-            for calls in map(self.calls_on_groups, batches):
-                if self.spec.has_merge:
-                    yield from self.call_and_merge(calls)
-                else:
-                    yield from self.results_of(FN, calls, self.final_expectation)
+            for batch in batches:
+                yield from self._call_on(batch)
 
-    def map_slice(self, rows: pa.Table) -> list[pa.Table]:
+    def _call_on(self, groups: ShortGroups) -> Iterator[pa.Table]:
+        calls = self.calls_on_groups(groups)
+        if self.spec.has_merge:
+            return self.call_and_merge(calls)
+        return self.results_of(FN, calls, self.final_expectation)
+
+    def map_slice(self, rows: pa.Table) -> tuple[list[pa.Table], list[pa.Table]]:
+        """Returns the slice's final results, and what `merge_results` must get of it."""
         with self._describing_errors():
-            return list(
-                self.results_of(
-                    FN, self.calls_on_slices(self.key_row(rows), [[rows]]), self.slice_expectation
-                )
-            )
+            calls = self.calls_on_slices(self.key_row(rows), [[rows]])
+            return [], list(self.results_of(FN, calls, self.slice_expectation))
+
+    def note_call(self, seconds: float, rows: int, keys: pa.Table, group: int) -> None:
+        """There is no report to name a slow key in."""
 
     def merge_results(self, key_row: pa.Table, results: list[pa.Table]) -> Iterator[pa.Table]:
         with self._describing_errors():

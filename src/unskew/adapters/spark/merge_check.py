@@ -1,6 +1,6 @@
-"""Checks a `merge` on the first rows of a few groups, in one Spark task, before the job runs."""
+"""Checks a `merge` or margins on the first rows of a few groups, in one task, before the job."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import pairwise
@@ -16,8 +16,8 @@ from unskew.errors import ConfigError, RecordError
 from unskew.formats.arrow.schemas import conformed
 from unskew.operators.contracts.checking import check
 from unskew.operators.contracts.samples import Effort, effort_of
-from unskew.operators.contracts.tables import SliceGrouping
-from unskew.operators.contracts.trials import Candidate, most_telling
+from unskew.operators.contracts.tables import CheckedMargins, SliceGrouping
+from unskew.operators.contracts.trials import Candidate, Trial, most_telling
 from unskew.operators.failures import at_key
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.user_objects import has_flush_or_close
@@ -29,8 +29,10 @@ def check_merge_contract(
     if check_merge not in (None, True, False):
         raise ConfigError(f"check_merge is {check_merge!r}; use True or False")
     effort = effort_of(check_merge)
-    if effort is None or not operator.has_merge or any(map(has_flush_or_close, operator.functions)):
+    has_effects = any(map(has_flush_or_close, operator.functions))
+    if effort is None or not operator.has_contract or has_effects:
         return
+    effort = effort._replace(head_values=operator.checked_values(effort.head_values))
     heads = _heads(frame, operator, effort)
     for [fault] in heads.mapInArrow(
         partial(_faults, operator, zone, effort), "fault string"
@@ -78,11 +80,16 @@ class _CheckedGrouping(SparkGrouping, SliceGrouping):
     pass
 
 
+class _CheckedSparkMargins(SparkGrouping, CheckedMargins):
+    pass
+
+
 def _faults(
     operator: MapGroups, zone: str, effort: Effort, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    with closing(_CheckedGrouping(operator, zone)) as checker:
-        for trial in most_telling(_candidates(operator, checker, batches), effort):
+    checker = (_CheckedGrouping if operator.has_merge else _CheckedSparkMargins)(operator, zone)
+    with closing(checker):
+        for trial in most_telling(_candidates(operator, checker.trials, batches), effort):
             try:
                 check(trial, effort)
             except RecordError as error:
@@ -91,11 +98,13 @@ def _faults(
 
 
 def _candidates(
-    operator: MapGroups, checker: _CheckedGrouping, batches: Iterable[pa.RecordBatch]
+    operator: MapGroups,
+    trials: Callable[[pa.Table], list[Trial]],
+    batches: Iterable[pa.RecordBatch],
 ) -> Iterator[Candidate]:
     [schema] = operator.input_schemas
     for table, bounds in whole_groups(batches, list(map(schema.names.index, operator.by))):
         for start, stop in pairwise(bounds):
             *columns, salts, is_hot = table[start:stop].columns
             rows = conformed(pa.Table.from_arrays(columns, schema.names), schema)
-            yield Candidate(checker.trials(rows), len(salts.unique()), is_hot[0].as_py())
+            yield Candidate(trials(rows), len(salts.unique()), is_hot[0].as_py())

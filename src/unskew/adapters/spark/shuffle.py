@@ -69,12 +69,13 @@ def shuffle_by_key(
     # Spark hashes all NaNs alike, and -0.0 as 0.0.
     fingerprint = f"xxhash64({', '.join(keys) or 0})"
     count = len(partitions.addresses)
-    ordered = hot_keys.sampled_order(rows, order) if operator.has_merge else []
+    ordered = hot_keys.sampled_order(rows, order) if operator.is_divisible else []
     sampled = rows.selectExpr(fingerprint, *ordered)
     sample = _sample(sampled, count)
     sizes = {key: len(values) for key, values in sample.items()}
     # Equal rows stay together, so a key with no other column could not be sliced as planned.
-    placement = place_keys(sizes, count, may_slice=operator.has_merge and len(keys) < len(names))
+    may_slice = operator.is_divisible and len(keys) < len(names)
+    placement = place_keys(sizes, count, may_slice=may_slice)
 
     address = _bucket_address(fingerprint, [partitions.addresses[p] for p in placement.buckets])
     extra_columns = [SLICE] if placement.most_slices > 1 else []

@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 
+from unskew.adapters.spark.edges import grouping_of
 from unskew.adapters.spark.grouping import SparkGrouping
 from unskew.adapters.spark.sorted_groups import sort_within_groups, whole_groups
 from unskew.columns.values import shown_value
@@ -49,7 +50,7 @@ class ExecutorTasks:
     zone: str  # the session's time zone
 
     def reduce_whole(self, batches: Iterable[pa.RecordBatch]) -> Batches:
-        with closing(SparkGrouping(self.operator, self.zone)) as grouping:
+        with closing(grouping_of(self.operator, self.zone)) as grouping:
             for table, bounds in self._groups(batches):
                 for results in grouping.map_whole_groups(ShortGroups(self._named(table), bounds)):
                     yield from self._batches(results)
@@ -61,7 +62,7 @@ class ExecutorTasks:
         pickled results, which are null for a whole key, and the address to shuffle the row to.
         """
         slice_column = len(self.operator.input_schemas[0])
-        with closing(SparkGrouping(self.operator, self.zone)) as grouping:
+        with closing(grouping_of(self.operator, self.zone)) as grouping:
             for table, bounds in self._groups(batches, (slice_column, False)):
                 rows, numbers, first = self._named(table), table.column(slice_column), 0
                 for is_whole, alike in groupby(~validity_of(numbers)[bounds[:-1]]):
@@ -84,7 +85,7 @@ class ExecutorTasks:
                 slices_by_key[key].append(contents)
             results = pa.Table.from_arrays(columns, self.schema.names)
             yield from self._batches(results.filter(cells.is_null()))
-        with closing(SparkGrouping(self.operator, self.zone)) as grouping:
+        with closing(grouping_of(self.operator, self.zone)) as grouping:
             while slices_by_key:
                 _, key_rows, blocks = zip(*sorted(slices_by_key.popitem()[1]), strict=True)
                 tables = list(map(block_table, blocks))
@@ -108,11 +109,14 @@ class ExecutorTasks:
         return conformed(rows, plain_schema(rows.schema))
 
     def _whole_results(self, grouping: SparkGrouping, rows: pa.Table, bounds: list[int]) -> Batches:
+        groups = ShortGroups(rows[bounds[0] : bounds[-1]], [bound - bounds[0] for bound in bounds])
+        return self._staying(grouping.map_whole_groups(groups))
+
+    def _staying(self, tables: Iterable[pa.Table]) -> Batches:
         """These results are final, so they are addressed to the partition that they are in."""
         task = TaskContext.get()
         assert task is not None
-        groups = ShortGroups(rows[bounds[0] : bounds[-1]], [bound - bounds[0] for bound in bounds])
-        for results in grouping.map_whole_groups(groups):
+        for results in tables:
             yield from self._addressed(
                 results, pa.nulls(len(results), pa.binary()), task.partitionId()
             )
@@ -126,7 +130,8 @@ class ExecutorTasks:
             yield from self._slice_results(grouping, rows[start:stop], int(number))
 
     def _slice_results(self, grouping: SparkGrouping, rows: pa.Table, number: int) -> Batches:
-        results, key_row = grouping.map_slice(rows), grouping.key_row(rows)
+        (final, results), key_row = grouping.map_slice(rows), grouping.key_row(rows)
+        yield from self._staying(final)
         key = encode(tuple(shown_value(column[0]) for column in key_row.columns))
         partition = stable_hash(key) % len(self.addresses)
         blank = pa.table({self.schema.names[0]: pa.nulls(1)})

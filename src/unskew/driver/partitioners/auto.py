@@ -37,8 +37,10 @@ class AutoPartitioner(Partitioner):
         # Steals mend a misjudged span, but no one steals from a whole task or under a limit.
         waves = max(waves, 2 if self._spec.has_whole_tasks else 4 if self._is_limited else 1)
         count = self._options.reducers or self._workers * waves
-        divides = not division_remedies(self._spec, self._options, self._is_limited)
-        whole = self._cataloged(runs, placement, self._folder)._replace(may_divide_keys=divides)
+        shares = not division_remedies(self._spec, self._options, self._is_limited)
+        divides = shares and self._spec.cuts_keys
+        whole = self._cataloged(runs, placement, self._folder)
+        whole = whole._replace(may_divide_keys=divides, may_keep_keys=shares)
         if self._tasks.has_fixed_spans:
             return self._task_inputs(runs, self._fixed_spans(runs, whole, count))
         if isinstance(self._spec, JoinSpec):
@@ -48,7 +50,7 @@ class AutoPartitioner(Partitioner):
         # Each further task of a program costs a start, and may print a total of its own.
         isolates = not divides and not self._spec.has_whole_tasks
         alone = heavy_points(costs, self._workers) if isolates else set()
-        ends = self._ends_of_heavy_keys(runs) if divides else {}
+        ends = self._ends_of_heavy_keys(runs) if shares else {}
         if self._options.reducers:
             tiles = tile(costs | ends, count, ends)
         else:
@@ -63,7 +65,7 @@ class AutoPartitioner(Partitioner):
 
     def _ends_of_heavy_keys(self, runs: Sequence[SortedRun]) -> dict[Cut, float]:
         """Further bounds, since a key can be left to later tasks only if it ends its span."""
-        if not self._spec.rereads_keys:
+        if not self._spec.key_passes:
             return {}
         heavy = heavy_points(cut_costs(runs, False), self._workers)
         return {Cut.after_key(key): 0 for key, *_ in heavy if len(key) < INDEXED_SIZE}

@@ -27,9 +27,16 @@ FOLDS = {
     "mean": ["sum", "count"],
     "min": ["min"],
     "max": ["max"],
+    "first": ["first"],
+    "last": ["last"],
+    "var": ["moments"],
+    "std": ["moments"],
 }
 FUNCTIONS = tuple(FOLDS)
 _EXACT_FLOATS = 2**52
+# A count, a mean and the sum of the squared distances from it, as three floats. Sums of squares
+# would fold more simply, but cancel if the mean is large.
+_MOMENTS, _MOMENTS_DTYPE = pa.binary(24), np.dtype((np.float64, 3))
 
 
 class Aggregation(NamedTuple):
@@ -40,10 +47,11 @@ class Aggregation(NamedTuple):
 
 def result_field(aggregation: Aggregation, schema: pa.Schema) -> pa.Field:
     name, column, function = aggregation
-    if function not in ("min", "max"):
+    if function in ("min", "max"):
+        require_comparable(schema.field(column), function)
+    elif function not in ("first", "last"):
         return pa.field(name, _result_type(aggregation, schema))
-    require_comparable(schema.field(column), function)
-    return schema.field(column).with_name(name)
+    return schema.field(column).with_name(name).with_nullable(True)
 
 
 def _result_type(aggregation: Aggregation, schema: pa.Schema) -> pa.DataType:
@@ -52,14 +60,14 @@ def _result_type(aggregation: Aggregation, schema: pa.Schema) -> pa.DataType:
         return pa.int64()
     kind = schema.field(column).type
     is_whole = types.is_integer(kind) or types.is_boolean(kind) or types.is_null(kind)
-    if types.is_duration(kind):
+    if types.is_duration(kind) and function not in ("var", "std"):
         return kind
     if not (is_whole or types.is_floating(kind) or types.is_decimal(kind)):
         raise RecordError(
             f"the column {column!r} is {kind}, which has no {function}; if a text file gave it, "
             "name its type with `types`, and what stands for a null with `nulls`"
         )
-    if function == "mean" or types.is_floating(kind):
+    if function != "sum" or types.is_floating(kind):
         return pa.float64()
     if is_whole:
         return pa.uint64() if kind == pa.uint64() else pa.int64()
@@ -81,8 +89,12 @@ class GroupFolder:
         name = field.name
         if fold == "sum":
             return self._sums(column, name)
+        if fold == "moments":
+            return self._moments(column.combine_chunks())
         if not len(column):
             return pa.nulls(self._count, column.type)
+        if fold in ("first", "last"):
+            return self._ends(column, fold == "first")
         order = KeyColumns.in_order([field], [fold == "max"])
         if not order.is_one_word:
             whole, rows = pa.record_batch([column.combine_chunks()], [name]), self._firsts.copy()
@@ -94,6 +106,31 @@ class GroupFolder:
             least_words(keys, self._groups[start:], ranks, rows, start)
             start += len(chunk)
         return taken_sparsely(column, np.where(rows < 0, self._firsts, rows))
+
+    def _ends(self, column: pa.ChunkedArray, is_first: bool) -> Any:
+        """A group of only nulls gets its first row."""
+        rows = np.flatnonzero(validity_of(column))[:: 1 if is_first else -1]
+        places = np.full(self._count, len(rows))
+        first_rows(self._groups[rows], places)
+        found = np.append(rows, 0)[places]
+        return taken_sparsely(column, np.where(places < len(rows), found, self._firsts))
+
+    def _moments(self, array: pa.Array) -> pa.Array:
+        def summed(values: Numbers) -> Numbers:
+            return np.bincount(self._groups, values, self._count)
+
+        if array.type == _MOMENTS:
+            counts, means, squares = numbers_of(array, _MOMENTS_DTYPE).T
+        else:
+            counts, means, squares = validity_of(array), reals_of(array), np.zeros(len(array))
+        with np.errstate(all="ignore"):
+            divisors = np.maximum(1, count := summed(counts))
+            mean = summed(counts * means) / divisors
+            # A second pass takes out the rounding, so that equal values have no variance.
+            mean += summed(counts * (means - mean[self._groups])) / divisors
+            distances = np.where(counts, means - mean[self._groups], 0)
+            square = summed(squares + counts * distances**2)
+        return wrapped(np.stack([count, mean, square], axis=1).astype(np.float64), _MOMENTS)
 
     def _sums(self, column: pa.ChunkedArray, name: str) -> pa.Array:
         """Only floats are inexact, so no order of adding can overflow where another would not."""
@@ -109,6 +146,20 @@ class GroupFolder:
                 has_any[groups[validity_of(chunk)]] = True
         scale = column.type.scale if types.is_decimal(column.type) else 0
         return wrapped(sums, pa.float64() if is_real else pa.decimal256(76, scale), has_any)
+
+
+def reals_of(array: pa.Array) -> Numbers:
+    """A column of numbers as floats, with zeros for its nulls."""
+    if array.null_count == len(array):
+        return np.zeros(len(array))
+    reals = numbers_of(array.cast(pa.float64(), safe=False), np.float64)
+    return np.where(validity_of(array), reals, 0) if array.null_count else reals
+
+
+def _spread(function: str, moments: pa.Array) -> pa.Array:
+    counts, _, squares = numbers_of(moments, _MOMENTS_DTYPE).T
+    variances = squares / np.maximum(1, counts - 1)
+    return wrapped(np.sqrt(variances) if function == "std" else variances, valid=counts > 1)
 
 
 def _sum(kind: pa.DataType, sums: pa.Array) -> pa.Array:
@@ -134,4 +185,6 @@ def finished_column(function: str, kind: pa.DataType, folds: Sequence[pa.Array])
     """Makes a function's result, of the type `kind`, from the results of its `FOLDS`."""
     if function == "sum":
         return _sum(kind, *folds)
+    if function in ("var", "std"):
+        return _spread(function, *folds)
     return _mean(kind, *folds) if function == "mean" else folds[0]

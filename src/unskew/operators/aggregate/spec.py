@@ -77,11 +77,8 @@ class Aggregate(TableShuffleSpec):
             )
             for aggregation in self.aggregations
         )
-        fields = [*map(schema.field, by)]
-        fields += [result_field(aggregation, schema) for aggregation in aggregations]
-        if (name := repeated_name(field.name for field in fields)) is not None:
-            raise ConfigError(f"aggregate gives the column {name!r} twice; use another name")
-        return replace(self, by=by, aggregations=aggregations, output_schema=pa.schema(fields))
+        output = aggregate_schema(schema, by, (result_field(each, schema) for each in aggregations))
+        return replace(self, by=by, aggregations=aggregations, output_schema=output)
 
     def coded_key(self, side: int) -> str | None:
         name = lone_text_key(self.input_schemas[0], self.by)
@@ -91,3 +88,10 @@ class Aggregate(TableShuffleSpec):
         assert self.output_schema is not None
         [schema] = self.input_schemas
         return Aggregator(schema, self.output_schema, self.by, self.aggregations, context)
+
+
+def aggregate_schema(given: pa.Schema, by: Iterable[str], results: Iterable[pa.Field]) -> pa.Schema:
+    fields = [*map(given.field, by), *results]
+    if (name := repeated_name(field.name for field in fields)) is not None:
+        raise ConfigError(f"aggregate gives the column {name!r} twice; use another name")
+    return pa.schema(fields)

@@ -57,7 +57,7 @@ class SliceGrouping(Grouping):
         return list(_bounded(self.merge_held(held, keys))), partials
 
 
-class _CheckedMargins(MarginGrouping):
+class CheckedMargins(MarginGrouping):
     def note_call(self, seconds: float, rows: int, keys: pa.Table, group: int) -> None:
         pass
 
@@ -65,8 +65,8 @@ class _CheckedMargins(MarginGrouping):
         """Only a little more than the margins is needed, however few rows a duration holds."""
         reducer = self.reducer_of(GroupRows(self.schema, [rows]))
         starts = range(len(rows))
-        beyond = bisect_left(starts, 1, key=reducer.margin_start)
-        needed = reducer.margin_stop(min(len(rows), beyond + _ROWS_PAST_MARGINS))
+        beyond = bisect_left(starts, 1, key=reducer.margins.start)
+        needed = reducer.margins.stop(min(len(rows), beyond + _ROWS_PAST_MARGINS))
         return [_MarginTrial(self, rows[:needed])] if _may_call(self) else []
 
 
@@ -81,7 +81,7 @@ def table_trials(
     """Returns the trials on the current group's first rows, and how many of those are distinct."""
     assert isinstance(spec, MapGroups)
     grouping = (
-        _CheckedMargins(spec, context)
+        CheckedMargins(spec, context)
         if isinstance(spec, MapSlices)
         else SliceGrouping(spec, context)
     )

@@ -70,11 +70,7 @@ class JoinTables(TableShuffleSpec, JoinSpec):
     def required_columns(self, required: RequiredColumns, side: int = 0) -> RequiredColumns:
         if self.only_filters and side == RIGHT:
             return caseless(self.on[side])
-        if required is not None and self.suffix:
-            # A column gets its suffix only if the other side still has its namesake.
-            suffix = self.suffix.rstrip().casefold()
-            required |= caseless(name.removesuffix(suffix) for name in required)
-        return super().required_columns(required, side)
+        return super().required_columns(with_namesakes(required, self.suffix), side)
 
     def _resolved(self) -> Self:
         bound = replace(self, on=(self._keys(self.on[LEFT]), self._keys(self.on[RIGHT], RIGHT)))
@@ -88,18 +84,8 @@ class JoinTables(TableShuffleSpec, JoinSpec):
             merged = common_key_field(left.field(left_key), right.field(right_key), self.name)
             left = left.set(left.get_field_index(left_key), merged)
         added = [field for field in right if field.name not in bound.on[RIGHT]]
-        if self.suffix:
-            added = [
-                f.with_name(f.name + self.suffix) if f.name in left.names else f for f in added
-            ]
-        if (name := repeated_name(field.name for field in [*left, *added])) is not None:
-            raise ConfigError(
-                f"the join would have the column {name!r} twice; give the right side's "
-                f"{'another' if self.suffix else 'a'} `suffix`, such as '_right'"
-            )
-        return replace(
-            bound, output_schema=open_if_any(pa.schema([*left, *added]), *self.input_schemas)
-        )
+        schema = pa.schema(joined_fields(left, added, self.suffix))
+        return replace(bound, output_schema=open_if_any(schema, *self.input_schemas))
 
     def key_columns(self, side: int) -> KeyColumns:
         """Returns a side's keys, with types that give equal keys of both sides the same bytes."""
@@ -150,6 +136,25 @@ class JoinTables(TableShuffleSpec, JoinSpec):
 
     def broadcast_index(self, spools: list[Spool], side: int) -> BroadcastIndex:
         return _TableIndex(self, spools, side)
+
+
+def with_namesakes(required: RequiredColumns, suffix: str | None) -> RequiredColumns:
+    """A column gets its suffix only if the other side still has its namesake."""
+    if required is None or not suffix:
+        return required
+    ending = suffix.rstrip().casefold()
+    return required | caseless(name.removesuffix(ending) for name in required)
+
+
+def joined_fields(left: pa.Schema, added: list[pa.Field], suffix: str | None) -> list[pa.Field]:
+    if suffix:
+        added = [f.with_name(f.name + suffix) if f.name in left.names else f for f in added]
+    if (name := repeated_name(field.name for field in [*left, *added])) is not None:
+        raise ConfigError(
+            f"the join would have the column {name!r} twice; give the right side's "
+            f"{'another' if suffix else 'a'} `suffix`, such as '_right'"
+        )
+    return [*left, *added]
 
 
 def _within(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +10,12 @@ import pyarrow as pa
 from unskew.frozen import frozen
 from unskew.operators.base import HotKeys
 from unskew.operators.context import TaskContext
-from unskew.operators.map_groups.parts import SHORT_ROWS, PartGrouping, PartReducer
+from unskew.operators.map_groups.parts import PartGrouping, PartReducer
 from unskew.operators.map_groups.spec import MapParts
 from unskew.operators.map_groups.tasks import FN, Calls
 from unskew.operators.tables.group_rows import GroupRows
 from unskew.operators.tables.grouped import ShortGroups
+from unskew.operators.tables.rereading import SHORT_ROWS
 from unskew.operators.tables.times import in_units, jumps
 
 
@@ -67,7 +68,7 @@ class GapGrouping(PartGrouping):
         self.groups_without_rows += len(calls.keys)
         return self.results_of(FN, calls._replace(on_slowest=on_slowest), self.final_expectation)
 
-    def reducer_of(self, rows: GroupRows) -> PartReducer:
+    def reducer_of(self, rows: GroupRows, earlier: Sequence[Sequence[Any]] = ()) -> PartReducer:
         return _StretchReducer(rows, self)
 
 

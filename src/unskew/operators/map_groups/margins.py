@@ -1,19 +1,15 @@
 """`map_groups` with `lookback` or `lookahead`: `fn` gets slices with margins around them.
 
-    the group   |...........|===========|...........|
-    one call           [----|===========|--]          the margins' results are dropped
-
 Where the slices lie depends only on the group's rows and on the margins. So the results are the
 same, bit for bit, whichever tasks make the calls.
 """
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -22,29 +18,21 @@ from unskew.frozen import frozen
 from unskew.operators.base import HotKeys
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import at_key
-from unskew.operators.map_groups.parts import SHORT_ROWS, PartGrouping, PartReducer
+from unskew.operators.map_groups.parts import LARGEST_PART, PartGrouping, PartReducer
 from unskew.operators.map_groups.spec import MapParts
 from unskew.operators.map_groups.tasks import FN, Calls, key_of
-from unskew.operators.tables.arrays import concatenated, summed_sizes
+from unskew.operators.tables.arrays import concatenated
 from unskew.operators.tables.group_rows import GroupRows
 from unskew.operators.tables.grouped import ShortGroups
-from unskew.operators.tables.times import in_units, times_of
+from unskew.operators.tables.margins import Margins, Reach
+from unskew.operators.tables.rereading import SHORT_ROWS, even_bounds
+from unskew.operators.tables.times import in_units
 
 Margin = int | timedelta
 
 # A longer group gets longer slices, which cost fewer calls, while it still has this many.
-_SLICES, _LONGEST_SLICE = 256, 1 << 15
-_SLICE_BYTES, _SAMPLED_ROWS, _VALUE_BYTES = 4 << 20, 64, 8
-# A slice has this many times its margins' rows, so that little work is repeated.
-_OVER_MARGINS = 4
+_SLICES = 256
 _MOST_CHECKED_ROWS = 4096
-
-
-class Reach(NamedTuple):
-    """How far one margin reaches, in rows or else in the units of the time column."""
-
-    rows: int = 0
-    time: float | None = None
 
 
 @frozen(eq=False, kw_only=True)
@@ -90,7 +78,7 @@ class MarginGrouping(PartGrouping):
 
     def __init__(self, spec: MapSlices, context: TaskContext) -> None:
         super().__init__(spec, context)
-        self.back, self.ahead = spec.reaches()
+        self.reaches = spec.reaches()
 
     def size_remedies(self) -> str:
         return "that is one slice with its margins, so narrow those, `select` fewer columns"
@@ -123,7 +111,7 @@ class MarginGrouping(PartGrouping):
                 )
         return tables
 
-    def reducer_of(self, rows: GroupRows) -> "SliceReducer":
+    def reducer_of(self, rows: GroupRows, earlier: Sequence[Sequence[Any]] = ()) -> "SliceReducer":
         return SliceReducer(rows, self)
 
 
@@ -131,57 +119,25 @@ class SliceReducer(PartReducer):
     _grouping: MarginGrouping
 
     def part_bounds(self, start: int, stop: int) -> Iterator[list[int]]:
-        step = self._slice_rows
-        if starts := range(-(-start // step) * step, stop, step):
-            yield [*starts, min(starts[-1] + step, len(self.rows))]
+        return even_bounds(start, stop, self._slice_rows, len(self.rows))
 
     def reduce(self, bounds: Sequence[int]) -> Iterator[pa.Table]:
         grouping = self._grouping
         for start, stop in pairwise(bounds):
-            first, end = self.margin_start(start), self.margin_stop(stop)
+            first, end = self.margins.start(start), self.margins.stop(stop)
             calls = grouping.calls_on_slices(self.keys, [self.rows.batches(first, end)])
             results = concatenated(grouping.row_for_row(calls, [end - first]))
             yield results[start - first : stop - first]
 
     @cached_property
+    def margins(self) -> Margins:
+        back, ahead = self._grouping.reaches
+        time = next((ordering.name for ordering in self._grouping.spec.order_by), None)
+        return Margins(self.rows, back, ahead, time)
+
+    @cached_property
     def _slice_rows(self) -> int:
         if (length := len(self.rows)) <= SHORT_ROWS:
             return length
-        sample = self.rows.table(0, _SAMPLED_ROWS).combine_chunks()
-        varying = summed_sizes(column.chunk(0) for column in sample.columns)
-        row_size = _VALUE_BYTES * sample.num_columns + (0 if varying is None else varying.mean())
-        rows = min(max(SHORT_ROWS, length // _SLICES), _LONGEST_SLICE, _SLICE_BYTES // row_size)
-        # The margins of a few rows stand for all, since a duration holds any number of rows.
-        rows_at = (length * eighth // 8 for eighth in range(1, 8))
-        margins = sorted(self.margin_stop(row) - self.margin_start(row) for row in rows_at)
-        return max(1, int(rows), _OVER_MARGINS * margins[len(margins) // 2])
-
-    def margin_start(self, start: int) -> int:
-        rows, time = self._grouping.back
-        by_time = 0 if time is None else self._rows_within(time, start, -1, start)
-        return max(0, start - max(rows, by_time))
-
-    def margin_stop(self, stop: int) -> int:
-        rows, time = self._grouping.ahead
-        by_time = 0 if time is None else self._rows_within(time, stop - 1, 1, len(self.rows) - stop)
-        return min(len(self.rows), stop + max(rows, by_time))
-
-    def _rows_within(self, reach: float, row: int, step: int, most: int) -> int:
-        """How many of the `most` rows on one side of this one are within reach of its time."""
-        if (time := self._time_at(row)) is None:
-            return 0
-
-        def is_beyond(number: int) -> bool:
-            other = self._time_at(row + step * (number + 1))
-            return other is None or abs(other - time) > reach
-
-        # It doubles its steps, so that it reads no blocks far outside the margin.
-        within = 0
-        while 2 * within < most and not is_beyond(2 * within):
-            within = 2 * within + 1
-        return bisect_left(range(most), True, within, min(most, 2 * within), key=is_beyond)
-
-    def _time_at(self, row: int) -> float | None:
-        name = self._grouping.spec.order_by[0].name
-        [time], [is_there] = times_of(self.rows.table(row, row + 1)[name])
-        return time.item() if is_there else None
+        rows = self.rows.fitting(max(SHORT_ROWS, length // _SLICES), LARGEST_PART)
+        return max(rows, self.margins.shortest_slice())

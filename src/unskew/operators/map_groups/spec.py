@@ -9,8 +9,10 @@ import pyarrow as pa
 from unskew.formats.arrow.schemas import caseless
 from unskew.frozen import frozen
 from unskew.operators.base import (
+    REDUCE_PARTS,
     GroupKeys,
     HotKeys,
+    KeyPass,
     MapOperator,
     RequiredColumns,
     SchemaOrigin,
@@ -139,7 +141,10 @@ class MapParts(MapGroups):
     """`fn` gets parts of a group, whose results need no `merge`. See `parts.py`."""
 
     is_divisible = True
-    rereads_keys = True
+
+    @property
+    def key_passes(self) -> tuple[KeyPass, ...]:
+        return (REDUCE_PARTS,)
 
     @property
     def contract(self) -> dict[str, object]:

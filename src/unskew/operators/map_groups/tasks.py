@@ -111,8 +111,8 @@ class Grouping(TableShuffle):
         """Hook: what the error advises if a group is too large for a worker's memory."""
         contract = {
             "row for row": "give `lookback` or `lookahead`",
-            "other": "give a `gap` or a `merge`",
-        }.get(self.calls or "", "give `lookback`, `gap` or a `merge`")
+            "other": "give a `gap` or a `merge`, or use `scan_groups`,",
+        }.get(self.calls or "", "give `lookback`, `gap` or a `merge`, or use `scan_groups`,")
         divide = "" if self.spec.has_merge else f"{contract} so that it can be divided, "
         return f"{divide}set `batches=True` to get it in pieces, `select` fewer columns"
 

@@ -111,6 +111,16 @@ def taken_sparsely(column: pa.ChunkedArray, rows: Numbers) -> Any:
     return taken(pa.chunked_array(pieces, column.type), places)
 
 
+def previous_rows(flags: Numbers) -> Numbers:
+    """For each row, the last one up to it whose flag is set, or -1."""
+    return np.maximum.accumulate(np.where(flags, np.arange(len(flags)), -1))
+
+
+def next_rows(flags: Numbers) -> Numbers:
+    """For each row, the first one from it on whose flag is set, or the number of rows."""
+    return len(flags) - 1 - previous_rows(flags[::-1])[::-1]
+
+
 def chosen_rows(table: pa.Table, flags: Iterable[Any]) -> tuple[pa.Table, Numbers]:
     """The rows whose flags are true, and their numbers."""
     rows = np.flatnonzero(np.fromiter(flags, bool))

@@ -2,19 +2,21 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 from typing import Self
 
 import pyarrow as pa
 
-from unskew.operators.tables.arrays import empty_table
+from unskew.operators.tables.arrays import empty_table, summed_sizes
 from unskew.shuffle.spools import Spool, SpoolWriter
 from unskew.shuffle.tables.spools import evened, spooled_tables, table_block
 
 # Small, since a margin or a search reads a whole block for a few of its rows.
 _BLOCK_SIZE = 1 << 17
 _BLOCKS_KEPT = 4
+_LONGEST_PART, _SAMPLED_ROWS, _VALUE_BYTES = 1 << 15, 64, 8
 
 
 class GroupRows:
@@ -23,6 +25,7 @@ class GroupRows:
         self._blocks = [block for part in parts for block in _blocks_of(part)]
         lengths = (each.length if isinstance(each, Spool) else len(each) for each in self._blocks)
         self._starts = [0, *accumulate(lengths)]
+        self._length = self._starts[-1]
         self._block = lru_cache(_BLOCKS_KEPT)(_block_reader(schema, self._blocks))
 
     @classmethod
@@ -38,7 +41,19 @@ class GroupRows:
         return cls(schema, held)
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        return self._length
+
+    def without_last(self) -> Self:
+        shorter = copy(self)
+        shorter._length -= 1
+        return shorter
+
+    def fitting(self, rows: int, size: int) -> int:
+        """A part's rows: these, or as many as take `size` bytes if they are like the first ones."""
+        sample = self.table(0, _SAMPLED_ROWS).combine_chunks()
+        varying = summed_sizes(column.chunk(0) for column in sample.columns)
+        row_size = _VALUE_BYTES * sample.num_columns + (0 if varying is None else varying.mean())
+        return max(1, min(rows, _LONGEST_PART, int(size // row_size)))
 
     def spooled(self, new_path: Callable[[], str]) -> Spool:
         """Only for rows that were `held`."""
@@ -47,7 +62,8 @@ class GroupRows:
         return _written(new_path(), self.batches(0, len(self)), _BLOCK_SIZE)
 
     def batches(self, start: int, stop: int) -> Iterator[pa.Table]:
-        while start < min(stop, len(self)):
+        stop = min(stop, len(self))
+        while start < stop:
             number = bisect_right(self._starts, start) - 1
             first = self._starts[number]
             yield self._block(number)[start - first : stop - first]

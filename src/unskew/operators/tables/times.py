@@ -16,8 +16,17 @@ _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _DAY_NS = 86_400 * 10**9
 
 
-def in_units(distance: timedelta | float, field: pa.Field, argument: str) -> float:
-    """The distance in the column's own units, rounded down if those are whole."""
+def in_units(
+    distance: timedelta | float,
+    field: pa.Field,
+    argument: str,
+    measured_in: str = "the first column of `order_by`",
+    is_open: bool = False,
+) -> float:
+    """The distance in the column's own units, rounded down if those are whole.
+
+    If it `is_open`, this is the longest that is shorter than the duration.
+    """
     kind = field.type
     if types.is_null(kind):
         return 0
@@ -25,8 +34,8 @@ def in_units(distance: timedelta | float, field: pa.Field, argument: str) -> flo
     is_time = types.is_temporal(kind) and not types.is_interval(kind)
     if kind_of(field) == DtypeKind.ORDERED or not (is_number or is_time):
         raise RecordError(
-            f"`{argument}` is measured in the first column of `order_by`, but {field.name!r} has "
-            f"{'categories' if is_number or is_time else f'the type {kind}'}; order by a column "
+            f"`{argument}` is measured in {measured_in}, but {field.name!r} has "
+            f"{'categories' if is_number or is_time else f'the type {kind}'}; use a column "
             "of times, integers or floats"
         )
     if not isinstance(distance, timedelta):
@@ -37,7 +46,7 @@ def in_units(distance: timedelta | float, field: pa.Field, argument: str) -> flo
             )
         return distance if types.is_floating(kind) else math.floor(min(distance, 2**64 - 1))
     if is_number:
-        remedy = "give a number" if argument == "gap" else "give a number of rows"
+        remedy = "give a number" if argument in ("gap", "tolerance") else "give a number of rows"
         raise RecordError(
             f"`{argument}` is a duration, but {field.name!r} holds numbers, whose unit is not "
             f"known; make it a timestamp, or {remedy}"
@@ -46,7 +55,7 @@ def in_units(distance: timedelta | float, field: pa.Field, argument: str) -> flo
     whole = timedelta(distance.days, distance.seconds, distance.microseconds)
     nanoseconds = whole // timedelta(microseconds=1) * 1000 + getattr(distance, "nanoseconds", 0)
     unit = _DAY_NS if types.is_date32(kind) else _NANOSECONDS[getattr(kind, "unit", "ms")]
-    return int(min(nanoseconds // unit, 2**64 - 1))
+    return int(min((nanoseconds - is_open) // unit, 2**64 - 1))
 
 
 def times_of(column: pa.ChunkedArray) -> tuple[Numbers, Numbers]:
@@ -64,10 +73,18 @@ def times_of(column: pa.ChunkedArray) -> tuple[Numbers, Numbers]:
 def jumps(column: pa.ChunkedArray, gap: float) -> Numbers:
     """The rows that are more than `gap` from the row before. One with no time never is."""
     times, is_there = times_of(column)
-    low, high = np.minimum(times[1:], times[:-1]), np.maximum(times[1:], times[:-1])
-    if times.dtype.kind == "f":
-        with np.errstate(all="ignore"):
-            is_far = high - low > gap
-    else:  # unsigned, since a signed difference could overflow
-        is_far = high.view(np.uint64) - low.view(np.uint64) > np.uint64(gap)
+    is_far = are_beyond(distances(times[1:], times[:-1]), gap)
     return np.flatnonzero(is_far & is_there[1:] & is_there[:-1]) + 1
+
+
+def distances(some: Numbers, others: Numbers) -> Numbers:
+    """Unsigned if the times are whole, since a signed difference could overflow."""
+    low, high = np.minimum(some, others), np.maximum(some, others)
+    if some.dtype.kind != "f":
+        return np.subtract(high.view(np.uint64), low.view(np.uint64))
+    with np.errstate(all="ignore"):
+        return np.where(high == low, 0, high - low)
+
+
+def are_beyond(lengths: Numbers, reach: float) -> Numbers:
+    return np.asarray(lengths > lengths.dtype.type(reach))
