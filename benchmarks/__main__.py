@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 import psutil
 
-from benchmarks import balance, limits, planning, start_up, table_limits
+from benchmarks import balance, hot_keys, limits, planning, start_up, table_limits
 from benchmarks.inputs import GB
 from benchmarks.lineup import PEERS, SCRIPTS, is_installed
 from benchmarks.processes import CORES
@@ -30,6 +30,7 @@ JOBS: dict[str, Callable[[Trials], list[Target]]] = {
     "table-memory": table_limits.memory,
     "planning": planning.planning,
     "balance": balance.balance,
+    "hot-keys": hot_keys.hot_keys,
 }
 
 

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ class Clicks:
     """A folder with `clicks.parquet` (user, ts, value), and `profiles.parquet` (user, age, score).
 
     At skew 0 the users take turns, so their groups are of one size. Profiles have unique keys,
-    which include every user's.
+    which include every user's. Any `offers.parquet` (user, ts, price) has the clicks' skew.
     """
 
     rows: int
@@ -31,16 +32,20 @@ class Clicks:
     profiles: int = 0
     seed: int = 0
     has_text_users: bool = False
+    offers: int = 0
 
     def __str__(self) -> str:
         profiles = f", {self.profiles:,} profiles" if self.profiles else ""
         users = "users named by text" if self.has_text_users else "users"
-        return f"{self.rows:,} clicks of {self.users:,} {users}{profiles}"
+        offers = f", {self.offers:,} offers" if self.offers else ""
+        return f"{self.rows:,} clicks of {self.users:,} {users}{profiles}{offers}"
 
     def times(self, factor: float) -> "Clicks":
         fewest = _FEWEST_JOINED if self.profiles else 0
         rows, profiles = (max(fewest, int(count * factor)) for count in (self.rows, self.profiles))
-        return replace(self, rows=max(1, rows), profiles=profiles)
+        return replace(
+            self, rows=max(1, rows), profiles=profiles, offers=ceil(self.offers * factor)
+        )
 
     def prepare(self, folder: Path) -> Path:
         path = folder / "-".join(["clicks", *map(str, astuple(self))])
@@ -51,6 +56,8 @@ class Clicks:
                 _write(draft / "clicks.parquet", self._clicks(chance))
                 if self.profiles:
                     _write(draft / "profiles.parquet", self._profiles(chance))
+                if self.offers:
+                    _write(draft / "offers.parquet", self._offers(chance))
                 os.rename(draft, path)
         for file in path.iterdir():
             warm(file)
@@ -68,6 +75,11 @@ class Clicks:
                 ranks = np.arange(start, start + rows) % self.users
             times, values = chance.integers(_MONTH_S, size=rows), chance.integers(1000, size=rows)
             yield pa.table({"user": users.take(ranks), "ts": times, "value": values})
+
+    def _offers(self, chance: np.random.Generator) -> Iterator[pa.Table]:
+        """The time decides the price, so it does not matter which of two ties a tool takes."""
+        for table in replace(self, rows=self.offers)._clicks(chance):
+            yield table.drop_columns("value").append_column("price", [table["ts"].to_numpy() % 997])
 
     def _profiles(self, chance: np.random.Generator) -> Iterator[pa.Table]:
         ranks = chance.permutation(self.profiles)

@@ -146,8 +146,19 @@ RACES = [
     Race(
         "features",
         Clicks(10_000_000),
-        [table_script("features", name) for name in ("unskew", "polars", "duckdb")],
+        [
+            table_script("features", name)
+            for name in ("unskew", "unskew_pandas", "polars", "duckdb")
+        ],
         reference="duckdb",
+        min_speedups={("duckdb", "polars"): 1.25},
+    ),
+    Race(
+        "asof",
+        Clicks(10_000_000, offers=1_000_000),
+        [table_script("asof", name) for name in ("unskew", "polars")],
+        reference="polars",
+        min_speedups={("polars",): 1},
     ),
     Race(
         "aggregate",
