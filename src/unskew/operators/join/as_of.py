@@ -142,7 +142,7 @@ class _Matching(Rereading):
         columns = [
             converted(table[sources[field.name]], field.type, sources[field.name])
             if field.name in sources
-            else pa.nulls(len(table), field.type)
+            else _filler(len(table), field.type)
             for field in list(self.schema)[:-1]
         ]
         marks = wrapped(np.full(len(table), is_left, np.int8))
@@ -179,6 +179,13 @@ class _Matching(Rereading):
 
     def reducer_of(self, rows: GroupRows, earlier: Sequence[Sequence[Any]] = ()) -> "_Slices":
         return _Slices(rows, self, earlier)
+
+
+def _filler(rows: int, kind: pa.DataType) -> pa.Array:
+    """For the other table's columns. Zeros travel faster than nulls, which need a bitmap."""
+    if pa.types.is_primitive(kind) and not pa.types.is_null(kind):
+        return wrapped(np.zeros(rows, f"V{max(1, kind.bit_width // 8)}"), kind)
+    return pa.nulls(rows, kind)
 
 
 def _are_right(table: pa.Table) -> Numbers:

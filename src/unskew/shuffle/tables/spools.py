@@ -25,7 +25,8 @@ def table_block(table: pa.Table) -> bytes:
 
 
 def block_table(block: bytes) -> pa.Table:
-    if b"pandas." in block:
+    # A stream starts with a marker, the size of its schema, and that schema.
+    if block.find(b"pandas.", 0, 8 + int.from_bytes(block[4:8], "little")) >= 0:
         register_pandas_types(pa.ipc.open_stream(block).schema)
     return pa.ipc.open_stream(block).read_all()
 
