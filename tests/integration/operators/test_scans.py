@@ -121,3 +121,12 @@ def test_the_function_must_return_a_pair(engine):
     job = unskew.from_arrow(pa.table({"k": [1]})).scan_groups("k", lambda _, rows: rows, state=0)
     with pytest.raises(RecordError, match="must return a pair"):
         job.collect()
+
+
+def test_the_whole_table_may_be_one_group_in_pandas(engine):
+    def counted(count, g):
+        return count + len(g), None
+
+    table = unskew.from_arrow(pa.table({"x": range(5000)}))
+    job = table.scan_groups([], counted, state=0, finish=lambda n: {"n": n}, format="pandas")
+    assert job.collect() == [{"n": 5000}]

@@ -98,10 +98,12 @@ class Scanning(PartGrouping):
         self, index: int, keys: pa.Table, group: Callable[[], int]
     ) -> Callable[[Any], Any]:
         function, new_state, *finish = map(self.context.function, self.spec.functions)
-        tuples = key_tuples(keys, "pandas") if self.spec.format == "pandas" else None
+        is_named = self.spec.format == "pandas"
+        tuples = key_tuples(keys, "pandas") if is_named else []
 
         def call(piece: _Piece) -> Any:
-            rows = piece.rows if tuples is None else named(piece.rows, tuples[group()])
+            key = tuples[group()] if tuples else ()
+            rows = named(piece.rows, key) if is_named else piece.rows
             given = function(new_state() if piece.is_first else self.state, rows)
             if not isinstance(given, tuple) or len(given) != 2:
                 raise RecordError(
