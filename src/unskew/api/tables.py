@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from unskew.api.durations import as_duration
@@ -142,6 +143,8 @@ def in_parts(whole: MapGroups, lookback: Any, lookahead: Any, gap: Any) -> MapGr
 
 
 def distance(given: Any, argument: str) -> float | timedelta:
+    if isinstance(given, np.timedelta64):
+        return _numpy_duration(given, argument)
     if not isinstance(given, Real):
         return as_duration(given, argument)
     if isinstance(given, bool) or not float(given) >= 0:
@@ -154,11 +157,20 @@ def distance(given: Any, argument: str) -> float | timedelta:
 def margin(given: Any, argument: str) -> int | timedelta:
     if given is None:
         return 0
+    if isinstance(given, np.timedelta64):
+        return _numpy_duration(given, argument)
     if not isinstance(given, Real):
         return as_duration(given, argument)
     if isinstance(given, bool) or not isinstance(given, Integral) or int(given) < 0:
         raise ConfigError(f"{argument} is {given!r}; give a number of rows, or a duration")
     return int(given)
+
+
+def _numpy_duration(given: np.timedelta64, argument: str) -> timedelta:
+    """It is an `Integral`, so it would otherwise pass for a number of rows."""
+    is_fixed = np.datetime_data(given.dtype)[0] not in ("Y", "M", "generic")
+    is_exact = is_fixed and given.astype("m8[us]") == given
+    return as_duration(given.astype("m8[us]").item() if is_exact else given, argument)
 
 
 def cogrouping(by: Any, fn: Any, order_by: Any, format: Any, schema: Any) -> CoGroup:

@@ -241,3 +241,20 @@ def test_a_function_must_give_a_row_for_each_row(engine, function, gave):
 def test_a_mistake_is_named(engine, arguments, error, message):
     with pytest.raises(error, match=message):
         unskew.from_arrow(clicks(10)).map_groups("user", len, **arguments).to_arrow()
+
+
+@pytest.mark.parametrize("unit", ["m", "ns"])
+def test_a_duration_may_come_from_numpy(engine, unit):
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta([0, 2, 5], "min")
+    table = unskew.from_arrow(pd.DataFrame({"ts": times}))
+    length = np.timedelta64(2, "m").astype(f"m8[{unit}]")
+    stretches = table.map_groups([], len, order_by="ts", gap=length)
+    assert stretches.to_arrow()["value"].to_pylist() == [2, 1]
+    counted = table.window([], order_by="ts", n=("ts", "rolling_count", length))
+    assert counted.to_arrow()["n"].to_pylist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("length", [(1, "M"), (1, "ns"), (-1, "s"), ("NaT", "s")])
+def test_a_numpy_duration_that_no_timedelta_holds_is_refused(length):
+    with pytest.raises(ConfigError, match="give a timedelta"):
+        unskew.from_items([]).map_groups([], len, order_by="ts", lookback=np.timedelta64(*length))
