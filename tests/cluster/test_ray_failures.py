@@ -312,3 +312,28 @@ def test_a_node_that_joins_in_the_middle_of_a_job_gets_work(cluster, tmp_path):
     assert (tmp_path / "joined").exists()
     assert written_sums(tmp_path / "out") == SUMS
     assert len(json.loads((tmp_path / "out/_report.json").read_text())["steps"][0]["workers"]) == 4
+
+
+@pytest.mark.parametrize("stage", ["scan", "after"])
+def test_a_node_killed_between_the_passes_over_a_divided_key(stage, cluster, tmp_path):
+    witness, numbers = CallGate(tmp_path / "calls", stage, 20), np.arange(100_000)
+
+    def steps(last, rows):
+        witness("scan", rows["n"][0])
+        return int(rows["n"][-1]), {"n": rows["n"], "step": np.diff(rows["n"], prepend=last)}
+
+    def after(rows):
+        witness("after", len(rows))
+        return rows
+
+    scanned = unskew.from_arrow(pa.table({"n": numbers[::-1] * 2})).scan_groups(
+        [], steps, state=0, order_by="n", format="numpy", schema={"n": "int64", "step": "int64"}
+    )
+    summed = scanned.map_batches(after, batch_size=1000).window([], total=("step", "cumsum"))
+    run = summed.write_parquet(tmp_path / "out", wait=False)
+    with witness.waiting() as node:
+        cluster.kill(node)
+    report = run.report.to_dict()
+    assert report["retries"] >= 1 and "verify" in [phase["name"] for phase in report["phases"]]
+    written = unskew.read_parquet(tmp_path / "out").to_arrow()
+    assert np.array_equal(written["total"], numbers * 2)
