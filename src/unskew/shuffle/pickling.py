@@ -9,7 +9,8 @@ import marshal
 import os
 import pickle
 from collections.abc import Iterable
-from types import CodeType, FunctionType, ModuleType
+from functools import cached_property
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import IO, Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
@@ -47,8 +48,21 @@ class _TokenPickler(pickle.Pickler):
 
 class _CloudPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
-        reduced = reduce_special(obj)
-        return super().reducer_override(obj) if reduced is NotImplemented else reduced
+        if (reduced := reduce_special(obj)) is not NotImplemented:
+            return reduced
+        reduced = super().reducer_override(obj)
+        if reduced is NotImplemented or not isinstance(obj, FunctionType) or not obj.__closure__:
+            return reduced
+        # cloudpickle gives each function cells of its own, so none would see another's `nonlocal`.
+        make, (*arguments, new_cells), *rest = reduced
+        pairs = zip(obj.__closure__, new_cells, strict=True)
+        shared = tuple(self._cells.setdefault(id(old), (old, new))[1] for old, new in pairs)
+        return make, (*arguments, shared), *rest
+
+    @cached_property
+    def _cells(self) -> dict[int, tuple[CellType, CellType]]:
+        """By a cell's id: that cell, and the empty one that is pickled in its place."""
+        return {}
 
 
 class _AnyPickler(_CloudPickler):

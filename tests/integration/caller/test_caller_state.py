@@ -228,3 +228,21 @@ def test_a_modules_objects_stay_the_same_objects_inside_its_containers(engine, p
     helper.OPTIONS["rate"], helper.FACTORS[helper.METRE] = 2, 3
     helper.KNOWN.add(helper.Unit("a"))
     assert views.collect() == [(True, True, 3, 2, 13)]
+
+
+def test_closures_share_their_variables(engine):
+    def scorer():
+        weight = 0
+
+        def load():
+            nonlocal weight
+            weight = 10
+
+        def score(number):
+            if not weight:
+                load()
+            return number * weight
+
+        return score
+
+    assert unskew.from_items([1, 2]).map(scorer()).collect() == [10, 20]
