@@ -3,10 +3,11 @@
 The function sleeps for its rows, so sixteen workers need no more cores than the shuffle takes.
 """
 
+import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -17,13 +18,15 @@ import pyarrow as pa
 import pyarrow.parquet
 
 import unskew
-from benchmarks.processes import Failure
+from benchmarks.lineup import script
+from benchmarks.processes import Failure, printed
 from benchmarks.tables import Target, print_table
 from benchmarks.trials import Trials
 
 _WORKERS, _USERS, _ROWS, _HOT_SHARE = 16, 2000, 2_000_000, 0.3
 _ROW_S = 40e-6
-_MOST_SHARES, _MOST_OVER_WHOLE = 1.2, 1.15
+_MOST_SHARES, _MOST_OVER_WHOLE, _LEAST_SPEEDUP = 1.2, 1.15, 3
+_PEERS = ("spark", "dask", "ray")
 
 Rows = dict[str, np.ndarray]
 
@@ -53,31 +56,52 @@ _JOBS: dict[str, Callable[[unskew.Dataset], unskew.Dataset]] = {
 
 
 def hot_keys(trials: Trials) -> list[Target]:
-    """An even share is the function's time over the workers."""
+    """An even share is the function's time over the workers. No time includes start-up."""
     clicks = _clicks(max(_USERS, int(_ROWS * trials.scale)))
-    even_s = len(clicks) * _ROW_S / _WORKERS
+    even_s, expected = len(clicks) * _ROW_S / _WORKERS, _in_order(clicks)
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
-    rows, targets, whole_s = [], [], 0.0
-    with tempfile.TemporaryDirectory(dir=trials.data) as folder, unskew.Engine(workers=_WORKERS):
+    jobs_s, shares = dict[str, float](), dict[str, float]()
+    with tempfile.TemporaryDirectory(dir=trials.data) as folder:
         pyarrow.parquet.write_table(clicks, source := Path(folder, "clicks.parquet"))
-        for name, job in _JOBS.items():
-            data, output = job(unskew.read_parquet(source)), Path(folder, "out")
-            times = [_timed(data, output) for _ in range(trials.repeats)]
-            if not _in_order(pyarrow.parquet.read_table(output)).equals(_in_order(clicks)):
+        with unskew.Engine(workers=_WORKERS):
+            for name, job in _JOBS.items():
+                data = job(unskew.read_parquet(source))
+                times = [_timed(data, Path(folder, name)) for _ in range(trials.repeats)]
+                jobs_s[name], reduce_s = (median(each) for each in zip(*times, strict=True))
+                shares[name] = reduce_s / even_s
+        for peer in filter(trials.peers.__contains__, _PEERS):
+            try:
+                runs = (_peer_s(peer, source, Path(folder, peer)) for _ in range(trials.repeats))
+                jobs_s[peer] = median(runs)
+            except Failure as failure:
+                trials.fail(f"hot keys, {peer}", failure)
+        for name in jobs_s:
+            if not _in_order(pyarrow.parquet.read_table(Path(folder, name))).equals(expected):
                 trials.fail(f"hot keys, {name}", Failure("its rows differ"))
-            job_s, reduce_s = (median(each) for each in zip(*times, strict=True))
-            rows.append([name, *(f"{each:.2f}" for each in (job_s, reduce_s, reduce_s / even_s))])
-            if name == _WHOLE:
-                whole_s = job_s
-            elif name == _NEVER_FORGETS:
-                targets.append(
-                    Target(name, "over undivided", job_s / whole_s, at_most=_MOST_OVER_WHOLE)
-                )
-            else:
-                targets.append(Target(name, "even shares", reduce_s / even_s, at_most=_MOST_SHARES))
+    rows = [
+        [name, f"{job_s:.2f}", f"{shares[name]:.2f}" if name in shares else ""]
+        for name, job_s in jobs_s.items()
+    ]
     title = f"hot keys: {len(clicks):,} rows of {_ROW_S * 1e6:g} us on {_WORKERS} workers"
-    print_table(title, ["", "job", "reducing", "even shares"], rows)
-    return targets
+    print_table(title, ["", "job", "even shares, reducing"], rows)
+    return list(_targets(jobs_s, shares))
+
+
+def _targets(jobs_s: dict[str, float], shares: dict[str, float]) -> Iterator[Target]:
+    over_whole = jobs_s[_NEVER_FORGETS] / jobs_s[_WHOLE]
+    yield Target(_NEVER_FORGETS, "over undivided", over_whole, at_most=_MOST_OVER_WHOLE)
+    best_s = min((jobs_s[peer] for peer in _PEERS if peer in jobs_s), default=None)
+    for name in sorted(shares.keys() - {_WHOLE, _NEVER_FORGETS}):
+        yield Target(name, "even shares", shares[name], at_most=_MOST_SHARES)
+        speedup = best_s and best_s / jobs_s[name]
+        yield Target(name, "times as fast as the best peer", speedup, at_least=_LEAST_SPEEDUP)
+
+
+def _peer_s(peer: str, source: Path, output: Path) -> float:
+    for earlier in output.parent.glob(f"{peer}*"):
+        shutil.rmtree(earlier)
+    command = script("sleeping", peer, str(_WORKERS), str(_ROW_S)).command(source, output)
+    return float(printed(command).split()[-1])
 
 
 def _clicks(rows: int) -> pa.Table:

@@ -11,7 +11,7 @@ CORES = int(os.environ["BENCHMARK_CORES"])
 
 
 @contextmanager
-def data() -> Iterator[ModuleType]:
+def data(cores: int = CORES) -> Iterator[ModuleType]:
     # In /tmp, since the paths of Ray's sockets must be short.
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
         # Without this file, Ray probes the clouds' metadata addresses.
@@ -27,6 +27,6 @@ def data() -> Iterator[ModuleType]:
         import ray
         import ray.data
 
-        with ray.init(address="local", num_cpus=CORES, include_dashboard=False):
+        with ray.init(address="local", num_cpus=cores, include_dashboard=False):
             ray.data.DataContext.get_current().enable_progress_bars = False
             yield ray.data

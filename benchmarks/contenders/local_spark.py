@@ -17,10 +17,10 @@ _SETTINGS = {
 }
 
 
-def session(settings: dict[str, str] | None = None) -> SparkSession:
+def session(settings: dict[str, str] | None = None, cores: int = _CORES) -> SparkSession:
     # The default of 200 partitions is meant for a cluster.
-    config = _SETTINGS | {"spark.sql.shuffle.partitions": str(4 * _CORES)} | (settings or {})
-    return SparkSession.builder.master(f"local[{_CORES}]").config(map=config).getOrCreate()
+    config = _SETTINGS | {"spark.sql.shuffle.partitions": str(4 * cores)} | (settings or {})
+    return SparkSession.builder.master(f"local[{cores}]").config(map=config).getOrCreate()
 
 
 @contextmanager
