@@ -59,7 +59,7 @@ def test_select_renames_and_matches_names_regardless_of_case():
     [
         (lambda t: t.select("w"), ConfigError, "select names the column 'w'.*'k', 'v'"),
         (lambda t: t.select("k", k="v"), ConfigError, "'k' twice"),
-        (lambda t: t.aggregate("k", n=("v", "median")), ConfigError, "count, sum, mean"),
+        (lambda t: t.aggregate("k", n=("v", "mode")), ConfigError, "count, sum, mean"),
         (lambda t: t.aggregate("k", k=("v", "sum")), ConfigError, "'k' twice"),
         (lambda t: t.aggregate("v", n=("k", "sum")), RecordError, "'k' is string.*no sum"),
         (lambda t: t.sort([("v", "down")]), ConfigError, "'descending'"),

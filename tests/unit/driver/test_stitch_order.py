@@ -23,7 +23,9 @@ def test_a_stitch_and_its_backlog_follow_the_backlog_of_its_first_slices_span():
     tasks = [task("head", SPAN, divided), task("backlog", BACKLOG), task("tail", SPAN, divided)]
     merges = [task("stitch", None), task("its backlog", BACKLOG)]
     runner = SimpleNamespace(
-        phases=SimpleNamespace(run=lambda *_: merges), _submission=lambda *_: None
+        phases=SimpleNamespace(run=lambda *_: merges),
+        _submission=lambda *_: None,
+        _finishing=lambda stitches: [[each] for each in stitches],
     )
     ordered = TaskRunner._stitched(
         runner, [TaskInput(source=SPAN)], [(0, each) for each in tasks], None

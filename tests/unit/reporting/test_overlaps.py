@@ -41,7 +41,7 @@ def job_of(*phases, key_s=0.0, partitioner="auto"):
     for worker, start_s, end_s in phases[0]:
         step.add_reduce(worker, 10, 100, end_s - start_s, end_s)
     logs[0].steps.add(1)
-    step.add_whole_key(key_s, 10, "whale")
+    step.add_whole_key(key_s, 10, "whale", None)
     logs[0].add_whole_key(key_s, "whale", 0)
     seconds = max(log.end_s for log in logs)
     history = {
