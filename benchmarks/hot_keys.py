@@ -19,7 +19,7 @@ import pyarrow.parquet
 
 import unskew
 from benchmarks.lineup import script
-from benchmarks.processes import Failure, printed
+from benchmarks.processes import Failure, measure
 from benchmarks.tables import Target, print_table
 from benchmarks.trials import Trials
 
@@ -98,10 +98,10 @@ def _targets(jobs_s: dict[str, float], shares: dict[str, float]) -> Iterator[Tar
 
 
 def _peer_s(peer: str, source: Path, output: Path) -> float:
-    for earlier in output.parent.glob(f"{peer}*"):
+    for earlier in output.parent.glob(f"{peer}*/"):
         shutil.rmtree(earlier)
-    command = script("sleeping", peer, str(_WORKERS), str(_ROW_S)).command(source, output)
-    return float(printed(command).split()[-1])
+    measure(script("sleeping", peer, str(_WORKERS), str(_ROW_S)).command(source, output))
+    return float(Path(f"{output}-seconds").read_text())
 
 
 def _clicks(rows: int) -> pa.Table:

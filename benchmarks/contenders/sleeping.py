@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 SOURCE, OUTPUT = sys.argv[1:3]
 WORKERS, ROW_S = int(sys.argv[3]), float(sys.argv[4])
@@ -10,9 +11,10 @@ WORKERS, ROW_S = int(sys.argv[3]), float(sys.argv[4])
 PARTITIONS = 4 * WORKERS
 
 
-def print_seconds(job: Callable[[float, str], None]) -> None:
+def note_seconds(job: Callable[[float, str], None]) -> None:
     """A first run, which does not sleep, takes the start-up."""
     job(0, f"{OUTPUT}-warm-up")
     started_s = time.perf_counter()
     job(ROW_S, OUTPUT)
-    print(time.perf_counter() - started_s)
+    # In a file, since Ray prints too.
+    Path(f"{OUTPUT}-seconds").write_text(str(time.perf_counter() - started_s))

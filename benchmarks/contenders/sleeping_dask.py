@@ -5,7 +5,7 @@ import time
 import dask
 import dask.dataframe
 import pandas as pd
-from sleeping import PARTITIONS, SOURCE, WORKERS, print_seconds
+from sleeping import PARTITIONS, SOURCE, WORKERS, note_seconds
 
 
 def job(row_s: float, output: str) -> None:
@@ -21,4 +21,4 @@ def job(row_s: float, output: str) -> None:
 
 
 with dask.config.set(num_workers=WORKERS):
-    print_seconds(job)
+    note_seconds(job)

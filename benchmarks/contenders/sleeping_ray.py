@@ -2,7 +2,7 @@ import time
 
 import local_ray
 import pyarrow as pa
-from sleeping import PARTITIONS, SOURCE, WORKERS, print_seconds
+from sleeping import PARTITIONS, SOURCE, WORKERS, note_seconds
 
 
 def job(row_s: float, output: str) -> None:
@@ -15,4 +15,4 @@ def job(row_s: float, output: str) -> None:
 
 
 with local_ray.data(WORKERS) as data:
-    print_seconds(job)
+    note_seconds(job)

@@ -2,7 +2,7 @@ import time
 
 import local_spark
 import pyarrow as pa
-from sleeping import PARTITIONS, SOURCE, WORKERS, print_seconds
+from sleeping import PARTITIONS, SOURCE, WORKERS, note_seconds
 
 
 def job(row_s: float, output: str) -> None:
@@ -15,4 +15,4 @@ def job(row_s: float, output: str) -> None:
 
 
 with local_spark.session(cores=WORKERS) as spark:
-    print_seconds(job)
+    note_seconds(job)
