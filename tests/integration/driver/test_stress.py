@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 import random
 import resource
 import shutil
@@ -9,6 +10,7 @@ import signal
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
 import psutil
 
@@ -50,7 +52,9 @@ class WatchedEngine:
         return found
 
     def job_files(self):
-        return list(self.scratch.glob("*/job-*/*/*"))
+        """`os.walk` skips a folder that is freed meanwhile, where a glob would raise."""
+        walks = (os.walk(job) for job in self.scratch.glob("*/job-*"))
+        return [Path(top, name) for walk in walks for top, _, names in walk for name in names]
 
 
 class Wave:
