@@ -114,11 +114,17 @@ def batch_mapping(fn: Any, format: Any, batch_size: Any, schema: Any) -> MapBatc
 
 
 def group_mapping(
-    by: Any, functions: tuple[Any, ...], order_by: Any, format: Any, batches: Any, schema: Any
+    by: Any,
+    functions: tuple[Any, ...],
+    order_by: Any,
+    format: Any,
+    batches: Any,
+    schema: Any,
+    kind: type[MapGroups] = MapGroups,
 ) -> MapGroups:
     order = orderings(order_by, "order_by")
     checked = column_names(by, "by"), order, _format(format), bool(batches), optional_schema(schema)
-    return MapGroups(*checked, functions=functions)
+    return kind(*checked, functions=functions)
 
 
 def in_parts(whole: MapGroups, lookback: Any, lookahead: Any, gap: Any) -> MapGroups:
@@ -173,20 +179,16 @@ def _numpy_duration(given: np.timedelta64, argument: str) -> timedelta:
     return as_duration(given.astype("m8[us]").item() if is_exact else given, argument)
 
 
-def cogrouping(by: Any, fn: Any, order_by: Any, format: Any, schema: Any) -> CoGroup:
-    order = orderings(order_by, "order_by")
-    checked = column_names(by, "by"), order, _format(format), False, optional_schema(schema)
-    return CoGroup(*checked, functions=(fn,))
+def cogrouping(by: Any, fn: Any, order_by: Any, format: Any, schema: Any) -> MapGroups:
+    return group_mapping(by, (fn,), order_by, format, False, schema, CoGroup)
 
 
 def scanning(
     by: Any, fn: Any, state: Any, order_by: Any, finish: Any, format: Any, schema: Any
-) -> ScanGroups:
-    order = orderings(order_by, "order_by")
-    checked = column_names(by, "by"), order, _format(format), False, optional_schema(schema)
+) -> MapGroups:
     # As a function, the state travels with the user's code, and the driver never loads it.
     functions = fn, partial(deepcopy, state), *([] if finish is None else [finish])
-    return ScanGroups(*checked, functions=functions)
+    return group_mapping(by, functions, order_by, format, False, schema, ScanGroups)
 
 
 def distinct_rows(columns: Sequence[Any]) -> DistinctRows:

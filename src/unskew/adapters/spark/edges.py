@@ -14,6 +14,7 @@ from unskew.adapters.spark.grouping import SparkGrouping
 from unskew.formats.arrow.buffers import numbers_of, wrapped
 from unskew.operators.map_groups.gaps import GapGrouping, MapStretches
 from unskew.operators.map_groups.margins import MapSlices, MarginGrouping
+from unskew.operators.map_groups.parts import PartGrouping
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.tables.group_rows import GroupRows
 from unskew.operators.tables.grouped import ShortGroups
@@ -21,14 +22,19 @@ from unskew.operators.tables.grouped import ShortGroups
 
 def grouping_of(operator: MapGroups, zone: str) -> SparkGrouping:
     if isinstance(operator, MapSlices):
-        return SparkMargins(operator, zone)
+        return _SparkMargins(operator, zone)
     return (_SparkGaps if isinstance(operator, MapStretches) else SparkGrouping)(operator, zone)
 
 
-class _SparkGaps(SparkGrouping, GapGrouping):
+class _SparkParts(SparkGrouping, PartGrouping):
     def _call_on(self, groups: ShortGroups) -> Iterator[pa.Table]:
         return self.reduce_short(groups)
 
+    def note_call(self, seconds: float, rows: int, keys: pa.Table, group: int) -> None:
+        """There is no report to name a slow key in."""
+
+
+class _SparkGaps(_SparkParts, GapGrouping):
     def map_slice(self, rows: pa.Table) -> tuple[list[pa.Table], list[pa.Table]]:
         """The edges are its first and last stretches, between which there is a pause."""
         if len(jumps := self.jumps_in(rows)) < 2:
@@ -42,10 +48,7 @@ class _SparkGaps(SparkGrouping, GapGrouping):
         return self.map_whole_groups(ShortGroups(edges, [0, len(edges)]))
 
 
-class SparkMargins(SparkGrouping, MarginGrouping):
-    def _call_on(self, groups: ShortGroups) -> Iterator[pa.Table]:
-        return self.reduce_short(groups)
-
+class _SparkMargins(_SparkParts, MarginGrouping):
     def map_slice(self, rows: pa.Table) -> tuple[list[pa.Table], list[pa.Table]]:
         """The edges come with their margins, and a last column that flags their own rows."""
         reducer, count = self.reducer_of(GroupRows(self.schema, [rows])), len(rows)

@@ -82,9 +82,6 @@ class SparkGrouping(Grouping):
             calls = self.calls_on_slices(self.key_row(rows), [[rows]])
             return [], list(self.results_of(FN, calls, self.slice_expectation))
 
-    def note_call(self, seconds: float, rows: int, keys: pa.Table, group: int) -> None:
-        """There is no report to name a slow key in."""
-
     def merge_results(self, key_row: pa.Table, results: list[pa.Table]) -> Iterator[pa.Table]:
         with self._describing_errors():
             self.context.location = lambda: at_key(key_of(key_row, 0))

@@ -79,8 +79,8 @@ class _Piece(NamedTuple):
     """What `Scanning`'s calls get."""
 
     rows: Any
-    is_first: bool = False
-    is_last: bool = False
+    is_first: bool
+    is_last: bool
 
 
 class Scanning(PartGrouping):
