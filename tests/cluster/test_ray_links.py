@@ -39,11 +39,10 @@ def cut_off(link, machines, for_s=1e6, refuses=False):
             joined = {n: peer if n < 0 else Severed(peer) for n, peer in update.joined.items()}
             update_sound_peers(replace(update, joined=joined))
 
-        update_sound_peers, host.severed_calls = host._update_peers, 0
-        host._update_peers, until_s = update_peers, time.monotonic() + for_s
-        host._peers |= {
-            n: Severed(p) for n, p in host._peers.items() if n not in (-1, host._number)
-        }
+        peers, own = host._transfers.peers, host._transfers._node
+        update_sound_peers, host.severed_calls = peers.update, 0
+        peers.update, until_s = update_peers, time.monotonic() + for_s
+        peers._actors |= {n: Severed(p) for n, p in peers._actors.items() if n not in (-1, own)}
 
     link.answer_to(link.actor.__ray_call__.remote(patch))
 

@@ -13,7 +13,7 @@ import os
 import selectors
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -24,8 +24,10 @@ from unskew.node.heartbeat import AttemptStatus, Heartbeats
 from unskew.node.launcher import ForkServer, Launcher, worker_variables
 from unskew.node.process import Process
 from unskew.node.protocol import (
+    Arrived,
     Assignment,
     AttemptMessage,
+    Awaiting,
     CutRequest,
     Done,
     Failed,
@@ -67,9 +69,16 @@ class _Grace(NamedTuple):
 class Node:
     """Only `wake`, `worker_variables` and `dismiss` may be called from other threads."""
 
-    def __init__(self, workers: int, scratch: str, gpus: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        workers: int,
+        scratch: str,
+        gpus: Sequence[str] = (),
+        on_awaiting: Callable[[Awaiting], None] = lambda _: None,
+    ) -> None:
         """`gpus` has those of each slot, if the engine reserves any."""
         self._workers, self._gpus = workers, dict(enumerate(gpus))
+        self._on_awaiting = on_awaiting
         self._heartbeats = Heartbeats(scratch, 3 * max(1, workers))
         self._launcher = Launcher(workers)
         self._processes: dict[Process, None] = {}
@@ -132,6 +141,9 @@ class Node:
 
     def request_cut(self, request: CutRequest) -> None:
         self._send(self._by_attempt[request.attempt], request)
+
+    def tell_of_arrival(self, arrived: Arrived) -> None:
+        self._send(self._by_attempt[arrived.attempt], arrived)
 
     def pause(self, attempt: int) -> None:
         process = self._by_attempt[attempt]
@@ -215,6 +227,8 @@ class Node:
                         process.is_warm = True
                     elif process in self._abandoned:
                         self._hear_abandoned(process, message)
+                    elif isinstance(message, Awaiting):
+                        self._on_awaiting(message)
                     elif not isinstance(message, Reserved):
                         yield message
                     elif process.assignment is not None:

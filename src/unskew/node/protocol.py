@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from unskew.frozen import frozen
 from unskew.operators.tolerance import RejectBlock, Retried, Setback, Tally
+from unskew.scratch_paths import Extent
 from unskew.worker.job_spec import JobSpec
 
 if TYPE_CHECKING:  # the driver starts its workers before it loads these
@@ -81,6 +82,19 @@ class CutAnswer:
 
 
 @frozen(kw_only=True)
+class Awaiting:
+    """The worker needs bytes that its node may still be fetching, and waits for `Arrived`."""
+
+    attempt: int
+    extent: Extent
+
+
+@frozen(kw_only=True)
+class Arrived:
+    attempt: int
+
+
+@frozen(kw_only=True)
 class Done:
     attempt: int
     result: "WorkResult"
@@ -120,8 +134,8 @@ class Announcement:
 
 
 AttemptMessage = CutAnswer | Done | Failed | Announcement
-ToWorker = JobSpec | Assignment | CutRequest | Forget | Retire
-FromWorker = AttemptMessage | Reserved | Warm
+ToWorker = JobSpec | Assignment | CutRequest | Arrived | Forget | Retire
+FromWorker = AttemptMessage | Awaiting | Reserved | Warm
 
 Message = TypeVar("Message", bound=ToWorker | FromWorker)
 

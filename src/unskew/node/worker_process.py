@@ -19,6 +19,7 @@ from unskew.caller.modules import UserModules
 from unskew.node.attempts import Attempts
 from unskew.node.heartbeat import BEAT_INTERVAL_US, Heartbeat, map_heartbeats
 from unskew.node.protocol import (
+    Arrived,
     Assignment,
     CutRequest,
     Forget,
@@ -77,7 +78,7 @@ class Worker:
                     for message in received.take_messages(chunk):
                         if isinstance(message, CutRequest):
                             self._attempts.cut(message)
-                        else:
+                        elif not isinstance(message, Arrived):
                             self._queued += 1
                             self._orders.put(message)
                 self._report()

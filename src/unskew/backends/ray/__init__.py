@@ -1,5 +1,5 @@
 """The Ray back end. Ray places a node on each machine, and carries calls and bytes.
 
 driver: coordinator -> RayNodes -> HostClients --orders, reports--> Host -> Node -> workers
-        job threads -> ClusterFiles                                  '-> Mirror <--> peers
+        job threads -> ClusterFiles                                  '-> Transfers <--> peers
 """

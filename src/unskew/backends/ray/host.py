@@ -1,4 +1,4 @@
-"""The actor on each machine. It carries out the driver's orders, and fetches before it assigns."""
+"""The actor on each machine. It carries out the driver's orders on that machine's workers."""
 
 import contextlib
 import os
@@ -6,12 +6,9 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
-from itertools import chain
-from pickle import PickleBuffer
 from queue import Empty, SimpleQueue
 from typing import assert_never
 
@@ -19,51 +16,52 @@ import ray
 
 from unskew import scratch_paths
 from unskew.backends.base import Configuration
-from unskew.backends.ray.calls import Answer, RemoteCall, answer_to
 from unskew.backends.ray.mirror import (
     Fetch,
     FetchFailures,
     FetchProgress,
-    Mirror,
     ReadReply,
-    UnreachableError,
+    ReadRequest,
 )
 from unskew.backends.ray.protocol import (
     AbandonAttempt,
     AttemptStopped,
-    FetchFailed,
     ForgetJob,
     Greeting,
-    HostActor,
     HostMessage,
     HostReport,
     Order,
-    PeerUnreachable,
     ReleaseAttempt,
-    SpoolsCopied,
     StartAttempt,
     UpdatePeers,
 )
 from unskew.backends.ray.shipping import node_variables, on_node
-from unskew.backends.ray.span_fetcher import SpanFetcher
+from unskew.backends.ray.transfers import AttemptInput, InputNews, Transfers
 from unskew.errors import Error, StorageError
 from unskew.node.gpus import dealt
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Died, Node
-from unskew.node.protocol import Assignment, AttemptMessage, CutAnswer, CutRequest, Done, Failed
+from unskew.node.protocol import (
+    Arrived,
+    Assignment,
+    AttemptMessage,
+    Awaiting,
+    CutAnswer,
+    CutRequest,
+    Done,
+    Failed,
+)
 from unskew.node.scratch import open_scratch
 from unskew.operators.failures import Failure
 from unskew.scheduling.events import Kill, Pause, Resume
-from unskew.scratch_paths import Extent
 from unskew.shuffle.cuts import Bounds
-from unskew.shuffle.runs import RunFile, RunSlice
+from unskew.shuffle.runs import RunFile
 from unskew.worker.job_spec import JobSpec
-from unskew.worker.scratch_files import extents_of, span_of, spools_of
+from unskew.worker.scratch_files import extents_of, spools_of
 
 # Calls of one group never wait for those of another, here or on a peer.
 CONCURRENCY = {"control": 8, "reads": 8, "fetches": 4, "dismissals": 4}
 _BUSY_REPORT_S, _IDLE_REPORT_S = 0.05, 0.2
-_RETRY_S = 0.1
 
 
 @dataclass(kw_only=True)
@@ -71,9 +69,7 @@ class _HostedAttempt:
     worker: int
     assignment: Assignment
     copy_to: int
-    began_s: float = field(default_factory=time.monotonic)
-    progress: FetchProgress = field(default_factory=FetchProgress)
-    fetch_s: float | None = None  # None until all its input is here
+    input: AttemptInput
     is_paused: bool = False
     has_process: bool = False
 
@@ -84,32 +80,25 @@ class Host:
     def __init__(
         self, number: int, workers: int, configuration: Configuration, root: str | None
     ) -> None:
-        self._number, self._timeout_s = number, configuration.heartbeat_timeout_s
         scratch_dir, per_worker = configuration.scratch_dir, configuration.gpus_per_worker
         self._cleanup = contextlib.ExitStack()
-        self._peers: dict[int, HostActor] = {}
-        self._lost_peers: set[int] = set()
         if root is None:
             scratch = open_scratch(scratch_dir and os.path.expanduser(scratch_dir))
             self._cleanup.callback(scratch.remove)
         self._root = root or scratch.path
-        self._mirror = Mirror(number, self._root, self._read_peer)
-        self._span_fetcher = SpanFetcher(number, self._mirror, self._node_at)
-        self._nodes_by_root = {self._root: number}
+        self._transfers = Transfers(number, self._root, workers, configuration.heartbeat_timeout_s)
         scratch_paths.own_root = self._root  # it reads catalogs and footers as a worker does
         os.environ.update(node_variables({}))
         gpus = dealt(list(map(str, ray.get_gpu_ids())), workers, per_worker) if per_worker else []
         has_working_dir = ray.get_runtime_context().runtime_env.get("working_dir")
         self._working_dir = os.getcwd() if has_working_dir else None
-        self._node = Node(workers, self._root, gpus)
+        self._node = Node(workers, self._root, gpus, self._hear_awaiting)
         self._cleanup.callback(self._node.close)
         self._node.start_workers()
         self._job_specs: dict[int, JobSpec | Error] = {}
         self._attempts: dict[int, _HostedAttempt] = {}
         self._stopping: dict[int, threading.Event] = {}  # by abandoned attempt
         self._requests: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self._transfers = ThreadPoolExecutor(4 * workers + 1)
-        self._prefetcher = ThreadPoolExecutor(2)
         self._changed = threading.Condition()
         self._report = HostReport()
         self._is_closing = False
@@ -150,14 +139,12 @@ class Host:
         self._node.dismiss(caller)
 
     @ray.method(concurrency_group="reads")
-    def read(self, extents: list[Extent], may_compress: bool) -> ReadReply:
-        reply = self._mirror.read(extents, may_compress)
-        # Ray sends this beside the pickle, and the peer reads it in place.
-        return replace(reply, payload=PickleBuffer(reply.payload))
+    def read(self, request: ReadRequest, may_compress: bool) -> ReadReply:
+        return self._transfers.read(request, may_compress)
 
     @ray.method(concurrency_group="reads")
     def remove(self, folder: str) -> None:
-        self._mirror.remove(folder)
+        self._transfers.remove(folder)
 
     @ray.method(concurrency_group="reads")
     def first_unseen(self, files: Sequence[tuple[str, int]], folders: Sequence[str]) -> str | None:
@@ -168,46 +155,11 @@ class Host:
 
     @ray.method(concurrency_group="fetches")
     def fetch(self, fetches: Sequence[Fetch]) -> FetchFailures:
-        return self._mirror.fetch(fetches, FetchProgress())
+        return self._transfers.mirror.fetch(fetches, FetchProgress())
 
     @ray.method(concurrency_group="control")
     def prefetch(self, runs: Sequence[RunFile], spans: Sequence[Bounds]) -> None:
-        slices = [RunSlice(run, bounds) for run in runs for bounds in spans]
-        # What fails here is met again, and told of, by the task that needs it.
-        self._prefetcher.submit(self._span_fetcher.fetch, slices, {}, FetchProgress())
-
-    def _node_at(self, root: str) -> int | None:
-        node = self._nodes_by_root.get(root)
-        return None if node in self._lost_peers else node
-
-    def _ask_peer(self, node: int, ask: Callable[[HostActor], RemoteCall[Answer]]) -> Answer:
-        # The driver tells of a dead peer sooner. This is for one that only we cannot reach.
-        deadline_s = time.monotonic() + 3 * self._timeout_s
-
-        def is_hopeless() -> bool:
-            return node in self._lost_peers or time.monotonic() > deadline_s
-
-        while not is_hopeless():
-            # Its handle may still be on the way, and Ray fails a call once a connection drops.
-            if (peer := self._peers.get(node)) is not None:
-                with contextlib.suppress(UnreachableError):
-                    return answer_to(ask(peer), is_hopeless)
-            time.sleep(0.01 if peer is None else _RETRY_S)
-        raise UnreachableError
-
-    def _read_peer(self, node: int, extents: list[Extent], may_compress: bool) -> ReadReply:
-        return self._ask_peer(node, lambda peer: peer.read.remote(extents, may_compress))
-
-    def _copy(self, node: int, fetches: list[Fetch]) -> FetchFailures:
-        """A large copy may take any time, so the deadline is on calls that are made meanwhile."""
-        while True:
-            if (peer := self._peers.get(node)) is not None:
-                call = peer.fetch.remote(fetches)
-                while not ray.wait([call], timeout=2 * _RETRY_S)[0]:
-                    self._ask_peer(node, lambda peer: peer.greeting.remote())
-                with contextlib.suppress(UnreachableError):
-                    return answer_to(call, lambda: False)
-            self._ask_peer(node, lambda peer: peer.greeting.remote())
+        self._transfers.prefetch(runs, spans)
 
     def _later(self, request: Callable[[], object]) -> None:
         """Hands the request to the serving thread, which alone may touch the node."""
@@ -243,7 +195,7 @@ class Host:
                 messages=[*self._report.messages, *self._outbox],
                 statuses=self._statuses(),
                 instance_holders=holders,
-                bytes_per_s=self._mirror.bytes_per_s,
+                bytes_per_s=self._transfers.mirror.bytes_per_s,
                 breakdown=breakdown or self._report.breakdown,
             )
             self._outbox.clear()
@@ -256,38 +208,32 @@ class Host:
             status = running.get(number) or AttemptStatus(
                 beats=int(now_s * 1000), attempt=number, work=0, busy_s=0, unreported_s=0
             )
-            fetch_s = now_s - attempt.began_s if attempt.fetch_s is None else attempt.fetch_s
-            statuses[number] = replace(status, fetched=attempt.progress.fetched, fetch_s=fetch_s)
+            fetched, fetch_s = attempt.input.progress.fetched, attempt.input.fetch_s
+            statuses[number] = replace(status, fetched=fetched, fetch_s=fetch_s)
         return statuses
 
     def _hear(self, message: AttemptMessage | Died) -> None:
         attempt = self._attempts.get(message.attempt)
+        if attempt is not None:
+            attempt.input.hear(message)
         if attempt is None or not isinstance(message, Done):
             return self._tell(message)
-        done = replace(
-            message, fetch_s=attempt.fetch_s or 0, remote_share=attempt.progress.remote_share
-        )
+        fetch_s, remote_share = attempt.input.fetch_s, attempt.input.progress.remote_share
+        done = replace(message, fetch_s=fetch_s, remote_share=remote_share)
         if not (extents := extents_of(spools_of(done.result))):
             return self._tell(done)
-        fetches = [Fetch(extent, self._number, extent.path) for extent in extents]
-        copying = self._transfers.submit(self._copy, attempt.copy_to, fetches)
-        copied = SpoolsCopied(extents=extents, node=attempt.copy_to)
-        on_copied = partial(self._copied, copying, copied, done)
-        return copying.add_done_callback(lambda _: self._later(on_copied))
+        return self._transfers.copy_spools(
+            extents, attempt.copy_to, done, lambda news: self._later(partial(self._tell, news))
+        )
 
-    def _copied(self, copying: Future[FetchFailures], copied: SpoolsCopied, done: Done) -> None:
-        """Without a copy the task still counts. It is only less safe."""
-        error = copying.exception()
-        if isinstance(error, UnreachableError) or (error is None and copying.result().silent_nodes):
-            self._tell(PeerUnreachable(node=copied.node))
-        elif error is None and not copying.result().lost_paths:
-            self._tell(copied)
-        self._tell(done)
+    def _hear_awaiting(self, awaiting: Awaiting) -> None:
+        if attempt := self._attempts.get(awaiting.attempt):
+            attempt.input.want(awaiting.extent)
 
     def _carry_out(self, order: Order) -> None:
         match order:
             case UpdatePeers():
-                self._update_peers(order)
+                self._transfers.peers.update(order)
             case JobSpec():
                 self._add_job(order)
             case StartAttempt():
@@ -299,14 +245,14 @@ class Host:
             case Resume():
                 self._resume(order.attempt, order.worker)
             case ReleaseAttempt():
-                self._attempts.pop(order.attempt).progress.is_cancelled = True
+                self._attempts.pop(order.attempt).input.close()
                 self._node.release(order.attempt)
             case Kill():
-                self._attempts.pop(order.attempt).progress.is_cancelled = True
+                self._attempts.pop(order.attempt).input.close()
                 if self._node.is_running(order.attempt):
                     self._node.kill(order.attempt)
             case AbandonAttempt():
-                self._attempts.pop(order.attempt).progress.is_cancelled = True
+                self._attempts.pop(order.attempt).input.close()
                 if self._node.is_running(order.attempt):
                     self._stopping[order.attempt] = self._node.abandon(order.attempt)
                 else:
@@ -316,11 +262,6 @@ class Host:
                 self._node.forget(order.job)
             case _:
                 assert_never(order)
-
-    def _update_peers(self, update: UpdatePeers) -> None:
-        self._peers.update(update.joined)
-        self._nodes_by_root.update(update.roots)
-        self._lost_peers.update(update.lost)
 
     def _add_job(self, job_spec: JobSpec) -> None:
         try:
@@ -332,36 +273,31 @@ class Host:
             self._job_specs[job_spec.job] = error
 
     def _start_attempt(self, order: StartAttempt) -> None:
-        missing = self._mirror.missing(order.fetches)
-        attempt = _HostedAttempt(
-            worker=order.worker, assignment=order.assignment, copy_to=order.copy_to
+        number = order.assignment.attempt
+        input_ = self._transfers.fetch_input(
+            order, lambda news: self._later(partial(self._hear_of_input, number, news))
         )
-        self._attempts[order.assignment.attempt] = attempt
-        if not missing and span_of(order.assignment.work) is None:
-            attempt.fetch_s = 0
-            return self._assign_if_ready(attempt)
-        fetching = self._transfers.submit(self._fetch_input, order, attempt.progress)
-        on_fetched = partial(self._fetched, attempt, fetching)
-        return fetching.add_done_callback(lambda _: self._later(on_fetched))
-
-    def _fetch_input(self, order: StartAttempt, progress: FetchProgress) -> FetchFailures:
-        failures, span = self._mirror.fetch(order.fetches, progress), span_of(order.assignment.work)
-        if failures.lost_paths or progress.is_cancelled or span is None:
-            return failures
-        slices = [*chain(*span.slices()), *(span.check.slices if span.check else ())]
-        return self._span_fetcher.fetch(slices, order.moved_runs, progress)
-
-    def _fetched(self, attempt: _HostedAttempt, fetching: Future[FetchFailures]) -> None:
-        number = attempt.assignment.attempt
-        if number not in self._attempts:
-            return
-        if isinstance(error := fetching.exception(), StorageError):
-            self._tell(Failed(attempt=number, failure=Failure(StorageError, str(error))))
-        elif (failures := fetching.result()).lost_paths:
-            self._tell(FetchFailed(attempt=number, failures=failures))
-        else:
-            attempt.fetch_s = time.monotonic() - attempt.began_s
+        attempt = self._attempts[number] = _HostedAttempt(
+            worker=order.worker, assignment=order.assignment, copy_to=order.copy_to, input=input_
+        )
+        if input_.is_ready:
             self._assign_if_ready(attempt)
+
+    def _hear_of_input(self, number: int, news: InputNews) -> None:
+        if (attempt := self._attempts.get(number)) is None or attempt.input.is_closed:
+            return
+        if news is None:
+            self._assign_if_ready(attempt)
+        elif isinstance(news, Arrived):
+            self._node.tell_of_arrival(news)
+        elif isinstance(news, BaseException):
+            raise news
+        else:
+            attempt.input.close()
+            # An error raised in its place would pass through user code, which might catch it.
+            if self._node.is_running(number):
+                self._node.kill(number)
+            self._tell(news)
 
     def _assign_if_ready(self, attempt: _HostedAttempt) -> None:
         if isinstance(job_spec := self._job_specs[attempt.assignment.job], Error):
@@ -371,7 +307,7 @@ class Host:
                     failure=Failure(type(job_spec), str(job_spec)),
                 )
             )
-        elif attempt.fetch_s is not None and not attempt.is_paused:
+        elif attempt.input.is_ready and not (attempt.is_paused or attempt.has_process):
             attempt.has_process = True
             self._node.assign(attempt.worker, job_spec, attempt.assignment)
 
@@ -395,5 +331,5 @@ class Host:
         attempt.worker, attempt.is_paused = worker, False
         if self._node.is_running(number):
             self._node.resume(number, worker)
-        elif not attempt.has_process:
+        else:
             self._assign_if_ready(attempt)

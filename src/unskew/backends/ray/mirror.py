@@ -66,6 +66,7 @@ class FetchProgress:
         self.remote_share = 0.0  # of a span's bytes, whether they were here already or not
 
 
+ReadRequest = list[Extent]
 # Reads extents on a node, compressed or not.
 ReadPeer = Callable[[int, list[Extent], bool], ReadReply]
 

@@ -9,7 +9,7 @@ from dataclasses import field
 from typing import Protocol
 
 from unskew.backends.ray.calls import RemoteMethod
-from unskew.backends.ray.mirror import Fetch, FetchFailures, ReadReply
+from unskew.backends.ray.mirror import Fetch, FetchFailures, ReadReply, ReadRequest
 from unskew.frozen import frozen
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Died
@@ -74,7 +74,7 @@ Order = (
 
 @frozen(kw_only=True)
 class FetchFailed:
-    """The attempt cannot start, because some of its input did not arrive."""
+    """The attempt cannot go on, because some of its input did not arrive."""
 
     attempt: int
     failures: FetchFailures
@@ -130,7 +130,7 @@ class HostActor(Protocol):
     report: RemoteMethod[[float], HostReport]
     close: RemoteMethod[[], None]
     dismiss: RemoteMethod[[str], None]
-    read: RemoteMethod[[list[Extent], bool], ReadReply]
+    read: RemoteMethod[[ReadRequest, bool], ReadReply]
     remove: RemoteMethod[[str], None]
     first_unseen: RemoteMethod[[Sequence[tuple[str, int]], Sequence[str]], str | None]
     fetch: RemoteMethod[[Sequence[Fetch]], FetchFailures]
