@@ -1,4 +1,4 @@
-"""A real S3 server on loopback, and a proxy in front of it that makes chosen requests fail."""
+"""A real S3 server, and a proxy in front of it that makes chosen requests fail."""
 
 import contextlib
 import http.client
@@ -28,20 +28,20 @@ _SERVICES = ("master", "volume", "filer", "s3")
 _WATCHED = '"$@" & read -r _; kill -9 $!; wait'
 
 
-def s3_uri(port, path, login=f"{KEY}:{SECRET}@"):
-    options = f"endpoint_override={HOST}:{port}&scheme=http&region={REGION}"
+def s3_uri(port, path, login=f"{KEY}:{SECRET}@", host=HOST):
+    options = f"endpoint_override={host}:{port}&scheme=http&region={REGION}"
     return f"s3://{login}{BUCKET}/{path}?{options}"
 
 
 class BucketFolder:
     """One test's own folder of the bucket, as another tool sees it."""
 
-    def __init__(self, port):
-        self.port, self.prefix = port, os.urandom(4).hex()
-        self.files = _file_system(port)
+    def __init__(self, port, host=HOST):
+        self.host, self.port, self.prefix = host, port, os.urandom(4).hex()
+        self.files = _file_system(host, port)
 
     def uri(self, path, port=None, **login):
-        return s3_uri(port or self.port, f"{self.prefix}/{path}", **login)
+        return s3_uri(port or self.port, f"{self.prefix}/{path}", host=self.host, **login)
 
     def name(self, path):
         return f"s3://{self.path(path)}"
@@ -73,13 +73,13 @@ class BucketFolder:
         return b"".join(self.get(f"{path}/{part}") for part in sorted(parts))
 
 
-def _file_system(port, **options):
-    place = {"endpoint_override": f"{HOST}:{port}", "scheme": "http", "region": REGION}
+def _file_system(host, port, **options):
+    place = {"endpoint_override": f"{host}:{port}", "scheme": "http", "region": REGION}
     return fs.S3FileSystem(access_key=KEY, secret_key=SECRET, **place, **options)
 
 
 @contextlib.contextmanager
-def s3_server():
+def s3_server(host=HOST):
     """Gives its port. Meanwhile, nothing in the environment leads to a cloud."""
     with (
         tempfile.TemporaryDirectory(dir="/tmp") as folder,  # a socket's path must be short
@@ -93,20 +93,20 @@ def s3_server():
         patch.setenv("AWS_CONFIG_FILE", os.devnull)
         patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
         ports = _free_ports()
-        command = ["/bin/sh", "-c", _WATCHED, "sh", *_command(folder, ports)]
+        command = ["/bin/sh", "-c", _WATCHED, "sh", *_command(folder, host, ports)]
         streams = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
         for service in _SERVICES:  # no flag moves these
             leftover = Path(f"/tmp/seaweedfs-{service}-grpc-{ports[service + '.port.grpc']}.sock")
             cleanup.callback(leftover.unlink, missing_ok=True)
         with subprocess.Popen(command, cwd=folder, env={"HOME": folder}, **streams):
             try:
-                wait_until(lambda: _takes_objects(ports["s3.port"]), timeout_s=90)
+                wait_until(lambda: _takes_objects(host, ports["s3.port"]), timeout_s=90)
             except AssertionError:
                 pytest.fail(f"SeaweedFS did not start:\n{Path(log.name).read_text()[-3000:]}")
             yield ports["s3.port"]
 
 
-def _command(folder, ports):
+def _command(folder, host, ports):
     weed = shutil.which("weed", path=f"{sys.prefix}/s3/bin") or shutil.which("weed")
     if weed is None:
         pytest.fail("these tests need SeaweedFS, which `make test` installs", pytrace=False)
@@ -115,8 +115,8 @@ def _command(folder, ports):
     Path(folder, "s3.json").write_text(json.dumps({"identities": [user]}))
     flags = ports | {
         "dir": folder,
-        "ip": HOST,
-        "ip.bind": HOST,
+        "ip": host,
+        "ip.bind": host,
         "master.peers": "none",
         "master.telemetry": "false",
         "master.telemetry.url": "",
@@ -142,12 +142,12 @@ def _free_ports():
         }
 
 
-def _takes_objects(port):
+def _takes_objects(host, port):
     try:
-        socket.create_connection((HOST, port)).close()
-        _file_system(port, allow_bucket_creation=True).create_dir(BUCKET)
+        socket.create_connection((host, port)).close()
+        _file_system(host, port, allow_bucket_creation=True).create_dir(BUCKET)
         for name in "ab":  # after its first write, a new server holds the next for 15 s
-            BucketFolder(port).put(name, b"probe")
+            BucketFolder(port, host).put(name, b"probe")
     except OSError:
         return False
     return True
