@@ -1,4 +1,4 @@
-"""The process on each host of `network`. It makes the calls that it reads, and writes the results."""
+"""The process on each host of `network`. It makes the calls that it reads, and answers them."""
 
 import os
 import pickle
