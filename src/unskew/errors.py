@@ -19,6 +19,8 @@ class Error(Exception):
     report: Any = None
     # Whether a job with `rejects` may leave out all of `path`, and go on.
     blames_file = False
+    # Whether an object store was busy, failing or out of reach, so that a later try may succeed.
+    is_outage = False
     # The key and the cause as a worker sent them. They may be of the user's own classes, so only
     # the caller loads them.
     pickled_key: bytes | None = None

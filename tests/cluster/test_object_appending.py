@@ -10,7 +10,7 @@ import pytest
 import unskew
 from tests.support.kill_loop import kill_loop
 from tests.support.processes import Gate, python_process, wait_until, write_script
-from tests.support.s3_server import HOST, KEY, REGION, SECRET, BucketFolder, proxy_to
+from tests.support.s3_server import HOST, KEY, REGION, SECRET
 from unskew.storage import claims, conditional, object_append
 from unskew.storage.listing import list_files
 
@@ -19,17 +19,6 @@ ENGINE_WORKERS = 2
 
 REPLACE = "replace_partitions"
 SWITCH = "^PUT .*/_SUCCESS"
-
-
-@pytest.fixture
-def s3(s3_port):
-    return BucketFolder(s3_port)
-
-
-@pytest.fixture
-def proxy(s3_port):
-    with proxy_to(s3_port) as started_proxy:
-        yield started_proxy
 
 
 def write(uri, *rows, mode="append", **options):

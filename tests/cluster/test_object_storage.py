@@ -13,6 +13,7 @@ import time
 import zipfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from operator import add
 from pathlib import Path
 
@@ -35,7 +36,8 @@ from tests.support.processes import (
     wait_until,
     write_script,
 )
-from tests.support.s3_server import BUCKET, HOST, KEY, REGION, SECRET, BucketFolder, proxy_to
+from tests.support.s3_server import BUCKET, HOST, KEY, REGION, SECRET
+from unskew.driver.channel import MOST_OUTAGES
 from unskew.reporting.loading import load_report
 from unskew.storage.input_files import open_input
 from unskew.storage.listing import list_files
@@ -48,17 +50,6 @@ pytestmark = pytest.mark.usefixtures("s3_port", "engine")
 
 TABLE = pa.table({"city": ["New York", "a/b", None, "Oslo"] * 25, "n": range(100)})
 STAGED_PART = r"^PUT \S*/_unskew-\w+/\d"
-
-
-@pytest.fixture
-def s3(s3_port):
-    return BucketFolder(s3_port)
-
-
-@pytest.fixture
-def proxy(s3_port):
-    with proxy_to(s3_port) as started_proxy:
-        yield started_proxy
 
 
 def text_of(records):
@@ -427,6 +418,41 @@ def test_a_store_that_is_busy_for_longer_than_pyarrow_waits_is_waited_for(s3, pr
     fault = proxy.fail(request_, 503, times=2 * RETRIES + 3)
     unskew.read_text(s3.uri("in", proxy.port)).write_text(s3.uri("out", proxy.port))
     assert fault.hits == fault.times
+    assert s3.output("out") == text
+
+
+# The first read is the driver's, which looks whether the object is compressed.
+@pytest.mark.parametrize(("request_", "skip"), [("^GET .*/lines", 1), (STAGED_PART, 0)])
+def test_a_task_runs_again_if_the_store_stays_busy(s3, proxy, monkeypatch, request_, skip):
+    s3.put("in/lines", text := text_of(range(2000)))
+    monkeypatch.setattr("unskew.storage.stores._BUSY_S", 0)
+    monkeypatch.setattr("unskew.storage.stores.RETRIES", 0)
+    uri = partial(s3.uri, port=proxy.port)
+    # The tasks run in this process, so they are as impatient.
+    with unskew.Engine(workers=0):
+        lines = unskew.read_text(uri("in")).map(str)
+        faults = [proxy.fail(request_, status, 1, skip) for status in (503, 500, 503)]
+        run = lines.write_text(uri("out"))
+        assert [fault.hits for fault in faults] == [1, 1, 1]
+        assert (run.report.to_dict()["retries"], s3.output("out")) == (3, text)
+
+        fault = proxy.fail(request_, 503, 1, skip)
+        lines.limit(1).write_text(uri("first"))
+        assert (fault.hits, s3.output("first")) == (1, b"0\n")
+
+        proxy.fail(request_, 503, skip=skip)
+        with pytest.raises(unskew.Error, match=r"cannot (read|write) 's3://.*SLOW_DOWN") as caught:
+            lines.write_text(uri("never"), retries=9)
+        assert caught.value.report.to_dict()["retries"] == MOST_OUTAGES - 1
+        assert s3.names("never") == []
+
+
+@pytest.mark.stress
+def test_a_workers_task_runs_again_if_the_store_drops_its_requests(s3, proxy):
+    s3.put("in/lines", text := text_of(range(2000)))
+    fault = proxy.fail("^GET .*/lines", "cut", times=RETRIES + 2, skip=1)
+    run = unskew.read_text(s3.uri("in", proxy.port)).write_text(s3.uri("out"))
+    assert (fault.hits, run.report.to_dict()["retries"]) == (fault.times, 1)
     assert s3.output("out") == text
 
 

@@ -26,6 +26,8 @@ from unskew.scheduling.scheduler import JobActivity
 from unskew.worker.job_spec import JobSpec
 from unskew.worker.tasks import Unpacked, Work
 
+# So many attempts at a task may end because an object store is busy or out of reach.
+MOST_OUTAGES = 4
 _INCIDENTS = ("retries", "steals", "backups", "checkpoints", "preemptions")
 
 
@@ -103,6 +105,7 @@ class Channel:
         self.works: dict[int, Work] = {}
         self.launches: Counter[int] = Counter()  # by task
         self.setbacks: dict[int, list[Setback]] = {}  # by task
+        self._outages: Counter[int] = Counter()  # by task
         self.rejects: Rejects | None = None  # if the job keeps any
         # By attempt: each call that has lasted a while, and the time at which it began.
         self.long_calls: dict[int, tuple[Place, float]] = {}
@@ -152,7 +155,10 @@ class Channel:
             del self.long_calls[attempt]
 
     def sets_back(self, task: int, message: Died | Failed) -> bool:
-        """Notes the calls that are blamed, and returns whether the attempt is excused by that."""
+        """Notes the calls or the store that are blamed. Returns whether the attempt is excused."""
+        if isinstance(message, Failed) and message.failure.is_outage:
+            self._outages[task] += 1
+            return self._outages[task] < MOST_OUTAGES
         blamed = message.setbacks if isinstance(message, Died) else [message.setback]
         if not (setbacks := list(filter(None, blamed))):
             return False
@@ -168,7 +174,8 @@ class Channel:
             self.log(logging.WARNING, f"worker {worker} {cause.cause}, so its task runs again")
         elif isinstance(cause, Failed):
             headline = cause.failure.message.partition("\n")[0]
-            self.log(logging.INFO, f"a task of worker {worker} runs again after this: {headline}")
+            level = logging.WARNING if cause.failure.is_outage else logging.INFO
+            self.log(level, f"a task of worker {worker} runs again after this: {headline}")
 
     def fail_task(self, task: events.Task, failure: Failure) -> None:
         message = with_fitting_contract(failure.message, self._calls.get(task.phase))

@@ -31,6 +31,7 @@ class Failure(NamedTuple):
     # The user's exception: pickled, or itself if it was raised in the caller's own process.
     cause: bytes | BaseException | None = None
     blames_file: bool = False
+    is_outage: bool = False
 
     @property
     def is_retryable(self) -> bool:
@@ -50,7 +51,8 @@ class Failure(NamedTuple):
 def describe_failure(error: BaseException, location: Callable[[], object]) -> Failure:
     if isinstance(error, InputError | StorageError):
         place = Place(path=error.path, line=error.line)
-        return Failure(type(error), str(error), place=place, blames_file=error.blames_file)
+        failure = Failure(type(error), str(error), place=place, blames_file=error.blames_file)
+        return failure._replace(is_outage=error.is_outage)
     where = (place := place_of(location)).text
     if isinstance(error, Error) and type(error).__module__ == Error.__module__:
         return Failure(type(error), f"{error} (at {where})" if where else str(error), place=place)

@@ -9,7 +9,7 @@ from typing import Any
 from unskew.errors import InputError
 from unskew.storage.input_files import removed
 from unskew.storage.locations import Store
-from unskew.storage.stores import Client, repeated_while_busy
+from unskew.storage.stores import Client, is_outage, repeated_while_busy
 
 _SMALLEST_REQUEST = 256 << 10
 _LARGEST_REQUEST = 8 << 20
@@ -107,7 +107,7 @@ class ObjectReader(io.BufferedIOBase):
                 data: bytes = self._file.read_at(stop - first, first)[start - first :]
             except OSError as error:
                 # An object that is gone or has shrunk. Any other failure would only be repeated.
-                if isinstance(error, FileNotFoundError) or not _is_outage(error):
+                if isinstance(error, FileNotFoundError) or not is_outage(error):
                     self._require_unchanged()
                 raise
         self._require_unchanged()
@@ -120,7 +120,3 @@ class ObjectReader(io.BufferedIOBase):
             raise removed(self._name)
         if (now.size, now.modified_ns) != (self._size, self._modified_ns):
             raise InputError(f"{self._name!r} changed while the job ran; run it on a copy")
-
-
-def _is_outage(error: OSError) -> bool:
-    return "NETWORK_CONNECTION" in str(error)

@@ -31,6 +31,7 @@ _BUSY_S = 60  # how long a store may go on asking us to slow down
 _BUSY = (
     r"AWS Error (SLOW_DOWN|SERVICE_UNAVAILABLE|\w+ \(HTTP status 503|.*Failed to flush response)"
 )
+_FAILING = r"AWS Error (NETWORK_CONNECTION|INTERNAL_FAILURE|REQUEST_TIMEOUT|\w+ \(HTTP status 5)"
 _FLAT = ("s3", "gcs")  # whose folders are only the starts of names
 _connecting = threading.Lock()
 # Each such stream may hold `_MOST_UNSENT` and more.
@@ -38,6 +39,10 @@ _relaying = threading.Semaphore(4)
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+
+
+def is_outage(error: Exception) -> bool:
+    return bool(re.search(f"{_BUSY}|{_FAILING}", str(error)))
 
 
 def repeated_while_busy(request: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -179,7 +184,9 @@ class Client:
             raise
         except (OSError, UnicodeError, pa.ArrowException) as error:
             cause = self.store.without_secrets(str(error))
-            raise self._failure(f"cannot {verb} {name!r}: {cause}") from None
+            failure = self._failure(f"cannot {verb} {name!r}: {cause}")
+            failure.is_outage = is_outage(error)
+            raise failure from None
 
     def _connected(self, silence_s: int) -> tuple[Any, str]:
         with _connecting:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from unskew.errors import storage_errors
+from unskew.errors import Error, storage_errors
 from unskew.formats.text.members import member
 from unskew.formats.text.output import write_lines
 from unskew.frozen import frozen
@@ -97,7 +97,7 @@ class ToFirst(NamedTuple):
             try:
                 yield from (_first_rows if self.takes_tables else islice)(records, self.most)
             except Exception as error:
-                if context.may_retry:
+                if context.may_retry or (isinstance(error, Error) and error.is_outage):
                     raise
                 failures.append(describe_failure(error, context.location))
 
