@@ -13,7 +13,7 @@ import time
 import zipfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 from operator import add
 from pathlib import Path
 
@@ -39,6 +39,7 @@ from tests.support.processes import (
 from tests.support.s3_server import BUCKET, HOST, KEY, REGION, SECRET
 from unskew.driver.channel import MOST_OUTAGES
 from unskew.reporting.loading import load_report
+from unskew.storage import stores
 from unskew.storage.input_files import open_input
 from unskew.storage.listing import list_files
 from unskew.storage.locations import locate
@@ -425,8 +426,9 @@ def test_a_store_that_is_busy_for_longer_than_pyarrow_waits_is_waited_for(s3, pr
 @pytest.mark.parametrize(("request_", "skip"), [("^GET .*/lines", 1), (STAGED_PART, 0)])
 def test_a_task_runs_again_if_the_store_stays_busy(s3, proxy, monkeypatch, request_, skip):
     s3.put("in/lines", text := text_of(range(2000)))
-    monkeypatch.setattr("unskew.storage.stores._BUSY_S", 0)
-    monkeypatch.setattr("unskew.storage.stores.RETRIES", 0)
+    monkeypatch.setattr(stores, "_BUSY_S", 0)
+    monkeypatch.setattr(stores, "RETRIES", 0)
+    monkeypatch.setattr(stores, "_connect", lru_cache(stores._connect.__wrapped__))
     uri = partial(s3.uri, port=proxy.port)
     # The tasks run in this process, so they are as impatient.
     with unskew.Engine(workers=0):
@@ -451,7 +453,9 @@ def test_a_task_runs_again_if_the_store_stays_busy(s3, proxy, monkeypatch, reque
 def test_a_workers_task_runs_again_if_the_store_drops_its_requests(s3, proxy):
     s3.put("in/lines", text := text_of(range(2000)))
     fault = proxy.fail("^GET .*/lines", "cut", times=RETRIES + 2, skip=1)
-    run = unskew.read_text(s3.uri("in", proxy.port)).write_text(s3.uri("out"))
+    with unskew.Engine(workers=1):
+        lines = unskew.read_text(s3.uri("in", proxy.port))
+        run = lines.write_text(s3.uri("out"), split_size="1GB")
     assert (fault.hits, run.report.to_dict()["retries"]) == (fault.times, 1)
     assert s3.output("out") == text
 

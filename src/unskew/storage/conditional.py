@@ -7,13 +7,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import botocore.exceptions
-import botocore.session
 import obstore
 from obstore import exceptions
 from obstore.store import ObjectStore, S3Store, from_url
 
 from unskew.errors import Error, StorageError
 from unskew.storage.locations import Store
+from unskew.storage.s3_session import endpoint_of, region_of, session_of
 from unskew.storage.stores import RETRIES, SILENCE_S, Client
 
 _FAILURES = (exceptions.BaseError, botocore.exceptions.BotoCoreError, OSError, ValueError)
@@ -76,11 +76,7 @@ class ConditionalClient:
 def _connect(store: Store) -> ObjectStore:
     if (settings := Client(store).s3_settings()) is None:
         return from_url(store.root)
-    region = settings["region"] or "us-east-1"
-    domain = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
-    endpoint = settings["endpoint_override"] or f"s3.{region}.{domain}"
-    if "://" not in endpoint:
-        endpoint = f"{settings['scheme']}://{endpoint}"
+    region, endpoint = region_of(settings), endpoint_of(settings)
     options: Any = {"allow_http": True, "timeout": timedelta(seconds=SILENCE_S)}
     if settings.get("tls_ca_file_path"):
         with open(settings["tls_ca_file_path"], "rb") as file:
@@ -101,11 +97,7 @@ def _connect(store: Store) -> ObjectStore:
 
 def _keys(settings: dict[str, Any]) -> Any:
     """Those that pyarrow uses. obstore's own search would pass over `~/.aws`."""
-    session = botocore.session.Session()
-    if settings["access_key"]:
-        token = settings["session_token"] or None
-        session.set_credentials(settings["access_key"], settings["secret_key"], token)
-    if (credentials := session.get_credentials()) is None:
+    if (credentials := session_of(settings).get_credentials()) is None:
         raise botocore.exceptions.NoCredentialsError
 
     def current() -> dict[str, Any]:

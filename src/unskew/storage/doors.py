@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
     from unskew.storage import (
         conditional,
+        exact_keys,
         local_append,
         object_append,
         object_files,
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     )
 else:
     conditional = LazyModule("unskew.storage.conditional")
+    exact_keys = LazyModule("unskew.storage.exact_keys")
     local_append = LazyModule("unskew.storage.local_append")
     object_append = LazyModule("unskew.storage.object_append")
     object_files = LazyModule("unskew.storage.object_files")
@@ -28,6 +30,7 @@ else:
 
 __all__ = [
     "conditional",
+    "exact_keys",
     "local_append",
     "object_append",
     "object_files",

@@ -19,12 +19,18 @@ class FileSystem(ABC):
 
     # Whether requests mostly wait, so that several are worth making at once.
     is_remote: ClassVar[bool]
+    # Whether `a//b` and `a/./b` are other names than `a/b`.
+    has_exact_names: ClassVar[bool] = False
     # The start of every name, such as "s3://bucket". It is empty for the local disks.
     root: str
 
     @abstractmethod
     def resolve(self, pattern: str) -> str:
         """The name or glob to look for, given what the user wrote."""
+
+    def spellings(self, pattern: str) -> list[str]:
+        """What the pattern may mean, in the order in which to look for them."""
+        return [pattern]
 
     @abstractmethod
     def entry(self, name: str) -> FileEntry | None: ...

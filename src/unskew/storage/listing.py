@@ -5,6 +5,7 @@ The rules are all here, and are the same for a disk and for an object store.
 
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import chain, groupby
 from posixpath import basename, dirname, normpath
@@ -34,7 +35,7 @@ def list_files(
     Unless the job `reads_lines`, no file is taken for compressed, or refused as an archive.
     A pattern of which `folder_filter` leaves no file gives them all, for the sake of their columns.
     """
-    located = list(map(locate, patterns))
+    located = [locate(pattern, keeps_slashes=True) for pattern in patterns]
     # The shell turns `counts/*` into a list that holds these beside the parts.
     wanted = [(store, name) for store, name in located if basename(name) not in (SUCCESS, REPORT)]
     files: list[InputFile] = []
@@ -78,6 +79,13 @@ class _Lister:
         self._manifests, self._table_formats = Manifests(file_system), TableFormats(file_system)
 
     def find(self, pattern: str) -> list[FoundFile]:
+        *likelier, last = self._files.spellings(pattern)
+        for spelling in likelier:
+            with suppress(NoInput):
+                return self._find(spelling)
+        return self._find(last)
+
+    def _find(self, pattern: str) -> list[FoundFile]:
         """`base` is the last folder that the pattern spells out."""
         path, root = self._files.resolve(pattern), self._files.root
         if (named := self._files.entry(path)) is not None:
@@ -115,7 +123,7 @@ class _Lister:
         matches = [FileEntry(base, is_folder=True)]
         for segment in segments:
             matches = [entry for entry in matches if entry.is_folder]
-            if not segment:  # after a doubled or a final slash
+            if not (segment or self._files.has_exact_names):  # after a doubled or a final slash
                 continue
             folders = pruner.kept(matches)
             if segment == "**":
@@ -191,17 +199,18 @@ class _Lister:
 
     def _tidied(self, name: str) -> str:
         """Unlike `normpath`, it keeps `..`, which may follow a link."""
-        root = self._files.root
-        return root + re.sub(r"/(\.?/)+", "/", name[len(root) :] + "/").removesuffix("/")
+        if self._files.has_exact_names:
+            return name
+        return re.sub(r"/(\.?/)+", "/", name + "/").removesuffix("/")
 
 
 def _split_glob(glob: str, root: str) -> tuple[str, list[str]]:
     """Turns "logs/2024/*/a" into the folder "logs/2024" and the segments "*" and "a"."""
     segments = glob[len(root) :].split("/")
     first = next(index for index, segment in enumerate(segments) if is_glob(segment))
-    folder = dirname("/".join(segments[: first + 1]))
-    # The top of a store is named without a final slash.
-    return (root + folder).removesuffix("/") if root else folder, segments[first:]
+    if root:
+        return root + "/".join(segments[:first]), segments[first:]
+    return dirname("/".join(segments[: first + 1])), segments[first:]
 
 
 def _depth(name: str, base: str) -> int:

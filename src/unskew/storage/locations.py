@@ -51,8 +51,11 @@ def cloud_environment() -> tuple[tuple[str, str], ...]:
     )
 
 
-def locate(given: str) -> tuple[Store | None, str]:
-    """The store and the name in it, or None and a local path."""
+def locate(given: str, keeps_slashes: bool = False) -> tuple[Store | None, str]:
+    """The store and the name in it, or None and a local path.
+
+    A doubled slash counts as one, unless it `keeps_slashes`, which a key of S3 may hold.
+    """
     scheme, is_marked, _ = given.partition(":/")
     if not is_marked or not (match := re.match(_SCHEME, given)):
         if is_marked and scheme in _USUAL_SCHEMES:
@@ -79,6 +82,8 @@ def locate(given: str) -> tuple[Store | None, str]:
         )
     store = _store(scheme, user, host, query)
     # Not unescaped: a partition's folder may be named `city=New%20York`.
+    if keeps_slashes and scheme == "s3":
+        return store, f"{store.root}/{path}".removesuffix("/")
     return store, "/".join([store.root, *filter(None, path.split("/"))])
 
 

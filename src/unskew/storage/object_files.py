@@ -7,14 +7,14 @@ is whole, and `_walked` is updated last.
 from collections.abc import Sequence
 from functools import partial
 
-from unskew.errors import InputError
+from unskew.errors import ConfigError, InputError
 from unskew.storage.compression import UNSEEN, codec_in, codec_of
 from unskew.storage.concurrency import overlapped
 from unskew.storage.file_entry import FileEntry
 from unskew.storage.file_systems import FileSystem, FoundFile
-from unskew.storage.input_files import InputFile, open_input
+from unskew.storage.input_files import InputFile, is_glob, open_input
 from unskew.storage.locations import Store
-from unskew.storage.stores import Client
+from unskew.storage.stores import Client, has_empty_step
 
 # An object this small, and this small a share of the input, need not be cut. So its first bytes
 # can wait until a task reads it.
@@ -23,7 +23,7 @@ _UNSEEN_SHARES = 64
 
 
 class ObjectFileSystem(FileSystem):
-    is_remote = True
+    is_remote = has_exact_names = True
 
     def __init__(self, store: Store) -> None:
         self.root, self._store, self._client = store.root, store, Client(store, InputError)
@@ -37,7 +37,36 @@ class ObjectFileSystem(FileSystem):
     def resolve(self, pattern: str) -> str:
         return pattern
 
+    def spellings(self, pattern: str) -> list[str]:
+        """A doubled slash is mostly a slip in joining two paths, but a key may hold one."""
+        if not has_empty_step(self._store, pattern):
+            return [pattern]
+        steps = pattern[len(self.root) + 1 :].split("/")
+        plain = "/".join([self.root, *filter(None, steps)])
+        return [pattern, plain] if self._may_be_exact(pattern) else [plain]
+
+    def _may_be_exact(self, pattern: str) -> bool:
+        """It asks pyarrow where it can, so that a slip needs no other library."""
+        if is_glob(folder := self._before_empty_step(pattern)):
+            return True
+        try:
+            return bool(self.children_named(folder, ""))
+        except InputError as error:  # the right to list may end below that folder
+            if error.is_outage:
+                raise
+        try:
+            return self.entry(pattern) is not None
+        except (InputError, ConfigError) as error:  # without that right, S3 refuses a missing key
+            if error.is_outage:
+                raise
+        return False
+
+    def _before_empty_step(self, name: str) -> str:
+        return self.root + (name[len(self.root) :] + "/").partition("//")[0]
+
     def entry(self, name: str) -> FileEntry | None:
+        if has_empty_step(self._store, name) and is_glob(self._before_empty_step(name)):
+            return None
         entry = self._client.entry(name)
         is_marker = entry is not None and self._client.is_marked_folder(entry)
         return FileEntry(name, is_folder=True) if is_marker else entry

@@ -17,6 +17,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from unskew.errors import ConfigError, Error, StorageError, storage_errors
+from unskew.storage.doors import exact_keys
 from unskew.storage.file_entry import FileEntry
 from unskew.storage.locations import Store, cloud_environment
 
@@ -26,6 +27,7 @@ _LARGEST_COPY = 5 * 10**9  # that S3 makes in one request
 SILENCE_S = 30  # the default of 3 s is too little for a busy store
 _COPY_SILENCE_S = 900  # a store says little or nothing until a copy is done
 RETRIES = 8  # with pauses that double, and add up to 6 s
+_MOST_READS = 8
 _BUSY_S = 60  # how long a store may go on asking us to slow down
 # The last is a refusal that did not fit the buffer of a tiny object, so its cause is not known.
 _BUSY = (
@@ -72,7 +74,7 @@ class Client:
     @repeated_while_busy
     def entry(self, name: str) -> FileEntry | None:
         with self.errors("read", name):
-            info = self._files.get_file_info(self._path(name))
+            info = self._reader_of(name).get_file_info(self._path(name))
         return None if info.type == fs.FileType.NotFound else _entry(name, info)
 
     @repeated_while_busy
@@ -83,9 +85,12 @@ class Client:
         omits_folders = self._files.type_name == "gcs"
         with self.errors("list", folder):
             selector = fs.FileSelector(path, True, recursive or omits_folders)
-            infos = self._files.get_file_info(selector)
-        names = ((info.path[len(path) :].strip("/"), info) for info in infos)
-        found = [_entry(f"{folder}/{name}", info) for name, info in names if name]
+            infos = self._reader_of(folder).get_file_info(selector)
+        if self._files.type_name == "s3":
+            found = _s3_entries(folder, path, infos, recursive)
+        else:
+            names = ((info.path[len(path) :].strip("/"), info) for info in infos)
+            found = [_entry(f"{folder}/{name}", info) for name, info in names if name]
         if omits_folders and not recursive:
             found = _top_level(folder, found)
         # Some tools mark a folder by an empty object of its very name, which is listed as a file.
@@ -101,12 +106,12 @@ class Client:
         return may_be and bool(self.entries(entry.name, recursive=False))
 
     def open(self, name: str) -> pa.NativeFile:
-        return self._files.open_input_file(self._path(name))
+        return self._reader_of(name).open_input_file(self._path(name))
 
     @repeated_while_busy
     def read(self, name: str) -> bytes | None:
         """pyarrow asks for the size first, and so misreads an object that is replaced meanwhile."""
-        for _ in range(RETRIES):
+        for _ in range(_MOST_READS):
             with self.errors("read", name):
                 try:
                     with self.open(name) as file:
@@ -192,13 +197,40 @@ class Client:
         with _connecting:
             return _connect(self.store, self.store.environment == cloud_environment(), silence_s)
 
+    def _reader_of(self, name: str) -> Any:
+        if not has_empty_step(self.store, name) or self._files.type_name != "s3":
+            return self._files
+        try:
+            with _connecting:
+                return _exact_keys(self.store)
+        except ImportError:
+            raise ConfigError(
+                f"{name!r} has a doubled slash, which pyarrow cannot read; install unskew[stores]"
+            ) from None
+
     def _path(self, name: str) -> str:
+        if self._files.type_name == "s3":
+            return self._base + name[len(self.store.root) :]
         key = name[len(self.store.root) + 1 :]
         return posixpath.join(self._base, key) if key else self._base
 
     def _make_folder_for(self, name: str) -> None:
         if self._files.type_name not in _FLAT:
             self._files.create_dir(posixpath.dirname(self._path(name)))
+
+
+def has_empty_step(store: Store, name: str) -> bool:
+    return "//" in name[len(store.root) :] + "/"
+
+
+def _s3_entries(folder: str, path: str, infos: Iterable[Any], recursive: bool) -> list[FileEntry]:
+    found = []
+    for info in infos:
+        if below := info.path[len(path) :]:
+            found.append(_entry(folder + below, info))
+        elif not recursive:  # pyarrow drops both slashes of the prefix `folder//`
+            found.append(FileEntry(f"{folder}/", is_folder=True))
+    return found
 
 
 def _top_level(folder: str, entries: list[FileEntry]) -> list[FileEntry]:
@@ -216,6 +248,12 @@ def _entry(name: str, info: Any) -> FileEntry:
     # Whole seconds, since a listing may be more exact than the answer about one object.
     modified_ns = (info.mtime_ns or 0) // 10**9 * 10**9
     return FileEntry(name, info.type == fs.FileType.Directory, info.size or 0, modified_ns)
+
+
+@lru_cache(maxsize=16)
+def _exact_keys(store: Store) -> Any:
+    files, _ = _connect(store, store.environment == cloud_environment(), SILENCE_S)
+    return exact_keys.ExactKeys(files.__reduce__()[1][0], SILENCE_S, RETRIES)
 
 
 @lru_cache(maxsize=16)
