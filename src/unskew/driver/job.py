@@ -34,7 +34,15 @@ from unskew.driver.stage_runner import JobResources, StageResult, StageRunner, r
 from unskew.driver.staging import Publication, StagedOutput, staged
 from unskew.driver.task_inputs import NodeOutput
 from unskew.driver.task_runner import TaskRunner
-from unskew.errors import Cancelled, ConfigError, Error, InputError, WorkerError, storage_errors
+from unskew.errors import (
+    Cancelled,
+    ConfigError,
+    Error,
+    InputError,
+    OutputError,
+    WorkerError,
+    storage_errors,
+)
 from unskew.operators.materialize import Persist
 from unskew.operators.reads import ReadFiles
 from unskew.plan.job_plan import JobPlan
@@ -43,6 +51,7 @@ from unskew.plan.stages import Stage
 from unskew.reporting.report import Report
 from unskew.reporting.status import JobProgress
 from unskew.reporting.wording import counted
+from unskew.storage.other_users import admit_others
 from unskew.storage.output import Output
 from unskew.storage.parts import OutputFile, Part, table_parts
 from unskew.worker.job_spec import JobSpec
@@ -163,8 +172,7 @@ class Job(Handle):
                 self._take_over(self._journal)
             cleanup.callback(self._close_cache)
             cleanup.callback(files.remove, self._folder)
-            stagings = [output.local_staging for output in outputs if output.local_staging]
-            files.require_visible(self._plan.input_files, stagings)
+            self._require_visible(outputs)
             self._cache.claim(self._missing_caches, self._stop_if_interrupted)
             by_end = dict(zip(self._plan.graph.ends, outputs, strict=False))
             resources = JobResources(
@@ -181,6 +189,17 @@ class Job(Handle):
             for output in self._outputs[self._journal is not None :]:
                 if output.store is None:
                     discard_journal(output.path)
+
+    def _require_visible(self, outputs: Sequence[StagedOutput]) -> None:
+        folders = [output.local_staging for output in outputs if output.local_staging]
+        folders += [self._journal.folder] if self._journal is not None else []
+        try:
+            self._backend.files.require_visible(self._plan.input_files, folders)
+        except OutputError:  # the nodes may run under another user
+            for folder in folders:
+                with contextlib.suppress(OSError):
+                    admit_others(folder)
+            self._backend.files.require_visible(self._plan.input_files, folders)
 
     def _opened_journal(
         self, outputs: Sequence[StagedOutput]

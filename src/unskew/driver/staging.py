@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from unskew.driver.task_runner import TaskRunner
+from unskew.errors import storage_errors
 from unskew.frozen import frozen
 from unskew.node.scratch import note_output
+from unskew.storage.other_users import secret_folder
 from unskew.storage.output import Output
 from unskew.storage.parts import OutputFile
 from unskew.worker.sinks import Upload
@@ -20,15 +22,13 @@ if TYPE_CHECKING:
 class StagedOutput:
     output: Output
     staging: str
-
-    @property
-    def local_staging(self) -> str | None:
-        return self.staging if self.output.store is None else None
+    local_staging: str | None  # on a disk, the folder inside `staging` that tasks write in
 
     def way_in(self, tasks: TaskRunner) -> tuple[str, Upload | None]:
         """The folder that tasks write in, and where their files go from there."""
         if self.output.store is None:
-            return self.staging, None
+            assert self.local_staging is not None
+            return self.local_staging, None
         return tasks.new_folder(), Upload(self.output.store, self.staging)
 
 
@@ -47,7 +47,10 @@ def staged(output: Output, scratch: str, name: str) -> Iterator[StagedOutput]:
     with contextlib.ExitStack() as cleanup:
         if output.store is None:
             cleanup.callback(_remove_note, note_output(scratch, name, output.path))
-        yield StagedOutput(output=output, staging=cleanup.enter_context(output.staged()))
+        staging = cleanup.enter_context(output.staged())
+        with storage_errors(output.path):
+            local_staging = secret_folder(staging) if output.store is None else None
+        yield StagedOutput(output=output, staging=staging, local_staging=local_staging)
 
 
 def _remove_note(note: str) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from unskew import scratch_paths
 from unskew.errors import storage_errors
 from unskew.storage.concurrency import overlapped
+from unskew.storage.other_users import offer
 
 _WRITEBACK_SIZE = 8 << 20
 # Syncs that wait together share a commit of the file system's journal.
@@ -47,10 +48,13 @@ def _sync(path: str) -> None:
 
 
 def sync_on_node(paths: Sequence[str]) -> None:
-    """Syncs the files that a cluster's worker wrote, since the driver's sync cannot reach them."""
+    """Readies the files that a cluster's worker wrote for the driver, whose sync misses them."""
     if scratch_paths.own_root is not None and paths:
         with storage_errors(paths[0]):
-            sync([path for path in paths if not scratch_paths.is_scratch(path)])
+            staged = [path for path in paths if not scratch_paths.is_scratch(path)]
+            for path in staged:
+                offer(path)
+            sync(staged)
 
 
 class Writeback:

@@ -8,6 +8,7 @@ from unskew.errors import storage_errors
 from unskew.storage.appending import Addition, AppendedOutput, Parts
 from unskew.storage.durability import sync
 from unskew.storage.input_files import InputFile
+from unskew.storage.other_users import shut_others_out
 from unskew.storage.output import LocalOutput, Seen, assemble, make_folder, version_of
 from unskew.storage.parts import OutputFile
 from unskew.storage.permissions import copy_access, tree_of
@@ -32,6 +33,7 @@ class LocalAppend(AppendedOutput, LocalOutput):
         # The new parts stay here, in case the folder must be built again.
         joined = os.path.join(staging, "added")
         with storage_errors(self._name):
+            shut_others_out(staging)
             os.mkdir(joined)
             assemble(joined, [OutputFile(str(n), file.sources) for n, file in enumerate(files)])
             self._files = [OutputFile(f.name, (f"{joined}/{n}",)) for n, f in enumerate(files)]

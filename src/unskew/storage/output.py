@@ -24,6 +24,7 @@ from unskew.storage.acls import set_acls
 from unskew.storage.durability import sync
 from unskew.storage.locations import Store
 from unskew.storage.manifests import PART_SUFFIX, PARTITION_FOLDER, REPORT, SUCCESS
+from unskew.storage.other_users import shut_others_out, take
 from unskew.storage.owned_folders import OwnedFolder, sweep
 from unskew.storage.parts import OutputFile
 from unskew.storage.permissions import OldAccess, apply_umask, tree_of
@@ -128,6 +129,7 @@ class LocalOutput(Output):
     def prepare(self, staging: str, files: Sequence[OutputFile], report: str) -> None:
         new = new_folder(staging)
         with storage_errors(self._name):
+            shut_others_out(staging)
             os.mkdir(new)
             assemble(new, files)
             self._mark(new, report)
@@ -235,7 +237,7 @@ def assemble(root: str, files: Sequence[OutputFile]) -> None:
         if not file.sources:
             open(target, "w").close()
             continue
-        os.rename(file.sources[0], target)
+        take(file.sources[0], target)
         for path in file.sources[1:]:
             with open(path, "rb") as source, open(target, "ab") as joined:
                 shutil.copyfileobj(source, joined, 1 << 20)
