@@ -27,8 +27,9 @@ from unskew.scratch_paths import Extent
 from unskew.shuffle.blocks import BLOCK_SIZE
 from unskew.shuffle.run_writer import summary_of
 from unskew.shuffle.runs import RunFile, SortedRun
-from unskew.worker.shuffle_writer import HeavyKey, Spill, ToRuns
+from unskew.worker.shuffle_writer import ToRuns
 from unskew.worker.sinks import ToSpool
+from unskew.worker.spills import HeavyKey, Spill
 
 _WORKERS = (16, 64, 192)
 _MOST_S = 0.3
@@ -43,7 +44,7 @@ def made_up_spill(origin: int, node: int, resolution: int) -> Spill:
     firsts = [chance.randbytes(_KEY_SIZE) for _ in range(blocks - blocks // 10)]
     records = [block * _BLOCK_RECORDS for block in range(blocks + 1)]
     run = SortedRun(
-        RunFile(f"{node}/{origin}"),
+        RunFile(f"{node}/{origin}", origin=origin),
         sorted(firsts + heavy[:1] * (blocks // 10)),
         [_KEY_SIZE] * blocks,
         [(0, ordinal) for ordinal in records[:-1]],

@@ -122,8 +122,8 @@ class Channel:
             named = f"{self._name}: {text}" if self._name else text
             self.relay.put(Notice(level=level, text=printable(named)))
 
-    def open_inbox(self, phase: int) -> Inbox:
-        inbox = self._inboxes[phase] = Inbox()
+    def open_inbox(self, phase: int, shared: Inbox | None = None) -> Inbox:
+        inbox = self._inboxes[phase] = shared or Inbox()
         if self.error is not None:
             inbox.put(self.error)
         return inbox

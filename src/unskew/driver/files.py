@@ -40,6 +40,10 @@ class ScratchFiles:
             with storage_errors(path):
                 os.unlink(path)
 
+    def discard(self, paths: Sequence[str]) -> None:
+        """Files of one node that nothing will read again, unless that node is lost."""
+        self.release_files(paths)
+
     def remove(self, folder: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -39,6 +39,7 @@ _LISTED_CALLS = 10
 class _PastPhase:
     finished: list[Finished]
     announced: list[tuple[int, Unpacked]]
+    side_finished: list[Finished]
     cluster_view: ClusterView  # at its end, which the next was planned from
     counts: bool  # or else it is a sample or a rehearsal
 
@@ -211,11 +212,15 @@ class JobHistory:
             for announced in result.announced:
                 if hooks.follow_up:
                     hooks.follow_up(*announced)
+            for task in result.side_finished:
+                if hooks.side_tasks:
+                    hooks.side_tasks.note(task, is_new=False)
             return result
         phase = self._run_phase(name, tasks, hooks, (stage, index), past.logs)
         result = _PastPhase(
             finished=phase.finished,
             announced=phase.announced,
+            side_finished=phase.side_finished,
             cluster_view=self._files.cluster_view(),
             counts=counts,
         )
@@ -236,11 +241,13 @@ class JobHistory:
         self._reruns += len(reruns)
         for n, rerun in zip(lost, reruns, strict=True):
             first = finished[n]
-            if not leaves_the_same(first.result, rerun.result):
+            is_same = feeds_the_same(first.result, rerun.result)
+            is_read = not leaves_the_same(first.result, rerun.result) or past.side_finished
+            if not is_same and is_read:  # by tasks of its own phase
                 self.void(stage, index + 1)
                 self._stages[stage].forget(index)
                 return None
-            if not feeds_the_same(first.result, rerun.result):
+            if not is_same:
                 self.void(stage, index + 1)
             # The first run's measures stay, since the later phases were planned from them.
             finished[n] = replace(first, commit=replace(first.commit, done=rerun.commit.done))
@@ -267,6 +274,8 @@ class JobHistory:
             shown, slot = self._shown, len(self._shown)
             shown.append(phase.progress)
         phase.run(self._note)
+        if owner is not None and phase.side_phase is not None:
+            self._owners[phase.side_phase[0]] = owner
         # The phase itself holds its tasks' results, which may be large.
         last = phase.progress()
         shown[slot] = lambda: last

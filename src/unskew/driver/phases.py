@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Protocol
 
 from unskew.driver.channel import (
     Announced,
@@ -25,6 +26,7 @@ from unskew.errors import Error, mixed_units
 from unskew.frozen import frozen
 from unskew.node.protocol import Done
 from unskew.operators.tolerance import FIRST_JUDGED, RejectBlock, Tally, add_tallies
+from unskew.reporting.phases import PhaseLog
 from unskew.reporting.status import PhaseProgress
 from unskew.reporting.wording import counted
 from unskew.worker.tasks import Pipeline, Replay, Unpacked, WorkResult, backlog_of
@@ -43,6 +45,23 @@ class Finished:
         return self.commit.done.result
 
 
+class SideTasks(Protocol):
+    """Tasks that a phase's commits call for. It waits for them, but they are no part of its result.
+
+    Their costs have another unit, so the scheduler and the report see them as a further phase.
+    """
+
+    name: str
+
+    def after(self, task: Finished, share: float) -> Iterable[Submission]: ...
+
+    def last(self) -> Iterable[Submission]:
+        """Once the phase has no task of its own left."""
+
+    def note(self, task: Finished, is_new: bool) -> None:
+        """One has committed, now or in an earlier pass of the job."""
+
+
 @frozen(kw_only=True)
 class Hooks:
     # Gets a submission's index and the split that its task announced, and may add a task.
@@ -52,6 +71,7 @@ class Hooks:
     # Whether its tasks have the first records of their steps.
     is_first: bool = False
     on_start: "Callable[[Phase], None] | None" = None
+    side_tasks: SideTasks | None = None
 
 
 @frozen(kw_only=True)
@@ -92,6 +112,10 @@ class Phase:
         # By step, the rejects with which tasks began, until the step is known to have a success.
         self._leading: Counter[str] = Counter()
         self._duration_units: dict[tuple[str, ...], str] = {}
+        self._coordinator = coordinator
+        self._side_pending: dict[int, Submission] = {}
+        self.side_finished: list[Finished] = []
+        self.side_phase: tuple[int, PhaseLog] | None = None
 
     def progress(self) -> PhaseProgress:
         """Safe to call from any thread."""
@@ -101,26 +125,54 @@ class Phase:
 
     def run(self, on_done: Callable[[Done], None]) -> None:
         """Leaves `finished` in the order of the submissions. `on_done` comes before any hook."""
-        inbox = self._channel.open_inbox(self.number)
+        inbox = self._inbox = self._channel.open_inbox(self.number)
         self.log.workers.update(self._files.cluster_view().nodes)
         tasks = counted(len(self._submissions), "task")
         self._channel.log(logging.INFO, f"the {self.log.name} phase begins, with {tasks}")
         try:
             self._add([(index,) for index in range(len(self._submissions))], self._submissions)
-            while self._pending or self._recovery.is_busy:
+            while self._pending or self._side_pending or self._recovery.is_busy:
                 if isinstance(news := inbox.get(), Error):
                     raise news
                 if isinstance(news, Committed):
                     on_done(news.done)
                 self._hear(news)
         finally:
-            self._channel.close_inbox(self.number)
-            self._channel.recorder.end_phase(self.number)
-            self.log.workers.update(self._files.cluster_view().nodes)
-        self.log.add_work((task.commit.worker, task.commit.done.seconds) for task in self.finished)
+            self._end(self.number, self.log, self.finished)
+            if self.side_phase is not None:
+                self._end(*self.side_phase, self.side_finished)
         self.finished.sort(key=lambda task: task.rank)
         seconds = self.log.end_s - self.log.start_s
         self._channel.log(logging.INFO, f"the {self.log.name} phase took {seconds:.2f} s")
+
+    def _end(self, number: int, log: PhaseLog, finished: Sequence[Finished]) -> None:
+        self._channel.close_inbox(number)
+        self._channel.recorder.end_phase(number)
+        log.workers.update(self._files.cluster_view().nodes)
+        log.add_work((task.commit.worker, task.commit.done.seconds) for task in finished)
+
+    def _add_side_tasks(self, added: Sequence[Submission]) -> None:
+        if not added:
+            return
+        assert self._hooks.side_tasks is not None
+        if self.side_phase is None:
+            self.side_phase = self._channel.recorder.begin_phase(
+                self._hooks.side_tasks.name, may_cut=False, may_steal=False
+            )
+            self._channel.open_inbox(self.side_phase[0], self._inbox)
+        tasks = self._coordinator.submit(self._channel, self.side_phase[0], added)
+        self._side_pending.update(zip(tasks, added, strict=True))
+
+    def _hear_of_side_task(self, news: Committed | Blocked) -> None:
+        submission, side_tasks = self._side_pending.pop(news.task), self._hooks.side_tasks
+        if isinstance(news, Blocked):
+            return self._recovery.hold(submission, news.lost, lambda s: self._add_side_tasks([s]))
+        assert side_tasks is not None
+        self.side_finished.append(
+            task := Finished(rank=(), commit=news, submission=submission, is_last=True)
+        )
+        self._recovery.note_commit(submission, news)
+        return side_tasks.note(task, is_new=True)
 
     def _add(self, ranks: list[tuple[int, ...]], added: Sequence[Submission]) -> None:
         for task, rank, submission in zip(self._submit(added), ranks, added, strict=True):
@@ -137,6 +189,8 @@ class Phase:
             self._recovery.hear(news)
         elif isinstance(news, Announced):
             self._follow_up(news)
+        elif news.task in self._side_pending:
+            self._hear_of_side_task(news)
         elif isinstance(news, Blocked):
             pending = self._pending.pop(news.task)
             again = replace(self._submitted[pending.root], work=news.work, cost=pending.cost)
@@ -209,6 +263,9 @@ class Phase:
         share = self._advance(done=pending.cost)
         if self._hooks.on_task:
             self._hooks.on_task(task, share)
+        if side_tasks := self._hooks.side_tasks:
+            added = list(side_tasks.after(task, share))
+            self._add_side_tasks(added if self._pending else [*added, *side_tasks.last()])
 
     def _add_backlog(self, commit: Committed, pending: _Pending) -> None:
         """As tails of the task that left it. A replay's backlog has had its tasks already."""

@@ -12,6 +12,7 @@ from unskew.driver.channel import Announced, Blocked, Committed, Submission
 from unskew.driver.files import ScratchFiles
 from unskew.frozen import frozen
 from unskew.node.protocol import Done
+from unskew.worker.run_merging import MergeRuns
 from unskew.worker.scratch_files import spills_of
 from unskew.worker.tasks import Pipeline, Replay, Unpacked
 
@@ -48,6 +49,8 @@ class Lineage:
 
 def replay_of(submission: Submission, commit: Committed) -> Submission:
     """Of one task that came of the submission, as its cuts have left it."""
+    if isinstance(commit.ran, MergeRuns):
+        return Submission(work=commit.ran, cost=submission.cost, memory=submission.memory)
     ran = commit.ran.pipeline if isinstance(commit.ran, Replay) else commit.ran
     assert isinstance(ran, Pipeline)
     replay = Replay(ran, commit.done.conditions)
@@ -71,14 +74,13 @@ class Recovery:
         return bool(self._replays or self._waiting)
 
     def note_commit(self, submission: Submission, commit: Committed) -> None:
-        if self._files.can_be_lost and isinstance(commit.ran, Pipeline | Replay):
-            spills = spills_of(commit.done.result)
+        if self._files.can_be_lost and (spills := spills_of(commit.done.result)):
             producer = _Producer(
                 submission=replay_of(submission, commit),
-                outputs={n: ([spill.run.path], spill.digest) for n, spill in enumerate(spills)},
+                outputs={n: ([spill.path], spill.digest) for n, spill in enumerate(spills)},
                 attempt=commit.done.attempt,
             )
-            self._lineage.producers.update((spill.run.path, producer) for spill in spills)
+            self._lineage.producers.update((spill.path, producer) for spill in spills)
 
     def note_split(self, submission: Submission, announced: Announced) -> None:
         if self._files.can_be_lost:
@@ -113,13 +115,13 @@ class Recovery:
         if isinstance(news, Blocked):
             return self.hold(producer.submission, news.lost, lambda _: self._launch(producer))
         self._replaying.remove(producer)
-        if isinstance(producer.submission.work, Replay):
+        if isinstance(producer.submission.work, Replay | MergeRuns):
             spills, outputs = spills_of(news.done.result), producer.outputs.values()
             if [spill.digest for spill in spills] != [digest for _, digest in outputs]:
                 [path], _ = producer.outputs[0]
                 raise StartOver(path, str(producer.submission.work))
             for spill, ([path], _) in zip(spills, outputs, strict=True):
-                self._files.replace(path, spill.run.path)
+                self._files.replace(path, spill.path)
             self._lineage.replayed[producer.attempt].append(news.done)
         return self._restore()
 

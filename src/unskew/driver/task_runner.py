@@ -15,8 +15,9 @@ from unskew.driver.channel import Submission
 from unskew.driver.files import ScratchFiles
 from unskew.driver.history import StagePhases
 from unskew.driver.phases import Finished, Hooks
+from unskew.driver.run_merges import RunMerges
 from unskew.driver.splitting import Splitter
-from unskew.driver.task_inputs import TaskInput
+from unskew.driver.task_inputs import TaskInput, cost_of_inputs
 from unskew.errors import storage_errors
 from unskew.frozen import frozen
 from unskew.operators.base import PushedLimit
@@ -30,8 +31,9 @@ from unskew.worker.backlogs import BacklogSplit
 from unskew.worker.handover import Gates, gate_places
 from unskew.worker.key_ranges import KeyRange
 from unskew.worker.shuffle_reader import ReduceSummary, Span, Stitch
-from unskew.worker.shuffle_writer import Spill, ToRuns
+from unskew.worker.shuffle_writer import ShuffleSize, ToRuns
 from unskew.worker.sinks import Sink, Spooled, ToFirst, ToParts, ToSpool, Written
+from unskew.worker.spills import Spill
 from unskew.worker.splits import TextSplit
 from unskew.worker.table_splits import TableSource
 from unskew.worker.tasks import Packed, Pipeline, Split, TaskResult, Unpack, Unpacked
@@ -107,10 +109,9 @@ class TaskRunner:
         name: str,
         inputs: Sequence[TaskInput],
         sink: Sink[Written],
-        on_task: OnTask | None = None,
     ) -> list[TaskOutput[Written]]:
         """What the sink gave for each task, in the order of their records."""
-        tasks = self._tasks(name, inputs, sink, on_task)
+        tasks = self._tasks(name, inputs, sink)
         return [
             TaskOutput(
                 input=inputs[index],
@@ -119,6 +120,21 @@ class TaskRunner:
             )
             for index, task in tasks
         ]
+
+    def spilled(
+        self,
+        name: str,
+        inputs: Sequence[TaskInput],
+        sink: ToRuns,
+        on_task: OnTask | None,
+        first_origin: int,
+    ) -> list[Spill]:
+        """The runs of a map phase, once merged if they are many. `on_task` gets the merges too."""
+        nodes = self.phases.cluster_view.nodes
+        size = ShuffleSize(len(inputs), cost_of_inputs(inputs), len(nodes), len({*nodes.values()}))
+        merges = RunMerges(self.files, self.memory, on_task)
+        tasks = self._tasks(name, inputs, sink._replace(size=size), on_task, merges)
+        return merges.numbered([task for _, task in tasks], first_origin)
 
     def spooled(self, name: str, inputs: Sequence[TaskInput], sink: ToSpool) -> list[TaskInput]:
         """Splits of what the inputs give, which can be read again without running them."""
@@ -162,7 +178,12 @@ class TaskRunner:
         return locality.near(submission, task_input, self.files, self.phases.cluster_view)
 
     def _tasks(
-        self, name: str, inputs: Sequence[TaskInput], sink: Sink[object], on_task: OnTask | None
+        self,
+        name: str,
+        inputs: Sequence[TaskInput],
+        sink: Sink[object],
+        on_task: OnTask | None = None,
+        merges: RunMerges | None = None,
     ) -> list[tuple[int, Finished]]:
         """Each with the index of its input."""
         announced: set[tuple[int, int]] = set()
@@ -181,7 +202,8 @@ class TaskRunner:
 
         placed = locality.with_homes(inputs, self.files, self.phases.cluster_view)
         submissions = [self._submission(task_input, sink) for task_input in placed]
-        finished = self.phases.run(name, submissions, Hooks(follow_up=map_split, on_task=on_commit))
+        hooks = Hooks(follow_up=map_split, on_task=on_commit, side_tasks=merges)
+        finished = self.phases.run(name, submissions, hooks)
         tasks = [(task.rank[0], task) for task in finished if task.result is not None]
         log = self.phases.last_log
         self.reduced.append((log, {t.step for t in inputs if t.step is not None}))

@@ -37,6 +37,7 @@ class SpillConditions(NamedTuple):
     # Those of its earlier attempts, and whether any task of the job has had one.
     setbacks: tuple[Setback, ...] = ()
     is_careful: bool = False
+    stores_spills: bool = False  # for its node to merge
 
 
 class TaskContext:

@@ -5,7 +5,7 @@ the winner's next entry replays only the matches on its own path.
 """
 
 cimport cython
-from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
+from libc.stdint cimport UINT64_MAX, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from unskew.shuffle.buffer cimport Buffer, Bytes, load_first, swap_bytes, take_varint
@@ -27,6 +27,7 @@ cdef struct Cursor:
     Bytes at, end
     size_t run
     int64_t first_origin
+    const uint32_t* origins
     bint is_within  # the low bound
 
 
@@ -48,9 +49,9 @@ cdef inline int finish(Cursor* cursor) noexcept:
 
 @cython.final
 cdef class Merge(Stream):
-    """Each source is an iterator of a run's blocks, and the number to add to their origins."""
+    """Each source is an iterator of a run's blocks, and that run's `RunFile`."""
 
-    cdef list blocks, current, first_origins
+    cdef list blocks, current, files
     cdef tuple cuts
     cdef Bound low, high
     cdef Buffer memory
@@ -62,7 +63,7 @@ cdef class Merge(Stream):
     def __init__(self, list sources, low, high, size_t prefix_size, bint descending=False):
         self.prefix_size, self.descending = prefix_size, descending
         self.blocks = [source[0] for source in sources]
-        self.first_origins = [source[1] for source in sources]
+        self.files = [source[1] for source in sources]
         self.cuts, self.low, self.high = (low, high), bound_of(low), bound_of(high)
         self.runs, self.current = len(sources), [None] * len(sources)
         self.memory = Buffer(self.runs * (sizeof(Cursor) + sizeof(Cursor*)))
@@ -88,6 +89,8 @@ cdef class Merge(Stream):
             if entry.spelling_length & 1:
                 entry.origin += take_varint(&cursor.at)
                 entry.ordinal = take_varint(&cursor.at)
+            if cursor.origins != NULL:
+                entry.origin = cursor.origins[entry.origin]
             entry.spelling_length >>= 1
             entry.position = cursor.at
             entry.spelling = entry.position + entry.length
@@ -110,10 +113,13 @@ cdef class Merge(Stream):
         """Fills in the tree under a node, and returns its winner. The leaves start at `runs`."""
         cdef Cursor* first
         cdef Cursor* second
+        cdef bytes origins
         if node >= self.runs:
             first = self.cursors + (node - self.runs)
             first.run, first.is_within = node - self.runs, self.low.position == NULL
-            first.first_origin = self.first_origins[first.run]
+            file = self.files[first.run]
+            first.first_origin, origins = file.origin, file.origins
+            first.origins = <const uint32_t*><const char*>origins if origins else NULL
             first.at = first.end = NULL
             self.step(first)
             return first
@@ -146,5 +152,5 @@ cdef class Merge(Stream):
             return 0
         if self.high.position != NULL and compare_to(&winner.entry, &self.high) >= 0:
             return finish(winner)
-        self.entry = winner.entry
+        self.entry, self.origins = winner.entry, winner.origins
         return 1

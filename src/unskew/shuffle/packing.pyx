@@ -158,6 +158,18 @@ cdef class Packer:
                 records += stream.entry.count
                 self.add(&stream.entry)
 
+    def copy_apart(self, Stream stream, frozenset positions):
+        """As `copy` with `keeps_entries`. Each entry at one of the positions is a block by itself."""
+        self.keeps_entries = True
+        cdef bint is_apart
+        while stream.advance():
+            is_apart = stream.entry.position[:stream.entry.length] in positions
+            if is_apart:
+                self.end_block()
+            self.add(&stream.entry)
+            if is_apart:
+                self.end_block()
+
     def fold(self, Groups groups, op):
         while groups.next_group():
             put_value(self.combined, groups.fold(op), None, 0)

@@ -22,15 +22,21 @@ class RunWriter:
     """
 
     def __init__(
-        self, path: str, expected_cost: int, resolution: int, seed: tuple[int, ...] = ()
+        self,
+        path: str,
+        expected_cost: int,
+        resolution: int,
+        seed: tuple[int, ...] = (),
+        block_size: int = BLOCK_SIZE,
     ) -> None:
-        self._file, self._resolution = BlockWriter(path), resolution
+        self.file, self._resolution, self._block_size = BlockWriter(path), resolution, block_size
         self._phase = checksum(repr(seed).encode()) / 2**64
         self._begin(expected_cost, resolution)
 
     def _begin(self, expected_cost: int, resolution: int) -> None:
-        self._run = SortedRun(RunFile(self._file.path), [], [], [], [self._file.size], [0], [0])
-        self.packer = Packer(self._add_block, BLOCK_SIZE, expected_cost, resolution, self._phase)
+        self._run = SortedRun(RunFile(self.file.path), [], [], [], [self.file.size], [0], [0])
+        size = self._block_size
+        self.packer = Packer(self._add_block, size, expected_cost, resolution, self._phase)
 
     def _add_block(
         self,
@@ -41,23 +47,19 @@ class RunWriter:
         records: int,
         entries: int,
     ) -> None:
-        self._file.write(block)
+        self.file.write(block)
         run = self._run
         run.firsts.append(first[:INDEXED_SIZE])
         run.key_lengths.append(key_length)
         run.ties.append(tie)
-        run.offsets.append(self._file.size)
+        run.offsets.append(self.file.size)
         run.records.append(run.records[-1] + records)
         run.entries.append(run.entries[-1] + entries)
-
-    @property
-    def digest(self) -> int:
-        return self._file.digest
 
     def finish(self) -> SortedRun:
         self.packer.end_block()
         del self.packer  # it refers back to us, and the cycle would keep its buffers
-        run, file = self._run, self._file
+        run, file = self._run, self.file
         starts, offsets = range(0, len(run.firsts), _PAGE_ROWS), [file.size]
         for start in starts:
             file.write(run.blocks(start, start + _PAGE_ROWS).packed())
@@ -69,7 +71,7 @@ class RunWriter:
     def append_run(self, stream: Stream) -> RunFile:
         """Writes a further, small run behind the finished one, so that one file holds both."""
         self._begin(BLOCK_SIZE, 1)
-        self.packer.copy(stream)
+        self.packer.copy(stream, keeps_entries=True)
         return self.finish().file
 
     def summary(self, run: SortedRun, exact_keys: Iterable[bytes] = ()) -> SortedRun:

@@ -10,6 +10,7 @@ finds a span's blocks without reading the whole footer. The driver gets only a s
 """
 
 import marshal
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
@@ -36,6 +37,30 @@ class RunFile(NamedTuple):
     footer: tuple[int, int, int] = (0, 0, 0)
     origin: int = 0  # added to the origins in the file, which a map task cannot know
     side: int = 0  # of a join
+    # Of a run that was merged from others: the origin of each of those, in 32 bits, ascending.
+    origins: bytes = b""
+
+    def numbered(self, origins: Sequence[int]) -> "RunFile":
+        """With the origin of each spill that it holds."""
+        if len(origins) == 1:
+            return self._replace(origin=origins[0])
+        return self._replace(origins=array("I", origins).tobytes())
+
+    @property
+    def spills(self) -> Sequence[int]:
+        """What it was `numbered` with."""
+        return memoryview(self.origins).cast("I") if self.origins else [self.origin]
+
+    def origin_of(self, stored: int) -> int:
+        return self.spills[stored] if self.origins else self.origin + stored
+
+    def stored_tie(self, cut: Cut) -> tuple[int, int]:
+        """The cut's origin and ordinal, as they compare with those in the file."""
+        if not self.origins:
+            return cut.origin - self.origin, cut.ordinal
+        stored = bisect_left(spills := self.spills, cut.origin)
+        is_here = stored < len(spills) and spills[stored] == cut.origin
+        return stored, cut.ordinal if is_here else -1
 
 
 class SortedRun(NamedTuple):
@@ -78,7 +103,8 @@ class SortedRun(NamedTuple):
 
     def cut_before(self, block: int) -> Cut:
         origin, ordinal = self.ties[block]
-        return Cut(self.firsts[block], self.file.origin + origin, ordinal, self.key_lengths[block])
+        origin = self.file.origin_of(origin)
+        return Cut(self.firsts[block], origin, ordinal, self.key_lengths[block])
 
     def blocks_before(self, cut: Cut) -> int:
         """The number of blocks that start before the cut."""
@@ -86,7 +112,7 @@ class SortedRun(NamedTuple):
         if not cut.is_inside_key:
             return first
         stop = bisect_right(self.firsts, cut.position, first)
-        return bisect_left(self.ties, (cut.origin - self.file.origin, cut.ordinal), first, stop)
+        return bisect_left(self.ties, self.file.stored_tie(cut), first, stop)
 
     def between(self, bounds: Bounds) -> "SortedRun":
         """The blocks that may hold records within the bounds. The outer two may hold others."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from unskew.scratch_paths import Extent
-from unskew.shuffle.blocks import BlockWriter, read_blocks
+from unskew.shuffle.blocks import BLOCK_SIZE, BlockWriter, read_blocks
 from unskew.shuffle.cost import cost_of
 from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.merge import Merge
@@ -20,6 +20,7 @@ from unskew.shuffle.stream import Stream
 
 # What a run costs a merge besides its block.
 _CURSOR_SIZE = 1024
+_SMALLEST_BLOCK = 1 << 11
 _NEAREST_ENTRIES = 1024
 
 
@@ -36,6 +37,11 @@ def read_catalog(catalog: Extent) -> list[RunFile]:
     return list(map(RunFile._make, pickle.loads(block)))
 
 
+def block_size_for(runs: float, memory: int) -> int:
+    """So that one merge in this memory can hold a block of each run, if that is practical."""
+    return int(min(BLOCK_SIZE, max(_SMALLEST_BLOCK, memory / runs - 2 * _CURSOR_SIZE)))
+
+
 def indexes_of(slices: Iterable[RunSlice]) -> list[SortedRun]:
     """Of those that may hold any record."""
     return [run for run in map(RunSlice.read_index, slices) if run.firsts]
@@ -44,7 +50,7 @@ def indexes_of(slices: Iterable[RunSlice]) -> list[SortedRun]:
 def merge_runs(
     runs: Sequence[SortedRun], bounds: Bounds, prefix_size: int = 0, descending: bool = False
 ) -> Merge:
-    sources = [(read_blocks(run.path, run.offsets), run.file.origin) for run in runs]
+    sources = [(read_blocks(run.path, run.offsets), run.file) for run in runs]
     return Merge(sources, *bounds, prefix_size, descending)
 
 
@@ -95,9 +101,10 @@ class RunMerger:
         """Merges neighbouring runs until one merge of them fits in `memory`. Cuts stay valid."""
         temporary: set[str] = set()
         while len(batches := self._batches(runs, memory)) > 1:
-            runs = []
+            runs, block_size = [], block_size_for(len(batches), memory)
             for batch in batches:
-                writer = RunWriter(new_path(), sum(run.cost for run in batch), resolution=256)
+                cost = sum(run.cost for run in batch)
+                writer = RunWriter(new_path(), cost, resolution=256, block_size=block_size)
                 writer.packer.copy(self.merged(batch, bounds, is_for_run=True), keeps_entries=True)
                 run = writer.finish()
                 for path in temporary & {run.path for run in batch}:

@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp
 
 from unskew.shuffle.buffer cimport Buffer, Bytes, load, swap_bytes
@@ -48,6 +48,8 @@ cdef class Stream:
     cdef public object decode
     # Whether an entry's values have positions of their own, so that a cut may fall among them.
     cdef bint has_ranges
+    # As in `RunFile`, of the entry's run; or NULL.
+    cdef const uint32_t* origins
     cdef int advance(self) except -1
     cdef Entry* last_before(self, Bound* stop) except NULL
 

@@ -1,20 +1,24 @@
 """The scratch files that a task reads, which its node must fetch, and those that it leaves."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 from unskew.operators.join.spec import Probe
 from unskew.operators.reader import Source
 from unskew.scratch_paths import Extent, is_scratch
 from unskew.shuffle.spools import Spool
 from unskew.worker.key_ranges import KeyRange
+from unskew.worker.run_merging import MergeRuns
 from unskew.worker.shards import Shard
 from unskew.worker.shuffle_reader import ReduceSummary, Span, Stitch
-from unskew.worker.shuffle_writer import Spill, ToRuns
+from unskew.worker.shuffle_writer import ToRuns
 from unskew.worker.sinks import Spooled
+from unskew.worker.spills import Spill, StoredSpill
 from unskew.worker.splits import SampledSplit
 from unskew.worker.tasks import Pipeline, Rehearsal, Replay, TaskResult, Work, WorkResult
+
+_SPILLS = Spill, StoredSpill
 
 
 def extents_of(files: Iterable[Spool]) -> list[Extent]:
@@ -38,6 +42,8 @@ def input_extents(work: Work) -> list[Extent]:
         return input_extents(work.pipeline)
     if isinstance(work, Rehearsal):
         return source_extents(work.span)
+    if isinstance(work, MergeRuns):
+        return [source.extent for source in work.sources]
     if not isinstance(work, Pipeline):
         return []
     extents = source_extents(work.source)
@@ -68,9 +74,12 @@ def source_extents(source: Source) -> list[Extent]:
     return list(map(Extent, split.scratch_paths))
 
 
-def spills_of(result: WorkResult) -> list[Spill]:
+def spills_of(result: WorkResult) -> Sequence[Spill | StoredSpill]:
+    if isinstance(result, Spill):
+        return [result]
     written = result.written if isinstance(result, TaskResult) else None
-    return [run for run in written if isinstance(run, Spill)] if isinstance(written, list) else []
+    are_spills = isinstance(written, list) and written and isinstance(written[0], _SPILLS)
+    return cast(list[Spill | StoredSpill], written) if are_spills else []
 
 
 def spools_of(result: WorkResult) -> Iterator[Spool]:

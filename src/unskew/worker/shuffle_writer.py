@@ -3,34 +3,41 @@
 import heapq
 import pickle
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unskew.errors import storage_errors
 from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
-from unskew.operators.contracts.samples import Effort, KeySample, key_sample
-from unskew.operators.findings import Finding, Findings
+from unskew.operators.contracts.samples import Effort, key_sample
+from unskew.operators.findings import Finding
 from unskew.operators.locations import KeyLocation
 from unskew.scratch_paths import readable
+from unskew.shuffle.blocks import BLOCK_SIZE, BlockWriter
 from unskew.shuffle.cost import cost_of
 from unskew.shuffle.digests import DigestedStream
 from unskew.shuffle.keys import encode, stable_hash
 from unskew.shuffle.partitions import PREFIX_SIZE, checked_partition, prefix_of
 from unskew.shuffle.run_writer import RunWriter
-from unskew.shuffle.runs import INDEXED_SIZE, SortedRun
+from unskew.shuffle.runs import INDEXED_SIZE
 from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.stream import Stream
 from unskew.worker.doors import row_digest
 from unskew.worker.shuffle_reader import key_location
+from unskew.worker.spills import HeavyKey, Spill, StoredSpill
 
 if TYPE_CHECKING:
     from unskew.shuffle.tables.row_buffer import RowBuffer
 
-_WITNESSES = 32
-LEAST_RESOLUTION = 16
+WITNESSES = 32
+LEAST_RESOLUTION, MOST_RESOLUTION = 16, 2048
 _LEAST_HEAVY = 16
+# Merging writes all the data once more. That pays once runs are many and each worker's slice of
+# one is small, or once they are too many for the driver to hear of and for one merge to hold.
+_FEW_RUNS, _FEW_RUNS_ON_A_NODE = 256, 4
+_SMALL_SLICE = 4 * BLOCK_SIZE
+_MOST_RUNS = 4096
 
 
 class Placement(NamedTuple):
@@ -48,32 +55,21 @@ class Placement(NamedTuple):
         return 0 if self.prefix is None else PREFIX_SIZE
 
 
-class HeavyKey(NamedTuple):
-    position: bytes
-    label: str
-    records: int  # before any combiner
-    is_placed: bool = True  # False if its position has zeros for a prefix
+class ShuffleSize(NamedTuple):
+    """What a map task needs to judge, from its own runs, how many the shuffle will have."""
 
+    tasks: int
+    cost: float
+    workers: int
+    nodes: int
 
-class Spill(NamedTuple):
-    """A run that a map task wrote, with what the driver needs to know of it."""
-
-    run: SortedRun  # only its summary
-    records: int  # before any combiner
-    heavy_keys: list[HeavyKey]
-    digest: int
-    hashes: bytes | None = None  # of its keys, if they were asked for and are few
-    findings: Findings = frozenset()  # see `ShuffleSpec.inspected`
-    # Summed over a step's spills, this is the digest of its records, if that was asked for.
-    records_digest: int = 0
-    sample: KeySample | None = None
-
-    def numbered(self, origin: int) -> "Spill":
-        """Only the driver knows its place among all the spills of the input."""
-        run, sample = self.run._replace(file=self.run.file._replace(origin=origin)), self.sample
-        if sample is not None and sample.heads is not None:
-            sample = sample._replace(heads=sample.heads._replace(origin=origin))
-        return self._replace(run=run, sample=sample)
+    def is_worth_merging(self, spills: Sequence[Spill], task_cost: float) -> bool:
+        # A task's last run is a partial buffer, and the others go by its input.
+        runs = self.tasks + (len(spills) - 1) * self.cost / max(1, task_cost)
+        if not spills or runs <= max(_FEW_RUNS, _FEW_RUNS_ON_A_NODE * self.nodes):
+            return False
+        slice_size = sum(spill.run.size for spill in spills) / len(spills) / self.workers
+        return slice_size < _SMALL_SLICE or runs > _MOST_RUNS
 
 
 class ToRuns(NamedTuple):
@@ -86,16 +82,25 @@ class ToRuns(NamedTuple):
     bloom_filter_path: str | None = None
     digests_records: bool = False
     effort: Effort | None = None  # how thoroughly the operation's contract is checked
+    size: ShuffleSize | None = None  # if its runs may be merged
 
     def resolution_of(self, spill: int) -> int:
         """`resolution` is for the whole task, or the summaries would grow with each spill."""
         return max(min(LEAST_RESOLUTION, self.resolution), self.resolution // (spill + 1))
 
-    def drain(self, records: Iterator[Any], context: TaskContext) -> list[Spill]:
+    def drain(
+        self, records: Iterator[Any], context: TaskContext
+    ) -> list[Spill] | list[StoredSpill]:
         spiller, findings = _Spiller(self, context), set[Finding]()
         spiller.fill(self.spec.inspected(records, findings))
         context.shuffled_cost = sum(spill.run.cost for spill in spiller.spills)
-        return [spill._replace(findings=frozenset(findings)) for spill in spiller.recounted()]
+        spills = [spill._replace(findings=frozenset(findings)) for spill in spiller.recounted()]
+        if self.size and not context.is_replay:
+            stores = self.size.is_worth_merging(spills, context.source_cost)
+            context.conditions = context.conditions._replace(stores_spills=stores)
+        if context.conditions.stores_spills:
+            return list(map(Spill.stored, spills, spiller.files))
+        return spills
 
 
 class _Spiller:
@@ -116,6 +121,7 @@ class _Spiller:
             context.buffer_memory, self._sink.spec.descending, self._bloom_filter
         )
         self.spills: list[Spill] = []
+        self.files: list[BlockWriter] = []  # of those
         self._digests_spills = sink.digests_records and not sink.spec.takes_tables
 
     def fill(self, records: Iterator[Any]) -> None:
@@ -144,7 +150,7 @@ class _Spiller:
     def count_combined(self, records: int, heavy_keys: Mapping[bytes, int]) -> None:
         before, heavy = self._combined or (0, Counter())
         heavy.update(heavy_keys)
-        self._combined = before + records, Counter(dict(heavy.most_common(2 * _WITNESSES)))
+        self._combined = before + records, Counter(dict(heavy.most_common(2 * WITNESSES)))
 
     def recounted(self) -> list[Spill]:
         """Returns the spills. If records were folded early, the last spill counts them all."""
@@ -167,7 +173,7 @@ class _Spiller:
                 records=count,
                 is_placed=False,
             )
-            for key, count in heavy.most_common(_WITNESSES)
+            for key, count in heavy.most_common(WITNESSES)
         )
         return [*spills[:-1], spills[-1]._replace(records=records)]
 
@@ -212,11 +218,12 @@ class _Spiller:
         sample = effort and key_sample(stream, writer, effort, operation.combines)
         if sample and rows is not None:
             sample = sample._replace(has_order_values=rows.is_ordered)
+        self.files.append(writer.file)
         return Spill(
             run=run,
             records=buffer.records,
             heavy_keys=heavy_keys,
-            digest=writer.digest,
+            digest=writer.file.digest,
             records_digest=total,
             sample=sample,
         )
@@ -236,9 +243,9 @@ class _Spiller:
             number = checked_partition(context.functions[function], shown_key(key), reducers)
             # Every run keeps the keys with the highest hashes, so runs can be compared on them.
             rank = stable_hash(encoded := encode(key))
-            if len(witnesses) < _WITNESSES or rank > witnesses[0][0]:
+            if len(witnesses) < WITNESSES or rank > witnesses[0][0]:
                 position = (prefix_of(number) + encoded)[:INDEXED_SIZE]
-                push = heapq.heappush if len(witnesses) < _WITNESSES else heapq.heapreplace
+                push = heapq.heappush if len(witnesses) < WITNESSES else heapq.heapreplace
                 push(witnesses, (rank, HeavyKey(position=position, label=label(key), records=0)))
             return number
 

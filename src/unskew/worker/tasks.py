@@ -24,9 +24,11 @@ from unskew.worker import contention
 from unskew.worker.backlogs import Backlog
 from unskew.worker.handover import GatedReader, Gates
 from unskew.worker.key_ranges import KeyRange
+from unskew.worker.run_merging import MergeRuns
 from unskew.worker.shuffle_reader import Span, Stitch
 from unskew.worker.shuffle_writer import ToRuns
 from unskew.worker.sinks import Sink, Spooled, Written
+from unskew.worker.spills import Spill
 from unskew.worker.splits import PackedText, SampledSplit, SampleSummary, SpoolSplit, TextSplit
 from unskew.worker.table_splits import PackedTable, TableSource
 from unskew.worker.whole_files import WholeFiles
@@ -289,8 +291,8 @@ class Close(NamedTuple):
         return "the closing of the job's classes"
 
 
-Work = Pipeline | Replay | Rehearsal | Unpack | CheckFiles | Close
-WorkResult = TaskResult[object] | Rehearsed | Closed | dict[str, str] | None
+Work = Pipeline | Replay | MergeRuns | Rehearsal | Unpack | CheckFiles | Close
+WorkResult = TaskResult[object] | Spill | Rehearsed | Closed | dict[str, str] | None
 
 
 def backlog_of(result: WorkResult) -> Backlog | None:

@@ -24,6 +24,7 @@ from unskew.worker.scratch_files import spills_of
 from unskew.worker.shuffle_reader import Span
 from unskew.worker.shuffle_writer import Placement
 from unskew.worker.sinks import ToLoads, ToSpool
+from unskew.worker.spills import Spill
 from unskew.worker.splits import SampledSplit, SampleSummary
 from unskew.worker.tasks import Pipeline, Rehearsal, Rehearsed, Split
 
@@ -213,9 +214,9 @@ class AheadPartitioner(Partitioner):
         spills = [
             (spill, node)
             for task, node in zip(tasks, nodes, strict=True)
-            for spill in spills_of(task.result)
+            for spill in cast(Sequence[Spill], spills_of(task.result))
         ]
-        runs = [(spill.numbered(origin).run, node) for origin, (spill, node) in enumerate(spills)]
+        runs = [(spill.numbered([origin]).run, node) for origin, (spill, node) in enumerate(spills)]
         return runs, sampled / total if total else 1, nodes
 
     def _numbered(
@@ -234,7 +235,8 @@ class AheadPartitioner(Partitioner):
         homes, unfetched = [self._nodes[host] for host in self._hosts], list[RunFile]()
 
         def fetch_ahead(task: Finished, share: float) -> None:
-            unfetched.extend(spill.run.file for spill in spills_of(task.result))
+            spills = spills_of(task.result)
+            unfetched.extend(spill.run.file for spill in spills if isinstance(spill, Spill))
             if start <= share < 1 and unfetched:
                 self.step.first_fetch_s = self.step.first_fetch_s or time.monotonic()
                 for node in set(homes):

@@ -22,7 +22,8 @@ from unskew.shuffle.cost import COST_PER_S
 from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.runs import INDEXED_SIZE, SortedRun
 from unskew.worker.shuffle_reader import Span
-from unskew.worker.shuffle_writer import Placement, Spill
+from unskew.worker.shuffle_writer import Placement
+from unskew.worker.spills import Spill
 
 _UNEQUAL_LINKS = 1.5
 _POINTS_PER_SPAN = 64

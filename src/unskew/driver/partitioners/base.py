@@ -6,21 +6,20 @@ from itertools import pairwise
 
 from unskew.driver.locality import bytes_by_node
 from unskew.driver.partitioners.checked_keys import planned_check
-from unskew.driver.partitioners.map_phase import mapped, unique_path
+from unskew.driver.partitioners.map_phase import count_of, mapped, unique_path
 from unskew.driver.task_inputs import TaskInput
 from unskew.driver.task_runner import OnTask, TaskRunner
-from unskew.errors import RecordError
 from unskew.operators.base import ShuffleSpec
 from unskew.operators.contracts.samples import Check, effort_of
 from unskew.operators.join.spec import LEFT, JoinSpec
 from unskew.planning.tiling import Tile, spread
 from unskew.reporting.steps import StepLog
 from unskew.shuffle.cuts import Bounds, Cut
-from unskew.shuffle.partitions import PREFIX_SIZE
-from unskew.shuffle.runs import INDEXED_SIZE, SortedRun
+from unskew.shuffle.runs import SortedRun
 from unskew.shuffle.spans import write_catalog
 from unskew.worker.shuffle_reader import Span
-from unskew.worker.shuffle_writer import LEAST_RESOLUTION, Placement, Spill, ToRuns
+from unskew.worker.shuffle_writer import LEAST_RESOLUTION, MOST_RESOLUTION, Placement, ToRuns
+from unskew.worker.spills import Spill, require_one_partition_a_key
 
 
 class Partitioner:
@@ -59,12 +58,11 @@ class Partitioner:
         if effort is not None:
             effort = effort._replace(head_values=self._spec.checked_values(effort.head_values))
         spills = mapped(self._tasks, inputs, sink._replace(effort=effort), on_task)
-        spills = [spill.numbered(origin) for origin, spill in enumerate(spills)]
         self._check = effort and planned_check(spills, placement.prefix_size, effort)
         findings = frozenset().union(*(spill.findings for spill in spills))
         self._spec = self._spec.with_findings(findings)
         if placement.function is not None:
-            _require_one_partition_a_key(spills)
+            require_one_partition_a_key(spills)
         heavy = (
             (key.position[placement.prefix_size :], key.label, key.records)
             for spill in spills
@@ -72,7 +70,7 @@ class Partitioner:
             if key.records
         )
         records = sum(spill.records for spill in spills)
-        self.step.add_map(records, len(spills), heavy, started_s, time.monotonic())
+        self.step.add_map(records, count_of(spills), heavy, started_s, time.monotonic())
         self.step.add_workers(self._tasks.phases.cluster_view.nodes)  # some may have joined
         return spills
 
@@ -82,7 +80,7 @@ class Partitioner:
         return ToRuns(
             spec=self._spec,
             placement=placement,
-            resolution=min(2048, max(LEAST_RESOLUTION, resolution)),
+            resolution=min(MOST_RESOLUTION, max(LEAST_RESOLUTION, resolution)),
             folder=folder,
         )
 
@@ -116,16 +114,3 @@ class Partitioner:
             TaskInput(source=span, step=self.step, held=by_node)
             for span, by_node in zip(spans, held, strict=True)
         ]
-
-
-def _require_one_partition_a_key(spills: Sequence[Spill]) -> None:
-    """Catches a function, such as one that uses hash(None), that differs by process."""
-    partitions: dict[bytes, bytes] = {}
-    keys = (key for spill in spills for key in spill.heavy_keys if key.is_placed)
-    for position, label, *_ in keys:
-        prefix, key = position[:PREFIX_SIZE], position[PREFIX_SIZE:]
-        if len(position) < INDEXED_SIZE and partitions.setdefault(key, prefix) != prefix:
-            raise RecordError(
-                f"the partitioner sent the key {label!r} to two reducers; it must give equal "
-                "keys the same number, in every process"
-            )

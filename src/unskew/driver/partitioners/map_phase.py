@@ -11,7 +11,8 @@ from unskew.driver.task_runner import OnTask, TaskRunner
 from unskew.errors import storage_errors
 from unskew.operators.join.spec import JoinSpec
 from unskew.shuffle.sort_buffer import bloom_filter_of
-from unskew.worker.shuffle_writer import Spill, ToRuns
+from unskew.worker.shuffle_writer import ToRuns
+from unskew.worker.spills import Spill
 from unskew.worker.table_splits import TableSource
 
 # A smaller side would not repay the wait between the phases.
@@ -29,10 +30,10 @@ def mapped(
 def _run_maps(
     tasks: TaskRunner, inputs: Sequence[TaskInput], on_task: OnTask | None, sink: ToRuns
 ) -> list[Spill]:
-    def spills_of(inputs: Sequence[TaskInput], sink: ToRuns) -> list[Spill]:
+    def spills_of(inputs: Sequence[TaskInput], sink: ToRuns, first_origin: int = 0) -> list[Spill]:
         name = "reduce and map" if any(task_input.step for task_input in inputs) else "map"
         inputs = [_with_codes(task_input, sink) for task_input in inputs]
-        return [spill for task in tasks.run(name, inputs, sink, on_task) for spill in task.written]
+        return tasks.spilled(name, inputs, sink, on_task, first_origin)
 
     side = sink.spec.filtered_side if isinstance(sink.spec, JoinSpec) else None
     first = [task_input for task_input in inputs if task_input.side != side]
@@ -46,7 +47,12 @@ def _run_maps(
     if len(hashes) == len(spills):
         bloom_filter = bloom_filter_of(b"".join(hashes))
         sink = sink._replace(bloom_filter_path=saved(bloom_filter, sink.folder))
-    return spills + spills_of(filtered, sink)
+    return spills + spills_of(filtered, sink, count_of(spills))
+
+
+def count_of(spills: Sequence[Spill]) -> int:
+    """The runs that the map tasks wrote, before any were merged."""
+    return sum(len(spill.run.file.spills) for spill in spills)
 
 
 def _with_codes(task_input: TaskInput, sink: ToRuns) -> TaskInput:

@@ -14,12 +14,13 @@ from unskew.driver.history import StagePhases
 from unskew.driver.phases import Finished
 from unskew.driver.resume.journal import Journal, KeptOutput, Unit
 from unskew.driver.task_inputs import TaskInput
-from unskew.driver.task_runner import OnTask, RunMaps, TaskOutput, TaskRunner, Value, result_of
+from unskew.driver.task_runner import RunMaps, TaskOutput, TaskRunner, Value, result_of
 from unskew.operators.tolerance import Tally, add_tallies
 from unskew.plan.job_plan import JobPlan
 from unskew.worker.shuffle_reader import ReduceSummary
-from unskew.worker.shuffle_writer import Spill, ToRuns
+from unskew.worker.shuffle_writer import ToRuns
 from unskew.worker.sinks import Sink, ToFirst, ToParts, ToSpool, ToText, Written
+from unskew.worker.spills import Spill
 
 
 class ResumableTaskRunner(TaskRunner):
@@ -60,10 +61,9 @@ class ResumableTaskRunner(TaskRunner):
         name: str,
         inputs: Sequence[TaskInput],
         sink: Sink[Written],
-        on_task: OnTask | None = None,
     ) -> list[TaskOutput[Written]]:
         if not isinstance(sink, ToSpool | ToFirst | ToText | ToParts):
-            return super().run(name, inputs, sink, on_task)
+            return super().run(name, inputs, sink)
         units = self._units(name, self.unpacked(inputs), sink._replace(folder=self._journal.folder))
         return [
             TaskOutput(input=task_input, written=cast(Written, written))

@@ -10,6 +10,8 @@ from unskew.shuffle.run_writer import RunWriter
 from unskew.shuffle.runs import RunFile, RunSlice
 from unskew.shuffle.sorting import SortedBuffer
 
+# A run lists so many heavy keys. One with that share of all records is thus listed by some run.
+LISTED_KEYS = 32
 # A group's head ends with the value that reaches this size.
 HEAD_BYTES = 1 << 20
 
@@ -41,6 +43,8 @@ class KeySample(NamedTuple):
     # If the run is combined: the first values of those and of its heavy keys, as they came.
     heads: RunFile | None
     has_order_values: bool
+    # If it was merged from combined runs: the heavy keys of which the heads may lack some values.
+    with_gaps: frozenset[bytes] = frozenset()
 
 
 def key_sample(

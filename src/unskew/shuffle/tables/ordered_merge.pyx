@@ -12,7 +12,7 @@ rows that no later chunk can precede. Those make new chunks, which do not overla
 
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
-from libc.string cimport memcmp
+from libc.string cimport memcmp, memcpy
 
 from unskew.shuffle.buffer cimport Buffer, Bytes, put_bytes
 from unskew.shuffle.stream cimport Bound, Entry, Stream, bound_of, compare_to
@@ -39,15 +39,19 @@ cdef class Pending:
     cdef size_t size(self) noexcept:
         return self.values.size() + self.order.size() + self.ties.size
 
-    cdef int add(self, Entry* entry, Bytes at) except -1:
+    cdef int add(self, Entry* entry, Bytes at, const uint32_t* origins) except -1:
         """`at` is where the chunk's key columns end."""
         cdef size_t count = entry.count, row
         at = add_table(self.order, add_table(self.values, at, count, 0, count), count, 0, count)
-        if at < entry.values + entry.size:
-            return put_bytes(self.ties, at, 8 * count)
         cdef uint64_t* ties = <uint64_t*>extend(self.ties, 8 * count)
-        for row in range(count):
-            ties[row] = (entry.origin << 32) + entry.ordinal + row
+        if at == entry.values + entry.size:
+            for row in range(count):
+                ties[row] = (entry.origin << 32) + entry.ordinal + row
+            return 0
+        memcpy(ties, at, 8 * count)
+        if origins != NULL:
+            for row in range(count):
+                ties[row] = <uint64_t>origins[ties[row] >> 32] << 32 | <uint32_t>ties[row]
         return 0
 
     cdef int refill(self, Pending source, uint32_t* rows, size_t count) except -1:
@@ -153,7 +157,7 @@ cdef class OrderedMerge(Stream):
         cdef Bytes end = add_table(self.keys, entry.values, 1, 0, 0)
         if not self.writer.key_columns.size:
             put_bytes(self.writer.key_columns, entry.values, end - entry.values)
-        self.pending.add(entry, end)
+        self.pending.add(entry, end, self.source.origins)
         self.longest = max(self.longest, entry.count)  # so that claims are as fine as the runs are
         self.has_entry = self.source.advance()
         return 0

@@ -1,0 +1,125 @@
+"""Decides which of a node's runs are merged into one, as the map tasks commit them.
+
+A span has a slice of every run, so slices grow with the square of the cluster. Merging, as in
+Riffle, leaves each node a few large runs, and the driver only their summaries.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import cast
+
+from unskew.driver.channel import Submission
+from unskew.driver.files import ScratchFiles
+from unskew.driver.phases import Finished
+from unskew.operators.context import BUFFER_PERCENT, MERGE_PERCENT
+from unskew.shuffle.spans import block_size_for
+from unskew.worker.run_merging import MergeRuns, SpillName
+from unskew.worker.scratch_files import spills_of
+from unskew.worker.shuffle_writer import LEAST_RESOLUTION, MOST_RESOLUTION, ToRuns
+from unskew.worker.spills import Spill, StoredSpill
+from unskew.worker.tasks import Pipeline
+
+_MOST_SOURCES = 128
+# The reducers wait for a node's last merge, so that one should have no more than this.
+_LAST_SIZE = 512 << 20
+# A merge holds its runs' indexes, which take about a tenth of its memory at these two limits.
+_MEMORIES_PER_MERGE, _BLOCKS_PER_MERGE = 8, 1 << 18
+# The rows of all summaries: some hundreds for each span, but no more than are tiled in a second.
+_ROWS_PER_WORKER, _MOST_ROWS = 256, 400_000
+# The merges that a node needs besides its full ones, since they shrink towards the end.
+_LAST_MERGES = 6
+
+
+@dataclass
+class _Unmerged:
+    """The stored spills that one node has of one side of the shuffle."""
+
+    sink: ToRuns
+    spills: list[tuple[SpillName, StoredSpill]] = field(default_factory=list)
+    size: int = 0
+    size_so_far: int = 0  # with those that have been merged
+
+
+class RunMerges:
+    """The `SideTasks` of one map phase."""
+
+    name = "merge runs"
+
+    def __init__(
+        self, files: ScratchFiles, memory: int, on_merge: Callable[[Finished, float], None] | None
+    ) -> None:
+        self._files, self._memory, self._on_merge = files, memory, on_merge
+        self._largest = max(_LAST_SIZE, _MEMORIES_PER_MERGE * memory)
+        self._unmerged: dict[tuple[int, int], _Unmerged] = {}  # by node and side
+        self._numbers = itertools.count()
+        self._share, self._runs, self._size = 0.0, 0, 0  # of the maps that have committed
+        self._merged: list[tuple[MergeRuns, Spill]] = []
+
+    def after(self, task: Finished, share: float) -> Iterator[Submission]:
+        spills, self._share = spills_of(task.result), share
+        if not spills or not isinstance(spills[0], StoredSpill):
+            return
+        sink = cast(ToRuns, cast(Pipeline, task.commit.ran).sink)
+        node = self._files.holder_of(spills[0].path)
+        if (unmerged := self._unmerged.get((node, sink.side))) is None:
+            unmerged = self._unmerged[node, sink.side] = _Unmerged(sink)
+        size = sum(spill.size for spill in cast(Sequence[StoredSpill], spills))
+        self._runs, self._size = self._runs + len(spills), self._size + size
+        unmerged.size_so_far += size
+        to_come = unmerged.size_so_far * (1 - share) / max(share, 1e-9)
+        for number, spill in enumerate(cast(Sequence[StoredSpill], spills)):
+            unmerged.spills.append(((task.rank, number), spill))
+            unmerged.size += spill.size
+            # One worker merges while the others map, so it must begin well before they end.
+            is_due = unmerged.size >= min(self._largest, max(_LAST_SIZE, to_come / 2))
+            if is_due or len(unmerged.spills) == _MOST_SOURCES:
+                yield self._merge(node, unmerged)
+
+    def last(self) -> Iterator[Submission]:
+        for (node, _), unmerged in self._unmerged.items():
+            if unmerged.spills:
+                yield self._merge(node, unmerged)
+
+    def note(self, task: Finished, is_new: bool) -> None:
+        merge = cast(MergeRuns, task.commit.ran)
+        self._merged.append((merge, cast(Spill, task.result)))
+        if is_new:
+            self._files.discard([source.path for source in merge.sources])
+            if self._on_merge is not None:
+                self._on_merge(task, self._share)
+
+    def numbered(self, maps: Sequence[Finished], first_origin: int) -> list[Spill]:
+        """All the runs that are left, by their first origins. `maps` are in the input's order."""
+        origins, found = dict[tuple[int, ...], int](), list[tuple[int, Spill]]()
+        for task in maps:
+            spills = spills_of(task.result)
+            origins[task.rank], first_origin = first_origin, first_origin + len(spills)
+            if spills and isinstance(spills[0], Spill):
+                for origin, spill in enumerate(cast(Sequence[Spill], spills), origins[task.rank]):
+                    found.append((origin, spill.numbered([origin])))
+        for merge, spill in self._merged:
+            held = [origins[rank] + number for rank, number in merge.names]
+            found.append((held[0], spill.numbered(held)))
+        return [spill for _, spill in sorted(found, key=lambda pair: pair[0])]
+
+    def _merge(self, node: int, unmerged: _Unmerged) -> Submission:
+        names, sources = zip(*sorted(unmerged.spills), strict=True)
+        sink, size, unmerged.spills, unmerged.size = unmerged.sink, unmerged.size, [], 0
+        assert sink.size is not None
+        share = max(self._share, 1e-9)
+        rows = min(_MOST_ROWS, _ROWS_PER_WORKER * sink.size.workers) * size * share / self._size
+        full_merges = max(self._runs / _MOST_SOURCES, self._size / self._largest) / share
+        runs = full_merges + _LAST_MERGES * sink.size.nodes
+        block_size = block_size_for(runs, self._memory * MERGE_PERCENT // 100)
+        work = MergeRuns(
+            sink=sink._replace(resolution=int(min(MOST_RESOLUTION, max(LEAST_RESOLUTION, rows)))),
+            sources=sources,
+            names=names,
+            number=next(self._numbers),
+            block_size=max(block_size, size // _BLOCKS_PER_MERGE),
+        )
+        homes = () if self._files.is_lost(sources[0].path) else (node,)
+        return Submission(
+            work=work, cost=size, homes=homes, is_bound=bool(homes), memory=BUFFER_PERCENT
+        )
