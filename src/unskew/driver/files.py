@@ -2,8 +2,10 @@
 
 import os
 import shutil
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from unskew.errors import storage_errors
 from unskew.scratch_paths import Extent
@@ -12,11 +14,17 @@ from unskew.shuffle.runs import RunFile
 from unskew.storage.input_files import InputFile
 
 
-class ClusterView(NamedTuple):
+@dataclass(frozen=True)
+class ClusterView:
     """The workers that a phase is planned for."""
 
     nodes: Mapping[int, int]  # of each worker
     bytes_per_s: Mapping[int, float]  # at which each node fetches, if that is known
+
+    @cached_property
+    def workers(self) -> Mapping[int, int]:
+        """How many each node has."""
+        return Counter(self.nodes.values())
 
 
 class ScratchFiles:

@@ -8,13 +8,18 @@ from unskew.driver.channel import Submission
 from unskew.driver.files import ClusterView, ScratchFiles
 from unskew.driver.task_inputs import TaskInput
 from unskew.planning.homes import assign_homes
-from unskew.planning.tiling import spread
+from unskew.planning.tiling import Spreader
 from unskew.shuffle.cost import COST_PER_S
 from unskew.shuffle.cuts import Bounds
 from unskew.shuffle.runs import SortedRun
 from unskew.worker.scratch_files import source_extents
 from unskew.worker.shuffle_reader import Span
 from unskew.worker.tasks import Packed
+
+# With more nodes, a span names only those that hold about this part of a span, or more.
+_MOST_HOLDERS = 16
+# Stands for the others.
+_ELSEWHERE = -2
 
 
 def near(
@@ -25,7 +30,7 @@ def near(
     home, size = task_input.home, sum(held.values())
     if home is None and held and 2 * max(held.values()) > size:
         home = max(held, key=held.__getitem__)
-    if home is None or home not in cluster.nodes.values():
+    if home is None or home not in cluster.workers:
         return replace(submission, size=size, to_fetch=size)
     return replace(submission, homes=(home,), size=size, to_fetch=size - held.get(home, 0))
 
@@ -34,11 +39,13 @@ def with_homes(
     inputs: Sequence[TaskInput], files: ScratchFiles, cluster: ClusterView
 ) -> Sequence[TaskInput]:
     """Gives spans homes near their bytes, such that all nodes end together."""
-    workers = Counter(cluster.nodes.values())
+    workers = cluster.workers
     free = [t for t in inputs if isinstance(t.source, Span) and t.home is t.worker is None]
     if len(workers) < 2 or not free:
         return inputs
     held, costs = [_held(span, files) for span in free], [span.source.cost for span in free]
+    if all(by_node.keys() == {_ELSEWHERE} for by_node in held):
+        return inputs  # any node is as near as another
     homes = assign_homes(held, costs, workers, cluster.bytes_per_s, COST_PER_S)
     chosen = dict(zip(free, homes, strict=True))
     return [replace(t, home=chosen[t]) if t in chosen else t for t in inputs]
@@ -51,8 +58,17 @@ def bytes_by_node(
     by_holder: dict[int, list[SortedRun]] = {}
     for run in runs if files.can_be_lost else ():
         by_holder.setdefault(files.holder_of(run.path), []).append(run)
-    sizes = {node: spread(held, spans, SortedRun.block_sizes) for node, held in by_holder.items()}
-    return [{node: sizes[node][number] for node in sizes} for number in range(len(spans))]
+    held: list[dict[int, float]] = [{} for _ in spans]
+    are_many, spreader = len(by_holder) > _MOST_HOLDERS, Spreader(spans, SortedRun.block_sizes)
+    least = are_many and sum(run.size for run in runs) / max(1, len(spans)) / _MOST_HOLDERS
+    all_changes = Counter[int]()
+    for node, its_runs in by_holder.items():
+        all_changes.update(changes := spreader.changes(its_runs))
+        for span, size in spreader.above(least, changes):
+            held[span][node] = size
+    for by_node, size in zip(held, spreader.totals(all_changes), strict=True) if are_many else ():
+        by_node[_ELSEWHERE] = max(0, size - sum(by_node.values()))
+    return held
 
 
 def _held(task_input: TaskInput, files: ScratchFiles) -> Mapping[int, float]:

@@ -130,8 +130,8 @@ class TaskRunner:
         first_origin: int,
     ) -> list[Spill]:
         """The runs of a map phase, once merged if they are many. `on_task` gets the merges too."""
-        nodes = self.phases.cluster_view.nodes
-        size = ShuffleSize(len(inputs), cost_of_inputs(inputs), len(nodes), len({*nodes.values()}))
+        view = self.phases.cluster_view
+        size = ShuffleSize(len(inputs), cost_of_inputs(inputs), len(view.nodes), len(view.workers))
         merges = RunMerges(self.files, self.memory, on_task)
         tasks = self._tasks(name, inputs, sink._replace(size=size), on_task, merges)
         return merges.numbered([task for _, task in tasks], first_origin)

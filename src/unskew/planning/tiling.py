@@ -99,28 +99,51 @@ def _blocks_of(
             yield run.cut_before(block), run_costs[block - start]
 
 
-def spread(
-    runs: Iterable[SortedRun], spans: Sequence[Bounds], amounts: Callable[[SortedRun], list[int]]
-) -> list[float]:
-    """What each span gets of the `amounts` of the runs' rows, which is an estimate.
+class Spreader:
+    """Estimates what each span gets of the `amounts` of runs' rows.
 
     A row that lies across several spans is shared evenly among them.
     """
-    filled = [span for span in spans if span.low is None or span.low != span.high]
-    lows = [span.low for span in filled[1:] if span.low]
-    positions, changes = [low.position for low in lows], [0.0] * (len(filled) + 1)
-    bounded = set(positions)
-    for run in runs:
-        firsts = list(map(partial(bisect_right, positions), run.firsts))
-        for row in compress(range(len(firsts)), map(bounded.__contains__, run.firsts)):
-            firsts[row] = bisect_right(lows, run.cut_before(row))
-        for first, last, amount in zip(firsts, firsts[1:] + firsts[-1:], amounts(run), strict=True):
-            # A position that is cut short may seem to lie earlier.
-            stop = last + 1 if last > first else first + 1
-            changes[first] += (share := amount / (stop - first))
-            changes[stop] -= share
-    totals = dict(zip(filled, accumulate(changes), strict=False))
-    return [max(0, totals.get(span, 0)) for span in spans]
+
+    def __init__(self, spans: Sequence[Bounds], amounts: Callable[[SortedRun], list[int]]) -> None:
+        self._count, self._amounts = len(spans), amounts
+        self._filled = [n for n, (low, high) in enumerate(spans) if low is None or low != high]
+        self._lows = [low for number in self._filled[1:] if (low := spans[number].low)]
+        self._positions = [low.position for low in self._lows]
+        self._bounded = set(self._positions)
+
+    def changes(self, runs: Iterable[SortedRun]) -> dict[int, float]:
+        """How much more a span gets than the one before it, where that is not 0."""
+        changes: dict[int, float] = defaultdict(float)
+        for run in runs:
+            firsts = list(map(partial(bisect_right, self._positions), run.firsts))
+            for row in compress(range(len(firsts)), map(self._bounded.__contains__, run.firsts)):
+                firsts[row] = bisect_right(self._lows, run.cut_before(row))
+            lasts = firsts[1:] + firsts[-1:]
+            for first, last, amount in zip(firsts, lasts, self._amounts(run), strict=True):
+                # A position that is cut short may seem to lie earlier.
+                stop = last + 1 if last > first else first + 1
+                changes[first] += (share := amount / (stop - first))
+                changes[stop] -= share
+        return changes
+
+    def above(self, least: float, changes: Mapping[int, float]) -> Iterator[tuple[int, float]]:
+        """The spans that get more than `least`, with what they get. The others take no time."""
+        amount = 0.0
+        for start, stop in pairwise(sorted(changes)):
+            if (amount := amount + changes[start]) > least:
+                yield from ((span, amount) for span in self._filled[start:stop])
+
+    def totals(self, changes: Mapping[int, float]) -> list[float]:
+        totals = dict(self.above(0, changes))
+        return [totals.get(span, 0) for span in range(self._count)]
+
+
+def spread(
+    runs: Iterable[SortedRun], spans: Sequence[Bounds], amounts: Callable[[SortedRun], list[int]]
+) -> list[float]:
+    spreader = Spreader(spans, amounts)
+    return spreader.totals(spreader.changes(runs))
 
 
 def cut_at_share(costs: Mapping[Cut, float], share: float) -> tuple[Cut, float, float]:

@@ -152,6 +152,10 @@ class ClusterFiles(ScratchFiles):
     def release_files(self, paths: Iterable[str]) -> None:
         pass
 
+    def discard(self, paths: Sequence[str]) -> None:
+        if not (client := self._by_root[root_of(paths[0])]).is_lost:
+            client.actor.discard.remote(paths)
+
     def remove(self, folder: str) -> None:
         """Returns once no node runs what it was told to kill, which might still write there."""
         clients = self.live_clients()

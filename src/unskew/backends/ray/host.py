@@ -147,6 +147,12 @@ class Host:
         self._transfers.remove(folder)
 
     @ray.method(concurrency_group="reads")
+    def discard(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            with contextlib.suppress(OSError):  # its job may be over, and its folder gone
+                os.unlink(path)
+
+    @ray.method(concurrency_group="reads")
     def first_unseen(self, files: Sequence[tuple[str, int]], folders: Sequence[str]) -> str | None:
         for path, size in files:
             if not os.access(path, os.R_OK) or os.path.getsize(path) != size:

@@ -132,6 +132,7 @@ class HostActor(Protocol):
     dismiss: RemoteMethod[[str], None]
     read: RemoteMethod[[ReadRequest, bool], ReadReply]
     remove: RemoteMethod[[str], None]
+    discard: RemoteMethod[[Sequence[str]], None]
     first_unseen: RemoteMethod[[Sequence[tuple[str, int]], Sequence[str]], str | None]
     fetch: RemoteMethod[[Sequence[Fetch]], FetchFailures]
     prefetch: RemoteMethod[[Sequence[RunFile], Sequence[Bounds]], None]
