@@ -241,13 +241,11 @@ class JobHistory:
         self._reruns += len(reruns)
         for n, rerun in zip(lost, reruns, strict=True):
             first = finished[n]
-            is_same = feeds_the_same(first.result, rerun.result)
-            is_read = not leaves_the_same(first.result, rerun.result) or past.side_finished
-            if not is_same and is_read:  # by tasks of its own phase
+            if not leaves_the_same(first.result, rerun.result):
                 self.void(stage, index + 1)
                 self._stages[stage].forget(index)
                 return None
-            if not is_same:
+            if not feeds_the_same(first.result, rerun.result):
                 self.void(stage, index + 1)
             # The first run's measures stay, since the later phases were planned from them.
             finished[n] = replace(first, commit=replace(first.commit, done=rerun.commit.done))

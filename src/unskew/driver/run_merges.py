@@ -26,7 +26,7 @@ _LAST_SIZE = 512 << 20
 # A merge holds its runs' indexes, which take about a tenth of its memory at these two limits.
 _MEMORIES_PER_MERGE, _BLOCKS_PER_MERGE = 8, 1 << 18
 # The rows of all summaries: some hundreds for each span, but no more than are tiled in a second.
-_ROWS_PER_WORKER, _MOST_ROWS = 256, 400_000
+_ROWS_PER_SPAN, _MOST_ROWS = 256, 400_000
 # The merges that a node needs besides its full ones, since they shrink towards the end.
 _LAST_MERGES = 6
 
@@ -92,15 +92,20 @@ class RunMerges:
     def numbered(self, maps: Sequence[Finished], first_origin: int) -> list[Spill]:
         """All the runs that are left, by their first origins. `maps` are in the input's order."""
         origins, found = dict[tuple[int, ...], int](), list[tuple[int, Spill]]()
+        unmerged = 0
         for task in maps:
             spills = spills_of(task.result)
-            origins[task.rank], first_origin = first_origin, first_origin + len(spills)
-            if spills and isinstance(spills[0], Spill):
-                for origin, spill in enumerate(cast(Sequence[Spill], spills), origins[task.rank]):
-                    found.append((origin, spill.numbered([origin])))
+            if spills and isinstance(spills[0], StoredSpill):
+                origins[task.rank], unmerged = first_origin, unmerged + len(spills)
+            else:
+                for origin, spill in enumerate(cast(Sequence[Spill], spills), first_origin):
+                    found.append((origin, spill.numbered(origin)))
+            first_origin += len(spills)
         for merge, spill in self._merged:
             held = [origins[rank] + number for rank, number in merge.names]
-            found.append((held[0], spill.numbered(held)))
+            found.append((held[0], spill.merged_from(held)))
+            unmerged -= len(held)
+        assert not unmerged, "every stored spill is in one merged run"
         return [spill for _, spill in sorted(found, key=lambda pair: pair[0])]
 
     def _merge(self, node: int, unmerged: _Unmerged) -> Submission:
@@ -108,7 +113,7 @@ class RunMerges:
         sink, size, unmerged.spills, unmerged.size = unmerged.sink, unmerged.size, [], 0
         assert sink.size is not None
         share = max(self._share, 1e-9)
-        rows = min(_MOST_ROWS, _ROWS_PER_WORKER * sink.size.workers) * size * share / self._size
+        rows = min(_MOST_ROWS, _ROWS_PER_SPAN * sink.size.spans) * size * share / self._size
         full_merges = max(self._runs / _MOST_SOURCES, self._size / self._largest) / share
         runs = full_merges + _LAST_MERGES * sink.size.nodes
         block_size = block_size_for(runs, self._memory * MERGE_PERCENT // 100)

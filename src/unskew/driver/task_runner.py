@@ -131,7 +131,8 @@ class TaskRunner:
     ) -> list[Spill]:
         """The runs of a map phase, once merged if they are many. `on_task` gets the merges too."""
         view = self.phases.cluster_view
-        size = ShuffleSize(len(inputs), cost_of_inputs(inputs), len(view.nodes), len(view.workers))
+        spans = max(len(view.nodes), self.options.reducers or 0)
+        size = ShuffleSize(len(inputs), cost_of_inputs(inputs), spans, len(view.workers))
         merges = RunMerges(self.files, self.memory, on_task)
         tasks = self._tasks(name, inputs, sink._replace(size=size), on_task, merges)
         return merges.numbered([task for _, task in tasks], first_origin)
@@ -207,6 +208,8 @@ class TaskRunner:
         tasks = [(task.rank[0], task) for task in finished if task.result is not None]
         log = self.phases.last_log
         self.reduced.append((log, {t.step for t in inputs if t.step is not None}))
+        # No merges follow the tasks that finish divided keys.
+        sink = sink._replace(size=None) if isinstance(sink, ToRuns) else sink
         tasks = self._stitched(inputs, tasks, sink)
         ended_s = time.monotonic()
         for index, task in tasks:

@@ -87,13 +87,19 @@ class Instances:
             methods = _Methods(*(method_of(instance, name, is_built) for name in _Methods._fields))
         self._open[id(instance)] = self._used[id(instance)] = methods
 
+    @property
+    def awaits_close(self) -> bool:
+        """Whether the task's work is safe only once an object that it has used is closed."""
+        return any(methods.close and not methods.flush for methods in self._used.values())
+
     def flush(self) -> str | None:
-        """Ends a task. Returns the holder if the task's work is safe only once that is closed."""
+        """Ends a task. Returns the holder if it `awaits_close`."""
+        holder = self.holder if self.awaits_close else None
         used, self._used = self._used.values(), {}
         for methods in used:
             if methods.flush is not None:
                 self._finish(methods.flush)
-        return self.holder if any(methods.close and not methods.flush for methods in used) else None
+        return holder
 
     def abandon_task(self) -> None:
         self._used = {}

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection
 from itertools import accumulate, pairwise
 
 from xxhash import xxh3_64_intdigest as checksum
@@ -13,6 +13,8 @@ from unskew.shuffle.runs import INDEXED_SIZE, RunFile, SortedRun
 from unskew.shuffle.stream import Stream
 
 _PAGE_ROWS = 64
+# An exact key gets up to this part of a summary's rows.
+_EXACT_KEYS_SHARE = 16
 
 
 class RunWriter:
@@ -74,12 +76,12 @@ class RunWriter:
         self.packer.copy(stream, keeps_entries=True)
         return self.finish().file
 
-    def summary(self, run: SortedRun, exact_keys: Iterable[bytes] = ()) -> SortedRun:
+    def summary(self, run: SortedRun, exact_keys: Collection[bytes] = ()) -> SortedRun:
         return summary_of(run, self._resolution, self._phase, exact_keys)
 
 
 def summary_of(
-    run: SortedRun, resolution: int, phase: float, exact_keys: Iterable[bytes] = ()
+    run: SortedRun, resolution: int, phase: float, exact_keys: Collection[bytes] = ()
 ) -> SortedRun:
     """Quantiles of its cost, and the ends of `exact_keys` and of each key as heavy as a quantile.
 
@@ -98,6 +100,9 @@ def summary_of(
     for key in {*exact_keys, *(key for key, cost in key_costs.items() if cost >= stride)}:
         first, stop = bisect_left(keys, key), bisect_left(keys, key + b"\0")
         rows.update((first, stop - 1, stop) if first < stop else ())
+    for key in exact_keys:  # which cost more than their bytes tell
+        first, stop = bisect_left(keys, key), bisect_left(keys, key + b"\0")
+        rows.update(range(first, stop, (stop - first) * _EXACT_KEYS_SHARE // resolution + 1))
     starts = sorted(row for row in rows if row < len(keys))
     middles = run.thinned([0, *((a + b - 1) // 2 for a, b in pairwise([*starts[1:], len(keys)]))])
     return run.thinned(starts)._replace(

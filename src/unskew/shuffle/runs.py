@@ -10,7 +10,6 @@ finds a span's blocks without reading the whole footer. The driver gets only a s
 """
 
 import marshal
-from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
@@ -40,15 +39,9 @@ class RunFile(NamedTuple):
     # Of a run that was merged from others: the origin of each of those, in 32 bits, ascending.
     origins: bytes = b""
 
-    def numbered(self, origins: Sequence[int]) -> "RunFile":
-        """With the origin of each spill that it holds."""
-        if len(origins) == 1:
-            return self._replace(origin=origins[0])
-        return self._replace(origins=array("I", origins).tobytes())
-
     @property
     def spills(self) -> Sequence[int]:
-        """What it was `numbered` with."""
+        """The origin of each spill that it holds."""
         return memoryview(self.origins).cast("I") if self.origins else [self.origin]
 
     def origin_of(self, stored: int) -> int:

@@ -39,7 +39,7 @@ class MergeRuns(NamedTuple):
     block_size: int
 
     def run(self, context: TaskContext) -> Spill:
-        spills = [source.load().numbered([number]) for number, source in enumerate(self.sources)]
+        spills = [source.load().numbered(number) for number, source in enumerate(self.sources)]
         if self.sink.placement.function is not None:
             require_one_partition_a_key(spills)
         operation = self.sink.spec.build(context, self.sink.side)
@@ -105,13 +105,22 @@ class MergeRuns(NamedTuple):
         runs = self._few(merger, files, context)
         heads = writer.append_run(merger.merged(runs, Bounds()))
         self._remove_temporary(runs)
-        listed = [each for each in map(Spill.listed_keys, spills) if len(each) >= LISTED_KEYS]
-        positions = (key.position for key in heavy_keys)
-        with_gaps = frozenset(key for key in positions if any(key not in each for each in listed))
-        return merged._replace(heads=heads, with_gaps=with_gaps)
+        positions = [*(key.position for key in heavy_keys if key.records), *(k for _, k in lowest)]
+        return merged._replace(heads=heads, listings=_listings(positions, spills))
 
     def __str__(self) -> str:
         return "the merge of a node's runs"
+
+
+def _listings(positions: Sequence[bytes], spills: Sequence[Spill]) -> dict[bytes, tuple[int, int]]:
+    listed = list(enumerate(map(Spill.listed_keys, spills)))
+    return {
+        position: (
+            next(number for number, keys in listed if position in keys),
+            sum(1 << n for n, keys in listed if len(keys) >= LISTED_KEYS and position not in keys),
+        )
+        for position in positions
+    }
 
 
 def _heavy_keys(spills: Sequence[Spill]) -> list[HeavyKey]:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 WITNESSES = 32
 LEAST_RESOLUTION, MOST_RESOLUTION = 16, 2048
 _LEAST_HEAVY = 16
-# Merging writes all the data once more. That pays once runs are many and each worker's slice of
+# Merging writes all the data once more. That pays once runs are many and each span's slice of
 # one is small, or once they are too many for the driver to hear of and for one merge to hold.
 _FEW_RUNS, _FEW_RUNS_ON_A_NODE = 256, 4
 _SMALL_SLICE = 4 * BLOCK_SIZE
@@ -60,7 +60,7 @@ class ShuffleSize(NamedTuple):
 
     tasks: int
     cost: float
-    workers: int
+    spans: int  # at the least
     nodes: int
 
     def is_worth_merging(self, spills: Sequence[Spill], task_cost: float) -> bool:
@@ -68,7 +68,7 @@ class ShuffleSize(NamedTuple):
         runs = self.tasks + (len(spills) - 1) * self.cost / max(1, task_cost)
         if not spills or runs <= max(_FEW_RUNS, _FEW_RUNS_ON_A_NODE * self.nodes):
             return False
-        slice_size = sum(spill.run.size for spill in spills) / len(spills) / self.workers
+        slice_size = sum(spill.run.size for spill in spills) / len(spills) / self.spans
         return slice_size < _SMALL_SLICE or runs > _MOST_RUNS
 
 
@@ -95,7 +95,8 @@ class ToRuns(NamedTuple):
         spiller.fill(self.spec.inspected(records, findings))
         context.shuffled_cost = sum(spill.run.cost for spill in spiller.spills)
         spills = [spill._replace(findings=frozenset(findings)) for spill in spiller.recounted()]
-        if self.size and not context.is_replay:
+        # A task that awaits a `close` may run again, and give other runs than were merged.
+        if self.size and not context.is_replay and not context.instances.awaits_close:
             stores = self.size.is_worth_merging(spills, context.source_cost)
             context.conditions = context.conditions._replace(stores_spills=stores)
         if context.conditions.stores_spills:

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from array import array
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -44,9 +45,12 @@ class Spill(NamedTuple):
         heavy = {key.position: key.records for key in self.heavy_keys if key.records}
         return heavy | {position: records for _, position, records in self.sample.keys}
 
-    def numbered(self, origins: Sequence[int]) -> "Spill":
-        """Only the driver knows the place of each spill among all those of the input."""
-        return self._in(self.run.file.numbered(origins))
+    def numbered(self, origin: int) -> "Spill":
+        """Only the driver knows its place among all the spills of the input."""
+        return self._in(self.run.file._replace(origin=origin))
+
+    def merged_from(self, origins: Sequence[int]) -> "Spill":
+        return self._in(self.run.file._replace(origins=array("I", origins).tobytes()))
 
     def moved(self, path: str) -> "Spill":
         return self._in(self.run.file._replace(path=path))

@@ -216,7 +216,7 @@ class AheadPartitioner(Partitioner):
             for task, node in zip(tasks, nodes, strict=True)
             for spill in cast(Sequence[Spill], spills_of(task.result))
         ]
-        runs = [(spill.numbered([origin]).run, node) for origin, (spill, node) in enumerate(spills)]
+        runs = [(spill.numbered(origin).run, node) for origin, (spill, node) in enumerate(spills)]
         return runs, sampled / total if total else 1, nodes
 
     def _numbered(

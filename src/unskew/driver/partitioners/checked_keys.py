@@ -31,9 +31,11 @@ def planned_check(spills: Sequence[Spill], prefix_size: int, effort: Effort) -> 
     positions = list(dict.fromkeys(hot + largest))[: effort.candidates]
     listed = [(spill, spill.listed_keys()) for spill in spills]
     heads = [
-        GroupHead(slices=slices, is_hot=position in hot)
+        GroupHead(
+            slices=_head(position, position in sampled, listed, effort.head_values),
+            is_hot=position in hot,
+        )
         for position in positions
-        if (slices := _head(position, position in sampled, listed, effort.head_values))
     ]
     return Check(heads=heads, prefix_size=prefix_size, effort=effort) if heads else None
 
@@ -56,27 +58,29 @@ def _head(
     position: bytes, is_sampled: bool, listed: Sequence[tuple[Spill, dict[bytes, int]]], most: int
 ) -> list[RunSlice]:
     """The runs come in the order of their first origins, and merged ones interleave."""
-    files, lacking, found = list[RunFile](), list[Sequence[int]](), 0
-    last_needed = math.inf
+    files, found = list[RunFile](), 0
+    first = last = math.inf  # the origins that have its first values
+    gaps: list[int] = []  # the origins that may have had some, but have combined them
     for spill, counts in listed:
         assert spill.sample is not None
-        file, heads = spill.run.file, spill.sample.heads
-        if file.spills[0] > last_needed:
+        file, heads, listings = spill.run.file, spill.sample.heads, spill.sample.listings
+        if (origins := file.spills)[0] > last:
             break
         # A run may have a few values of a hot key without listing it.
         may_hide_some = not is_sampled and len(counts) >= LISTED_KEYS
-        has_gaps = position not in counts or position in spill.sample.with_gaps
-        if may_hide_some and has_gaps and heads is not None:
-            lacking.append(file.spills)
-        elif may_hide_some or position in counts:
+        if position in counts or (may_hide_some and heads is None):
             files.append(heads or file)
-            found += counts.get(position, 0)
-            if found >= most and last_needed == math.inf and not spill.sample.has_order_values:
-                last_needed = max(each.spills[-1] for each in files)
+            listing, hiding = listings[position] if listings else (0, 0)
+            first, found = min(first, origins[listing]), found + counts.get(position, 0)
+            if hiding and not is_sampled:
+                gaps += (origin for n, origin in enumerate(origins) if hiding >> n & 1)
+        elif may_hide_some:
+            gaps += origins
+        if found >= most and last == math.inf and not spill.sample.has_order_values:
+            last = max(each.spills[-1] for each in files)
     high = Cut(position + b"\xff" * INDEXED_SIZE)
-    # Those values were combined, and a right function may count on getting no gaps.
-    if files and (gaps := [o for origins in lacking for o in origins if o > files[0].spills[0]]):
-        high = Cut(position, min(gaps), 0, len(position))
+    if later := [gap for gap in gaps if gap > first]:  # a right function may count on having none
+        high = Cut(position, min(later), 0, len(position))
         files = [file for file in files if file.spills[0] < high.origin]
     # The index cannot tell where a long key starts.
     most_records = most if len(position) < INDEXED_SIZE else None

@@ -48,9 +48,7 @@ def _candidates(
         bounds = head.slices[0].bounds
         runs = merger.narrowed(indexes_of(head.slices), bounds, context.merge_memory, new_path)
         groups = operation.groups(merger.merged(runs, bounds, planned.prefix_size))
-        if (group := next(groups, None)) is None:  # a gap came before its first value
-            continue
-        key, values = group
+        key, values = next(groups)
         context.location = partial(KeyLocation, key)
         if spec.gives_tables:
             trials, distinct = tables.table_trials(spec, context, groups, most_values)

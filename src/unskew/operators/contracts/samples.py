@@ -43,8 +43,9 @@ class KeySample(NamedTuple):
     # If the run is combined: the first values of those and of its heavy keys, as they came.
     heads: RunFile | None
     has_order_values: bool
-    # If it was merged from combined runs: the heavy keys of which the heads may lack some values.
-    with_gaps: frozenset[bytes] = frozenset()
+    # If it was merged from combined runs, for each key that it lists: the first of those that
+    # lists it too, and a bit for each that may have some of its values without listing it.
+    listings: dict[bytes, tuple[int, int]] | None = None
 
 
 def key_sample(
