@@ -3,19 +3,19 @@
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import ExitStack
 from operator import add
 from statistics import fmean
 from typing import NamedTuple
-from unittest.mock import patch
 
 import unskew
 from benchmarks.processes import Failure
 from benchmarks.tables import Target, print_table
-from unskew.scheduling.scheduler_state import SchedulerState
 
 _WORKERS, _JOBS, _SEEDS, _LOAD = 4, 24, 3, 0.9
 _CALL_S = 0.02
+_BLIND = "fcs, without later stages"
+_SCHEDULERS = {"fair": "fair", _BLIND: "fcs", "fcs": "fcs"}
 
 
 class _Job(NamedTuple):
@@ -36,42 +36,56 @@ def _slow_increment(pair):
     return pair[0], pair[1] + 1
 
 
-def _completions_s(jobs: list[_Job], scheduler: str) -> list[float]:
-    def run(job: _Job) -> float:
-        pairs = unskew.from_items((key, 0) for key in range(job.records)).map(_slow_increment)
-        for _ in range(job.stages - 1):
-            pairs = pairs.reduce_by_key(add).map(_slow_increment)
-        time.sleep(max(0, started_s + job.submitted_s - time.monotonic()))
-        counts = dict(pairs.collect(engine=engine, progress=False))
-        if counts != dict.fromkeys(range(job.records), job.stages):
-            raise Failure("a job's answer is wrong")
-        return time.monotonic() - started_s - job.submitted_s
+def _completion_s(job: _Job, engine: unskew.Engine, started_s: float) -> float:
+    pairs = unskew.from_items((key, 0) for key in range(job.records)).map(_slow_increment)
+    for _ in range(job.stages - 1):
+        pairs = pairs.reduce_by_key(add).map(_slow_increment)
+    time.sleep(max(0, started_s + job.submitted_s - time.monotonic()))
+    counts = dict(pairs.collect(engine=engine, progress=False))
+    if counts != dict.fromkeys(range(job.records), job.stages):
+        raise Failure("a job's answer is wrong")
+    return time.monotonic() - started_s - job.submitted_s
 
-    with unskew.Engine(workers=_WORKERS, scheduler=scheduler) as engine:
-        unskew.from_items(range(100)).map(str).collect(progress=False)
-        started_s = time.monotonic()
-        with ThreadPoolExecutor(len(jobs)) as threads:
-            return list(threads.map(run, jobs))
+
+def _hide_later_stages(engine: unskew.Engine) -> None:
+    coordinator = engine._backend.coordinator
+    submit = coordinator.submit
+
+    def blind(channel, *arguments, **options):
+        channel.later_stages = 0
+        return submit(channel, *arguments, **options)
+
+    coordinator.submit = blind
 
 
 def run() -> list[Target]:
-    add_tasks, rows = SchedulerState.add, []
-    blind = patch.object(SchedulerState, "add", lambda *args: add_tasks(*args[:-1], 0))
-    for name, scheduler, change in (
-        ("fair", "fair", nullcontext()),
-        ("fcs, without later stages", "fcs", blind),
-        ("fcs", "fcs", nullcontext()),
-    ):
-        with change:
-            timed = [
-                pair
-                for jobs in map(_jobs, range(_SEEDS))
-                for pair in zip(jobs, _completions_s(jobs, scheduler), strict=True)
-            ]
-        means_s = [
-            fmean(time_s for job, time_s in timed if job.stages in stages)
-            for stages in ((1, 8), (1,), (8,))
-        ]
-        rows.append([name, *(f"{mean_s:.2f}" for mean_s in means_s)])
+    """The calls sleep, so the engines can run side by side, and meet the same noise."""
+    timed: dict[str, list[tuple[_Job, float]]] = {name: [] for name in _SCHEDULERS}
+    with ExitStack() as running:
+        engines = {
+            name: running.enter_context(unskew.Engine(workers=_WORKERS, scheduler=scheduler))
+            for name, scheduler in _SCHEDULERS.items()
+        }
+        _hide_later_stages(engines[_BLIND])
+        for engine in engines.values():
+            unskew.from_items(range(100)).map(str).collect(engine=engine, progress=False)
+        for jobs in map(_jobs, range(_SEEDS)):
+            started_s = time.monotonic()
+            with ThreadPoolExecutor(len(jobs) * len(engines)) as threads:
+                runs = [
+                    (name, job, threads.submit(_completion_s, job, engine, started_s))
+                    for job in jobs
+                    for name, engine in engines.items()
+                ]
+            for name, job, completion in runs:
+                timed[name].append((job, completion.result()))
+    rows = [
+        [name, *(f"{_mean_s(times, stages):.2f}" for stages in ((1, 8), (1,), (8,)))]
+        for name, times in timed.items()
+    ]
     print_table("mean completion in seconds", ["", "all jobs", "one stage", "eight"], rows)
     return []
+
+
+def _mean_s(times: list[tuple[_Job, float]], stages: tuple[int, ...]) -> float:
+    return fmean(time_s for job, time_s in times if job.stages in stages)
