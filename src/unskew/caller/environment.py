@@ -33,4 +33,5 @@ class JobEnvironment:
     cells: Mapping[str, Any]
     blobs: Mapping[str, Extent] = field(default_factory=dict)  # the driver's files, by digest
     modules: bytes = b""  # a zip of the caller's own, for other machines
+    folder_names: frozenset[str] = frozenset()  # some of those in `folder`, for other machines
     copies: tuple[tuple[str, str], ...] = ()  # there: each of the caller's folders, and its copy

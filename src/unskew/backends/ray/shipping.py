@@ -1,5 +1,6 @@
 """Takes a job's own modules and environment to the nodes. Libraries must be installed there."""
 
+import contextlib
 import io
 import os
 import sys
@@ -7,6 +8,7 @@ import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 
 from xxhash import xxh3_128_hexdigest as digest
 
@@ -17,6 +19,7 @@ from unskew.node.launcher import THREAD_POOLS
 
 _MOST_BYTES = 100 << 20
 _LARGEST_DATA_FILE = 1 << 20
+_MOST_NAMES = 1000
 _CODE = (".py", ".so")
 # These describe a machine, not a job.
 _MACHINE_VARIABLES = {
@@ -63,7 +66,14 @@ def with_modules(environment: JobEnvironment) -> JobEnvironment:
                     f"the job's own modules, in {folder!r} and before it on the module path, are "
                     f"over {_MOST_BYTES >> 20} MB; install the large packages on the nodes instead"
                 )
-    return replace(environment, modules=_zipped(tuple(files)))
+    names = _some_names(environment.folder)
+    return replace(environment, modules=_zipped(tuple(files)), folder_names=names)
+
+
+def _some_names(folder: str) -> frozenset[str]:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        return frozenset(entry.name for entry in islice(entries, _MOST_NAMES))
+    return frozenset()
 
 
 def with_callers_paths(text: str, environment: JobEnvironment, root: str) -> str:
@@ -131,12 +141,19 @@ def on_node(environment: JobEnvironment, root: str, working_dir: str | None) -> 
         environment,
         modules=b"",
         copies=tuple((original, f"{folder}/{number}/") for number, original in originals),
-        folder=environment.folder
-        if os.access(environment.folder, os.X_OK)
-        else working_dir or folder,
+        folder=_working_folder(environment, working_dir) or folder,
         module_path=[*unzipped, *sys.path],
         variables=node_variables(environment.variables),
     )
+
+
+def _working_folder(environment: JobEnvironment, working_dir: str | None) -> str | None:
+    """Every machine may have a folder such as /home/ray, but without the caller's files."""
+    if not os.access(callers := environment.folder, os.X_OK):
+        return working_dir
+    shipped = environment.folder_names.intersection(os.listdir(working_dir) if working_dir else ())
+    has_all = all(os.path.lexists(os.path.join(callers, name)) for name in shipped)
+    return callers if has_all else working_dir
 
 
 def node_variables(callers: Mapping[str, str]) -> dict[str, str]:
