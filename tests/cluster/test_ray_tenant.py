@@ -124,3 +124,45 @@ def test_a_slow_runtime_environment_is_waited_for_and_its_files_are_found(shared
     """
     shared_ray.cluster.restore()
     assert printed_by(tmp_path, script).split() == ["shipped"]
+
+
+@pytest.mark.stress
+def test_a_runtime_environment_that_fails_is_named(shared_ray, tmp_path):
+    script = f"""
+        import ray, unskew
+        runtime_env = {{"py_modules": ["file:///no/such/modules.zip"]}}
+        ray.init({shared_ray.cluster.address[4:]!r}, runtime_env=runtime_env, logging_level="error")
+        try:
+            unskew.Engine(address="ray", workers=1).__enter__()
+        except unskew.ConfigError as error:
+            print(error)
+    """
+    shared_ray.cluster.restore()
+    assert "/no/such/modules.zip" in printed_by(tmp_path, script)
+
+
+@pytest.mark.stress
+def test_requests_add_up_and_shrink_if_the_cluster_cannot_grow_so_far(shared_ray):
+    import ray
+    from ray.core.generated.autoscaler_pb2 import AutoscalingState
+    from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+    from unskew.backends.ray.autoscaler import Autoscaler
+
+    first, second, head = Autoscaler(0), Autoscaler(0), internal_kv_get_gcs_client()
+    with shared_ray.engine():
+        wait_until(lambda: not free("CPU"))
+        # Each has one of the three cores that are in use.
+        first.ask(9, held=1)
+        second.ask(2, held=1)
+        wait_until(lambda: requested_cores() == 3 + 8 + 1)
+        refused = [{"resource_requests": [{"count": 12}]}]
+        verdict = AutoscalingState(
+            autoscaler_state_version=1 << 40, infeasible_cluster_resource_constraints=refused
+        )
+        head.report_autoscaling_state(verdict.SerializeToString())
+        wait_until(lambda: requested_cores() == 3 + 4 + 1)
+        first.withdraw()
+        second.withdraw()
+        assert not requested_cores()
+    ray.kill(ray.get_actor("unskew autoscaling", "unskew autoscaling"))

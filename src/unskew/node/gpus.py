@@ -4,6 +4,7 @@ import glob
 import math
 import os
 from collections.abc import Sequence
+from itertools import takewhile
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -12,7 +13,8 @@ def usable_gpus() -> list[str]:
     """CUDA numbers the devices that a container is given from 0, whatever their files' names."""
     if (listed := os.environ.get(VISIBLE)) is None:
         return [str(number) for number, _ in enumerate(glob.glob("/dev/nvidia[0-9]*"))]
-    return [name for name in map(str.strip, listed.split(",")) if name not in ("", "-1")]
+    # CUDA stops at the first name that is not a device's.
+    return list(takewhile(lambda name: name not in ("", "-1"), map(str.strip, listed.split(","))))
 
 
 def workers_on(gpus: int, per_worker: float) -> int:

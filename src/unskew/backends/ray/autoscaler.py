@@ -2,51 +2,99 @@
 
 A cluster has one such request, which lasts until it is replaced, even if its maker has died. So the
 engines give theirs to a detached actor, which adds them up and drops those that are not renewed.
+
+The request is for the cluster's whole size. Version 2 of the autoscaler grants nothing of one that
+is past the cluster's limit, so the actor then asks for half as many new workers.
 """
 
+import contextlib
+import math
 import os
+import sys
 import threading
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.autoscaler.sdk import request_resources
+from ray.core.generated import autoscaler_pb2
+from ray.exceptions import RayError
+from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+from unskew.node.gpus import workers_on
 
 LEASE_S = 30.0
-_CHECK_S = 0.5
+_CHECK_S = 2.0
 _NAME = "unskew autoscaling"
 
-Bundles = list[dict[str, float]]
+Bundle = dict[str, float]
+
+
+class _Request(NamedTuple):
+    worker: Bundle
+    held: int
+    more: int
 
 
 class _Requests:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._by_engine: dict[str, tuple[Bundles, float]] = {}  # with the end of each lease
-        self._made: Bundles = []
-        threading.Thread(target=self._expire, daemon=True).start()
+        self._by_engine: dict[str, tuple[_Request, float]] = {}  # with the end of each lease
+        self._others: list[Bundle] = []
+        self._made: list[Bundle] | None = None
+        self._most_more = sys.maxsize
+        threading.Thread(target=self._watch, daemon=True).start()
 
-    def ask(self, engine: str, bundles: Bundles, lease_s: float) -> None:
+    def ask(self, engine: str, request: _Request, lease_s: float) -> None:
         with self._lock:
-            self._by_engine[engine] = bundles, time.monotonic() + lease_s
+            self._by_engine[engine] = request, time.monotonic() + lease_s
+            self._others = _used_by_others(self._live())
             self._pass_on()
 
-    def _pass_on(self) -> None:
+    def _live(self) -> list[_Request]:
         now_s = time.monotonic()
         self._by_engine = {k: lease for k, lease in self._by_engine.items() if lease[1] > now_s}
-        wanted = [bundle for bundles, _ in self._by_engine.values() for bundle in bundles]
+        return [request for request, _ in self._by_engine.values() if request.more]
+
+    def _pass_on(self) -> None:
+        wanted: list[Bundle] = []
+        for worker, held, more in (requests := self._live()):
+            wanted += [worker] * (held + min(more, self._most_more))
+        wanted += self._others if requests else []
         if wanted != self._made:
             request_resources(bundles=wanted)
             self._made = wanted
 
-    def _expire(self) -> None:
-        time.sleep(LEASE_S)  # its first call may be slow to come
+    def _watch(self) -> None:
+        ripe_s = time.monotonic() + LEASE_S  # its first call may be slow to come
         while True:
-            with self._lock:
-                self._pass_on()
-                if not self._by_engine:
-                    ray.kill(ray.get_runtime_context().current_actor)
             time.sleep(_CHECK_S)
+            with self._lock, contextlib.suppress(RayError):
+                if (requests := self._live()) and self._made and _is_refused(len(self._made)):
+                    most = min(self._most_more, max(request.more for request in requests))
+                    self._most_more = max(1, most // 2)
+                self._pass_on()
+                if not self._by_engine and time.monotonic() > ripe_s:
+                    ray.kill(ray.get_runtime_context().current_actor)
+
+
+def _used_by_others(requests: list[_Request]) -> list[Bundle]:
+    """The autoscaler counts what is in use as granted, whoever uses it."""
+    total, free, bundles = ray.cluster_resources(), ray.available_resources(), []
+    for name in "CPU", "GPU":
+        ours = sum(math.ceil(held * worker.get(name, 0)) for worker, held, _ in requests)
+        bundles += [{name: 1.0}] * round(total.get(name, 0) - free.get(name, 0) - ours)
+    return bundles
+
+
+def _is_refused(bundles: int) -> bool:
+    """The size tells the verdict on this request from that on an earlier one."""
+    status = internal_kv_get_gcs_client().get_cluster_status(timeout_s=LEASE_S / 6)
+    verdict = autoscaler_pb2.GetClusterStatusReply.FromString(status).autoscaling_state
+    return any(
+        sum(kind.count for kind in constraint.resource_requests) == bundles
+        for constraint in verdict.infeasible_cluster_resource_constraints
+    )
 
 
 class Autoscaler:
@@ -54,8 +102,9 @@ class Autoscaler:
 
     def __init__(self, gpus_per_worker: float) -> None:
         self._engine = os.urandom(8).hex()
-        self._worker: dict[str, float] = {"CPU": 1}
-        self._worker |= {"GPU": gpus_per_worker} if gpus_per_worker else {}
+        self._worker: Bundle = {"CPU": 1}
+        if gpus := gpus_per_worker:  # what is left of a GPU serves no worker
+            self._worker["GPU"] = gpus if gpus >= 1 else 1 / workers_on(1, gpus)
         self._asked, self._asked_s = 0, 0.0
 
     def ask(self, workers: int, held: int) -> None:
@@ -70,9 +119,6 @@ class Autoscaler:
             ray.wait([self._send(0, 0)], timeout=LEASE_S / 6)
 
     def _send(self, workers: int, held: int) -> Any:
-        # The autoscaler counts the cores that are in use as granted, whoever uses them.
-        used = ray.cluster_resources().get("CPU", 0) - ray.available_resources().get("CPU", 0)
-        others: Bundles = [{"CPU": 1}] * round(used - held) if workers else []
         requests = ray.remote(_Requests).options(
             name=_NAME,
             namespace=_NAME,
@@ -84,4 +130,5 @@ class Autoscaler:
         )
         self._asked, self._asked_s = workers, time.monotonic()
         actor: Any = requests.remote()
-        return actor.ask.remote(self._engine, [self._worker] * workers + others, LEASE_S)
+        request = _Request(self._worker, held, more=max(0, workers - held))
+        return actor.ask.remote(self._engine, request, LEASE_S)

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import ray
 from ray._private.state import available_resources_per_node  # Ray's developer API; it has no other
-from ray.exceptions import RayActorError, RayError
+from ray.exceptions import RayActorError, RayError, RuntimeEnvSetupError
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from unskew.backends.base import Configuration
@@ -110,7 +110,8 @@ class Membership:
                 raise ConfigError(next(iter(self._refused.values())))
             if clients:
                 return clients
-            ask_for_machine()
+            if not self._starting:
+                ask_for_machine()
             is_held = self._room_in(ray.cluster_resources()) > 0 and not self._starting
             if waited_s > (_PATIENCE_S if is_held else _SETUP_S):
                 raise ConfigError(
@@ -172,7 +173,8 @@ class Membership:
         try:
             greeting: Greeting = ray.get(host.greeting, timeout=0 if not is_ready else None)
         except RayError as error:
-            if isinstance(error, RayActorError) and error.actor_init_failed:
+            has_failed = isinstance(error, RayActorError) and error.actor_init_failed
+            if has_failed or isinstance(error, RuntimeEnvSetupError):
                 self._refused[name] = f"unskew cannot start on Ray's node {name[:8]}: {error}"
             ray.kill(host.actor)
             return None

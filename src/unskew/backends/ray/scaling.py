@@ -10,7 +10,7 @@ from typing import Protocol
 from ray.exceptions import RayError
 
 from unskew.backends.ray.autoscaler import Autoscaler
-from unskew.backends.ray.client import HostClient
+from unskew.backends.ray.client import DRIVER, HostClient
 from unskew.backends.ray.files import ClusterFiles
 from unskew.backends.ray.membership import Membership
 from unskew.backends.ray.nodes import RayNodes
@@ -103,7 +103,10 @@ class Scaler:
 
     def _shrink(self) -> None:
         """One machine stays, so that the next job can start whoever has taken the others."""
-        surplus = [client for client in self._files.live_clients() if client.workers][1:]
+        clients = [client for client in self._files.live_clients() if client.workers]
+        # The driver's machine cannot be removed in any case.
+        drivers = self._files.clients[DRIVER].ray_node
+        surplus = sorted(clients, key=lambda client: client.ray_node != drivers)[1:]
         self._close_hosts(surplus)
         for client in surplus:
             self._nodes.retire(client)
