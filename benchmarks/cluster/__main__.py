@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.cluster import faults, partitioners, projection, speed
+from benchmarks.cluster import faults, many_runs, partitioners, projection, speed
 from benchmarks.cluster.bed import NODES, Bed
 from benchmarks.processes import CORES, Failure
 from benchmarks.tables import print_table
@@ -19,6 +19,7 @@ PARTS = {
     "locality": partitioners.locality,
     "breakdown": partitioners.breakdown,
     "speed": speed.run,
+    "runs": many_runs.run,
     "faults": faults.run,
 }
 

@@ -33,10 +33,10 @@ class Bed:
         address = self.cluster.address.removeprefix("ray:")
         cleanup.enter_context(ray.init(address, logging_level="error", log_to_driver=False))
 
-    def engine(self) -> unskew.Engine:
-        """On all the nodes, with default settings."""
+    def engine(self, memory: int | None = None) -> unskew.Engine:
+        """On all the nodes."""
         self.cluster.wait_for_cores(NODES)
-        return unskew.Engine(address=self.cluster.address)
+        return unskew.Engine(address=self.cluster.address, memory=memory)
 
     def new_output(self) -> Path:
         if self._output.is_dir():

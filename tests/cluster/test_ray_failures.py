@@ -17,6 +17,7 @@ import pytest
 import unskew
 from tests.support.processes import output_of, wait_until
 from unskew.api.engine import current_engine
+from unskew.shuffle import run_writer
 
 NUMBERS, KEYS = 6000, 60
 SUMS = Counter()
@@ -110,6 +111,41 @@ def test_a_node_killed_in_any_phase_costs_only_its_own_work(
     if partitioner == "hash":
         twice = Counter(key for _, key in witness.calls("reduce")).most_common()
         assert sum(count > 1 for _, count in twice) <= 10, "only the task that was running"
+
+
+@pytest.mark.parametrize(("stage", "call"), [("merge runs", 1), ("reduce", 30)])
+def test_a_node_killed_in_or_after_a_merge_of_its_runs_costs_only_its_own_work(
+    stage, call, cluster, tmp_path
+):
+    witness = CallGate(tmp_path / "calls", stage, call)
+
+    def watch_the_next_merge(number):
+        """No function of the user's runs in a merge. This stops one when its run is written."""
+        from unskew.worker import run_merging
+
+        def watched(*arguments):
+            run_merging.summary_of = run_writer.summary_of
+            witness("merge runs", 0)
+            return run_writer.summary_of(*arguments)
+
+        if stage == "merge runs" and not (tmp_path / "calls/struck").exists():
+            run_merging.summary_of = watched
+        return number
+
+    (tmp_path / "in").write_text("".join(f"{number:04}\n" for number in range(NUMBERS)))
+    numbers = unskew.read_text(tmp_path / "in").map(int).map(watch_the_next_merge)
+    run = sums(witness, numbers).write_text(
+        tmp_path / "out", wait=False, split_size=60, reducers=12
+    )
+    with witness.waiting() as node:
+        cluster.kill(node)
+    report = run.report.to_dict()
+    assert written_sums(tmp_path / "out") == SUMS
+    assert report["counters"] == {"mapped": NUMBERS}
+    assert [phase["name"] for phase in report["phases"]] == ["map", "merge runs", "reduce"]
+    assert any(event["kind"] == "replay" for event in report["timeline"]["events"])
+    elsewhere = Counter(what for where, what in witness.calls("map") if where != node)
+    assert max(elsewhere.values()) == 1
 
 
 def test_a_frozen_node_is_given_up_by_the_deadline_and_cannot_commit_later(

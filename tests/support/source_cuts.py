@@ -22,6 +22,7 @@ from unskew.shuffle.spans import indexes_of, merge_runs, read_catalog, write_cat
 from unskew.shuffle.spools import SpoolWriter, packed_blocks, write_spool
 from unskew.storage.listing import list_files
 from unskew.worker.key_ranges import KeyRange
+from unskew.worker.run_merging import MergeRuns
 from unskew.worker.shuffle_reader import Span, Stitch
 from unskew.worker.shuffle_writer import Placement, ToRuns
 from unskew.worker.splits import PackedText, SpoolSplit, TextSplit
@@ -53,6 +54,7 @@ class Bench:
         self._attempts = itertools.count(1)
         self._functions = ()
         self._is_starved = False
+        self.merges = False  # the even spills of each side into one run, and the odd ones
         self._buffer_memory = None
         self._cut_if_due = lambda: None
         self.steps = 0
@@ -91,14 +93,24 @@ class Bench:
         placement = Placement(None if spec.is_sort else 0)
         sink = ToRuns(spec, placement, resolution, self._folder)
         spills = [
-            spill
+            (side_sink, spill)
             for number, split in enumerate(splits)
-            for spill in sink._replace(side=number % sides).drain(iter(split), self._context())
+            for side_sink in [sink._replace(side=number % sides)]
+            for spill in side_sink.drain(iter(split), self._context())
         ]
-        runs = [spill.numbered(origin).run for origin, spill in enumerate(spills)]
+        if self.merges:
+            runs = list(self._merged(spills, sides))
+        else:
+            runs = [spill.numbered(origin).run for origin, (_, spill) in enumerate(spills)]
         catalog = write_catalog(self._context().new_path(self._folder), (run.file for run in runs))
         cost, size = sum(run.cost for run in runs), placement.prefix_size
         return Span(spec, catalog, Bounds(), size, self._folder, cost, spec.is_divisible)
+
+    def _merged(self, spills, sides):
+        for first in range(min(2 * sides, len(spills))):
+            sinks, sources = zip(*spills[first :: 2 * sides], strict=True)
+            merge = MergeRuns(sinks[0], sources, names=(), number=first, block_size=1 << 16)
+            yield merge.run(self._context()).merged_from(range(first, len(spills), 2 * sides)).run
 
     def key_range(self, span, slices):
         """All of a divided key, whose rows are these tables."""
@@ -209,6 +221,7 @@ class Bench:
             lambda news: None,
             None,
         )
+        context.conditions = context.conditions._replace(stores_spills=self.merges)
         if self._is_starved:
             context.merge_memory = 1
         if self._buffer_memory is not None:

@@ -250,6 +250,14 @@ def test_a_span_can_be_cut_anywhere_even_inside_a_key(bench, name, resolution):
     assert trial.seen["divided keys"]
 
 
+@pytest.mark.parametrize("name", DIVISIBLE)
+def test_runs_that_a_node_merged_interleave_and_keep_their_cuts(bench, name):
+    bench.merges = True
+    trial = span_trial(bench, name, PAIRS, runs=5).everywhere()
+    assert bench.runs_in(trial.source) == 2
+    assert trial.seen["divided keys"]
+
+
 @pytest.mark.parametrize("resolution", [FINE, COARSE], ids=["fine", "coarse"])
 @pytest.mark.parametrize("name", WHOLE)
 def test_a_span_without_a_merge_is_cut_only_between_keys(bench, name, resolution):

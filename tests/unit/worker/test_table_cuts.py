@@ -76,6 +76,15 @@ def test_a_hot_key_is_cut_between_any_two_rows_of_its_order(bench, order, resolu
     cut_at_random(grouped_trial(bench, order, 2000, 3, resolution), 5)
 
 
+@pytest.mark.parametrize("runs", [3, 7])
+@pytest.mark.parametrize("order", ORDERS.values(), ids=ORDERS)
+def test_runs_that_a_node_merged_interleave_and_keep_their_cuts(bench, order, runs):
+    bench.merges = True
+    trial = grouped_trial(bench, order, 1200, runs, 8)
+    assert bench.runs_in(trial.source) == 2
+    cut_at_random(trial, 2)
+
+
 @pytest.mark.parametrize("order", ORDERS.values(), ids=ORDERS)
 def test_runs_that_were_merged_for_want_of_memory_keep_their_cuts(bench, order):
     bench.starve()
