@@ -6,8 +6,6 @@ from collections import defaultdict
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import unskew
@@ -53,8 +51,10 @@ def test_values_stay_in_input_order(pairs, keys, partitioner, tmp_path):
     for number, key in enumerate(keys):
         expected[key].append(number)
     grouped = pairs.reduce_groups(listed, merge=chained).map(str)
-    run = grouped.write_text(tmp_path / "out", partitioner=partitioner, **MANY_SPLITS)
-    assert sorted(output_of(tmp_path / "out").decode().splitlines()) == sorted(map(str, expected.items()))
+    run = grouped.write_text(tmp_path / "out", partitioner=partitioner, reducers=12, **MANY_SPLITS)
+    assert sorted(output_of(tmp_path / "out").decode().splitlines()) == sorted(
+        map(str, expected.items())
+    )
     [step] = run.report.to_dict()["steps"]
     assert len(merges_in(run)) == 1 and step["runs"] >= SPLITS and step["records"] == LINES
     assert step["hot_keys"][0]["records"] == len(expected[0])
@@ -122,12 +122,12 @@ def test_a_partitioner_that_varies_is_caught(pairs):
 
 def test_tables_keep_their_order_through_windows_and_joins(keys, tmp_path):
     frame = pd.DataFrame({"k": keys, "t": np.arange(LINES) * 31 % 50, "n": range(LINES)})
-    pq.write_table(pa.table(frame), tmp_path / "in.parquet", row_group_size=LINES // SPLITS)
-    rows = unskew.read_parquet(tmp_path / "in.parquet")
+    frame.to_csv(tmp_path / "in.csv", index=False)
+    rows = unskew.read_csv(tmp_path / "in.csv")
     summed = rows.window("k", order_by="t", total=("n", "cumsum"))
     latest = rows.join_asof(rows, "t", by="k", suffix="_right")
     runs = [
-        table.write_parquet(tmp_path / name, split_size=250)
+        table.write_parquet(tmp_path / name, split_size=200)
         for name, table in {"summed": summed, "latest": latest}.items()
     ]
     assert all(map(merges_in, runs))
