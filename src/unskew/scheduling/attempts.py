@@ -19,6 +19,7 @@ class Attempt:
         self.id, self.task, self.worker = id, task, worker
         self.running_since_s = self.heard_s = now_s
         self.work = self.busy_s = self.fetched = self.fetch_s = self.unreported_s = 0.0
+        self._fetch_s_at_start = 0.0
         # The first work that it reported, and its busy times when its work first and last grew.
         self.first_work = self.first_busy_s = self.advanced_busy_s = 0.0
         self.extra_memory = 0  # beyond the least that any attempt gets
@@ -54,12 +55,18 @@ class Attempt:
         return self.task.size > 0 and self.busy_s == 0
 
     @property
+    def age_s(self) -> float:
+        """Since its worker began, with the waits for input that was still on its way."""
+        return self.busy_s + self.fetch_s - self._fetch_s_at_start
+
+    @property
     def stalled_s(self) -> float:
         return self.busy_s - self.advanced_busy_s + self.unreported_s
 
     def progress(self, heartbeat: HeartbeatReceived, now_s: float) -> None:
         work, busy_s, history = heartbeat.work, heartbeat.busy_s, self._history
         if self.busy_s == 0:  # the wait for a worker that was starting is not the task's
+            self._fetch_s_at_start = heartbeat.fetch_s
             history.clear()
             history.append((now_s - busy_s, 0.0))
         if work != self.work:

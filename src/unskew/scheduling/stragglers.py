@@ -44,7 +44,7 @@ def victims(attempts: Sequence[Attempt], cut_latency_s: float, now_s: float) -> 
     ranked = [
         (attempt.work != attempt.task.cost, attempt.time_left_s(now_s), -attempt.id, attempt)
         for attempt in attempts
-        if attempt.task.may_steal and attempt.can_be_cut and attempt.busy_s >= _LEAST_AGE_S
+        if attempt.task.may_steal and attempt.can_be_cut and attempt.age_s >= _LEAST_AGE_S
         if now_s - attempt.refused_s >= _ASK_AGAIN_S
     ]
     least_s = _LEAST_TIME_LEFT_S + 2 * cut_latency_s
