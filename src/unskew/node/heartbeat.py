@@ -4,6 +4,7 @@ import mmap
 import pickle
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from unskew.errors import storage_errors
 from unskew.frozen import frozen
@@ -12,9 +13,11 @@ from unskew.operators.tolerance import ASYNC_MARKS, BEAT_S
 
 BEAT_INTERVAL_US = round(BEAT_S * 1e6)
 _SLOT_SIZE = 1 << 14
-_BEATS, _ATTEMPT, _WORK, _BUSY_US, _TRACE_SIZE, _PAUSED_US, _REPORTED_BEAT = range(7)
+# The pulse counts the first two. Calls are timed by the second, which stops in a wait for input.
+_BEATS, _CALL_BEATS, _IS_WAITING = range(3)
+_ATTEMPT, _WORK, _BUSY_US, _TRACE_SIZE, _PAUSED_US, _REPORTED_BEAT = range(3, 9)
 # The marks of calls follow those numbers: see `operators/guards/marks.pyx`.
-_MARKS_START, _MARK_SIZE, _MARKS = 8, 5, 2 * ASYNC_MARKS
+_MARKS_START, _MARK_SIZE, _MARKS = 9, 5, 2 * ASYNC_MARKS
 _TRACE_START = 8 * (_MARKS_START + _MARKS * _MARK_SIZE)
 
 
@@ -51,28 +54,45 @@ class Heartbeat:
         memory = heartbeats[slot * _SLOT_SIZE : (slot + 1) * _SLOT_SIZE]
         self.numbers = memory[:_TRACE_START].cast("q")
         self._trace = memory[_TRACE_START:]
+        # Only the worker knows these: its waits so far, and the time at which its clock stands.
+        self._waited_s = 0.0
+        self._stopped_at_s: float | None = None
 
     def add_pause(self, seconds: float) -> None:
         self.numbers[_PAUSED_US] += int(seconds * 1e6)
 
     def clock_s(self) -> float:
-        """A clock that stands still while the process is paused."""
+        """A clock that stands still while the process is paused, or waits for its input."""
+        return self._stopped_at_s or self._unpaused_s() - self._waited_s
+
+    def _unpaused_s(self) -> float:
         return time.monotonic() - self.numbers[_PAUSED_US] / 1e6
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        self._stopped_at_s = stopped_at_s = self.clock_s()
+        self.numbers[_IS_WAITING] = 1
+        try:
+            yield
+        finally:
+            self.numbers[_IS_WAITING] = 0
+            self._waited_s = self._unpaused_s() - stopped_at_s
+            self._stopped_at_s = None
 
     def begin(self, attempt: int) -> None:
         self.set_work(0, 0)
-        self.numbers[_TRACE_SIZE] = 0
+        self.numbers[_TRACE_SIZE] = self.numbers[_IS_WAITING] = 0
         self.numbers[_MARKS_START:] = memoryview(bytes(8 * _MARKS * _MARK_SIZE)).cast("q")
         self.numbers[_ATTEMPT] = attempt
 
     def marks(self) -> Iterator[tuple[memoryview, memoryview]]:
         """The memory of each, with that of the count of beats."""
         for start in range(_MARKS_START, len(self.numbers), _MARK_SIZE):
-            yield self.numbers[start : start + _MARK_SIZE], self.numbers[_BEATS:]
+            yield self.numbers[start : start + _MARK_SIZE], self.numbers[_CALL_BEATS:]
 
     def calls(self) -> list[MarkedCall]:
         """Those in progress. One whose mark is just being written is left out."""
-        beats, calls = self.numbers[_BEATS], []
+        beats, calls = self.numbers[_CALL_BEATS], []
         for index, (mark, _) in enumerate(self.marks()):
             step, first, count, began, digest = numbers = mark.tolist()
             if count and mark.tolist() == numbers:
@@ -86,7 +106,7 @@ class Heartbeat:
         self.numbers[_REPORTED_BEAT] = self.numbers[_BEATS]
 
     def read(self) -> AttemptStatus:
-        beats, attempt, work, busy_us = self.numbers[: _BUSY_US + 1]
+        beats, _, _, attempt, work, busy_us = self.numbers[: _BUSY_US + 1]
         # A report needs the GIL and a beat does not. One beat between two reports is usual.
         missed = max(0, beats - self.numbers[_REPORTED_BEAT] - 1)
         return AttemptStatus(

@@ -20,10 +20,14 @@ cdef extern from *:
 
 
 def beat(int64_t[::1] counter, int parent, int interval_us):
-    """Counts up until the parent is gone, then kills this process and its children."""
+    """Counts up until the parent is gone, then kills this process and its children.
+
+    The second number counts too, but only while the third is 0.
+    """
     with nogil:
         wake_when_orphaned()
         while getppid() == parent:
             counter[0] += 1
+            counter[1] += not counter[2]
             usleep(interval_us)
         kill(0, SIGKILL)

@@ -16,6 +16,7 @@ from queue import SimpleQueue
 from unskew import scratch_paths
 from unskew.caller.module_sources import Sources
 from unskew.caller.modules import UserModules
+from unskew.node.arrivals import Arrivals
 from unskew.node.attempts import Attempts
 from unskew.node.heartbeat import BEAT_INTERVAL_US, Heartbeat, map_heartbeats
 from unskew.node.protocol import (
@@ -32,6 +33,7 @@ from unskew.node.protocol import (
     frame,
 )
 from unskew.node.pulse import beat
+from unskew.shuffle import blocks
 from unskew.shuffle.buffer import use_small_pages
 from unskew.worker import role
 from unskew.worker.exiting import Exit, flush_prints
@@ -54,6 +56,7 @@ class Worker:
 
     def __init__(self, heartbeat: Heartbeat, replies: int) -> None:
         self._attempts = Attempts(heartbeat, self._send)
+        self._arrivals = Arrivals(heartbeat, self._send)
         self._logs = Forwarder(self._attempts.tell)
         # The node takes the pipe's end for that of the process, so Python's exit must not close it.
         self._replies = open(replies, "wb", closefd=False)  # noqa: SIM115
@@ -68,6 +71,7 @@ class Worker:
 
     def listen(self, pipe: int) -> None:
         received: MessageBuffer[ToWorker] = MessageBuffer()
+        self._arrivals.listener = threading.current_thread()
         poller = select.poll()
         poller.register(pipe, select.POLLIN)
         try:
@@ -78,7 +82,9 @@ class Worker:
                     for message in received.take_messages(chunk):
                         if isinstance(message, CutRequest):
                             self._attempts.cut(message)
-                        elif not isinstance(message, Arrived):
+                        elif isinstance(message, Arrived):
+                            self._arrivals.hear(message)
+                        else:
                             self._queued += 1
                             self._orders.put(message)
                 self._report()
@@ -96,6 +102,7 @@ class Worker:
     def _handle(self, message: JobSpec | Assignment | Forget | Retire) -> None:
         if isinstance(message, JobSpec):
             scratch_paths.own_root = message.root
+            blocks.await_bytes = self._arrivals.await_bytes
             if message.memory < _HUGE_PAGES_FROM:
                 use_small_pages()
             if message.environment.sources:
@@ -104,7 +111,8 @@ class Worker:
             _reset_peak_memory()
         elif isinstance(message, Assignment):
             job = self._jobs[message.job]
-            answer = self._attempts.run(message, job, partial(self._enter, job))
+            with self._arrivals.of_attempt(message.attempt):
+                answer = self._attempts.run(message, job, partial(self._enter, job))
             self._report()
             if self._entered and self._entered.has_changed_process():
                 self._send(Reserved())

@@ -6,19 +6,26 @@ its XXH3, as two little-endian 64-bit numbers, and then its bytes.
 
 import os
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from xxhash import xxh3_64_intdigest as checksum
 
 from unskew.errors import StorageError, storage_errors
-from unskew.scratch_paths import readable
+from unskew.scratch_paths import Extent, readable
 
 MAGIC = b"unskew\0\2"
 BLOCK_SIZE = 1 << 16
 _HEADER = struct.Struct("<QQ")
 HEADER_SIZE = _HEADER.size
 _WRITE_SIZE = 1 << 18
+
+# Set in a worker. It returns once its node has fetched these bytes, if it ever will.
+await_bytes: Callable[[Extent], None] | None = None
+
+
+class NotArrived(Exception):
+    """`await_bytes` raises this in a thread that must not wait."""
 
 
 class BlockWriter:
@@ -51,20 +58,32 @@ def read_blocks(path: str, offsets: Sequence[int]) -> Iterator[bytes]:
 
     The file is open only during each read, so a merge may span more runs than a process may open.
     """
-    path = readable(path)
+    path_here = readable(path)
     for start, stop in pairwise(offsets):
         try:
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                header = os.pread(descriptor, _HEADER.size, start)
-                block = os.pread(descriptor, stop - start - _HEADER.size, start + _HEADER.size)
-            finally:
-                os.close(descriptor)
-        except OSError as error:
-            raise StorageError(f"cannot read the scratch file {path!r}: {error.strerror}") from None
-        if header != _HEADER.pack(len(block), checksum(block)):
-            raise StorageError(
-                f"the scratch file {path!r} is damaged: the block at byte {start} fails its "
-                "checksum; check that disk and run the job again"
-            )
+            block = _read_block(path_here, start, stop)
+        except StorageError:
+            if await_bytes is None or path_here == path:
+                raise
+            # In a mirror, a block that is still on its way looks like a damaged one.
+            await_bytes(Extent(path, start, stop))
+            block = _read_block(path_here, start, stop)
         yield block
+
+
+def _read_block(path: str, start: int, stop: int) -> bytes:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            header = os.pread(descriptor, _HEADER.size, start)
+            block = os.pread(descriptor, stop - start - _HEADER.size, start + _HEADER.size)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise StorageError(f"cannot read the scratch file {path!r}: {error.strerror}") from None
+    if header != _HEADER.pack(len(block), checksum(block)):
+        raise StorageError(
+            f"the scratch file {path!r} is damaged: the block at byte {start} fails its "
+            "checksum; check that disk and run the job again"
+        )
+    return block

@@ -18,6 +18,7 @@ from unskew.operators.slices import Slices
 from unskew.operators.waiting import WaitingGroups
 from unskew.planning.tiling import cut_at_share, cut_costs
 from unskew.scratch_paths import Extent
+from unskew.shuffle.blocks import NotArrived
 from unskew.shuffle.cost import MATCH_COST, cost_taken
 from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.joining import Joiner
@@ -110,6 +111,9 @@ class ReduceSummary(ReadSummary):
 class SpanReader(SplittableReader):
     """Merges a span's runs, and passes the groups to the operator's `reduce`."""
 
+    # Whether the last search for a cut wanted a block that the node is still fetching.
+    _lacked_blocks = False
+
     def __init__(self, span: Span, context: TaskContext) -> None:
         operation = span.spec.build(context)
         self._open(span, operation, context, context.merge_memory)
@@ -140,6 +144,7 @@ class SpanReader(SplittableReader):
         return cost_taken(self._groups) if waiting is None else waiting.done()
 
     def cut(self, share: float) -> Halves | None:
+        self._lacked_blocks = False
         waiting: WaitingGroups | None = self._groups.waiting
         if waiting is None:
             return self._cut_unread(share)
@@ -155,7 +160,7 @@ class SpanReader(SplittableReader):
         """Groups that are too close together for the index can be parted once they are read."""
         waiting: WaitingGroups | None = self._groups.waiting
         is_fresh = waiting is not None and self._clock_s() - waiting.read_s <= _OVERDUE_S
-        return is_fresh and not self._groups.waiting.is_cut
+        return self._lacked_blocks or (is_fresh and not self._groups.waiting.is_cut)
 
     def _cut_waiting(self, waiting: WaitingGroups, share: float) -> Halves | None:
         first, span = waiting.first_to_give(share), self._span
@@ -218,7 +223,11 @@ class SpanReader(SplittableReader):
         if costs and not wants_nearest:
             return costs
         before = min(costs, default=self._span.bounds.high)
-        return entry_costs(runs, claim, before, divides) | costs
+        try:
+            return entry_costs(runs, claim, before, divides) | costs
+        except NotArrived:
+            self._lacked_blocks = True
+            return costs
 
     def summary(self) -> ReduceSummary:
         groups, ends = self._groups, None

@@ -6,14 +6,15 @@ import threading
 import time
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import field
 from pickle import PickleBuffer
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from xxhash import xxh3_64_intdigest as checksum
 
+from unskew.backends.ray.span_parts import PART_SIZE, Slices, SpanParts, parts_of
 from unskew.errors import storage_errors
 from unskew.frozen import frozen
 from unskew.scratch_paths import Extent, file_under, folder_under
@@ -21,12 +22,16 @@ from unskew.storage.doors import pyarrow as pa
 
 # A call costs about as much as a megabyte does. With the streams, this bounds a node's buffers.
 _BATCH_SIZE = 16 << 20
-_STREAMS = 4
+STREAMS = 4
+# A batch of a stream takes about this long, since a worker and a cut may have to wait for its end.
+_BATCH_S = 0.1
 # LZ4 is several times as fast as this, so on a slower link it pays if the data shrinks at all.
 _SLOW_BYTES_PER_S = 100e6
 _WORTH_COMPRESSING = 0.85
 _LEAST_MEASURED = 1 << 20
 _NO_END = 1 << 62
+
+Answer = TypeVar("Answer")
 
 
 class Fetch(NamedTuple):
@@ -39,12 +44,26 @@ class Fetch(NamedTuple):
 
 
 @frozen(kw_only=True)
+class SliceRequest:
+    """Asks the node that has these runs for the start of a span, as in `parts_of`."""
+
+    slices: Slices
+    moved: Mapping[str, str]
+    first_size: int
+    held: Mapping[str, list[int]]  # the edges of the ranges that the asker has already
+
+
+ReadRequest = list[Extent] | SliceRequest
+
+
+@frozen(kw_only=True)
 class ReadReply:
     payload: bytes | PickleBuffer  # the extents, one after another
     is_compressed: bool
     sizes: list[int | None]  # of each extent, or None if its file cannot be read
     checksum: int
     prepared_s: float  # the time to read and compress, which does not count against the link
+    parts: SpanParts | None = None  # for a `SliceRequest`; the first of them are the extents
 
 
 @frozen(kw_only=True)
@@ -54,6 +73,14 @@ class FetchFailures:
     lost_paths: list[str] = field(default_factory=list)
     silent_nodes: list[int] = field(default_factory=list)
     damaged: list[Fetch] = field(default_factory=list)  # their node had no sound copy
+
+    def add_lost(self, paths: Iterable[str]) -> None:
+        self.lost_paths.extend(sorted(set(paths).difference(self.lost_paths)))
+
+    def add(self, other: "FetchFailures") -> None:
+        self.add_lost(other.lost_paths)
+        self.silent_nodes.extend(other.silent_nodes)
+        self.damaged.extend(other.damaged)
 
 
 class UnreachableError(Exception):
@@ -66,21 +93,20 @@ class FetchProgress:
         self.remote_share = 0.0  # of a span's bytes, whether they were here already or not
 
 
-ReadRequest = list[Extent]
-# Reads extents on a node, compressed or not.
-ReadPeer = Callable[[int, list[Extent], bool], ReadReply]
+# Reads on a node, compressed or not.
+ReadPeer = Callable[[int, ReadRequest, bool], ReadReply]
 
 
 class Mirror:
     def __init__(self, node: int, root: str, read_peer: ReadPeer) -> None:
-        self._node, self._root, self._read_peer = node, root, read_peer
+        self.node, self._root, self._read_peer = node, root, read_peer
         self._lock = threading.Lock()
         # For each file, the byte ranges that are here, as [start, stop, start, stop, ...].
         self._edges: dict[str, list[int]] = defaultdict(list)
         self._removed: set[str] = set()
         # One batch at a time from each peer, so that two tasks never fetch the same bytes.
         self._peer_locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
-        self._streams = ThreadPoolExecutor(_STREAMS)
+        self._streams = ThreadPoolExecutor(STREAMS)
         self._peer_bytes_per_s: dict[int, float] = {}
         self._bytes = self._seconds = 0.0
 
@@ -88,21 +114,33 @@ class Mirror:
     def bytes_per_s(self) -> float | None:
         return self._bytes / self._seconds if self._seconds else None
 
-    def read(self, extents: Sequence[Extent], may_compress: bool) -> ReadReply:
+    def batch_size(self, node: int) -> int:
+        """What a stream should ask this peer for at a time."""
+        if (bytes_per_s := self._peer_bytes_per_s.get(node)) is None:
+            return _LEAST_MEASURED
+        return int(min(_BATCH_SIZE, max(PART_SIZE, bytes_per_s * _BATCH_S)))
+
+    def read(self, request: ReadRequest, may_compress: bool) -> ReadReply:
         """Answers a peer's request for extents of the files here."""
-        started_s = time.monotonic()
-        parts = list(map(self._read_extent, extents))
-        payload = plain = b"".join(part or b"" for part in parts)
+        started_s, parts = time.monotonic(), None
+        if isinstance(request, SliceRequest):
+            parts = parts_of(request.slices, request.moved, request.first_size, _BATCH_SIZE)
+            held, moved = request.held, request.moved
+            gaps = [gap for each in parts.first for gap in _gaps(held.get(each.path, []), each)]
+            parts = parts._replace(first=gaps)
+            request = [Extent(moved.get(path, path), start, stop) for path, start, stop in gaps]
+        contents = list(map(self._read_extent, request))
+        payload = plain = b"".join(filter(None, contents))
         if may_compress:
             compressed = pa.compress(plain, "lz4")
             payload = compressed if len(compressed) < _WORTH_COMPRESSING * len(plain) else plain
-        sizes = [None if part is None else len(part) for part in parts]
         return ReadReply(
             payload=payload,
             is_compressed=payload is not plain,
-            sizes=sizes,
+            sizes=[None if content is None else len(content) for content in contents],
             checksum=checksum(payload),
             prepared_s=time.monotonic() - started_s,
+            parts=parts,
         )
 
     def _read_extent(self, extent: Extent) -> bytes | None:
@@ -117,11 +155,14 @@ class Mirror:
     def missing(self, fetches: Sequence[Fetch]) -> list[Fetch]:
         with self._lock:
             return [
-                fetch._replace(extent=gap)
-                for fetch in fetches
-                if file_under(self._root, fetch.extent.path) != fetch.extent.path
-                for gap in _gaps(self._edges.get(fetch.extent.path, []), fetch.extent)
+                Fetch(gap, node, path)
+                for extent, node, path in fetches
+                if file_under(self._root, extent.path) != extent.path
+                for gap in _gaps(self._edges.get(extent.path, []), extent)
             ]
+
+    def lacks(self, extent: Extent) -> bool:
+        return bool(self.missing([Fetch(extent, None, extent.path)]))
 
     def fetch(self, fetches: Sequence[Fetch], progress: FetchProgress) -> FetchFailures:
         by_node: dict[int | None, list[Fetch]] = defaultdict(list)
@@ -129,62 +170,117 @@ class Mirror:
             by_node[fetch.node].append(fetch)
         failures = FetchFailures(lost_paths=[fetch.extent.path for fetch in by_node.pop(None, ())])
 
-        def stream(node: int, wanted: list[Fetch]) -> None:
+        def fetch_from(node: int) -> None:
+            for batch in _batches(by_node[node]):
+                # A stream is held for one batch, so a small job's fetch need not wait long.
+                failures.add(self.start_fetch(node, batch, progress).result())
+                if node in failures.silent_nodes:
+                    failures.add_lost(fetch.extent.path for fetch in by_node[node])
+                    break
+
+        self.for_each_peer(fetch_from, (node for node in by_node if node is not None))
+        return failures
+
+    def for_each_peer(self, ask: Callable[[int], Answer], nodes: Iterable[int]) -> list[Answer]:
+        # Each node starts with another peer, or all would ask the same one first.
+        nodes = sorted(nodes, key=lambda node: (node <= self.node, node))
+        if len(nodes) < 2:
+            return list(map(ask, nodes))
+        with ThreadPoolExecutor(STREAMS) as threads:
+            return list(threads.map(ask, nodes))
+
+    def start_fetch(
+        self, node: int, fetches: list[Fetch], progress: FetchProgress
+    ) -> Future[FetchFailures]:
+        def fetch() -> FetchFailures:
+            failures = FetchFailures()
             try:
-                for batch in _batches(wanted):
-                    # A stream is held for one batch, so a small job's fetch need not wait long.
-                    self._streams.submit(
-                        self._fetch_batch, node, batch, progress, failures
-                    ).result()
+                for batch in _batches(fetches):
+                    self._fetch_batch(node, batch, progress, failures)
             except UnreachableError:
                 failures.silent_nodes.append(node)
-                failures.lost_paths.extend(fetch.extent.path for fetch in wanted)
+                failures.add_lost(fetch.extent.path for fetch in fetches)
+            return failures
 
-        with ThreadPoolExecutor(_STREAMS) as peers:
-            # Each node starts with another peer, or all would ask the same one first.
-            nodes = sorted(by_node, key=lambda node: (node or 0) <= self._node)
-            list(peers.map(stream, nodes, map(by_node.get, nodes)))
-        return failures
+        return self._streams.submit(fetch)
 
     def _fetch_batch(
         self, node: int, batch: list[Fetch], progress: FetchProgress, failures: FetchFailures
     ) -> None:
         with self._peer_locks[node]:
-            if progress.is_cancelled or not (batch := self.missing(batch)):
-                return
-            extents = [fetch.extent._replace(path=fetch.path) for fetch in batch]
-            payload, sizes = self._transfer(node, extents)
-            start = 0
-            for fetch, size in zip(batch, sizes, strict=True):
-                if size is None:
-                    failures.damaged.append(fetch)
-                    failures.lost_paths.append(fetch.extent.path)
-                else:
-                    self._store(fetch.extent, payload[start : (start := start + size)])
-            progress.fetched += len(payload)
+            if not progress.is_cancelled and (batch := self.missing(batch)):
+                extents = [Extent(path, start, stop) for (_, start, stop), _, path in batch]
+                self._keep(batch, self._transfer(node, extents), progress, failures)
 
-    def _transfer(self, node: int, extents: list[Extent]) -> tuple[memoryview, list[int | None]]:
-        if node == self._node:  # a replay on this node has made the lost file again
-            reply = self.read(extents, may_compress=False)
-            return memoryview(reply.payload), reply.sizes
+    def fetch_slices(
+        self,
+        node: int,
+        slices: Slices,
+        moved: Mapping[str, str],
+        first_size: int,
+        progress: FetchProgress,
+        failures: FetchFailures,
+    ) -> SpanParts:
+        """Fetches the first of a span's parts on a peer. Raises `UnreachableError`."""
+        paths = {each.file.path for each, _ in slices}
+
+        def fetch() -> SpanParts:
+            with self._peer_locks[node]:
+                if progress.is_cancelled:
+                    return SpanParts([], [], 0)
+                with self._lock:
+                    held = {path: self._edges[path].copy() for path in self._edges.keys() & paths}
+                request = SliceRequest(
+                    slices=slices,
+                    moved={path: moved[path] for path in moved.keys() & paths},
+                    first_size=min(first_size, self.batch_size(node)),
+                    held=held,
+                )
+                reply = self._transfer(node, request)
+                assert reply.parts is not None
+                batch = [
+                    Fetch(each, node, moved.get(each.path, each.path)) for each in reply.parts.first
+                ]
+                self._keep(batch, reply, progress, failures)
+                return reply.parts
+
+        return self._streams.submit(fetch).result()
+
+    def _transfer(self, node: int, request: ReadRequest) -> ReadReply:
+        if node == self.node:  # a replay on this node has made the lost file again
+            return self.read(request, may_compress=False)
         may_compress = self._peer_bytes_per_s.get(node, _SLOW_BYTES_PER_S) < _SLOW_BYTES_PER_S
         for _ in range(2):
             started_s = time.monotonic()
-            reply = self._read_peer(node, extents, may_compress)
-            payload = memoryview(reply.payload)
-            if checksum(payload) == reply.checksum:
-                break
-        else:
-            raise UnreachableError
-        if len(payload) >= _LEAST_MEASURED:
-            seconds = time.monotonic() - started_s
-            self._peer_bytes_per_s[node] = len(payload) / max(1e-6, seconds - reply.prepared_s)
+            reply = self._read_peer(node, request, may_compress)
+            if checksum(memoryview(reply.payload)) == reply.checksum:
+                self._measure(node, reply, time.monotonic() - started_s)
+                return reply
+        raise UnreachableError
+
+    def _measure(self, node: int, reply: ReadReply, seconds: float) -> None:
+        # A slow link gets small batches, and those must be able to show that it is fast again.
+        if sum(filter(None, reply.sizes)) >= min(_LEAST_MEASURED, self.batch_size(node)):
+            size = len(memoryview(reply.payload))
+            self._peer_bytes_per_s[node] = size / max(1e-6, seconds - reply.prepared_s)
             # Older batches count for less.
-            self._bytes = 0.8 * self._bytes + len(payload)
+            self._bytes = 0.8 * self._bytes + size
             self._seconds = 0.8 * self._seconds + seconds
+
+    def _keep(
+        self, batch: list[Fetch], reply: ReadReply, progress: FetchProgress, failures: FetchFailures
+    ) -> None:
+        payload, start = memoryview(reply.payload), 0
         if reply.is_compressed:
             payload = memoryview(pa.decompress(payload, sum(filter(None, reply.sizes)), "lz4"))
-        return payload, reply.sizes
+        for fetch, size in zip(batch, reply.sizes, strict=True):
+            if size is None:
+                failures.damaged.append(fetch)
+                failures.lost_paths.append(fetch.extent.path)
+            else:
+                self._store(fetch.extent, payload[start : (start := start + size)])
+        with self._lock:
+            progress.fetched += len(payload)
 
     def _store(self, extent: Extent, part: memoryview) -> None:
         path = file_under(self._root, extent.path)

@@ -7,9 +7,14 @@ from collections.abc import Callable
 import ray
 
 from unskew.backends.ray.calls import Answer, RemoteCall, answer_to
-from unskew.backends.ray.mirror import Fetch, FetchFailures, ReadReply, UnreachableError
+from unskew.backends.ray.mirror import (
+    Fetch,
+    FetchFailures,
+    ReadReply,
+    ReadRequest,
+    UnreachableError,
+)
 from unskew.backends.ray.protocol import HostActor, UpdatePeers
-from unskew.scratch_paths import Extent
 
 _RETRY_S = 0.1
 
@@ -31,8 +36,8 @@ class Peers:
         node = self._nodes_by_root.get(root)
         return None if node in self._lost else node
 
-    def read(self, node: int, extents: list[Extent], may_compress: bool) -> ReadReply:
-        return self._ask(node, lambda peer: peer.read.remote(extents, may_compress))
+    def read(self, node: int, request: ReadRequest, may_compress: bool) -> ReadReply:
+        return self._ask(node, lambda peer: peer.read.remote(request, may_compress))
 
     def copy(self, node: int, fetches: list[Fetch]) -> FetchFailures:
         """A large copy may take any time, so the deadline is on calls that are made meanwhile."""
