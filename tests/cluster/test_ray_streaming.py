@@ -153,6 +153,7 @@ def test_a_wait_is_fetching_and_not_part_of_a_call(links, tmp_path):
     assert report["retries"] == 0 and report["steps"][0]["shuffle_s"] >= 1.2
 
 
+@pytest.mark.stress
 def test_a_job_that_waits_for_bytes_is_preempted_and_can_be_cancelled(links, tmp_path):
     links.hold(*links.nodes)
     run = sums(tmp_path / "log").write_text(tmp_path / "out", wait=False, reducers=3)
@@ -163,6 +164,7 @@ def test_a_job_that_waits_for_bytes_is_preempted_and_can_be_cancelled(links, tmp
         run.wait()
 
 
+@pytest.mark.stress
 def test_a_block_that_is_damaged_in_the_mirror_fails_the_job(links, tmp_path):
     links.hold(*links.nodes)
     run = sums(tmp_path / "log").write_text(tmp_path / "out", wait=False, reducers=3)
@@ -173,6 +175,7 @@ def test_a_block_that_is_damaged_in_the_mirror_fails_the_job(links, tmp_path):
         run.wait()
 
 
+@pytest.mark.stress
 @pytest.mark.parametrize("partitioner", ["auto", "hash"])
 def test_a_join_with_a_key_that_is_hot_on_both_sides(partitioner, links):
     def side(size, hot):
@@ -188,6 +191,7 @@ def test_a_join_with_a_key_that_is_hot_on_both_sides(partitioner, links):
     assert sorted(joined) == expected and links.later_bytes()
 
 
+@pytest.mark.stress
 def test_a_table_in_order_and_a_merge_in_several_passes(links):
     times = Random(0).sample(range(10**9), 60_000)
     table = pa.table({"k": [t % 7 * (t % 2) for t in times], "t": times})

@@ -11,7 +11,7 @@ finds a span's blocks without reading the whole footer. The driver gets only a s
 
 import marshal
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -24,8 +24,6 @@ from unskew.shuffle.cuts import Bounds, Cut
 INDEXED_SIZE = 1024
 # Later versions give other bytes for the same values, and a replay must repeat a run's bytes.
 _MARSHAL_VERSION = 2
-# Over a network, a footer of this size is cheaper to fetch at once than in two steps.
-_SMALL_FOOTER = 1 << 15
 
 
 class RunFile(NamedTuple):
@@ -147,44 +145,45 @@ class SortedRun(NamedTuple):
         return marshal.dumps(self[1:], _MARSHAL_VERSION)
 
 
-def _read_index(file: RunFile, offsets: Sequence[int]) -> SortedRun:
+Page = Sequence[list[Any]]  # the columns of a `SortedRun`
+ReadPage = Callable[[str, int, int], Page]
+
+
+def read_page(path: str, start: int, stop: int) -> Page:
+    [block] = read_blocks(path, (start, stop))
+    page: Page = marshal.loads(block)
+    return page
+
+
+def _read_index(file: RunFile, offsets: Sequence[int], read: ReadPage) -> SortedRun:
     """Joins the pages between the offsets."""
+    if len(offsets) == 2:
+        return SortedRun(file, *read(file.path, *offsets))
     columns: list[list[Any]] = [[], [], [], [0], [0], [0]]
-    for page in read_blocks(file.path, offsets):
+    for start, stop in pairwise(offsets):
         for totals in columns[-3:]:
             totals.pop()
-        for column, more in zip(columns, marshal.loads(page), strict=True):
+        for column, more in zip(columns, read(file.path, start, stop), strict=True):
             column.extend(more)
     return SortedRun(file, *columns)
 
 
 class RunSlice(NamedTuple):
-    """What a run has within bounds. Each of its three extents tells where the next one lies."""
+    """What a run has within bounds."""
 
     file: RunFile
     bounds: Bounds
     most_records: int | None = None  # the blocks after these are left out
 
-    def directory_extent(self) -> Extent:
-        start, directory, end = self.file.footer
-        return Extent(self.file.path, start if end - start <= _SMALL_FOOTER else directory, end)
-
-    def pages_extent(self) -> Extent:
-        return _extent_of(self._pages())
-
-    def blocks_extent(self) -> Extent:
-        return _extent_of(self.read_index())
-
     def read_index(self) -> SortedRun:
-        run = _read_index(self.file, self._pages().offsets).between(self.bounds)
-        if self.most_records is None or not run.firsts:
-            return run
-        # The first block may hold other records.
-        return run.blocks(0, bisect_left(run.records, run.records[1] + self.most_records))
+        return self.locate(read_page)[1]
 
-    def _pages(self) -> SortedRun:
-        return _read_index(self.file, self.file.footer[1:]).between(self.bounds)
-
-
-def _extent_of(run: SortedRun) -> Extent:
-    return Extent(run.path, run.offsets[0], run.offsets[-1])
+    def locate(self, read: ReadPage) -> tuple[Extent, SortedRun]:
+        """Where the pages of its index lie, and that index."""
+        file, bounds = self.file, self.bounds
+        pages = _read_index(file, file.footer[1:], read).between(bounds).offsets
+        run = _read_index(file, pages, read).between(bounds)
+        if self.most_records is not None and run.firsts:
+            # The first block may hold other records.
+            run = run.blocks(0, bisect_left(run.records, run.records[1] + self.most_records))
+        return Extent(file.path, pages[0], pages[-1]), run

@@ -7,7 +7,7 @@ import pytest
 
 from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.run_writer import RunWriter
-from unskew.shuffle.runs import RunSlice
+from unskew.shuffle.runs import RunSlice, read_page
 from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.spans import RunMerger, indexes_of, merge_runs
@@ -72,10 +72,10 @@ def test_a_span_reads_only_its_own_pages_of_a_large_footer(tmp_path):
     whole = RunSlice(file, Bounds()).read_index()
     part = RunSlice(file, Bounds(whole.cut_before(2000), whole.cut_before(2010)))
     assert part.read_index() == whole.blocks(2000, 2010)
-    start, _, end = file.footer
-    assert part.directory_extent().size + part.pages_extent().size < (end - start) / 20
+    (start, directory, end), (pages, _) = file.footer, part.locate(read_page)
+    assert end - directory + pages.size < (end - start) / 20
 
 
 def test_a_run_with_no_records_has_no_blocks(tmp_path):
     empty = RunSlice(written(tmp_path / "run", [], 0), Bounds())
-    assert (empty.read_index().firsts, empty.blocks_extent().size) == ([], 0)
+    assert (empty.read_index().firsts, empty.read_index().size) == ([], 0)

@@ -6,17 +6,21 @@ The node that has the runs works this out from their indexes, so a peer need not
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from unskew.errors import StorageError
 from unskew.scratch_paths import Extent
 from unskew.shuffle.cuts import Cut
-from unskew.shuffle.runs import RunSlice, SortedRun
+from unskew.shuffle.runs import Page, RunSlice, SortedRun, read_page
 
 PART_SIZE = 1 << 18
 # Each extent costs some system calls on both nodes.
 _LEAST_EXTENT = 1 << 15
 AT_START = Cut(b"")
+
+# Every span of a shuffle comes to the same footers. A page takes about 16 KB.
+kept_page = lru_cache(2048)(read_page)
 
 # How a task reads a slice: as it merges, a whole key at a time, or before anything else.
 Reading = Literal["merged", "by key", "first"]
@@ -48,20 +52,21 @@ def parts_of(
 
     A run that was replayed is read where it has `moved` to, but keeps its first name.
     """
+
+    def read(path: str, start: int, stop: int) -> Page:
+        return kept_page(moved.get(path, path), start, stop)
+
     first, runs = list[Extent](), list[tuple[SortedRun, Reading]]()
     for each, reading in slices:
-        file = each.file
-        here = (
-            each._replace(file=file._replace(path=moved[file.path])) if file.path in moved else each
-        )
+        path, (footer, directory, end) = each.file.path, each.file.footer
         try:
-            extents, run = [here.directory_extent(), here.pages_extent()], here.read_index()
+            pages, run = each.locate(read)
         except StorageError:
             # The file is then found to be lost, or else the worker meets the damage.
-            first.append(Extent(file.path, file.footer[0], file.footer[2]))
-            continue
-        first += (Extent(file.path, start, stop) for _, start, stop in extents)
-        runs.append((run if here is each else run._replace(file=file), reading))
+            first.append(Extent(path, footer, end))
+        else:
+            first += pages, Extent(path, directory, end)
+            runs.append((run, reading))
     size = sum(run.size for run, _ in runs)
     # A second call would cost more than a little more in this one.
     if size <= min(1.5 * first_size, largest_first_size):
