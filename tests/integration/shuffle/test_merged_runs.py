@@ -91,19 +91,21 @@ def test_a_broken_contract_is_caught_on_a_hot_key(hot_at, tmp_path):
     lines[hot_at:hot_at] = [f"hot {number}" for number in range(600)]
     (tmp_path / "in").write_text("\n".join(lines))
     pairs = unskew.read_text(tmp_path / "in").map(str.split).map(lambda kv: (kv[0], int(kv[1])))
-    with pytest.raises(unskew.RecordError, match="check_merge failed.*key 'hot'"):
+    with pytest.raises(unskew.RecordError, match=r"check_merge failed.*key 'hot'"):
         pairs.reduce_by_key(lambda a, b: (a + b) / 2).collect(split_size=380)
 
 
 def test_the_check_gets_no_gaps_among_a_combined_keys_values(tmp_path):
-    """Every other split has too little of the hot key to list it."""
+    """Some of the splits that have one value of the hot key do not list it."""
 
     def joined(first, second):
-        return (first[0], second[1]) if first[1] + 1 == second[0] else (random.random(), -1)
+        return (
+            (first[0], second[1]) if first[1] + 1 == second[0] else (first[0] - 3 * second[0], -2)
+        )
 
     lines, number = [], 0
     for split in range(SPLITS):
-        hot = 1 if split % 2 else 20
+        hot = 1 if split % 2 else 3
         lines += [f"hot {number + n}" for n in range(hot)]
         lines += [f"{split}-{n // 2} {n}" for n in range(100 - hot)]
         number += hot
@@ -122,12 +124,12 @@ def test_a_partitioner_that_varies_is_caught(pairs):
 
 def test_tables_keep_their_order_through_windows_and_joins(keys, tmp_path):
     frame = pd.DataFrame({"k": keys, "t": np.arange(LINES) * 31 % 50, "n": range(LINES)})
-    frame.to_csv(tmp_path / "in.csv", index=False)
+    frame.assign(padding="." * 10).to_csv(tmp_path / "in.csv", index=False)
     rows = unskew.read_csv(tmp_path / "in.csv")
     summed = rows.window("k", order_by="t", total=("n", "cumsum"))
     latest = rows.join_asof(rows, "t", by="k", suffix="_right")
     runs = [
-        table.write_parquet(tmp_path / name, split_size=200)
+        table.write_parquet(tmp_path / name, split_size=400)
         for name, table in {"summed": summed, "latest": latest}.items()
     ]
     assert all(map(merges_in, runs))
