@@ -132,7 +132,9 @@ class TaskRunner:
         """The runs of a map phase, once merged if they are many. `on_task` gets the merges too."""
         view = self.phases.cluster_view
         spans = max(len(view.nodes), self.options.reducers or 0)
-        size = ShuffleSize(len(inputs), cost_of_inputs(inputs), spans, len(view.workers))
+        packed = cost_of_inputs(each for each in inputs if isinstance(each.source, Packed))
+        count = len(inputs) + int(packed / self._largest_unpacked)
+        size = ShuffleSize(count, cost_of_inputs(inputs), spans, len(view.workers))
         merges = RunMerges(self.files, self.memory, on_task)
         tasks = self._tasks(name, inputs, sink._replace(size=size), on_task, merges)
         return merges.numbered([task for _, task in tasks], first_origin)
@@ -312,8 +314,12 @@ class TaskRunner:
     def _backlog_folder(self) -> str:
         return self.temporary_folder()
 
+    @property
+    def _largest_unpacked(self) -> int:
+        return self.options.split_size or _LARGEST_UNPACKED
+
     def _unpacking(self, packed: Packed, folder: str) -> Submission:
-        largest = self.options.split_size or _LARGEST_UNPACKED
+        largest = self._largest_unpacked
         shares = self.workers * self.tasks_per_worker
         return Submission(
             work=Unpack(packed=packed, folder=folder, largest_split=largest, workers=shares),
