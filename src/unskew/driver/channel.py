@@ -5,7 +5,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Container
-from dataclasses import fields
 from queue import SimpleQueue
 
 from unskew.caller.logs import Notice
@@ -15,7 +14,7 @@ from unskew.driver.relay import Relay
 from unskew.errors import Error
 from unskew.frozen import frozen
 from unskew.node.node import Died
-from unskew.node.protocol import Announcement, Done, Failed, LongCall
+from unskew.node.protocol import Announcement, Assignment, Done, Failed, LongCall
 from unskew.operators.advice import CallsSeen, with_fitting_contract
 from unskew.operators.failures import Failure
 from unskew.operators.locations import Place
@@ -24,7 +23,8 @@ from unskew.reporting.terminal import printable
 from unskew.scheduling import events
 from unskew.scheduling.scheduler import JobActivity
 from unskew.worker.job_spec import JobSpec
-from unskew.worker.tasks import Unpacked, Work
+from unskew.worker.sinks import ToSpool
+from unskew.worker.tasks import Close, Pipeline, Replay, Unpacked, Work
 
 # So many attempts at a task may end because an object store is busy or out of reach.
 MOST_OUTAGES = 4
@@ -50,7 +50,8 @@ class Submission:
     size: float = 0
 
     def task(self, id: int, job: int, phase: int) -> events.Task:
-        terms = {field.name: vars(self)[field.name] for field in fields(self)[1:]}
+        terms = vars(self).copy()
+        del terms["work"]
         return events.Task(id=id, job=job, phase=phase, **terms)
 
 
@@ -135,20 +136,46 @@ class Channel:
         if (inbox := self._inboxes.get(task.phase)) is not None:
             inbox.put(news)
 
-    def hear(self, launch: events.Launch, announcement: Announcement) -> None:
+    def assignment(self, order: events.Launch | events.Queue, memory_share: float) -> Assignment:
+        task = order.task.id
+        work = self.works[task]
+        sink = work.sink if isinstance(work, Pipeline) else None
+        earlier: tuple[Setback, ...] = ()
+        is_careful = bool(self.setbacks)
+        if isinstance(work, Replay):
+            earlier = work.conditions.setbacks
+            is_careful = work.conditions.is_careful or task in self.setbacks
+        self.launches[task] += 1
+        return Assignment(
+            job=order.task.job,
+            attempt=order.attempt,
+            work=work,
+            trace=order.last_chance,
+            may_retry=order.may_retry,
+            memory_share=memory_share,
+            closes=isinstance(work, Close),
+            is_for_driver=isinstance(sink, ToSpool) and sink.is_for_driver,
+            earlier_attempts=self.launches[task] - 1,
+            failures=order.failures,
+            setbacks=(*earlier, *self.setbacks.get(task, ())),
+            is_careful=is_careful,
+        )
+
+    def hear(self, task: events.Task, announcement: Announcement) -> None:
+        attempt = announcement.attempt
         if isinstance(news := announcement.news, Unpacked | RejectBlock):
-            self.tell(launch.task, Announced(task=launch.task.id, news=news))
+            self.tell(task, Announced(task=task.id, news=news))
         elif isinstance(news, Retried):
-            self.recorder.retry_call(launch.attempt, news.cause)
+            self.recorder.retry_call(attempt, news.cause)
         elif isinstance(news, CallsSeen):
-            if self._calls.get(launch.task.phase) != "other":
-                self._calls[launch.task.phase] = news.calls
+            if self._calls.get(task.phase) != "other":
+                self._calls[task.phase] = news.calls
         elif not isinstance(news, LongCall):
             self.relay.put(news)
         elif news.place is None:
-            self.long_calls.pop(launch.attempt, None)
+            self.long_calls.pop(attempt, None)
         else:
-            self.long_calls[launch.attempt] = news.place, time.monotonic() - news.age_s
+            self.long_calls[attempt] = news.place, time.monotonic() - news.age_s
 
     def forget_calls(self, but_of: Container[int]) -> None:
         for attempt in [attempt for attempt in self.long_calls if attempt not in but_of]:

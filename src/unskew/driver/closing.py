@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 
 from unskew.errors import WorkerError
 from unskew.node.protocol import Done
-from unskew.scheduling.scheduler import MOST_LOSSES
+from unskew.scheduling.job_state import MOST_LOSSES
 from unskew.worker.scratch_files import spills_of, spools_of
 from unskew.worker.sinks import Spooled
 from unskew.worker.tasks import Closed, TaskResult, WorkResult, backlog_of

@@ -12,10 +12,10 @@ import itertools
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from queue import Empty, SimpleQueue
-from typing import Protocol
+from typing import Protocol, cast
 
 from unskew.driver.channel import Blocked, Channel, Committed, Divided, Submission
 from unskew.errors import Error, WorkerError
@@ -24,12 +24,11 @@ from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Died
 from unskew.node.protocol import Announcement, Assignment, CutAnswer, CutRequest, Done, Failed
 from unskew.operators.failures import Failure
-from unskew.operators.tolerance import Setback
 from unskew.scheduling import events, pacing
-from unskew.scheduling.scheduler import MOST_LOSSES, Scheduler
+from unskew.scheduling.job_state import MOST_LOSSES
+from unskew.scheduling.scheduler import Scheduler
 from unskew.worker.job_spec import JobSpec
-from unskew.worker.sinks import ToSpool
-from unskew.worker.tasks import Close, Pipeline, Replay
+from unskew.worker.tasks import Pipeline, Replay
 
 
 class AnyNodes(Protocol):
@@ -51,6 +50,20 @@ class AnyNodes(Protocol):
     def poll(self, timeout_s: float | None) -> Iterator["NodeMessage"]: ...
 
 
+class QueueingNodes(AnyNodes, Protocol):
+    """Only a cluster has nodes enough for queues."""
+
+    def queue(self, node: int, job_spec: JobSpec, assignment: Assignment, first: bool) -> None: ...
+    def recall(self, node: int) -> None: ...
+
+
+@frozen(kw_only=True)
+class Statuses:
+    """One node's, by attempt. A large cluster tells them as they come, and not at each tick."""
+
+    statuses: Mapping[int, AttemptStatus]
+
+
 @frozen(kw_only=True)
 class Lacking:
     """An attempt that could not start, for want of these scratch files."""
@@ -67,7 +80,10 @@ class Departed:
 
 # What led to an event. The scheduler never sees it, but its commands may need what it holds.
 Cause = Done | Failed | CutAnswer | Died | Lacking
-NodeMessage = Cause | Announcement | events.NodeJoined | events.LinkMeasured | Departed | Error
+NodeEvent = (
+    events.NodeJoined | events.LinkMeasured | events.AttemptStarted | events.AttemptsRecalled
+)
+NodeMessage = Cause | Announcement | NodeEvent | Statuses | Departed | Error
 
 
 class Coordinator:
@@ -76,7 +92,9 @@ class Coordinator:
         self._requests: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._task_ids = itertools.count(1)
         self._channels: dict[int, Channel] = {}
-        self._launches: dict[int, events.Launch] = {}  # by attempt
+        # These three are by attempt.
+        self._launches: dict[int, events.Task] = {}
+        self._queued: dict[int, events.Task] = {}
         self._beats: dict[int, AttemptStatus] = {}
         self._now_s, self._clock_s = 0.0, time.monotonic()
         self._stopping = False
@@ -86,9 +104,13 @@ class Coordinator:
 
     def start_job(self, channel: Channel, retries: int, backups: bool) -> None:
         def start() -> None:
-            self._channels[channel.job_spec.job] = channel
+            job = channel.job_spec.job
+            self._channels[job] = channel
+            # An attempt that ends but does not commit must take such objects with it. It could
+            # not, once its process had gone on to the next.
+            may_queue = not channel.job_spec.needs_closing
             self._handle(
-                events.JobStarted(job=channel.job_spec.job, retries=retries, backups=backups)
+                events.JobStarted(job=job, retries=retries, backups=backups, may_queue=may_queue)
             )
 
         channel.ended.clear()
@@ -162,6 +184,7 @@ class Coordinator:
         self.breakdown.__cause__ = error
         self._node.kill_all()
         self._launches.clear()
+        self._queued.clear()
         self._node.wake()
         for channel in self._channels.values():
             channel.fail(self.breakdown)
@@ -179,34 +202,42 @@ class Coordinator:
             channel.recorder.share(elapsed_s, running - its_running, waiting)
 
     def _relay_heartbeats(self) -> None:
-        heard, self._beats = self._beats, dict(self._node.statuses())
-        for attempt, status in self._beats.items():
-            if status != heard.get(attempt):
-                self._relay(attempt, status)
+        for heartbeat in self._heartbeats(self._node.statuses()):
+            self._handle(heartbeat)
 
-    def _relay(self, attempt: int, status: AttemptStatus) -> None:
-        has_begun = status.attempt == attempt  # or else the totals are its process's last ones
-        heartbeat = events.HeartbeatReceived(
-            attempt=attempt,
-            work=status.work if has_begun else 0,
-            busy_s=status.busy_s if has_begun else 0,
-            unreported_s=status.unreported_s if has_begun else 0,
-            fetched=status.fetched,
-            fetch_s=status.fetch_s,
-        )
-        self._handle(heartbeat)
+    def _heartbeats(
+        self, statuses: Iterable[tuple[int, AttemptStatus]]
+    ) -> list[events.HeartbeatReceived]:
+        """For the attempts whose status has changed."""
+        heartbeats = []
+        for attempt, status in statuses:
+            if attempt in self._launches and status != self._beats.get(attempt):
+                self._beats[attempt] = status
+                has_begun = status.attempt == attempt  # or else they are its process's last totals
+                heartbeat = events.HeartbeatReceived(
+                    attempt=attempt,
+                    work=status.work if has_begun else 0,
+                    busy_s=status.busy_s if has_begun else 0,
+                    unreported_s=status.unreported_s if has_begun else 0,
+                    fetched=status.fetched,
+                    fetch_s=status.fetch_s,
+                )
+                heartbeats.append(heartbeat)
+        return heartbeats
 
     def _refresh(self, attempt: int) -> None:
         """Its worker may steal at once, so the others' progress counts too, if they are few."""
         if len(self._launches) <= pacing.FEW_ATTEMPTS:
             self._relay_heartbeats()
-        elif (status := self._node.status(attempt)) and status != self._beats.get(attempt):
-            self._beats[attempt] = status
-            self._relay(attempt, status)
+        if status := self._node.status(attempt):
+            for heartbeat in self._heartbeats([(attempt, status)]):
+                self._handle(heartbeat)
 
     def _hear_any(self, message: NodeMessage) -> None:
-        if isinstance(message, events.NodeJoined | events.LinkMeasured):
+        if isinstance(message, NodeEvent):
             self._handle(message)
+        elif isinstance(message, Statuses):
+            self._handle(events.NodeReported(heartbeats=self._heartbeats(message.statuses.items())))
         elif isinstance(message, Departed):
             for channel in self._channels.values():
                 channel.recorder.lose_node(message.cause)
@@ -219,34 +250,28 @@ class Coordinator:
             self._hear(message)
 
     def _hear(self, message: Cause | Announcement) -> None:
-        launch = self._launches.get(message.attempt)
-        if launch is None:
+        attempt = message.attempt
+        if (task := self._launches.get(attempt)) is None:
             return
-        channel = self._channels[launch.task.job]
-        if isinstance(message, Died | Failed) and channel.sets_back(launch.task.id, message):
-            self._handle(events.AttemptSetBack(attempt=launch.attempt), message)
-        elif isinstance(message, Died):
-            self._handle(events.AttemptLost(attempt=launch.attempt), message)
-        elif isinstance(message, Lacking):
-            self._handle(events.AttemptBlocked(attempt=launch.attempt), message)
-        elif isinstance(message, Announcement):
-            channel.hear(launch, message)
+        channel = self._channels[task.job]
+        if isinstance(message, Done):
+            self._refresh(attempt)
+            output = message.shuffled_cost
+            self._handle(events.AttemptFinished(attempt=attempt, output=output), message)
         elif isinstance(message, CutAnswer):
-            self._refresh(launch.attempt)
+            self._refresh(attempt)
             self._handle(self._cut_event(message), message)
-        elif isinstance(message, Failed):
-            self._handle(
-                events.AttemptFailed(
-                    attempt=launch.attempt, retryable=message.failure.is_retryable
-                ),
-                message,
-            )
+        elif isinstance(message, Announcement):
+            channel.hear(task, message)
+        elif isinstance(message, Lacking):
+            self._handle(events.AttemptBlocked(attempt=attempt), message)
+        elif channel.sets_back(task.id, message):
+            self._handle(events.AttemptSetBack(attempt=attempt), message)
+        elif isinstance(message, Died):
+            self._handle(events.AttemptLost(attempt=attempt), message)
         else:
-            self._refresh(launch.attempt)
-            self._handle(
-                events.AttemptFinished(attempt=launch.attempt, output=message.shuffled_cost),
-                message,
-            )
+            retryable = message.failure.is_retryable
+            self._handle(events.AttemptFailed(attempt=attempt, retryable=retryable), message)
 
     def _cut_event(self, answer: CutAnswer) -> events.CutAccepted | events.CutRefused:
         attempt, number = answer.attempt, answer.number
@@ -274,6 +299,14 @@ class Coordinator:
             match command:
                 case events.Launch():
                     self._launch(command)
+                case events.Commit():
+                    self._conclude(command, cause)
+                case events.Queue():
+                    self._queue(command)
+                case events.Dequeue():
+                    self._dequeue(command)
+                case events.Recall(node=node):
+                    cast(QueueingNodes, self._node).recall(node)
                 case events.RequestCut(attempt=attempt, number=number, share=share):
                     self._node.request_cut(CutRequest(attempt=attempt, number=number, share=share))
                 case events.Divide():
@@ -285,15 +318,18 @@ class Coordinator:
                 case events.Resume(attempt=attempt, worker=worker):
                     self._channel_of(attempt).recorder.resume(attempt, worker)
                     self._node.resume(attempt, worker)
+                case events.Kill(attempt=attempt) if attempt in self._queued:  # its job has ended
+                    channel = self._channels[self._queued.pop(attempt).job]
+                    channel.stopping.append(self._node.abandon(attempt))
                 case events.Kill(attempt=attempt) if ends_job:
                     channel = self._channel_of(attempt)
                     channel.recorder.kill(attempt)
-                    del self._launches[attempt]
+                    self._forget(attempt)
                     channel.stopping.append(self._node.abandon(attempt))
                 case events.Kill(attempt=attempt):
                     if not isinstance(event, events.Tick):  # or else it is concluded as lost
                         self._channel_of(attempt).recorder.kill(attempt)
-                    del self._launches[attempt]
+                    self._forget(attempt)
                     killed = self._node.kill(attempt)
                     if isinstance(event, events.Tick):
                         cause = replace(killed, cause="fell silent")
@@ -301,7 +337,7 @@ class Coordinator:
                     self._conclude(command, cause)
 
     def _channel_of(self, attempt: int) -> Channel:
-        return self._channels[self._launches[attempt].task.job]
+        return self._channels[self._launches[attempt].job]
 
     def _divide(self, command: events.Divide, cause: Cause | None) -> None:
         channel = self._channels[command.head.job]
@@ -314,42 +350,44 @@ class Coordinator:
         channel.tell(command.head, Divided(head=command.head, tail=command.tail))
 
     def _launch(self, launch: events.Launch) -> None:
-        job = launch.task.job
-        channel = self._channels[job]
-        self._launches[launch.attempt] = launch
-        channel.incidents["backups"] += launch.is_backup
-        channel.phase_of_attempt[launch.attempt] = launch.task.phase
-        work = channel.works[launch.task.id]
-        channel.recorder.launch(launch, isinstance(work, Replay))
-        sink = work.sink if isinstance(work, Pipeline) else None
-        earlier: tuple[Setback, ...] = ()
-        is_careful = bool(channel.setbacks)
-        if isinstance(work, Replay):
-            earlier = work.conditions.setbacks
-            is_careful = work.conditions.is_careful or launch.task.id in channel.setbacks
-        assignment = Assignment(
-            job=job,
-            attempt=launch.attempt,
-            work=work,
-            trace=launch.last_chance,
-            may_retry=launch.may_retry,
-            memory_share=launch.memory_share,
-            closes=isinstance(work, Close),
-            is_for_driver=isinstance(sink, ToSpool) and sink.is_for_driver,
-            earlier_attempts=channel.launches[launch.task.id],
-            failures=launch.failures,
-            setbacks=(*earlier, *channel.setbacks.get(launch.task.id, ())),
-            is_careful=is_careful,
-        )
-        channel.launches[launch.task.id] += 1
+        channel = self._channels[launch.task.job]
+        self._begin(launch.attempt, launch.task, launch.worker, launch.is_backup)
+        assignment = channel.assignment(launch, launch.memory_share)
         self._node.assign(launch.worker, channel.job_spec, assignment)
+
+    def _queue(self, queue: events.Queue) -> None:
+        task, channel = queue.task, self._channels[queue.task.job]
+        self._queued[queue.attempt] = task
+        # A bound task has no other node to go to, so it passes those that have.
+        cast(QueueingNodes, self._node).queue(
+            queue.node, channel.job_spec, channel.assignment(queue, 1.0), first=task.is_bound
+        )
+
+    def _dequeue(self, dequeue: events.Dequeue) -> None:
+        task = self._queued.pop(dequeue.attempt)
+        if dequeue.worker is None:
+            self._channels[task.job].launches[task.id] -= 1
+            self._node.release(dequeue.attempt)
+        else:
+            self._begin(dequeue.attempt, task, dequeue.worker, is_backup=False)
+
+    def _begin(self, attempt: int, task: events.Task, worker: int, is_backup: bool) -> None:
+        self._launches[attempt], channel = task, self._channels[task.job]
+        channel.incidents["backups"] += is_backup
+        channel.phase_of_attempt[attempt] = task.phase
+        is_replay = isinstance(channel.works[task.id], Replay)
+        channel.recorder.launch(attempt, task, worker, is_backup, is_replay)
+
+    def _forget(self, attempt: int) -> None:
+        self._launches.pop(attempt, None)
+        self._beats.pop(attempt, None)
 
     def _conclude(
         self,
         command: events.Commit | events.Retry | events.Withdraw | events.FailJob,
         cause: Cause | None,
     ) -> None:
-        self._launches.pop(command.attempt, None)
+        self._forget(command.attempt)
         self._node.release(command.attempt)
         task, channel = command.task.id, self._channels[command.task.job]
         worker = channel.recorder.conclude(command, cause)

@@ -49,15 +49,15 @@ class Recorder:
     def end_phase(self, number: int) -> None:
         self._running.pop(number).end_s = self.now_s()
 
-    def launch(self, launch: events.Launch, is_replay: bool) -> None:
-        began, source = self._causes.pop(launch.task.id, ("replay" if is_replay else "new", None))
-        if launch.is_backup:
+    def launch(
+        self, attempt: int, task: events.Task, worker: int, is_backup: bool, is_replay: bool
+    ) -> None:
+        began, source = self._causes.pop(task.id, ("replay" if is_replay else "new", None))
+        if is_backup:
             began, source = "backup", None
         if began in ("backup", "replay"):
-            self._note(began, launch.worker)
-        self._open[launch.attempt] = _Open(
-            launch.task.phase, launch.worker, self.now_s(), began, source
-        )
+            self._note(began, worker)
+        self._open[attempt] = _Open(task.phase, worker, self.now_s(), began, source)
 
     def divide(self, attempt: int, divide: events.Divide) -> None:
         kind, worker = _CUTS[divide.reason], self._open[attempt].worker

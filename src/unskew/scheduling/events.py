@@ -1,9 +1,10 @@
 """What the scheduler is told, and what it orders.
 
 The events of one attempt first arrive in the order in which they happened. Beyond that, they may
-be late or repeated.
+be late or repeated. A node tells of an attempt's end before it tells of its worker's next start.
 """
 
+from collections.abc import Sequence
 from typing import Literal
 
 from unskew.frozen import frozen
@@ -61,6 +62,7 @@ class JobStarted:
     job: int
     retries: int  # how often a task may run again after an exception in user code
     backups: bool = False
+    may_queue: bool = False  # whether its tasks may wait on the nodes
 
 
 @frozen(kw_only=True)
@@ -87,6 +89,28 @@ class HeartbeatReceived:
     fetch_s: float = 0
     # How old these totals are. An import, or a call that holds the GIL, keeps them from updating.
     unreported_s: float = 0
+
+
+@frozen(kw_only=True)
+class NodeReported:
+    """The heartbeats of one node, which can be sent orders at no cost just now."""
+
+    heartbeats: Sequence[HeartbeatReceived]
+
+
+@frozen(kw_only=True)
+class AttemptStarted:
+    """A node has given a free worker an attempt from its queue."""
+
+    attempt: int
+    worker: int
+
+
+@frozen(kw_only=True)
+class AttemptsRecalled:
+    """The answer to `Recall`: these never started, and never will."""
+
+    attempts: Sequence[int]
 
 
 @frozen(kw_only=True)
@@ -158,6 +182,33 @@ class Launch:
 
 
 @frozen(kw_only=True)
+class Queue:
+    """The node starts this attempt itself, once a worker is free. The rest is as in `Launch`."""
+
+    attempt: int
+    task: Task
+    node: int
+    last_chance: bool
+    may_retry: bool
+    failures: int
+
+
+@frozen(kw_only=True)
+class Dequeue:
+    """A queued attempt has started on this worker. With none, its task waits here again."""
+
+    attempt: int
+    worker: int | None
+
+
+@frozen(kw_only=True)
+class Recall:
+    """Asks a node for what is left in its queue."""
+
+    node: int
+
+
+@frozen(kw_only=True)
 class RequestCut:
     """Asks an attempt to give up this share of what it has left. The answer repeats the number."""
 
@@ -201,6 +252,8 @@ class Commit:
 
 @frozen(kw_only=True)
 class Kill:
+    """The attempt is running, paused or queued."""
+
     attempt: int
 
 
@@ -234,6 +287,9 @@ Event = (
     | TasksAdded
     | JobEnded
     | HeartbeatReceived
+    | NodeReported
+    | AttemptStarted
+    | AttemptsRecalled
     | AttemptFinished
     | AttemptFailed
     | AttemptLost
@@ -243,4 +299,18 @@ Event = (
     | CutRefused
     | Tick
 )
-Command = Launch | RequestCut | Divide | Pause | Resume | Commit | Kill | Retry | Withdraw | FailJob
+Command = (
+    Launch
+    | Queue
+    | Dequeue
+    | Recall
+    | RequestCut
+    | Divide
+    | Pause
+    | Resume
+    | Commit
+    | Kill
+    | Retry
+    | Withdraw
+    | FailJob
+)

@@ -7,6 +7,9 @@ from unskew.scheduling.events import Task
 from unskew.scheduling.queues import TaskQueue
 from unskew.scheduling.remaining_work import SHORTEST_MEASURE_S, RemainingWork
 
+# As in Hadoop. A task whose worker dies this many times is taken to be the cause, and fails.
+MOST_LOSSES = 4
+
 
 class WorkerRates:
     """The work that each worker has done in one phase, whose tasks share a unit of cost."""
@@ -68,8 +71,8 @@ class PhaseState:
 
 
 class JobState:
-    def __init__(self, id: int, retries: int, backups: bool) -> None:
-        self.id, self.retries, self.backups = id, retries, backups
+    def __init__(self, id: int, retries: int, backups: bool, may_queue: bool) -> None:
+        self.id, self.retries, self.backups, self.may_queue = id, retries, backups, may_queue
         self.attempts: dict[int, Attempt] = {}  # the paused ones too
         # A phase that is over stays until another begins, since its output is still to be reduced.
         self.phases: dict[int, PhaseState] = {}
@@ -80,6 +83,12 @@ class JobState:
         self.losses: Counter[int] = Counter()  # by task: how often its worker died
         # By worker, all from the last phase that measured several. Only their ratios carry over.
         self.earlier_rates: dict[int, float] = {}
+
+    def is_last_chance(self, task: Task) -> bool:
+        return self.losses.get(task.id, 0) + 1 == MOST_LOSSES
+
+    def may_retry(self, task: Task) -> bool:
+        return self.failures.get(task.id, 0) < self.retries
 
     def estimate_remaining_s(self) -> float:
         attempts = by_phase(self.attempts.values())

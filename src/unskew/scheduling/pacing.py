@@ -9,15 +9,27 @@ _LONGEST_TICK_S = 0.5
 _ATTEMPTS_SEEN_PER_S = 10_000
 _SHORTEST_REPORT_WAIT_S = 0.05
 _REPORTS_PER_S = 500
-_REPORTS_PER_DEADLINE = 8
+_REPORTS_PER_DEADLINE = 4
+_LINGERS_PER_WAIT = 32
 # A longer gap means that this process was suspended, which says nothing about the others.
 LONGEST_STEP_S = 0.5
 # Up to this many attempts, every commit is an occasion to look at them all.
 FEW_ATTEMPTS = 64
+# Beyond this many, nodes have queues of their own, and their orders and reports go in batches.
+FEW_NODES = 16
+
+
+def is_large(nodes: int) -> bool:
+    return nodes > FEW_NODES
 
 
 def tick_s(attempts: int) -> float:
     return min(_LONGEST_TICK_S, max(SHORTEST_TICK_S, attempts / _ATTEMPTS_SEEN_PER_S))
+
+
+def linger_s(report_wait_s: float) -> float:
+    """How long a node of a large cluster holds urgent news back, in case more follows."""
+    return report_wait_s / _LINGERS_PER_WAIT
 
 
 def report_wait_s(nodes: int, deadline_s: float) -> float:

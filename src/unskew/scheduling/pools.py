@@ -28,6 +28,8 @@ class WorkerPool:
         self.holding: Ranking[JobShare] = Ranking()  # by the claim to the last one
         # Since when the attempts on these workers have been asked to give way.
         self.yielding_s: dict[int, float] = {}
+        # For each node that has a queue of its own, the workers that have come free for that.
+        self.withheld: dict[int, set[int]] = {}
         self._delay_s = 0.0
         self._idle_on: dict[int, set[int]] = {}
         # Since the last `matches`: the workers that came free, each with whether a preemption
@@ -83,18 +85,36 @@ class WorkerPool:
     def occupy(self, job_share: JobShare, attempt: Attempt) -> None:
         worker, node = attempt.worker, self.topology.node_of(attempt.worker)
         self.running[worker], job_share.running[attempt.id] = (attempt, job_share), attempt
-        self.idle.discard(worker)
-        self._idle_on[node].remove(worker)
-        if not self._idle_on[node]:
-            del self._idle_on[node]
+        if node in self.withheld:
+            self.withheld[node].remove(worker)
+        else:
+            self.idle.discard(worker)
+            self._idle_on[node].remove(worker)
+            if not self._idle_on[node]:
+                del self._idle_on[node]
         self.rerank(job_share)
 
     def vacate(self, attempt: Attempt) -> None:
         _, job_share = self.running.pop(attempt.worker)
         del job_share.running[attempt.id]
-        self._make_idle(attempt.worker)
-        self._freed[attempt.worker] = self.yielding_s.pop(attempt.worker, None) is not None
+        was_cleared = self.yielding_s.pop(attempt.worker, None) is not None
+        if (node := self.topology.node_of(attempt.worker)) in self.withheld:
+            self.withheld[node].add(attempt.worker)
+        else:
+            self._make_idle(attempt.worker)
+            self._freed[attempt.worker] = was_cleared
         self.rerank(job_share)
+
+    def take_ahead(self, job_share: JobShare, node: int, now_s: float) -> QueuedTask | None:
+        """A task for the node's own queue. The node must have no idle worker."""
+        if entry := job_share.queue.take_local(node) or self._take_any(job_share, node, now_s):
+            self.withheld.setdefault(node, set())
+        return entry
+
+    def stop_withholding(self, node: int) -> None:
+        for worker in sorted(self.withheld.pop(node)):
+            self._make_idle(worker)
+            self._freed[worker] = False
 
     def rerank(self, job_share: JobShare) -> None:
         held = len(job_share.running)

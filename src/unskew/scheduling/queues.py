@@ -44,6 +44,10 @@ class TaskQueue:
     def __iter__(self) -> Iterator[QueuedTask]:
         return itertools.chain(self._fixed, self._movable)
 
+    @property
+    def movable(self) -> int:
+        return len(self._movable)
+
     def add(self, entry: QueuedTask) -> None:
         """Paused attempts go first, since they hold memory; then tasks that cannot be divided.
 

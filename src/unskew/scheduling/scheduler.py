@@ -9,19 +9,21 @@
       '---the tail--CutAccepted: the running task is now only the head
 
 An event about an attempt that is over is ignored. So a task commits at most once, and a tail
-exists only if its head has shrunk.
+exists only if its head has shrunk. On a large cluster, a task may also pass through a node's own
+queue, as `node_queues.py` describes.
 
 A subclass may override `new_pools` and `halves`, as the simulator's model of Hadoop does.
 """
 
+import itertools
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field, replace
 from statistics import median_high
 
 from unskew.frozen import frozen
-from unskew.scheduling import preemption, stragglers
+from unskew.scheduling import pacing, preemption, stragglers
 from unskew.scheduling.attempts import Attempt, by_phase
 from unskew.scheduling.events import (
     AttemptBlocked,
@@ -29,11 +31,14 @@ from unskew.scheduling.events import (
     AttemptFinished,
     AttemptLost,
     AttemptSetBack,
+    AttemptsRecalled,
+    AttemptStarted,
     Command,
     Commit,
     CutAccepted,
     CutReason,
     CutRefused,
+    Dequeue,
     Divide,
     Event,
     FailJob,
@@ -45,6 +50,7 @@ from unskew.scheduling.events import (
     LinkMeasured,
     NodeJoined,
     NodeLost,
+    NodeReported,
     Pause,
     RequestCut,
     Resume,
@@ -54,15 +60,14 @@ from unskew.scheduling.events import (
     Tick,
     Withdraw,
 )
-from unskew.scheduling.job_state import JobState
+from unskew.scheduling.job_state import MOST_LOSSES, JobState
+from unskew.scheduling.node_queues import NodeQueues
 from unskew.scheduling.policies import POLICIES, Policy
 from unskew.scheduling.pools import WorkerPool
 from unskew.scheduling.scheduler_state import SchedulerState
 from unskew.scheduling.stealing import Thieves
 from unskew.scheduling.topology import Topology
 
-# As in Hadoop. A task whose worker dies this many times is taken to be the cause, and fails.
-MOST_LOSSES = 4
 # Between ticks, the search for stragglers looks at no more attempts than this for each event.
 _SEARCHED_PER_EVENT = 32
 
@@ -94,7 +99,8 @@ class Scheduler:
         self._preempts = POLICIES[policy].preempts
         self._timeout_s, self._checkpoint_s = heartbeat_timeout_s, checkpoint_s
         self._cut_latencies_s = deque([0.0], maxlen=9)  # of the latest cuts
-        self._last_attempt = self._events_since_search = 0
+        self._next_attempt, self._events_since_search = itertools.count(1).__next__, 0
+        self._node_queues = NodeQueues(self._state, self._next_attempt)
         self._now_s = self._ticked_s = 0.0
 
     def handle(self, event: Event, now_s: float) -> list[Command]:
@@ -102,6 +108,9 @@ class Scheduler:
         if isinstance(event, HeartbeatReceived):
             self._record_heartbeat(event)
             return []
+        if isinstance(event, NodeReported):
+            heard = filter(None, map(self._record_heartbeat, event.heartbeats))
+            return self._checkpoints(filter(self._state.is_running, heard))
         if not self._attempts:  # an idle engine sends no ticks, and that time is no job's wait
             self._ticked_s = now_s
         commands = self._apply(event)
@@ -109,6 +118,9 @@ class Scheduler:
             commands += self._launches(pool)
             if self._preempts and isinstance(event, Tick | TasksAdded):
                 commands += self._preemptions(pool) + self._launches(pool)
+        if pacing.is_large(len(self._topology.nodes)):
+            commands += self._node_queues.fill(self._nodes_to_fill(event, commands), now_s)
+        commands += self._node_queues.recalls()
         self._events_since_search += 1
         is_affordable = self._events_since_search * _SEARCHED_PER_EVENT >= len(self._attempts)
         if is_affordable or isinstance(event, Tick):
@@ -161,22 +173,34 @@ class Scheduler:
             tail = replace(tail, homes=(self._topology.node_of(attempt.worker),))
         return head, tail
 
-    def _record_heartbeat(self, heartbeat: HeartbeatReceived) -> None:
+    def _nodes_to_fill(self, event: Event, commands: list[Command]) -> list[int]:
+        if isinstance(event, Tick):
+            return list(self._topology.nodes)
+        workers = (each.worker for each in commands if isinstance(each, (Launch, Dequeue)))
+        return [self._topology.node_of(worker) for worker in workers if worker is not None]
+
+    def _record_heartbeat(self, heartbeat: HeartbeatReceived) -> Attempt | None:
         if attempt := self._attempts.get(heartbeat.attempt):
             attempt.heard_s = self._now_s
             if heartbeat.work >= attempt.work and heartbeat.fetched >= attempt.fetched:
                 gained = heartbeat.work - attempt.work, heartbeat.busy_s - attempt.busy_s
                 self._state.phase_of(attempt.task).worker_rates.add(attempt.worker, *gained)
                 attempt.progress(heartbeat, self._now_s)
+        return attempt
 
     def _apply(self, event: Event) -> list[Command]:
         match event:
             case AttemptFinished() if attempt := self._attempts.get(event.attempt):
                 return self._commit(attempt, event.output)
+            case AttemptStarted() if event.attempt in self._node_queues.queued:
+                return self._node_queues.start(event.attempt, event.worker, self._now_s)
+            case AttemptsRecalled():
+                return self._node_queues.take_back(event.attempts)
             case Tick():
                 self._state.pass_time(self._now_s - self._ticked_s)
                 self._ticked_s = self._now_s
-                return self._drop_silent_attempts() + self._checkpoints() + self._early_steals()
+                commands = self._drop_silent_attempts() + self._checkpoints(self._state.running())
+                return commands + self._early_steals()
             case AttemptFailed() if attempt := self._attempts.get(event.attempt):
                 job = self._jobs[attempt.task.job]
                 job.failures[attempt.task.id] += 1
@@ -199,7 +223,9 @@ class Scheduler:
                 attempt.cut_asked_s, attempt.refuses_cuts = None, event.for_good
                 attempt.refused_s = self._now_s
             case JobStarted():
-                self._state.open_job(event.job, event.retries, event.backups)
+                self._state.open_job(
+                    JobState(event.job, event.retries, event.backups, event.may_queue)
+                )
             case TasksAdded() if event.tasks and event.tasks[0].job in self._jobs:
                 self._state.add(self._jobs[event.tasks[0].job], event.tasks, event.later_stages)
             case JobEnded() if event.job in self._jobs:
@@ -229,22 +255,20 @@ class Scheduler:
         return launches
 
     def _launch(self, task: Task, worker: int, twin: Attempt | None = None) -> Launch:
-        self._last_attempt += 1
-        attempt = Attempt(self._last_attempt, task, worker, self._now_s)
+        attempt = Attempt(self._next_attempt(), task, worker, self._now_s)
         memory = self._state.launch(attempt)
         if twin is not None:
             attempt.twin, twin.twin = twin, attempt
         job = self._jobs[task.job]
-        failures = job.failures.get(task.id, 0)
         return Launch(
             attempt=attempt.id,
             task=task,
             worker=worker,
-            last_chance=job.losses.get(task.id, 0) + 1 == MOST_LOSSES,
-            may_retry=failures < job.retries,
+            last_chance=job.is_last_chance(task),
+            may_retry=job.may_retry(task),
             is_backup=twin is not None,
             memory_share=memory,
-            failures=failures,
+            failures=job.failures.get(task.id, 0),
         )
 
     def _cut(
@@ -263,6 +287,8 @@ class Scheduler:
             waited_s = now_s - pool.yielding_s[attempt.worker]
             if preemption.should_cut(attempt, waited_s):
                 commands.append(self._cut(attempt, 1.0, "preemptions"))
+            elif self._topology.node_of(attempt.worker) in pool.withheld:
+                continue  # its queue is being recalled, and would take the worker
             elif preemption.should_pause(attempt, waited_s) and memory.has_room_to_pause(attempt):
                 self._state.pause(attempt, now_s)
                 commands.append(Pause(attempt=attempt.id))
@@ -287,10 +313,10 @@ class Scheduler:
             )
         ]
 
-    def _checkpoints(self) -> list[Command]:
+    def _checkpoints(self, attempts: Iterable[Attempt]) -> list[Command]:
         return [
             self._cut(attempt, 1.0, "checkpoints")
-            for attempt in self._state.running()
+            for attempt in attempts
             if stragglers.is_due_a_checkpoint(attempt, self._now_s, self._checkpoint_s)
         ]
 
@@ -353,7 +379,7 @@ class Scheduler:
         return commands
 
     def _lose_node(self, node: int) -> list[Command]:
-        commands: list[Command] = []
+        commands = self._node_queues.take_back(self._node_queues.on(node))
         for attempt in self._state.attempts_on(node):
             if attempt.id in self._attempts:  # or else an earlier loss has ended its job
                 commands += self._lose(attempt)
@@ -383,6 +409,7 @@ class Scheduler:
         ]
 
     def _end(self, job: JobState) -> list[Command]:
-        kills: list[Command] = [Kill(attempt=attempt) for attempt in job.attempts]
+        # The queued ones go first, or they would take the others' workers.
+        kills = self._node_queues.end(job.id) + [Kill(attempt=attempt) for attempt in job.attempts]
         self._state.close_job(job)
         return kills

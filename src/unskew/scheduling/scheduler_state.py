@@ -6,6 +6,7 @@ from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.events import Task
 from unskew.scheduling.job_state import JobShare, JobState, PhaseState
 from unskew.scheduling.memory import NodeMemory
+from unskew.scheduling.pacing import FEW_ATTEMPTS
 from unskew.scheduling.policies import Policy
 from unskew.scheduling.pools import WorkerPool
 from unskew.scheduling.queues import QueuedTask
@@ -26,6 +27,10 @@ class SchedulerState:
         self._paused: dict[int, QueuedTask] = {}  # by attempt
         self._estimates = policy.preempts
         self._ranked_byte_s = 0.0
+
+    @property
+    def has_paused(self) -> bool:
+        return bool(self._paused)
 
     def add_node(self, node: int, workers: range) -> None:
         self.topology.join(node, workers)
@@ -56,10 +61,10 @@ class SchedulerState:
             for each in nodes:
                 pool.rerank_idle(each)
 
-    def open_job(self, id: int, retries: int, backups: bool) -> None:
-        self.jobs[id] = JobState(id, retries, backups)
+    def open_job(self, job: JobState) -> None:
+        self.jobs[job.id] = job
         for pool in self.pools:
-            pool.open_job(self.jobs[id])
+            pool.open_job(job)
 
     def close_job(self, job: JobState) -> None:
         for attempt in list(job.attempts.values()):
@@ -75,7 +80,9 @@ class SchedulerState:
                 self._begin_phase(job, task.phase)
             job.phases[task.phase].add(task)
             self.enqueue(task)
-        self._update_estimate(job)
+        # An estimate looks at every attempt, so a few tasks among many wait for the next tick's.
+        if len(job.attempts) <= FEW_ATTEMPTS * len(tasks):
+            self._update_estimate(job)
 
     def phase_of(self, task: Task) -> PhaseState:
         return self.jobs[task.job].phases[task.phase]
@@ -121,6 +128,9 @@ class SchedulerState:
         else:
             pool.vacate(attempt)
         return job_share.job
+
+    def is_running(self, attempt: Attempt) -> bool:
+        return attempt.id not in self._paused
 
     def running(self) -> list[Attempt]:
         return [attempt for pool in self.pools for attempt, _ in pool.running.values()]

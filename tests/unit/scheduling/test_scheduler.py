@@ -21,8 +21,8 @@ from unskew.scheduling.events import (
     TasksAdded,
     Tick,
 )
+from unskew.scheduling.job_state import MOST_LOSSES
 from unskew.scheduling.policies import POLICIES
-from unskew.scheduling.scheduler import MOST_LOSSES
 
 
 def test_the_heaviest_task_starts_first_and_ties_go_by_id():

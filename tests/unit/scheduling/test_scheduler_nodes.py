@@ -16,7 +16,7 @@ from unskew.scheduling.events import (
     Retry,
     Withdraw,
 )
-from unskew.scheduling.scheduler import MOST_LOSSES
+from unskew.scheduling.job_state import MOST_LOSSES
 
 
 def joined(*sizes, policy="fcs", **options):

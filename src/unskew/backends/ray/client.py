@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from functools import partial
 
 from unskew.backends.ray.calls import Answer, RemoteCall, answer_to
-from unskew.backends.ray.protocol import Greeting, HostActor, HostReport, Order
+from unskew.backends.ray.protocol import Batch, Greeting, HostActor, HostReport, Order
 from unskew.caller.environment import JobEnvironment
 
 # The host that serves the driver's own scratch files.
@@ -23,13 +23,13 @@ class HostClient:
         self.root, self.hostname = greeting.root, greeting.hostname
         self.is_lost = False
         self.barred_until_s = 0.0  # its machine may not join again before this
-        self.silent_s = 0.0
+        self.heard_s = 0.0
         self.report = HostReport()
         self.jobs: dict[int, JobEnvironment] = {}  # whose specs it has
         self._unsent: list[Order] = []
         self._stopping: dict[int, threading.Event] = {}  # by abandoned attempt
-        self._is_sending = False
-        self._queued = self._sent = self._carried_out = 0
+        # These are numbers of batches. The needed one has, or will have, the latest order.
+        self._sending = self._sent = self._carried_out = self._needed = 0
         self._changed = threading.Condition()
 
     def __str__(self) -> str:
@@ -38,25 +38,41 @@ class HostClient:
     def send(self, order: Order) -> None:
         if not self.is_lost:
             self._unsent.append(order)
-            self._queued += 1
+            self._needed = self._sent + 1
 
     def flush(self, on_answer: Callable[["HostClient", Future[None]], None]) -> None:
-        """One call at a time, since a threaded actor takes calls in any order."""
-        if self._unsent and not self._is_sending and not self.is_lost:
-            orders, self._unsent = self._unsent, []
-            self._is_sending, self._sent = True, self._queued
-            self.actor.carry_out.remote(orders).future().add_done_callback(partial(on_answer, self))
+        """One call at a time, so that orders gather while the host is busy."""
+        if self._unsent and not self._sending and not self.is_lost:
+            batch = self._batch()
+            self._sending = batch.number
+            self.actor.carry_out.remote(batch).future().add_done_callback(partial(on_answer, self))
 
     def confirm(self) -> None:
-        self._is_sending = False
-        with self._changed:
-            self._carried_out = self._sent
-            self._changed.notify_all()
+        """The call of `flush` has returned."""
+        self.note_carried_out(self._sending)
+        self._sending = 0
+
+    def note_carried_out(self, batch: int) -> None:
+        if batch > self._carried_out:
+            with self._changed:
+                self._carried_out = batch
+                self._changed.notify_all()
 
     def listen(
-        self, wait_s: float, on_answer: Callable[["HostClient", Future[HostReport]], None]
+        self,
+        wait_s: float,
+        linger_s: float,
+        with_orders: bool,
+        on_answer: Callable[["HostClient", Future[HostReport]], None],
     ) -> None:
-        self.actor.report.remote(wait_s).future().add_done_callback(partial(on_answer, self))
+        batch = self._batch() if with_orders and self._unsent else None
+        call = self.actor.report.remote(wait_s, linger_s, batch)
+        call.future().add_done_callback(partial(on_answer, self))
+
+    def _batch(self) -> Batch:
+        self._sent += 1
+        orders, self._unsent = self._unsent, []
+        return Batch(self._sent, orders)
 
     def await_stop(self, attempt: int) -> threading.Event:
         """The event is set once the attempt has stopped, or the host is lost."""
@@ -77,9 +93,9 @@ class HostClient:
 
     def settle(self) -> None:
         """Returns once the orders so far are carried out, or never will be."""
-        queued = self._queued
+        needed = self._needed
         with self._changed:
-            self._changed.wait_for(lambda: self.is_lost or self._carried_out >= queued)
+            self._changed.wait_for(lambda: self.is_lost or self._carried_out >= needed)
 
     def answer_to(self, call: RemoteCall[Answer]) -> Answer:
         return answer_to(call, lambda: self.is_lost)

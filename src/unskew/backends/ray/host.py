@@ -16,6 +16,7 @@ import ray
 
 from unskew import scratch_paths
 from unskew.backends.base import Configuration
+from unskew.backends.ray.host_queue import HostQueue
 from unskew.backends.ray.mirror import (
     Fetch,
     FetchFailures,
@@ -26,6 +27,7 @@ from unskew.backends.ray.mirror import (
 from unskew.backends.ray.protocol import (
     AbandonAttempt,
     AttemptStopped,
+    Batch,
     ForgetJob,
     Greeting,
     HostMessage,
@@ -34,6 +36,7 @@ from unskew.backends.ray.protocol import (
     ReleaseAttempt,
     StartAttempt,
     UpdatePeers,
+    is_urgent,
 )
 from unskew.backends.ray.shipping import node_variables, on_node
 from unskew.backends.ray.transfers import AttemptInput, InputNews, Transfers
@@ -53,7 +56,7 @@ from unskew.node.protocol import (
 )
 from unskew.node.scratch import open_scratch
 from unskew.operators.failures import Failure
-from unskew.scheduling.events import Kill, Pause, Resume
+from unskew.scheduling.events import AttemptsRecalled, AttemptStarted, Kill, Pause, Recall, Resume
 from unskew.shuffle.cuts import Bounds
 from unskew.shuffle.runs import RunFile
 from unskew.worker.job_spec import JobSpec
@@ -61,7 +64,7 @@ from unskew.worker.scratch_files import extents_of, spools_of
 
 # Calls of one group never wait for those of another, here or on a peer.
 CONCURRENCY = {"control": 8, "reads": 8, "fetches": 4, "dismissals": 4}
-_BUSY_REPORT_S, _IDLE_REPORT_S = 0.05, 0.2
+BUSY_REPORT_S, IDLE_REPORT_S = 0.05, 0.2
 
 
 @dataclass(kw_only=True)
@@ -72,6 +75,8 @@ class _HostedAttempt:
     input: AttemptInput
     is_paused: bool = False
     has_process: bool = False
+    is_done: bool = False
+    last_status: AttemptStatus | None = None  # once its process has gone on to a queued attempt
 
 
 class Host:
@@ -97,11 +102,14 @@ class Host:
         self._node.start_workers()
         self._job_specs: dict[int, JobSpec | Error] = {}
         self._attempts: dict[int, _HostedAttempt] = {}
+        self._queue = HostQueue[StartAttempt](workers)
+        self._early_batches: dict[int, Batch] = {}
+        self._carried_out = 0
         self._stopping: dict[int, threading.Event] = {}  # by abandoned attempt
         self._requests: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._changed = threading.Condition()
         self._report = HostReport()
-        self._is_closing = False
+        self._is_closing = self._is_urgent = False
         self._outbox: list[HostMessage] = []
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
@@ -111,21 +119,23 @@ class Host:
         return Greeting(root=self._root, hostname=socket.gethostname(), version=version("unskew"))
 
     @ray.method(concurrency_group="control")
-    def carry_out(self, orders: Sequence[Order]) -> None:
-        """Returns once all are carried out, in turn."""
-        done = threading.Event()
-        for order in orders:
-            self._later(partial(self._carry_out, order))
-        self._later(done.set)
-        done.wait()
+    def carry_out(self, batch: Batch) -> None:
+        """Returns once it is carried out."""
+        self._later(partial(self._take, batch))
+        with self._changed:
+            self._changed.wait_for(lambda: self._report.carried_out >= batch.number)
 
     @ray.method(concurrency_group="control")
-    def report(self, least_wait_s: float) -> HostReport:
-        """Returns at once with a message, and soon without: the driver takes silence for death."""
+    def report(self, least_wait_s: float, linger_s: float, batch: Batch | None) -> HostReport:
+        """Returns `linger_s` after urgent news, and soon without: silence is taken for death."""
+        if batch is not None:
+            self._later(partial(self._take, batch))
         with self._changed:
-            wait_s = max(least_wait_s, _BUSY_REPORT_S if self._attempts else _IDLE_REPORT_S)
-            self._changed.wait_for(lambda: self._report.messages, wait_s)
+            wait_s = max(least_wait_s, BUSY_REPORT_S if self._attempts else IDLE_REPORT_S)
+            if self._changed.wait_for(lambda: self._is_urgent, wait_s) and linger_s:
+                self._changed.wait_for(lambda: False, linger_s)
             report, self._report = self._report, replace(self._report, messages=())
+            self._is_urgent = False
         return report
 
     @ray.method(concurrency_group="control")
@@ -174,6 +184,8 @@ class Host:
 
     def _tell(self, message: HostMessage) -> None:
         self._outbox.append(message)
+        if isinstance(message, Done) and (attempt := self._attempts.get(message.attempt)):
+            attempt.is_done = True
 
     def _stop_serving(self) -> None:
         self._is_closing = True
@@ -182,11 +194,12 @@ class Host:
         while not self._is_closing:
             breakdown = None
             try:
-                for message in self._node.poll(_BUSY_REPORT_S / 2 if self._attempts else None):
+                for message in self._node.poll(BUSY_REPORT_S / 2 if self._attempts else None):
                     self._hear(message)
                 with contextlib.suppress(Empty):
                     while True:
                         self._requests.get_nowait()()
+                self._start_queued()
                 for number in [each for each, event in self._stopping.items() if event.is_set()]:
                     del self._stopping[number]
                     self._tell(AttemptStopped(attempt=number))
@@ -202,16 +215,18 @@ class Host:
                 statuses=self._statuses(),
                 instance_holders=holders,
                 bytes_per_s=self._transfers.mirror.bytes_per_s,
+                carried_out=self._carried_out,
                 breakdown=breakdown or self._report.breakdown,
             )
+            self._is_urgent |= is_urgent(self._outbox, has_queue=bool(self._queue))
             self._outbox.clear()
-            self._changed.notify()
+            self._changed.notify_all()
 
     def _statuses(self) -> dict[int, AttemptStatus]:
         now_s, running, statuses = time.monotonic(), dict(self._node.statuses()), {}
         for number, attempt in self._attempts.items():
             # Until it has a process, the clock stands in for its heartbeat.
-            status = running.get(number) or AttemptStatus(
+            status = (running.get(number) or attempt.last_status) or AttemptStatus(
                 beats=int(now_s * 1000), attempt=number, work=0, busy_s=0, unreported_s=0
             )
             fetched, fetch_s = attempt.input.progress.fetched, attempt.input.fetch_s
@@ -236,14 +251,25 @@ class Host:
         if attempt := self._attempts.get(awaiting.attempt):
             attempt.input.want(awaiting.extent)
 
+    def _take(self, batch: Batch) -> None:
+        self._early_batches[batch.number] = batch
+        while due := self._early_batches.pop(self._carried_out + 1, None):
+            self._carried_out = due.number
+            for order in due.orders:
+                self._carry_out(order)
+
     def _carry_out(self, order: Order) -> None:
         match order:
             case UpdatePeers():
                 self._transfers.peers.update(order)
             case JobSpec():
                 self._add_job(order)
+            case StartAttempt(worker=int(worker)):
+                self._start_attempt(order, worker)
             case StartAttempt():
-                self._start_attempt(order)
+                self._queue.add(order.assignment.attempt, order, order.is_first)
+            case Recall():
+                self._tell(AttemptsRecalled(attempts=self._queue.recall()))
             case CutRequest():
                 self._cut(order)
             case Pause():
@@ -251,14 +277,14 @@ class Host:
             case Resume():
                 self._resume(order.attempt, order.worker)
             case ReleaseAttempt():
-                self._attempts.pop(order.attempt).input.close()
+                self._end(order.attempt)
                 self._node.release(order.attempt)
             case Kill():
-                self._attempts.pop(order.attempt).input.close()
+                self._end(order.attempt)
                 if self._node.is_running(order.attempt):
                     self._node.kill(order.attempt)
             case AbandonAttempt():
-                self._attempts.pop(order.attempt).input.close()
+                self._end(order.attempt)
                 if self._node.is_running(order.attempt):
                     self._stopping[order.attempt] = self._node.abandon(order.attempt)
                 else:
@@ -278,13 +304,30 @@ class Host:
         except StorageError as error:
             self._job_specs[job_spec.job] = error
 
-    def _start_attempt(self, order: StartAttempt) -> None:
+    def _end(self, number: int) -> None:
+        if attempt := self._attempts.pop(number, None):
+            attempt.input.close()
+        self._queue.remove(number)
+
+    def _start_queued(self) -> None:
+        """An attempt that fails keeps its worker until the driver has heard of that."""
+        for number, attempt in self._attempts.items() if self._queue else ():
+            if attempt.is_done and attempt.last_status is None:
+                attempt.last_status = self._node.status(number)
+                self._node.release(number)
+                self._queue.remove(number)
+        for order, worker in self._queue.starts():
+            self._tell(AttemptStarted(attempt=order.assignment.attempt, worker=worker))
+            self._start_attempt(order, worker)
+
+    def _start_attempt(self, order: StartAttempt, worker: int) -> None:
         number = order.assignment.attempt
+        self._queue.occupy(number, worker)
         input_ = self._transfers.fetch_input(
             order, lambda news: self._later(partial(self._hear_of_input, number, news))
         )
         attempt = self._attempts[number] = _HostedAttempt(
-            worker=order.worker, assignment=order.assignment, copy_to=order.copy_to, input=input_
+            worker=worker, assignment=order.assignment, copy_to=order.copy_to, input=input_
         )
         if input_.is_ready:
             self._assign_if_ready(attempt)
@@ -329,12 +372,14 @@ class Host:
 
     def _pause(self, number: int) -> None:
         self._attempts[number].is_paused = True
+        self._queue.remove(number)
         if self._node.is_running(number):
             self._node.pause(number)
 
     def _resume(self, number: int, worker: int) -> None:
         attempt = self._attempts[number]
         attempt.worker, attempt.is_paused = worker, False
+        self._queue.occupy(number, worker)
         if self._node.is_running(number):
             self._node.resume(number, worker)
         else:

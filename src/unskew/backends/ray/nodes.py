@@ -6,6 +6,7 @@ A node that is given up is never heard again, so it cannot commit anything late.
 import contextlib
 import threading
 import time
+from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -25,6 +26,7 @@ from unskew.backends.ray.protocol import (
     ForgetJob,
     HostMessage,
     HostReport,
+    Order,
     PeerUnreachable,
     ReleaseAttempt,
     SpoolsCopied,
@@ -32,19 +34,27 @@ from unskew.backends.ray.protocol import (
     UpdatePeers,
 )
 from unskew.backends.ray.shipping import with_callers_paths
-from unskew.driver.coordinator import Departed, Lacking, NodeMessage
+from unskew.driver.coordinator import Departed, Lacking, NodeMessage, Statuses
 from unskew.errors import InputError, StorageError, WorkerError
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Died
 from unskew.node.protocol import Assignment, CutRequest, Done, Failed
 from unskew.operators.failures import Failure
 from unskew.scheduling import pacing
-from unskew.scheduling.events import Kill, LinkMeasured, NodeJoined, Pause, Resume
+from unskew.scheduling.events import (
+    AttemptStarted,
+    Kill,
+    LinkMeasured,
+    NodeJoined,
+    Pause,
+    Recall,
+    Resume,
+)
 from unskew.scheduling.pacing import LONGEST_STEP_S
 from unskew.worker.job_spec import JobSpec
 from unskew.worker.scratch_files import input_extents, span_of
 from unskew.worker.sinks import Spooled
-from unskew.worker.tasks import TaskResult, WorkResult
+from unskew.worker.tasks import TaskResult
 
 _LONGEST_WAIT_S = 0.1
 # A node is given up just before its attempts would be, or they would run again on it.
@@ -61,7 +71,13 @@ class RayNodes:
         self._arrivals: SimpleQueue[Callable[[], Iterator[NodeMessage]]] = SimpleQueue()
         self._by_worker: dict[int, HostClient] = {}
         self._by_attempt: dict[int, HostClient] = {}
-        self._polled_s, self._deserted_s = time.monotonic(), 0.0
+        self._ring: list[int] = []  # the live nodes that have workers, in order
+        self._unflushed: dict[HostClient, None] = {}
+        self._newcomers: dict[HostClient, None] = {}  # that the others have yet to be told of
+        self._on_confirmation = partial(self._arrive, self._confirmed)
+        self._on_report = partial(self._arrive, self._heard)
+        self._polled_s = time.monotonic()
+        self._now_s = self._checked_s = self._deserted_s = 0.0
         # For each machine, the others that it could not reach or be reached by.
         self._unreachable_peers: dict[str, set[str]] = defaultdict(set)
         self._blamed: set[str] = set()  # the machines that were given up for that
@@ -70,6 +86,7 @@ class RayNodes:
         self._arrivals.put(lambda: iter(()))
 
     def join(self, client: HostClient) -> None:
+        client.heard_s = self._now_s
         self._files.add_client(client)
         self._arrivals.put(partial(self._joined, client))
 
@@ -78,29 +95,48 @@ class RayNodes:
         self._arrivals.put(partial(self._lose, client, "was given back"))
 
     def assign(self, worker: int, job_spec: JobSpec, assignment: Assignment) -> None:
-        client = self._by_attempt[assignment.attempt] = self._by_worker[worker]
+        client = self._by_worker[worker]
+        self._start(client, worker - client.workers.start, job_spec, assignment, is_first=False)
+
+    def queue(self, node: int, job_spec: JobSpec, assignment: Assignment, first: bool) -> None:
+        self._start(self._files.clients[node], None, job_spec, assignment, first)
+
+    def recall(self, node: int) -> None:
+        self._send(self._files.clients[node], Recall(node=node))
+
+    def _start(
+        self,
+        client: HostClient,
+        worker: int | None,
+        job_spec: JobSpec,
+        assignment: Assignment,
+        is_first: bool,
+    ) -> None:
+        self._by_attempt[assignment.attempt] = client
         if job_spec.job not in client.jobs:
             client.jobs[job_spec.job] = job_spec.environment
-            client.send(job_spec)
+            self._send(client, job_spec)
         extents = [*job_spec.environment.blobs.values(), *input_extents(assignment.work)]
-        fetches = list(map(self._files.fetch_of, extents))
         span = span_of(assignment.work)
-        copy_to = DRIVER if assignment.is_for_driver else self._neighbour_of(client)
-        client.send(
-            StartAttempt(
-                worker=worker - client.workers.start,
-                assignment=assignment,
-                fetches=fetches,
-                moved_runs=self._files.moved_runs(span.folder) if span else {},
-                copy_to=copy_to,
-            )
+        order = StartAttempt(
+            worker=worker,
+            assignment=assignment,
+            fetches=list(map(self._files.fetch_of, extents)),
+            moved_runs=self._files.moved_runs(span.folder) if span else {},
+            copy_to=DRIVER if assignment.is_for_driver else self._neighbour_of(client),
+            is_first=is_first,
         )
+        self._send(client, order)
+
+    def _send(self, client: HostClient, order: Order) -> None:
+        client.send(order)
+        self._unflushed[client] = None
 
     def _neighbour_of(self, client: HostClient) -> int:
-        others = [
-            peer.node for peer in self._files.live_clients() if peer.workers and peer is not client
-        ]
-        return min(others, key=lambda node: (node < client.node, node), default=DRIVER)
+        """The next node with workers, round a ring."""
+        ring = self._ring
+        node = ring[bisect_right(ring, client.node) % len(ring)] if ring else DRIVER
+        return DRIVER if node == client.node else node
 
     def homes_of_classes(self, job: int) -> list[int]:
         clients = self._files.live_clients()
@@ -111,7 +147,7 @@ class RayNodes:
         ]
 
     def statuses(self) -> Iterator[tuple[int, AttemptStatus]]:
-        for attempt, client in self._by_attempt.items():
+        for attempt, client in () if self._is_large else self._by_attempt.items():
             if status := client.report.statuses.get(attempt):
                 yield attempt, status
 
@@ -120,32 +156,32 @@ class RayNodes:
         return None if client is None else client.report.statuses.get(attempt)
 
     def request_cut(self, request: CutRequest) -> None:
-        self._by_attempt[request.attempt].send(request)
+        self._send(self._by_attempt[request.attempt], request)
 
     def pause(self, attempt: int) -> None:
-        self._by_attempt[attempt].send(Pause(attempt=attempt))
+        self._send(self._by_attempt[attempt], Pause(attempt=attempt))
 
     def resume(self, attempt: int, worker: int) -> None:
         client = self._by_attempt[attempt]
-        client.send(Resume(attempt=attempt, worker=worker - client.workers.start))
+        self._send(client, Resume(attempt=attempt, worker=worker - client.workers.start))
 
     def release(self, attempt: int) -> None:
         if client := self._by_attempt.pop(attempt, None):
-            client.send(ReleaseAttempt(attempt=attempt))
+            self._send(client, ReleaseAttempt(attempt=attempt))
 
     def kill(self, attempt: int) -> Died:
-        self._by_attempt.pop(attempt).send(Kill(attempt=attempt))
+        self._send(self._by_attempt.pop(attempt), Kill(attempt=attempt))
         return Died(attempt=attempt, cause="was killed")
 
     def forget(self, job: int) -> None:
         for client in self._files.live_clients():
             if job in client.jobs:
                 del client.jobs[job]
-                client.send(ForgetJob(job=job))
+                self._send(client, ForgetJob(job=job))
 
     def abandon(self, attempt: int) -> threading.Event:
         client = self._by_attempt.pop(attempt)
-        client.send(AbandonAttempt(attempt=attempt))
+        self._send(client, AbandonAttempt(attempt=attempt))
         return client.await_stop(attempt)
 
     def kill_all(self) -> None:
@@ -154,29 +190,45 @@ class RayNodes:
 
     def poll(self, timeout_s: float | None) -> Iterator[NodeMessage]:
         """The attempts' messages, and the scheduler's events about nodes."""
-        for client in self._files.live_clients():
-            client.flush(partial(self._arrive, self._confirmed))
+        unflushed, self._unflushed = self._unflushed, {}
+        for client in unflushed:
+            client.flush(self._on_confirmation)
         with contextlib.suppress(Empty):
             yield from self._arrivals.get(timeout=timeout_s or _LONGEST_WAIT_S)()
             for _ in range(self._arrivals.qsize()):
                 yield from self._arrivals.get_nowait()()
+        if self._newcomers:
+            yield from self._introduce_newcomers()
         yield from self._pass_time()
+
+    @property
+    def _is_large(self) -> bool:
+        return pacing.is_large(len(self._ring))
+
+    def _introduce_newcomers(self) -> Iterator[NodeMessage]:
+        """All at once, since the nodes of a large cluster join together."""
+        newcomers, self._newcomers = self._newcomers, {}
+        clients = self._files.live_clients()
+        of_all, of_newcomers = _arrival_of(clients), _arrival_of(list(newcomers))
+        for client in clients:
+            self._send(client, of_all if client in newcomers else of_newcomers)
+        for client in newcomers:
+            if client.workers and not client.is_lost:
+                insort(self._ring, client.node)
+                yield NodeJoined(node=client.node, workers=client.workers)
 
     def _pass_time(self) -> Iterator[NodeMessage]:
         before_s, self._polled_s = self._polled_s, time.monotonic()
-        elapsed_s, clients = (
-            min(LONGEST_STEP_S, self._polled_s - before_s),
-            self._files.live_clients(),
-        )
-        for client in clients:
-            client.silent_s += elapsed_s
+        self._now_s += min(LONGEST_STEP_S, self._polled_s - before_s)
+        if (elapsed_s := self._now_s - self._checked_s) < self._wait_s / 2:
+            return
+        self._checked_s = self._now_s
+        for client in self._files.live_clients():
             # The driver's own host is given up only with the engine, so it gets longer.
-            if client.silent_s > self._deadline_s * (
-                1 if client.workers else _DEADLINES_WITHOUT_NODES
-            ):
+            deadlines = 1 if client.workers else _DEADLINES_WITHOUT_NODES
+            if self._now_s - client.heard_s > deadlines * self._deadline_s:
                 yield from self._lose(client, "fell silent")
-        is_deserted = not any(client.workers for client in clients)
-        self._deserted_s = self._deserted_s + elapsed_s if is_deserted else 0
+        self._deserted_s = 0 if self._ring else self._deserted_s + elapsed_s
         if self._deserted_s > _DEADLINES_WITHOUT_NODES * self._deadline_s:
             self._deserted_s = 0
             yield WorkerError("every node of the cluster is lost, and none has joined since")
@@ -197,26 +249,29 @@ class RayNodes:
         self._arrivals.put(arrived)
 
     def _joined(self, client: HostClient) -> Iterator[NodeMessage]:
-        clients = self._files.live_clients()
-        client.send(_arrival_of(clients))
-        for other in clients:
-            other.send(_arrival_of([client]))
+        self._newcomers[client] = None
         self._by_worker.update(dict.fromkeys(client.workers, client))
-        self._listen(client)
-        if client.workers:
-            yield NodeJoined(node=client.node, workers=client.workers)
+        self._listen(client, with_orders=False)
+        return iter(())
 
-    def _listen(self, client: HostClient) -> None:
-        wait_s = pacing.report_wait_s(len(self._files.clients), self._deadline_s)
-        client.listen(wait_s, partial(self._arrive, self._heard))
+    @property
+    def _wait_s(self) -> float:
+        return pacing.report_wait_s(len(self._ring), self._deadline_s)
+
+    def _listen(self, client: HostClient, with_orders: bool) -> None:
+        linger_s = pacing.linger_s(self._wait_s) if self._is_large else 0
+        client.listen(self._wait_s, linger_s, with_orders, self._on_report)
 
     def _confirmed(self, client: HostClient, _: None) -> Iterator[NodeMessage]:
         client.confirm()
+        self._unflushed[client] = None
         return iter(())
 
     def _heard(self, client: HostClient, report: HostReport) -> Iterator[NodeMessage]:
-        before, client.report, client.silent_s = client.report, report, 0
-        self._listen(client)
+        before, client.report, client.heard_s = client.report, report, self._now_s
+        client.note_carried_out(report.carried_out)
+        if not (is_large := self._is_large):
+            self._listen(client, with_orders=False)
         if report.breakdown is not None:
             yield from self._lose(client, f"failed with {report.breakdown}")
         elif client.workers and (speed := report.bytes_per_s) and speed != before.bytes_per_s:
@@ -224,9 +279,17 @@ class RayNodes:
         for message in report.messages:
             if not client.is_lost:
                 yield from self._message(client, message)
+        if is_large and not client.is_lost:
+            yield Statuses(statuses=report.statuses)
+            # A call costs more than a few orders, so those that the report has led to go with it.
+            self._listen(client, with_orders=True)
 
     def _message(self, client: HostClient, message: HostMessage) -> Iterator[NodeMessage]:
-        if isinstance(message, SpoolsCopied):
+        if isinstance(message, Done):
+            yield _with_callers_failure(message, client)
+        elif isinstance(message, AttemptStarted):
+            yield AttemptStarted(attempt=message.attempt, worker=client.workers[message.worker])
+        elif isinstance(message, SpoolsCopied):
             self._files.add_copies(message.extents, message.node)
         elif isinstance(message, AttemptStopped):
             client.note_stop(message.attempt)
@@ -239,8 +302,6 @@ class RayNodes:
             yield from self._lose_one_of(client, self._files.clients[message.node])
         elif isinstance(message, Failed):
             yield replace(message, failure=_for_the_caller(message.failure, client))
-        elif isinstance(message, Done):
-            yield replace(message, result=_with_callers_failure(message.result, client))
         else:
             yield message
 
@@ -268,8 +329,9 @@ class RayNodes:
         ray.kill(client.actor)
         if client.node == DRIVER:
             raise WorkerError(f"Ray's node on this machine {cause}")
+        self._ring = [node for node in self._ring if node != client.node]
         for other in self._files.live_clients():
-            other.send(UpdatePeers(lost=(client.node,)))
+            self._send(other, UpdatePeers(lost=(client.node,)))
         yield Departed(node=client.node, cause=f"was on {client}, which {cause}")
 
 
@@ -280,12 +342,13 @@ def _arrival_of(clients: list[HostClient]) -> UpdatePeers:
     )
 
 
-def _with_callers_failure(result: WorkResult, client: HostClient) -> WorkResult:
+def _with_callers_failure(done: Done, client: HostClient) -> Done:
     """A task of `limit` returns its failure with the records before it."""
+    result = done.result
     if isinstance(result, TaskResult) and isinstance(spooled := result.written, Spooled):
         failure = spooled.failure and _for_the_caller(spooled.failure, client)
-        return replace(result, written=replace(spooled, failure=failure))
-    return result
+        return replace(done, result=replace(result, written=replace(spooled, failure=failure)))
+    return done
 
 
 def _for_the_caller(failure: Failure, client: HostClient) -> Failure:

@@ -1,20 +1,21 @@
 """What the driver and a host say to each other.
 
 The driver sends batches of orders, and the host answers each call for a report with a `HostReport`.
-An order numbers the workers of its node from 0.
+On a large cluster, that call also brings the orders that the last report has led to. Orders and
+reports number the workers of their node from 0.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from unskew.backends.ray.calls import RemoteMethod
 from unskew.backends.ray.mirror import Fetch, FetchFailures, ReadReply, ReadRequest
 from unskew.frozen import frozen
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Died
-from unskew.node.protocol import Assignment, AttemptMessage, CutRequest
-from unskew.scheduling.events import Kill, Pause, Resume
+from unskew.node.protocol import Assignment, AttemptMessage, CutRequest, Done
+from unskew.scheduling.events import AttemptsRecalled, AttemptStarted, Kill, Pause, Recall, Resume
 from unskew.scratch_paths import Extent
 from unskew.shuffle.cuts import Bounds
 from unskew.shuffle.runs import RunFile
@@ -32,11 +33,12 @@ class UpdatePeers:
 class StartAttempt:
     """The host fetches the attempt's input, and then hands the attempt to a worker."""
 
-    worker: int
+    worker: int | None  # with none, it waits in the host's queue for the next that is free
     assignment: Assignment
     fetches: list[Fetch]  # of a span only its catalog, through which the host finds the runs
     moved_runs: Mapping[str, str]
     copy_to: int  # the node that gets a second copy of the attempt's spools
+    is_first: bool = False  # in that queue
 
 
 @frozen(kw_only=True)
@@ -62,6 +64,7 @@ Order = (
     UpdatePeers
     | JobSpec
     | StartAttempt
+    | Recall
     | CutRequest
     | Pause
     | Resume
@@ -70,6 +73,13 @@ Order = (
     | AbandonAttempt
     | ForgetJob
 )
+
+
+class Batch(NamedTuple):
+    """A threaded actor takes calls in any order, so the host goes by the numbers."""
+
+    number: int  # from 1
+    orders: Sequence[Order]
 
 
 @frozen(kw_only=True)
@@ -100,7 +110,22 @@ class AttemptStopped:
     attempt: int
 
 
-HostMessage = AttemptMessage | Died | FetchFailed | PeerUnreachable | SpoolsCopied | AttemptStopped
+HostMessage = (
+    AttemptMessage
+    | Died
+    | FetchFailed
+    | PeerUnreachable
+    | SpoolsCopied
+    | AttemptStopped
+    | AttemptStarted
+    | AttemptsRecalled
+)
+
+
+def is_urgent(messages: Iterable[HostMessage], has_queue: bool) -> bool:
+    """Whether a worker may idle, or a job wait, if these go only with the next heartbeat."""
+    routine = (Done, AttemptStarted, SpoolsCopied) if has_queue else ()
+    return not all(isinstance(message, routine) for message in messages)
 
 
 @frozen(kw_only=True)
@@ -112,6 +137,7 @@ class HostReport:
     # For each job, how many processes hold instances of its classes.
     instance_holders: Mapping[int, int] = field(default_factory=dict)
     bytes_per_s: float | None = None  # at which it fetches, once that is measured
+    carried_out: int = 0  # the number of the last such batch
     breakdown: str | None = None  # the error that makes it unfit to go on
 
 
@@ -126,8 +152,8 @@ class HostActor(Protocol):
     """Ray's handle to a `Host`."""
 
     greeting: RemoteMethod[[], Greeting]
-    carry_out: RemoteMethod[[Sequence[Order]], None]
-    report: RemoteMethod[[float], HostReport]
+    carry_out: RemoteMethod[[Batch], None]
+    report: RemoteMethod[[float, float, Batch | None], HostReport]
     close: RemoteMethod[[], None]
     dismiss: RemoteMethod[[str], None]
     read: RemoteMethod[[ReadRequest, bool], ReadReply]
