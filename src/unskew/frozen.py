@@ -7,6 +7,8 @@ type checker keeps them frozen.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from functools import cache
+from operator import attrgetter
 from typing import Any, TypeVar, dataclass_transform
 
 Class = TypeVar("Class", bound=type)
@@ -39,8 +41,14 @@ def _first_init(cls: Any) -> Callable[..., None]:
     return __init__
 
 
-def _values(self: Any) -> tuple[object, ...]:
-    return tuple(getattr(self, each.name) for each in fields(self))
+@cache
+def _getter_of(cls: type) -> Callable[[object], object]:
+    names = [each.name for each in fields(cls)]
+    return attrgetter(*names) if names else lambda _: ()
+
+
+def _values(self: Any) -> object:
+    return _getter_of(self.__class__)(self)
 
 
 def _equals(self: Any, other: object) -> bool:

@@ -348,11 +348,13 @@ class StagePhases:
             hooks = replace(hooks, is_first=not self.tallies, on_start=watch)
         phase = self._history.phase(self._stage, self._index, name, submissions, hooks, counts)
         self._index, self._running = self._index + 1, None
-        for task in phase.finished if counts else ():
-            self.counters.update(task.commit.done.counters)
-            add_tallies(self.tallies, task.commit.done.tallies)
-            self.reject_files += self.reject_files_of([task])
-            self._history.side_files += task.commit.done.side_files
+        for done in (task.commit.done for task in phase.finished) if counts else ():
+            if done.counters:
+                self.counters.update(done.counters)
+            if done.tallies:
+                add_tallies(self.tallies, done.tallies)
+                self.reject_files += reject_files(self._history.rejects, [done])
+            self._history.side_files += done.side_files
         self.rates = _rates([task.commit for task in phase.finished])
         self.cluster_view = phase.cluster_view
         return phase.finished

@@ -254,7 +254,7 @@ class Phase:
         task = Finished(rank=pending.rank, commit=commit, submission=submission, is_last=is_last)
         self.finished.append(task)
         self._recovery.note_commit(submission, commit)
-        if self._hooks.is_first:
+        if self._hooks.is_first and self._channel.rejects is not None:
             self._judge_first_tasks(commit.done)
         for path, unit in commit.done.duration_units:
             if (first := self._duration_units.setdefault(path, unit)) != unit:

@@ -4,6 +4,7 @@ A replayed run must equal the lost one byte for byte. Then it takes that one's p
 index, cut and finished task stays valid. Otherwise its phase starts over, so the two never mix.
 """
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -45,6 +46,22 @@ class Lineage:
     # The replays that have taken the place of each attempt.
     replayed: dict[int, list[Done]] = field(default_factory=lambda: defaultdict(list))
     replays: int = 0
+    # The tasks that wrote runs. Few jobs lose any, so these join `producers` only then.
+    unindexed: list[tuple[Submission, Committed]] = field(default_factory=list)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def producer_of(self, path: str) -> _Producer | None:
+        with self._lock:
+            while self.unindexed:
+                submission, commit = self.unindexed.pop()
+                spills = spills_of(commit.done.result)
+                producer = _Producer(
+                    submission=replay_of(submission, commit),
+                    outputs={n: ([spill.path], spill.digest) for n, spill in enumerate(spills)},
+                    attempt=commit.done.attempt,
+                )
+                self.producers.update((spill.path, producer) for spill in spills)
+        return self.producers.get(path)
 
 
 def replay_of(submission: Submission, commit: Committed) -> Submission:
@@ -74,13 +91,8 @@ class Recovery:
         return bool(self._replays or self._waiting)
 
     def note_commit(self, submission: Submission, commit: Committed) -> None:
-        if self._files.can_be_lost and (spills := spills_of(commit.done.result)):
-            producer = _Producer(
-                submission=replay_of(submission, commit),
-                outputs={n: ([spill.path], spill.digest) for n, spill in enumerate(spills)},
-                attempt=commit.done.attempt,
-            )
-            self._lineage.producers.update((spill.path, producer) for spill in spills)
+        if self._files.can_be_lost and spills_of(commit.done.result):
+            self._lineage.unindexed.append((submission, commit))
 
     def note_split(self, submission: Submission, announced: Announced) -> None:
         if self._files.can_be_lost:
@@ -133,7 +145,7 @@ class Recovery:
                 continue
             self._waiting.append((lost, submission, resubmit))
             for path in lost:
-                if (producer := self._lineage.producers.get(path)) is None:
+                if (producer := self._lineage.producer_of(path)) is None:
                     raise StartOver(path)
                 if producer not in self._replaying:
                     self._replaying.add(producer)

@@ -19,7 +19,8 @@ from unskew.worker.whole_files import WholeFile, WholeFiles
 if TYPE_CHECKING:
     from unskew.formats.arrow.inputs import TableInput
 
-_LARGEST_SPLIT = 256 << 20
+# Each task costs the driver some time, so splits grow rather than be more than so many.
+_USUAL_SPLIT, _LARGEST_SPLIT, _MANY_SPLITS = 256 << 20, 1 << 30, 50_000
 _SMALLEST_TEXT_SPLIT = 256
 # Where nothing is stolen, a worker's share is cut further if it is below this: what a record costs
 # is not known, and a few more tasks are cheap. Otherwise fewer splits let a combiner do more.
@@ -36,7 +37,8 @@ class Splitter:
     def __init__(self, total: float, workers: int, split_size: int | None, steals: bool) -> None:
         self._total, self._workers = total, workers
         share = total / workers
-        waves = 4 if share < _SMALL_SHARE and not steals else math.ceil(share / _LARGEST_SPLIT)
+        largest = min(_LARGEST_SPLIT, max(_USUAL_SPLIT, total / _MANY_SPLITS))
+        waves = 4 if share < _SMALL_SHARE and not steals else math.ceil(share / largest)
         self._is_chosen = split_size is not None
         self._size = split_size or max(1, math.ceil(share / max(1, waves)))
         if total / self._size > MOST_SPLITS:

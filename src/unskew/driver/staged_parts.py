@@ -20,8 +20,8 @@ _LARGEST_PARTS = 512 << 20, 64 << 20, 8 << 20
 _SMALLEST_PART = 4 << 20
 # A share of a divided key that gives this much starts a part, and so is not copied.
 _LARGE_SHARE = 16 << 20
-# The driver may copy so many bytes or, on a disk, this share of the output.
-_MOST_COPIED, _COPIED_SHARE = 128 << 20, 1 / 8
+# The driver may copy so many bytes or, on a disk, this share of the output, up to the last size.
+_MOST_COPIED, _COPIED_SHARE, _MOST_COPIED_ON_DISK = 128 << 20, 1 / 8, 1 << 30
 
 
 class StagedParts:
@@ -65,7 +65,7 @@ class StagedParts:
         allowed: float = _MOST_COPIED
         if self.upload is None:
             total = sum(self.size(path) for paths in by_split for path in paths)
-            allowed = max(allowed, _COPIED_SHARE * total)
+            allowed = max(allowed, min(_COPIED_SHARE * total, _MOST_COPIED_ON_DISK))
         starts = {path for paths in by_split for path in self._large_shares(paths, of_keys)}
         for largest in _LARGEST_PARTS:
             grouped = [self._parts(paths, largest, starts) for paths in by_split]

@@ -32,6 +32,7 @@ class Attempt:
         self.refuses_cuts = False
         self.refused_s = -math.inf  # when it last refused a cut
         self.pauses = 0
+        self.is_seldom_heard = False  # as on a large cluster
         self._slackness = task.slackness
         self._history = deque([(now_s, 0.0)])
         self._latest = deque([(0.0, 0.0)], maxlen=2)  # its busy time and its work
@@ -84,11 +85,16 @@ class Attempt:
 
     def rate(self, now_s: float) -> float:
         then_s, work = self._history[0]
+        if self.is_seldom_heard:  # so it has probably gone on since
+            now_s = self._history[-1][0]
         return max(0, self.work - work) / (now_s - then_s) if now_s > then_s else 0
 
     def time_left_s(self, now_s: float) -> float:
         rate = self.rate(now_s)
-        return self.cost_left / rate if rate else math.inf
+        left_s = self.cost_left / rate if rate else math.inf
+        if self.is_seldom_heard:
+            return max(left_s / 100, left_s - (now_s - self._history[-1][0]))
+        return left_s
 
     def latest_time_left_s(self) -> float:
         """By its last moments alone. Costly records after cheap ones show here first."""

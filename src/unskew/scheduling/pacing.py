@@ -5,12 +5,12 @@ watched less often, or the watching would leave the coordinator no time for comm
 """
 
 SHORTEST_TICK_S = 0.025
-_LONGEST_TICK_S = 0.5
-_ATTEMPTS_SEEN_PER_S = 10_000
+_LONGEST_TICK_S = 2.0
+_ATTEMPTS_SEEN_PER_S = 4000
 _SHORTEST_REPORT_WAIT_S = 0.05
-_REPORTS_PER_S = 500
-_REPORTS_PER_DEADLINE = 4
-_LINGERS_PER_WAIT = 32
+_REPORTS_PER_S = 100
+_REPORTS_PER_DEADLINE = 3
+_LINGERS_PER_WAIT = 50
 # A longer gap means that this process was suspended, which says nothing about the others.
 LONGEST_STEP_S = 0.5
 # Up to this many attempts, every commit is an occasion to look at them all.
@@ -33,7 +33,6 @@ def linger_s(report_wait_s: float) -> float:
 
 
 def report_wait_s(nodes: int, deadline_s: float) -> float:
-    """How long a busy node with no message waits to answer. Silence for `deadline_s` is death."""
-    return max(
-        _SHORTEST_REPORT_WAIT_S, min(nodes / _REPORTS_PER_S, deadline_s / _REPORTS_PER_DEADLINE)
-    )
+    """How long a busy node with no urgent news waits. Silence for `deadline_s` is death."""
+    wait_s = min(nodes / _REPORTS_PER_S, deadline_s / _REPORTS_PER_DEADLINE)
+    return max(_SHORTEST_REPORT_WAIT_S, wait_s if is_large(nodes) else 0)

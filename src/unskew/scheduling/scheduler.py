@@ -69,7 +69,7 @@ from unskew.scheduling.stealing import Thieves
 from unskew.scheduling.topology import Topology
 
 # Between ticks, the search for stragglers looks at no more attempts than this for each event.
-_SEARCHED_PER_EVENT = 32
+_SEARCHED_PER_EVENT, _SEARCHED_PER_EVENT_IF_LARGE = 32, 8
 
 
 @frozen(kw_only=True)
@@ -109,7 +109,9 @@ class Scheduler:
             self._record_heartbeat(event)
             return []
         if isinstance(event, NodeReported):
-            heard = filter(None, map(self._record_heartbeat, event.heartbeats))
+            heard = list(filter(None, map(self._record_heartbeat, event.heartbeats)))
+            for attempt in heard:
+                attempt.is_seldom_heard = True
             return self._checkpoints(filter(self._state.is_running, heard))
         if not self._attempts:  # an idle engine sends no ticks, and that time is no job's wait
             self._ticked_s = now_s
@@ -118,12 +120,12 @@ class Scheduler:
             commands += self._launches(pool)
             if self._preempts and isinstance(event, Tick | TasksAdded):
                 commands += self._preemptions(pool) + self._launches(pool)
-        if pacing.is_large(len(self._topology.nodes)):
+        if is_large := pacing.is_large(len(self._topology.nodes)):
             commands += self._node_queues.fill(self._nodes_to_fill(event, commands), now_s)
         commands += self._node_queues.recalls()
         self._events_since_search += 1
-        is_affordable = self._events_since_search * _SEARCHED_PER_EVENT >= len(self._attempts)
-        if is_affordable or isinstance(event, Tick):
+        searched = _SEARCHED_PER_EVENT_IF_LARGE if is_large else _SEARCHED_PER_EVENT
+        if self._events_since_search * searched >= len(self._attempts) or isinstance(event, Tick):
             self._events_since_search = 0
             for pool in self._state.pools:
                 if pool.idle:
@@ -145,6 +147,8 @@ class Scheduler:
         """The work that is left. It is 0 while a worker is idle, since more would not help."""
         if any(pool.idle for pool in self._state.pools):
             return 0
+        if self._preempts and len(self._attempts) > pacing.FEW_ATTEMPTS:
+            return sum(job.remaining_s for job in self._jobs.values())  # as of the last tick
         return sum(job.estimate_remaining_s() for job in self._jobs.values())
 
     def new_pools(self, topology: Topology, policy: Policy) -> list[WorkerPool]:
@@ -294,9 +298,14 @@ class Scheduler:
                 commands.append(Pause(attempt=attempt.id))
         return commands
 
+    def _lag_s(self) -> float:
+        """About how old a heartbeat may be, if that is more than a moment."""
+        nodes = len(self._topology.nodes)
+        return pacing.report_wait_s(nodes, self._timeout_s) if pacing.is_large(nodes) else 0
+
     def _steals(self, pool: WorkerPool) -> list[Command]:
         cuts: list[Command] = []
-        cut_latency_s = median_high(self._cut_latencies_s)
+        cut_latency_s = median_high(self._cut_latencies_s) + self._lag_s() / 2
         running = [attempt for attempt, _ in pool.running.values()]
         if victims := stragglers.victims(running, cut_latency_s, self._now_s):
             for thief, victim, share in Thieves(pool, self._now_s).steals(victims):
@@ -309,7 +318,7 @@ class Scheduler:
             for pool in self._state.pools
             for held in (() if pool.idle else pool.holding)
             for attempt, share in stragglers.early_steals(
-                held.job, held.running.values(), self._now_s
+                held.job, held.running.values(), self._lag_s(), self._now_s
             )
         ]
 

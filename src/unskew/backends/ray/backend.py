@@ -41,6 +41,7 @@ class RayBackend(Backend):
         cleanup.callback(members.stop)
         cleanup.callback(autoscaler.withdraw)
         nodes, first = RayNodes(self.files, timeout_s), configuration.workers or 1
+        cleanup.callback(nodes.close)
         for client in members.start(self.scratch, lambda: autoscaler.ask(first, held=0)):
             nodes.join(client)
         self.worker_memory = _worker_memory(configuration.memory, self.files)

@@ -1,12 +1,24 @@
 """The driver's client of one host. Orders go in turn, and a call for a report is always open."""
 
+import pickle
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
+from typing import cast
 
 from unskew.backends.ray.calls import Answer, RemoteCall, answer_to
-from unskew.backends.ray.protocol import Batch, Greeting, HostActor, HostReport, Order
+from unskew.backends.ray.protocol import (
+    Batch,
+    Discard,
+    Greeting,
+    HostActor,
+    HostReport,
+    Order,
+    Pickled,
+    ReportRequest,
+)
 from unskew.caller.environment import JobEnvironment
 
 # The host that serves the driver's own scratch files.
@@ -14,7 +26,7 @@ DRIVER = -1
 
 
 class HostClient:
-    """Other threads may only `answer_to`, `settle` and read it."""
+    """Other threads may only `answer_to`, `discard`, `settle` and read it."""
 
     def __init__(
         self, node: int, ray_node: str, actor: HostActor, workers: range, greeting: Greeting
@@ -27,6 +39,7 @@ class HostClient:
         self.report = HostReport()
         self.jobs: dict[int, JobEnvironment] = {}  # whose specs it has
         self._unsent: list[Order] = []
+        self._discards: deque[Discard] = deque()
         self._stopping: dict[int, threading.Event] = {}  # by abandoned attempt
         # These are numbers of batches. The needed one has, or will have, the latest order.
         self._sending = self._sent = self._carried_out = self._needed = 0
@@ -35,17 +48,22 @@ class HostClient:
     def __str__(self) -> str:
         return f"the node {self.hostname!r} (Ray's {self.ray_node[:8]})"
 
-    def send(self, order: Order) -> None:
+    def send(self, order: Order | Pickled) -> None:
         if not self.is_lost:
-            self._unsent.append(order)
+            self._unsent.append(cast(Order, order))
             self._needed = self._sent + 1
+
+    def discard(self, paths: Sequence[str]) -> None:
+        """It is not worth a call, so it goes with the next orders."""
+        self._discards.append(Discard(paths=paths))
 
     def flush(self, on_answer: Callable[["HostClient", Future[None]], None]) -> None:
         """One call at a time, so that orders gather while the host is busy."""
         if self._unsent and not self._sending and not self.is_lost:
             batch = self._batch()
             self._sending = batch.number
-            self.actor.carry_out.remote(batch).future().add_done_callback(partial(on_answer, self))
+            call = self.actor.carry_out.remote(pickle.dumps(batch))
+            call.future().add_done_callback(partial(on_answer, self))
 
     def confirm(self) -> None:
         """The call of `flush` has returned."""
@@ -63,14 +81,16 @@ class HostClient:
         wait_s: float,
         linger_s: float,
         with_orders: bool,
-        on_answer: Callable[["HostClient", Future[HostReport]], None],
+        on_answer: Callable[["HostClient", Future[bytes]], None],
     ) -> None:
         batch = self._batch() if with_orders and self._unsent else None
-        call = self.actor.report.remote(wait_s, linger_s, batch)
+        call = self.actor.report.remote(pickle.dumps(ReportRequest(wait_s, linger_s, batch)))
         call.future().add_done_callback(partial(on_answer, self))
 
     def _batch(self) -> Batch:
         self._sent += 1
+        while self._discards:
+            self._unsent.append(self._discards.popleft())
         orders, self._unsent = self._unsent, []
         return Batch(self._sent, orders)
 

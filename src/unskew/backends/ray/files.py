@@ -154,7 +154,7 @@ class ClusterFiles(ScratchFiles):
 
     def discard(self, paths: Sequence[str]) -> None:
         if not (client := self._by_root[root_of(paths[0])]).is_lost:
-            client.actor.discard.remote(paths)
+            client.discard(paths)
 
     def remove(self, folder: str) -> None:
         """Returns once no node runs what it was told to kill, which might still write there."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import socket
 import threading
 import time
@@ -10,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from queue import Empty, SimpleQueue
-from typing import assert_never
+from typing import assert_never, cast
 
 import ray
 
@@ -28,12 +29,14 @@ from unskew.backends.ray.protocol import (
     AbandonAttempt,
     AttemptStopped,
     Batch,
+    Discard,
     ForgetJob,
     Greeting,
     HostMessage,
     HostReport,
     Order,
     ReleaseAttempt,
+    ReportRequest,
     StartAttempt,
     UpdatePeers,
     is_urgent,
@@ -119,15 +122,17 @@ class Host:
         return Greeting(root=self._root, hostname=socket.gethostname(), version=version("unskew"))
 
     @ray.method(concurrency_group="control")
-    def carry_out(self, batch: Batch) -> None:
-        """Returns once it is carried out."""
+    def carry_out(self, pickled: bytes) -> None:
+        """Returns once the batch is carried out."""
+        batch: Batch = pickle.loads(pickled)
         self._later(partial(self._take, batch))
         with self._changed:
             self._changed.wait_for(lambda: self._report.carried_out >= batch.number)
 
     @ray.method(concurrency_group="control")
-    def report(self, least_wait_s: float, linger_s: float, batch: Batch | None) -> HostReport:
-        """Returns `linger_s` after urgent news, and soon without: silence is taken for death."""
+    def report(self, pickled: bytes) -> bytes:
+        """Returns with urgent news, and soon without: the driver takes silence for death."""
+        least_wait_s, linger_s, batch = cast(ReportRequest, pickle.loads(pickled))
         if batch is not None:
             self._later(partial(self._take, batch))
         with self._changed:
@@ -136,7 +141,7 @@ class Host:
                 self._changed.wait_for(lambda: False, linger_s)
             report, self._report = self._report, replace(self._report, messages=())
             self._is_urgent = False
-        return report
+        return pickle.dumps(report)
 
     @ray.method(concurrency_group="control")
     def close(self) -> None:
@@ -155,12 +160,6 @@ class Host:
     @ray.method(concurrency_group="reads")
     def remove(self, folder: str) -> None:
         self._transfers.remove(folder)
-
-    @ray.method(concurrency_group="reads")
-    def discard(self, paths: Sequence[str]) -> None:
-        for path in paths:
-            with contextlib.suppress(OSError):  # its job may be over, and its folder gone
-                os.unlink(path)
 
     @ray.method(concurrency_group="reads")
     def first_unseen(self, files: Sequence[tuple[str, int]], folders: Sequence[str]) -> str | None:
@@ -268,6 +267,8 @@ class Host:
                 self._start_attempt(order, worker)
             case StartAttempt():
                 self._queue.add(order.assignment.attempt, order, order.is_first)
+            case Discard():  # which may take long
+                threading.Thread(target=_discard, args=[order.paths], daemon=True).start()
             case Recall():
                 self._tell(AttemptsRecalled(attempts=self._queue.recall()))
             case CutRequest():
@@ -384,3 +385,9 @@ class Host:
             self._node.resume(number, worker)
         else:
             self._assign_if_ready(attempt)
+
+
+def _discard(paths: Sequence[str]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):  # its job may be over, and its folder gone
+            os.unlink(path)

@@ -4,6 +4,8 @@ A node that is given up is never heard again, so it cannot commit anything late.
 """
 
 import contextlib
+import gc
+import pickle
 import threading
 import time
 from bisect import bisect_right, insort
@@ -28,6 +30,7 @@ from unskew.backends.ray.protocol import (
     HostReport,
     Order,
     PeerUnreachable,
+    Pickled,
     ReleaseAttempt,
     SpoolsCopied,
     StartAttempt,
@@ -61,6 +64,8 @@ _LONGEST_WAIT_S = 0.1
 _DEADLINE_SHARE = 0.8
 _DEADLINES_WITHOUT_NODES = 6
 _DEADLINES_BARRED = 75
+# A large job keeps millions of objects, in no cycles. Python would search them again and again.
+_OBJECTS_PER_COLLECTION = 200_000
 
 
 class RayNodes:
@@ -76,11 +81,16 @@ class RayNodes:
         self._newcomers: dict[HostClient, None] = {}  # that the others have yet to be told of
         self._on_confirmation = partial(self._arrive, self._confirmed)
         self._on_report = partial(self._arrive, self._heard)
+        self._gc_thresholds: tuple[int, int, int] | None = None  # the program's own, if changed
         self._polled_s = time.monotonic()
         self._now_s = self._checked_s = self._deserted_s = 0.0
         # For each machine, the others that it could not reach or be reached by.
         self._unreachable_peers: dict[str, set[str]] = defaultdict(set)
         self._blamed: set[str] = set()  # the machines that were given up for that
+
+    def close(self) -> None:
+        if self._gc_thresholds is not None:
+            gc.set_threshold(*self._gc_thresholds)
 
     def wake(self) -> None:
         self._arrivals.put(lambda: iter(()))
@@ -128,7 +138,7 @@ class RayNodes:
         )
         self._send(client, order)
 
-    def _send(self, client: HostClient, order: Order) -> None:
+    def _send(self, client: HostClient, order: Order | Pickled) -> None:
         client.send(order)
         self._unflushed[client] = None
 
@@ -216,6 +226,9 @@ class RayNodes:
             if client.workers and not client.is_lost:
                 insort(self._ring, client.node)
                 yield NodeJoined(node=client.node, workers=client.workers)
+        if self._is_large and 0 < (thresholds := gc.get_threshold())[0] < _OBJECTS_PER_COLLECTION:
+            self._gc_thresholds = thresholds
+            gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
     def _pass_time(self) -> Iterator[NodeMessage]:
         before_s, self._polled_s = self._polled_s, time.monotonic()
@@ -267,7 +280,8 @@ class RayNodes:
         self._unflushed[client] = None
         return iter(())
 
-    def _heard(self, client: HostClient, report: HostReport) -> Iterator[NodeMessage]:
+    def _heard(self, client: HostClient, pickled: bytes) -> Iterator[NodeMessage]:
+        report: HostReport = pickle.loads(pickled)
         before, client.report, client.heard_s = client.report, report, self._now_s
         client.note_carried_out(report.carried_out)
         if not (is_large := self._is_large):
@@ -335,11 +349,10 @@ class RayNodes:
         yield Departed(node=client.node, cause=f"was on {client}, which {cause}")
 
 
-def _arrival_of(clients: list[HostClient]) -> UpdatePeers:
-    return UpdatePeers(
-        joined={client.node: client.actor for client in clients},
-        roots={client.root: client.node for client in clients},
-    )
+def _arrival_of(clients: list[HostClient]) -> Pickled:
+    joined = {client.node: client.actor for client in clients}
+    roots = {client.root: client.node for client in clients}
+    return Pickled(UpdatePeers(joined=joined, roots=roots))
 
 
 def _with_callers_failure(done: Done, client: HostClient) -> Done:

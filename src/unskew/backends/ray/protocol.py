@@ -2,9 +2,11 @@
 
 The driver sends batches of orders, and the host answers each call for a report with a `HostReport`.
 On a large cluster, that call also brings the orders that the last report has led to. Orders and
-reports number the workers of their node from 0.
+reports number the workers of their node from 0. They travel as plain pickles, which cost the driver
+much less than Ray's own.
 """
 
+import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field
 from typing import NamedTuple, Protocol
@@ -60,8 +62,16 @@ class ForgetJob:
     job: int
 
 
+@frozen(kw_only=True)
+class Discard:
+    """No task will read these scratch files again."""
+
+    paths: Sequence[str]
+
+
 Order = (
     UpdatePeers
+    | Discard
     | JobSpec
     | StartAttempt
     | Recall
@@ -80,6 +90,22 @@ class Batch(NamedTuple):
 
     number: int  # from 1
     orders: Sequence[Order]
+
+
+class Pickled:
+    """An order for many hosts, which is pickled only once. It arrives as the order itself."""
+
+    def __init__(self, order: Order) -> None:
+        self._pickled = pickle.dumps(order)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return pickle.loads, (self._pickled,)
+
+
+class ReportRequest(NamedTuple):
+    wait_s: float  # for urgent news
+    linger_s: float  # once there is some, in case more follows
+    batch: Batch | None
 
 
 @frozen(kw_only=True)
@@ -152,13 +178,12 @@ class HostActor(Protocol):
     """Ray's handle to a `Host`."""
 
     greeting: RemoteMethod[[], Greeting]
-    carry_out: RemoteMethod[[Batch], None]
-    report: RemoteMethod[[float, float, Batch | None], HostReport]
+    carry_out: RemoteMethod[[bytes], None]  # a `Batch`
+    report: RemoteMethod[[bytes], bytes]  # a `ReportRequest`, and a `HostReport`
     close: RemoteMethod[[], None]
     dismiss: RemoteMethod[[str], None]
     read: RemoteMethod[[ReadRequest, bool], ReadReply]
     remove: RemoteMethod[[str], None]
-    discard: RemoteMethod[[Sequence[str]], None]
     first_unseen: RemoteMethod[[Sequence[tuple[str, int]], Sequence[str]], str | None]
     fetch: RemoteMethod[[Sequence[Fetch]], FetchFailures]
     prefetch: RemoteMethod[[Sequence[RunFile], Sequence[Bounds]], None]

@@ -21,15 +21,18 @@ def planned_check(spills: Sequence[Spill], prefix_size: int, effort: Effort) -> 
     samples = [spill.sample for spill in spills if spill.sample is not None]
     if not samples:
         return None
+    # No key beyond the highest of one full sample can be among the lowest of all.
+    full = (sample.keys for sample in samples if len(sample.keys) >= effort.sampled_keys)
+    highest = min((max(keys)[0] for keys in full), default=math.inf)
     counts = Counter[tuple[int, bytes]]()
-    for sample in samples:
-        counts.update({(number, position): records for number, position, records in sample.keys})
+    for number, position, records in (k for each in samples for k in each.keys if k[0] <= highest):
+        counts[number, position] += records
     lowest = heapq.nsmallest(effort.sampled_keys, counts)
     sampled = Counter({position: counts[number, position] for number, position in lowest})
     hot = _hot_keys(spills, max(sampled.values()), prefix_size)[: effort.hot_keys]
     largest = [position for position, records in sampled.most_common() if records > 1]
     positions = list(dict.fromkeys(hot + largest))[: effort.candidates]
-    listed = [(spill, spill.listed_keys()) for spill in spills]
+    listed = [(spill, spill.listed_keys()) for spill in spills] if positions else []
     heads = [
         GroupHead(
             slices=_head(position, position in sampled, listed, effort.head_values),
@@ -41,11 +44,11 @@ def planned_check(spills: Sequence[Spill], prefix_size: int, effort: Effort) -> 
 
 
 def _hot_keys(spills: Sequence[Spill], largest_sampled: int, prefix_size: int) -> list[bytes]:
-    counts = Counter[bytes]()
+    counts: dict[bytes, int] = {}
     for spill in spills:
-        for key in spill.heavy_keys:
-            if len(key.position) < INDEXED_SIZE:
-                counts[key.position] += key.records
+        for position, _, records, _ in spill.heavy_keys:
+            if len(position) < INDEXED_SIZE:
+                counts[position] = counts.get(position, 0) + records
     total, most = sum(spill.records for spill in spills), max(counts.values(), default=0)
     least = max(3, min(total / LISTED_KEYS, _HOT_RATIO * largest_sampled))
     hot = (position for position, records in counts.items() if records >= least)
