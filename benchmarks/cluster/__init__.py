@@ -1,1 +1,1 @@
-"""unskew on three Ray nodes of this machine, and a projection to a thousand."""
+"""unskew on three Ray nodes of this machine, and its driver on a thousand modelled ones."""

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import click
 
-from benchmarks.cluster import faults, many_runs, partitioners, projection, speed
+from benchmarks.cluster import driver, faults, many_runs, partitioners, speed
 from benchmarks.cluster.bed import NODES, Bed
 from benchmarks.processes import CORES, Failure
 from benchmarks.tables import print_table
 
 # Faults come last, since they end the nodes that the others have warmed.
 PARTS = {
-    "projection": projection.run,
+    "driver": driver.run,
     "locality": partitioners.locality,
     "breakdown": partitioners.breakdown,
     "speed": speed.run,
@@ -31,14 +31,14 @@ PARTS = {
     type=click.IntRange(min=1),
     default=3,
     show_default=True,
-    help="Runs of each contender. Each fault, and the projection, runs once.",
+    help="Runs of each contender. Each fault, and each size of `driver`, runs once.",
 )
 @click.option(
     "--scale",
     type=click.FloatRange(min=0.01),
     default=1.0,
     show_default=True,
-    help="Multiplies the size of the inputs, except the projection's. The targets are set for 1.",
+    help="Multiplies the size of the inputs, except those of `driver`. The targets are set for 1.",
 )
 @click.option(
     "--data",
