@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import field
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -49,6 +50,31 @@ class Calls:
             ends = (records_of(row)[0] for row in self.ends(group)) if self.ends else ()
             shown = dict(zip(["first", "last"], ends, strict=False))
             guard.reject(rejection, key_location(self.keys, group), **shown)
+
+
+class CallTimer:
+    """Finds the slowest of a task's calls, with one look at the clock for each."""
+
+    __slots__ = ("_began_s", "_slowest_s")
+
+    def __init__(self) -> None:
+        self._began_s = self._slowest_s = 0.0
+
+    def start(self) -> None:
+        self._began_s = perf_counter()
+
+    def lap(self, group: int, on_slowest: Callable[[int, float], None]) -> None:
+        """One call has ended, and the next begins."""
+        now_s = perf_counter()
+        seconds, self._began_s = now_s - self._began_s, now_s
+        if seconds > self._slowest_s:
+            self._slowest_s = seconds
+            on_slowest(group, seconds)
+
+    def is_slowest(self, seconds: float) -> bool:
+        """For a call that was timed otherwise."""
+        before_s, self._slowest_s = self._slowest_s, max(self._slowest_s, seconds)
+        return seconds > before_s
 
 
 def key_of(keys: pa.Table, group: int) -> Any:

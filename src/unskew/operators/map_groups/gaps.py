@@ -63,7 +63,6 @@ class GapGrouping(PartGrouping):
 
     def timed_results(self, calls: Calls, bounds: Sequence[int]) -> Iterator[pa.Table]:
         def on_slowest(number: int, seconds: float) -> None:
-            self.slowest_s = seconds
             self.note_call(seconds, bounds[number + 1] - bounds[number], calls.keys, number)
 
         self.groups_without_rows += len(calls.keys)

@@ -21,20 +21,20 @@ from unskew.operators.tables.results import Results
 from unskew.operators.tolerance import CallLost
 
 if TYPE_CHECKING:
-    from unskew.operators.map_groups.tasks import Grouping
+    from unskew.operators.map_groups.calling import GroupCaller
 
 # The row of a batch's keys whose call a pool's thread is making.
 _group: ContextVar[int] = ContextVar("group")
 
 
 class GroupCalls:
-    def __init__(self, grouping: "Grouping") -> None:
+    def __init__(self, grouping: "GroupCaller") -> None:
         self._grouping, self._context = grouping, grouping.context
         self.guard = guard_of(grouping.spec, grouping.context)
         self._pool = pool_of(grouping.spec, self.guard)
 
     def run(self, index: int, calls: Calls, results: Results) -> Iterator[bool]:
-        """As `Grouping._run_calls`."""
+        """As `GroupCaller._run_calls`."""
         is_pooled = self._pool is not None and index == FN and calls.fresh_view is not None
         yield from (self._pooled if is_pooled else self._in_turn)(index, calls, results)
         self._context.location = (
@@ -57,7 +57,8 @@ class GroupCalls:
             return key_location(keys, group)
 
         subject, counts = Subject(location), calls.counts_groups
-        context.location, began_s = location, perf_counter()
+        context.location, timer = location, grouping.timer
+        timer.start()
         context.leave_trace()
         for group, row_range in calls.row_ranges:
             if unsettled_counts:
@@ -76,12 +77,11 @@ class GroupCalls:
                     break  # any further calls are on more slices of the rejected group
                 context.location = location
             if on_slowest is not None:
-                began_s, seconds = (now_s := perf_counter()), now_s - began_s
-                if seconds > grouping.slowest_s:
-                    on_slowest(group, seconds)
+                timer.lap(group, on_slowest)
             if results.load >= FULL_LOAD:
                 yield True
-                context.location, began_s = location, perf_counter()
+                context.location = location
+                timer.start()
 
     def _pooled(self, index: int, calls: Calls, results: Results) -> Iterator[bool]:
         assert self._pool is not None
@@ -128,7 +128,7 @@ class GroupCalls:
         self, outcome: tuple[Any, float], calls: Calls, results: Results, group: int
     ) -> Rejection | None:
         result, seconds = outcome
-        if calls.on_slowest is not None and seconds > self._grouping.slowest_s:
+        if calls.on_slowest is not None and self._grouping.timer.is_slowest(seconds):
             calls.on_slowest(group, seconds)
         try:
             results.add_yielded(result, group)

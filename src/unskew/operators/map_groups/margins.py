@@ -91,7 +91,6 @@ class MarginGrouping(PartGrouping):
         """The results of calls that get these numbers of rows, and must give as many."""
 
         def on_slowest(number: int, seconds: float) -> None:
-            self.slowest_s = seconds
             self.note_call(seconds, lengths[number], calls.keys, number)
 
         given, tables, most = Counter[int](), [], sum(lengths)
