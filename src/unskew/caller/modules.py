@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from itertools import takewhile
@@ -12,6 +12,9 @@ from typing import Any
 
 _LIBRARIES = (dirname(os.__file__) + os.sep, dirname(dirname(__file__)) + os.sep)
 _PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
+
+# By name: a module, its namespace, and the file that this had.
+_not_own: dict[str, tuple[object, dict[str, Any], str | None]] = {}
 
 
 class UserModules:
@@ -61,15 +64,26 @@ def _shadowed() -> list[str]:
 
 def user_files() -> dict[str, str | None]:
     """By module; a namespace package has none. Compiled packages cannot be imported twice."""
-    files = {name: _file_of(module) for name, module in list(sys.modules.items())}
+    files = dict(_own_modules())
     for script in "__main__", "__mp_main__":  # the second is multiprocessing's name for it
         files.pop(script, None)
-    files = {name: file for name, file in files.items() if file and is_user_path(file)}
     compiled = {name.split(".")[0] for name, file in files.items() if str(file).endswith(".so")}
     uncompiled = {name: file for name, file in files.items() if name.split(".")[0] not in compiled}
     parents = {name.rpartition(".")[0] for name in uncompiled} & sys.modules.keys()
     bare = [name for name in parents if not getattr(sys.modules[name], "__file__", None)]
     return dict.fromkeys(bare) | uncompiled
+
+
+def _own_modules() -> Iterator[tuple[str, str]]:
+    """Each job asks, and a process may have thousands of libraries' modules, so those are noted."""
+    for name, module in sys.modules.copy().items():
+        known = _not_own.get(name)
+        if known and known[0] is module and known[1].get("__file__") is known[2]:
+            continue
+        if (file := _file_of(module)) and is_user_path(file):
+            yield name, file
+        elif issubclass(type(module), ModuleType):
+            _not_own[name] = module, namespace_of(module), file
 
 
 def _file_of(module: object) -> str | None:
