@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import re
 import signal
@@ -86,6 +87,9 @@ def pytest_collection_finish():
     for name in list(sys.modules):
         if re.fullmatch(r"tests\.[\w.]*\btest_\w+", name):
             del sys.modules[name]
+    # Thousands of tests and their libraries stay to the end, and each collection would visit them.
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_addoption(parser):

@@ -224,6 +224,7 @@ def test_a_resumed_job_has_the_same_parts(engine, writer, tmp_path):
     ],
 )
 @pytest.mark.parametrize("writer", ["csv", "documents"])
-def test_bad_arguments(writer, options, problem, tmp_path):
+@pytest.mark.embedded_only
+def test_bad_arguments(engine, writer, options, problem, tmp_path):
     with pytest.raises(ConfigError, match=problem):
         write(unskew.from_items([1]), writer, tmp_path / "out", **options)
