@@ -13,7 +13,7 @@ from benchmarks.processes import Failure
 from benchmarks.tables import Target, print_table
 
 _WORKERS, _JOBS, _SEEDS, _LOAD = 4, 24, 3, 0.9
-_CALL_S = 0.02
+_CALL_S = 0.05
 _BLIND = "fcs, without later stages"
 _SCHEDULERS = {"fair": "fair", _BLIND: "fcs", "fcs": "fcs"}
 
@@ -26,7 +26,7 @@ class _Job(NamedTuple):
 
 def _jobs(seed: int) -> list[_Job]:
     rng = random.Random(seed)
-    sizes = [(rng.randint(10, 80), 8 if number % 3 == 0 else 1) for number in range(_JOBS)]
+    sizes = [(rng.randint(4, 32), 8 if number % 3 == 0 else 1) for number in range(_JOBS)]
     span_s = sum(records * stages for records, stages in sizes) * _CALL_S / _WORKERS / _LOAD
     return sorted(_Job(rng.uniform(0, span_s), *size) for size in sizes)
 
