@@ -6,6 +6,7 @@ import signal
 import sys
 from collections import defaultdict
 from functools import cached_property
+from random import Random
 
 import cloudpickle
 import pytest
@@ -116,13 +117,26 @@ def uses_ray(item):
 
 
 def outside_ray_sample(items):
-    """A job costs more on Ray, so the sample is one case of every third test of each file."""
+    """A job costs more on Ray, so the sample is one case of every fifth test of each file."""
     repeats = list(filter(is_repeat_on_ray, items))
     first_cases = defaultdict(dict)
     for item in repeats:
         first_cases[item.path].setdefault(item.function, item)
-    sample = {item for tests in first_cases.values() for item in list(tests.values())[::3]}
+    sample = {item for tests in first_cases.values() for item in list(tests.values())[::5]}
     return set(repeats) - sample
+
+
+def mark_unsampled_cases(items):
+    """Of a test marked `sampled(n)`, a seeded one in n cases stays, and the rest are for stress."""
+    cases = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sampled") and not is_repeat_on_ray(item):
+            cases[item.function].append(item)
+    for function, its in cases.items():
+        [one_in] = its[0].get_closest_marker("sampled").args
+        kept = Random(function.__name__).sample(its, -(-len(its) // one_in))
+        for item in set(its) - set(kept):
+            item.add_marker("stress")
 
 
 def outside_half(items, half):
@@ -136,9 +150,11 @@ def pytest_itemcollected(item):
         item.add_marker("servers")
 
 
-@pytest.hookimpl(trylast=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
     """Ray comes last, since other tests count this process's children and threads."""
+    mark_unsampled_cases(items)
+    yield  # to `-m` and `-k`
     surplus = set() if config.getoption("all_on_ray") else outside_ray_sample(items)
     if not config.getoption("stress"):
         surplus |= {item for item in items if item.get_closest_marker("stress")}

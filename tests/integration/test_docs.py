@@ -31,7 +31,8 @@ SMALLER = {
     r"(serve .*--workers) \d+": r"\1 2",
     r"--runs \d+": "--runs 1",
     r"--nodes \d+": "--nodes 2",
-    r"unskew simulate": r"\g<0> --nodes 2 --scheduler fair-preempt",
+    r"simulate trace.tsv.*": r"\g<0> --load 0.05",
+    r"unskew simulate(?! trace)": r"\g<0> trace.tsv --hour 3 --nodes 2 --load 0.05",
 }
 # What shows that a page needs more than this machine.
 SERVICES = {"ray": r"address[ =]\W?ray", "s3": "://", "spark": r"unskew\.spark"}
@@ -167,6 +168,7 @@ def test_on_s3(page, reader, s3_port):
 
 
 @pages_with("spark")
+@pytest.mark.stress
 def test_on_spark(page, reader):
     source = f"""
 from tests.support.spark_session import spark_session

@@ -273,6 +273,7 @@ def in_polars(rows):
 
 
 @pytest.mark.parametrize("fn", [in_arrow, in_numpy, in_pandas, in_polars])
+@pytest.mark.sampled(2)
 def test_each_format_gives_what_the_engine_gives(spark, fn):
     """The times lie around an hour that Oslo's clocks have twice."""
     format, start = fn.__name__[3:], int(datetime(2024, 10, 27, tzinfo=UTC).timestamp())
@@ -315,6 +316,7 @@ def run_idiom(key, group):
     return pd.DataFrame(columns)
 
 
+@pytest.mark.stress
 def test_idioms_give_what_apply_in_pandas_gives(spark):
     frame = pandas_idioms.random_frame(seed=1, has_nulls=True, rows=20)
     frame = frame.assign(k=frame.k * 0).drop(columns=["wait", "level", "colour", "month", "count"])
@@ -524,6 +526,7 @@ def far_back(rows):
     ("function", "margins"),
     [(neighbours, {"lookback": "5min", "lookahead": 2}), (far_back, {"lookback": 2500})],
 )
+@pytest.mark.sampled(2)
 def test_margins_give_the_whole_groups_answer(spark, function, margins):
     def tagged(rows):
         return function(rows).assign(task=TaskContext.get().partitionId()).drop(columns="ts")

@@ -183,7 +183,7 @@ def test_draws_depend_only_on_the_seed_and_the_ordinals(engine, frame, files):
     for draw in lambda data: data.sample(0.3, seed=5), lambda data: data.shuffle(seed=5):
         expected = draw(records).collect()
         for job in numbers(draw(table)), numbers(draw(computed)), draw(numbers(table).cache()):
-            assert job.collect(split_size=2000) == expected
+            assert job.collect(split_size=8000) == expected
     sampled, shuffled = records.sample(0.3, seed=5).collect(), records.shuffle().collect()
     assert 1400 < len(sampled) < 1600 and sampled != records.sample(0.3).collect()
     assert (

@@ -82,6 +82,7 @@ def engines(engine):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("partitioner", PARTITIONERS)
 @pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.sampled(2)
 def test_a_shuffle_gives_the_sequential_groups(engines, shuffle, partitioner, seed):
     random = Random(f"{shuffle} {partitioner} {seed}")
     pairs, job = random_pairs(random, KEYS), SHUFFLES[shuffle]
@@ -106,6 +107,7 @@ def test_a_sort_gives_the_sequential_order(engines, kind, partitioner, descendin
 
 
 @pytest.mark.parametrize("seed", range(15))
+@pytest.mark.sampled(2)
 def test_a_random_chain_of_ordered_operations(engines, seed):
     steps = [
         lambda data: data.map(lambda n: n * 7 % 1009),

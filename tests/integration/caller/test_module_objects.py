@@ -124,7 +124,10 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_job_gives_what_the_script_would(engine, project, change):
-    script = {"__name__": "__main__", "cfg": project.load(cfg=SETTINGS), "pd": pd}
+    # The two largest values take most of a job's time, so they are small where they play no part.
+    is_about_them = change.startswith(("cfg.D", "cfg.ROWS"))
+    settings = SETTINGS if is_about_them else SETTINGS.replace("range(100_000)", "range(10)")
+    script = {"__name__": "__main__", "cfg": project.load(cfg=settings), "pd": pd}
     read = eval(f"lambda _: repr(({CHANGES[change]}))", script)
     before = from_items([0]).map(read).collect()
     exec(change, script)

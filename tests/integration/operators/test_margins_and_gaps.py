@@ -49,6 +49,7 @@ MARGINS = {
 
 @pytest.mark.parametrize(("function", "margins"), MARGINS.values(), ids=MARGINS)
 @pytest.mark.parametrize("options", PLACEMENTS)
+@pytest.mark.sampled(2)
 def test_slices_with_margins_give_the_whole_groups_answer(engine, function, margins, options):
     frame = clicks()
     job = unskew.from_arrow(frame).map_groups(
@@ -106,6 +107,7 @@ def visits_in_pandas(g, gap=timedelta(minutes=30)):
 
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("options", PLACEMENTS)
+@pytest.mark.sampled(3)
 def test_a_gap_gives_a_call_for_each_stretch(engine, descending, options):
     frame = clicks()
     frame.loc[::500, "ts"] = pd.NaT

@@ -64,6 +64,7 @@ def sql(query, **tables):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.sampled(3)
 def test_aggregates(seed, engines):
     random = Random(seed)
     keys = random_keys(random, least=0)
@@ -88,6 +89,7 @@ def test_aggregates(seed, engines):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.sampled(3)
 def test_sorts_are_stable_and_carry_every_type(seed, engines):
     random = Random(seed)
     keys = random_keys(random)
@@ -107,6 +109,7 @@ def test_sorts_are_stable_and_carry_every_type(seed, engines):
 
 
 @pytest.mark.parametrize("seed", range(15))
+@pytest.mark.sampled(3)
 def test_distinct_keeps_the_first_of_each(seed, engines):
     random = Random(seed)
     keys = random_keys(random)
@@ -118,6 +121,7 @@ def test_distinct_keeps_the_first_of_each(seed, engines):
 
 @pytest.mark.parametrize("seed", range(15))
 @pytest.mark.parametrize("how", ["inner", "left", "right", "outer", "semi", "anti"])
+@pytest.mark.sampled(3)
 def test_joins(how, seed, engines):
     random = Random(f"{how} {seed}")
     families = [random.choice(JOINABLE) for _ in range(random.randint(1, 2))]
@@ -145,6 +149,7 @@ def test_joins(how, seed, engines):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.sampled(3)
 def test_groups_are_the_same_in_every_format_and_slicing(seed, engines):
     random = Random(seed)
     keys = random_keys(random)
