@@ -1,14 +1,17 @@
 """Ray against the embedded engine and Ray Data. Each has run a small job before it is timed."""
 
+import contextlib
 import logging
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 
 import unskew
 from benchmarks.clicks import Clicks
@@ -20,6 +23,7 @@ from benchmarks.tables import Target, median_s, print_table, time_cells
 from benchmarks.testbed.jobs import COMBINED_COUNT
 
 Program = Callable[[Path, Path], None]
+_ROLES = ["driver", "workers", "hosts", "Ray"]
 
 
 def sessions(clicks: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -54,26 +58,42 @@ class _Job(NamedTuple):
     reference: Contender
 
 
+def _processor_s() -> Counter[tuple[str, int]]:
+    """Of this process and all that it has started, by role and process id."""
+    used, driver = Counter[tuple[str, int]](), psutil.Process()
+    for process in driver, *driver.children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            command = " ".join(process.cmdline())
+            role = "hosts" if command.startswith("ray::Host") else "Ray"
+            role = (
+                "driver" if process == driver else "workers" if "fork_server" in command else role
+            )
+            used[role, process.pid] = sum(process.cpu_times()[:2])
+    return used
+
+
 def run(bed: Bed) -> list[Target]:
     text, clicks = words(256 * MB).times(bed.scale), Clicks(10_000_000).times(bed.scale)
-    jobs = _, visits = [
-        _Job("word count", text, words(MB), _count_words, script("wordcount", "duckdb")),
-        _Job(
-            "sessions", clicks, Clicks(10_000, 100), _sessions, table_script("sessions", "duckdb")
-        ),
-    ]
+    count = _Job("word count", text, words(MB), _count_words, script("wordcount", "duckdb"))
+    visits = _Job(
+        "sessions", clicks, Clicks(10_000, 100), _sessions, table_script("sessions", "duckdb")
+    )
+    more_visits = visits._replace(name="sessions, ten times", input=clicks.times(10))
+    jobs = count, visits, more_visits
     answers = {}
     for job in jobs:
         measure(job.reference.command(job.input.prepare(bed.data), output := bed.new_output()))
         answers[job.name] = job.reference.fingerprint(output)
     times: dict[tuple[str, str], list[Measurement]] = defaultdict(list)
+    uses: dict[tuple[str, str], list[Counter[tuple[str, int]]]] = defaultdict(list)
 
     def race(contender: str, job: _Job) -> None:
         job.program(job.warming.prepare(bed.data), bed.new_output())
         source, output = job.input.prepare(bed.data), bed.new_output()
-        started_s = time.perf_counter()
+        used_before, started_s = _processor_s(), time.perf_counter()
         job.program(source, output)
         seconds = time.perf_counter() - started_s
+        uses[job.name, contender].append(_processor_s() - used_before)
         bed.check(f"{job.name} on {contender}", job.reference.fingerprint, answers[job.name])
         times[job.name, contender].append(Measurement(seconds))
         print(f"{job.name}, {contender}: {seconds:.2f} s", file=sys.stderr)
@@ -98,8 +118,21 @@ def run(bed: Bed) -> list[Target]:
         if name == job.name
     ]
     print_table("speed", ["", "", "", "seconds", "range", "over embedded"], rows, text_columns=3)
+
+    def used_s(samples: list[Counter[tuple[str, int]]], role: str) -> float:
+        return median(sum(s for (its, _), s in used.items() if its == role) for used in samples)
+
+    rows = [
+        [job.name, who, *(f"{used_s(uses[job.name, who], role):.2f}" for role in _ROLES)]
+        for job in jobs
+        for who in ("embedded", "Ray")
+    ]
+    print_table("processor seconds", ["", "", *_ROLES], rows, text_columns=2)
     slower = "times as long as embedded"
     return [
-        *(Target(job.name, slower, over(job, "Ray", "embedded"), at_most=1.5) for job in jobs),
+        *(
+            Target(job.name, slower, over(job, "Ray", "embedded"), at_most=1.4)
+            for job in (count, more_visits)
+        ),
         Target(visits.name, "times as fast as Ray Data", over(visits, "Ray Data", "Ray"), 3),
     ]
