@@ -284,6 +284,23 @@ class TestMirror:
             mirror.fetch([Fetch(Extent(path, start, start + 2_000_000), 0, path)], FetchProgress())
         assert [reply.is_compressed for reply in replies] == [False, False]
 
+    @pytest.mark.parametrize(("round_trip_s", "bytes_per_s"), [(0.2, 1e9), (0.001, 2e6)])
+    def test_a_stream_fills_its_link_with_batches_that_stay_short(
+        self, pair, monkeypatch, round_trip_s, bytes_per_s
+    ):
+        _, path, mirror, _ = pair
+        steps_s, sizes = [0], []
+        monkeypatch.setattr(
+            "unskew.backends.ray.mirror.time", SimpleNamespace(monotonic=lambda: sum(steps_s))
+        )
+        monkeypatch.setattr("unskew.backends.ray.mirror._SLOW_BYTES_PER_S", 0)
+        monkeypatch.setattr(mirror, "_store", lambda *_: None)
+        self.on_the_way = lambda r: steps_s.append(round_trip_s + sizes[-1] / bytes_per_s) or r
+        for _ in range(30):
+            sizes.append(min(4_000_000, mirror.batch_size(0, age_s=sum(steps_s))))
+            mirror.fetch([Fetch(Extent(path, 0, sizes[-1]), 0, path)], FetchProgress())
+        assert max(steps_s) < 0.6 and sizes[-1] >= min(4_000_000, 0.4 * bytes_per_s)
+
     def test_a_slow_link_is_packed(self, pair):
         content, path, mirror, replies = pair
         self.on_the_way = lambda reply: time.sleep(0.1) or reply

@@ -48,7 +48,7 @@ class Links:
                 store(mirror, extent, bytes(len(part)) if is_damaged else part)
 
             mirror._read_peer, mirror._store = read_peer, damaging_store
-            mirror.batch_size = lambda _: 2048
+            mirror.batch_size = lambda *_: 2048
             return node
 
         calls = [client.actor.__ray_call__.remote(patch) for client in self._clients]

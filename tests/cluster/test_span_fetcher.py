@@ -83,7 +83,7 @@ class Cluster:
         def node_at(root):
             return None if (node := self.roots.index(root)) in self.lost else node
 
-        self.mirror.batch_size = lambda _: batch_size
+        self.mirror.batch_size = lambda *_: batch_size
         self.progress = FetchProgress()
         self.fetcher = SpanFetcher(self.mirror, node_at, moved or {}, self.progress)
         return self.fetcher.fetch_first([(RunSlice(file, bounds), reading) for file in self.files])

@@ -23,8 +23,9 @@ from unskew.storage.doors import pyarrow as pa
 # A call costs about as much as a megabyte does. With the streams, this bounds a node's buffers.
 _BATCH_SIZE = 16 << 20
 STREAMS = 4
-# A batch of a stream takes about this long, since a worker and a cut may have to wait for its end.
-_BATCH_S = 0.1
+# A worker may have to wait for the end of a batch, so a stream's first ones are short. Later ones
+# take a share of the stream's age, or a link with a long round trip would never be filled.
+_SHORTEST_BATCH_S, _LONGEST_BATCH_S, _BATCHES_PER_AGE = 0.1, 0.5, 4
 # LZ4 is several times as fast as this, so on a slower link it pays if the data shrinks at all.
 _SLOW_BYTES_PER_S = 100e6
 _WORTH_COMPRESSING = 0.85
@@ -114,11 +115,12 @@ class Mirror:
     def bytes_per_s(self) -> float | None:
         return self._bytes / self._seconds if self._seconds else None
 
-    def batch_size(self, node: int) -> int:
-        """What a stream should ask this peer for at a time."""
+    def batch_size(self, node: int, age_s: float = 0) -> int:
+        """What a stream of this age should ask this peer for at a time."""
         if (bytes_per_s := self._peer_bytes_per_s.get(node)) is None:
             return _LEAST_MEASURED
-        return int(min(_BATCH_SIZE, max(PART_SIZE, bytes_per_s * _BATCH_S)))
+        seconds = min(_LONGEST_BATCH_S, max(_SHORTEST_BATCH_S, age_s / _BATCHES_PER_AGE))
+        return int(min(_BATCH_SIZE, max(PART_SIZE, bytes_per_s * seconds)))
 
     def read(self, request: ReadRequest, may_compress: bool) -> ReadReply:
         """Answers a peer's request for extents of the files here."""
@@ -284,22 +286,24 @@ class Mirror:
 
     def _store(self, extent: Extent, part: memoryview) -> None:
         path = file_under(self._root, extent.path)
-        with self._lock:
-            if self._is_removed(path):
-                return
-            with storage_errors(path):
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-        with storage_errors(path), open(descriptor, "wb") as file:
-            file.seek(extent.start)
-            file.write(part)
+        with storage_errors(path):
+            with self._lock:
+                if self._is_removed(path):
+                    return
+                descriptor = _open_to_write(path)
+            try:
+                written = 0
+                while written < len(part):
+                    written += os.pwrite(descriptor, part[written:], extent.start + written)
+            finally:
+                os.close(descriptor)
         with self._lock:
             if not self._is_removed(path):
                 _cover(self._edges[extent.path], extent.start, extent.stop or _NO_END)
 
     def _is_removed(self, path: str) -> bool:
         while len(path) > len(self._root):
-            if (path := os.path.dirname(path)) in self._removed:
+            if (path := path.rpartition("/")[0]) in self._removed:
                 return True
         return False
 
@@ -311,6 +315,14 @@ class Mirror:
             for path in [p for p in self._edges if self._is_removed(file_under(self._root, p))]:
                 del self._edges[path]
         shutil.rmtree(local_folder, ignore_errors=True)
+
+
+def _open_to_write(path: str) -> int:
+    try:
+        return os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
 
 
 def _gaps(edges: list[int], extent: Extent) -> Iterator[Extent]:

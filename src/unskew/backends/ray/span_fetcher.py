@@ -5,6 +5,7 @@ can then start, while those parts come in the order in which its merge will need
 """
 
 import threading
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -39,7 +40,7 @@ class SpanFetcher:
     ) -> None:
         """`node_at` gives the live node that has a scratch folder. `moved` is as in `parts_of`."""
         self._mirror, self._node_at, self._moved, self._progress = mirror, node_at, moved, progress
-        self._lock = threading.RLock()
+        self._lock, self._began_s = threading.RLock(), time.monotonic()
         self._later: dict[int, deque[Part]] = {}  # by peer, if it has any
         self._node_of: dict[str, int | None] = {}  # by run
         self._busy: set[int] = set()  # the peers whose parts are on their way
@@ -143,7 +144,8 @@ class SpanFetcher:
         return self._high is None or part.needed_at < self._high
 
     def _next_batch(self, node: int) -> list[Fetch]:
-        parts, room, extents = self._later[node], self._mirror.batch_size(node), list[Extent]()
+        room = self._mirror.batch_size(node, time.monotonic() - self._began_s)
+        parts, extents = self._later[node], list[Extent]()
         while parts and (not extents or (room > 0 and self._is_due(parts[0]))):
             part = parts.popleft()
             extents += part.extents
