@@ -59,9 +59,10 @@ class QueueingNodes(AnyNodes, Protocol):
 
 @frozen(kw_only=True)
 class Statuses:
-    """One node's, by attempt. A large cluster tells them as they come, and not at each tick."""
+    """One node's, by attempt. When many nodes are busy, these are told as they come."""
 
     statuses: Mapping[int, AttemptStatus]
+    lag_s: float  # until its next
 
 
 @frozen(kw_only=True)
@@ -237,7 +238,8 @@ class Coordinator:
         if isinstance(message, NodeEvent):
             self._handle(message)
         elif isinstance(message, Statuses):
-            self._handle(events.NodeReported(heartbeats=self._heartbeats(message.statuses.items())))
+            heartbeats = self._heartbeats(message.statuses.items())
+            self._handle(events.NodeReported(heartbeats=heartbeats, lag_s=message.lag_s))
         elif isinstance(message, Departed):
             for channel in self._channels.values():
                 channel.recorder.lose_node(message.cause)

@@ -32,7 +32,7 @@ class Attempt:
         self.refuses_cuts = False
         self.refused_s = -math.inf  # when it last refused a cut
         self.pauses = 0
-        self.is_seldom_heard = False  # as on a large cluster
+        self.lag_s = 0.0  # between its heartbeats, if that is more than a moment
         self._slackness = task.slackness
         self._history = deque([(now_s, 0.0)])
         self._latest = deque([(0.0, 0.0)], maxlen=2)  # its busy time and its work
@@ -85,14 +85,14 @@ class Attempt:
 
     def rate(self, now_s: float) -> float:
         then_s, work = self._history[0]
-        if self.is_seldom_heard:  # so it has probably gone on since
+        if self.lag_s:  # so it has probably gone on since
             now_s = self._history[-1][0]
         return max(0, self.work - work) / (now_s - then_s) if now_s > then_s else 0
 
     def time_left_s(self, now_s: float) -> float:
         rate = self.rate(now_s)
         left_s = self.cost_left / rate if rate else math.inf
-        if self.is_seldom_heard:
+        if self.lag_s:
             return max(left_s / 100, left_s - (now_s - self._history[-1][0]))
         return left_s
 

@@ -96,6 +96,7 @@ class NodeReported:
     """The heartbeats of one node, which can be sent orders at no cost just now."""
 
     heartbeats: Sequence[HeartbeatReceived]
+    lag_s: float  # about how long it will be until the next
 
 
 @frozen(kw_only=True)

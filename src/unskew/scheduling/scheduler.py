@@ -69,7 +69,9 @@ from unskew.scheduling.stealing import Thieves
 from unskew.scheduling.topology import Topology
 
 # Between ticks, the search for stragglers looks at no more attempts than this for each event.
-_SEARCHED_PER_EVENT, _SEARCHED_PER_EVENT_IF_LARGE = 32, 8
+_SEARCHED_PER_EVENT = 32
+# Beyond this many, it looks at a quarter as many.
+_MANY_ATTEMPTS = 512
 
 
 @frozen(kw_only=True)
@@ -111,7 +113,7 @@ class Scheduler:
         if isinstance(event, NodeReported):
             heard = list(filter(None, map(self._record_heartbeat, event.heartbeats)))
             for attempt in heard:
-                attempt.is_seldom_heard = True
+                attempt.lag_s = event.lag_s
             return self._checkpoints(filter(self._state.is_running, heard))
         if not self._attempts:  # an idle engine sends no ticks, and that time is no job's wait
             self._ticked_s = now_s
@@ -120,11 +122,11 @@ class Scheduler:
             commands += self._launches(pool)
             if self._preempts and isinstance(event, Tick | TasksAdded):
                 commands += self._preemptions(pool) + self._launches(pool)
-        if is_large := pacing.is_large(len(self._topology.nodes)):
+        if pacing.is_large(len(self._topology.nodes)):
             commands += self._node_queues.fill(self._nodes_to_fill(event, commands), now_s)
         commands += self._node_queues.recalls()
         self._events_since_search += 1
-        searched = _SEARCHED_PER_EVENT_IF_LARGE if is_large else _SEARCHED_PER_EVENT
+        searched = _SEARCHED_PER_EVENT // (1 if len(self._attempts) <= _MANY_ATTEMPTS else 4)
         if self._events_since_search * searched >= len(self._attempts) or isinstance(event, Tick):
             self._events_since_search = 0
             for pool in self._state.pools:
@@ -298,14 +300,9 @@ class Scheduler:
                 commands.append(Pause(attempt=attempt.id))
         return commands
 
-    def _lag_s(self) -> float:
-        """About how old a heartbeat may be, if that is more than a moment."""
-        nodes = len(self._topology.nodes)
-        return pacing.report_wait_s(nodes, self._timeout_s) if pacing.is_large(nodes) else 0
-
     def _steals(self, pool: WorkerPool) -> list[Command]:
         cuts: list[Command] = []
-        cut_latency_s = median_high(self._cut_latencies_s) + self._lag_s() / 2
+        cut_latency_s = median_high(self._cut_latencies_s)
         running = [attempt for attempt, _ in pool.running.values()]
         if victims := stragglers.victims(running, cut_latency_s, self._now_s):
             for thief, victim, share in Thieves(pool, self._now_s).steals(victims):
@@ -318,7 +315,7 @@ class Scheduler:
             for pool in self._state.pools
             for held in (() if pool.idle else pool.holding)
             for attempt, share in stragglers.early_steals(
-                held.job, held.running.values(), self._lag_s(), self._now_s
+                held.job, held.running.values(), self._now_s
             )
         ]
 

@@ -51,12 +51,12 @@ def victims(attempts: Sequence[Attempt], cut_latency_s: float, now_s: float) -> 
     return [
         attempt
         for _, left_s, _, attempt in sorted(ranked, reverse=True)
-        if left_s >= least_s or attempt.latest_time_left_s() >= _SUDDEN_FACTOR * least_s
+        if max(left_s, attempt.latest_time_left_s() / _SUDDEN_FACTOR) >= least_s + attempt.lag_s
     ]
 
 
 def _is_worth_asking(attempt: Attempt, now_s: float) -> bool:
-    if attempt.is_seldom_heard:  # each request is then a call that would not be made otherwise
+    if attempt.lag_s:  # each request is then a call that would not be made otherwise
         return attempt.work > 0 and now_s - attempt.refused_s >= CUT_DEADLINE_S
     return now_s - attempt.refused_s >= _ASK_AGAIN_S
 
@@ -84,12 +84,11 @@ def stolen_share(job: JobState, thief: int, victim: Attempt, now_s: float, fetch
 
 
 def early_steals(
-    job: JobState, attempts: Iterable[Attempt], lag_s: float, now_s: float
+    job: JobState, attempts: Iterable[Attempt], now_s: float
 ) -> Iterator[tuple[Attempt, float]]:
     """Slow map attempts, each with the share that lets it stop reading when the others do.
 
     A worker is idle only after its final sort, and by then a slow one has begun its own.
-    The attempts' heartbeats may be `lag_s` old.
     """
     for number, group in by_phase(attempts).items():
         # While many tasks wait, the others have work that a tail would only add to.
@@ -107,7 +106,7 @@ def early_steals(
         usual_s = median(a.time_left_s(now_s) for a in reading if a.rate(now_s) >= slow_rate)
         for attempt in reading:
             left_s, is_slow = attempt.time_left_s(now_s), 0 < attempt.rate(now_s) < slow_rate
-            is_late = left_s >= usual_s / _SLOW_RATE + _EARLY_GAIN_S + lag_s
+            is_late = left_s >= usual_s / _SLOW_RATE + _EARLY_GAIN_S + attempt.lag_s
             may_ask = attempt.can_be_cut and now_s - attempt.refused_s >= _EARLY_AGE_S
             if is_slow and is_late and may_ask and attempt.task.may_steal:
                 yield attempt, 1 - usual_s / left_s

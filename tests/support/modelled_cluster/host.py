@@ -8,7 +8,6 @@ from types import SimpleNamespace
 from tests.support.modelled_cluster import LINK_BYTES_PER_S, WORKER_MEMORY
 from tests.support.modelled_cluster.tasks import task_of
 from unskew.backends.ray import protocol
-from unskew.backends.ray.host import BUSY_REPORT_S, IDLE_REPORT_S
 from unskew.backends.ray.host_queue import HostQueue
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.protocol import CutAnswer, CutRequest, Done
@@ -100,7 +99,7 @@ class ModelledHost:
         self._queue, self._free_since_s = HostQueue(workers), [0.0] * workers
         self._attempts, self._outbox, self._early_batches = {}, [], {}
         self._carried_out, self._confirmations = 0, {}
-        self._open_call, self._linger_s, self._is_urgent = None, 0, False
+        self._open_call, self._waits, self._is_urgent = None, None, False
         self._speed = None
 
     def call(self, name, *arguments):
@@ -123,12 +122,9 @@ class ModelledHost:
             batch = pickle.loads(pickled)
             self._confirmations[batch.number] = call
         else:
-            least_wait_s, self._linger_s, batch = pickle.loads(pickled)
-            wait_s = max(least_wait_s, BUSY_REPORT_S if self._attempts else IDLE_REPORT_S)
-            self._open_call = call
-            self._clock.at(
-                now_s + (self._linger_s if self._is_urgent else wait_s), self._report, call
-            )
+            (self._waits, batch), self._open_call = pickle.loads(pickled), call
+            wait_s = self._waits.busy_s if self._attempts else self._waits.idle_s
+            self._report_at(now_s + (self._waits.linger_s if self._is_urgent else wait_s))
         if batch is not None:
             self._early_batches[batch.number] = batch
         told = len(self._outbox)
@@ -175,7 +171,7 @@ class ModelledHost:
         if not self._is_urgent and protocol.is_urgent(self._outbox[told:], bool(self._queue)):
             self._is_urgent = True
             if self._open_call is not None:
-                self._clock.at(now_s + self._linger_s, self._report, self._open_call)
+                self._report_at(now_s + self._waits.linger_s)
 
     def _start(self, now_s, order, worker):
         number, log = order.assignment.attempt, self._log
@@ -184,6 +180,8 @@ class ModelledHost:
             return f"{folder_under(self._root, folder)}/{number}-{nth}"
 
         task = task_of(order.assignment.work, self._ledger, path_in)
+        if not self._attempts and self._open_call is not None:
+            self._report_at(now_s + self._waits.busy_s)
         slowness = 1 + self._ledger.chance.uniform(-_JITTER, _JITTER)
         attempt = self._attempts[number] = _Attempt(task, worker, now_s, slowness)
         self._queue.occupy(number, worker)
@@ -232,6 +230,9 @@ class ModelledHost:
     def _free(self, now_s, attempt):
         self._free_since_s[attempt.worker] = now_s
         self._log.busy_s += now_s - attempt.started_s
+
+    def _report_at(self, time_s):
+        self._clock.at(time_s, self._report, self._open_call)
 
     def _report(self, now_s, call):
         if call is not self._open_call:

@@ -18,6 +18,7 @@ from unskew.backends.ray.protocol import (
     Order,
     Pickled,
     ReportRequest,
+    Waits,
 )
 from unskew.caller.environment import JobEnvironment
 
@@ -78,13 +79,12 @@ class HostClient:
 
     def listen(
         self,
-        wait_s: float,
-        linger_s: float,
+        waits: Waits,
         with_orders: bool,
         on_answer: Callable[["HostClient", Future[bytes]], None],
     ) -> None:
         batch = self._batch() if with_orders and self._unsent else None
-        call = self.actor.report.remote(pickle.dumps(ReportRequest(wait_s, linger_s, batch)))
+        call = self.actor.report.remote(pickle.dumps(ReportRequest(waits, batch)))
         call.future().add_done_callback(partial(on_answer, self))
 
     def _batch(self) -> Batch:

@@ -67,7 +67,7 @@ from unskew.worker.scratch_files import extents_of, spools_of
 
 # Calls of one group never wait for those of another, here or on a peer.
 CONCURRENCY = {"control": 8, "reads": 8, "fetches": 4, "dismissals": 4}
-BUSY_REPORT_S, IDLE_REPORT_S = 0.05, 0.2
+_STATUS_INTERVAL_S = 0.025
 
 
 @dataclass(kw_only=True)
@@ -132,11 +132,13 @@ class Host:
     @ray.method(concurrency_group="control")
     def report(self, pickled: bytes) -> bytes:
         """Returns with urgent news, and soon without: the driver takes silence for death."""
-        least_wait_s, linger_s, batch = cast(ReportRequest, pickle.loads(pickled))
+        (busy_s, idle_s, linger_s), batch = cast(ReportRequest, pickle.loads(pickled))
         if batch is not None:
             self._later(partial(self._take, batch))
         with self._changed:
-            wait_s = max(least_wait_s, BUSY_REPORT_S if self._attempts else IDLE_REPORT_S)
+            deadline_s = time.monotonic() + idle_s
+            self._changed.wait_for(lambda: self._is_urgent or self._attempts, idle_s)
+            wait_s = min(busy_s, deadline_s - time.monotonic())
             if self._changed.wait_for(lambda: self._is_urgent, wait_s) and linger_s:
                 self._changed.wait_for(lambda: False, linger_s)
             report, self._report = self._report, replace(self._report, messages=())
@@ -193,7 +195,7 @@ class Host:
         while not self._is_closing:
             breakdown = None
             try:
-                for message in self._node.poll(BUSY_REPORT_S / 2 if self._attempts else None):
+                for message in self._node.poll(_STATUS_INTERVAL_S if self._attempts else None):
                     self._hear(message)
                 with contextlib.suppress(Empty):
                     while True:

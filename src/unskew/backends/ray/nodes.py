@@ -9,7 +9,7 @@ import pickle
 import threading
 import time
 from bisect import bisect_right, insort
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
@@ -35,6 +35,7 @@ from unskew.backends.ray.protocol import (
     SpoolsCopied,
     StartAttempt,
     UpdatePeers,
+    Waits,
 )
 from unskew.backends.ray.shipping import with_callers_paths
 from unskew.driver.coordinator import Departed, Lacking, NodeMessage, Statuses
@@ -60,6 +61,7 @@ from unskew.worker.sinks import Spooled
 from unskew.worker.tasks import TaskResult
 
 _LONGEST_WAIT_S = 0.1
+_SHORTEST_IDLE_WAIT_S = 0.2
 # A node is given up just before its attempts would be, or they would run again on it.
 _DEADLINE_SHARE = 0.8
 _DEADLINES_WITHOUT_NODES = 6
@@ -76,6 +78,7 @@ class RayNodes:
         self._arrivals: SimpleQueue[Callable[[], Iterator[NodeMessage]]] = SimpleQueue()
         self._by_worker: dict[int, HostClient] = {}
         self._by_attempt: dict[int, HostClient] = {}
+        self._busy: Counter[HostClient] = Counter()  # the attempts of each node that has any
         self._ring: list[int] = []  # the live nodes that have workers, in order
         self._unflushed: dict[HostClient, None] = {}
         self._newcomers: dict[HostClient, None] = {}  # that the others have yet to be told of
@@ -123,6 +126,7 @@ class RayNodes:
         is_first: bool,
     ) -> None:
         self._by_attempt[assignment.attempt] = client
+        self._busy[client] += 1
         if job_spec.job not in client.jobs:
             client.jobs[job_spec.job] = job_spec.environment
             self._send(client, job_spec)
@@ -137,6 +141,13 @@ class RayNodes:
             is_first=is_first,
         )
         self._send(client, order)
+
+    def _forget(self, attempt: int) -> HostClient | None:
+        if client := self._by_attempt.pop(attempt, None):
+            self._busy[client] -= 1
+            if not self._busy[client]:
+                del self._busy[client]
+        return client
 
     def _send(self, client: HostClient, order: Order | Pickled) -> None:
         client.send(order)
@@ -157,7 +168,7 @@ class RayNodes:
         ]
 
     def statuses(self) -> Iterator[tuple[int, AttemptStatus]]:
-        for attempt, client in () if self._is_large else self._by_attempt.items():
+        for attempt, client in () if self._is_batching else self._by_attempt.items():
             if status := client.report.statuses.get(attempt):
                 yield attempt, status
 
@@ -176,11 +187,12 @@ class RayNodes:
         self._send(client, Resume(attempt=attempt, worker=worker - client.workers.start))
 
     def release(self, attempt: int) -> None:
-        if client := self._by_attempt.pop(attempt, None):
+        if client := self._forget(attempt):
             self._send(client, ReleaseAttempt(attempt=attempt))
 
     def kill(self, attempt: int) -> Died:
-        self._send(self._by_attempt.pop(attempt), Kill(attempt=attempt))
+        self._send(self._by_attempt[attempt], Kill(attempt=attempt))
+        self._forget(attempt)
         return Died(attempt=attempt, cause="was killed")
 
     def forget(self, job: int) -> None:
@@ -190,7 +202,8 @@ class RayNodes:
                 self._send(client, ForgetJob(job=job))
 
     def abandon(self, attempt: int) -> threading.Event:
-        client = self._by_attempt.pop(attempt)
+        client = self._by_attempt[attempt]
+        self._forget(attempt)
         self._send(client, AbandonAttempt(attempt=attempt))
         return client.await_stop(attempt)
 
@@ -212,8 +225,9 @@ class RayNodes:
         yield from self._pass_time()
 
     @property
-    def _is_large(self) -> bool:
-        return pacing.is_large(len(self._ring))
+    def _is_batching(self) -> bool:
+        """Only busy nodes count, so a small job is watched as closely on any cluster."""
+        return pacing.is_large(len(self._busy))
 
     def _introduce_newcomers(self) -> Iterator[NodeMessage]:
         """All at once, since the nodes of a large cluster join together."""
@@ -226,14 +240,15 @@ class RayNodes:
             if client.workers and not client.is_lost:
                 insort(self._ring, client.node)
                 yield NodeJoined(node=client.node, workers=client.workers)
-        if self._is_large and 0 < (thresholds := gc.get_threshold())[0] < _OBJECTS_PER_COLLECTION:
+        thresholds = gc.get_threshold()
+        if pacing.is_large(len(self._ring)) and 0 < thresholds[0] < _OBJECTS_PER_COLLECTION:
             self._gc_thresholds = thresholds
             gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
     def _pass_time(self) -> Iterator[NodeMessage]:
         before_s, self._polled_s = self._polled_s, time.monotonic()
         self._now_s += min(LONGEST_STEP_S, self._polled_s - before_s)
-        if (elapsed_s := self._now_s - self._checked_s) < self._wait_s / 2:
+        if (elapsed_s := self._now_s - self._checked_s) < self._wait_s(len(self._ring)) / 2:
             return
         self._checked_s = self._now_s
         for client in self._files.live_clients():
@@ -267,13 +282,14 @@ class RayNodes:
         self._listen(client, with_orders=False)
         return iter(())
 
-    @property
-    def _wait_s(self) -> float:
-        return pacing.report_wait_s(len(self._ring), self._deadline_s)
+    def _wait_s(self, nodes: int) -> float:
+        return pacing.report_wait_s(nodes, self._deadline_s)
 
     def _listen(self, client: HostClient, with_orders: bool) -> None:
-        linger_s = pacing.linger_s(self._wait_s) if self._is_large else 0
-        client.listen(self._wait_s, linger_s, with_orders, self._on_report)
+        busy_s, idle_s = self._wait_s(len(self._busy)), self._wait_s(len(self._ring))
+        linger_s = pacing.linger_s(busy_s) if self._is_batching else 0
+        waits = Waits(busy_s, max(_SHORTEST_IDLE_WAIT_S, idle_s), linger_s)
+        client.listen(waits, with_orders, self._on_report)
 
     def _confirmed(self, client: HostClient, _: None) -> Iterator[NodeMessage]:
         client.confirm()
@@ -284,7 +300,7 @@ class RayNodes:
         report: HostReport = pickle.loads(pickled)
         before, client.report, client.heard_s = client.report, report, self._now_s
         client.note_carried_out(report.carried_out)
-        if not (is_large := self._is_large):
+        if not (is_batching := self._is_batching):
             self._listen(client, with_orders=False)
         if report.breakdown is not None:
             yield from self._lose(client, f"failed with {report.breakdown}")
@@ -293,8 +309,8 @@ class RayNodes:
         for message in report.messages:
             if not client.is_lost:
                 yield from self._message(client, message)
-        if is_large and not client.is_lost:
-            yield Statuses(statuses=report.statuses)
+        if is_batching and not client.is_lost:
+            yield Statuses(statuses=report.statuses, lag_s=self._wait_s(len(self._busy)))
             # A call costs more than a few orders, so those that the report has led to go with it.
             self._listen(client, with_orders=True)
 

@@ -102,9 +102,16 @@ class Pickled:
         return pickle.loads, (self._pickled,)
 
 
+class Waits(NamedTuple):
+    """How long a host holds a call for a report."""
+
+    busy_s: float  # for urgent news, once it has an attempt
+    idle_s: float  # for that in all
+    linger_s: float  # after it, in case more follows
+
+
 class ReportRequest(NamedTuple):
-    wait_s: float  # for urgent news
-    linger_s: float  # once there is some, in case more follows
+    waits: Waits
     batch: Batch | None
 
 
