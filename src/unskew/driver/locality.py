@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 
 from unskew.driver.channel import Submission
 from unskew.driver.files import ClusterView, ScratchFiles
@@ -18,6 +19,8 @@ from unskew.worker.tasks import Packed
 
 # With more nodes, a span names only those that hold about this part of a span, or more.
 _MOST_HOLDERS = 16
+# If none of so many nodes does, the keys are taken to be spread evenly over all.
+_HOLDERS_SAMPLED = 64
 # Stands for the others.
 _ELSEWHERE = -2
 
@@ -26,7 +29,8 @@ def near(
     submission: Submission, task_input: TaskInput, files: ScratchFiles, cluster: ClusterView
 ) -> Submission:
     """With the input's home or, failing that, the node that holds most of it."""
-    held = _held(task_input, files)
+    if not (held := _held(task_input, files)) and task_input.home is None:
+        return submission
     home, size = task_input.home, sum(held.values())
     if home is None and held and 2 * max(held.values()) > size:
         home = max(held, key=held.__getitem__)
@@ -61,13 +65,17 @@ def bytes_by_node(
     held: list[dict[int, float]] = [{} for _ in spans]
     are_many, spreader = len(by_holder) > _MOST_HOLDERS, Spreader(spans, SortedRun.block_sizes)
     least = are_many and sum(run.size for run in runs) / max(1, len(spans)) / _MOST_HOLDERS
-    all_changes = Counter[int]()
-    for node, its_runs in by_holder.items():
+    all_changes, scale = Counter[int](), 1.0
+    for seen, (node, its_runs) in enumerate(by_holder.items()):
+        if seen == _HOLDERS_SAMPLED and not any(held):
+            sampled = chain.from_iterable(islice(by_holder.values(), seen))
+            scale = sum(run.size for run in runs) / max(1, sum(run.size for run in sampled))
+            break
         all_changes.update(changes := spreader.changes(its_runs))
         for span, size in spreader.above(least, changes):
             held[span][node] = size
     for by_node, size in zip(held, spreader.totals(all_changes), strict=True) if are_many else ():
-        by_node[_ELSEWHERE] = max(0, size - sum(by_node.values()))
+        by_node[_ELSEWHERE] = max(0, size * scale - sum(by_node.values()))
     return held
 
 

@@ -225,8 +225,9 @@ class TaskRunner:
         """Finishes each divided key, and puts its output after that of its first slice's span."""
         stitches: dict[tuple[StepLog | None, bytes], tuple[int, Stitch]] = {}
         for position, (index, task) in enumerate(tasks):
-            span, summary = inputs[index].source, result_of(task).read
-            if isinstance(span, Span) and isinstance(summary, ReduceSummary):
+            if not isinstance(span := inputs[index].source, Span):
+                continue
+            if isinstance(summary := result_of(task).read, ReduceSummary):
                 for key, spool in summary.slices:
                     first = position, Stitch(spec=span.spec, folder=span.folder, slices=[])
                     stitches.setdefault((inputs[index].step, key), first)[1].slices.append(spool)
@@ -286,7 +287,9 @@ class TaskRunner:
         )
         # A table's reader takes as much memory as a merge.
         merges = isinstance(source, Span | TableSource)
-        sink = sink._replace(side=task_input.side) if isinstance(sink, ToRuns) else sink
+        # Tasks that share one sink share its pickle too.
+        if isinstance(sink, ToRuns) and sink.side != task_input.side:
+            sink = sink._replace(side=task_input.side)
         submission = Submission(
             work=Pipeline(source=source, operators=task_input.operators, sink=sink, gates=gates),
             cost=source.cost,
@@ -330,7 +333,7 @@ class TaskRunner:
         work = submission.work
         if self.phases.keeps_inputs or not isinstance(work, Pipeline):
             return
-        if isinstance(work.source, TextSplit | TableSource):
+        if isinstance(work.source, (TextSplit, TableSource)):
             self.files.release_files(work.source.scratch_paths)
 
     def _account(self, step: StepLog, log: PhaseLog, task: Finished, ended_s: float) -> None:

@@ -60,8 +60,10 @@ class StepLog:
         counts: Counter[bytes] = Counter()
         labels: dict[bytes, str] = {}
         for key, label, count in heavy_keys:
-            counts[key] += count
-            labels.setdefault(key, label)
+            if key in counts:
+                counts[key] += count
+            else:
+                counts[key], labels[key] = count, label
         self._hot_keys: list[HotKeyFields] = [
             {"key": labels[key], "records": count, "share": count / records}
             for key, count in counts.most_common(_HOT_KEYS)

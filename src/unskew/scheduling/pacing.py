@@ -5,12 +5,13 @@ watched less often, or the watching would leave the coordinator no time for comm
 """
 
 SHORTEST_TICK_S = 0.025
-_LONGEST_TICK_S = 2.0
-_ATTEMPTS_SEEN_PER_S = 4000
+_LONGEST_TICK_S = 3.0
+_ATTEMPTS_SEEN_PER_S = 2560
+_MANY_ATTEMPTS, _ATTEMPTS_SEARCHED_PER_S = 256, 10_000
 _SHORTEST_REPORT_WAIT_S = 0.05
-_REPORTS_PER_S = 100
-_REPORTS_PER_DEADLINE = 3
-_LINGERS_PER_WAIT = 50
+_REPORTS_PER_S = 50
+_REPORTS_PER_DEADLINE = 2
+_LINGERS_PER_WAIT = 64
 # A longer gap means that this process was suspended, which says nothing about the others.
 LONGEST_STEP_S = 0.5
 # Up to this many attempts, every commit is an occasion to look at them all.
@@ -27,12 +28,17 @@ def tick_s(attempts: int) -> float:
     return min(_LONGEST_TICK_S, max(SHORTEST_TICK_S, attempts / _ATTEMPTS_SEEN_PER_S))
 
 
+def search_interval_s(attempts: int) -> float:
+    """The least time between two searches for stragglers."""
+    return attempts / _ATTEMPTS_SEARCHED_PER_S if attempts > _MANY_ATTEMPTS else 0
+
+
 def linger_s(report_wait_s: float) -> float:
     """How long a node of a large cluster holds urgent news back, in case more follows."""
     return report_wait_s / _LINGERS_PER_WAIT
 
 
 def report_wait_s(nodes: int, deadline_s: float) -> float:
-    """How long a busy node with no urgent news waits. Silence for `deadline_s` is death."""
+    """How long a busy node with no urgent news waits. It is dead once it is `deadline_s` late."""
     wait_s = min(nodes / _REPORTS_PER_S, deadline_s / _REPORTS_PER_DEADLINE)
     return max(_SHORTEST_REPORT_WAIT_S, wait_s if is_large(nodes) else 0)

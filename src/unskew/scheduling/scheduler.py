@@ -70,8 +70,6 @@ from unskew.scheduling.topology import Topology
 
 # Between ticks, the search for stragglers looks at no more attempts than this for each event.
 _SEARCHED_PER_EVENT = 32
-# Beyond this many, it looks at a quarter as many.
-_MANY_ATTEMPTS = 512
 
 
 @frozen(kw_only=True)
@@ -103,7 +101,7 @@ class Scheduler:
         self._cut_latencies_s = deque([0.0], maxlen=9)  # of the latest cuts
         self._next_attempt, self._events_since_search = itertools.count(1).__next__, 0
         self._node_queues = NodeQueues(self._state, self._next_attempt)
-        self._now_s = self._ticked_s = 0.0
+        self._now_s = self._ticked_s = self._searched_s = 0.0
 
     def handle(self, event: Event, now_s: float) -> list[Command]:
         self._now_s = now_s
@@ -120,15 +118,12 @@ class Scheduler:
         commands = self._apply(event)
         for pool in self._state.pools:
             commands += self._launches(pool)
-            if self._preempts and isinstance(event, Tick | TasksAdded):
+            if self._preempts and isinstance(event, (Tick, TasksAdded)):
                 commands += self._preemptions(pool) + self._launches(pool)
         if pacing.is_large(len(self._topology.nodes)):
             commands += self._node_queues.fill(self._nodes_to_fill(event, commands), now_s)
         commands += self._node_queues.recalls()
-        self._events_since_search += 1
-        searched = _SEARCHED_PER_EVENT // (1 if len(self._attempts) <= _MANY_ATTEMPTS else 4)
-        if self._events_since_search * searched >= len(self._attempts) or isinstance(event, Tick):
-            self._events_since_search = 0
+        if self._is_time_to_search(event):
             for pool in self._state.pools:
                 if pool.idle:
                     commands += self._steals(pool) + self._backups(pool)
@@ -178,6 +173,16 @@ class Scheduler:
         elif whole.size:  # what was fetched stays there
             tail = replace(tail, homes=(self._topology.node_of(attempt.worker),))
         return head, tail
+
+    def _is_time_to_search(self, event: Event) -> bool:
+        self._events_since_search += 1
+        attempts = len(self._attempts)
+        if isinstance(event, Tick) or (
+            self._events_since_search * _SEARCHED_PER_EVENT >= attempts
+            and self._now_s - self._searched_s >= pacing.search_interval_s(attempts)
+        ):
+            self._events_since_search, self._searched_s = 0, self._now_s
+        return not self._events_since_search
 
     def _nodes_to_fill(self, event: Event, commands: list[Command]) -> list[int]:
         if isinstance(event, Tick):
@@ -378,9 +383,11 @@ class Scheduler:
 
     def _drop_silent_attempts(self) -> list[Command]:
         commands: list[Command] = []
+        nodes, timeout_s = len(self._topology.nodes), self._timeout_s
+        timeout_s += pacing.report_wait_s(nodes, timeout_s) if pacing.is_large(nodes) else 0
         for attempt in self._state.running():
             # An earlier loss in this loop may have ended the attempt's job.
-            if self._now_s - attempt.heard_s > self._timeout_s and attempt.id in self._attempts:
+            if self._now_s - attempt.heard_s > timeout_s and attempt.id in self._attempts:
                 commands += [Kill(attempt=attempt.id), *self._lose(attempt)]
         return commands
 

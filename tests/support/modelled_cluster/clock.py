@@ -8,6 +8,7 @@ import heapq
 import itertools
 import threading
 import time
+import timeit
 from collections import deque
 from queue import Empty, SimpleQueue
 
@@ -16,17 +17,24 @@ _NAP_S = 0.005
 _NAPS_OF_A_WAIT = 10
 
 
+def _least_s(action):
+    return min(timeit.repeat(action, timer=time.thread_time, number=1000)) / 1000
+
+
 class Clock:
     def __init__(self):
         self.ray_s = 0.0  # charged for calls
         self._model_s = self._skipped_s = self._latest_s = 0.0
         self._due, self._serials = [], itertools.count()
+        self._reading_s = 0.0  # what this clock takes to read, beyond what the real one does
+        self._reading_s = max(0, _least_s(self.now_s) - _least_s(time.monotonic))
 
     def driver_s(self):
         """Its processor time so far, with Ray's."""
         return time.process_time() - self._model_s + self.ray_s
 
     def now_s(self):
+        self._model_s += self._reading_s
         self._latest_s = max(self._latest_s, self.driver_s() + self._skipped_s)
         return self._latest_s
 

@@ -62,12 +62,13 @@ from unskew.worker.tasks import TaskResult
 
 _LONGEST_WAIT_S = 0.1
 _SHORTEST_IDLE_WAIT_S = 0.2
+_CHECKS_PER_WAIT = 4
 # A node is given up just before its attempts would be, or they would run again on it.
 _DEADLINE_SHARE = 0.8
 _DEADLINES_WITHOUT_NODES = 6
 _DEADLINES_BARRED = 75
 # A large job keeps millions of objects, in no cycles. Python would search them again and again.
-_OBJECTS_PER_COLLECTION = 200_000
+_GC_THRESHOLDS = 50_000, 400
 
 
 class RayNodes:
@@ -131,11 +132,13 @@ class RayNodes:
             client.jobs[job_spec.job] = job_spec.environment
             self._send(client, job_spec)
         extents = [*job_spec.environment.blobs.values(), *input_extents(assignment.work)]
-        span = span_of(assignment.work)
+        span, own = span_of(assignment.work), client.root + "/"
         order = StartAttempt(
             worker=worker,
             assignment=assignment,
-            fetches=list(map(self._files.fetch_of, extents)),
+            fetches=[
+                self._files.fetch_of(each) for each in extents if not each.path.startswith(own)
+            ],
             moved_runs=self._files.moved_runs(span.folder) if span else {},
             copy_to=DRIVER if assignment.is_for_driver else self._neighbour_of(client),
             is_first=is_first,
@@ -241,20 +244,21 @@ class RayNodes:
                 insort(self._ring, client.node)
                 yield NodeJoined(node=client.node, workers=client.workers)
         thresholds = gc.get_threshold()
-        if pacing.is_large(len(self._ring)) and 0 < thresholds[0] < _OBJECTS_PER_COLLECTION:
+        if pacing.is_large(len(self._ring)) and 0 < thresholds[0] < _GC_THRESHOLDS[0]:
             self._gc_thresholds = thresholds
-            gc.set_threshold(_OBJECTS_PER_COLLECTION)
+            gc.set_threshold(*_GC_THRESHOLDS)
 
     def _pass_time(self) -> Iterator[NodeMessage]:
         before_s, self._polled_s = self._polled_s, time.monotonic()
         self._now_s += min(LONGEST_STEP_S, self._polled_s - before_s)
-        if (elapsed_s := self._now_s - self._checked_s) < self._wait_s(len(self._ring)) / 2:
+        wait_s = self._wait_s(len(self._ring))
+        if (elapsed_s := self._now_s - self._checked_s) < wait_s / _CHECKS_PER_WAIT:
             return
         self._checked_s = self._now_s
         for client in self._files.live_clients():
             # The driver's own host is given up only with the engine, so it gets longer.
             deadlines = 1 if client.workers else _DEADLINES_WITHOUT_NODES
-            if self._now_s - client.heard_s > deadlines * self._deadline_s:
+            if self._now_s - client.heard_s > wait_s + deadlines * self._deadline_s:
                 yield from self._lose(client, "fell silent")
         self._deserted_s = 0 if self._ring else self._deserted_s + elapsed_s
         if self._deserted_s > _DEADLINES_WITHOUT_NODES * self._deadline_s:

@@ -26,7 +26,7 @@ from unskew.worker.shuffle_writer import Placement
 from unskew.worker.spills import Spill
 
 _UNEQUAL_LINKS = 1.5
-_POINTS_PER_SPAN = 64
+_POINTS_PER_SPAN, _MOST_POINTS = 64, 128_000
 
 
 class AutoPartitioner(Partitioner):
@@ -46,7 +46,9 @@ class AutoPartitioner(Partitioner):
             return self._task_inputs(runs, self._fixed_spans(runs, whole, count))
         if isinstance(self._spec, JoinSpec):
             return self._task_inputs(runs, _join_spans(self._spec, spills, whole, count))
-        step = sum(run.cost for run in runs) / count / _POINTS_PER_SPAN
+        step = sum(run.cost for run in runs) / max(
+            count, min(count * _POINTS_PER_SPAN, _MOST_POINTS)
+        )
         costs = cut_costs(runs, divides, count, step=step)
         # Each further task of a program costs a start, and may print a total of its own.
         isolates = not divides and not self._spec.has_whole_tasks
