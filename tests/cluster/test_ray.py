@@ -97,7 +97,7 @@ class TestOneEngine:
         monkeypatch.setattr(os.path, "realpath", os.path.abspath)
         with pytest.raises(unskew.InputError, match=r"the node .* cannot see .*in\.txt"):
             unskew.read_text("/proc/self/cwd/in.txt").collect()
-        with pytest.raises(unskew.OutputError, match=r"the node .* cannot write in"):
+        with pytest.raises(unskew.OutputError, match=r"node .* cannot write in '/proc/self/cwd'"):
             unskew.from_items([1]).write_text("/proc/self/cwd/out")
         assert os.listdir(tmp_path) == ["in.txt"]
 

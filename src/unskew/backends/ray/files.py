@@ -130,9 +130,8 @@ class ClusterFiles(ScratchFiles):
                 if (path := client.answer_to(call)) is None:
                     continue
                 if path in stagings:
-                    raise OutputError(
-                        f"{client} cannot write in {os.path.dirname(path)!r}; {remedy}"
-                    )
+                    beside = os.path.dirname(os.path.dirname(path))  # past the hidden folder
+                    raise OutputError(f"{client} cannot write in {beside!r}; {remedy}")
                 raise InputError(f"{client} cannot see {path!r} as this machine does; {remedy}")
 
     def _holders(self, path: str) -> list[int]:
