@@ -275,3 +275,10 @@ def test_an_output_listed_by_the_shell_is_read_without_its_report(tmp_path):
     listed = sorted((tmp_path / "counts").iterdir())
     run_unskew(tmp_path, "sort", *listed, "-k2,2", "-nr", "-o", "out")
     assert output_of(tmp_path / "out") == b"b\t2\na\t1\n"
+
+
+@pytest.mark.stress
+def test_a_simulation_shows_its_progress_on_a_terminal(tmp_path):
+    command = "-m", "unskew", "simulate", "--nodes", 2, "--scheduler", "fair-preempt"
+    shares = [int(share) for share in re.findall(r"(\d+)%", on_a_terminal(tmp_path, *command))]
+    assert shares == sorted(shares) and shares[-1] == 100 and len(set(shares)) > 20
