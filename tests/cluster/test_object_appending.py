@@ -53,6 +53,15 @@ def test_rows_are_appended_and_partitions_replaced(s3):
     assert read_by_all(s3, path) == [("e", 7)]
 
 
+@pytest.mark.stress
+@pytest.mark.parametrize("request_", [SWITCH, "^GET .*/_SUCCESS"])
+def test_a_store_that_is_busy_for_longer_than_obstore_waits_is_waited_for(s3, proxy, request_):
+    write(s3.uri("out"), ("a", 1))
+    busy = proxy.fail(request_, 503, times=2 * conditional.RETRIES + 3)
+    write(s3.uri("out", proxy.port), ("a", 2))
+    assert (busy.hits, read_by_all(s3)) == (busy.times, [("a", 1), ("a", 2)])
+
+
 def test_text_and_rejects_are_appended(s3):
     options = {"mode": "append", "rejects": s3.uri("bad"), "max_rejects": 1}
     for texts in "1a", "2", "3b":

@@ -43,9 +43,7 @@ class StagedParts:
             with storage_errors(path), open(path, "rb") as file:
                 file.seek(start)
                 return file.read(stop - start)
-        client = stores.Client(self.upload.store)
-        with client.errors("read", path), client.open(path) as stored:
-            return bytes(stored.read_at(stop - start, start))
+        return stores.Client(self.upload.store).read_range(path, start, stop)
 
     def add(self, chunks: Iterable[bytes]) -> str:
         path = os.path.join(self.folder, f"added-{os.urandom(8).hex()}")

@@ -29,9 +29,10 @@ _COPY_SILENCE_S = 900  # a store says little or nothing until a copy is done
 RETRIES = 8  # with pauses that double, and add up to 6 s
 _MOST_READS = 8
 _BUSY_S = 60  # how long a store may go on asking us to slow down
-# The last is a refusal that did not fit the buffer of a tiny object, so its cause is not known.
+# A failed flush is a refusal that did not fit the buffer of a tiny object, and so lost its cause.
 _BUSY = (
     r"AWS Error (SLOW_DOWN|SERVICE_UNAVAILABLE|\w+ \(HTTP status 503|.*Failed to flush response)"
+    r"|status code: 503"  # as obstore words it
 )
 _FAILING = r"AWS Error (NETWORK_CONNECTION|INTERNAL_FAILURE|REQUEST_TIMEOUT|\w+ \(HTTP status 5)"
 _FLAT = ("s3", "gcs")  # whose folders are only the starts of names
@@ -121,6 +122,11 @@ class Client:
             if (entry := self.entry(name)) is not None and entry.size == len(content):
                 return content
         raise self._failure(f"cannot read {name!r}: it keeps changing")
+
+    @repeated_while_busy
+    def read_range(self, name: str, start: int, stop: int) -> bytes:
+        with self.errors("read", name), self.open(name) as file:
+            return bytes(file.read_at(stop - start, start))
 
     @repeated_while_busy
     def write(self, name: str, chunks: Sequence[bytes]) -> None:
