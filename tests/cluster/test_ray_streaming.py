@@ -70,12 +70,16 @@ class Links:
 
     def waiting(self):
         """The nodes whose workers wait for bytes."""
+        return self._nodes_where(lambda fetcher: fetcher._wanted)
 
-        def waits(host):
-            attempts = list(host._attempts.values())
-            return any(each.input._span_fetcher._wanted for each in attempts)
+    def fetching(self):
+        return self._nodes_where(lambda fetcher: fetcher._busy)
 
-        answers = (each.answer_to(each.actor.__ray_call__.remote(waits)) for each in self._clients)
+    def _nodes_where(self, holds):
+        def look(host):
+            return any(holds(each.input._span_fetcher) for each in list(host._attempts.values()))
+
+        answers = (each.answer_to(each.actor.__ray_call__.remote(look)) for each in self._clients)
         return {node for node, answer in zip(self.nodes, answers, strict=True) if answer}
 
 
@@ -105,6 +109,7 @@ def sums(log, delay_s=0.0):
         with open(log, "a") as file:
             print(os.environ["UNSKEW_TEST_NODE"], key, file=file)
         time.sleep(delay_s)
+        wait_until(lambda: not log.with_name("stand still").exists())
         yield key, answer
 
     return unskew.from_items(range(NUMBERS)).map(padded).reduce_groups(total)
@@ -128,7 +133,11 @@ def test_a_task_starts_and_is_cut_before_its_bytes_have_come(links, tmp_path):
     # Its span had a third of the keys, and the others take nearly all of those.
     wait_until(lambda: calls_by_node(log).total() > 0.93 * KEYS)
     assert calls_by_node(log)[slow] > 0 and links.later_bytes(slow) == 0
+    # Or else the head would soon end, and its fetch with it.
+    (tmp_path / "stand still").touch()
     links.release()
+    wait_until(lambda: slow not in links.fetching())
+    (tmp_path / "stand still").unlink()
     report = run.report.to_dict()
     assert lines_of(tmp_path / "out") == LINES and calls_by_node(log).total() == KEYS
     assert report["steals"] >= 1 and report["retries"] == 0

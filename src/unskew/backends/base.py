@@ -50,6 +50,7 @@ def require_memory(memory: int, workers: int) -> None:
 
 class Backend(ABC):
     files: ScratchFiles
+    usual_silence_s = 0.0  # as in `Scheduler`
     worker_memory: int
 
     def __init__(self, configuration: Configuration) -> None:
@@ -89,6 +90,7 @@ class Backend(ABC):
                 policy=configuration.policy,
                 heartbeat_timeout_s=configuration.heartbeat_timeout_s,
                 checkpoint_s=configuration.checkpoint_s,
+                usual_silence_s=self.usual_silence_s,
             ),
         )
         cleanup.callback(self.coordinator.stop)

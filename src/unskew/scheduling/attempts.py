@@ -15,8 +15,11 @@ _SLACK_S = 0.2
 
 
 class Attempt:
-    def __init__(self, id: int, task: Task, worker: int, now_s: float) -> None:
+    def __init__(
+        self, id: int, task: Task, worker: int, now_s: float, usual_silence_s: float = 0
+    ) -> None:
         self.id, self.task, self.worker = id, task, worker
+        self._usual_silence_s = usual_silence_s
         self.running_since_s = self.heard_s = now_s
         self.work = self.busy_s = self.fetched = self.fetch_s = self.unreported_s = 0.0
         self._fetch_s_at_start = 0.0
@@ -85,8 +88,9 @@ class Attempt:
 
     def rate(self, now_s: float) -> float:
         then_s, work = self._history[0]
-        if self.lag_s:  # so it has probably gone on since
-            now_s = self._history[-1][0]
+        # Through a silence that is to be expected, it has probably gone on.
+        heard_s = self._history[-1][0]
+        now_s = heard_s if self.lag_s else max(heard_s, now_s - self._usual_silence_s)
         return max(0, self.work - work) / (now_s - then_s) if now_s > then_s else 0
 
     def time_left_s(self, now_s: float) -> float:

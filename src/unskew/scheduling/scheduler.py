@@ -88,8 +88,13 @@ class Scheduler:
         policy: str,
         heartbeat_timeout_s: float,
         checkpoint_s: float = math.inf,
+        usual_silence_s: float = 0,
     ) -> None:
-        """`nodes` has the workers of each node that is there from the start."""
+        """`nodes` has the workers of each node that is there from the start.
+
+        A node may hold a busy attempt's heartbeats back for `usual_silence_s`.
+        """
+        self._usual_silence_s = usual_silence_s
         self._topology = Topology()
         pools = self.new_pools(self._topology, POLICIES[policy])
         self._state = SchedulerState(self._topology, pools, POLICIES[policy])
@@ -266,7 +271,7 @@ class Scheduler:
         return launches
 
     def _launch(self, task: Task, worker: int, twin: Attempt | None = None) -> Launch:
-        attempt = Attempt(self._next_attempt(), task, worker, self._now_s)
+        attempt = Attempt(self._next_attempt(), task, worker, self._now_s, self._usual_silence_s)
         memory = self._state.launch(attempt)
         if twin is not None:
             attempt.twin, twin.twin = twin, attempt

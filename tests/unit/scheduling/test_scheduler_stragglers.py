@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from tests.support.fake_cluster import Cluster, only
+from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.events import (
     AttemptFinished,
     Commit,
@@ -15,6 +16,7 @@ from unskew.scheduling.events import (
     Kill,
     Launch,
     RequestCut,
+    Task,
     Tick,
 )
 
@@ -248,3 +250,9 @@ def test_otherwise_a_steal_waits_for_an_idle_worker(tasks, slow_rate, ends_with_
     cluster = Cluster(3)
     cluster.start(1, [100] * tasks, ends_with_sort=ends_with_sort, **STEALABLE)
     assert cluster.work(1, {0: 20, 1: slow_rate, 2: 20}) == []
+
+
+def test_only_a_silence_beyond_the_usual_lowers_a_rate():
+    attempt = Attempt(1, Task(id=0, job=1, cost=100), worker=0, now_s=0, usual_silence_s=0.25)
+    attempt.progress(HeartbeatReceived(attempt=1, work=10, busy_s=0.5), now_s=0.5)
+    assert [attempt.rate(now_s) for now_s in (0.5, 0.75, 1.25)] == [20, 20, 10]

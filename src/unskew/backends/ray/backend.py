@@ -9,7 +9,7 @@ import ray
 
 from unskew.backends.base import Backend, Configuration, require_memory
 from unskew.backends.ray.autoscaler import Autoscaler
-from unskew.backends.ray.client import HostClient
+from unskew.backends.ray.client import LONGEST_QUIET_WAIT_S, HostClient
 from unskew.backends.ray.connection import connected
 from unskew.backends.ray.files import ClusterFiles
 from unskew.backends.ray.membership import Membership
@@ -28,6 +28,7 @@ _CLOSING_S = EXIT_TIMEOUT_S + 5.0
 
 class RayBackend(Backend):
     files: ClusterFiles
+    usual_silence_s = LONGEST_QUIET_WAIT_S
 
     def _open(self, configuration: Configuration, cleanup: contextlib.ExitStack) -> None:
         assert configuration.ray_address is not None

@@ -24,6 +24,9 @@ from unskew.caller.environment import JobEnvironment
 
 # The host that serves the driver's own scratch files.
 DRIVER = -1
+# A report costs both sides a millisecond or two, and matters little in the middle of a long task.
+# So a busy host waits for this share of the time since its last order.
+_WAIT_SHARE, LONGEST_QUIET_WAIT_S = 1 / 8, 0.2
 
 
 class HostClient:
@@ -36,7 +39,7 @@ class HostClient:
         self.root, self.hostname = greeting.root, greeting.hostname
         self.is_lost = False
         self.barred_until_s = 0.0  # its machine may not join again before this
-        self.heard_s = 0.0
+        self.heard_s = self._ordered_s = 0.0
         self.report = HostReport()
         self.jobs: dict[int, JobEnvironment] = {}  # whose specs it has
         self._unsent: list[Order] = []
@@ -52,7 +55,7 @@ class HostClient:
     def send(self, order: Order | Pickled) -> None:
         if not self.is_lost:
             self._unsent.append(cast(Order, order))
-            self._needed = self._sent + 1
+            self._needed, self._ordered_s = self._sent + 1, self.heard_s
 
     def discard(self, paths: Sequence[str]) -> None:
         """It is not worth a call, so it goes with the next orders."""
@@ -84,6 +87,9 @@ class HostClient:
         on_answer: Callable[["HostClient", Future[bytes]], None],
     ) -> None:
         batch = self._batch() if with_orders and self._unsent else None
+        if self.report.statuses:
+            wait_s = min(LONGEST_QUIET_WAIT_S, _WAIT_SHARE * (self.heard_s - self._ordered_s))
+            waits = waits._replace(busy_s=max(waits.busy_s, wait_s))
         call = self.actor.report.remote(pickle.dumps(ReportRequest(waits, batch)))
         call.future().add_done_callback(partial(on_answer, self))
 
