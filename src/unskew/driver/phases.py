@@ -259,7 +259,8 @@ class Phase:
         for path, unit in commit.done.duration_units:
             if (first := self._duration_units.setdefault(path, unit)) != unit:
                 raise mixed_units(path, first, unit)
-        self.counters.update(commit.done.counters)
+        if commit.done.counters:
+            self.counters.update(commit.done.counters)
         share = self._advance(done=pending.cost)
         if self._hooks.on_task:
             self._hooks.on_task(task, share)

@@ -29,11 +29,14 @@ class StagedParts:
 
     def __init__(self, staged: StagedOutput, tasks: TaskRunner) -> None:
         self.folder, self.upload = staged.way_in(tasks)
+        self._sizes: dict[str, int] = {}
 
     def size(self, path: str) -> int:
         if self.upload is None:
-            with storage_errors(path):
-                return os.path.getsize(path)
+            if path not in self._sizes:
+                with storage_errors(path):
+                    self._sizes[path] = os.path.getsize(path)
+            return self._sizes[path]
         if path not in self._stored_sizes:
             raise StorageError(f"{path!r} was removed while the job ran")
         return self._stored_sizes[path]

@@ -10,7 +10,7 @@ _ATTEMPTS_SEEN_PER_S = 2560
 _MANY_ATTEMPTS, _ATTEMPTS_SEARCHED_PER_S = 256, 10_000
 _SHORTEST_REPORT_WAIT_S = 0.05
 _REPORTS_PER_S = 50
-_REPORTS_PER_DEADLINE = 2
+_LONGEST_WAIT_SHARE = 0.75  # of the deadline
 _LINGERS_PER_WAIT = 64
 # A longer gap means that this process was suspended, which says nothing about the others.
 LONGEST_STEP_S = 0.5
@@ -40,5 +40,5 @@ def linger_s(report_wait_s: float) -> float:
 
 def report_wait_s(nodes: int, deadline_s: float) -> float:
     """How long a busy node with no urgent news waits. It is dead once it is `deadline_s` late."""
-    wait_s = min(nodes / _REPORTS_PER_S, deadline_s / _REPORTS_PER_DEADLINE)
+    wait_s = min(nodes / _REPORTS_PER_S, deadline_s * _LONGEST_WAIT_SHARE)
     return max(_SHORTEST_REPORT_WAIT_S, wait_s if is_large(nodes) else 0)

@@ -112,10 +112,9 @@ class ModelledHost:
         return call
 
     def _charge(self, calls=0, sent=0, received=0):
-        costs, counts = self._ledger.costs, self._log.counts
+        costs = self._ledger.costs
         self._clock.ray_s += calls * costs.call_s + (sent + received) * costs.byte_s
-        counts["calls"] += calls
-        counts["bytes"] += sent + received
+        self._log.counts["calls"] += calls
 
     def _take_call(self, now_s, name, call, pickled):
         if name == "carry_out":

@@ -18,8 +18,8 @@ from unskew.backends.ray.files import ClusterFiles
 from unskew.backends.ray.nodes import RayNodes
 from unskew.backends.ray.protocol import Greeting
 
-_FILE_SIZE = 10**9
-_COUNTS = "map_tasks", "merge_tasks", "reduce_tasks", "queued_tasks", "calls", "bytes"
+_FILE_SIZE = 10**10
+_COUNTS = "map_tasks", "merge_tasks", "reduce_tasks", "queued_tasks", "calls"
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 

@@ -82,8 +82,8 @@ def test_bdcp_does_not_search_every_reducer_for_each_key():
 
 def test_a_large_cluster_is_watched_less_often_but_within_its_deadline():
     assert [pacing.tick_s(attempts) for attempts in (0, 64, 1280, 8000)] == [0.025, 0.025, 0.5, 3]
-    assert [pacing.report_wait_s(nodes, 8) for nodes in (3, 100, 1000)] == [0.05, 2, 4]
-    assert pacing.report_wait_s(1000, 1) == 0.5
+    assert [pacing.report_wait_s(nodes, 8) for nodes in (3, 100, 1000)] == [0.05, 2, 6]
+    assert pacing.report_wait_s(1000, 2) == 1.5
 
 
 class _FinishingNodes:

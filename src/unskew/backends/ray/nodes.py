@@ -56,19 +56,20 @@ from unskew.scheduling.events import (
 )
 from unskew.scheduling.pacing import LONGEST_STEP_S
 from unskew.worker.job_spec import JobSpec
+from unskew.worker.run_merging import MergeRuns
 from unskew.worker.scratch_files import input_extents, span_of
 from unskew.worker.sinks import Spooled
 from unskew.worker.tasks import TaskResult
 
 _LONGEST_WAIT_S = 0.1
 _SHORTEST_IDLE_WAIT_S = 0.2
-_CHECKS_PER_WAIT = 4
+_CHECKS_PER_WAIT = 8
 # A node is given up just before its attempts would be, or they would run again on it.
 _DEADLINE_SHARE = 0.8
 _DEADLINES_WITHOUT_NODES = 6
 _DEADLINES_BARRED = 75
 # A large job keeps millions of objects, in no cycles. Python would search them again and again.
-_GC_THRESHOLDS = 50_000, 400
+_GC_THRESHOLDS = 1_000_000, 100
 
 
 class RayNodes:
@@ -131,14 +132,15 @@ class RayNodes:
         if job_spec.job not in client.jobs:
             client.jobs[job_spec.job] = job_spec.environment
             self._send(client, job_spec)
-        extents = [*job_spec.environment.blobs.values(), *input_extents(assignment.work)]
-        span, own = span_of(assignment.work), client.root + "/"
+        work, own = assignment.work, client.root + "/"
+        extents, span = list(job_spec.environment.blobs.values()), span_of(work)
+        # A node has its own files, and a merge's are many.
+        if not (isinstance(work, MergeRuns) and all(s.path.startswith(own) for s in work.sources)):
+            extents += input_extents(work)
         order = StartAttempt(
             worker=worker,
             assignment=assignment,
-            fetches=[
-                self._files.fetch_of(each) for each in extents if not each.path.startswith(own)
-            ],
+            fetches=list(map(self._files.fetch_of, extents)),
             moved_runs=self._files.moved_runs(span.folder) if span else {},
             copy_to=DRIVER if assignment.is_for_driver else self._neighbour_of(client),
             is_first=is_first,
