@@ -7,7 +7,7 @@ watched less often, or the watching would leave the coordinator no time for comm
 SHORTEST_TICK_S = 0.025
 _LONGEST_TICK_S = 3.0
 _ATTEMPTS_SEEN_PER_S = 2560
-_MANY_ATTEMPTS, _ATTEMPTS_SEARCHED_PER_S = 256, 10_000
+_MANY_ATTEMPTS, _ATTEMPTS_SEARCHED_PER_S = 256, 5000
 _SHORTEST_REPORT_WAIT_S = 0.05
 _REPORTS_PER_S = 50
 _LONGEST_WAIT_SHARE = 0.75  # of the deadline

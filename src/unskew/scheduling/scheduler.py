@@ -161,6 +161,13 @@ class Scheduler:
         whole, reason = attempt.task, attempt.cut_reason
         tail_size = whole.size * cut.tail_cost / (cut.head_cost + cut.tail_cost or 1)
         head = replace(whole, cost=cut.head_cost, size=whole.size - tail_size)
+        homes, is_bound = whole.homes, whole.is_bound
+        if attempt.thief is not None:  # it was sized for that node's link
+            homes, is_bound = (self._topology.node_of(attempt.thief),), False
+        elif reason == "steals":  # its thief is idle now, wherever that is
+            homes, is_bound = (), False
+        elif whole.size:  # what was fetched stays there
+            homes = (self._topology.node_of(attempt.worker),)
         tail = replace(
             whole,
             id=cut.tail,
@@ -170,13 +177,9 @@ class Scheduler:
             to_fetch=0,
             slackness=attempt.slackness(self._now_s) + (reason == "preemptions"),
             size=tail_size,
+            homes=homes,
+            is_bound=is_bound,
         )
-        if attempt.thief is not None:  # it was sized for that node's link
-            tail = replace(tail, homes=(self._topology.node_of(attempt.thief),), is_bound=False)
-        elif reason == "steals":  # its thief is idle now, wherever that is
-            tail = replace(tail, homes=(), is_bound=False)
-        elif whole.size:  # what was fetched stays there
-            tail = replace(tail, homes=(self._topology.node_of(attempt.worker),))
         return head, tail
 
     def _is_time_to_search(self, event: Event) -> bool:

@@ -56,22 +56,27 @@ class Clock:
     def uncounted(self, action, *arguments):
         """What this thread spends on it is not the driver's."""
         started_s, outcome = time.thread_time(), action(*arguments)
-        self._model_s += time.thread_time() - started_s
+        spent_s = time.thread_time() - started_s
+        self._model_s += spent_s
         return outcome
 
 
-class Inbox(SimpleQueue):
+class Inbox:
     """That of a phase. It shows whether the job's thread is waiting."""
 
     awaited, emptied = None, threading.Event()
 
+    def __init__(self, clock):
+        self._clock, self._news = clock, SimpleQueue()
+        self.put, self.empty = self._news.put, self._news.empty
+
     def get(self):
         if not self.empty():
-            return super().get()
+            return self._news.get()
         Inbox.awaited = self
-        self.emptied.set()
+        self._clock.uncounted(self.emptied.set)
         try:
-            return super().get()
+            return self._news.get()
         finally:
             Inbox.awaited = None
 

@@ -4,12 +4,15 @@ import random
 import threading
 from collections import Counter
 from itertools import accumulate
+from types import SimpleNamespace
 
 import pytest
 
 from unskew.driver.channel import Channel, Submission
 from unskew.driver.coordinator import Coordinator
+from unskew.driver.locality import bytes_by_node
 from unskew.driver.relay import Relay
+from unskew.driver.splitting import Splitter
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.protocol import Done
 from unskew.planning.bdcp import assign
@@ -19,6 +22,7 @@ from unskew.scheduling.scheduler import Scheduler
 from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.run_writer import summary_of
 from unskew.shuffle.runs import RunFile, SortedRun
+from unskew.storage.input_files import InputFile
 from unskew.worker.job_spec import JobSpec
 from unskew.worker.tasks import Close
 
@@ -64,6 +68,23 @@ def test_light_keys_share_cut_points_and_a_heavy_key_keeps_its_own():
     assert len(few) < 100 and few.keys() <= every.keys() and min(few) == min(every)
     assert sum(few.values()) == sum(every.values())
     assert few.pop(hot) == every[hot] and max(few.values()) <= step
+
+
+@pytest.mark.parametrize(("total", "size"), [(10**12, 256 * MB), (10**14, 1024 * MB)])
+def test_splits_grow_only_for_a_huge_input(total, size):
+    file = InputFile("a", "/a", 10**11, 0, None, 0)
+    text = SimpleNamespace(files=[file], form=SimpleNamespace(can_seek=bool), shape=None, step="")
+    first, *_ = Splitter(total, 80, None, steals=True).of_text(text, may_unpack=False)
+    assert first.cost == pytest.approx(size, rel=0.02)
+
+
+def test_the_sizes_of_spans_come_from_a_sample_of_the_nodes_if_none_holds_much():
+    runs = [_run(n)._replace(file=RunFile(str(n))) for n in range(200)]
+    spans = [Bounds(None, Cut(b"\x40")), Bounds(Cut(b"\x40"), None)]
+    files = SimpleNamespace(can_be_lost=True, holder_of=int)
+    for span, held in zip(spans, bytes_by_node(runs, spans, files), strict=True):
+        [size] = held.values()
+        assert size == pytest.approx(sum(run.between(span).size for run in runs), rel=0.05)
 
 
 def test_bdcp_does_not_search_every_reducer_for_each_key():

@@ -198,6 +198,19 @@ def test_a_job_that_ends_leaves_nothing_to_start():
     assert not any(host.queue or host.running for host in cluster.hosts.values())
 
 
+def test_a_report_is_answered_with_the_checkpoints_that_are_due():
+    scheduler = Scheduler([range(2)], "fifo", TIMEOUT_S, checkpoint_s=10)
+    scheduler.handle(events.JobStarted(job=1, retries=0), 0)
+    tasks = tuple(events.Task(id=id, job=1, cost=100, may_cut=True) for id in range(2))
+    slow, quick = scheduler.handle(events.TasksAdded(tasks=tasks), 0)
+    heartbeats = [
+        events.HeartbeatReceived(attempt=launch.attempt, work=work, busy_s=12)
+        for launch, work in [(slow, 20), (quick, 99)]
+    ]
+    [cut] = scheduler.handle(events.NodeReported(heartbeats=heartbeats, lag_s=6), 12)
+    assert (cut.attempt, cut.share) == (slow.attempt, 1)
+
+
 def simulate(seed, policy):
     """Returns the cluster, the jobs that were cancelled, and the tasks queued on lost nodes."""
     chance, cluster = random.Random(seed), Cluster(5, policy)
