@@ -52,7 +52,7 @@ class Call:
     def exception(self):
         return None
 
-    def result(self):
+    def result(self, timeout=None):
         return self._answer
 
 

@@ -80,7 +80,6 @@ def run(folder, nodes, input_per_node, costs):
 
     with (
         patch("time.monotonic", clock.now_s),
-        patch("ray.get", lambda call, timeout: call.result()),
         patch("unskew.driver.channel.Inbox", lambda: Inbox(clock)),
         patch("unskew.api.engine.open_backend", open_backend),
         unskew.Engine(address="ray", scratch_dir=folder),

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import ParamSpec, Protocol, TypeVar, cast
+from typing import ParamSpec, Protocol, TypeVar
 
-import ray
-from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+from ray.exceptions import RayError, RayTaskError
 
 from unskew.backends.ray.mirror import UnreachableError
 from unskew.errors import Error
@@ -28,13 +27,15 @@ class RemoteMethod(Protocol[Arguments, Answer]):
 
 def answer_to(call: RemoteCall[Answer], is_hopeless: Callable[[], bool]) -> Answer:
     """Raises `UnreachableError` if Ray fails the call, or once `is_hopeless` says to give up."""
+    # Not `ray.get`: its time-out cancels the transfer of a large answer, which then starts again.
+    answer = call.future()
     while not is_hopeless():
         try:
-            return cast(Answer, ray.get(call, timeout=_POLL_S))
-        except GetTimeoutError:
-            continue
+            return answer.result(_POLL_S)
         except RayTaskError as error:
             raise error.cause if isinstance(error.cause, Error) else error from None
         except RayError:
             break
+        except TimeoutError:
+            continue
     raise UnreachableError
