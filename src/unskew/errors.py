@@ -21,6 +21,7 @@ class Error(Exception):
     blames_file = False
     # Whether an object store was busy, failing or out of reach, so that a later try may succeed.
     is_outage = False
+    endpoint: str | None = None  # that store's URL, if it is known
     # The key and the cause as a worker sent them. They may be of the user's own classes, so only
     # the caller loads them.
     pickled_key: bytes | None = None

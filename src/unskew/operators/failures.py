@@ -32,6 +32,7 @@ class Failure(NamedTuple):
     cause: bytes | BaseException | None = None
     blames_file: bool = False
     is_outage: bool = False
+    endpoint: str | None = None
 
     @property
     def is_retryable(self) -> bool:
@@ -52,7 +53,7 @@ def describe_failure(error: BaseException, location: Callable[[], object]) -> Fa
     if isinstance(error, InputError | StorageError):
         place = Place(path=error.path, line=error.line)
         failure = Failure(type(error), str(error), place=place, blames_file=error.blames_file)
-        return failure._replace(is_outage=error.is_outage)
+        return failure._replace(is_outage=error.is_outage, endpoint=error.endpoint)
     where = (place := place_of(location)).text
     if isinstance(error, Error) and type(error).__module__ == Error.__module__:
         return Failure(type(error), f"{error} (at {where})" if where else str(error), place=place)

@@ -13,7 +13,8 @@ import botocore.config
 from botocore import exceptions
 from pyarrow import fs
 
-from unskew.storage.s3_session import endpoint_of, region_of, session_of
+from unskew.storage.s3_session import session_of
+from unskew.storage.stores import endpoint_of, region_of
 
 _LOST_CONNECTION = (
     exceptions.ConnectionError,

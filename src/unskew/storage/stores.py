@@ -197,6 +197,8 @@ class Client:
             cause = self.store.without_secrets(str(error))
             failure = self._failure(f"cannot {verb} {name!r}: {cause}")
             failure.is_outage = is_outage(error)
+            if failure.is_outage and (settings := self.s3_settings()):
+                failure.endpoint = endpoint_of(settings)
             raise failure from None
 
     def _connected(self, silence_s: int) -> tuple[Any, str]:
@@ -223,6 +225,17 @@ class Client:
     def _make_folder_for(self, name: str) -> None:
         if self._files.type_name not in _FLAT:
             self._files.create_dir(posixpath.dirname(self._path(name)))
+
+
+def region_of(settings: dict[str, Any]) -> str:
+    return settings["region"] or "us-east-1"
+
+
+def endpoint_of(settings: dict[str, Any]) -> str:
+    region = region_of(settings)
+    domain = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
+    endpoint = settings["endpoint_override"] or f"s3.{region}.{domain}"
+    return endpoint if "://" in endpoint else f"{settings['scheme']}://{endpoint}"
 
 
 def has_empty_step(store: Store, name: str) -> bool:

@@ -42,6 +42,7 @@ from unskew.backends.ray.protocol import (
     is_urgent,
 )
 from unskew.backends.ray.shipping import node_variables, on_node
+from unskew.backends.ray.store_links import connects_to
 from unskew.backends.ray.transfers import AttemptInput, InputNews, Transfers
 from unskew.errors import Error, StorageError
 from unskew.node.gpus import dealt
@@ -169,6 +170,10 @@ class Host:
             if not os.access(path, os.R_OK) or os.path.getsize(path) != size:
                 return path
         return next((path for path in folders if not os.access(path, os.W_OK | os.X_OK)), None)
+
+    @ray.method(concurrency_group="fetches")
+    def connects_to(self, endpoint: str) -> bool:
+        return connects_to(endpoint)
 
     @ray.method(concurrency_group="fetches")
     def fetch(self, fetches: Sequence[Fetch]) -> FetchFailures:

@@ -38,6 +38,7 @@ from unskew.backends.ray.protocol import (
     Waits,
 )
 from unskew.backends.ray.shipping import with_callers_paths
+from unskew.backends.ray.store_links import StoreLinks
 from unskew.driver.coordinator import Departed, Lacking, NodeMessage, Statuses
 from unskew.errors import InputError, StorageError, WorkerError
 from unskew.node.heartbeat import AttemptStatus
@@ -92,6 +93,7 @@ class RayNodes:
         # For each machine, the others that it could not reach or be reached by.
         self._unreachable_peers: dict[str, set[str]] = defaultdict(set)
         self._blamed: set[str] = set()  # the machines that were given up for that
+        self._store_links = StoreLinks(self._bar_for_store)
 
     def close(self) -> None:
         if self._gc_thresholds is not None:
@@ -337,6 +339,8 @@ class RayNodes:
         elif isinstance(message, PeerUnreachable):
             yield from self._lose_one_of(client, self._files.clients[message.node])
         elif isinstance(message, Failed):
+            if endpoint := message.failure.endpoint:
+                self._store_links.check(client, endpoint, self._files.live_clients())
             yield replace(message, failure=_for_the_caller(message.failure, client))
         else:
             yield message
@@ -357,6 +361,11 @@ class RayNodes:
             lost.barred_until_s = time.monotonic() + _DEADLINES_BARRED * self._deadline_s
         self._blamed.add(lost.ray_node)
         yield from self._lose(lost, f"was cut off from {other}")
+
+    def _bar_for_store(self, client: HostClient) -> None:
+        """Its machine stays out, since each task that it took would wait a minute to fail."""
+        client.barred_until_s = time.monotonic() + _DEADLINES_BARRED * self._deadline_s
+        self._arrivals.put(partial(self._lose, client, "was cut off from the object store"))
 
     def _lose(self, client: HostClient, cause: str) -> Iterator[NodeMessage]:
         if client.is_lost:

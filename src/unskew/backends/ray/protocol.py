@@ -192,5 +192,6 @@ class HostActor(Protocol):
     read: RemoteMethod[[ReadRequest, bool], ReadReply]
     remove: RemoteMethod[[str], None]
     first_unseen: RemoteMethod[[Sequence[tuple[str, int]], Sequence[str]], str | None]
+    connects_to: RemoteMethod[[str], bool]
     fetch: RemoteMethod[[Sequence[Fetch]], FetchFailures]
     prefetch: RemoteMethod[[Sequence[RunFile], Sequence[Bounds]], None]
