@@ -39,7 +39,7 @@ ip link set lo up
 "$PYTHON" -m tests.support.network_host
 """
 # A link passes this much at once, and queues for this long before it drops packets.
-_BUCKET = "burst 32kb latency 50ms"
+_BUCKET = "burst 16kb latency 25ms"
 
 
 class Host:

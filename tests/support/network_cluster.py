@@ -61,11 +61,10 @@ class NetworkCluster:
         store.begin(_start_store, store.address)
         role = ["--head", f"--port={_RAY_PORT}", "--include-dashboard=false"]
         head.call(_start_ray, head.address, 0, role)
+        # In turn, since Ray gives a node only seconds to start, even on a busy machine.
         for name in "driver", *nodes:
             cores = int(name in nodes)
-            hosts[name].begin(_start_ray, hosts[name].address, cores, [f"--address={address}"])
-        for name in "driver", *nodes:
-            hosts[name].result()
+            hosts[name].call(_start_ray, hosts[name].address, cores, [f"--address={address}"])
         driver.call(_start_driver, address, driver.address, store.address, store.result())
 
     def on_driver(self, function, *arguments):
@@ -84,7 +83,9 @@ def _start_ray(address, cores, role):
     with open("ray.log", "w+") as log:
         arguments = [*role, *sizes, f"--node-ip-address={address}"]
         if subprocess.call([*command, *arguments], stdout=log, stderr=log):
-            raise RuntimeError(f"Ray did not start:\n{Path(log.name).read_text()[-3000:]}")
+            logs = [Path(log.name), *Path("ray").glob("session_latest/logs/raylet.*")]
+            tails = "\n".join(f"{path}: {path.read_text()[-3000:]}" for path in logs)
+            raise RuntimeError(f"Ray did not start:\n{tails}")
 
 
 def _start_store(address):
