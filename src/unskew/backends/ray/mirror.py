@@ -9,7 +9,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import field
+from itertools import starmap
+from operator import truediv
 from pickle import PickleBuffer
+from statistics import median_high
 from typing import NamedTuple, TypeVar
 
 from xxhash import xxh3_64_intdigest as checksum
@@ -30,6 +33,8 @@ _SHORTEST_BATCH_S, _LONGEST_BATCH_S, _BATCHES_PER_AGE = 0.1, 0.5, 4
 _SLOW_BYTES_PER_S = 100e6
 _WORTH_COMPRESSING = 0.85
 _LEAST_MEASURED = 1 << 20
+# A smaller batch is measured if it takes far longer than a call does.
+_LEAST_SLOW_SIZE, _LEAST_SLOW_S = 64 << 10, 0.5
 _NO_END = 1 << 62
 
 Answer = TypeVar("Answer")
@@ -109,11 +114,9 @@ class Mirror:
         self._peer_locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
         self._streams = ThreadPoolExecutor(STREAMS)
         self._peer_bytes_per_s: dict[int, float] = {}
-        self._bytes = self._seconds = 0.0
-
-    @property
-    def bytes_per_s(self) -> float | None:
-        return self._bytes / self._seconds if self._seconds else None
+        self._transferred: dict[int, tuple[float, float]] = {}  # bytes and seconds, by peer
+        # From the median peer: a mean would make every link look as slow as the slowest peer's.
+        self.bytes_per_s: float | None = None
 
     def batch_size(self, node: int, age_s: float = 0) -> int:
         """What a stream of this age should ask this peer for at a time."""
@@ -261,13 +264,16 @@ class Mirror:
         raise UnreachableError
 
     def _measure(self, node: int, reply: ReadReply, seconds: float) -> None:
+        size = len(memoryview(reply.payload))
+        is_slow = size >= _LEAST_SLOW_SIZE and seconds - reply.prepared_s >= _LEAST_SLOW_S
         # A slow link gets small batches, and those must be able to show that it is fast again.
-        if sum(filter(None, reply.sizes)) >= min(_LEAST_MEASURED, self.batch_size(node)):
-            size = len(memoryview(reply.payload))
+        if is_slow or sum(filter(None, reply.sizes)) >= min(_LEAST_MEASURED, self.batch_size(node)):
             self._peer_bytes_per_s[node] = size / max(1e-6, seconds - reply.prepared_s)
-            # Older batches count for less.
-            self._bytes = 0.8 * self._bytes + size
-            self._seconds = 0.8 * self._seconds + seconds
+            with self._lock:
+                # Older batches count for less.
+                old_size, old_s = self._transferred.get(node, (0, 0))
+                self._transferred[node] = 0.8 * old_size + size, 0.8 * old_s + seconds
+                self.bytes_per_s = median_high(starmap(truediv, self._transferred.values()))
 
     def _keep(
         self, batch: list[Fetch], reply: ReadReply, progress: FetchProgress, failures: FetchFailures
