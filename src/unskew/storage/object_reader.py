@@ -1,6 +1,7 @@
 """An object as a seekable file, whose small reads are served from a few large requests."""
 
 import io
+import time
 from bisect import bisect_right
 from collections.abc import Iterable
 from operator import itemgetter
@@ -15,6 +16,8 @@ _SMALLEST_REQUEST = 256 << 10
 _LARGEST_REQUEST = 8 << 20
 _SMALLEST_SHARE = 64 << 10  # of memory, for each of many streams that are read in turn
 _GROWTH = 8
+# A task cannot be cut during a request, and on a slow link a thief would fetch it sooner.
+_LONGEST_REQUEST_S = 1.0
 # pyarrow reads a refusal into the buffer for the bytes, and loses its cause if that is too small.
 _ROOM_FOR_A_REFUSAL = 4 << 10
 
@@ -31,7 +34,7 @@ class ObjectReader(io.BufferedIOBase):
         self._windows: dict[int, bytes] = {}
         self._ranges: list[tuple[int, int]] = []
         self._streams, self._largest, self._request = 1, _LARGEST_REQUEST, _SMALLEST_REQUEST
-        self._stop = size
+        self._stop, self._bytes_per_s = size, 0.0
 
     def stop_near(self, offset: int) -> None:
         """Little after this will be read."""
@@ -84,7 +87,9 @@ class ObjectReader(io.BufferedIOBase):
             start, stop = 0, self._size
         while len(self._windows) > self._streams:
             del self._windows[next(iter(self._windows))]
+        started_s = time.monotonic()
         self._windows[start] = self._fetch(start, stop)
+        self._bytes_per_s = (stop - start) / max(1e-6, time.monotonic() - started_s)
         return start, self._windows[start]
 
     def _planned_stop(self) -> int:
@@ -94,7 +99,8 @@ class ObjectReader(io.BufferedIOBase):
             return min(self._ranges[index - 1][1], at + self._largest)
         # Requests start small, since a header or a sample may be all that is wanted.
         goes_on = any(start + len(window) == at for start, window in self._windows.items())
-        self._request = min(self._largest, self._request * _GROWTH) if goes_on else 0
+        most = min(self._largest, int(self._bytes_per_s * _LONGEST_REQUEST_S))
+        self._request = min(most, self._request * _GROWTH) if goes_on else 0
         self._request = max(_SMALLEST_REQUEST, self._request)
         return min(at + self._request, max(at, self._stop) + _SMALLEST_REQUEST)
 
