@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median_high
 
 from unskew.errors import storage_errors
+from unskew.scheduling.topology import SLOW_LINK
 from unskew.scratch_paths import Extent
 from unskew.shuffle.cuts import Bounds
 from unskew.shuffle.runs import RunFile
@@ -25,6 +27,13 @@ class ClusterView:
     def workers(self) -> Mapping[int, int]:
         """How many each node has."""
         return Counter(self.nodes.values())
+
+    @cached_property
+    def slowly_linked(self) -> int:
+        """How many of the workers are on a node with a slow link."""
+        rates = self.bytes_per_s
+        slow = median_high(rates.values()) / SLOW_LINK if rates else 0
+        return sum(self.workers[node] for node, rate in rates.items() if rate <= slow)
 
 
 class ScratchFiles:

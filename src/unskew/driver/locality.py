@@ -30,7 +30,8 @@ def near(
 ) -> Submission:
     """With the input's home or, failing that, the node that holds most of it."""
     if not (held := _held(task_input, files)) and task_input.home is None:
-        return submission
+        # Shared storage is reached over a node's link too, which matters where one is slow.
+        return replace(submission, size=submission.cost) if cluster.slowly_linked else submission
     home, size = task_input.home, sum(held.values())
     if home is None and held and 2 * max(held.values()) > size:
         home = max(held, key=held.__getitem__)

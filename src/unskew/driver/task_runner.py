@@ -102,7 +102,11 @@ class TaskRunner:
             # One task should get all these rows, and hand them over if they prove costly. Each of
             # several would have to make them all, in case those before it fell short.
             return Splitter(total, 1, size, steals=True)
-        return Splitter(total, self.workers * self.tasks_per_worker, size, is_auto and not limit)
+        workers, steals = self.workers, is_auto and not limit
+        if steals and not self.options.resume:
+            # These get their work by steals, which count the link.
+            workers -= self.phases.cluster_view.slowly_linked
+        return Splitter(total, workers * self.tasks_per_worker, size, steals)
 
     def run(
         self,

@@ -8,6 +8,9 @@ from unskew.scheduling import stragglers
 from unskew.scheduling.attempts import Attempt
 from unskew.scheduling.pools import WorkerPool
 
+# Reads come in pieces and look ahead, so a smaller tail would move about as many bytes.
+_LEAST_SLOW_TAIL = 4 << 20
+
 
 class Thieves:
     """The idle workers that are not already waiting for a tail."""
@@ -42,7 +45,10 @@ class Thieves:
                 thief, node = first, topology.node_of(first)
                 fetch_s = victim.size_left * topology.byte_s(node) * (1 + self._fetchers[node])
             job = self._pool.running[victim.worker][1].job
-            if share := stragglers.stolen_share(job, thief, victim, now_s, fetch_s):
+            share = stragglers.stolen_share(job, thief, victim, now_s, fetch_s)
+            if fetch_s and (lag_s := topology.lag_s(topology.node_of(thief))):
+                share = min(share, _share_over_slow_link(victim, fetch_s, lag_s))
+            if share:
                 self._taken.add(thief)
                 self._fetchers[topology.node_of(thief)] += fetch_s > 0
                 yield thief, victim, share
@@ -54,3 +60,13 @@ class Thieves:
             return None
         near = self._pool.idle_on(self._pool.topology.node_of(victim.worker)) - self._taken
         return min(near, key=self._pool.idle.ranks.__getitem__, default=None)
+
+
+def _share_over_slow_link(victim: Attempt, fetch_s: float, lag_s: float) -> float:
+    """The most that the thief could fetch, and send on, before the victim would end.
+
+    That is by the victim's mean pace: by its latest, one that waits for input would never end.
+    """
+    left_s = victim.cost_left * victim.busy_s / victim.work if victim.work else 0
+    share = left_s / (left_s + fetch_s + victim.size_left * lag_s)
+    return share if share * victim.size_left >= _LEAST_SLOW_TAIL else 0

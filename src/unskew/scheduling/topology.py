@@ -6,7 +6,7 @@ from dataclasses import replace
 from unskew.scheduling.events import Task
 
 # Measurements are noisy, so a link is slow only if it takes this many times the median's time.
-_SLOW = 2
+SLOW_LINK = 2
 
 
 class Topology:
@@ -68,7 +68,7 @@ class Topology:
         if node not in self._links:
             return 0
         byte_s, usual_s = self.byte_s(node), self.usual_byte_s
-        return byte_s - usual_s if byte_s >= _SLOW * usual_s else 0
+        return byte_s - usual_s if byte_s >= SLOW_LINK * usual_s else 0
 
     def _forget_link(self, node: int) -> None:
         if node in self._links:

@@ -108,8 +108,8 @@ def linked(*rates, sizes=None):
 
 
 def steal(cluster, home):
-    """From a task that has 10 s and 1,000 bytes left."""
-    cluster.start(1, [110], homes=(home,), size=1100, may_cut=True, may_steal=True)
+    """From a task that has 10 s and 1 GB left."""
+    cluster.start(1, [110], homes=(home,), size=1.1e9, may_cut=True, may_steal=True)
     return only(RequestCut, cluster.work(1, dict.fromkeys(cluster.running, 10)))
 
 
@@ -120,9 +120,22 @@ def test_a_thief_on_the_victims_node_comes_first_and_fetches_nothing():
     assert [launch.worker for launch in only(Launch, cluster.accept(cut, 60, 50))] == [2]
 
 
-@pytest.mark.parametrize(("rate", "shares"), [(100, [1 / 3]), (10, [1 / 12]), (0.1, [])])
+@pytest.mark.parametrize(("rate", "shares"), [(1e8, [1 / 3]), (1e7, [1 / 20]), (1e5, [])])
 def test_a_thief_elsewhere_takes_less_or_nothing(rate, shares):
-    assert [cut.share for cut in steal(linked(100, rate), home=0)] == pytest.approx(shares)
+    assert [cut.share for cut in steal(linked(1e8, rate), home=0)] == pytest.approx(shares)
+
+
+@pytest.mark.parametrize(("rate", "shares"), [(1e8, [1 / 2]), (1e7, [])])
+def test_only_a_thief_with_a_good_link_steals_from_a_victim_that_waits_for_input(rate, shares):
+    cluster = linked(1e8, rate)
+    cluster.start(1, [110], homes=(0,), size=1.1e9, may_cut=True, may_steal=True)
+    assert [cut.share for cut in only(RequestCut, cluster.work(1, {0: 0}))] == shares
+
+
+def test_a_slow_link_is_not_worth_a_small_tail():
+    cluster = linked(1e6, 1e5)
+    cluster.start(1, [110], homes=(0,), size=1.1e7, may_cut=True, may_steal=True)
+    assert not only(RequestCut, cluster.work(1, {0: 10}))
 
 
 def test_a_slow_link_is_the_last_choice():
