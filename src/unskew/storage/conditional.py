@@ -14,7 +14,14 @@ from obstore.store import ObjectStore, S3Store, from_url
 from unskew.errors import Error, StorageError
 from unskew.storage.locations import Store
 from unskew.storage.s3_session import session_of
-from unskew.storage.stores import RETRIES, SILENCE_S, Client, repeated_while_busy, endpoint_of, region_of
+from unskew.storage.stores import (
+    RETRIES,
+    SILENCE_S,
+    Client,
+    endpoint_of,
+    region_of,
+    repeated_while_busy,
+)
 
 _FAILURES = (exceptions.BaseError, botocore.exceptions.BotoCoreError, OSError, ValueError)
 _REFUSALS = (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError)
