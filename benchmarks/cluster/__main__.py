@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.cluster import driver, faults, many_runs, partitioners, speed
+from benchmarks.cluster import driver, faults, many_runs, network, partitioners, speed
 from benchmarks.cluster.bed import NODES, Bed
 from benchmarks.processes import CORES, Failure
 from benchmarks.tables import print_table
@@ -20,6 +20,7 @@ PARTS = {
     "breakdown": partitioners.breakdown,
     "speed": speed.run,
     "runs": many_runs.run,
+    "network": network.run,
     "faults": faults.run,
 }
 

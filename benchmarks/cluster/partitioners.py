@@ -42,8 +42,9 @@ def _warm_up(bed: Bed) -> None:
     _sort(bed, source, same_lines(source), "bdcp", NODES)
 
 
-def _regional_records(folder: Path, lines: int, seed: int) -> Path:
+def regional_records(folder: Path, size: int, seed: int) -> Path:
     """Zipf keys in a file of equal stretches, one for each node. A key has its home in one."""
+    lines = size // _LINE_SIZE // NODES
     path = folder / f"regional-{NODES}-{lines}-{seed}.txt"
     if not path.exists():
         chance = np.random.default_rng(seed)
@@ -79,12 +80,12 @@ def _remote_share(step: Step) -> float:
 
 def locality(bed: Bed) -> list[Target]:
     """Each repeat has other keys, since the balance of `hash` is a lottery."""
-    lines = int(_SIZE * bed.scale) // _LINE_SIZE // NODES
+    size = int(_SIZE * bed.scale)
     steps: dict[str, list[Step]] = defaultdict(list)
     with bed.engine():
         _warm_up(bed)
         for seed in range(bed.repeats):
-            answer = same_lines(source := _regional_records(bed.data, lines, seed))
+            answer = same_lines(source := regional_records(bed.data, size, seed))
             for partitioner in "bdcp", "hash":
                 steps[partitioner].append(_sort(bed, source, answer, partitioner, NODES))
     remote = {
@@ -102,7 +103,7 @@ def locality(bed: Bed) -> list[Target]:
         ]
         for name, trials in steps.items()
     ]
-    title = f"locality: {lines * NODES:,} records, {_HOME_SHARE:.0%} of each key from one node"
+    title = f"locality: {size / MB:.4g} MB of records, {_HOME_SHARE:.0%} of each key from one node"
     print_table(title, ["", "remote MB", "share", "heaviest over mean", "range", "seconds"], rows)
     return [
         Target("bdcp", "remote bytes over hash", remote["bdcp"] / remote["hash"], at_most=0.5),
