@@ -123,6 +123,15 @@ def test_spans_give_all_the_records_and_no_byte_comes_twice(cluster, batch_size)
         assert cluster.calls == {1: 7, 2: 7}, "a small span costs one call for each peer"
 
 
+def test_batches_grow_while_no_worker_waits_for_them(cluster):
+    cluster.fetch_first(Bounds(), batch_size=1000)
+    assert (parts := len(cluster.fetcher._later[1])) > 15
+    cluster.stream()
+    wait_until(lambda: not cluster.fetcher._later)
+    cluster.settle()
+    assert cluster.calls[1] < parts / 2 and cluster.read(Bounds()) == cluster.expected
+
+
 def test_a_node_parses_each_page_of_its_indexes_once(cluster, monkeypatch):
     reads, read = Counter(), runs.read_blocks
     monkeypatch.setattr(

@@ -26,6 +26,8 @@ from unskew.shuffle.cuts import Cut
 
 # What comes from all peers together before the worker starts.
 _FIRST_SIZE = 4 << 20
+# Beyond this, a larger batch is no cheaper for each byte.
+_LARGEST_AHEAD = 8 << 20
 
 
 class SpanFetcher:
@@ -44,6 +46,8 @@ class SpanFetcher:
         self._later: dict[int, deque[Part]] = {}  # by peer, if it has any
         self._node_of: dict[str, int | None] = {}  # by run
         self._busy: set[int] = set()  # the peers whose parts are on their way
+        # The size of each peer's last batch, unless the worker has had to wait since that began.
+        self._ahead: dict[int, int] = {}
         self._high: Cut | None = None
         self._wanted: tuple[Extent, Callable[[], None]] | None = None
         self._on_failure: Callable[[FetchFailures | BaseException], None] | None = None
@@ -109,6 +113,7 @@ class SpanFetcher:
         """Calls back once the bytes are here, or if they are not among those that may come."""
         with self._lock:
             self._wanted = extent, on_arrival
+            self._ahead.clear()
             self._go_on()
 
     def _go_on(self) -> None:
@@ -144,12 +149,16 @@ class SpanFetcher:
         return self._high is None or part.needed_at < self._high
 
     def _next_batch(self, node: int) -> list[Fetch]:
-        room = self._mirror.batch_size(node, time.monotonic() - self._began_s)
-        parts, extents = self._later[node], list[Extent]()
-        while parts and (not extents or (room > 0 and self._is_due(parts[0]))):
+        size = self._mirror.batch_size(node, time.monotonic() - self._began_s)
+        # Small batches cost much more for each byte, and are only for a worker that keeps up.
+        size = max(size, min(_LARGEST_AHEAD, 2 * self._ahead.get(node, 0)))
+        parts, extents, taken = self._later[node], list[Extent](), 0
+        while parts and (not extents or (taken < size and self._is_due(parts[0]))):
             part = parts.popleft()
             extents += part.extents
-            room -= part.size
+            taken += part.size
+        if self._wanted is None:
+            self._ahead[node] = taken
         if not parts:
             del self._later[node]
         return self._fetches(joined(extents))
