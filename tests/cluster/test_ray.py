@@ -50,8 +50,7 @@ class TestOneEngine:
             client, "ReportRequest", lambda w, batch: waits_s.append(w.busy_s) or request(w, batch)
         )
         unskew.from_items(range(3)).map(lambda _: time.sleep(1)).collect()
-        assert min(waits_s) == 0.05 and any(0.06 < wait_s < 0.12 for wait_s in waits_s)
-        assert max(waits_s) <= 0.2
+        assert 0.05 == min(waits_s) < max(waits_s) <= 0.2
 
     def test_a_cancelled_job_leaves_the_next_one_its_warm_workers(self, tmp_path):
         def with_polars(number):

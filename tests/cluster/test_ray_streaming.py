@@ -227,8 +227,11 @@ def test_a_node_that_dies_in_the_middle_of_a_stream(links, shared_ray, tmp_path)
     run = sums(log).write_text(tmp_path / "out", wait=False, reducers=3)
     wait_until(lambda: len(links.waiting()) == 3)
     assert len(calls_by_node(log)) == 3 and calls_by_node(log).total() < KEYS / 2
+    early = [line.split() for line in log.read_text().splitlines()]
     shared_ray.cluster.kill(links.nodes[0])
     links.release()
     run.wait()
     assert lines_of(tmp_path / "out") == LINES
-    assert links.later_bytes(links.nodes[1]) and links.later_bytes(links.nodes[2])
+    calls = Counter(line.split()[1] for line in log.read_text().splitlines())
+    begun_again = {node for node, key in early if calls[key] > 1}
+    assert begun_again == set(links.nodes), "the others' tasks lacked their input too"
