@@ -129,7 +129,7 @@ def _print_costs(costs: Costs) -> None:
         ["a call costs the driver", f"{costs.call_s * 1e6:.0f}", "us"],
         ["and each KB of it", f"{costs.byte_s * 1e9:.2f}", "us"],
     ]
-    print_table("measured costs", ["", "", ""], rows)
+    print_table("measured costs", ["", "cost", ""], rows)
 
 
 _ROWS = {

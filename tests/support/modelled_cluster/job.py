@@ -13,7 +13,7 @@ from tests.support.modelled_cluster.clock import Arrivals, Clock, Inbox
 from tests.support.modelled_cluster.host import Handle, Log, ModelledHost
 from tests.support.modelled_cluster.tasks import Ledger
 from unskew.backends.base import Backend
-from unskew.backends.ray.client import DRIVER, HostClient
+from unskew.backends.ray.client import DRIVER, LONGEST_QUIET_WAIT_S, HostClient
 from unskew.backends.ray.files import ClusterFiles
 from unskew.backends.ray.nodes import RayNodes
 from unskew.backends.ray.protocol import Greeting
@@ -25,6 +25,8 @@ _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 class ModelledBackend(Backend):
     """Ray's back end, less the starting and stopping of hosts."""
+
+    usual_silence_s = LONGEST_QUIET_WAIT_S
 
     def __init__(self, configuration, nodes, clock, ledger, log):
         self._count, self._model = nodes, (clock, ledger, log)
