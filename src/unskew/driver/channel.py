@@ -48,6 +48,7 @@ class Submission:
     is_bound: bool = False
     to_fetch: float = 0
     size: float = 0
+    opening_s: float = 0
 
     def task(self, id: int, job: int, phase: int) -> events.Task:
         terms = vars(self).copy()

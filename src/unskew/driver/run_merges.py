@@ -5,6 +5,7 @@ Riffle, leaves each node a few large runs, and the driver only their summaries.
 """
 
 import itertools
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import cast
@@ -14,21 +15,22 @@ from unskew.driver.files import ScratchFiles
 from unskew.driver.phases import Finished
 from unskew.operators.context import BUFFER_PERCENT, MERGE_PERCENT
 from unskew.shuffle.spans import block_size_for
-from unskew.worker.run_merging import MergeRuns, SpillName
+from unskew.worker.run_merging import MergeRuns, TaskSpills
 from unskew.worker.scratch_files import spills_of
-from unskew.worker.shuffle_writer import LEAST_RESOLUTION, MOST_RESOLUTION, ToRuns
+from unskew.worker.shuffle_writer import MOST_RESOLUTION, ToRuns
 from unskew.worker.spills import Spill, StoredSpill
 from unskew.worker.tasks import Pipeline
 
 _MOST_SOURCES = 128
 # The reducers wait for a node's last merge, so that one should have no more than this.
-_LAST_SIZE = 512 << 20
+_LAST_SIZE = 1 << 30
 # A merge holds its runs' indexes, which take about a tenth of its memory at these two limits.
 _MEMORIES_PER_MERGE, _BLOCKS_PER_MERGE = 8, 1 << 18
 # The rows of all summaries: some hundreds for each span, but no more than are tiled in a second.
-_ROWS_PER_SPAN, _MOST_ROWS = 256, 400_000
+_ROWS_PER_SPAN, _MOST_ROWS = 256, 256_000
+_LEAST_ROWS = 4
 # The merges that a node needs besides its full ones, since they shrink towards the end.
-_LAST_MERGES = 6
+_LAST_MERGES = 12
 
 
 @dataclass
@@ -36,9 +38,15 @@ class _Unmerged:
     """The stored spills that one node has of one side of the shuffle."""
 
     sink: ToRuns
-    spills: list[tuple[SpillName, StoredSpill]] = field(default_factory=list)
+    spills: dict[TaskSpills, Sequence[StoredSpill]] = field(default_factory=dict)
+    count: int = 0
     size: int = 0
     size_so_far: int = 0  # with those that have been merged
+
+    def add(self, name: TaskSpills, spills: Sequence[StoredSpill]) -> None:
+        self.spills[name] = spills
+        self.count += len(spills)
+        self.size += sum(spill.size for spill in spills)
 
 
 class RunMerges:
@@ -52,6 +60,7 @@ class RunMerges:
         self._files, self._memory, self._on_merge = files, memory, on_merge
         self._largest = max(_LAST_SIZE, _MEMORIES_PER_MERGE * memory)
         self._unmerged: dict[tuple[int, int], _Unmerged] = {}  # by node and side
+        self._workers = files.cluster_view().workers
         self._numbers = itertools.count()
         self._share, self._runs, self._size = 0.0, 0, 0  # of the maps that have committed
         self._merged: list[tuple[MergeRuns, Spill]] = []
@@ -67,13 +76,17 @@ class RunMerges:
         size = sum(spill.size for spill in cast(Sequence[StoredSpill], spills))
         self._runs, self._size = self._runs + len(spills), self._size + size
         unmerged.size_so_far += size
-        to_come = unmerged.size_so_far * (1 - share) / max(share, 1e-9)
-        for number, spill in enumerate(cast(Sequence[StoredSpill], spills)):
-            unmerged.spills.append(((task.rank, number), spill))
-            unmerged.size += spill.size
-            # One worker merges while the others map, so it must begin well before they end.
-            is_due = unmerged.size >= min(self._largest, max(_LAST_SIZE, to_come / 2))
-            if is_due or len(unmerged.spills) == _MOST_SOURCES:
+        # One worker merges about twice as fast as one maps, and should end before the node's maps.
+        workers = self._workers.get(node, 1)
+        unstarted = unmerged.size_so_far * (1 - share) / max(share, 1e-9) - (workers - 1) * size
+        enough = min(self._largest, max(_LAST_SIZE, unstarted / max(2, workers / 2)))
+        stored = cast(Sequence[StoredSpill], spills)
+        for first in range(0, len(stored), _MOST_SOURCES):
+            added = stored[first : first + _MOST_SOURCES]
+            if unmerged.count + len(added) > _MOST_SOURCES:
+                yield self._merge(node, unmerged)
+            unmerged.add(TaskSpills(task.rank, first, len(added)), added)
+            if unmerged.size >= enough or unmerged.count == _MOST_SOURCES:
                 yield self._merge(node, unmerged)
 
     def last(self) -> Iterator[Submission]:
@@ -102,15 +115,18 @@ class RunMerges:
                     found.append((origin, spill.numbered(origin)))
             first_origin += len(spills)
         for merge, spill in self._merged:
-            held = [origins[rank] + number for rank, number in merge.names]
+            held = array("I")
+            for rank, first, count in merge.names:
+                held.extend(range(start := origins[rank] + first, start + count))
             found.append((held[0], spill.merged_from(held)))
             unmerged -= len(held)
         assert not unmerged, "every stored spill is in one merged run"
         return [spill for _, spill in sorted(found, key=lambda pair: pair[0])]
 
     def _merge(self, node: int, unmerged: _Unmerged) -> Submission:
-        names, sources = zip(*sorted(unmerged.spills), strict=True)
-        sink, size, unmerged.spills, unmerged.size = unmerged.sink, unmerged.size, [], 0
+        sink, size, names = unmerged.sink, unmerged.size, sorted(unmerged.spills)
+        sources = [spill for name in names for spill in unmerged.spills[name]]
+        unmerged.spills, unmerged.count, unmerged.size = {}, 0, 0
         assert sink.size is not None
         share = max(self._share, 1e-9)
         rows = min(_MOST_ROWS, _ROWS_PER_SPAN * sink.size.spans) * size * share / self._size
@@ -118,7 +134,7 @@ class RunMerges:
         runs = full_merges + _LAST_MERGES * sink.size.nodes
         block_size = block_size_for(runs, self._memory * MERGE_PERCENT // 100)
         work = MergeRuns(
-            sink=sink._replace(resolution=int(min(MOST_RESOLUTION, max(LEAST_RESOLUTION, rows)))),
+            sink=sink._replace(resolution=int(min(MOST_RESOLUTION, max(_LEAST_ROWS, rows)))),
             sources=sources,
             names=names,
             number=next(self._numbers),

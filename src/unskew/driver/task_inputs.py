@@ -26,6 +26,7 @@ class TaskInput:
     worker: int | None = None  # the only one that may run it
     home: int | None = None  # the node that it should run on
     held: Mapping[int, float] | None = None  # a span's bytes on each node, if there are several
+    opening_s: float = 0  # as in the scheduler's `Task`
     is_one_key: bool = False
     is_whole: bool = False  # so it is never cut
 

@@ -302,6 +302,7 @@ class TaskRunner:
             may_steal=may_cut and self.options.partitioner == "auto",
             may_back_up=True,
             is_one_key=task_input.is_one_key,
+            opening_s=task_input.opening_s if isinstance(source, Span) else 0,
             is_reduce=isinstance(source, Span | KeyRange),
             ends_with_sort=isinstance(sink, ToRuns),
             memory=MERGE_PERCENT * merges + BUFFER_PERCENT * isinstance(sink, ToRuns | ToParts),

@@ -18,6 +18,8 @@ _HEAVY_SHARE = 0.1
 _USUAL_SPAN = 256 << 20
 # A span costs its worker a page of every run's index, and an extra block of each.
 _BLOCKS_PER_SLICE = 16
+# Of the search for the lightest tiles that will do.
+_MOST_HALVINGS, _CLOSE_ENOUGH = 40, 1e-4
 
 # Where a tile may start or end: an encoded key, or a cut in sorted runs.
 CutPoint = TypeVar("CutPoint", bytes, Cut)
@@ -184,12 +186,15 @@ def tile(
     totals = [0.0, *accumulate(costs[point] for point in points)]
     too_small, enough = 0.0, totals[-1] / min(speeds)
     starts: list[int] = [0]
-    for _ in range(40):
-        capacity = (too_small + enough) / 2
+    capacity = min(enough, 2 * enough / count)  # which is seldom too small
+    for _ in range(_MOST_HALVINGS):
         if fitted := _fill(totals, [capacity * speed for speed in speeds], count):
             enough, starts = capacity, fitted
         else:
             too_small = capacity
+        if enough - too_small <= _CLOSE_ENOUGH * enough:
+            break
+        capacity = (too_small + enough) / 2
     edges: set[int] = {bisect_left(points, point) + step for point in alone for step in (0, 1)}
     starts = sorted({*starts, *edges - {len(points)}})
     bounds: list[CutPoint | None] = [None]

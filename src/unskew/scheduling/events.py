@@ -32,6 +32,7 @@ class Task:
     to_fetch: float = 0  # the bytes of its input that its home lacks
     slackness: float = 0  # FCS's count of recent preemptions, which a tail inherits
     size: float = 0  # the bytes that a node which holds none of its input must fetch
+    opening_s: float = 0  # what it takes to start, which each of its tails takes again
     is_set_back: bool = False  # so it commits as soon as it can, in case that happens again
     phase: int = 0  # of its job; only the tasks of one phase share a unit of cost
 

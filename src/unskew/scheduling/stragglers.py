@@ -30,6 +30,9 @@ _EARLY_AGE_S = 0.2
 _EARLY_GAIN_S = 0.1
 _SLOW_RATE = 0.7
 
+# The tail of a checkpoint opens its source again, which should take little of its time.
+_OPENINGS_PER_CHECKPOINT = 20
+
 _BACKUP_AGE_S = 1.0
 _SLOWEST_SHARE = 0.25
 _BACKUP_SHARE = 0.1
@@ -116,7 +119,7 @@ def is_due_a_checkpoint(attempt: Attempt, now_s: float, checkpoint_s: float) -> 
     if attempt.task.is_set_back:
         return attempt.can_be_cut and now_s - attempt.refused_s >= _ASK_AGAIN_S
     return (
-        attempt.busy_s >= checkpoint_s
+        attempt.busy_s >= max(checkpoint_s, _OPENINGS_PER_CHECKPOINT * attempt.task.opening_s)
         and attempt.can_be_cut
         and attempt.time_left_s(now_s) >= checkpoint_s / 4
     )

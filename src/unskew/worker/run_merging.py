@@ -27,14 +27,19 @@ _GOLDEN_RATIO = 0.6180339887498949
 # Blocks for each row of a summary, so that its rows stand for nearly equal costs.
 _BLOCKS_PER_ROW = 8
 
-# A map task's rank in its phase, and the number of one of its spills.
-SpillName = tuple[tuple[int, ...], int]
+
+class TaskSpills(NamedTuple):
+    """Some consecutive spills of one map task."""
+
+    rank: tuple[int, ...]  # of the task, in its phase
+    first: int
+    length: int
 
 
 class MergeRuns(NamedTuple):
     sink: ToRuns  # of the map tasks, with the resolution of the merged run's summary
     sources: Sequence[StoredSpill]  # in the order of the input
-    names: Sequence[SpillName]  # of those
+    names: Sequence[TaskSpills]  # of those
     number: int  # among the shuffle's merges
     block_size: int
 

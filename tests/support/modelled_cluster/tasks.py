@@ -4,7 +4,7 @@ import random
 from itertools import pairwise
 
 from tests.support.modelled_cluster import LINE_SIZE
-from unskew.operators.contracts.samples import LISTED_KEYS, KeySample
+from unskew.operators.contracts.samples import LISTED_KEYS
 from unskew.operators.reader import Halves
 from unskew.shuffle.cost import cost_of
 from unskew.shuffle.cuts import Bounds, Cut
@@ -42,7 +42,7 @@ class Ledger:
             _check_tiling(self.mapped[path], size)
         _check_tiling(self.reduced, _POSITIONS)
 
-    def spill(self, path, lines, rows, effort):
+    def spill(self, path, lines, rows, sink):
         chance, size = self.chance, self.run_size(lines)
         phase = chance.random()
         shares = [0, *((row + phase) / rows for row in range(rows)), 1]
@@ -57,12 +57,10 @@ class Ledger:
             records,
             list(records),
         )
-        keys = [chance.randbytes(_POSITION_SIZE) for _ in range(LISTED_KEYS + effort.sampled_keys)]
-        heavy = [HeavyKey(key, key[:5].hex(), 2) for key in keys[:LISTED_KEYS]]
-        sampled = sorted((chance.getrandbits(40), key, 1) for key in keys[LISTED_KEYS:])
-        return Spill(
-            run, lines, heavy, chance.getrandbits(64), sample=KeySample(sampled, None, False)
-        )
+        assert not sink.spec.has_contract, "or else a real task would add a sample of its keys"
+        keys = [chance.randbytes(_POSITION_SIZE) for _ in range(LISTED_KEYS)]
+        heavy = [HeavyKey(key, key[:5].hex(), 2) for key in keys]
+        return Spill(run, lines, heavy, chance.getrandbits(64))
 
     def run_size(self, lines):
         return int(lines * LINE_SIZE * self.costs.run_growth)
@@ -142,7 +140,7 @@ class _Map(_Task):
             written = [StoredSpill(path, n, n + 4000, digest) for path, n in sizes.items()]
         else:
             written = [
-                ledger.spill(path, count, sink.resolution_of(number), sink.effort)
+                ledger.spill(path, count, sink.resolution_of(number), sink)
                 for number, (path, count) in enumerate(runs.items())
             ]
         return TaskResult(read=None, written=written)
@@ -165,7 +163,7 @@ class _Merge(_Task):
         node = path.rpartition("/")[0]
         assert all(source.path.startswith(node) for source in self._work.sources), "not local"
         ledger.runs[path] = sum(ledger.runs.pop(source.path) for source in self._work.sources)
-        return ledger.spill(path, ledger.runs[path], sink.resolution, sink.effort)
+        return ledger.spill(path, ledger.runs[path], sink.resolution, sink)
 
 
 class _Reduce(_Task):

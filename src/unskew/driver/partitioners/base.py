@@ -21,6 +21,11 @@ from unskew.worker.shuffle_reader import Span
 from unskew.worker.shuffle_writer import LEAST_RESOLUTION, MOST_RESOLUTION, Placement, ToRuns
 from unskew.worker.spills import Spill, require_one_partition_a_key
 
+# About what a worker takes to find and open a span's slice of one run.
+_SLICE_S = 1e-4
+# Beyond so many runs, which are merged ones, the report counts only a few keys of each.
+_MANY_RUNS, _REPORTED_KEYS = 5000, 10
+
 
 class Partitioner:
     def __init__(self, tasks: TaskRunner, spec: ShuffleSpec, is_limited: bool) -> None:
@@ -63,10 +68,12 @@ class Partitioner:
         self._spec = self._spec.with_findings(findings)
         if placement.function is not None:
             require_one_partition_a_key(spills)
+        # A merged run lists its heaviest keys first.
+        most_keys = _REPORTED_KEYS if len(spills) > _MANY_RUNS else None
         heavy = (
             (key.position[placement.prefix_size :], key.label, key.records)
             for spill in spills
-            for key in spill.heavy_keys
+            for key in spill.heavy_keys[:most_keys]
             if key.records
         )
         records = sum(spill.records for spill in spills)
@@ -111,6 +118,6 @@ class Partitioner:
         self.step.reducers += len(spans)
         held = bytes_by_node(runs, [span.bounds for span in spans], self._tasks.files)
         return [
-            TaskInput(source=span, step=self.step, held=by_node)
+            TaskInput(source=span, step=self.step, held=by_node, opening_s=len(runs) * _SLICE_S)
             for span, by_node in zip(spans, held, strict=True)
         ]
