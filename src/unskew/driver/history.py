@@ -121,6 +121,10 @@ class JobHistory:
         """So many stages are about to run, for the first time or anew."""
         self._shown, self.side_files, self._begun, self._stage_count = [], [], {}, stages
 
+    def release(self) -> None:
+        """At the job's end. A large job's tasks must not wait for a rare collection of cycles."""
+        self._stages, self._lineage = {}, Lineage(replays=self._lineage.replays)
+
     def of_stage(self, number: int) -> "StagePhases":
         with self._lock:
             past = self._stages.setdefault(number, _PastStage(self._files.cluster_view()))

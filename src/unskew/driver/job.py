@@ -149,6 +149,7 @@ class Job(Handle):
             raise
         finally:
             self._results = {}
+            self._history.release()
             self.channel.relay.close()
 
     def _failure_report(self) -> Report:

@@ -98,8 +98,8 @@ class Phase:
             may_cut=any(submission.may_cut for submission in submissions),
             may_steal=any(submission.may_steal for submission in submissions),
         )
-        self._submit = partial(coordinator.submit, channel, self.number)
-        self._recovery = Recovery(lineage, files, lambda one: self._submit([one])[0])
+        self._submit = submit = partial(coordinator.submit, channel, self.number)
+        self._recovery = Recovery(lineage, files, lambda one: submit([one])[0])
         self._progress = PhaseProgress(name, 0, 0)
         self._hooks = hooks
         self.finished: list[Finished] = []

@@ -80,6 +80,10 @@ class StoredSpill(NamedTuple):
     size: int  # of the file
     digest: int
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """The driver passes on millions, and a named tuple's own way takes half as long again."""
+        return tuple.__new__, (StoredSpill, tuple(self))
+
     @property
     def extent(self) -> Extent:
         return Extent(self.path, 0, self.size)

@@ -1,5 +1,6 @@
 """Shuffles with so many runs that their nodes merge them. The answers must not show it."""
 
+import gc
 import operator
 import random
 from collections import defaultdict
@@ -10,6 +11,7 @@ import pytest
 
 import unskew
 from tests.support.processes import output_of
+from unskew.driver.phases import Finished
 
 pytestmark = pytest.mark.usefixtures("engine")
 RUNS_ON_RAY = True
@@ -59,6 +61,19 @@ def test_values_stay_in_input_order(pairs, keys, partitioner, tmp_path):
     assert len(merges_in(run)) == 1 and step["runs"] >= SPLITS and step["records"] == LINES
     assert step["hot_keys"][0]["records"] == len(expected[0])
     assert step["divided_keys"] or partitioner != "auto"
+
+
+def test_a_finished_job_holds_none_of_its_tasks(pairs, tmp_path):
+    """On a large cluster, cycles are seldom collected."""
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(isinstance(each, Finished) for each in gc.get_objects())
+        run = pairs.reduce_by_key(operator.add).write_text(tmp_path / "out", **MANY_SPLITS)
+        assert merges_in(run)
+        assert sum(isinstance(each, Finished) for each in gc.get_objects()) <= before
+    finally:
+        gc.enable()
 
 
 def test_few_runs_are_not_merged(pairs, tmp_path):
