@@ -30,7 +30,7 @@ _BYTES_PER_S, _SLOWNESS = 8 * MB, 10
 # Too little for a link to be measured.
 _WARM_UP_SIZE = 64 << 10
 _EQUAL, _COUNTED = "no slow link", "links counted"
-_IGNORED, _FIXED = "links ignored", "links ignored, and no steals"
+_IGNORED, _FIXED = "links ignored", "equal shares"
 
 
 class _Trial(NamedTuple):
@@ -60,7 +60,7 @@ def _take_output(driver: Driver, output: str, is_ordered: bool) -> bytes:
 def _ignore_links(driver: Driver) -> None:
     """The planner and the scheduler of this engine never learn the rate of a link.
 
-    It still has locality, steals, spans sized by the pace of each worker's maps, and compression.
+    It still has locality, steals, checkpoints, compression, and spans sized by the maps' paces.
     """
     from unskew.backends.ray.files import ClusterFiles
     from unskew.driver.files import ClusterView
@@ -76,10 +76,16 @@ def _ignore_links(driver: Driver) -> None:
         driver.cleanup.enter_context(patch)
 
 
-def _forbid_steals(driver: Driver) -> None:
-    """A task then stays whole where it was placed, however slow that proves."""
-    for name in "victims", "early_steals":
-        patch = mock.patch(f"unskew.scheduling.stragglers.{name}", lambda *_: [])
+def _share_equally(driver: Driver) -> None:
+    """Each node gets an equal split and an equal span, and keeps them however slow it proves."""
+    for name, answer in {
+        "scheduling.stragglers.victims": [],
+        "scheduling.stragglers.early_steals": [],
+        "scheduling.stragglers.is_due_a_checkpoint": False,
+        "scheduling.stragglers.late_attempt": None,
+        "driver.partitioners.auto.distinct_speeds": [1],
+    }.items():
+        patch = mock.patch(f"unskew.{name}", lambda *_, answer=answer: answer)
         driver.cleanup.enter_context(patch)
 
 
@@ -147,7 +153,7 @@ def _slow_link(
             if case in (_IGNORED, _FIXED):
                 cluster.on_driver(_ignore_links)
             if case == _FIXED:
-                cluster.on_driver(_forbid_steals)
+                cluster.on_driver(_share_equally)
             warm_up("auto")
             if case != _EQUAL:
                 cluster.network.limit(cluster.nodes[slow], _BYTES_PER_S / _SLOWNESS)
@@ -167,10 +173,11 @@ def _slow_link(
     return [
         Target(
             f"slow link, {job} job",
-            "times faster than ignoring it",
-            seconds[_IGNORED, ""] / seconds[_COUNTED, job],
+            f"times faster than with {baseline}",
+            seconds[baseline, ""] / seconds[_COUNTED, job],
             at_least=2,
         )
+        for baseline in (_IGNORED, _FIXED)
         for job in ("first", "second")
     ]
 
