@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections import Counter
 from itertools import count, pairwise
 from queue import SimpleQueue
@@ -121,6 +122,24 @@ def test_spans_give_all_the_records_and_no_byte_comes_twice(cluster, batch_size)
     assert cluster.sent == sum(file.footer[2] - len(blocks.MAGIC) for file in remote)
     if batch_size == 1 << 20:
         assert cluster.calls == {1: 7, 2: 7}, "a small span costs one call for each peer"
+
+
+def test_a_wait_for_bytes_does_not_make_a_key_the_slowest(cluster, monkeypatch):
+    def start_late(extent):
+        if not waits:
+            waits.append(time.sleep(0.6))
+            cluster.stream()
+        cluster._await_bytes(extent)
+
+    waits, cluster._is_reading = [], True
+    monkeypatch.setattr(blocks, "await_bytes", start_late)
+    cluster.fetch_first(Bounds(), batch_size=8000)
+    groups = Groups(merge_runs(cluster.indexes(Bounds()), Bounds()))
+    groups.times_keys = True
+    for key, _ in groups:
+        assert key or not waits
+        time.sleep(0.3 * (key == 199))
+    assert waits and groups.slowest[2] == 199
 
 
 def test_batches_grow_while_no_worker_waits_for_them(cluster):

@@ -6,6 +6,7 @@ its XXH3, as two little-endian 64-bit numbers, and then its bytes.
 
 import os
 import struct
+import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
@@ -22,6 +23,7 @@ _WRITE_SIZE = 1 << 18
 
 # Set in a worker. It returns once its node has fetched these bytes, if it ever will.
 await_bytes: Callable[[Extent], None] | None = None
+waited_s = 0.0  # in all its calls, which the timing of keys leaves out
 
 
 class NotArrived(Exception):
@@ -58,6 +60,7 @@ def read_blocks(path: str, offsets: Sequence[int]) -> Iterator[bytes]:
 
     The file is open only during each read, so a merge may span more runs than a process may open.
     """
+    global waited_s
     path_here = readable(path)
     for start, stop in pairwise(offsets):
         try:
@@ -66,7 +69,9 @@ def read_blocks(path: str, offsets: Sequence[int]) -> Iterator[bytes]:
             if await_bytes is None or path_here == path:
                 raise
             # In a mirror, a block that is still on its way looks like a damaged one.
+            began_s = time.monotonic()
             await_bytes(Extent(path, start, stop))
+            waited_s += time.monotonic() - began_s
             block = _read_block(path_here, start, stop)
         yield block
 

@@ -11,6 +11,7 @@ from unskew.shuffle.values cimport take_value
 from operator import add
 
 from unskew.errors import RecordError
+from unskew.shuffle import blocks
 
 cdef object ADD = add, UNKNOWN = object()
 
@@ -98,7 +99,7 @@ cdef class Groups:
     cdef int time_key(self) except -1:
         cdef timespec clock
         clock_gettime(CLOCK_MONOTONIC, &clock)
-        cdef double now_s = clock.tv_sec + clock.tv_nsec / 1e9
+        cdef double now_s = clock.tv_sec + clock.tv_nsec / 1e9 - <double>blocks.waited_s
         if self.has_key and now_s - self.began_s > self.slowest_s:
             self.slowest_s = now_s - self.began_s
             self.slowest = self.slowest_s, self.records - self.began_records, self.key()
