@@ -25,12 +25,13 @@ def admit_others(folder: str) -> None:
         for entry in entries:
             if entry.is_file():
                 os.chmod(entry.path, 0o600)
+    # No sticky bit: where NFS maps a node's user, Linux would not let it add to its own files.
     os.chmod(folder, _mode(folder) | 0o033)
     os.chmod(parent, _mode(parent) & ~0o077 | 0o011)
 
 
 def shut_others_out(parent: str) -> None:
-    """Before anything is put there under a name that can be guessed."""
+    """Before anything is put there under a name that can be guessed, or the secret gets out."""
     if (mode := _mode(parent)) & 0o077 == 0o011:
         os.chmod(parent, mode & ~0o077)
 
@@ -44,15 +45,26 @@ def offer(path: str) -> None:
 def take(source: str, target: str) -> None:
     """Moves a staged file, which then belongs to the owner of its new folder."""
     if _is_foreign(source, os.path.dirname(target)):
-        shutil.copyfile(source, target)
-        os.unlink(source)
+        append(source, target)
     else:
         os.rename(source, target)
+        if os.path.islink(target):  # only here can no other user swap it any more
+            raise OSError(f"{source!r} is no longer a plain file")
+
+
+def append(source: str, target: str) -> None:
+    """Moves a staged file's bytes. A link in its place could lead to what only we may read."""
+    descriptor = os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    with open(descriptor, "rb") as staged, open(target, "ab") as joined:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise OSError(f"{source!r} is no longer a plain file")
+        shutil.copyfileobj(staged, joined, 1 << 20)
+    os.unlink(source)
 
 
 def _is_foreign(path: str, folder: str) -> bool:
     """Some file systems show one owner for all files, so our own user would not tell."""
-    return os.stat(path).st_uid != os.stat(folder).st_uid
+    return os.lstat(path).st_uid != os.stat(folder).st_uid
 
 
 def _mode(path: str) -> int:

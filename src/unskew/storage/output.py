@@ -12,7 +12,6 @@ are shared. How readers are switched is not: a disk renames a folder, and a stor
 import contextlib
 import os
 import re
-import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,7 +23,7 @@ from unskew.storage.acls import set_acls
 from unskew.storage.durability import sync
 from unskew.storage.locations import Store
 from unskew.storage.manifests import PART_SUFFIX, PARTITION_FOLDER, REPORT, SUCCESS
-from unskew.storage.other_users import shut_others_out, take
+from unskew.storage.other_users import append, shut_others_out, take
 from unskew.storage.owned_folders import OwnedFolder, sweep
 from unskew.storage.parts import OutputFile
 from unskew.storage.permissions import OldAccess, apply_umask, tree_of
@@ -239,9 +238,7 @@ def assemble(root: str, files: Sequence[OutputFile]) -> None:
             continue
         take(file.sources[0], target)
         for path in file.sources[1:]:
-            with open(path, "rb") as source, open(target, "ab") as joined:
-                shutil.copyfileobj(source, joined, 1 << 20)
-            os.unlink(path)
+            append(path, target)
 
 
 def make_folder(folder: str, made: dict[str, str]) -> str:

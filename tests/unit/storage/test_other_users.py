@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import unskew
 from unskew import scratch_paths
 from unskew.storage.durability import sync_on_node
 from unskew.storage.opening import open_appended_output, open_output
@@ -84,3 +85,40 @@ def test_a_node_writes_what_only_the_driver_may_then_read(shared, monkeypatch, a
     [part] = out.glob("part-*")
     assert (part.read_text(), part.stat().st_uid, os.listdir(shared)) == ("ab", DRIVER, ["out"])
     assert not part.stat().st_mode & 0o022
+
+
+@pytest.mark.parametrize("swapped", ["a", "b"])
+@pytest.mark.parametrize(("kind", "owner"), [("link", NODE), ("link", DRIVER), ("pipe", NODE)])
+def test_the_driver_publishes_nothing_but_plain_files(shared, swapped, kind, owner):
+    private = shared / "private"
+    with acting_as(DRIVER):
+        private.write_text("secret")
+        private.chmod(0o600)
+        output = open_output(str(shared / "out"), False, [])
+        staging = (staged := contextlib.ExitStack()).enter_context(output.staged())
+        admit_others(str(secret := Path(secret_folder(staging))))
+    with acting_as(owner):
+        for name in "ab":
+            (secret / name).write_text(name)
+        (path := secret / swapped).unlink()
+        path.symlink_to(private) if kind == "link" else os.mkfifo(path)
+    with acting_as(DRIVER), pytest.raises(unskew.StorageError):
+        output.prepare(staging, text_parts([[str(secret / name) for name in "ab"]]), "{}")
+    with acting_as(DRIVER):
+        staged.close()
+    assert (private.read_text(), os.listdir(shared)) == ("secret", ["private"])
+
+
+def test_a_journal_that_outlasts_its_job_admits_no_others(shared):
+    def admit_or_fail(number):
+        [run] = (path for path in shared.glob(".unskew-resume-out/*") if path.is_dir())
+        admit_others(str(run))
+        if number == 3:
+            raise ValueError
+        return number
+
+    numbers = unskew.from_items(range(4)).map(admit_or_fail)
+    with unskew.Engine(workers=1), pytest.raises(unskew.UserCodeError):
+        numbers.write_text(shared / "out", resume=True, split_size=1, retries=0)
+    assert list(shared.glob(".unskew-resume-out/*/*")), "some parts are kept"
+    assert readable_by(STRANGER, shared) == []

@@ -31,6 +31,7 @@ from unskew.lazy import LazyModule
 from unskew.operators.tolerance import Tally
 from unskew.shuffle.spools import Spool
 from unskew.storage.durability import sync
+from unskew.storage.other_users import shut_others_out
 from unskew.storage.owned_folders import try_lock
 from unskew.storage.parts import Part
 from unskew.worker.sinks import Spooled, WrittenText
@@ -95,6 +96,9 @@ def opened_journal(
         finally:
             if is_finished or not (journal.has_units or journal.receipts):
                 shutil.rmtree(folder, ignore_errors=True)
+            else:
+                with contextlib.suppress(OSError):
+                    shut_others_out(folder)  # the job's error may name a file in it
 
 
 class Journal:
