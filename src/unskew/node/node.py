@@ -9,8 +9,6 @@ job. It exits as a Python program does when that job is forgotten or the caller 
 """
 
 import contextlib
-import os
-import selectors
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,6 +20,7 @@ from unskew.frozen import frozen
 from unskew.node.gpus import VISIBLE
 from unskew.node.heartbeat import AttemptStatus, Heartbeats
 from unskew.node.launcher import ForkServer, Launcher, worker_variables
+from unskew.node.pipes import Pipes
 from unskew.node.process import Process
 from unskew.node.protocol import (
     Arrived,
@@ -35,9 +34,7 @@ from unskew.node.protocol import (
     FromWorker,
     Reserved,
     Retire,
-    ToWorker,
     Warm,
-    frame,
 )
 from unskew.node.setbacks import fatal_calls, overdue_call
 from unskew.operators.locations import Place, place_of
@@ -88,10 +85,7 @@ class Node:
         self._dismissals: SimpleQueue[tuple[str, threading.Event]] = SimpleQueue()
         self._dismissed: list[tuple[str, threading.Event]] = []
         self._calls_timed_s = 0.0
-        self._selector = selectors.DefaultSelector()
-        self._woken, self._waker = os.pipe()
-        os.set_blocking(self._waker, False)
-        self._selector.register(self._woken, selectors.EVENT_READ)
+        self._pipes = Pipes()
 
     def worker_variables(self, callers: Mapping[str, str]) -> dict[str, str]:
         return worker_variables(callers, self._workers)
@@ -117,8 +111,8 @@ class Node:
                 variables = environment.variables | {VISIBLE: process.gpus}
                 environment = replace(environment, variables=variables)
             process.sources = sources
-            self._send(process, replace(job_spec, environment=environment))
-        self._send(process, assignment)
+            self._pipes.send(process, replace(job_spec, environment=environment))
+        self._pipes.send(process, assignment)
         if len(self._processes) > _MOST_SPARES * self._workers:
             self._keep_spares(_MOST_SPARES * self._workers)
 
@@ -140,10 +134,10 @@ class Node:
         return None if process is None else process.status()
 
     def request_cut(self, request: CutRequest) -> None:
-        self._send(self._by_attempt[request.attempt], request)
+        self._pipes.send(self._by_attempt[request.attempt], request)
 
     def tell_of_arrival(self, arrived: Arrived) -> None:
-        self._send(self._by_attempt[arrived.attempt], arrived)
+        self._pipes.send(self._by_attempt[arrived.attempt], arrived)
 
     def pause(self, attempt: int) -> None:
         process = self._by_attempt[attempt]
@@ -178,7 +172,7 @@ class Node:
             del self._by_attempt[attempt]
             self._vacate(process)
             self._abandoned[process] = _Grace(time.monotonic() + _GRACE_S, stopped)
-            self._send(process, CutRequest(attempt=attempt, number=0, share=1))
+            self._pipes.send(process, CutRequest(attempt=attempt, number=0, share=1))
         else:
             self._end(process)
             stopped.set()
@@ -190,7 +184,7 @@ class Node:
                 process.jobs.remove(job)
                 # Closing may take long, so the process takes no more work.
                 is_last = job in (process.owner, process.changed_by)
-                self._send(process, Forget(job=job, is_last=is_last))
+                self._pipes.send(process, Forget(job=job, is_last=is_last))
                 if is_last:  # not even from this job, if it starts over
                     self._mark_ending(process)
         # One spare for each worker lets the next preemption start at once.
@@ -203,23 +197,15 @@ class Node:
         ended.wait(EXIT_TIMEOUT_S)
 
     def wake(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            os.write(self._waker, b".")
+        self._pipes.wake()
 
     def poll(self, timeout_s: float | None) -> Iterator[AttemptMessage | Died]:
         """Each attempt's messages, or its death. The caller may kill attempts as it goes."""
         for grace in self._abandoned.values():
             left_s = max(0, grace.deadline_s - time.monotonic())
             timeout_s = left_s if timeout_s is None else min(left_s, timeout_s)
-        for key, _ in self._selector.select(timeout_s):
-            process = key.data
-            if process is None:
-                os.read(self._woken, 1 << 16)
-            elif process not in self._processes:
-                continue
-            elif key.fd == process.orders:
-                self._flush(process)
-            elif chunk := os.read(process.replies, 1 << 16):
+        for process, chunk in self._pipes.receive(timeout_s):
+            if chunk:
                 for message in process.received.take_messages(chunk):
                     if process not in self._processes:
                         break
@@ -258,9 +244,7 @@ class Node:
         finally:
             self.kill_all()
             self._launcher.close()
-        self._selector.close()
-        os.close(self._woken)
-        os.close(self._waker)
+        self._pipes.close()
         self._heartbeats.close()
 
     def _stop_overdue_calls(self) -> Iterator[Died]:
@@ -337,7 +321,7 @@ class Node:
         if process.caller is None:
             self._end(process)
         elif process.owner != _NO_JOB:
-            self._send(process, Retire())
+            self._pipes.send(process, Retire())
             self._mark_ending(process)
 
     def _mark_ending(self, process: Process) -> None:
@@ -367,7 +351,7 @@ class Node:
     def _start(self, server: ForkServer) -> Process:
         process = Process(self._heartbeats.take(), server)
         self._processes[process] = None
-        self._selector.register(process.replies, selectors.EVENT_READ, process)
+        self._pipes.add(process)
         return process
 
     def _occupy(self, process: Process, worker: int) -> None:
@@ -383,9 +367,7 @@ class Node:
     def _end(self, process: Process) -> Died | None:
         del self._processes[process]
         self._vacate(process)
-        for pipe in process.replies, process.orders:
-            with contextlib.suppress(KeyError):
-                self._selector.unregister(pipe)
+        self._pipes.remove(process)
         grace = self._abandoned.pop(process, None)
         try:
             cause, assignment = process.end(), process.assignment
@@ -400,20 +382,3 @@ class Node:
         blames = process.tolerance.rejects
         setbacks = fatal_calls(process.heartbeat, assignment.attempt, cause) if blames else ()
         return Died(attempt=assignment.attempt, cause=cause, place=place, setbacks=setbacks)
-
-    def _send(self, process: Process, message: ToWorker) -> None:
-        process.unsent += frame(message)
-        self._flush(process)
-
-    def _flush(self, process: Process) -> None:
-        try:
-            del process.unsent[: os.write(process.orders, process.unsent)]
-        except BlockingIOError:
-            pass
-        except BrokenPipeError:
-            process.unsent.clear()  # its death shows on the pipe of its replies
-        watched = process.orders in self._selector.get_map()
-        if process.unsent and not watched:
-            self._selector.register(process.orders, selectors.EVENT_WRITE, process)
-        elif watched and not process.unsent:
-            self._selector.unregister(process.orders)
