@@ -84,15 +84,15 @@ class RunMerges:
         for first in range(0, len(stored), _MOST_SOURCES):
             added = stored[first : first + _MOST_SOURCES]
             if unmerged.count + len(added) > _MOST_SOURCES:
-                yield self._merge(node, unmerged)
+                yield self._merge(unmerged)
             unmerged.add(TaskSpills(task.rank, first, len(added)), added)
             if unmerged.size >= enough or unmerged.count == _MOST_SOURCES:
-                yield self._merge(node, unmerged)
+                yield self._merge(unmerged)
 
     def last(self) -> Iterator[Submission]:
-        for (node, _), unmerged in self._unmerged.items():
+        for unmerged in self._unmerged.values():
             if unmerged.spills:
-                yield self._merge(node, unmerged)
+                yield self._merge(unmerged)
 
     def note(self, task: Finished, is_new: bool) -> None:
         merge = cast(MergeRuns, task.commit.ran)
@@ -123,7 +123,7 @@ class RunMerges:
         assert not unmerged, "every stored spill is in one merged run"
         return [spill for _, spill in sorted(found, key=lambda pair: pair[0])]
 
-    def _merge(self, node: int, unmerged: _Unmerged) -> Submission:
+    def _merge(self, unmerged: _Unmerged) -> Submission:
         sink, size, names = unmerged.sink, unmerged.size, sorted(unmerged.spills)
         sources = [spill for name in names for spill in unmerged.spills[name]]
         unmerged.spills, unmerged.count, unmerged.size = {}, 0, 0
@@ -140,6 +140,8 @@ class RunMerges:
             number=next(self._numbers),
             block_size=max(block_size, size // _BLOCKS_PER_MERGE),
         )
+        # A replay may have moved them. The node comes first, since it may be lost at any moment.
+        node = self._files.holder_of(sources[0].path)
         homes = () if self._files.is_lost(sources[0].path) else (node,)
         return Submission(
             work=work, cost=size, homes=homes, is_bound=bool(homes), memory=BUFFER_PERCENT
