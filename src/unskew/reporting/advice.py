@@ -191,6 +191,8 @@ def _on_straggler(phase: PhaseFields, concurrent_s: float) -> Iterator[Advice]:
         return
     if phase["name"] == "merge":
         remedy = "One worker puts a divided key together, so keep its slices' results small."
+    elif phase["name"] == "merge runs":
+        remedy = "A shuffle with few runs needs no merge, so raise `memory` or `split_size`."
     elif phase["name"] == "unpack":
         remedy = "One worker unpacks a compressed file, so store the input as several."
     elif phase["may_steal"]:

@@ -174,3 +174,10 @@ def test_concurrent_work_is_what_the_other_phases_bars_share_with_a_phase(seed):
     ]
     job = {"phases": phases, "timeline": {"bars": bars}}
     assert concurrent_work_s(job) == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_long_merge_of_runs_is_not_met_with_advice_that_makes_more_runs():
+    job = job_of([(0, 4, 5), (1, 4, 5)], [(0, 0, 4)])
+    job["phases"][1].update(name="merge runs", may_cut=False, may_steal=False)
+    [advice] = advice_on(job)
+    assert "held the merge runs phase up" in advice.finding and "raise `memory`" in advice.remedy
