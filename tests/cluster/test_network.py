@@ -192,6 +192,9 @@ def test_a_link_that_is_cut_for_good_leaves_the_output_the_same(phase, other, wa
     cut_in_fetch(cluster, cut) if phase == "fetch" else cut_at_gate(cluster, phase, cut)
     output, _ = cluster.on_driver(finish_job)
     assert output == sequential_output()
+    if not sum(map(net.dropped, ends)):  # the others wrote all its parts, but a new job needs it
+        cluster.on_driver(start_job, {"split_size": 100_000})
+        assert cluster.on_driver(finish_job)[0] == sequential_output()
     assert sum(map(net.dropped, ends)) > 0
     lost = set(cluster.on_driver(lost_hosts))
     assert lost and lost <= set(ends), (ends, lost)
