@@ -47,8 +47,11 @@ class Links:
                 is_damaged = (folder / "damage").exists() and extent.path in is_later
                 store(mirror, extent, bytes(len(part)) if is_damaged else part)
 
+            def batch_size(peer, age_s=None):
+                return 12_000 if age_s is None and (folder / "head start").exists() else 2048
+
             mirror._read_peer, mirror._store = read_peer, damaging_store
-            mirror.batch_size = lambda *_: 2048
+            mirror.batch_size = batch_size
             return node
 
         calls = [client.actor.__ray_call__.remote(patch) for client in self._clients]
@@ -74,6 +77,14 @@ class Links:
 
     def fetching(self):
         return self._nodes_where(lambda fetcher: fetcher._busy)
+
+    def kill_a_sender(self, cluster):
+        """One that both others still stream from. Its host may outlive it for a moment."""
+        for node, client in zip(self.nodes, self._clients, strict=True):
+            if len(self._nodes_where(lambda fetcher, peer=client.node: peer in fetcher._busy)) == 2:
+                cluster.kill(node)
+                return wait_until(lambda client=client: client.is_lost)
+        raise AssertionError("no node has runs for both others")
 
     def _nodes_where(self, holds):
         def look(host):
@@ -223,12 +234,13 @@ def test_a_table_in_order_and_a_merge_in_several_passes(links):
 
 def test_a_node_that_dies_in_the_middle_of_a_stream(links, shared_ray, tmp_path):
     log = tmp_path / "log"
+    (tmp_path / "head start").touch()  # or a task might wait before its first key
     links.hold(*links.nodes)
     run = sums(log).write_text(tmp_path / "out", wait=False, reducers=3)
     wait_until(lambda: len(links.waiting()) == 3)
     assert len(calls_by_node(log)) == 3 and calls_by_node(log).total() < KEYS / 2
     early = [line.split() for line in log.read_text().splitlines()]
-    shared_ray.cluster.kill(links.nodes[0])
+    links.kill_a_sender(shared_ray.cluster)
     links.release()
     run.wait()
     assert lines_of(tmp_path / "out") == LINES
