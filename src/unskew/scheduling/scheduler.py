@@ -111,7 +111,8 @@ class Scheduler:
     def handle(self, event: Event, now_s: float) -> list[Command]:
         self._now_s = now_s
         if isinstance(event, HeartbeatReceived):
-            self._record_heartbeat(event)
+            if attempt := self._record_heartbeat(event):
+                attempt.lag_s = 0  # its node no longer batches, or will say so with its report
             return []
         if isinstance(event, NodeReported):
             heard = list(filter(None, map(self._record_heartbeat, event.heartbeats)))
