@@ -21,7 +21,7 @@ from unskew.worker.shuffle_writer import MOST_RESOLUTION, ToRuns
 from unskew.worker.spills import Spill, StoredSpill
 from unskew.worker.tasks import Pipeline
 
-_MOST_SOURCES = 128
+_MOST_SOURCES = 256
 # The reducers wait for a node's last merge, so that one should have no more than this.
 _LAST_SIZE = 1 << 30
 # A merge holds its runs' indexes, which take about a tenth of its memory at these two limits.

@@ -11,7 +11,7 @@ _MANY_ATTEMPTS, _ATTEMPTS_SEARCHED_PER_S = 256, 5000
 _SHORTEST_REPORT_WAIT_S = 0.05
 _REPORTS_PER_S = 50
 _LONGEST_WAIT_SHARE = 0.75  # of the deadline
-_LINGERS_PER_WAIT = 32
+_LINGERS_PER_WAIT = 16
 # A longer gap means that this process was suspended, which says nothing about the others.
 LONGEST_STEP_S = 0.5
 # Up to this many attempts, every commit is an occasion to look at them all.

@@ -111,8 +111,9 @@ class Scheduler:
     def handle(self, event: Event, now_s: float) -> list[Command]:
         self._now_s = now_s
         if isinstance(event, HeartbeatReceived):
-            if attempt := self._record_heartbeat(event):
-                attempt.lag_s = 0  # its node no longer batches, or will say so with its report
+            attempt = self._record_heartbeat(event)
+            if attempt and len(self._attempts) <= pacing.FEW_ATTEMPTS:
+                attempt.lag_s = 0  # with so few, the nodes soon cease to batch
             return []
         if isinstance(event, NodeReported):
             heard = list(filter(None, map(self._record_heartbeat, event.heartbeats)))

@@ -41,8 +41,8 @@ _BACKUP_SHARE = 0.1
 def victims(attempts: Sequence[Attempt], cut_latency_s: float, now_s: float) -> list[Attempt]:
     """The attempts worth stealing from, the one with the longest time left first.
 
-    A cut takes about `cut_latency_s`. An attempt that has done exactly its expected work is
-    writing its output, so it is asked last.
+    A cut takes about `cut_latency_s`, and its tail must be opened. An attempt that has done
+    exactly its expected work is writing its output, so it is asked last.
     """
     ranked = [
         (attempt.work != attempt.task.cost, attempt.time_left_s(now_s), -attempt.id, attempt)
@@ -54,7 +54,8 @@ def victims(attempts: Sequence[Attempt], cut_latency_s: float, now_s: float) -> 
     return [
         attempt
         for _, left_s, _, attempt in sorted(ranked, reverse=True)
-        if max(left_s, attempt.latest_time_left_s() / _SUDDEN_FACTOR) >= least_s + attempt.lag_s
+        if max(left_s, attempt.latest_time_left_s() / _SUDDEN_FACTOR)
+        >= least_s + attempt.lag_s + 2 * attempt.task.opening_s
     ]
 
 
