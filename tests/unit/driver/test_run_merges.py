@@ -8,7 +8,7 @@ from unskew.worker.shuffle_writer import ShuffleSize, ToRuns
 from unskew.worker.spills import StoredSpill
 from unskew.worker.tasks import Pipeline, TaskResult
 
-DRIVER, SURVIVOR, SPILLS = -1, 1, 150
+DRIVER, SURVIVOR, SPILLS = -1, 1, 300
 
 
 class LostFiles(ScratchFiles):
