@@ -11,6 +11,12 @@ class Error(Exception):
 
     Where they are known, `key`, `path` and `line` say what failed, and `report` is the report of
     the failed job. Otherwise they are None. A table's key is a dict of its key columns.
+
+    >>> try:
+    ...     unskew.read_text("prices.csv").map(int).collect()
+    ... except unskew.Error as error:
+    ...     error.line
+    1
     """
 
     key: Any = None
@@ -29,39 +35,94 @@ class Error(Exception):
 
 
 class ConfigError(Error, ValueError):
-    """An argument, an option or a function that cannot be used."""
+    """An argument, an option or a function that cannot be used.
+
+    >>> unskew.from_items([1]).limit(-1)
+    Traceback (most recent call last):
+    unskew.errors.ConfigError: limit is -1; use a whole number, 0 or more
+    """
 
 
 class InputError(Error):
-    """An input file that is missing, unreadable, damaged or undecodable."""
+    """An input file that is missing, unreadable, damaged or undecodable.
+
+    >>> try:
+    ...     unskew.read_text("missing.txt").collect()
+    ... except unskew.InputError as error:
+    ...     print(error)
+    the input 'missing.txt' does not exist
+    """
 
 
 class OutputError(Error):
-    """An output folder that may not be written or replaced."""
+    """An output folder that may not be written or replaced.
+
+    >>> run = unskew.from_items([1]).write_text("out")
+    >>> run = unskew.from_items([2]).write_text("out")
+    Traceback (most recent call last):
+    unskew.errors.OutputError: the output 'out' already exists...
+    """
 
 
 class RecordError(Error):
-    """A record, key or value that the operation cannot take."""
+    """A record, key or value that the operation cannot take.
+
+    >>> unskew.from_items([1, "a"]).sort().collect()
+    Traceback (most recent call last):
+    unskew.errors.RecordError: ...
+    """
 
 
 class UserCodeError(Error):
-    """An exception in one of the job's functions. The message holds its traceback."""
+    """An exception in one of the job's functions. The message holds its traceback.
+
+    >>> unskew.from_items([0]).map(lambda number: 1 / number).collect()
+    Traceback (most recent call last):
+    unskew.errors.UserCodeError: ...ZeroDivisionError...
+    """
 
 
 class StorageError(Error):
-    """A disk that is full or failing, or a damaged scratch file."""
+    """A disk that is full or failing, or a damaged scratch file.
+
+    >>> try:
+    ...     run = unskew.from_items(range(3)).write_text("out", resume=True)
+    ... except unskew.StorageError:
+    ...     print("Free some space, and run this again to go on.")
+    """
 
 
 class WorkerError(Error):
-    """Work that killed every worker that tried it, or losses that a cluster could not make good."""
+    """Work that killed every worker that tried it, or losses that a cluster could not make good.
+
+    >>> import os
+    >>> with unskew.Engine(workers=1):
+    ...     unskew.from_items([1]).map(os._exit).collect()
+    Traceback (most recent call last):
+    unskew.errors.WorkerError: 4 workers in a row died...
+    """
 
 
 class ServerError(Error):
-    """A server that cannot be started or reached, or that ended while a job ran."""
+    """A server that cannot be started or reached, or that ended while a job ran.
+
+    >>> unskew.from_items([1]).collect(engine=unskew.Engine(address="no.sock"))
+    Traceback (most recent call last):
+    unskew.errors.ServerError: ...no.sock...
+    """
 
 
 class Cancelled(Error):
-    """A job that was cancelled before it finished."""
+    """A job that was cancelled before it finished.
+
+    >>> import time
+    >>> with unskew.Engine(workers=1):
+    ...     run = unskew.from_items([60]).map(time.sleep).write_text("out", wait=False)
+    ...     run.cancel()
+    ...     run.wait()
+    Traceback (most recent call last):
+    unskew.errors.Cancelled: ...
+    """
 
 
 def bad_file(path: str, message: str, line: int | None = None) -> InputError:

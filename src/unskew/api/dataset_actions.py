@@ -1,6 +1,5 @@
-"""The methods of a data set that run a job, or tell what one would do."""
+"""The methods of a data set that run a job for its records, or tell what one would do."""
 
-import os
 import pickle
 import tempfile
 import weakref
@@ -8,19 +7,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
-from unskew.api import writers
 from unskew.api.actions import Action, start
-from unskew.api.doors import csv_outputs, parquet_outputs, schemas, tables
+from unskew.api.doors import schemas, tables
 from unskew.api.inputs import with_filters_pushed
 from unskew.api.loops import LoopVariables
-from unskew.api.one_pass import deferred, require_inputs_written
+from unskew.api.one_pass import require_inputs_written
 from unskew.api.options import Options, check_options
-from unskew.api.paths import Path
-from unskew.api.run import Run
-from unskew.errors import ConfigError, Error, storage_errors
-from unskew.formats.text.members import checked_codec
+from unskew.errors import Error, storage_errors
 from unskew.lazy import LazyModule
 from unskew.operators.materialize import Limit
 from unskew.operators.writes import (
@@ -46,8 +41,6 @@ else:
     showing = LazyModule("unskew.api.showing")
 
 Columns = str | Sequence[str]
-Codec = Literal["gzip", "zstd"]
-TableMode = Literal["append", "replace_partitions"]
 
 
 class DatasetActions:
@@ -56,110 +49,79 @@ class DatasetActions:
 
     @property
     def schema(self) -> "pa.Schema":
-        """The table's columns. If a function decides them, finding out runs the job, once."""
+        """The table's columns. If a function decides them, finding out runs the job, once.
+
+        >>> unskew.read_csv("prices.csv").schema.names
+        ['item', 'price']
+        """
         return schemas.schema_of(self._node, self._loop_variables)
 
     def explain(self, **options: Unpack[Options]) -> str:
-        """A job's stages, what its reads skip, and where a hot key can be split. Nothing is run."""
+        """A job's stages, what its reads skip, and where a hot key can be split. Nothing is run.
+
+        >>> print(unskew.read_csv("prices.csv").sort("price").explain())
+        Stage 1
+        ...
+        """
         checked = check_options(options)
         plan = optimized((PlanNode.of(AnyDestination(), self._node),), checked)
         with suppress(Error):  # the plan is still worth seeing before its input is there
             plan = with_filters_pushed(plan)
         return plan_text(fuse_into_stages(plan), checked)
 
-    def write_text(
-        self,
-        path: Path,
-        *,
-        mode: Literal["append"] | None = None,
-        compression: Codec | None = None,
-        parts: int | None = None,
-        wait: bool = True,
-        **options: Unpack[Options],
-    ) -> Run:
-        """Writes a folder of `part-*` files, a line for each record; a pair is `key<TAB>value`.
-
-        With `parts`, there are exactly so many, and their record counts differ by at most one.
-        """
-        return self._write(
-            path, writers.text_end(self._node, compression, parts), mode, wait, options
-        )
-
-    def write_csv(
-        self,
-        path: Path,
-        *,
-        schema: Any = None,
-        partition_by: Columns | None = None,
-        mode: TableMode | None = None,
-        compression: Codec | None = None,
-        parts: int | None = None,
-        delimiter: str = ",",
-        escape_formulas: bool = False,
-        wait: bool = True,
-        **options: Unpack[Options],
-    ) -> Run:
-        """Each part has a header. `escape_formulas` keeps text from running in a spreadsheet."""
-        form = csv_outputs.CsvOutput(delimiter, escape_formulas, checked_codec(compression))
-        end = writers.table_end(self._node, "write_csv", form, schema, partition_by, parts)
-        return self._write(path, end, mode, wait, options)
-
-    def write_jsonl(
-        self,
-        path: Path,
-        *,
-        schema: Any = None,
-        partition_by: Columns | None = None,
-        mode: TableMode | None = None,
-        compression: Codec | None = None,
-        parts: int | None = None,
-        wait: bool = True,
-        **options: Unpack[Options],
-    ) -> Run:
-        """A line for each row. Dict records are written as they are, unless there is a `schema`."""
-        end = writers.jsonl_end(self._node, schema, partition_by, compression, parts)
-        return self._write(path, end, mode, wait, options)
-
-    def write_parquet(
-        self,
-        path: Path,
-        *,
-        schema: Any = None,
-        partition_by: Columns | None = None,
-        mode: TableMode | None = None,
-        compression: str = "snappy",
-        parts: int | None = None,
-        wait: bool = True,
-        **options: Unpack[Options],
-    ) -> Run:
-        form = parquet_outputs.ParquetOutput(compression)
-        end = writers.table_end(self._node, "write_parquet", form, schema, partition_by, parts)
-        return self._write(path, end, mode, wait, options)
-
     def collect(self, **options: Unpack[Options]) -> list[Any]:
+        """Runs the job, and returns its records in a list. A table's are dicts.
+
+        >>> unskew.from_items(range(3)).map(str).collect()
+        ['0', '1', '2']
+        """
         if self._node.is_table:
             return tables.delivered_records(self._collected(CollectTable(), options))
         return self._collected(Collect(), options)
 
     def to_arrow(self, **options: Unpack[Options]) -> "pa.Table":
+        """Runs the job, and returns an Arrow table.
+
+        >>> unskew.read_csv("prices.csv").to_arrow().to_pydict()
+        {'item': ['tea', 'jam'], 'price': [3, 5]}
+        """
         return tables.delivered_table(self._collected(CollectTable(), options))
 
     def to_pandas(self, **options: Unpack[Options]) -> Any:
-        """Runs the job and returns a frame, with the types that a function would get."""
+        """Runs the job, and returns a pandas frame, with the types that a function would get.
+
+        >>> unskew.read_csv("prices.csv").to_pandas()
+          item  price
+        0  tea      3
+        1  jam      5
+        """
         tables.require_library("pandas", "to_pandas")
         return tables.delivered_frame(self._collected(CollectTable(), options), "pandas")
 
     def to_polars(self, **options: Unpack[Options]) -> Any:
-        """Runs the job and returns a frame."""
+        """Runs the job, and returns a Polars frame.
+
+        >>> unskew.read_csv("prices.csv").to_polars().shape
+        (2, 2)
+        """
         tables.require_library("polars", "to_polars")
         return tables.delivered_frame(self._collected(CollectTable(), options), "polars")
 
     def count(self, **options: Unpack[Options]) -> int:
-        """The number of records. That of Parquet files comes from their footers."""
+        """Returns the number of records. That of Parquet files comes from their footers.
+
+        >>> unskew.read_csv("prices.csv").count()
+        2
+        """
         return int(start(self._reading(Count(), options)).report.to_dict()["records"])
 
     def show(self, n: int = 10, **options: Unpack[Options]) -> None:
-        """Prints the first `n` records. Reading stops soon after there are enough."""
+        """Prints the first `n` records. Reading stops soon after there are enough.
+
+        >>> unskew.from_items(range(1000)).show(2)
+        0
+        1
+        """
         first = DatasetActions()
         first._node = PlanNode.of(Limit(require_count(n, "n", least=0)), self._node)
         first._loop_variables = self._loop_variables
@@ -214,13 +176,3 @@ class DatasetActions:
             blocks = (block for block in iter(partial(pickle.load, file), None))
             weakref.finalize(blocks, cleanup.pop_all().close)
             return blocks
-
-    def _write(
-        self, path: Path, end: PlanNode, mode: str | None, wait: bool, options: Options
-    ) -> Run:
-        if not isinstance(path, str | os.PathLike):
-            raise ConfigError(f"the output is {path!r}; give the path of a folder")
-        action = Action.of(end, self._loop_variables, os.fspath(path), options).with_mode(mode)
-        if (run := deferred(action, wait)) is not None:
-            return run
-        return start(action).wait() if wait else start(action)

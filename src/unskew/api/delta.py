@@ -25,7 +25,13 @@ else:
 def read_delta(
     path: Path, *, version: int | None = None, columns: str | Sequence[str] | None = None
 ) -> "Dataset":
-    """A table of Delta Lake, in this version, or else as it is when each job starts."""
+    """A table of Delta Lake, in this version, or else as it is when each job starts.
+
+    >>> import deltalake
+    >>> deltalake.write_deltalake("prices", unskew.read_csv("prices.csv"))
+    >>> unskew.read_delta("prices", version=0).count()
+    2
+    """
     expect_table_job(*libraries.PARQUET)
     if find_spec("deltalake") is None:
         raise ConfigError("read_delta needs the library `deltalake`; install unskew[delta]")

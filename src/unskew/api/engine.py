@@ -56,6 +56,10 @@ class Engine:
 
     With `gpus_per_worker`, each worker has GPUs of its own, or a share of one, and sees no others.
     With `workers=0`, a job runs in the thread that starts it, where debuggers and mocks work.
+
+    >>> with unskew.Engine(workers=2, memory="1GB"):
+    ...     unskew.from_items(range(3)).map(str).collect()
+    ['0', '1', '2']
     """
 
     def __init__(
@@ -125,6 +129,12 @@ class Engine:
         """Waits for the running jobs, then ends the workers and removes the scratch files.
 
         If a job failed and no one has waited for it, this raises its error.
+
+        >>> engine = unskew.Engine(workers=1)
+        >>> run = unskew.from_items(range(3)).write_text("out", engine=engine, wait=False)
+        >>> engine.close()
+        >>> run
+        <unskew.Run: finished>
         """
         self._close(cancel=False)
 

@@ -43,6 +43,13 @@ def one_pass() -> Iterator[None]:
     """The writes inside the block run as one job when it ends, and share their common steps.
 
     No output appears until all are complete. A block inside another is part of that one.
+
+    >>> numbers = unskew.from_items(range(10))
+    >>> with unskew.one_pass():
+    ...     odd = numbers.filter(lambda number: number % 2).write_text("odd")
+    ...     large = numbers.filter(lambda number: number > 7).write_text("large")
+    >>> unskew.read_text("large").collect()
+    ['8', '9']
     """
     if (outer := _open_block()) is not None:
         earlier = len(outer.writes)

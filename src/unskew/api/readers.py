@@ -37,6 +37,9 @@ def read_text(
     """The lines of files, folders and globs, plain or compressed, without their endings.
 
     Lines are bytes with `encoding=None`, and `(path, line)` pairs with `include_path`.
+
+    >>> unskew.read_text("*.csv").collect()
+    ['item,price', 'tea,3', 'jam,5']
     """
     expect_job()
     shape: Shape = "named lines" if include_path else "lines"
@@ -47,9 +50,14 @@ def read_files(
     paths: Path | Iterable[Path],
     parse: Callable[[str, BinaryIO], Iterable[Any]] | type | None = None,
 ) -> "Dataset":
-    """`(path, bytes)` for each file, or the records that `parse(path, stream)` yields for it.
+    r"""`(path, bytes)` for each file, or the records that `parse(path, stream)` yields for it.
 
     A compressed file is decompressed. An archive, such as a tar or a zip, is left for `parse`.
+
+    >>> def first_line(path, stream):
+    ...     yield stream.readline()
+    >>> unskew.read_files("*.csv", first_line).collect()
+    [b'item,price\n']
     """
     expect_job()
     if parse is not None:
@@ -59,6 +67,11 @@ def read_files(
 
 
 def from_items(items: Iterable[Any]) -> "Dataset":
+    """The items of any iterable, which is read now. Dicts make a table.
+
+    >>> unskew.from_items(range(3)).collect()
+    [0, 1, 2]
+    """
     if not hasattr(items, "__iter__") and not hasattr(items, "__getitem__"):
         raise ConfigError(f"from_items needs an iterable, not a {type(items).__name__}")
     if isinstance(items, range) and items[_MOST_ITEMS:]:

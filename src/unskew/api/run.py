@@ -18,6 +18,13 @@ else:
 
 
 class Run:
+    """A job, as a writer returns it. With `wait=False`, it may still be running.
+
+    >>> run = unskew.from_items(range(3)).write_text("out", wait=False)
+    >>> run.wait().report.to_dict()["records"]
+    3
+    """
+
     def __init__(self, options: JobOptions, job: "Handle | None" = None) -> None:
         """A write inside `one_pass` gets its job when the block ends."""
         self._started_job, self._options, self._end = job, options, 0
@@ -34,7 +41,12 @@ class Run:
         return self._started_job
 
     def wait(self) -> Self:
-        """Waits for the job to end, and raises its error if it has one. Ctrl-C cancels it."""
+        """Waits for the job to end, and raises its error if it has one. Ctrl-C cancels it.
+
+        >>> run = unskew.from_items(range(3)).write_text("out", wait=False)
+        >>> run.wait()
+        <unskew.Run: finished>
+        """
         job = self._job
         job.is_awaited = True
         try:
@@ -49,7 +61,15 @@ class Run:
         return self
 
     def cancel(self) -> None:
-        """Returns once the job's work has stopped. A job that has ended is left as it is."""
+        """Returns once the job's work has stopped. A job that has ended is left as it is.
+
+        >>> import time
+        >>> with unskew.Engine(workers=1):
+        ...     run = unskew.from_items([60]).map(time.sleep).write_text("out", wait=False)
+        ...     run.cancel()
+        >>> run
+        <unskew.Run: Cancelled>
+        """
         self._job.is_awaited = True
         self._job.cancel()
         self._job.finished.wait()
@@ -60,6 +80,10 @@ class Run:
         `phase` names the running phase, or is "starting", "finished", "failed" or "cancelled".
         `done` is a share, `counters` are those of the committed work, and `running` has the longest
         calls, each with its `key`, its `place` in words, and its `seconds`.
+
+        >>> run = unskew.from_items(range(3)).write_text("out", wait=False)
+        >>> run.wait().status()
+        {'phase': 'finished', 'done': 1.0, 'counters': {}, 'running': []}
         """
         job = self._started_job
         has_ended = job is not None and job.finished.is_set()
@@ -77,7 +101,12 @@ class Run:
 
     @property
     def report(self) -> "Report":
-        """Waits for the job if it is still running."""
+        """What the job did, and where its time went. This waits for the job if it is running.
+
+        >>> run = unskew.from_items(range(3)).write_text("out", wait=False)
+        >>> run.report.to_dict()["records"]
+        3
+        """
         return self.wait()._job.reports[self._end]
 
     def _repr_html_(self) -> str:

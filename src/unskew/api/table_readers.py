@@ -31,6 +31,10 @@ def read_parquet(
 
     The columns in `objects` are unpickled, which can run any code, so name them only in files that
     you trust.
+
+    >>> run = unskew.read_csv("prices.csv").write_parquet("prices")
+    >>> unskew.read_parquet("prices", columns="price").collect()
+    [{'price': 3}, {'price': 5}]
     """
     expect_table_job(*libraries.PARQUET)
     names = None if columns is None else tables.column_names(columns, "columns")
@@ -44,6 +48,10 @@ def from_arrow(table: Any, *, objects: str | Sequence[str] = ()) -> "Dataset":
 
     A stream is read to its end now, into scratch. A dataset's files are read by each job's workers.
     The columns in `objects` hold pickles, or in a pandas frame any objects.
+
+    >>> import pandas as pd
+    >>> unskew.from_arrow(pd.DataFrame({"price": [3, 5]})).collect()
+    [{'price': 3}, {'price': 5}]
     """
     expect_table_job()
     return with_objects(dataset.Dataset(memory_tables.arrow_read(table, objects)), objects)

@@ -59,6 +59,9 @@ def read_csv(
     line. `decimal` is "." or ",", and lets the other part thousands.
     `date_format` is one or more formats of `strptime`. A row with too few or too many fields is
     an error, unless `ragged` is "pad" or "skip". `include_path` adds the column `path`.
+
+    >>> unskew.read_csv("prices.csv", types={"price": float}).collect()
+    [{'item': 'tea', 'price': 3.0}, {'item': 'jam', 'price': 5.0}]
     """
     expect_table_job(*libraries.CSV)
     escape = None if escape == quote else escape  # a doubled quote is always understood
@@ -108,6 +111,10 @@ def read_jsonl(
 
     With `typed=False` there is no table: each record is a line's own Python value, or with
     `include_path` the pair `(path, value)`.
+
+    >>> run = unskew.from_items([{"a": 1}, {"b": "x"}]).write_jsonl("events")
+    >>> unskew.read_jsonl("events").collect()
+    [{'a': 1, 'b': None}, {'a': None, 'b': 'x'}]
     """
     if not isinstance(typed, bool):
         raise ConfigError(f"typed is {typed!r:.80}; use True or False")

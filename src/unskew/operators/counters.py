@@ -16,7 +16,15 @@ _current: ContextVar[Counts] = ContextVar("counts", default=unsettled_counts)
 
 
 def increment(name: str, n: int | float = 1) -> None:
-    """Adds `n` to a counter of the running job. Outside a job it has no effect on any report."""
+    """Adds `n` to a counter of the running job. Outside a job it has no effect on any report.
+
+    >>> def checked(number):
+    ...     unskew.increment("odd", number % 2)
+    ...     return number
+    >>> run = unskew.from_items(range(5)).map(checked).write_text("out")
+    >>> run.report.to_dict()["counters"]
+    {'odd': 2}
+    """
     if type(n) is not int:
         n = n.item() if hasattr(n, "item") else n
         if not isinstance(n, int | float) or not math.isfinite(n):

@@ -20,7 +20,11 @@ Key = TypeVar("Key")
 
 @dataclass(frozen=True)
 class Plan:
-    """Places any key on a reducer. `loads` has the sum of the planned sizes on each."""
+    """Places any key on a reducer. `loads` has the sum of the planned sizes on each.
+
+    >>> unskew.planning.plan({"a": 3, "b": 3, "hot": 6}, reducers=2).loads
+    [6, 6]
+    """
 
     loads: list[float]
     _partitioner: str | PartitionFunction = field(repr=False)
@@ -28,6 +32,11 @@ class Plan:
     _bounds: list[bytes] = field(repr=False)
 
     def partition(self, key: object) -> int:
+        """The number of the key's reducer, from 0. The key need not be one that was planned.
+
+        >>> unskew.planning.plan({"a": 3, "b": 3, "hot": 6}, reducers=2).partition("hot")
+        0
+        """
         if callable(self._partitioner):
             return checked_partition(self._partitioner, key, len(self.loads))
         encoded = encode(key)
@@ -46,7 +55,12 @@ def plan(
     partitioner: str | PartitionFunction = "bdcp",
     speeds: Sequence[float] | None = None,
 ) -> Plan:
-    """Places whole keys on `reducers` reducers. Only `bdcp` heeds their `speeds`."""
+    """Places whole keys on `reducers` reducers. Only `bdcp` heeds their `speeds`.
+
+    >>> sizes = dict.fromkeys(range(90), 1)
+    >>> unskew.planning.plan(sizes, reducers=2, speeds=[2, 1]).loads
+    [60, 30]
+    """
     require_partitioner(partitioner)
     reducers = require_count(reducers, "reducers")
     speeds = [1.0] * reducers if speeds is None else list(speeds)

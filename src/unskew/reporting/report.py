@@ -22,6 +22,13 @@ VERSION = 1
 
 
 class Report:
+    """What a job did, and what held it up. It prints as text, and is a page in a notebook.
+
+    >>> report = unskew.from_items(range(3)).write_text("out", name="three").report
+    >>> print(report)
+    three...
+    """
+
     def __init__(
         self,
         name: str | None,
@@ -47,9 +54,22 @@ class Report:
         self._fields = cast("JobFields", fields)
 
     def to_dict(self) -> dict[str, Any]:
+        """The fields of `_report.json`, with every hot key named.
+
+        >>> report = unskew.from_items(range(3)).write_text("out", name="three").report
+        >>> report.to_dict()["records"]
+        3
+        """
         return dict(copy.deepcopy(self._fields))
 
     def to_json(self) -> str:
+        """`to_dict` as JSON text.
+
+        >>> import json
+        >>> report = unskew.from_items(range(3)).write_text("out", name="three").report
+        >>> json.loads(report.to_json())["name"]
+        'three'
+        """
         return json.dumps(self._fields, indent=2) + "\n"
 
     def to_stored_json(self, named_steps: Container[int]) -> str:

@@ -48,6 +48,10 @@ def map_groups(
 
     The sample is taken now, and a `merge` or a margin is checked on a few groups, which runs Spark
     jobs. The result is lazy, like any DataFrame.
+
+    >>> clicks = spark.createDataFrame([("ann", 1), ("ann", 9)], "user string, ts long")
+    >>> map_groups(clicks, "user", lambda group: {"clicks": len(group)}, "clicks long").collect()
+    [Row(user='ann', clicks=2)]
     """
     operator, output = checked_operator(
         frame,

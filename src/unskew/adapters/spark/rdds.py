@@ -27,7 +27,11 @@ _OVERSAMPLING = 3
 def bdcp_partitioner(pairs: "RDD[tuple[Any, Any]]", partitions: int) -> Callable[[Any], int]:
     """A `partitionFunc` that places whole keys by their sizes. It runs a job to sample `pairs`.
 
-    Give Spark the same count: `pairs.groupByKey(20, bdcp_partitioner(pairs, 20))`.
+    Give Spark the same count of partitions.
+
+    >>> pairs = spark.sparkContext.parallelize([("a", 1), ("b", 2), ("a", 3)], 1)
+    >>> sorted(pairs.groupByKey(2, bdcp_partitioner(pairs, 2)).mapValues(sum).collect())
+    [('a', 4), ('b', 2)]
     """
     if not hasattr(pyspark, "RDD") or not isinstance(pairs, pyspark.RDD):
         raise ConfigError(f"pairs is a {type(pairs).__name__}; give an RDD of (key, value) pairs")
