@@ -443,7 +443,9 @@ def test_a_task_runs_again_if_the_store_stays_busy(s3, proxy, monkeypatch, reque
         assert (fault.hits, s3.output("first")) == (1, b"0\n")
 
         proxy.fail(request_, 503, skip=skip)
-        with pytest.raises(unskew.Error, match=r"cannot (read|write) 's3://.*SLOW_DOWN") as caught:
+        # Arrow reports a 503 under either name.
+        busy = r"cannot (read|write) 's3://.*(SLOW_DOWN|SERVICE_UNAVAILABLE)"
+        with pytest.raises(unskew.Error, match=busy) as caught:
             lines.write_text(uri("never"), retries=9)
         assert caught.value.report.to_dict()["retries"] == MOST_OUTAGES - 1
         assert s3.names("never") == []

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import median_high
 
 from unskew.errors import storage_errors
 from unskew.scheduling.topology import SLOW_LINK
@@ -32,7 +31,8 @@ class ClusterView:
     def slowly_linked(self) -> int:
         """How many of the workers are on a node with a slow link."""
         rates = self.bytes_per_s
-        slow = median_high(rates.values()) / SLOW_LINK if rates else 0
+        # Not from `statistics`: a server's client loads this, and may have a module of that name.
+        slow = sorted(rates.values())[len(rates) // 2] / SLOW_LINK if rates else 0
         return sum(self.workers[node] for node, rate in rates.items() if rate <= slow)
 
 
