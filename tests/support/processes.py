@@ -50,6 +50,15 @@ def wait_until(condition, timeout_s=30):
         time.sleep(0.01)
 
 
+def is_first(mark):
+    """True for one caller only, even if several processes ask at once."""
+    try:
+        mark.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
 def is_running(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

@@ -135,7 +135,7 @@ def test_strict_settings_leave_the_engines_own_work_alone(engine):
         table.map_groups("k", lambda g: g.assign(n=g["x"]), format="pandas", order_by="x"),
         table.map_groups("x", lambda g: g.head(1), format="pandas", merge=lambda g: g.head(1)),
         table.select("x").map_batches(lambda b: {"x": b["x"], "n": b["x"]}, format="numpy"),
-        table.map_batches(lambda b: {"x": np.array([1e-320])}, schema=narrow),
+        table.map_batches(lambda b: {"x": np.full(len(b), 1e-320)}, schema=narrow),
     ]
     usual = [repr(job.collect()) for job in jobs]
     with np.errstate(all="raise"), warnings.catch_warnings(action="error"):

@@ -10,7 +10,7 @@ from itertools import groupby, pairwise
 import pytest
 
 import unskew
-from tests.support.processes import Gate, wait_until
+from tests.support.processes import Gate, is_first, wait_until
 from unskew.reporting.overlaps import covered_s, lanes_of, lower_bound_s
 from unskew.reporting.timeline import MOST_ITEMS, MOST_ROWS, Bar, Event, Timeline
 
@@ -50,8 +50,7 @@ def once(folder, fault):
     """A mapper that calls `fault` on the first try of the record 0."""
 
     def mapper(number):
-        if number == 0 and not (folder / "tried").exists():
-            (folder / "tried").touch()
+        if number == 0 and is_first(folder / "tried"):
             fault()
         return number
 
