@@ -163,14 +163,16 @@ def resources_held(engines, calm):
         psutil.Process(),
         [worker for watched in engines for worker in watched.workers()],
     )
-    gauges = sum(len(list(watched.scratch.glob("*/gauges-*"))) for watched in engines)
+    # An engine adds one of these open files whenever it has more processes than ever before.
+    heartbeats = [len(list(watched.scratch.glob("*/heartbeats-*"))) for watched in engines]
+    assert all(1 <= count <= 3 for count in heartbeats)
     return {
         "strays": len(driver.children(recursive=True)) - len(workers),
         "threads": threading.active_count(),
-        "driver's files": driver.num_fds() - 2 * len(workers) - gauges,
+        "driver's files": driver.num_fds() - 2 * len(workers) - sum(heartbeats),
         "a worker's files": max(worker.num_fds() for worker in calm.workers()),
         "scratch files": sum(len(list(watched.scratch.glob("*/*"))) for watched in engines)
-        - gauges,
+        - sum(heartbeats),
         "driver's MB": driver.memory_info().rss // MB,
         "a worker's MB": max(worker.memory_info().rss for worker in calm.workers()) // MB,
     }
