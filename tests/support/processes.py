@@ -59,6 +59,19 @@ def is_first(mark):
     return True
 
 
+def is_alone(folder):
+    """True until a second process asks. A function that is slow meanwhile is sure to be shared."""
+    (callers := folder / "callers").mkdir(exist_ok=True)
+    (callers / str(os.getpid())).touch()
+    return len(os.listdir(callers)) == 1
+
+
+def wait_for_kept_work(output):
+    """A job with `resume` that fails before any of its tasks has ended leaves no journal."""
+    journal = output.with_name(f".unskew-resume-{output.name}") / "journal.jsonl"
+    wait_until(lambda: b'"unit"' in journal.read_bytes())
+
+
 def is_running(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

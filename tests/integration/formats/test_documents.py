@@ -20,7 +20,7 @@ import pytest
 
 import unskew
 from tests.support.failing import rejects_in
-from tests.support.processes import output_of, printed_by
+from tests.support.processes import is_alone, output_of, printed_by
 from unskew import ConfigError, InputError, RecordError
 
 RUNS_ON_RAY = True
@@ -94,7 +94,7 @@ def test_bad_lines_are_rejected_once_while_tasks_are_cut(engine, tmp_path):
     path = saved(tmp_path / "in", "\n".join(lines))
 
     def slow_at_first(n):
-        time.sleep(0.001 * (n < 500))
+        time.sleep(0.01 if is_alone(tmp_path) else 0.001 * (n < 500))
         return 1 / (n - 1010)
 
     job = documents_in(path).filter(slow_at_first)

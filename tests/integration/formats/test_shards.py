@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import unskew
+from tests.support.processes import is_alone, wait_for_kept_work
 from tests.support.s3_server import BucketFolder
 from unskew import ConfigError
 from unskew.driver import staged_parts
@@ -61,13 +62,13 @@ def even_parts(numbers, count):
     return [list(part) for part in np.array_split(numbers, count)]
 
 
-def slow_at_first(n):
-    time.sleep(0.002 * (n < 150))
-    return n % 7 != 3
-
-
 def stolen(tmp_path):
     """Its one split is shared by steals."""
+
+    def slow_at_first(n):
+        time.sleep(0.01 if is_alone(tmp_path) else 0.002 * (n < 150))
+        return n % 7 != 3
+
     (tmp_path / "in").write_text("\n".join(map(str, range(1000))))
     return unskew.read_text(tmp_path / "in").map(int).filter(slow_at_first)
 
@@ -199,17 +200,20 @@ def test_parts_on_a_store(engine, s3_port, writer, parts, tmp_path):
 @pytest.mark.parametrize("writer", ["documents", "parquet"])
 def test_a_resumed_job_has_the_same_parts(engine, writer, tmp_path):
     def keep(n):
-        (tmp_path / f"saw-{n}").touch()
-        assert n < 199 or (tmp_path / "mended").exists() or time.sleep(0.3)
+        if (tmp_path / "mended").exists():
+            (tmp_path / f"again-{n}").touch()
+        elif n == 199:
+            wait_for_kept_work(tmp_path / "out")
+            raise ValueError
         return n % 7 != 3
 
     numbers = unskew.from_items(range(200)).filter(keep)
     options = {"parts": 4, "compression": "gzip", "resume": True}
     with pytest.raises(unskew.UserCodeError):
         write(numbers, writer, tmp_path / "out", **options)
-    (tmp_path / "saw-0").rename(tmp_path / "mended")
+    (tmp_path / "mended").touch()
     write(numbers, writer, tmp_path / "out", **options)
-    assert not (tmp_path / "saw-0").exists()
+    assert 0 < len(list(tmp_path.glob("again-*"))) < 200
     assert parts_in(tmp_path / "out") == even_parts([n for n in KEPT if n < 200], 4)
 
 

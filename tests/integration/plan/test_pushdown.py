@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import unskew
+from tests.support.processes import wait_for_kept_work
 from tests.support.s3_server import BucketFolder, proxy_to
 from unskew.reporting.loading import load_report
 
@@ -380,6 +381,7 @@ def test_explain_and_the_report_tell_what_was_skipped():
 def test_a_job_resumes_unless_a_folder_that_it_reads_has_changed(engine):
     def checked(row):
         if row["n"] == 21 and os.path.exists("fail"):
+            wait_for_kept_work(Path("out"))
             raise ValueError("not yet")
         return row["n"]
 

@@ -10,7 +10,7 @@ from itertools import groupby, pairwise
 import pytest
 
 import unskew
-from tests.support.processes import Gate, is_first, wait_until
+from tests.support.processes import Gate, is_alone, is_first, wait_until
 from unskew.reporting.overlaps import covered_s, lanes_of, lower_bound_s
 from unskew.reporting.timeline import MOST_ITEMS, MOST_ROWS, Bar, Event, Timeline
 
@@ -95,8 +95,10 @@ def test_the_maps_of_independent_stages_are_recorded_side_by_side(engine, tmp_pa
 
 
 def test_a_stolen_tail_names_its_victim(engine, tmp_path):
-    slow = unskew.from_items(range(300)).map(lambda n: time.sleep(0.01 * (n < 100)) or n)
-    job = report_of(slow, tmp_path)
+    def slow_at_first(n):
+        return n < 100 and time.sleep(0.1 if is_alone(tmp_path) else 0.01)
+
+    job = report_of(unskew.from_items(range(300)).map(slow_at_first), tmp_path)
     victims = [event["worker"] for event in job["timeline"]["events"] if event["kind"] == "steal"]
     assert victims
     assert sorted(bar["from_worker"] for bar in bars_with(job, began="steal")) == sorted(victims)
