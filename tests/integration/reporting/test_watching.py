@@ -2,9 +2,9 @@
 
 import io
 import logging
+import re
 import subprocess
 import sys
-import time
 import warnings
 
 import nbformat
@@ -63,9 +63,14 @@ def check_status(engine, tmp_path):
     run = job.map_groups("k", fit, format="numpy").write_csv(
         tmp_path / "out", wait=False, engine=engine
     )
-    wait_until(
-        lambda: any(call["seconds"] > 0.5 for call in run.status()["running"] if call["key"])
-    )
+
+    def is_held_up():
+        """Another call may be slow for a while too, as its worker starts."""
+        status = run.status()
+        slow = [call["key"] for call in status["running"] if call["seconds"] > 0.5]
+        return slow == [{"k": 7}] and status["done"] > 0.3
+
+    wait_until(is_held_up)
     status = run.status()
     assert (status["phase"], status["counters"]["rows"]) == ("reduce", 100)
     assert 0.3 < status["done"] < 1 and status["running"][0]["key"] == {"k": 7}
@@ -152,13 +157,18 @@ def test_the_report_has_each_workers_peak_memory_in_that_job(tmp_path):
         assert 190 < peak(200 << 20) - peak(1) < 210
 
 
-def test_the_bars_make_way_for_a_log_record(engine, monkeypatch):
+def test_the_bars_make_way_for_a_log_record(engine, monkeypatch, tmp_path):
     class Terminal(io.StringIO):
         def isatty(self):
             return True
 
+        def write(self, text):
+            if re.search(r"item 0, '\[red]' has run for \d+ s", text):
+                (tmp_path / "shown").touch()
+            return super().write(text)
+
     def slow(_):
-        time.sleep(1.5)
+        wait_until((tmp_path / "shown").exists)
         logging.getLogger("app").warning("halfway")
 
     monkeypatch.setenv("TERM", "xterm")
@@ -166,14 +176,15 @@ def test_the_bars_make_way_for_a_log_record(engine, monkeypatch):
     monkeypatch.setattr(logging.getLogger("app"), "handlers", [logging.StreamHandler(terminal)])
     unskew.from_items(["[red]"]).map(slow).collect()
     before, _ = terminal.getvalue().split("halfway\n")
-    assert "item 0, '[red]' has run for 1 s" in before and before.endswith("\x1b[2K")
+    assert "item 0, '[red]' has run for" in before and before.endswith("\x1b[2K")
 
 
 CELLS = [
-    """import time, unskew
+    """import os, time, unskew
+deadline_s = time.time() + 60
 def fit(key, values):
-    if key == "<JFK>":
-        time.sleep(2)
+    while key == "<JFK>" and not os.path.exists("shown") and time.time() < deadline_s:
+        time.sleep(0.01)
     yield key, 1 / next(values)
 flights = unskew.from_items([("<JFK>", 1), ("LGA", 2)])""",
     "flights.reduce_groups(fit).collect()",
@@ -186,14 +197,14 @@ def test_a_notebook_shows_progress_and_the_source_of_a_failed_function(tmp_path)
 
     class Watching(NotebookClient):
         def process_message(self, message, *others):
-            shown.append(message["content"].get("data", {}).get("text/html"))
+            html = message["content"].get("data", {}).get("text/html", "")
+            if "the key &#x27;&lt;JFK&gt;&#x27; has run for" in html and "1 task left" in html:
+                shown.append(html)
+                (tmp_path / "shown").touch()
             return super().process_message(message, *others)
 
     book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
     Watching(book, allow_errors=True, resources={"metadata": {"path": tmp_path}}).execute()
-    slow = [
-        html for html in shown if html and "the key &#x27;&lt;JFK&gt;&#x27; has run for" in html
-    ]
-    assert slow and "1 task left" in slow[0] and "100% done" not in slow[0]
+    assert shown and "100% done" not in shown[0]
     assert [output["data"].get("text/html") for output in book.cells[1].outputs] == ["", None]
     assert "yield key, 1 / next(values)" in book.cells[2].outputs[-1]["evalue"]
