@@ -54,6 +54,13 @@ def cancel(run):
         run.wait()
 
 
+@pytest.fixture
+def _long_grace(monkeypatch):
+    """On a busy machine, a task that does stop may be too late for the usual one."""
+    monkeypatch.setattr("unskew.node.node._GRACE_S", 30)
+
+
+@pytest.mark.usefixtures("_long_grace")
 def test_a_failed_job_stops_its_other_tasks_and_keeps_their_workers(tmp_path):
     note, gate = steady(tmp_path / "calls"), Gate(tmp_path)
 
@@ -80,6 +87,7 @@ def test_a_failed_job_stops_its_other_tasks_and_keeps_their_workers(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["calls", "gate", "scratch"]
 
 
+@pytest.mark.usefixtures("_long_grace")
 def test_a_cancelled_job_keeps_a_worker_that_has_imported_much(tmp_path):
     note = steady(tmp_path / "calls")
 

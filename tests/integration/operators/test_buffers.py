@@ -12,7 +12,7 @@ import pytest
 
 import unskew
 from tests.support.buffering_objects import die_once, saved_rows, saver_class
-from tests.support.processes import names_in, output_of, wait_until
+from tests.support.processes import is_first, names_in, output_of, wait_until
 from unskew.operators.user_objects import has_flush_or_close
 
 RUNS_ON_RAY = True
@@ -160,8 +160,7 @@ def test_a_retry_after_a_failed_save_passes_the_rows_again(engine, method, tmp_p
 def test_the_loser_of_a_backup_loses_no_row(engine, tmp_path):
     class Hanging(saver_class(tmp_path, None)):
         def __call__(self, n):
-            if self.rows == 40 and not os.path.lexists(tmp_path / "hung"):
-                (tmp_path / "hung").touch()
+            if self.rows == 40 and is_first(tmp_path / "hung"):
                 time.sleep(120)
             return self.keep(n)
 

@@ -42,11 +42,11 @@ def test_a_timeout_fails_the_job_and_names_the_key_or_the_line(engine, how, conc
 
 
 def test_only_the_time_inside_one_call_counts(engine):
-    def twice(n):
-        yield from (n, n)
+    def numbers(count):
+        yield from range(count)
 
-    job = unskew.from_items([1, 2]).flat_map(twice).map(lambda n: time.sleep(0.3) or n)
-    assert job.collect(timeout=0.5, partitioner="hash", split_size="1MB") == [1, 1, 2, 2]
+    job = unskew.from_items([70]).flat_map(numbers).map(lambda n: time.sleep(0.02) or n)
+    assert job.collect(timeout=1, partitioner="hash", split_size="1MB") == list(range(70))
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -237,7 +237,9 @@ def test_few_results_wait_behind_a_slow_call(engine):
 
     def first_is_slow(n):
         begun["calls"] += 1
-        time.sleep(0.5 * (n == 0))
+        if n == 0:
+            wait_until(lambda: begun["calls"] >= 20)
+            time.sleep(0.3)  # in which no more may begin
         return begun["calls"]
 
     job = unskew.from_items(range(1000)).map(first_is_slow, concurrency=5)

@@ -192,8 +192,9 @@ def test_a_long_pause_is_neither_silence_nor_the_jobs_own_time(tmp_path):
         unskew.from_items([1.2]).map(time.sleep).collect()
         gate.open()
         report = run.report.to_dict()
-    less_s, more_s = sorted(worker["reduce_s"] for worker in report["steps"][0]["workers"])
-    assert report["retries"] == 0 and more_s - less_s > 1
+    [step] = report["steps"]
+    less_s, more_s = sorted(worker["reduce_s"] for worker in step["workers"])
+    assert report["retries"] == 0 and less_s < step["reduce_s"] - 1 and more_s >= 1.5 + 1.2
 
 
 @pytest.mark.parametrize("fate", ["cancelled", "killed"])
@@ -300,7 +301,7 @@ def test_many_preemptions_leave_few_processes(two_worker_engine, tmp_path):
         run_tiny_job()
     gate.open()
     assert run.report.to_dict()["preemptions"] >= 12
-    assert len(worker_processes()) <= 4
+    wait_until(lambda: len(worker_processes()) <= 4)  # a spare may be on its way out
 
 
 def test_a_killed_driver_leaves_no_paused_process(tmp_path):

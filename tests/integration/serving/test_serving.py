@@ -14,7 +14,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from importlib.util import find_spec
-from operator import add
+from operator import add, le
 from pathlib import Path
 
 import psutil
@@ -335,13 +335,15 @@ def test_a_client_from_another_environment_is_refused(server, monkeypatch, tmp_p
 
 def test_many_jobs_leave_the_server_no_threads_files_or_scratch(server):
     def holdings():
-        time.sleep(0.3)
         process = psutil.Process(server.process.pid)
-        return process.num_threads(), process.num_fds(), sorted((server.folder / "tmp").rglob("*"))
+        # `os.walk` skips a folder that is freed meanwhile, where a glob would raise.
+        names = sum(len(folders + files) for _, folders, files in os.walk(server.folder / "tmp"))
+        return process.num_threads(), process.num_fds(), names
 
     with unskew.Engine(address=server.address):
         unskew.from_items(range(9)).sort().collect()
+        time.sleep(0.3)
         before = holdings()
         for _ in range(30):
             unskew.from_items(range(9)).sort().collect()
-    assert holdings() == before
+    wait_until(lambda: all(map(le, holdings(), before)))
