@@ -24,9 +24,11 @@ def cut_off(link, machines, for_s=1e6, refuses=False):
                 self._is_cut = ray.get(name) in machines
 
             def __getattr__(self, method):
-                if not self._is_cut or time.monotonic() > until_s:
+                # The break begins with the first call that it concerns.
+                calls_s = host.severed_calls_s
+                if not self._is_cut or (calls_s and time.monotonic() > calls_s[0] + for_s):
                     return getattr(self._peer, method)
-                host.severed_calls += 1
+                calls_s.append(time.monotonic())
                 return self
 
             def remote(self, *_):
@@ -40,8 +42,7 @@ def cut_off(link, machines, for_s=1e6, refuses=False):
             update_sound_peers(replace(update, joined=joined))
 
         peers, own = host._transfers.peers, host._transfers._node
-        update_sound_peers, host.severed_calls = peers.update, 0
-        peers.update, until_s = update_peers, time.monotonic() + for_s
+        update_sound_peers, peers.update, host.severed_calls_s = peers.update, update_peers, []
         peers._actors |= {n: Severed(p) for n, p in peers._actors.items() if n not in (-1, own)}
 
     link.answer_to(link.actor.__ray_call__.remote(patch))
@@ -72,10 +73,10 @@ def test_a_copy_for_a_peer_that_does_not_answer_does_not_hang_the_job(links, tmp
 
 
 def test_a_short_break_between_two_nodes_costs_neither(links):
-    cut_off(links[0], [links[1].ray_node], for_s=2 * TIMEOUT_S, refuses=True)
+    cut_off(links[0], [links[1].ray_node], for_s=1.5 * TIMEOUT_S, refuses=True)
     assert dict(pairs().reduce_by_key(int.__add__).collect()) == sums()
     assert not any(link.is_lost for link in links)
-    assert links[0].answer_to(links[0].actor.__ray_call__.remote(lambda host: host.severed_calls))
+    assert links[0].answer_to(links[0].actor.__ray_call__.remote(lambda host: host.severed_calls_s))
 
 
 def test_a_node_that_reaches_no_peer_is_given_up_rather_than_all_of_them(links):
