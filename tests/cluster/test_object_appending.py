@@ -11,7 +11,7 @@ import unskew
 from tests.support.kill_loop import kill_loop
 from tests.support.processes import Gate, python_process, wait_until, write_script
 from tests.support.s3_server import HOST, KEY, REGION, SECRET
-from unskew.storage import claims, conditional, object_append
+from unskew.storage import conditional_writes, object_append, rival_jobs
 from unskew.storage.listing import list_files
 
 pytestmark = pytest.mark.usefixtures("s3_port", "engine")
@@ -57,7 +57,7 @@ def test_rows_are_appended_and_partitions_replaced(s3):
 @pytest.mark.parametrize("request_", [SWITCH, "^GET .*/_SUCCESS"])
 def test_a_store_that_is_busy_for_longer_than_obstore_waits_is_waited_for(s3, proxy, request_):
     write(s3.uri("out"), ("a", 1))
-    busy = proxy.fail(request_, 503, times=2 * conditional.RETRIES + 3)
+    busy = proxy.fail(request_, 503, times=2 * conditional_writes.RETRIES + 3)
     write(s3.uri("out", proxy.port), ("a", 2))
     assert (busy.hits, read_by_all(s3)) == (busy.times, [("a", 1), ("a", 2)])
 
@@ -83,8 +83,8 @@ def test_what_may_not_be_added_to_is_left_alone(s3):
 
 
 def test_a_store_that_ignores_conditions_is_refused(s3, monkeypatch):
-    put = conditional.obstore.put
-    monkeypatch.setattr(conditional.obstore, "put", lambda *given, **_: put(*given))
+    put = conditional_writes.obstore.put
+    monkeypatch.setattr(conditional_writes.obstore, "put", lambda *given, **_: put(*given))
     with pytest.raises(unskew.OutputError, match="does not honour conditional writes"):
         write(s3.uri("out"), (1, 1))
     assert s3.names() == []
@@ -181,7 +181,7 @@ def test_the_staging_folder_of_another_hosts_job_goes_once_it_is_idle(s3, monkey
     s3.put(claim := "out/_unskew-0123456789ab/claim", b"00000000 0000 0000 000001")
     write(s3.uri("out"), (1, 1))
     assert claim in s3.names()
-    monkeypatch.setattr(claims, "_IDLE_S", -1)
+    monkeypatch.setattr(rival_jobs, "_IDLE_S", -1)
     write(s3.uri("out"), (1, 2))
     assert read_by_all(s3) == [(1, 1), (1, 2)]
 

@@ -43,7 +43,7 @@ from unskew.storage import stores
 from unskew.storage.input_files import open_input
 from unskew.storage.listing import list_files
 from unskew.storage.locations import locate
-from unskew.storage.opening import open_output
+from unskew.storage.output_kinds import open_output
 from unskew.storage.parts import text_parts
 from unskew.storage.stores import RETRIES, SILENCE_S
 

@@ -16,7 +16,7 @@ from unskew.api.readers import text_format
 from unskew.formats.splits import whole
 from unskew.operators.context import TaskContext
 from unskew.operators.instances import Instances
-from unskew.operators.tables.holding import spool_tables
+from unskew.operators.tables.held_batches import spool_tables
 from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.spans import indexes_of, merge_runs, read_catalog, write_catalog
 from unskew.shuffle.spools import SpoolWriter, packed_blocks, write_spool

@@ -21,8 +21,8 @@ from unskew.plan.nodes import PlanNode
 from unskew.plan.options import JobOptions
 from unskew.storage.appending import AppendedOutput, require_same_format
 from unskew.storage.locations import locate
-from unskew.storage.opening import open_appended_output, open_output
 from unskew.storage.output import Output
+from unskew.storage.output_kinds import open_appended_output, open_output
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -16,7 +16,7 @@ from unskew.formats.datasets.inputs import DatasetInput
 from unskew.formats.datasets.reader import FragmentRange, Scan, blamed
 from unskew.operators.expression_parts import columns_in
 from unskew.operators.read_dataset import ReadDataset
-from unskew.storage.concurrency import overlapped
+from unskew.storage.concurrency import concurrent_map
 from unskew.storage.input_files import InputFile, input_errors, require_few_files
 from unskew.storage.locations import Store
 
@@ -55,7 +55,7 @@ def dataset_read(dataset: ds.Dataset) -> ReadDataset | None:
     filter_columns = () if row_filter is None else tuple(sorted(columns_in(row_filter)))
     scan = Scan(dataset.schema, filter_columns, *pickles)
     scheme = _SCHEMES[file_system.type_name]
-    ranges = list(overlapped(partial(_whole_range, scheme, folder), fragments, bool(scheme)))
+    ranges = list(concurrent_map(partial(_whole_range, scheme, folder), fragments, bool(scheme)))
     schema = _plain_schema(dataset)
     paths = () if scheme else tuple(each.path for each in ranges)
     return ReadDataset(paths, DatasetInput(schema, scan, ranges), output_schema=schema)
@@ -73,7 +73,7 @@ def listed(read: ReadDataset) -> ReadDataset:
         file = whole.file._replace(size=status.size, modified_ns=status.mtime_ns or 0)
         return whole._replace(file=file)
 
-    ranges = list(overlapped(with_status, read.table.fragments, not read.patterns))
+    ranges = list(concurrent_map(with_status, read.table.fragments, not read.patterns))
     table = replace(read.table, fragments=ranges)
     return replace(read, table=table, files=[each.file for each in ranges])
 

@@ -12,11 +12,12 @@ from unskew.caller.snapshot import callers_environment, own_environment
 from unskew.driver.job_payload import DataBlock, JobPayload
 from unskew.errors import ConfigError
 from unskew.lazy import LazyModule
-from unskew.operators.base import Operator, ShuffleSpec
+from unskew.operators.base import Operator
 from unskew.operators.materialize import Persist
 from unskew.operators.read_dataset import ReadDataset
 from unskew.operators.read_files import ReadWholeFiles
 from unskew.operators.reads import ReadArrow, ReadFiles, ReadFileTasks, ReadMemory
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.operators.user_objects import has_method
 from unskew.operators.writes import WriteTable, WriteText
 from unskew.plan.hot_keys import can_run

@@ -30,9 +30,9 @@ from unskew.planning.plans import require_count
 if TYPE_CHECKING:
     import pyarrow.compute as pc
 
-    from unskew.operators.draws import records as draws
+    from unskew.operators.random_draws import records as draws
 else:
-    draws = LazyModule("unskew.operators.draws.records")  # it needs NumPy
+    draws = LazyModule("unskew.operators.random_draws.records")  # it needs NumPy
 
 OrderColumns = str | tuple[str, str] | Sequence[str | tuple[str, str]]
 Format = Literal["arrow", "numpy", "pandas", "polars"]

@@ -12,7 +12,7 @@ from unskew.api.options import Options
 from unskew.api.paths import Path
 from unskew.api.run import Run
 from unskew.errors import ConfigError
-from unskew.formats.text.members import checked_codec
+from unskew.formats.text.compressed_chunks import checked_codec
 from unskew.plan.nodes import PlanNode
 
 Codec = Literal["gzip", "zstd"]

@@ -16,12 +16,12 @@ from deltalake.exceptions import DeltaError
 
 from unskew.api.inputs import with_files
 from unskew.errors import InputError
-from unskew.formats.arrow.extents import Extent, Extents
+from unskew.formats.arrow.column_bounds import BoundsByColumn, ColumnBounds
 from unskew.formats.arrow.schemas import is_bytes, plain_schema
-from unskew.formats.arrow.spelling import spelled
+from unskew.formats.arrow.text_casts import as_text
 from unskew.formats.parquet.layout import chosen_columns
 from unskew.operators.reads import ReadDelta
-from unskew.storage.concurrency import overlapped
+from unskew.storage.concurrency import concurrent_map
 from unskew.storage.doors import stores
 from unskew.storage.file_systems import FoundFile
 from unskew.storage.input_files import InputFile, require_few_files
@@ -50,10 +50,10 @@ class Snapshot(NamedTuple):
         partitions = {name: each for name, each in self.partitions.items() if name in names}
         return self._replace(schema=pa.schema(map(self.schema.field, names)), partitions=partitions)
 
-    def file_extents(self, columns: Set[str]) -> list[Extents]:
+    def file_extents(self, columns: Set[str]) -> list[BoundsByColumn]:
         known = {name: list(each) for name, each in self.partitions.items() if name in columns}
         return [
-            {name: Extent((values[at],)) for name, values in known.items()}
+            {name: ColumnBounds((values[at],)) for name, values in known.items()}
             for at in range(len(self.paths))
         ]
 
@@ -94,7 +94,7 @@ def opened(read: ReadDelta, snapshot: Snapshot, filtered: Set[str] = frozenset()
     """`snapshot` has only the read's columns. `filtered` is as for `lay_out`."""
     files = _described(snapshot)
     texts = {
-        name: spelled(values, name).to_pylist() for name, values in snapshot.partitions.items()
+        name: as_text(values, name).to_pylist() for name, values in snapshot.partitions.items()
     }
     constants = {
         file.name: {name: values[at] for name, values in texts.items()}
@@ -144,7 +144,7 @@ def _described(snapshot: Snapshot) -> list[InputFile]:
             )
         return [FoundFile(entry, depth=0)]
 
-    entries = list(overlapped(found, snapshot.paths, files.is_remote))
+    entries = list(concurrent_map(found, snapshot.paths, files.is_remote))
     return files.input_files(entries, reads_lines=False)
 
 

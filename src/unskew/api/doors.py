@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from unskew.formats.parquet import inputs as parquet_inputs
     from unskew.formats.parquet import outputs as parquet_outputs
     from unskew.operators import read_objects
-    from unskew.operators.draws import tables as row_draws
+    from unskew.operators.random_draws import tables as row_draws
     from unskew.operators.tables import base as table_operators
     from unskew.plan import schema_inference
 else:
@@ -47,7 +47,7 @@ else:
     parquet_outputs = LazyModule("unskew.formats.parquet.outputs")
     pushdown = LazyModule("unskew.api.pushdown")
     read_objects = LazyModule("unskew.operators.read_objects")
-    row_draws = LazyModule("unskew.operators.draws.tables")
+    row_draws = LazyModule("unskew.operators.random_draws.tables")
     schema_inference = LazyModule("unskew.plan.schema_inference")
     schemas = LazyModule("unskew.api.schemas")
     streams = LazyModule("unskew.api.streams")

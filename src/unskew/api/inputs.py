@@ -6,7 +6,7 @@ from typing import TypeVar, cast
 from unskew.api.doors import delta_log, pushdown
 from unskew.operators.reads import ReadDelta, ReadFiles, ReadTable
 from unskew.plan.nodes import Plan, in_order
-from unskew.storage.bad_files import BadFiles, list_sound_files, open_sound_files
+from unskew.storage.bad_files import BadFiles, list_good_files, open_good_files
 from unskew.storage.folder_pruning import FolderFilter
 from unskew.storage.input_files import InputFile
 from unskew.storage.listing import list_files
@@ -33,12 +33,12 @@ def listed_files(
     read: ReadFiles, bad: BadFiles, folder_filter: FolderFilter | None = None
 ) -> list[InputFile]:
     if read.step:
-        return list_sound_files(read.patterns, bad, folder_filter)
+        return list_good_files(read.patterns, bad, folder_filter)
     return list_files(read.patterns, folder_filter=folder_filter)
 
 
 def with_files(read: _Read, files: list[InputFile], bad: BadFiles) -> _Read:
     if not read.step:
         return read.opened(files)
-    opened = open_sound_files(read.opened, files, bad)
+    opened = open_good_files(read.opened, files, bad)
     return replace(opened, bad_files=dict(sorted(bad.items())))

@@ -25,7 +25,7 @@ from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.select import Drop, Select
 from unskew.operators.sort.tables import SortRows
 from unskew.operators.tables.base import Ordering
-from unskew.operators.tables.declared import as_schema
+from unskew.operators.tables.declared_schemas import as_schema
 from unskew.operators.tables.objects import with_portable_objects
 from unskew.operators.tables.views import whole_view
 from unskew.operators.writes import WriteDeclaredTable, WriteTable

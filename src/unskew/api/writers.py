@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from unskew.api.doors import jsonl_outputs, tables
 from unskew.errors import ConfigError
-from unskew.formats.text.members import checked_codec
+from unskew.formats.text.compressed_chunks import checked_codec
 from unskew.lazy import LazyModule
 from unskew.node.launcher import expect_job
 from unskew.operators.writes import (

@@ -21,7 +21,7 @@ _SELF_CHANGING = ("logging", "pathlib", "pathlib._local")
 _MOST_OBJECTS = 50_000
 
 
-def reachable(modules: Iterable[str]) -> list[Any]:
+def held_objects(modules: Iterable[str]) -> list[Any]:
     """The objects that these modules hold, the nearest first, and not beyond other modules."""
     names = set(modules)
     level = [value for name in names for value in members(sys.modules[name]).values()]
@@ -37,8 +37,8 @@ def reachable(modules: Iterable[str]) -> list[Any]:
     return list(found.values())
 
 
-def named(functions: object, modules: Iterable[str]) -> Iterator[tuple[str, Any]]:
-    """What `reachable` finds, and what the functions hold, under each name that leads to it."""
+def named_objects(functions: object, modules: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    """What `held_objects` finds, and what the functions hold, under each name that leads to it."""
     names = set(modules)
     waiting = deque([("", functions)])
     for module in sorted(names):
@@ -76,7 +76,7 @@ def _is_leaf(obj: object) -> bool:
     if kind in _LEAVES or issubclass(kind, io.IOBase):
         return True
     # A watched generator refers to the worker's own state.
-    return kind.__module__ in _SELF_CHANGING or kind.__module__ == "unskew.caller.generators"
+    return kind.__module__ in _SELF_CHANGING or kind.__module__ == "unskew.caller.random_generators"
 
 
 def _parts(obj: Any) -> list[Any]:

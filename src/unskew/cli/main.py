@@ -8,9 +8,9 @@ import click
 
 from unskew.api.settings import require_working_folder
 from unskew.cli.adapters import mrjob, streaming
+from unskew.cli.builtin_jobs import sort, wordcount
 from unskew.cli.explain import explain
 from unskew.cli.generate import generate
-from unskew.cli.jobs import sort, wordcount
 from unskew.cli.report import report
 from unskew.cli.serving import cancel, jobs, serve
 from unskew.cli.simulate import simulate

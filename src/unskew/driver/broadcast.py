@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from unskew.driver.spooling import reread, store
 from unskew.driver.task_inputs import NodeOutput, TaskInput, cost_of_inputs
 from unskew.driver.task_runner import TaskRunner
-from unskew.operators.join.spec import LEFT, RIGHT, JoinSpec, Probe
+from unskew.operators.join.spec import LEFT, RIGHT, BroadcastJoin, JoinSpec
 from unskew.shuffle.spools import Spool
 
 _LARGEST_BROADCAST = 16 << 20
@@ -27,7 +27,7 @@ def try_broadcast(
     sides[side] = reread(tasks, stored)
     if tasks.decide("broadcast", lambda: stored.size <= _largest(tasks.memory, spec, probing)):
         small = stored.spools or [Spool.empty(os.path.join(folder, "none"))]
-        return probing.then(Probe(spec, small, side)).inputs
+        return probing.then(BroadcastJoin(spec, small, side)).inputs
     return None
 
 
@@ -52,5 +52,5 @@ def _growth(spec: JoinSpec) -> int:
 
 
 def _held_by(task_input: TaskInput) -> int:
-    probes = (operator for operator in task_input.operators if isinstance(operator, Probe))
+    probes = (operator for operator in task_input.operators if isinstance(operator, BroadcastJoin))
     return sum(spool.size * _growth(probe.spec) for probe in probes for spool in probe.small)

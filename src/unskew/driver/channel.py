@@ -15,10 +15,10 @@ from unskew.errors import Error
 from unskew.frozen import frozen
 from unskew.node.node import Died
 from unskew.node.protocol import Announcement, Assignment, Done, Failed, LongCall
-from unskew.operators.advice import CallsSeen, with_fitting_contract
 from unskew.operators.failures import Failure
+from unskew.operators.fault_tolerance import RejectBlock, Retried, Setback
+from unskew.operators.large_group_advice import CallsSeen, with_fitting_contract
 from unskew.operators.locations import Place
-from unskew.operators.tolerance import RejectBlock, Retried, Setback
 from unskew.reporting.terminal import printable
 from unskew.scheduling import events
 from unskew.scheduling.scheduler import JobActivity

@@ -13,7 +13,7 @@ from unskew.columns.dtypes import DtypeKind, kind_of
 from unskew.driver.stored_columns import Misfit
 from unskew.formats.arrow.partition_folders import parsed_all, values_of
 from unskew.formats.arrow.schemas import is_text
-from unskew.formats.arrow.spelling import spelled
+from unskew.formats.arrow.text_casts import as_text
 from unskew.storage.appending import Parts, head_of
 from unskew.storage.input_files import InputFile
 
@@ -43,7 +43,7 @@ def _respelled(texts: list[str], field: pa.Field) -> str | None:
     values = parsed_all(texts, field.type)
     # `pa.array` would load pandas.
     column = pa.chunked_array([pa.repeat(value, 1) for value in values.values()], field.type)
-    spellings = spelled(column.combine_chunks(), field.name).to_pylist() if values else []
+    spellings = as_text(column.combine_chunks(), field.name).to_pylist() if values else []
     again = dict(zip(values, spellings, strict=True))
     return next((text for text in texts if again.get(text) != text), None)
 

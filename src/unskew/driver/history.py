@@ -24,7 +24,7 @@ from unskew.driver.rejects import Rejects
 from unskew.errors import StorageError
 from unskew.frozen import frozen
 from unskew.node.protocol import Done
-from unskew.operators.tolerance import Tally, add_tallies
+from unskew.operators.fault_tolerance import Tally, add_tallies
 from unskew.plan.stages import StageGraph
 from unskew.reporting.phases import PhaseLog
 from unskew.reporting.status import NEARLY_DONE, JobProgress, PhaseProgress, RunningCall

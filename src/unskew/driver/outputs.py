@@ -12,7 +12,7 @@ from unskew.driver.staged_parts import StagedParts
 from unskew.driver.staging import Publication, StagedOutput
 from unskew.driver.task_inputs import NodeOutput, TaskInput
 from unskew.driver.task_runner import TaskOutput, TaskRunner
-from unskew.formats.text.members import codec_suffix, member
+from unskew.formats.text.compressed_chunks import codec_suffix, member
 from unskew.frozen import frozen
 from unskew.operators.writes import (
     Collect,

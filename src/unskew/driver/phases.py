@@ -25,7 +25,7 @@ from unskew.driver.rejects import Rejects
 from unskew.errors import Error, mixed_units
 from unskew.frozen import frozen
 from unskew.node.protocol import Done
-from unskew.operators.tolerance import FIRST_JUDGED, RejectBlock, Tally, add_tallies
+from unskew.operators.fault_tolerance import FIRST_JUDGED, RejectBlock, Tally, add_tallies
 from unskew.reporting.phases import PhaseLog
 from unskew.reporting.status import PhaseProgress
 from unskew.reporting.wording import counted

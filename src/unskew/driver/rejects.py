@@ -8,9 +8,9 @@ from typing import IO, Any
 
 from unskew.errors import InputError, UserCodeError, storage_errors
 from unskew.formats.text.lines import LineCounter, TextFormat
+from unskew.operators.fault_tolerance import FIRST_JUDGED, RejectBlock, Tally, add_tallies
 from unskew.operators.guards.rejections import reject_line
 from unskew.operators.reads import ReadFiles
-from unskew.operators.tolerance import FIRST_JUDGED, RejectBlock, Tally, add_tallies
 from unskew.storage.input_files import InputFile
 
 _PLACES = "key", "path", "line", "record"

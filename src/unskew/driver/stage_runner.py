@@ -22,9 +22,10 @@ from unskew.driver.staging import Publication, StagedOutput
 from unskew.driver.task_inputs import NodeOutput, TaskInput
 from unskew.driver.task_runner import TaskRunner
 from unskew.frozen import frozen
-from unskew.operators.base import MapOperator, Operator, ShuffleSpec
+from unskew.operators.base import MapOperator, Operator
 from unskew.operators.join.spec import JoinSpec
 from unskew.operators.materialize import Limit, Materialize, Persist, SettleSchema
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.operators.union import Union
 from unskew.operators.whole_tasks import FileSplit, MapWholeTask, WholeTask
 from unskew.operators.writes import Collect, Count, Write

@@ -22,7 +22,7 @@ from unskew.operators.tables.objects import object_names
 from unskew.operators.writes import WriteDeclaredTable, WritePartitionedDocuments, WriteTable
 from unskew.plan.schema_inference import partition_columns
 from unskew.shuffle.tables.spools import SpooledRows
-from unskew.storage.concurrency import overlapped
+from unskew.storage.concurrency import concurrent_map
 from unskew.storage.parts import Part, table_parts
 from unskew.worker.sinks import ToParts
 from unskew.worker.table_splits import TableSource
@@ -98,4 +98,4 @@ def _joined_parts(
             return [(folder, sources)]
         return [(folder, [path]) for path in paths]
 
-    return list(chain.from_iterable(overlapped(joined, groups, files.upload is not None)))
+    return list(chain.from_iterable(concurrent_map(joined, groups, files.upload is not None)))

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from unskew.explain.key_counts import KeyCounts
 from unskew.explain.sources import DelimitedSource, SampleSource, TextSource, can_seek
-from unskew.storage.concurrency import overlapped
+from unskew.storage.concurrency import concurrent_map
 
 SMALLEST_SAMPLE_SIZE, DEFAULT_SAMPLE_SIZE = 16 << 10, 16 << 20
 _BLOCK_SIZES = 1 << 8, 1 << 14
@@ -69,7 +69,7 @@ class BlockSample:
             return (CountedBlock(1, [chunk.count_keys(0, math.inf)]) for chunk in chunks)
         reads = [*self._seeking_reads()]
         reads += [partial(self._scan, index, *drawn) for index, drawn in enumerate(self._scanned)]
-        return chain.from_iterable(overlapped(lambda read: read(), reads, self._in_store))
+        return chain.from_iterable(concurrent_map(lambda read: read(), reads, self._in_store))
 
     def _seeking_reads(self) -> Iterator[Callable[[], list[CountedBlock]]]:
         sources = [source for source in self._sources if can_seek(source)]

@@ -23,9 +23,9 @@ from unskew.node.protocol import (
 from unskew.operators.context import TaskContext
 from unskew.operators.counters import take_counts
 from unskew.operators.failures import Failure, describe_failure, is_debuggers, users_error
+from unskew.operators.fault_tolerance import AttemptAborted, FaultTolerance
 from unskew.operators.instances import Instances
 from unskew.operators.reader import SplittableReader
-from unskew.operators.tolerance import SetBack, Tolerance
 
 if TYPE_CHECKING:
     from unskew.operators.guards import steps as guards
@@ -42,7 +42,7 @@ class RunnableJob(Protocol):
     instances: Instances
     memory: int
     folder: str
-    tolerance: Tolerance
+    tolerance: FaultTolerance
     reads: set[str] | None
 
     def require_distinct_draws(self) -> None: ...
@@ -88,7 +88,7 @@ class Attempts:
                 tallies=context.guard.tallies() if context.guard else {},
                 peak_memory=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT,
             )
-        except SetBack as set_back:
+        except AttemptAborted as set_back:
             failure = Failure(UserCodeError, set_back.setback.error, is_final=True)
             return Failed(attempt=number, failure=failure, setback=set_back.setback)
         except BaseException as error:  # sys.exit() in user code is a failure like any other

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 from unskew.errors import storage_errors
 from unskew.frozen import frozen
+from unskew.operators.fault_tolerance import ASYNC_MARKS, BEAT_S
 from unskew.operators.locations import KeyLocation, place_of
-from unskew.operators.tolerance import ASYNC_MARKS, BEAT_S
 
 BEAT_INTERVAL_US = round(BEAT_S * 1e6)
 _SLOT_SIZE = 1 << 14

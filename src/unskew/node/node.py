@@ -37,8 +37,8 @@ from unskew.node.protocol import (
     Warm,
 )
 from unskew.node.setbacks import fatal_calls, overdue_call
+from unskew.operators.fault_tolerance import BEAT_S, Setback
 from unskew.operators.locations import Place, place_of
-from unskew.operators.tolerance import BEAT_S, Setback
 from unskew.worker.exiting import EXIT_TIMEOUT_S
 from unskew.worker.job_spec import JobSpec
 

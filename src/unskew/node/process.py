@@ -8,7 +8,7 @@ from dataclasses import replace
 from unskew.node.heartbeat import AttemptStatus, Heartbeat
 from unskew.node.launcher import ForkServer
 from unskew.node.protocol import Assignment, FromWorker, MessageBuffer
-from unskew.operators.tolerance import Tolerance
+from unskew.operators.fault_tolerance import FaultTolerance
 
 
 class Process:
@@ -38,7 +38,7 @@ class Process:
         self.worker: int | None = None  # the slot that it fills
         self.gpus: str | None = None  # those of its first slot, since CUDA looks only once
         self.assignment: Assignment | None = None
-        self.tolerance = Tolerance()  # of its latest assignment's job
+        self.tolerance = FaultTolerance()  # of its latest assignment's job
         self.is_warm = False  # whether it would be slow to replace
         self._paused_s: float | None = None
 

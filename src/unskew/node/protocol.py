@@ -6,15 +6,15 @@ from dataclasses import field
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from unskew.frozen import frozen
-from unskew.operators.tolerance import RejectBlock, Retried, Setback, Tally
+from unskew.operators.fault_tolerance import RejectBlock, Retried, Setback, Tally
 from unskew.scratch_paths import Extent
 from unskew.worker.job_spec import JobSpec
 
 if TYPE_CHECKING:  # the driver starts its workers before it loads these
     from unskew.caller.logs import Note
-    from unskew.operators.advice import CallsSeen
     from unskew.operators.context import SpillConditions
     from unskew.operators.failures import Failure
+    from unskew.operators.large_group_advice import CallsSeen
     from unskew.operators.locations import Place
     from unskew.operators.reader import Halves
     from unskew.worker.tasks import Unpacked, Work, WorkResult

@@ -1,7 +1,7 @@
 """Reads a worker's marks, to tell which call has hung or has killed it."""
 
 from unskew.node.heartbeat import Heartbeat, MarkedCall
-from unskew.operators.tolerance import Setback, SetbackKind, timeout_text
+from unskew.operators.fault_tolerance import Setback, SetbackKind, timeout_text
 
 # A listener that has been silent for this share of the timeout has been kept from the GIL.
 _BLOCKED_SHARE = 0.5

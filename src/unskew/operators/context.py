@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unskew.operators.batch_pacing import BatchPacer
+from unskew.operators.fault_tolerance import Setback
 from unskew.operators.instances import Instances
 from unskew.operators.reader import SplittableReader
-from unskew.operators.tolerance import Setback
 from unskew.scratch_paths import writable
 from unskew.shuffle.stream import Groups
 

@@ -21,12 +21,12 @@ from unskew.operators.base import (
 )
 from unskew.operators.context import TaskContext
 from unskew.operators.tables.base import open_schema
-from unskew.operators.tables.buckets import FULL_LOAD
 from unskew.operators.tables.expectation import Expectation, as_declared
 from unskew.operators.tables.objects import (
     with_declared_objects,
     with_portable_objects,
 )
+from unskew.operators.tables.result_buckets import FULL_LOAD
 from unskew.operators.tables.results import Results
 from unskew.operators.tables.source_schemas import DtypeRestorer, united_source_schema
 

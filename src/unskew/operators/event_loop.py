@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from types import AsyncGeneratorType
 from typing import Any
 
-from unskew.operators.tolerance import CallLost, timeout_text
+from unskew.operators.fault_tolerance import CallLost, timeout_text
 
 _END = object()
 _STOP_S = 1.0

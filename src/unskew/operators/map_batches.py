@@ -19,9 +19,9 @@ from unskew.operators.doors import guarded_batches, guards
 from unskew.operators.libraries import of_format
 from unskew.operators.tables.arrays import concatenated
 from unskew.operators.tables.base import TableMapOperator
-from unskew.operators.tables.declared import with_orders
+from unskew.operators.tables.declared_schemas import with_orders
 from unskew.operators.tables.expectation import Expectation
-from unskew.operators.tables.nulls import findings_in
+from unskew.operators.tables.integer_nulls import traits_of
 from unskew.operators.tables.results import Results
 from unskew.operators.tables.views import whole_view
 
@@ -75,8 +75,8 @@ class MapBatches(TableMapOperator):
 
     def _results(self, function: Callable[[Any], Any], batch: pa.Table) -> Iterator[pa.Table]:
         known = self.output_schema, batch.schema, self.format
-        findings = frozenset(findings_in(batch) if self.format == "pandas" else ())
-        results = Results(Expectation(self.name, *known, declared=self.schema, findings=findings))
+        traits = frozenset(traits_of(batch) if self.format == "pandas" else ())
+        results = Results(Expectation(self.name, *known, declared=self.schema, traits=traits))
         for result in results.add(function(whole_view(batch, self.format))) or ():
             results.add_yielded(result)
             if results:

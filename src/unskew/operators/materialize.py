@@ -3,14 +3,14 @@
 from unskew.frozen import frozen
 from unskew.operators.base import (
     NO_COLUMNS,
+    PassThrough,
     PushedLimit,
     RequiredColumns,
-    Transparent,
     WrittenColumns,
 )
 
 
-class Spooling(Transparent):
+class Spooling(PassThrough):
     """A table's batches may differ in schema on their way in. They come out with one."""
 
     ends_stage = True
@@ -27,7 +27,7 @@ class Materialize(Spooling):
         return "Several steps read these records, so they are made once and kept in scratch."
 
 
-class Numbered(Materialize):
+class NumberRecords(Materialize):
     def remark(self) -> str:
         return "The next step needs each record's number, so they wait in scratch to be counted."
 

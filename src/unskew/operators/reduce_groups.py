@@ -6,15 +6,12 @@ from typing import Any
 
 from unskew.errors import RecordError
 from unskew.frozen import frozen
-from unskew.operators.base import (
-    HotKeys,
-    ShuffleSpec,
-)
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, function_name
 from unskew.operators.doors import guarded_pairs
 from unskew.operators.instances import Function
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers, fill_with_pairs
+from unskew.operators.shuffle_spec import HotKeys, ShuffleSpec
 from unskew.operators.slices import Slices
 from unskew.shuffle.packing import Packer
 from unskew.shuffle.stream import Groups

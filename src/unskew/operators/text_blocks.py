@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from unskew.frozen import frozen
-from unskew.operators.base import (
-    ShuffleSpec,
-)
 from unskew.operators.context import TaskContext
 from unskew.operators.reduce_by_key import Fold
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.operators.sort.records import RecordSorter, Sort
 from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.tokens import add_lines, add_words

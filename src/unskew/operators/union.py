@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 from unskew.frozen import frozen
-from unskew.operators.base import PushedLimit, Transparent
+from unskew.operators.base import PassThrough, PushedLimit
 from unskew.operators.doors import table_operators
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @frozen(eq=False)
-class Union(Transparent):
+class Union(PassThrough):
     """The result is a table if all its inputs are tables, and records otherwise."""
 
     name = "union"

@@ -1,6 +1,6 @@
 """Whether a shuffle may divide a hot key. The partitioner and `explain()` both ask here."""
 
-from unskew.operators.base import ShuffleSpec
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.plan.options import JobOptions
 
 

@@ -6,7 +6,8 @@ None survives a function, a filter, a limit or an inner join, which may change o
 
 from collections.abc import Mapping
 
-from unskew.operators.base import NO_COLUMNS, ShuffleSpec, WrittenColumns
+from unskew.operators.base import NO_COLUMNS, WrittenColumns
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.plan.nodes import PlanNode
 
 

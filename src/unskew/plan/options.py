@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from unskew.operators.tolerance import Tolerance
+from unskew.operators.fault_tolerance import FaultTolerance
 from unskew.shuffle.partitions import PartitionFunction
 
 
@@ -24,5 +24,5 @@ class JobOptions(NamedTuple):
     timeout: float | None = None  # in seconds
 
     @property
-    def tolerance(self) -> Tolerance:
-        return Tolerance(self.rejects is not None, self.timeout, self.retries)
+    def tolerance(self) -> FaultTolerance:
+        return FaultTolerance(self.rejects is not None, self.timeout, self.retries)

@@ -3,8 +3,8 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from unskew.operators.base import ShuffleSpec
 from unskew.operators.reads import Read, ReadTable
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.plan.hot_keys import hot_key_remark
 from unskew.plan.nodes import PlanNode
 from unskew.plan.options import JobOptions

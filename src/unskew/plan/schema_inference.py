@@ -9,7 +9,7 @@ from unskew.formats.arrow.schemas import find_column
 from unskew.operators.conversions import Conform
 from unskew.operators.tables.arrays import empty_table
 from unskew.operators.tables.base import is_open
-from unskew.operators.tables.declared import with_orders
+from unskew.operators.tables.declared_schemas import with_orders
 from unskew.operators.writes import Destination, WriteDeclaredTable, WriteTable
 from unskew.plan.nodes import Plan, PlanNode, in_order
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from unskew.errors import Error, InputError
 from unskew.storage.compression import codec_in
-from unskew.storage.concurrency import overlapped
+from unskew.storage.concurrency import concurrent_map
 from unskew.storage.folder_pruning import FolderFilter
 from unskew.storage.input_files import InputFile, any_in_store, open_input
 from unskew.storage.listing import list_files
@@ -15,7 +15,7 @@ BadFiles = dict[str, str]
 Opened = TypeVar("Opened")
 
 
-def list_sound_files(
+def list_good_files(
     patterns: Sequence[str], bad: BadFiles, folder_filter: FolderFilter | None = None
 ) -> list[InputFile]:
     """Adds the others to `bad`. If there are only those, it raises."""
@@ -35,12 +35,12 @@ def list_sound_files(
             return None
 
     files = list_files(patterns, reads_lines=False, folder_filter=folder_filter)
-    if not (sound := list(filter(None, overlapped(with_codec, files, any_in_store(files))))):
+    if not (good := list(filter(None, concurrent_map(with_codec, files, any_in_store(files))))):
         raise first
-    return sound
+    return good
 
 
-def open_sound_files(
+def open_good_files(
     opener: Callable[[list[InputFile]], Opened], files: list[InputFile], bad: BadFiles
 ) -> Opened:
     """After a bad file, the later ones are tried alone, so that no file is tried once for each."""

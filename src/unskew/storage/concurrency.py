@@ -19,14 +19,14 @@ _Result = TypeVar("_Result")
 _THREADS = 16
 
 
-def overlapped(
-    function: Callable[[_Item], _Result], items: Iterable[_Item], is_worth_it: bool = True
+def concurrent_map(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], uses_threads: bool = True
 ) -> Iterator[_Result]:
     """As `map`. Only a few calls are ahead of the caller, and none runs on after an error."""
-    return _overlapped(function, items) if is_worth_it else map(function, items)
+    return _in_threads(function, items) if uses_threads else map(function, items)
 
 
-def _overlapped(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+def _in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
     pool = futures.ThreadPoolExecutor(_THREADS, "unskew request")
     results: deque[Callable[[], _Result]] = deque()
     try:

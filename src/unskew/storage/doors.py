@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     import pyarrow
 
     from unskew.storage import (
-        conditional,
-        exact_keys,
+        conditional_writes,
+        doubled_slashes,
         local_append,
         object_append,
         object_files,
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
         stores,
     )
 else:
-    conditional = LazyModule("unskew.storage.conditional")
-    exact_keys = LazyModule("unskew.storage.exact_keys")
+    conditional_writes = LazyModule("unskew.storage.conditional_writes")
+    doubled_slashes = LazyModule("unskew.storage.doubled_slashes")
     local_append = LazyModule("unskew.storage.local_append")
     object_append = LazyModule("unskew.storage.object_append")
     object_files = LazyModule("unskew.storage.object_files")
@@ -29,8 +29,8 @@ else:
     stores = LazyModule("unskew.storage.stores")
 
 __all__ = [
-    "conditional",
-    "exact_keys",
+    "conditional_writes",
+    "doubled_slashes",
     "local_append",
     "object_append",
     "object_files",

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from unskew import scratch_paths
 from unskew.errors import storage_errors
-from unskew.storage.concurrency import overlapped
+from unskew.storage.concurrency import concurrent_map
 from unskew.storage.other_users import offer
 
 _WRITEBACK_SIZE = 8 << 20
@@ -22,7 +22,7 @@ def sync(paths: Sequence[str]) -> None:
 
     A new or renamed file lasts only if the folder that names it is synced too.
     """
-    list(overlapped(_sync, paths, len(paths) > _MOST_IN_TURN))
+    list(concurrent_map(_sync, paths, len(paths) > _MOST_IN_TURN))
     if sys.platform == "darwin" and paths:
         # There, fsync leaves the data in the drive's cache. Network volumes refuse this call.
         with contextlib.suppress(OSError):

@@ -11,7 +11,7 @@ from itertools import chain, groupby
 from posixpath import basename, dirname, normpath
 
 from unskew.errors import InputError
-from unskew.storage.concurrency import overlapped
+from unskew.storage.concurrency import concurrent_map
 from unskew.storage.doors import object_files
 from unskew.storage.file_entry import FileEntry
 from unskew.storage.file_systems import FileSystem, FoundFile
@@ -57,7 +57,9 @@ def _steady_listing(
         file_system = file_system_of(store)
         find = _Lister(file_system, folder_filter).find
         try:
-            found = list(overlapped(find, patterns, file_system.is_remote and len(patterns) > 1))
+            found = list(
+                concurrent_map(find, patterns, file_system.is_remote and len(patterns) > 1)
+            )
             require_few_files(earlier_files + sum(map(len, found)))
             files = file_system.input_files(found, reads_lines)
         except InputError:

@@ -18,19 +18,19 @@ from typing import TYPE_CHECKING
 from unskew.errors import ConfigError, InputError, OutputError, StorageError
 from unskew.frozen import frozen
 from unskew.storage.appending import Addition, AppendedOutput, Parts
-from unskew.storage.claims import PART_PATH, STAGED_FILE, TURN, Files, is_dead, jobs_of, new_id
-from unskew.storage.concurrency import overlapped
-from unskew.storage.doors import conditional
+from unskew.storage.concurrency import concurrent_map
+from unskew.storage.doors import conditional_writes
 from unskew.storage.input_files import InputFile
 from unskew.storage.locations import Store
 from unskew.storage.manifests import REPORT, SUCCESS, listed_parts, manifest_of
 from unskew.storage.object_output import PATIENCE_S, POLL_S, ObjectOutput
 from unskew.storage.output import Seen
 from unskew.storage.parts import OutputFile
+from unskew.storage.rival_jobs import PART_PATH, STAGED_FILE, TURN, Files, is_dead, jobs_of, new_id
 from unskew.storage.stores import Client
 
 if TYPE_CHECKING:
-    from unskew.storage.conditional import Versioned
+    from unskew.storage.conditional_writes import Versioned
 
 _SCHEMES = ("s3://", "gs://", "abfs://", "abfss://")
 _MOST_ATTEMPTS, _MOST_PUTS = 100, 20
@@ -91,7 +91,7 @@ class ObjectAppend(AppendedOutput, ObjectOutput):
 
     def _require_conditions(self, name: str) -> None:
         """Some servers ignore them, and two jobs would then lose each other's rows."""
-        objects = conditional.ConditionalClient(self.store, OutputError)
+        objects = conditional_writes.ConditionalClient(self.store, OutputError)
         objects.replace(name, None, b"1")
         first = objects.read(name)
         for old, content in (first, b"2"), (first, b"3"), (None, b"4"):
@@ -105,7 +105,7 @@ class ObjectAppend(AppendedOutput, ObjectOutput):
 
     def _steadily(self, look: Callable[[_Snapshot], Seen]) -> Seen:
         """Looks again if a part went missing because another job replaced it."""
-        objects = conditional.ConditionalClient(self.store, OutputError)
+        objects = conditional_writes.ConditionalClient(self.store, OutputError)
         while True:
             manifest = objects.read(self._mark)
             try:
@@ -154,7 +154,7 @@ class ObjectAppend(AppendedOutput, ObjectOutput):
 
     def _switched(self, attempt: _Attempt) -> bool:
         """False if another job's list came first."""
-        objects, old = conditional.ConditionalClient(self.store), attempt.base.manifest
+        objects, old = conditional_writes.ConditionalClient(self.store), attempt.base.manifest
         manifest = manifest_of(attempt.sizes, commit=self._part_id)
         # Until the list is known not to have arrived, the parts must stay.
         part_id, self._part_id = self._part_id, None
@@ -174,7 +174,7 @@ class ObjectAppend(AppendedOutput, ObjectOutput):
             if now != old:
                 self._part_id = part_id
                 return False
-            if isinstance(failure, conditional.Unanswered):
+            if isinstance(failure, conditional_writes.Unanswered):
                 raise self._undecided(str(failure))
             if failure is not None:
                 self._part_id = part_id
@@ -207,4 +207,4 @@ class ObjectAppend(AppendedOutput, ObjectOutput):
 
     def _remove(self, client: Client, parts: Iterable[str]) -> None:
         """Never a whole folder, into which another job may be copying."""
-        list(overlapped(client.remove, [f"{self.path}/{part}" for part in parts]))
+        list(concurrent_map(client.remove, [f"{self.path}/{part}" for part in parts]))

@@ -9,7 +9,7 @@ from functools import partial
 
 from unskew.errors import ConfigError, InputError
 from unskew.storage.compression import UNSEEN, codec_in, codec_of
-from unskew.storage.concurrency import overlapped
+from unskew.storage.concurrency import concurrent_map
 from unskew.storage.file_entry import FileEntry
 from unskew.storage.file_systems import FileSystem, FoundFile
 from unskew.storage.input_files import InputFile, is_glob, open_input
@@ -74,7 +74,11 @@ class ObjectFileSystem(FileSystem):
     def prefetch(self, folders: Sequence[str], is_recursive: bool) -> None:
         known = self._walked if is_recursive else self._children
         unknown = [folder for folder in folders if folder not in known]
-        list(overlapped(partial(self._list, is_recursive=is_recursive), unknown, len(unknown) > 1))
+        list(
+            concurrent_map(
+                partial(self._list, is_recursive=is_recursive), unknown, len(unknown) > 1
+            )
+        )
 
     def children(self, folder: str) -> list[FileEntry]:
         self.prefetch([folder], is_recursive=False)
@@ -120,7 +124,7 @@ class ObjectFileSystem(FileSystem):
         if not reads_lines:
             return files
         largest = min(_LARGEST_UNSEEN, sum(file.size for file in files) // _UNSEEN_SHARES)
-        seen = overlapped(_with_codec, [file for file in files if file.size > largest])
+        seen = concurrent_map(_with_codec, [file for file in files if file.size > largest])
         return [next(seen) if file.size > largest else file for file in files]
 
     def _describe(self, found: FoundFile) -> InputFile:

@@ -1,6 +1,6 @@
 """All or nothing where there is no rename: `_SUCCESS`, written last, lists the parts.
 
-_unskew-<id>/claim, turn       see `claims.py`
+_unskew-<id>/claim, turn       see `rival_jobs.py`
 _unskew-<id>/<attempt>-<n>     what the attempts upload; they write nowhere else
 part-00000-unskew-<id>         copies of the committed ones, beside any older output's parts
 _report.json, _SUCCESS         the second switches readers to the new parts; then the old ones go
@@ -18,7 +18,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from unskew.errors import Error, InputError, OutputError, StorageError
 from unskew.frozen import frozen
-from unskew.storage.claims import (
+from unskew.storage.concurrency import concurrent_map
+from unskew.storage.file_entry import FileEntry
+from unskew.storage.locations import Store
+from unskew.storage.manifests import REPORT, SUCCESS, listed_parts, manifest_of
+from unskew.storage.output import Output, already_exists, is_a_file, not_an_output
+from unskew.storage.owned_folders import owner_of_process
+from unskew.storage.parts import OutputFile
+from unskew.storage.rival_jobs import (
     APPEND,
     PART_PATH,
     STAGED_FILE,
@@ -28,13 +35,6 @@ from unskew.storage.claims import (
     jobs_of,
     new_id,
 )
-from unskew.storage.concurrency import overlapped
-from unskew.storage.file_entry import FileEntry
-from unskew.storage.locations import Store
-from unskew.storage.manifests import REPORT, SUCCESS, listed_parts, manifest_of
-from unskew.storage.output import Output, already_exists, is_a_file, not_an_output
-from unskew.storage.owned_folders import owner_of_process
-from unskew.storage.parts import OutputFile
 from unskew.storage.stores import Client
 
 # After this, a job that seems to be publishing is taken for dead.
@@ -123,7 +123,7 @@ class ObjectOutput(Output):
 
         self._has_copied_parts = True
         try:
-            return dict(overlapped(copy, files))
+            return dict(concurrent_map(copy, files))
         finally:  # a rival is the likely cause of a failure
             self._require_claim(self._has_claim(client))
 
@@ -206,13 +206,13 @@ class ObjectOutput(Output):
 
     def _remove(self, client: Client, parts: Sequence[str]) -> None:
         """And the partition folders that are then empty."""
-        list(overlapped(client.remove, [f"{self.path}/{part}" for part in parts]))
+        list(concurrent_map(client.remove, [f"{self.path}/{part}" for part in parts]))
         if emptied := _folders(parts):
             emptied -= _folders(self._files(client))
             tops = [
                 f"{self.path}/{name}" for name in emptied if os.path.dirname(name) not in emptied
             ]
-            list(overlapped(lambda folder: client.remove(folder, is_folder=True), tops))
+            list(concurrent_map(lambda folder: client.remove(folder, is_folder=True), tops))
 
     def _replaceable(self, client: Client, files: dict[str, FileEntry]) -> dict[str, FileEntry]:
         """Returns the same files. Those of an unfinished job do not make an output."""

@@ -17,7 +17,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from unskew.errors import ConfigError, Error, StorageError, storage_errors
-from unskew.storage.doors import exact_keys
+from unskew.storage.doors import doubled_slashes
 from unskew.storage.file_entry import FileEntry
 from unskew.storage.locations import Store, cloud_environment
 
@@ -210,7 +210,7 @@ class Client:
             return self._files
         try:
             with _connecting:
-                return _exact_keys(self.store)
+                return _botocore_files(self.store)
         except ImportError:
             raise ConfigError(
                 f"{name!r} has a doubled slash, which pyarrow cannot read; install unskew[stores]"
@@ -270,9 +270,9 @@ def _entry(name: str, info: Any) -> FileEntry:
 
 
 @lru_cache(maxsize=16)
-def _exact_keys(store: Store) -> Any:
+def _botocore_files(store: Store) -> Any:
     files, _ = _connect(store, store.environment == cloud_environment(), SILENCE_S)
-    return exact_keys.ExactKeys(files.__reduce__()[1][0], SILENCE_S, RETRIES)
+    return doubled_slashes.BotocoreFiles(files.__reduce__()[1][0], SILENCE_S, RETRIES)
 
 
 @lru_cache(maxsize=16)

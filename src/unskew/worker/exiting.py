@@ -12,7 +12,7 @@ import threading
 from typing import NoReturn
 
 from unskew.caller.modules import user_files
-from unskew.caller.references import reachable
+from unskew.caller.references import held_objects
 
 # The longest that a worker may take to end. It waits half of that for threads of the user's.
 EXIT_TIMEOUT_S = 5
@@ -36,7 +36,7 @@ def flush_prints() -> None:
 
 def _has_finalizers() -> bool:
     """Whether the user's modules hold an object that acts when it is deleted."""
-    return any(hasattr(type(obj), "__del__") for obj in reachable(user_files()))
+    return any(hasattr(type(obj), "__del__") for obj in held_objects(user_files()))
 
 
 class Exit:

@@ -10,8 +10,8 @@ from typing import IO, Any
 from unskew.errors import InputError, RecordError, storage_errors
 from unskew.formats.splits import FileLocation
 from unskew.operators.context import TaskContext
+from unskew.operators.fault_tolerance import CallLost
 from unskew.operators.guards.rejections import Rejection
-from unskew.operators.tolerance import CallLost
 from unskew.shuffle.spools import packed_blocks
 from unskew.shuffle.values import unpack
 from unskew.storage.file_streams import open_stream

@@ -18,7 +18,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from unskew.caller.modules import namespace_of
-from unskew.caller.references import LONGEST_CONTAINER, SIZED, members, reachable
+from unskew.caller.references import LONGEST_CONTAINER, SIZED, held_objects, members
 from unskew.caller.settings import SETTINGS, settings_of
 
 _LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
@@ -61,7 +61,7 @@ class Footprint:
         self._containers: list[Any] = []
         self._long: list[Any] = []
         self._libraries = {"builtins", "sys", *libraries}
-        for obj in reachable(modules):
+        for obj in held_objects(modules):
             kind = type(obj)
             if issubclass(kind, type):
                 self._namespaces.append(obj)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from xxhash import xxh3_64
 
 from unskew.formats.arrow.schemas import unified
-from unskew.operators.tables.holding import Schemas, spool_tables
+from unskew.operators.tables.held_batches import Schemas, spool_tables
 from unskew.shuffle.blocks import BLOCK_SIZE
 from unskew.shuffle.spools import Spool
 from unskew.shuffle.tables.spools import block_table, evened, table_block

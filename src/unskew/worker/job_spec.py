@@ -2,7 +2,7 @@
 
 from unskew.caller.environment import JobEnvironment
 from unskew.frozen import frozen
-from unskew.operators.tolerance import Tolerance
+from unskew.operators.fault_tolerance import FaultTolerance
 
 
 @frozen(kw_only=True)
@@ -16,5 +16,5 @@ class JobSpec:
     root: str | None = None  # the folder of its node's scratch files, if there are other nodes
     folder: str = ""  # in scratch
     resumes: bool = False
-    tolerance: Tolerance = Tolerance()
+    tolerance: FaultTolerance = FaultTolerance()
     libraries: tuple[str, ...] = ()  # as in `JobPlan`

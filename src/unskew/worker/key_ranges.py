@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import Any, NamedTuple, Self
 
-from unskew.operators.base import KeyPass, ShuffleSpec
+from unskew.operators.claim_pacing import ClaimPacer
 from unskew.operators.context import TaskContext
-from unskew.operators.pacing import ClaimPacer
 from unskew.operators.reader import Halves, SplittableReader
+from unskew.operators.shuffle_spec import KeyPass, ShuffleSpec
 from unskew.operators.slices import Slices
 from unskew.ranges.batches import ListBatch
 from unskew.ranges.tracker import RangeTracker

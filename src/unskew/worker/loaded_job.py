@@ -17,12 +17,12 @@ from functools import partial
 from importlib import invalidate_caches
 from typing import Any
 
-from unskew.caller import generators, process_reads
+from unskew.caller import process_reads, random_generators
 from unskew.caller.blobs import Packed, opened
 from unskew.caller.lazy_values import LazyValues
 from unskew.caller.module_sources import Sources
 from unskew.caller.modules import UserModules, user_files
-from unskew.caller.references import named, reachable
+from unskew.caller.references import held_objects, named_objects
 from unskew.caller.settings import Values, change_settings, current_settings
 from unskew.errors import ConfigError
 from unskew.operators.instances import Instances
@@ -56,8 +56,8 @@ class LoadedJob:
         self._logs = logs
         self._classes, self._imports = JobClasses(), _Imports()
         self._values = ValueSetter(environment, sources.by_name)
-        self._generators = generators.GeneratorWatch(
-            lambda: named([self.functions, self.instances.built()], user_files())
+        self._generators = random_generators.GeneratorWatch(
+            lambda: named_objects([self.functions, self.instances.built()], user_files())
         )
         self._replaced_settings: dict[str, Values] = {}
         self._modules: UserModules | None = None
@@ -101,8 +101,8 @@ class LoadedJob:
         with self._outermost_import():
             if not self._is_loaded:
                 self._load_functions()
-        self._generators.add(reachable(user_files()))
-        generators.seed_globals()
+        self._generators.add(held_objects(user_files()))
+        random_generators.seed_globals()
         self._logs.serve(self._environment.loggers)
         for library in self._environment.settings:
             self._set_settings(library)
@@ -169,14 +169,14 @@ class LoadedJob:
                     change_settings(library, settings[library])
                 else:
                     self._set_settings(library)
-            self._generators.add(reachable(sys.modules.keys() & imported))
+            self._generators.add(held_objects(sys.modules.keys() & imported))
             if not is_changed:
                 self._take_footprint()
         else:
             self._has_left_traces = True
             with self._unseeding():
                 yield
-            self._generators.add(reachable(sys.modules.keys() & {module}))
+            self._generators.add(held_objects(sys.modules.keys() & {module}))
 
     def on_library(self, module: str) -> Callable[[], None] | None:
         if self._footprint is None or not self._footprint.watches(module):
@@ -206,10 +206,10 @@ class LoadedJob:
     @contextlib.contextmanager
     def _unseeding(self) -> Iterator[None]:
         """A module that seeds a global generator would seed it alike in every worker."""
-        with generators.noting_system_seeds():
-            states = generators.global_states()
+        with random_generators.noting_system_seeds():
+            states = random_generators.global_states()
             yield
-        generators.seed_globals(unless=states)
+        random_generators.seed_globals(unless=states)
 
     def _build(self, cls: Callable[[], Any]) -> Any:
         """Every worker builds the class, so a seed in its `__init__` is the same in all."""

@@ -70,7 +70,7 @@ class MergeRuns(NamedTuple):
             heavy_keys=heavy_keys,
             digest=writer.file.digest,
             hashes=b"".join(hashes) if len(hashes) == len(spills) else None,
-            findings=frozenset().union(*(spill.findings for spill in spills)),
+            traits=frozenset().union(*(spill.traits for spill in spills)),
             records_digest=sum(spill.records_digest for spill in spills),
             sample=sample,
         )

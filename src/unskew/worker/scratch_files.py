@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, cast
 
-from unskew.operators.join.spec import Probe
+from unskew.operators.join.spec import BroadcastJoin
 from unskew.operators.reader import Source
 from unskew.scratch_paths import Extent, is_scratch
 from unskew.shuffle.spools import Spool
@@ -48,7 +48,10 @@ def input_extents(work: Work) -> list[Extent]:
         return []
     extents = source_extents(work.source)
     extents += extents_of(
-        spool for probe in work.operators if isinstance(probe, Probe) for spool in probe.small
+        spool
+        for probe in work.operators
+        if isinstance(probe, BroadcastJoin)
+        for spool in probe.small
     )
     if isinstance(work.sink, ToRuns):
         extents += map(

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unskew.frozen import frozen
 from unskew.lazy import LazyModule
-from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.contracts.samples import Check
-from unskew.operators.join.spec import Join, Overflow
+from unskew.operators.join.spec import Join, SpilledPartners
 from unskew.operators.locations import KeyLocation
 from unskew.operators.reader import Halves, ReadSummary, SplittableReader
 from unskew.operators.shuffle_operator import ShuffleOperator
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.operators.slices import Slices
-from unskew.operators.waiting import WaitingGroups
+from unskew.operators.waiting_groups import WaitingGroups
 from unskew.planning.tiling import cut_at_share, cut_costs
 from unskew.scratch_paths import Extent
 from unskew.shuffle.blocks import NotArrived
@@ -258,7 +258,7 @@ class _JoinReader(SpanReader):
         self._open(span, operation, context, memory)
         other_side = merge_runs(self._other_runs, span.bounds.of_whole_keys(), span.prefix_size)
         self._followed = operation.groups(other_side)
-        overflow = partial(Overflow, self._slices.new_path)
+        overflow = partial(SpilledPartners, self._slices.new_path)
         self._joiner = Joiner(
             self._groups, self._followed, memory // 3, overflow, span.fanouts or {}
         )

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unskew.errors import storage_errors
-from unskew.operators.base import ShuffleSpec
+from unskew.operators.column_traits import ColumnTrait
 from unskew.operators.context import TaskContext
 from unskew.operators.contracts.samples import Effort, key_sample
-from unskew.operators.findings import Finding
 from unskew.operators.locations import KeyLocation
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.scratch_paths import readable
 from unskew.shuffle.blocks import BLOCK_SIZE, BlockWriter
 from unskew.shuffle.cost import cost_of
@@ -91,10 +91,10 @@ class ToRuns(NamedTuple):
     def drain(
         self, records: Iterator[Any], context: TaskContext
     ) -> list[Spill] | list[StoredSpill]:
-        spiller, findings = _Spiller(self, context), set[Finding]()
-        spiller.fill(self.spec.inspected(records, findings))
+        spiller, traits = _Spiller(self, context), set[ColumnTrait]()
+        spiller.fill(self.spec.inspected(records, traits))
         context.shuffled_cost = sum(spill.run.cost for spill in spiller.spills)
-        spills = [spill._replace(findings=frozenset(findings)) for spill in spiller.recounted()]
+        spills = [spill._replace(traits=frozenset(traits)) for spill in spiller.recounted()]
         # A task that awaits a `close` may run again, and give other runs than were merged.
         if self.size and not context.is_replay and not context.instances.awaits_close:
             stores = self.size.is_worth_merging(spills, context.source_cost)

@@ -9,20 +9,20 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from unskew.errors import Error, storage_errors
-from unskew.formats.text.members import member
+from unskew.formats.text.compressed_chunks import member
 from unskew.formats.text.output import write_lines
 from unskew.frozen import frozen
-from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import Failure, describe_failure
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.shuffle.spools import Spool, write_spool
 from unskew.storage.compression import compressed
-from unskew.storage.concurrency import overlapped
+from unskew.storage.concurrency import concurrent_map
 from unskew.storage.doors import stores
 from unskew.storage.durability import Writeback, sync_on_node
 from unskew.storage.locations import Store
 from unskew.storage.parts import Part
-from unskew.worker.doors import held_spools, holding, table_outputs
+from unskew.worker.doors import held_batches, held_spools, table_outputs
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -79,7 +79,7 @@ class ToSpool(NamedTuple):
             room = partial(self.room.of_task, context)
             spool, schemas = held_spools.hold_or_spool(path, records, room, context.batch_memory)
         else:
-            spool, schemas = holding.spool_tables(path, records, context.batch_memory)
+            spool, schemas = held_batches.spool_tables(path, records, context.batch_memory)
         return Spooled(spool=spool, schemas=schemas)
 
 
@@ -231,5 +231,5 @@ class ToParts(NamedTuple):
             return parts
         # Large uploads are limited by bandwidth and not by latency, and each takes tens of MB.
         are_small = all(os.path.getsize(path) <= _LARGEST_OVERLAPPED for path in paths)
-        names = overlapped(self.upload.move, paths, are_small)
+        names = concurrent_map(self.upload.move, paths, are_small)
         return [part._replace(path=name) for part, name in zip(parts, names, strict=True)]

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from unskew.errors import RecordError
+from unskew.operators.column_traits import ColumnTraits
 from unskew.operators.contracts.samples import KeySample
-from unskew.operators.findings import Findings
 from unskew.scratch_paths import Extent
 from unskew.shuffle.blocks import BlockWriter, read_blocks
 from unskew.shuffle.partitions import PREFIX_SIZE
@@ -30,7 +30,7 @@ class Spill(NamedTuple):
     heavy_keys: list[HeavyKey]
     digest: int
     hashes: bytes | None = None  # of its keys, if they were asked for and are few
-    findings: Findings = frozenset()  # see `ShuffleSpec.inspected`
+    traits: ColumnTraits = frozenset()  # see `ShuffleSpec.inspected`
     # Summed over a step's spills, this is the digest of its records, if that was asked for.
     records_digest: int = 0
     sample: KeySample | None = None

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
+from unskew.operators.claim_pacing import ClaimPacer
 from unskew.operators.context import TaskContext
 from unskew.operators.counters import increment
-from unskew.operators.pacing import ClaimPacer
 from unskew.operators.reader import Halves, SplittableReader
 
 if TYPE_CHECKING:

@@ -11,11 +11,12 @@ from typing import Any, Generic, NamedTuple
 
 from unskew.errors import InputError, StorageError
 from unskew.frozen import frozen
-from unskew.operators.base import MapOperator, ShuffleSpec
+from unskew.operators.base import MapOperator
 from unskew.operators.context import SpillConditions, TaskContext
 from unskew.operators.failures import Failure, describe_failure
-from unskew.operators.join.spec import Probe
+from unskew.operators.join.spec import BroadcastJoin
 from unskew.operators.reader import ReadSummary, Source
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.shuffle.runs import SortedRun
 from unskew.shuffle.spans import RunMerger, indexes_of, merge_runs
 from unskew.shuffle.stream import Groups
@@ -57,7 +58,7 @@ class Pipeline(NamedTuple):
 
     def run(self, context: TaskContext) -> TaskResult[object]:
         context.source_cost = self.source.cost
-        probes = (operator for operator in self.operators if isinstance(operator, Probe))
+        probes = (operator for operator in self.operators if isinstance(operator, BroadcastJoin))
         context.instances.keep_broadcasts({probe.small[0].path for probe in probes})
         # Each operator is a generator or two inside the next.
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _USUAL_DEPTH + 2 * len(self.operators)))

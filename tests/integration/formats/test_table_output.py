@@ -27,7 +27,7 @@ from unskew.formats.jsonl.outputs import JsonlOutput
 from unskew.formats.parquet.inputs import open_parquet
 from unskew.formats.parquet.outputs import ParquetOutput
 from unskew.storage.listing import list_files
-from unskew.storage.opening import open_output
+from unskew.storage.output_kinds import open_output
 from unskew.storage.parts import table_parts
 
 MB = 1 << 20

@@ -10,8 +10,8 @@ import pytest
 import unskew
 from unskew import scratch_paths
 from unskew.storage.durability import sync_on_node
-from unskew.storage.opening import open_appended_output, open_output
 from unskew.storage.other_users import admit_others, secret_folder
+from unskew.storage.output_kinds import open_appended_output, open_output
 from unskew.storage.parts import text_parts
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from unskew.errors import OutputError
-from unskew.storage.opening import open_output
+from unskew.storage.output_kinds import open_output
 from unskew.storage.parts import OutputFile
 
 

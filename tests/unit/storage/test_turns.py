@@ -10,7 +10,7 @@ from tests.support.processes import names_in, output_of
 from unskew.errors import OutputError
 from unskew.storage import output as local_output
 from unskew.storage import swapping
-from unskew.storage.opening import open_appended_output, open_output
+from unskew.storage.output_kinds import open_appended_output, open_output
 from unskew.storage.parts import text_parts
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from unskew.operators.map_groups import margins
-from unskew.operators.tables import rereading
+from unskew.operators.tables import multi_pass
 
 SCHEMA = pa.schema(dict.fromkeys(["k", "t", "n"], pa.int64()))
 SEEDS = range(6)
@@ -21,7 +21,7 @@ def rows(chance, count, first=0):
 
 def outputs(bench, monkeypatch, job, splits, slice_rows, sides=1):
     """With no cut, with each one, and with all. A divided key's passes are cut too."""
-    monkeypatch.setattr(rereading, "KERNEL_ROWS", slice_rows)
+    monkeypatch.setattr(multi_pass, "KERNEL_ROWS", slice_rows)
     monkeypatch.setattr(margins.Margins, "shortest_slice", lambda self: 1)
     span = bench.span(job, [[table] for table in splits], 10_000, SCHEMA, sides)
     cuts = bench.entry_cuts(span)

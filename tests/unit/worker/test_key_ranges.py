@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.source_cuts import Trial
 from unskew.operators.map_groups import margins, scanning
-from unskew.operators.tables import rereading
+from unskew.operators.tables import multi_pass
 from unskew.worker.key_ranges import KeyRange
 
 TIMES = [0, 0, 1, 5, 6, 6, 6, 20, 21, 22, 23, 24, 40, 60, 61, 80, None, None]
@@ -71,7 +71,7 @@ def test_a_window_is_the_same_wherever_a_cut_falls(bench, monkeypatch, slice_row
             last=("t", "last"),
         )
 
-    monkeypatch.setattr(rereading, "KERNEL_ROWS", slice_rows)
+    monkeypatch.setattr(multi_pass, "KERNEL_ROWS", slice_rows)
     monkeypatch.setattr(margins.Margins, "shortest_slice", lambda self: 1)
     count = len(TIMES)
     for row in range(1, count):

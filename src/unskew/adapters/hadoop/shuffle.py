@@ -9,9 +9,9 @@ from unskew.adapters.hadoop.attempts import Blocks, Filter, TaskAttempt, run_fil
 from unskew.adapters.hadoop.key_rules import KeyRules, LineLayout
 from unskew.adapters.hadoop.lines import LineCodec
 from unskew.frozen import frozen
-from unskew.operators.base import FixedPlacement, ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.shuffle_operator import ShuffleOperator
+from unskew.operators.shuffle_spec import FixedPlacement, ShuffleSpec
 from unskew.operators.slices import Slices
 from unskew.operators.text_blocks import TextBlockShuffle
 from unskew.shuffle.sort_buffer import SortBuffer

@@ -36,7 +36,7 @@ from unskew.adapters.hadoop.shuffle import CombinerFilter, LineShuffle
 from unskew.api.dataset import Dataset
 from unskew.errors import ConfigError
 from unskew.frozen import frozen
-from unskew.operators.base import FixedPlacement
+from unskew.operators.shuffle_spec import FixedPlacement
 from unskew.operators.writes import WriteBlocks
 
 _JAVA_CLASS = re.compile(r"(?:[a-z_]\w*\.)+[A-Z]\w*[a-z][\w$]*")

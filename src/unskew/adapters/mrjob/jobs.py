@@ -37,8 +37,8 @@ from unskew.adapters.mrjob.scripts import JobScript
 from unskew.api.dataset import Dataset
 from unskew.errors import ConfigError
 from unskew.formats.splits import whole
-from unskew.operators.base import FixedPlacement
 from unskew.operators.reads import ReadFileTasks, ReadItems
+from unskew.operators.shuffle_spec import FixedPlacement
 from unskew.operators.writes import WriteBlocks
 from unskew.storage.listing import list_files
 

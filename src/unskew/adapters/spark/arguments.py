@@ -14,7 +14,7 @@ from unskew.api.tables import group_mapping
 from unskew.errors import ConfigError
 from unskew.formats.arrow.schemas import match_name, plain_schema, repeated_name
 from unskew.operators.map_groups.spec import MapGroups
-from unskew.operators.tables.arguments import takes_key
+from unskew.operators.tables.key_argument import takes_key
 from unskew.planning.plans import require_count
 
 _DEFAULT_PARTITIONS = 200

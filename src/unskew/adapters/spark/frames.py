@@ -20,8 +20,8 @@ from unskew.adapters.spark.hot_keys import SLICE
 from unskew.adapters.spark.merge_check import check_merge_contract
 from unskew.adapters.spark.shuffle import ADDRESS, TargetPartitions, shuffle_by_key
 from unskew.adapters.spark.tasks import ExecutorTasks, positional_names
-from unskew.operators.findings import Finding, Findings
-from unskew.operators.tables.nulls import EXACT_IN_FLOAT
+from unskew.operators.column_traits import ColumnTrait, ColumnTraits
+from unskew.operators.tables.integer_nulls import EXACT_IN_FLOAT
 
 
 def map_groups(
@@ -65,9 +65,7 @@ def map_groups(
         lookahead=lookahead,
         gap=gap,
     )
-    operator = operator.with_findings(
-        _findings_of(frame) if operator.needs_findings else frozenset()
-    )
+    operator = operator.with_traits(_traits_of(frame) if operator.needs_traits else frozenset())
     targets = TargetPartitions.of(frame, checked_partitions(frame, partitions))
     rows = shuffle_by_key(frame, operator, targets)
     zone = str(frame.sparkSession.conf.get("spark.sql.session.timeZone"))
@@ -86,7 +84,7 @@ def map_groups(
     return results.toDF(*output.names)
 
 
-def _findings_of(frame: DataFrame) -> Findings:
+def _traits_of(frame: DataFrame) -> ColumnTraits:
     """Asks Spark which integer and Boolean columns hold nulls, or numbers too large for a float.
 
     In the engine, the map tasks learn this while they read the rows.
@@ -96,14 +94,14 @@ def _findings_of(frame: DataFrame) -> Findings:
         frame.schema, names := positional_names(len(frame.columns)), strict=True
     ):
         if field.nullable and isinstance(field.dataType, IntegralType | BooleanType):
-            tests[Finding(field.name, is_large=False)] = functions.isnull(name)
+            tests[ColumnTrait(field.name, is_large=False)] = functions.isnull(name)
         if field.nullable and isinstance(field.dataType, LongType):
             is_exact = functions.col(name).between(-EXACT_IN_FLOAT, EXACT_IN_FLOAT)
-            tests[Finding(field.name, is_large=True)] = ~is_exact
+            tests[ColumnTrait(field.name, is_large=True)] = ~is_exact
     if not tests:
         return frozenset()
     [found] = frame.toDF(*names).select(*map(functions.bool_or, tests.values())).collect()
-    return frozenset(finding for finding, holds in zip(tests, found, strict=True) if holds)
+    return frozenset(trait for trait, holds in zip(tests, found, strict=True) if holds)
 
 
 def _positional(fields: list[StructField]) -> StructType:

@@ -9,9 +9,9 @@ from time import perf_counter
 import pyarrow as pa
 
 from unskew.adapters.spark.local_times import LocalTimes
+from unskew.operators.column_traits import ColumnTraits
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import describe_failure
-from unskew.operators.findings import Findings
 from unskew.operators.instances import Instances
 from unskew.operators.map_groups.calls import FN, MERGE, key_location
 from unskew.operators.map_groups.spec import MapGroups
@@ -56,10 +56,10 @@ class SparkGrouping(Grouping):
     def prepare_input(self, table: pa.Table) -> pa.Table:
         return table if self._times is None else self._times.presented(table)
 
-    def make_view(self, table: pa.Table, findings: Findings | None = None) -> View:
+    def make_view(self, table: pa.Table, traits: ColumnTraits | None = None) -> View:
         if self._times is not None:
             self._times.remember(table)
-        return super().make_view(table, findings)
+        return super().make_view(table, traits)
 
     def map_whole_groups(self, groups: ShortGroups) -> Iterator[pa.Table]:
         with self._describing_errors():

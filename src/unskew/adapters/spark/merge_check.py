@@ -8,9 +8,9 @@ from itertools import pairwise
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window, functions
 
-from unskew.adapters.spark.edges import SparkMargins
 from unskew.adapters.spark.grouping import SparkGrouping
 from unskew.adapters.spark.hot_keys import with_salt
+from unskew.adapters.spark.slice_edges import SparkMargins
 from unskew.adapters.spark.sorted_groups import whole_groups
 from unskew.adapters.spark.tasks import positional_names
 from unskew.errors import ConfigError, RecordError

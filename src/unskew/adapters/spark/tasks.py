@@ -17,8 +17,8 @@ import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 
-from unskew.adapters.spark.edges import grouping_of
 from unskew.adapters.spark.grouping import SparkGrouping
+from unskew.adapters.spark.slice_edges import grouping_of
 from unskew.adapters.spark.sorted_groups import sort_within_groups, whole_groups
 from unskew.columns.values import shown_value
 from unskew.formats.arrow.buffers import wrapped

@@ -9,9 +9,9 @@ from unskew.driver.partitioners.checked_keys import planned_check
 from unskew.driver.partitioners.map_phase import count_of, mapped, unique_path
 from unskew.driver.task_inputs import TaskInput
 from unskew.driver.task_runner import OnTask, TaskRunner
-from unskew.operators.base import ShuffleSpec
 from unskew.operators.contracts.samples import Check, effort_of
 from unskew.operators.join.spec import LEFT, JoinSpec
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.planning.tiling import Tile, spread
 from unskew.reporting.steps import StepLog
 from unskew.shuffle.cuts import Bounds, Cut
@@ -64,8 +64,8 @@ class Partitioner:
             effort = effort._replace(head_values=self._spec.checked_values(effort.head_values))
         spills = mapped(self._tasks, inputs, sink._replace(effort=effort), on_task)
         self._check = effort and planned_check(spills, placement.prefix_size, effort)
-        findings = frozenset().union(*(spill.findings for spill in spills))
-        self._spec = self._spec.with_findings(findings)
+        traits = frozenset().union(*(spill.traits for spill in spills))
+        self._spec = self._spec.with_traits(traits)
         if placement.function is not None:
             require_one_partition_a_key(spills)
         # A merged run lists its heaviest keys first.

@@ -28,7 +28,7 @@ from unskew.driver.doors import tables
 from unskew.errors import ConfigError, OutputError, storage_errors
 from unskew.frozen import frozen
 from unskew.lazy import LazyModule
-from unskew.operators.tolerance import Tally
+from unskew.operators.fault_tolerance import Tally
 from unskew.shuffle.spools import Spool
 from unskew.storage.durability import sync
 from unskew.storage.other_users import shut_others_out
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from unskew.caller.identity import Identity
 else:
     # Every job imports this module, but only one with `resume` needs these two.
-    caller_digests = LazyModule("unskew.caller.digests")
+    caller_digests = LazyModule("unskew.caller.environment_digests")
     identities = LazyModule("unskew.caller.identity")
 
 VERSION = 2

@@ -15,7 +15,7 @@ from unskew.driver.phases import Finished
 from unskew.driver.resume.journal import Journal, KeptOutput, Unit
 from unskew.driver.task_inputs import TaskInput
 from unskew.driver.task_runner import RunMaps, TaskOutput, TaskRunner, Value, result_of
-from unskew.operators.tolerance import Tally, add_tallies
+from unskew.operators.fault_tolerance import Tally, add_tallies
 from unskew.plan.job_plan import JobPlan
 from unskew.worker.shuffle_reader import ReduceSummary
 from unskew.worker.shuffle_writer import ToRuns

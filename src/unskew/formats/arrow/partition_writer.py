@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from unskew.errors import storage_errors
 from unskew.formats.arrow.buffers import numbers_of, wrapped
 from unskew.formats.arrow.partition_folders import folder_name
-from unskew.formats.arrow.spelling import spelled
+from unskew.formats.arrow.text_casts import as_text
 
 Folders = Iterable[tuple[str, Iterable[pa.Table]]]
 
@@ -72,7 +72,7 @@ class _FolderSpill:
 
 
 def _divided(table: pa.Table, partition_by: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
-    keys = [spelled(table[name].combine_chunks(), name) for name in partition_by]
+    keys = [as_text(table[name].combine_chunks(), name) for name in partition_by]
     codes = _codes(keys)
     order = np.argsort(codes, kind="stable")
     counts = np.bincount(codes)

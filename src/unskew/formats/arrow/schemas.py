@@ -12,7 +12,7 @@ from unskew.columns.doors import pc
 from unskew.columns.dtypes import DtypeKind, common_dtype, dtype_of, field_of, kind_of
 from unskew.columns.values import has_pandas_type, is_from_pandas, is_interval, python_values
 from unskew.errors import ConfigError, RecordError
-from unskew.formats.arrow.losses import loss
+from unskew.formats.arrow.cast_losses import loss
 
 PATH_COLUMN = "path"
 _Name = TypeVar("_Name", str, str | None)

@@ -24,7 +24,7 @@ from unskew.formats.delimited.inputs import (
 )
 from unskew.formats.delimited.reader import ParsedRange
 from unskew.formats.text.lines import TextFormat
-from unskew.storage.concurrency import overlapped
+from unskew.storage.concurrency import concurrent_map
 from unskew.storage.input_files import InputFile, any_in_store
 
 _SAMPLE_BLOCK_SIZE = 1 << 20
@@ -98,7 +98,7 @@ def _headers(
     """Of the files that are not empty."""
     headers: list[tuple[InputFile, Header]] = []
     last = FileHead(0, b"", 0)  # as far as the end of its header
-    heads = overlapped(
+    heads = concurrent_map(
         lambda file: read_head(file, form, skip_rows, syntax.comment), files, any_in_store(files)
     )
     for file, head in zip(files, heads, strict=True):

@@ -13,18 +13,18 @@ from unskew.formats.arrow.buffers import text_array
 from unskew.formats.arrow.output_checks import check_partitions, check_types
 from unskew.formats.arrow.outputs import StagedFiles, WriteBatch
 from unskew.formats.arrow.schemas import is_text
-from unskew.formats.arrow.spelling import (
+from unskew.formats.arrow.text_casts import (
     TEXT_BATCH_BYTES,
     as_bytes,
+    as_text,
     filled,
-    is_spellable,
+    has_text_form,
     joined,
     replaced,
-    spelled,
     text_batches,
     text_scalar,
 )
-from unskew.formats.text.members import codec_suffix, member
+from unskew.formats.text.compressed_chunks import codec_suffix, member
 from unskew.frozen import frozen
 
 _COPY_SIZE = 8 << 20
@@ -56,7 +56,7 @@ class CsvOutput:
 
     def check(self, schema: pa.Schema, partition_by: Sequence[str]) -> None:
         check_partitions(schema, partition_by)
-        check_types(schema, is_spellable, "CSV", "convert it, or use write_parquet or write_jsonl")
+        check_types(schema, has_text_form, "CSV", "convert it, or use write_parquet or write_jsonl")
 
     @contextmanager
     def writing(
@@ -108,7 +108,7 @@ def _csv_lines(
 
 def _csv_cells(values: pa.Array, column: str, delimiter: str, escape_formulas: bool) -> pa.Array:
     """Text is always quoted, so no reader has to guess the dialect, and only a null is empty."""
-    text, kind = spelled(values, column), getattr(values.type, "storage_type", values.type)
+    text, kind = as_text(values, column), getattr(values.type, "storage_type", values.type)
     if is_text(kind) or is_interval(values.type):
         if escape_formulas:
             text = pc.replace_substring_regex(text, _FORMULA_START, r"'\1")

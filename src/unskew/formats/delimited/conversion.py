@@ -13,7 +13,7 @@ from pyarrow import types
 
 from unskew.errors import ConfigError
 from unskew.formats.arrow.buffers import numbers_of, text_array, wrapped
-from unskew.formats.arrow.losses import loss
+from unskew.formats.arrow.cast_losses import loss
 from unskew.formats.arrow.schemas import as_type, is_bytes, is_text
 from unskew.formats.delimited import local_dates, scanning
 

@@ -33,7 +33,7 @@ from unskew.formats.delimited.folder_columns import FolderColumns
 from unskew.formats.delimited.inputs import DelimitedInput, delimited_input, sample_blocks
 from unskew.formats.delimited.reader import ParsedRange
 from unskew.formats.jsonl import values
-from unskew.formats.jsonl.values import JsonShape, Misfit, dumped, load_record, rewritten
+from unskew.formats.jsonl.values import BadValue, JsonShape, dumped, load_record, rewritten
 from unskew.formats.text.lines import TextFormat, with_arrays_marked
 from unskew.storage.input_files import InputFile
 
@@ -86,7 +86,7 @@ class JsonParser(NamedTuple):
         for start, line in zip(block.starts.tolist(), block.records(), strict=True):
             try:
                 results.append(handle(load_record(line.decode(encoding, errors), errors)))
-            except Misfit as misfit:
+            except BadValue as misfit:
                 raise Fault(start, str(misfit)) from None
             except RecursionError:
                 raise Fault(start, "the record is nested too deeply") from None
@@ -126,7 +126,7 @@ class JsonParser(NamedTuple):
                 text = rewritten(value, self.fields[name], (name,), name in self.declared)
                 fields[name] = f"{dumped(name)}:{text}"
             elif value is not None:
-                raise Misfit(
+                raise BadValue(
                     f"the field {key!r}, with the value {dumped(value):.80}, is not in the rows "
                     f"that were sampled; name it in `types`, as in types={{{key!r}: str}}"
                 )

@@ -13,22 +13,22 @@ from pyarrow import types
 from unskew.formats.arrow.output_checks import check_partitions, check_types
 from unskew.formats.arrow.outputs import StagedFiles, WriteBatch
 from unskew.formats.arrow.schemas import is_bytes, is_list
-from unskew.formats.arrow.spelling import (
+from unskew.formats.arrow.text_casts import (
     TEXT_BATCH_BYTES,
     as_bytes,
+    as_text,
+    as_text_in_python,
     filled,
+    has_text_form,
     is_literal,
-    is_spellable,
-    is_spelled_in_python,
     joined,
-    mended,
+    needs_python_for_text,
     replaced,
-    spelled,
-    spelled_in_python,
+    rewritten_where,
     text_batches,
     text_scalar,
 )
-from unskew.formats.text.members import codec_suffix, member
+from unskew.formats.text.compressed_chunks import codec_suffix, member
 from unskew.frozen import frozen
 
 
@@ -78,10 +78,10 @@ def _fits_json(kind: pa.DataType) -> bool:
     if isinstance(kind, pa.BaseExtensionType):
         return _fits_json(kind.storage_type)
     if types.is_map(kind):
-        return is_spellable(kind.key_type) and _fits_json(kind.item_type)
+        return has_text_form(kind.key_type) and _fits_json(kind.item_type)
     if types.is_struct(kind):
         return all(_fits_json(field.type) for field in kind)
-    return _fits_json(kind.value_type) if is_list(kind) else is_spellable(kind) or is_bytes(kind)
+    return _fits_json(kind.value_type) if is_list(kind) else has_text_form(kind) or is_bytes(kind)
 
 
 def _json_objects(
@@ -97,7 +97,7 @@ def _json_objects(
 
 def _json(values: pa.Array, column: str) -> pa.Array:
     kind = values.type
-    if isinstance(kind, pa.BaseExtensionType) and not is_spelled_in_python(kind):
+    if isinstance(kind, pa.BaseExtensionType) and not needs_python_for_text(kind):
         return _json(values.storage, column)
     if types.is_struct(kind):
         fields = [(field.name, child) for field, child in zip(kind, values.flatten(), strict=True)]
@@ -106,8 +106,8 @@ def _json(values: pa.Array, column: str) -> pa.Array:
     if types.is_map(kind) or is_list(kind):
         return _json_sequences(values, column)
     if is_bytes(kind):
-        return spelled_in_python(values, lambda raw: f'"{b64encode(raw).decode()}"')
-    text = spelled(values, column)
+        return as_text_in_python(values, lambda raw: f'"{b64encode(raw).decode()}"')
+    text = as_text(values, column)
     if types.is_floating(kind):
         is_finite = pc.is_finite(values.cast(pa.float64()))
         return pc.if_else(is_finite, text, text_scalar(None)) if is_finite.false_count else text
@@ -125,7 +125,7 @@ def _json_sequences(values: pa.Array, column: str) -> pa.Array:
     lists = pa.concat_arrays([lists])
     if is_map:
         keys, items = lists.values.flatten()
-        names = _json_strings(spelled(keys, column))
+        names = _json_strings(as_text(keys, column))
         texts = joined(names, ":", filled(_json(items, column), "null"))
     else:
         texts = filled(_json(lists.values, column), "null")
@@ -138,7 +138,7 @@ def _json_strings(text: pa.Array) -> pa.Array:
     for plain, escape in ("\\", r"\\"), ('"', r"\""), ("\n", r"\n"), ("\r", r"\r"), ("\t", r"\t"):
         text = replaced(text, plain, escape)
     is_rare = pc.match_substring_regex(text, r"[\x00-\x1f\x{85}\x{2028}\x{2029}]")
-    return joined('"', mended(text, is_rare, _with_rare_escapes), '"')
+    return joined('"', rewritten_where(text, is_rare, _with_rare_escapes), '"')
 
 
 def _with_rare_escapes(text: str) -> str:

@@ -30,13 +30,15 @@ class Number(str):
     """As it was written."""
 
 
-class Misfit(Exception):
+class BadValue(Exception):
     """What is wrong with a record, and the remedy."""
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields := dict(pairs)) < len(pairs):
-        raise Misfit(f"an object has the field {repeated_name(name for name, _ in pairs)!r} twice")
+        raise BadValue(
+            f"an object has the field {repeated_name(name for name, _ in pairs)!r} twice"
+        )
     return fields
 
 
@@ -56,7 +58,7 @@ def load_record(line: str, errors: str) -> dict[str, Any]:
         if isinstance(record, dict):
             return _without_half_pairs(record, errors) if _SURROGATE.search(line) else record
         problem = "is not an object"
-    raise Misfit(f"{line!r:.60} {problem}; JSON Lines has one whole object on each line")
+    raise BadValue(f"{line!r:.60} {problem}; JSON Lines has one whole object on each line")
 
 
 def _without_half_pairs(record: dict[str, Any], errors: str) -> dict[str, Any]:
@@ -65,7 +67,7 @@ def _without_half_pairs(record: dict[str, Any], errors: str) -> dict[str, Any]:
     if (half := _HALF_PAIR.search(text)) is None:
         return record
     if errors not in ("replace", "ignore"):
-        raise Misfit(f"{half[0]!r} is half of a surrogate pair; set `errors` to 'replace'")
+        raise BadValue(f"{half[0]!r} is half of a surrogate pair; set `errors` to 'replace'")
     mended: dict[str, Any] = _decode(_HALF_PAIR.sub("\ufffd" if errors == "replace" else "", text))
     return mended
 
@@ -78,9 +80,9 @@ def dumped(value: Any) -> str:
     return value if isinstance(value, Number) else _quoted(value)
 
 
-def misfit(path: Path, value: Any, reason: str) -> Misfit:
+def misfit(path: Path, value: Any, reason: str) -> BadValue:
     wider = "float" if len(path) == 1 and reason.endswith("int64") and _is_float(value) else "str"
-    return Misfit(
+    return BadValue(
         f"the field {'.'.join(path)!r} has the value {dumped(value):.80}, but {reason}; "
         f"give it a type that holds all its values, as in types={{{path[0]!r}: {wider}}}"
     )
@@ -96,7 +98,7 @@ class JsonShape:
     def __init__(self, path: Path, tally: list[int]) -> None:
         tally[0] += 1  # shared by all the shapes of an input
         if tally[0] > MOST_FIELDS or len(path) > MOST_DEPTH:
-            raise Misfit(
+            raise BadValue(
                 f"the field {'.'.join(path)!r:.80} is beyond the limit of {MOST_FIELDS} fields, "
                 f"{MOST_DEPTH} deep; keep an object as JSON text with types={{{path[0]!r}: str}}, "
                 "or read the records as they are with typed=False"

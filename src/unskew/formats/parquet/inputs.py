@@ -15,7 +15,7 @@ from typing import Self
 import pyarrow as pa
 
 from unskew.errors import ConfigError
-from unskew.formats.arrow.extents import Extent, Extents
+from unskew.formats.arrow.column_bounds import BoundsByColumn, ColumnBounds
 from unskew.formats.arrow.partition_folders import FolderValues, parsed
 from unskew.formats.parquet.layout import (
     ConstantColumn,
@@ -51,18 +51,18 @@ class ParquetInput:
     def without(self, names: Container[str]) -> Self:
         return replace(self, layouts=[each for each in self.layouts if each.file.name not in names])
 
-    def group_extents(self, columns: Collection[str]) -> list[Extents]:
+    def group_extents(self, columns: Collection[str]) -> list[BoundsByColumn]:
         """For each row group of each file."""
 
         @cache
-        def constant(name: str, text: str | None) -> Extent:
-            return Extent((parsed(text, self.schema.field(name).type),))
+        def constant(name: str, text: str | None) -> ColumnBounds:
+            return ColumnBounds((parsed(text, self.schema.field(name).type),))
 
-        groups: list[Extents] = []
+        groups: list[BoundsByColumn] = []
         for layout in self.layouts:
-            in_file: list[dict[str, Extent]] = [{} for _ in layout.group_rows]
+            in_file: list[dict[str, ColumnBounds]] = [{} for _ in layout.group_rows]
             for name in columns:
-                source, extents = layout.sources.get(name), list[Extent | None]()
+                source, extents = layout.sources.get(name), list[ColumnBounds | None]()
                 if source is None or isinstance(source, ConstantColumn):
                     extents = [constant(name, source.text if source else None)] * len(in_file)
                 elif isinstance(source, StoredColumn) and source.statistics is not None:

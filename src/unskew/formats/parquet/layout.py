@@ -31,7 +31,7 @@ from unskew.formats.parquet.pandas_metadata import (
     stored_dtypes,
 )
 from unskew.formats.parquet.statistics import ColumnStatistics
-from unskew.storage.concurrency import overlapped
+from unskew.storage.concurrency import concurrent_map
 from unskew.storage.input_files import InputFile, any_in_store
 
 _SAMPLED_GROUPS = 3
@@ -89,7 +89,7 @@ def lay_out(
     files: Sequence[InputFile], wanted: Sequence[str] | None, include_path: bool, filtered: Set[str]
 ) -> TableLayout:
     """The columns whose `caseless` names are in `filtered` get their statistics."""
-    footers = list(overlapped(partial(_read_footer, filtered), files, any_in_store(files)))
+    footers = list(concurrent_map(partial(_read_footer, filtered), files, any_in_store(files)))
     partition_columns = [footer.note.partition_by if footer.note else () for footer in footers]
     by_name: dict[str, list[tuple[ParquetLayout, _FileColumn]]] = {}
     layouts = []
@@ -139,7 +139,7 @@ def declared_layouts(
                     sources[name] = _stored(parquet, found, name, sizes, filtered)
             return ParquetLayout(file, group_rows, parquet.metadata.serialized_size, sources)
 
-    return list(overlapped(layout_of, files, any_in_store(files)))
+    return list(concurrent_map(layout_of, files, any_in_store(files)))
 
 
 def _read_footer(filtered: Set[str], file: InputFile) -> _Footer:

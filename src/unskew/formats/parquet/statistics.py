@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from unskew.errors import RecordError
-from unskew.formats.arrow.extents import Extent
+from unskew.formats.arrow.column_bounds import ColumnBounds
 from unskew.formats.arrow.schemas import converted, is_bytes, is_text, plain_type
 
 
@@ -39,7 +39,7 @@ class ColumnStatistics(NamedTuple):
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         return cls(kind, [_chunk(group.column(leaf), kind) for group in groups])
 
-    def extents(self, field: pa.Field) -> list[Extent | None]:
+    def extents(self, field: pa.Field) -> list[ColumnBounds | None]:
         """For each row group, in the table's type, which keeps the order of the file's."""
         try:
             ends = pa.array([end for chunk in self.chunks for end in chunk.bounds or ()], self.kind)
@@ -49,13 +49,13 @@ class ColumnStatistics(NamedTuple):
         null = (pa.scalar(None, field.type),)
         # Writers leave NaN out of the bounds, and do not count it.
         nan = (pa.scalar(float("nan"), field.type),) if types.is_floating(self.kind) else ()
-        extents: list[Extent | None] = []
+        extents: list[ColumnBounds | None] = []
         for may_have_nulls, given in self.chunks:
             if given:
                 values = (*null, *nan) if may_have_nulls else nan
-                extents.append(Extent(values, (next(bounds), next(bounds))))
+                extents.append(ColumnBounds(values, (next(bounds), next(bounds))))
             else:
-                extents.append(None if given is None else Extent(null))
+                extents.append(None if given is None else ColumnBounds(null))
         return extents
 
 

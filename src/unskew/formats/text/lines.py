@@ -14,7 +14,7 @@ from unskew.formats.splits import FileRange, whole
 from unskew.formats.text import json_arrays
 from unskew.scratch_paths import readable
 from unskew.storage.compression import UNSEEN, codec_in, decompressed
-from unskew.storage.concurrency import overlapped
+from unskew.storage.concurrency import concurrent_map
 from unskew.storage.input_files import InputFile, any_in_store, open_input
 
 MAX_LINE_SIZE = 256 << 20
@@ -81,7 +81,7 @@ def with_arrays_marked(files: list[InputFile], form: TextFormat) -> list[InputFi
             _, is_array = json_arrays.look(chunks, file.name, form.json == "values")
         return file._replace(codec=UNSEEN) if is_array else file
 
-    return list(overlapped(marked, files, any_in_store(files)))
+    return list(concurrent_map(marked, files, any_in_store(files)))
 
 
 def divide_text(

@@ -22,15 +22,21 @@ from unskew.formats.arrow.schemas import caseless
 from unskew.frozen import frozen
 from unskew.operators.aggregate.functions import Aggregation, reals_of, result_field
 from unskew.operators.aggregate.spec import aggregate_schema
-from unskew.operators.base import HotKeys, KeyPass, RequiredColumns, WrittenColumns
+from unskew.operators.base import RequiredColumns, WrittenColumns
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, columns_text
 from unskew.operators.shuffle_operator import KeyReducer, SortBuffers
+from unskew.operators.shuffle_spec import SUMMARISE_PARTS, HotKeys, KeyPass
 from unskew.operators.tables.arrays import taken, validity_of
 from unskew.operators.tables.base import Ordering, all_written, written_keys
 from unskew.operators.tables.group_rows import GroupRows
 from unskew.operators.tables.grouped import ShortGroups, group_starts
-from unskew.operators.tables.rereading import KERNEL_ROWS, Rereading, even_bounds, kernel_slice
+from unskew.operators.tables.multi_pass import (
+    KERNEL_ROWS,
+    MultiPassShuffle,
+    even_bounds,
+    kernel_slice,
+)
 from unskew.operators.tables.shuffling import TableShuffleSpec, lone_text_key, ordered_by
 from unskew.shuffle.tables.keys import KeyColumns
 
@@ -53,7 +59,7 @@ class OrderStatistics(TableShuffleSpec):
     def key_passes(self) -> tuple[KeyPass, ...]:
         last = KeyPass("merge", is_shared=False)
         counts_values = any(share is None for _, share in self.statistics)
-        return (KeyPass("summarise parts"), last) if counts_values else (last,)
+        return (SUMMARISE_PARTS, last) if counts_values else (last,)
 
     @property
     def has_row_for_empty_input(self) -> bool:
@@ -105,7 +111,7 @@ def _quantile_type(schema: pa.Schema, column: str) -> pa.DataType:
     return result_field(Aggregation(column, column, "quantile"), schema).type
 
 
-class _Ranking(Rereading):
+class _Ranking(MultiPassShuffle):
     longest_short = KERNEL_ROWS
 
     def __init__(self, spec: OrderStatistics, context: TaskContext) -> None:

@@ -11,16 +11,11 @@ from unskew.formats.arrow.schemas import caseless, find_column, repeated_name
 from unskew.frozen import frozen
 from unskew.operators.aggregate.functions import Aggregation, result_field
 from unskew.operators.aggregate.tasks import Aggregator
-from unskew.operators.base import (
-    GroupKeys,
-    HotKeys,
-    MapOperator,
-    RequiredColumns,
-    WrittenColumns,
-)
+from unskew.operators.base import GroupKeys, MapOperator, RequiredColumns, WrittenColumns
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, columns_text
 from unskew.operators.shuffle_operator import ShuffleOperator
+from unskew.operators.shuffle_spec import HotKeys
 from unskew.operators.tables.base import all_written, written_keys
 from unskew.operators.tables.shuffling import (
     TableShuffleSpec,

@@ -9,11 +9,11 @@ import pyarrow as pa
 from unskew.errors import ConfigError
 from unskew.formats.arrow.schemas import find_column
 from unskew.frozen import frozen
-from unskew.operators.base import HotKeys
 from unskew.operators.cogroup.tasks import CoGrouping, Side, both_sides
 from unskew.operators.context import TaskContext
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.shuffle_operator import ShuffleOperator
+from unskew.operators.shuffle_spec import HotKeys
 from unskew.operators.tables.base import Ordering
 from unskew.operators.tables.key_types import common_key_field
 
@@ -57,7 +57,7 @@ class CoGroup(MapGroups):
             common_key_field(left.schema.field(a), right.schema.field(b), self.name)
             for a, b in zip(left.by, right.by, strict=True)
         ]
-        arguments = self.by, (), self.format, False, self.schema, self.findings, self.must_keep_keys
+        arguments = self.by, (), self.format, False, self.schema, self.traits, self.must_keep_keys
         mapping = MapGroups(*arguments, functions=self.functions, step=self.step)
         return mapping.bound(both_sides(keys, self.sides))
 

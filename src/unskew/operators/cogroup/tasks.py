@@ -15,14 +15,14 @@ import pyarrow as pa
 
 from unskew.formats.arrow.buffers import numbers_of, wrapped
 from unskew.formats.arrow.schemas import converted
+from unskew.operators.column_traits import ColumnTraits
 from unskew.operators.context import TaskContext
-from unskew.operators.findings import Findings
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.map_groups.tasks import Grouping
 from unskew.operators.shuffle_operator import SortBuffers
-from unskew.operators.tables.arguments import named
 from unskew.operators.tables.arrays import taken
 from unskew.operators.tables.base import Ordering
+from unskew.operators.tables.key_argument import named
 from unskew.operators.tables.shuffling import ordered_by
 from unskew.operators.tables.views import View, key_tuples, view_of
 from unskew.shuffle.tables.row_format import RowFormat
@@ -95,7 +95,7 @@ class CoGrouping(Grouping):
     def size_remedies(self) -> str:
         return "`select` fewer columns"
 
-    def make_view(self, table: pa.Table, findings: Findings | None = None) -> View:
+    def make_view(self, table: pa.Table, traits: ColumnTraits | None = None) -> View:
         """The view gives a pair: the left rows and the right rows."""
         marks, parted = numbers_of(table[_MARK].combine_chunks(), np.int8), []
         for number, side in enumerate(self._sides):

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 from unskew.errors import RecordError
 from unskew.lazy import LazyModule
-from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.contracts.pairs import pair_trials
 from unskew.operators.contracts.samples import HEAD_BYTES, Check, Effort
 from unskew.operators.contracts.trials import Candidate, Trial, is_equal, most_telling
 from unskew.operators.counters import uncounted
 from unskew.operators.doors import table_contracts as tables
+from unskew.operators.fault_tolerance import CallLost
 from unskew.operators.guards.entry import tried
 from unskew.operators.locations import KeyLocation
-from unskew.operators.tolerance import CallLost
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.shuffle.spans import indexes_of
 from unskew.shuffle.values import pack, unpack
 

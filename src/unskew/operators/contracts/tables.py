@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unskew.operators.base import ShuffleSpec
 from unskew.operators.context import TaskContext
 from unskew.operators.contracts.samples import HEAD_BYTES
 from unskew.operators.contracts.trials import (
@@ -28,9 +27,10 @@ from unskew.operators.map_groups.calls import FN, key_of
 from unskew.operators.map_groups.margins import MapSlices, MarginGrouping
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.map_groups.tasks import Grouping
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.operators.tables.arrays import taken
 from unskew.operators.tables.group_rows import GroupRows
-from unskew.operators.tables.holding import HeldBatches
+from unskew.operators.tables.held_batches import HeldBatches
 from unskew.operators.user_objects import has_flush_or_close
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.row_format import row_hashes

@@ -1,6 +1,7 @@
 """What the plan knows of `distinct`, on records and on tables."""
 
-from unskew.operators.base import HotKeys, ShuffleSpec, WrittenColumns
+from unskew.operators.base import WrittenColumns
+from unskew.operators.shuffle_spec import HotKeys, ShuffleSpec
 
 
 class DistinctSpec(ShuffleSpec):

@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from unskew.operators.conversions import records_of
 from unskew.operators.counters import drop_unsettled_counts, settle_counts
+from unskew.operators.fault_tolerance import CallLost, Setback
 from unskew.operators.guards.copies import Subject
 from unskew.operators.guards.rejections import Rejection
 from unskew.operators.guards.steps import StepGuard, is_retryable, is_the_calls
-from unskew.operators.tables.holding import HeldBatches
-from unskew.operators.tolerance import CallLost, Setback
+from unskew.operators.tables.held_batches import HeldBatches
 
 # Rows that have cost a worker are tried in this many parts next time.
 _PARTS = 8

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from unskew.lazy import LazyModule
 from unskew.operators.base import Operator
 from unskew.operators.context import TaskContext
+from unskew.operators.fault_tolerance import BEAT_S, CallLost
 from unskew.operators.guards.steps import StepGuard, TaskGuard
-from unskew.operators.tolerance import BEAT_S, CallLost
 
 if TYPE_CHECKING:
     from unskew.operators import event_loop

@@ -15,6 +15,7 @@ from typing import Any
 
 from unskew.operators.base import Operator
 from unskew.operators.context import TaskContext
+from unskew.operators.fault_tolerance import UNKNOWN_CALL, CallLost
 from unskew.operators.guards.entry import guard_of
 from unskew.operators.guards.marks import REJECTED, Marked, MarkedGenerator, Shape
 from unskew.operators.guards.records import all_copies, calls_on, held, with_sort_keys
@@ -25,7 +26,6 @@ from unskew.operators.reduce_by_key import Fold
 from unskew.operators.reduce_groups import GroupReducer, ReduceGroups, yielding
 from unskew.operators.shuffle_operator import SortBuffers, fill_with_pairs
 from unskew.operators.slices import Slices
-from unskew.operators.tolerance import UNKNOWN_CALL, CallLost
 from unskew.shuffle.packing import Packer
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.values import pack, unpack

@@ -10,8 +10,8 @@ from unskew.formats.splits import FileLocation, RowLocation
 from unskew.formats.text.reader import LineLocation
 from unskew.lazy import LazyModule
 from unskew.operators.failures import users_error, users_traceback
+from unskew.operators.fault_tolerance import CallLost, RejectBlock, Tally
 from unskew.operators.locations import KeyLocation
-from unskew.operators.tolerance import CallLost, RejectBlock, Tally
 
 if TYPE_CHECKING:
     import msgspec

@@ -13,20 +13,20 @@ from unskew.errors import Error, RecordError, UserCodeError
 from unskew.formats.splits import BadRow
 from unskew.operators.counters import drop_unsettled_counts, settle_counts
 from unskew.operators.failures import is_debuggers
-from unskew.operators.guards.copies import digest_of
-from unskew.operators.guards.marks import CallMark
-from unskew.operators.guards.rejections import NO_RECORD, Rejection, RejectLog
-from unskew.operators.tolerance import (
+from unskew.operators.fault_tolerance import (
     ASYNC_MARKS,
     FIRST_JUDGED,
     UNKNOWN_CALL,
+    AttemptAborted,
     CallLost,
+    FaultTolerance,
     Retried,
-    SetBack,
     Setback,
     Tally,
-    Tolerance,
 )
+from unskew.operators.guards.copies import digest_of
+from unskew.operators.guards.marks import CallMark
+from unskew.operators.guards.rejections import NO_RECORD, Rejection, RejectLog
 
 if TYPE_CHECKING:
     from unskew.operators.context import TaskContext
@@ -51,7 +51,7 @@ class TaskGuard:
     def __init__(
         self,
         context: "TaskContext",
-        tolerance: Tolerance,
+        tolerance: FaultTolerance,
         marks: Iterable[tuple[memoryview, memoryview]],
     ) -> None:
         self.context, self.tolerance = context, tolerance
@@ -77,7 +77,7 @@ class TaskGuard:
     def unwatched(cls, context: "TaskContext") -> Self:
         """For `concurrency` in a job that tolerates nothing."""
         numbers = memoryview(bytearray(64)).cast("q")
-        return cls(context, Tolerance(), [(numbers, numbers[-1:])] * 2)
+        return cls(context, FaultTolerance(), [(numbers, numbers[-1:])] * 2)
 
     @property
     def is_careful(self) -> bool:
@@ -213,7 +213,7 @@ class StepGuard:
         self, error: BaseException, first: int, digest: int = 0, tries: int = 1
     ) -> NoReturn:
         told = Rejection.of(error)._asdict()
-        raise SetBack(
+        raise AttemptAborted(
             Setback(kind="raised", step=self.id, first=first, digest=digest, tries=tries, **told)
         )
 
@@ -268,7 +268,7 @@ def is_the_calls(error: BaseException) -> bool:
     """Whether its record or group is to blame, and not a disk, an option or an interrupt."""
     if type(error).__module__ == Error.__module__:
         return isinstance(error, RecordError)
-    is_signal = isinstance(error, KeyboardInterrupt | GeneratorExit | SetBack)
+    is_signal = isinstance(error, KeyboardInterrupt | GeneratorExit | AttemptAborted)
     return not (is_signal or is_debuggers(error))
 
 

@@ -21,19 +21,25 @@ from unskew.columns.dtypes import without_dtypes
 from unskew.formats.arrow.buffers import Numbers, numbers_of, wrapped
 from unskew.formats.arrow.schemas import converted
 from unskew.frozen import frozen
-from unskew.operators.base import REDUCE_PARTS, HotKeys, KeyPass, RequiredColumns
+from unskew.operators.base import RequiredColumns
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, columns_text
 from unskew.operators.join.tables import joined_fields, with_namesakes
 from unskew.operators.shuffle_operator import SortBuffers
+from unskew.operators.shuffle_spec import REDUCE_PARTS, SUMMARISE_PARTS, HotKeys, KeyPass
 from unskew.operators.tables.arrays import next_rows, previous_rows, taken, validity_of
 from unskew.operators.tables.base import Ordering, open_if_any
+from unskew.operators.tables.distances import are_beyond, distances, in_units, times_of
 from unskew.operators.tables.group_rows import GroupRows
 from unskew.operators.tables.grouped import ShortGroups
 from unskew.operators.tables.key_types import common_key_field
-from unskew.operators.tables.rereading import KERNEL_ROWS, Rereading, even_bounds, kernel_slice
+from unskew.operators.tables.multi_pass import (
+    KERNEL_ROWS,
+    MultiPassShuffle,
+    even_bounds,
+    kernel_slice,
+)
 from unskew.operators.tables.shuffling import TableShuffleSpec, ordered_by
-from unskew.operators.tables.times import are_beyond, distances, in_units, times_of
 from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.spools import block_table, table_block
 
@@ -54,7 +60,7 @@ class JoinAsOf(TableShuffleSpec):
 
     @property
     def key_passes(self) -> tuple[KeyPass, ...]:
-        return KeyPass("summarise parts"), REDUCE_PARTS
+        return SUMMARISE_PARTS, REDUCE_PARTS
 
     @property
     def left(self) -> int:
@@ -103,7 +109,7 @@ class JoinAsOf(TableShuffleSpec):
         return _Matching(self, side, context)
 
 
-class _Matching(Rereading):
+class _Matching(MultiPassShuffle):
     """The columns that travel are numbered, so that no name can clash."""
 
     longest_short = KERNEL_ROWS

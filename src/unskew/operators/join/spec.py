@@ -14,16 +14,10 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol, Self
 
 from unskew.frozen import frozen
-from unskew.operators.base import (
-    NO_COLUMNS,
-    HotKeys,
-    MapOperator,
-    PushedLimit,
-    ShuffleSpec,
-    WrittenColumns,
-)
+from unskew.operators.base import NO_COLUMNS, MapOperator, PushedLimit, WrittenColumns
 from unskew.operators.context import TaskContext
 from unskew.operators.shuffle_operator import ShuffleOperator
+from unskew.operators.shuffle_spec import HotKeys, ShuffleSpec
 from unskew.shuffle.blocks import read_blocks
 from unskew.shuffle.joining import Joiner, Matches
 from unskew.shuffle.packing import Packer
@@ -112,7 +106,7 @@ class JoinSpec(ShuffleSpec):
 
 
 @frozen(eq=False)
-class Probe(MapOperator):
+class BroadcastJoin(MapOperator):
     """A broadcast join, as a map operator on its larger side."""
 
     spec: JoinSpec
@@ -145,7 +139,7 @@ class Join(ShuffleOperator):
         return joiner.run(out, *self.rule)
 
 
-class Overflow:
+class SpilledPartners:
     """Keeps a key's partners in scratch, if there are too many to hold in memory."""
 
     def __init__(self, new_path: Callable[[], str]) -> None:

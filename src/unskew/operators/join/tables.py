@@ -17,6 +17,7 @@ from unskew.operators.base import (
     RequiredColumns,
     WrittenColumns,
 )
+from unskew.operators.claim_pacing import ClaimPacer
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, columns_text
 from unskew.operators.join.spec import (
@@ -28,7 +29,6 @@ from unskew.operators.join.spec import (
     Join,
     JoinSpec,
 )
-from unskew.operators.pacing import ClaimPacer
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
 from unskew.operators.tables.arrays import empty_table, summed_sizes, taken, validity_of
 from unskew.operators.tables.base import all_written, open_if_any

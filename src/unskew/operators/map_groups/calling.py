@@ -12,19 +12,19 @@ import numpy as np
 import pyarrow as pa
 
 from unskew.errors import RecordError
-from unskew.operators.advice import ANY_CONTRACT
+from unskew.operators.column_traits import ColumnTraits
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import columns_text
 from unskew.operators.doors import guarded_groups, guards
-from unskew.operators.findings import Findings
+from unskew.operators.large_group_advice import ANY_CONTRACT
 from unskew.operators.map_groups.calls import FN, MERGE, Calls, CallTimer, key_location
-from unskew.operators.tables.arguments import named, takes_key
 from unskew.operators.tables.arrays import concatenated, taken
-from unskew.operators.tables.buckets import FULL_LOAD
 from unskew.operators.tables.expectation import Expectation
 from unskew.operators.tables.grouped import ShortGroups
-from unskew.operators.tables.holding import HeldBatches
-from unskew.operators.tables.nulls import findings_in
+from unskew.operators.tables.held_batches import HeldBatches
+from unskew.operators.tables.integer_nulls import traits_of
+from unskew.operators.tables.key_argument import named, takes_key
+from unskew.operators.tables.result_buckets import FULL_LOAD
 from unskew.operators.tables.results import Results
 from unskew.operators.tables.shuffling import (
     TableShuffle,
@@ -60,12 +60,12 @@ class GroupCaller(TableShuffle):
         self.order = ordered_by(schema, spec.order_by) if spec.order_by else None
         self.spec = spec
         role = "merge" if spec.has_merge else self.function_role
-        findings = spec.findings or frozenset()
-        self._findings = spec.findings if spec.needs_findings else None
+        traits = spec.traits or frozenset()
+        self._traits = spec.traits if spec.needs_traits else None
         known = spec.output_schema, schema, spec.format, spec.by, spec.schema
         # The first describes the operator's output, and the second what `fn` gives to a `merge`.
         self.final_expectation = Expectation(
-            role, *known, merges=spec.has_merge, watches_keys=spec.adds_keys, findings=findings
+            role, *known, merges=spec.has_merge, watches_keys=spec.adds_keys, traits=traits
         )
         self.slice_expectation = replace(
             Expectation(self.function_role, *known), schema=None, is_last=False
@@ -97,9 +97,9 @@ class GroupCaller(TableShuffle):
         """Hook: changes rows or keys just before they are converted to the function's format."""
         return table
 
-    def make_view(self, table: pa.Table, findings: Findings | None = None) -> View:
+    def make_view(self, table: pa.Table, traits: ColumnTraits | None = None) -> View:
         """Hook: converts a batch of groups, so that any range of its rows can go to a function."""
-        return view_of(self.prepare_input(table), self.spec.format, self.keys.names, findings)
+        return view_of(self.prepare_input(table), self.spec.format, self.keys.names, traits)
 
     def bind_key(
         self, index: int, keys: pa.Table, group: Callable[[], int]
@@ -216,14 +216,14 @@ class GroupCaller(TableShuffle):
         table, bounds, waiting = read
 
         def fresh_view(start: int, stop: int) -> Any:
-            return self.make_view(table[start:stop], self._findings)(0, stop - start)
+            return self.make_view(table[start:stop], self._traits)(0, stop - start)
 
         numbers = count() if waiting is None else waiting.claims(bounds)
         self.numbered += len(bounds) - 1
         return Calls(
             keys=self._keys_of(read),
             row_ranges=zip(numbers, pairwise(bounds), strict=False),
-            view=self._batched_if_asked(self.make_view(table, self._findings)),
+            view=self._batched_if_asked(self.make_view(table, self._traits)),
             given_up=int if waiting is None else partial(waiting.given_up, bounds),
             first=self.numbered - (len(bounds) - 1),
             fresh_view=self._batched_if_asked(fresh_view),
@@ -231,7 +231,7 @@ class GroupCaller(TableShuffle):
 
     def calls_on_slices(self, keys: pa.Table, slices: Iterable[Iterable[pa.Table]]) -> Calls:
         """Plans one call for each slice of one group. A slice comes as one or more batches."""
-        argument = partial(self._argument, findings=self._findings)
+        argument = partial(self._argument, traits=self._traits)
         can_reread = isinstance(slices, list) and not any(isinstance(s, Iterator) for s in slices)
         self.numbered += 1
         return Calls(
@@ -278,10 +278,10 @@ class GroupCaller(TableShuffle):
     def merge_held(self, held: HeldBatches, keys: pa.Table) -> Iterator[pa.Table]:
         """Calls `merge` on the results of all the slices of one key."""
         if held.schema is not None:
-            findings = None
-            if self.spec.in_batches and self.spec.needs_findings:
-                findings = frozenset(chain.from_iterable(map(findings_in, held.batches())))
-            arguments = held.batches(), findings, "the results of a key's slices take"
+            traits = None
+            if self.spec.in_batches and self.spec.needs_traits:
+                traits = frozenset(chain.from_iterable(map(traits_of, held.batches())))
+            arguments = held.batches(), traits, "the results of a key's slices take"
             calls = Calls(
                 keys=keys,
                 row_ranges=[(0, arguments)],
@@ -292,12 +292,15 @@ class GroupCaller(TableShuffle):
             yield from self.results_of(MERGE, calls, self.final_expectation)
 
     def _argument(
-        self, batches: Iterable[pa.Table], findings: Findings | None, subject: str = "a group takes"
+        self,
+        batches: Iterable[pa.Table],
+        traits: ColumnTraits | None,
+        subject: str = "a group takes",
     ) -> Any:
         """Turns batches of one group into what a function gets: one table, or an iterator."""
 
         def view(table: pa.Table) -> Any:
-            return self.make_view(table, findings)(0, len(table))
+            return self.make_view(table, traits)(0, len(table))
 
         if self.spec.in_batches:
             return map(view, batches)

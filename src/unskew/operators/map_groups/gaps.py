@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from unskew.frozen import frozen
-from unskew.operators.base import HotKeys
 from unskew.operators.context import TaskContext
 from unskew.operators.map_groups.calls import FN, Calls
 from unskew.operators.map_groups.parts import PartGrouping, PartReducer
 from unskew.operators.map_groups.spec import MapParts
+from unskew.operators.shuffle_spec import HotKeys
+from unskew.operators.tables.distances import in_units, jumps
 from unskew.operators.tables.group_rows import GroupRows
 from unskew.operators.tables.grouped import ShortGroups
-from unskew.operators.tables.rereading import SHORT_ROWS
-from unskew.operators.tables.times import in_units, jumps
+from unskew.operators.tables.multi_pass import SHORT_ROWS
 
 
 @frozen(eq=False, kw_only=True)

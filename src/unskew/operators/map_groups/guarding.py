@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from unskew.errors import RecordError
 from unskew.operators.counters import settle_counts, unsettled_counts
+from unskew.operators.fault_tolerance import CallLost
 from unskew.operators.guards.copies import Subject, digest_of
 from unskew.operators.guards.entry import concurrency, guard_of, pool_of
 from unskew.operators.guards.marks import Marked, Yields
@@ -16,9 +17,8 @@ from unskew.operators.guards.records import first_copies
 from unskew.operators.guards.rejections import Rejection
 from unskew.operators.guards.steps import StepGuard
 from unskew.operators.map_groups.calls import FN, Calls, key_location
-from unskew.operators.tables.buckets import FULL_LOAD
+from unskew.operators.tables.result_buckets import FULL_LOAD
 from unskew.operators.tables.results import Results
-from unskew.operators.tolerance import CallLost
 
 if TYPE_CHECKING:
     from unskew.operators.map_groups.calling import GroupCaller

@@ -16,17 +16,17 @@ import pyarrow as pa
 
 from unskew.errors import RecordError
 from unskew.frozen import frozen
-from unskew.operators.base import HotKeys
 from unskew.operators.context import TaskContext
 from unskew.operators.map_groups.calls import FN, Calls, key_location
 from unskew.operators.map_groups.parts import LARGEST_PART, PartGrouping, PartReducer
 from unskew.operators.map_groups.spec import MapParts
+from unskew.operators.shuffle_spec import HotKeys
 from unskew.operators.tables.arrays import concatenated
+from unskew.operators.tables.distances import in_units
 from unskew.operators.tables.group_rows import GroupRows
 from unskew.operators.tables.grouped import ShortGroups
 from unskew.operators.tables.margins import Margins, Reach
-from unskew.operators.tables.rereading import SHORT_ROWS, even_bounds
-from unskew.operators.tables.times import in_units
+from unskew.operators.tables.multi_pass import SHORT_ROWS, even_bounds
 
 Margin = int | timedelta
 

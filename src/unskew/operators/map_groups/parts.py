@@ -11,14 +11,14 @@ from unskew.operators.map_groups.tasks import Grouping
 from unskew.operators.slices import Slices
 from unskew.operators.tables.group_rows import GroupRows
 from unskew.operators.tables.grouped import ShortGroups
-from unskew.operators.tables.rereading import Rereading
+from unskew.operators.tables.multi_pass import MultiPassShuffle
 from unskew.shuffle.stream import Groups
 
 # In bytes. It does not follow `memory`, since a function's results may depend on its parts.
 LARGEST_PART = 4 << 20
 
 
-class PartGrouping(Rereading, Grouping):
+class PartGrouping(MultiPassShuffle, Grouping):
     def is_worth_sharing(self, rows: GroupRows) -> bool:
         return True
 

@@ -25,16 +25,17 @@ import pyarrow as pa
 
 from unskew.errors import RecordError
 from unskew.frozen import frozen
-from unskew.operators.base import REDUCE_PARTS, HotKeys, KeyPass, WrittenColumns
+from unskew.operators.base import WrittenColumns
 from unskew.operators.context import TaskContext
 from unskew.operators.doors import guards
 from unskew.operators.map_groups.calls import FN, Calls
 from unskew.operators.map_groups.parts import LARGEST_PART, PartGrouping, PartReducer
 from unskew.operators.map_groups.spec import MapParts
-from unskew.operators.tables.arguments import named
+from unskew.operators.shuffle_spec import REDUCE_PARTS, HotKeys, KeyPass
 from unskew.operators.tables.group_rows import GroupRows
 from unskew.operators.tables.grouped import ShortGroups
-from unskew.operators.tables.rereading import SHORT_ROWS, even_bounds
+from unskew.operators.tables.key_argument import named
+from unskew.operators.tables.multi_pass import SHORT_ROWS, even_bounds
 from unskew.operators.tables.views import key_tuples
 from unskew.operators.user_objects import has_flush_or_close
 from unskew.shuffle.pickling import dump_value

@@ -9,24 +9,22 @@ import pyarrow as pa
 from unskew.formats.arrow.schemas import caseless
 from unskew.frozen import frozen
 from unskew.operators.base import (
-    REDUCE_PARTS,
     GroupKeys,
-    HotKeys,
-    KeyPass,
     MapOperator,
     RequiredColumns,
     SchemaOrigin,
     WrittenColumns,
 )
+from unskew.operators.column_traits import ColumnTrait, ColumnTraits
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, columns_text, function_name, orderings_text
-from unskew.operators.findings import Finding, Findings
 from unskew.operators.libraries import of_format
 from unskew.operators.map_groups.tasks import Grouping
 from unskew.operators.shuffle_operator import ShuffleOperator
+from unskew.operators.shuffle_spec import REDUCE_PARTS, HotKeys, KeyPass
 from unskew.operators.tables.base import Ordering, all_written, open_schema
-from unskew.operators.tables.declared import with_orders
-from unskew.operators.tables.nulls import findings_in
+from unskew.operators.tables.declared_schemas import with_orders
+from unskew.operators.tables.integer_nulls import traits_of
 from unskew.operators.tables.shuffling import TableShuffleSpec, lone_text_key
 from unskew.operators.without_shuffle import WithoutShuffle
 
@@ -42,7 +40,7 @@ class MapGroups(TableShuffleSpec):
     in_batches: bool
     schema: pa.Schema | None
     # Which integer and bool columns have nulls anywhere in the input. Only pandas needs this.
-    findings: Findings | None = None
+    traits: ColumnTraits | None = None
     # Whether a later step has skipped its shuffle, so that a changed key must be refused.
     must_keep_keys: bool = False
 
@@ -120,20 +118,20 @@ class MapGroups(TableShuffleSpec):
         return open_schema(map(self.input_schemas[0].field, self.by))
 
     @property
-    def needs_findings(self) -> bool:
+    def needs_traits(self) -> bool:
         """Whether pandas may get a group in parts, which must then all have the same types."""
         return self.format == "pandas" and (self.has_merge or self.in_batches)
 
     def coded_key(self, side: int) -> str | None:
         return lone_text_key(self.input_schemas[0], self.by, self.order_by)
 
-    def inspected(self, records: Iterator[Any], findings: set[Finding]) -> Iterator[Any]:
+    def inspected(self, records: Iterator[Any], traits: set[ColumnTrait]) -> Iterator[Any]:
         for table in records:
-            findings.update(findings_in(table) if self.format == "pandas" else ())
+            traits.update(traits_of(table) if self.format == "pandas" else ())
             yield table
 
-    def with_findings(self, findings: Findings) -> Self:
-        return replace(self, findings=findings)
+    def with_traits(self, traits: ColumnTraits) -> Self:
+        return replace(self, traits=traits)
 
     def build(self, context: TaskContext, side: int = 0) -> ShuffleOperator:
         return Grouping(self, context)
@@ -155,7 +153,7 @@ class MapParts(MapGroups):
         raise NotImplementedError
 
     @property
-    def needs_findings(self) -> bool:
+    def needs_traits(self) -> bool:
         return self.format == "pandas"
 
     def describe(self) -> str:

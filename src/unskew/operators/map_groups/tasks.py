@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from unskew.operators.advice import CallsSeen
+from unskew.operators.large_group_advice import CallsSeen
 from unskew.operators.map_groups.calling import GroupCaller
 from unskew.operators.map_groups.calls import FN, key_location, key_of
 from unskew.operators.slices import Slices
 from unskew.operators.tables.grouped import LongGroup, ShortGroups
-from unskew.operators.tables.holding import HeldBatches
+from unskew.operators.tables.held_batches import HeldBatches
 from unskew.operators.tables.shuffling import (
     GroupReader,
 )

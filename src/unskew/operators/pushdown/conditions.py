@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import dataset, fs
 
-from unskew.formats.arrow.extents import Extents
+from unskew.formats.arrow.column_bounds import BoundsByColumn
 from unskew.formats.arrow.schemas import match_name
 from unskew.operators.base import PushedFilter
 from unskew.operators.expression_parts import Connective, Term, postfix
@@ -48,7 +48,7 @@ class Conditions:
             return False
         return True
 
-    def needed(self, pieces: Sequence[Extents], columns: Mapping[str, str]) -> list[bool]:
+    def needed(self, pieces: Sequence[BoundsByColumn], columns: Mapping[str, str]) -> list[bool]:
         """`columns` is as from `columns_among`."""
         may_reach, may_fail = np.ones(len(pieces), bool), np.zeros(len(pieces), bool)
         for parts, sources in self._filters:
@@ -69,7 +69,7 @@ class Conditions:
 
 
 def _judged(
-    term: Term, columns: Sequence[str | None], pieces: Sequence[Extents]
+    term: Term, columns: Sequence[str | None], pieces: Sequence[BoundsByColumn]
 ) -> tuple[Flags, Flags]:
     """For each piece, whether the term may be true for a row, and whether it may fail on one."""
     may_hold, may_fail = np.ones(len(pieces), bool), np.full(len(pieces), term.may_fail)

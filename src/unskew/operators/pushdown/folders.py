@@ -17,7 +17,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from pyarrow import types
 
-from unskew.formats.arrow.extents import Extent, Extents
+from unskew.formats.arrow.column_bounds import BoundsByColumn, ColumnBounds
 from unskew.formats.arrow.partition_folders import (
     FolderValues,
     inferred_type,
@@ -41,10 +41,12 @@ class FolderColumn(NamedTuple):
     # Whether it is read from CSV or JSON Lines parts, which unskew put in folders by it.
     is_copy: bool = False
 
-    def extents(self, texts: Collection[str | None]) -> dict[str | None, Extent]:
+    def extents(self, texts: Collection[str | None]) -> dict[str | None, ColumnBounds]:
         """A text that tells nothing is left out."""
         if not self.is_copy:
-            return {text: Extent((value,)) for text, value in parsed_all(texts, self.kind).items()}
+            return {
+                text: ColumnBounds((value,)) for text, value in parsed_all(texts, self.kind).items()
+            }
         if is_text(self.kind):
             texts = [text for text in texts if text is not None and not _RESPELLED.match(text)]
         elif not (types.is_integer(self.kind) or self.kind in (pa.date32(), pa.bool_())):
@@ -52,7 +54,7 @@ class FolderColumn(NamedTuple):
         # The reader may take any spelling for a missing value, and a missing value for text.
         null = pa.nulls(1, self.kind)[0]
         found = parsed_all([text for text in texts if text is not None], self.kind)
-        return {text: Extent((value, null)) for text, value in found.items()}
+        return {text: ColumnBounds((value, null)) for text, value in found.items()}
 
 
 # The column that each of the filters' names stands for, and what folders give of them.
@@ -61,8 +63,8 @@ _Assumption = tuple[Mapping[str, str], Mapping[str, FolderColumn]]
 
 def folder_extents(
     folders: Sequence[FolderValues], columns: Mapping[str, FolderColumn]
-) -> list[Extents]:
-    pieces: list[dict[str, Extent]] = [{} for _ in folders]
+) -> list[BoundsByColumn]:
+    pieces: list[dict[str, ColumnBounds]] = [{} for _ in folders]
     for key, column in columns.items():
         extents = column.extents({values[key] for values in folders if key in values})
         for piece, values in zip(pieces, folders, strict=True):

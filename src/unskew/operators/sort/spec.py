@@ -4,7 +4,8 @@ from dataclasses import field, replace
 from typing import Self
 
 from unskew.frozen import frozen
-from unskew.operators.base import HotKeys, ShuffleSpec, WrittenColumns
+from unskew.operators.base import WrittenColumns
+from unskew.operators.shuffle_spec import HotKeys, ShuffleSpec
 
 
 @frozen(eq=False)

@@ -12,9 +12,9 @@ from unskew.columns.dtypes import DtypeKind, dtype_of, kind_of
 from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import conformed
 from unskew.frozen import frozen
-from unskew.operators.findings import Findings
+from unskew.operators.column_traits import ColumnTraits
 from unskew.operators.tables.frames import Column
-from unskew.operators.tables.restoring import RoundTrip, restored
+from unskew.operators.tables.round_trips import RoundTrip, restored
 
 
 class Localiser(NamedTuple):
@@ -39,7 +39,7 @@ class Expectation:
     merges: bool = False  # whether the function is a `merge`
     # Whether the plan takes each result to have its group's key, so that another must be noticed.
     watches_keys: bool = False
-    findings: Findings = frozenset()
+    traits: ColumnTraits = frozenset()
     localisers: Mapping[str, Localiser] = field(default_factory=dict)
 
     @cached_property
@@ -83,7 +83,7 @@ class Expectation:
             return Column(column.field.with_type(values.type), values)
         if self.schema or name in self.objects or name not in self.given_fields:
             return column
-        trip = RoundTrip(self.format, self.is_last, self.findings)
+        trip = RoundTrip(self.format, self.is_last, self.traits)
         return restored(column, self.given_fields[name], trip, states_dtype)
 
     def fitted(self, table: pa.Table) -> pa.Table:

@@ -14,7 +14,7 @@ from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import converted, is_text, plain_type, repeated_name
 from unskew.operators.tables.arrays import from_numpy
 from unskew.operators.tables.cells import is_of, snapshots
-from unskew.operators.tables.inference import BAD_VALUES, inferred_array
+from unskew.operators.tables.type_inference import BAD_VALUES, inferred_array
 
 
 class Column(NamedTuple):

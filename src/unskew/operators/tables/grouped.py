@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from unskew.formats.arrow.buffers import Numbers
 from unskew.formats.arrow.schemas import conformed
-from unskew.operators.waiting import WaitingGroups
+from unskew.operators.waiting_groups import WaitingGroups
 from unskew.shuffle.tables.folds import mark_changes
 from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.numbering import KeyNumbers

@@ -7,8 +7,8 @@ one slice          [----|===========|--]          the margins' results are dropp
 from bisect import bisect_left
 from typing import NamedTuple
 
+from unskew.operators.tables.distances import times_of
 from unskew.operators.tables.group_rows import GroupRows
-from unskew.operators.tables.times import times_of
 
 # A slice has this many times its margins' rows, so that little work is repeated.
 _OVER_MARGINS = 4

@@ -13,9 +13,9 @@ from unskew.columns.categories import codes_of
 from unskew.columns.dtypes import Dtype, DtypeKind, dtype_of, kind_of, nullable_name
 from unskew.columns.values import is_from_pandas, is_interval, python_values, with_float_ends
 from unskew.formats.arrow.schemas import converted, has_map, is_bytes, is_list, is_text
-from unskew.operators.findings import Finding, Findings
+from unskew.operators.column_traits import ColumnTrait, ColumnTraits
 from unskew.operators.tables.arrays import validity_of
-from unskew.operators.tables.nulls import are_large, has_no_null_in_numpy
+from unskew.operators.tables.integer_nulls import are_large, has_no_null_in_numpy
 
 # The values of a column from a start up to a stop, or None if those of the whole batch will do.
 Patch = Callable[[int, int], Any]
@@ -23,18 +23,18 @@ _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 def pandas_view(
-    table: pa.Table, keys: Collection[str], findings: Findings | None
+    table: pa.Table, keys: Collection[str], traits: ColumnTraits | None
 ) -> Callable[[int, int], pd.DataFrame]:
-    """If there are `findings`, they decide the types of integers and bools, not a frame's rows."""
+    """If there are `traits`, they decide the types of integers and bools, not a frame's rows."""
     special: dict[str, Any] = {}
     patches: list[tuple[int, Patch]] = []
     for index, field in enumerate(table.schema):
         column = table.column(index)
         if (values := _as_stored(column, field)) is not None:
             special[field.name] = values
-        elif has_no_null_in_numpy(field.type) and findings is not None and field.name not in keys:
-            if Finding(field.name, is_large=False) in findings or column.null_count:
-                special[field.name] = _with_nulls(column, Finding(field.name, True) in findings)
+        elif has_no_null_in_numpy(field.type) and traits is not None and field.name not in keys:
+            if ColumnTrait(field.name, is_large=False) in traits or column.null_count:
+                special[field.name] = _with_nulls(column, ColumnTrait(field.name, True) in traits)
         elif has_no_null_in_numpy(field.type) and column.null_count:
             patches.append((index, _where_null(column.combine_chunks())))
             table = table.set_column(index, field, column.fill_null(pa.scalar(0).cast(field.type)))

@@ -13,7 +13,6 @@ from unskew.columns.values import python_values
 from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import is_bytes
 from unskew.operators.tables import labels
-from unskew.operators.tables.buckets import Bucket, Buckets, PolarsBucket, TableBucket
 from unskew.operators.tables.cells import (
     SCALARS,
     are_scalars,
@@ -33,6 +32,7 @@ from unskew.operators.tables.frames import (
     table_of,
 )
 from unskew.operators.tables.labels import INDEX, VALUE, Labelled
+from unskew.operators.tables.result_buckets import Bucket, Buckets, PolarsBucket, TableBucket
 from unskew.shuffle.lazy_results import UNRUN_TYPES, unrun_error
 
 # Starts the shape of a row that was a Series, whose key columns are not its own.

@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from unskew.columns.dtypes import DtypeKind, kind_of
 from unskew.formats.arrow.schemas import is_text
-from unskew.operators.base import ShuffleSpec
+from unskew.operators.claim_pacing import ClaimPacer
 from unskew.operators.context import TaskContext
-from unskew.operators.pacing import ClaimPacer
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.operators.slices import Slices
 from unskew.operators.tables.base import Ordering, TableOperator
 from unskew.operators.tables.grouped import LongGroup, ShortGroups
-from unskew.operators.waiting import WaitingGroups
+from unskew.operators.waiting_groups import WaitingGroups
 from unskew.shuffle.cost import cost_taken
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.tables.keys import KeyColumns

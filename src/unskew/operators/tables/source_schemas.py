@@ -18,7 +18,7 @@ from unskew.columns.dtypes import dtype_of, field_of
 from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import common_field, common_type, converted
 from unskew.operators.tables.frames import Column
-from unskew.operators.tables.restoring import suits
+from unskew.operators.tables.round_trips import suits
 
 
 def united_source_schema(sources: Iterable[pa.Schema]) -> pa.Schema:

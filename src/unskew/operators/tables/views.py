@@ -10,7 +10,7 @@ from unskew.columns.dtypes import DtypeKind, dtype_of, kind_of, without_dtypes
 from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import converted, is_text
 from unskew.lazy import LazyModule
-from unskew.operators.findings import Findings
+from unskew.operators.column_traits import ColumnTraits
 from unskew.operators.tables.numpy_view import numpy_view
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ View = Callable[[int, int], Any]
 
 
 def view_of(
-    table: pa.Table, format: str, keys: Collection[str] = (), findings: Findings | None = None
+    table: pa.Table, format: str, keys: Collection[str] = (), traits: ColumnTraits | None = None
 ) -> View:
     """Converts a batch once. If there are `keys`, each range asked for must lie in one group."""
     for index, field in enumerate(table.schema):
@@ -36,7 +36,7 @@ def view_of(
     if format == "numpy":
         return numpy_view(table, keys)
     if format == "pandas":
-        return _made(table, format, partial(pandas_view.pandas_view, keys=keys, findings=findings))
+        return _made(table, format, partial(pandas_view.pandas_view, keys=keys, traits=traits))
     if format == "polars":
         return _made(table, format, _polars_view)
     table = without_dtypes(table).replace_schema_metadata().combine_chunks()
@@ -44,9 +44,9 @@ def view_of(
 
 
 def whole_view(
-    table: pa.Table, format: str, keys: Collection[str] = (), findings: Findings | None = None
+    table: pa.Table, format: str, keys: Collection[str] = (), traits: ColumnTraits | None = None
 ) -> Any:
-    return view_of(table, format, keys, findings)(0, len(table))
+    return view_of(table, format, keys, traits)(0, len(table))
 
 
 def key_tuples(keys: pa.Table, format: str) -> list[tuple[Any, ...]]:

@@ -8,7 +8,7 @@ from unskew.errors import RecordError
 from unskew.formats.arrow.buffers import Numbers, numbers_of, wrapped
 from unskew.operators.aggregate.functions import finished_column, reals_of
 from unskew.operators.tables.arrays import next_rows, previous_rows, taken, validity_of
-from unskew.operators.tables.nulls import EXACT_IN_FLOAT
+from unskew.operators.tables.integer_nulls import EXACT_IN_FLOAT
 from unskew.shuffle.tables.frames import add_frames, least_in_frames
 from unskew.shuffle.tables.keys import KeyColumns
 

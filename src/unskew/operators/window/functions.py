@@ -15,9 +15,9 @@ import pyarrow as pa
 from unskew.formats.arrow.buffers import Numbers, wrapped
 from unskew.operators.aggregate.functions import Aggregation, result_field
 from unskew.operators.tables.arrays import taken
+from unskew.operators.tables.distances import in_units, jumps, times_of
 from unskew.operators.tables.grouped import group_starts
 from unskew.operators.tables.margins import Reach
-from unskew.operators.tables.times import in_units, jumps, times_of
 from unskew.operators.window.frames import EVERY_ROW, folded_frames, wide_total
 from unskew.shuffle.tables.frames import narrow_to_reach
 

@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from unskew.formats.arrow.schemas import caseless, find_column
 from unskew.frozen import frozen
-from unskew.operators.base import REDUCE_PARTS, HotKeys, KeyPass, WrittenColumns
+from unskew.operators.base import WrittenColumns
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, columns_text, orderings_text
+from unskew.operators.shuffle_spec import REDUCE_PARTS, SUMMARISE_PARTS, HotKeys, KeyPass
 from unskew.operators.tables.base import Ordering, all_written, open_if_any
 from unskew.operators.tables.shuffling import TableShuffleSpec, lone_text_key
 from unskew.operators.window.functions import WHOLE, Call, Function
@@ -31,7 +32,7 @@ class Window(TableShuffleSpec):
     @property
     def key_passes(self) -> tuple[KeyPass, ...]:
         has_scans = any(call.scan for call in self.calls)
-        return (KeyPass("summarise parts"), REDUCE_PARTS) if has_scans else (REDUCE_PARTS,)
+        return (SUMMARISE_PARTS, REDUCE_PARTS) if has_scans else (REDUCE_PARTS,)
 
     def describe(self) -> str:
         order = orderings_text(self.order_by)

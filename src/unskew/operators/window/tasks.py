@@ -15,14 +15,19 @@ from unskew.operators.tables.base import Ordering
 from unskew.operators.tables.group_rows import GroupRows
 from unskew.operators.tables.grouped import ShortGroups
 from unskew.operators.tables.margins import Margins, Reach
-from unskew.operators.tables.rereading import KERNEL_ROWS, Rereading, even_bounds, kernel_slice
+from unskew.operators.tables.multi_pass import (
+    KERNEL_ROWS,
+    MultiPassShuffle,
+    even_bounds,
+    kernel_slice,
+)
 from unskew.operators.tables.shuffling import ordered_by
 from unskew.operators.window.functions import ENDS, WHOLE, Function, Rows
 from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.spools import block_table, table_block
 
 
-class Windows(Rereading):
+class Windows(MultiPassShuffle):
     longest_short = KERNEL_ROWS
 
     def __init__(

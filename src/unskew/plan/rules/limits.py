@@ -7,7 +7,8 @@ files are not unpacked first, its keys are not stitched afterwards, and it waits
 from collections.abc import Sequence
 from dataclasses import replace
 
-from unskew.operators.base import PushedLimit, ShuffleSpec
+from unskew.operators.base import PushedLimit
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.plan.nodes import Plan, PlanNode, consumers_in, rewritten
 
 

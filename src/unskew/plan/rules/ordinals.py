@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from unskew.operators.base import MapOperator
-from unskew.operators.materialize import Numbered, Spooling
+from unskew.operators.materialize import NumberRecords, Spooling
 from unskew.operators.reads import Read
 from unskew.plan.nodes import Plan, PlanNode, rewritten
 
@@ -18,4 +18,4 @@ def _with_numbered_input(_: PlanNode, node: PlanNode) -> PlanNode:
     source = node.inputs[0].operator
     if isinstance(source, Spooling) or (isinstance(source, Read) and source.has_ordinals):
         return node
-    return replace(node, inputs=(PlanNode.of(Numbered(), *node.inputs),))
+    return replace(node, inputs=(PlanNode.of(NumberRecords(), *node.inputs),))

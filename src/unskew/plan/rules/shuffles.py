@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from unskew.operators.base import GroupKeys, ShuffleSpec
+from unskew.operators.base import GroupKeys
+from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.plan.nodes import Plan, PlanNode, in_order, rewritten
 
 

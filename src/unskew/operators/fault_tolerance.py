@@ -18,7 +18,7 @@ ASYNC_MARKS = 8
 SetbackKind = Literal["raised", "timed out", "died"]
 
 
-class Tolerance(NamedTuple):
+class FaultTolerance(NamedTuple):
     """The job's options that concern single calls."""
 
     rejects: bool = False
@@ -53,7 +53,7 @@ def timeout_text(timeout_s: float) -> str:
     return f"TimeoutError: the call ran for longer than the `timeout` of {timeout_s:g} s"
 
 
-class SetBack(BaseException):
+class AttemptAborted(BaseException):
     """Ends an attempt. It is no `Exception`, since nothing on its way out may catch it."""
 
     def __init__(self, setback: Setback) -> None:

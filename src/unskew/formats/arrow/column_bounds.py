@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 
-class Extent(NamedTuple):
+class ColumnBounds(NamedTuple):
     """Each value of one column is among `values`, which may have null and NaN, or within `bounds`.
 
     All have the type of the table's column.
@@ -17,4 +17,4 @@ class Extent(NamedTuple):
 
 
 # By column. A column that is not there may hold anything.
-Extents = Mapping[str, Extent]
+BoundsByColumn = Mapping[str, ColumnBounds]

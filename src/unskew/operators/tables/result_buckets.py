@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from unskew.columns.dtypes import object_field
 from unskew.formats.arrow.buffers import Numbers
-from unskew.operators.findings import Finding
+from unskew.operators.column_traits import ColumnTrait
 from unskew.operators.tables.arrays import concatenated, taken
 from unskew.operators.tables.cells import is_of
 from unskew.operators.tables.expectation import Expectation
@@ -30,7 +30,7 @@ from unskew.operators.tables.frames import (
     table_of,
 )
 from unskew.operators.tables.grouped import first_difference
-from unskew.operators.tables.restoring import with_whole_floats
+from unskew.operators.tables.round_trips import with_whole_floats
 
 # Results should be taken once their `load` reaches this. It counts their rows and their bytes.
 FULL_LOAD = 1 << 16
@@ -63,7 +63,7 @@ class Bucket:
         by_column = (tuple(map(itemgetter(at), self.results)) for at in range(len(self.names)))
         for name, is_column, values in zip(self.names, self._are_columns, by_column, strict=True):
             joined = _joined(values) if is_column else values
-            if self.nan_is_null and not is_column and Finding(name, True) in expected.findings:
+            if self.nan_is_null and not is_column and ColumnTrait(name, True) in expected.traits:
                 joined = with_whole_floats(joined)
             if isinstance(joined, Column):
                 column = joined

@@ -23,7 +23,7 @@ _LOST_CONNECTION = (
 )
 
 
-class ExactKeys:
+class BotocoreFiles:
     def __init__(self, settings: dict[str, Any], silence_s: int, retries: int) -> None:
         with _as_os_errors():
             session = session_of(settings)

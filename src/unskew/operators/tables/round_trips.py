@@ -12,9 +12,9 @@ from unskew.columns.dtypes import BLANK, Dtype, DtypeKind, dtype_of, field_of, k
 from unskew.columns.values import is_from_pandas
 from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import converted, is_bytes, is_list, is_text
-from unskew.operators.findings import Finding, Findings
+from unskew.operators.column_traits import ColumnTrait, ColumnTraits
 from unskew.operators.tables.frames import Column
-from unskew.operators.tables.nulls import EXACT_IN_FLOAT
+from unskew.operators.tables.integer_nulls import EXACT_IN_FLOAT
 
 
 class RoundTrip(NamedTuple):
@@ -24,7 +24,7 @@ class RoundTrip(NamedTuple):
     # False if the results go to a `merge`, whose types must not depend on other keys' values.
     is_last: bool
     # The findings in the function's input, which tell which integers it got as floats or nullable.
-    findings: Findings
+    traits: ColumnTraits
 
 
 def restored(column: Column, old: pa.Field, trip: RoundTrip, states_dtype: bool) -> Column:
@@ -40,13 +40,13 @@ def restored(column: Column, old: pa.Field, trip: RoundTrip, states_dtype: bool)
     if field.type != old.type and trip.format != "arrow":
         values = _in_old_type(values, old, trip.format, trip.is_last)
     dtype, old_dtype = dtype_of(field), dtype_of(old)
-    had_nulls = old_dtype is None and Finding(old.name, is_large=False) in trip.findings
+    had_nulls = old_dtype is None and ColumnTrait(old.name, is_large=False) in trip.traits
     if types.is_floating(field.type) and types.is_integer(values.type):
         dtype = None if had_nulls else Dtype(DtypeKind.FLOAT)
     elif values.type != old.type or (dtype is not None and dtype.is_categorical):
         pass
     elif states_dtype:
-        dtype = None if had_nulls and Finding(old.name, is_large=True) in trip.findings else dtype
+        dtype = None if had_nulls and ColumnTrait(old.name, is_large=True) in trip.traits else dtype
     elif old_dtype is not None and suits(old_dtype, values):
         dtype = old_dtype
     elif old_dtype is None and trip.format != "pandas" and kind_of(field) == DtypeKind.PYTHON:

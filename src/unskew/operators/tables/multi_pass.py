@@ -27,7 +27,7 @@ KERNEL_ROWS, _KERNEL_BYTES = 1 << 15, 1 << 20
 _SHARED_FROM = 4 * KERNEL_ROWS
 
 
-class Rereading(TableShuffle):
+class MultiPassShuffle(TableShuffle):
     """Its spec has `key_passes`. A subclass gives `reduce_short` and `reducer_of`."""
 
     # How many of those passes come before the one that gives the output.

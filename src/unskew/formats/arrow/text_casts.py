@@ -21,32 +21,32 @@ TEXT_BATCH_BYTES = 2 << 20
 _USUAL_CELL_BYTES = 8
 
 
-def is_spellable(kind: pa.DataType) -> bool:
+def has_text_form(kind: pa.DataType) -> bool:
     if isinstance(kind, pa.BaseExtensionType):
-        return is_spelled_in_python(kind) or is_spellable(kind.storage_type)
+        return needs_python_for_text(kind) or has_text_form(kind.storage_type)
     is_time = types.is_temporal(kind) and not types.is_interval(kind)
     return is_time or is_literal(kind) or is_text(kind)
 
 
-def spelled(values: pa.Array, column: str) -> pa.Array:
+def as_text(values: pa.Array, column: str) -> pa.Array:
     """Exactly: the text parses back to the same value."""
     kind = values.type
     if _is_uuid(kind):
-        return spelled_in_python(values.storage, lambda raw: str(UUID(bytes=raw)))
+        return as_text_in_python(values.storage, lambda raw: str(UUID(bytes=raw)))
     if is_from_pandas(kind):
-        return spelled_in_python(values.storage, lambda raw: str(from_storage(raw, kind)))
+        return as_text_in_python(values.storage, lambda raw: str(from_storage(raw, kind)))
     if isinstance(kind, pa.BaseExtensionType):
-        return spelled(values.storage, column)
+        return as_text(values.storage, column)
     if types.is_timestamp(kind) and kind.tz is not None:
         # In UTC, since an offset cannot be written to the second, as old ones need.
-        return joined(spelled(values.cast(pa.timestamp(kind.unit)), column), "Z")
+        return joined(as_text(values.cast(pa.timestamp(kind.unit)), column), "Z")
     text = (values.cast(pa.float32()) if types.is_float16(kind) else values).cast(pa.string())
     if types.is_floating(kind):
         # Without a point, a column of whole floats would read back as integers.
         is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
         return pc.if_else(is_whole, joined(text, ".0"), text) if is_whole.true_count else text
     if types.is_decimal(kind):
-        return mended(text, pc.match_substring(text, "E"), lambda one: f"{Decimal(one):f}")
+        return rewritten_where(text, pc.match_substring(text, "E"), lambda one: f"{Decimal(one):f}")
     if types.is_temporal(kind) and (far := text.filter(pc.starts_with(text, "<"))):
         raise RecordError(f"the column {column!r} cannot be written as text: {far[0].as_py()}")
     return text
@@ -75,14 +75,14 @@ def replaced(text: pa.Array, old: str, new: str) -> pa.Array:
     return pc.replace_substring(text, old, new) if is_there else text
 
 
-def mended(text: pa.Array, is_wrong: pa.Array, mend: Callable[[str], str]) -> pa.Array:
+def rewritten_where(text: pa.Array, is_wrong: pa.Array, mend: Callable[[str], str]) -> pa.Array:
     if not is_wrong.true_count:
         return text
     texts = text_array([mend(one) for one in text.filter(is_wrong).to_pylist()])
     return pc.replace_with_mask(text, is_wrong, texts)
 
 
-def spelled_in_python(values: pa.Array, spell: Callable[[Any], str]) -> pa.Array:
+def as_text_in_python(values: pa.Array, spell: Callable[[Any], str]) -> pa.Array:
     texts = text_array(["" if value is None else spell(value) for value in values.to_pylist()])
     return pc.if_else(values.is_valid(), texts, text_scalar(None))
 
@@ -96,7 +96,7 @@ def is_literal(kind: pa.DataType) -> bool:
     return any(test(kind) for test in tests)
 
 
-def is_spelled_in_python(kind: pa.DataType) -> bool:
+def needs_python_for_text(kind: pa.DataType) -> bool:
     return _is_uuid(kind) or is_from_pandas(kind)
 
 

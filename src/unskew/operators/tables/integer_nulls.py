@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from unskew.formats.arrow.buffers import Numbers, numbers_of
-from unskew.operators.findings import Finding
+from unskew.operators.column_traits import ColumnTrait
 from unskew.operators.tables.arrays import validity_of
 
 # Past this, a float stands for several integers.
@@ -18,13 +18,13 @@ def has_no_null_in_numpy(kind: pa.DataType) -> bool:
     return bool(types.is_integer(kind) or types.is_boolean(kind))
 
 
-def findings_in(table: pa.Table) -> Iterator[Finding]:
+def traits_of(table: pa.Table) -> Iterator[ColumnTrait]:
     for name, column in zip(table.column_names, table.columns, strict=True):
         if has_no_null_in_numpy(column.type):
             if column.null_count:
-                yield Finding(name, is_large=False)
+                yield ColumnTrait(name, is_large=False)
             if any(are_large(chunk).any() for chunk in column.chunks):
-                yield Finding(name, is_large=True)
+                yield ColumnTrait(name, is_large=True)
 
 
 def are_large(array: pa.Array) -> Numbers:

@@ -10,8 +10,8 @@ import pyarrow as pa
 from unskew.formats.arrow.buffers import wrapped
 from unskew.frozen import frozen
 from unskew.operators.context import TaskContext
-from unskew.operators.draws.records import Sample, WithDraws
 from unskew.operators.filter_rows import among
+from unskew.operators.random_draws.records import Sample, WithDraws
 from unskew.operators.tables.arrays import taken
 from unskew.operators.tables.base import TableMapOperator
 

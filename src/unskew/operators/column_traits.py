@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 
-class Finding(NamedTuple):
+class ColumnTrait(NamedTuple):
     column: str
     # True means that the column has an integer that a float would round, and False a null.
     is_large: bool
 
 
-Findings = frozenset[Finding]
+ColumnTraits = frozenset[ColumnTrait]
