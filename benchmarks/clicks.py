@@ -1,6 +1,7 @@
 """Parquet inputs: a log of clicks, and the users' profiles. Every column is an int64, or text."""
 
 import os
+import runpy
 import tempfile
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
@@ -12,10 +13,30 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.inputs import warm
+from tests.support.paths import ROOT
 
 _GROUP_ROWS = 1_000_000
 _MONTH_S = 30 * 86_400
 _FEWEST_JOINED = 1_000_000  # 24 MB, so that no scale makes a side small enough to broadcast
+
+
+@dataclass(frozen=True)
+class BotClicks:
+    """The demo's clicks (user, ts), in one file."""
+
+    rows: int = 200_000
+
+    def __str__(self) -> str:
+        return f"{self.rows:,} clicks, most of them a bot's"
+
+    def times(self, factor: float) -> "BotClicks":
+        return BotClicks(max(1, int(self.rows * factor)))
+
+    def prepare(self, folder: Path) -> Path:
+        demo = runpy.run_path(str(ROOT / "examples/demo.py"))
+        demo["make_clicks"](self.rows).to_parquet(path := folder / f"bot-{self.rows}.parquet")
+        warm(path)
+        return path
 
 
 @dataclass(frozen=True)

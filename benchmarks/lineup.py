@@ -22,6 +22,7 @@ PEERS = (
     "duckdb",
     "polars",
     "pandas",
+    "joblib",
     "gnu",
     "mrjob",
 )

@@ -1,9 +1,9 @@
 """The jobs on which unskew races its peers, with default options."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from benchmarks.clicks import Clicks
-from benchmarks.inputs import GB, MB, ONE_LINE, Documents, Input, WordLines, records, words
+from benchmarks.clicks import BotClicks, Clicks
+from benchmarks.inputs import GB, MB, ONE_LINE, Documents, WordLines, records, words
 from benchmarks.lineup import (
     PEERS,
     Contender,
@@ -17,13 +17,13 @@ from benchmarks.lineup import (
 )
 from benchmarks.outputs import same_bytes, same_lines_and_key_order, same_zstd_lines
 from benchmarks.tables import Target, median_s, print_table, time_cells
-from benchmarks.trials import Entry, Trials
+from benchmarks.trials import Entry, Source, Trials
 
 
 @dataclass(frozen=True)
 class Race:
     name: str
-    input: Input | Clicks
+    input: Source
     contenders: list[Contender]
     reference: str
     # Each is a target for unskew against the fastest of some peers.
@@ -75,6 +75,19 @@ _STREAMING_SCRIPTS = ("streaming_mapper.py", "streaming_reducer.py")
 _LOOPS = ("polars_lists", "duckdb_lists")
 _ON_ONE_MACHINE = ("unskew", *_LOOPS, "pandas", "duckdb")
 RACES = [
+    Race(
+        "bot",
+        BotClicks(),
+        [
+            table_script("bot", "unskew"),
+            replace(table_script("bot", "unskew", "whole"), name="unskew_whole"),
+            *(
+                table_script("bot", name)
+                for name in ("pandas", "joblib", "joblib_sliced", "dask", "spark", "ray")
+            ),
+        ],
+        reference="pandas",
+    ),
     Race(
         "python-wordcount",
         words(256 * MB),

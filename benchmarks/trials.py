@@ -6,11 +6,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.clicks import Clicks
+from benchmarks.clicks import BotClicks, Clicks
 from benchmarks.inputs import Input
 from benchmarks.lineup import Contender
 from benchmarks.outputs import Fingerprint
 from benchmarks.processes import Failure, Measurement, measure
+
+Source = Input | Clicks | BotClicks
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Entry:
     """A contender on an input, and whose output it must agree with."""
 
     contender: Contender
-    input: Input | Clicks
+    input: Source
     reference: Contender
 
 
@@ -39,7 +41,7 @@ class Trials:
         Entries take turns, so that a change in the machine's speed falls on all of them.
         """
         measurements: dict[Entry, list[Measurement]] = {entry: [] for entry in entries}
-        answers: dict[tuple[Input | Clicks, Fingerprint], Hashable] = {}
+        answers: dict[tuple[Source, Fingerprint], Hashable] = {}
         for _ in range(self.repeats * rounds):
             # A reference goes first, so that its timed run also gives the answers.
             for entry in sorted(measurements, key=lambda entry: entry.contender != entry.reference):
@@ -60,7 +62,7 @@ class Trials:
         self.failures.append(label)
         print(f"{label}: FAILED: {failure}", file=sys.stderr)
 
-    def command(self, contender: Contender, source: Input | Clicks) -> list[str]:
+    def command(self, contender: Contender, source: Source) -> list[str]:
         """Gets the files ready too, so that none of that is timed."""
         if self.output.is_dir():
             shutil.rmtree(self.output)
@@ -70,7 +72,7 @@ class Trials:
     def _run_and_check(
         self,
         entry: Entry,
-        answers: dict[tuple[Input | Clicks, Fingerprint], Hashable],
+        answers: dict[tuple[Source, Fingerprint], Hashable],
         fingerprints: set[Fingerprint],
         watch_memory: bool,
     ) -> Measurement:

@@ -155,11 +155,12 @@ def test_report_page(tmp_path):
     assert "held the job up" in (tmp_path / "page.html").read_text()
 
 
-def test_the_demo_runs_one_job_under_three_partitioners(tmp_path):
-    printed = run_example(tmp_path, ROOT / "examples/demo.py")
-    assert len(re.findall(r"hottest keys: .*'if'", printed)) == 3
-    assert len(set(re.findall(r"^\w+: ([\d,]+) records", printed, re.MULTILINE))) == 1
-    assert len(re.findall(r"busiest worker: \d", printed)) == 3
+def test_the_demo_divides_the_bot_and_gets_the_same_answer(tmp_path):
+    printed = run_example(tmp_path, ROOT / "examples/demo.py", "pages", 12_000)
+    assert len(re.findall(r"^  \d+\.\d s, ", printed, re.MULTILINE)) == 2
+    assert "The answers agree in all 12,000 rows." in printed
+    for name in "whole", "divided":
+        assert "bot" in (tmp_path / f"pages/{name}.html").read_text()
 
 
 def test_trips(tmp_path):

@@ -72,6 +72,15 @@ class Report:
         """
         return json.dumps(self._fields, indent=2) + "\n"
 
+    def to_html(self) -> str:
+        """The page that `unskew report -o` writes, but with every hot key named.
+
+        >>> import pathlib
+        >>> report = unskew.from_items(range(3)).write_text("out", name="three").report
+        >>> size = pathlib.Path("page.html").write_text(report.to_html(), encoding="utf-8")
+        """
+        return page.page_of(self._fields)
+
     def to_stored_json(self, named_steps: Container[int]) -> str:
         """Without what came from the records, but for the keys of these steps, counted from 1."""
         fields = copy.deepcopy(self._fields)
