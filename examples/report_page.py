@@ -6,10 +6,10 @@ Each record waits a moment, as on a call to a service, so eight workers need no 
 """
 
 import random
-import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import unskew
 
@@ -31,6 +31,6 @@ def score(site, visits):
 visits = unskew.from_items(enumerate(random.Random(1).choices(SITES, WEIGHTS, k=6000)))
 with unskew.Engine(workers=8), tempfile.TemporaryDirectory() as folder:
     unskew.from_items(range(64)).collect(split_size=1)  # waits for the workers to start
-    visits.map(look_up).reduce_groups(score).write_text(f"{folder}/out", name="scores per site")
-    command = [sys.executable, "-m", "unskew", "report", f"{folder}/out", "-o", sys.argv[1]]
-    subprocess.run(command, check=True)
+    scores = visits.map(look_up).reduce_groups(score)
+    run = scores.write_text(f"{folder}/out", name="scores per site")
+Path(sys.argv[1]).write_text(run.report.to_html(), encoding="utf-8")

@@ -21,8 +21,6 @@ from tests.support.s3_server import HOST, KEY, REGION, SECRET, BucketFolder
 NOT_RUN = {
     "pip install ": "needs a package index, and would change the tests' own environment",
     "make ": "sets up an environment, and starts these tests",
-    ".venv/bin/pytest ": "starts these tests",
-    ".venv/bin/python -m benchmarks": "takes minutes on an idle machine",
     "ray start ": "listens beyond loopback, on several machines; `shared_ray` stands in for it",
 }
 NOT_CODE = ("", "text", "json")
@@ -41,7 +39,7 @@ SERVICES = {"ray": r"address[ =]\W?ray", "s3": "://", "spark": r"unskew\.spark"}
 _RUN_DATA_SETS = """
 for _value in list(globals().values()):
     if isinstance(_value, unskew.Dataset):
-        assert _value.collect()
+        assert any(True for _ in _value)
 """
 
 
@@ -135,8 +133,6 @@ def reader():
 
 @pages_with()
 def test_on_one_machine(page, reader):
-    if "unskew report" in page.code() and not re.search(r'-o counts|"counts"', page.code()):
-        reader.run("unskew", "wordcount", "books", "-o", "counts")
     reader.follow(page)
 
 
@@ -181,7 +177,7 @@ with spark_session("local[2]", settings) as spark:
     clicks = spark.read.schema("user long, ts long").parquet("clicks")
     pairs = spark.sparkContext.parallelize([("a", 1), ("b", 2), ("a", 3)], 1)
     exec({page.code()!r})
-    assert sorted(map(tuple, per_user.collect())) == [(1, 2), (2, 1)]
+    assert sorted(paused.fillna(-1).toPandas()["pause"]) == [-1, -1, 60, 3940]
     assert dict(groups.mapValues(sum).coalesce(1).collect()) == {{"a": 4, "b": 2}}
 """
     paths = [str(ROOT), os.environ.get("PYTHONPATH")]

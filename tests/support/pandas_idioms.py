@@ -187,7 +187,7 @@ def call(idiom, key, group):
 
 
 def as_frame(result):
-    """The rules for results in docs/tables.md, in pandas' own terms. `k` is left out."""
+    """The rules for results in docs/reference.md, in pandas' own terms. `k` is left out."""
     if result is None:
         return pd.DataFrame()
     if isinstance(result, dict):
