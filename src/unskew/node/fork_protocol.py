@@ -44,7 +44,10 @@ Request = Preload | Start | End
 
 def send_request(channel: socket.socket, request: Request, descriptors: Sequence[int] = ()) -> None:
     pickled = pickle.dumps(request)
-    socket.send_fds(channel, [_SIZE.pack(len(pickled))], descriptors)
+    if descriptors:
+        socket.send_fds(channel, [_SIZE.pack(len(pickled))], descriptors)
+    else:
+        channel.sendall(_SIZE.pack(len(pickled)))
     channel.sendall(pickled)
 
 

@@ -52,7 +52,8 @@ _STOP_TIMEOUT_S = 5
 # How many fork servers are kept for other callers' jobs once they have no workers.
 _MOST_GUESTS = 2
 # Unread replies could otherwise fill the socket, and each side would wait for the other.
-_MOST_UNANSWERED = 64
+# On macOS it holds only 8 KB, and sending descriptors to a full one fails instead of waiting.
+_MOST_UNANSWERED = 64 if sys.platform == "linux" else 8
 
 
 def worker_variables(callers: Mapping[str, str], workers: int) -> dict[str, str]:
@@ -91,6 +92,8 @@ class ForkServer:
         self.library_variables = variables if library_variables is None else library_variables
         self.libraries: frozenset[str] = frozenset()  # that it has been told to import
         self._channel, theirs = socket.socketpair()
+        for end in self._channel, theirs:
+            end.setblocking(True)  # whatever the program has given to `socket.setdefaulttimeout`
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.enter_context(self._channel)
             arguments = map(str, (theirs.fileno(), os.getpid(), *sys.path))

@@ -58,6 +58,8 @@ class _Line:
     def __init__(self, address: str, runs_jobs: bool) -> None:
         self._address = address
         self._socket = socket.socket(socket.AF_UNIX)
+        # A `Connection` cannot use a socket that `socket.setdefaulttimeout` has made non-blocking.
+        self._socket.setblocking(True)
         self._connection = Connection(os.dup(self._socket.fileno()))
         _open_lines.add(self)
         try:

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import resource
-import select
 import socket
 import threading
 import time
@@ -12,7 +11,7 @@ from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import partial
 from inspect import GEN_CREATED, getgeneratorstate
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 
 from unskew.backends.base import Configuration
 from unskew.backends.opening import open_backend
@@ -70,7 +69,7 @@ class Server:
     def serve(self, listener: socket.socket) -> None:
         """Runs until it is interrupted, or its engine can run no more jobs."""
         while self._engine.is_sound:
-            if select.select([listener], [], [], _HEALTH_CHECK_S)[0]:
+            if wait([listener], _HEALTH_CHECK_S):  # `select` refuses descriptors from 1024 on
                 try:
                     client, _ = listener.accept()
                 except OSError:  # out of descriptors, until a session ends

@@ -20,6 +20,8 @@ BLOCK_SIZE = 1 << 16
 _HEADER = struct.Struct("<QQ")
 HEADER_SIZE = _HEADER.size
 _WRITE_SIZE = 1 << 18
+# One read of 2 GB or more falls short on Linux, and fails on macOS. A single value may be so large.
+_LARGEST_READ = 1 << 30
 
 # Set in a worker. It returns once its node has fetched these bytes, if it ever will.
 await_bytes: Callable[[Extent], None] | None = None
@@ -81,7 +83,7 @@ def _read_block(path: str, start: int, stop: int) -> bytes:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             header = os.pread(descriptor, _HEADER.size, start)
-            block = os.pread(descriptor, stop - start - _HEADER.size, start + _HEADER.size)
+            block = _read_range(descriptor, start + _HEADER.size, stop)
         finally:
             os.close(descriptor)
     except OSError as error:
@@ -92,3 +94,10 @@ def _read_block(path: str, start: int, stop: int) -> bytes:
             "checksum; check that disk and run the job again"
         )
     return block
+
+
+def _read_range(descriptor: int, start: int, stop: int) -> bytes:
+    if stop - start <= _LARGEST_READ:
+        return os.pread(descriptor, stop - start, start)
+    pieces = pairwise([*range(start, stop, _LARGEST_READ), stop])
+    return b"".join(os.pread(descriptor, end - begin, begin) for begin, end in pieces)

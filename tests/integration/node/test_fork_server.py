@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 import tempfile
 from pathlib import Path
@@ -184,3 +185,20 @@ def test_a_program_that_runs_no_job_leaves_no_process(tmp_path, is_killed):
         [server] = psutil.Process(driver.pid).children()
         driver.kill() if is_killed else driver.communicate("\n")
         wait_until(lambda: not is_running(server.pid))
+
+
+@pytest.fixture
+def impatient_sockets():
+    socket.setdefaulttimeout(1e-6)
+    yield
+    socket.setdefaulttimeout(None)
+
+
+def test_a_default_timeout_of_sockets_does_not_apply_to_the_engine_s_own(impatient_sockets):
+    with unskew.Engine(workers=1):
+        assert unskew.from_items([1]).map(str).collect() == ["1"]
+
+
+def test_nor_does_it_apply_to_a_connection_to_a_server(server, impatient_sockets):
+    with unskew.Engine(address=server.address):
+        assert unskew.from_items([1]).map(str).collect() == ["1"]

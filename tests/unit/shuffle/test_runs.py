@@ -1,10 +1,12 @@
 """Runs, their footers, and the law that head and tail together give the records of the whole."""
 
+import os
 from itertools import count, pairwise
 from random import Random
 
 import pytest
 
+from unskew.shuffle import blocks
 from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.run_writer import RunWriter
 from unskew.shuffle.runs import RunSlice, read_page
@@ -79,3 +81,13 @@ def test_a_span_reads_only_its_own_pages_of_a_large_footer(tmp_path):
 def test_a_run_with_no_records_has_no_blocks(tmp_path):
     empty = RunSlice(written(tmp_path / "run", [], 0), Bounds())
     assert (empty.read_index().firsts, empty.read_index().size) == ([], 0)
+
+
+def test_a_block_may_be_larger_than_the_system_reads_at_once(tmp_path, monkeypatch):
+    writer = blocks.BlockWriter(str(tmp_path / "large"))
+    start, block, pread = writer.size, Random(0).randbytes(250), os.pread
+    writer.write(block)
+    writer.flush()
+    monkeypatch.setattr(blocks, "_LARGEST_READ", 100)
+    monkeypatch.setattr(os, "pread", lambda file, size, at: pread(file, min(100, size), at))
+    assert list(blocks.read_blocks(writer.path, [start, writer.size])) == [block]

@@ -13,6 +13,7 @@ import os
 import sys
 import threading
 import time
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import ray
@@ -62,7 +63,7 @@ class _Requests:
             wanted += [worker] * (held + min(more, self._most_more))
         wanted += self._others if requests else []
         if wanted != self._made:
-            request_resources(bundles=wanted)
+            _request(wanted)
             self._made = wanted
 
     def _watch(self) -> None:
@@ -78,12 +79,20 @@ class _Requests:
                     ray.kill(ray.get_runtime_context().current_actor)
 
 
+def _request(bundles: list[Bundle]) -> None:
+    try:
+        request_resources(bundles=bundles)
+    except TypeError:
+        # Ray 2.49 refuses floats, such as a share of a GPU. The function that it wraps takes them.
+        import_module("ray.autoscaler._private.commands").request_resources(bundles=bundles)
+
+
 def _used_by_others(requests: list[_Request]) -> list[Bundle]:
     """The autoscaler counts what is in use as granted, whoever uses it."""
-    total, free, bundles = ray.cluster_resources(), ray.available_resources(), []
+    total, free, bundles = ray.cluster_resources(), ray.available_resources(), list[Bundle]()
     for name in "CPU", "GPU":
         ours = sum(math.ceil(held * worker.get(name, 0)) for worker, held, _ in requests)
-        bundles += [{name: 1.0}] * round(total.get(name, 0) - free.get(name, 0) - ours)
+        bundles += [{name: 1}] * round(total.get(name, 0) - free.get(name, 0) - ours)
     return bundles
 
 

@@ -135,12 +135,13 @@ def on_node(environment: JobEnvironment, root: str, working_dir: str | None) -> 
             os.makedirs(draft := f"{folder}.draft", exist_ok=True)
             zipfile.ZipFile(io.BytesIO(environment.modules)).extractall(draft)
             os.rename(draft, folder)
-        unzipped = [f"{folder}/{number}" for number in sorted(os.listdir(folder), key=int)]
     originals = enumerate(_user_module_folders(environment))
+    copies = tuple((original, f"{folder}/{number}/") for number, original in originals)
+    unzipped = [copy.removesuffix("/") for _, copy in copies if os.path.isdir(copy)]
     return replace(
         environment,
         modules=b"",
-        copies=tuple((original, f"{folder}/{number}/") for number, original in originals),
+        copies=copies,
         folder=_working_folder(environment, working_dir) or folder,
         module_path=[*unzipped, *sys.path],
         variables=node_variables(environment.variables),
