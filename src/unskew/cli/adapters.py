@@ -117,6 +117,20 @@ def streaming(arguments: tuple[str, ...], **flags: Any) -> None:
       -files A,B#ALIAS  -archives A.tgz#FOLDER  -file FILE
       -partitioner CLASS  -inputformat CLASS  -outputformat CLASS  -io ID
 
+    Each task runs its own process, and bytes are never decoded. Properties reach the programs as
+    variables, such as mapreduce_map_input_file, and in a value ${name} stands for another property.
+    -libjars, -jt, -mapdebug, -reducedebug and -background have no effect.
+
+    There is one reducer by default. Splits have 64 KB to 128 MB, unless mapreduce.job.maps is set,
+    and no file is split under a record delimiter. One combiner process takes all the partitions of
+    a spill. UniqValueCount and ValueHistogram hold one key's distinct values in memory, and
+    --memory does not count the programs' own.
+
+    Counters go into the report as GROUP,NAME. Other lines of standard error are passed on, and an
+    error quotes the last 40. Files in mapreduce_task_output_dir are kept if their attempt wins, and
+    --overwrite will not replace an output that holds any. A task waits for a background process
+    that keeps its output open.
+
     The status is Hadoop's: 1 if the job failed, 2 for a missing file to ship, 3 for a bad
     configuration, 4 if the output exists, 5 for missing input, and 6 after Ctrl-C.
     """
@@ -147,6 +161,15 @@ def mrjob(script: str, arguments: tuple[str, ...], **flags: Any) -> None:
     After JOB.py comes what `python JOB.py` would take. Without INPUT it reads standard input, and
     without --output-dir it prints its records. The options below may come there too, unless the
     job has one of the same name.
+
+    What a task prints is output, but not what its subprocesses print. With setup, py_files or
+    python_bin, or if the job overrides run_mapper or the like, each task gets a process of its own,
+    as under -r local. By default the script's top level runs in your working folder, and the
+    section `inline` of mrjob.conf applies. With another -r, they are the task's folder and `local`.
+
+    By default, reducers get ranges of the sorted keys, about two for each worker, so the output is
+    in the order of the last shuffle's encoded keys. Java classes other than those that `unskew
+    streaming` knows are ignored with a warning, and binary formats are refused.
     """
     _require_mrjob()
     command = click.get_current_context().command

@@ -90,6 +90,7 @@ def sort(
 
     By default the parts, in the order of their names, hold the same bytes as the output of
     LC_ALL=C sort -s -t TAB -k1,1, except that a byte-order mark at the start of a file is dropped.
+    Only LF ends a line. Under --numeric, a field with no number counts as zero.
     """
     byte = os.fsencode(SEPARATOR_SPELLINGS.get(separator, separator))
     if len(byte) != 1:

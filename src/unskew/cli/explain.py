@@ -78,7 +78,38 @@ def explain(
     """Say whether the keys of PATHS are skewed, and what would help.
 
     PATHS are files, folders, globs or URIs. The key is a table's columns, or for text the first
-    field or each word. No job is run.
+    field or each word. No job is run. The same files and flags always give the same output.
+
+    The sample is one block from each of about 1,024 equal intervals of the input, or 256 on an
+    object store, so it sees sorted input throughout. An input of up to twice --sample is counted
+    whole. A compressed file must be unpacked from its start, so if there are many, only some are
+    drawn, and the errors do not cover the others. Otherwise a share lies within its error at least
+    95 times in 100. A bad record outside the blocks goes unnoticed. --exact holds all the distinct
+    keys in memory.
+
+    The balance is the busiest worker's records over the average. It is counted before any combiner,
+    and assumes that all records cost the same and that all workers are equally fast.
+
+    \b
+    --json gives these fields:
+      version     1.
+      format, files, bytes, key, workers
+                  What was asked about.
+      exact, records, sampled_records, sampled_blocks, keys_seen
+                  What was counted. records is an estimate unless exact.
+      resolution  The largest share that a key could have and not be seen,
+                  if its records lie together.
+      hot_keys    Each one's key as text, its columns' values, and its
+                  records, share and error.
+      nulls       The records, share and error of keys that hold a null.
+      balance     For each partitioner, the balance with keys whole and
+                  split, and whether it splits_keys.
+      bound       The hottest key's share times the workers, at least 1.
+      verdict     skewed if auto with whole keys gives 1.2 or more, uneven
+                  if hash does, or else even. It is unsure if the error
+                  leaves that open, and empty if there are no records.
+      summary, advice, notes
+                  The findings in words.
     """
     if exact and sample is not None:
         raise click.UsageError("--exact counts everything, so it excludes --sample")

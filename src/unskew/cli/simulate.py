@@ -60,6 +60,17 @@ def simulate(
     """Compare the schedulers on modelled nodes.
 
     The jobs are an hour of the SWIM TRACE, or without one, 171 map-heavy jobs in ten size groups.
+    A trace has no header. Tabs part a job's id, its second, the gap since the last job, and its
+    input, shuffle and output bytes. All the sizes are scaled alike to give --load, which is the
+    work offered to the busier kind of slot over what those slots can do meanwhile.
+
+    A node has 4 map slots, 2 reduce slots and a link of 1 Gbit/s. Under Hadoop's conditions, reduce
+    tasks start at 5% of the maps, and there are no steals or checkpoints. Under the engine's, the
+    slots are shared, and reduce tasks start after the maps. fair-preempt is fair with the
+    preemption of fcs. The model has no skewed keys.
+
+    Slowdown is a job's time over its time alone on the cluster. Reduce wait is how long its average
+    reduce task has no slot once its maps are done. Small jobs are those of the six smallest groups.
     """
     if not load > 0:
         raise click.BadParameter(f"{load} is not a number", param_hint="--load")

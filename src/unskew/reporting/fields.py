@@ -1,4 +1,4 @@
-"""The shape of `_report.json`, which docs/report.md explains field by field.
+"""The shape of `_report.json`, which `Report.to_dict` explains field by field.
 
 Only `loading` imports this at run time, so that no job waits for msgspec. A field is `NotRequired`
 if some stored reports lack it, or if nothing that shows a report reads it. Loading drops a field

@@ -47,7 +47,20 @@ def map_groups(
     as they do there. Key columns that `schema` lacks are added in front.
 
     The sample is taken now, and a `merge` or a margin is checked on a few groups, which runs Spark
-    jobs. The result is lazy, like any DataFrame.
+    jobs. The result is lazy, like any DataFrame, and all its columns are nullable. Adaptive
+    execution does not coalesce its `partitions`. An object's `flush` and `close` run when its task
+    ends.
+
+    Keys are sliced only if whole ones do not balance, by ranges of `order_by` and then by a hash of
+    the row. Rows that are equal in every column therefore stay together, so keep a column that
+    tells them apart. Slicing costs a second shuffle, which carries all the results, and under a
+    margin or a `gap` also the rows at each slice's edges. One task must hold a key's share of those
+    in memory. If the frame has values that may differ between attempts, as those of `uuid()` do,
+    and Spark would not notice that, it first gets a local checkpoint.
+
+    In pandas, a time in the hour that comes twice when clocks go back keeps its instant, if the
+    function was given it. A `gap` is measured in elapsed time. A margin in pandas holds the rows
+    that are within it either in elapsed time or on the session's clock.
 
     >>> clicks = spark.createDataFrame([("ann", 1), ("ann", 9)], "user string, ts long")
     >>> map_groups(clicks, "user", lambda group: {"clicks": len(group)}, "clicks long").collect()

@@ -27,7 +27,8 @@ _OVERSAMPLING = 3
 def bdcp_partitioner(pairs: "RDD[tuple[Any, Any]]", partitions: int) -> Callable[[Any], int]:
     """A `partitionFunc` that places whole keys by their sizes. It runs a job to sample `pairs`.
 
-    Give Spark the same count of partitions.
+    Give Spark the same count of partitions. A key's size is its number of pairs, which suits
+    `groupByKey` and `partitionBy`. `reduceByKey` combines first, and has little skew to remove.
 
     >>> pairs = spark.sparkContext.parallelize([("a", 1), ("b", 2), ("a", 3)], 1)
     >>> sorted(pairs.groupByKey(2, bdcp_partitioner(pairs, 2)).mapValues(sum).collect())

@@ -1,4 +1,4 @@
-"""Takes whatever a function gives, as a row or as columns. `docs/tables.md` has the rules."""
+"""Takes whatever a function gives, as a row or as columns. `docs/reference.md` has the rules."""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
