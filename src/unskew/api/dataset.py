@@ -61,6 +61,11 @@ class Dataset(DatasetSteps):
         `reduce` yields such pairs too, and `merge` turns their values into the key's records.
         Values come in input order, or else sorted by `order_by(value)`.
 
+        `values` may be left unfinished, but not used after the function ends. A function may return
+        a list instead of yielding, but not a bare pair. Each value passes through `combine` exactly
+        once, so that may yield another type than it gets. `merge` runs for every key, divided or
+        not. Of equal keys such as `1` and `1.0`, the functions get the one that came first.
+
         >>> def longest(key, words):
         ...     yield key, max(words, key=len)
         >>> pairs = unskew.from_items([("t", "to"), ("b", "be"), ("t", "that")])
@@ -102,6 +107,43 @@ class Dataset(DatasetSteps):
         time, it needs around each. With a `gap`, it gets each stretch of a group that has no longer
         pause. Either lets the workers share a hot key, with no `merge`.
 
+        **Dividing a key.** A margin that is a duration includes the rows that are exactly that far
+        away, and all rows at the same time. A day is 24 hours, and a row with no time has no
+        margin. Under `gap`, rows whose time is null or NaN join the stretch that they sort next to.
+        `merge` does not run if `fn` gave None for every slice, and `schema` describes its results.
+
+        **Formats.** The key is a tuple of the values that the group holds, so in "arrow" they are
+        Arrow's scalars, and categories are their plain values. In "numpy", text, decimals and most
+        nested values are Python objects, and times with a zone are in UTC. In "polars", ordered
+        categories of text are an `Enum`, and a period is its count.
+
+        In "pandas", integers with a null are floats, or a nullable type such as `Int64` if one is
+        beyond 2**53. Bools with a null are objects. A column that pandas stored as nullable,
+        categorical, period or interval has that type again. Lists and structs are arrays and dicts,
+        but lists that came from Python or JSON stay lists. A map is an `ArrowDtype` of lists of
+        pairs. `group.name` is the key, unless a column has that name.
+
+        **Results.** `fn` returns or yields tables, frames, Series, dicts, lists of dicts, scalars
+        or None. In a dict, a list is a column and a matrix is a column of fixed-size lists, so a
+        list in one cell needs a list of dicts. A named tuple or a dataclass in a cell is a struct.
+        A label that is not text becomes its `str`. A Series that becomes one row gets the key under
+        a key column's label, so `g.sum()` does not sum the key. A frame keeps its own values there.
+
+        A column that keeps its name gets back its type, time zone or categories, if no value
+        changes by that. A map comes back from "numpy" only with a `schema`. Without one, a type
+        goes with its wider forms, categories that differ become plain values, and an integer that a
+        column of floats cannot hold is an error. If there are no rows, later steps may name any
+        column.
+
+        **`schema`** is an Arrow schema or a dict, whose types may also be pandas' extension types,
+        or `object`. A value that its type would change is an error, but a narrower float rounds. It
+        may leave out a frame's index, and it names in order the columns of a frame that only
+        numbers them. For a new column of ordered categories, give a `pandas.CategoricalDtype`.
+
+        A column of objects has them in "numpy", in "pandas" and in records, and has their pickles
+        elsewhere. It stays one through `map_groups` and `map_batches`, but after `map` it must be
+        declared again.
+
         >>> def pauses(df):
         ...     return df.assign(pause=df.ts.diff().fillna(0))
         >>> clicks = unskew.from_items({"user": "ann", "ts": ts} for ts in [1, 2, 9])
@@ -129,6 +171,8 @@ class Dataset(DatasetSteps):
         """Calls `fn(left, right)` or `fn(key, left, right)` for each key of either table.
 
         A side that lacks the key is empty, and has its columns. Results are as in `map_groups`.
+        Both tables need the columns of `by` and `order_by`. Unlike in a join, null keys form a
+        group. A key is never divided, so its rows of both must fit in half of a worker's memory.
 
         >>> clicks = unskew.from_items({"user": "ann", "ts": ts} for ts in [1, 2, 9])
         >>> orders = unskew.from_items([{"user": "ann", "total": 30}])
@@ -154,7 +198,11 @@ class Dataset(DatasetSteps):
 
         Each group starts from a copy of `state`, and `finish(state)` may give a last result. `fn`
         must be pure: the workers share a hot key by guessing states, and run a piece again if the
-        guess was wrong.
+        guess was wrong. An exception on a wrong guess is no failure, but counters count such calls.
+
+        A group of up to 4,096 rows is one piece. A longer one has pieces of 1,024 to 32,768 rows,
+        or fewer if they are wide, which depend only on the group. A key of 32 pieces or more is
+        shared if the state can be pickled, and forgets earlier rows within two pieces, bit for bit.
 
         >>> def pauses(last, rows):
         ...     times = rows["ts"].to_pylist()
@@ -173,6 +221,11 @@ class Dataset(DatasetSteps):
 
         Each new column is `(column, function)`, with count, sum, mean, min, max, first, last, var,
         std, nunique or median; or `(column, "quantile", 0.9)`; or "count", which counts rows.
+
+        For no values, count and nunique give 0, and the others null. A sum of integers or bools is
+        int64, or uint64 for uint64, and one of decimals is the widest decimal of that scale. Means,
+        medians and quantiles of numbers are float64. Durations have all three, and timestamps the
+        last two. NaN is a number, and the greatest.
 
         >>> clicks = unskew.from_items({"user": "ann", "ts": ts} for ts in [1, 2, 9])
         >>> clicks.aggregate("user", clicks="count", latest=("ts", "max")).collect()
@@ -193,6 +246,9 @@ class Dataset(DatasetSteps):
         Each is "row_number", "rank" or "dense_rank"; `(column, "lag", n)` or "lead"; `(column,
         "cumsum")`, "cummin", "cummax" or "ffill"; `(column, "rolling_mean", rows or duration)`, or
         its sum, min, max or count; `(column, "session", gap)`; or an aggregate of the whole group.
+
+        A new column replaces one of the same name. Types and nulls are as in `aggregate`, and first
+        and last follow `order_by`. A row with no time is alone in a window that is a duration.
 
         >>> clicks = unskew.from_items({"user": "ann", "ts": ts} for ts in [1, 2, 9])
         >>> visits = clicks.window("user", order_by="ts", visit=("ts", "session", 5))
@@ -218,6 +274,16 @@ class Dataset(DatasetSteps):
         suffix: str | None = None,
     ) -> "Dataset":
         """Joins tables `on` columns, or pairs into `(key, (left, right))`. Nulls match nothing.
+
+        A key column appears once, under its left name, from whichever side has it. `suffix` is
+        added to the right table's other columns where names clash. Numbers match by exact value
+        whatever their types, NaN matches NaN, and times match across units and zones. A pair has
+        None for a side with no match, and "semi" and "anti" give the left pairs.
+
+        A small side is copied to every worker, and the report then has no step for the join. Small
+        is up to 16 MB and a sixteenth of a worker's memory, or for pairs a quarter of that. A side
+        whose unmatched rows are kept is never copied, nor is any in a job that sets `reducers` or
+        `partitioner`.
 
         >>> rows = unskew.from_items([{"item": "tea", "price": 3}])
         >>> rows.join(unskew.from_items([{"item": "tea", "sold": 5}]), "item").collect()
@@ -246,7 +312,10 @@ class Dataset(DatasetSteps):
     ) -> "Dataset":
         """Gives each row once, with the row of `other` that has its `by` and is nearest in `on`.
 
-        It matches as pandas' `merge_asof` does, but neither table need be sorted.
+        It matches as pandas' `merge_asof` does, but neither table need be sorted. "nearest" takes
+        the earlier of two that are equally near, and a match may be at most `tolerance` away. A row
+        whose `on` is null or NaN matches nothing, and a row with no match gets nulls. The rows come
+        key by key, in the order of `on`.
 
         >>> clicks = unskew.from_items({"user": "ann", "ts": ts} for ts in [1, 2, 9])
         >>> ads = unskew.from_items([{"ts": 0, "ad": "tea"}, {"ts": 5, "ad": "jam"}])

@@ -51,6 +51,8 @@ class DatasetActions:
     def schema(self) -> "pa.Schema":
         """The table's columns. If a function decides them, finding out runs the job, once.
 
+        The answer is kept until the files or the functions change, but the rows are not.
+
         >>> unskew.read_csv("prices.csv").schema.names
         ['item', 'price']
         """
@@ -58,6 +60,15 @@ class DatasetActions:
 
     def explain(self, **options: Unpack[Options]) -> str:
         """A job's stages, what its reads skip, and where a hot key can be split. Nothing is run.
+
+        Files are opened only to count what a filter lets a read skip. A step that is used twice
+        shows as `materialize()`, unless it only reads local text or Parquet.
+
+        `aggregate`, `distinct` and `map_groups` need no shuffle if the rows are already grouped by
+        their keys. They are after `aggregate`, after `distinct` on columns, and after a
+        `map_groups` or a `cogroup` whose `schema` leaves the keys out, and they stay so through
+        `filter` and `select`. A `map_groups` still shuffles if it has an `order_by`, a `merge` or
+        the format "pandas", and so does every step of a job that names a `partitioner`.
 
         >>> print(unskew.read_csv("prices.csv").sort("price").explain())
         Stage 1
@@ -81,6 +92,9 @@ class DatasetActions:
 
     def to_arrow(self, **options: Unpack[Options]) -> "pa.Table":
         """Runs the job, and returns an Arrow table.
+
+        Ordered categories are an ordered dictionary. Unordered ones, and those that are periods or
+        intervals, are their plain values. Objects are their pickles.
 
         >>> unskew.read_csv("prices.csv").to_arrow().to_pydict()
         {'item': ['tea', 'jam'], 'price': [3, 5]}

@@ -63,6 +63,17 @@ class DatasetSteps(DatasetWriters):
         A class that defines `__call__` is built once for each worker and job, and then closed.
         If `fn` waits, each worker keeps `concurrency` calls in flight. It may be an `async def`.
 
+        A plain function is then called from that many threads, which share the worker's one
+        instance of a class, so it must be safe for that. An `async def` runs on one event loop for
+        each worker and job, one call at a time unless you give `concurrency`. An async `flush` or
+        `close` runs on the same loop, so a class can keep a client that it made in its first call.
+        A coroutine that runs past `timeout` is cancelled, and its worker is killed only if it has
+        not stopped a second later. Under `concurrency` a generator runs up to 1 MB ahead of its
+        turn, so what it yields must stay valid as it goes on.
+
+        A table's row is a dict of plain values. When the results become a table again, a column
+        that has kept its name gets back its categories or its nullable type, if its values fit.
+
         >>> unskew.from_items(["a", "b"]).map(str.upper).collect()
         ['A', 'B']
         """
@@ -80,6 +91,9 @@ class DatasetSteps(DatasetWriters):
         self, fn: "Callable[..., Any] | pc.Expression", *, concurrency: int | None = None
     ) -> Self:
         """Keeps the records for which a function is true, or an expression of `pyarrow.compute`.
+
+        An expression drops the rows for which it is null. Soon after a read, it lets the reader
+        skip files, as `read_parquet` describes.
 
         >>> unskew.from_items(range(5)).filter(lambda number: number % 2).collect()
         [1, 3]
@@ -105,7 +119,9 @@ class DatasetSteps(DatasetWriters):
     ) -> Self:
         """Calls `fn` on batches of a table, of up to `batch_size` rows, and takes what it gives.
 
-        `format` says what a batch is, and `schema` declares the result's columns.
+        `format` says what a batch is, and `schema` declares the result's columns. Formats and
+        results are as in `map_groups`. With `batch_size`, only a task's last batch is shorter.
+        Without it, a batch has up to a few megabytes, and may be as small as one row.
 
         >>> rows = unskew.from_items([{"item": "tea", "price": 3}])
         >>> rows.map_batches(lambda df: df.assign(price=df.price * 2), format="pandas").collect()
@@ -127,6 +143,8 @@ class DatasetSteps(DatasetWriters):
         """Adds or replaces columns.
 
         Each is a constant, or an expression of `pyarrow.compute` over the columns that were there.
+        In those, integers divide to integers, `+` and `*` refuse to overflow, and categories
+        compare as their plain values. A new name may not differ from an old one only in case.
 
         >>> import pyarrow.compute as pc
         >>> rows = unskew.from_items([{"item": "tea", "price": 3}])
@@ -154,6 +172,9 @@ class DatasetSteps(DatasetWriters):
 
     def sample(self, fraction: float, *, seed: int = 0) -> Self:
         """Keeps each record with this chance. The same seed keeps the same ones on any engine.
+
+        The draw depends on a record's place, and never on its content. Items, tables in memory,
+        Parquet files and caches know each place. Any other input waits in scratch to be counted.
 
         >>> 50 < unskew.from_items(range(1000)).sample(0.1, seed=7).count() < 150
         True
@@ -188,6 +209,8 @@ class DatasetSteps(DatasetWriters):
     def distinct(self, *columns: Columns) -> Self:
         """Keeps the first of each set of records that are equal, or equal in these columns.
 
+        Records must be valid keys, or dicts of them.
+
         >>> clicks = unskew.from_items({"user": "ann", "ts": ts} for ts in [1, 2, 9])
         >>> clicks.distinct("user").collect()
         [{'user': 'ann', 'ts': 1}]
@@ -206,7 +229,10 @@ class DatasetSteps(DatasetWriters):
     def cache(self) -> Self:
         """The first job that needs these records keeps them in scratch, for later jobs.
 
-        They are freed by `uncache`, or once no data set is left that could read them.
+        They are freed by `uncache`, or once no data set is left that could read them. A filled
+        cache no longer needs the ones behind it, so a loop of `ranks = step(ranks).cache()` keeps
+        only its last round's, if a job runs in each round. A job that has `resume`, or that rejects
+        anything, fills no cache.
 
         >>> squares = unskew.from_items(range(4)).map(lambda number: number**2).cache()
         >>> squares.count(), squares.collect()  # only the first job calls the function
@@ -234,6 +260,9 @@ class DatasetSteps(DatasetWriters):
         self, key: Callable[[Any], Any] | OrderColumns | None = None, *, descending: bool = False
     ) -> Self:
         """Sorts by `key(record)`, by columns or by the record. It is stable, and nulls come last.
+
+        A table with no `key` is sorted by all its columns. Keys that Python could not compare are
+        refused, such as `1` and `"a"`, Enums, frozensets, and dataclasses without `order=True`.
 
         >>> unskew.from_items(["ccc", "a", "bb"]).sort(len, descending=True).collect()
         ['ccc', 'bb', 'a']

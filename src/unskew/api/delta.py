@@ -27,6 +27,12 @@ def read_delta(
 ) -> "Dataset":
     """A table of Delta Lake, in this version, or else as it is when each job starts.
 
+    The schema and the partition values come from the log, so a column that was added after a file
+    was written is null there. Empty text in a partition column is null too, as Delta's protocol
+    says. Rows come file by file, the oldest first. A filter skips files and row groups, as in
+    `read_parquet`. On S3, `deltalake` gets the same endpoint and keys as unskew, and on other
+    stores it finds its credentials in the environment.
+
     >>> import deltalake
     >>> deltalake.write_deltalake("prices", unskew.read_csv("prices.csv"))
     >>> unskew.read_delta("prices", version=0).count()

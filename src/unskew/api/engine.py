@@ -57,6 +57,28 @@ class Engine:
     With `gpus_per_worker`, each worker has GPUs of its own, or a share of one, and sees no others.
     With `workers=0`, a job runs in the thread that starts it, where debuggers and mocks work.
 
+    The end of the block waits for the jobs, or cancels them if the block raises. A block belongs to
+    its own thread or asyncio task. SIGTERM and SIGHUP wait up to 20 s for the jobs' files to be
+    removed, if the main thread started the engine.
+
+    **Your modules.** A worker imports your module, and then makes its values the same as the
+    script's, including the attributes of its classes and objects, and default arguments. Plain
+    values of up to 1 MB always travel, and others only if the job's code can reach them. To notice
+    what the script replaces, `import unskew` adds a finder to `sys.meta_path`. A job does not see
+    that the script has deleted a module's name, replaced a special method, set an attribute of an
+    enum's member, or set an event or a context variable. Two values that the script has changed no
+    longer share an unnamed part, such as the memory of an array and its view.
+
+    **Large objects.** Workers map the arrays of NumPy, pandas and Arrow copy-on-write, so what a
+    function writes to one stays in its own process and job. Each worker loads its own copy of other
+    large objects. Every job hashes them when it is submitted, and so notices a change in place. The
+    engine keeps the files of its last job, and earlier ones up to 1 GB in all.
+
+    **Processes.** A process serves no other job once a job has changed an object of your modules in
+    it, imported one of them that the script has not, left a thread running, or changed a library's
+    names or the process's settings. It ends as a Python program does, and gets five seconds for its
+    threads and `atexit` handlers. No task still runs once its job has ended.
+
     >>> with unskew.Engine(workers=2, memory="1GB"):
     ...     unskew.from_items(range(3)).map(str).collect()
     ['0', '1', '2']

@@ -42,7 +42,17 @@ _block: ContextVar[_PendingWrites | None] = ContextVar("one_pass", default=None)
 def one_pass() -> Iterator[None]:
     """The writes inside the block run as one job when it ends, and share their common steps.
 
-    No output appears until all are complete. A block inside another is part of that one.
+    No output appears until all are complete. A block inside another is part of that one. If the
+    job is killed while they are being swapped in, each is either its old self or its new one. If
+    the block raises, nothing is written.
+
+    The block waits for the job, unless every write has `wait=False`. Each write's `Run` can be used
+    once the block has ended. Its report has that output's `records`, and the whole job's steps and
+    counters. `collect` and its like run at once, as jobs of their own.
+
+    Functions read their variables when the block ends, so one that has been assigned again since
+    its write is refused. In a loop, bind it as in `lambda row, day=day: ...`. Two values for one
+    option are refused too. With `resume`, all the outputs must be on one file system.
 
     >>> numbers = unskew.from_items(range(10))
     >>> with unskew.one_pass():

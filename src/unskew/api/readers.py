@@ -38,6 +38,11 @@ def read_text(
 
     Lines are bytes with `encoding=None`, and `(path, line)` pairs with `include_path`.
 
+    For every reader, a name that exists is never taken for a glob, and a file that several links in
+    a folder lead to is read once. Names that start with `_` or `.` are skipped, unless that level
+    of the path starts so too, as in `logs/_*/day`. Pipes are refused, and so are archives, but for
+    a zip of one file and in `read_files`.
+
     >>> unskew.read_text("*.csv").collect()
     ['item,price', 'tea,3', 'jam,5']
     """
@@ -53,6 +58,19 @@ def read_files(
     r"""`(path, bytes)` for each file, or the records that `parse(path, stream)` yields for it.
 
     A compressed file is decompressed. An archive, such as a tar or a zip, is left for `parse`.
+
+    `parse` is called once for each file, unless something fails. It may return a list, and may be a
+    class, as in `map`. Its records may travel to another worker, so they must stand alone: yield a
+    member's bytes, and not its open file. The stream has no `fileno`. It can seek, but a seek
+    backwards decompresses the file again from its start.
+
+    Only one worker can parse a file. If one is much more than a worker's share, all the files are
+    first parsed into scratch, in the phase `unpack`, and the workers then share their records.
+
+    Under `rejects`, `timeout` and `retries`, the parsing of a file is one call, and a file that
+    fails gives no records. `max_rejects` counts files, so raise it if there are fewer than ten.
+    Damage to a compressed file counts even if `parse` catches the exception, but is not looked for
+    if `parse` stops over 1 MB before the end. Only `parse` can tell that a plain file is truncated.
 
     >>> def first_line(path, stream):
     ...     yield stream.readline()

@@ -60,6 +60,46 @@ def read_csv(
     `date_format` is one or more formats of `strptime`. A row with too few or too many fields is
     an error, unless `ragged` is "pad" or "skip". `include_path` adds the column `path`.
 
+    **Types.** The sample depends only on the files. It is all of an input of up to 8 MB and 500
+    files, with compressed ones counted fourfold. Of a larger one, it is 1 MB from the heads of up
+    to 32 files, and 1 MB from further in. A column is one of these if all its values are:
+
+        int64      0, -12 or 4,833,722, within 64 bits
+        float64    those up to 2**53, 1.5, 1,234.5, 2e-3 or inf
+        bool       true or FALSE
+        date32     2024-01-31, 2024/01/31, 31/01/2024, 31.01.2024, 1/31/24, 31 Jan 2024, 31-Jan-24
+                   or January 31, 2024, all in one form; the years 69 to 99 are in the 1900s
+        timestamp  such dates with a time, which are in UTC if all have an offset
+
+    Anything else is text, such as 002272, +4420, 0x1F, $5 or a number of 20 digits. A column that
+    `types` declares a number accepts a plus and leading zeros. To read `nan` as NaN, declare the
+    column `float` or give `nulls`. A column with two readings stops only a job that uses it, and a
+    function that gets whole rows uses them all, unless a `select` comes first.
+
+    **Names** are trimmed, and match across files exactly or else regardless of case. The header
+    `a,b,a` gives `a`, `b` and `a_2`, and a column with no name is called after its position, as
+    `column_1`. To replace a header, give `names` and `skip_rows=1`.
+
+    **Fields.** A quote opens only at the start of a field, and is escaped by doubling it, or by
+    `escape`, which is plain text outside quotes. A space after each delimiter is dropped if the
+    header and the first rows all have it. Text is otherwise never trimmed.
+
+    **The header.** Lines at the top that start with `#` are comments if a header follows them. Up
+    to ten further rows are a title if each fills one cell, if they are narrower than the header, or
+    if they show other signs of one, such as an empty row below. `skip_rows` turns both guesses off.
+    A first row is refused if it has a fraction above a number, a date above a date or the same
+    number twice, or if it could as well be a title. To confirm it, name one of its columns in
+    `types`. Distinct integers, such as years, are a header.
+
+    **What is skipped.** Blank lines are not rows. The report's counters have the other lines that
+    were left out, as `read_csv skipped ragged rows` and likewise `lines above the header`,
+    `comments`, `repeated headers` and `empty rows`, which are lines of delimiters alone. Blank
+    files are ignored, and if all are blank, later steps may name any column.
+
+    Blocks with ragged rows, and each distinct value under `date_format`, pass through Python, which
+    is much slower. `select` saves converting the other columns. Folders named `column=value` and
+    filters work as in `read_parquet`.
+
     >>> unskew.read_csv("prices.csv", types={"price": float}).collect()
     [{'item': 'tea', 'price': 3.0}, {'item': 'jam', 'price': 5.0}]
     """
@@ -109,8 +149,22 @@ def read_jsonl(
     As `str`, a number, a list or an object is its JSON text. `include_path` adds the column `path`.
     `objects` names columns to unpickle, which is safe only in files that you trust.
 
+    The sample is taken as in `read_csv`. Numbers are int64, float64 if any has a fraction, or
+    decimal128(38, 0) if they are integers beyond 64 bits. A field that is always null is text.
+    Numbers and dates in strings are converted if you declare their type. Declare a field that
+    changes kind or first appears beyond the sample, and for a nested one its top-level field. Read
+    an object whose keys are data as `str`, or use `typed=False`. `errors="replace"` also mends half
+    of a surrogate pair.
+
+    Every line is parsed in full, whatever columns are used, so that no late field goes unseen.
+    Blocks pass through Python, which is much slower, if they have values to convert, names in
+    another case, NaN, or integers beyond 64 bits. In a file that is one array, a bad element can be
+    rejected like a bad line, but a fault between the elements spoils the whole file.
+
     With `typed=False` there is no table: each record is a line's own Python value, or with
-    `include_path` the pair `(path, value)`.
+    `include_path` the pair `(path, value)`. Blank lines are skipped, and folders named
+    `column=value` add nothing. An array that fills a file's only line is one record if the name
+    ends in `.jsonl` or `.ndjson`, and otherwise its elements are the records.
 
     >>> run = unskew.from_items([{"a": 1}, {"b": "x"}]).write_jsonl("events")
     >>> unskew.read_jsonl("events").collect()
