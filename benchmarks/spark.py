@@ -1,4 +1,9 @@
-"""`unskew.spark` against Spark alone, in one warm session: the partitions' sizes, and the time."""
+"""`unskew.spark` against Spark alone, in one warm session: the partitions' sizes, and the time.
+
+Spark alone is `applyInArrow`, and the contender with whole keys runs the same function. The one
+with a `merge` uses the format `numpy` and `check_merge=False`. Times include the sampling. Spark's
+own balance depends on which keys its hash puts beside the top user.
+"""
 
 import sys
 import tempfile

@@ -2,6 +2,15 @@
 
 The model's costs are measured first, in processor time: the tasks on the engine's own code, and a
 call on a real actor. Ray is imported only once the `Bed` has set what keeps it on loopback.
+
+Everything from the listing of the input to the publishing of the output is the engine's own code.
+The nodes of `tests/support/modelled_cluster` take its real orders, accept cuts and send reports.
+At the end they check that every byte was mapped once, and that the spans cover all keys once. The
+input and the parts are sparse files. The driver's memory includes the model's, but its time does
+not.
+
+The keys are even, nothing fails, and the job has no `merge` or combiner. The model leaves out the
+time of fetches, waits for disks, the start of the hosts, the zip of modules and the polling of Ray.
 """
 
 import time

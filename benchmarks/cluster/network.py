@@ -2,6 +2,10 @@
 
 Sort reads from an S3 server and writes to it, so each record crosses a node's link at least twice.
 The server's own link has no limit, as a real store has many machines.
+
+Each node is a network namespace, which needs root and iproute2. In one case the links' rates are
+kept from the planner and the scheduler. In another, each node also keeps an equal share, with no
+steals, checkpoints or backups.
 """
 
 import hashlib

@@ -1,4 +1,9 @@
-"""What counting bandwidth gains when one link is slow, in the simulator."""
+"""What counting bandwidth gains when one link is slow, in the simulator.
+
+Each worker gets one span, which it fetches whole and then reduces. The columns differ only in who
+is told the links' rates, which are exact from the start. No one can steal from a fetch, as real
+workers do, so the gain is larger here than on the real engine.
+"""
 
 from statistics import mean
 

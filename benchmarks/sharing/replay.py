@@ -1,4 +1,8 @@
-"""The 171 jobs, scaled down, on the real engine and in a model that is fitted to one lone job."""
+"""The 171 jobs, scaled down, on the real engine and in a model that is fitted to one lone job.
+
+The model gets the same arrivals. At this load a backlog magnifies any drift of the machine from the
+fitted rates.
+"""
 
 import shutil
 import tempfile

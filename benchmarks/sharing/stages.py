@@ -1,4 +1,9 @@
-"""What FCS gains by counting a job's later stages, on the real engine."""
+"""What FCS gains by counting a job's later stages, on the real engine.
+
+Three engines run side by side, and get the same jobs at the same random times. One job in three has
+eight stages, and the others have one. The calls sleep, so the engines do not compete for cores. One
+engine's scheduler is not told of the later stages.
+"""
 
 import random
 import time

@@ -1,4 +1,8 @@
-"""What is run: the paper's experiments, and the cases that hold `auto` to its targets."""
+"""What is run: the paper's experiments, and the cases that hold `auto` to its targets.
+
+The paper defines neither its skew nor its number of keys, so its data may have had no key as hot as
+ours.
+"""
 
 from dataclasses import dataclass
 from itertools import product

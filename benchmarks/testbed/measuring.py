@@ -1,4 +1,9 @@
-"""Runs cases on the bed, checks their outputs, and works out their lower bounds."""
+"""Runs cases on the bed, checks their outputs, and works out their lower bounds.
+
+The bound on a reduce phase is one worker's processor time for it over the workers' total speed, or
+the run's own time if that is less. With whole keys, it is also at least the k heaviest keys over
+the k fastest workers. A bound from the run's own processor time alone measures only balance.
+"""
 
 import shutil
 import threading
