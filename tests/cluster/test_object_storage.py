@@ -1,6 +1,7 @@
 """Input and output on a real S3 server, which these tests start on loopback."""
 
 import bz2
+import copyreg
 import gzip
 import io
 import json
@@ -688,6 +689,39 @@ def test_whole_files_and_a_dataset_are_read_from_a_store(s3):
     dataset = ds.dataset(folder, filesystem=file_system, partitioning="hive")
     assert "a dataset of 2 files" in (data := unskew.from_arrow(dataset)).explain()
     assert data.to_arrow() == dataset.to_table()
+
+
+def impatient_file_system(port):
+    """It tries each request only once."""
+    return fs.S3FileSystem(
+        access_key=KEY,
+        secret_key=SECRET,
+        region=REGION,
+        endpoint_override=f"http://{HOST}:{port}",
+        retry_strategy=fs.AwsDefaultS3RetryStrategy(0),
+    )
+
+
+def test_a_dataset_outlasts_a_busy_or_failing_store(s3, proxy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = pa.table({"n": range(60_000)})
+    s3.put("part.parquet", parquet_of(table, row_group_size=20_000))
+    dataset = ds.dataset(s3.path("part.parquet"), filesystem=impatient_file_system(proxy.port))
+    # Its own pickle would give the tasks pyarrow's usual retries.
+    reduced = impatient_file_system, (proxy.port,)
+    monkeypatch.setitem(copyreg.dispatch_table, fs.S3FileSystem, lambda _: reduced)
+    with unskew.Engine(workers=0):
+        early = proxy.fail("^HEAD", 503, times=2)
+        data = unskew.from_arrow(dataset)
+        # The footer and the first row group are read before these.
+        busy = proxy.fail("^GET", 503, times=2, skip=2)
+        run = data.write_parquet("out", split_size="1GB")
+        assert (early.hits, busy.hits, run.report.to_dict()["retries"]) == (2, 2, 0)
+        assert pq.read_table("out") == table
+
+        proxy.fail("^HEAD", 500, times=1, skip=1)  # the first is the caller's
+        run = data.write_parquet("again", split_size="1GB")
+        assert (run.report.to_dict()["retries"], pq.read_table("again")) == (1, table)
 
 
 def test_a_server_uses_the_endpoint_and_the_keys_of_each_client(s3, monkeypatch):

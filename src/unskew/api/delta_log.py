@@ -69,6 +69,11 @@ def snapshot_of(read: ReadDelta) -> Snapshot:
     root = files.resolve(root)
     if not files.is_folder(join(root, "_delta_log")):
         raise InputError(f"{root!r} is not a Delta table, as it has no folder `_delta_log`")
+    if unquote(real := files.real_path(root)) != real:
+        raise InputError(
+            f"`deltalake` would look for the log of {real!r} in {unquote(real)!r}; move the table "
+            "to a path without escapes such as %20"
+        )
     with _errors(store, root, read.version):
         table = DeltaTable(root, read.version, _storage_options(store))
         schema = plain_schema(pa.schema(table.schema().to_arrow()))

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from unskew.errors import ConfigError
 from unskew.node.launcher import expect_job
-from unskew.operators.expression_parts import columns_in
+from unskew.operators.expression_parts import require_row_wise
 from unskew.operators.expressions import FilterBy, WithColumns
 
 
@@ -38,5 +38,5 @@ def _checked(name: str, given: Any) -> pc.Expression:
             f"{name} is {given!r:.80}; give a constant or an expression of pyarrow.compute, such "
             "as pc.field('a') * 2, or use `map_batches` for a function"
         ) from None
-    columns_in(expression)
+    require_row_wise(expression)
     return expression

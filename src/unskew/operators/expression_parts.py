@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from unskew.errors import ConfigError
 
-_TOKEN = re.compile(r"^(\w+): '(.*?)'$", re.MULTILINE | re.DOTALL)
+_TOKEN = re.compile(r"^(\w+): '(.*?)'(?=\n\w+: '|\Z)", re.MULTILINE | re.DOTALL)
 # Whether each is true only if both its arguments are, and not if either is.
 _CONNECTIVES = {"and_kleene": True, "or_kleene": False}
 # The functions that have an answer for every value.
@@ -53,6 +53,16 @@ def columns_in(expression: pc.Expression) -> list[str]:
     return _columns(_tokens(expression)[0])
 
 
+def require_row_wise(expression: pc.Expression) -> None:
+    """Arrow accepts any function in an expression, and fails only once it has rows."""
+    for kind, name in _tokens(expression)[0]:
+        if kind == "call" and name != "cast" and pc.get_function(name).kind != "scalar":
+            raise ConfigError(
+                f"an expression works on each row alone, so it cannot use pc.{name}; use "
+                "`aggregate` or `window` for a result over several rows, or else `map_batches`"
+            )
+
+
 def may_fail(expression: pc.Expression) -> bool:
     """Whether some row may make it raise, as a division or a cast may."""
     return _may_fail(_tokens(expression)[0])
@@ -84,7 +94,7 @@ def _tokens(expression: pc.Expression) -> tuple[list[_Token], pa.RecordBatchFile
         raise ConfigError(f"{expression} has a column's number; give its name") from None
     stored = pa.ipc.open_file(pickled)
     # `schema.metadata` is a dict, which would keep only one token of each kind.
-    text = stored.schema.to_string(truncate_metadata=False)
+    text = stored.schema.to_string(truncate_metadata=False, element_size_limit=2**31 - 1)
     return _TOKEN.findall(text.partition("-- schema metadata --")[2]), stored
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from unskew.errors import InputError, bad_file
 from unskew.lazy import LazyModule
 from unskew.storage.doors import pyarrow
+from unskew.storage.input_files import input_errors, is_system_failure
 
 if TYPE_CHECKING:
     import bz2
@@ -88,11 +89,14 @@ def _agreeing_with_name(name: str, head: bytes, codec: str | None) -> str | None
 
 
 def _holds_one_file(name: str, opened: BinaryIO | None) -> bool:
-    try:
-        with zipfile.ZipFile(opened or name) as archive:
-            return len(_files_in(archive)) == 1
-    except (zipfile.BadZipFile, OSError) as error:
-        raise bad_file(name, f"{name!r} is a truncated or damaged zip file: {error}") from None
+    with input_errors(name):
+        try:
+            with zipfile.ZipFile(opened or name) as archive:
+                return len(_files_in(archive)) == 1
+        except (zipfile.BadZipFile, OSError) as error:
+            if is_system_failure(error):
+                raise
+            raise bad_file(name, f"{name!r} is a truncated or damaged zip file: {error}") from None
 
 
 def _files_in(archive: "zipfile.ZipFile") -> list[str]:
@@ -106,9 +110,9 @@ def decompressed(file: BinaryIO, name: str, codec: str, chunk_size: int) -> Iter
     """Every member or frame of the file, in chunks."""
     try:
         yield from filter(None, _chunks(file, codec, chunk_size))
-    except InputError:  # a failed request
-        raise
     except Exception as error:  # each library has its own classes for bad data
+        if isinstance(error, InputError) or is_system_failure(error):
+            raise
         raise bad_file(name, f"{name!r} is a truncated or damaged {codec} file: {error}") from None
 
 

@@ -1,5 +1,6 @@
 """One file or object of a job's input, as it was listed."""
 
+import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -63,6 +64,10 @@ def removed(name: str) -> InputError:
     )
 
 
+def changed(name: str) -> InputError:
+    return InputError(f"{name!r} changed while the job ran; run it on a copy")
+
+
 def require_unchanged(file: InputFile) -> None:
     with open_input(file):
         pass
@@ -71,7 +76,7 @@ def require_unchanged(file: InputFile) -> None:
 def _compare_with_listing(file: InputFile, opened: BinaryIO) -> None:
     now = os.fstat(opened.fileno())
     if (now.st_size, now.st_mtime_ns) != (file.size, file.modified_ns):
-        raise InputError(f"{file.name!r} changed while the job ran; run it on a copy")
+        raise changed(file.name)
 
 
 @contextmanager
@@ -80,6 +85,15 @@ def input_errors(name: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"cannot read {name!r}: {error.strerror or error}") from None
+
+
+def is_system_failure(error: Exception) -> bool:
+    """Whether the disk or the process failed, so that the file's content is not to blame.
+
+    Decoders raise an OSError for bad data too, but with no number, or from a seek out of range.
+    """
+    has_number = isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
+    return has_number or isinstance(error, MemoryError)
 
 
 def require_few_files(count: int) -> None:

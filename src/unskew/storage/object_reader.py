@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from unskew.errors import InputError
-from unskew.storage.input_files import removed
+from unskew.storage.input_files import changed, removed
 from unskew.storage.locations import Store
 from unskew.storage.stores import Client, is_outage, repeated_while_busy
 
@@ -125,4 +125,4 @@ class ObjectReader(io.BufferedIOBase):
         if (now := self._client.entry(self._name)) is None:
             raise removed(self._name)
         if (now.size, now.modified_ns) != (self._size, self._modified_ns):
-            raise InputError(f"{self._name!r} changed while the job ran; run it on a copy")
+            raise changed(self._name)

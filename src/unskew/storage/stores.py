@@ -1,4 +1,4 @@
-"""The requests that we make of a pyarrow file system. Local jobs never load this.
+"""The requests that we make of a pyarrow file system.
 
 pyarrow pages through listings, and repeats a request that S3 may yet grant.
 """
@@ -31,8 +31,9 @@ _MOST_READS = 8
 _BUSY_S = 60  # how long a store may go on asking us to slow down
 # A failed flush is a refusal that did not fit the buffer of a tiny object, and so lost its cause.
 _BUSY = (
-    r"AWS Error (SLOW_DOWN|SERVICE_UNAVAILABLE|\w+ \(HTTP status 503|.*Failed to flush response)"
-    r"|status code: 503"  # as obstore words it
+    r"AWS Error (SLOW_DOWN|SERVICE_UNAVAILABLE|THROTTLING|\w+ \(HTTP status (429|503)"
+    r"|.*Failed to flush response)"
+    r"|status code: (429|503)"  # as obstore words it
 )
 _FAILING = r"AWS Error (NETWORK_CONNECTION|INTERNAL_FAILURE|REQUEST_TIMEOUT|\w+ \(HTTP status 5)"
 _FLAT = ("s3", "gcs")  # whose folders are only the starts of names

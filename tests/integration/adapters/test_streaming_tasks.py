@@ -16,6 +16,7 @@ from tests.support.adapter_commands import (
     write_file,
 )
 from tests.support.processes import is_running, names_in, python_process, run_python, wait_until
+from unskew import ConfigError
 from unskew.adapters.hadoop import distributed_cache
 
 RUNS_ON_RAY = True
@@ -66,6 +67,16 @@ def test_an_archive_cannot_write_outside_its_folder():
         tar.add("in", "../../escaped")
     result = run_streaming("-archives t.tar -mapper cat")
     assert (result.exit_code, "cannot unpack the archive" in result.stderr) == (1, True)
+
+
+@embedded_only
+def test_a_tar_is_refused_by_a_python_that_cannot_confine_it(monkeypatch):
+    with tarfile.open("t.tar", "w") as tar:
+        tar.add("in")
+    monkeypatch.delattr(tarfile, "tar_filter")
+    monkeypatch.setattr(distributed_cache, "tarfile", tarfile)
+    with pytest.raises(ConfigError, match=r"before 3\.11\.4"):
+        distributed_cache.unpack([distributed_cache.shipped_file("t.tar", True)], "shipped")
 
 
 @embedded_only

@@ -120,6 +120,20 @@ def test_a_new_column_may_not_differ_from_an_old_one_only_in_case(engine, files)
         unskew.read_parquet(files).with_columns(N=pc.field("N") * 2).collect()
 
 
+@pytest.mark.parametrize("name", ["How likely are you to recommend us? " * 9, "the users'\nage"])
+def test_an_expression_may_name_any_column(engine, name):
+    table = unskew.from_arrow(pa.table({name: [1, 9], "n": [0, 1]}))
+    assert table.filter(pc.field(name) > 5).select("n").collect() == [{"n": 1}]
+
+
+def test_an_expression_over_several_rows_is_refused_at_once():
+    table, n = unskew.from_arrow(pa.table({"n": [1, 2]})), pc.field("n")
+    with pytest.raises(unskew.ConfigError, match=r"cannot use pc\.mean; use `aggregate`"):
+        table.filter(n > pc.mean(n))
+    with pytest.raises(unskew.ConfigError, match=r"cannot use pc\.cumulative_sum"):
+        table.with_columns(total=pc.cumulative_sum(n.cast("double")))
+
+
 def test_only_an_expressions_columns_are_read(engine):
     table = unskew.from_arrow(pa.table({"a": [{"b": 1}, {"b": 2}], "b": [0, 0], "c\nd": [5, 6]}))
     job = table.filter(pc.field("a", "b") > 1).with_columns(e=pc.field("c\nd") + 1).select("e")

@@ -186,6 +186,14 @@ def test_bad_arguments(arguments):
         unskew.read_delta(**{"path": "t", **arguments})
 
 
+def test_a_path_that_deltalake_would_unescape_is_refused():
+    write_deltalake("t", TABLE)
+    Path("t").rename("a%20b")
+    write_deltalake("a b", TABLE[:0])
+    with pytest.raises(unskew.InputError, match=r"a%20b' in '.*a b'; move the table"):
+        unskew.read_delta("a%20b").count()
+
+
 def test_deltalake_writes_a_data_set():
     doubled = unskew.from_arrow(TABLE).with_columns(n=N * 2)
     write_deltalake("t", doubled, partition_by="k")

@@ -105,6 +105,11 @@ def _extracted(source: io.BufferedIOBase, file: ShippedFile, folder: str) -> boo
         if name.endswith((".zip", ".jar", ".egg", ".whl")):
             zipfile.ZipFile(source).extractall(folder)
         elif name.endswith((".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz")):
+            if not hasattr(tarfile, "tar_filter"):
+                raise ConfigError(
+                    f"Python before 3.11.4 cannot unpack {file.path!r} safely; upgrade it, or "
+                    "ship a zip file or a folder"
+                )
             # This filter keeps the members inside the folder, and allows a venv's links.
             tarfile.open(fileobj=source).extractall(folder, filter="tar")
         else:

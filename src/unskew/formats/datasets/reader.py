@@ -26,7 +26,8 @@ from unskew.errors import InputError, bad_file
 from unskew.formats.arrow.schemas import conformed
 from unskew.formats.splits import FileLocation
 from unskew.ranges.tables import RangeTableReader, TableBatch
-from unskew.storage.input_files import InputFile
+from unskew.storage.input_files import InputFile, changed, is_system_failure
+from unskew.storage.stores import is_outage, repeated_while_busy
 
 # More than any file has rows, and few enough for a float to hold exactly.
 FILE_END = 1 << 48
@@ -106,6 +107,23 @@ class _Decoder:
         self._needed = {*split.schema.names, *split.scan.filter_columns}
 
     def batches(self, wanted: FragmentRange) -> Iterator[TableBatch]:
+        """If its store is busy, it waits, and opens the file again where it has got to."""
+        rest = self._decoded(wanted)
+
+        @repeated_while_busy
+        def next_batch() -> TableBatch | None:
+            nonlocal rest
+            try:
+                return next(rest, None)
+            except InputError:
+                rest = self._decoded(wanted)
+                raise
+
+        while (batch := next_batch()) is not None:
+            wanted = wanted._replace(start=batch.end)
+            yield batch
+
+    def _decoded(self, wanted: FragmentRange) -> Iterator[TableBatch]:
         with blamed(wanted.file), ExitStack() as cleanup:
             self._require_unchanged(wanted)
             count, read_part = self._parts(wanted, cleanup)
@@ -210,7 +228,7 @@ class _Decoder:
     def _require_unchanged(self, wanted: FragmentRange) -> None:
         now, listed = self._file_system.get_file_info(wanted.path), wanted.file
         if (now.size, now.mtime_ns or 0) != (listed.size, listed.modified_ns):
-            raise InputError(f"{listed.name!r} changed while the job ran; run it on a copy")
+            raise changed(listed.name)
 
 
 @contextmanager
@@ -220,9 +238,9 @@ def blamed(file: InputFile) -> Iterator[None]:
         yield
     except (pa.ArrowException, OSError) as error:
         message = f"cannot read {file.name!r}: {error}"
-        is_damage = file.store is None and isinstance(error, OSError) and error.errno is None
-        if is_damage or isinstance(error, pa.ArrowInvalid):
+        is_damage = file.store is None and isinstance(error, OSError)
+        if (is_damage and not is_system_failure(error)) or isinstance(error, pa.ArrowInvalid):
             raise bad_file(file.name, message) from None
         failure = InputError(message)
-        failure.path = file.name
+        failure.path, failure.is_outage = file.name, is_outage(error)
         raise failure from None

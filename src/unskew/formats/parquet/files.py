@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from unskew.columns.dtypes import Dtype, DtypeKind, dtype_of, field_of
 from unskew.errors import InputError, bad_file
 from unskew.storage.compression import UNSEEN
-from unskew.storage.input_files import InputFile, open_input
+from unskew.storage.input_files import InputFile, is_system_failure, open_input
 
 if TYPE_CHECKING:
     from unskew.storage.object_reader import ObjectReader
@@ -98,7 +98,7 @@ def opened(
     buffer_size: int = 0,
     announce: "Callable[[pq.ParquetFile, ObjectReader], None] | None" = None,
 ) -> Iterator[pq.ParquetFile]:
-    """What Arrow raises inside the block is taken for damage to the file.
+    """What Arrow raises inside the block is taken for damage, unless the system has failed.
 
     `announce` tells the reader of an object in a store which of its bytes will be wanted.
     """
@@ -113,10 +113,10 @@ def opened(
                 if announce is not None and not is_local:
                     announce(parquet, cast("ObjectReader", checked))
                 yield parquet
-        except MemoryError:
-            raise
         except (pa.ArrowException, OSError, UnicodeError) as error:
             with open_input(file) as again:  # which refuses a file that has changed
+                if is_system_failure(error):
+                    raise
                 if again.read(3) != b"PAR":
                     raise bad_file(file.name, f"{file.name!r} is not a Parquet file") from None
             raise damaged(file, str(error).strip()) from None

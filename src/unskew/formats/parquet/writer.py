@@ -31,6 +31,7 @@ def writing(
         compression=compression,
         dictionary_pagesize_limit=_DICTIONARY_BYTES,
         write_page_checksum=True,
+        write_page_index=False,  # `joining.py` would not move its offsets
     )
     try:
         yield lambda table: writer.write_table(conformed(with_dictionaries(table, shown), stored))
