@@ -37,7 +37,7 @@ from unskew.storage.parts import Part
 from unskew.worker.sinks import Spooled, WrittenText
 
 if TYPE_CHECKING:
-    from unskew.caller import digests as caller_digests
+    from unskew.caller import environment_digests as caller_digests
     from unskew.caller import identity as identities
     from unskew.caller.identity import Identity
 else:
