@@ -148,6 +148,34 @@ def test_a_node_killed_in_or_after_a_merge_of_its_runs_costs_only_its_own_work(
     assert max(elsewhere.values()) == 1
 
 
+@pytest.mark.stress
+@pytest.mark.parametrize("split_size", [3000, 60], ids=["runs", "merged runs"])
+def test_runs_that_are_deleted_from_a_live_node_are_made_again(
+    split_size, cluster, engine, tmp_path
+):
+    """With one node left, the reducers need files that their own node has lost."""
+    witness = CallGate(tmp_path / "calls", "reduce")
+    for node in sorted(cluster.live)[1:]:
+        cluster.kill(node)
+    wait_until(lambda: engine._backend.workers == 1)
+    (tmp_path / "in").write_text("".join(f"{number:04}\n" for number in range(NUMBERS)))
+    run = sums(witness, unskew.read_text(tmp_path / "in").map(int)).write_text(
+        tmp_path / "out", wait=False, split_size=split_size, reducers=4
+    )
+    with witness.waiting() as node:
+        for path in (cluster.home / node).glob("unskew-*/job-*/stage-*/*/[0-9]*"):
+            path.unlink(missing_ok=True)
+    report = run.report.to_dict()
+    assert written_sums(tmp_path / "out") == SUMS
+    assert report["counters"] == {"mapped": NUMBERS}
+    assert len(witness.calls("map")) == 2 * NUMBERS // 100
+    names = [phase["name"] for phase in report["phases"]]
+    assert names == (["map", "merge runs", "reduce"] if split_size == 60 else ["map", "reduce"])
+    began = Counter(bar["began"] for bar in report["timeline"]["bars"] if bar["phase"])
+    merges = sum(names[bar["phase"]] == "merge runs" for bar in report["timeline"]["bars"])
+    assert began["replay"] >= report["steps"][0]["runs"] + merges
+
+
 def test_a_frozen_node_is_given_up_by_the_deadline_and_cannot_commit_later(
     cluster, engine, tmp_path
 ):

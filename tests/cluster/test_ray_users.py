@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -42,12 +43,11 @@ def shared():
 
 
 @contextlib.contextmanager
-def only_node_under(user, cluster):
+def node_under(user, cluster):
     """It may read everything, since Python itself may lie in root's home."""
     import ray
 
-    cluster.restore(0)
-    (home := cluster.home / "other").mkdir()
+    home = Path(tempfile.mkdtemp(dir=cluster.home))
     os.chown(home, user, user)
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # as in `ray_cluster`
     for path in cluster.home.glob("ray/**/*"):  # the nodes of one machine share Ray's own files
@@ -72,8 +72,9 @@ def only_node_under(user, cluster):
 @pytest.mark.stress
 def test_it_writes_outputs_that_belong_to_the_driver(shared_ray, shared):
     out, table = shared / "out", pa.table({"k": ["a", "b"], "n": [1, 2]})
+    shared_ray.cluster.restore(0)
     with (
-        only_node_under(NODE, shared_ray.cluster),
+        node_under(NODE, shared_ray.cluster),
         unskew.Engine(address=shared_ray.cluster.address, workers=1),
     ):
         users = unskew.from_items(range(3)).map(lambda _: os.getuid())
@@ -89,3 +90,23 @@ def test_it_writes_outputs_that_belong_to_the_driver(shared_ray, shared):
         assert unskew.read_parquet(shared / "t").count() == 4
     assert sorted(os.listdir(shared)) == ["out", "t"]
     assert {path.stat().st_uid for path in shared.rglob("*")} == {0}
+
+
+@pytest.mark.stress
+def test_it_may_join_in_the_middle_of_a_job(shared_ray, shared):
+    def user(_):
+        if os.getuid() == 0:
+            (shared / "begun").touch()
+            time.sleep(600)
+        return os.getuid()
+
+    shared_ray.cluster.restore(1)
+    shared_ray.cluster.wait_for_cores(1)
+    with unskew.Engine(address=shared_ray.cluster.address) as engine:
+        run = unskew.from_items([0]).map(user).write_text(shared / "out", wait=False)
+        wait_until((shared / "begun").exists)
+        with node_under(NODE, shared_ray.cluster):
+            wait_until(lambda: engine._backend.workers == 2, timeout_s=60)
+            shared_ray.cluster.restore(0)
+            run.wait()
+    assert output_of(shared / "out") == b"4242\n"

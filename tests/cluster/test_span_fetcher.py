@@ -225,6 +225,18 @@ def test_replayed_runs_are_read_under_their_first_names(cluster):
     assert cluster.read(Bounds()) == cluster.expected and not cluster.calls[1]
 
 
+def test_a_run_that_this_node_has_lost_is_restored_from_its_replay(cluster):
+    os.unlink(path := cluster.files[0].path)
+    failures = cluster.fetch_first(Bounds())
+    assert failures.lost_paths == [path]
+    assert [(fetch.node, fetch.path) for fetch in failures.damaged] == [(0, path)]
+    again = cluster.write(1, "90-0", cluster.pairs[0], 0)
+    assert not cluster.fetch_first(Bounds(), moved={path: again.path}).lost_paths
+    assert cluster.read(Bounds()) == cluster.expected
+    # The restored file may have holes, so no peer gets it.
+    assert cluster.mirror.read([scratch_paths.Extent(path, 0, 8)], False).sizes == [None]
+
+
 @pytest.mark.parametrize("place", ["block", "footer"])
 def test_damage_on_the_peer_s_disk_is_an_error_and_no_wait(cluster, place):
     file = cluster.files[1]

@@ -28,7 +28,7 @@ from unskew.scheduling import events, pacing
 from unskew.scheduling.job_state import MOST_LOSSES
 from unskew.scheduling.scheduler import Scheduler
 from unskew.worker.job_spec import JobSpec
-from unskew.worker.tasks import Pipeline, Replay
+from unskew.worker.tasks import Pipeline, is_replay
 
 
 class AnyNodes(Protocol):
@@ -377,8 +377,7 @@ class Coordinator:
         self._launches[attempt], channel = task, self._channels[task.job]
         channel.incidents["backups"] += is_backup
         channel.phase_of_attempt[attempt] = task.phase
-        is_replay = isinstance(channel.works[task.id], Replay)
-        channel.recorder.launch(attempt, task, worker, is_backup, is_replay)
+        channel.recorder.launch(attempt, task, worker, is_backup, is_replay(channel.works[task.id]))
 
     def _forget(self, attempt: int) -> None:
         self._launches.pop(attempt, None)

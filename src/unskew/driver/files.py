@@ -4,11 +4,12 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
 from unskew.errors import storage_errors
-from unskew.scheduling.topology import SLOW_LINK
+from unskew.scheduling import SLOW_LINK
 from unskew.scratch_paths import Extent
 from unskew.shuffle.cuts import Bounds
 from unskew.shuffle.runs import RunFile
@@ -45,8 +46,11 @@ class ScratchFiles:
     def cluster_view(self) -> ClusterView:
         return self._cluster_view
 
-    def require_visible(self, inputs: Sequence[InputFile], stagings: Sequence[str]) -> None:
-        pass
+    def shared_with_nodes(
+        self, inputs: Sequence[InputFile], folders: Sequence[str]
+    ) -> AbstractContextManager[None]:
+        """Raises unless every node can read the inputs and write in the folders."""
+        return nullcontext()
 
     def release(self, folder: str) -> None:
         """No later phase reads it, but a replay may."""
@@ -58,7 +62,7 @@ class ScratchFiles:
                 os.unlink(path)
 
     def discard(self, paths: Sequence[str]) -> None:
-        """Files of one node that nothing will read again, unless that node is lost."""
+        """Files of one node that nothing will read again, unless their merged run is lost."""
         self.release_files(paths)
 
     def remove(self, folder: str) -> None:
@@ -80,6 +84,10 @@ class ScratchFiles:
 
     def is_lost(self, path: str) -> bool:
         return False
+
+    def note_discarded(self, paths: Iterable[str]) -> None:
+        """Makes these discarded files count as lost, since a replay needs them after all."""
+        raise NotImplementedError
 
     def replace(self, lost: str, copy: str) -> None:
         raise NotImplementedError

@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Protocol
@@ -39,7 +39,6 @@ from unskew.errors import (
     ConfigError,
     Error,
     InputError,
-    OutputError,
     WorkerError,
     storage_errors,
 )
@@ -51,7 +50,6 @@ from unskew.plan.stages import Stage
 from unskew.reporting.report import Report
 from unskew.reporting.status import JobProgress
 from unskew.reporting.wording import counted
-from unskew.storage.other_users import admit_others
 from unskew.storage.output import Output
 from unskew.storage.parts import OutputFile, Part, table_parts
 from unskew.worker.job_spec import JobSpec
@@ -173,7 +171,6 @@ class Job(Handle):
                 self._take_over(self._journal)
             cleanup.callback(self._close_cache)
             cleanup.callback(files.remove, self._folder)
-            self._require_visible(outputs)
             self._cache.claim(self._missing_caches, self._stop_if_interrupted)
             by_end = dict(zip(self._plan.graph.ends, outputs, strict=False))
             resources = JobResources(
@@ -191,16 +188,12 @@ class Job(Handle):
                 if output.store is None:
                     discard_journal(output.path)
 
-    def _require_visible(self, outputs: Sequence[StagedOutput]) -> None:
+    def _shared_with_nodes(
+        self, outputs: Iterable[StagedOutput]
+    ) -> contextlib.AbstractContextManager[None]:
         folders = [output.local_staging for output in outputs if output.local_staging]
         folders += [self._journal.folder] if self._journal is not None else []
-        try:
-            self._backend.files.require_visible(self._plan.input_files, folders)
-        except OutputError:  # the nodes may run under another user
-            for folder in folders:
-                with contextlib.suppress(OSError):
-                    admit_others(folder)
-            self._backend.files.require_visible(self._plan.input_files, folders)
+        return self._backend.files.shared_with_nodes(self._plan.input_files, folders)
 
     def _opened_journal(
         self, outputs: Sequence[StagedOutput]
@@ -248,9 +241,10 @@ class Job(Handle):
         self._results = runner.results
         coordinator.start_job(self.channel, options.retries, options.backups)
         try:
-            if self._file_fault is not None and self._file_fault.path not in resources.bad_files:
-                self._find_bad_files(stages, self._file_fault)
-            runner.run(self._most_stages_at_once())
+            with self._shared_with_nodes(resources.outputs.values()):
+                if (fault := self._file_fault) and fault.path not in resources.bad_files:
+                    self._find_bad_files(stages, fault)
+                runner.run(self._most_stages_at_once())
             if runner.losses:
                 self._start_over(runner.losses)
                 return False

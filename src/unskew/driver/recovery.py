@@ -8,6 +8,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from unskew.driver.channel import Announced, Blocked, Committed, Submission
 from unskew.driver.files import ScratchFiles
@@ -67,7 +68,8 @@ class Lineage:
 def replay_of(submission: Submission, commit: Committed) -> Submission:
     """Of one task that came of the submission, as its cuts have left it."""
     if isinstance(commit.ran, MergeRuns):
-        return Submission(work=commit.ran, cost=submission.cost, memory=submission.memory)
+        merge = commit.ran._replace(is_replay=True)
+        return Submission(work=merge, cost=submission.cost, memory=submission.memory)
     ran = commit.ran.pipeline if isinstance(commit.ran, Replay) else commit.ran
     assert isinstance(ran, Pipeline)
     replay = Replay(ran, commit.done.conditions)
@@ -125,7 +127,7 @@ class Recovery:
             return self._take_split(producer, news.news)
         del self._replays[news.task]
         if isinstance(news, Blocked):
-            return self.hold(producer.submission, news.lost, lambda _: self._launch(producer))
+            return self.hold(producer.submission, news.lost, partial(self._launch, producer))
         self._replaying.remove(producer)
         if isinstance(producer.submission.work, Replay | MergeRuns):
             spills, outputs = spills_of(news.done.result), producer.outputs.values()
@@ -139,7 +141,7 @@ class Recovery:
 
     def _restore(self) -> None:
         waiting, self._waiting = self._waiting, []
-        for paths, submission, resubmit in waiting:
+        for paths, submission, resubmit in waiting:  # which grows by the replays
             if not (lost := list(filter(self._files.is_lost, paths))):
                 resubmit(submission)
                 continue
@@ -150,7 +152,18 @@ class Recovery:
                 if producer not in self._replaying:
                     self._replaying.add(producer)
                     self._lineage.replays += 1
-                    self._launch(producer)
+                    inputs, launch = (
+                        self._discarded_inputs(producer),
+                        partial(self._launch, producer),
+                    )
+                    waiting.append((inputs, producer.submission, launch))
 
-    def _launch(self, producer: _Producer) -> None:
-        self._replays[self._submit(producer.submission)] = producer
+    def _discarded_inputs(self, producer: _Producer) -> list[str]:
+        """A merge's sources were removed when it committed, so their maps must run again first."""
+        if not isinstance(work := producer.submission.work, MergeRuns):
+            return []
+        self._files.note_discarded(paths := [source.path for source in work.sources])
+        return paths
+
+    def _launch(self, producer: _Producer, submission: Submission) -> None:
+        self._replays[self._submit(submission)] = producer

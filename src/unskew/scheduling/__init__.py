@@ -1,6 +1,8 @@
 """Which task runs on which worker, as a pure state machine. Start with `scheduler.py`."""
 
-# Here, so that checking a name does not load the scheduler before the workers have started.
+# These stand here, so that the driver need not load the scheduler before it starts its workers.
 POLICY_NAMES = ("fifo", "fair", "fcs")
 # The baseline shows how much of FCS's lead comes from preemption alone.
 SIMULATED_POLICY_NAMES = ("fifo", "fair", "fair-preempt", "fcs")
+# Measurements are noisy, so a link is slow only if it takes this many times the median's time.
+SLOW_LINK = 2

@@ -12,6 +12,8 @@ _RATE_WINDOW_S = 0.5
 _LATEST_WINDOW_S = 0.04
 # Running for this long makes up for one preemption.
 _SLACK_S = 0.2
+# A stream brings some bytes at least this often.
+_LONGEST_BATCH_S = 0.5
 
 
 class Attempt:
@@ -23,6 +25,7 @@ class Attempt:
         self.running_since_s = self.heard_s = now_s
         self.work = self.busy_s = self.fetched = self.fetch_s = self.unreported_s = 0.0
         self._fetch_s_at_start = 0.0
+        self._streamed_s = -math.inf  # when it last got or awaited input, since its worker began
         # The first work that it reported, and its busy times when its work first and last grew.
         self.first_work = self.first_busy_s = self.advanced_busy_s = 0.0
         self.extra_memory = 0  # beyond the least that any attempt gets
@@ -54,9 +57,10 @@ class Attempt:
     def size_left(self) -> float:
         return self.task.size * min(1, self.cost_left / self.task.cost) if self.task.cost else 0
 
-    @property
-    def is_fetching(self) -> bool:
-        return self.task.size > 0 and self.busy_s == 0
+    def is_fetching(self, now_s: float) -> bool:
+        """Whether it uses its node's link: before its worker begins, or while its input streams."""
+        is_streaming = now_s - self._streamed_s <= _LONGEST_BATCH_S + self.lag_s
+        return self.task.size > 0 and (self.busy_s == 0 or is_streaming)
 
     @property
     def age_s(self) -> float:
@@ -73,6 +77,8 @@ class Attempt:
             self._fetch_s_at_start = heartbeat.fetch_s
             history.clear()
             history.append((now_s - busy_s, 0.0))
+        elif (heartbeat.fetched, heartbeat.fetch_s) != (self.fetched, self.fetch_s):
+            self._streamed_s = now_s
         if work != self.work:
             self.advanced_busy_s = busy_s
             if self.work == 0:

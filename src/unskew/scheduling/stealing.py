@@ -25,7 +25,7 @@ class Thieves:
         ]
         self._taken = {thief for thief in awaited if thief is not None}
         # A node's link is shared by the tails on their way, and the attempts that still fetch.
-        fetching = [each.worker for each, _ in pool.running.values() if each.is_fetching]
+        fetching = [each.worker for each, _ in pool.running.values() if each.is_fetching(now_s)]
         self._fetchers = Counter(map(pool.topology.node_of, [*self._taken, *fetching]))
         idle = (worker for worker in pool.idle if worker not in self._taken)
         self._taken.update(list(islice(idle, awaited.count(None))))

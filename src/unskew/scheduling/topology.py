@@ -3,10 +3,8 @@
 from bisect import bisect_left, insort
 from dataclasses import replace
 
+from unskew.scheduling import SLOW_LINK
 from unskew.scheduling.events import Task
-
-# Measurements are noisy, so a link is slow only if it takes this many times the median's time.
-SLOW_LINK = 2
 
 
 class Topology:

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 from xxhash import xxh3_64_intdigest as checksum
 
+from unskew import scratch_paths
 from unskew.errors import StorageError, storage_errors
 from unskew.scratch_paths import Extent, readable
 
@@ -68,9 +69,10 @@ def read_blocks(path: str, offsets: Sequence[int]) -> Iterator[bytes]:
         try:
             block = _read_block(path_here, start, stop)
         except StorageError:
-            if await_bytes is None or path_here == path:
+            if await_bytes is None or (path_here == path and scratch_paths.own_root is None):
                 raise
-            # In a mirror, a block that is still on its way looks like a damaged one.
+            # In a mirror, a block that is still on its way looks like a damaged one. If the node
+            # has lost a file of its own instead, it ends the attempt, and the file is made again.
             began_s = time.monotonic()
             await_bytes(Extent(path, start, stop))
             waited_s += time.monotonic() - began_s

@@ -42,6 +42,7 @@ class MergeRuns(NamedTuple):
     names: Sequence[TaskSpills]  # of those
     number: int  # among the shuffle's merges
     block_size: int
+    is_replay: bool = False
 
     def run(self, context: TaskContext) -> Spill:
         spills = [source.load().numbered(number) for number, source in enumerate(self.sources)]

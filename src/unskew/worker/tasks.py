@@ -296,5 +296,9 @@ Work = Pipeline | Replay | MergeRuns | Rehearsal | Unpack | CheckFiles | Close
 WorkResult = TaskResult[object] | Spill | Rehearsed | Closed | dict[str, str] | None
 
 
+def is_replay(work: Work) -> bool:
+    return isinstance(work, Replay) or (isinstance(work, MergeRuns) and work.is_replay)
+
+
 def backlog_of(result: WorkResult) -> Backlog | None:
     return result.backlog if isinstance(result, TaskResult) else None

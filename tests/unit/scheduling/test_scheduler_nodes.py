@@ -7,6 +7,7 @@ from unskew.scheduling.events import (
     AttemptBlocked,
     Divide,
     FailJob,
+    HeartbeatReceived,
     Kill,
     Launch,
     LinkMeasured,
@@ -130,6 +131,19 @@ def test_only_a_thief_with_a_good_link_steals_from_a_victim_that_waits_for_input
     cluster = linked(1e8, rate)
     cluster.start(1, [110], homes=(0,), size=1.1e9, may_cut=True, may_steal=True)
     assert [cut.share for cut in only(RequestCut, cluster.work(1, {0: 0}))] == shares
+
+
+@pytest.mark.parametrize(("is_streaming", "share"), [(False, 1 / 3), (True, 1 / 4)])
+def test_a_thief_shares_its_link_with_a_task_whose_input_still_streams(is_streaming, share):
+    cluster = linked(1e8, 1e8, sizes=[1, 2])
+    [reader] = cluster.start(2, [1], homes=(1,), size=1e9)
+    cluster.start(1, [110], homes=(0,), size=1.1e9, may_cut=True, may_steal=True)
+    for now_s, fetched in (0.1, 1e6), (0.9, 2e6 if is_streaming else 1e6):
+        cluster.now_s = now_s
+        cluster.send(HeartbeatReceived(attempt=reader.attempt, work=0, busy_s=0.1, fetched=fetched))
+    assert [cut.share for cut in only(RequestCut, cluster.work(0.1, {0: 10}))] == [
+        pytest.approx(share)
+    ]
 
 
 def test_a_slow_link_is_not_worth_a_small_tail():

@@ -43,8 +43,7 @@ class RayBackend(Backend):
         cleanup.callback(autoscaler.withdraw)
         nodes, first = RayNodes(self.files, timeout_s), configuration.workers or 1
         cleanup.callback(nodes.close)
-        for client in members.start(self.scratch, lambda: autoscaler.ask(first, held=0)):
-            nodes.join(client)
+        nodes.join(*members.start(self.scratch, lambda: autoscaler.ask(first, held=0)))
         self.worker_memory = _worker_memory(configuration.memory, self.files)
         self._start_coordinator(nodes, [], configuration, cleanup)
         self._scaler = Scaler(

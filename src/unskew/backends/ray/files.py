@@ -1,22 +1,20 @@
 """Which node holds each scratch file, and what a job's thread does to those files."""
 
 import contextlib
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from unskew.backends.ray.client import DRIVER, HostClient
 from unskew.backends.ray.mirror import Fetch, UnreachableError
+from unskew.backends.ray.shared_storage import SharedStorage
 from unskew.driver.files import ClusterView, ScratchFiles
-from unskew.errors import InputError, OutputError, StorageError
+from unskew.errors import StorageError
 from unskew.scratch_paths import Extent, file_under, folder_under, root_of
 from unskew.shuffle.cuts import Bounds
 from unskew.shuffle.runs import RunFile
 from unskew.storage.input_files import InputFile
 
-# A folder is there or not as a whole, so one file of each stands for it.
-_MOST_CHECKED_FOLDERS = 1000
 # What a whole file is taken to weigh, whose size only its node knows.
 _UNKNOWN_SIZE = 1 << 20
 
@@ -37,6 +35,12 @@ class ClusterFiles(ScratchFiles):
         self._replacements: dict[str, str] = {}
         self._damaged: set[tuple[int, str]] = set()
         self._last_cluster_view = ClusterView({}, {})
+        self.shared_storage = SharedStorage(self.live_clients)
+
+    @property
+    def has_damage(self) -> bool:
+        """Whether any live node may have lost a file."""
+        return bool(self._damaged)
 
     def live_clients(self) -> list[HostClient]:
         return [client for client in list(self.clients.values()) if not client.is_lost]
@@ -70,6 +74,10 @@ class ClusterFiles(ScratchFiles):
         self._damaged.update(
             (fetch.node, fetch.path) for fetch in fetches if fetch.node is not None
         )
+
+    def note_discarded(self, paths: Iterable[str]) -> None:
+        owners = ((self._by_root[root_of(path)], path) for path in paths)
+        self._damaged.update((owner.node, path) for owner, path in owners if not owner.is_lost)
 
     def replace(self, lost: str, copy: str) -> None:
         self._replacements[lost] = copy
@@ -117,22 +125,10 @@ class ClusterFiles(ScratchFiles):
                 return None
         return file_under(driver.root, path)
 
-    def require_visible(self, inputs: Sequence[InputFile], stagings: Sequence[str]) -> None:
-        by_folder = {os.path.dirname(file.path): file for file in inputs if file.store is None}
-        files = [(file.path, file.size) for file in by_folder.values()][:_MOST_CHECKED_FOLDERS]
-        clients = [
-            client for client in self.live_clients() if client.workers and (files or stagings)
-        ]
-        calls = [client.actor.first_unseen.remote(files, stagings) for client in clients]
-        remedy = "use storage that every node has at the same path, or an object store"
-        for client, call in zip(clients, calls, strict=True):
-            with contextlib.suppress(UnreachableError):
-                if (path := client.answer_to(call)) is None:
-                    continue
-                if path in stagings:
-                    beside = os.path.dirname(os.path.dirname(path))  # past the hidden folder
-                    raise OutputError(f"{client} cannot write in {beside!r}; {remedy}")
-                raise InputError(f"{client} cannot see {path!r} as this machine does; {remedy}")
+    def shared_with_nodes(
+        self, inputs: Sequence[InputFile], folders: Sequence[str]
+    ) -> contextlib.AbstractContextManager[None]:
+        return self.shared_storage.in_use(inputs, folders)
 
     def _holders(self, path: str) -> list[int]:
         """Those that can still give it. The one that made it comes first."""
@@ -169,3 +165,6 @@ class ClusterFiles(ScratchFiles):
             for path in list(known):
                 if folder_under("", path).startswith(inside):
                     del known[path]
+        for damaged in self._damaged.copy():
+            if folder_under("", damaged[1]).startswith(inside):
+                self._damaged.discard(damaged)

@@ -1,4 +1,9 @@
-"""A node's copies of ranges of other nodes' scratch files, and their transfer."""
+"""A node's copies of ranges of other nodes' scratch files, and their transfer.
+
+A copy is a sparse file with the same offsets as the original, so a run's footer needs no
+translation. If one of the node's own files is lost and made again, its copy takes the lost file's
+path, which is where the node's workers look for it.
+"""
 
 import os
 import shutil
@@ -20,7 +25,7 @@ from xxhash import xxh3_64_intdigest as checksum
 from unskew.backends.ray.span_parts import PART_SIZE, Slices, SpanParts, parts_of
 from unskew.errors import storage_errors
 from unskew.frozen import frozen
-from unskew.scratch_paths import Extent, file_under, folder_under
+from unskew.scratch_paths import Extent, file_under, folder_under, is_scratch
 from unskew.storage.doors import pyarrow as pa
 
 # A call costs about as much as a megabyte does. With the streams, this bounds a node's buffers.
@@ -149,6 +154,8 @@ class Mirror:
         )
 
     def _read_extent(self, extent: Extent) -> bytes | None:
+        if self.is_restored(extent.path):
+            return None
         try:
             with open(file_under(self._root, extent.path), "rb") as file:
                 file.seek(extent.start)
@@ -162,9 +169,35 @@ class Mirror:
             return [
                 Fetch(gap, node, path)
                 for extent, node, path in fetches
-                if file_under(self._root, extent.path) != extent.path
+                if not self._is_original(extent.path, node, path)
                 for gap in _gaps(self._edges.get(extent.path, []), extent)
             ]
+
+    def _is_own(self, path: str) -> bool:
+        return file_under(self._root, path) == path
+
+    def _is_original(self, path: str, holder: int | None, path_there: str) -> bool:
+        """Whether this node wrote the file, and nothing else is known to stand for it."""
+        if not self._is_own(path) or path_there != path:
+            return False
+        return holder == self.node or (holder is None and path not in self._edges)
+
+    def is_restored(self, path: str) -> bool:
+        """Whether this node has lost its own file, and keeps ranges of a copy in its place."""
+        return path in self._edges and self._is_own(path)
+
+    def lost_among(self, paths: Iterable[str]) -> FetchFailures:
+        """This node's own files that are gone. It forgets any ranges that it had restored."""
+        own = (path for path in dict.fromkeys(paths) if is_scratch(path) and self._is_own(path))
+        lost = [path for path in own if not os.path.exists(path)]
+        with self._lock:
+            for path in lost:
+                self._edges.pop(path, None)
+        return self.loss_of(lost)
+
+    def loss_of(self, own_paths: list[str]) -> FetchFailures:
+        damaged = [Fetch(Extent(path), self.node, path) for path in own_paths]
+        return FetchFailures(lost_paths=own_paths, damaged=damaged)
 
     def lacks(self, extent: Extent) -> bool:
         return bool(self.missing([Fetch(extent, None, extent.path)]))
@@ -296,6 +329,7 @@ class Mirror:
             with self._lock:
                 if self._is_removed(path):
                     return
+                self._edges.setdefault(extent.path, [])  # before anyone can see the sparse file
                 descriptor = _open_to_write(path)
             try:
                 written = 0

@@ -4,7 +4,6 @@ A node that is given up is never heard again, so it cannot commit anything late.
 """
 
 import contextlib
-import gc
 import pickle
 import threading
 import time
@@ -20,7 +19,9 @@ import ray
 
 from unskew.backends.ray.calls import Answer
 from unskew.backends.ray.client import DRIVER, HostClient
+from unskew.backends.ray.failures import reworded, with_reworded_failure
 from unskew.backends.ray.files import ClusterFiles
+from unskew.backends.ray.gc_thresholds import GcThresholds
 from unskew.backends.ray.protocol import (
     AbandonAttempt,
     AttemptStopped,
@@ -37,14 +38,12 @@ from unskew.backends.ray.protocol import (
     UpdatePeers,
     Waits,
 )
-from unskew.backends.ray.shipping import with_callers_paths
 from unskew.backends.ray.store_links import StoreLinks
 from unskew.driver.coordinator import Departed, Lacking, NodeMessage, Statuses
-from unskew.errors import InputError, StorageError, WorkerError
+from unskew.errors import WorkerError
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Died
 from unskew.node.protocol import Assignment, CutRequest, Done, Failed
-from unskew.operators.failures import Failure
 from unskew.scheduling import pacing
 from unskew.scheduling.events import (
     AttemptStarted,
@@ -59,8 +58,6 @@ from unskew.scheduling.pacing import LONGEST_STEP_S
 from unskew.worker.job_spec import JobSpec
 from unskew.worker.run_merging import MergeRuns
 from unskew.worker.scratch_files import input_extents, span_of
-from unskew.worker.sinks import Spooled
-from unskew.worker.tasks import TaskResult
 
 _LONGEST_WAIT_S = 0.1
 _SHORTEST_IDLE_WAIT_S = 0.2
@@ -69,8 +66,6 @@ _CHECKS_PER_WAIT = 8
 _DEADLINE_SHARE = 0.8
 _DEADLINES_WITHOUT_NODES = 6
 _DEADLINES_BARRED = 75
-# A large job keeps millions of objects, in no cycles. Python would search them again and again.
-_GC_THRESHOLDS = 1_000_000, 100
 
 
 class RayNodes:
@@ -87,7 +82,7 @@ class RayNodes:
         self._newcomers: dict[HostClient, None] = {}  # that the others have yet to be told of
         self._on_confirmation = partial(self._arrive, self._confirmed)
         self._on_report = partial(self._arrive, self._heard)
-        self._gc_thresholds: tuple[int, int, int] | None = None  # the program's own, if changed
+        self._gc_thresholds = GcThresholds()
         self._polled_s = time.monotonic()
         self._now_s = self._checked_s = self._deserted_s = 0.0
         # For each machine, the others that it could not reach or be reached by.
@@ -96,16 +91,20 @@ class RayNodes:
         self._store_links = StoreLinks(self._bar_for_store)
 
     def close(self) -> None:
-        if self._gc_thresholds is not None:
-            gc.set_threshold(*self._gc_thresholds)
+        self._gc_thresholds.restore()
 
     def wake(self) -> None:
         self._arrivals.put(lambda: iter(()))
 
-    def join(self, client: HostClient) -> None:
-        client.heard_s = self._now_s
-        self._files.add_client(client)
-        self._arrivals.put(partial(self._joined, client))
+    def join(self, *clients: HostClient) -> None:
+        for client in clients:
+            client.heard_s = self._now_s
+            self._files.add_client(client)
+        try:
+            self._files.shared_storage.admit(clients)
+        finally:
+            for client in clients:
+                self._arrivals.put(partial(self._joined, client))
 
     def retire(self, client: HostClient) -> None:
         """Gives up a host that has closed. It has no attempt, and no file that a job needs."""
@@ -134,10 +133,13 @@ class RayNodes:
         if job_spec.job not in client.jobs:
             client.jobs[job_spec.job] = job_spec.environment
             self._send(client, job_spec)
+            if pacing.is_large(len(self._ring)):
+                self._gc_thresholds.raise_for(job_spec.job)
         work, own = assignment.work, client.root + "/"
         extents, span = list(job_spec.environment.blobs.values()), span_of(work)
-        # A node has its own files, and a merge's are many.
-        if not (isinstance(work, MergeRuns) and all(s.path.startswith(own) for s in work.sources)):
+        # A merge's sources are many, and need no fetch if they are the node's own and none is lost.
+        is_local = isinstance(work, MergeRuns) and all(s.path.startswith(own) for s in work.sources)
+        if not is_local or self._files.has_damage:
             extents += input_extents(work)
         order = StartAttempt(
             worker=worker,
@@ -203,6 +205,7 @@ class RayNodes:
         return Died(attempt=attempt, cause="was killed")
 
     def forget(self, job: int) -> None:
+        self._gc_thresholds.end_job(job)
         for client in self._files.live_clients():
             if job in client.jobs:
                 del client.jobs[job]
@@ -247,10 +250,6 @@ class RayNodes:
             if client.workers and not client.is_lost:
                 insort(self._ring, client.node)
                 yield NodeJoined(node=client.node, workers=client.workers)
-        thresholds = gc.get_threshold()
-        if pacing.is_large(len(self._ring)) and 0 < thresholds[0] < _GC_THRESHOLDS[0]:
-            self._gc_thresholds = thresholds
-            gc.set_threshold(*_GC_THRESHOLDS)
 
     def _pass_time(self) -> Iterator[NodeMessage]:
         before_s, self._polled_s = self._polled_s, time.monotonic()
@@ -324,7 +323,7 @@ class RayNodes:
 
     def _message(self, client: HostClient, message: HostMessage) -> Iterator[NodeMessage]:
         if isinstance(message, Done):
-            yield _with_callers_failure(message, client)
+            yield with_reworded_failure(message, client)
         elif isinstance(message, AttemptStarted):
             yield AttemptStarted(attempt=message.attempt, worker=client.workers[message.worker])
         elif isinstance(message, SpoolsCopied):
@@ -341,7 +340,7 @@ class RayNodes:
         elif isinstance(message, Failed):
             if endpoint := message.failure.endpoint:
                 self._store_links.check(client, endpoint, self._files.live_clients())
-            yield replace(message, failure=_for_the_caller(message.failure, client))
+            yield replace(message, failure=reworded(message.failure, client))
         else:
             yield message
 
@@ -384,20 +383,3 @@ def _arrival_of(clients: list[HostClient]) -> Pickled:
     joined = {client.node: client.actor for client in clients}
     roots = {client.root: client.node for client in clients}
     return Pickled(UpdatePeers(joined=joined, roots=roots))
-
-
-def _with_callers_failure(done: Done, client: HostClient) -> Done:
-    """A task of `limit` returns its failure with the records before it."""
-    result = done.result
-    if isinstance(result, TaskResult) and isinstance(spooled := result.written, Spooled):
-        failure = spooled.failure and _for_the_caller(spooled.failure, client)
-        return replace(done, result=replace(result, written=replace(spooled, failure=failure)))
-    return done
-
-
-def _for_the_caller(failure: Failure, client: HostClient) -> Failure:
-    text = failure.message
-    for environment in client.jobs.values():
-        text = with_callers_paths(text, environment, client.root)
-    location = f" (on {client})" if failure.kind in (InputError, StorageError) else ""
-    return failure._replace(message=text + location)

@@ -115,8 +115,7 @@ class Scaler:
         self._is_shrunk = True
 
     def _join(self, clients: Sequence[HostClient]) -> None:
-        for client in clients:
-            self._nodes.join(client)
+        self._nodes.join(*clients)
         self._members.reserve_memory(self._load.worker_memory)
 
     def _keep_copies(self) -> None:

@@ -75,6 +75,8 @@ class SpanFetcher:
 
         remote = sum(self._mirror.for_each_peer(ask, peers))
         remote += self._do_without(None, by_node[None], failures)
+        paths = (each.file.path for each, _ in by_node[own])
+        failures.add(self._mirror.lost_among(path for path in paths if path not in self._moved))
         local = self._copy_replayed(by_node[own], failures)
         self._progress.remote_share = remote / max(1, remote + local)
         return failures

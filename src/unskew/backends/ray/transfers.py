@@ -83,7 +83,9 @@ class AttemptInput:
     def want(self, extent: Extent) -> None:
         """The worker waits for these bytes, until it is told that they have arrived."""
         self._waits_s = self.fetch_s, time.monotonic()
-        if self._span is None:  # all that it may read came before it started
+        if (failures := self._lost_here(extent.path)).lost_paths:
+            self._fail(failures)
+        elif self._span is None:  # all that it may read came before it started
             self._arrive()
         else:
             self._span_fetcher.want(extent, self._arrive)
@@ -98,6 +100,17 @@ class AttemptInput:
 
     def close(self) -> None:
         self.progress.is_cancelled = True
+
+    def _lost_here(self, path: str) -> FetchFailures:
+        """The file, if this node wrote it and has lost it, with the attempt's other such files."""
+        mirror, fetches = self._mirror, self._order.fetches
+        if mirror.lost_among([path]).lost_paths:
+            return mirror.lost_among([path, *(fetch.extent.path for fetch in fetches)])
+        if mirror.is_restored(path) and path not in self._order.moved_runs:
+            sources = {(fetch.node, fetch.path) for fetch in fetches if fetch.extent.path == path}
+            if sources <= {(mirror.node, path)}:  # the attempt was sent before the loss was known
+                return mirror.loss_of([path])
+        return FetchFailures()
 
     def _arrive(self) -> None:
         self._waits_s = self.fetch_s, None
