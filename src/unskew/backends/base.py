@@ -17,6 +17,7 @@ from unskew.node.scratch import open_scratch
 # These load on first use, so that the workers start up while the driver imports them.
 if TYPE_CHECKING:
     from unskew.driver import blob_store, caches, coordinator, job
+    from unskew.driver.node_interface import AnyNodes
     from unskew.plan.job_plan import JobPlan
     from unskew.scheduling import scheduler
     from unskew.storage.output import Output
@@ -78,7 +79,7 @@ class Backend(ABC):
 
     def _start_coordinator(
         self,
-        nodes: "coordinator.AnyNodes",
+        nodes: "AnyNodes",
         first_workers: list[range],
         configuration: Configuration,
         cleanup: contextlib.ExitStack,

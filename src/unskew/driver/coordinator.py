@@ -12,79 +12,31 @@ import itertools
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from queue import Empty, SimpleQueue
-from typing import Protocol, cast
+from typing import cast
 
 from unskew.driver.channel import Blocked, Channel, Committed, Divided, Submission
+from unskew.driver.node_interface import (
+    AnyNodes,
+    Cause,
+    Departed,
+    Lacking,
+    NodeEvent,
+    NodeMessage,
+    QueueingNodes,
+    Statuses,
+)
 from unskew.errors import Error, WorkerError
-from unskew.frozen import frozen
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Died
-from unskew.node.protocol import Announcement, Assignment, CutAnswer, CutRequest, Done, Failed
+from unskew.node.protocol import Announcement, CutAnswer, CutRequest, Done, Failed
 from unskew.operators.failures import Failure
 from unskew.scheduling import events, pacing
 from unskew.scheduling.job_state import MOST_LOSSES
 from unskew.scheduling.scheduler import Scheduler
-from unskew.worker.job_spec import JobSpec
 from unskew.worker.tasks import Pipeline, is_replay
-
-
-class AnyNodes(Protocol):
-    """The embedded `Node`, or all those of a cluster."""
-
-    def assign(self, worker: int, job_spec: JobSpec, assignment: Assignment) -> None: ...
-    def homes_of_classes(self, job: int) -> list[int]: ...
-    def statuses(self) -> Iterator[tuple[int, AttemptStatus]]: ...
-    def status(self, attempt: int) -> AttemptStatus | None: ...
-    def request_cut(self, request: CutRequest) -> None: ...
-    def pause(self, attempt: int) -> None: ...
-    def resume(self, attempt: int, worker: int) -> None: ...
-    def release(self, attempt: int) -> None: ...
-    def kill(self, attempt: int) -> Died: ...
-    def abandon(self, attempt: int) -> threading.Event: ...
-    def kill_all(self) -> None: ...
-    def forget(self, job: int) -> None: ...
-    def wake(self) -> None: ...
-    def poll(self, timeout_s: float | None) -> Iterator["NodeMessage"]: ...
-
-
-class QueueingNodes(AnyNodes, Protocol):
-    """Only a cluster has nodes enough for queues."""
-
-    def queue(self, node: int, job_spec: JobSpec, assignment: Assignment, first: bool) -> None: ...
-    def recall(self, node: int) -> None: ...
-
-
-@frozen(kw_only=True)
-class Statuses:
-    """One node's, by attempt. When many nodes are busy, these are told as they come."""
-
-    statuses: Mapping[int, AttemptStatus]
-    lag_s: float  # until its next
-
-
-@frozen(kw_only=True)
-class Lacking:
-    """An attempt that could not start, for want of these scratch files."""
-
-    attempt: int
-    lost: list[str]
-
-
-@frozen(kw_only=True)
-class Departed:
-    node: int
-    cause: str
-
-
-# What led to an event. The scheduler never sees it, but its commands may need what it holds.
-Cause = Done | Failed | CutAnswer | Died | Lacking
-NodeEvent = (
-    events.NodeJoined | events.LinkMeasured | events.AttemptStarted | events.AttemptsRecalled
-)
-NodeMessage = Cause | Announcement | NodeEvent | Statuses | Departed | Error
 
 
 class Coordinator:
@@ -242,9 +194,10 @@ class Coordinator:
             self._handle(events.NodeReported(heartbeats=heartbeats, lag_s=message.lag_s))
         elif isinstance(message, Departed):
             for channel in self._channels.values():
-                channel.recorder.lose_node(message.cause)
-                channel.log(logging.WARNING, f"a node is lost, since a worker {message.cause}")
-            self._handle(events.NodeLost(node=message.node), Died(attempt=0, cause=message.cause))
+                channel.recorder.lose_node(loss := f"{message.name} {message.cause}")
+                channel.log(logging.WARNING, f"{loss}, so the work that it held runs again")
+            died = Died(attempt=0, cause=f"was on {message.name}, which {message.cause}")
+            self._handle(events.NodeLost(node=message.node), died)
         elif isinstance(message, Error):
             for channel in self._channels.values():
                 channel.fail(message)

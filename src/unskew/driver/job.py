@@ -28,6 +28,7 @@ from unskew.driver.reading import file_checks
 from unskew.driver.recovery import StartOver
 from unskew.driver.rejects import Rejects
 from unskew.driver.relay import Relay
+from unskew.driver.restarts import Restarts
 from unskew.driver.resume.journal import Journal, discard_journal, opened_journal
 from unskew.driver.resume.runner import ResumableTaskRunner
 from unskew.driver.stage_runner import JobResources, StageResult, StageRunner, reads_inputs
@@ -39,7 +40,6 @@ from unskew.errors import (
     ConfigError,
     Error,
     InputError,
-    WorkerError,
     storage_errors,
 )
 from unskew.operators.materialize import Persist
@@ -55,8 +55,6 @@ from unskew.storage.parts import OutputFile, Part, table_parts
 from unskew.worker.job_spec import JobSpec
 from unskew.worker.sinks import Upload
 
-# For files that are lost with their copies.
-_MOST_NEW_STARTS = 4
 # More stages at once keep more workers busy, but hold more scratch.
 _LEAST_STAGES_AT_ONCE, _MOST_STAGES_AT_ONCE = 4, 32
 
@@ -96,8 +94,7 @@ class Job(Handle):
         self._interruption: Error | None = None
         self._staged_rejects: StagedOutput | None = None
         self._file_fault: InputError | None = None  # the first that a task met
-        self._new_starts = 0
-        self._differing_phases: set[tuple[int, int]] = set()
+        self._restarts = Restarts(self._history)
         self._times_freed = Counter[int]()  # by the number of a stage
         self._folder = os.path.join(backend.scratch, f"job-{self.id}")
         if plan.options.rejects is not None:
@@ -313,20 +310,7 @@ class Job(Handle):
         self.channel.fail(Cancelled("another stage of the job has failed"))
 
     def _start_over(self, losses: Sequence[StartOver]) -> None:
-        writers = [self._history.writer_of(loss.path) for loss in losses]
-        for loss, writer in zip(losses, writers, strict=True):
-            if loss.differing and writer in self._differing_phases:
-                raise WorkerError(
-                    f"map output was lost twice, and replaying {loss.differing} gave other output; "
-                    "make the job's functions deterministic, or run it on steadier machines"
-                )
-            self._history.void(*writer)
-        self._differing_phases.update(
-            w for loss, w in zip(losses, writers, strict=True) if loss.differing
-        )
-        if self._new_starts == _MOST_NEW_STARTS:
-            raise WorkerError(f"the job lost its scratch files {_MOST_NEW_STARTS + 1} times")
-        self._new_starts += 1
+        self._restarts.prepare(losses)
         if self._journal is not None:  # whose later units rest on what is now made anew
             self._history.void_all()
             self._journal.forget()
@@ -340,46 +324,50 @@ class Job(Handle):
         incidents = dict(self.channel.incidents)
         phases = [results[stage].tasks.phases for stage in sorted(results, key=lambda s: s.number)]
         retries = sum(tally.retries for each in phases for tally in each.tallies.values())
-        incidents["retries"] += self._history.repeated_tasks + self._new_starts + retries
+        incidents["retries"] += self._history.repeated_tasks + self._restarts.count + retries
         rejects, incidents["rejected"] = self._reject_parts(phases)
         options, recorder = self._plan.options, self.channel.recorder
         reports = JobReports(options, results, recorder, incidents)
         counters = closing_counters.copy()
         counters.update(self.progress().counters)
-        endings = {stage.last: result.output for stage, result in results.items()}
+        by_end = {stage.last: result.output for stage, result in results.items()}
         finished, written = [], []
         for end in self._plan.graph.ends:
-            ending = endings[end]
-            assert isinstance(ending, Delivery | Publication)
-            records = self._delivered(ending) if isinstance(ending, Delivery) else ending.records
+            result = by_end[end]
+            assert isinstance(result, Delivery | Publication)
+            records = self._delivered(result) if isinstance(result, Delivery) else result.records
             report = reports.report(records, time.monotonic() - self.started_s, counters)
             finished.append(report)
-            if isinstance(ending, Publication):
+            if isinstance(result, Publication):
                 text = reports.stored_text(report, end)
-                written.append(FinishedOutput(outputs[end], ending, text))
+                written.append(FinishedOutput(outputs[end], result, text))
         finished_rejects = None
-        if (aside := self._staged_rejects) is not None:
+        if (rejects_output := self._staged_rejects) is not None:
             seconds = time.monotonic() - self.started_s
             report = reports.report(incidents["rejected"], seconds, counters)
             publication = Publication(records=incidents["rejected"], files=rejects)
-            finished_rejects = FinishedOutput(aside, publication, report.to_stored_json(()))
+            finished_rejects = FinishedOutput(
+                rejects_output, publication, report.to_stored_json(())
+            )
         warn = partial(self.channel.log, logging.WARNING)
         publish(written, finished_rejects, self._journal, self._stop_if_interrupted, warn)
         if rejected := incidents["rejected"]:
-            assert aside is not None
-            text = f"the job left out {counted(rejected, 'reject')}; see {aside.output.path!r}"
+            assert rejects_output is not None
+            text = f"the job left out {counted(rejected, 'reject')}; see {rejects_output.output.path!r}"
             warn(text)
         else:  # a later job would miss those records without knowing
             self._cache.commit()
         self.reports = finished
 
     def _reject_parts(self, stages: Sequence[StagePhases]) -> tuple[list[OutputFile], int]:
-        if (rejects := self.channel.rejects) is None or (aside := self._staged_rejects) is None:
+        if (rejects := self.channel.rejects) is None or (
+            rejects_output := self._staged_rejects
+        ) is None:
             return [], 0
         files = (path for phases in stages for path in phases.reject_files)
-        paths, count = rejects.write(files, aside.local_staging or self._folder)
-        if (store := aside.output.store) is not None:
-            paths = list(map(Upload(store, aside.staging).move, paths))
+        paths, count = rejects.write(files, rejects_output.local_staging or self._folder)
+        if (store := rejects_output.output.store) is not None:
+            paths = list(map(Upload(store, rejects_output.staging).move, paths))
         return table_parts([Part("", path, 0) for path in paths], ".jsonl"), count
 
     def _delivered(self, delivery: Delivery) -> int:

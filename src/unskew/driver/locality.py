@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, islice
 
 from unskew.driver.channel import Submission
 from unskew.driver.files import ClusterView, ScratchFiles
@@ -59,23 +58,36 @@ def with_homes(
 def bytes_by_node(
     runs: Sequence[SortedRun], spans: Sequence[Bounds], files: ScratchFiles
 ) -> list[dict[int, float]]:
-    """An estimate for each span."""
+    """For each span, an estimate of its bytes on each node."""
     by_holder: dict[int, list[SortedRun]] = {}
     for run in runs if files.can_be_lost else ():
         by_holder.setdefault(files.holder_of(run.path), []).append(run)
+    if len(by_holder) > _MOST_HOLDERS:
+        return _bytes_on_large_holders(by_holder, spans)
     held: list[dict[int, float]] = [{} for _ in spans]
-    are_many, spreader = len(by_holder) > _MOST_HOLDERS, Spreader(spans, SortedRun.block_sizes)
-    least = are_many and sum(run.size for run in runs) / max(1, len(spans)) / _MOST_HOLDERS
-    all_changes, scale = Counter[int](), 1.0
-    for seen, (node, its_runs) in enumerate(by_holder.items()):
+    spreader = Spreader(spans, SortedRun.block_sizes)
+    for node, its_runs in by_holder.items():
+        for span, size in spreader.above(0, spreader.changes(its_runs)):
+            held[span][node] = size
+    return held
+
+
+def _bytes_on_large_holders(
+    by_holder: Mapping[int, Sequence[SortedRun]], spans: Sequence[Bounds]
+) -> list[dict[int, float]]:
+    """An entry for every span and node would grow with the square of the cluster."""
+    sizes = [sum(run.size for run in runs) for runs in by_holder.values()]
+    least = sum(sizes) / max(1, len(spans)) / _MOST_HOLDERS
+    held: list[dict[int, float]] = [{} for _ in spans]
+    spreader, all_changes, scale = Spreader(spans, SortedRun.block_sizes), Counter[int](), 1.0
+    for seen, (node, runs) in enumerate(by_holder.items()):
         if seen == _HOLDERS_SAMPLED and not any(held):
-            sampled = chain.from_iterable(islice(by_holder.values(), seen))
-            scale = sum(run.size for run in runs) / max(1, sum(run.size for run in sampled))
+            scale = sum(sizes) / max(1, sum(sizes[:seen]))
             break
-        all_changes.update(changes := spreader.changes(its_runs))
+        all_changes.update(changes := spreader.changes(runs))
         for span, size in spreader.above(least, changes):
             held[span][node] = size
-    for by_node, size in zip(held, spreader.totals(all_changes), strict=True) if are_many else ():
+    for by_node, size in zip(held, spreader.totals(all_changes), strict=True):
         by_node[_ELSEWHERE] = max(0, size * scale - sum(by_node.values()))
     return held
 

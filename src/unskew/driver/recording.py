@@ -103,7 +103,7 @@ class Recorder:
         self._note("failed", self._open[attempt].worker, _summary(cause))
 
     def lose_node(self, cause: str) -> None:
-        self._note("node lost", None, f"a worker {cause}")
+        self._note("node lost", None, cause)
 
     def share(self, seconds: float, others: int, waiting: int) -> None:
         """For so long, other jobs had so many workers while so many of this job's tasks waited."""

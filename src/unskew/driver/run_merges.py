@@ -17,7 +17,7 @@ from unskew.operators.context import BUFFER_PERCENT, MERGE_PERCENT
 from unskew.shuffle.spans import block_size_for
 from unskew.worker.run_merging import MergeRuns, TaskSpills
 from unskew.worker.scratch_files import spills_of
-from unskew.worker.shuffle_writer import MOST_RESOLUTION, ToRuns
+from unskew.worker.shuffle_writer import MOST_RESOLUTION, ROWS_PER_SPAN, ToRuns
 from unskew.worker.spills import Spill, StoredSpill
 from unskew.worker.tasks import Pipeline
 
@@ -26,8 +26,8 @@ _MOST_SOURCES = 256
 _LAST_SIZE = 1 << 30
 # A merge holds its runs' indexes, which take about a tenth of its memory at these two limits.
 _MEMORIES_PER_MERGE, _BLOCKS_PER_MERGE = 8, 1 << 18
-# The rows of all summaries: some hundreds for each span, but no more than are tiled in a second.
-_ROWS_PER_SPAN, _MOST_ROWS = 256, 256_000
+# The rows of all summaries together are no more than the driver can tile in a second.
+_MOST_ROWS = 256_000
 _LEAST_ROWS = 4
 # The merges that a node needs besides its full ones, since they shrink towards the end.
 _LAST_MERGES = 12
@@ -66,23 +66,22 @@ class RunMerges:
         self._merged: list[tuple[MergeRuns, Spill]] = []
 
     def after(self, task: Finished, share: float) -> Iterator[Submission]:
-        spills, self._share = spills_of(task.result), share
-        if not spills or not isinstance(spills[0], StoredSpill):
+        spills, self._share = _stored_spills(task), share
+        if not spills:
             return
         sink = cast(ToRuns, cast(Pipeline, task.commit.ran).sink)
         node = self._files.holder_of(spills[0].path)
         if (unmerged := self._unmerged.get((node, sink.side))) is None:
             unmerged = self._unmerged[node, sink.side] = _Unmerged(sink)
-        size = sum(spill.size for spill in cast(Sequence[StoredSpill], spills))
+        size = sum(spill.size for spill in spills)
         self._runs, self._size = self._runs + len(spills), self._size + size
         unmerged.size_so_far += size
         # One worker merges about twice as fast as one maps, and should end before the node's maps.
         workers = self._workers.get(node, 1)
         unstarted = unmerged.size_so_far * (1 - share) / max(share, 1e-9) - (workers - 1) * size
         enough = min(self._largest, max(_LAST_SIZE, unstarted / max(2, workers / 2)))
-        stored = cast(Sequence[StoredSpill], spills)
-        for first in range(0, len(stored), _MOST_SOURCES):
-            added = stored[first : first + _MOST_SOURCES]
+        for first in range(0, len(spills), _MOST_SOURCES):
+            added = spills[first : first + _MOST_SOURCES]
             if unmerged.count + len(added) > _MOST_SOURCES:
                 yield self._merge(unmerged)
             unmerged.add(TaskSpills(task.rank, first, len(added)), added)
@@ -108,7 +107,7 @@ class RunMerges:
         unmerged = 0
         for task in maps:
             spills = spills_of(task.result)
-            if spills and isinstance(spills[0], StoredSpill):
+            if _stored_spills(task):
                 origins[task.rank], unmerged = first_origin, unmerged + len(spills)
             else:
                 for origin, spill in enumerate(cast(Sequence[Spill], spills), first_origin):
@@ -129,7 +128,7 @@ class RunMerges:
         unmerged.spills, unmerged.count, unmerged.size = {}, 0, 0
         assert sink.size is not None
         share = max(self._share, 1e-9)
-        rows = min(_MOST_ROWS, _ROWS_PER_SPAN * sink.size.spans) * size * share / self._size
+        rows = min(_MOST_ROWS, ROWS_PER_SPAN * sink.size.spans) * size * share / self._size
         full_merges = max(self._runs / _MOST_SOURCES, self._size / self._largest) / share
         runs = full_merges + _LAST_MERGES * sink.size.nodes
         block_size = block_size_for(runs, self._memory * MERGE_PERCENT // 100)
@@ -146,3 +145,10 @@ class RunMerges:
         return Submission(
             work=work, cost=size, homes=homes, is_bound=bool(homes), memory=BUFFER_PERCENT
         )
+
+
+def _stored_spills(task: Finished) -> Sequence[StoredSpill]:
+    """A map task leaves either all its spills to be merged, or none."""
+    spills = spills_of(task.result)
+    are_stored = spills and isinstance(spills[0], StoredSpill)
+    return cast(Sequence[StoredSpill], spills) if are_stored else ()

@@ -36,7 +36,7 @@ from unskew.worker.sinks import Sink, Spooled, ToFirst, ToParts, ToSpool, Writte
 from unskew.worker.spills import Spill
 from unskew.worker.splits import TextSplit
 from unskew.worker.table_splits import TableSource
-from unskew.worker.tasks import Packed, Pipeline, Split, TaskResult, Unpack, Unpacked
+from unskew.worker.tasks import Packed, Pipeline, ReduceSource, Split, TaskResult, Unpack, Unpacked
 from unskew.worker.whole_files import UnpackBlocks, WholeFiles
 
 _LARGEST_UNPACKED = 32 << 20
@@ -140,7 +140,9 @@ class TaskRunner:
         count = len(inputs) + int(packed / self._largest_unpacked)
         size = ShuffleSize(count, cost_of_inputs(inputs), spans, len(view.workers))
         merges = RunMerges(self.files, self.memory, on_task)
-        tasks = self._tasks(name, inputs, sink._replace(size=size), on_task, merges)
+        tasks = self._run_inputs(name, inputs, sink._replace(size=size), on_task, merges)
+        # Without a size, the tasks that finish divided keys leave no runs to be merged.
+        tasks = self._finish_reduces(inputs, tasks, sink)
         return merges.numbered([task for _, task in tasks], first_origin)
 
     def spooled(self, name: str, inputs: Sequence[TaskInput], sink: ToSpool) -> list[TaskInput]:
@@ -190,9 +192,18 @@ class TaskRunner:
         inputs: Sequence[TaskInput],
         sink: Sink[object],
         on_task: OnTask | None = None,
-        merges: RunMerges | None = None,
     ) -> list[tuple[int, Finished]]:
         """Each with the index of its input."""
+        return self._finish_reduces(inputs, self._run_inputs(name, inputs, sink, on_task), sink)
+
+    def _run_inputs(
+        self,
+        name: str,
+        inputs: Sequence[TaskInput],
+        sink: Sink[object],
+        on_task: OnTask | None,
+        merges: RunMerges | None = None,
+    ) -> list[tuple[int, Finished]]:
         announced: set[tuple[int, int]] = set()
 
         def map_split(index: int, unpacked: Unpacked) -> Submission | None:
@@ -211,11 +222,14 @@ class TaskRunner:
         submissions = [self._submission(task_input, sink) for task_input in placed]
         hooks = Hooks(follow_up=map_split, on_task=on_commit, side_tasks=merges)
         finished = self.phases.run(name, submissions, hooks)
-        tasks = [(task.rank[0], task) for task in finished if task.result is not None]
+        return [(task.rank[0], task) for task in finished if task.result is not None]
+
+    def _finish_reduces(
+        self, inputs: Sequence[TaskInput], tasks: list[tuple[int, Finished]], sink: Sink[object]
+    ) -> list[tuple[int, Finished]]:
+        """Stitches the divided keys of the phase that has just ended, and reports its reducing."""
         log = self.phases.last_log
         self.reduced.append((log, {t.step for t in inputs if t.step is not None}))
-        # No merges follow the tasks that finish divided keys.
-        sink = sink._replace(size=None) if isinstance(sink, ToRuns) else sink
         tasks = self._stitched(inputs, tasks, sink)
         ended_s = time.monotonic()
         for index, task in tasks:
@@ -311,7 +325,7 @@ class TaskRunner:
 
     def _gates(self, task_input: TaskInput, sink: Sink[object]) -> Gates | None:
         most = sink.most if isinstance(sink, ToFirst) else None
-        is_reduced = isinstance(task_input.source, Span | Stitch | KeyRange)
+        is_reduced = isinstance(task_input.source, ReduceSource)
         may_be_sparse = is_reduced or task_input.is_parsed
         places = gate_places(task_input.operators, may_be_sparse, is_limited=most is not None)
         if task_input.is_whole or not places:

@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from unskew.operators.context import BUFFER_PERCENT, TaskContext
-from unskew.operators.contracts.samples import LISTED_KEYS, KeySample
+from unskew.operators.contracts.samples import LISTED_KEYS, KeySample, lowest_keys
 from unskew.shuffle.cuts import Bounds
 from unskew.shuffle.keys import stable_hash
 from unskew.shuffle.partitions import PREFIX_SIZE
@@ -99,11 +99,7 @@ class MergeRuns(NamedTuple):
         samples = [spill.sample for spill in spills if spill.sample is not None]
         if not samples or self.sink.effort is None:
             return None
-        counts = Counter[tuple[int, bytes]]()
-        for sample in samples:
-            counts.update({(number, key): records for number, key, records in sample.keys})
-        lowest = heapq.nsmallest(self.sink.effort.sampled_keys, counts)
-        keys = [(number, key, counts[number, key]) for number, key in lowest]
+        keys = lowest_keys(samples, self.sink.effort.sampled_keys)
         merged = KeySample(keys, None, any(sample.has_order_values for sample in samples))
         if not (files := [sample.heads for sample in samples if sample.heads is not None]):
             return merged
@@ -111,7 +107,10 @@ class MergeRuns(NamedTuple):
         runs = self._few(merger, files, context)
         heads = writer.append_run(merger.merged(runs, Bounds()))
         self._remove_temporary(runs)
-        positions = [*(key.position for key in heavy_keys if key.records), *(k for _, k in lowest)]
+        positions = [
+            *(key.position for key in heavy_keys if key.records),
+            *(at for _, at, _ in keys),
+        ]
         return merged._replace(heads=heads, listings=_listings(positions, spills))
 
     def __str__(self) -> str:

@@ -31,7 +31,9 @@ if TYPE_CHECKING:
     from unskew.shuffle.tables.row_buffer import RowBuffer
 
 WITNESSES = 32
-LEAST_RESOLUTION, MOST_RESOLUTION = 16, 2048
+# A resolution is the number of rows in a run's summary. All of a shuffle's summaries together have
+# about `ROWS_PER_SPAN` for each span, which is enough to cut spans of equal cost.
+LEAST_RESOLUTION, MOST_RESOLUTION, ROWS_PER_SPAN = 16, 2048, 256
 _LEAST_HEAVY = 16
 # Merging writes all the data once more. That pays once runs are many and each span's slice of
 # one is small, or once they are too many for the driver to hear of and for one merge to hold.

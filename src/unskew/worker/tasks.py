@@ -36,6 +36,7 @@ from unskew.worker.whole_files import WholeFiles
 
 Split = TextSplit | SpoolSplit | TableSource | WholeFiles
 Packed = PackedText | PackedTable
+ReduceSource = Span | Stitch | KeyRange
 _USUAL_DEPTH = 1000
 
 
@@ -110,16 +111,16 @@ class Pipeline(NamedTuple):
     def _first_step(self) -> str:
         if isinstance(self.source, WholeFiles) and self.source.step:
             return self.source.step
-        spec = [self.source.spec] if isinstance(self.source, Span | Stitch | KeyRange) else []
+        spec = [self.source.spec] if isinstance(self.source, ReduceSource) else []
         sink = [self.sink.spec] if isinstance(self.sink, ToRuns) else []
         return next((each.step for each in (*spec, *self.operators, *sink) if each.step), "")
 
     def _last_step(self) -> str:
-        spec = [self.source.spec] if isinstance(self.source, Span | Stitch | KeyRange) else []
+        spec = [self.source.spec] if isinstance(self.source, ReduceSource) else []
         return next((each.step for each in (*self.operators[::-1], *spec) if each.functions), "")
 
     def _use_shuffles(self, context: TaskContext) -> None:
-        if isinstance(self.source, Span | Stitch | KeyRange):
+        if isinstance(self.source, ReduceSource):
             _use_functions(self.source.spec, context, is_reduce=True)
         if isinstance(self.sink, ToRuns):
             _use_functions(self.sink.spec, context, is_reduce=False)

@@ -39,7 +39,7 @@ from unskew.backends.ray.protocol import (
     Waits,
 )
 from unskew.backends.ray.store_links import StoreLinks
-from unskew.driver.coordinator import Departed, Lacking, NodeMessage, Statuses
+from unskew.driver.node_interface import Departed, Lacking, NodeMessage, Statuses
 from unskew.errors import WorkerError
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Died
@@ -376,7 +376,7 @@ class RayNodes:
         self._ring = [node for node in self._ring if node != client.node]
         for other in self._files.live_clients():
             self._send(other, UpdatePeers(lost=(client.node,)))
-        yield Departed(node=client.node, cause=f"was on {client}, which {cause}")
+        yield Departed(node=client.node, name=str(client), cause=cause)
 
 
 def _arrival_of(clients: list[HostClient]) -> Pickled:

@@ -18,7 +18,13 @@ from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.runs import SortedRun
 from unskew.shuffle.spans import write_catalog
 from unskew.worker.shuffle_reader import Span
-from unskew.worker.shuffle_writer import LEAST_RESOLUTION, MOST_RESOLUTION, Placement, ToRuns
+from unskew.worker.shuffle_writer import (
+    LEAST_RESOLUTION,
+    MOST_RESOLUTION,
+    ROWS_PER_SPAN,
+    Placement,
+    ToRuns,
+)
 from unskew.worker.spills import Spill, require_one_partition_a_key
 
 # About what a worker takes to find and open a span's slice of one run.
@@ -82,8 +88,7 @@ class Partitioner:
         return spills
 
     def _sink(self, tasks: int, placement: Placement, folder: str) -> ToRuns:
-        # The summaries together have some hundreds of rows for each span that may be cut.
-        resolution = 256 * max(self._workers, self._reducers) // max(1, tasks)
+        resolution = ROWS_PER_SPAN * max(self._workers, self._reducers) // max(1, tasks)
         return ToRuns(
             spec=self._spec,
             placement=placement,

@@ -1,11 +1,10 @@
 """Picks the keys on which a step's contract is checked, and finds their heads in the runs."""
 
-import heapq
 import math
 from collections import Counter
 from collections.abc import Sequence
 
-from unskew.operators.contracts.samples import LISTED_KEYS, Check, Effort, GroupHead
+from unskew.operators.contracts.samples import LISTED_KEYS, Check, Effort, GroupHead, lowest_keys
 from unskew.shuffle.cuts import Bounds, Cut
 from unskew.shuffle.runs import INDEXED_SIZE, RunFile, RunSlice
 from unskew.worker.spills import Spill
@@ -21,14 +20,8 @@ def planned_check(spills: Sequence[Spill], prefix_size: int, effort: Effort) -> 
     samples = [spill.sample for spill in spills if spill.sample is not None]
     if not samples:
         return None
-    # No key beyond the highest of one full sample can be among the lowest of all.
-    full = (sample.keys for sample in samples if len(sample.keys) >= effort.sampled_keys)
-    highest = min((max(keys)[0] for keys in full), default=math.inf)
-    counts = Counter[tuple[int, bytes]]()
-    for number, position, records in (k for each in samples for k in each.keys if k[0] <= highest):
-        counts[number, position] += records
-    lowest = heapq.nsmallest(effort.sampled_keys, counts)
-    sampled = Counter({position: counts[number, position] for number, position in lowest})
+    lowest = lowest_keys(samples, effort.sampled_keys)
+    sampled = Counter({position: records for _, position, records in lowest})
     hot = _hot_keys(spills, max(sampled.values()), prefix_size)[: effort.hot_keys]
     largest = [position for position, records in sampled.most_common() if records > 1]
     positions = list(dict.fromkeys(hot + largest))[: effort.candidates]

@@ -4,6 +4,10 @@ Each run notes its keys with the lowest hashes. A key that is among the lowest o
 is among the lowest of every run that has it, so the sample does not depend on the splits.
 """
 
+import heapq
+import math
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from unskew.shuffle.run_writer import RunWriter
@@ -56,6 +60,19 @@ def key_sample(
     return KeySample(
         keys=stream.sampled_keys(), heads=heads, has_order_values=stream.has_order_values
     )
+
+
+def lowest_keys(samples: Sequence[KeySample], count: int) -> list[tuple[int, bytes, int]]:
+    """The keys that one sample of all these samples' runs would have, with their total records."""
+    # No key beyond the highest of one full sample can be among the lowest of all.
+    full = (sample.keys for sample in samples if len(sample.keys) >= count)
+    highest = min((max(keys)[0] for keys in full), default=math.inf)
+    totals = Counter[tuple[int, bytes]]()
+    for sample in samples:
+        for key_hash, position, records in sample.keys:
+            if key_hash <= highest:
+                totals[key_hash, position] += records
+    return [(*key, totals[key]) for key in heapq.nsmallest(count, totals)]
 
 
 class GroupHead(NamedTuple):
