@@ -12,7 +12,7 @@ ROOT_PREFIX = "unskew-"
 _PATH = re.compile(rf"(.*/{ROOT_PREFIX}([0-9a-f]{{16,}}))/(.*)", re.DOTALL)
 
 # That of a worker's node, if there are other nodes.
-own_root: str | None = None
+node_root: str | None = None
 
 
 class Extent(NamedTuple):
@@ -49,11 +49,11 @@ def file_under(root: str, path: str) -> str:
 
 
 def readable(path: str) -> str:
-    return path if own_root is None else file_under(own_root, path)
+    return path if node_root is None else file_under(node_root, path)
 
 
 def writable(folder: str) -> str:
-    if own_root is None or (own := folder_under(own_root, folder)) is folder:
+    if node_root is None or (own := folder_under(node_root, folder)) is folder:
         return folder
     os.makedirs(own, exist_ok=True)
     return own

@@ -25,7 +25,7 @@ from unskew.worker.key_ranges import KeyRange
 from unskew.worker.run_merging import MergeRuns
 from unskew.worker.shuffle_reader import Span, Stitch
 from unskew.worker.shuffle_writer import Placement, ToRuns
-from unskew.worker.splits import PackedText, SpoolSplit, TextSplit
+from unskew.worker.splits import SpoolSplit, TextSplit, UnsplittableText
 
 SHARES = (1e-9, 0.3, 0.5, 0.8, 1.0)
 AFTER_THE_END = 10**9
@@ -70,7 +70,9 @@ class Bench:
     def unpacked(self, split):
         """A split for each range that unpacking the split's one file gives."""
         [lines], new_path = split.ranges, partial(self._context().new_path, self._folder)
-        return list(PackedText(lines.file, split.form, split.shape).divide(new_path, 1 << 20, 2))
+        return list(
+            UnsplittableText(lines.file, split.form, split.shape).divide(new_path, 1 << 20, 2)
+        )
 
     def spool(self, records, block_size, divisible):
         path = self._context().new_path(self._folder)
@@ -96,7 +98,7 @@ class Bench:
             (side_sink, spill)
             for number, split in enumerate(splits)
             for side_sink in [sink._replace(side=number % sides)]
-            for spill in side_sink.drain(iter(split), self._context())
+            for spill in side_sink.consume(iter(split), self._context())
         ]
         if self.merges:
             runs = list(self._merged(spills, sides))

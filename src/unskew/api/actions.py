@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from unskew.api import compiling
-    from unskew.driver.handle import Handle
+    from unskew.driver.job_handle import JobHandle
 else:
     # It loads while the workers start.
     compiling = LazyModule("unskew.api.compiling")
@@ -86,7 +86,7 @@ def start(action: Action, deliver: Callable[[bytes], object] | None = None) -> R
 
 def submit(
     actions: Sequence[Action], options: JobOptions, deliver: Callable[[bytes], object] | None = None
-) -> "Handle":
+) -> "JobHandle":
     """One job for all these actions, which have the same engine."""
     engine = actions[0].engine
     engine._started()

@@ -35,7 +35,7 @@ from unskew.worker import role
 if TYPE_CHECKING:
     from unskew.api.compiling import Compilation
     from unskew.backends.inline import InlineBackend
-    from unskew.driver.handle import Handle
+    from unskew.driver.job_handle import JobHandle
     from unskew.serving import client
 else:
     client = LazyModule("unskew.serving.client")
@@ -114,14 +114,14 @@ class Engine:
         self._location = check_backend(address, given)
         self._process = os.getpid()
         self._lock = threading.RLock()
-        self._backend: Backend | client.Remote | None = None
-        self._jobs: dict[Handle, Compilation] = {}
-        self._failed_jobs: list[Handle] = []
+        self._backend: Backend | client.ServerBackend | None = None
+        self._jobs: dict[JobHandle, Compilation] = {}
+        self._failed_jobs: list[JobHandle] = []
         self._failures_lock = threading.Lock()
         self._caches = EngineCaches(self._uncache)
         self._is_closed = False
         self._open_blocks = 0
-        self._started_jobs: WeakSet[Handle] = WeakSet()
+        self._started_jobs: WeakSet[JobHandle] = WeakSet()
         self._on_termination: Callable[[], None] | None = None
 
     def __enter__(self) -> Self:
@@ -205,7 +205,7 @@ class Engine:
         backend.close()
         shutil.rmtree(backend.scratch, ignore_errors=True)
 
-    def _retire(self, job: "Handle") -> None:
+    def _retire(self, job: "JobHandle") -> None:
         if isinstance(job.error, Error):
             load_details(job.error)
         with self._failures_lock:
@@ -220,7 +220,7 @@ class Engine:
         if (backend := self._backend) is not None:
             backend.uncache(tokens)
 
-    def _started(self) -> "Backend | client.Remote":
+    def _started(self) -> "Backend | client.ServerBackend":
         with self._lock:
             if self._is_closed or os.getpid() != self._process:
                 raise ConfigError("this engine is closed, or another process's; make a new one")
@@ -241,7 +241,7 @@ class Engine:
         compilation: "Compilation",
         outputs: Sequence[Output],
         deliver: Callable[[bytes], object] | None = None,
-    ) -> "Handle":
+    ) -> "JobHandle":
         start = partial(self._start_job, compilation, outputs, deliver)
         if self._is_inline:
             return cast("InlineBackend", self._started()).run(start, compilation.functions)
@@ -252,7 +252,7 @@ class Engine:
         compilation: "Compilation",
         outputs: Sequence[Output],
         deliver: Callable[[bytes], object] | None,
-    ) -> "Handle":
+    ) -> "JobHandle":
         with self._lock:
             job = self._started().new_job(compilation.plan, outputs)
             if any(output.store is not None for output in outputs):
@@ -268,16 +268,16 @@ class Engine:
         return job
 
     def _is_usable(self) -> bool:
-        is_sound = self._backend is None or self._backend.is_sound
-        return is_sound and not self._is_closed and self._process == os.getpid()
+        is_healthy = self._backend is None or self._backend.is_healthy
+        return is_healthy and not self._is_closed and self._process == os.getpid()
 
 
-def _open_backend(location: Configuration | str) -> "Backend | client.Remote":
+def _open_backend(location: Configuration | str) -> "Backend | client.ServerBackend":
     if isinstance(location, str) or location.ray_address is not None or not location.workers:
         stop_early_server()
     if isinstance(location, Configuration):
         return open_backend(location)
-    return client.Remote(location)
+    return client.ServerBackend(location)
 
 
 def current_scratch_dir() -> str | None:

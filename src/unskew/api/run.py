@@ -10,7 +10,7 @@ from unskew.reporting.status import JobProgress
 from unskew.shuffle.pickling import unpickled
 
 if TYPE_CHECKING:
-    from unskew.driver.handle import Handle
+    from unskew.driver.job_handle import JobHandle
     from unskew.reporting import notebook
     from unskew.reporting.report import Report
 else:
@@ -68,15 +68,15 @@ class Run:
     3
     """
 
-    def __init__(self, options: JobOptions, job: "Handle | None" = None) -> None:
+    def __init__(self, options: JobOptions, job: "JobHandle | None" = None) -> None:
         """A write inside `one_pass` gets its job when the block ends."""
         self._started_job, self._options, self._end = job, options, 0
 
-    def _attach(self, job: "Handle", options: JobOptions, end: int) -> None:
+    def _attach(self, job: "JobHandle", options: JobOptions, end: int) -> None:
         self._started_job, self._options, self._end = job, options, end
 
     @property
-    def _job(self) -> "Handle":
+    def _job(self) -> "JobHandle":
         if self._started_job is None:
             raise ConfigError(
                 "this write has not started; it does when its one_pass block ends without an error"

@@ -17,7 +17,7 @@ from unskew.node.scratch import open_scratch
 # These load on first use, so that the workers start up while the driver imports them.
 if TYPE_CHECKING:
     from unskew.driver import blob_store, caches, coordinator, job
-    from unskew.driver.node_interface import AnyNodes
+    from unskew.driver.node_interface import Nodes
     from unskew.plan.job_plan import JobPlan
     from unskew.scheduling import scheduler
     from unskew.storage.output import Output
@@ -46,7 +46,7 @@ class Configuration:
 
 def require_memory(memory: int, workers: int) -> None:
     if memory < workers * _LEAST_WORKER_MEMORY:
-        raise ConfigError(f"memory is {memory:,} bytes; give each worker 128KB at the least")
+        raise ConfigError(f"memory is {memory:,} bytes; give each worker at least 128KB")
 
 
 class Backend(ABC):
@@ -79,7 +79,7 @@ class Backend(ABC):
 
     def _start_coordinator(
         self,
-        nodes: "AnyNodes",
+        nodes: "Nodes",
         first_workers: list[range],
         configuration: Configuration,
         cleanup: contextlib.ExitStack,
@@ -101,7 +101,7 @@ class Backend(ABC):
         return len(self.files.cluster_view().nodes)
 
     @property
-    def is_sound(self) -> bool:
+    def is_healthy(self) -> bool:
         return self.coordinator.breakdown is None and os.path.isdir(self.scratch)
 
     def new_job(

@@ -7,7 +7,7 @@ from unskew.backends.base import Backend, Configuration
 from unskew.caller.environment import JobEnvironment
 from unskew.driver.files import ScratchFiles
 from unskew.errors import ConfigError
-from unskew.node.gpus import dealt, usable_gpus
+from unskew.node.gpus import assign_gpus, usable_gpus
 from unskew.node.node import Node
 
 
@@ -17,7 +17,7 @@ class EmbeddedBackend(Backend):
         assert workers is not None and memory is not None
         self.files, self.worker_memory = ScratchFiles(workers), memory // workers
         per_worker = configuration.gpus_per_worker
-        gpus = dealt(usable_gpus(), workers, per_worker) if per_worker else []
+        gpus = assign_gpus(usable_gpus(), workers, per_worker) if per_worker else []
         try:
             self._node = Node(workers, self.scratch, gpus)
             cleanup.callback(self._node.close)

@@ -14,9 +14,9 @@ from typing import Any
 from unskew.backends.base import Backend, Configuration
 from unskew.caller.environment import JobEnvironment
 from unskew.driver.files import ScratchFiles
-from unskew.driver.handle import Handle
+from unskew.driver.job_handle import JobHandle
 from unskew.errors import ConfigError
-from unskew.node.attempts import Attempts
+from unskew.node.attempts import AttemptRunner
 from unskew.node.heartbeat import AttemptStatus, Heartbeats
 from unskew.node.node import Died
 from unskew.node.protocol import Assignment, AttemptMessage, CutRequest
@@ -44,7 +44,7 @@ class InlineBackend(Backend):
     def dismiss(self, caller: str) -> None:
         """It has no processes."""
 
-    def run(self, start: Callable[[], Handle], functions: list[Any]) -> Handle:
+    def run(self, start: Callable[[], JobHandle], functions: list[Any]) -> JobHandle:
         """Returns once the job has ended."""
         if vars(_this_thread).get("is_in_job"):
             raise ConfigError("a job cannot be started inside a function of another job")
@@ -83,7 +83,7 @@ class _InlineNode:
         self._heartbeat = Heartbeats(scratch, 1).take()
         self._assigned: SimpleQueue[tuple[JobSpec, Assignment]] = SimpleQueue()
         self._messages: SimpleQueue[AttemptMessage | None] = SimpleQueue()
-        self._attempts = Attempts(self._heartbeat, self._messages.put, is_inline=True)
+        self._attempts = AttemptRunner(self._heartbeat, self._messages.put, is_inline=True)
         self._wanted: set[int] = set()
         self._holds_classes = False
 
@@ -109,7 +109,7 @@ class _InlineNode:
         self._wanted.add(assignment.attempt)
         self._assigned.put((job_spec, assignment))
 
-    def homes_of_classes(self, job: int) -> list[int]:
+    def nodes_with_open_objects(self, job: int) -> list[int]:
         return [0] * self._holds_classes
 
     def statuses(self) -> Iterator[tuple[int, AttemptStatus]]:

@@ -9,7 +9,7 @@ from functools import partial
 import pyarrow as pa
 
 from unskew.driver.folder_spelling import require_same_spelling
-from unskew.driver.stored_columns import Misfit, StoredColumns, stored_columns
+from unskew.driver.stored_columns import SchemaMismatch, StoredColumns, stored_columns
 from unskew.driver.task_inputs import NodeOutput
 from unskew.driver.task_runner import TaskRunner
 from unskew.errors import ConfigError, OutputError
@@ -44,8 +44,8 @@ class TableLayout:
             schema = self._fitted_schema(stored)
             for name in self.partition_by if self.form.suffix != ".parquet" else ():
                 require_same_spelling(parts, schema.field(name))
-        except Misfit as misfit:
-            raise OutputError(f"the rows do not fit the table {output!r}: {misfit}") from None
+        except SchemaMismatch as mismatch:
+            raise OutputError(f"the rows do not fit the table {output!r}: {mismatch}") from None
         return replace(self, schema=schema)
 
     def compare(self, output: str, has_records: bool, parts: Parts) -> bool:

@@ -8,9 +8,9 @@ from collections.abc import Container
 from queue import SimpleQueue
 
 from unskew.caller.logs import Notice
+from unskew.driver.log_relay import LogRelay
 from unskew.driver.recording import Recorder
 from unskew.driver.rejects import Rejects
-from unskew.driver.relay import Relay
 from unskew.errors import Error
 from unskew.frozen import frozen
 from unskew.node.node import Died
@@ -96,13 +96,13 @@ class Channel:
 
     job_spec: JobSpec  # given before the job starts
 
-    def __init__(self, relay: Relay, name: str | None) -> None:
+    def __init__(self, relay: LogRelay, name: str | None) -> None:
         self.relay, self._name = relay, name
         self.incidents = dict.fromkeys(_INCIDENTS, 0)
         self.recorder = Recorder()
         self.activity = JobActivity()
         self.later_stages = 0  # that have yet to begin
-        self.homes_of_classes: list[int] = []
+        self.nodes_with_open_objects: list[int] = []
         self.phase_of_attempt: dict[int, int] = {}
         self.works: dict[int, Work] = {}
         self.launches: Counter[int] = Counter()  # by task
@@ -162,7 +162,7 @@ class Channel:
             is_careful=is_careful,
         )
 
-    def hear(self, task: events.Task, announcement: Announcement) -> None:
+    def receive(self, task: events.Task, announcement: Announcement) -> None:
         attempt = announcement.attempt
         if isinstance(news := announcement.news, Unpacked | RejectBlock):
             self.tell(task, Announced(task=task.id, news=news))

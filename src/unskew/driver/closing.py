@@ -21,7 +21,7 @@ def holder_of(done: Done) -> str | None:
     return done.result.holder if isinstance(done.result, TaskResult) else None
 
 
-def feeds_the_same(first: WorkResult, second: WorkResult) -> bool:
+def has_same_output(first: WorkResult, second: WorkResult) -> bool:
     """Whether later phases would read the same from these two runs of a task."""
 
     def fed(result: WorkResult) -> object:
@@ -35,7 +35,7 @@ def feeds_the_same(first: WorkResult, second: WorkResult) -> bool:
     return fed(first) == fed(second)
 
 
-def leaves_the_same(first: WorkResult, second: WorkResult) -> bool:
+def has_same_backlog(first: WorkResult, second: WorkResult) -> bool:
     """Whether two runs of a task left the same backlog, which tasks of its own phase have read."""
     digests = [
         backlog and backlog.source.spool.digest for backlog in map(backlog_of, (first, second))
@@ -53,7 +53,7 @@ class Closings:
         self._retries_left = retries
         self._counters: dict[str, dict[str, int | float]] = {}  # by closed holder
         self._latest: set[str] = set()
-        self._fewest_lost, self._vain_rounds = math.inf, 0
+        self._fewest_lost, self._rounds_without_progress = math.inf, 0
 
     def is_closed(self, holder: str | None) -> bool:
         return holder in self._counters
@@ -72,9 +72,11 @@ class Closings:
             if self._retries_left < 0 or not lost_tasks or not failures[0].is_retryable:
                 raise failures[0].error()
         elif lost_tasks:
-            self._vain_rounds = 1 if lost_tasks < self._fewest_lost else self._vain_rounds + 1
+            self._rounds_without_progress = (
+                1 if lost_tasks < self._fewest_lost else self._rounds_without_progress + 1
+            )
             self._fewest_lost = min(self._fewest_lost, lost_tasks)
-            if self._vain_rounds == MOST_LOSSES:
+            if self._rounds_without_progress == MOST_LOSSES:
                 raise WorkerError(
                     f"{MOST_LOSSES} times in a row, a worker died before an object of the job was "
                     "closed; see whether its `close` crashes, or give it a `flush` method"

@@ -19,14 +19,14 @@ from typing import cast
 
 from unskew.driver.channel import Blocked, Channel, Committed, Divided, Submission
 from unskew.driver.node_interface import (
-    AnyNodes,
     Cause,
-    Departed,
-    Lacking,
+    InputLost,
+    NodeDeparted,
     NodeEvent,
     NodeMessage,
+    Nodes,
+    NodeStatuses,
     QueueingNodes,
-    Statuses,
 )
 from unskew.errors import Error, WorkerError
 from unskew.node.heartbeat import AttemptStatus
@@ -40,7 +40,7 @@ from unskew.worker.tasks import Pipeline, is_replay
 
 
 class Coordinator:
-    def __init__(self, node: AnyNodes, scheduler: Scheduler) -> None:
+    def __init__(self, node: Nodes, scheduler: Scheduler) -> None:
         self._node, self._scheduler = node, scheduler
         self._requests: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._task_ids = itertools.count(1)
@@ -116,7 +116,7 @@ class Coordinator:
             try:
                 for message in self._node.poll(pacing.SHORTEST_TICK_S if self._launches else None):
                     self._read_clock()
-                    self._hear_any(message)
+                    self._dispatch(message)
                 self._read_clock()
                 with contextlib.suppress(Empty):
                     while True:
@@ -186,13 +186,13 @@ class Coordinator:
             for heartbeat in self._heartbeats([(attempt, status)]):
                 self._handle(heartbeat)
 
-    def _hear_any(self, message: NodeMessage) -> None:
+    def _dispatch(self, message: NodeMessage) -> None:
         if isinstance(message, NodeEvent):
             self._handle(message)
-        elif isinstance(message, Statuses):
+        elif isinstance(message, NodeStatuses):
             heartbeats = self._heartbeats(message.statuses.items())
             self._handle(events.NodeReported(heartbeats=heartbeats, lag_s=message.lag_s))
-        elif isinstance(message, Departed):
+        elif isinstance(message, NodeDeparted):
             for channel in self._channels.values():
                 channel.recorder.lose_node(loss := f"{message.name} {message.cause}")
                 channel.log(logging.WARNING, f"{loss}, so the work that it held runs again")
@@ -202,9 +202,9 @@ class Coordinator:
             for channel in self._channels.values():
                 channel.fail(message)
         else:
-            self._hear(message)
+            self._receive(message)
 
-    def _hear(self, message: Cause | Announcement) -> None:
+    def _receive(self, message: Cause | Announcement) -> None:
         attempt = message.attempt
         if (task := self._launches.get(attempt)) is None:
             return
@@ -217,8 +217,8 @@ class Coordinator:
             self._refresh(attempt)
             self._handle(self._cut_event(message), message)
         elif isinstance(message, Announcement):
-            channel.hear(task, message)
-        elif isinstance(message, Lacking):
+            channel.receive(task, message)
+        elif isinstance(message, InputLost):
             self._handle(events.AttemptBlocked(attempt=attempt), message)
         elif channel.sets_back(task.id, message):
             self._handle(events.AttemptSetBack(attempt=attempt), message)
@@ -350,7 +350,9 @@ class Coordinator:
         elif isinstance(command, events.Commit):
             assert isinstance(cause, Done)
             if channel.job_spec.needs_closing:
-                channel.homes_of_classes = self._node.homes_of_classes(command.task.job)
+                channel.nodes_with_open_objects = self._node.nodes_with_open_objects(
+                    command.task.job
+                )
             if len(self._launches) <= pacing.FEW_ATTEMPTS:
                 channel.activity = self._scheduler.activity(command.task.job)
             committed = Committed(
@@ -362,7 +364,7 @@ class Coordinator:
                 ran=channel.works.pop(task),
             )
             channel.tell(command.task, committed)
-        elif isinstance(cause, Lacking):
+        elif isinstance(cause, InputLost):
             channel.tell(
                 command.task, Blocked(task=task, work=channel.works.pop(task), lost=cause.lost)
             )

@@ -68,7 +68,7 @@ class ScratchFiles:
     def remove(self, folder: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
-    def held(self, extents: Iterable[Extent]) -> dict[int, float]:
+    def bytes_by_holder(self, extents: Iterable[Extent]) -> dict[int, float]:
         """Their bytes on each node, if there are several."""
         return {}
 
@@ -78,7 +78,7 @@ class ScratchFiles:
     def prefetch(self, node: int, runs: Sequence[RunFile], spans: Sequence[Bounds]) -> None:
         pass
 
-    def bring(self, extent: Extent) -> str | None:
+    def fetch_to_driver(self, extent: Extent) -> str | None:
         """The path at which this process can read it, unless it is lost."""
         return extent.path
 

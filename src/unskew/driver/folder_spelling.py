@@ -10,7 +10,7 @@ import re
 import pyarrow as pa
 
 from unskew.columns.dtypes import DtypeKind, kind_of
-from unskew.driver.stored_columns import Misfit
+from unskew.driver.stored_columns import SchemaMismatch
 from unskew.formats.arrow.partition_folders import parsed_all, values_of
 from unskew.formats.arrow.schemas import is_text
 from unskew.formats.arrow.text_casts import as_text
@@ -31,7 +31,7 @@ def require_same_spelling(parts: Parts, field: pa.Field) -> None:
     }
     other = _stored_timestamp(by_text) if is_text(field.type) else _respelled([*by_text], field)
     if other is not None:
-        raise Misfit(
+        raise SchemaMismatch(
             f"it has a folder for {other!r:.80} in the column {field.name!r}, which is "
             f"{field.type} here and would name no folder so; give the column the type that the "
             "table was written with, as with `schema` or a reader's `types`"

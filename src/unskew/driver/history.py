@@ -15,7 +15,7 @@ from functools import partial
 from os.path import basename
 
 from unskew.driver.channel import Channel, Committed, Submission
-from unskew.driver.closing import Closings, feeds_the_same, holder_of, leaves_the_same
+from unskew.driver.closing import Closings, has_same_backlog, has_same_output, holder_of
 from unskew.driver.coordinator import Coordinator
 from unskew.driver.files import ClusterView, ScratchFiles
 from unskew.driver.phases import Finished, Hooks, Phase, reject_files
@@ -137,8 +137,8 @@ class JobHistory:
         attempt, phases = basename(path).partition("-")[0], self._channel.phase_of_attempt
         if not attempt.isdigit() or int(attempt) not in phases:
             raise StorageError(
-                f"{path!r}, which held items or a cache, is lost with all its copies; "
-                "run the job on a new Engine"
+                f"{path!r}, which held the job's in-memory input or a cache, is lost with all its "
+                "copies; run the job on a new Engine"
             )
         return self._owners[phases[int(attempt)]]
 
@@ -177,7 +177,7 @@ class JobHistory:
         """The counters of their `close`, or None if some were lost and the stages must rerun."""
         if not self._channel.job_spec.needs_closing:
             return Counter()
-        homes, self._channel.homes_of_classes = self._channel.homes_of_classes, []
+        homes, self._channel.nodes_with_open_objects = self._channel.nodes_with_open_objects, []
         closes = [Submission(work=Close(), cost=1, homes=(node,), is_bound=True) for node in homes]
         closed = self._run_phase("close", closes, Hooks()).finished if closes else []
         self._closings.add(closings := [task.commit.done for task in closed])
@@ -211,7 +211,7 @@ class JobHistory:
     ) -> _PastPhase:
         """Runs it, unless it still stands."""
         past = self._stages[stage]
-        if index < len(past.phases) and (result := self._made_good(stage, index, name)):
+        if index < len(past.phases) and (result := self._repaired(stage, index, name)):
             past.phases[index] = result
             for announced in result.announced:
                 if hooks.follow_up:
@@ -232,7 +232,7 @@ class JobHistory:
             past.phases.append(result)
         return result
 
-    def _made_good(self, stage: int, index: int, name: str) -> _PastPhase | None:
+    def _repaired(self, stage: int, index: int, name: str) -> _PastPhase | None:
         """With new results for the tasks whose objects were lost, or None if it must run anew."""
         past = self._stages[stage].phases[index]
         if not (lost := self._unclosed(past)):
@@ -245,11 +245,11 @@ class JobHistory:
         self._reruns += len(reruns)
         for n, rerun in zip(lost, reruns, strict=True):
             first = finished[n]
-            if not leaves_the_same(first.result, rerun.result):
+            if not has_same_backlog(first.result, rerun.result):
                 self.void(stage, index + 1)
                 self._stages[stage].forget(index)
                 return None
-            if not feeds_the_same(first.result, rerun.result):
+            if not has_same_output(first.result, rerun.result):
                 self.void(stage, index + 1)
             # The first run's measures stay, since the later phases were planned from them.
             finished[n] = replace(first, commit=replace(first.commit, done=rerun.commit.done))

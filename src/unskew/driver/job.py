@@ -18,16 +18,16 @@ from unskew.driver.channel import Channel
 from unskew.driver.coordinator import Coordinator
 from unskew.driver.files import ScratchFiles
 from unskew.driver.graph_runner import GraphRunner
-from unskew.driver.handle import Handle
 from unskew.driver.history import JobHistory, StagePhases
+from unskew.driver.job_handle import JobHandle
 from unskew.driver.job_payload import JobPayload, unload
 from unskew.driver.job_report import JobReports
+from unskew.driver.log_relay import LogRelay
 from unskew.driver.outputs import Delivery
 from unskew.driver.publishing import FinishedOutput, publish
 from unskew.driver.reading import file_checks
 from unskew.driver.recovery import StartOver
 from unskew.driver.rejects import Rejects
-from unskew.driver.relay import Relay
 from unskew.driver.restarts import Restarts
 from unskew.driver.resume.journal import Journal, discard_journal, opened_journal
 from unskew.driver.resume.runner import ResumableTaskRunner
@@ -72,7 +72,7 @@ class JobBackend(Protocol):
     def prepared(self, environment: JobEnvironment) -> JobEnvironment: ...
 
 
-class Job(Handle):
+class Job(JobHandle):
     """It has an output for each end of its plan that writes, and then one for any rejects."""
 
     def __init__(
@@ -81,7 +81,7 @@ class Job(Handle):
         super().__init__(plan)
         self._backend, self._plan, self._outputs = backend, plan, outputs
         self.id, self.started_s = backend.next_job_id(), time.monotonic()
-        relay = Relay(backend.scratch, lambda note: self.notify(note))
+        relay = LogRelay(backend.scratch, lambda note: self.notify(note))
         self.channel = Channel(relay, plan.options.name)
         self._results: Mapping[Stage, StageResult] = {}  # of the stages' latest pass
         self._cache = CacheUse(cache, self.id, is_private=plan.options.resume)
@@ -137,7 +137,7 @@ class Job(Handle):
 
     def _run(self) -> None:
         try:
-            self._run_to_its_end()
+            self._run_and_clean_up()
         except Error as error:
             if error is not self._backend.coordinator.breakdown:  # which all its jobs share
                 error.report = self._failure_report()
@@ -152,7 +152,7 @@ class Job(Handle):
         reports = JobReports(self._plan.options, self._results, self.channel.recorder, incidents)
         return reports.report(0, time.monotonic() - self.started_s, self.progress().counters)
 
-    def _run_to_its_end(self) -> None:
+    def _run_and_clean_up(self) -> None:
         files = self._backend.files
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
@@ -177,7 +177,7 @@ class Job(Handle):
                 outputs=by_end,
                 bad_files=self.channel.rejects.bad_files if self.channel.rejects else (),
             )
-            while not self._tried(resources):
+            while not self._run_pass(resources):
                 self.channel.error = None  # of a task that no stage waits for any more
                 if self._journal is not None:
                     self._journal.rewind()
@@ -227,7 +227,7 @@ class Job(Handle):
         self._cache.close()
         self.cached = self._cache.known_tokens
 
-    def _tried(self, resources: JobResources) -> bool:
+    def _run_pass(self, resources: JobResources) -> bool:
         """False if the stages must run anew, because something was lost."""
         coordinator, options = self._backend.coordinator, self._plan.options
         self._stop_if_interrupted()
@@ -335,7 +335,7 @@ class Job(Handle):
         for end in self._plan.graph.ends:
             result = by_end[end]
             assert isinstance(result, Delivery | Publication)
-            records = self._delivered(result) if isinstance(result, Delivery) else result.records
+            records = self._deliver(result) if isinstance(result, Delivery) else result.records
             report = reports.report(records, time.monotonic() - self.started_s, counters)
             finished.append(report)
             if isinstance(result, Publication):
@@ -370,7 +370,7 @@ class Job(Handle):
             paths = list(map(Upload(store, rejects_output.staging).move, paths))
         return table_parts([Part("", path, 0) for path in paths], ".jsonl"), count
 
-    def _delivered(self, delivery: Delivery) -> int:
+    def _deliver(self, delivery: Delivery) -> int:
         """Returns the number of records."""
         lines = 0
         for block in delivery.blocks:

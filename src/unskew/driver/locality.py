@@ -8,13 +8,13 @@ from unskew.driver.channel import Submission
 from unskew.driver.files import ClusterView, ScratchFiles
 from unskew.driver.task_inputs import TaskInput
 from unskew.planning.homes import assign_homes
-from unskew.planning.tiling import Spreader
+from unskew.planning.tiling import SpanEstimator
 from unskew.shuffle.cost import COST_PER_S
 from unskew.shuffle.cuts import Bounds
 from unskew.shuffle.runs import SortedRun
 from unskew.worker.scratch_files import source_extents
 from unskew.worker.shuffle_reader import Span
-from unskew.worker.tasks import Packed
+from unskew.worker.tasks import Unsplittable
 
 # With more nodes, a span names only those that hold about this part of a span, or more.
 _MOST_HOLDERS = 16
@@ -24,7 +24,7 @@ _HOLDERS_SAMPLED = 64
 _ELSEWHERE = -2
 
 
-def near(
+def with_locality(
     submission: Submission, task_input: TaskInput, files: ScratchFiles, cluster: ClusterView
 ) -> Submission:
     """With the input's home or, failing that, the node that holds most of it."""
@@ -65,9 +65,9 @@ def bytes_by_node(
     if len(by_holder) > _MOST_HOLDERS:
         return _bytes_on_large_holders(by_holder, spans)
     held: list[dict[int, float]] = [{} for _ in spans]
-    spreader = Spreader(spans, SortedRun.block_sizes)
+    estimator = SpanEstimator(spans, SortedRun.block_sizes)
     for node, its_runs in by_holder.items():
-        for span, size in spreader.above(0, spreader.changes(its_runs)):
+        for span, size in estimator.above(0, estimator.changes(its_runs)):
             held[span][node] = size
     return held
 
@@ -79,22 +79,22 @@ def _bytes_on_large_holders(
     sizes = [sum(run.size for run in runs) for runs in by_holder.values()]
     least = sum(sizes) / max(1, len(spans)) / _MOST_HOLDERS
     held: list[dict[int, float]] = [{} for _ in spans]
-    spreader, all_changes, scale = Spreader(spans, SortedRun.block_sizes), Counter[int](), 1.0
+    estimator, all_changes, scale = SpanEstimator(spans, SortedRun.block_sizes), Counter[int](), 1.0
     for seen, (node, runs) in enumerate(by_holder.items()):
         if seen == _HOLDERS_SAMPLED and not any(held):
             scale = sum(sizes) / max(1, sum(sizes[:seen]))
             break
-        all_changes.update(changes := spreader.changes(runs))
-        for span, size in spreader.above(least, changes):
+        all_changes.update(changes := estimator.changes(runs))
+        for span, size in estimator.above(least, changes):
             held[span][node] = size
-    for by_node, size in zip(held, spreader.totals(all_changes), strict=True):
+    for by_node, size in zip(held, estimator.totals(all_changes), strict=True):
         by_node[_ELSEWHERE] = max(0, size * scale - sum(by_node.values()))
     return held
 
 
 def _held(task_input: TaskInput, files: ScratchFiles) -> Mapping[int, float]:
-    if not files.can_be_lost or isinstance(task_input.source, Packed):
+    if not files.can_be_lost or isinstance(task_input.source, Unsplittable):
         return {}
     if isinstance(task_input.source, Span):
         return task_input.held or {}
-    return files.held(source_extents(task_input.source))
+    return files.bytes_by_holder(source_extents(task_input.source))

@@ -13,11 +13,11 @@ from unskew.scheduling import events
 from unskew.worker.job_spec import JobSpec
 
 
-class AnyNodes(Protocol):
+class Nodes(Protocol):
     """The embedded `Node`, or all those of a cluster."""
 
     def assign(self, worker: int, job_spec: JobSpec, assignment: Assignment) -> None: ...
-    def homes_of_classes(self, job: int) -> list[int]: ...
+    def nodes_with_open_objects(self, job: int) -> list[int]: ...
     def statuses(self) -> Iterator[tuple[int, AttemptStatus]]: ...
     def status(self, attempt: int) -> AttemptStatus | None: ...
     def request_cut(self, request: CutRequest) -> None: ...
@@ -32,7 +32,7 @@ class AnyNodes(Protocol):
     def poll(self, timeout_s: float | None) -> Iterator["NodeMessage"]: ...
 
 
-class QueueingNodes(AnyNodes, Protocol):
+class QueueingNodes(Nodes, Protocol):
     """Only a cluster has nodes enough for queues."""
 
     def queue(self, node: int, job_spec: JobSpec, assignment: Assignment, first: bool) -> None: ...
@@ -40,7 +40,7 @@ class QueueingNodes(AnyNodes, Protocol):
 
 
 @frozen(kw_only=True)
-class Statuses:
+class NodeStatuses:
     """One node's heartbeats, by attempt. When many nodes are busy, each node's come as a batch."""
 
     statuses: Mapping[int, AttemptStatus]
@@ -48,7 +48,7 @@ class Statuses:
 
 
 @frozen(kw_only=True)
-class Lacking:
+class InputLost:
     """An attempt that could not start, for want of these scratch files."""
 
     attempt: int
@@ -56,15 +56,15 @@ class Lacking:
 
 
 @frozen(kw_only=True)
-class Departed:
+class NodeDeparted:
     node: int
     name: str  # as messages give it
     cause: str
 
 
 # What led to an event. The scheduler never sees it, but its commands may need what it holds.
-Cause = Done | Failed | CutAnswer | Died | Lacking
+Cause = Done | Failed | CutAnswer | Died | InputLost
 NodeEvent = (
     events.NodeJoined | events.LinkMeasured | events.AttemptStarted | events.AttemptsRecalled
 )
-NodeMessage = Cause | Announcement | NodeEvent | Statuses | Departed | Error
+NodeMessage = Cause | Announcement | NodeEvent | NodeStatuses | NodeDeparted | Error

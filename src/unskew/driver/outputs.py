@@ -46,7 +46,7 @@ def delivery(tasks: TaskRunner, collect: Collect, source: NodeOutput) -> Deliver
     stored = store(tasks, source, tasks.new_folder(), is_for_driver=True)
     spools, paths = [] if is_schema else stored.spools, []
     for extent in extents_of(spools):
-        if (path := tasks.files.bring(extent)) is None:
+        if (path := tasks.files.fetch_to_driver(extent)) is None:
             raise StartOver(extent.path)
         paths.append(path)
 
@@ -108,7 +108,7 @@ def _write_text(
 def _write_blocks(
     tasks: TaskRunner, write: WriteBlocks, source: NodeOutput, staged: StagedOutput
 ) -> Publication:
-    sink = ToBlocks(*staged.way_in(tasks), write.codec)
+    sink = ToBlocks(*staged.destination(tasks), write.codec)
     written = [task.written for task in tasks.run(source.phase, source.inputs, sink)]
     parts = [text.path if text.lines or not write.is_lazy else None for text in written]
     files = numbered_parts(parts, codec_suffix(write.codec), tasks.phases.side_files())

@@ -136,7 +136,7 @@ class Phase:
                     raise news
                 if isinstance(news, Committed):
                     on_done(news.done)
-                self._hear(news)
+                self._receive(news)
         finally:
             self._end(self.number, self.log, self.finished)
             if self.side_phase is not None:
@@ -163,7 +163,7 @@ class Phase:
         tasks = self._coordinator.submit(self._channel, self.side_phase[0], added)
         self._side_pending.update(zip(tasks, added, strict=True))
 
-    def _hear_of_side_task(self, news: Committed | Blocked) -> None:
+    def _on_side_task(self, news: Committed | Blocked) -> None:
         submission, side_tasks = self._side_pending.pop(news.task), self._hooks.side_tasks
         if isinstance(news, Blocked):
             return self._recovery.hold(submission, news.lost, lambda s: self._add_side_tasks([s]))
@@ -180,17 +180,17 @@ class Phase:
             self._submitted[task], self._unfinished[task] = submission, 1
         self._advance(total=sum(submission.cost for submission in added))
 
-    def _hear(self, news: TaskNews) -> None:
+    def _receive(self, news: TaskNews) -> None:
         if isinstance(news, Divided):
             self._divide(news)
         elif isinstance(news, Announced) and isinstance(news.news, RejectBlock):
             self._keep_rejects(news.task, news.news)
         elif self._recovery.owns(news.task):
-            self._recovery.hear(news)
+            self._recovery.receive(news)
         elif isinstance(news, Announced):
             self._follow_up(news)
         elif news.task in self._side_pending:
-            self._hear_of_side_task(news)
+            self._on_side_task(news)
         elif isinstance(news, Blocked):
             pending = self._pending.pop(news.task)
             again = replace(self._submitted[pending.root], work=news.work, cost=pending.cost)

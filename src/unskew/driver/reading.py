@@ -21,7 +21,7 @@ from unskew.plan.stages import Stage
 from unskew.shuffle.spools import Spool
 from unskew.worker.splits import TextSplit
 from unskew.worker.table_splits import TableSource
-from unskew.worker.tasks import CheckFiles, Packed
+from unskew.worker.tasks import CheckFiles, Unsplittable
 from unskew.worker.whole_files import WholeFile
 
 # The data that came with the job, by its slot. Empty data has none.
@@ -37,12 +37,12 @@ def split_reads(
         reads = _reads_behind(source)
         total = sum(_weight(node, data) for node in reads)
         for node in reads:
-            sound = node
+            without_bad_files = node
             if bad_files and isinstance(node.operator, ReadFiles):
-                sound = replace(node, operator=node.operator.without(bad_files))
+                without_bad_files = replace(node, operator=node.operator.without(bad_files))
             splitter = tasks.splitter(total, node.limit)
-            outputs[node] = _split(sound, splitter, data)
-            if node.limit is None and _has_large_parse(sound.operator, splitter):
+            outputs[node] = _split(without_bad_files, splitter, data)
+            if node.limit is None and _has_large_parse(without_bad_files.operator, splitter):
                 outputs[node] = NodeOutput(inputs=tasks.parsed(outputs[node].inputs))
     return outputs
 
@@ -107,5 +107,5 @@ def _split(node: PlanNode, splitter: Splitter, data: ShippedData) -> NodeOutput:
     raise AssertionError(f"{node.describe()} cannot be read")
 
 
-def _inputs(splits: Sequence[Source | Packed]) -> list[TaskInput]:
+def _inputs(splits: Sequence[Source | Unsplittable]) -> list[TaskInput]:
     return [TaskInput(source=split) for split in splits]

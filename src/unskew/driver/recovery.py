@@ -119,7 +119,7 @@ class Recovery:
     def owns(self, task: int) -> bool:
         return task in self._replays
 
-    def hear(self, news: Committed | Announced | Blocked) -> None:
+    def receive(self, news: Committed | Announced | Blocked) -> None:
         """Of one of its own tasks."""
         producer = self._replays[news.task]
         if isinstance(news, Announced):

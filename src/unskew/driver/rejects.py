@@ -56,8 +56,8 @@ class Rejects:
             place = ", ".join(f"{name} {first[name]!r:.200}" for name in _PLACES if name in first)
             error = (InputError if _is_read(step) else UserCodeError)(
                 f"{step} rejected {rejected:,} of its {which}{seen:,} records or groups, which is "
-                f"over max_rejects={self._most}; mend the cause, or raise that. The first, at "
-                f"{place or 'an unknown place'}, failed with\n\n"
+                f"over max_rejects={self._most}; fix the cause, or raise max_rejects. "
+                f"The first, at {place or 'an unknown place'}, failed with\n\n"
                 f"{first['traceback'] or first['error']}"
             )
             error.key, error.path, error.line = map(first.get, ("key", "path", "line"))

@@ -12,8 +12,8 @@ from unskew.operators.reads import ReadFileTasks, ReadText
 from unskew.operators.whole_tasks import FileSplit
 from unskew.shuffle.spools import Spool
 from unskew.storage.input_files import InputFile
-from unskew.worker.splits import PackedText, SpoolSplit, TextSplit
-from unskew.worker.table_splits import PackedTable, TableSource
+from unskew.worker.splits import SpoolSplit, TextSplit, UnsplittableText
+from unskew.worker.table_splits import TableSource, UnsplittableTable
 from unskew.worker.whole_files import WholeFile, WholeFiles
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Splitter:
 
     def of_table(
         self, files: "TableInput", may_unpack: bool, step: str
-    ) -> list[TableSource | PackedTable]:
+    ) -> list[TableSource | UnsplittableTable]:
         size = self._size if self._is_chosen else max(_SMALLEST_TEXT_SPLIT, self._size)
         largest_whole = self._total / self._workers if may_unpack else math.inf
         return tables.file_splits(files, size, largest_whole, step)
@@ -88,9 +88,9 @@ class Splitter:
         largest = max((WholeFile(file).cost for file in read.files), default=0)
         return largest * self._workers > _LARGE_FILE_SHARES * self._total
 
-    def of_text(self, text: ReadText, may_unpack: bool) -> list[TextSplit | PackedText]:
+    def of_text(self, text: ReadText, may_unpack: bool) -> list[TextSplit | UnsplittableText]:
         size = self._size if self._is_chosen else max(_SMALLEST_TEXT_SPLIT, self._size)
-        sources: list[TextSplit | PackedText] = []
+        sources: list[TextSplit | UnsplittableText] = []
         plain: list[InputFile] = []
 
         def split_plain() -> None:
@@ -102,7 +102,7 @@ class Splitter:
             is_too_much = whole(file).cost * self._workers > self._total
             if may_unpack and is_too_much and not text.form.can_seek(file):
                 split_plain()
-                sources.append(PackedText(file, text.form, text.shape, text.step))
+                sources.append(UnsplittableText(file, text.form, text.shape, text.step))
             else:
                 plain.append(file)
         split_plain()

@@ -9,8 +9,8 @@ from unskew.driver.task_inputs import NodeOutput, TaskInput, cost_of_inputs
 from unskew.driver.task_runner import TaskRunner
 from unskew.frozen import frozen
 from unskew.shuffle.spools import Spool
-from unskew.worker.sinks import Room, Spooled, ToFirst, ToSpool
-from unskew.worker.tasks import Packed
+from unskew.worker.sinks import MemoryBudget, Spooled, ToFirst, ToSpool
+from unskew.worker.tasks import Unsplittable
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -39,11 +39,13 @@ def store(
 
 
 def store_or_hold(tasks: TaskRunner, output: NodeOutput, share: float) -> StoredRecords:
-    """Keeps a table in memory as far as it fits this `share` of the job's room for that."""
+    """Keeps a table in memory as far as it fits this `share` of the job's budget for that."""
     sink = ToSpool(tasks.new_folder(), divisible=True, takes_tables=True)
-    # A job that resumes needs files, and a packed file's cost is unknown until it is unpacked.
-    if not tasks.options.resume and not any(isinstance(t.source, Packed) for t in output.inputs):
-        sink = sink._replace(room=Room(share * _MOST_HELD, cost_of_inputs(output.inputs)))
+    # A job that resumes needs files, and a compressed file's cost is unknown until it is unpacked.
+    if not tasks.options.resume and not any(
+        isinstance(t.source, Unsplittable) for t in output.inputs
+    ):
+        sink = sink._replace(budget=MemoryBudget(share * _MOST_HELD, cost_of_inputs(output.inputs)))
     return _stored_by(tasks, output, sink)
 
 

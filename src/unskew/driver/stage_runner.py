@@ -14,8 +14,8 @@ from unskew.driver.broadcast import try_broadcast
 from unskew.driver.caches import CacheUse
 from unskew.driver.doors import tables
 from unskew.driver.outputs import Delivery, count, delivery, publication
-from unskew.driver.partitioners.ahead import AheadPartitioner
 from unskew.driver.partitioners.auto import AutoPartitioner
+from unskew.driver.partitioners.fixed import FixedPartitioner
 from unskew.driver.reading import ShippedData, split_reads
 from unskew.driver.spooling import StoredRecords, reread, store, store_first, store_or_hold
 from unskew.driver.staging import Publication, StagedOutput
@@ -84,12 +84,12 @@ class StageRunner:
         }
         for node in self._stage.nodes[:-1]:
             if node.inputs:
-                outputs[node] = self._fused(node, *_bound(node, outputs))
-        result = self._finished(last, *_bound(last, outputs))
+                outputs[node] = self._fuse(node, *_bound(node, outputs))
+        result = self._run_last_node(last, *_bound(last, outputs))
         self._tasks.release_temporary_folders()
         return result
 
-    def _fused(self, node: PlanNode, operator: Operator, inputs: list[NodeOutput]) -> NodeOutput:
+    def _fuse(self, node: PlanNode, operator: Operator, inputs: list[NodeOutput]) -> NodeOutput:
         if isinstance(operator, Union):
             united = list(chain.from_iterable(given.inputs for given in inputs))
             return _output(node, operator, inputs, united)
@@ -114,13 +114,13 @@ class StageRunner:
             numbered.append(replace(task_input.then(replace(operator, task=task)), is_whole=True))
         return numbered
 
-    def _finished(
+    def _run_last_node(
         self, node: PlanNode, operator: Operator, inputs: list[NodeOutput]
     ) -> StageResult:
         tasks = self._tasks
         match operator:
             case ShuffleSpec():
-                return self._shuffled(node, operator, inputs)
+                return self._shuffle(node, operator, inputs)
             case Limit(rows=rows):
                 return self._rereading(store_first(tasks, inputs[0], rows))
             case Persist(token=token):
@@ -138,7 +138,7 @@ class StageRunner:
                 return StageResult(tasks=tasks, output=written)
         raise AssertionError(f"{node.describe()} cannot end a stage")
 
-    def _shuffled(self, node: PlanNode, spec: ShuffleSpec, sides: list[NodeOutput]) -> StageResult:
+    def _shuffle(self, node: PlanNode, spec: ShuffleSpec, sides: list[NodeOutput]) -> StageResult:
         tasks = self._tasks
         if isinstance(spec, JoinSpec):
             if (joined := try_broadcast(tasks, spec, sides)) is not None:
@@ -152,7 +152,7 @@ class StageRunner:
         if not inputs and spec.has_row_for_empty_input:
             inputs = [tables.empty_input()]
         is_auto = spec.placement is None and tasks.options.partitioner == "auto"
-        kind = AutoPartitioner if is_auto else AheadPartitioner
+        kind = AutoPartitioner if is_auto else FixedPartitioner
         partitioner = kind(tasks, spec, is_limited=node.limit is not None)
         return StageResult(
             tasks=tasks,

@@ -28,7 +28,7 @@ class StagedParts:
     """The files of one output, on a disk or in a store."""
 
     def __init__(self, staged: StagedOutput, tasks: TaskRunner) -> None:
-        self.folder, self.upload = staged.way_in(tasks)
+        self.folder, self.upload = staged.destination(tasks)
         self._sizes: dict[str, int] = {}
 
     def size(self, path: str) -> int:

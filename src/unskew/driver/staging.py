@@ -24,7 +24,7 @@ class StagedOutput:
     staging: str
     local_staging: str | None  # on a disk, the folder inside `staging` that tasks write in
 
-    def way_in(self, tasks: TaskRunner) -> tuple[str, Upload | None]:
+    def destination(self, tasks: TaskRunner) -> tuple[str, Upload | None]:
         """The folder that tasks write in, and where their files go from there."""
         if self.output.store is None:
             assert self.local_staging is not None

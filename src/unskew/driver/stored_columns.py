@@ -40,7 +40,7 @@ _JSON_KINDS = {
 }
 
 
-class Misfit(Exception):
+class SchemaMismatch(Exception):
     """Says what differs, and what to do."""
 
 
@@ -73,11 +73,11 @@ class _ParquetColumns(StoredColumns):
                 remedy = "convert it, as with `schema`"
                 if "null" in str(old.type):
                     remedy = "write the table anew, with a `schema` that gives the column its type"
-                raise Misfit(
+                raise SchemaMismatch(
                     f"the column {old.name!r} is {old.type} there, and {new.type} here; {remedy}"
                 )
             if kind_of(old) == DtypeKind.ORDERED and not common_dtype(dtype_of(old), dtype_of(new)):
-                raise Misfit(
+                raise SchemaMismatch(
                     f"the column {old.name!r} has ordered categories there, and not the same ones "
                     "here; give the table's own schema as `schema`"
                 )
@@ -114,7 +114,7 @@ class _CsvColumns(StoredColumns):
 
     def fitted(self, schema: pa.Schema, form: Any) -> pa.Schema:
         if self.delimiter not in (None, form.delimiter):
-            raise Misfit(f"its delimiter is {self.delimiter!r}; give that as `delimiter`")
+            raise SchemaMismatch(f"its delimiter is {self.delimiter!r}; give that as `delimiter`")
         escaped = {f"'{name}": name for name in schema.names if form.escape_formulas}
         names = [name if name in schema.names else escaped.get(name, name) for name in self.names]
         _require_same_names(schema.names, names)
@@ -183,7 +183,7 @@ def _require_kinds(schema: pa.Schema, kinds: Mapping[str, set[str]]) -> None:
     for field in schema:
         kind, stored = _spelled_kind(field), kinds.get(field.name)
         if kind and stored and kind not in stored:
-            raise Misfit(
+            raise SchemaMismatch(
                 f"the column {field.name!r} holds {' and '.join(sorted(stored))} there, and is "
                 f"{field.type} here; convert it, as with `schema`"
             )
@@ -208,11 +208,11 @@ def _spelled_kind(field: pa.Field) -> str | None:
 
 def _require_same_names(new: Sequence[str], old: Sequence[str]) -> None:
     if extra := [name for name in new if name not in old]:
-        raise Misfit(
+        raise SchemaMismatch(
             f"it has no column {extra[0]!r}, only {list(old)!r:.300}; rename or drop that one"
         )
     if missing := [name for name in old if name not in new]:
-        raise Misfit(
-            f"they lack its column {missing[0]!r}; add it, or name all the columns in `schema` "
-            "to have nulls there"
+        raise SchemaMismatch(
+            f"the new rows lack its column {missing[0]!r}; add it, or name all the columns in "
+            "`schema` to have nulls there"
         )

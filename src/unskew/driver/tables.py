@@ -20,7 +20,7 @@ from unskew.operators.tables.source_schemas import united_source_schema as unite
 from unskew.shuffle.spools import Spool
 from unskew.shuffle.tables.spools import SpooledRows, split_rows, table_block
 from unskew.worker.sinks import Spooled
-from unskew.worker.table_splits import PackedTable, TableSource
+from unskew.worker.table_splits import TableSource, UnsplittableTable
 
 
 def pruned_input(read: ReadTable | ReadDataset, required: RequiredColumns) -> TableInput:
@@ -38,10 +38,11 @@ def pruned_input(read: ReadTable | ReadDataset, required: RequiredColumns) -> Ta
 
 def file_splits(
     table: TableInput, size: int, largest_whole: float, step: str
-) -> list[TableSource | PackedTable]:
+) -> list[TableSource | UnsplittableTable]:
     splits = table.splits(size, largest_whole)
     return [
-        PackedTable(s, step) if isinstance(s, Undivided) else TableSource(s, step) for s in splits
+        UnsplittableTable(s, step) if isinstance(s, Undivided) else TableSource(s, step)
+        for s in splits
     ]
 
 

@@ -10,7 +10,7 @@ from unskew.operators.reader import Source
 from unskew.reporting.steps import StepLog
 from unskew.worker.splits import SpoolSplit
 from unskew.worker.table_splits import TableSource
-from unskew.worker.tasks import Packed
+from unskew.worker.tasks import Unsplittable
 from unskew.worker.whole_files import WholeFiles
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @frozen(eq=False, kw_only=True)
 class TaskInput:
-    source: Source | Packed
+    source: Source | Unsplittable
     operators: tuple[MapOperator, ...] = ()  # that its records pass through, in turn
     side: int = 0  # which of a shuffle's inputs it belongs to
     step: StepLog | None = None  # the shuffle whose span it is

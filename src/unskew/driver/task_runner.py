@@ -14,8 +14,8 @@ from unskew.driver import locality
 from unskew.driver.channel import Submission
 from unskew.driver.files import ScratchFiles
 from unskew.driver.history import StagePhases
+from unskew.driver.merge_planner import MergePlanner
 from unskew.driver.phases import Finished, Hooks
-from unskew.driver.run_merges import RunMerges
 from unskew.driver.splitting import Splitter
 from unskew.driver.task_inputs import TaskInput, cost_of_inputs
 from unskew.errors import storage_errors
@@ -28,7 +28,7 @@ from unskew.reporting.steps import StepLog
 from unskew.shuffle.keys import check_order
 from unskew.shuffle.spools import Spool
 from unskew.worker.backlogs import BacklogSplit
-from unskew.worker.handover import Gates, gate_places
+from unskew.worker.handover import Gates, gate_indexes
 from unskew.worker.key_ranges import KeyRange
 from unskew.worker.shuffle_reader import ReduceSummary, Span, Stitch
 from unskew.worker.shuffle_writer import ShuffleSize, ToRuns
@@ -36,7 +36,15 @@ from unskew.worker.sinks import Sink, Spooled, ToFirst, ToParts, ToSpool, Writte
 from unskew.worker.spills import Spill
 from unskew.worker.splits import TextSplit
 from unskew.worker.table_splits import TableSource
-from unskew.worker.tasks import Packed, Pipeline, ReduceSource, Split, TaskResult, Unpack, Unpacked
+from unskew.worker.tasks import (
+    Pipeline,
+    ReduceSource,
+    Split,
+    TaskResult,
+    Unpack,
+    Unpacked,
+    Unsplittable,
+)
 from unskew.worker.whole_files import UnpackBlocks, WholeFiles
 
 _LARGEST_UNPACKED = 32 << 20
@@ -136,10 +144,12 @@ class TaskRunner:
         """The runs of a map phase, once merged if they are many. `on_task` gets the merges too."""
         view = self.phases.cluster_view
         spans = max(len(view.nodes), self.options.reducers or 0)
-        packed = cost_of_inputs(each for each in inputs if isinstance(each.source, Packed))
-        count = len(inputs) + int(packed / self._largest_unpacked)
+        unsplittable = cost_of_inputs(
+            each for each in inputs if isinstance(each.source, Unsplittable)
+        )
+        count = len(inputs) + int(unsplittable / self._largest_unpacked)
         size = ShuffleSize(count, cost_of_inputs(inputs), spans, len(view.workers))
-        merges = RunMerges(self.files, self.memory, on_task)
+        merges = MergePlanner(self.files, self.memory, on_task)
         tasks = self._run_inputs(name, inputs, sink._replace(size=size), on_task, merges)
         # Without a size, the tasks that finish divided keys leave no runs to be merged.
         tasks = self._finish_reduces(inputs, tasks, sink)
@@ -166,16 +176,18 @@ class TaskRunner:
 
     def unpacked(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
         """With splits in the stead of the files that cannot be entered midway."""
-        packed = {n: t.source for n, t in enumerate(inputs) if isinstance(t.source, Packed)}
-        if not packed:
+        unsplittable = {
+            n: t.source for n, t in enumerate(inputs) if isinstance(t.source, Unsplittable)
+        }
+        if not unsplittable:
             return list(inputs)
-        folder, indexes = self.temporary_folder(), list(packed)
+        folder, indexes = self.temporary_folder(), list(unsplittable)
         splits: dict[int, dict[int, Split]] = {index: {} for index in indexes}
 
         def keep(submission: int, unpacked: Unpacked) -> None:
             splits[indexes[submission]].setdefault(unpacked.number, unpacked.split)
 
-        submissions = [self._unpacking(file, folder) for file in packed.values()]
+        submissions = [self._unpacking(file, folder) for file in unsplittable.values()]
         self.phases.run("unpack", submissions, Hooks(follow_up=keep))
         return [
             replace(task_input, source=source)
@@ -183,8 +195,8 @@ class TaskRunner:
             for source in (splits[index].values() if index in splits else [task_input.source])
         ]
 
-    def near(self, submission: Submission, task_input: TaskInput) -> Submission:
-        return locality.near(submission, task_input, self.files, self.phases.cluster_view)
+    def with_locality(self, submission: Submission, task_input: TaskInput) -> Submission:
+        return locality.with_locality(submission, task_input, self.files, self.phases.cluster_view)
 
     def _tasks(
         self,
@@ -202,7 +214,7 @@ class TaskRunner:
         inputs: Sequence[TaskInput],
         sink: Sink[object],
         on_task: OnTask | None,
-        merges: RunMerges | None = None,
+        merges: MergePlanner | None = None,
     ) -> list[tuple[int, Finished]]:
         announced: set[tuple[int, int]] = set()
 
@@ -293,7 +305,7 @@ class TaskRunner:
 
     def _submission(self, task_input: TaskInput, sink: Sink[object]) -> Submission:
         source = task_input.source
-        if isinstance(source, Packed):
+        if isinstance(source, Unsplittable):
             return self._unpacking(source, self.temporary_folder())
         gates = self._gates(task_input, sink)
         is_in_order = isinstance(source, KeyRange) and not source.key_pass.is_shared
@@ -321,16 +333,16 @@ class TaskRunner:
             ends_with_sort=isinstance(sink, ToRuns),
             memory=MERGE_PERCENT * merges + BUFFER_PERCENT * isinstance(sink, ToRuns | ToParts),
         )
-        return self.near(submission, task_input)
+        return self.with_locality(submission, task_input)
 
     def _gates(self, task_input: TaskInput, sink: Sink[object]) -> Gates | None:
         most = sink.most if isinstance(sink, ToFirst) else None
         is_reduced = isinstance(task_input.source, ReduceSource)
         may_be_sparse = is_reduced or task_input.is_parsed
-        places = gate_places(task_input.operators, may_be_sparse, is_limited=most is not None)
-        if task_input.is_whole or not places:
+        indexes = gate_indexes(task_input.operators, may_be_sparse, is_limited=most is not None)
+        if task_input.is_whole or not indexes:
             return None
-        return Gates(places=places, folder=self._backlog_folder, is_reduced=is_reduced, most=most)
+        return Gates(indexes=indexes, folder=self._backlog_folder, is_reduced=is_reduced, most=most)
 
     @cached_property
     def _backlog_folder(self) -> str:
@@ -340,12 +352,12 @@ class TaskRunner:
     def _largest_unpacked(self) -> int:
         return self.options.split_size or _LARGEST_UNPACKED
 
-    def _unpacking(self, packed: Packed, folder: str) -> Submission:
+    def _unpacking(self, unsplittable: Unsplittable, folder: str) -> Submission:
         largest = self._largest_unpacked
         shares = self.workers * self.tasks_per_worker
         return Submission(
-            work=Unpack(packed=packed, folder=folder, largest_split=largest, workers=shares),
-            cost=packed.cost,
+            work=Unpack(file=unsplittable, folder=folder, largest_split=largest, workers=shares),
+            cost=unsplittable.cost,
         )
 
     def _drop_unpacked(self, submission: Submission) -> None:

@@ -48,7 +48,7 @@ class RunnableJob(Protocol):
     def require_distinct_draws(self) -> None: ...
 
 
-class Attempts:
+class AttemptRunner:
     def __init__(
         self, heartbeat: Heartbeat, send: Callable[[AttemptMessage], None], is_inline: bool = False
     ) -> None:

@@ -26,7 +26,7 @@ def gpus_for(workers: int, per_worker: float) -> int:
     return -(-workers // workers_on(1, per_worker)) if per_worker < 1 else workers * int(per_worker)
 
 
-def dealt(gpus: Sequence[str], workers: int, per_worker: float) -> list[str]:
+def assign_gpus(gpus: Sequence[str], workers: int, per_worker: float) -> list[str]:
     """The value of `VISIBLE` for each worker. Workers share a GPU only once all are in use."""
     if per_worker < 1:
         return [gpus[worker % len(gpus)] for worker in range(workers)]

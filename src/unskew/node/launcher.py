@@ -50,7 +50,7 @@ _WORKER_MODULES = ("unskew.node.worker_process", "unskew.worker.tasks")
 _LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
 _STOP_TIMEOUT_S = 5
 # How many fork servers are kept for other callers' jobs once they have no workers.
-_MOST_GUESTS = 2
+_MOST_JOB_SERVERS = 2
 # Unread replies could otherwise fill the socket, and each side would wait for the other.
 # On macOS it holds only 8 KB, and sending descriptors to a full one fails instead of waiting.
 _MOST_UNANSWERED = 64 if sys.platform == "linux" else 8
@@ -65,7 +65,7 @@ def worker_variables(callers: Mapping[str, str], workers: int) -> dict[str, str]
     return variables
 
 
-def _heritage() -> object:
+def _inherited_state() -> object:
     """What a process that was started now would inherit from this one, besides its variables."""
     streams = []
     for descriptor in 1, 2:
@@ -87,7 +87,7 @@ class ForkServer:
     def __init__(
         self, variables: dict[str, str], library_variables: dict[str, str] | None = None
     ) -> None:
-        self._variables, self._heritage = variables, _heritage()
+        self._variables, self._inherited_state = variables, _inherited_state()
         # A library reads variables as it is imported, so it serves only jobs that have these.
         self.library_variables = variables if library_variables is None else library_variables
         self.libraries: frozenset[str] = frozenset()  # that it has been told to import
@@ -109,7 +109,7 @@ class ForkServer:
         self._numbers = itertools.count()
         self._pids: dict[int, int | None] = {}  # of the processes that have not been ended
         self._unanswered: set[int] = set()
-        self._endings: dict[int, str] = {}
+        self._exit_texts: dict[int, str] = {}
         self._is_gone = False
         self._send(Preload(modules=_WORKER_MODULES, module_path=list(map(str, sys.path))))
 
@@ -119,7 +119,7 @@ class ForkServer:
 
     def suits(self, variables: dict[str, str]) -> bool:
         """Whether its workers would be as ones that this process started now."""
-        is_same = (variables, _heritage()) == (self._variables, self._heritage)
+        is_same = (variables, _inherited_state()) == (self._variables, self._inherited_state)
         return is_same and self._popen.poll() is None
 
     def preload(self, libraries: Iterable[str]) -> None:
@@ -161,17 +161,17 @@ class ForkServer:
             self.signal(number, signal.SIGKILL)
         self._send(End(number=number, wants_status=False))
         del self._pids[number]
-        self._endings.pop(number, None)
+        self._exit_texts.pop(number, None)
 
     def end(self, number: int) -> str:
         """Kills the process if it still runs, and says how it ended."""
         self.signal(number, signal.SIGKILL)
-        self._send(End(number=number, wants_status=number not in self._endings))
-        while number not in self._endings and not self._is_gone:
+        self._send(End(number=number, wants_status=number not in self._exit_texts))
+        while number not in self._exit_texts and not self._is_gone:
             self._receive(waits=True)
         del self._pids[number]
-        return self._endings.pop(number, None) or (
-            f"lost its fork server, which {_ending(self._popen.wait())}"
+        return self._exit_texts.pop(number, None) or (
+            f"lost its fork server, which {_exit_text(self._popen.wait())}"
         )
 
     def stop(self) -> None:
@@ -212,15 +212,15 @@ class ForkServer:
         if number not in self._pids:
             return True
         if kind == ENDED:
-            self._endings[number] = _ending(value)
+            self._exit_texts[number] = _exit_text(value)
         elif kind == NOT_STARTED:
-            self._endings[number] = f"could not be started: {os.strerror(value)}"
+            self._exit_texts[number] = f"could not be started: {os.strerror(value)}"
         else:
             self._pids[number] = value
         return True
 
 
-def _ending(status: int) -> str:
+def _exit_text(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
     hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
@@ -244,7 +244,7 @@ class Launcher:
         self._workers = workers
         self._servers = _launchers.open(self)  # the last is the current one
         # For jobs with other variables, as on a server or on Ray. The last was used most recently.
-        self._guests: list[ForkServer] = []
+        self._job_servers: list[ForkServer] = []
 
     def preload(self, libraries: Iterable[str]) -> None:
         """Any thread may call this."""
@@ -265,27 +265,27 @@ class Launcher:
         if environment.variables == variables:
             server = self.server()
         elif libraries and _finds_same_packages(environment):
-            server = self._guest(variables, environment.variables)
+            server = self._job_server(variables, environment.variables)
         else:
             return self.server(without_libraries=True)
         server.preload(libraries)
         return server
 
     def close(self) -> None:
-        for servers in self._guests, self._servers:
+        for servers in self._job_servers, self._servers:
             while servers:
                 servers.pop().stop()
 
-    def _guest(self, variables: dict[str, str], job_variables: dict[str, str]) -> ForkServer:
-        for guest in self._guests:
-            if guest.library_variables == job_variables and guest.suits(variables):
-                self._guests.remove(guest)
+    def _job_server(self, variables: dict[str, str], job_variables: dict[str, str]) -> ForkServer:
+        for server in self._job_servers:
+            if server.library_variables == job_variables and server.suits(variables):
+                self._job_servers.remove(server)
                 break
         else:
-            guest = ForkServer(variables, job_variables)
-        self._guests.append(guest)
-        _stop_unused(self._guests, keep=_MOST_GUESTS)
-        return guest
+            server = ForkServer(variables, job_variables)
+        self._job_servers.append(server)
+        _stop_unused(self._job_servers, keep=_MOST_JOB_SERVERS)
+        return server
 
 
 def _stop_unused(servers: list[ForkServer], keep: int) -> None:

@@ -32,7 +32,7 @@ from unskew.node.protocol import (
     Failed,
     Forget,
     FromWorker,
-    Reserved,
+    ProcessChanged,
     Retire,
     Warm,
 )
@@ -119,7 +119,7 @@ class Node:
     def processes_owned_by(self, job: int) -> int:
         return sum(process.owner == job for process in self._processes)
 
-    def homes_of_classes(self, job: int) -> list[int]:
+    def nodes_with_open_objects(self, job: int) -> list[int]:
         """The node of each process that holds classes of the job."""
         return [0] * self.processes_owned_by(job)
 
@@ -212,10 +212,10 @@ class Node:
                     if isinstance(message, Warm):
                         process.is_warm = True
                     elif process in self._abandoned:
-                        self._hear_abandoned(process, message)
+                        self._on_abandoned_message(process, message)
                     elif isinstance(message, Awaiting):
                         self._on_awaiting(message)
-                    elif not isinstance(message, Reserved):
+                    elif not isinstance(message, ProcessChanged):
                         yield message
                     elif process.assignment is not None:
                         process.changed_by = process.assignment.job
@@ -255,10 +255,11 @@ class Node:
             timeout_s = process.tolerance.timeout_s
             setback = timeout_s and overdue_call(process.heartbeat, attempt, timeout_s)
             if setback and attempt in self._by_attempt:
-                yield replace(self.kill(attempt), cause="had a call time out", setbacks=(setback,))
+                cause = "was stopped when a call timed out"
+                yield replace(self.kill(attempt), cause=cause, setbacks=(setback,))
 
-    def _hear_abandoned(self, process: Process, message: FromWorker) -> None:
-        if isinstance(message, Reserved):
+    def _on_abandoned_message(self, process: Process, message: FromWorker) -> None:
+        if isinstance(message, ProcessChanged):
             self._end(process)
         elif isinstance(message, Done | Failed):
             process.assignment = None

@@ -53,7 +53,7 @@ class Retire:
 
 
 @frozen()
-class Reserved:
+class ProcessChanged:
     """Comes before an answer: the job has changed the process, which must serve no other."""
 
 
@@ -135,7 +135,7 @@ class Announcement:
 
 AttemptMessage = CutAnswer | Done | Failed | Announcement
 ToWorker = JobSpec | Assignment | CutRequest | Arrived | Forget | Retire
-FromWorker = AttemptMessage | Awaiting | Reserved | Warm
+FromWorker = AttemptMessage | Awaiting | ProcessChanged | Warm
 
 Message = TypeVar("Message", bound=ToWorker | FromWorker)
 

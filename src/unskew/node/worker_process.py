@@ -16,9 +16,9 @@ from queue import SimpleQueue
 from unskew import scratch_paths
 from unskew.caller.module_sources import Sources
 from unskew.caller.modules import UserModules
-from unskew.node.arrivals import Arrivals
-from unskew.node.attempts import Attempts
+from unskew.node.attempts import AttemptRunner
 from unskew.node.heartbeat import BEAT_INTERVAL_US, Heartbeat, map_heartbeats
+from unskew.node.input_waits import InputWaits
 from unskew.node.protocol import (
     Arrived,
     Assignment,
@@ -26,7 +26,7 @@ from unskew.node.protocol import (
     Forget,
     FromWorker,
     MessageBuffer,
-    Reserved,
+    ProcessChanged,
     Retire,
     ToWorker,
     Warm,
@@ -55,8 +55,8 @@ class Worker:
     """Tasks run in the main thread. A second one listens, reports progress and makes cuts."""
 
     def __init__(self, heartbeat: Heartbeat, replies: int) -> None:
-        self._attempts = Attempts(heartbeat, self._send)
-        self._arrivals = Arrivals(heartbeat, self._send)
+        self._attempts = AttemptRunner(heartbeat, self._send)
+        self._input_waits = InputWaits(heartbeat, self._send)
         self._logs = Forwarder(self._attempts.tell)
         # The node takes the pipe's end for that of the process, so Python's exit must not close it.
         self._replies = open(replies, "wb", closefd=False)  # noqa: SIM115
@@ -71,7 +71,7 @@ class Worker:
 
     def listen(self, pipe: int) -> None:
         received: MessageBuffer[ToWorker] = MessageBuffer()
-        self._arrivals.listener = threading.current_thread()
+        self._input_waits.listener = threading.current_thread()
         poller = select.poll()
         poller.register(pipe, select.POLLIN)
         try:
@@ -83,7 +83,7 @@ class Worker:
                         if isinstance(message, CutRequest):
                             self._attempts.cut(message)
                         elif isinstance(message, Arrived):
-                            self._arrivals.hear(message)
+                            self._input_waits.receive(message)
                         else:
                             self._queued += 1
                             self._orders.put(message)
@@ -101,8 +101,8 @@ class Worker:
 
     def _handle(self, message: JobSpec | Assignment | Forget | Retire) -> None:
         if isinstance(message, JobSpec):
-            scratch_paths.own_root = message.root
-            blocks.await_bytes = self._arrivals.await_bytes
+            scratch_paths.node_root = message.root
+            blocks.await_bytes = self._input_waits.await_bytes
             if message.memory < _HUGE_PAGES_FROM:
                 use_small_pages()
             if message.environment.sources:
@@ -111,11 +111,11 @@ class Worker:
             _reset_peak_memory()
         elif isinstance(message, Assignment):
             job = self._jobs[message.job]
-            with self._arrivals.of_attempt(message.attempt):
+            with self._input_waits.of_attempt(message.attempt):
                 answer = self._attempts.run(message, job, partial(self._enter, job))
             self._report()
             if self._entered and self._entered.has_changed_process():
-                self._send(Reserved())
+                self._send(ProcessChanged())
             flush_prints()
             self._send(answer)
         elif isinstance(message, Forget):

@@ -65,7 +65,9 @@ def plan(
     reducers = require_count(reducers, "reducers")
     speeds = [1.0] * reducers if speeds is None else list(speeds)
     if len(speeds) != reducers or not all(_is_size(speed) and speed > 0 for speed in speeds):
-        raise ConfigError(f"speeds is {speeds!r}; give {reducers} positive numbers, one a reducer")
+        raise ConfigError(
+            f"speeds is {speeds!r}; give {reducers} positive numbers, one for each reducer"
+        )
     clusters: dict[bytes, float] = {}
     for key, size in sizes.items():
         if not _is_size(size):

@@ -101,7 +101,7 @@ def _blocks_of(
             yield run.cut_before(block), run_costs[block - start]
 
 
-class Spreader:
+class SpanEstimator:
     """Estimates what each span gets of the `amounts` of runs' rows.
 
     A row that lies across several spans is shared evenly among them.
@@ -144,8 +144,8 @@ class Spreader:
 def spread(
     runs: Iterable[SortedRun], spans: Sequence[Bounds], amounts: Callable[[SortedRun], list[int]]
 ) -> list[float]:
-    spreader = Spreader(spans, amounts)
-    return spreader.totals(spreader.changes(runs))
+    estimator = SpanEstimator(spans, amounts)
+    return estimator.totals(estimator.changes(runs))
 
 
 def cut_at_share(costs: Mapping[Cut, float], share: float) -> tuple[Cut, float, float]:

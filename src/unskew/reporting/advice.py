@@ -226,10 +226,10 @@ def _on_retries(job: JobFields) -> Iterator[Advice]:
     phases, events = job.get("phases", ()), job["timeline"]["events"] if "timeline" in job else ()
     finding = f"Work ran again {counted(job['retries'], 'time')}"
     if lost_s := sum(phase["lost_s"] for phase in phases):
-        finding += f", after attempts that had run for {duration(lost_s)} came to nothing"
+        finding += f", and the attempts that failed had run for {duration(lost_s)}"
     causes = [event["cause"] for event in events if event["cause"]]
     yield Advice(
         sum(phase["lost_s"] / max(1, phase["workers"]) for phase in phases),
         f"{finding}." + (f" The first cause: {causes[0].rstrip('.')}." if causes else ""),
-        "The output is whole, but your functions' side effects may have happened twice.",
+        "The output is complete, but your functions' side effects may have happened twice.",
     )

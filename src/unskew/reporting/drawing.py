@@ -27,7 +27,7 @@ _BEGAN = {
     "preemption": "Left after a preemption",
     "retry": "A retry of a task",
     "backup": "A backup of a late task",
-    "replay": "Makes lost map output again",
+    "replay": "Recreates lost map output",
     "resume": "Resumed after a pause",
 }
 _ENDED = {

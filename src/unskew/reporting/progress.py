@@ -47,7 +47,7 @@ def show_until(
 
 
 @contextmanager
-def bars_aside() -> Iterator[None]:
+def bars_hidden() -> Iterator[None]:
     """What is written inside the block stays readable. The next frame draws the bars below it."""
     with _drawing:
         while _drawn:
@@ -82,7 +82,7 @@ def _draw(finished: threading.Event, status: Callable[[], JobProgress], prefix: 
             if finished.wait(_FRAME_S):
                 return
     finally:
-        with bars_aside():
+        with bars_hidden():
             pass
 
 

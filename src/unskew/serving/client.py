@@ -15,7 +15,7 @@ from weakref import WeakSet
 from unskew.caller.blobs import Blob
 from unskew.caller.environment import JobEnvironment
 from unskew.caller.logs import Note
-from unskew.driver.handle import Handle
+from unskew.driver.job_handle import JobHandle
 from unskew.driver.job_payload import DataBlock, JobPayload
 from unskew.errors import ServerError
 from unskew.operators.materialize import Persist
@@ -42,26 +42,26 @@ from unskew.storage.output import Output
 _GREETING_TIMEOUT_S = 10
 _LONGEST_GREETING = 1 << 16
 
-_open_lines: WeakSet["_Line"] = WeakSet()
+_open_connections: WeakSet["_ServerConnection"] = WeakSet()
 
 
-def _close_lines() -> None:
-    """The server sees a client die when its line closes, which a forked copy would prevent."""
-    for line in list(_open_lines):
-        line.close()
+def _close_connections() -> None:
+    """The server sees a client die when its connection closes, which a forked copy would prevent."""
+    for connection in list(_open_connections):
+        connection.close()
 
 
-os.register_at_fork(after_in_child=_close_lines)
+os.register_at_fork(after_in_child=_close_connections)
 
 
-class _Line:
+class _ServerConnection:
     def __init__(self, address: str, runs_jobs: bool) -> None:
         self._address = address
         self._socket = socket.socket(socket.AF_UNIX)
         # A `Connection` cannot use a socket that `socket.setdefaulttimeout` has made non-blocking.
         self._socket.setblocking(True)
         self._connection = Connection(os.dup(self._socket.fileno()))
-        _open_lines.add(self)
+        _open_connections.add(self)
         try:
             self._connect()
             self._check(self._greeting(), runs_jobs)
@@ -96,7 +96,7 @@ class _Line:
             self.send(chunk)
 
     def is_hung_up(self) -> bool:
-        """For a line on which the server has no more to say."""
+        """For a connection on which the server has no more to say."""
         return self._connection.poll()
 
     def hang_up(self) -> None:
@@ -133,18 +133,18 @@ class _Line:
             )
 
 
-class Remote:
-    is_sound = True
+class ServerBackend:
+    is_healthy = True
     scratch = None  # the server's is its own
 
     def __init__(self, address: str) -> None:
         self._address = address
-        _Line(address, runs_jobs=True).close()
+        _ServerConnection(address, runs_jobs=True).close()
         # Each engine has worker processes of its own, which end when it closes.
         self._caller: str | None = None
         self._cache: str | None = None
-        self._cache_line: _Line | None = None
-        self._blobs_line: _Line | None = None
+        self._cache_connection: _ServerConnection | None = None
+        self._blobs_connection: _ServerConnection | None = None
         self._blobs_lock = threading.Lock()
 
     def new_job(self, plan: JobPlan, outputs: Sequence[Output]) -> "RemoteJob":
@@ -161,74 +161,74 @@ class Remote:
             _ask(self._address, Uncache(cache=self._cache, tokens=tokens))
 
     def _keep_cache(self) -> None:
-        self._cache_line = _Line(self._address, runs_jobs=True)
-        self._cache_line.send(request := KeepCache(cache=os.urandom(8).hex()))
-        self._cache_line.receive()
+        self._cache_connection = _ServerConnection(self._address, runs_jobs=True)
+        self._cache_connection.send(request := KeepCache(cache=os.urandom(8).hex()))
+        self._cache_connection.receive()
         self._cache = request.cache
 
     def _keep_blobs(self, caller: str) -> None:
-        """The server drops them when this line closes, as it does if this process is killed."""
+        """The server drops them when this connection closes, as it does if this process is killed."""
         with self._blobs_lock:
-            if self._blobs_line is not None:
-                if not self._blobs_line.is_hung_up():
+            if self._blobs_connection is not None:
+                if not self._blobs_connection.is_hung_up():
                     return
-                self._blobs_line.close()  # the server has been restarted
-                self._blobs_line = None
-            self._blobs_line = _Line(self._address, runs_jobs=True)
-            self._blobs_line.send(KeepBlobs(caller=caller))
-            self._blobs_line.receive()
+                self._blobs_connection.close()  # the server has been restarted
+                self._blobs_connection = None
+            self._blobs_connection = _ServerConnection(self._address, runs_jobs=True)
+            self._blobs_connection.send(KeepBlobs(caller=caller))
+            self._blobs_connection.receive()
 
     def close(self) -> None:
-        """Each job has its own line, and the server goes on."""
+        """Each job has its own connection, and the server goes on."""
         if self._caller is not None:
             with contextlib.suppress(ServerError):
                 _ask(self._address, Dismiss(caller=self._caller))
-        for line in filter(None, [self._cache_line, self._blobs_line]):
-            line.close()
+        for connection in filter(None, [self._cache_connection, self._blobs_connection]):
+            connection.close()
 
 
-class RemoteJob(Handle):
+class RemoteJob(JobHandle):
     def __init__(
         self, address: str, request: Submit, caller: str, keep_blobs: Callable[[str], None]
     ) -> None:
         super().__init__(request.plan)
         self._keep_blobs = keep_blobs
         self._address, self._request, self._caller = address, request, caller
-        self._line: _Line | None = None
+        self._job_connection: _ServerConnection | None = None
         self._is_cancelled = False
         self._progress = JobProgress()
 
     def cancel(self) -> None:
         self._is_cancelled = True
-        if self._line is not None:
-            self._line.hang_up()
+        if self._job_connection is not None:
+            self._job_connection.hang_up()
 
     def progress(self) -> JobProgress:
         return self._progress
 
     def _load(self, payload: JobPayload) -> None:
         with contextlib.ExitStack() as cleanup:
-            line = _Line(self._address, runs_jobs=True)
-            cleanup.callback(line.close)
-            line.send(self._request)
+            connection = _ServerConnection(self._address, runs_jobs=True)
+            cleanup.callback(connection.close)
+            connection.send(self._request)
             for message in payload:
                 if isinstance(message, Blob):
                     self._keep_blobs(self._caller)
-                    line.offer(replace(message, caller=self._caller))
+                    connection.offer(replace(message, caller=self._caller))
                 elif isinstance(message, JobEnvironment):
-                    line.send(replace(message, caller=self._caller))
+                    connection.send(replace(message, caller=self._caller))
                 else:
-                    line.send(message)
-            _raise_if_failed(line.receive())
+                    connection.send(message)
+            _raise_if_failed(connection.receive())
             cleanup.pop_all()
-        self._line = line
+        self._job_connection = connection
         if self._is_cancelled:
-            line.hang_up()
+            connection.hang_up()
 
     def _run(self) -> None:
-        assert self._line is not None
-        with contextlib.closing(self._line):
-            while not isinstance(message := self._line.receive(), Ended):
+        assert self._job_connection is not None
+        with contextlib.closing(self._job_connection):
+            while not isinstance(message := self._job_connection.receive(), Ended):
                 if isinstance(message, bytes):
                     self.deliver(message)
                 elif isinstance(message, Note):
@@ -263,6 +263,6 @@ def _raise_if_failed(reply: Reply) -> None:
 
 
 def _ask(address: str, request: ListJobs | CancelJob | Dismiss | Uncache) -> Reply:
-    with contextlib.closing(_Line(address, runs_jobs=False)) as line:
-        line.send(request)
-        return line.receive()
+    with contextlib.closing(_ServerConnection(address, runs_jobs=False)) as connection:
+        connection.send(request)
+        return connection.receive()

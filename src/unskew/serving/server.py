@@ -60,7 +60,7 @@ class Server:
         self._jobs: dict[int, tuple[Job, Submit]] = {}
         self._caches: dict[str | None, Cache] = {}
         self._sessions: dict[threading.Thread, socket.socket] = {}
-        self._farewell: ServerError | None = None
+        self._stop_error: ServerError | None = None
 
     @property
     def workers(self) -> int:
@@ -68,7 +68,7 @@ class Server:
 
     def serve(self, listener: socket.socket) -> None:
         """Runs until it is interrupted, or its engine can run no more jobs."""
-        while self._engine.is_sound:
+        while self._engine.is_healthy:
             if wait([listener], _HEALTH_CHECK_S):  # `select` refuses descriptors from 1024 on
                 try:
                     client, _ = listener.accept()
@@ -83,9 +83,9 @@ class Server:
 
     def close(self) -> None:
         with self._lock:
-            self._farewell = ServerError("the server was stopped before the job had finished")
+            self._stop_error = ServerError("the server was stopped before the job had finished")
             for job, _ in self._jobs.values():
-                job.interrupt(self._farewell)
+                job.interrupt(self._stop_error)
             sessions = dict(self._sessions)
         deadline_s = time.monotonic() + _PATIENCE_S
         for session, client in sessions.items():
@@ -99,55 +99,55 @@ class Server:
         try:
             with (
                 contextlib.suppress(EOFError, OSError),
-                Connection(os.dup(client.fileno())) as line,
+                Connection(os.dup(client.fileno())) as connection,
             ):
-                line.send_bytes(self._greeting)
-                match line.recv():
+                connection.send_bytes(self._greeting)
+                match connection.recv():
                     case Submit() as request:
-                        line.send(self._run(request, line))
+                        connection.send(self._run(request, connection))
                     case KeepCache(cache=name):
-                        self._keep_cache(name, line)
+                        self._keep_cache(name, connection)
                     case Uncache(cache=name, tokens=tokens):
                         if (cache := self._caches.get(name)) is not None:
                             cache.remove(tokens)
-                        line.send(Ended())
+                        connection.send(Ended())
                     case KeepBlobs(caller=caller):
-                        self._until_closed(line, partial(self._engine.blobs.drop, caller))
+                        self._until_closed(connection, partial(self._engine.blobs.drop, caller))
                     case Dismiss(caller=caller):
                         self._engine.blobs.drop(caller)
                         self._engine.dismiss(caller)
-                        line.send(Ended())
+                        connection.send(Ended())
                     case ListJobs():
-                        line.send(self._listing())
+                        connection.send(self._listing())
                     case CancelJob(job=job):
-                        line.send(self._cancel(job))
+                        connection.send(self._cancel(job))
         finally:
             with self._lock:
                 del self._sessions[threading.current_thread()]
                 client.close()
 
-    def _keep_cache(self, name: str, line: Connection) -> None:
+    def _keep_cache(self, name: str, connection: Connection) -> None:
         self._caches[name] = self._engine.new_cache()
-        self._until_closed(line, lambda: self._caches.pop(name).drop())
+        self._until_closed(connection, lambda: self._caches.pop(name).drop())
 
-    def _until_closed(self, line: Connection, drop: Callable[[], None]) -> None:
+    def _until_closed(self, connection: Connection, drop: Callable[[], None]) -> None:
         try:
-            line.send(Started())
-            while self._farewell is None and not line.poll(_HEALTH_CHECK_S):
+            connection.send(Started())
+            while self._stop_error is None and not connection.poll(_HEALTH_CHECK_S):
                 pass
         finally:
             drop()
 
-    def _run(self, request: Submit, line: Connection) -> Ended:
+    def _run(self, request: Submit, connection: Connection) -> Ended:
         sending = threading.Lock()
 
         def send(message: News) -> None:
             with sending:
-                line.send(message)
+                connection.send(message)
 
         with self._lock:
-            if self._farewell is not None:
-                return Ended(error=self._farewell)
+            if self._stop_error is not None:
+                return Ended(error=self._stop_error)
             if len(self._jobs) >= self._most_jobs:
                 cause = f"the server has {self._most_jobs:,} jobs, all that its open files allow"
                 return Ended(error=ServerError(f"{cause}; wait for one to end"))
@@ -160,12 +160,12 @@ class Server:
         try:
             # Started comes before any block, since the job's thread waits for the lock.
             with sending:
-                job.start(_payload(line), on_finish=self._retire)
+                job.start(_payload(connection), on_finish=self._retire)
                 with contextlib.suppress(OSError):
-                    line.send(Started())
+                    connection.send(Started())
         except Error as error:
             return Ended(error=error)
-        _attend(job, line, send)
+        _report_progress(job, connection, send)
         if job.error is None or isinstance(job.error, Error):
             return Ended(reports=job.reports, error=job.error, cached=frozenset(job.cached))
         return Ended(error=Error(f"the server failed: {type(job.error).__name__}: {job.error}"))
@@ -191,18 +191,18 @@ class Server:
         return Ended(error=ServerError(cause))
 
 
-def _payload(line: Connection) -> JobPayload:
+def _payload(connection: Connection) -> JobPayload:
     def chunks(size: int) -> Generator[bytes, None, None]:
-        line.send(Wanted(chunks=True))
+        connection.send(Wanted(chunks=True))
         while size > 0:
-            yield (chunk := line.recv_bytes())
+            yield (chunk := connection.recv_bytes())
             size -= len(chunk)
 
-    for message in iter(line.recv, None):
+    for message in iter(connection.recv, None):
         if isinstance(message, Blob):
             yield replace(message, chunks=(asking := chunks(message.size)))
             if getgeneratorstate(asking) == GEN_CREATED:
-                line.send(Wanted(chunks=False))
+                connection.send(Wanted(chunks=False))
         else:
             yield message
 
@@ -214,11 +214,11 @@ def _raise_file_limit() -> int:
     return max(soft, wanted)
 
 
-def _attend(job: Job, line: Connection, send: Callable[[News], None]) -> None:
+def _report_progress(job: Job, connection: Connection, send: Callable[[News], None]) -> None:
     """Reports progress until the job has ended, and cancels it if its client hangs up."""
     reported = JobProgress()
     try:
-        while not job.finished.wait(_POLL_S) and not line.poll():
+        while not job.finished.wait(_POLL_S) and not connection.poll():
             if (progress := job.progress()) != reported:
                 send(reported := progress)
     finally:

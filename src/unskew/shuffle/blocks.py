@@ -69,7 +69,7 @@ def read_blocks(path: str, offsets: Sequence[int]) -> Iterator[bytes]:
         try:
             block = _read_block(path_here, start, stop)
         except StorageError:
-            if await_bytes is None or (path_here == path and scratch_paths.own_root is None):
+            if await_bytes is None or (path_here == path and scratch_paths.node_root is None):
                 raise
             # In a mirror, a block that is still on its way looks like a damaged one. If the node
             # has lost a file of its own instead, it ends the attempt, and the file is made again.

@@ -32,13 +32,13 @@ class RunWriter:
         block_size: int = BLOCK_SIZE,
     ) -> None:
         self.file, self._resolution, self._block_size = BlockWriter(path), resolution, block_size
-        self._phase = checksum(repr(seed).encode()) / 2**64
+        self._offset = checksum(repr(seed).encode()) / 2**64
         self._begin(expected_cost, resolution)
 
     def _begin(self, expected_cost: int, resolution: int) -> None:
         self._run = SortedRun(RunFile(self.file.path), [], [], [], [self.file.size], [0], [0])
         size = self._block_size
-        self.packer = Packer(self._add_block, size, expected_cost, resolution, self._phase)
+        self.packer = Packer(self._add_block, size, expected_cost, resolution, self._offset)
 
     def _add_block(
         self,
@@ -77,22 +77,22 @@ class RunWriter:
         return self.finish().file
 
     def summary(self, run: SortedRun, exact_keys: Collection[bytes] = ()) -> SortedRun:
-        return summary_of(run, self._resolution, self._phase, exact_keys)
+        return summary_of(run, self._resolution, self._offset, exact_keys)
 
 
 def summary_of(
-    run: SortedRun, resolution: int, phase: float, exact_keys: Collection[bytes] = ()
+    run: SortedRun, resolution: int, offset: float, exact_keys: Collection[bytes] = ()
 ) -> SortedRun:
     """Quantiles of its cost, and the ends of `exact_keys` and of each key as heavy as a quantile.
 
-    The first quantile is short by `phase`, so that runs with the same keys offer different cuts.
+    The first quantile is short by `offset`, so that runs with the same keys offer different cuts.
     Each later row has the position of its middle block, or all cuts would fall early.
     """
     if len(run.firsts) <= 2 * resolution:
         return run
     costs = run.block_costs()
     totals, stride = [0, *accumulate(costs)], sum(costs) / resolution
-    rows = {0, *(bisect_left(totals, (number + phase) * stride) for number in range(resolution))}
+    rows = {0, *(bisect_left(totals, (number + offset) * stride) for number in range(resolution))}
     keys = [first[:length] for first, length in zip(run.firsts, run.key_lengths, strict=True)]
     key_costs = Counter[bytes]()
     for key, cost in zip(keys, costs, strict=True):

@@ -83,7 +83,8 @@ def _rows(path: str) -> Iterator[tuple[int, int, int, int]]:
         if len(fields) != 6 or "\t" in fields[0] or not are_numbers:
             raise InputError(
                 f"line {number} of {path!r} is {line.strip()!r:.80}; a SWIM trace has no "
-                "header, and tabs part a job's id, second, gap, and input, shuffle and output bytes"
+                "header, and each line has a job's id, second, gap, and input, shuffle and output "
+                "bytes, separated by tabs"
             )
         yield int(fields[1]), int(fields[3]), int(fields[4]), int(fields[5])
 

@@ -49,7 +49,7 @@ def _sync(path: str) -> None:
 
 def sync_on_node(paths: Sequence[str]) -> None:
     """Readies the files that a cluster's worker wrote for the driver, whose sync misses them."""
-    if scratch_paths.own_root is not None and paths:
+    if scratch_paths.node_root is not None and paths:
         with storage_errors(paths[0]):
             staged = [path for path in paths if not scratch_paths.is_scratch(path)]
             for path in staged:

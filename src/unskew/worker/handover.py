@@ -28,7 +28,7 @@ from unskew.operators.reader import Halves, ReadSummary, SplittableReader
 from unskew.operators.user_objects import has_flush_or_close
 from unskew.ranges.gate import Gate
 from unskew.worker.backlogs import SHORTEST_TASK_S, Backlog, BacklogWriter
-from unskew.worker.shared_state import Contents, SharedState
+from unskew.worker.shared_state import SharedState, Snapshot
 
 # Steps are slow if so many records kept them busy for so long, and each record for so long.
 _TIMED_RECORDS, _SLOW_S, _SLOW_RECORD_S = 256, 0.01, 50e-6
@@ -45,14 +45,14 @@ _END: Any = object()
 class Gates(NamedTuple):
     """Where a task may hand records over."""
 
-    places: tuple[int, ...]  # each the index of the operator that follows
+    indexes: tuple[int, ...]  # each the index of the operator that follows
     folder: str
     is_reduced: bool = False  # whether the source's records come from a reducer
     # Under a `limit`: the most records that need pass a gate. The source is then never cut.
     most: int | None = None
 
 
-def gate_places(
+def gate_indexes(
     operators: Sequence[MapOperator], may_be_sparse: bool, is_limited: bool
 ) -> tuple[int, ...]:
     """Before the first function, and before the first after each step that drops or adds records.
@@ -60,17 +60,17 @@ def gate_places(
     Batches of a table get a gate only where the source's claims say little about their size, which
     holds from the start if `may_be_sparse`. A gate cuts them smaller, and that has a price.
     """
-    places, is_due = list[int](), True
+    indexes, is_due = list[int](), True
     for index, operator in enumerate(operators):
         if is_due and operator.functions and (may_be_sparse or not operator.takes_tables):
-            places.append(index)
+            indexes.append(index)
             is_due = False
         if not operator.is_one_to_one:
             is_due = may_be_sparse = True
         # Under a limit, it is known how many records are needed only after the last such step.
         if operator.needs_whole_groups or (is_limited and not operator.is_one_to_one):
-            places.clear()
-    return tuple(places)
+            indexes.clear()
+    return tuple(indexes)
 
 
 class GatedReader(SplittableReader):
@@ -94,7 +94,7 @@ class GatedReader(SplittableReader):
     def gated(self, stream: Iterator[Any], index: int, operator: MapOperator) -> Iterator[Any]:
         """Returns the stream that this operator should read."""
         self._operators.append(operator)
-        if index not in self._settings.places:
+        if index not in self._settings.indexes:
             return stream
         context, has_tables = self._context, bool(operator.takes_tables)
         replayed = dict(context.conditions.handovers).get(index)
@@ -109,7 +109,7 @@ class GatedReader(SplittableReader):
         return gate
 
     def close(self) -> None:
-        """Breaks the cycles, which would keep the steps' memory and their generators."""
+        """Breaks the cycles, which would keep the steps' state and their generators."""
         self._open = {}
         for gate in self._gates:
             gate.close()
@@ -164,24 +164,24 @@ class GatedReader(SplittableReader):
         if calls_are_timed:
             total_s = longest_s = clock_s() - since_s
         is_slow, is_made = False, self._is_made(index)
-        memory: Contents | None = None
+        state: Snapshot | None = None
         for _ in range(_TIMED_RECORDS):
             if index not in self._open or (record := next(gate.source, _END)) is _END:
                 break
             seems_slow = total_s >= _SLOW_RECORD_S * max(1, gate.passed - first)
-            if seems_slow and memory is None:
-                memory = self._memory_of_steps(index)
-            contents = Contents(record, _WATCHED_PARTS if seems_slow and is_made else 0)
+            if seems_slow and state is None:
+                state = self._state_of_steps(index)
+            snapshot = Snapshot(record, _WATCHED_PARTS if seems_slow and is_made else 0)
             began_s = clock_s()
             yield record
             took_s = clock_s() - began_s
-            self._note_changes(index, record, contents)
+            self._note_changes(index, record, snapshot)
             total_s, longest_s = total_s + took_s, max(longest_s, took_s)
             # The longest may have been an import, a spill or another process's turn.
             record_s = (total_s - longest_s) / max(1, gate.passed - first - 1)
             if total_s - longest_s >= _SLOW_S and record_s >= _SLOW_RECORD_S:
                 self._is_slow = is_slow = True
-                if self._is_spent and (self._shared.has_changed() or (memory and memory.changed())):
+                if self._is_spent and (self._shared.has_changed() or (state and state.changed())):
                     self._open.pop(index, None)
                 if self._is_spent and index in self._open:
                     yield from self._hand_over(index, record_s)
@@ -193,7 +193,7 @@ class GatedReader(SplittableReader):
         """Whether the records at a gate come from a function. Others are copies already."""
         return self._settings.is_reduced or any(op.makes_records for op in self._operators[:index])
 
-    def _memory_of_steps(self, index: int) -> Contents:
+    def _state_of_steps(self, index: int) -> Snapshot:
         """What the later steps hold, if they may count on getting a run of records that one made.
 
         No cut parts such a run. An object with `flush` or `close` is taken to hold only a buffer.
@@ -201,7 +201,7 @@ class GatedReader(SplittableReader):
         context, earlier, later = self._context, self._operators[:index], self._operators[index:]
         has_runs = any(op.makes_records and not op.is_one_to_one for op in earlier)
         slots = [slot for op in later for slot in op.functions]
-        return Contents(
+        return Snapshot(
             [
                 context.function(slot)
                 for slot in (slots if has_runs or self._settings.is_reduced else ())
@@ -209,7 +209,7 @@ class GatedReader(SplittableReader):
             ]
         )
 
-    def _note_changes(self, index: int, record: Any, before: Contents) -> None:
+    def _note_changes(self, index: int, record: Any, before: Snapshot) -> None:
         """The step before may use what a later one changes, as `os.walk` does its list of folders.
 
         To set a record's own fields is usual, and matters only if that record comes again.

@@ -48,14 +48,14 @@ class HeldSpool(Spool):
 
 
 def hold_or_spool(
-    path: str, tables: Iterator[pa.Table], room: Callable[[], float], memory: int
+    path: str, tables: Iterator[pa.Table], budget: Callable[[], float], memory: int
 ) -> tuple[Spool, Schemas]:
-    """Holds the tables if they fit in `room()` bytes, which may shrink meanwhile."""
+    """Holds the tables if they fit in `budget()` bytes, which may shrink meanwhile."""
     held: list[pa.Table] = []
     size, last = 0, None
     for table in tables:
         table_size = table.nbytes + _BATCH_OVERHEAD
-        if (size := size + table_size) > room():
+        if (size := size + table_size) > budget():
             held.append(table)
             break
         if len(table) and (last is None or not table.schema.equals(last, check_metadata=True)):
@@ -64,7 +64,7 @@ def hold_or_spool(
         # A slice would keep its whole batch in memory.
         is_slice = table.get_total_buffer_size() > 2 * table_size
         held.append(block_table(table_block(table)) if is_slice else table)
-    if not held or size > room():
+    if not held or size > budget():
         return spool_tables(path, chain(held, tables), memory)
     schema = held[0].schema if last is None else last
     return _held(path, evened(held, BLOCK_SIZE)), ((schema, last is not None),)

@@ -19,10 +19,10 @@ from unskew.shuffle.partitions import PREFIX_SIZE
 from unskew.shuffle.run_writer import RunWriter, summary_of
 from unskew.shuffle.runs import RunFile, RunSlice, SortedRun
 from unskew.shuffle.spans import RunMerger, indexes_of
-from unskew.worker.shuffle_writer import WITNESSES, ToRuns
+from unskew.worker.shuffle_writer import PROBE_KEYS, ToRuns
 from unskew.worker.spills import HeavyKey, Spill, StoredSpill, require_one_partition_a_key
 
-# Merges that follow each other get phases that are spread evenly, however many there are.
+# Merges that follow each other get summaries whose offsets are spread evenly, however many there are.
 _GOLDEN_RATIO = 0.6180339887498949
 # Blocks for each row of a summary, so that its rows stand for nearly equal costs.
 _BLOCKS_PER_ROW = 8
@@ -52,7 +52,7 @@ class MergeRuns(NamedTuple):
         context.instances.abandon_task()
         heavy_keys, merger = _heavy_keys(spills), operation.run_merger
         exact_keys = [key.position for key in heavy_keys if operation.divides_heavy_keys]
-        runs = self._few(merger, [spill.run.file for spill in spills], context)
+        runs = self._narrowed(merger, [spill.run.file for spill in spills], context)
         cost, rows = sum(run.cost for run in runs), self.sink.resolution
         path = context.new_path(self.sink.folder)
         writer = RunWriter(path, cost, _BLOCKS_PER_ROW * rows, block_size=self.block_size)
@@ -76,7 +76,7 @@ class MergeRuns(NamedTuple):
             sample=sample,
         )
 
-    def _few(
+    def _narrowed(
         self, merger: RunMerger, files: Sequence[RunFile], context: TaskContext
     ) -> Sequence[SortedRun]:
         """No more than one merge can hold, in memory that a replay has too, for the same bytes."""
@@ -104,7 +104,7 @@ class MergeRuns(NamedTuple):
         if not (files := [sample.heads for sample in samples if sample.heads is not None]):
             return merged
         merger = RunMerger()
-        runs = self._few(merger, files, context)
+        runs = self._narrowed(merger, files, context)
         heads = writer.append_run(merger.merged(runs, Bounds()))
         self._remove_temporary(runs)
         positions = [
@@ -131,16 +131,16 @@ def _listings(positions: Sequence[bytes], spills: Sequence[Spill]) -> dict[bytes
 def _heavy_keys(spills: Sequence[Spill]) -> list[HeavyKey]:
     """As one map task's run would list them, from counts that may fall short."""
     counts, labels = Counter[tuple[bytes, bool]](), dict[bytes, str]()
-    witnesses: dict[bytes, HeavyKey] = {}
+    probe_keys: dict[bytes, HeavyKey] = {}
     for key in (key for spill in spills for key in spill.heavy_keys):
         if key.records:
             counts[key.position, key.is_placed] += key.records
             labels.setdefault(key.position, key.label)
         else:
-            witnesses.setdefault(key.position, key)
+            probe_keys.setdefault(key.position, key)
     heavy = [
         HeavyKey(position, labels[position], records, is_placed)
         for (position, is_placed), records in counts.most_common(LISTED_KEYS)
     ]
-    highest = heapq.nlargest(WITNESSES, witnesses, key=lambda at: stable_hash(at[PREFIX_SIZE:]))
-    return heavy + [witnesses[position] for position in highest]
+    highest = heapq.nlargest(PROBE_KEYS, probe_keys, key=lambda at: stable_hash(at[PREFIX_SIZE:]))
+    return heavy + [probe_keys[position] for position in highest]

@@ -34,7 +34,7 @@ class _Variable(NamedTuple):
     name: str
 
 
-class Contents:
+class Snapshot:
     """What the nearest `most` objects and variables that a value leads to hold now."""
 
     def __init__(self, value: object, most: int = _MOST_OF_FUNCTION) -> None:
@@ -69,8 +69,8 @@ class SharedState:
     """What several of a job's functions can reach, and the settings of their process."""
 
     def __init__(self, functions: Sequence[object]) -> None:
-        reached = list(map(Contents, functions))
-        users = Counter(key for contents in reached for key in contents.held)
+        reached = list(map(Snapshot, functions))
+        users = Counter(key for snapshot in reached for key in snapshot.held)
         self._shared = [(each, [key for key in each.held if users[key] > 1]) for each in reached]
         # Many libraries set variables as they are imported, which means nothing to another step.
         self._uses_variables = any(each.names & {"environ", "getenv"} for each in reached)
@@ -79,7 +79,7 @@ class SharedState:
     def has_changed(self) -> bool:
         now = self._settings_now()
         return any(now.get(name) != before for name, before in self._settings.items()) or any(
-            contents.changed(keys) for contents, keys in self._shared
+            snapshot.changed(keys) for snapshot, keys in self._shared
         )
 
     def _settings_now(self) -> dict[str, object]:

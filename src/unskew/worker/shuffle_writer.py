@@ -30,7 +30,7 @@ from unskew.worker.spills import HeavyKey, Spill, StoredSpill
 if TYPE_CHECKING:
     from unskew.shuffle.tables.row_buffer import RowBuffer
 
-WITNESSES = 32
+PROBE_KEYS = 32
 # A resolution is the number of rows in a run's summary. All of a shuffle's summaries together have
 # about `ROWS_PER_SPAN` for each span, which is enough to cut spans of equal cost.
 LEAST_RESOLUTION, MOST_RESOLUTION, ROWS_PER_SPAN = 16, 2048, 256
@@ -90,7 +90,7 @@ class ToRuns(NamedTuple):
         """`resolution` is for the whole task, or the summaries would grow with each spill."""
         return max(min(LEAST_RESOLUTION, self.resolution), self.resolution // (spill + 1))
 
-    def drain(
+    def consume(
         self, records: Iterator[Any], context: TaskContext
     ) -> list[Spill] | list[StoredSpill]:
         spiller, traits = _Spiller(self, context), set[ColumnTrait]()
@@ -113,7 +113,7 @@ class _Spiller:
         self._sink, self._context = sink, context
         self.operation = sink.spec.build(context, sink.side)
         self._combined: tuple[int, Counter[bytes]] | None = None
-        self._witnesses: list[tuple[int, HeavyKey]] = []
+        self._probe_keys: list[tuple[int, HeavyKey]] = []
         self._partition = None
         if reducers := sink.placement.fixed_reducers:
             self.operation = self.operation.placed(reducers, _loaded(sink.placement.table_path))
@@ -153,7 +153,7 @@ class _Spiller:
     def count_combined(self, records: int, heavy_keys: Mapping[bytes, int]) -> None:
         before, heavy = self._combined or (0, Counter())
         heavy.update(heavy_keys)
-        self._combined = before + records, Counter(dict(heavy.most_common(2 * WITNESSES)))
+        self._combined = before + records, Counter(dict(heavy.most_common(2 * PROBE_KEYS)))
 
     def recounted(self) -> list[Spill]:
         """Returns the spills. If records were folded early, the last spill counts them all."""
@@ -176,7 +176,7 @@ class _Spiller:
                 records=count,
                 is_placed=False,
             )
-            for key, count in heavy.most_common(WITNESSES)
+            for key, count in heavy.most_common(PROBE_KEYS)
         )
         return [*spills[:-1], spills[-1]._replace(records=records)]
 
@@ -212,8 +212,8 @@ class _Spiller:
             HeavyKey(position=position[:INDEXED_SIZE], label=operation.label(key), records=records)
             for records, position, key in stream.heavy_keys()
         ]
-        heavy_keys += [witness for _, witness in self._witnesses]
-        self._witnesses.clear()
+        heavy_keys += [key for _, key in self._probe_keys]
+        self._probe_keys.clear()
         exact_keys = [key.position for key in heavy_keys] if operation.divides_heavy_keys else []
         run = writer.summary(writer.finish(), exact_keys)
         run = run._replace(file=run.file._replace(side=sink.side))
@@ -238,7 +238,7 @@ class _Spiller:
             return table.get
         if function is None or reducers is None:
             return None
-        context, witnesses = self._context, self._witnesses
+        context, probe_keys = self._context, self._probe_keys
         label, shown_key = self.operation.label, self.operation.shown_key
 
         def partition(key: Any) -> int:
@@ -246,10 +246,10 @@ class _Spiller:
             number = checked_partition(context.functions[function], shown_key(key), reducers)
             # Every run keeps the keys with the highest hashes, so runs can be compared on them.
             rank = stable_hash(encoded := encode(key))
-            if len(witnesses) < WITNESSES or rank > witnesses[0][0]:
+            if len(probe_keys) < PROBE_KEYS or rank > probe_keys[0][0]:
                 position = (prefix_of(number) + encoded)[:INDEXED_SIZE]
-                push = heapq.heappush if len(witnesses) < WITNESSES else heapq.heapreplace
-                push(witnesses, (rank, HeavyKey(position=position, label=label(key), records=0)))
+                push = heapq.heappush if len(probe_keys) < PROBE_KEYS else heapq.heapreplace
+                push(probe_keys, (rank, HeavyKey(position=position, label=label(key), records=0)))
             return number
 
         return partition

@@ -36,7 +36,7 @@ Written = TypeVar("Written", covariant=True)
 
 
 class Sink(Protocol[Written]):
-    def drain(self, records: Iterator[Any], context: TaskContext) -> Written:
+    def consume(self, records: Iterator[Any], context: TaskContext) -> Written:
         """Takes all that it needs of the records. What it returns goes to the driver."""
 
 
@@ -49,7 +49,7 @@ class Spooled:
     failure: Failure | None = None
 
 
-class Room(NamedTuple):
+class MemoryBudget(NamedTuple):
     """The bytes of a table that a phase may keep in memory, which its tasks share by their cost."""
 
     size: float
@@ -66,18 +66,18 @@ class ToSpool(NamedTuple):
     divisible: bool
     takes_tables: bool = False
     is_for_driver: bool = False
-    room: Room | None = None  # for a table that may skip scratch
+    budget: MemoryBudget | None = None  # for a table that may skip scratch
 
-    def drain(self, records: Iterator[Any], context: TaskContext) -> Spooled:
+    def consume(self, records: Iterator[Any], context: TaskContext) -> Spooled:
         path = context.new_path(self.folder)
         if not self.takes_tables:
             spool = write_spool(path, records, divisible=self.divisible)
             return Spooled(
                 spool=spool, schemas=tuple((seen, True) for seen in context.source_schemas)
             )
-        if self.room is not None:
-            room = partial(self.room.of_task, context)
-            spool, schemas = held_spools.hold_or_spool(path, records, room, context.batch_memory)
+        if self.budget is not None:
+            budget = partial(self.budget.of_task, context)
+            spool, schemas = held_spools.hold_or_spool(path, records, budget, context.batch_memory)
         else:
             spool, schemas = held_batches.spool_tables(path, records, context.batch_memory)
         return Spooled(spool=spool, schemas=schemas)
@@ -90,7 +90,7 @@ class ToFirst(NamedTuple):
     most: int
     takes_tables: bool
 
-    def drain(self, records: Iterator[Any], context: TaskContext) -> Spooled:
+    def consume(self, records: Iterator[Any], context: TaskContext) -> Spooled:
         failures = []
 
         def until_failure() -> Iterator[Any]:
@@ -101,9 +101,9 @@ class ToFirst(NamedTuple):
                     raise
                 failures.append(describe_failure(error, context.location))
 
-        spooled = ToSpool(folder=self.folder, divisible=True, takes_tables=self.takes_tables).drain(
-            until_failure(), context
-        )
+        spooled = ToSpool(
+            folder=self.folder, divisible=True, takes_tables=self.takes_tables
+        ).consume(until_failure(), context)
         return replace(spooled, failure=failures[0] if failures else None)
 
 
@@ -161,7 +161,7 @@ class ToText(NamedTuple):
     upload: Upload | None = None
     codec: str | None = None
 
-    def drain(self, records: Iterator[Any], context: TaskContext) -> WrittenText:
+    def consume(self, records: Iterator[Any], context: TaskContext) -> WrittenText:
         part = _TextPart(context.new_path(self.folder))
         # Once glibc has freed a block of this size, it stops giving the memory of each chunk back
         # to the system and faulting it in again, which took a tenth of a job's time.
@@ -177,7 +177,7 @@ class ToBlocks(NamedTuple):
     upload: Upload | None
     codec: str | None
 
-    def drain(self, records: Iterator[bytes], context: TaskContext) -> WrittenText:
+    def consume(self, records: Iterator[bytes], context: TaskContext) -> WrittenText:
         part, lines = _TextPart(context.new_path(self.folder)), 0
 
         def counted() -> Iterator[bytes]:
@@ -194,7 +194,7 @@ class ToBlocks(NamedTuple):
 class ToCount(NamedTuple):
     takes_tables: bool
 
-    def drain(self, records: Iterator[Any], context: TaskContext) -> int:
+    def consume(self, records: Iterator[Any], context: TaskContext) -> int:
         return sum(map(len, records)) if self.takes_tables else sum(1 for _ in records)
 
 
@@ -204,7 +204,7 @@ class ToLoads(NamedTuple):
     spec: ShuffleSpec
     buckets: int
 
-    def drain(self, records: Iterator[Any], context: TaskContext) -> "array[int]":
+    def consume(self, records: Iterator[Any], context: TaskContext) -> "array[int]":
         operation, loads = self.spec.build(context), array("Q", bytes(8 * self.buckets))
         for record in records:
             operation.weigh(record, loads)
@@ -218,7 +218,7 @@ class ToParts(NamedTuple):
     partition_by: tuple[str, ...]
     upload: Upload | None = None
 
-    def drain(self, records: Iterator[Any], context: TaskContext) -> "list[Part]":
+    def consume(self, records: Iterator[Any], context: TaskContext) -> "list[Part]":
         new_path = partial(context.new_path, self.folder)
         # This task fills no sort buffer, so the writers may use that memory.
         memory = context.buffer_memory // 2

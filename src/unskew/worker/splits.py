@@ -55,7 +55,7 @@ class TextSplit(NamedTuple):
         return f"bytes {first.start} to {first.stop} of {first.file.name!r}{files}"
 
 
-class PackedText(NamedTuple):
+class UnsplittableText(NamedTuple):
     """A file that cannot be entered midway and is too much for one worker."""
 
     file: InputFile

@@ -58,7 +58,7 @@ class TableSource(NamedTuple):
         return str(self.split)
 
 
-class PackedTable(NamedTuple):
+class UnsplittableTable(NamedTuple):
     file: "Undivided"
     step: str = ""
 

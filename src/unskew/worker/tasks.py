@@ -30,12 +30,18 @@ from unskew.worker.shuffle_reader import Span, Stitch
 from unskew.worker.shuffle_writer import ToRuns
 from unskew.worker.sinks import Sink, Spooled, Written
 from unskew.worker.spills import Spill
-from unskew.worker.splits import PackedText, SampledSplit, SampleSummary, SpoolSplit, TextSplit
-from unskew.worker.table_splits import PackedTable, TableSource
+from unskew.worker.splits import (
+    SampledSplit,
+    SampleSummary,
+    SpoolSplit,
+    TextSplit,
+    UnsplittableText,
+)
+from unskew.worker.table_splits import TableSource, UnsplittableTable
 from unskew.worker.whole_files import WholeFiles
 
 Split = TextSplit | SpoolSplit | TableSource | WholeFiles
-Packed = PackedText | PackedTable
+Unsplittable = UnsplittableText | UnsplittableTable
 ReduceSource = Span | Stitch | KeyRange
 _USUAL_DEPTH = 1000
 
@@ -77,7 +83,7 @@ class Pipeline(NamedTuple):
                 records = gated.gated(records, index, operator) if gated else records
                 records = operator.apply(records, context)
             with _ending_calls(context):
-                written = self.sink.drain(records, context)
+                written = self.sink.consume(records, context)
             context.location = lambda: None
             holder = context.instances.flush()
         except (InputError, StorageError):
@@ -100,9 +106,9 @@ class Pipeline(NamedTuple):
         """The tasks that finish what this one handed over, in their order."""
         assert self.gates is not None
         first = backlog.first_operator
-        places = tuple(place - first for place in self.gates.places if place >= first)
+        indexes = tuple(index - first for index in self.gates.indexes if index >= first)
         # A limit needs all of a backlog, so that may be cut.
-        gates = Gates(places=places, folder=self.gates.folder)
+        gates = Gates(indexes=indexes, folder=self.gates.folder)
         return [
             Pipeline(source=split, operators=self.operators[first:], sink=self.sink, gates=gates)
             for split in backlog.splits(most)
@@ -229,19 +235,19 @@ class Unpacked:
 class Unpack(NamedTuple):
     """Goes through a file that cannot be entered midway, announcing each split as it is ready."""
 
-    packed: Packed
+    file: Unsplittable
     folder: str
     largest_split: int
     workers: int
 
     def run(self, context: TaskContext) -> None:
         new_path = partial(context.new_path, self.folder)
-        splits = self.packed.divide(new_path, self.largest_split, self.workers)
+        splits = self.file.divide(new_path, self.largest_split, self.workers)
         for number, split in enumerate[TextSplit | TableSource](splits):
             context.announce(Unpacked(number=number, split=split))
 
     def __str__(self) -> str:
-        return f"the unpacking of {self.packed}"
+        return f"the unpacking of {self.file}"
 
 
 class CheckFiles(NamedTuple):

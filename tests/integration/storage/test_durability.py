@@ -72,12 +72,12 @@ def test_the_parents_that_a_job_made_are_synced(tmp_path, monkeypatch):
 def test_a_worker_syncs_its_parts_only_on_a_cluster(tmp_path, monkeypatch, root):
     from unskew.formats.csv.outputs import CsvOutput
 
-    monkeypatch.setattr(scratch_paths, "own_root", root)
+    monkeypatch.setattr(scratch_paths, "node_root", root)
     syncs, folder = note_syncs(monkeypatch, lambda: None), str(tmp_path)
     context = TaskContext([], Instances(), 1 << 24, 1, float, 0, False, print, None)
-    ToText(folder).drain(iter(["a"]), context)
-    ToBlocks(folder, None, "gzip").drain(iter([b"a\n"]), context)
-    ToParts(folder, CsvOutput(), TABLE.schema, ("k",)).drain(iter([TABLE]), context)
+    ToText(folder).consume(iter(["a"]), context)
+    ToBlocks(folder, None, "gzip").consume(iter([b"a\n"]), context)
+    ToParts(folder, CsvOutput(), TABLE.schema, ("k",)).consume(iter([TABLE]), context)
     assert len(parts := set(map(inode, tmp_path.iterdir()))) == 22
     assert dict(syncs).keys() == (parts if root else set())
 

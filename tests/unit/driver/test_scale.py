@@ -11,7 +11,7 @@ import pytest
 from unskew.driver.channel import Channel, Submission
 from unskew.driver.coordinator import Coordinator
 from unskew.driver.locality import bytes_by_node
-from unskew.driver.relay import Relay
+from unskew.driver.log_relay import LogRelay
 from unskew.driver.splitting import Splitter
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.protocol import Done
@@ -153,7 +153,7 @@ class _FinishingNodes:
 
 @pytest.mark.parametrize(("workers", "read"), [(16, 16), (800, 10)])
 def test_a_commit_reads_the_other_attempts_only_if_they_are_few(workers, read):
-    nodes, channel = _FinishingNodes(workers), Channel(Relay("", print), None)
+    nodes, channel = _FinishingNodes(workers), Channel(LogRelay("", print), None)
     channel.job_spec = JobSpec(job=1, memory=MB, needs_closing=False, environment=None)
     by_node = [range(first, first + 8) for first in range(0, workers, 8)]
     coordinator = Coordinator(nodes, Scheduler(by_node, "fcs", 600))

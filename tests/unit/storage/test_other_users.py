@@ -53,7 +53,7 @@ def readable_by(user, folder, secret=None):
 @pytest.mark.parametrize("node_umask", [0o077, 0o000])
 @pytest.mark.parametrize("appends", [False, True])
 def test_a_node_writes_what_only_the_driver_may_then_read(shared, monkeypatch, appends, node_umask):
-    monkeypatch.setattr(scratch_paths, "own_root", "/scratch")
+    monkeypatch.setattr(scratch_paths, "node_root", "/scratch")
     out = shared / "out"
     with acting_as(DRIVER):
         out.mkdir(0o700)

@@ -67,7 +67,7 @@ class _Requests:
             self._made = wanted
 
     def _watch(self) -> None:
-        ripe_s = time.monotonic() + LEASE_S  # its first call may be slow to come
+        may_exit_s = time.monotonic() + LEASE_S  # its first call may be slow to come
         while True:
             time.sleep(_CHECK_S)
             with self._lock, contextlib.suppress(RayError):
@@ -75,7 +75,7 @@ class _Requests:
                     most = min(self._most_more, max(request.more for request in requests))
                     self._most_more = max(1, most // 2)
                 self._pass_on()
-                if not self._by_engine and time.monotonic() > ripe_s:
+                if not self._by_engine and time.monotonic() > may_exit_s:
                     ray.kill(ray.get_runtime_context().current_actor)
 
 

@@ -8,7 +8,6 @@ from concurrent.futures import Future
 from functools import partial
 from typing import cast
 
-from unskew.backends.ray.calls import Answer, RemoteCall, answer_to
 from unskew.backends.ray.protocol import (
     Batch,
     Discard,
@@ -16,10 +15,11 @@ from unskew.backends.ray.protocol import (
     HostActor,
     HostReport,
     Order,
-    Pickled,
+    PickledOrder,
     ReportRequest,
     Waits,
 )
+from unskew.backends.ray.remote_calls import Answer, RemoteCall, answer_to
 from unskew.caller.environment import JobEnvironment
 
 # The host that serves the driver's own scratch files.
@@ -52,7 +52,7 @@ class HostClient:
     def __str__(self) -> str:
         return f"the node {self.hostname!r} (Ray's {self.ray_node[:8]})"
 
-    def send(self, order: Order | Pickled) -> None:
+    def send(self, order: Order | PickledOrder) -> None:
         if not self.is_lost:
             self._unsent.append(cast(Order, order))
             self._needed, self._ordered_s = self._sent + 1, self.heard_s

@@ -102,7 +102,7 @@ class ClusterFiles(ScratchFiles):
         node = self.fetch_of(Extent(path)).node
         return DRIVER if node is None else node
 
-    def held(self, extents: Iterable[Extent]) -> dict[int, float]:
+    def bytes_by_holder(self, extents: Iterable[Extent]) -> dict[int, float]:
         held: Counter[int] = Counter()
         for extent in extents:
             held[self.holder_of(extent.path)] += extent.size or _UNKNOWN_SIZE
@@ -117,7 +117,7 @@ class ClusterFiles(ScratchFiles):
         if not self.clients[node].is_lost:
             self.clients[node].actor.prefetch.remote(runs, spans)
 
-    def bring(self, extent: Extent) -> str | None:
+    def fetch_to_driver(self, extent: Extent) -> str | None:
         driver, path = self.clients[DRIVER], extent.path
         if DRIVER not in self._copies_of(path):
             failures = driver.answer_to(driver.actor.fetch.remote([self.fetch_of(extent)]))

@@ -45,7 +45,7 @@ from unskew.backends.ray.shipping import node_variables, on_node
 from unskew.backends.ray.store_links import connects_to
 from unskew.backends.ray.transfers import AttemptInput, InputNews, Transfers
 from unskew.errors import Error, StorageError
-from unskew.node.gpus import dealt
+from unskew.node.gpus import assign_gpus
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Died, Node
 from unskew.node.protocol import (
@@ -96,12 +96,16 @@ class Host:
             self._cleanup.callback(scratch.remove)
         self._root = root or scratch.path
         self._transfers = Transfers(number, self._root, workers, configuration.heartbeat_timeout_s)
-        scratch_paths.own_root = self._root  # it reads catalogs and footers as a worker does
+        scratch_paths.node_root = self._root  # it reads catalogs and footers as a worker does
         os.environ.update(node_variables({}))
-        gpus = dealt(list(map(str, ray.get_gpu_ids())), workers, per_worker) if per_worker else []
+        gpus = (
+            assign_gpus(list(map(str, ray.get_gpu_ids())), workers, per_worker)
+            if per_worker
+            else []
+        )
         has_working_dir = ray.get_runtime_context().runtime_env.get("working_dir")
         self._working_dir = os.getcwd() if has_working_dir else None
-        self._node = Node(workers, self._root, gpus, self._hear_awaiting)
+        self._node = Node(workers, self._root, gpus, self._on_awaiting)
         self._cleanup.callback(self._node.close)
         self._node.start_workers()
         self._job_specs: dict[int, JobSpec | Error] = {}
@@ -201,7 +205,7 @@ class Host:
             breakdown = None
             try:
                 for message in self._node.poll(_STATUS_INTERVAL_S if self._attempts else None):
-                    self._hear(message)
+                    self._receive(message)
                 with contextlib.suppress(Empty):
                     while True:
                         self._requests.get_nowait()()
@@ -239,10 +243,10 @@ class Host:
             statuses[number] = replace(status, fetched=fetched, fetch_s=fetch_s)
         return statuses
 
-    def _hear(self, message: AttemptMessage | Died) -> None:
+    def _receive(self, message: AttemptMessage | Died) -> None:
         attempt = self._attempts.get(message.attempt)
         if attempt is not None:
-            attempt.input.hear(message)
+            attempt.input.receive(message)
         if attempt is None or not isinstance(message, Done):
             return self._tell(message)
         fetch_s, remote_share = attempt.input.fetch_s, attempt.input.progress.remote_share
@@ -253,7 +257,7 @@ class Host:
             extents, attempt.copy_to, done, lambda news: self._later(partial(self._tell, news))
         )
 
-    def _hear_awaiting(self, awaiting: Awaiting) -> None:
+    def _on_awaiting(self, awaiting: Awaiting) -> None:
         if attempt := self._attempts.get(awaiting.attempt):
             attempt.input.want(awaiting.extent)
 
@@ -332,7 +336,7 @@ class Host:
         number = order.assignment.attempt
         self._queue.occupy(number, worker)
         input_ = self._transfers.fetch_input(
-            order, lambda news: self._later(partial(self._hear_of_input, number, news))
+            order, lambda news: self._later(partial(self._on_input, number, news))
         )
         attempt = self._attempts[number] = _HostedAttempt(
             worker=worker, assignment=order.assignment, copy_to=order.copy_to, input=input_
@@ -340,7 +344,7 @@ class Host:
         if input_.is_ready:
             self._assign_if_ready(attempt)
 
-    def _hear_of_input(self, number: int, news: InputNews) -> None:
+    def _on_input(self, number: int, news: InputNews) -> None:
         if (attempt := self._attempts.get(number)) is None or attempt.input.is_closed:
             return
         if news is None:

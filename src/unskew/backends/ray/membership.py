@@ -13,10 +13,10 @@ from ray.exceptions import RayActorError, RayError, RuntimeEnvSetupError
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from unskew.backends.base import Configuration
-from unskew.backends.ray.calls import RemoteCall
 from unskew.backends.ray.client import DRIVER, HostClient
 from unskew.backends.ray.host import CONCURRENCY, Host
 from unskew.backends.ray.protocol import Greeting, HostActor
+from unskew.backends.ray.remote_calls import RemoteCall
 from unskew.errors import ConfigError
 from unskew.frozen import frozen
 from unskew.node.gpus import gpus_for, workers_on

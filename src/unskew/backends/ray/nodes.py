@@ -17,7 +17,6 @@ from queue import Empty, SimpleQueue
 
 import ray
 
-from unskew.backends.ray.calls import Answer
 from unskew.backends.ray.client import DRIVER, HostClient
 from unskew.backends.ray.failures import reworded, with_reworded_failure
 from unskew.backends.ray.files import ClusterFiles
@@ -31,15 +30,16 @@ from unskew.backends.ray.protocol import (
     HostReport,
     Order,
     PeerUnreachable,
-    Pickled,
+    PickledOrder,
     ReleaseAttempt,
     SpoolsCopied,
     StartAttempt,
     UpdatePeers,
     Waits,
 )
+from unskew.backends.ray.remote_calls import Answer
 from unskew.backends.ray.store_links import StoreLinks
-from unskew.driver.node_interface import Departed, Lacking, NodeMessage, Statuses
+from unskew.driver.node_interface import InputLost, NodeDeparted, NodeMessage, NodeStatuses
 from unskew.errors import WorkerError
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Died
@@ -80,11 +80,11 @@ class RayNodes:
         self._ring: list[int] = []  # the live nodes that have workers, in order
         self._unflushed: dict[HostClient, None] = {}
         self._newcomers: dict[HostClient, None] = {}  # that the others have yet to be told of
-        self._on_confirmation = partial(self._arrive, self._confirmed)
-        self._on_report = partial(self._arrive, self._heard)
+        self._on_confirmation = partial(self._arrive, self._on_orders_confirmed)
+        self._on_report = partial(self._arrive, self._on_report_received)
         self._gc_thresholds = GcThresholds()
         self._polled_s = time.monotonic()
-        self._now_s = self._checked_s = self._deserted_s = 0.0
+        self._now_s = self._checked_s = self._without_nodes_s = 0.0
         # For each machine, the others that it could not reach or be reached by.
         self._unreachable_peers: dict[str, set[str]] = defaultdict(set)
         self._blamed: set[str] = set()  # the machines that were given up for that
@@ -108,7 +108,7 @@ class RayNodes:
 
     def retire(self, client: HostClient) -> None:
         """Gives up a host that has closed. It has no attempt, and no file that a job needs."""
-        self._arrivals.put(partial(self._lose, client, "was given back"))
+        self._arrivals.put(partial(self._lose, client, "was released as idle"))
 
     def assign(self, worker: int, job_spec: JobSpec, assignment: Assignment) -> None:
         client = self._by_worker[worker]
@@ -158,7 +158,7 @@ class RayNodes:
                 del self._busy[client]
         return client
 
-    def _send(self, client: HostClient, order: Order | Pickled) -> None:
+    def _send(self, client: HostClient, order: Order | PickledOrder) -> None:
         client.send(order)
         self._unflushed[client] = None
 
@@ -168,7 +168,7 @@ class RayNodes:
         node = ring[bisect_right(ring, client.node) % len(ring)] if ring else DRIVER
         return DRIVER if node == client.node else node
 
-    def homes_of_classes(self, job: int) -> list[int]:
+    def nodes_with_open_objects(self, job: int) -> list[int]:
         clients = self._files.live_clients()
         return [
             client.node
@@ -263,9 +263,9 @@ class RayNodes:
             deadlines = 1 if client.workers else _DEADLINES_WITHOUT_NODES
             if self._now_s - client.heard_s > wait_s + deadlines * self._deadline_s:
                 yield from self._lose(client, "fell silent")
-        self._deserted_s = 0 if self._ring else self._deserted_s + elapsed_s
-        if self._deserted_s > _DEADLINES_WITHOUT_NODES * self._deadline_s:
-            self._deserted_s = 0
+        self._without_nodes_s = 0 if self._ring else self._without_nodes_s + elapsed_s
+        if self._without_nodes_s > _DEADLINES_WITHOUT_NODES * self._deadline_s:
+            self._without_nodes_s = 0
             yield WorkerError("every node of the cluster is lost, and none has joined since")
 
     def _arrive(
@@ -298,12 +298,12 @@ class RayNodes:
         waits = Waits(busy_s, max(_SHORTEST_IDLE_WAIT_S, idle_s), linger_s)
         client.listen(waits, with_orders, self._on_report)
 
-    def _confirmed(self, client: HostClient, _: None) -> Iterator[NodeMessage]:
+    def _on_orders_confirmed(self, client: HostClient, _: None) -> Iterator[NodeMessage]:
         client.confirm()
         self._unflushed[client] = None
         return iter(())
 
-    def _heard(self, client: HostClient, pickled: bytes) -> Iterator[NodeMessage]:
+    def _on_report_received(self, client: HostClient, pickled: bytes) -> Iterator[NodeMessage]:
         report: HostReport = pickle.loads(pickled)
         before, client.report, client.heard_s = client.report, report, self._now_s
         client.note_carried_out(report.carried_out)
@@ -315,13 +315,13 @@ class RayNodes:
             yield LinkMeasured(node=client.node, bytes_per_s=speed)
         for message in report.messages:
             if not client.is_lost:
-                yield from self._message(client, message)
+                yield from self._translate(client, message)
         if is_batching and not client.is_lost:
-            yield Statuses(statuses=report.statuses, lag_s=self._wait_s(len(self._busy)))
+            yield NodeStatuses(statuses=report.statuses, lag_s=self._wait_s(len(self._busy)))
             # A call costs more than a few orders, so those that the report has led to go with it.
             self._listen(client, with_orders=True)
 
-    def _message(self, client: HostClient, message: HostMessage) -> Iterator[NodeMessage]:
+    def _translate(self, client: HostClient, message: HostMessage) -> Iterator[NodeMessage]:
         if isinstance(message, Done):
             yield with_reworded_failure(message, client)
         elif isinstance(message, AttemptStarted):
@@ -334,7 +334,7 @@ class RayNodes:
             self._files.add_damage(message.failures.damaged)
             for node in message.failures.silent_nodes:
                 yield from self._lose_one_of(client, self._files.clients[node])
-            yield Lacking(attempt=message.attempt, lost=message.failures.lost_paths)
+            yield InputLost(attempt=message.attempt, lost=message.failures.lost_paths)
         elif isinstance(message, PeerUnreachable):
             yield from self._lose_one_of(client, self._files.clients[message.node])
         elif isinstance(message, Failed):
@@ -376,10 +376,10 @@ class RayNodes:
         self._ring = [node for node in self._ring if node != client.node]
         for other in self._files.live_clients():
             self._send(other, UpdatePeers(lost=(client.node,)))
-        yield Departed(node=client.node, name=str(client), cause=cause)
+        yield NodeDeparted(node=client.node, name=str(client), cause=cause)
 
 
-def _arrival_of(clients: list[HostClient]) -> Pickled:
+def _arrival_of(clients: list[HostClient]) -> PickledOrder:
     joined = {client.node: client.actor for client in clients}
     roots = {client.root: client.node for client in clients}
-    return Pickled(UpdatePeers(joined=joined, roots=roots))
+    return PickledOrder(UpdatePeers(joined=joined, roots=roots))

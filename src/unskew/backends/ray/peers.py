@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import ray
 
-from unskew.backends.ray.calls import Answer, RemoteCall, answer_to
 from unskew.backends.ray.mirror import (
     Fetch,
     FetchFailures,
@@ -15,6 +14,7 @@ from unskew.backends.ray.mirror import (
     UnreachableError,
 )
 from unskew.backends.ray.protocol import HostActor, UpdatePeers
+from unskew.backends.ray.remote_calls import Answer, RemoteCall, answer_to
 
 _RETRY_S = 0.1
 

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field
 from typing import NamedTuple, Protocol
 
-from unskew.backends.ray.calls import RemoteMethod
 from unskew.backends.ray.mirror import Fetch, FetchFailures, ReadReply, ReadRequest
+from unskew.backends.ray.remote_calls import RemoteMethod
 from unskew.frozen import frozen
 from unskew.node.heartbeat import AttemptStatus
 from unskew.node.node import Died
@@ -92,7 +92,7 @@ class Batch(NamedTuple):
     orders: Sequence[Order]
 
 
-class Pickled:
+class PickledOrder:
     """An order for many hosts, which is pickled only once. It arrives as the order itself."""
 
     def __init__(self, order: Order) -> None:

@@ -35,7 +35,7 @@ _MACHINE_VARIABLES = {
 }
 _MACHINE_PREFIXES = ("CONDA_", "CUDA_", "DYLD_", "LD_", "PYTHON", "RAY_", "VIRTUAL_ENV", "XDG_")
 # These do if the machine has them: its identity in a cloud, and where its tools are installed.
-_OWN_PREFIXES = (
+_NODE_PREFIXES = (
     "ARROW_LIBHDFS_DIR",
     "AWS_CONTAINER_",
     "AWS_ROLE_",
@@ -158,12 +158,12 @@ def _working_folder(environment: JobEnvironment, working_dir: str | None) -> str
 
 
 def node_variables(callers: Mapping[str, str]) -> dict[str, str]:
-    travelling = {
+    shipped = {
         name: value
         for name, value in callers.items()
         if name not in _MACHINE_VARIABLES and not name.startswith(_MACHINE_PREFIXES)
     }
-    own = {name: value for name, value in os.environ.items() if name.startswith(_OWN_PREFIXES)}
+    own = {name: value for name, value in os.environ.items() if name.startswith(_NODE_PREFIXES)}
     # Each worker has reserved one core.
     defaults = {**os.environ, **dict.fromkeys(THREAD_POOLS, "1"), "PYTHONHASHSEED": "0"}
-    return defaults | travelling | own
+    return defaults | shipped | own

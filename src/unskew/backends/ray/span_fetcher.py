@@ -20,7 +20,7 @@ from unskew.backends.ray.mirror import (
     Mirror,
     UnreachableError,
 )
-from unskew.backends.ray.span_parts import PART_SIZE, Part, Slices, joined, parts_of
+from unskew.backends.ray.span_parts import PART_SIZE, Part, Slices, coalesced, parts_of
 from unskew.scratch_paths import Extent, root_of
 from unskew.shuffle.cuts import Cut
 
@@ -99,7 +99,7 @@ class SpanFetcher:
     def fetch_rest(self) -> FetchFailures:
         """In no particular order, for a span whose task has yet to start."""
         parts = (part for parts in self._later.values() for part in parts)
-        extents = joined(extent for part in parts for extent in part.extents)
+        extents = coalesced(extent for part in parts for extent in part.extents)
         return self._mirror.fetch(self._fetches(extents), self._progress)
 
     def stream_rest(self, on_failure: Callable[[FetchFailures | BaseException], None]) -> None:
@@ -163,7 +163,7 @@ class SpanFetcher:
             self._ahead[node] = taken
         if not parts:
             del self._later[node]
-        return self._fetches(joined(extents))
+        return self._fetches(coalesced(extents))
 
     def _fetches(self, extents: list[Extent]) -> list[Fetch]:
         return [

@@ -20,7 +20,7 @@ _LEAST_EXTENT = 1 << 15
 AT_START = Cut(b"")
 
 # Every span of a shuffle comes to the same footers. A page takes about 16 KB.
-kept_page = lru_cache(2048)(read_page)
+read_cached_page = lru_cache(2048)(read_page)
 
 # How a task reads a slice: as it merges, a whole key at a time, or before anything else.
 Reading = Literal["merged", "by key", "first"]
@@ -54,7 +54,7 @@ def parts_of(
     """
 
     def read(path: str, start: int, stop: int) -> Page:
-        return kept_page(moved.get(path, path), start, stop)
+        return read_cached_page(moved.get(path, path), start, stop)
 
     first, runs = list[Extent](), list[tuple[SortedRun, Reading]]()
     for each, reading in slices:
@@ -71,7 +71,7 @@ def parts_of(
     # A second call would cost more than a little more in this one.
     if size <= min(1.5 * first_size, largest_first_size):
         first += (Extent(run.path, run.offsets[0], run.offsets[-1]) for run, _ in runs)
-        return SpanParts(joined(first), [], size)
+        return SpanParts(coalesced(first), [], size)
     later, taken = list[Part](), 0
     for part in _parts(runs, size):
         is_due = taken < first_size or part.needed_at == AT_START
@@ -79,7 +79,7 @@ def parts_of(
             first += part.extents
         else:
             later.append(part)
-    return SpanParts(joined(first), later, size)
+    return SpanParts(coalesced(first), later, size)
 
 
 def _parts(runs: list[tuple[SortedRun, Reading]], size: int) -> Iterator[Part]:
@@ -92,7 +92,7 @@ def _parts(runs: list[tuple[SortedRun, Reading]], size: int) -> Iterator[Part]:
     for stop, (_, extent) in enumerate(needs, 1):
         taken += extent.size
         if taken >= PART_SIZE or stop == len(needs):
-            yield Part(needs[start][0], joined(extent for _, extent in needs[start:stop]))
+            yield Part(needs[start][0], coalesced(extent for _, extent in needs[start:stop]))
             start, taken = stop, 0
 
 
@@ -107,7 +107,7 @@ def _needs(run: SortedRun, reading: Reading, extent_size: int) -> Iterator[tuple
         start = stop
 
 
-def joined(extents: Iterable[Extent]) -> list[Extent]:
+def coalesced(extents: Iterable[Extent]) -> list[Extent]:
     """With those that touch or overlap as one, and without empty ones."""
     result: list[Extent] = []
     for extent in sorted(extents):

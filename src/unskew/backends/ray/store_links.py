@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from unskew.backends.ray.client import HostClient
 from unskew.backends.ray.mirror import UnreachableError
 
-_WITNESSES = 2
+_PEERS_ASKED = 2
 _CONNECT_S = 5.0
 
 
@@ -24,16 +24,16 @@ class StoreLinks:
         others = [client for client in clients if client.workers and client is not suspect]
         if others and suspect.node not in self._suspects:
             self._suspects.add(suspect.node)
-            arguments = suspect, endpoint, others[:_WITNESSES]
+            arguments = suspect, endpoint, others[:_PEERS_ASKED]
             threading.Thread(target=self._check, args=arguments, daemon=True).start()
 
-    def _check(self, suspect: HostClient, endpoint: str, witnesses: list[HostClient]) -> None:
+    def _check(self, suspect: HostClient, endpoint: str, peers: list[HostClient]) -> None:
         def connects(client: HostClient) -> bool:
             return client.answer_to(client.actor.connects_to.remote(endpoint))
 
-        # The witnesses come first, or a store that has just come back would condemn the suspect.
+        # The peers come first, or a store that has just come back would condemn the suspect.
         with contextlib.suppress(UnreachableError):
-            if any(map(connects, witnesses)) and not connects(suspect):
+            if any(map(connects, peers)) and not connects(suspect):
                 self._on_cut(suspect)
         self._suspects.remove(suspect.node)
 

@@ -21,7 +21,7 @@ from unskew.backends.ray.mirror import (
 from unskew.backends.ray.peers import Peers
 from unskew.backends.ray.protocol import FetchFailed, PeerUnreachable, SpoolsCopied, StartAttempt
 from unskew.backends.ray.span_fetcher import SpanFetcher
-from unskew.backends.ray.span_parts import Slices, kept_page
+from unskew.backends.ray.span_parts import Slices, read_cached_page
 from unskew.errors import StorageError
 from unskew.node.node import Died
 from unskew.node.protocol import Arrived, AttemptMessage, CutAnswer, Done, Failed
@@ -90,7 +90,7 @@ class AttemptInput:
         else:
             self._span_fetcher.want(extent, self._arrive)
 
-    def hear(self, message: AttemptMessage | Died) -> None:
+    def receive(self, message: AttemptMessage | Died) -> None:
         """Of the attempt's worker."""
         if isinstance(message, Done | Failed | Died):
             self.close()
@@ -190,4 +190,4 @@ class Transfers:
 
     def remove(self, folder: str) -> None:
         self.mirror.remove(folder)
-        kept_page.cache_clear()
+        read_cached_page.cache_clear()

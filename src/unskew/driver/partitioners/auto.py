@@ -32,7 +32,7 @@ _POINTS_PER_SPAN, _MOST_POINTS = 64, 128_000
 class AutoPartitioner(Partitioner):
     def shuffle(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
         placement = Placement(prefix=None if self._spec.is_sort else 0)
-        spills = self._spills(inputs, placement)
+        spills = self._run_maps(inputs, placement)
         runs = [spill.run for spill in spills]
         waves = waves_of(sum(run.size for run in runs), len(runs), self._workers)
         # Steals mend a misjudged span, but no one steals from a whole task or under a limit.
@@ -40,7 +40,7 @@ class AutoPartitioner(Partitioner):
         count = self._options.reducers or self._workers * waves
         shares = not division_remedies(self._spec, self._options, self._is_limited)
         divides = shares and self._spec.cuts_keys
-        whole = self._cataloged(runs, placement, self._folder)
+        whole = self._write_catalog(runs, placement, self._folder)
         whole = whole._replace(may_divide_keys=divides, may_keep_keys=shares)
         if self._tasks.has_fixed_spans:
             return self._task_inputs(runs, self._fixed_spans(runs, whole, count))
@@ -79,7 +79,7 @@ class AutoPartitioner(Partitioner):
         bytes_per_s = self._tasks.phases.cluster_view.bytes_per_s
         if len(workers) > 1 and bytes_per_s:
             extents = (Extent(run.path, 0, run.size) for run in runs)
-            held, cost = self._tasks.files.held(extents), sum(run.cost for run in runs)
+            held, cost = self._tasks.files.bytes_by_holder(extents), sum(run.cost for run in runs)
             shares = span_shares(held, cost, workers, bytes_per_s, COST_PER_S)
             if max(shares.values()) > _UNEQUAL_LINKS * min(shares.values()):
                 return distinct_speeds([shares[node] for node in self._nodes.values()])
@@ -89,7 +89,7 @@ class AutoPartitioner(Partitioner):
         """Spans of whole keys, whose bounds hold in another run. Only steals divide a key."""
         count *= 1 if self._options.reducers else self._tasks.tasks_per_worker
         ends = self._ends_of_heavy_keys(runs)
-        bounds = self._decided(lambda: tile(cut_costs(runs, False) | ends, count, ends))
+        bounds = self._decide_bounds(lambda: tile(cut_costs(runs, False) | ends, count, ends))
         return self._spans(runs, whole, bounds)
 
 

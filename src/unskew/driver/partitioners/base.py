@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from unskew.driver.locality import bytes_by_node
 from unskew.driver.partitioners.checked_keys import planned_check
-from unskew.driver.partitioners.map_phase import count_of, mapped, unique_path
+from unskew.driver.partitioners.map_phase import count_map_runs, run_map_phase, unique_path
 from unskew.driver.task_inputs import TaskInput
 from unskew.driver.task_runner import OnTask, TaskRunner
 from unskew.operators.contracts.samples import Check, effort_of
@@ -53,14 +53,14 @@ class Partitioner:
         """From what the map tasks read to what the reduce tasks read."""
         raise NotImplementedError
 
-    def _decided(self, make: Callable[[], Sequence[Tile[Cut]]]) -> list[Bounds]:
+    def _decide_bounds(self, make: Callable[[], Sequence[Tile[Cut]]]) -> list[Bounds]:
         def starts() -> list[str]:
             return [tile.low.position.hex() for tile in make() if tile.low is not None]
 
         cuts = [Cut(bytes.fromhex(start)) for start in self._tasks.decide("bounds", starts)]
         return [Bounds(low, high) for low, high in pairwise([None, *cuts, None])]
 
-    def _spills(
+    def _run_maps(
         self, inputs: Sequence[TaskInput], placement: Placement, on_task: OnTask | None = None
     ) -> list[Spill]:
         started_s = time.monotonic()
@@ -68,7 +68,7 @@ class Partitioner:
         effort = effort_of(self._options.check_merge)
         if effort is not None:
             effort = effort._replace(head_values=self._spec.checked_values(effort.head_values))
-        spills = mapped(self._tasks, inputs, sink._replace(effort=effort), on_task)
+        spills = run_map_phase(self._tasks, inputs, sink._replace(effort=effort), on_task)
         self._check = effort and planned_check(spills, placement.prefix_size, effort)
         traits = frozenset().union(*(spill.traits for spill in spills))
         self._spec = self._spec.with_traits(traits)
@@ -83,7 +83,7 @@ class Partitioner:
             if key.records
         )
         records = sum(spill.records for spill in spills)
-        self.step.add_map(records, count_of(spills), heavy, started_s, time.monotonic())
+        self.step.add_map(records, count_map_runs(spills), heavy, started_s, time.monotonic())
         self.step.add_workers(self._tasks.phases.cluster_view.nodes)  # some may have joined
         return spills
 
@@ -96,7 +96,7 @@ class Partitioner:
             folder=folder,
         )
 
-    def _cataloged(self, runs: Sequence[SortedRun], placement: Placement, folder: str) -> Span:
+    def _write_catalog(self, runs: Sequence[SortedRun], placement: Placement, folder: str) -> Span:
         """The span of all the runs' records."""
         catalog = write_catalog(unique_path(folder, "catalog"), (run.file for run in runs))
         side = LEFT if isinstance(self._spec, JoinSpec) else None

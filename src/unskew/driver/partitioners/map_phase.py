@@ -21,7 +21,7 @@ _SMALLEST_FILTERED = 8 << 20
 _MOST_HASHES = 1 << 20
 
 
-def mapped(
+def run_map_phase(
     tasks: TaskRunner, inputs: Sequence[TaskInput], sink: ToRuns, on_task: OnTask | None
 ) -> list[Spill]:
     return tasks.shuffled(inputs, sink, partial(_run_maps, tasks, inputs, on_task))
@@ -46,11 +46,11 @@ def _run_maps(
     hashes = [spill.hashes for spill in spills if spill.hashes is not None]
     if len(hashes) == len(spills):
         bloom_filter = bloom_filter_of(b"".join(hashes))
-        sink = sink._replace(bloom_filter_path=saved(bloom_filter, sink.folder))
-    return spills + spills_of(filtered, sink, count_of(spills))
+        sink = sink._replace(bloom_filter_path=save_table(bloom_filter, sink.folder))
+    return spills + spills_of(filtered, sink, count_map_runs(spills))
 
 
-def count_of(spills: Sequence[Spill]) -> int:
+def count_map_runs(spills: Sequence[Spill]) -> int:
     """The runs that the map tasks wrote, before any were merged."""
     return sum(len(spill.run.file.spills) for spill in spills)
 
@@ -69,7 +69,7 @@ def unique_path(folder: str, kind: str) -> str:
     return f"{folder}/{kind}{os.urandom(4).hex()}"
 
 
-def saved(table: object, folder: str) -> str:
+def save_table(table: object, folder: str) -> str:
     """Something that all map tasks look keys up in."""
     path = unique_path(folder, "table")
     with storage_errors(path), open(path, "wb") as file:

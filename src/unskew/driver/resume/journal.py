@@ -125,9 +125,9 @@ class Journal:
         with storage_errors(folder):
             file.seek(0)
             *lines, _ = file.read().split(b"\n")
-            sound = self._load(lines, identity)
-            file.truncate(sum(len(line) + 1 for line in lines[:sound]))
-            if not sound:
+            valid_lines = self._load(lines, identity)
+            file.truncate(sum(len(line) + 1 for line in lines[:valid_lines]))
+            if not valid_lines:
                 self._append({"version": VERSION, "identity": identity, "salt": self._salt})
             self._remove_unlisted_runs()
             os.mkdir(self.folder)

@@ -49,7 +49,7 @@ class _Unmerged:
         self.size += sum(spill.size for spill in spills)
 
 
-class RunMerges:
+class MergePlanner:
     """The `SideTasks` of one map phase."""
 
     name = "merge runs"

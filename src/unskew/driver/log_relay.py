@@ -16,7 +16,7 @@ from unskew.caller.logs import Note
 _LENGTH_SIZE = 8
 
 
-class Relay:
+class LogRelay:
     def __init__(self, scratch: str, deliver: Callable[[Note], object]) -> None:
         self._scratch, self._deliver = scratch, deliver
         self._file: IO[bytes] | None = None  # from the first note on

@@ -10,10 +10,10 @@ from unskew.scratch_paths import Extent
 from unskew.shuffle.blocks import NotArrived
 
 
-class Arrivals:
+class InputWaits:
     def __init__(self, heartbeat: Heartbeat, send: Callable[[Awaiting], None]) -> None:
         self._heartbeat, self._send = heartbeat, send
-        self.listener: threading.Thread | None = None  # which calls `hear`, so it cannot wait
+        self.listener: threading.Thread | None = None  # which calls `receive`, so it cannot wait
         self._attempt: int | None = None
         self._arrived = threading.Event()
         self._turn = threading.Lock()  # the node keeps track of one wait
@@ -37,6 +37,6 @@ class Arrivals:
                 self._send(Awaiting(attempt=attempt, extent=extent))
                 self._arrived.wait()
 
-    def hear(self, arrived: Arrived) -> None:
+    def receive(self, arrived: Arrived) -> None:
         if arrived.attempt == self._attempt:
             self._arrived.set()

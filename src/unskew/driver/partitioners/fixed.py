@@ -10,7 +10,7 @@ from typing import cast
 
 from unskew.driver.channel import Submission
 from unskew.driver.partitioners.base import Partitioner
-from unskew.driver.partitioners.map_phase import saved
+from unskew.driver.partitioners.map_phase import save_table
 from unskew.driver.phases import Finished
 from unskew.driver.task_inputs import TaskInput
 from unskew.driver.task_runner import result_of
@@ -37,9 +37,9 @@ _SLOW_START = 0.05
 _LEAST_BUCKETS = 1 << 15
 
 
-class AheadPartitioner(Partitioner):
+class FixedPartitioner(Partitioner):
     @property
-    def _hosts(self) -> list[int]:
+    def _reducer_workers(self) -> list[int]:
         """The worker that each reducer is planned for."""
         return list(islice(cycle(self._nodes), self._reducers))
 
@@ -49,13 +49,13 @@ class AheadPartitioner(Partitioner):
             placement = Placement(prefix=None, fixed_reducers=self._reducers)
             if self._spec.placement.balances and self._reducers > 1:
                 return self._balanced(inputs, placement)
-            return self._numbered(inputs, placement, _SLOW_START)
+            return self._shuffle_by_number(inputs, placement, _SLOW_START)
         if partitioner == "range":
             return self._range(self._rereadable(inputs))
         if partitioner == "bdcp":
             return self._bdcp(self._rereadable(inputs))
         placement = Placement(prefix=self._reducers, function=self._tasks.partition_function)
-        return self._numbered(inputs, placement, _SLOW_START)
+        return self._shuffle_by_number(inputs, placement, _SLOW_START)
 
     def _rereadable(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
         """The same records as splits, so that a sample repeats no reducer, unpacking or parse."""
@@ -87,11 +87,11 @@ class AheadPartitioner(Partitioner):
         )
         sampled, _, _ = self._sample(inputs, placement, folder)
         costs = cut_records([run for run, _ in sampled])
-        bounds = self._decided(lambda: tile(costs, self._reducers))
+        bounds = self._decide_bounds(lambda: tile(costs, self._reducers))
         bounds += [Bounds(Cut(b""), Cut(b""))] * (self._reducers - len(bounds))
         self._tasks.files.release(folder)
         self.step.sample_s = time.monotonic() - started_s
-        return self._planned(inputs, placement, bounds, _SLOW_START)
+        return self._shuffle_by_bounds(inputs, placement, bounds, _SLOW_START)
 
     def _bdcp(self, inputs: Sequence[TaskInput]) -> list[TaskInput]:
         started_s = time.monotonic()
@@ -103,26 +103,28 @@ class AheadPartitioner(Partitioner):
             key: {str(n): c / ratio for n, c in by_node.items()} for key, by_node in made.items()
         }
         sizes = {key: sum(by_node.values()) for key, by_node in produced.items()}
-        hosts, hosted = self._hosts, Counter(self._hosts)
+        workers, reducers_on = self._reducer_workers, Counter(self._reducer_workers)
         is_equal = len(set(speeds.values())) == 1
         # Unequal reducers are tied to the workers that were measured, and share those workers.
-        shares = [1 if is_equal else speeds[host] / hosted[host] for host in hosts]
-        nodes = [str(self._nodes[host]) for host in hosts]
+        shares = [1 if is_equal else speeds[worker] / reducers_on[worker] for worker in workers]
+        nodes = [str(self._nodes[worker]) for worker in workers]
         table = assign(sizes, shares, nodes, produced if len(set(nodes)) > 1 else None)
         if self._tasks.has_fixed_spans:
             rows = self._tasks.decide("table", lambda: [(k.hex(), n) for k, n in table.items()])
             table = {bytes.fromhex(key): reducer for key, reducer in rows}
-        table_path = saved(table, self._folder)
+        table_path = save_table(table, self._folder)
         self.step.sample_s = time.monotonic() - started_s
         # The locality rule holds only if each split is mapped where it was rehearsed.
         if len(set(nodes)) > 1:
             inputs = [
                 replace(split, home=node) for split, node in zip(inputs, mappers, strict=True)
             ]
-        spans = self._numbered(inputs, Placement(prefix=self._reducers, table_path=table_path), 0)
+        spans = self._shuffle_by_number(
+            inputs, Placement(prefix=self._reducers, table_path=table_path), 0
+        )
         if is_equal:
             return spans
-        return [replace(span, worker=host) for span, host in zip(spans, hosts, strict=True)]
+        return [replace(span, worker=worker) for span, worker in zip(spans, workers, strict=True)]
 
     def _balanced(self, inputs: Sequence[TaskInput], placement: Placement) -> list[TaskInput]:
         """BDCP on exact sizes. The maps' output is kept and weighed, since a sample reruns them."""
@@ -137,7 +139,9 @@ class AheadPartitioner(Partitioner):
         chosen = assign(sizes, [1] * self._reducers)
         table = array("I", (chosen.get(prefix_of(bucket), 0) for bucket in range(buckets)))
         self.step.sample_s = time.monotonic() - mapped_s
-        spans = self._numbered(inputs, placement._replace(table_path=saved(table, self._folder)), 0)
+        spans = self._shuffle_by_number(
+            inputs, placement._replace(table_path=save_table(table, self._folder)), 0
+        )
         self.step.map_s += mapped_s - started_s
         return spans
 
@@ -148,7 +152,7 @@ class AheadPartitioner(Partitioner):
         rows = min(_MOST_TABLE_ROWS, max(1000, self._tasks.memory // 6 // _TABLE_ROW_SIZE))
         makers, submissions = {run.path: node for run, node in runs}, []
         sampled, bounds = [run for run, _ in runs], list(map(_partition, range(self._workers)))
-        spans = self._spans(sampled, self._cataloged(sampled, placement, folder), bounds)
+        spans = self._spans(sampled, self._write_catalog(sampled, placement, folder), bounds)
         for span, worker in zip(spans, self._nodes, strict=True):
             work = Rehearsal(span=span, most_keys=rows // self._workers + 1, makers=makers)
             submissions.append(
@@ -204,7 +208,7 @@ class AheadPartitioner(Partitioner):
             submission = Submission(
                 work=work, cost=sample.cost, may_back_up=True, memory=BUFFER_PERCENT
             )
-            submissions.append(self._tasks.near(submission, task_input))
+            submissions.append(self._tasks.with_locality(submission, task_input))
         tasks = self._tasks.phases.run("sample", submissions, counts=False)
         summaries = [cast(SampleSummary, result_of(task).read) for task in tasks]
         sampled = sum(summary.sampled for summary in summaries)
@@ -219,12 +223,14 @@ class AheadPartitioner(Partitioner):
         runs = [(spill.numbered(origin).run, node) for origin, (spill, node) in enumerate(spills)]
         return runs, sampled / total if total else 1, nodes
 
-    def _numbered(
+    def _shuffle_by_number(
         self, inputs: Sequence[TaskInput], placement: Placement, start: float
     ) -> list[TaskInput]:
-        return self._planned(inputs, placement, list(map(_partition, range(self._reducers))), start)
+        return self._shuffle_by_bounds(
+            inputs, placement, list(map(_partition, range(self._reducers))), start
+        )
 
-    def _planned(
+    def _shuffle_by_bounds(
         self,
         inputs: Sequence[TaskInput],
         placement: Placement,
@@ -232,7 +238,10 @@ class AheadPartitioner(Partitioner):
         start: float,
     ) -> list[TaskInput]:
         """Each reducer's node fetches as the maps end, from when the share `start` of them has."""
-        homes, unfetched = [self._nodes[host] for host in self._hosts], list[RunFile]()
+        homes, unfetched = (
+            [self._nodes[worker] for worker in self._reducer_workers],
+            list[RunFile](),
+        )
 
         def fetch_ahead(task: Finished, share: float) -> None:
             spills = spills_of(task.result)
@@ -245,9 +254,9 @@ class AheadPartitioner(Partitioner):
                 unfetched.clear()
 
         is_spread = len(set(self._nodes.values())) > 1
-        spills = self._spills(inputs, placement, fetch_ahead if is_spread else None)
+        spills = self._run_maps(inputs, placement, fetch_ahead if is_spread else None)
         runs = [spill.run for spill in spills]
-        spans = self._spans(runs, self._cataloged(runs, placement, self._folder), bounds)
+        spans = self._spans(runs, self._write_catalog(runs, placement, self._folder), bounds)
         return [
             replace(task_input, home=home if is_spread else None)
             for task_input, home in zip(self._task_inputs(runs, spans), homes, strict=True)

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from unskew.driver.files import ScratchFiles
-from unskew.driver.run_merges import RunMerges
+from unskew.driver.merge_planner import MergePlanner
 from unskew.worker.shuffle_writer import ShuffleSize, ToRuns
 from unskew.worker.spills import StoredSpill
 from unskew.worker.tasks import Pipeline, TaskResult
@@ -25,7 +25,7 @@ class LostFiles(ScratchFiles):
 
 def test_runs_that_a_replay_has_made_again_are_merged_where_they_now_are():
     files = LostFiles(2)
-    merges = RunMerges(files, 1 << 20, None)
+    merges = MergePlanner(files, 1 << 20, None)
     spills = [StoredSpill(f"run-{n}", 90, 100, 0) for n in range(SPILLS)]
     ran = Pipeline(None, (), ToRuns(None, None, 16, "", size=ShuffleSize(2, 1000, 2, 2)))
     result = TaskResult(read=None, written=spills)

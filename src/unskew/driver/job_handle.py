@@ -8,13 +8,13 @@ from unskew.caller.logs import Note, NoteReader
 from unskew.driver.job_payload import JobPayload
 from unskew.operators.writes import CollectBlocks, CollectTable
 from unskew.plan.job_plan import JobPlan
-from unskew.reporting.progress import bars_aside
+from unskew.reporting.progress import bars_hidden
 from unskew.reporting.report import Report
 from unskew.reporting.status import JobProgress
 from unskew.shuffle.values import unpack
 
 
-class Handle:
+class JobHandle:
     def __init__(self, plan: JobPlan) -> None:
         records: list[Any] = []
         self.records = records
@@ -23,7 +23,7 @@ class Handle:
         if isinstance(plan.graph.ends[0].operator, CollectBlocks | CollectTable):
             self.deliver = records.append
         # Takes what the caller should be told though the job goes on.
-        self.notify: Callable[[Note], object] = bars_aside()(NoteReader())
+        self.notify: Callable[[Note], object] = bars_hidden()(NoteReader())
         # The tokens of the caches that the engine is now known to have.
         self.cached: set[str] = set()
         self.reports: Sequence[Report] = ()  # for each end of its plan, once it has succeeded
