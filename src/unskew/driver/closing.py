@@ -3,6 +3,8 @@
 Each such task names its holder, which stands for the job's objects in one process, and so does
 each closing at the job's end. A holder that is not heard from has died, however that came about.
 The job then runs its stages again, and runs that holder's tasks once more.
+
+The later phases stand if the new runs and spools have the same digests as the old.
 """
 
 import math

@@ -5,6 +5,8 @@
          '------inbox---------'     '--> node --> workers
 
 It decides nothing itself, and does nothing slow: jobs list, plan and publish in their own threads.
+
+So no job can delay a heartbeat. It notes each command in the job's timeline, on any back end.
 """
 
 import contextlib

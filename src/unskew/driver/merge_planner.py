@@ -2,6 +2,11 @@
 
 A span has a slice of every run, so slices grow with the square of the cluster. Merging, as in
 Riffle, leaves each node a few large runs, and the driver only their summaries.
+
+Each merge takes up to `_MOST_SOURCES` runs of one node, which are removed once it has committed.
+Merges shrink towards the end of the maps, since the reducers wait for the last ones. A merged run's
+blocks are small enough that a reducer can hold one of every run. If a merged run is lost, its maps
+are replayed, and then so is the merge.
 """
 
 import itertools

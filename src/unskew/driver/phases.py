@@ -1,4 +1,8 @@
-"""A phase: tasks that are submitted together, with the tails that are cut from them."""
+"""A phase: tasks that are submitted together, with the tails that are cut from them.
+
+Each task has a rank, which tells the cuts that led to it. Sorting the finished tasks by rank puts
+their results in the order of the input, whenever they ran.
+"""
 
 import itertools
 import logging

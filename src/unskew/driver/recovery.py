@@ -2,6 +2,11 @@
 
 A replayed run must equal the lost one byte for byte. Then it takes that one's place, and every
 index, cut and finished task stays valid. Otherwise its phase starts over, so the two never mix.
+
+A task whose input is lost is withdrawn until that input is back. A replay gets the ranges, the
+memory and the seed of the first run. The same keys and counts would not be enough, because catalogs
+hold offsets and cuts hold ordinals. Spools are not replayed but copied to a second node, since
+making one again would repeat a finished reducer.
 """
 
 import threading

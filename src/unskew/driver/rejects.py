@@ -1,4 +1,7 @@
-"""A job's rejects: kept in scratch by attempt, judged by step, and written out at the end."""
+"""A job's rejects: kept in scratch by attempt, judged by step, and written out at the end.
+
+Tasks send them in blocks while they run. They count only if their attempt commits.
+"""
 
 import json
 import os

@@ -55,7 +55,11 @@ def _stored_by(tasks: TaskRunner, output: NodeOutput, sink: ToSpool) -> StoredRe
 
 
 def store_first(tasks: TaskRunner, output: NodeOutput, rows: int) -> StoredRecords:
-    """Reads in waves that double, so that it stops soon after it has enough."""
+    """Reads in waves that double, so that it stops soon after it has enough.
+
+    A task that fails returns its error with the records before it, and the error is raised only if
+    those are too few. So the answer does not depend on how far past the limit a task has read.
+    """
     folder, written, read, is_exact = tasks.new_folder(), [], 0, False
     while rows and read < len(output.inputs):
         wave = output.inputs[

@@ -1,4 +1,8 @@
-"""Runs one stage's task inputs into a sink, with the unpacking before and the stitches after."""
+"""Runs one stage's task inputs into a sink, with the unpacking before and the stitches after.
+
+A compressed file cannot be entered midway. If one is more than a worker's share of the input, a
+task unpacks it into scratch files. Each of those becomes a map task as soon as it is written.
+"""
 
 import itertools
 import math

@@ -1,4 +1,11 @@
-"""Runs one attempt at a time, while another thread reports on it and cuts it."""
+"""Runs one attempt at a time, while another thread reports on it and cuts it.
+
+The task's thread claims records before it hands them to user code. To answer a request for a cut,
+the other thread picks a point beyond the last claim, or refuses. So a cut does not wait for user
+code to return, unless that holds the GIL.
+
+Each attempt writes files under its own name, and only those of committed attempts are ever read.
+"""
 
 import resource
 import sys

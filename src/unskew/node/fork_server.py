@@ -2,6 +2,8 @@
 
 A fork takes a few milliseconds, where importing Arrow and pandas takes half a second. The server
 never runs a task or the user's code, so each worker begins as a new interpreter would.
+
+It ends when the driver does. Where a fork is not safe, it starts a new interpreter for each worker.
 """
 
 import contextlib

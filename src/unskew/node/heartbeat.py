@@ -1,4 +1,8 @@
-"""A worker's heartbeat and progress, in memory that it shares with its node."""
+"""A worker's heartbeat and progress, in memory that it shares with its node.
+
+After a task has cost three workers, its last attempt also notes each record there, so that the
+error can name the record that kills.
+"""
 
 import mmap
 import pickle

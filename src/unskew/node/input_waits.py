@@ -1,4 +1,9 @@
-"""Lets a task wait for bytes that its node is still fetching."""
+"""Lets a task wait for bytes that its node is still fetching.
+
+A block that has not come fails its checksum. The task then asks its node, sleeps until the answer,
+and reads the block again. Only a second failure means damage, so local reads pay nothing. The
+task's clock and its `timeout` stand still meanwhile.
+"""
 
 import threading
 from collections.abc import Callable, Iterator

@@ -1,4 +1,13 @@
-"""Starts a node's worker processes, through a fork server."""
+"""Starts a node's worker processes, through a fork server.
+
+A program's first reader starts the server, so that its imports overlap the driver's. A worker must
+be like one that the driver started at that moment. So the server is replaced if the driver's
+variables, user, limits, umask or output have changed.
+
+A library reads variables as it is imported. So a job with other variables, as on a server or on
+Ray, gets a fork server that imports the libraries with those. If the job's module path has its own
+NumPy, pandas or pyarrow, its workers import them themselves.
+"""
 
 import atexit
 import contextlib

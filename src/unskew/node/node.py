@@ -6,6 +6,8 @@ be closed. That job is then the process's owner: no other job may keep it busy o
 
 A process serves only one caller. If a job changes the process's global state, it serves only that
 job. It exits as a Python program does when that job is forgotten or the caller is dismissed.
+
+A process that dies is replaced. Its runs belong to the node, so they survive it.
 """
 
 import contextlib

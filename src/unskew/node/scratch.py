@@ -1,4 +1,8 @@
-"""An engine's scratch folder."""
+"""An engine's scratch folder.
+
+Its name tells the host, the boot and the process that made it. So the next engine on that host can
+remove the folder of a driver that was killed.
+"""
 
 import os
 import sys

@@ -1,4 +1,10 @@
-"""Reads a worker's marks, to tell which call has hung or has killed it."""
+"""Reads a worker's marks, to tell which call has hung or has killed it.
+
+A call that hangs or kills its worker cannot be retried or rejected where it is. Its attempt ends in
+a setback, which names the call by the mark that was written before it. The next attempt is told the
+task's setbacks, and treats those calls as failed. An earlier step may give other records that time,
+so a setback has a digest of its record, and a death counts only when it has happened twice.
+"""
 
 from unskew.node.heartbeat import Heartbeat, MarkedCall
 from unskew.operators.fault_tolerance import Setback, SetbackKind, timeout_text

@@ -1,4 +1,10 @@
-"""A worker process: runs one task at a time for its node, for as long as the node lives."""
+"""A worker process: runs one task at a time for its node, for as long as the node lives.
+
+It is in a process group of its own, and talks to its node over two pipes. The main thread runs
+tasks. A listener thread takes orders, makes cuts and reports progress. A third thread, which never
+takes the GIL, counts heartbeats into memory that the node shares, and kills the process group when
+its parent is gone.
+"""
 
 import contextlib
 import fcntl

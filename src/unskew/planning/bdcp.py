@@ -1,4 +1,10 @@
-"""BDCP's speeds and its assignment of clusters, where a cluster is all pairs of one key."""
+"""BDCP's speeds and its assignment of clusters, where a cluster is all pairs of one key.
+
+The paper does not say how to tell a slow worker from noise. Here a worker near the median speed
+counts as having that speed, and all count as equal after a short rehearsal. On Linux, the time that
+a worker waited for a core is shared among the workers of its machine that have the same priority,
+cores and cgroup. So a busy node is slow, but none of its workers is slower than another by chance.
+"""
 
 import heapq
 from collections import defaultdict

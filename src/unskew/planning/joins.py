@@ -1,4 +1,8 @@
-"""Tiles a join. Its cost is in its output, and each hot key is cut on the side where it is hot."""
+"""Tiles a join. Its cost is in its output, and each hot key is cut on the side where it is hot.
+
+The larger side is streamed, but a key that is hot on the smaller side gets spans in which that side
+is. The output is estimated from the counts of the heavy keys, and added to the spans' costs.
+"""
 
 import math
 from bisect import bisect_left

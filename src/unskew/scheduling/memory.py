@@ -1,4 +1,8 @@
-"""How much memory each node has free, and how much a new attempt gets."""
+"""How much memory each node has free, and how much a new attempt gets.
+
+A paused attempt keeps its memory, and newcomers get what is left. That leaves room for three to
+nine paused attempts for each worker, by how much they use. Past that, a small job waits.
+"""
 
 from collections.abc import Callable
 

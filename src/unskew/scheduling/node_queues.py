@@ -7,6 +7,9 @@
 A node gives its queue any worker that comes free, and tells of that later. So while a node has a
 queue, its free workers are withheld from other tasks and none of its attempts is paused. A task
 comes back only when its node says so, or is lost, so no task runs twice without a failure.
+
+Only a job that has a large cluster to itself gets queues. They are recalled when another job
+starts, or when workers are idle elsewhere.
 """
 
 from collections.abc import Callable, Iterable

@@ -1,4 +1,14 @@
-"""The policies. Each ranks a job's claim to its nth worker, and the lowest rank is served first."""
+"""The policies. Each ranks a job's claim to its nth worker, and the lowest rank is served first.
+
+`fifo` serves the oldest job. `fair` serves the job that holds the fewest workers, which gives
+Hadoop's max-min shares. `fair-preempt`, which only the simulator offers, also takes that share at
+once. `fcs` serves the job with the least work remaining.
+
+FCS is from Weikuan Yu's "Big Data Management and Systems Design", which gives its parts but no
+formulas. The formulas here, in `remaining_work.py` and in `preemption.py` are ours. We also
+guarantee the oldest job a fifth of the workers. However many small jobs arrive, that job thus ends
+within five times its time alone, plus `_PATIENCE_S`.
+"""
 
 import math
 from collections.abc import Callable

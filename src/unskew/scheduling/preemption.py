@@ -1,4 +1,13 @@
-"""Which attempts a policy asks to give way, and whether by a cut or by a pause."""
+"""Which attempts a policy asks to give way, and whether by a cut or by a pause.
+
+A victim is first cut after its current record or key. Its head commits, its tail is queued, and its
+worker and memory come free. If it has not ended in time, as inside a giant key, its process is
+paused. It goes on with the first worker of that node that its job gets.
+
+The victim is the newest attempt of the job with the weakest claim. For a task whose data has a
+home, the search starts there. Slackness counts a task's recent preemptions, so that none is
+preempted without end.
+"""
 
 import math
 from collections import Counter

@@ -1,4 +1,9 @@
-"""Which idle worker steals from which attempt. A thief on another node must fetch its tail."""
+"""Which idle worker steals from which attempt. A thief on another node must fetch its tail.
+
+An idle worker on the victim's node comes first, since it fetches nothing. Workers with slow links
+come last. An attempt that has not begun to work is not stolen from, so a long first fetch must be
+avoided by the choice of homes, in `planning/homes.py`.
+"""
 
 from collections import Counter
 from collections.abc import Iterator

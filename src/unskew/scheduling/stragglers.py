@@ -1,4 +1,16 @@
-"""What is done about slow attempts: steals, checkpoints, and backups by the LATE rule."""
+"""What is done about slow attempts: steals, checkpoints, and backups by the LATE rule.
+
+An idle worker steals the tail of the attempt with the longest time left. That time comes from the
+attempt's recent progress, so it reflects what its records really cost. The tail is sized by the two
+workers' speeds, so that both end together.
+
+A checkpoint cuts a long attempt right after its current record or key. The head commits and the
+tail is queued, so a crash loses little.
+
+Under LATE, an idle worker that is not itself among the slowest quarter starts a second attempt. It
+takes the task with the longest time left among the slowest quarter by rate of progress. The first
+attempt to finish counts, and the other is killed.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence

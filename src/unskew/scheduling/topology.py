@@ -1,4 +1,7 @@
-"""The nodes that the cluster has now, their workers, and the speed of each node's link."""
+"""The nodes that the cluster has now, their workers, and the speed of each node's link.
+
+A link's rate is that at which its node fetches. A link that is not measured counts as the median.
+"""
 
 from bisect import bisect_left, insort
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""What it costs to reduce a slice of a run, in units of one small value."""
+"""What it costs to reduce a slice of a run, in units of one small value.
+
+Each value costs 1, each key costs `ENTRY_COST` in each run that has it, and every `BYTES_PER_COST`
+bytes cost 1. An index has the totals of all three.
+"""
 
 from unskew.shuffle.stream import Groups
 

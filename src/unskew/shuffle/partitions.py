@@ -1,4 +1,8 @@
-"""A position's prefix: the key's hash, or the number of its partition."""
+"""A position's prefix: the key's hash, or the number of its partition.
+
+The prefix is the hash under `auto`, and the partition's number under `hash`, `bdcp` and a function.
+A sort and `range` have no prefix.
+"""
 
 import operator
 from collections.abc import Callable

@@ -7,6 +7,10 @@
 
 A page has some rows of the index, as arrays. The directory is an index of the pages, so a reader
 finds a span's blocks without reading the whole footer. The driver gets only a summary.
+
+A block has about 64 KB of entries, each of which is a position and its values. Small runs get small
+blocks, so that there is always somewhere to cut. A heavy key gets blocks of its own, so that the
+index has its totals exactly.
 """
 
 import marshal

@@ -1,6 +1,10 @@
 """Spans: the records that one reduce task covers, and their merge from all of a shuffle's runs.
 
 A span names its shuffle's catalog, a small file that lists the runs, and its bounds.
+
+Its worker reads only the pages of each index, and the blocks, that lie between those bounds. A
+merge holds one block of each run. If even those exceed its memory, it first merges neighbouring
+runs.
 """
 
 import os

@@ -1,4 +1,9 @@
-"""The simulator's back end: it feeds the scheduler and carries out its commands on the model."""
+"""The simulator's back end: it feeds the scheduler and carries out its commands on the model.
+
+With `Faults`, attempts crash, freeze and crawl, messages come late or twice, and nodes join and die
+unnoticed for a while. A lost node's maps run again, and the reduce tasks that need them wait or are
+withdrawn. A seed replays a run exactly.
+"""
 
 import itertools
 import random

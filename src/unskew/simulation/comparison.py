@@ -1,4 +1,8 @@
-"""Runs one workload under each policy, and sums up how its jobs fared."""
+"""Runs one workload under each policy, and sums up how its jobs fared.
+
+A job's slowdown is its time over its time alone on the cluster. Its reduce wait is how long its
+average reduce task has no slot once its maps are done.
+"""
 
 from collections.abc import Callable, Sequence
 from statistics import fmean

@@ -2,6 +2,9 @@
 
 Maps and reduces have separate slots. A reduce task starts while the maps still run, so it may be
 cut before it has fetched its input.
+
+It then keeps what it has fetched, and resumes on that node. Under `fcs`, a job whose maps wait
+keeps no larger a share of the reduce slots than of the map slots, unless no one else wants them.
 """
 
 import math

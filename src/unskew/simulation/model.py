@@ -1,4 +1,13 @@
-"""The model that turns bytes into time, and the faults that may be added to it."""
+"""The model that turns bytes into time, and the faults that may be added to it.
+
+A job has a map task for each split, whose data lies on `replicas` nodes. Transfers into a node
+share its link equally, and add to their tasks' times. Senders, disks and switches never limit. The
+model has no skewed keys.
+
+Under Hadoop's conditions, maps and reduces have separate slots, and reduce tasks fetch while the
+maps end. Under the engine's, they share the slots, reduce tasks start after the maps, and there are
+steals and checkpoints.
+"""
 
 import math
 from typing import NamedTuple

@@ -1,4 +1,11 @@
-"""Jobs to simulate: generated, or an hour of a SWIM trace."""
+"""Jobs to simulate: generated, or an hour of a SWIM trace.
+
+The load is the work offered to the busier kind of slot, over what those slots can do meanwhile.
+Each job's functions take a log-normal factor longer than the model says, with a mean of 1.
+
+A trace is in the format of UC Berkeley's SWIM project. It has no header. Each line has a job's id,
+its second, the gap since the last job, and its input, shuffle and output bytes.
+"""
 
 import math
 import random

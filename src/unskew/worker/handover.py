@@ -10,6 +10,18 @@ Once an idle worker has asked for a cut, each gate times the steps after it. If 
 the source has nothing more to give up, the gate runs the steps before it to their end, into a
 backlog, and ends its stream. The backlog commits with the task, and only then becomes tasks. So
 each record passes through each step once, and a lost attempt leaves nothing that another has read.
+
+The new tasks rank between this one and its tails, and a replay hands over at the same record. Under
+a `limit`, the backlog holds only as many records as are still needed.
+
+The earlier steps thus run ahead of the later ones, which then run in another process. So the
+records stay in their task if:
+
+- the steps seem to share more than records, as `shared_state.py` finds out;
+- a later step remembers something between records that one call of an earlier step made;
+- a later step has changed a part of its record, or a record that comes again;
+- a function made a record that `portable.py` refuses;
+- writing the backlog would take too much time or disk for what it saves.
 """
 
 import os

@@ -1,4 +1,13 @@
-"""The source of a task that reduces some parts of one key, whose rows wait in scratch."""
+"""The source of a task that reduces some parts of one key, whose rows wait in scratch.
+
+Under `lookback` and `gap`, a call needs rows from beyond a cut. So a reduce task keeps a divided
+key's rows in scratch, in their order, and calls no function on them. It does the same for a long
+key that ends its span. When all spans have committed, further tasks share those rows, and are cut
+like splits. On a cluster, each node that runs one fetches the whole key.
+
+An operator may go over the rows more than once, as `window`, `join_asof` and `scan_groups` do. Each
+of its `key_passes` is a phase, whose records wait in scratch for the next.
+"""
 
 from collections.abc import Iterator
 from itertools import islice, pairwise

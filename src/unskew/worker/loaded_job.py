@@ -1,6 +1,10 @@
 """A job inside a worker: it makes the process look as the job's caller did at submission.
 
 One caller's jobs take turns in a process for as long as they leave it as they found it.
+
+Before a job's turn, the worker imports the user's modules from the job's snapshot, sets their
+values, and records the process's footprint. If a task changes that, the node keeps the process for
+this job alone, and then lets it exit.
 """
 
 import contextlib

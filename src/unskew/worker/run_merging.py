@@ -2,6 +2,9 @@
 
 The merged run has the same entries, each with the number of the spill that it came from. It is not
 combined again, so no user code runs, and a reducer gets what it would have got from the spills.
+
+The catalog has the origins of those spills, which are known only once all maps have ended. Ties and
+cuts thus mean the same in a merged run as in its sources.
 """
 
 import heapq

@@ -1,4 +1,12 @@
-"""The sources of reduce tasks: spans, and the stitches that finish a divided key."""
+"""The sources of reduce tasks: spans, and the stitches that finish a divided key.
+
+A span may be cut at any later key, or at any later entry of a divisible key. The reader chooses the
+point from the runs' indexes. If they offer none, and for a checkpoint or a preemption, it reads the
+nearest blocks to find one. It does without a block that its node is still fetching.
+
+The results of each slice of a divided key wait in scratch. When all spans have committed, a stitch
+merges them, and its output goes where the key began.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -248,7 +256,11 @@ class SpanReader(SplittableReader):
 
 
 class _JoinReader(SpanReader):
-    """Reads the streamed side as any span, and follows it through the other side."""
+    """Reads the streamed side as any span, and follows it through the other side.
+
+    The other side is buffered one key at a time. If a cut falls inside a key, both halves read all
+    of the other side's records for that key.
+    """
 
     def __init__(self, span: Span, context: TaskContext) -> None:
         assert span.streamed_side is not None

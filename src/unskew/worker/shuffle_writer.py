@@ -1,4 +1,16 @@
-"""The sink of a map task: a sort buffer, written out as a run whenever it is full."""
+"""The sink of a map task: a sort buffer, written out as a run whenever it is full.
+
+The sort buffer is a hash table of positions, with their values in a log. Only its distinct
+positions are sorted, so skew makes a map task cheaper. Records enter in batches, so that their
+cache misses overlap. A value that repeats, such as the 1 of a word count, is only counted.
+
+Values are encoded as soon as they are yielded. That protects them from later change, and makes the
+buffer's memory exact. Combiners therefore run when the buffer is written out.
+
+Each task judges from its own runs whether the shuffle's runs should be merged, so a small job pays
+nothing for merging. If so, it stores each summary at the end of its run's file, and tells the
+driver only where that is.
+"""
 
 import heapq
 import pickle
@@ -30,6 +42,8 @@ from unskew.worker.spills import HeavyKey, Spill, StoredSpill
 if TYPE_CHECKING:
     from unskew.shuffle.tables.row_buffer import RowBuffer
 
+# Under a partition function, each run lists so many keys with their partitions. Runs are compared
+# on those, to find a function that differs between processes.
 PROBE_KEYS = 32
 # A resolution is the number of rows in a run's summary. All of a shuffle's summaries together have
 # about `ROWS_PER_SPAN` for each span, which is enough to cut spans of equal cost.

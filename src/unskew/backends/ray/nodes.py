@@ -1,6 +1,10 @@
 """A cluster's nodes, with the methods that the coordinator calls on the one embedded `Node`.
 
 A node that is given up is never heard again, so it cannot commit anything late.
+
+A call for a report is always open to each node, so its answers are that node's heartbeat. When many
+nodes are busy, each reports less often, and the orders that a report leads to go with the call for
+the next.
 """
 
 import contextlib

@@ -2,6 +2,9 @@
 
 One call to each peer gives the indexes, the first blocks, and a list of the later parts. A worker
 can then start, while those parts come in the order in which its merge will need them.
+
+They are fetched up to the span's latest cut, in batches that grow while the worker does not have to
+wait.
 """
 
 import threading

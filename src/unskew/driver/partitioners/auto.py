@@ -1,4 +1,11 @@
-"""`auto`, which tiles the runs with spans once the maps have shown their exact sizes."""
+"""`auto`, which tiles the runs with spans once the maps have shown their exact sizes.
+
+The maps sort their output by the hash of the key. The summaries of their runs give the cost of any
+range of keys, and that of a heavy key exactly. Each worker gets one span, or more if spans would be
+very large. Spans are sized by the speeds that the workers showed while mapping, or by the nodes'
+links. With `reducers`, there are at most that many spans, of equal cost. Steals make up for what
+the plan gets wrong.
+"""
 
 from collections import Counter
 from collections.abc import Sequence

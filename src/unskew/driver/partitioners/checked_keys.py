@@ -1,4 +1,14 @@
-"""Picks the keys on which a step's contract is checked, and finds their heads in the runs."""
+"""Picks the keys on which a step's contract is checked, and finds their heads in the runs.
+
+A head is a key's first values. The hot keys come first, from the runs' lists of heavy keys. A key
+is hot if it has one in `LISTED_KEYS` of all records, or `_HOT_RATIO` times as many as any sampled
+key. A run lists only its heaviest keys, so a key that is rare in parts of the input may count as
+smaller than it is. The other keys are those with the lowest hashes, which do not depend on the
+splits.
+
+The step's first span is told where the heads lie, and its task runs the check before it reduces. So
+the check needs no phase of its own.
+"""
 
 import math
 from collections import Counter

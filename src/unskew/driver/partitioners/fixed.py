@@ -1,4 +1,22 @@
-"""The partitioners that fix each key's reducer before the maps, so fetches can overlap them."""
+"""The partitioners that fix each key's reducer before the maps, so fetches can overlap them.
+
+These are `hash`, `range`, `bdcp`, a partition function, and the placements of the Hadoop adapters.
+Each reducer has one span, and nothing is stolen.
+
+BDCP is the balanced data clusters partitioner, from "Improvement of job completion time in
+data-intensive cloud computing applications". It takes these steps:
+
+- Sample `sample_ratio` of each split's records.
+- Rehearse the real map, combiner and reducer on the sample, with one reducer on each worker.
+- Estimate each key's size as its sampled records over the ratio.
+- Measure each worker's speed as the cost that its heartbeats reported for each busy second.
+- Assign the keys to reducers with `planning/bdcp.py`. The table keeps the largest keys that fit in
+  a sixth of a worker's memory, and the other keys are hashed.
+
+If the speeds differ, every worker reduces the same half second of the sample, and does so again if
+they still differ. The last speeds count. Unequal reducers then run on the workers that were
+measured.
+"""
 
 import time
 from array import array

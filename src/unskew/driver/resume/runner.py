@@ -3,6 +3,10 @@
 Each task input is a unit, whose output the journal keeps. The journal also repeats the decisions
 that depend on measurements, so the inputs are the same in every run. Runs are never kept: a
 shuffle's maps run again, and a digest shows that they gave the same records.
+
+The decisions include the number of workers, the spans' bounds, BDCP's table and broadcasts. The
+digest is a sum of the records' hashes, taken before any combiner, so it does not depend on cuts,
+spills or memory. If it differs, the job drops the work that came after that shuffle.
 """
 
 from collections import Counter, defaultdict
