@@ -353,8 +353,8 @@ class Job(JobHandle):
         publish(written, finished_rejects, self._journal, self._stop_if_interrupted, warn)
         if rejected := incidents["rejected"]:
             assert rejects_output is not None
-            text = f"the job left out {counted(rejected, 'reject')}; see {rejects_output.output.path!r}"
-            warn(text)
+            path = rejects_output.output.path
+            warn(f"the job left out {counted(rejected, 'reject')}; see {path!r}")
         else:  # a later job would miss those records without knowing
             self._cache.commit()
         self.reports = finished

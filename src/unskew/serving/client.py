@@ -46,7 +46,7 @@ _open_connections: WeakSet["_ServerConnection"] = WeakSet()
 
 
 def _close_connections() -> None:
-    """The server sees a client die when its connection closes, which a forked copy would prevent."""
+    """A forked copy of a connection would keep the server from seeing its client die."""
     for connection in list(_open_connections):
         connection.close()
 
@@ -167,7 +167,7 @@ class ServerBackend:
         self._cache = request.cache
 
     def _keep_blobs(self, caller: str) -> None:
-        """The server drops them when this connection closes, as it does if this process is killed."""
+        """The server drops them when this connection closes, even if this process is killed."""
         with self._blobs_lock:
             if self._blobs_connection is not None:
                 if not self._blobs_connection.is_hung_up():

@@ -25,7 +25,7 @@ from unskew.shuffle.spans import RunMerger, indexes_of
 from unskew.worker.shuffle_writer import PROBE_KEYS, ToRuns
 from unskew.worker.spills import HeavyKey, Spill, StoredSpill, require_one_partition_a_key
 
-# Merges that follow each other get summaries whose offsets are spread evenly, however many there are.
+# It spreads the offsets of successive merges' summaries evenly, however many there are.
 _GOLDEN_RATIO = 0.6180339887498949
 # Blocks for each row of a summary, so that its rows stand for nearly equal costs.
 _BLOCKS_PER_ROW = 8
