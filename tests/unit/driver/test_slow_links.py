@@ -6,7 +6,7 @@ import pytest
 
 from unskew.driver.channel import Submission
 from unskew.driver.files import ClusterView, ScratchFiles
-from unskew.driver.locality import near
+from unskew.driver.locality import with_locality
 from unskew.driver.task_inputs import TaskInput
 
 NODE_OF_WORKER = {0: 0, 1: 0, 2: 1, 3: 2}
@@ -20,7 +20,7 @@ def test_a_split_of_shared_storage_has_a_size_only_beside_a_slow_link(
     bytes_per_s, slow_workers, size
 ):
     cluster, split = ClusterView(NODE_OF_WORKER, bytes_per_s), SimpleNamespace(cost=500)
-    placed = near(
+    placed = with_locality(
         Submission(work=None, cost=500), TaskInput(source=split), ScratchFiles(4), cluster
     )
     assert (cluster.slowly_linked, placed.size, placed.homes) == (slow_workers, size, ())
