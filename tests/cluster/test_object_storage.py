@@ -40,7 +40,7 @@ from tests.support.processes import (
 from tests.support.s3_server import BUCKET, HOST, KEY, REGION, SECRET
 from unskew.driver.channel import MOST_OUTAGES
 from unskew.reporting.loading import load_report
-from unskew.storage import stores
+from unskew.storage import outages, stores
 from unskew.storage.input_files import open_input
 from unskew.storage.listing import list_files
 from unskew.storage.locations import locate
@@ -427,7 +427,7 @@ def test_a_store_that_is_busy_for_longer_than_pyarrow_waits_is_waited_for(s3, pr
 @pytest.mark.parametrize(("request_", "skip"), [("^GET .*/lines", 1), (STAGED_PART, 0)])
 def test_a_task_runs_again_if_the_store_stays_busy(s3, proxy, monkeypatch, request_, skip):
     s3.put("in/lines", text := text_of(range(2000)))
-    monkeypatch.setattr(stores, "_BUSY_S", 0)
+    monkeypatch.setattr(outages, "_BUSY_S", 0)
     monkeypatch.setattr(stores, "RETRIES", 0)
     monkeypatch.setattr(stores, "_connect", lru_cache(stores._connect.__wrapped__))
     uri = partial(s3.uri, port=proxy.port)

@@ -19,7 +19,7 @@ from unskew.operators.read_dataset import ReadDataset
 from unskew.storage.concurrency import concurrent_map
 from unskew.storage.input_files import InputFile, input_errors, require_few_files
 from unskew.storage.locations import Store
-from unskew.storage.stores import repeated_while_busy
+from unskew.storage.outages import retried_while_busy
 
 # The file systems that a worker reaches as the caller does, with the schemes of their URIs.
 _SCHEMES = {"local": "", "s3": "s3", "gcs": "gs", "abfs": "abfs", "hdfs": "hdfs"}
@@ -66,7 +66,7 @@ def listed(read: ReadDataset) -> ReadDataset:
     """With the sizes and the times that its files have as a job begins."""
     file_system = pickle.loads(read.table.scan.pickled_file_system)
 
-    @repeated_while_busy
+    @retried_while_busy
     def with_status(whole: FragmentRange) -> FragmentRange:
         with input_errors(whole.file.name):
             status = file_system.get_file_info(whole.path)
@@ -102,7 +102,7 @@ def _whole_range(scheme: str, folder: str, fragment: ds.FileFragment) -> Fragmen
     return FragmentRange(file, path, partition, _chosen_row_groups(fragment, file))
 
 
-@repeated_while_busy
+@retried_while_busy
 def _chosen_row_groups(fragment: ds.FileFragment, file: InputFile) -> tuple[int, ...] | None:
     """None for all of them."""
     if not isinstance(fragment, ds.ParquetFileFragment):

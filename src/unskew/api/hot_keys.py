@@ -12,7 +12,7 @@ from unskew.api.durations import as_duration
 from unskew.api.tables import column_names, group_mapping, optional_suffix
 from unskew.errors import ConfigError
 from unskew.operators.join.as_of import DIRECTIONS, JoinAsOf
-from unskew.operators.map_groups.gaps import MapStretches
+from unskew.operators.map_groups.gaps import MapSessions
 from unskew.operators.map_groups.margins import MapSlices
 from unskew.operators.map_groups.scanning import ScanGroups
 from unskew.operators.map_groups.spec import MapGroups, MapParts
@@ -29,7 +29,7 @@ def in_parts(whole: MapGroups, lookback: Any, lookahead: Any, gap: Any) -> MapGr
     fields = whole.by, whole.order_by, whole.format, False, whole.schema
     if gap is not None:
         gap = distance(gap, "gap")
-        operator: MapParts = MapStretches(*fields, functions=whole.functions, gap=gap)
+        operator: MapParts = MapSessions(*fields, functions=whole.functions, gap=gap)
     else:
         back, ahead = margin(lookback, "lookback"), margin(lookahead, "lookahead")
         operator = MapSlices(*fields, functions=whole.functions, lookback=back, lookahead=ahead)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from unskew.api.streams import SpooledStream
 from unskew.api.tables import column_names
 from unskew.errors import ConfigError
-from unskew.formats.arrow.schemas import find_column
+from unskew.formats.arrow.column_names import find_column
 from unskew.lazy import LazyModule
 from unskew.operators.reads import Read, ReadArrow
 from unskew.operators.tables import labels

@@ -15,8 +15,8 @@ from pyarrow import types
 from unskew.api.doors import delta_log
 from unskew.api.inputs import listed_files, opened_read, with_files
 from unskew.errors import Error, InputError
+from unskew.formats.arrow.column_names import caseless
 from unskew.formats.arrow.partition_folders import FolderValues, folder_values, values_of
-from unskew.formats.arrow.schemas import caseless
 from unskew.formats.delimited.folder_columns import added_by_folders
 from unskew.formats.delimited.inputs import DelimitedInput
 from unskew.formats.parquet.inputs import ParquetInput

@@ -9,7 +9,15 @@ from unskew.api.aggregates import AGGREGATES, aggregations
 from unskew.api.hot_keys import distance, margin
 from unskew.api.tables import column_names, orderings
 from unskew.errors import ConfigError
-from unskew.operators.window.functions import ENDS, RANKS, ROLLING, RUNNING, SHIFTS, WHOLE, Call
+from unskew.operators.window.functions import (
+    ENDS,
+    RANKS,
+    ROLLING,
+    RUNNING,
+    SHIFTS,
+    WHOLE,
+    WindowCall,
+)
 from unskew.operators.window.spec import Window
 
 # A shift or a window this long is longer than any group, and a row's number can be added to it.
@@ -25,29 +33,29 @@ def window(by: Any, order_by: Any, named: Mapping[str, Any]) -> tuple[Window, di
         if (call := _call(name, given)) is None:
             aggregations(by, {name: given}, "window")
             aggregates[column := f"{name}, of the whole group"] = given
-            call = Call(name, WHOLE, column)
+            call = WindowCall(name, WHOLE, column)
         elif call.function in ROLLING and isinstance(call.argument, timedelta) and not order:
             raise ConfigError(f"{name} is measured in the first column of `order_by`; give that")
         calls.append(call)
     return Window(column_names(by, "by"), order, tuple(calls)), aggregates
 
 
-def _call(name: str, given: Any) -> Call | None:
+def _call(name: str, given: Any) -> WindowCall | None:
     """None for an aggregate."""
     match given:
         case str() if given in RANKS:
-            return Call(name, given)
+            return WindowCall(name, given)
         case (str(column), str(function)) if function in (*RUNNING, *ENDS, *SHIFTS):
-            return Call(name, function, column, 1 if function in SHIFTS else None)
+            return WindowCall(name, function, column, 1 if function in SHIFTS else None)
         case (str(column), str(function), Integral() as n) if function in SHIFTS and int(n) >= 0:
-            return Call(name, function, column, min(int(n), _MOST_ROWS))
+            return WindowCall(name, function, column, min(int(n), _MOST_ROWS))
         case (str(column), str(function), size) if function in ROLLING:
             if not (length := margin(size, f"the window of {name}")):
                 raise ConfigError(f"the window of {name} is {size!r}; it must hold its own row")
             length = min(length, _MOST_ROWS) if isinstance(length, int) else length
-            return Call(name, function, column, length)
+            return WindowCall(name, function, column, length)
         case (str(column), "session", gap):
-            return Call(name, "session", column, distance(gap, f"the gap of {name}"))
+            return WindowCall(name, "session", column, distance(gap, f"the gap of {name}"))
         case "count":
             return None
         case (_, str(function), *_) if function in AGGREGATES:

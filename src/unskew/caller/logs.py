@@ -31,7 +31,7 @@ def current_loggers() -> Loggers:
     return Loggers(
         {name: int(each.level) for name, each in loggers.items() if each.level or not name},
         {
-            name: frozenset(map(kind_of, each.handlers))
+            name: frozenset(map(handler_kind, each.handlers))
             for name, each in loggers.items()
             if each.handlers
         },
@@ -39,7 +39,7 @@ def current_loggers() -> Loggers:
     )
 
 
-def kind_of(handler: logging.Handler) -> HandlerKind:
+def handler_kind(handler: logging.Handler) -> HandlerKind:
     is_file = isinstance(handler, logging.FileHandler)
     return type(handler).__qualname__, vars(handler)["baseFilename"] if is_file else None
 

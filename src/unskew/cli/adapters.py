@@ -36,7 +36,9 @@ else:
 
 # None of these flags has a single dash, or click would find it among the letters of Hadoop's flags.
 _PARAMETERS = [
-    click.option("--balance", is_flag=True, help="Place whole partition keys by their sizes."),
+    click.option(
+        "--balance", is_flag=True, help="Assign keys to reducers by size, and not by hash."
+    ),
     *(
         SHARED_OPTIONS[name]
         for name in ("overwrite", "split_size", "backups", "progress", "address")
@@ -45,7 +47,7 @@ _PARAMETERS = [
         "--retries", type=click.IntRange(min=0), help="How often a task that fails is tried again."
     ),
     SHARED_OPTIONS["report_keys"],
-    click.option("--quiet", is_flag=True, help="No bars, no report and no tasks' logs."),
+    click.option("--quiet", is_flag=True, help="Print no progress bars, report or task logs."),
     *ENGINE_PARAMETERS,
 ]
 # The exit statuses of Hadoop Streaming.

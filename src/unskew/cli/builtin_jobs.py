@@ -11,6 +11,7 @@ from unskew.api.engine import Engine
 from unskew.cli.flags import (
     ENGINE_FLAGS,
     ENGINE_PARAMETERS,
+    ERRORS_HELP,
     SEPARATOR_SPELLINGS,
     SHARED_OPTIONS,
     with_parameters,
@@ -21,18 +22,28 @@ _JOB_PARAMETERS = [
     click.argument("paths", nargs=-1, required=True),
     click.option("-o", "--output", required=True, metavar="FOLDER", help="Where to write."),
     SHARED_OPTIONS["overwrite"],
-    click.option("--resume", is_flag=True, help="Keep finished parts if the job is stopped."),
-    click.option("--errors", default="strict", help="For undecodable bytes: strict, replace, ..."),
-    click.option("--partitioner", type=click.Choice(PARTITIONERS), help="Default: auto."),
+    click.option(
+        "--resume", is_flag=True, help="Keep finished work if the job stops, and reuse it."
+    ),
+    click.option("--errors", default="strict", help=ERRORS_HELP),
+    click.option(
+        "--partitioner",
+        type=click.Choice(PARTITIONERS),
+        help="How keys are assigned to reduce tasks. Default: auto.",
+    ),
     click.option("--reducers", type=int, help="The number of reduce tasks."),
     SHARED_OPTIONS["split_size"],
-    click.option("--sample-ratio", type=float, help="What bdcp and range sample. Default: 0.1."),
+    click.option(
+        "--sample-ratio",
+        type=float,
+        help="The share of the input that bdcp and range sample. Default: 0.1.",
+    ),
     click.option("--retries", type=int, help="How often a task that raises is tried again."),
     SHARED_OPTIONS["backups"],
     click.option("--name", help="The job's name in its report."),
     SHARED_OPTIONS["report_keys"],
     SHARED_OPTIONS["progress"],
-    click.option("-q", "--quiet", is_flag=True, help="No bars and no report."),
+    click.option("-q", "--quiet", is_flag=True, help="Print no progress bars and no report."),
     SHARED_OPTIONS["address"],
     *ENGINE_PARAMETERS,
 ]
@@ -70,9 +81,17 @@ def wordcount(paths: tuple[str, ...], encoding: str, errors: str, **options: Any
 
 
 @click.command()
-@click.option("-k", "--field", type=_FieldNumber(1, 1 << 31), default=1, help="Counted from 1.")
-@click.option("-t", "--separator", default="\t", help="One byte. Default: a tab.")
-@click.option("-n", "--numeric", is_flag=True, help="By the field's leading number, as sort -n.")
+@click.option(
+    "-k",
+    "--field",
+    type=_FieldNumber(1, 1 << 31),
+    default=1,
+    help="The field to sort by, counted from 1.",
+)
+@click.option("-t", "--separator", default="\t", help="The byte between fields. Default: a tab.")
+@click.option(
+    "-n", "--numeric", is_flag=True, help="Sort by the field's leading number, as sort -n."
+)
 @click.option("-r", "--reverse", is_flag=True, help="Largest first; equal keys keep their order.")
 @with_parameters(_JOB_PARAMETERS)
 @click.option("--encoding", help="Turn the input from this encoding into UTF-8 first.")

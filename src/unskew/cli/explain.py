@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from unskew.api.sizes import parse_size
-from unskew.cli.flags import SEPARATOR_SPELLINGS, with_parameters
+from unskew.cli.flags import ERRORS_HELP, SEPARATOR_SPELLINGS, with_parameters
 from unskew.lazy import LazyModule
 from unskew.node.launcher import stop_early_server
 from unskew.node.resources import usable_cores
@@ -25,43 +25,72 @@ else:
 
 _MOST_WORKERS = 100_000
 _KEY_OPTIONS = [
-    click.option("--by", multiple=True, metavar="COLUMNS", help="A table's key: user, or a,b."),
-    click.option("--words", is_flag=True, default=None, help="Text: each word is a key."),
-    click.option("-k", "--field", type=click.IntRange(1, 1 << 31), help="Text: default 1."),
-    click.option("-t", "--separator", help="Text: between fields. Default: a tab."),
+    click.option(
+        "--by",
+        multiple=True,
+        metavar="COLUMNS",
+        help="The key columns of a table, as in user or user,day.",
+    ),
+    click.option("--words", is_flag=True, default=None, help="For text, take each word as a key."),
+    click.option(
+        "-k",
+        "--field",
+        type=click.IntRange(1, 1 << 31),
+        help="For text, the field that is the key. Default: 1.",
+    ),
+    click.option("-t", "--separator", help="For text, what separates the fields. Default: a tab."),
 ]
 _READER_OPTIONS = [
-    click.option("--encoding", help="Default: utf-8."),
-    click.option("--errors", help="For undecodable bytes: strict, replace, ..."),
+    click.option("--encoding", help="The input's encoding. Default: utf-8."),
+    click.option("--errors", help=ERRORS_HELP),
     click.option(
-        "--types", multiple=True, metavar="[COLUMN=]TYPE", help="CSV, JSON Lines. May be repeated."
+        "--types",
+        multiple=True,
+        metavar="[COLUMN=]TYPE",
+        help="For CSV and JSON Lines, a column's type, or that of all. May be repeated.",
     ),
-    click.option("--delimiter", help="CSV. Default: found in each file."),
-    click.option("--quote", help="CSV. 'none' makes quotes ordinary characters."),
-    click.option("--escape", help="CSV: the character that escapes a quote."),
-    click.option("--comment", help="CSV: the character that starts a comment line."),
-    click.option("--nulls", multiple=True, help="CSV: a null's text. May be repeated."),
-    click.option("--skip-rows", type=int, help="CSV: lines above the header."),
-    click.option("--names", metavar="A,B,...", help="CSV: the columns, if there is no header."),
-    click.option("--decimal", help="CSV: '.' or ','."),
-    click.option("--date-format", multiple=True, help="CSV: as %d/%m/%Y. May be repeated."),
-    click.option("--ragged", type=click.Choice(["error", "pad", "skip"]), help="CSV."),
+    click.option("--delimiter", help="For CSV, what separates the fields. Default: detected."),
+    click.option("--quote", help="For CSV, the quote character, or 'none'."),
+    click.option("--escape", help="For CSV, the character that escapes a quote."),
+    click.option("--comment", help="For CSV, the character that starts a comment line."),
+    click.option(
+        "--nulls", multiple=True, help="For CSV, text that stands for a null. May be repeated."
+    ),
+    click.option("--skip-rows", type=int, help="For CSV, the lines to skip above the header."),
+    click.option(
+        "--names", metavar="A,B,...", help="For CSV without a header, the columns' names."
+    ),
+    click.option("--decimal", help="For CSV, the decimal mark: '.' or ','."),
+    click.option(
+        "--date-format", multiple=True, help="For CSV, a format such as %d/%m/%Y. May be repeated."
+    ),
+    click.option(
+        "--ragged",
+        type=click.Choice(["error", "pad", "skip"]),
+        help="For CSV, what to do with a row of the wrong width. Default: error.",
+    ),
 ]
 
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True)
 @with_parameters(_KEY_OPTIONS)
-@click.option("--workers", type=click.IntRange(1, _MOST_WORKERS), help="Default: the usable cores.")
-@click.option("--top", type=click.IntRange(1, 1000), default=10, help="Keys to list. Default: 10.")
-@click.option("--json", "as_json", is_flag=True, help="For programs.")
-@click.option("--sample", metavar="SIZE", help="How much to count. Default: 16MB.")
+@click.option(
+    "--workers",
+    type=click.IntRange(1, _MOST_WORKERS),
+    help="The workers to predict the balance for. Default: the usable cores.",
+)
+@click.option(
+    "--top", type=click.IntRange(1, 1000), default=10, help="How many keys to list. Default: 10."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with the fields above.")
+@click.option("--sample", metavar="SIZE", help="How much input to sample. Default: 16MB.")
 @click.option("--exact", is_flag=True, help="Count everything, however long it takes.")
-@click.option("--seed", type=int, default=0, help="Another gives another sample.")
+@click.option("--seed", type=int, default=0, help="Another seed gives another sample.")
 @click.option(
     "--format",
     type=click.Choice(["csv", "jsonl", "parquet", "text"]),
-    help="Default: told from the files' names.",
+    help="The input's format. Default: from the files' names.",
 )
 @with_parameters(_READER_OPTIONS)
 def explain(
@@ -116,7 +145,7 @@ def explain(
     size = sampling.DEFAULT_SAMPLE_SIZE if sample is None else parse_size(sample, "--sample")
     if size < sampling.SMALLEST_SAMPLE_SIZE:
         smallest_kb = sampling.SMALLEST_SAMPLE_SIZE >> 10
-        raise click.UsageError(f"--sample {sample} says too little; use {smallest_kb}KB or more")
+        raise click.UsageError(f"--sample {sample} is too small; use {smallest_kb}KB or more")
     stop_early_server()  # or the readers would start a fork server, though no job follows
     opened = inputs.open_paths(paths, format, _given_options(options))
     chosen = sampling.BlockSample(

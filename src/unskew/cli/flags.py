@@ -12,13 +12,27 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 ENGINE_FLAGS = ("workers", "memory", "scheduler", "scratch_dir", "gpus_per_worker", "address")
 ENGINE_PARAMETERS = [
-    click.option("--workers", type=int, help="Default: the usable cores."),
-    click.option("--memory", metavar="SIZE", help="For all workers. Default: half the machine's."),
-    click.option("--gpus-per-worker", type=float, help="Each worker then sees only its own."),
+    click.option("--workers", type=int, help="Worker processes. Default: the usable cores."),
     click.option(
-        "--scheduler", type=click.Choice(POLICY_NAMES), default=SCHEDULER, show_default=True
+        "--memory",
+        metavar="SIZE",
+        help="Memory for all the workers together. Default: half the machine's.",
     ),
-    click.option("--scratch-dir", metavar="FOLDER", help="Default: the temporary folder."),
+    click.option(
+        "--gpus-per-worker", type=float, help="GPUs for each worker, which sees no others."
+    ),
+    click.option(
+        "--scheduler",
+        type=click.Choice(POLICY_NAMES),
+        default=SCHEDULER,
+        show_default=True,
+        help="How jobs share the workers.",
+    ),
+    click.option(
+        "--scratch-dir",
+        metavar="FOLDER",
+        help="Where intermediate files go. Default: the temporary folder.",
+    ),
 ]
 SHARED_OPTIONS = {
     "overwrite": click.option("--overwrite", is_flag=True, help="Replace an earlier job's output."),
@@ -32,12 +46,13 @@ SHARED_OPTIONS = {
         "--backups", is_flag=True, help="Run a second attempt at a task that lags."
     ),
     "progress": click.option(
-        "--progress/--no-progress", default=True, help="Bars, if on a terminal."
+        "--progress/--no-progress", default=True, help="Show progress bars on a terminal."
     ),
     "address": click.option(
         "--address", help="Run on the `unskew serve` at this socket, or on ray[:HOST:PORT]."
     ),
 }
+ERRORS_HELP = "What to do with undecodable bytes: strict (the default), replace, ignore, ..."
 # Ways to write the separators that are awkward to type in a shell.
 SEPARATOR_SPELLINGS = {"\\t": "\t", "TAB": "\t", "\\0": "\0"}
 

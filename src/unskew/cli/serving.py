@@ -29,7 +29,7 @@ _address = click.option(
 
 @click.command()
 @click.option("--socket", default=_DEFAULT_SOCKET, show_default=True, help="Where to listen.")
-@click.option("--group", help="Let this group's members in too.")
+@click.option("--group", help="Let the members of this Unix group connect too.")
 @click.option("--address", metavar="ray[:HOST:PORT]", help="Run the workers on this Ray cluster.")
 @with_parameters(ENGINE_PARAMETERS)
 def serve(socket: str, group: str | None, address: str | None, **settings: Any) -> None:
@@ -64,5 +64,5 @@ def jobs(address: str, once: bool) -> None:
 @click.argument("job", type=int)
 @_address
 def cancel(job: int, address: str) -> None:
-    """End the JOB of this id on a server."""
+    """Cancel a job on a server. JOB is its id, as `unskew jobs` shows it."""
     client.cancel_job(check_address(address, Settings()), job)

@@ -27,8 +27,13 @@ _PLOT_KINDS = (".png", ".svg", ".pdf")
 @click.command(context_settings={"show_default": True})
 @click.argument("trace", required=False)
 @click.option("--hour", type=click.IntRange(min=0), default=0, help="Which hour of the trace.")
-@click.option("--load", type=click.FloatRange(0.01, 10), default=0.8, help="On the busier slots.")
-@click.option("--nodes", type=click.IntRange(1, 10_000), default=20)
+@click.option(
+    "--load",
+    type=click.FloatRange(0.01, 10),
+    default=0.8,
+    help="The offered load, where 1 fills the slots.",
+)
+@click.option("--nodes", type=click.IntRange(1, 10_000), default=20, help="Nodes to model.")
 @click.option(
     "--conditions",
     type=click.Choice(["hadoop", "engine"]),
@@ -41,10 +46,15 @@ _PLOT_KINDS = (".png", ".svg", ".pdf")
     type=click.Choice(SIMULATED_POLICY_NAMES),
     multiple=True,
     default=SIMULATED_POLICY_NAMES,
-    help="May be repeated.",
+    help="A policy to compare. May be repeated.",
 )
-@click.option("--seed", type=int, default=0)
-@click.option("--runs", type=click.IntRange(1, 1000), default=1, help="Seeds to pool the jobs of.")
+@click.option("--seed", type=int, default=0, help="The seed of the first run.")
+@click.option(
+    "--runs",
+    type=click.IntRange(1, 1000),
+    default=1,
+    help="Runs, each with the next seed, whose jobs are pooled.",
+)
 @click.option("--plot", metavar="FILE", help="Draw the size groups into a PNG, SVG or PDF.")
 def simulate(
     trace: str | None,
@@ -60,7 +70,7 @@ def simulate(
     """Compare the schedulers on modelled nodes.
 
     The jobs are an hour of the SWIM TRACE, or without one, 171 map-heavy jobs in ten size groups.
-    A trace has no header. Tabs part a job's id, its second, the gap since the last job, and its
+    A trace has no header. Tabs separate a job's id, its second, the gap since the last job, and its
     input, shuffle and output bytes. All the sizes are scaled alike to give --load, which is the
     work offered to the busier kind of slot over what those slots can do meanwhile.
 

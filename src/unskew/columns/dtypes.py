@@ -19,6 +19,8 @@ import pyarrow as pa
 from pyarrow import types
 
 _KIND_KEY, _CATEGORIES_KEY, _BASE64_KEY = b"unskew.dtype", b"unskew.categories", b"unskew.base64"
+# Past this, a float stands for several integers.
+EXACT_IN_FLOAT = 2**53
 _NULLABLE_NAMES = ("Int", "UInt", "Float", "boolean", "string")
 
 

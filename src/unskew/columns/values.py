@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -29,9 +30,15 @@ def is_from_pandas(kind: pa.DataType) -> bool:
     return is_period(kind) or is_interval(kind)
 
 
+def contains_type(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    """Whether it, or any type nested in it, passes the test."""
+    return test(kind) or any(
+        contains_type(kind.field(i).type, test) for i in range(kind.num_fields)
+    )
+
+
 def has_pandas_type(kind: pa.DataType) -> bool:
-    inner = (kind.field(index).type for index in range(kind.num_fields))
-    return is_from_pandas(kind) or any(map(has_pandas_type, inner))
+    return contains_type(kind, is_from_pandas)
 
 
 def with_float_ends(kind: pa.ExtensionType) -> pa.ExtensionType:

@@ -14,8 +14,8 @@ from unskew.driver.staging import Publication, StagedOutput
 from unskew.driver.task_inputs import NodeOutput, TaskInput
 from unskew.driver.task_runner import TaskOutput, TaskRunner
 from unskew.errors import ConfigError
+from unskew.formats.arrow.column_names import match_name
 from unskew.formats.arrow.outputs import empty_part
-from unskew.formats.arrow.schemas import match_name
 from unskew.operators.conversions import Conform, PortableObjects, ToTable
 from unskew.operators.tables.base import is_open
 from unskew.operators.tables.objects import object_names

@@ -6,8 +6,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from unskew.driver.task_inputs import NodeOutput, TaskInput
+from unskew.formats.arrow.column_names import caseless
 from unskew.formats.arrow.inputs import TableInput, Undivided
-from unskew.formats.arrow.schemas import caseless, settled_schema
+from unskew.formats.arrow.schemas import settled_schema
 from unskew.formats.delimited.inputs import DelimitedInput
 from unskew.operators.base import RequiredColumns
 from unskew.operators.conversions import Conform

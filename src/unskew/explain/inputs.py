@@ -10,7 +10,7 @@ from unskew.api.text_tables import read_csv, read_jsonl
 from unskew.errors import ConfigError
 from unskew.explain.key_counts import TextKey
 from unskew.explain.sources import DelimitedSource, ParquetSource, SampleSource, TextSource
-from unskew.formats.arrow.schemas import find_column, match_name
+from unskew.formats.arrow.column_names import find_column, match_name
 from unskew.formats.delimited.inputs import DelimitedInput
 from unskew.formats.parquet.inputs import ParquetInput
 from unskew.operators.reads import ReadTable
@@ -107,7 +107,7 @@ def _open_text(
     if words and (field is not None or separator is not None):
         raise ConfigError("--words makes each word a key, so it excludes --field and --separator")
     if separator == "":
-        raise ConfigError("--separator is empty; give what parts the fields, such as ','")
+        raise ConfigError("--separator is empty; give what separates the fields, such as ','")
     field, separator = None if words else field or 1, separator or "\t"
     key = TextKey(field, separator.encode("utf-8", "surrogateescape"))
     described = {"words": True} if words else {"field": field, "separator": separator}

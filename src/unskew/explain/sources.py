@@ -31,9 +31,8 @@ class Chunk(NamedTuple):
     """Decompressed records, which are not parsed until `count_keys` is called."""
 
     end: float
-    count_keys: Callable[
-        [float, float], KeyCounts
-    ]  # counts the records that start between two offsets
+    # Counts the records that start between two offsets.
+    count_keys: Callable[[float, float], KeyCounts]
 
 
 class SampleSource(Protocol):
@@ -113,7 +112,7 @@ class DelimitedSource(NamedTuple):
                     blocks = window._replace(anchor=anchor).blocks(_BLOCK_SIZE)
                     return list(map(self._parsed, blocks))
                 except Fault:
-                    if anchor == file.anchor or file.syntax.quote is None:
+                    if anchor == file.anchor or file.dialect.quote is None:
                         raise
                 lead_in *= 8
 

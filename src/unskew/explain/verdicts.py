@@ -27,7 +27,7 @@ def verdict_and_advice(found: FindingsJson, keyless_share: float) -> dict[str, A
 def _keyless_warning(field: int, separator: str) -> str:
     if field == 1:
         return f"Most lines have no {separator!r}, so the whole line is their key."
-    return f"Most lines have no field {field} when parted at {separator!r}, so their key is ''."
+    return f"Most lines have no field {field} when split at {separator!r}, so their key is ''."
 
 
 def _verdict(found: FindingsJson) -> tuple[str, str]:
@@ -103,8 +103,8 @@ def notes_on(found: FindingsJson, sample: BlockSample) -> list[str]:
         notes.append(note)
     if sample.scanned_count < sample.unseekable_count and found["format"] != "parquet":
         notes.append(
-            "Those files are drawn by their packed sizes. One that is mostly a single key packs "
-            "small, so it may be missed whatever its share; --exact reads them all."
+            "Those files are drawn by their compressed sizes. One that is mostly a single key "
+            "is small, so it may be missed whatever its share; --exact reads them all."
         )
     return notes
 
@@ -117,8 +117,8 @@ def scan_note(format: str, sample: BlockSample) -> str | None:
     if format == "parquet":
         extent = "every row group" if is_all else "row groups drawn from all of the input"
         return (
-            f"Parquet can be entered only at a row group, so the key is decoded in {extent}: "
-            f"about {size_text(sample.scanned_bytes)}."
+            f"Parquet can be read only from the start of a row group, so the key is decoded in "
+            f"{extent}: about {size_text(sample.scanned_bytes)}."
         )
     extent = f"{sample.scanned_count:,} of the {sample.unseekable_count:,} such files are"
     if is_all:
@@ -128,7 +128,7 @@ def scan_note(format: str, sample: BlockSample) -> str | None:
             else f"all {sample.unseekable_count:,} such files are"
         )
     return (
-        f"A file that is compressed, or in an encoding such as UTF-16, cannot be entered midway, "
+        f"A file that is compressed, or in an encoding such as UTF-16, has no random access, "
         f"so {extent} read to the end. That takes time in proportion to the size."
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from unskew.storage.compression import is_packed
+from unskew.storage.compression import is_compressed
 from unskew.storage.input_files import InputFile
 
 MOST_SPLITS = 1_000_000
@@ -23,7 +23,7 @@ class FileRange(NamedTuple):
     @property
     def cost(self) -> int:
         """About how many bytes of text it holds."""
-        packed = self.unpacked is None and is_packed(self.file.name, self.file.codec)
+        packed = self.unpacked is None and is_compressed(self.file.name, self.file.codec)
         return (self.stop - self.start) * (_USUAL_COMPRESSION if packed else 1)
 
 

@@ -1,7 +1,7 @@
 """The base classes of operators, whose hooks tell the plan what an operation does.
 
 To add an operation, subclass `MapOperator` if it works on records as they stream by, or
-`ShuffleSpec` if it needs each key's records together. For one on tables, start from
+`ShuffleSpec` (`shuffle_spec.py`) if it needs each key's records together. For tables, start from
 `TableMapOperator` in `tables/base.py` or `TableShuffleSpec` in `tables/shuffling.py`. `select.py`
 is a short example of the first kind, and `distinct/tables.py` of the second.
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-# Some columns, by their names as `formats.arrow.schemas.caseless` gives them, or None for all.
+# Some columns, by their names as `formats.arrow.column_names.caseless` gives them, or None for all.
 RequiredColumns = frozenset[str] | None
 # The columns whose every value reaches an output unchanged, or None for whole records.
 WrittenColumns = frozenset[str] | None

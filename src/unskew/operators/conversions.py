@@ -9,10 +9,8 @@ import pyarrow as pa
 
 from unskew.columns.values import python_values
 from unskew.errors import RecordError
-from unskew.formats.arrow.schemas import (
-    conformed,
-    match_name,
-)
+from unskew.formats.arrow.column_names import match_name
+from unskew.formats.arrow.schemas import conformed
 from unskew.frozen import frozen
 from unskew.operators.base import (
     MapOperator,

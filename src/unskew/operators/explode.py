@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from unskew.errors import ConfigError
 from unskew.formats.arrow.buffers import Numbers
-from unskew.formats.arrow.schemas import find_column, is_list
+from unskew.formats.arrow.column_names import find_column
+from unskew.formats.arrow.schemas import is_list
 from unskew.frozen import frozen
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from pyarrow import _acero as acero
 
 from unskew.errors import ConfigError, RecordError
-from unskew.formats.arrow.schemas import caseless, converted, find_column, match_name, plain_type
+from unskew.formats.arrow.column_names import caseless, find_column, match_name
+from unskew.formats.arrow.schemas import converted, plain_type
 from unskew.frozen import frozen
 from unskew.operators import libraries
 from unskew.operators.base import GroupKeys, PushedFilter

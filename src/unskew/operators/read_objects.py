@@ -9,13 +9,8 @@ import pyarrow as pa
 
 from unskew.columns.dtypes import object_field
 from unskew.errors import ConfigError
-from unskew.formats.arrow.schemas import (
-    caseless,
-    converted,
-    find_column,
-    is_bytes,
-    is_text,
-)
+from unskew.formats.arrow.column_names import caseless, find_column
+from unskew.formats.arrow.schemas import converted, is_bytes, is_text
 from unskew.frozen import frozen
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text

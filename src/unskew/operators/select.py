@@ -7,11 +7,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from unskew.errors import ConfigError
-from unskew.formats.arrow.schemas import (
-    caseless,
-    find_column,
-    repeated_name,
-)
+from unskew.formats.arrow.column_names import caseless, find_column, repeated_name
 from unskew.frozen import frozen
 from unskew.operators.base import (
     GroupKeys,

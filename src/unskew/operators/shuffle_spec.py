@@ -146,7 +146,7 @@ class ShuffleSpec(Operator):
         return records
 
     def with_traits(self, traits: ColumnTraits) -> Self:
-        """Returns the spec for the reduce tasks. The driver passes all the map tasks' findings."""
+        """Returns the spec for the reduce tasks. The driver passes all the map tasks' traits."""
         return self
 
     def top(self, rows: int) -> Self:

@@ -5,7 +5,7 @@ A column that is missing or of the wrong type is then refused before any work.
 
 import pyarrow as pa
 
-from unskew.formats.arrow.schemas import find_column
+from unskew.formats.arrow.column_names import find_column
 from unskew.operators.conversions import Conform
 from unskew.operators.tables.arrays import empty_table
 from unskew.operators.tables.base import is_open

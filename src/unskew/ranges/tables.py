@@ -73,7 +73,7 @@ class RangeTableReader(Generic[RangeT, SplitT]):
                 if rows:
                     self._last_taken = current, batch.starts[rows.start : rows.stop]
                     return batch.table.slice(rows.start, len(rows))
-                if self._has_news():
+                if self._has_bad_rows():
                     return batch.table.slice(0, 0)
             self._held = next(self._batches, None)
             if self._held is None:
@@ -96,7 +96,7 @@ class RangeTableReader(Generic[RangeT, SplitT]):
         halves = self._tracker.cut(share)
         return halves and (self._split_of(halves[0]), self._split_of(halves[1]))
 
-    def _has_news(self) -> bool:
+    def _has_bad_rows(self) -> bool:
         """Whether its caller should hear of bad rows, before it goes on to look for good ones."""
         return False
 

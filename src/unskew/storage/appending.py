@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from unskew.errors import OutputError
 from unskew.lazy import LazyModule
-from unskew.storage.compression import SUFFIX_OF, decompressed
+from unskew.storage.compression import CODEC_OF, decompressed
 from unskew.storage.input_files import InputFile, open_input
 from unskew.storage.output import Output, Seen
 from unskew.storage.parts import NULL_NAME, OutputFile
@@ -29,7 +29,6 @@ else:
 Parts = Mapping[str, InputFile]
 _Partition = tuple[str | None, ...]
 _FORMATS = {".csv": "CSV", ".jsonl": "JSON Lines", ".parquet": "Parquet"}
-_CODECS = {suffix: codec for codec, suffix in SUFFIX_OF.items()}
 _HEAD_SIZE = 1 << 18
 
 
@@ -38,7 +37,7 @@ def head_of(part: InputFile, lines: int) -> bytes:
     head, count = [], 0
     with open_input(part) as file:
         chunks: Iterator[bytes] = iter(partial(file.read, _HEAD_SIZE), b"")
-        if codec := _CODECS.get(part.name.rpartition(".")[2]):
+        if codec := CODEC_OF.get(part.name.rpartition(".")[2]):
             chunks = decompressed(file, part.name, codec, _HEAD_SIZE)
         while count < lines and (chunk := next(chunks, b"")):
             head.append(chunk)
@@ -119,10 +118,12 @@ class AppendedOutput(Output):
             self._require_unchanged({n: old[n] for n in kept if _partition(n) in replaced})
             kept = [name for name in kept if _partition(name) not in replaced]
             if _format(files[0].name) == "CSV":
-                self._require_no_twin(kept, replaced)
+                self._require_no_ambiguous_partition(kept, replaced)
         return Merge(kept, _renamed(files, old, addition.tag))
 
-    def _require_no_twin(self, kept: Iterable[str], replaced: Iterable[_Partition]) -> None:
+    def _require_no_ambiguous_partition(
+        self, kept: Iterable[str], replaced: Iterable[_Partition]
+    ) -> None:
         """CSV is read with nulls for empty text, so a job that rewrites it would double those."""
         blanked = {tuple(value or None for value in values) for values in replaced}
         for name in kept:

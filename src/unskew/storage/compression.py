@@ -38,13 +38,13 @@ _SIGNATURES = re.compile(
 _GZIP_HEADER = re.compile(rb"\x1f\x8b\x08[\0-\x1f]")
 SUFFIX_OF = {"gzip": "gz", "bzip2": "bz2", "zstd": "zst", "xz": "xz", "deflate": "deflate"}
 _UNPACK = "unpack it first, or use read_files"
-_SUFFIXES = {suffix: codec for codec, suffix in SUFFIX_OF.items()} | {"zstd": "zstd"}
+CODEC_OF = {suffix: codec for codec, suffix in SUFFIX_OF.items()} | {"zstd": "zstd"}
 
 
-def is_packed(name: str, codec: str | None) -> bool:
+def is_compressed(name: str, codec: str | None) -> bool:
     """For estimates only, as the name of an unseen object may mislead."""
     if codec == UNSEEN:
-        return name.lower().rpartition(".")[2] in (*_SUFFIXES, "zip", "tgz")
+        return name.lower().rpartition(".")[2] in (*CODEC_OF, "zip", "tgz")
     return codec is not None
 
 
@@ -79,10 +79,10 @@ def _agreeing_with_name(name: str, head: bytes, codec: str | None) -> str | None
     _, dot, suffix = name.lower().rpartition(".")
     if codec is None and suffix == "deflate" and dot and head[:1] == b"x":
         return suffix  # Hadoop's. Its signature alone would be too like text.
-    if codec is None and dot and suffix in _SUFFIXES:
+    if codec is None and dot and suffix in CODEC_OF:
         raise bad_file(
             name,
-            f"{name!r} is named as {_SUFFIXES[suffix]} but does not start as such: it is "
+            f"{name!r} is named as {CODEC_OF[suffix]} but does not start as such: it is "
             "truncated or damaged, or it is plain text and should be renamed",
         )
     return codec

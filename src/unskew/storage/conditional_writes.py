@@ -13,15 +13,9 @@ from obstore.store import ObjectStore, S3Store, from_url
 
 from unskew.errors import Error, StorageError
 from unskew.storage.locations import Store
+from unskew.storage.outages import retried_while_busy
 from unskew.storage.s3_session import session_of
-from unskew.storage.stores import (
-    RETRIES,
-    SILENCE_S,
-    Client,
-    endpoint_of,
-    region_of,
-    repeated_while_busy,
-)
+from unskew.storage.stores import RETRIES, SILENCE_S, Client, endpoint_of, region_of
 
 _FAILURES = (exceptions.BaseError, botocore.exceptions.BotoCoreError, OSError, ValueError)
 _REFUSALS = (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError)
@@ -42,7 +36,7 @@ class ConditionalClient:
         with self._errors("use", store.root):
             self._objects = _connect(store)
 
-    @repeated_while_busy
+    @retried_while_busy
     def read(self, name: str) -> Versioned | None:
         with self._errors("read", name):
             try:
@@ -53,7 +47,7 @@ class ConditionalClient:
             version: Any = {name: meta[name] for name in ("e_tag", "version") if meta[name]}
             return Versioned(bytes(answer.bytes()), version)
 
-    @repeated_while_busy
+    @retried_while_busy
     def replace(self, name: str, old: Versioned | None, content: bytes) -> bool:
         """False if the object is no longer `old`, which may be this call's own doing.
 

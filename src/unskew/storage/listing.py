@@ -41,11 +41,11 @@ def list_files(
     files: list[InputFile] = []
     for store, group in groupby(wanted or located, key=lambda location: location[0]):
         names = [name for _, name in group]
-        files += _steady_listing(store, names, reads_lines, folder_filter, len(files))
+        files += _consistent_listing(store, names, reads_lines, folder_filter, len(files))
     return [file for file in files if file.size or not file.name.endswith(_FOLDER_MARK)] or files
 
 
-def _steady_listing(
+def _consistent_listing(
     store: Store | None,
     patterns: Sequence[str],
     reads_lines: bool,
@@ -196,7 +196,7 @@ class _Lister:
             return files
         names = [self._tidied(entry.name) for entry in files]
         marks, unlisted = list(map(self._tidied, marks)), set(map(self._tidied, skipped))
-        kept = set(self._manifests.honoured(names, marks, self._tidied(base), unlisted))
+        kept = set(self._manifests.committed(names, marks, self._tidied(base), unlisted))
         return [entry for entry, name in zip(files, names, strict=True) if name in kept]
 
     def _tidied(self, name: str) -> str:

@@ -25,7 +25,7 @@ class LocalAppend(AppendedOutput, LocalOutput):
 
     def inspected(self, look: Callable[[Parts], Seen]) -> Seen:
         with storage_errors(self._name):
-            return self._steadily(lambda: look(self._parts()))
+            return self._consistently(lambda: look(self._parts()))
 
     def prepare_addition(
         self, staging: str, files: Sequence[OutputFile], report: str, addition: Addition
@@ -49,7 +49,7 @@ class LocalAppend(AppendedOutput, LocalOutput):
         )
 
     def _renew(self, staging: str) -> None:
-        self._steadily(lambda: self._build(new_folder(staging)))
+        self._consistently(lambda: self._build(new_folder(staging)))
 
     def _build(self, new: str) -> None:
         self._base = version_of(self.path), self._parts()

@@ -63,7 +63,7 @@ class Manifests:
                 "it; read the folder instead"
             )
 
-    def honoured(
+    def committed(
         self, names: Sequence[str], marks: Iterable[str], base: str, skipped: Set[str]
     ) -> list[str]:
         """The input among the files that were found under `base`, beside these `_SUCCESS` files.

@@ -71,7 +71,7 @@ class ObjectAppend(AppendedOutput, ObjectOutput):
             yield staging
 
     def inspected(self, look: Callable[[Parts], Seen]) -> Seen:
-        return self._steadily(lambda snapshot: look(snapshot.parts))
+        return self._consistently(lambda snapshot: look(snapshot.parts))
 
     def prepare_addition(
         self, staging: str, files: Sequence[OutputFile], report: str, addition: Addition
@@ -103,7 +103,7 @@ class ObjectAppend(AppendedOutput, ObjectOutput):
                 "upgrade the server, or give each job a folder of its own"
             )
 
-    def _steadily(self, look: Callable[[_Snapshot], Seen]) -> Seen:
+    def _consistently(self, look: Callable[[_Snapshot], Seen]) -> Seen:
         """Looks again if a part went missing because another job replaced it."""
         objects = conditional_writes.ConditionalClient(self.store, OutputError)
         while True:
@@ -127,7 +127,7 @@ class ObjectAppend(AppendedOutput, ObjectOutput):
     def _attempted(self, client: Client) -> _Attempt:
         deadline_s = time.monotonic() + PATIENCE_S
         while True:
-            base, (kept, added) = self._steadily(
+            base, (kept, added) = self._consistently(
                 lambda seen: (seen, self._merged(seen.parts, self._new, self._addition))
             )
             self._require_claim(f"_unskew-{self._id}/claim" in base.files)

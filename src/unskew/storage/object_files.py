@@ -14,7 +14,7 @@ from unskew.storage.file_entry import FileEntry
 from unskew.storage.file_systems import FileSystem, FoundFile
 from unskew.storage.input_files import InputFile, is_glob, open_input
 from unskew.storage.locations import Store
-from unskew.storage.stores import Client, has_empty_step
+from unskew.storage.stores import Client, has_doubled_slash
 
 # An object this small, and this small a share of the input, need not be cut. So its first bytes
 # can wait until a task reads it.
@@ -39,7 +39,7 @@ class ObjectFileSystem(FileSystem):
 
     def spellings(self, pattern: str) -> list[str]:
         """A doubled slash is mostly a slip in joining two paths, but a key may hold one."""
-        if not has_empty_step(self._store, pattern):
+        if not has_doubled_slash(self._store, pattern):
             return [pattern]
         steps = pattern[len(self.root) + 1 :].split("/")
         plain = "/".join([self.root, *filter(None, steps)])
@@ -47,7 +47,7 @@ class ObjectFileSystem(FileSystem):
 
     def _may_be_exact(self, pattern: str) -> bool:
         """It asks pyarrow where it can, so that a slip needs no other library."""
-        if is_glob(folder := self._before_empty_step(pattern)):
+        if is_glob(folder := self._before_doubled_slash(pattern)):
             return True
         try:
             return bool(self.children_named(folder, ""))
@@ -61,11 +61,11 @@ class ObjectFileSystem(FileSystem):
                 raise
         return False
 
-    def _before_empty_step(self, name: str) -> str:
+    def _before_doubled_slash(self, name: str) -> str:
         return self.root + (name[len(self.root) :] + "/").partition("//")[0]
 
     def entry(self, name: str) -> FileEntry | None:
-        if has_empty_step(self._store, name) and is_glob(self._before_empty_step(name)):
+        if has_doubled_slash(self._store, name) and is_glob(self._before_doubled_slash(name)):
             return None
         entry = self._client.entry(name)
         is_marker = entry is not None and self._client.is_marked_folder(entry)

@@ -10,7 +10,8 @@ from typing import Any
 from unskew.errors import InputError
 from unskew.storage.input_files import changed, removed
 from unskew.storage.locations import Store
-from unskew.storage.stores import Client, is_outage, repeated_while_busy
+from unskew.storage.outages import is_outage, retried_while_busy
+from unskew.storage.stores import Client
 
 _SMALLEST_REQUEST = 256 << 10
 _LARGEST_REQUEST = 8 << 20
@@ -104,7 +105,7 @@ class ObjectReader(io.BufferedIOBase):
         self._request = max(_SMALLEST_REQUEST, self._request)
         return min(at + self._request, max(at, self._stop) + _SMALLEST_REQUEST)
 
-    @repeated_while_busy
+    @retried_while_busy
     def _fetch(self, start: int, stop: int) -> bytes:
         first = max(0, min(start, stop - _ROOM_FOR_A_REFUSAL))
         with self._client.errors("read", self._name):

@@ -99,7 +99,7 @@ class LocalOutput(Output):
         self._user, self._umask = os.getuid(), current_umask()
         self._made_parents: list[str] = []
         self._has_old_access = False
-        self._replaces = self._steadily(self._is_there_to_replace)
+        self._replaces = self._consistently(self._is_there_to_replace)
         if self._replaces:
             self._require_inputs_outside(inputs, name)
 
@@ -154,7 +154,9 @@ class LocalOutput(Output):
         # Under another user's server, the caller reads the output as one of its group.
         if self._user == os.getuid():
             apply_umask(new, self._umask)
-        old = self._steadily(lambda: OldAccess(self.path) if self._is_there_to_replace() else None)
+        old = self._consistently(
+            lambda: OldAccess(self.path) if self._is_there_to_replace() else None
+        )
         self._has_old_access = old is not None
         if old is not None:
             old.pass_on(new)
@@ -172,10 +174,10 @@ class LocalOutput(Output):
         """False if another job got in between."""
         with turn(staging, self.path, self._needs_turn) as route:
             # Checked again, since someone may have put a file there while the new one was synced.
-            replaces = self._steadily(self._is_there_to_replace)
+            replaces = self._consistently(self._is_there_to_replace)
             return self._is_current(replaces) and swap_in(staging, route, self.path, replaces)
 
-    def _steadily(self, look: Callable[[], Seen]) -> Seen:
+    def _consistently(self, look: Callable[[], Seen]) -> Seen:
         """Looks again if the output was swapped meanwhile, as it may have seen some of each."""
         while True:
             before = version_of(self.path)
@@ -198,9 +200,9 @@ class LocalOutput(Output):
         if os.path.ismount(self.path):
             raise OutputError(f"{self._name!r} is a mount point; name a folder inside it")
         with storage_errors(self._name):
-            names, stranger = set(os.listdir(self.path)), next(_strangers(self.path, ""), None)
-        if stranger or (names and not names >= _MARKS):
-            why = f"it holds {stranger!r}" if stranger else "it lacks _SUCCESS or _report.json"
+            names, foreign = set(os.listdir(self.path)), next(_foreign_entries(self.path, ""), None)
+        if foreign or (names and not names >= _MARKS):
+            why = f"it holds {foreign!r}" if foreign else "it lacks _SUCCESS or _report.json"
             raise not_an_output(self._name, why)
         if not os.access(self.path, os.W_OK) and os.path.isdir(self.path):
             raise OutputError(f"the output {self._name!r} is read-only; allow writing to change it")
@@ -258,14 +260,14 @@ def make_folder(folder: str, made: dict[str, str]) -> str:
     return made[folder]
 
 
-def _strangers(output: str, folder: str) -> Iterator[str]:
+def _foreign_entries(output: str, folder: str) -> Iterator[str]:
     """What no job would have written there. That includes another output inside this one."""
     with os.scandir(os.path.join(output, folder)) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
     for entry in entries:
         name = os.path.join(folder, entry.name)
         if entry.is_dir(follow_symlinks=False) and re.fullmatch(PARTITION_FOLDER, entry.name):
-            yield from [name] if os.path.ismount(entry.path) else _strangers(output, name)
+            yield from [name] if os.path.ismount(entry.path) else _foreign_entries(output, name)
         elif entry.is_dir() or not (name in _MARKS or re.fullmatch(_OUR_FILES, entry.name)):
             yield name
 

@@ -5,13 +5,11 @@ pyarrow pages through listings, and repeats a request that S3 may yet grant.
 
 import concurrent.futures.thread  # noqa: F401 - it cannot be loaded once Python is exiting
 import posixpath
-import re
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from functools import lru_cache, partial
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import fs
@@ -20,6 +18,7 @@ from unskew.errors import ConfigError, Error, StorageError, storage_errors
 from unskew.storage.doors import doubled_slashes
 from unskew.storage.file_entry import FileEntry
 from unskew.storage.locations import Store, cloud_environment
+from unskew.storage.outages import is_outage, retried_while_busy
 
 _CHUNK_SIZE = 8 << 20
 _MOST_UNSENT = 32 << 20
@@ -28,42 +27,10 @@ SILENCE_S = 30  # the default of 3 s is too little for a busy store
 _COPY_SILENCE_S = 900  # a store says little or nothing until a copy is done
 RETRIES = 8  # with pauses that double, and add up to 6 s
 _MOST_READS = 8
-_BUSY_S = 60  # how long a store may go on asking us to slow down
-# A failed flush is a refusal that did not fit the buffer of a tiny object, and so lost its cause.
-_BUSY = (
-    r"AWS Error (SLOW_DOWN|SERVICE_UNAVAILABLE|THROTTLING|\w+ \(HTTP status (429|503)"
-    r"|.*Failed to flush response)"
-    r"|status code: (429|503)"  # as obstore words it
-)
-_FAILING = r"AWS Error (NETWORK_CONNECTION|INTERNAL_FAILURE|REQUEST_TIMEOUT|\w+ \(HTTP status 5)"
 _FLAT = ("s3", "gcs")  # whose folders are only the starts of names
 _connecting = threading.Lock()
 # Each such stream may hold `_MOST_UNSENT` and more.
 _relaying = threading.Semaphore(4)
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-
-
-def is_outage(error: Exception) -> bool:
-    return bool(re.search(f"{_BUSY}|{_FAILING}", str(error)))
-
-
-def repeated_while_busy(request: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """More of pyarrow's own retries would also delay the news of a wrong address."""
-
-    @wraps(request)
-    def repeat(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
-        deadline_s, pause_s = time.monotonic() + _BUSY_S, 0.05
-        while True:
-            try:
-                return request(*arguments, **options)
-            except Error as error:
-                if not re.search(_BUSY, str(error)) or time.monotonic() > deadline_s:
-                    raise
-            time.sleep(pause_s := min(2 * pause_s, 5))
-
-    return repeat
 
 
 class Client:
@@ -73,13 +40,13 @@ class Client:
         self.store, self._failure = store, failure
         self._files, self._base = self._connected(SILENCE_S)
 
-    @repeated_while_busy
+    @retried_while_busy
     def entry(self, name: str) -> FileEntry | None:
         with self.errors("read", name):
             info = self._reader_of(name).get_file_info(self._path(name))
         return None if info.type == fs.FileType.NotFound else _entry(name, info)
 
-    @repeated_while_busy
+    @retried_while_busy
     def entries(self, folder: str, recursive: bool = True) -> list[FileEntry]:
         """In the order of their names. A folder that is not there has none."""
         path = self._path(folder)
@@ -110,7 +77,7 @@ class Client:
     def open(self, name: str) -> pa.NativeFile:
         return self._reader_of(name).open_input_file(self._path(name))
 
-    @repeated_while_busy
+    @retried_while_busy
     def read(self, name: str) -> bytes | None:
         """pyarrow asks for the size first, and so misreads an object that is replaced meanwhile."""
         for _ in range(_MOST_READS):
@@ -124,12 +91,12 @@ class Client:
                 return content
         raise self._failure(f"cannot read {name!r}: it keeps changing")
 
-    @repeated_while_busy
+    @retried_while_busy
     def read_range(self, name: str, start: int, stop: int) -> bytes:
         with self.errors("read", name), self.open(name) as file:
             return bytes(file.read_at(stop - start, start))
 
-    @repeated_while_busy
+    @retried_while_busy
     def write(self, name: str, chunks: Sequence[bytes]) -> None:
         self._stream(name, chunks)
 
@@ -146,7 +113,7 @@ class Client:
                     stream.write(chunk)
                     unsent += len(chunk)
 
-    @repeated_while_busy
+    @retried_while_busy
     def upload(self, path: str, name: str) -> None:
         def chunks() -> Iterator[bytes]:
             with storage_errors(path), open(path, "rb") as file:
@@ -154,7 +121,7 @@ class Client:
 
         self._stream(name, chunks())
 
-    @repeated_while_busy
+    @retried_while_busy
     def join(self, sources: list[FileEntry], name: str) -> None:
         """The store copies one object itself. The bytes of several pass through this process."""
 
@@ -171,7 +138,7 @@ class Client:
             files, _ = self._connected(_COPY_SILENCE_S)
             files.copy_file(self._path(sources[0].name), self._path(name))
 
-    @repeated_while_busy
+    @retried_while_busy
     def remove(self, name: str, is_folder: bool = False) -> None:
         """On S3, pyarrow then puts an empty marker for the folder above."""
         with self.errors("remove", name):
@@ -207,7 +174,7 @@ class Client:
             return _connect(self.store, self.store.environment == cloud_environment(), silence_s)
 
     def _reader_of(self, name: str) -> Any:
-        if not has_empty_step(self.store, name) or self._files.type_name != "s3":
+        if not has_doubled_slash(self.store, name) or self._files.type_name != "s3":
             return self._files
         try:
             with _connecting:
@@ -239,7 +206,7 @@ def endpoint_of(settings: dict[str, Any]) -> str:
     return endpoint if "://" in endpoint else f"{settings['scheme']}://{endpoint}"
 
 
-def has_empty_step(store: Store, name: str) -> bool:
+def has_doubled_slash(store: Store, name: str) -> bool:
     return "//" in name[len(store.root) :] + "/"
 
 
@@ -282,14 +249,16 @@ def _connect(store: Store, has_callers_environment: bool, silence_s: int) -> tup
     try:
         files, base = fs.FileSystem.from_uri(store.uri)
         if files.type_name == "s3":
-            files = _tuned(files, store, has_callers_environment, silence_s)
+            files = _with_retry_settings(files, store, has_callers_environment, silence_s)
     except (OSError, ValueError, ImportError, pa.ArrowException) as error:
         cause = store.without_secrets(str(error))
         raise ConfigError(f"cannot use {store.root!r}: {cause}") from None
     return files, base
 
 
-def _tuned(files: Any, store: Store, has_callers_environment: bool, silence_s: int) -> Any:
+def _with_retry_settings(
+    files: Any, store: Store, has_callers_environment: bool, silence_s: int
+) -> Any:
     """With the settings that a URI cannot carry."""
     rebuild, (settings,) = files.__reduce__()
     options = {

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
-from unskew.caller.logs import Logged, Loggers, Note, Warned, kind_of
+from unskew.caller.logs import Logged, Loggers, Note, Warned, handler_kind
 from unskew.caller.settings import warn_of_everything
 from unskew.shuffle.pickling import pickled
 
@@ -55,7 +55,9 @@ class Forwarder:
         """Without those that a module added as it was imported, of which the caller has twins."""
         while logger is not None:
             twins = self._callers.handlers.get(logger.name if logger.parent else "", frozenset())
-            yield from (handler for handler in logger.handlers if kind_of(handler) not in twins)
+            yield from (
+                handler for handler in logger.handlers if handler_kind(handler) not in twins
+            )
             logger = logger.parent if logger.propagate else None
 
     def _warn(

@@ -88,7 +88,7 @@ def test_sorted_input_does_not_fool_the_sample(tmp_path, name):
     assert top["key"] == "k0" and abs(top["share"] - keys.count("k0") / 40_000) <= top["error"]
     assert top["error"] < 0.11
     assert found["records"] == pytest.approx(40_000, rel=0.1)
-    assert any("midway" in note for note in found["notes"]) == name.endswith(".gz")
+    assert any("no random access" in note for note in found["notes"]) == name.endswith(".gz")
 
 
 @pytest.mark.parametrize("arrange", [list, sorted, in_bursts])

@@ -15,6 +15,7 @@ from mrjob.job import MRJob
 from unskew.adapters.hadoop.attempts import Blocks, TaskAttempt
 from unskew.adapters.mrjob.protocols import ProtocolInput, ProtocolOutput
 from unskew.adapters.mrjob.scripts import JobScript, as_main
+from unskew.caller.logs import handler_kind
 from unskew.errors import UserCodeError, storage_errors
 from unskew.formats.text.lines import TextFormat, line_number
 from unskew.frozen import frozen
@@ -178,16 +179,13 @@ def _text_file(stream: _TaskStream) -> io.TextIOWrapper:
 def _no_repeated_log_handlers() -> Iterator[None]:
     """Loggers outlive a task, so each run of the script would add its handlers once more."""
 
-    def target(handler: logging.Handler) -> tuple[str, str | None]:
-        return type(handler).__qualname__, getattr(handler, "baseFilename", None)
-
     loggers = logging.root, *logging.root.manager.loggerDict.values()
     before = {log: log.handlers[:] for log in loggers if isinstance(log, logging.Logger)}
     yield
     for logger, earlier in before.items():
-        served = {target(handler) for handler in logger.handlers if handler in earlier}
+        served = {handler_kind(handler) for handler in logger.handlers if handler in earlier}
         for handler in logger.handlers[:]:
-            if handler not in earlier and target(handler) in served:
+            if handler not in earlier and handler_kind(handler) in served:
                 logger.removeHandler(handler)
                 handler.close()
 

@@ -12,7 +12,8 @@ from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructT
 from unskew.api.hot_keys import in_parts
 from unskew.api.tables import group_mapping
 from unskew.errors import ConfigError
-from unskew.formats.arrow.schemas import match_name, plain_schema, repeated_name
+from unskew.formats.arrow.column_names import match_name, repeated_name
+from unskew.formats.arrow.schemas import plain_schema
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.tables.key_argument import takes_key
 from unskew.planning.plans import require_count

@@ -20,8 +20,8 @@ from unskew.adapters.spark.hot_keys import SLICE
 from unskew.adapters.spark.merge_check import check_merge_contract
 from unskew.adapters.spark.shuffle import ADDRESS, TargetPartitions, shuffle_by_key
 from unskew.adapters.spark.tasks import ExecutorTasks, positional_names
+from unskew.columns.dtypes import EXACT_IN_FLOAT
 from unskew.operators.column_traits import ColumnTrait, ColumnTraits
-from unskew.operators.tables.integer_nulls import EXACT_IN_FLOAT
 
 
 def map_groups(

@@ -141,7 +141,9 @@ class LocalTimes:
         try:
             instants = pc.assume_timezone(times, self._zone, ambiguous="latest")
         except pa.ArrowInvalid as error:
-            raise RecordError(f"the column {name!r} has a time that clocks skip: {error}") from None
+            raise RecordError(
+                f"the column {name!r} has a local time that does not exist: {error}"
+            ) from None
         # A column with a new name may have the times of any other.
         sources = [self._instants[name]] if name in self._instants else self._instants.values()
         given = {local: list(known) for source in sources for local, known in source.items()}

@@ -17,8 +17,8 @@ from unskew.errors import ConfigError, RecordError
 from unskew.formats.arrow.schemas import conformed
 from unskew.operators.contracts.checking import check
 from unskew.operators.contracts.samples import Effort, effort_of
-from unskew.operators.contracts.tables import CheckedMargins, SliceGrouping
-from unskew.operators.contracts.trials import Candidate, Trial, most_telling
+from unskew.operators.contracts.tables import CheckedMargins, CheckedMerge
+from unskew.operators.contracts.trials import Candidate, Trial, best_trials
 from unskew.operators.locations import KeyLocation
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.user_objects import has_flush_or_close
@@ -77,7 +77,7 @@ def _choose_keys(
     return [key for key, is_hot in chosen if is_hot], [key for key, is_hot in chosen if not is_hot]
 
 
-class _CheckedGrouping(SparkGrouping, SliceGrouping):
+class _CheckedGrouping(SparkGrouping, CheckedMerge):
     pass
 
 
@@ -90,7 +90,7 @@ def _faults(
 ) -> Iterator[pa.RecordBatch]:
     checker = (_CheckedGrouping if operator.has_merge else _CheckedSparkMargins)(operator, zone)
     with closing(checker):
-        for trial in most_telling(_candidates(operator, checker.trials, batches), effort):
+        for trial in best_trials(_candidates(operator, checker.trials, batches), effort):
             try:
                 check(trial, effort)
             except RecordError as error:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from unskew.adapters.spark.grouping import SparkGrouping
 from unskew.adapters.spark.local_times import LocalTimes, is_zoned
 from unskew.formats.arrow.buffers import numbers_of, wrapped
-from unskew.operators.map_groups.gaps import GapGrouping, MapStretches
+from unskew.operators.map_groups.gaps import GapGrouping, MapSessions
 from unskew.operators.map_groups.margins import MapSlices, MarginGrouping, SliceReducer
 from unskew.operators.map_groups.parts import PartGrouping
 from unskew.operators.map_groups.spec import MapGroups
@@ -26,7 +26,7 @@ from unskew.operators.tables.margins import Margins, Reach
 def grouping_of(operator: MapGroups, zone: str) -> SparkGrouping:
     if isinstance(operator, MapSlices):
         return SparkMargins(operator, zone)
-    return (_SparkGaps if isinstance(operator, MapStretches) else SparkGrouping)(operator, zone)
+    return (_SparkGaps if isinstance(operator, MapSessions) else SparkGrouping)(operator, zone)
 
 
 class _SparkParts(SparkGrouping, PartGrouping):
@@ -36,15 +36,15 @@ class _SparkParts(SparkGrouping, PartGrouping):
 
 class _SparkGaps(_SparkParts, GapGrouping):
     def map_whole_groups(self, groups: ShortGroups) -> Iterator[pa.Table]:
-        """Each stretch counts as a group, so that its local times get its own instants back."""
+        """Each session counts as a group, so that its local times get its own instants back."""
         bounds = sorted({*groups.bounds, *self.jumps_in(groups.table)})
         return super().map_whole_groups(ShortGroups(groups.table, bounds))
 
     def _call_on(self, groups: ShortGroups) -> Iterator[pa.Table]:
-        return self.call_on_stretches(groups)
+        return self.call_on_sessions(groups)
 
     def map_slice(self, rows: pa.Table) -> tuple[list[pa.Table], list[pa.Table]]:
-        """The edges are its first and last stretches, between which there is a pause."""
+        """The edges are its first and last sessions, between which there is a pause."""
         if len(jumps := self.jumps_in(rows)) < 2:
             return [], [rows]
         inside = rows[jumps[0] : jumps[-1]]

@@ -11,7 +11,7 @@ from unskew.columns.doors import pc
 _FLOAT_ERRORS = {16: 1e-3, 32: 1e-6, 64: 1e-12}
 
 
-def loss(before: Any, after: Any) -> str | None:
+def cast_loss(before: Any, after: Any) -> str | None:
     """Of an array or a chunked array and its cast. A narrower float may round, and nothing else."""
     old, new = before.type, after.type
     if old == new or isinstance(new, pa.BaseExtensionType):
@@ -34,12 +34,12 @@ def _inner_loss(before: Any, after: Any) -> str | None:
                 return f"its field {name!r} would be lost"
             if kept.get(name, kind) == kind:
                 continue
-            if found := loss(pc.struct_field(before, [name]), pc.struct_field(after, [name])):
+            if found := cast_loss(pc.struct_field(before, [name]), pc.struct_field(after, [name])):
                 return found
     elif types.is_map(old) and types.is_map(new):
-        return loss(_as_entries(before), _as_entries(after))
+        return cast_loss(_as_entries(before), _as_entries(after))
     elif old.num_fields == new.num_fields == 1 and not (types.is_map(old) or types.is_map(new)):
-        return loss(pc.list_flatten(before), pc.list_flatten(after))
+        return cast_loss(pc.list_flatten(before), pc.list_flatten(after))
     return None
 
 

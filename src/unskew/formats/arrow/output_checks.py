@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 
 from unskew.errors import ConfigError
+from unskew.formats.arrow.column_names import repeated_name
 from unskew.formats.arrow.partition_folders import can_name_folder
-from unskew.formats.arrow.schemas import repeated_name
 
 
 def check_partitions(schema: pa.Schema, partition_by: Sequence[str]) -> None:

@@ -1,23 +1,26 @@
-"""Column names and types: how they are found, made plain, unified and enforced."""
+"""Column types: how they are made plain, unified and enforced."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from datetime import date, datetime, time, timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import types
 
 from unskew.columns.doors import pc
 from unskew.columns.dtypes import DtypeKind, common_dtype, dtype_of, field_of, kind_of
-from unskew.columns.values import has_pandas_type, is_from_pandas, is_interval, python_values
+from unskew.columns.values import (
+    contains_type,
+    has_pandas_type,
+    is_from_pandas,
+    is_interval,
+    python_values,
+)
 from unskew.errors import ConfigError, RecordError
-from unskew.formats.arrow.cast_losses import loss
+from unskew.formats.arrow.cast_losses import cast_loss
 
 PATH_COLUMN = "path"
-_Name = TypeVar("_Name", str, str | None)
 _UNITS = ("s", "ms", "us", "ns")
-_SHOWN_NAMES = 30
 MOST_FIELDS = 2000
 _PYTHON_TYPES = {
     str: pa.string(),
@@ -30,43 +33,6 @@ _PYTHON_TYPES = {
     time: pa.time64("us"),
     timedelta: pa.duration("us"),
 }
-
-
-def match_name(name: str, names: Sequence[str]) -> str | None:
-    """The same name or, failing that, the only one that differs in case or outer spaces."""
-    if name in names:
-        return name
-    alike = [other for other in names if other.strip().casefold() == name.strip().casefold()]
-    return alike[0] if len(alike) == 1 else None
-
-
-def caseless(names: Iterable[str]) -> frozenset[str]:
-    """Without their case and the spaces around them, which `match_name` overlooks."""
-    return frozenset(name.strip().casefold() for name in names)
-
-
-def respelled(in_file: Sequence[_Name], known: Sequence[str]) -> list[_Name | str]:
-    """What a table with the `known` columns calls each of a file's."""
-    exact = set(in_file) & set(known)
-    free = [name for name in known if name not in exact]
-    names: list[_Name | str] = []
-    for name in in_file:
-        match = None if name is None or name in exact else match_name(name, free)
-        if match is not None:
-            free.remove(match)
-        names.append(name if match is None else match)
-    return names
-
-
-def find_column(name: str, names: Sequence[str], named_by: str) -> str:
-    """`named_by` is the operation or the option that names the column."""
-    if (found := match_name(name, names)) is None:
-        shown = ", ".join(map(repr, names[:_SHOWN_NAMES])) or "none"
-        more = f" and {len(names) - _SHOWN_NAMES} more" if len(names) > _SHOWN_NAMES else ""
-        raise ConfigError(
-            f"{named_by} names the column {name!r}, but the columns are {shown}{more}"
-        )
-    return found
 
 
 def as_type(given: Any, named_by: str) -> pa.DataType:
@@ -89,10 +55,6 @@ def as_type(given: Any, named_by: str) -> pa.DataType:
     )
 
 
-def repeated_name(names: Iterable[str]) -> str | None:
-    return next((name for name, count in Counter(names).items() if count > 1), None)
-
-
 def is_list(kind: pa.DataType) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
@@ -111,8 +73,7 @@ def is_bytes(kind: pa.DataType) -> bool:
 
 
 def has_map(kind: pa.DataType) -> bool:
-    inner = (kind.field(index).type for index in range(kind.num_fields))
-    return types.is_map(kind) or any(map(has_map, inner))
+    return contains_type(kind, types.is_map)
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -263,10 +224,8 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=schema) if columns else table.select([])
 
 
-def _has_list_view(kind: pa.DataType) -> bool:
-    inner = (kind.field(index).type for index in range(kind.num_fields))
-    is_view = types.is_list_view(kind) or types.is_large_list_view(kind)
-    return is_view or any(map(_has_list_view, inner))
+def _is_list_view(kind: pa.DataType) -> bool:
+    return bool(types.is_list_view(kind) or types.is_large_list_view(kind))
 
 
 def converted(column: Any, kind: pa.DataType, name: str) -> Any:
@@ -276,7 +235,7 @@ def converted(column: Any, kind: pa.DataType, name: str) -> Any:
     if column.null_count == len(column):
         return pa.nulls(len(column), kind)
     try:
-        if _has_list_view(column.type):  # which Arrow's cast gives wrong offsets
+        if contains_type(column.type, _is_list_view):  # which Arrow's cast gives wrong offsets
             return pa.array(column.to_pylist(), kind)
         if types.is_run_end_encoded(column.type):
             column = pc.run_end_decode(column)
@@ -290,7 +249,7 @@ def converted(column: Any, kind: pa.DataType, name: str) -> Any:
         elif column.type != kind and _loses_pandas_type(column.type, kind):
             raise pa.ArrowInvalid("convert it in pandas, as with `dt.to_timestamp` or `astype`")
         cast = column.cast(kind)
-        if (cause := loss(column, cast)) is None:
+        if (cause := cast_loss(column, cast)) is None:
             return cast
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         cause = str(error)

@@ -6,7 +6,7 @@ the remedy that keeps them comes first, and any that skips them says what they m
 
 from typing import NamedTuple
 
-from unskew.formats.delimited.blocks import Syntax
+from unskew.formats.delimited.blocks import Dialect
 
 
 class Title(NamedTuple):
@@ -42,12 +42,12 @@ class CsvLayout(NamedTuple):
         if self.may_lack_header:
             line = self.header_line
             return f"{remedy}{more} (with skip_rows={line} only if line {line} is a header)"
-        return f"{remedy}, with skip_rows={self.header_line} to pass over the header{more}"
+        return f"{remedy}, with skip_rows={self.header_line} to skip the header{more}"
 
-    def raggedness(self, text: str, fields: list[str], width: int, syntax: Syntax) -> str:
-        found = f"the row {text!r:.80} has {len(fields)} fields parted by {syntax.delimiter!r}"
+    def ragged_row_problem(self, text: str, fields: list[str], width: int, dialect: Dialect) -> str:
+        found = f"the row {text!r:.80} has {len(fields)} fields separated by {dialect.delimiter!r}"
         remedies = []
-        if text.startswith("#") and syntax.comment is None:
+        if text.startswith("#") and dialect.comment is None:
             remedies.append("if it is a comment, set comment='#'")
         if not any(fields[width:]):
             names = ", and give `names` if the file has no header" if self.may_lack_header else ""
@@ -55,7 +55,7 @@ class CsvLayout(NamedTuple):
         else:
             renaming = self.renaming(", and set `ragged` to 'pad'")
             remedies.append(f"if columns lack names, {renaming}")
-            remedies.append("if a value holds that mark, quote it or set `delimiter`")
+            remedies.append("if a value holds the delimiter, quote it or set `delimiter`")
         if self.title is not None:
             remedies.insert(0 if self.title.is_clear else len(remedies), self.title.remedy)
         elif width == 1 and self.header_line is not None:

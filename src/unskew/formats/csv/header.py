@@ -15,11 +15,11 @@ from unskew.formats.csv.titles import (
     is_above_numbers,
     may_recur_as_row,
     table_start,
-    telling_value,
     title_rows,
+    value_in_header,
     wide_titles,
 )
-from unskew.formats.delimited.blocks import Fault, RecordBlock, Syntax, block_encoding
+from unskew.formats.delimited.blocks import Dialect, Fault, RecordBlock, block_encoding
 from unskew.formats.splits import whole
 from unskew.formats.text.lines import TextFormat, count_line_ends, line_blocks
 from unskew.storage.input_files import InputFile
@@ -47,7 +47,7 @@ class FileHead(NamedTuple):
 
 
 class Header(NamedTuple):
-    syntax: Syntax
+    dialect: Dialect
     names: Sequence[str | None]  # None for a column with neither a name nor values
     offset: int
     end: int
@@ -66,7 +66,7 @@ class Expected(NamedTuple):
 
 
 class _Guess(NamedTuple):
-    syntax: Syntax
+    dialect: Dialect
     block: RecordBlock
     rows: list[CsvRow]
     titles: int
@@ -74,7 +74,7 @@ class _Guess(NamedTuple):
 
     @property
     def delimiter(self) -> str:
-        return self.syntax.delimiter or ","
+        return self.dialect.delimiter or ","
 
     def score(self, width: int | None) -> tuple[bool, bool, bool, float, int]:
         """Taking rows for a title is the last resort, since it would lose them silently."""
@@ -129,20 +129,20 @@ def _field_pattern(delimiter: str, quote: str) -> re.Pattern[str]:
 
 
 def find_header(
-    head: FileHead, form: TextFormat, syntax: Syntax, expected: Expected
+    head: FileHead, form: TextFormat, dialect: Dialect, expected: Expected
 ) -> Header | None:
     offset, names = head.offset, expected.names
     if head.lines.startswith(b"PAR1\x15"):
         raise Fault(offset, "this is a Parquet file; use `read_parquet`")
     if names is not None:
-        syntax = _best_guess(head, form, syntax, expected)[1]
-        return Header(syntax, names, offset, offset, CsvLayout(), lines_above=head.skipped)
+        dialect = _best_guess(head, form, dialect, expected)[1]
+        return Header(dialect, names, offset, offset, CsvLayout(), lines_above=head.skipped)
     if b"\0" in head.lines[:64].splitlines()[0]:
         raise Fault(offset, "has null bytes; if it is text, set `encoding`, such as 'utf-16-le'")
-    if expected.may_have_title and syntax.comment is None:
-        head = head.after(_comments_size(head, form, syntax, expected), form)
-    _require_few_columns(head.offset, head.lines, syntax)
-    best, syntax = _best_guess(head, form, syntax, expected)
+    if expected.may_have_title and dialect.comment is None:
+        head = head.after(_comments_size(head, form, dialect, expected), form)
+    _require_few_columns(head.offset, head.lines, dialect)
+    best, dialect = _best_guess(head, form, dialect, expected)
     if not best.rows:
         if best.fault is not None:
             raise best.fault
@@ -151,7 +151,7 @@ def find_header(
     if expected.may_have_title and not titles and not expected.known & best.rows[0].names:
         titles = _wide_titles(best)
     row, *body = best.rows[titles:]
-    if not expected.known & row.names and (value := telling_value(row, body)):
+    if not expected.known & row.names and (value := value_in_header(row, body)):
         start = best.block.start_of(titles)
         above = head.after(start - head.offset, form)
         skipping = f", with skip_rows={above.line_count}" if above.skipped else ""
@@ -161,7 +161,7 @@ def find_header(
             f"columns' names in `names`{skipping}, or confirm the header by naming one of its "
             "columns in `types`",
         )
-    return _header_at(titles, best, head, form, syntax, expected)
+    return _header_at(titles, best, head, form, dialect, expected)
 
 
 def _header_at(
@@ -169,7 +169,7 @@ def _header_at(
     guess: _Guess,
     head: FileHead,
     form: TextFormat,
-    syntax: Syntax,
+    dialect: Dialect,
     expected: Expected,
 ) -> Header:
     def head_at(row: int) -> FileHead:
@@ -178,9 +178,9 @@ def _header_at(
     block, rows = guess.block.rows(header_row, header_row + 1), guess.rows[header_row:]
     header_head = head_at(header_row)
     text = bytes(next(block.records()))
-    record = syntax.standard(block.in_utf8(form)).decode().strip("\r\n")
-    fields = split_fields(record, syntax.delimiter or ",", syntax.quote)
-    names = _column_names(fields, rows[1:], syntax.quote)
+    record = dialect.standard(block.in_utf8(form)).decode().strip("\r\n")
+    fields = split_fields(record, dialect.delimiter or ",", dialect.quote)
+    names = _column_names(fields, rows[1:], dialect.quote)
     last_line = header_head.line_count + count_line_ends(text, form) + 1
     is_named = bool(expected.known & rows[0].names)
     layout = CsvLayout(
@@ -198,57 +198,57 @@ def _header_at(
         layout = layout._replace(title=title)
     end = header_head.offset + len(text) + 1 + header_head.lines.startswith(b"\r\n", len(text))
     repeat = b"" if may_recur_as_row(rows[0], rows[1:]) else text
-    return Header(syntax, names, header_head.offset, end, layout, repeat, header_head.skipped)
+    return Header(dialect, names, header_head.offset, end, layout, repeat, header_head.skipped)
 
 
-def _comments_size(head: FileHead, form: TextFormat, syntax: Syntax, expected: Expected) -> int:
+def _comments_size(head: FileHead, form: TextFormat, dialect: Dialect, expected: Expected) -> int:
     """Of the lines above the header that start with `#`, in which a quote may be left open."""
     size = _marked_size(head.lines, "#")
     lines = head.lines[:size].splitlines(keepends=True)
     filled = [number for number, line in enumerate(lines) if line.strip()]
-    if not filled or syntax.delimiter == "#":
+    if not filled or dialect.delimiter == "#":
         return 0
-    below, syntax = _best_guess(head.after(size, form), form, syntax, expected)
+    below, dialect = _best_guess(head.after(size, form), form, dialect, expected)
     if not below.rows:
         return 0
     texts = (
         lines[number].decode(block_encoding(form), "replace").rstrip("\r\n") for number in filled
     )
-    marked = [CsvRow(split_fields(text, below.delimiter, syntax.quote), False) for text in texts]
+    marked = [CsvRow(split_fields(text, below.delimiter, dialect.quote), False) for text in texts]
     count = comment_rows(marked, below.rows[below.titles :], expected.known)
     return sum(map(len, lines[: filled[count]])) if count < len(filled) else size
 
 
-def _require_few_columns(offset: int, head: bytes, syntax: Syntax) -> None:
+def _require_few_columns(offset: int, head: bytes, dialect: Dialect) -> None:
     """Before any parsing, which takes kilobytes for each column."""
     first_line = re.split(rb"[\r\n]", head, maxsplit=1)[0]
-    delimiters = (syntax.delimiter or _DELIMITERS).encode()
+    delimiters = (dialect.delimiter or _DELIMITERS).encode()
     if (columns := 1 + max(map(first_line.count, delimiters))) > _MOST_COLUMNS:
         raise Fault(offset, f"has {columns:,} columns, past the limit of {_MOST_COLUMNS:,}")
 
 
 def _best_guess(
-    head: FileHead, form: TextFormat, syntax: Syntax, expected: Expected
-) -> tuple[_Guess, Syntax]:
+    head: FileHead, form: TextFormat, dialect: Dialect, expected: Expected
+) -> tuple[_Guess, Dialect]:
     """With the syntax to read by."""
     names, lines = expected.names, head.lines
-    present = [mark for mark in _DELIMITERS if mark.encode() in lines and mark not in syntax]
+    present = [mark for mark in _DELIMITERS if mark.encode() in lines and mark not in dialect]
     guesses = [
-        _guess(head.offset, lines, form, syntax._replace(delimiter=mark), expected)
-        for mark in syntax.delimiter or present or ","
+        _guess(head.offset, lines, form, dialect._replace(delimiter=mark), expected)
+        for mark in dialect.delimiter or present or ","
     ]
     width = None if names is None else len(names)
     guesses.sort(key=lambda guess: guess.score(width), reverse=True)
     best, score = guesses[0], guesses[0].score(width)
     if score[0] and score[1] and len(guesses) > 1 and guesses[1].score(width) == score:
         marks = f"{best.delimiter!r} or by {guesses[1].delimiter!r}"
-        raise Fault(best.block.start_of(0), f"fields may be parted by {marks}; set `delimiter`")
-    if syntax.delimiter or score[4] > 1 or best.fault:
-        return best, best.syntax
+        raise Fault(best.block.start_of(0), f"fields may be separated by {marks}; set `delimiter`")
+    if dialect.delimiter or score[4] > 1 or best.fault:
+        return best, best.dialect
     if expected.may_have_title and best.rows and not expected.known & best.rows[0].names:
         _refuse_long_title(head, form, best.block)
     # In a single column a semicolon or a bar is text, but a comma makes a ragged row.
-    return best, syntax._replace(delimiter=";" if expected.decimal == "," else ",")
+    return best, dialect._replace(delimiter=";" if expected.decimal == "," else ",")
 
 
 def _refuse_long_title(head: FileHead, form: TextFormat, block: RecordBlock) -> None:
@@ -261,7 +261,7 @@ def _refuse_long_title(head: FileHead, form: TextFormat, block: RecordBlock) -> 
             above = head.after(head.lines.index(mark.encode()), form).line_count
             raise Fault(
                 block.start_of(0),
-                f"this may be a long title above fields parted by {mark!r}; set `skip_rows` "
+                f"this may be a long title above fields separated by {mark!r}; set `skip_rows` "
                 f"to {above}, or set `delimiter` to ',' if the file has one column",
             )
 
@@ -279,38 +279,38 @@ def _wide_titles(guess: _Guess) -> int:
 
 
 def _guess(
-    offset: int, head: bytes, form: TextFormat, syntax: Syntax, expected: Expected
+    offset: int, head: bytes, form: TextFormat, dialect: Dialect, expected: Expected
 ) -> _Guess:
-    delimiter = syntax.delimiter
+    delimiter = dialect.delimiter
     assert delimiter is not None
-    syntax = syntax._replace(is_spaced=_is_spaced(head, syntax))
-    block, fault = _first_records(offset, head, syntax)
+    dialect = dialect._replace(is_spaced=_is_spaced(head, dialect))
+    block, fault = _first_records(offset, head, dialect)
     encoding = block_encoding(form)
     rows = []
     for number, record in enumerate(block.records()):
         ending = head[block.start_of(number) + len(record) - offset :][:3]
         size = block.start_of(number + 1) - block.start_of(number) - len(record)
-        text = syntax.standard(record).decode(encoding, "replace")
-        fields = split_fields(text, delimiter, syntax.quote)
+        text = dialect.standard(record).decode(encoding, "replace")
+        fields = split_fields(text, delimiter, dialect.quote)
         rows.append(CsvRow(fields, size > 1 + ending.startswith(b"\r\n")))
     titles = title_rows(rows, expected.known) if expected.may_have_title else 0
-    return _Guess(syntax, block, rows, titles, fault)
+    return _Guess(dialect, block, rows, titles, fault)
 
 
-def _first_records(offset: int, head: bytes, syntax: Syntax) -> tuple[RecordBlock, Fault | None]:
-    blanks_dropped = syntax._replace(drops_non_rows=True, drops_spaces=True)
+def _first_records(offset: int, head: bytes, dialect: Dialect) -> tuple[RecordBlock, Fault | None]:
+    blanks_dropped = dialect._replace(drops_non_rows=True, drops_spaces=True)
     block, _, fault, _ = blanks_dropped.scan(offset, bytearray(head))
     return block.rows(0, _HEAD_ROWS), fault
 
 
-def _is_spaced(head: bytes, syntax: Syntax) -> bool:
+def _is_spaced(head: bytes, dialect: Dialect) -> bool:
     """Whether a space follows each delimiter of the first rows, but for empty or quoted fields."""
-    delimiter = syntax.delimiter or ","
+    delimiter = dialect.delimiter or ","
     if delimiter == " " or f"{delimiter} ".encode() not in head:
         return False
-    block, _ = _first_records(0, head, syntax._replace(is_spaced=True))
+    block, _ = _first_records(0, head, dialect._replace(is_spaced=True))
     rows = b"\n".join(block.records()).decode("latin-1")
-    part, mark, escape = (re.escape(character or "\0") for character in syntax[:3])
+    part, mark, escape = (re.escape(character or "\0") for character in dialect[:3])
     quoted = f"(?m)(^|{part} *){mark}(?:{escape}[\\s\\S]|{mark}{mark}|[^{mark}])*+{mark}"
     rows = re.sub(quoted, r"\1", rows)
     return f"{delimiter} " in rows and not re.search(f"{part}[^ \n{part}]", rows)

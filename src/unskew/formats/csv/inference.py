@@ -35,12 +35,12 @@ _UNKNOWN_ORDER = (
     "'%m/%d/%Y' or another format that fits them all"
 )
 _UNKNOWN_COMMA = (
-    "numbers with commas; set `decimal` to ',' for decimal commas or to '.' if commas part "
-    "thousands"
+    "numbers with commas; set `decimal` to ',' for decimal commas or to '.' if commas "
+    "separate thousands"
 )
 _UNKNOWN_POINT = (
     "numbers with three digits after each point; set `decimal` to '.' for decimal points or to "
-    "',' if points part thousands"
+    "',' if points separate thousands"
 )
 
 
@@ -60,7 +60,7 @@ class TypeInference(NamedTuple):
 
     def of_columns(self, columns: dict[str, pa.Array], has_semicolons: bool) -> dict[str, Inferred]:
         found = {name: self._of_column(texts) for name, texts in columns.items()}
-        # Those who write decimal commas part thousands with points, and fields with semicolons.
+        # Those who write decimal commas separate thousands with points, and fields with semicolons.
         has_commas = any(
             inferred.doubt and inferred.conversion.decimal == "," for inferred in found.values()
         )

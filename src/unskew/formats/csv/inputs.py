@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unskew.errors import ConfigError, InputError
-from unskew.formats.arrow.schemas import caseless, find_column, match_name, respelled
+from unskew.formats.arrow.column_names import caseless, find_column, match_name, matched_names
 from unskew.formats.csv.header import Expected, FileHead, Header, find_header, read_head
 from unskew.formats.csv.inference import NULL_MARKERS, Inferred, TypeInference, has_spellings
 from unskew.formats.csv.parser import CsvParser
 from unskew.formats.delimited.bad_rows import good_parts
-from unskew.formats.delimited.blocks import ByteRange, Fault, Offsets, Syntax, faults_of, rest_of
+from unskew.formats.delimited.blocks import ByteRange, Dialect, Fault, Offsets, faults_of, rest_of
 from unskew.formats.delimited.conversion import TextConversion, Types, checked_types
 from unskew.formats.delimited.folder_columns import FolderColumns
 from unskew.formats.delimited.inputs import (
@@ -60,7 +60,7 @@ def open_csv(
     form, given = TextFormat(encoding, errors), checked_types(types)
     typed = [] if isinstance(given, pa.DataType) else list(given)
     expected = Expected(names, not skip_rows and names is None, caseless(typed), decimal)
-    headers = _headers(files, form, Syntax(delimiter, quote, escape, comment), skip_rows, expected)
+    headers = _headers(files, form, Dialect(delimiter, quote, escape, comment), skip_rows, expected)
     columns, spellings = _matched_columns(headers, form, typed)
     if not headers:
         columns = list(names or typed)
@@ -70,11 +70,11 @@ def open_csv(
     always_null = ("",) if nulls is None else tuple(nulls)
     ranges: list[_CsvRange] = []
     for (file, header), spelled in zip(headers, spellings, strict=True):
-        syntax = header.syntax._replace(drops_spaces=len(spelled) > 1)
+        dialect = header.dialect._replace(drops_spaces=len(spelled) > 1)
         parser = CsvParser(
-            form, syntax, spelled, always_null, ragged, conversions, header.text, header.layout
+            form, dialect, spelled, always_null, ragged, conversions, header.text, header.layout
         )
-        body = rest_of(file, form, syntax, header.end)._replace(lines_above=header.lines_above)
+        body = rest_of(file, form, dialect, header.end)._replace(lines_above=header.lines_above)
         if body.start < body.stop:
             ranges.append((body, ranges[-1][1] if ranges and ranges[-1][1] == parser else parser))
     inference = TypeInference(NULL_MARKERS if nulls is None else always_null, decimal, date_format)
@@ -91,7 +91,7 @@ def open_csv(
 def _headers(
     files: list[InputFile],
     form: TextFormat,
-    syntax: Syntax,
+    dialect: Dialect,
     skip_rows: int,
     expected: Expected,
 ) -> list[tuple[InputFile, Header]]:
@@ -99,7 +99,7 @@ def _headers(
     headers: list[tuple[InputFile, Header]] = []
     last = FileHead(0, b"", 0)  # as far as the end of its header
     heads = concurrent_map(
-        lambda file: read_head(file, form, skip_rows, syntax.comment), files, any_in_store(files)
+        lambda file: read_head(file, form, skip_rows, dialect.comment), files, any_in_store(files)
     )
     for file, head in zip(files, heads, strict=True):
         if (
@@ -109,7 +109,7 @@ def _headers(
             headers.append((file, headers[-1][1]))
         elif head.lines:
             with faults_of(file, form):
-                header = find_header(head, form, syntax, expected)
+                header = find_header(head, form, dialect, expected)
             if header is not None:
                 if not headers:
                     expected = expected._replace(known=caseless(filter(None, header.names)))
@@ -127,7 +127,7 @@ def _matched_columns(
     for file, header in headers:
         if (names := tuple(header.names)) in spellings:
             continue
-        spelled = respelled(names, columns)
+        spelled = matched_names(names, columns)
         known, found = set(columns), set(spelled)
         missing = [name for name in columns if name not in found]
         extra = [name for name in spelled if name is not None and name not in known]
@@ -178,7 +178,7 @@ def _read_columns(
         for name in sampled
     }
     if sample:
-        has_semicolons = any(parser.syntax.delimiter == ";" for _, parser in ranges)
+        has_semicolons = any(parser.dialect.delimiter == ";" for _, parser in ranges)
         found = inference.of_columns(texts, has_semicolons)
     else:  # the null type suits any later step
         found = dict.fromkeys(sampled, Inferred(TextConversion(pa.null())))

@@ -1,4 +1,4 @@
-"""Parses blocks of one CSV file. Arrow finds the fields, and `cells` gives them their types."""
+"""Parses blocks of one CSV file. Arrow finds the fields, and a `TextConversion` types them."""
 
 import codecs
 from collections.abc import Mapping, Sequence
@@ -15,10 +15,10 @@ from unskew.formats.csv.header import split_fields
 from unskew.formats.delimited import scanning
 from unskew.formats.delimited.blocks import (
     ESCAPE_REMEDY,
+    Dialect,
     Fault,
     Offsets,
     RecordBlock,
-    Syntax,
     block_encoding,
     byte_of,
 )
@@ -34,7 +34,7 @@ _NON_ROWS = {
 
 class CsvParser(NamedTuple):
     form: TextFormat
-    syntax: Syntax
+    dialect: Dialect
     names: Sequence[str | None]  # in the file's order and the schema's spelling
     nulls: Sequence[str]
     ragged: str
@@ -52,7 +52,7 @@ class CsvParser(NamedTuple):
             try:
                 columns.append(conversion.convert(column))
             except ValueError:
-                row = conversion.first_misfit(column)
+                row = conversion.first_bad_row(column)
                 raise Fault(starts[row], conversion.misfit(name, column[row].as_py())) from None
         return columns, starts
 
@@ -69,7 +69,7 @@ class CsvParser(NamedTuple):
         unnamed = [index for index, name in enumerate(self.names) if name is None]
         read = [indexes[name] for name in wanted if name in indexes] + unnamed or [0]
         block = self.rows_of(block)
-        data, starts = self.syntax.standard(block.in_utf8(self.form)), block.starts
+        data, starts = self.dialect.standard(block.in_utf8(self.form)), block.starts
         try:
             table = self._table(data, read)
         except pa.ArrowInvalid:
@@ -101,7 +101,7 @@ class CsvParser(NamedTuple):
         kinds = np.zeros(len(block.starts), np.uint8)
         # In a single column, a value may well be the same as the name.
         header = self.header if sum(name is not None for name in self.names) > 1 else b""
-        marks = self.syntax.comment, self.syntax.delimiter if "" in self.nulls else None
+        marks = self.dialect.comment, self.dialect.delimiter if "" in self.nulls else None
         scanning.find_non_rows(
             block.data, block.offset, block.starts, kinds, header, *map(byte_of, marks)
         )
@@ -121,7 +121,7 @@ class CsvParser(NamedTuple):
                 column_names=list(map(str, range(len(self.names)))),
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=self.syntax.delimiter, quote_char=self.syntax.quote or False
+                delimiter=self.dialect.delimiter, quote_char=self.dialect.quote or False
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
@@ -138,12 +138,12 @@ class CsvParser(NamedTuple):
 
     def _evened(self, block: RecordBlock) -> tuple[bytes, Offsets]:
         """The records with as many fields as the header, and their starts."""
-        delimiter, quote, width = self.syntax.delimiter or ",", self.syntax.quote, len(self.names)
+        delimiter, quote, width = self.dialect.delimiter or ",", self.dialect.quote, len(self.names)
         encoding = block_encoding(self.form)
         null = self.nulls[0] if self.nulls else ""
         kept, rows, records = [], [], list(block.records())
         for row, record in enumerate(records):
-            text = self.syntax.standard(record).decode(encoding, self.form.errors)
+            text = self.dialect.standard(record).decode(encoding, self.form.errors)
             fields = split_fields(text, delimiter, quote)
             if len(fields) != width:
                 # A value that was closed too early may have ended the row before this one.
@@ -154,7 +154,8 @@ class CsvParser(NamedTuple):
                     continue
                 if self.ragged == "error" or any(fields[width:]):
                     raise Fault(
-                        block.starts[row], self.layout.raggedness(text, fields, width, self.syntax)
+                        block.starts[row],
+                        self.layout.ragged_row_problem(text, fields, width, self.dialect),
                     )
                 fields = (fields + [null] * width)[:width]
                 if quote is not None:
@@ -166,12 +167,14 @@ class CsvParser(NamedTuple):
 
     def _lacks_escape(self, records: list[bytearray]) -> bool:
         """Whether these would fit the header if backslashes escaped their quotes."""
-        if not self.syntax.may_lack_escape(lines := bytearray(b"\n").join(records)):
+        if not self.dialect.may_lack_escape(lines := bytearray(b"\n").join(records)):
             return False
-        syntax = self.syntax._replace(escape="\\")
-        block, rest, _, _ = syntax.scan(0, lines)
-        texts = (syntax.standard(record).decode("latin-1") for record in block.records())
-        widths = {len(split_fields(text, syntax.delimiter or ",", syntax.quote)) for text in texts}
+        dialect = self.dialect._replace(escape="\\")
+        block, rest, _, _ = dialect.scan(0, lines)
+        texts = (dialect.standard(record).decode("latin-1") for record in block.records())
+        widths = {
+            len(split_fields(text, dialect.delimiter or ",", dialect.quote)) for text in texts
+        }
         return not rest and widths == {len(self.names)}
 
     def _require_empty(self, column: pa.Array, index: int, starts: Offsets) -> None:

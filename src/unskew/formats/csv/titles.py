@@ -96,7 +96,7 @@ def comment_rows(marked: list[CsvRow], table: list[CsvRow], known: Set[str]) -> 
     return fitting[-1] if fitting else 0
 
 
-def telling_value(header: CsvRow, body: list[CsvRow]) -> str | None:
+def value_in_header(header: CsvRow, body: list[CsvRow]) -> str | None:
     """A field which shows that the row holds values. Distinct integers may well be years."""
     numbers = Counter(header.numbers)
     above_nothing, is_above_unlike = None, False

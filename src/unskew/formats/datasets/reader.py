@@ -27,7 +27,7 @@ from unskew.formats.arrow.schemas import conformed
 from unskew.formats.splits import FileLocation
 from unskew.ranges.tables import RangeTableReader, TableBatch
 from unskew.storage.input_files import InputFile, changed, is_system_failure
-from unskew.storage.stores import is_outage, repeated_while_busy
+from unskew.storage.outages import is_outage, retried_while_busy
 
 # More than any file has rows, and few enough for a float to hold exactly.
 FILE_END = 1 << 48
@@ -110,7 +110,7 @@ class _Decoder:
         """If its store is busy, it waits, and opens the file again where it has got to."""
         rest = self._decoded(wanted)
 
-        @repeated_while_busy
+        @retried_while_busy
         def next_batch() -> TableBatch | None:
             nonlocal rest
             try:

@@ -102,7 +102,7 @@ class RecordBlock(NamedTuple):
             return self.in_utf8(form._replace(errors="strict"))
 
 
-class Syntax(NamedTuple):
+class Dialect(NamedTuple):
     """What it takes to tell where records start."""
 
     delimiter: str | None = None
@@ -165,7 +165,7 @@ class Parser(Protocol):
 class ByteRange(NamedTuple):
     file: InputFile
     form: TextFormat
-    syntax: Syntax
+    dialect: Dialect
     anchor: int
     start: int
     stop: int
@@ -208,7 +208,7 @@ class ByteRange(NamedTuple):
             lines += chunk
             if chunk and len(lines) < wanted and (wanted > size or at + len(chunk) < self.stop):
                 continue
-            block, lines, fault, may_close = self.syntax.scan(offset, lines)
+            block, lines, fault, may_close = self.dialect.scan(offset, lines)
             if len(block.data) > MAX_RECORD_SIZE:
                 sizes = [len(record) > MAX_RECORD_SIZE for record in block.records()]
                 if any(sizes):
@@ -226,7 +226,7 @@ class ByteRange(NamedTuple):
             wanted = max(size, min(2 * len(lines), MAX_RECORD_SIZE + 1))
 
     def _lines(self) -> Iterator[tuple[int, bytes]]:
-        has_quotes = self.syntax.quote is not None
+        has_quotes = self.dialect.quote is not None
         first, stop = (self.anchor, OPEN_END) if has_quotes else (self.start, self.stop)
         # The first line starts at 0, although its record starts after the byte-order mark.
         is_first = self.unpacked is None and first <= len(codecs.BOM_UTF8)
@@ -243,10 +243,10 @@ def block_encoding(form: TextFormat) -> str:
     return "utf-8" if form.is_transcoded or form.encoding is None else form.encoding
 
 
-def rest_of(file: InputFile, form: TextFormat, syntax: Syntax, start: int) -> ByteRange:
+def rest_of(file: InputFile, form: TextFormat, dialect: Dialect, start: int) -> ByteRange:
     """From a record's start to the end of the file."""
     return ByteRange(
-        file, form, syntax, start, start, file.size if form.can_seek(file) else OPEN_END
+        file, form, dialect, start, start, file.size if form.can_seek(file) else OPEN_END
     )
 
 

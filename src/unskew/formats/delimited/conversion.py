@@ -13,7 +13,7 @@ from pyarrow import types
 
 from unskew.errors import ConfigError
 from unskew.formats.arrow.buffers import numbers_of, text_array, wrapped
-from unskew.formats.arrow.cast_losses import loss
+from unskew.formats.arrow.cast_losses import cast_loss
 from unskew.formats.arrow.schemas import as_type, is_bytes, is_text
 from unskew.formats.delimited import local_dates, scanning
 
@@ -93,7 +93,7 @@ class TextConversion(NamedTuple):
             # It would also wrap a long decimal around, and let a narrow float overflow.
             if not types.is_integer(kind) and kind != pa.float64():
                 numbers = texts.cast(kind)
-                _require(loss(texts.cast(pa.float64()), numbers) is None)
+                _require(cast_loss(texts.cast(pa.float64()), numbers) is None)
                 return numbers
         elif types.is_boolean(kind) and not self.is_declared:
             _require(pc.min(pc.binary_length(texts)).as_py() > 1)  # which leaves out 0 and 1
@@ -108,7 +108,7 @@ class TextConversion(NamedTuple):
             return _formatted_times(texts, self.date_formats, kind)
         return texts.cast(kind)
 
-    def first_misfit(self, texts: pa.Array) -> int:
+    def first_bad_row(self, texts: pa.Array) -> int:
         return first_failure(len(texts), lambda start, stop: self.convert(texts[start:stop]))
 
     def misfit(self, name: str, value: str) -> str:
@@ -120,7 +120,7 @@ class TextConversion(NamedTuple):
         if local_dates.is_date(value):
             remedies.append("set `date_format`")
         elif _MARKED_NUMBER.fullmatch(value):
-            remedies.append("set `decimal` if a mark in it parts thousands or is a decimal comma")
+            remedies.append("set `decimal` if it has a thousands separator or a decimal comma")
         elif not re.search(r"\d", value):
             remedies.append("list the value in `nulls` if it stands for a missing one")
         reason = "`types` makes it" if self.is_declared else "the rows that were sampled are"
@@ -171,7 +171,7 @@ def shapes_of(texts: pa.Array) -> int:
 
 
 def with_point(texts: pa.Array, decimal: str | None) -> pa.Array:
-    """With a decimal point, and without the other mark, which may only part thousands."""
+    """With a decimal point, and without the other mark, which may only separate thousands."""
     if decimal is None or not shapes_of(texts) & ~INTEGERS:
         return texts
     group = f"[.{_SPACES}]" if decimal == "," else ","

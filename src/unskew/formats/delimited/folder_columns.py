@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from unskew.errors import InputError
 from unskew.formats.arrow.buffers import text_array
+from unskew.formats.arrow.column_names import match_name
 from unskew.formats.arrow.partition_folders import folder_values, inferred_type
-from unskew.formats.arrow.schemas import match_name
 from unskew.formats.delimited.blocks import Offsets, Parser, RecordBlock
 from unskew.formats.delimited.conversion import TextConversion, Types
 from unskew.formats.delimited.reader import ParsedRange

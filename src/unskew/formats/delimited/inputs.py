@@ -73,7 +73,7 @@ class DelimitedInput(NamedTuple):
         ranges: list[ParsedRange] = []
         room = 0
         for byte_range, parser in self.ranges:
-            has_lines = byte_range.can_seek and byte_range.syntax.quote is None
+            has_lines = byte_range.can_seek and byte_range.dialect.quote is None
             if not has_lines and byte_range.cost > max(size, largest_whole):
                 splits.append(UndividedFile(self._split_of([ParsedRange(byte_range, parser)])))
                 room = 0
@@ -157,7 +157,7 @@ def sample_blocks(files: Sequence[ByteRange], size: int) -> Iterator[tuple[int, 
                 yield number, block, True
         if file.can_seek and stop < file.stop:
             for block in _windows(file, stop, _WINDOWS // count):
-                yield number, block, file.syntax.quote is None
+                yield number, block, file.dialect.quote is None
 
 
 def _windows(file: ByteRange, first: int, count: int) -> Iterator[RecordBlock]:
@@ -166,4 +166,4 @@ def _windows(file: ByteRange, first: int, count: int) -> Iterator[RecordBlock]:
         window = FileRange(file.file, max(first, stop - _WINDOW_SIZE), stop)
         if chunks := list(line_blocks(window, file.form)):
             lines = bytearray().join(chunk for _, chunk in chunks)
-            yield file.syntax.scan(chunks[0][0], lines)[0]
+            yield file.dialect.scan(chunks[0][0], lines)[0]

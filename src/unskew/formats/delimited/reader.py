@@ -109,7 +109,7 @@ class _ParsedBatch(TableBatch):
         self._skipped = {kind: starts[starts < stop] for kind, starts in self._skipped.items()}
         self._bad = deque(entry for entry in self._bad if entry[0] < stop)
 
-    def claim_sound(self, most_rows: int, bad_rows: list[BadRow]) -> range:
+    def claim_good_rows(self, most_rows: int, bad_rows: list[BadRow]) -> range:
         """Takes the bad rows before the next good one. Those after it may lie past a `limit`."""
         while self._bad and self._bad[0][0] < self.start_of(self.claimed):
             bad_rows.append(self._bad.popleft()[1])
@@ -158,12 +158,12 @@ class DelimitedReader(RangeTableReader[ParsedRange, DelimitedSplit]):
         (byte_range, _), offset = self._origin(row)
         return LineLocation(byte_range.file, byte_range.form, offset, 0)
 
-    def _has_news(self) -> bool:
+    def _has_bad_rows(self) -> bool:
         return bool(self._bad_rows)
 
     def _claim(self, batch: TableBatch, most_rows: int) -> range:
         assert isinstance(batch, _ParsedBatch)
-        rows = batch.claim_sound(most_rows, self._bad_rows)
+        rows = batch.claim_good_rows(most_rows, self._bad_rows)
         batch.count_skipped(self._skipped)
         return rows
 

@@ -14,16 +14,17 @@ import pyarrow.compute as pc
 import pyarrow.json
 from pyarrow import types as arrow_types
 
-from unskew.columns.dtypes import Dtype, DtypeKind, field_of
+from unskew.columns.dtypes import EXACT_IN_FLOAT, Dtype, DtypeKind, field_of
 from unskew.errors import ConfigError
-from unskew.formats.arrow.schemas import is_list, leaf_count, match_name
+from unskew.formats.arrow.column_names import match_name
+from unskew.formats.arrow.schemas import is_list, leaf_count
 from unskew.formats.delimited.bad_rows import good_parts
 from unskew.formats.delimited.blocks import (
     ByteRange,
+    Dialect,
     Fault,
     Offsets,
     RecordBlock,
-    Syntax,
     block_encoding,
     faults_of,
     rest_of,
@@ -145,7 +146,7 @@ def _may_have_changed(column: pa.ChunkedArray) -> bool:
     if is_list(column.type):
         return _may_have_changed(pc.list_flatten(column))
     if arrow_types.is_floating(column.type):
-        return bool((pc.max(pc.abs(column)).as_py() or 0) >= values.EXACT_IN_FLOAT)
+        return bool((pc.max(pc.abs(column)).as_py() or 0) >= EXACT_IN_FLOAT)
     return bool(arrow_types.is_decimal(column.type))
 
 
@@ -156,7 +157,7 @@ def _typed(column: pa.ChunkedArray, field: pa.Field, block: RecordBlock) -> pa.C
     try:
         return conversion.convert(texts)
     except ValueError:
-        row = conversion.first_misfit(texts)
+        row = conversion.first_bad_row(texts)
         reason = f"`types` makes it {field.type}"
         problem = values.misfit((field.name,), texts[row].as_py(), reason)
         raise Fault(block.starts[row], str(problem)) from None
@@ -176,7 +177,7 @@ def require_readable(kind: pa.DataType) -> None:
         raise ConfigError(f"JSON cannot be read as {kind}; use str to keep it as text") from None
 
 
-class _Survey:
+class _SchemaSampler:
     """The fields of the sample. Only the blocks that bring something new are gone through."""
 
     def __init__(self, form: TextFormat, given: Types, is_lenient: bool) -> None:
@@ -262,16 +263,16 @@ def open_jsonl(
 ) -> DelimitedInput:
     form, given = TextFormat(encoding, errors, json="objects"), checked_types(types)
     files = with_arrays_marked(files, form)
-    byte_ranges = [rest_of(file, form, Syntax(), 0) for file in files if file.size]
-    survey = _Survey(form, given, is_lenient)
+    byte_ranges = [rest_of(file, form, Dialect(), 0) for file in files if file.size]
+    sampler = _SchemaSampler(form, given, is_lenient)
     for number, block, _ in sample_blocks(byte_ranges, _SAMPLE_BLOCK_SIZE):
         with faults_of(byte_ranges[number].file, form):
-            survey.add(block)
-    if not survey.has_records:  # the sample may have missed the few files that have any
+            sampler.add(block)
+    if not sampler.has_records:  # the sample may have missed the few files that have any
         byte_ranges = list(
-            dropwhile(lambda byte_range: not survey.add_first(byte_range), byte_ranges)
+            dropwhile(lambda byte_range: not sampler.add_first(byte_range), byte_ranges)
         )
-    folders = FolderColumns(files, list(survey.parser.fields), given)
-    parser, schema = survey.finish(folders.claimed)
+    folders = FolderColumns(files, list(sampler.parser.fields), given)
+    parser, schema = sampler.finish(folders.claimed)
     ranges = [ParsedRange(byte_range, parser) for byte_range in byte_ranges]
     return delimited_input(*folders.added(ranges, schema), include_path, {}, is_blank=not ranges)

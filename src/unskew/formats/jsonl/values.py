@@ -12,10 +12,11 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types
 
-from unskew.formats.arrow.schemas import MOST_FIELDS, is_bytes, is_list, is_text, repeated_name
+from unskew.columns.dtypes import EXACT_IN_FLOAT
+from unskew.formats.arrow.column_names import repeated_name
+from unskew.formats.arrow.schemas import MOST_FIELDS, is_bytes, is_list, is_text
 
 MOST_DEPTH = 32
-EXACT_IN_FLOAT = 1 << 53
 LONG_INTEGER = pa.decimal128(38, 0)
 _LONG_DIGITS = 38
 _INTEGER = re.compile(r"-?\d+")

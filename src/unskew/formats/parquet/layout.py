@@ -13,16 +13,14 @@ from unskew.columns.dtypes import Dtype, DtypeKind, common_dtype, field_of
 from unskew.columns.values import is_interval, register_pandas_types
 from unskew.errors import ConfigError, InputError
 from unskew.formats.arrow import partition_folders
-from unskew.formats.arrow.schemas import (
-    PATH_COLUMN,
+from unskew.formats.arrow.column_names import (
     caseless,
-    common_type,
     find_column,
     match_name,
-    plain_type,
+    matched_names,
     repeated_name,
-    respelled,
 )
+from unskew.formats.arrow.schemas import PATH_COLUMN, common_type, plain_type
 from unskew.formats.parquet.files import Note, opened, read_note, storable_type
 from unskew.formats.parquet.pandas_metadata import (
     Numbering,
@@ -98,7 +96,7 @@ def lay_out(
     ):
         layouts.append(layout := ParquetLayout(file, footer.group_rows, footer.size, {}))
         columns = _with_folders(footer, values)
-        names = respelled([column.name for column in columns], list(by_name))
+        names = matched_names([column.name for column in columns], list(by_name))
         for name, column in zip(names, columns, strict=True):
             by_name.setdefault(name, []).append((layout, column))
     fields, folder_columns = [], {}

@@ -8,7 +8,7 @@ from itertools import chain
 from unskew.errors import bad_file
 from unskew.formats.text.elements import Elements
 
-_LONGEST_LOOK = 4 << 20
+_LONGEST_SNIFF = 4 << 20
 _NAMED_AS_LINES = re.compile(r"\.(jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
 
 
@@ -16,7 +16,7 @@ def may_be_array(head: bytes) -> bool:
     return _content(head)[:1] in (b"[", b"")
 
 
-def look(chunks: Iterator[bytes], name: str, has_list_records: bool) -> tuple[bytes, bool]:
+def sniff(chunks: Iterator[bytes], name: str, has_list_records: bool) -> tuple[bytes, bool]:
     """Takes the file's first bytes. Returns them, and whether it is one array.
 
     A list on the only line fits both readings if lists are records, so there the name decides.
@@ -28,14 +28,14 @@ def look(chunks: Iterator[bytes], name: str, has_list_records: bool) -> tuple[by
         first_line, _, rest = _content(head).replace(b"\r", b"\n").partition(b"\n")
         if rest.strip():
             return head, _is_left_open(first_line)
-        if len(head) > _LONGEST_LOOK:
+        if len(head) > _LONGEST_SNIFF:
             break
     return head, bool(_content(head)) and not (has_list_records and _NAMED_AS_LINES.search(name))
 
 
 def as_lines(chunks: Iterator[bytes], name: str, has_list_records: bool) -> Iterator[bytes]:
     """The chunks of a whole file. Those of JSON Lines pass unchanged."""
-    head, is_array = look(chunks, name, has_list_records)
+    head, is_array = sniff(chunks, name, has_list_records)
     if not is_array:
         yield from chain([head], chunks)
         return

@@ -78,7 +78,7 @@ def with_arrays_marked(files: list[InputFile], form: TextFormat) -> list[InputFi
                 return file
         with open_input(file, _CHUNK_SIZE) as opened:
             chunks = _chunks(opened, file.size)
-            _, is_array = json_arrays.look(chunks, file.name, form.json == "values")
+            _, is_array = json_arrays.sniff(chunks, file.name, form.json == "values")
         return file._replace(codec=UNSEEN) if is_array else file
 
     return list(concurrent_map(marked, files, any_in_store(files)))

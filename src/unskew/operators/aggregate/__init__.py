@@ -1,1 +1,1 @@
-"""`aggregate`: counts, sums, means, minimums and maximums for each key of a table."""
+"""`aggregate`: counts, sums, means, quantiles and the like for each key of a table."""

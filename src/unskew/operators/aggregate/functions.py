@@ -74,7 +74,7 @@ def _result_type(aggregation: Aggregation, schema: pa.Schema) -> pa.DataType:
     return pa.decimal256(76, kind.scale) if kind.precision > 38 else pa.decimal128(38, kind.scale)
 
 
-class GroupFolder:
+class GroupedFolds:
     """Folds columns by group. `groups` has each row's group, numbered from 0 up to `count`."""
 
     def __init__(self, groups: Numbers, count: int) -> None:
@@ -122,7 +122,7 @@ class GroupFolder:
         if array.type == _MOMENTS:
             counts, means, squares = numbers_of(array, _MOMENTS_DTYPE).T
         else:
-            counts, means, squares = validity_of(array), reals_of(array), np.zeros(len(array))
+            counts, means, squares = validity_of(array), floats_of(array), np.zeros(len(array))
         with np.errstate(all="ignore"):
             divisors = np.maximum(1, count := summed(counts))
             mean = summed(counts * means) / divisors
@@ -134,26 +134,27 @@ class GroupFolder:
 
     def _sums(self, column: pa.ChunkedArray, name: str) -> pa.Array:
         """Only floats are inexact, so no order of adding can overflow where another would not."""
-        is_real = types.is_floating(column.type)
+        is_float = types.is_floating(column.type)
         column = column.cast(pa.float32()) if column.type == pa.float16() else column
-        sums = np.zeros(self._count) if is_real else np.zeros((self._count, 4), np.uint64)
+        sums = np.zeros(self._count) if is_float else np.zeros((self._count, 4), np.uint64)
         has_any, start = np.full(self._count, len(column) > 0 and not column.null_count), 0
+        add = add_reals if is_float else add_exactly
         for chunk in column.chunks:
             groups = self._groups[start : (start := start + len(chunk))]
-            if (add_reals if is_real else add_exactly)(columns_of(batch_of([chunk])), groups, sums):
+            if add(columns_of(batch_of([chunk])), groups, sums):
                 raise RecordError(f"the sum of {name!r} has over 76 digits")
             if column.null_count:
                 has_any[groups[validity_of(chunk)]] = True
         scale = column.type.scale if types.is_decimal(column.type) else 0
-        return wrapped(sums, pa.float64() if is_real else pa.decimal256(76, scale), has_any)
+        return wrapped(sums, pa.float64() if is_float else pa.decimal256(76, scale), has_any)
 
 
-def reals_of(array: pa.Array) -> Numbers:
+def floats_of(array: pa.Array) -> Numbers:
     """A column of numbers as floats, with zeros for its nulls."""
     if array.null_count == len(array):
         return np.zeros(len(array))
-    reals = numbers_of(array.cast(pa.float64(), safe=False), np.float64)
-    return np.where(validity_of(array), reals, 0) if array.null_count else reals
+    floats = numbers_of(array.cast(pa.float64(), safe=False), np.float64)
+    return np.where(validity_of(array), floats, 0) if array.null_count else floats
 
 
 def _spread(function: str, moments: pa.Array) -> pa.Array:

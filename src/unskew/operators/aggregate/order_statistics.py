@@ -18,9 +18,9 @@ from pyarrow import types
 from unskew.columns.dtypes import DtypeKind, kind_of
 from unskew.errors import RecordError
 from unskew.formats.arrow.buffers import Numbers, numbers_of, wrapped
-from unskew.formats.arrow.schemas import caseless
+from unskew.formats.arrow.column_names import caseless
 from unskew.frozen import frozen
-from unskew.operators.aggregate.functions import Aggregation, reals_of, result_field
+from unskew.operators.aggregate.functions import Aggregation, floats_of, result_field
 from unskew.operators.aggregate.spec import aggregate_schema
 from unskew.operators.base import RequiredColumns, WrittenColumns
 from unskew.operators.context import TaskContext
@@ -98,8 +98,8 @@ class OrderStatistics(TableShuffleSpec):
     def coded_key(self, side: int) -> str | None:
         return lone_text_key(self.input_schemas[0], self.by, [Ordering(self.column)])
 
-    def build(self, context: TaskContext, side: int = 0) -> "_Ranking":
-        return _Ranking(self, context)
+    def build(self, context: TaskContext, side: int = 0) -> "_SortedValuesShuffle":
+        return _SortedValuesShuffle(self, context)
 
 
 def _quantile_type(schema: pa.Schema, column: str) -> pa.DataType:
@@ -111,7 +111,7 @@ def _quantile_type(schema: pa.Schema, column: str) -> pa.DataType:
     return result_field(Aggregation(column, column, "quantile"), schema).type
 
 
-class _Ranking(MultiPassShuffle):
+class _SortedValuesShuffle(MultiPassShuffle):
     longest_short = KERNEL_ROWS
 
     def __init__(self, spec: OrderStatistics, context: TaskContext) -> None:
@@ -140,8 +140,8 @@ class _Ranking(MultiPassShuffle):
 
     def reducer_of(self, rows: GroupRows, earlier: Sequence[Sequence[Any]] = ()) -> KeyReducer:
         if len(earlier) < self.earlier_passes:
-            return _Changes(rows, self.spec.column)
-        return _LongKey(rows, self, earlier)
+            return _DistinctCounter(rows, self.spec.column)
+        return _QuantileReducer(rows, self, earlier)
 
     def results(
         self,
@@ -168,12 +168,12 @@ def _between(below: pa.Array, above: pa.Array, shares: Numbers) -> pa.Array:
         # Unsigned, since a signed difference could overflow.
         start, stop = (np.where(valid, numbers_of(end, np.uint64), 0) for end in (below, above))
         return wrapped(start + ((stop - start) * shares).round().astype("u8"), below.type, valid)
-    low, high = reals_of(below), reals_of(above)
+    low, high = floats_of(below), floats_of(above)
     with np.errstate(all="ignore"):
         return wrapped(np.where(low == high, low, low * (1 - shares) + high * shares), valid=valid)
 
 
-class _Changes:
+class _DistinctCounter:
     """A `KeyReducer` that counts, for each slice, the values that differ from the one before."""
 
     drops_key = False
@@ -190,15 +190,15 @@ class _Changes:
             yield int(validity_of(values[0])[group_starts(values)].sum())
 
 
-class _LongKey:
+class _QuantileReducer:
     """A `KeyReducer` whose one part is the whole key."""
 
     drops_key = False
 
     def __init__(
-        self, rows: GroupRows, ranking: _Ranking, earlier: Sequence[Sequence[Any]]
+        self, rows: GroupRows, shuffle: _SortedValuesShuffle, earlier: Sequence[Sequence[Any]]
     ) -> None:
-        self._rows, self._ranking, self._column = rows, ranking, ranking.spec.column
+        self._rows, self._shuffle, self._column = rows, shuffle, shuffle.spec.column
         self._earlier = earlier
 
     def part_bounds(self, start: int, stop: int) -> Iterator[list[int]]:
@@ -206,7 +206,7 @@ class _LongKey:
 
     def reduce(self, bounds: Sequence[int]) -> Iterator[pa.Table]:
         count = bisect_left(range(len(self._rows)), 1, key=lambda row: self._value(row).null_count)
-        yield self._ranking.results(
+        yield self._shuffle.results(
             self._rows.table(0, 1),
             np.array([count]),
             lambda: np.array([sum(self._earlier[0]) + (count > 0)]),

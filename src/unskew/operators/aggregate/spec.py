@@ -7,7 +7,7 @@ from typing import Self
 import pyarrow as pa
 
 from unskew.errors import ConfigError
-from unskew.formats.arrow.schemas import caseless, find_column, repeated_name
+from unskew.formats.arrow.column_names import caseless, find_column, repeated_name
 from unskew.frozen import frozen
 from unskew.operators.aggregate.functions import Aggregation, result_field
 from unskew.operators.aggregate.tasks import Aggregator

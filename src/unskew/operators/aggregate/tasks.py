@@ -15,7 +15,7 @@ import pyarrow as pa
 from unskew.errors import RecordError
 from unskew.formats.arrow.buffers import numbers_of, wrapped
 from unskew.formats.arrow.schemas import converted
-from unskew.operators.aggregate.functions import FOLDS, Aggregation, GroupFolder, finished_column
+from unskew.operators.aggregate.functions import FOLDS, Aggregation, GroupedFolds, finished_column
 from unskew.operators.context import TaskContext
 from unskew.operators.shuffle_operator import SortBuffers
 from unskew.operators.slices import Slices
@@ -104,14 +104,14 @@ class Aggregator(TableShuffle):
         keys, groups = numbered_keys(table, key_columns)
         count = keys.count if self._by else 1
         sizes = np.bincount(groups, minlength=count)
-        folder = GroupFolder(groups, count)
+        grouped = GroupedFolds(groups, count)
         columns = [
-            converted(folder.firsts(table[name]), self._input.field(name).type, name)
+            converted(grouped.firsts(table[name]), self._input.field(name).type, name)
             for name in self._by
         ]
         for column, fold in self._states:
             if fold != "count":
-                columns.append(folder.folded(table[column], fold, self._input.field(column)))
+                columns.append(grouped.folded(table[column], fold, self._input.field(column)))
             elif column is None or not table[column].null_count:
                 columns.append(wrapped(sizes))
             else:
@@ -151,14 +151,14 @@ class Aggregator(TableShuffle):
         count, keys = len(bounds) - 1, len(self._by)
         if count == len(partials):
             return partials
-        folder = GroupFolder(np.arange(count).repeat(np.diff(bounds)), count)
-        columns = list(map(folder.firsts, partials.columns[:keys]))
+        grouped = GroupedFolds(np.arange(count).repeat(np.diff(bounds)), count)
+        columns = list(map(grouped.firsts, partials.columns[:keys]))
         for (name, fold), column in zip(self._states, partials.columns[keys:], strict=True):
             if fold == "count":
                 counts = numbers_of(column.combine_chunks(), np.int64)
                 columns.append(wrapped(np.add.reduceat(counts, bounds[:-1])))
             else:
-                columns.append(folder.folded(column, fold, self._input.field(name)))
+                columns.append(grouped.folded(column, fold, self._input.field(name)))
         return pa.Table.from_arrays(columns, schema=self.schema)
 
     def _finished(self, partials: pa.Table) -> pa.Table:

@@ -7,7 +7,7 @@ from typing import Self
 import pyarrow as pa
 
 from unskew.errors import ConfigError
-from unskew.formats.arrow.schemas import find_column
+from unskew.formats.arrow.column_names import find_column
 from unskew.frozen import frozen
 from unskew.operators.cogroup.tasks import CoGrouping, Side, both_sides
 from unskew.operators.context import TaskContext

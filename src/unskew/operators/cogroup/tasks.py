@@ -4,7 +4,7 @@ The rows of both tables travel in one shuffle, each with nulls in the other tabl
 
     keys | is right | the left table's columns | the right table's columns
 
-So a key's rows meet in one group, which is parted again for the function.
+So a key's rows meet in one group, which is split again for the function.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence

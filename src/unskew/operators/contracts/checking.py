@@ -11,11 +11,11 @@ from unskew.lazy import LazyModule
 from unskew.operators.context import TaskContext
 from unskew.operators.contracts.pairs import pair_trials
 from unskew.operators.contracts.samples import HEAD_BYTES, Check, Effort
-from unskew.operators.contracts.trials import Candidate, Trial, is_equal, most_telling
+from unskew.operators.contracts.trials import Candidate, Trial, best_trials, is_equal
 from unskew.operators.counters import uncounted
 from unskew.operators.doors import table_contracts as tables
 from unskew.operators.fault_tolerance import CallLost
-from unskew.operators.guards.entry import tried
+from unskew.operators.guards.entry import trial_calls
 from unskew.operators.locations import KeyLocation
 from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.shuffle.spans import indexes_of
@@ -32,10 +32,10 @@ _CALLS_PER_TRIAL = 10
 def check_step(
     planned: Check, spec: ShuffleSpec, context: TaskContext, new_path: Callable[[], str]
 ) -> None:
-    for trial in most_telling(_candidates(planned, spec, context, new_path), planned.effort):
+    for trial in best_trials(_candidates(planned, spec, context, new_path), planned.effort):
         context.location = partial(KeyLocation, trial.key)
         context.leave_trace()
-        with suppress(CallLost), tried(spec, context, _CALLS_PER_TRIAL):
+        with suppress(CallLost), trial_calls(spec, context, _CALLS_PER_TRIAL):
             check(trial, planned.effort)
 
 

@@ -41,7 +41,7 @@ _NARROW_TYPES = {"float": "float32", "halffloat": "float16"}
 _ROWS_PAST_MARGINS = 64
 
 
-class SliceGrouping(Grouping):
+class CheckedMerge(Grouping):
     """Calls a step's functions as a job does for a divided key."""
 
     is_guarded = False
@@ -88,7 +88,7 @@ def table_trials(
     grouping = (
         CheckedMargins(spec, context)
         if isinstance(spec, MapSlices)
-        else SliceGrouping(spec, context)
+        else CheckedMerge(spec, context)
     )
     rows, has_more = grouping.row_format.new_rows(), True
     # Row by row, so that where it stops does not depend on the chunks.
@@ -105,7 +105,7 @@ class _TableTrial(Trial):
 
     def run(self, slicing: Slicing) -> Result:
         slices = [taken(self._rows, np.array(numbers, np.int64)) for numbers in slicing]
-        assert isinstance(self._grouping, SliceGrouping)
+        assert isinstance(self._grouping, CheckedMerge)
         return Result(*self._grouping.run(slices))
 
     def opened(self, result: Result) -> Result:

@@ -40,7 +40,7 @@ class Ties:
         self._inputs = [set(Leaves(value).values) - {None} for value in trial.values()]
         self._all_inputs = set().union(*self._inputs)
 
-    def explain_it(self) -> bool:
+    def explain_difference(self) -> bool:
         if self._lengths[0] != self._lengths[1]:
             return False
         if not self._lost and not self._gained:

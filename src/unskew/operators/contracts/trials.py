@@ -62,7 +62,7 @@ class Candidate(NamedTuple):
     is_hot: bool
 
 
-def most_telling(candidates: Iterable[Candidate], effort: Effort) -> list[Trial]:
+def best_trials(candidates: Iterable[Candidate], effort: Effort) -> list[Trial]:
     """Picks hot keys first, then the groups with the most distinct values. Ties keep order."""
     usable = (
         candidate for candidate in candidates if candidate.trials and candidate.trials[0].count > 1

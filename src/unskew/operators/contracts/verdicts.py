@@ -51,7 +51,7 @@ class Mismatch:
             self._is_random(repeats=1)
             or (
                 self._trial.may_have_ties
-                and Ties(self._trial, comparison, *self._results).explain_it()
+                and Ties(self._trial, comparison, *self._results).explain_difference()
             )
             or self._is_rounding(comparison, indexes)
             or self._is_random(_REPEATS)

@@ -10,7 +10,7 @@ from unskew.operators.counters import drop_unsettled_counts, settle_counts
 from unskew.operators.fault_tolerance import CallLost, Setback
 from unskew.operators.guards.copies import Subject
 from unskew.operators.guards.rejections import Rejection
-from unskew.operators.guards.steps import StepGuard, is_retryable, is_the_calls
+from unskew.operators.guards.steps import StepGuard, is_call_failure, is_retryable
 from unskew.operators.tables.held_batches import HeldBatches
 
 # Rows that have cost a worker are tried in this many parts next time.
@@ -53,7 +53,7 @@ class BatchCalls:
             try:
                 return self._held(rows)
             except BaseException as error:
-                if not is_the_calls(error):
+                if not is_call_failure(error):
                     raise
                 failure = error
             finally:

@@ -28,7 +28,7 @@ def guard_of(operator: Operator, context: TaskContext) -> StepGuard:
 
 
 @contextmanager
-def tried(operator: Operator, context: TaskContext, calls: int) -> Iterator[None]:
+def trial_calls(operator: Operator, context: TaskContext, calls: int) -> Iterator[None]:
     """Around so many calls whose failure is harmless. If they have cost a worker, it raises."""
     if context.guard is None:
         yield

@@ -6,7 +6,7 @@ task looks for such values. One that is not careful leaves the calls to the kern
 first failure sets itself back, which makes the whole job careful.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
 from itertools import chain, count, islice
@@ -20,7 +20,8 @@ from unskew.operators.guards.entry import guard_of
 from unskew.operators.guards.marks import REJECTED, Marked, MarkedGenerator, Shape
 from unskew.operators.guards.records import all_copies, calls_on, held, with_sort_keys
 from unskew.operators.guards.rejections import Rejection
-from unskew.operators.guards.steps import StepGuard, is_the_calls
+from unskew.operators.guards.steps import StepGuard, is_call_failure, reraise
+from unskew.operators.instances import Function
 from unskew.operators.locations import KeyLocation
 from unskew.operators.reduce_by_key import Fold
 from unskew.operators.reduce_groups import GroupReducer, ReduceGroups, yielding
@@ -29,8 +30,6 @@ from unskew.operators.slices import Slices
 from unskew.shuffle.packing import Packer
 from unskew.shuffle.stream import Groups
 from unskew.shuffle.values import pack, unpack
-
-Function = Callable[..., Any]
 
 # Values that are kept for another try. With more, the task runs again instead.
 _HELD_VALUES, _HELD_SIZE = 1 << 16, 1 << 20
@@ -55,7 +54,7 @@ class GuardedGroupReducer(GroupReducer):
 
     def combine(self, packer: Packer, groups: Groups) -> None:
         assert self.combiner is not None
-        with self._calls.hastily():
+        with self._calls.on_fast_path():
             packer.combine(groups, self._calls.combining(yielding(self.combiner, "combine")))
 
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
@@ -69,7 +68,7 @@ class GuardedGroupReducer(GroupReducer):
         """All the slices are looked at first, since `merge` may leave some unread."""
         assert self.merger is not None
         try:
-            values = slices.hold(key, ((key, value) for value in _sound(results)))
+            values = slices.hold(key, ((key, value) for value in _unless_rejected(results)))
         except CallLost as lost:
             return self._calls.reject(key, Rejection.of(lost))
         yield from self._calls.finished(yielding(self.merger, "merge"), key, values)
@@ -99,27 +98,27 @@ class GuardedFold(Fold):
     def combine(self, packer: Packer, groups: Groups) -> None:
         if self._calls.is_careful:
             return packer.combine(groups, lambda key, values: [(key, self._folded(key, values))])
-        with self._calls.hastily():
+        with self._calls.on_fast_path():
             return packer.fold(groups, self._calls.marked_op(self._op))
 
     def reduce(self, groups: Groups, slices: Slices) -> Iterator[Any]:
         self._calls.begin_reducing()
         if not self._calls.is_careful:
-            return self._in_haste(groups, slices)
-        return self._with_care(groups, slices)
+            return self._on_fast_path(groups, slices)
+        return self._on_careful_path(groups, slices)
 
     def stitch(self, key: Any, results: Iterator[Any], slices: Slices) -> Iterator[Any]:
         self._calls.begin_reducing()
         yield from self._finished(key, self._folded(key, results))
 
-    def _in_haste(self, groups: Groups, slices: Slices) -> Iterator[Any]:
+    def _on_fast_path(self, groups: Groups, slices: Slices) -> Iterator[Any]:
         guard = self._calls.guard
-        with self._calls.hastily():
+        with self._calls.on_fast_path():
             for pair in groups.folded(self._calls.marked_op(self._op), slices.keep):
                 guard.seen += 1
                 yield pair
 
-    def _with_care(self, groups: Groups, slices: Slices) -> Iterator[Any]:
+    def _on_careful_path(self, groups: Groups, slices: Slices) -> Iterator[Any]:
         for key, values in groups:
             result = self._folded(key, values)
             if groups.seal():
@@ -173,7 +172,7 @@ class _KeyCalls:
         )
 
     def combining(self, combiner: Function) -> Function:
-        """For the kernel, inside `hastily`."""
+        """For the kernel, inside `on_fast_path`."""
         if not self.is_careful:
             return self._marked_generator(combiner)
 
@@ -189,12 +188,12 @@ class _KeyCalls:
         return Marked(op, self.guard.mark, self.guard.id) if is_watched else op
 
     @contextmanager
-    def hastily(self) -> Iterator[None]:
+    def on_fast_path(self) -> Iterator[None]:
         """Around a kernel that calls the user's function itself."""
         try:
             yield
         except BaseException as error:
-            if self.is_careful or not is_the_calls(error):
+            if self.is_careful or not is_call_failure(error):
                 raise
             if not self.guard.task.tolerance.rejects:
                 self.guard.fail(error)
@@ -203,7 +202,7 @@ class _KeyCalls:
     def _marked_generator(self, function: Function) -> Function:
         if not self._marks_calls:
             return function
-        return MarkedGenerator(function, self.guard.mark, self.guard.id, _raise)
+        return MarkedGenerator(function, self.guard.mark, self.guard.id, reraise)
 
     def _yielded(self, function: Function, ordinal: int, group: tuple[Any, Iterator[Any]]) -> Any:
         def run(key: Any, values: Iterator[Any]) -> Iterable[Any]:
@@ -235,12 +234,8 @@ class _KeyCalls:
         return self.guard.call(ordinal, key, run, is_repeatable)
 
 
-def _sound(values: Iterator[Any]) -> Iterator[Any]:
+def _unless_rejected(values: Iterator[Any]) -> Iterator[Any]:
     for value in values:
         if type(value) is Rejection:
             raise CallLost(*value)
         yield value
-
-
-def _raise(error: BaseException, *_: object) -> None:
-    raise error

@@ -14,9 +14,8 @@ from unskew.operators.guards.marks import REJECTED, Calls, Yields
 from unskew.operators.guards.marks import Shape as Shape
 from unskew.operators.guards.rejections import NO_RECORD, Rejection
 from unskew.operators.guards.steps import StepGuard
+from unskew.operators.instances import Function
 from unskew.shuffle.lazy_results import is_kept
-
-Function = Callable[..., Any]
 
 # What a generator gives is held back up to this size, so that a failure can be undone in place.
 _HELD_SIZE = 1 << 20

@@ -197,7 +197,7 @@ class StepGuard:
         is_repeatable: bool,
     ) -> Rejection | None:
         """Of a call's latest failure. Returns None, after a pause, if it should be made again."""
-        if not is_the_calls(error) or error is self.task.fatal_error:
+        if not is_call_failure(error) or error is self.task.fatal_error:
             raise error
         drop_unsettled_counts()
         may_retry = failures <= self.task.tolerance.retries and is_retryable(error)
@@ -264,12 +264,17 @@ def _tries(setbacks: Sequence[Setback]) -> int:
     return sum(setback.tries for setback in setbacks)
 
 
-def is_the_calls(error: BaseException) -> bool:
+def is_call_failure(error: BaseException) -> bool:
     """Whether its record or group is to blame, and not a disk, an option or an interrupt."""
     if type(error).__module__ == Error.__module__:
         return isinstance(error, RecordError)
     is_signal = isinstance(error, KeyboardInterrupt | GeneratorExit | AttemptAborted)
     return not (is_signal or is_debuggers(error))
+
+
+def reraise(error: BaseException, *_: object) -> NoReturn:
+    """The failure hook of a call whose caller handles the error."""
+    raise error
 
 
 def is_retryable(error: BaseException) -> bool:

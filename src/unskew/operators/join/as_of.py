@@ -105,11 +105,11 @@ class JoinAsOf(TableShuffleSpec):
         fields = joined_fields(left, [field.with_nullable(True) for field in added], self.suffix)
         return replace(self, output_schema=open_if_any(pa.schema(fields), left, right))
 
-    def build(self, context: TaskContext, side: int = 0) -> "_Matching":
-        return _Matching(self, side, context)
+    def build(self, context: TaskContext, side: int = 0) -> "_AsOfShuffle":
+        return _AsOfShuffle(self, side, context)
 
 
-class _Matching(MultiPassShuffle):
+class _AsOfShuffle(MultiPassShuffle):
     """The columns that travel are numbered, so that no name can clash."""
 
     longest_short = KERNEL_ROWS
@@ -203,7 +203,9 @@ class _Slices:
 
     drops_key = False
 
-    def __init__(self, rows: GroupRows, join: _Matching, earlier: Sequence[Sequence[Any]]) -> None:
+    def __init__(
+        self, rows: GroupRows, join: _AsOfShuffle, earlier: Sequence[Sequence[Any]]
+    ) -> None:
         self._rows, self._join, self._earlier = rows, join, earlier
         self._step = kernel_slice(rows)
 

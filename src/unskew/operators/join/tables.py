@@ -11,7 +11,8 @@ import pyarrow as pa
 from unskew.columns.doors import pc
 from unskew.errors import ConfigError
 from unskew.formats.arrow.buffers import Numbers
-from unskew.formats.arrow.schemas import caseless, common_type, conformed, converted, repeated_name
+from unskew.formats.arrow.column_names import caseless, repeated_name
+from unskew.formats.arrow.schemas import common_type, conformed, converted
 from unskew.frozen import frozen
 from unskew.operators.base import (
     RequiredColumns,

@@ -78,7 +78,7 @@ class GroupCaller(TableShuffle):
         self._changes_keys = False
         self._takes_key: dict[int, bool] = {}
         self.calls_in_flight = spec.concurrency or 1
-        # Groups, slices or stretches that have been given their ordinals.
+        # Groups, slices or sessions that have been given their ordinals.
         self.numbered = 0
         is_guarded = self.is_guarded and spec.is_guarded
         self.guarded = guarded_groups.GroupCalls(self) if is_guarded else None

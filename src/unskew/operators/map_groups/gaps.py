@@ -1,4 +1,4 @@
-"""`map_groups` with a `gap`: a call for each stretch of a group in which time never jumps."""
+"""`map_groups` with a `gap`: a call for each session, in which time never jumps by more."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ from unskew.operators.tables.multi_pass import SHORT_ROWS
 
 
 @frozen(eq=False, kw_only=True)
-class MapStretches(MapParts):
+class MapSessions(MapParts):
     hot_keys = HotKeys("it is divided wherever it pauses")
     gap: timedelta | float
 
@@ -44,22 +44,22 @@ class MapStretches(MapParts):
 class GapGrouping(PartGrouping):
     calls = "stretches"
 
-    def __init__(self, spec: MapStretches, context: TaskContext) -> None:
+    def __init__(self, spec: MapSessions, context: TaskContext) -> None:
         super().__init__(spec, context)
         self._time, self._gap = spec.order_by[0].name, spec.gap_in_units()
 
     def size_remedies(self) -> str:
-        return "that is one stretch with no pause, so lower `gap`, `select` fewer columns"
+        return "that is one session with no pause, so lower `gap`, `select` fewer columns"
 
     def jumps_in(self, table: pa.Table) -> list[int]:
         return list(jumps(table[self._time], self._gap).tolist())
 
     def reduce_short(self, read: ShortGroups) -> Iterator[pa.Table]:
         bounds = np.union1d(read.bounds, jumps(read.table[self._time], self._gap)).tolist()
-        return self.call_on_stretches(read._replace(bounds=bounds))
+        return self.call_on_sessions(read._replace(bounds=bounds))
 
-    def call_on_stretches(self, stretches: ShortGroups) -> Iterator[pa.Table]:
-        return self.timed_results(self.calls_on_groups(stretches), stretches.bounds)
+    def call_on_sessions(self, sessions: ShortGroups) -> Iterator[pa.Table]:
+        return self.timed_results(self.calls_on_groups(sessions), sessions.bounds)
 
     def timed_results(self, calls: Calls, bounds: Sequence[int]) -> Iterator[pa.Table]:
         def on_slowest(number: int, seconds: float) -> None:
@@ -69,10 +69,10 @@ class GapGrouping(PartGrouping):
         return self.results_of(FN, replace(calls, on_slowest=on_slowest), self.final_expectation)
 
     def reducer_of(self, rows: GroupRows, earlier: Sequence[Sequence[Any]] = ()) -> PartReducer:
-        return _StretchReducer(rows, self)
+        return _SessionReducer(rows, self)
 
 
-class _StretchReducer(PartReducer):
+class _SessionReducer(PartReducer):
     _grouping: GapGrouping
 
     def part_bounds(self, start: int, stop: int) -> Iterator[list[int]]:
@@ -97,7 +97,7 @@ class _StretchReducer(PartReducer):
             start, before = start + len(batch), batch[-1:]
 
     def reduce(self, bounds: Sequence[int]) -> Iterator[pa.Table]:
-        """Only the first stretch can be longer than a batch."""
+        """Only the first session can be longer than a batch."""
         grouping = self._grouping
         if bounds[1] - bounds[0] > SHORT_ROWS or len(bounds) == 2:
             calls = grouping.calls_on_slices(self.keys, [self.rows.between(*bounds[:2])])
@@ -106,4 +106,4 @@ class _StretchReducer(PartReducer):
         if len(bounds) > 1:
             table = self.rows.table(bounds[0], bounds[-1])
             starts = [bound - bounds[0] for bound in bounds]
-            yield from grouping.call_on_stretches(ShortGroups(table, starts))
+            yield from grouping.call_on_sessions(ShortGroups(table, starts))

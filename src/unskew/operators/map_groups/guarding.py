@@ -15,7 +15,7 @@ from unskew.operators.guards.entry import concurrency, guard_of, pool_of
 from unskew.operators.guards.marks import Marked, Yields
 from unskew.operators.guards.records import first_copies
 from unskew.operators.guards.rejections import Rejection
-from unskew.operators.guards.steps import StepGuard
+from unskew.operators.guards.steps import StepGuard, reraise
 from unskew.operators.map_groups.calls import FN, Calls, key_location
 from unskew.operators.tables.result_buckets import FULL_LOAD
 from unskew.operators.tables.results import Results
@@ -51,7 +51,7 @@ class GroupCalls:
             0,
         )
         call = Marked(grouping.bind_key(index, keys, lambda: group), guard.mark, guard.id).at
-        add, is_wary = results.add, bool(guard.setbacks)
+        add, has_setbacks = results.add, bool(guard.setbacks)
 
         def location() -> object:
             return key_location(keys, group)
@@ -64,8 +64,8 @@ class GroupCalls:
             if unsettled_counts:
                 settle_counts()
             guard.seen += counts
-            failure, yielded, is_due = None, None, is_wary
-            if not is_wary:
+            failure, yielded, is_due = None, None, has_setbacks
+            if not has_setbacks:
                 try:
                     yielded = add(call(first + group, view(*row_range), subject), group)
                 except BaseException as error:
@@ -184,7 +184,7 @@ class _Tries:
 
     def _drained(self, yielded: Iterator[Any]) -> Iterator[bool]:
         guard, results = self._guard, self._results
-        for result in Yields(yielded, guard.mark, guard.id, self._ordinal, self._subject, _raise):
+        for result in Yields(yielded, guard.mark, guard.id, self._ordinal, self._subject, reraise):
             results.add_yielded(result, self._group)
             if results.load >= FULL_LOAD:
                 self._has_output = True
@@ -202,8 +202,4 @@ def _viewed(
     try:
         return partial(run, group, row_range, [view(*row_range)])
     except RecordError as error:
-        return partial(_raise, error)
-
-
-def _raise(error: BaseException, *_: object) -> None:
-    raise error
+        return partial(reraise, error)

@@ -251,7 +251,7 @@ class _Speculation(_Pieces):
         scanning = self._grouping
         if scanning.guarded is None:
             return nullcontext()
-        return guards.tried(scanning.spec, scanning.context, calls)
+        return guards.trial_calls(scanning.spec, scanning.context, calls)
 
     def _guess(self, row: int, pieces: int) -> bytes:
         """The state at this row, had the group begun so many pieces before it."""

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from unskew.formats.arrow.schemas import caseless
+from unskew.formats.arrow.column_names import caseless
 from unskew.frozen import frozen
 from unskew.operators.base import (
     GroupKeys,

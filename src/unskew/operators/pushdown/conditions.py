@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from pyarrow import dataset, fs
 
 from unskew.formats.arrow.column_bounds import BoundsByColumn
-from unskew.formats.arrow.schemas import match_name
+from unskew.formats.arrow.column_names import match_name
 from unskew.operators.base import PushedFilter
 from unskew.operators.expression_parts import Connective, Term, postfix
 from unskew.operators.expressions import FAILURES, evaluated

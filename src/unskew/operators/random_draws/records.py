@@ -17,7 +17,7 @@ _DRAWN_AT_ONCE, _BITS = 1024, 53
 
 
 @frozen(eq=False, kw_only=True)
-class Drawing(MapOperator):
+class RandomOperator(MapOperator):
     needs_ordinals = True
     seed: int
     offset: int = 0
@@ -33,7 +33,7 @@ class Drawing(MapOperator):
 
 
 @frozen(eq=False, kw_only=True)
-class Sample(Drawing):
+class Sample(RandomOperator):
     name = "sample"
     fraction: float
 
@@ -49,7 +49,7 @@ class Sample(Drawing):
 
 
 @frozen(eq=False, kw_only=True)
-class WithDraws(Drawing):
+class WithDraws(RandomOperator):
     """Gives pairs of a draw and a record, for a sort."""
 
     name = "shuffle"

@@ -8,12 +8,8 @@ import pyarrow as pa
 
 from unskew.columns.dtypes import DtypeKind, kind_of
 from unskew.errors import RecordError
-from unskew.formats.arrow.schemas import (
-    caseless,
-    find_column,
-    match_name,
-    unified,
-)
+from unskew.formats.arrow.column_names import caseless, find_column, match_name
+from unskew.formats.arrow.schemas import unified
 from unskew.operators.base import (
     MapOperator,
     Operator,

@@ -8,7 +8,8 @@ from pyarrow import types
 
 from unskew.columns.dtypes import OBJECT, Dtype, DtypeKind, dtype_of, field_of, object_field
 from unskew.errors import ConfigError, RecordError
-from unskew.formats.arrow.schemas import as_type, repeated_name
+from unskew.formats.arrow.column_names import repeated_name
+from unskew.formats.arrow.schemas import as_type
 from unskew.lazy import LazyModule
 from unskew.operators.tables.cells import is_of
 from unskew.operators.tables.frames import column_of, copy_of

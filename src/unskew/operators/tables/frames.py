@@ -11,7 +11,8 @@ from pyarrow import types
 from unskew.columns.categories import joined_categories
 from unskew.columns.dtypes import BLANK, Dtype, DtypeKind, field_of, kind_in_pandas, stored_kinds
 from unskew.errors import RecordError
-from unskew.formats.arrow.schemas import converted, is_text, plain_type, repeated_name
+from unskew.formats.arrow.column_names import repeated_name
+from unskew.formats.arrow.schemas import converted, is_text, plain_type
 from unskew.operators.tables.arrays import from_numpy
 from unskew.operators.tables.cells import is_of, snapshots
 from unskew.operators.tables.type_inference import BAD_VALUES, inferred_array

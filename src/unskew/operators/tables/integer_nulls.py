@@ -6,12 +6,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from unskew.columns.dtypes import EXACT_IN_FLOAT
 from unskew.formats.arrow.buffers import Numbers, numbers_of
 from unskew.operators.column_traits import ColumnTrait
 from unskew.operators.tables.arrays import validity_of
-
-# Past this, a float stands for several integers.
-EXACT_IN_FLOAT = 2**53
 
 
 def has_no_null_in_numpy(kind: pa.DataType) -> bool:

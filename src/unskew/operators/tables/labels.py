@@ -71,7 +71,7 @@ def of_dict(columns: dict[str, Any], series: Mapping[str, Any]) -> Labelled:
         except (ValueError, TypeError) as error:
             raise RecordError(
                 f"the Series {', '.join(map(repr, series))} cannot be lined up by their labels "
-                f"({error}); give them one index, or use `to_numpy()` to line them up by place"
+                f"({error}); give them one index, or use `to_numpy()` to line them up by position"
             ) from None
         index, columns = frame.index, columns | dict(frame.items())
     return _with_index(index, columns)

@@ -1,6 +1,6 @@
 """A batch of a table as pandas' frames, with the types that pandas would give their rows alone."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +11,13 @@ from pyarrow import types
 
 from unskew.columns.categories import codes_of
 from unskew.columns.dtypes import Dtype, DtypeKind, dtype_of, kind_of, nullable_name
-from unskew.columns.values import is_from_pandas, is_interval, python_values, with_float_ends
+from unskew.columns.values import (
+    contains_type,
+    is_from_pandas,
+    is_interval,
+    python_values,
+    with_float_ends,
+)
 from unskew.formats.arrow.schemas import converted, has_map, is_bytes, is_list, is_text
 from unskew.operators.column_traits import ColumnTrait, ColumnTraits
 from unskew.operators.tables.arrays import validity_of
@@ -103,7 +109,7 @@ def _as_stored(column: pa.ChunkedArray, field: pa.Field) -> Any:
     is_python = stored in (DtypeKind.OBJECT, DtypeKind.PYTHON, DtypeKind.DICTS)
     if stored == DtypeKind.ARROW or (has_map(kind) and not is_python):  # or it would not come back
         return pd.arrays.ArrowExtensionArray(column)
-    is_changed = types.is_nested(kind) and not all(map(_survives_nesting, _leaves(kind)))
+    is_changed = types.is_nested(kind) and contains_type(kind, _changes_if_nested)
     if is_python or is_changed:
         return np.fromiter(python_values(column, field), object, len(column))
     return None
@@ -169,14 +175,7 @@ def _has_inner_null(array: pa.Array) -> bool:
     return bool(items.null_count and has_no_null_in_numpy(items.type)) or _has_inner_null(items)
 
 
-def _leaves(kind: pa.DataType) -> Iterator[pa.DataType]:
-    if not types.is_nested(kind):
-        yield kind
-    for index in range(kind.num_fields):
-        yield from _leaves(kind.field(index).type)
-
-
-def _survives_nesting(kind: pa.DataType) -> bool:
+def _changes_if_nested(kind: pa.DataType) -> bool:
     """Inside a list or a struct, Arrow's conversion drops zones, and makes some times numbers."""
     tests = (has_no_null_in_numpy, types.is_floating, types.is_decimal, types.is_null)
-    return any(test(kind) for test in (*tests, is_text, is_bytes))
+    return not any(test(kind) for test in (*tests, is_text, is_bytes, types.is_nested))

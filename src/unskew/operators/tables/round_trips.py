@@ -8,13 +8,20 @@ import pyarrow as pa
 from pyarrow import types
 
 from unskew.columns.categories import has_only_categories
-from unskew.columns.dtypes import BLANK, Dtype, DtypeKind, dtype_of, field_of, kind_of
+from unskew.columns.dtypes import (
+    BLANK,
+    EXACT_IN_FLOAT,
+    Dtype,
+    DtypeKind,
+    dtype_of,
+    field_of,
+    kind_of,
+)
 from unskew.columns.values import is_from_pandas
 from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import converted, is_bytes, is_list, is_text
 from unskew.operators.column_traits import ColumnTrait, ColumnTraits
 from unskew.operators.tables.frames import Column
-from unskew.operators.tables.integer_nulls import EXACT_IN_FLOAT
 
 
 class RoundTrip(NamedTuple):
@@ -23,7 +30,7 @@ class RoundTrip(NamedTuple):
     format: str
     # False if the results go to a `merge`, whose types must not depend on other keys' values.
     is_last: bool
-    # The findings in the function's input, which tell which integers it got as floats or nullable.
+    # The traits of the function's input, which tell which integers it got as floats or nullable.
     traits: ColumnTraits
 
 

@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from unskew.columns.dtypes import EXACT_IN_FLOAT
 from unskew.errors import RecordError
 from unskew.formats.arrow.buffers import Numbers, numbers_of, wrapped
-from unskew.operators.aggregate.functions import finished_column, reals_of
+from unskew.operators.aggregate.functions import finished_column, floats_of
 from unskew.operators.tables.arrays import next_rows, previous_rows, taken, validity_of
-from unskew.operators.tables.integer_nulls import EXACT_IN_FLOAT
 from unskew.shuffle.tables.frames import add_frames, least_in_frames
 from unskew.shuffle.tables.keys import KeyColumns
 
@@ -62,7 +62,7 @@ def _sums(values: pa.Array, starts: Numbers, counts: Numbers) -> pa.Array:
     """In a type that holds them all, and that becomes a float with no error."""
     kind, has_any = values.type, counts > 0
     if types.is_floating(kind):
-        add_frames(reals_of(values), starts, sums := np.empty(len(values)))
+        add_frames(floats_of(values), starts, sums := np.empty(len(values)))
         return wrapped(sums, valid=has_any)
     numbers, wide = _integers(values), pa.decimal256(76, getattr(kind, "scale", 0))
     bound = max(-int(numbers.min()), int(numbers.max())) * int(counts.max())

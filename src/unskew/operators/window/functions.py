@@ -32,7 +32,7 @@ WHOLE = "whole"
 _SCANS = {"rank": "last", "dense_rank": "sum", "session": "sum", "first": "first", "last": "last"}
 
 
-class Call(NamedTuple):
+class WindowCall(NamedTuple):
     name: str
     function: str
     column: str | None = None
@@ -61,10 +61,10 @@ class Rows:
         return self.bounds[1:].repeat(np.diff(self.bounds))
 
 
-class Function:
+class WindowFunction:
     """A call on a table whose columns are known. `order` names those that sort a group."""
 
-    def __init__(self, call: Call, schema: pa.Schema, order: Sequence[str]) -> None:
+    def __init__(self, call: WindowCall, schema: pa.Schema, order: Sequence[str]) -> None:
         self.call, self._order = call, order
         name, function, column, argument = call
         self.back = self.ahead = Reach()

@@ -6,7 +6,7 @@ from typing import Self
 
 import pyarrow as pa
 
-from unskew.formats.arrow.schemas import caseless, find_column
+from unskew.formats.arrow.column_names import caseless, find_column
 from unskew.frozen import frozen
 from unskew.operators.base import WrittenColumns
 from unskew.operators.context import TaskContext
@@ -14,8 +14,8 @@ from unskew.operators.descriptions import call_text, columns_text, orderings_tex
 from unskew.operators.shuffle_spec import REDUCE_PARTS, SUMMARISE_PARTS, HotKeys, KeyPass
 from unskew.operators.tables.base import Ordering, all_written, open_if_any
 from unskew.operators.tables.shuffling import TableShuffleSpec, lone_text_key
-from unskew.operators.window.functions import WHOLE, Call, Function
-from unskew.operators.window.tasks import Windows
+from unskew.operators.window.functions import WHOLE, WindowCall, WindowFunction
+from unskew.operators.window.tasks import WindowShuffle
 
 
 @frozen(eq=False)
@@ -27,7 +27,7 @@ class Window(TableShuffleSpec):
     is_divisible = True
     by: tuple[str, ...]
     order_by: tuple[Ordering, ...]
-    calls: tuple[Call, ...]
+    calls: tuple[WindowCall, ...]
 
     @property
     def key_passes(self) -> tuple[KeyPass, ...]:
@@ -62,13 +62,13 @@ class Window(TableShuffleSpec):
         fields |= {function.field.name: function.field for function in bound._functions()}
         return replace(bound, output_schema=open_if_any(pa.schema(fields.values()), schema))
 
-    def _functions(self) -> list[Function]:
+    def _functions(self) -> list[WindowFunction]:
         order = [ordering.name for ordering in self.order_by]
-        return [Function(call, self.input_schemas[0], order) for call in self.calls]
+        return [WindowFunction(call, self.input_schemas[0], order) for call in self.calls]
 
     def coded_key(self, side: int) -> str | None:
         return lone_text_key(self.input_schemas[0], self.by, self.order_by)
 
-    def build(self, context: TaskContext, side: int = 0) -> Windows:
+    def build(self, context: TaskContext, side: int = 0) -> WindowShuffle:
         schemas = self.input_schemas[0], self.output_schema
-        return Windows(*schemas, self.by, self.order_by, self._functions(), context)
+        return WindowShuffle(*schemas, self.by, self.order_by, self._functions(), context)

@@ -22,12 +22,12 @@ from unskew.operators.tables.multi_pass import (
     kernel_slice,
 )
 from unskew.operators.tables.shuffling import ordered_by
-from unskew.operators.window.functions import ENDS, WHOLE, Function, Rows
+from unskew.operators.window.functions import ENDS, WHOLE, Rows, WindowFunction
 from unskew.shuffle.tables.keys import KeyColumns
 from unskew.shuffle.tables.spools import block_table, table_block
 
 
-class Windows(MultiPassShuffle):
+class WindowShuffle(MultiPassShuffle):
     longest_short = KERNEL_ROWS
 
     def __init__(
@@ -36,7 +36,7 @@ class Windows(MultiPassShuffle):
         output_schema: pa.Schema,
         by: Sequence[str],
         order_by: Sequence[Ordering],
-        functions: Sequence[Function],
+        functions: Sequence[WindowFunction],
         context: TaskContext,
     ) -> None:
         super().__init__(schema, KeyColumns.of(schema, by), context)
@@ -79,7 +79,9 @@ class _Slices:
 
     drops_key = False
 
-    def __init__(self, rows: GroupRows, windows: Windows, earlier: Sequence[Sequence[Any]]) -> None:
+    def __init__(
+        self, rows: GroupRows, windows: WindowShuffle, earlier: Sequence[Sequence[Any]]
+    ) -> None:
         self._windows, self._earlier, self._all_rows = windows, earlier, rows
         self._rows = rows.without_last() if windows.has_aggregates else rows
         self._scans = [function for function in windows.functions if function.call.scan]
@@ -148,7 +150,7 @@ class _Results(_Slices):
             }
             yield self._windows.output(rows.table[own], results)
 
-    def _results(self, function: Function, rows: Rows, own: slice, number: int) -> Any:
+    def _results(self, function: WindowFunction, rows: Rows, own: slice, number: int) -> Any:
         call, repeats = function.call, np.zeros(own.stop - own.start, np.int64)
         if call.function == WHOLE:
             last = self._all_rows.table(len(self._rows), len(self._all_rows))
