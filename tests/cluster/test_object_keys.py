@@ -71,7 +71,7 @@ def test_a_table_is_read_in_ranges_and_keeps_its_partitions():
 
 
 def test_only_such_a_key_needs_botocore(port, monkeypatch):
-    stores._exact_keys.cache_clear()
+    stores._botocore_files.cache_clear()
     monkeypatch.setitem(sys.modules, "unskew.storage.doubled_slashes", None)
     for slip in "g//h", "g*//h":
         assert unskew.read_text(s3_uri(port, slip)).collect() == ["g/h"]
