@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from unskew.adapters.spark.zones import SessionZone
 from unskew.columns.dtypes import Dtype, DtypeKind, field_of
 from unskew.errors import RecordError
 from unskew.formats.arrow.schemas import converted, has_map
@@ -66,7 +67,7 @@ def _map_zoned_times(
 
 class LocalTimes:
     def __init__(self, zone: str) -> None:
-        self._zone = zone
+        self._zone = SessionZone(zone)
         # For each column of the rows that the function last received, this maps each ambiguous
         # local time to its instants.
         self._instants: dict[str, dict[int, list[int]]] = {}
@@ -125,12 +126,12 @@ class LocalTimes:
         )
 
     def to_local(self, instants: Any) -> Any:
-        return pc.local_timestamp(instants.cast(pa.timestamp(instants.type.unit, self._zone)))
+        return self._zone.to_local(instants)
 
     def _is_ambiguous(self, instants: Any) -> Any:
         local = self.to_local(instants)
-        both = (pc.assume_timezone(local, self._zone, ambiguous=a) for a in ("earliest", "latest"))
-        return pc.not_equal(*both)
+        to_instants = self._zone.to_instants
+        return pc.not_equal(to_instants(local, "earliest"), to_instants(local, "latest"))
 
     def _to_instants(self, times: pa.Array, name: str) -> pa.Array:
         if not (types.is_timestamp(times.type) or types.is_date(times.type)) or is_zoned(
@@ -139,7 +140,7 @@ class LocalTimes:
             return times
         times = converted(times, pa.timestamp("us"), name)
         try:
-            instants = pc.assume_timezone(times, self._zone, ambiguous="latest")
+            instants = self._zone.to_instants(times, "latest")
         except pa.ArrowInvalid as error:
             raise RecordError(
                 f"the column {name!r} has a local time that does not exist: {error}"
