@@ -166,3 +166,14 @@ def test_requests_add_up_and_shrink_if_the_cluster_cannot_grow_so_far(shared_ray
         second.withdraw()
         assert not requested_cores()
     ray.kill(ray.get_actor("unskew autoscaling", "unskew autoscaling"))
+
+
+def test_a_request_may_be_for_shares_of_a_gpu(shared_ray):
+    """Ray 2.49 checks that a request has only whole numbers."""
+    from unskew.backends.ray.autoscaler import _request
+
+    try:
+        _request([{"CPU": 1, "GPU": 0.5}] * 2)
+        assert requested_cores() == 2
+    finally:
+        _request([])
