@@ -68,7 +68,9 @@ _MOST_UNANSWERED = 64 if sys.platform == "linux" else 8
 def worker_variables(callers: Mapping[str, str], workers: int) -> dict[str, str]:
     """The caller's environment, with a share of the cores for each pool and one hash seed."""
     threads = str(max(1, usable_cores() // max(1, workers)))
-    variables = dict.fromkeys(THREAD_POOLS, threads) | dict(callers)
+    # `dict(os.environ)` raises if another thread removes a variable meanwhile.
+    present = {name: value for name in list(callers) if (value := callers.get(name)) is not None}
+    variables = dict.fromkeys(THREAD_POOLS, threads) | present
     if not variables.get("PYTHONHASHSEED", "").isdigit():
         variables["PYTHONHASHSEED"] = "0"
     return variables
@@ -249,8 +251,9 @@ def _finds_same_packages(environment: "JobEnvironment") -> bool:
 class Launcher:
     """Gives a node the fork server that suits this process as it is now, and the job."""
 
-    def __init__(self, workers: int) -> None:
-        self._workers = workers
+    def __init__(self, workers: int, variables: Mapping[str, str] | None = None) -> None:
+        """Without `variables`, it follows this process's own."""
+        self._workers, self._fixed_variables = workers, variables
         self._servers = _launchers.open(self)  # the last is the current one
         # For jobs with other variables, as on a server or on Ray. The last was used most recently.
         self._job_servers: list[ForkServer] = []
@@ -261,7 +264,7 @@ class Launcher:
             server.preload(libraries)
 
     def server(self, without_libraries: bool = False) -> ForkServer:
-        variables = worker_variables(os.environ, self._workers)
+        variables = self._variables()
         current = self._servers[-1] if self._servers else None
         if not current or not current.suits(variables) or (without_libraries and current.libraries):
             self._servers.append(ForkServer(variables))
@@ -270,7 +273,7 @@ class Launcher:
 
     def server_for(self, environment: "JobEnvironment", libraries: Sequence[str]) -> ForkServer:
         """One that has the job's libraries, as the job itself would import them, or else none."""
-        variables = worker_variables(os.environ, self._workers)
+        variables = self._variables()
         if environment.variables == variables:
             server = self.server()
         elif libraries and _finds_same_packages(environment):
@@ -284,6 +287,9 @@ class Launcher:
         for servers in self._job_servers, self._servers:
             while servers:
                 servers.pop().stop()
+
+    def _variables(self) -> dict[str, str]:
+        return worker_variables(self._fixed_variables or os.environ, self._workers)
 
     def _job_server(self, variables: dict[str, str], job_variables: dict[str, str]) -> ForkServer:
         for server in self._job_servers:

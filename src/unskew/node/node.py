@@ -74,12 +74,13 @@ class Node:
         scratch: str,
         gpus: Sequence[str] = (),
         on_awaiting: Callable[[Awaiting], None] = lambda _: None,
+        variables: Mapping[str, str] | None = None,
     ) -> None:
-        """`gpus` has those of each slot, if the engine reserves any."""
+        """`gpus` has those of each slot, if any are reserved. `variables` is as in `Launcher`."""
         self._workers, self._gpus = workers, dict(enumerate(gpus))
         self._on_awaiting = on_awaiting
         self._heartbeats = Heartbeats(scratch, 3 * max(1, workers))
-        self._launcher = Launcher(workers)
+        self._launcher = Launcher(workers, variables)
         self._processes: dict[Process, None] = {}
         self._by_worker: dict[int, Process] = {}
         self._by_attempt: dict[int, Process] = {}

@@ -33,11 +33,11 @@ def test_it_is_the_one_that_has_the_callers_files(tmp_path, callers, nodes, ship
     for name in set(callers) - set(nodes):
         (tmp_path / "home" / name).unlink()
     working_dir = shipped and str(tmp_path / "shipped")
-    assert on_node(sent, str(tmp_path), working_dir).folder == str(tmp_path / chosen)
+    assert on_node(sent, str(tmp_path), working_dir, {}).folder == str(tmp_path / chosen)
 
 
 def test_a_file_that_a_job_leaves_in_it_does_not_stop_the_next_job(tmp_path):
     sent = sent_from(tmp_path / "only on the driver's machine")
-    first = on_node(sent, str(tmp_path), None)
+    first = on_node(sent, str(tmp_path), None, {})
     Path(first.folder, "job.log").touch()
-    assert on_node(sent, str(tmp_path), None) == first
+    assert on_node(sent, str(tmp_path), None, {}) == first

@@ -97,7 +97,9 @@ class Host:
         self._root = root or scratch.path
         self._transfers = Transfers(number, self._root, workers, configuration.heartbeat_timeout_s)
         scratch_paths.node_root = self._root  # it reads catalogs and footers as a worker does
-        os.environ.update(node_variables({}))
+        # Read only now, since Ray sets and removes OMP_NUM_THREADS around the actor's later calls.
+        self._variables = node_variables({}, os.environ)
+        os.environ.update(self._variables)
         gpus = (
             assign_gpus(list(map(str, ray.get_gpu_ids())), workers, per_worker)
             if per_worker
@@ -105,7 +107,7 @@ class Host:
         )
         has_working_dir = ray.get_runtime_context().runtime_env.get("working_dir")
         self._working_dir = os.getcwd() if has_working_dir else None
-        self._node = Node(workers, self._root, gpus, self._on_awaiting)
+        self._node = Node(workers, self._root, gpus, self._on_awaiting, self._variables)
         self._cleanup.callback(self._node.close)
         self._node.start_workers()
         self._job_specs: dict[int, JobSpec | Error] = {}
@@ -309,7 +311,9 @@ class Host:
 
     def _add_job(self, job_spec: JobSpec) -> None:
         try:
-            environment = on_node(job_spec.environment, self._root, self._working_dir)
+            environment = on_node(
+                job_spec.environment, self._root, self._working_dir, self._variables
+            )
             self._job_specs[job_spec.job] = replace(
                 job_spec, environment=environment, root=self._root
             )

@@ -127,7 +127,9 @@ def _zipped(files: Sequence[tuple[str, str, int, int]]) -> bytes:
     return packed.getvalue()
 
 
-def on_node(environment: JobEnvironment, root: str, working_dir: str | None) -> JobEnvironment:
+def on_node(
+    environment: JobEnvironment, root: str, working_dir: str | None, variables: Mapping[str, str]
+) -> JobEnvironment:
     """`working_dir` is the node's copy of that of Ray's runtime environment, if there is one."""
     folder = _folder_on_node(environment, root)
     with storage_errors(folder):
@@ -144,7 +146,7 @@ def on_node(environment: JobEnvironment, root: str, working_dir: str | None) -> 
         copies=copies,
         folder=_working_folder(environment, working_dir) or folder,
         module_path=[*unzipped, *sys.path],
-        variables=node_variables(environment.variables),
+        variables=node_variables(environment.variables, variables),
     )
 
 
@@ -157,13 +159,14 @@ def _working_folder(environment: JobEnvironment, working_dir: str | None) -> str
     return callers if has_all else working_dir
 
 
-def node_variables(callers: Mapping[str, str]) -> dict[str, str]:
+def node_variables(callers: Mapping[str, str], nodes: Mapping[str, str]) -> dict[str, str]:
+    """A job's variables on a node: the caller's, but for those that describe a machine."""
     shipped = {
         name: value
         for name, value in callers.items()
         if name not in _MACHINE_VARIABLES and not name.startswith(_MACHINE_PREFIXES)
     }
-    own = {name: value for name, value in os.environ.items() if name.startswith(_NODE_PREFIXES)}
+    kept = {name: value for name, value in nodes.items() if name.startswith(_NODE_PREFIXES)}
     # Each worker has reserved one core.
-    defaults = {**os.environ, **dict.fromkeys(THREAD_POOLS, "1"), "PYTHONHASHSEED": "0"}
-    return defaults | shipped | own
+    defaults = {**nodes, **dict.fromkeys(THREAD_POOLS, "1"), "PYTHONHASHSEED": "0"}
+    return defaults | shipped | kept
