@@ -1,22 +1,16 @@
-PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 KERNELS := $(shell find src -name "*.pyx" -o -name "*.pxd")
 
-# Spark needs Java 17 or later. Without one, the tests get their own.
-JAVA := $(if $(JAVA_HOME),$(JAVA_HOME)/bin/java,java)
-ifeq ($(shell "$(JAVA)" -version 2>&1 | grep -E 'version "(1[7-9]|[2-9][0-9])'),)
-OWN_JAVA := $(VENV)/java/lib/jvm/bin/java
-test-local test-local-1 test-local-2 stress: export JAVA_HOME := $(abspath $(VENV))/java/lib/jvm
-endif
-
-# The tests of object storage start SeaweedFS, as their S3 server. Its 4.09 loses names from
-# listings of more than a page.
-OWN_S3 := $(if $(shell command -v weed),,$(VENV)/s3/bin/weed)
+# The first that is new enough, since the python3 of macOS and of older Linuxes is not.
+IS_NEW_ENOUGH := -c "import sys; sys.exit(sys.version_info < (3, 11))" 2>/dev/null
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11 python3.15; do \
+	$$name $(IS_NEW_ENOUGH) && echo $$name && exit; done; echo python3)
 
 # The tests start thousands of workers, each of which would otherwise compile its imports.
 unexport PYTHONDONTWRITEBYTECODE
 
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --quiet
 # The processes of one target run side by side, since each spends much of its time waiting.
 SIDE_BY_SIDE := --jobs --keep-going --no-print-directory
@@ -25,11 +19,26 @@ SMOKE_TESTS := $(addprefix tests/integration/, \
 	api/test_operations.py api/test_cache.py plan formats/test_text_tables.py \
 	storage/test_output.py reporting/test_report.py)
 
+# Few installed modules are ever imported, so each is compiled only then. A benchmark must not
+# count that time.
+BYTECODE := --no-compile
+$(VENV)/.packages-bench: BYTECODE := --compile
+
+ifeq ($(shell uname),Darwin)
+REPAIR_TOOL := delocate
+REPAIR := $(BIN)/delocate-wheel
+else
+REPAIR_TOOL := "auditwheel>=6.8"
+# The kernels load only the C library, so there is nothing for patchelf to do.
+REPAIR := $(BIN)/auditwheel repair --strip --patcher none
+endif
+
 .DEFAULT_GOAL := demo
 .PHONY: demo test test-quick test-unit test-smoke test-local test-local-1 test-local-2 \
-	test-servers stress lint bench clean
+	test-servers stress stress-jobs stress-idioms stress-marked stress-ray \
+	fetch-java fetch-s3 lint bench dist clean
 
-demo: $(VENV)/.installed
+demo: $(VENV)/.installed-pandas
 	$(BIN)/python examples/demo.py
 
 test:
@@ -44,20 +53,38 @@ test-unit: $(VENV)/.installed-dev
 test-smoke: $(VENV)/.installed-dev
 	$(PYTEST) -m "not servers" $(SMOKE_TESTS) $(ARGS)
 
-test-local: $(VENV)/.installed-dev $(OWN_JAVA)
+test-local: $(VENV)/.installed-dev fetch-java
 	$(PYTEST) -m "not servers" $(ARGS)
 
-test-local-1 test-local-2: test-local-%: $(VENV)/.installed-dev $(OWN_JAVA)
+test-local-1 test-local-2: test-local-%: $(VENV)/.installed-dev fetch-java
 	$(PYTEST) -m "not servers" --half $* $(ARGS)
 
-test-servers: $(VENV)/.installed-dev $(OWN_S3)
+test-servers: $(VENV)/.installed-dev fetch-s3
 	$(PYTEST) -m servers $(ARGS)
 
-stress: $(VENV)/.installed-dev $(OWN_JAVA) $(OWN_S3)
+# Each step is long, so one that fails does not stop the next.
+stress: $(VENV)/.installed-dev
+	@failed=; \
+	for step in stress-jobs stress-idioms stress-marked stress-ray; do \
+		$(MAKE) --no-print-directory $$step || failed="$$failed $$step"; \
+	done; \
+	if [ -n "$$failed" ]; then echo "These steps failed:$$failed" >&2; exit 1; fi; \
+	echo "Every step passed."
+
+stress-jobs: $(VENV)/.installed-dev
 	$(PYTEST) tests/integration/driver/test_stress.py --stress-jobs 500 --timeout 900 -s $(ARGS)
+
+stress-idioms: $(VENV)/.installed-dev
 	$(PYTEST) tests/integration/operators/test_pandas_idioms.py --frames 40
+
+stress-marked: $(VENV)/.installed-dev fetch-java fetch-s3
 	$(PYTEST) --stress -m stress
+
+stress-ray: $(VENV)/.installed-dev fetch-s3
 	$(PYTEST) tests/integration -m servers --all-on-ray
+
+fetch-java fetch-s3: fetch-%: | $(BIN)/pip
+	@$(BIN)/python -m tests.support.programs $*
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
@@ -65,27 +92,48 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed-bench
+bench: $(VENV)/.installed-bench fetch-java
 	$(BIN)/python -m benchmarks $(ARGS)
 
-clean:
-	rm -rf $(VENV) build dist src/*.egg-info src/unskew/*/*.so src/unskew/*/*/*.so
+# `build` makes the wheel from the sdist, which proves that the sdist is whole. The old list of
+# sources goes first, since setuptools would add its files to the new one.
+dist: $(VENV)/.dist-tools
+	rm -rf dist build/dist src/*.egg-info
+	$(BIN)/python -m build --quiet --outdir build/dist
+	$(REPAIR) -w dist build/dist/*.whl
+	cp build/dist/*.tar.gz dist
+	$(BIN)/python -m tests.wheel.check dist/*.whl
 
-$(BIN)/python:
+clean:
+	rm -rf $(VENV) build dist src/*.egg-info
+	find src -name "*.so" -delete
+
+# Debian's Python without its venv package leaves a bin/python behind, but no pip.
+$(BIN)/pip:
+	@$(PYTHON) $(IS_NEW_ENOUGH) || { echo "unskew needs Python 3.11 or later, which" \
+		"$(PYTHON) is not. Name one, as in: make PYTHON=/path/to/python3.13" >&2; exit 1; }
+	@$(PYTHON) -c "import ensurepip, venv" 2>/dev/null || { echo "$(PYTHON) cannot make a" \
+		"virtual environment. On Debian and Ubuntu, install python3-venv." >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/java/lib/jvm/bin/java: | $(BIN)/python
-	@command -v micromamba >/dev/null || { echo "Install Java 17 or later, or micromamba." >&2; exit 1; }
-	micromamba create --quiet --yes --prefix $(abspath $(VENV))/java --override-channels -c conda-forge "openjdk>=17,<22"
+READ_BUILD_TOOLS := import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)['build-system']['requires'])
+$(VENV)/.build-tools: pyproject.toml | $(BIN)/pip
+	@$(PIP) --no-compile $$($(BIN)/python -c "$(READ_BUILD_TOOLS)" < $<)
+	@touch $@
 
-$(VENV)/s3/bin/weed: | $(BIN)/python
-	@command -v micromamba >/dev/null || { echo "The tests need an S3 server: install micromamba, which fetches it, or put the weed of SeaweedFS 4.18 or later on PATH." >&2; exit 1; }
-	micromamba create --quiet --yes --prefix $(abspath $(VENV))/s3 --override-channels -c conda-forge "seaweedfs=4.18"
+$(VENV)/.dist-tools: | $(BIN)/pip
+	$(PIP) --no-compile "build>=1.6" $(REPAIR_TOOL)
+	@touch $@
 
-$(VENV)/.installed: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
-	touch $@
+# The kernels compile while pip downloads. All extras share them, and only changed ones are rebuilt.
+$(VENV)/.installed-%: pyproject.toml setup.py $(KERNELS) | $(BIN)/pip
+	@$(MAKE) --jobs --no-print-directory $(VENV)/.kernels $(VENV)/.packages-$*
+	@touch $@
 
-$(VENV)/.installed-%: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
-	touch $@ $(VENV)/.installed
+$(VENV)/.kernels: setup.py $(KERNELS) $(VENV)/.build-tools
+	$(BIN)/python setup.py --quiet build_ext --inplace $(if $(filter setup.py,$?),--force)
+	@touch $@
+
+$(VENV)/.packages-%: $(VENV)/.build-tools
+	UNSKEW_SKIP_KERNELS=1 $(PIP) $(BYTECODE) --no-build-isolation --editable ".[$*]"
+	@touch $@

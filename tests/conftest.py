@@ -17,6 +17,8 @@ from tests.support.s3_server import s3_server
 from tests.support.unskew_server import server  # noqa: F401
 from tests.support.user_modules import project  # noqa: F401
 
+pytest_plugins = ["tests.support.missing_programs"]
+
 
 class SharedRay:
     """One cluster of three nodes for all tests."""

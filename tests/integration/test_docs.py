@@ -15,6 +15,7 @@ import unskew
 from tests.support.doc_snippets import INPUTS, PAGES, Page, commands_of, write_inputs
 from tests.support.paths import ROOT
 from tests.support.processes import Gate
+from tests.support.programs import JAVA
 from tests.support.s3_server import HOST, KEY, REGION, SECRET, BucketFolder
 
 # By how a command starts.
@@ -166,6 +167,7 @@ def test_on_s3(page, reader, s3_port):
 @pages_with("spark")
 @pytest.mark.stress
 def test_on_spark(page, reader):
+    JAVA.require()
     source = f"""
 from tests.support.spark_session import spark_session
 

@@ -5,12 +5,13 @@ Usage: python -m tests.support.browser PAGE.html PICTURE.png    (takes the READM
 
 import contextlib
 import os
-import shutil
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from playwright.sync_api import Page, sync_playwright
+
+from tests.support.programs import CHROMIUM
 
 FLAGS = [
     "--disable-gpu",
@@ -30,9 +31,7 @@ class Visit(NamedTuple):
 
 @contextlib.contextmanager
 def chromium():
-    names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
-    path = next(filter(None, map(shutil.which, names)), None)
-    assert path, "these tests need Chromium: put it on PATH, or name it in CHROMIUM"
+    path = CHROMIUM.require()
     with sync_playwright() as playwright:
         # Its sandbox cannot start as root.
         options = {"executable_path": path, "args": FLAGS, "chromium_sandbox": os.geteuid() != 0}

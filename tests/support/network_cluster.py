@@ -11,6 +11,7 @@ from pathlib import Path
 import unskew
 from tests.support.network import network
 from tests.support.processes import wait_until
+from tests.support.programs import RAY, S3_SERVER
 from tests.support.ray_cluster import ENVIRONMENT
 from tests.support.s3_server import BucketFolder, s3_server
 
@@ -103,6 +104,8 @@ def _with_driver(function, *arguments):
 @contextlib.contextmanager
 def network_cluster(count=3):
     """Its nodes are n0, n1 and so on, and have one core each."""
+    RAY.require()
+    S3_SERVER.require()
     nodes = [f"n{number}" for number in range(count)]
     with network(["head", "store", "driver", *nodes], _ENVIRONMENT) as hosts:
         yield NetworkCluster(hosts, nodes)

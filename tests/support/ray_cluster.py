@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.processes import wait_until
+from tests.support.programs import RAY
 
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -98,6 +99,7 @@ def _signal(processes, number):
 
 @contextlib.contextmanager
 def ray_cluster(object_store_size=200 << 20):
+    RAY.require()
     constants = sys.modules.get("ray._private.ray_constants")
     if constants is not None and constants.ENABLE_RAY_CLUSTER:
         raise RuntimeError("Ray was imported too early to be kept on loopback; import it later")

@@ -5,7 +5,6 @@ import http.client
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -20,6 +19,7 @@ import pytest
 from pyarrow import fs
 
 from tests.support.processes import wait_until
+from tests.support.programs import S3_SERVER
 
 HOST, BUCKET, REGION = "127.0.0.1", "bucket", "us-east-1"
 KEY, SECRET = "AKIDOFTHETESTS", "hush/hush+0123456789"
@@ -107,9 +107,7 @@ def s3_server(host=HOST):
 
 
 def _command(folder, host, ports):
-    weed = shutil.which("weed", path=f"{sys.prefix}/s3/bin") or shutil.which("weed")
-    if weed is None:
-        pytest.fail("these tests need SeaweedFS, which `make test` installs", pytrace=False)
+    weed = S3_SERVER.require()
     keys = [{"accessKey": KEY, "secretKey": SECRET}]
     user = {"name": "tests", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
     Path(folder, "s3.json").write_text(json.dumps({"identities": [user]}))

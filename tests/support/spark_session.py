@@ -15,6 +15,8 @@ from py4j.clientserver import FinalizerWorker
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
+from tests.support.programs import JAVA
+
 _LOOPBACK = "127.0.0.1"
 _SETTINGS = {
     "spark.driver.host": _LOOPBACK,
@@ -28,7 +30,11 @@ _SETTINGS = {
 @contextmanager
 def spark_session(master: str, settings: Mapping[str, str]) -> Iterator[SparkSession]:
     """Afterwards, no process or thread of Spark's is left."""
-    environment = {"SPARK_LOCAL_IP": _LOOPBACK, "PYSPARK_PYTHON": sys.executable}
+    environment = {
+        "JAVA_HOME": JAVA.require(),
+        "SPARK_LOCAL_IP": _LOOPBACK,
+        "PYSPARK_PYTHON": sys.executable,
+    }
     with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, environment):
         folders = {
             "spark.local.dir": scratch,
