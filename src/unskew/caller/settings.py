@@ -150,6 +150,9 @@ def _category_name(category: type) -> str:
 class _DuringImport:
     """A filter's pattern. A worker imports late what the caller did before it set its filters."""
 
+    # scikit-learn compiles each filter anew from this, around its tasks. It matches no message.
+    pattern = "(?!)"
+
     def match(self, _: str) -> bool:
         frame: FrameType | None = sys._getframe()
         while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
