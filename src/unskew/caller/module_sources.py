@@ -51,6 +51,8 @@ class _Loaded(NamedTuple):
     spec: ModuleSpec | None
     edition: int
     source: ModuleSource | None
+    # IPython's autoreload gives functions new code without importing their module again.
+    code: frozenset[CodeType]
 
 
 _loaded: dict[str, _Loaded] = {}
@@ -104,12 +106,20 @@ def _loaded_modules() -> dict[str, _Loaded]:
     for name, path in user_files().items():
         namespace = namespace_of(sys.modules[name])
         spec, known = namespace.get("__spec__"), _loaded.get(name)
-        if known is None or known.spec is not spec:
+        code = _own_code(namespace)
+        if known is None or known.spec is not spec or not code <= known.code:
             is_readable = path is not None and path.endswith(".py") and spec and spec.name == name
             source = _with_code(namespace) if is_readable else None
-            known = _loaded[name] = _Loaded(spec, _next_edition(), source)
+            known = _loaded[name] = _Loaded(spec, _next_edition(), source, code)
         modules[name] = known
     return modules
+
+
+def _own_code(namespace: dict[str, Any]) -> frozenset[CodeType]:
+    """Without what the script has put there. autoreload adds a function as if by `exec`."""
+    files = namespace.get("__file__"), "<string>"
+    code = (function.__code__ for function in defined_functions(namespace).values())
+    return frozenset(each for each in code if each.co_filename in files)
 
 
 def _with_code(namespace: dict[str, Any]) -> ModuleSource | None:

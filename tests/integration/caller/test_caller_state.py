@@ -10,7 +10,7 @@ from decimal import Decimal
 import pytest
 
 import unskew
-from tests.support.processes import Gate, output_of
+from tests.support.processes import Gate, output_of, printed_by
 from unskew import from_items
 
 RUNS_ON_RAY = True
@@ -204,6 +204,30 @@ def test_an_edit_counts_once_the_caller_has_reloaded_the_module(engine, project,
     assert from_items([0]).map(helper.tag).collect() == [("old",) * 3]
     importlib.reload(helper)
     assert from_items([0]).map(helper.tag).collect() == [("new",) * 3]
+
+
+def test_an_edit_counts_once_ipythons_autoreload_has_patched_it_in(tmp_path):
+    source = r"""
+        import os, pathlib
+        from IPython.core.interactiveshell import InteractiveShell
+
+        shell = InteractiveShell.instance(ipython_dir=".")
+        shell.run_cell("import unskew; engine = unskew.Engine(workers=1)")
+        shell.run_cell("%load_ext autoreload\n%autoreload 2")
+        module = "class C:\n def m(self): return {}\ndef f(_): return C().m() + {}\n"
+        edits = [
+            ("f", module.format(1, 10)),
+            ("f", module.format(1, 20)),
+            ("f", module.format(2, 20)),
+            ("added", module.format(2, 20) + "def added(_): return -f(_)"),
+        ]
+        for second, (name, text) in enumerate(edits, 1):
+            pathlib.Path("helper.py").write_text(text)
+            os.utime("helper.py", (second, second))
+            job = f"unskew.from_items([0]).map(helper.{name}).collect(engine=engine)"
+            shell.run_cell(f"import helper; print(helper.{name}(0), *{job})").raise_error()
+    """
+    assert printed_by(tmp_path, source).splitlines() == ["11 11", "21 21", "22 22", "-22 -22"]
 
 
 def test_a_modules_objects_stay_the_same_objects_inside_its_containers(engine, project):
