@@ -59,7 +59,7 @@ class DatasetActions:
         return schemas.schema_of(self._node, self._loop_variables)
 
     def explain(self, **options: Unpack[Options]) -> str:
-        """A job's stages, what its reads skip, and where a hot key can be split. Nothing is run.
+        """A job's stages, what its reads skip, and where a key can be divided. Nothing is run.
 
         Files are opened only to count what a filter lets a read skip. A step that is used twice
         shows as `materialize()`, unless it only reads local text or Parquet.

@@ -56,9 +56,9 @@ def _keys(found: FindingsJson) -> Iterator[str]:
 
 def _balance(found: FindingsJson) -> Iterator[str]:
     yield f"The busiest of {counted(found['workers'], 'worker')}, as a multiple of the average"
-    yield f"  {'partitioner':<12}{'keys whole':>12}{'with splitting':>17}"
+    yield f"  {'partitioner':<12}{'keys whole':>12}{'keys divided':>17}"
     for name, busiest in found["balance"].items():
-        remark = "" if busiest["splits_keys"] else "  (never splits)"
+        remark = "" if busiest["splits_keys"] else "  (never divides)"
         yield f"  {name:<12}{busiest['whole']:>12.2f}{busiest['split']:>17.2f}{remark}"
     yield f"  {'bound':<12}{found['bound']:>12.2f}{'':17}  (set by the hottest key)"
 

@@ -65,13 +65,13 @@ def _advice(found: FindingsJson, verdict: str) -> Iterator[str]:
         is_text = found["format"] == "text"
         step = "reduce_groups a `merge`" if is_text else "map_groups a `merge`, `lookback` or `gap`"
         yield (
-            f"Give {step}, and keep the default partitioner, auto. It then splits hot "
+            f"Give {step}, and keep the default partitioner, auto. It then divides hot "
             f"keys, and the reduce phase can be up to {auto['whole'] / auto['split']:.1f} times "
             "as fast."
         )
         yield "Sorts, joins, reduce_by_key, aggregate and distinct need no `merge` for that."
     elif verdict == "skewed":
-        yield "There are too few records for so many workers, so splitting would gain little."
+        yield "There are too few records for so many workers, so dividing would gain little."
     elif verdict == "unsure":
         yield "Raise --sample, or use --exact. A `merge` makes the job safe either way."
     elif verdict == "uneven":
@@ -81,7 +81,7 @@ def _advice(found: FindingsJson, verdict: str) -> Iterator[str]:
     top = found["hot_keys"][0] if found["hot_keys"] else None
     if top is not None and top["share"] > 2 * top["error"] and top["records"] > 1:
         yield (
-            f"Unless it is split, {shown_key(top)} keeps any number of workers from reducing "
+            f"Unless it is divided, {shown_key(top)} keeps any number of workers from reducing "
             f"more than {1 / top['share']:,.1f} times as fast as one."
         )
     if nulls["share"] >= _NOTABLE_NULLS:

@@ -23,13 +23,13 @@ def hot_key_remark(spec: ShuffleSpec, options: JobOptions, is_limited: bool) -> 
     if not can_run(spec, options):
         return f"A sort cannot run under {_partitioner_text(options)}; use 'auto' or 'range'."
     if spec.hot_keys.are_folded:
-        return "A hot key is split: each map task reduces its own share of it first."
+        return "A hot key is divided: each map task reduces its own share of it first."
     if remedies := division_remedies(spec, options, is_limited):
         relief = ", though `combine` shrinks it first" if spec.hot_keys.are_combined else ""
         advice = ", and ".join(remedies) if all(remedies) else ""  # or nothing would allow it
-        return f"A hot key cannot be split{relief}." + (advice and f" To allow it, {advice}.")
+        return f"A hot key cannot be divided{relief}." + (advice and f" To allow it, {advice}.")
     by_steals = ", by steals only" if options.resume else ""
-    return f"A hot key can be split{by_steals}: {spec.hot_keys.how_divided}."
+    return f"A hot key can be divided{by_steals}: {spec.hot_keys.how_divided}."
 
 
 def _partitioner_text(options: JobOptions) -> str:

@@ -34,11 +34,11 @@ def test_a_reducer_without_a_merge_is_told_what_it_needs():
           1. read_text('books/*.txt')
           2. flat_map(words)
           3. reduce_groups(total, combine=total)
-               A hot key cannot be split, though `combine` shrinks it first. To allow it, give a
-               `merge` that joins the results of `reduce` on slices of a key.
+               A hot key cannot be divided, though `combine` shrinks it first. To allow it, give
+               a `merge` that joins the results of `reduce` on slices of a key.
         Stage 2, after stage 1
           4. sort(descending=True)
-               A hot key can be split: equal keys keep their order across workers.
+               A hot key can be divided: equal keys keep their order across workers.
         Stage 3, after stage 2
           5. the output
     """)
@@ -55,7 +55,7 @@ def test_steps_on_tables_name_their_inputs():
                It keeps only 'ts', 'user'.
           2. select('user', at='ts')
           3. map_groups('user', words, order_by=('at', 'descending'), merge=total)
-               A hot key can be split: `merge` joins the results of its slices.
+               A hot key can be divided: `merge` joins the results of its slices.
         Stage 2, after stage 1
           4. materialize()
                The rows wait, in scratch if many, for their types. A `schema` avoids that.
@@ -63,13 +63,13 @@ def test_steps_on_tables_name_their_inputs():
           5. read_csv('a.csv', 'b\x1b.csv')
                It keeps only 'id', 'land', 'visits'.
           6. distinct('id')
-               A hot key is split: each map task reduces its own share of it first.
+               A hot key is divided: each map task reduces its own share of it first.
         Stage 4, after stages 2 and 3
           7. join(on={'user': 'id'}, how='left') of steps 4 and 6
-               A hot key can be split: each slice meets all of its partners.
+               A hot key can be divided: each slice meets all of its partners.
         Stage 5, after stage 4
           8. aggregate('land', n='count', top=('visits', 'max'))
-               A hot key is split: each map task reduces its own share of it first.
+               A hot key is divided: each map task reduces its own share of it first.
         Stage 6, after stage 5
           9. the output
     """)
@@ -82,14 +82,14 @@ def test_a_partitioner_or_a_limit_may_keep_keys_whole():
           1. read_text('books/*.txt')
           2. flat_map(words)
           3. reduce_groups(total, merge=total)
-               A hot key cannot be split. To allow it, use partitioner='auto' in place of
+               A hot key cannot be divided. To allow it, use partitioner='auto' in place of
                partitioner='hash', and put cache() before the limit that follows.
         Stage 2, after stage 1
           4. limit(5)
         Stage 3, after stage 2
           5. the output
     """)
-    assert "A hot key can be split" in merged.cache().limit(5).explain()
+    assert "A hot key can be divided" in merged.cache().limit(5).explain()
     assert "A sort cannot run under partitioner='bdcp'" in PAIRS.sort().explain(partitioner="bdcp")
 
 
@@ -117,4 +117,4 @@ def test_a_plan_may_be_deeper_than_the_stack():
 
 def test_no_advice_is_given_where_nothing_would_split_a_key():
     table = unskew.read_parquet("events")
-    assert "A hot key cannot be split.\n" in table.cogroup(table, "u", words).limit(1).explain()
+    assert "A hot key cannot be divided.\n" in table.cogroup(table, "u", words).limit(1).explain()
