@@ -1,7 +1,7 @@
-"""The doors to modules that are slow to import, such as Arrow, which a job on text never needs.
+"""Lazy imports of modules that are slow to load, such as Arrow, which a job on text never needs.
 
-A door to Arrow stands in a package's `doors.py`, and any other among a file's imports. It opens
-when one of its attributes is first used:
+One that leads to Arrow stands in its package's `lazy_imports.py`, and any other among a file's
+imports. The module loads when one of its attributes is first used:
 
     if TYPE_CHECKING:
         from unskew.driver import tables

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
-from unskew.api.doors import appending
 from unskew.api.engine import Engine, current_engine
+from unskew.api.lazy_imports import appending
 from unskew.api.loops import LoopVariables
 from unskew.api.options import Options, check_options
 from unskew.api.run import Run

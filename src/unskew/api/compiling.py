@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from unskew.api.doors import arrow_datasets, schema_inference, streams
 from unskew.api.inputs import opened_read, with_filters_pushed
+from unskew.api.lazy_imports import arrow_datasets, schema_inference, streams
 from unskew.caller.blobs import BlobPacker
 from unskew.caller.module_state import ModuleState
 from unskew.caller.snapshot import callers_environment, own_environment

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from unskew.api.dataset_actions import Columns
 from unskew.api.dataset_steps import DatasetSteps, Format, OrderColumns, require_dataset
-from unskew.api.doors import (
+from unskew.api.functions import require_functions, require_returning, waiting
+from unskew.api.lazy_imports import (
     aggregates,
     hot_keys,
     tables,
     windows,
 )
-from unskew.api.functions import require_functions, require_returning, waiting
 from unskew.errors import ConfigError
 from unskew.operators.join.pairs import PairJoinSpec
 from unskew.operators.join.spec import KEPT_SIDES

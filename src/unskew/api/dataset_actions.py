@@ -10,8 +10,8 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, Unpack
 
 from unskew.api.actions import Action, start
-from unskew.api.doors import schemas, tables
 from unskew.api.inputs import with_filters_pushed
+from unskew.api.lazy_imports import schemas, tables
 from unskew.api.loops import LoopVariables
 from unskew.api.one_pass import require_inputs_written
 from unskew.api.options import Options, check_options

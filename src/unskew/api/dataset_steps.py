@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from unskew.api.caches import CacheHandle
 from unskew.api.dataset_actions import Columns
 from unskew.api.dataset_writers import DatasetWriters
-from unskew.api.doors import (
+from unskew.api.functions import refuse_generator, require_functions, require_returning, waiting
+from unskew.api.lazy_imports import (
     expressions,
     row_draws,
     tables,
 )
-from unskew.api.functions import refuse_generator, require_functions, require_returning, waiting
 from unskew.api.loops import LoopVariables, loop_variables
 from unskew.errors import ConfigError
 from unskew.lazy import LazyModule

@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack
 from unskew.api import writers
 from unskew.api.actions import Action, start
 from unskew.api.dataset_actions import Columns, DatasetActions
-from unskew.api.doors import csv_outputs, parquet_outputs
+from unskew.api.lazy_imports import csv_outputs, parquet_outputs
 from unskew.api.one_pass import deferred
 from unskew.api.options import Options
 from unskew.api.paths import Path

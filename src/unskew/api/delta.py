@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from unskew.api.doors import parquet_inputs, tables
+from unskew.api.lazy_imports import parquet_inputs, tables
 from unskew.api.paths import Path
 from unskew.api.preloading import expect_table_job
 from unskew.errors import ConfigError

@@ -22,9 +22,9 @@ from unskew.formats.arrow.text_casts import as_text
 from unskew.formats.parquet.layout import chosen_columns
 from unskew.operators.reads import ReadDelta
 from unskew.storage.concurrency import concurrent_map
-from unskew.storage.doors import stores
 from unskew.storage.file_systems import FoundFile
 from unskew.storage.input_files import InputFile, require_few_files
+from unskew.storage.lazy_imports import stores
 from unskew.storage.listing import file_system_of
 from unskew.storage.locations import Store, locate
 

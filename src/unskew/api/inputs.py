@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TypeVar, cast
 
-from unskew.api.doors import delta_log, pushdown
+from unskew.api.lazy_imports import delta_log, pushdown
 from unskew.operators.reads import ReadDelta, ReadFiles, ReadTable
 from unskew.plan.nodes import Plan, in_order
 from unskew.storage.bad_files import BadFiles, list_good_files, open_good_files

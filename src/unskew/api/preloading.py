@@ -20,6 +20,6 @@ def expect_table_job(*libraries: str) -> None:
     # Importing NumPy starts those threads, which would take the cores from the fork server.
     os.putenv(_SPIN, _SHORT_SPIN)
     try:
-        _numpy.ndarray  # noqa: B018 - this opens the door
+        _numpy.ndarray  # noqa: B018 - this loads it
     finally:
         os.unsetenv(_SPIN)

@@ -12,8 +12,8 @@ from functools import partial
 
 from pyarrow import types
 
-from unskew.api.doors import delta_log
 from unskew.api.inputs import listed_files, opened_read, with_files
+from unskew.api.lazy_imports import delta_log
 from unskew.errors import Error, InputError
 from unskew.formats.arrow.column_names import caseless
 from unskew.formats.arrow.partition_folders import FolderValues, folder_values, values_of

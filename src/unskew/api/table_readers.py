@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from unskew.api.doors import memory_tables, parquet_inputs, read_objects, tables
+from unskew.api.lazy_imports import memory_tables, parquet_inputs, read_objects, tables
 from unskew.api.paths import Path, patterns_of
 from unskew.api.preloading import expect_table_job
 from unskew.lazy import LazyModule

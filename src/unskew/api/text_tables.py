@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from unskew.api.doors import conversion, csv_inputs, jsonl_inputs, table_operators
+from unskew.api.lazy_imports import conversion, csv_inputs, jsonl_inputs, table_operators
 from unskew.api.paths import Path, patterns_of
 from unskew.api.preloading import expect_table_job
 from unskew.api.readers import text_format

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from unskew.api.doors import jsonl_outputs, tables
+from unskew.api.lazy_imports import jsonl_outputs, tables
 from unskew.errors import ConfigError
 from unskew.formats.text.compressed_chunks import checked_codec
 from unskew.lazy import LazyModule

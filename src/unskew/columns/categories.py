@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types
 
-from unskew.columns.doors import pc
 from unskew.columns.dtypes import Dtype
+from unskew.columns.lazy_imports import pc
 from unskew.columns.values import shown_value
 from unskew.errors import RecordError
 

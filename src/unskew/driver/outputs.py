@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from unskew.driver.doors import table_output, tables
+from unskew.driver.lazy_imports import table_output, tables
 from unskew.driver.recovery import StartOver
 from unskew.driver.sharding import shard_inputs
 from unskew.driver.spooling import store

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from unskew.driver.channel import Submission
-from unskew.driver.doors import tables
+from unskew.driver.lazy_imports import tables
 from unskew.driver.splitting import Splitter
 from unskew.driver.spooling import with_schema
 from unskew.driver.task_inputs import NodeOutput, TaskInput

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from unskew.driver.doors import tables
+from unskew.driver.lazy_imports import tables
 from unskew.errors import ConfigError
 from unskew.formats.splits import MOST_SPLITS, divided, make_splits, whole
 from unskew.operators.read_files import ReadWholeFiles

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from unskew.driver.doors import tables
+from unskew.driver.lazy_imports import tables
 from unskew.driver.task_inputs import NodeOutput, TaskInput, cost_of_inputs
 from unskew.driver.task_runner import TaskRunner
 from unskew.frozen import frozen

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from unskew.driver.broadcast import try_broadcast
 from unskew.driver.caches import CacheUse
-from unskew.driver.doors import tables
+from unskew.driver.lazy_imports import tables
 from unskew.driver.outputs import Delivery, count, delivery, publication
 from unskew.driver.partitioners.auto import AutoPartitioner
 from unskew.driver.partitioners.fixed import FixedPartitioner

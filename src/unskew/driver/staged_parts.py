@@ -12,7 +12,7 @@ from functools import cached_property
 from unskew.driver.staging import StagedOutput
 from unskew.driver.task_runner import TaskRunner
 from unskew.errors import StorageError, storage_errors
-from unskew.storage.doors import stores
+from unskew.storage.lazy_imports import stores
 
 # The sizes up to which files are joined, in the order in which they are tried.
 _LARGEST_PARTS = 512 << 20, 64 << 20, 8 << 20

@@ -19,8 +19,8 @@ from unskew.operators import libraries
 from unskew.operators.base import GroupKeys, PushedFilter
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text
-from unskew.operators.doors import guarded_batches, guards
 from unskew.operators.expression_parts import columns_in, may_fail
+from unskew.operators.lazy_imports import guarded_batches, guards
 from unskew.operators.tables.arrays import empty_table
 from unskew.operators.tables.base import TableMapOperator
 

@@ -13,7 +13,7 @@ from unskew.operators.base import GroupKeys, RequiredColumns
 from unskew.operators.batch_pacing import BatchPacer
 from unskew.operators.context import TaskContext
 from unskew.operators.conversions import located_records
-from unskew.operators.doors import guarded_records
+from unskew.operators.lazy_imports import guarded_records
 from unskew.operators.tables.arrays import chosen_rows
 from unskew.operators.tables.base import TableMapOperator
 from unskew.shuffle.lazy_results import is_kept

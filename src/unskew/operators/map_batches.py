@@ -15,7 +15,7 @@ from unskew.operators.base import (
 )
 from unskew.operators.batch_pacing import BatchPacer
 from unskew.operators.context import TaskContext
-from unskew.operators.doors import guarded_batches, guards
+from unskew.operators.lazy_imports import guarded_batches, guards
 from unskew.operators.libraries import of_format
 from unskew.operators.tables.arrays import concatenated
 from unskew.operators.tables.base import TableMapOperator

@@ -6,7 +6,7 @@ from typing import Any
 from unskew.frozen import frozen
 from unskew.operators.base import MapOperator
 from unskew.operators.context import TaskContext
-from unskew.operators.doors import guarded_records
+from unskew.operators.lazy_imports import guarded_records
 from unskew.operators.shuffle_operator import Flattened
 from unskew.shuffle.lazy_results import is_kept
 

@@ -7,8 +7,8 @@ from typing import Any
 from unskew.frozen import frozen
 from unskew.operators.base import WrittenColumns
 from unskew.operators.context import TaskContext
-from unskew.operators.doors import guarded_pairs
 from unskew.operators.instances import Function
+from unskew.operators.lazy_imports import guarded_pairs
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers, fill_with_pairs
 from unskew.operators.shuffle_spec import HotKeys, ShuffleSpec
 from unskew.operators.slices import Slices

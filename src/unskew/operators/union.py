@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Self
 
 from unskew.frozen import frozen
 from unskew.operators.base import PassThrough, PushedLimit
-from unskew.operators.doors import table_operators
+from unskew.operators.lazy_imports import table_operators
 
 if TYPE_CHECKING:
     import pyarrow as pa

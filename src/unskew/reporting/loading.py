@@ -8,7 +8,7 @@ import msgspec
 from unskew.errors import InputError
 from unskew.reporting.fields import JobFields
 from unskew.reporting.report import VERSION
-from unskew.storage.doors import stores
+from unskew.storage.lazy_imports import stores
 from unskew.storage.locations import Store, locate
 from unskew.storage.manifests import REPORT
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from unskew.errors import InputError, bad_file
 from unskew.lazy import LazyModule
-from unskew.storage.doors import pyarrow
 from unskew.storage.input_files import input_errors, is_system_failure
+from unskew.storage.lazy_imports import pyarrow
 
 if TYPE_CHECKING:
     import bz2

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple, cast
 
 from unskew.errors import InputError
-from unskew.storage.doors import object_reader
+from unskew.storage.lazy_imports import object_reader
 from unskew.storage.locations import Store
 
 _MOST_FILES = 1_000_000

@@ -12,11 +12,11 @@ from posixpath import basename, dirname, normpath
 
 from unskew.errors import InputError
 from unskew.storage.concurrency import concurrent_map
-from unskew.storage.doors import object_files
 from unskew.storage.file_entry import FileEntry
 from unskew.storage.file_systems import FileSystem, FoundFile
 from unskew.storage.folder_pruning import HIDDEN, FolderFilter, FolderPruner
 from unskew.storage.input_files import InputFile, NoInput, is_glob, require_few_files
+from unskew.storage.lazy_imports import object_files
 from unskew.storage.local_files import LocalFileSystem
 from unskew.storage.locations import Store, locate
 from unskew.storage.manifests import REPORT, SUCCESS, Manifests, is_part

@@ -19,8 +19,8 @@ from unskew.errors import ConfigError, InputError, OutputError, StorageError
 from unskew.frozen import frozen
 from unskew.storage.appending import Addition, AppendedOutput, Parts
 from unskew.storage.concurrency import concurrent_map
-from unskew.storage.doors import conditional_writes
 from unskew.storage.input_files import InputFile
+from unskew.storage.lazy_imports import conditional_writes
 from unskew.storage.locations import Store
 from unskew.storage.manifests import REPORT, SUCCESS, listed_parts, manifest_of
 from unskew.storage.object_output import PATIENCE_S, POLL_S, ObjectOutput

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from unskew.storage.appending import AppendedOutput
-from unskew.storage.doors import local_append, object_append, object_output
+from unskew.storage.lazy_imports import local_append, object_append, object_output
 from unskew.storage.locations import locate
 from unskew.storage.output import LocalOutput, Output
 

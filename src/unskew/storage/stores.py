@@ -15,8 +15,8 @@ import pyarrow as pa
 from pyarrow import fs
 
 from unskew.errors import ConfigError, Error, StorageError, storage_errors
-from unskew.storage.doors import doubled_slashes
 from unskew.storage.file_entry import FileEntry
+from unskew.storage.lazy_imports import doubled_slashes
 from unskew.storage.locations import Store, cloud_environment
 from unskew.storage.outages import is_outage, retried_while_busy
 

@@ -19,7 +19,7 @@ from unskew.shuffle.blocks import BLOCK_SIZE
 from unskew.shuffle.pickling import dump_value
 from unskew.shuffle.spools import Spool, SpoolWriter
 from unskew.storage.locations import Store
-from unskew.worker.doors import table_spools
+from unskew.worker.lazy_imports import table_spools
 from unskew.worker.splits import RecordReader
 
 if TYPE_CHECKING:

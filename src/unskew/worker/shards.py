@@ -8,7 +8,7 @@ from unskew.operators.context import TaskContext
 from unskew.operators.reader import SplittableReader
 from unskew.shuffle.spools import Spool
 from unskew.shuffle.values import unpack
-from unskew.worker.doors import table_spools
+from unskew.worker.lazy_imports import table_spools
 
 
 class Shard(NamedTuple):

@@ -35,7 +35,7 @@ from unskew.shuffle.runs import INDEXED_SIZE
 from unskew.shuffle.sort_buffer import SortBuffer
 from unskew.shuffle.sorting import SortedBuffer
 from unskew.shuffle.stream import Stream
-from unskew.worker.doors import row_digest
+from unskew.worker.lazy_imports import row_digest
 from unskew.worker.shuffle_reader import key_location
 from unskew.worker.spills import HeavyKey, Spill, StoredSpill
 

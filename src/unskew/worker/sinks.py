@@ -18,11 +18,11 @@ from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.shuffle.spools import Spool, write_spool
 from unskew.storage.compression import compressed
 from unskew.storage.concurrency import concurrent_map
-from unskew.storage.doors import stores
 from unskew.storage.durability import Writeback, sync_on_node
+from unskew.storage.lazy_imports import stores
 from unskew.storage.locations import Store
 from unskew.storage.parts import Part
-from unskew.worker.doors import held_batches, held_spools, table_outputs
+from unskew.worker.lazy_imports import held_batches, held_spools, table_outputs
 
 if TYPE_CHECKING:
     import pyarrow as pa

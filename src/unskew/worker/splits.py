@@ -16,7 +16,7 @@ from unskew.ranges.batches import ListBatch
 from unskew.ranges.tracker import RangeT, RangeTracker
 from unskew.shuffle.spools import Spool
 from unskew.storage.input_files import InputFile
-from unskew.worker.doors import arrays
+from unskew.worker.lazy_imports import arrays
 from unskew.worker.table_splits import TableSource
 
 if TYPE_CHECKING:

@@ -26,7 +26,7 @@ from unskew.backends.ray.span_parts import PART_SIZE, Slices, SpanParts, parts_o
 from unskew.errors import storage_errors
 from unskew.frozen import frozen
 from unskew.scratch_paths import Extent, file_under, folder_under, is_scratch
-from unskew.storage.doors import pyarrow as pa
+from unskew.storage.lazy_imports import pyarrow as pa
 
 # A call costs about as much as a megabyte does. With the streams, this bounds a node's buffers.
 _BATCH_SIZE = 16 << 20

@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 from xxhash import xxh3_64_hexdigest
 
 from unskew.caller.environment import JobEnvironment
-from unskew.driver.doors import tables
+from unskew.driver.lazy_imports import tables
 from unskew.errors import ConfigError, OutputError, storage_errors
 from unskew.frozen import frozen
 from unskew.lazy import LazyModule

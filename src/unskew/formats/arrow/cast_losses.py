@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types
 
-from unskew.columns.doors import pc
+from unskew.columns.lazy_imports import pc
 
 # How far a float may be from the decimal that it stands for, by the float's bits.
 _FLOAT_ERRORS = {16: 1e-3, 32: 1e-6, 64: 1e-12}

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types
 
-from unskew.columns.doors import pc
 from unskew.columns.dtypes import DtypeKind, common_dtype, dtype_of, field_of, kind_of
+from unskew.columns.lazy_imports import pc
 from unskew.columns.values import (
     contains_type,
     has_pandas_type,

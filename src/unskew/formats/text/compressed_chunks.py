@@ -7,7 +7,7 @@ import zlib
 
 from unskew.errors import ConfigError
 from unskew.storage.compression import SUFFIX_OF
-from unskew.storage.doors import pyarrow
+from unskew.storage.lazy_imports import pyarrow
 
 _CODECS = ("gzip", "zstd")
 _GZIP_FRAMING = 16

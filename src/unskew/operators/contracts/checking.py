@@ -13,9 +13,9 @@ from unskew.operators.contracts.pairs import pair_trials
 from unskew.operators.contracts.samples import HEAD_BYTES, Check, Effort
 from unskew.operators.contracts.trials import Candidate, Trial, best_trials, is_equal
 from unskew.operators.counters import uncounted
-from unskew.operators.doors import table_contracts as tables
 from unskew.operators.fault_tolerance import CallLost
 from unskew.operators.guards.entry import trial_calls
+from unskew.operators.lazy_imports import table_contracts as tables
 from unskew.operators.locations import KeyLocation
 from unskew.operators.shuffle_spec import ShuffleSpec
 from unskew.shuffle.spans import indexes_of

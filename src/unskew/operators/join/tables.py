@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from unskew.columns.doors import pc
+from unskew.columns.lazy_imports import pc
 from unskew.errors import ConfigError
 from unskew.formats.arrow.buffers import Numbers
 from unskew.formats.arrow.column_names import caseless, repeated_name

@@ -15,8 +15,8 @@ from unskew.errors import RecordError
 from unskew.operators.column_traits import ColumnTraits
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import columns_text
-from unskew.operators.doors import guarded_groups, guards
 from unskew.operators.large_group_advice import ANY_CONTRACT
+from unskew.operators.lazy_imports import guarded_groups, guards
 from unskew.operators.map_groups.calls import FN, MERGE, Calls, CallTimer, key_location
 from unskew.operators.tables.arrays import concatenated, taken
 from unskew.operators.tables.expectation import Expectation

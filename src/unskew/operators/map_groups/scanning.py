@@ -27,7 +27,7 @@ from unskew.errors import RecordError
 from unskew.frozen import frozen
 from unskew.operators.base import WrittenColumns
 from unskew.operators.context import TaskContext
-from unskew.operators.doors import guards
+from unskew.operators.lazy_imports import guards
 from unskew.operators.map_groups.calls import FN, Calls
 from unskew.operators.map_groups.parts import LARGEST_PART, PartGrouping, PartReducer
 from unskew.operators.map_groups.spec import MapParts

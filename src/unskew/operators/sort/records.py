@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 from unskew.frozen import frozen
 from unskew.operators.context import TaskContext
 from unskew.operators.descriptions import call_text, function_name
-from unskew.operators.doors import guarded_records, guards
 from unskew.operators.instances import Function
+from unskew.operators.lazy_imports import guarded_records, guards
 from unskew.operators.shuffle_operator import ShuffleOperator, SortBuffers
 from unskew.operators.slices import Slices
 from unskew.operators.sort.spec import SortSpec

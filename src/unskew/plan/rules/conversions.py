@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from unskew.operators.doors import conversions
+from unskew.operators.lazy_imports import conversions
 from unskew.operators.union import Union
 from unskew.plan.nodes import Plan, PlanNode, rewritten
 

@@ -1,4 +1,4 @@
-"""The driver's doors to Arrow, which a job on records never opens."""
+"""The driver's lazy imports of Arrow, which a job on records never loads."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""The doors to Arrow, for object stores and the codecs that Python lacks, and to appending."""
+"""Lazy imports for object stores, for the codecs that Python lacks, and for appending."""
 
 from typing import TYPE_CHECKING
 

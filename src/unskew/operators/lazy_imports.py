@@ -1,4 +1,4 @@
-"""The operators' doors to Arrow, and to the guards, which most jobs do not need."""
+"""The operators' lazy imports of Arrow and of the guards, which most jobs do not need."""
 
 from typing import TYPE_CHECKING
 

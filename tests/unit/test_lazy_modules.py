@@ -1,4 +1,4 @@
-"""Arrow is put off only at the doors that the packages name."""
+"""Arrow is imported lazily only in the packages' `lazy_imports` modules."""
 
 import ast
 from pathlib import Path
@@ -10,7 +10,7 @@ import unskew
 
 SOURCE = Path(unskew.__file__).parent
 NAMED = {
-    f"unskew.{name}.doors"
+    f"unskew.{name}.lazy_imports"
     for name in ["api", "columns", "driver", "operators", "storage", "worker"]
 }
 
@@ -29,7 +29,7 @@ def loaded_by():
     return loaded
 
 
-def doors():
+def lazy_modules():
     """Each module with one that it puts off."""
     for path in SOURCE.rglob("*.py"):
         owner = ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts)
@@ -39,15 +39,15 @@ def doors():
                 yield owner, ast.literal_eval(node.args[0])
 
 
-def test_only_the_named_doors_lead_from_a_module_without_arrow_to_one_with_it(loaded_by):
+def test_only_the_named_modules_lead_from_a_module_without_arrow_to_one_with_it(loaded_by):
     owners = {
         owner
-        for owner, module in doors()
+        for owner, module in lazy_modules()
         if module.startswith("pyarrow") or "pyarrow" in loaded_by(module) - loaded_by(owner)
     }
     # A subcommand puts off all its own code, so that `--help` need not load it.
     assert {owner for owner in owners if not owner.startswith("unskew.cli.")} == NAMED
 
 
-def test_no_door_leads_to_a_module_that_is_loaded_already(loaded_by):
-    assert [(owner, module) for owner, module in doors() if module in loaded_by(owner)] == []
+def test_no_lazy_module_is_loaded_already(loaded_by):
+    assert [(owner, module) for owner, module in lazy_modules() if module in loaded_by(owner)] == []

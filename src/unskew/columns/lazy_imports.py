@@ -1,4 +1,4 @@
-"""The door to Arrow's kernels, which are slow to import, and which few jobs on tables need."""
+"""The lazy import of Arrow's kernels, which are slow to load, and which few jobs need."""
 
 from typing import TYPE_CHECKING
 

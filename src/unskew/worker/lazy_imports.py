@@ -1,4 +1,4 @@
-"""A worker's doors to Arrow, which a job on records and local files never opens."""
+"""A worker's lazy imports of Arrow, which a job on records and local files never loads."""
 
 from typing import TYPE_CHECKING
 
