@@ -10,8 +10,9 @@ from os.path import dirname
 from types import CodeType, ModuleType
 from typing import Any
 
+from unskew.caller.applications import is_in_application, is_installed
+
 _LIBRARIES = (dirname(os.__file__) + os.sep, dirname(dirname(__file__)) + os.sep)
-_PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
 
 # By name: a module, its namespace, and the file that this had.
 _not_own: dict[str, tuple[object, dict[str, Any], str | None]] = {}
@@ -117,4 +118,4 @@ def is_user_code(code: CodeType) -> bool:
 
 @lru_cache(1 << 14)  # each job asks about every loaded module
 def is_user_path(path: str) -> bool:
-    return not path.startswith(_LIBRARIES) and not any(name in path for name in _PACKAGE_FOLDERS)
+    return is_in_application(path) if is_installed(path) else not path.startswith(_LIBRARIES)

@@ -11,6 +11,7 @@ from importlib.util import spec_from_file_location
 from types import ModuleType
 from typing import Any, Protocol
 
+from unskew.caller.applications import is_installed
 from unskew.caller.module_sources import ModuleSource, Sources, defined_functions, read_source
 from unskew.caller.modules import is_user_path
 from unskew.caller.originals import remember_originals
@@ -47,6 +48,11 @@ class JobFinder:
         spec, source = PathFinder.find_spec(name, path), job.sources.by_name.get(name)
         if source is not None:
             source = source._replace(path=_on_this_machine(source.path, job.copies))
+            if is_installed(source.path) and not os.path.exists(source.path):
+                # Its data files do not travel, so a node needs its own installation.
+                if spec is None or spec.origin is None:
+                    return spec
+                source = source._replace(path=spec.origin)
             # A function may have changed the module path, and so which file the name means.
             if spec is None or spec.origin == source.path or name in job.sources.editions:
                 return _spec_of(name, source, job)
