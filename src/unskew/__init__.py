@@ -78,7 +78,8 @@ def __getattr__(name: str) -> Any:
     if name == "planning":
         return import_module("unskew.planning")
     if name not in _HOMES:
-        raise AttributeError(f"module 'unskew' has no attribute {name!r}")
+        remedy = "; from_arrow takes a frame" * (name in ("from_pandas", "from_polars"))
+        raise AttributeError(f"module 'unskew' has no attribute {name!r}{remedy}")
     globals()[name] = found = getattr(import_module(f"unskew.{_HOMES[name]}"), name)
     return found
 

@@ -12,7 +12,7 @@ from unskew.api.loops import LoopVariables
 from unskew.api.options import Options, check_options
 from unskew.api.run import Run
 from unskew.api.settings import require_working_folder
-from unskew.errors import ConfigError
+from unskew.errors import ConfigError, InputError, OutputError
 from unskew.frozen import frozen
 from unskew.lazy import LazyModule
 from unskew.operators.base import Operator
@@ -81,7 +81,10 @@ class Action:
 
 def start(action: Action, deliver: Callable[[bytes], object] | None = None) -> Run:
     """`deliver` takes each block of records that the job would otherwise collect."""
-    return Run(action.options, submit([action], action.options, deliver))
+    try:
+        return Run(action.options, submit([action], action.options, deliver))
+    except (InputError, OutputError) as error:
+        raise error.with_traceback(None) from error.__cause__  # our frames would bury its message
 
 
 def submit(

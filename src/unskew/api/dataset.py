@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from unskew.api.dataset_actions import Columns
 from unskew.api.dataset_steps import DatasetSteps, Format, OrderColumns, require_dataset
@@ -14,6 +14,7 @@ from unskew.api.lazy_imports import (
     tables,
     windows,
 )
+from unskew.api.pandas_names import missing_attribute
 from unskew.errors import ConfigError
 from unskew.operators.join.pairs import PairJoinSpec
 from unskew.operators.join.spec import KEPT_SIDES
@@ -34,6 +35,11 @@ class Dataset(DatasetSteps):
     >>> words.collect()
     ['to', 'be', 'or', 'not']
     """
+
+    if not TYPE_CHECKING:  # a type checker would then allow any name
+
+        def __getattr__(self, name: str) -> Any:
+            raise missing_attribute(name)
 
     def reduce_by_key(self, op: Callable[[Any, Any], Any]) -> "Dataset":
         """Folds each key's values, in input order, with an associative `op(a, b)`.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from unskew.errors import Error, InputError, StorageError, UserCodeError
 from unskew.lazy import LazyModule
 from unskew.operators.locations import Place, place_of
+from unskew.operators.remedies import remedy_for
 from unskew.shuffle.pickling import dump_value, unpickled
 
 if TYPE_CHECKING:
@@ -59,8 +60,16 @@ def describe_failure(error: BaseException, location: Callable[[], object]) -> Fa
         return Failure(type(error), f"{error} (at {where})" if where else str(error), place=place)
     error = users_error(error)
     headline = f"a function raised {type(error).__name__}" + (f" at {where}" if where else "")
-    parts = [headline, users_traceback(error), *[_DEBUGGER_ADVICE] * is_debuggers(error)]
+    parts = filter(None, [headline, users_traceback(error), _advice(error)])
     return Failure(UserCodeError, "\n\n".join(parts), place=place, cause=_pickled_error(error))
+
+
+def _advice(error: BaseException) -> str | None:
+    if is_debuggers(error):
+        return _DEBUGGER_ADVICE
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    call = next((frame for frame in frames if not is_ours(frame.f_code.co_filename)), None)
+    return remedy_for(error, call) if call else None
 
 
 def load_details(error: Error) -> None:

@@ -91,6 +91,11 @@ class Results(Buckets):
 
     def add_record(self, record: Any, group: int = 0) -> None:
         if not isinstance(record, Mapping) or not record:
+            if is_of(record, "pandas", "DataFrame") or is_of(record, "pandas", "Series"):
+                raise RecordError(
+                    f"a table's records are dicts, but one is a {type(record).__name__}; return it "
+                    "from map_groups or map_batches, or give the result of collect to pandas.concat"
+                )
             raise RecordError(
                 f"{self._expected.role} needs a table, whose records are dicts with at least one "
                 f"column, but got the {type(record).__name__} {record!r:.80}"
