@@ -11,6 +11,7 @@ import tempfile
 from typing import NamedTuple
 
 from tests.support.paths import ROOT
+from tests.support.programs import RAY
 from tests.support.ray_cluster import ENVIRONMENT
 
 WORKERS = 8  # of a node
@@ -34,6 +35,7 @@ class Costs(NamedTuple):
 
 def modelled_job(nodes, input_per_node, costs):
     """Shuffles all the input, checks that nothing was left out, and returns what it measured."""
+    RAY.require()
     with tempfile.TemporaryDirectory() as folder:
         arguments = json.dumps([folder, nodes, input_per_node, costs])
         # Ray is imported but never started.
