@@ -21,7 +21,7 @@ def aggregations(by: Any, named: Mapping[str, Any], method: str = "aggregate") -
     folds, statistics = [], defaultdict[str, list[Statistic]](list)
     for name, given in named.items():
         match given:
-            case "count" | ("*" | None, "count"):
+            case str("count") | ("*" | None, "count"):
                 folds.append(Aggregation(name, None, "count"))
             case (str(column), str(function)) if function in FUNCTIONS:
                 folds.append(Aggregation(name, column, function))

@@ -91,6 +91,8 @@ class Compilation:
         values = ModuleState(self.functions, self._shipment, packer).pickled()
         try:
             functions = self._shipment.dump_functions(self.functions)
+        except ConfigError:
+            raise
         except Exception as error:
             raise ConfigError(
                 f"{self._unpicklable_name()} cannot be pickled for the workers: {error}; make "

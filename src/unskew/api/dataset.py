@@ -145,6 +145,7 @@ class Dataset(DatasetSteps):
         or `object`. A value that its type would change is an error, but a narrower float rounds. It
         may leave out a frame's index, and it names in order the columns of a frame that only
         numbers them. For a new column of ordered categories, give a `pandas.CategoricalDtype`.
+        Spark's DDL strings and `StructType` have Spark's types, so their `timestamp` is in UTC.
 
         A column of objects has them in "numpy", in "pandas" and in records, and has their pickles
         elsewhere. It stays one through `map_groups` and `map_batches`, but after `map` it must be

@@ -104,6 +104,11 @@ class DatasetSteps(DatasetWriters):
         """
         if (compute := sys.modules.get("pyarrow.compute")) and isinstance(fn, compute.Expression):
             return type(self)(expressions.filtering(fn, concurrency), self)
+        if not callable(fn):
+            raise ConfigError(
+                f"fn is {fn!r:.80}; give a function, or an expression of pyarrow.compute, such as "
+                "pc.field('a') > 2"
+            )
         calls = waiting(fn, concurrency)
         refuse_generator("fn", fn)
         kind = tables.FilterRows if self._node.is_table else FilterRecords

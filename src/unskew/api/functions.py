@@ -1,6 +1,7 @@
 """Checks the functions that a step is given, as far as that can be done without calling them."""
 
 import inspect
+import re
 from functools import partial
 from typing import Any, TypedDict
 
@@ -32,6 +33,15 @@ def refuse_generator(name: str, function: object) -> None:
         raise ConfigError(
             f"{name} is the generator function {_name(called)}; use `return` instead of `yield`"
         )
+
+
+def takes_iterator(function: object) -> bool:
+    """By its type hints, as in Spark. Given a frame, it would loop over the columns' names."""
+    if not inspect.isfunction(function) or hasattr(function, "__wrapped__"):
+        return False
+    parameters = inspect.signature(function).parameters.values()
+    hints = (str(each.annotation) for each in parameters if each.default is each.empty)
+    return any(re.match(r"([\w.]+\.)?Iterator\[", hint) for hint in hints)
 
 
 class Waiting(TypedDict):

@@ -1,5 +1,6 @@
 """Turns what `from_arrow` is given into a read: of a table, of a spooled stream or of files."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -29,7 +30,9 @@ else:
 
 
 def arrow_read(given: Any, objects: Any) -> Read:
-    if is_of(given, "pyarrow.dataset", "Dataset"):
+    if is_of(given, "pyspark.sql", "DataFrame"):
+        given = _of_spark(given)
+    elif is_of(given, "pyarrow.dataset", "Dataset"):
         if given.schema.names and (read := arrow_datasets.dataset_read(given)) is not None:
             return read
         given = arrow_datasets.serial_reader(given)
@@ -41,6 +44,18 @@ def arrow_read(given: Any, objects: Any) -> Read:
         stream = SpooledStream(given)
         return ReadArrow(stream, output_schema=stream.schema)
     return ReadArrow.of(_arrow_table(given, objects))
+
+
+def _of_spark(frame: Any) -> pa.RecordBatchReader | pa.Table:
+    # Older releases of Spark have no stream, and that of 4.3 fails an assertion at a timestamp.
+    with suppress(TypeError, AssertionError):
+        return pa.RecordBatchReader.from_stream(frame)
+    if not hasattr(type(frame), "toArrow"):
+        raise ConfigError(
+            "this release of Spark cannot give a DataFrame as Arrow; write it as Parquet, and use "
+            "read_parquet"
+        )
+    return frame.toArrow()
 
 
 def _is_stream(given: Any) -> bool:

@@ -6,6 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from unskew.api.functions import takes_iterator
+from unskew.api.spark_schemas import arrow_schema, ddl_schema
 from unskew.columns.exports import exported_schema, with_dictionaries
 from unskew.columns.values import is_from_pandas
 from unskew.errors import ConfigError
@@ -25,6 +27,7 @@ from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.select import Drop, Select
 from unskew.operators.sort.tables import SortRows
 from unskew.operators.tables.base import Ordering
+from unskew.operators.tables.cells import is_of
 from unskew.operators.tables.declared_schemas import as_schema
 from unskew.operators.tables.objects import with_portable_objects
 from unskew.operators.tables.views import whole_view
@@ -76,6 +79,10 @@ def _is_directed(item: Any) -> bool:
 
 
 def optional_schema(given: Any) -> pa.Schema | None:
+    if isinstance(given, str):
+        given = ddl_schema(given)
+    elif is_of(given, "pyspark.sql.types", "StructType"):
+        given = arrow_schema(given)
     return None if given is None else as_schema(given)
 
 
@@ -116,6 +123,11 @@ def selection(columns: Sequence[Any], renamed: Mapping[str, Any]) -> Select:
 
 
 def batch_mapping(fn: Any, format: Any, batch_size: Any, schema: Any) -> MapBatches:
+    if takes_iterator(fn):
+        raise ConfigError(
+            "fn is annotated to take an iterator, but map_batches gives it one batch at a time; "
+            "take one batch, or give `lambda batch: fn(iter([batch]))`"
+        )
     size = None if batch_size is None else require_count(batch_size, "batch_size")
     return MapBatches(_format(format), size, optional_schema(schema), functions=(fn,))
 
@@ -129,6 +141,11 @@ def group_mapping(
     schema: Any,
     kind: type[MapGroups] = MapGroups,
 ) -> MapGroups:
+    if kind is MapGroups and not batches and takes_iterator(functions[0]):
+        raise ConfigError(
+            "fn is annotated to take an iterator, but map_groups gives it the group as one table; "
+            "take one table, or give batches=True on unskew's own engine"
+        )
     order = orderings(order_by, "order_by")
     checked = column_names(by, "by"), order, _format(format), bool(batches), optional_schema(schema)
     return kind(*checked, functions=functions)
@@ -148,9 +165,9 @@ def row_sorting(key: Any, reverses: bool) -> SortRows:
 
 def table_write(writer: str, form: TableOutput, schema: Any, partition_by: Any) -> WriteTable:
     names = () if partition_by is None else column_names(partition_by, "partition_by")
-    if schema is None:
+    if (declared := optional_schema(schema)) is None:
         return WriteTable(writer, form, names)
-    return WriteDeclaredTable(writer, form, names, as_schema(schema))
+    return WriteDeclaredTable(writer, form, names, declared)
 
 
 def table_join(on: Any, how: str, suffix: Any) -> JoinTables:

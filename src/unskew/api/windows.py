@@ -56,7 +56,7 @@ def _call(name: str, given: Any) -> WindowCall | None:
             return WindowCall(name, function, column, length)
         case (str(column), "session", gap):
             return WindowCall(name, "session", column, distance(gap, f"the gap of {name}"))
-        case "count":
+        case str("count"):
             return None
         case (_, str(function), *_) if function in AGGREGATES:
             return None

@@ -1,5 +1,6 @@
 """`filter` and `with_columns` by the expressions of `pyarrow.compute`."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
@@ -26,6 +27,11 @@ from unskew.operators.tables.base import TableMapOperator
 
 # What Arrow raises for an expression that does not suit a column's type, or one of its values.
 FAILURES = pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowKeyError
+# By what Arrow says of the constants that SQL would have cast.
+_REMEDIES = {
+    r"types \((date|timestamp).*, string\)": "give a date or a datetime in place of the text",
+    "Precision is not great enough": "beside a decimal, give an integer as a Decimal",
+}
 
 
 def evaluated(expressions: Sequence[pc.Expression], table: pa.Table) -> list[pa.ChunkedArray]:
@@ -77,7 +83,7 @@ class _Evaluating(TableMapOperator):
         try:
             return evaluated(self.expressions, named)
         except FAILURES as error:
-            raise RecordError(f"{self.describe()} fails: {error}") from None
+            raise RecordError(f"{self.describe()} fails: {error}{_remedy(error)}") from None
 
     def _types(self) -> list[pa.DataType]:
         """A column with no values has no type to judge an expression by."""
@@ -175,6 +181,10 @@ class WithColumns(_Evaluating):
                 else table.set_column(index, field, values)
             )
         return table
+
+
+def _remedy(error: Exception) -> str:
+    return "".join(f"; {text}" for sign, text in _REMEDIES.items() if re.search(sign, str(error)))
 
 
 def _shown(expression: pc.Expression) -> str:

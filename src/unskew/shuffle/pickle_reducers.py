@@ -5,8 +5,10 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
+
+from unskew.errors import ConfigError
 
 CACHED_FUNCTION = type(functools.cache(abs))
 # A copy of a global generator would give every worker the same draws.
@@ -33,6 +35,14 @@ def reduce_special(obj: Any) -> Any:
                 return _singleton, (module, name)
         if kind.__name__ == "SystemRandom":
             return kind, ()
+    # Spark's own pickles of these two work only on its executors.
+    if kind.__name__ == "Broadcast" and kind.__module__.startswith("pyspark."):
+        return SimpleNamespace, (), {"value": obj.value}
+    if kind.__name__ == "Accumulator" and kind.__module__.startswith("pyspark."):
+        raise ConfigError(
+            "a function uses an accumulator of Spark's, which would count nothing here; call "
+            "unskew.increment(name, n) instead, and read the total in the job's report"
+        )
     return NotImplemented
 
 

@@ -604,3 +604,33 @@ def test_the_module_loads_where_pyspark_has_no_rdds(tmp_path):
         print(hasattr(sys.modules["pyspark"], "RDD"), map_groups.__name__)
     """
     assert printed_by(tmp_path, script).split() == ["False", "map_groups"]
+
+
+def test_the_engine_reads_a_schema_as_spark_does(spark):
+    ddl = (
+        "a boolean, b byte, c tinyint, d short, e smallint, f INT NOT NULL, g integer, h long, "
+        "i bigint, j float, k real, l double, m string, n binary, o date, p timestamp, "
+        "q timestamp_ltz, r timestamp_ntz, s decimal, t dec(5), u numeric(38, 2), "
+        "`v, ``w` array<struct<X: map<string, array<int>>, date date>>"
+    )
+    parsed = spark.createDataFrame([], ddl).schema
+    data = unskew.from_items([{"a": True}])
+    expected = data.map_batches(len, schema=parsed).schema
+    assert expected.names == parsed.names
+    assert expected.field("p").type == pa.timestamp("us", "UTC")
+    assert data.map_batches(len, schema=ddl).schema == expected
+    nested = data.map_batches(len, schema="struct<a:boolean,b:byte>").schema
+    assert list(nested) == list(expected)[:2]
+
+
+def test_the_engine_takes_a_frame_and_a_broadcast_but_no_accumulator_or_column(spark):
+    rates, seen = spark.sparkContext.broadcast({0: 0.5}), spark.sparkContext.accumulator(0)
+    data = unskew.from_arrow(spark.sql("SELECT 0 AS id, timestamp_seconds(60) AS at"))
+    with unskew.Engine(workers=1):
+        priced = data.map(lambda row: (row["at"], rates.value[row["id"]]))
+        assert priced.collect() == [(datetime.fromtimestamp(60, UTC), 0.5)]
+        with pytest.raises(unskew.ConfigError, match=r"^a function uses an acc.*increment"):
+            data.map(lambda row: seen.add(1)).count()
+    for step in data.aggregate, data.window:
+        with pytest.raises(unskew.ConfigError, match="total=Column"):
+            step("id", total=functions.sum("id"))

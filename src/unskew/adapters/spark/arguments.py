@@ -3,13 +3,12 @@
 import inspect
 from typing import Any
 
-import pyarrow as pa
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, functions
-from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructType
 
 from unskew.api.hot_keys import in_parts
+from unskew.api.spark_schemas import arrow_schema
 from unskew.api.tables import group_mapping
 from unskew.errors import ConfigError
 from unskew.formats.arrow.column_names import match_name, repeated_name
@@ -53,12 +52,6 @@ def checked_partitions(frame: DataFrame, partitions: Any) -> int:
     # Some vendors allow "auto" here.
     setting = str(frame.sparkSession.conf.get("spark.sql.shuffle.partitions"))
     return int(setting) if setting.isdecimal() else _DEFAULT_PARTITIONS
-
-
-def arrow_schema(schema: StructType) -> pa.Schema:
-    # Later releases of Spark require the time zone, and earlier ones do not accept it.
-    has_zone = "timezone" in inspect.signature(to_arrow_schema).parameters
-    return to_arrow_schema(schema, **({"timezone": "UTC"} if has_zone else {}))
 
 
 def _require_frame(frame: Any) -> None:

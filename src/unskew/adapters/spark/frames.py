@@ -15,11 +15,12 @@ from pyspark.sql.types import (
     StructType,
 )
 
-from unskew.adapters.spark.arguments import arrow_schema, checked_operator, checked_partitions
+from unskew.adapters.spark.arguments import checked_operator, checked_partitions
 from unskew.adapters.spark.hot_keys import SLICE
 from unskew.adapters.spark.merge_check import check_merge_contract
 from unskew.adapters.spark.shuffle import ADDRESS, TargetPartitions, shuffle_by_key
 from unskew.adapters.spark.tasks import ExecutorTasks, positional_names
+from unskew.api.spark_schemas import arrow_schema
 from unskew.columns.dtypes import EXACT_IN_FLOAT
 from unskew.operators.column_traits import ColumnTrait, ColumnTraits
 
