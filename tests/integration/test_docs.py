@@ -22,6 +22,7 @@ from tests.support.s3_server import HOST, KEY, REGION, SECRET, BucketFolder
 NOT_RUN = {
     "pip install ": "needs a package index, and would change the tests' own environment",
     "make ": "sets up an environment, and starts these tests",
+    "ray get-auth-token ": "belongs to `ray start`",
     "ray start ": "listens beyond loopback, on several machines; `shared_ray` stands in for it",
 }
 NOT_CODE = ("", "text", "json")
