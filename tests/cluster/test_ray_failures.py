@@ -149,7 +149,7 @@ def test_a_node_killed_in_or_after_a_merge_of_its_runs_costs_only_its_own_work(
 
 
 @pytest.mark.stress
-@pytest.mark.parametrize("split_size", [3000, 60], ids=["runs", "merged runs"])
+@pytest.mark.parametrize("split_size", [3000, 100], ids=["runs", "merged runs"])
 def test_runs_that_are_deleted_from_a_live_node_are_made_again(
     split_size, cluster, engine, tmp_path
 ):
@@ -162,6 +162,7 @@ def test_runs_that_are_deleted_from_a_live_node_are_made_again(
     run = sums(witness, unskew.read_text(tmp_path / "in").map(int)).write_text(
         tmp_path / "out", wait=False, split_size=split_size, reducers=4
     )
+    wait_until(lambda: witness.calls("reduce"), timeout_s=120)  # one worker runs hundreds of maps
     with witness.waiting() as node:
         for path in (cluster.home / node).glob("unskew-*/job-*/stage-*/*/[0-9]*"):
             path.unlink(missing_ok=True)
@@ -170,7 +171,7 @@ def test_runs_that_are_deleted_from_a_live_node_are_made_again(
     assert report["counters"] == {"mapped": NUMBERS}
     assert len(witness.calls("map")) == 2 * NUMBERS // 100
     names = [phase["name"] for phase in report["phases"]]
-    assert names == (["map", "merge runs", "reduce"] if split_size == 60 else ["map", "reduce"])
+    assert names == (["map", "merge runs", "reduce"] if split_size == 100 else ["map", "reduce"])
     began = Counter(bar["began"] for bar in report["timeline"]["bars"] if bar["phase"])
     merges = sum(names[bar["phase"]] == "merge runs" for bar in report["timeline"]["bars"])
     assert began["replay"] >= report["steps"][0]["runs"] + merges
