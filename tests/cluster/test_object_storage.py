@@ -481,7 +481,9 @@ def test_a_read_that_is_refused_midway_is_not_taken_for_an_end_or_for_damage(s3,
     s3.put("in", pa.compress(content, kind) if kind in ("gzip", "zstd") else content)
     proxy.fail("^GET .*/in$", 403, skip=3 if kind == "parquet" else 2)
     read = unskew.read_parquet if kind == "parquet" else unskew.read_text
-    with pytest.raises(unskew.InputError, match=f"^cannot read '{s3.name('in')}'.*ACCESS_DENIED"):
+    with pytest.raises(
+        unskew.InputError, match=f"^cannot read '{s3.name('in')}'.*ACCESS_DENIED.*keys"
+    ):
         read(s3.uri("in", proxy.port)).collect()
 
 

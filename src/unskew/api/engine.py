@@ -1,6 +1,7 @@
 """The engine, and which one a job uses."""
 
 import atexit
+import logging
 import os
 import shutil
 import sys
@@ -24,11 +25,12 @@ from unskew.api.settings import (
 from unskew.api.termination import add_cleanup, remove_cleanup
 from unskew.backends.base import Backend, Configuration
 from unskew.backends.opening import open_backend
-from unskew.errors import ConfigError, Error
+from unskew.errors import Cancelled, ConfigError, Error
 from unskew.lazy import LazyModule
 from unskew.node.launcher import stop_early_server
 from unskew.operators.failures import load_details
 from unskew.reporting.terminal import printable
+from unskew.reporting.wording import counted
 from unskew.storage.output import Output
 from unskew.worker import role
 
@@ -204,6 +206,10 @@ class Engine:
                 job.finished.wait()
         backend.close()
         shutil.rmtree(backend.scratch, ignore_errors=True)
+        # Last, since logging takes locks. A shell reports the signal, but a log would just stop.
+        cancelled = sum(isinstance(job.error, Cancelled) for job in jobs)
+        if cancelled and (logger := logging.getLogger("unskew")).hasHandlers():
+            logger.warning("a signal cancelled %s, and ends the program", counted(cancelled, "job"))
 
     def _retire(self, job: "JobHandle") -> None:
         if isinstance(job.error, Error):

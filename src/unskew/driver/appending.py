@@ -95,4 +95,4 @@ def fitted(
         )
     if found.schema.equals(layout.schema, check_metadata=True):
         return source, layout
-    return source.then(Conform(found.schema)), found
+    return source.then(Conform(found.schema, table=output.path)), found

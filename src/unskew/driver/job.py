@@ -49,7 +49,6 @@ from unskew.plan.nodes import PlanNode
 from unskew.plan.stages import Stage
 from unskew.reporting.report import Report
 from unskew.reporting.status import JobProgress
-from unskew.reporting.wording import counted
 from unskew.storage.output import Output
 from unskew.storage.parts import OutputFile, Part, table_parts
 from unskew.worker.job_spec import JobSpec
@@ -353,8 +352,8 @@ class Job(JobHandle):
         publish(written, finished_rejects, self._journal, self._stop_if_interrupted, warn)
         if rejected := incidents["rejected"]:
             assert rejects_output is not None
-            path = rejects_output.output.path
-            warn(f"the job left out {counted(rejected, 'reject')}; see {path!r}")
+            assert self.channel.rejects is not None
+            warn(self.channel.rejects.summary(rejected, rejects_output.output.path))
         else:  # a later job would miss those records without knowing
             self._cache.commit()
         self.reports = finished

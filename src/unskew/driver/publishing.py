@@ -44,6 +44,11 @@ def publish(
         journal.add_receipts(receipts)
     for staged in prepared:
         staged.output.publish(staged.staging)
+    for staged, publication, _ in outputs:
+        output = staged.output
+        replaces = isinstance(output, AppendedOutput) and output.mode == "replace_partitions"
+        if replaces and not publication.records:
+            warn(f"the job has no rows, so every partition of {output.path!r} stays as it was")
 
 
 def _addition(publication: Publication, path: str, tag: str) -> Addition:

@@ -14,6 +14,7 @@ from unskew.formats.text.lines import LineCounter, TextFormat
 from unskew.operators.fault_tolerance import FIRST_JUDGED, RejectBlock, Tally, add_tallies
 from unskew.operators.guards.rejections import reject_line
 from unskew.operators.reads import ReadFiles
+from unskew.reporting.wording import counted
 from unskew.storage.input_files import InputFile
 
 _PLACES = "key", "path", "line", "record"
@@ -24,6 +25,7 @@ class Rejects:
         self._folder, self._most = folder, most
         # Those that tasks have found: what is wrong with each, by its name.
         self.bad_files: dict[str, str] = {}
+        self._rejected_files: set[str] = set()
         self._inputs = {file.path: file for file in inputs}
 
     def path_of(self, attempt: int) -> str:
@@ -39,6 +41,7 @@ class Rejects:
         if not (bad := {**read.bad_files, **found}):
             return
         add_tallies(tallies, {read.step: Tally(len(bad), len(bad))})
+        self._rejected_files.update(bad)
         paths.insert(0, path := f"{self._folder}/rejected-files-{os.urandom(8).hex()}")
         with storage_errors(path), open(path, "w") as file:
             for name, problem in bad.items():
@@ -84,6 +87,14 @@ class Rejects:
             if not parts:
                 parts[""] = files.enter_context(open(os.path.join(folder, "rejected-none"), "w"))
         return [parts[step].name for step in sorted(parts)], count
+
+    def summary(self, count: int, folder: str) -> str:
+        """A file counts as one reject, however much of the input it held, so it is named."""
+        text = f"the job left out {counted(count, 'reject')}"
+        if files := self._rejected_files:
+            which = "" if len(files) == 1 else "such as "
+            text += f", including {counted(len(files), 'whole file')} ({which}{min(files)!r})"
+        return f"{text}; see {folder!r}"
 
     def _entries(self, paths: Iterable[str]) -> Generator[tuple[str, str], None, None]:
         """Each step's come in the order of its input, so one pass over a file numbers its lines."""

@@ -209,7 +209,8 @@ def _spelled_kind(field: pa.Field) -> str | None:
 def _require_same_names(new: Sequence[str], old: Sequence[str]) -> None:
     if extra := [name for name in new if name not in old]:
         raise SchemaMismatch(
-            f"it has no column {extra[0]!r}, only {list(old)!r:.300}; rename or drop that one"
+            f"it has no column {extra[0]!r}, only {list(old)!r:.300}; rename or drop that one, or "
+            "write the table anew with it, to another folder"
         )
     if missing := [name for name in old if name not in new]:
         raise SchemaMismatch(

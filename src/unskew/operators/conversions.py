@@ -139,17 +139,29 @@ class Conform(_ConversionOperator):
     """Casts each batch to `schema`.
 
     If there is an `operation`, the user declared the schema for it, and an undeclared column is an
-    error.
+    error. If there is a `table`, the rows are being added to that, and the schema is its own.
     """
 
     schema: pa.Schema
     operation: str | None = None
+    table: str | None = None
 
     def apply(self, stream: Iterator[Any], context: TaskContext) -> Iterator[Any]:
         if self.operation is None:
-            return (conformed(table, self.schema) for table in stream)
+            return map(self._conformed, stream)
         tables = (with_declared_objects(self.renamed(table), self.schema) for table in stream)
         return (as_declared(table, self.schema) for table in tables)
+
+    def _conformed(self, batch: pa.Table) -> pa.Table:
+        try:
+            return conformed(batch, self.schema)
+        except RecordError as error:
+            if self.table is None:
+                raise
+            raise RecordError(
+                f"the rows do not fit the table {self.table!r}: {error}; convert the values, or "
+                "write the table anew, with a `schema` that gives the column a wider type"
+            ) from None
 
     def renamed(self, table: pa.Table) -> pa.Table:
         names = [match_name(name, self.schema.names) for name in table.column_names]

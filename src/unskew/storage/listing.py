@@ -102,6 +102,8 @@ class _Lister:
         entries = self._matching(base, segments, self._folder_filter)
         if not entries:
             lack = f"no files match {pattern!r}"
+            if base and self._files.entry(base) is None:
+                raise NoInput(f"{lack}, as the folder {base!r} does not exist")
             if named is not None:
                 lack = f"the folder {pattern!r} holds no input files"
             raise NoInput(f"{lack} (names that start with '_' or '.' are not input)")

@@ -163,6 +163,8 @@ class Client:
             raise
         except (OSError, UnicodeError, pa.ArrowException) as error:
             cause = self.store.without_secrets(str(error))
+            if "ACCESS_DENIED" in cause:  # all that S3 says of a wrong or an expired key, too
+                cause += " (check the keys, and their rights to this path)"
             failure = self._failure(f"cannot {verb} {name!r}: {cause}")
             failure.is_outage = is_outage(error)
             if failure.is_outage and (settings := self.s3_settings()):
