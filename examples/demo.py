@@ -52,8 +52,8 @@ def main(folder="demo", count=CLICKS):
     clicks = unskew.from_arrow(make_clicks(int(count)))
     print(f"One bot made {BOT_SHARE:.0%} of {int(count):,} clicks. The function is in {__file__}.")
 
-    # Neither time should include the start of the workers.
-    clicks.limit(100).map_groups("user", features, format="pandas").count()
+    # Neither time should include the start of the workers, or their imports.
+    run(clicks.limit(100).map_groups("user", features, format="pandas"), "whole", pages)
 
     print('\nclicks.map_groups("user", features, order_by="ts", format="pandas")')
     job = clicks.map_groups("user", features, order_by="ts", format="pandas")
