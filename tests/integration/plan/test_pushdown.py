@@ -262,6 +262,12 @@ def test_an_expression_fails_exactly_where_it_would_have():
     assert unskew.read_text("rejects").count() == 2
 
 
+def test_so_does_a_comparison_whose_cast_fails():
+    put("", n=[1, 2**60], m=[0, 0])
+    with pytest.raises(unskew.RecordError, match=str(2**60)):
+        read().filter((N < 0.5) & (pc.field("m") == 1)).collect()
+
+
 def test_a_damaged_file_is_rejected_only_if_it_is_needed():
     table = three()
     for k in 1, 2:

@@ -88,7 +88,8 @@ def _judged(
                 break
             if extent.bounds:
                 ranges[at] = extent.bounds
-            values.append(extent.values)
+            # A cast that fails within a range, as of an integer to a float, fails at an end too.
+            values.append((*extent.values, *(extent.bounds or ())))
         else:
             judged.append(at)
             rows += product(*values)
