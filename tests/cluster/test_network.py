@@ -244,3 +244,13 @@ def test_an_answer_that_is_long_on_its_way_is_sent_once(cluster):
     _, before = net.traffic(node)
     assert cluster.on_driver(fetch) == 4 << 20
     assert 4 << 20 < net.traffic(node)[1] - before < 6 << 20
+
+
+def test_a_node_is_kept_while_a_job_s_code_is_long_on_its_way(cluster):
+    def run(_):
+        ballast = os.urandom(700_000)  # too small to be fetched as a blob
+        return unskew.from_items(range(3)).map(lambda _: len(ballast)).collect()
+
+    cluster.network.limit("n0", 700_000 / TIMEOUT_S / 1.2)
+    assert cluster.on_driver(run) == [700_000] * 3
+    assert not cluster.on_driver(lost_hosts)

@@ -52,6 +52,18 @@ class TestOneEngine:
         unskew.from_items(range(3)).map(lambda _: time.sleep(1)).collect()
         assert 0.05 == min(waits_s) < max(waits_s) <= 0.2
 
+    def test_a_node_is_heard_while_an_order_is_on_its_way(self, engine):
+        import ray
+
+        client = engine._backend.files.live_clients()[-1]
+        never = ray.remote(lambda: None).options(label_selector={"no": "node"}).remote()
+        client.actor.carry_out.remote(never)
+        try:
+            for _ in range(3):  # the call for one report is open already
+                wait_until(lambda heard_s=client.heard_s: client.heard_s > heard_s)
+        finally:
+            ray.cancel(never)
+
     def test_a_cancelled_job_leaves_the_next_one_its_warm_workers(self, tmp_path):
         def with_polars(number):
             import polars  # noqa: F401

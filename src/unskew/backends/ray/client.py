@@ -21,6 +21,7 @@ from unskew.backends.ray.protocol import (
 )
 from unskew.backends.ray.remote_calls import Answer, RemoteCall, answer_to
 from unskew.caller.environment import JobEnvironment
+from unskew.worker.job_spec import JobSpec
 
 # The host that serves the driver's own scratch files.
 DRIVER = -1
@@ -86,6 +87,8 @@ class HostClient:
         with_orders: bool,
         on_answer: Callable[["HostClient", Future[bytes]], None],
     ) -> None:
+        # A job's code may be long on its way, and must not hold the report up.
+        with_orders = with_orders and not any(isinstance(each, JobSpec) for each in self._unsent)
         batch = self._batch() if with_orders and self._unsent else None
         if self.report.statuses:
             wait_s = min(LONGEST_QUIET_WAIT_S, _WAIT_SHARE * (self.heard_s - self._ordered_s))

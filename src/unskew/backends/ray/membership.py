@@ -196,6 +196,8 @@ class Membership:
             num_cpus=workers,
             num_gpus=gpus_for(workers, per_worker) if per_worker else 0,
             label_selector={"ray.io/node-id": ray_node},
+            # Or reports would wait for a large order to arrive, and the node would seem dead.
+            allow_out_of_order_execution=True,
             enable_task_events=False,  # or Ray's head would log every heartbeat
         )
         actor = pinned.remote(node, workers, self._configuration, root)
