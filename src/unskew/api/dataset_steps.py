@@ -305,5 +305,6 @@ def _row_operations(node: PlanNode, inputs: Sequence[DatasetSteps]) -> int:
 
 def require_dataset(other: object, method: str) -> DatasetSteps:
     if not isinstance(other, DatasetSteps):
-        raise ConfigError(f"{method} takes data sets, not a {type(other).__name__}")
+        remedy = "; give it to unskew.from_arrow first" * hasattr(type(other), "__arrow_c_stream__")
+        raise ConfigError(f"{method} takes data sets, not a {type(other).__name__}{remedy}")
     return other

@@ -54,6 +54,11 @@ def test_the_names_of_pandas_lead_to_ours():
         ROWS.other()
 
 
+def test_a_frame_in_place_of_a_data_set():
+    with pytest.raises(unskew.ConfigError, match="from_arrow"):
+        ROWS.join(FRAME, "k")
+
+
 def test_frames_as_records(engine):
     with pytest.raises(unskew.RecordError, match=r"pandas\.concat"):
         unskew.from_items([FRAME]).to_pandas()
