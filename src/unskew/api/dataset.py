@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from unskew.api.dataset_actions import Columns
 from unskew.api.dataset_steps import DatasetSteps, Format, OrderColumns, require_dataset
+from unskew.api.foreign_names import missing_attribute
 from unskew.api.functions import require_functions, require_returning, waiting
 from unskew.api.lazy_imports import (
     aggregates,
@@ -14,7 +15,6 @@ from unskew.api.lazy_imports import (
     tables,
     windows,
 )
-from unskew.api.pandas_names import missing_attribute
 from unskew.errors import ConfigError
 from unskew.operators.join.pairs import PairJoinSpec
 from unskew.operators.join.spec import KEPT_SIDES

@@ -90,3 +90,8 @@ def test_a_filter_in_the_manner_of_sql_is_told_its_remedy(habit, remedy, mended,
     with pytest.raises(ConfigError, match=remedy):
         sales.filter(habit).count()
     assert sales.filter(mended).count() == rows
+
+
+def test_the_names_of_spark_lead_to_ours():
+    with pytest.raises(AttributeError, match="use with_columns"):
+        unskew.from_items([{"x": 1}]).withColumn("y", 2)

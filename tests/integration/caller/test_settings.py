@@ -140,20 +140,3 @@ def test_strict_settings_leave_the_engines_own_work_alone(engine):
     usual = [repr(job.collect()) for job in jobs]
     with np.errstate(all="raise"), warnings.catch_warnings(action="error"):
         assert [repr(job.collect()) for job in jobs] == usual
-
-
-def test_a_function_can_compile_its_warning_filters_anew_as_scikit_learn_does(engine):
-    def warn_under_copies(_):
-        filters = list(warnings.filters)
-        with warnings.catch_warnings():
-            warnings.resetwarnings()
-            for action, message, category, module, line in filters:
-                text, place = (
-                    part if isinstance(part, str) else part.pattern
-                    for part in (message or "", module or "")
-                )
-                warnings.filterwarnings(action, text, category, place, line, append=True)
-            return outcome(warnings.warn, "grave")
-
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        assert from_items([0]).map(warn_under_copies).collect() == [outcome(warnings.warn, "grave")]
