@@ -52,6 +52,8 @@ class Links:
 
             mirror._read_peer, mirror._store = read_peer, damaging_store
             mirror.batch_size = batch_size
+            # A link that one test holds up would count as slow, and get no work in the next.
+            mirror._measure = lambda *_: None
             return node
 
         calls = [client.actor.__ray_call__.remote(patch) for client in self._clients]
