@@ -7,6 +7,7 @@ A request is its pickle's size, with any descriptors attached, and then the pick
 import pickle
 import socket
 import struct
+from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ REPLY = struct.Struct("<BQq")
 # The kinds of reply. Their values are a pid, an errno, and a status as `Popen.returncode` has it.
 STARTED, NOT_STARTED, ENDED = range(3)
 _SIZE = struct.Struct("<I")
+# That signal kills a script that has restored its default.
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 class Preload(NamedTuple):
@@ -45,10 +48,12 @@ Request = Preload | Start | End
 def send_request(channel: socket.socket, request: Request, descriptors: Sequence[int] = ()) -> None:
     pickled = pickle.dumps(request)
     if descriptors:
-        socket.send_fds(channel, [_SIZE.pack(len(pickled))], descriptors)
+        # Not `socket.send_fds`, which drops its flags.
+        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", descriptors)
+        channel.sendmsg([_SIZE.pack(len(pickled))], [rights], _NO_SIGPIPE)
     else:
-        channel.sendall(_SIZE.pack(len(pickled)))
-    channel.sendall(pickled)
+        channel.sendall(_SIZE.pack(len(pickled)), _NO_SIGPIPE)
+    channel.sendall(pickled, _NO_SIGPIPE)
 
 
 def receive_request(channel: socket.socket) -> tuple[Request, list[int]]:

@@ -17,12 +17,15 @@ class Process:
         heartbeat.begin(0)
         child_orders, self.orders = os.pipe()
         self.replies, child_replies = os.pipe()
+        self._pipes = [self.orders, self.replies]
         try:
+            if signal.getsignal(signal.SIGPIPE) == signal.SIG_DFL:
+                # Without a reader, a write just after the worker's death would kill the script.
+                self._pipes.append(os.dup(child_orders))
             pipes = child_orders, child_replies
             self._number = server.start(heartbeat.path, heartbeat.slot, pipes)
         except BaseException:
-            os.close(self.orders)
-            os.close(self.replies)
+            self._close_pipes()
             raise
         finally:
             os.close(child_orders)
@@ -79,5 +82,8 @@ class Process:
             self._server.discard(self._number)
             return ""
         finally:
-            os.close(self.orders)
-            os.close(self.replies)
+            self._close_pipes()
+
+    def _close_pipes(self) -> None:
+        for pipe in self._pipes:
+            os.close(pipe)

@@ -187,6 +187,38 @@ def test_a_program_that_runs_no_job_leaves_no_process(tmp_path, is_killed):
         wait_until(lambda: not is_running(server.pid))
 
 
+@pytest.mark.parametrize("victim", ["worker", "fork server"])
+def test_a_script_that_would_die_of_sigpipe_survives_a_write_to_a_dead_process(tmp_path, victim):
+    source = """
+        import os, signal, sys
+        import unskew
+        from tests.support.processes import is_running, wait_until
+        from unskew.node import launcher, pipes
+
+        def kill_before(owner, method, pid):
+            def write(*arguments):
+                setattr(owner, method, original)
+                os.kill(pid, signal.SIGKILL)
+                wait_until(lambda: not is_running(pid))
+                return original(*arguments)
+
+            original = getattr(owner, method)
+            setattr(owner, method, write)
+
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        with unskew.Engine(workers=1):
+            pids = unskew.from_items([0]).map(lambda _: (os.getpid(), os.getppid()))
+            [(worker, server)] = pids.collect()
+            if sys.argv[1] == "worker":
+                kill_before(pipes.Pipes, "send", worker)
+            else:
+                kill_before(launcher, "send_request", server)
+            print(unskew.from_items([1]).map(str).collect())
+        wait_until(lambda: not is_running(worker) and not is_running(server))
+    """
+    assert printed_by(tmp_path, source, victim) == "['1']\n"
+
+
 @pytest.fixture
 def impatient_sockets():
     socket.setdefaulttimeout(1e-6)
