@@ -22,18 +22,19 @@ def is_installed(path: str) -> bool:
 
 
 def is_in_application(path: str) -> bool:
-    match = _INSTALLED.match(path)
-    return match is not None and match[2] in _applications_in(match[1])
+    if match := _INSTALLED.match(path):
+        with contextlib.suppress(OSError):
+            return match[2] in _applications_in(match[1], os.stat(match[1]).st_mtime_ns)
+    return False
 
 
 @cache
-def _applications_in(folder: str) -> frozenset[str]:
-    """The names of their top-level files and folders."""
+def _applications_in(folder: str, _modified_ns: int) -> frozenset[str]:
+    """The names of their top-level files and folders. An installation changes the folder's time."""
     names: list[str] = []
-    with contextlib.suppress(OSError):
-        for entry in os.listdir(folder):
-            if entry.endswith(".dist-info") and _REQUIREMENT.search(_headers(f"{folder}/{entry}")):
-                names += _TOP_LEVEL.findall(os.fsdecode(_content(f"{folder}/{entry}/RECORD")))
+    for entry in os.listdir(folder):
+        if entry.endswith(".dist-info") and _REQUIREMENT.search(_headers(f"{folder}/{entry}")):
+            names += _TOP_LEVEL.findall(os.fsdecode(_content(f"{folder}/{entry}/RECORD")))
     return frozenset(names)
 
 

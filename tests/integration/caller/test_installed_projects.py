@@ -1,6 +1,7 @@
 """A project that depends on unskew is the user's own code, also once it is installed."""
 
 import importlib
+import os
 import shutil
 import sys
 
@@ -48,6 +49,15 @@ def test_a_worker_uses_its_own_installation_if_it_lacks_the_callers(engine, sett
     shutil.rmtree(tmp_path / "caller")
     settings.RATE = 5
     assert from_items([0]).map(settings.view).collect() == [(5, "data")]
+
+
+def test_a_project_may_be_installed_after_its_folder_was_first_looked_at(tmp_path):
+    """As by `%pip install` in a notebook, or under a server that is running."""
+    (folder := tmp_path / "site-packages").mkdir()
+    os.utime(folder, (0, 0))  # or both changes could fall within one tick of the clock
+    assert not is_user_path(f"{folder}/numpy/__init__.py")
+    install(folder, "unskew", {"shop/__init__.py": ""})
+    assert is_user_path(f"{folder}/shop/__init__.py")
 
 
 @pytest.mark.parametrize(
