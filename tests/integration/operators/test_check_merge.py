@@ -243,8 +243,8 @@ def test_the_error_shows_the_differing_row_and_the_way_out():
     with pytest.raises(unskew.RecordError) as raised:
         data.collect()
     assert str(raised.value) == (
-        "check_merge failed: 3 values give ('k', 3) whole, but ('k', 2) when cut after 1; the op "
-        "of reduce_by_key must be associative. If it is meant to be approximate, pass "
+        "the op of reduce_by_key must be associative; check_merge failed: 3 values give ('k', 3) "
+        "whole, but ('k', 2) when cut after 1. If it is meant to be approximate, pass "
         "check_merge=False (at the key 'k')"
     )
     assert len(data.collect(check_merge=False)) == 1

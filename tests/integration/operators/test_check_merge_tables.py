@@ -131,7 +131,7 @@ def test_the_error_shows_the_differing_row():
         data.collect()
     assert (
         "3 values give, as row 2, {'k': 'a', 'v': 2.0, 'last': 1.0} whole, "
-        "but {'k': 'a', 'v': 2.0, 'last': None} when cut after 1;"
+        "but {'k': 'a', 'v': 2.0, 'last': None} when cut after 1."
     ) in str(raised.value)
     assert len(data.collect(check_merge=False)) == 3
 

@@ -219,7 +219,7 @@ def test_a_function_that_looks_too_far_fails_the_check(engine, function, margins
     job = unskew.from_arrow(clicks(3000)).map_groups(
         "user", function, order_by="ts", format="pandas", **margins
     )
-    with pytest.raises(RecordError, match=r"as row \d+.* looks further than its `lookback`"):
+    with pytest.raises(RecordError, match=r"^the function looks further .* as row \d+"):
         job.to_arrow()
 
 

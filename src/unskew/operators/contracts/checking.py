@@ -67,7 +67,7 @@ def check(trial: Trial, effort: Effort) -> None:
         fault = _fault(trial, effort)
     if fault is not None:
         raise RecordError(
-            f"check_merge failed: {fault}; {trial.rule}. If it is meant to be approximate, "
+            f"{trial.rule}; check_merge failed: {fault}. If it is meant to be approximate, "
             "pass check_merge=False"
         )
 
