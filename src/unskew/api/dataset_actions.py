@@ -21,6 +21,8 @@ from unskew.operators.materialize import Limit
 from unskew.operators.writes import (
     AnyDestination,
     Collect,
+    CollectPandas,
+    CollectPolars,
     CollectTable,
     Count,
     Destination,
@@ -110,7 +112,7 @@ class DatasetActions:
         1  jam      5
         """
         tables.require_library("pandas", "to_pandas")
-        return tables.delivered_frame(self._collected(CollectTable(), options), "pandas")
+        return tables.delivered_frame(self._collected(CollectPandas(), options), "pandas")
 
     def to_polars(self, **options: Unpack[Options]) -> Any:
         """Runs the job, and returns a Polars frame.
@@ -119,7 +121,7 @@ class DatasetActions:
         (2, 2)
         """
         tables.require_library("polars", "to_polars")
-        return tables.delivered_frame(self._collected(CollectTable(), options), "polars")
+        return tables.delivered_frame(self._collected(CollectPolars(), options), "polars")
 
     def count(self, **options: Unpack[Options]) -> int:
         """Returns the number of records. That of Parquet files comes from their footers.

@@ -54,6 +54,14 @@ class CollectTable(Collect):
     needs_one_schema = False
 
 
+class CollectPandas(CollectTable):
+    name = "to_pandas"
+
+
+class CollectPolars(CollectTable):
+    name = "to_polars"
+
+
 class CollectSchema(CollectTable):
     name = "schema"
 

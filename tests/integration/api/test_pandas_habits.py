@@ -69,3 +69,9 @@ def test_writing_twice_gives_a_short_traceback(engine, tmp_path):
     with pytest.raises(unskew.OutputError, match="overwrite") as caught:
         ROWS.write_parquet(tmp_path / "out")
     assert traceback.extract_tb(caught.tb)[-1].name == "start"
+
+
+@pytest.mark.parametrize("method", ["to_arrow", "to_pandas", "to_polars"])
+def test_records_that_are_not_dicts_are_refused_in_the_name_of_the_method_that_was_called(method):
+    with pytest.raises(unskew.RecordError, match=f"^{method} needs a table"):
+        getattr(unskew.from_items([1]), method)()
