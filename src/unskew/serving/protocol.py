@@ -26,7 +26,7 @@ from unskew.reporting.report import Report
 from unskew.reporting.status import JobProgress, PhaseProgress
 from unskew.storage.output import Output
 
-VERSION = 7
+VERSION = 8
 
 
 def greeting() -> dict[str, object]:
