@@ -22,7 +22,7 @@ import pyarrow as pa
 from pyarrow import dataset as ds
 from pyarrow import orc, parquet
 
-from unskew.errors import InputError, bad_file
+from unskew.errors import Error, InputError, bad_file
 from unskew.formats.arrow.schemas import conformed
 from unskew.formats.splits import FileLocation
 from unskew.ranges.tables import RangeTableReader, TableBatch
@@ -115,7 +115,7 @@ class _Decoder:
             nonlocal rest
             try:
                 return next(rest, None)
-            except InputError:
+            except Error:  # a generator that has raised would seem to be at its end
                 rest = self._decoded(wanted)
                 raise
 
