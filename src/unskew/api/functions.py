@@ -9,6 +9,7 @@ from unskew.errors import ConfigError
 from unskew.operators.user_objects import is_callable_class
 from unskew.planning.plans import require_count
 from unskew.shuffle.lazy_results import ASYNC_REMEDY
+from unskew.signatures import signature_of
 
 MOST_CONCURRENCY = 4096
 
@@ -39,7 +40,7 @@ def takes_iterator(function: object) -> bool:
     """By its type hints, as in Spark. Given a frame, it would loop over the columns' names."""
     if not inspect.isfunction(function) or hasattr(function, "__wrapped__"):
         return False
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signature_of(function).parameters.values()
     hints = (str(each.annotation) for each in parameters if each.default is each.empty)
     return any(re.match(r"([\w.]+\.)?Iterator\[", hint) for hint in hints)
 

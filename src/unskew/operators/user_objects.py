@@ -8,6 +8,8 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from unskew.signatures import signature_of
+
 _METHODS = ("flush", "close")
 
 
@@ -71,7 +73,7 @@ def _class_may_have(cls: Any, name: str) -> bool:
 
 def _accepts(function: Callable[..., object], *arguments: object) -> bool:
     try:
-        inspect.signature(function).bind(*arguments)
+        signature_of(function).bind(*arguments)
     except TypeError:
         return False
     except ValueError:  # compiled code may not tell its signature

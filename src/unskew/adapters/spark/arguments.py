@@ -16,6 +16,7 @@ from unskew.formats.arrow.schemas import plain_schema
 from unskew.operators.map_groups.spec import MapGroups
 from unskew.operators.tables.key_argument import takes_key
 from unskew.planning.plans import require_count
+from unskew.signatures import signature_of
 
 _DEFAULT_PARTITIONS = 200
 
@@ -72,7 +73,7 @@ def _require_function(name: str, function: Any) -> None:
     if not callable(function):
         raise ConfigError(f"{name} is {function!r:.80}; give a function")
     if inspect.isfunction(function):
-        signature = inspect.signature(function, follow_wrapped=False)
+        signature = signature_of(function, follow_wrapped=False)
         try:
             signature.bind(*[None] * (1 + takes_key(function)))
         except TypeError:

@@ -4,12 +4,14 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from unskew.signatures import signature_of
+
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def required_parameters(function: Callable[..., Any], follow_wrapped: bool = False) -> list[str]:
     try:
-        signature = inspect.signature(function, follow_wrapped=follow_wrapped)
+        signature = signature_of(function, follow_wrapped=follow_wrapped)
     except (TypeError, ValueError):  # some built-in functions have none
         return []
     parameters = signature.parameters.values()
