@@ -323,6 +323,21 @@ class TestMirror:
             mirror.fetch([Fetch(Extent(path, 0, sizes[-1]), 0, path)], FetchProgress())
         assert max(steps_s) < 0.6 and sizes[-1] >= min(4_000_000, 0.4 * bytes_per_s)
 
+    def test_a_link_that_was_slow_long_ago_is_measured_afresh(self, pair, monkeypatch):
+        _, path, mirror, _ = pair
+        steps_s, rates = [0], []
+        monkeypatch.setattr(
+            "unskew.backends.ray.mirror.time", SimpleNamespace(monotonic=lambda: sum(steps_s))
+        )
+        monkeypatch.setattr("unskew.backends.ray.mirror._SLOW_BYTES_PER_S", 0)
+        for start, seconds in (0, 100), (1 << 20, 1):
+            self.on_the_way = lambda reply, seconds=seconds: steps_s.append(seconds) or reply
+            mirror.fetch([Fetch(Extent(path, start, start + 2**20), 0, path)], FetchProgress())
+            rates.append(mirror.bytes_per_s)
+            steps_s.append(600)
+            assert mirror.bytes_per_s is None
+        assert rates == pytest.approx([2**20 / 100, 2**20])
+
     def test_a_slow_link_is_packed(self, pair):
         content, path, mirror, replies = pair
         self.on_the_way = lambda reply: time.sleep(0.1) or reply

@@ -55,7 +55,7 @@ class NodeLost:
 @frozen(kw_only=True)
 class LinkMeasured:
     node: int
-    bytes_per_s: float  # at which it fetches, over all its workers
+    bytes_per_s: float | None  # at which it fetches, over all its workers; None once that is stale
 
 
 @frozen(kw_only=True)

@@ -52,7 +52,7 @@ class SchedulerState:
                 for entry in job_share.queue.take_all_on(node, workers):
                     self.enqueue(entry.task)
 
-    def measure_link(self, node: int, bytes_per_s: float) -> None:
+    def measure_link(self, node: int, bytes_per_s: float | None) -> None:
         self.topology.measure(node, bytes_per_s)
         nodes, usual_s = [node], self.topology.usual_byte_s
         if not usual_s / _DRIFT <= self._ranked_byte_s <= usual_s * _DRIFT:

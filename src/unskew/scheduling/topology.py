@@ -50,9 +50,9 @@ class Topology:
             task = replace(task, homes=homes, is_bound=task.is_bound and bool(homes))
         return task
 
-    def measure(self, node: int, bytes_per_s: float) -> None:
-        if node in self.nodes and bytes_per_s > 0:
-            self._forget_link(node)
+    def measure(self, node: int, bytes_per_s: float | None) -> None:
+        self._forget_link(node)
+        if node in self.nodes and bytes_per_s:
             self._links[node] = bytes_per_s
             insort(self._rates, bytes_per_s)
 

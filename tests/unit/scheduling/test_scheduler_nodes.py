@@ -126,6 +126,12 @@ def test_a_thief_elsewhere_takes_less_or_nothing(rate, shares):
     assert [cut.share for cut in steal(linked(1e8, rate), home=0)] == pytest.approx(shares)
 
 
+def test_a_link_whose_rate_is_stale_counts_as_the_others_do():
+    cluster = linked(1e8, 1e5)
+    cluster.send(LinkMeasured(node=1, bytes_per_s=None))
+    assert [cut.share for cut in steal(cluster, home=0)] == pytest.approx([1 / 3])
+
+
 @pytest.mark.parametrize(("rate", "shares"), [(1e8, [1 / 2]), (1e7, [])])
 def test_only_a_thief_with_a_good_link_steals_from_a_victim_that_waits_for_input(rate, shares):
     cluster = linked(1e8, rate)

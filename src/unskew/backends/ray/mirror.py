@@ -5,6 +5,7 @@ translation. If one of the node's own files is lost and made again, its copy tak
 path, which is where the node's workers look for it.
 """
 
+import math
 import os
 import shutil
 import threading
@@ -40,6 +41,8 @@ _WORTH_COMPRESSING = 0.85
 _LEAST_MEASURED = 1 << 20
 # A smaller batch is measured if it takes far longer than a call does.
 _LEAST_SLOW_SIZE, _LEAST_SLOW_S = 64 << 10, 0.5
+# A node whose link is slow gets little to fetch, so only forgetting shows that it has recovered.
+_RATE_LIFETIME_S = 120
 _NO_END = 1 << 62
 
 Answer = TypeVar("Answer")
@@ -121,7 +124,14 @@ class Mirror:
         self._peer_bytes_per_s: dict[int, float] = {}
         self._transferred: dict[int, tuple[float, float]] = {}  # bytes and seconds, by peer
         # From the median peer: a mean would make every link look as slow as the slowest peer's.
-        self.bytes_per_s: float | None = None
+        self._bytes_per_s = 0.0
+        self._measured_s = -math.inf
+
+    @property
+    def bytes_per_s(self) -> float | None:
+        """The rate at which this node fetches, if that has been measured lately."""
+        is_recent = time.monotonic() - self._measured_s < _RATE_LIFETIME_S
+        return self._bytes_per_s if is_recent else None
 
     def batch_size(self, node: int, age_s: float = 0) -> int:
         """What a stream of this age should ask this peer for at a time."""
@@ -303,10 +313,13 @@ class Mirror:
         if is_slow or sum(filter(None, reply.sizes)) >= min(_LEAST_MEASURED, self.batch_size(node)):
             self._peer_bytes_per_s[node] = size / max(1e-6, seconds - reply.prepared_s)
             with self._lock:
+                if self.bytes_per_s is None:
+                    self._transferred.clear()
                 # Older batches count for less.
                 old_size, old_s = self._transferred.get(node, (0, 0))
                 self._transferred[node] = 0.8 * old_size + size, 0.8 * old_s + seconds
-                self.bytes_per_s = median_high(starmap(truediv, self._transferred.values()))
+                self._bytes_per_s = median_high(starmap(truediv, self._transferred.values()))
+                self._measured_s = time.monotonic()
 
     def _keep(
         self, batch: list[Fetch], reply: ReadReply, progress: FetchProgress, failures: FetchFailures

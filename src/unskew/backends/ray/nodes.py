@@ -315,8 +315,8 @@ class RayNodes:
             self._listen(client, with_orders=False)
         if report.breakdown is not None:
             yield from self._lose(client, f"failed with {report.breakdown}")
-        elif client.workers and (speed := report.bytes_per_s) and speed != before.bytes_per_s:
-            yield LinkMeasured(node=client.node, bytes_per_s=speed)
+        elif client.workers and report.bytes_per_s != before.bytes_per_s:
+            yield LinkMeasured(node=client.node, bytes_per_s=report.bytes_per_s)
         for message in report.messages:
             if not client.is_lost:
                 yield from self._translate(client, message)

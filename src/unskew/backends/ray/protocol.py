@@ -169,7 +169,7 @@ class HostReport:
     statuses: Mapping[int, AttemptStatus] = field(default_factory=dict)  # by attempt
     # For each job, how many processes hold instances of its classes.
     instance_holders: Mapping[int, int] = field(default_factory=dict)
-    bytes_per_s: float | None = None  # at which it fetches, once that is measured
+    bytes_per_s: float | None = None  # at which it fetches, if that has been measured lately
     carried_out: int = 0  # the number of the last such batch
     breakdown: str | None = None  # the error that makes it unfit to go on
 
