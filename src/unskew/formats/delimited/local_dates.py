@@ -39,7 +39,8 @@ LAYOUTS = {
 
 
 def layouts_of(text: str) -> list[str]:
-    if re.match(_SHORT_YEARS, text):
+    # Most texts are names, and compiling the layouts would add 10 ms to every job on CSV.
+    if not any(map(str.isdigit, text)) or re.match(_SHORT_YEARS, text):
         return []
     return [name for name, pattern in LAYOUTS.items() if re.match(pattern, text)]
 
