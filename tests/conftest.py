@@ -86,6 +86,15 @@ def _module_as_a_script(request):
     del sys.modules[module.__name__]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _no_default_engine_left():
+    """Its workers would live on among those that a later test counts."""
+    yield
+    module = sys.modules.get("unskew.api.engine")
+    if module and module._default:
+        module._default.close()
+
+
 def pytest_collection_finish():
     for name in list(sys.modules):
         if re.fullmatch(r"tests\.[\w.]*\btest_\w+", name):

@@ -72,6 +72,8 @@ def test_writing_twice_gives_a_short_traceback(engine, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["to_arrow", "to_pandas", "to_polars"])
-def test_records_that_are_not_dicts_are_refused_in_the_name_of_the_method_that_was_called(method):
+def test_records_that_are_not_dicts_are_refused_in_the_name_of_the_method_that_was_called(
+    engine, method
+):
     with pytest.raises(unskew.RecordError, match=f"^{method} needs a table"):
         getattr(unskew.from_items([1]), method)()
