@@ -18,6 +18,8 @@ DIRECTIVES = {
     "cdivision": True,
     "auto_pickle": False,
 }
+# The C is Cython's, so its warnings would only alarm whoever installs.
+C_FLAGS = ["-g0", "-w"]
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
@@ -64,11 +66,11 @@ kernels = [
     Extension(
         ".".join(source.with_suffix("").parts[1:]),
         [str(source)],
-        extra_compile_args=["-O3", "-g0"],
+        extra_compile_args=["-O3", *C_FLAGS],
     )
     for source in sorted(Path("src").rglob("*.pyx"))
 ]
-shared = Extension(SHARED_MODULE, [], extra_compile_args=["-O2", "-g0"])
+shared = Extension(SHARED_MODULE, [], extra_compile_args=["-O2", *C_FLAGS])
 # The Makefile compiles the kernels in one process while pip installs in another.
 is_compiled_apart = bool(os.environ.get("UNSKEW_SKIP_KERNELS"))
 setup(

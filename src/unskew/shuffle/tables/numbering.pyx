@@ -36,7 +36,7 @@ cdef struct ShortKeys:
 cdef ShortKeys short_keys(Columns keys) noexcept:
     cdef ShortKeys short
     cdef size_t columns = keys.end - keys.first
-    memset(&short, 0, sizeof(short))  # or the compiler warns of the fields that LONG leaves unset
+    memset(&short, 0, sizeof(short))
     short.shape = LONG
     if not 1 <= columns <= 2 or not keys.length:
         return short
