@@ -252,6 +252,7 @@ class JobClasses:
         _tracked_classes.update(self._tracked)
 
     def leave(self) -> None:
-        self._tracked = dict(_tracked_classes)
+        # By its items, since a class may be collected between listing its id and looking it up.
+        self._tracked = dict(_tracked_classes.items())
         _tracked_classes.clear()
         _class_by_token.clear()

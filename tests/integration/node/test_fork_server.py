@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 import unskew
+from tests.support.paths import ROOT
 from tests.support.processes import (
     Gate,
     is_running,
@@ -192,6 +193,7 @@ def test_a_script_that_would_die_of_sigpipe_survives_a_write_to_a_dead_process(t
     source = """
         import os, signal, sys
         import unskew
+        sys.path.append(sys.argv[2])
         from tests.support.processes import is_running, wait_until
         from unskew.node import launcher, pipes
 
@@ -216,7 +218,7 @@ def test_a_script_that_would_die_of_sigpipe_survives_a_write_to_a_dead_process(t
             print(unskew.from_items([1]).map(str).collect())
         wait_until(lambda: not is_running(worker) and not is_running(server))
     """
-    assert printed_by(tmp_path, source, victim) == "['1']\n"
+    assert printed_by(tmp_path, source, victim, ROOT) == "['1']\n"
 
 
 @pytest.fixture
