@@ -174,8 +174,14 @@ def resources_held(engines, calm):
         "scratch files": sum(len(list(watched.scratch.glob("*/*"))) for watched in engines)
         - sum(heartbeats),
         "driver's MB": driver.memory_info().rss // MB,
-        "a worker's MB": max(worker.memory_info().rss for worker in calm.workers()) // MB,
+        "a worker's MB": max(map(heap_size, calm.workers())) // MB,
     }
+
+
+def heap_size(process):
+    """Without the libraries' code, which a fork maps page by page as it first runs it."""
+    memory = process.memory_info()
+    return memory.rss - getattr(memory, "shared", 0)
 
 
 def settled_resources(engines, calm):
@@ -196,6 +202,8 @@ def test_no_fault_changes_an_answer_or_leaves_anything_behind(tmp_path, request)
     with contextlib.ExitStack() as cleanup:
         for watched in engines:
             cleanup.enter_context(watched.engine)
+        # Or a worker would seem to grow when it first imports pandas, which may be late in the run.
+        unskew.from_items([{"n": 1}]).map_batches(len, format="pandas").count(engine=calm.engine)
         while tally["jobs"] < jobs:
             fault = faults[tally["waves"] % len(faults)]
             watched = calm if fault in ("none", "race", "pause") else chance.choice(harmed)
