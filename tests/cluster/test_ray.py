@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import pytest
 
 import unskew
-from tests.support.processes import output_of, python_process, wait_until
+from tests.support.processes import output_of, paths_in, python_process, wait_until
 from unskew.backends.ray.mirror import Fetch, FetchProgress, Mirror
 from unskew.scratch_paths import Extent, file_under
 
@@ -185,7 +185,7 @@ def test_a_preempted_reduce_keeps_what_it_fetched_and_repeats_nothing(shared_ray
         yield key, sum(values)
 
     def mirrors():
-        paths = shared_ray.cluster.home.glob("n*/unskew-*/job-1/stage-*/*/*@*")
+        paths = paths_in(shared_ray.cluster.home, "n*/unskew-*/job-1/stage-*/*/*@*")
         return {path: path.stat().st_mtime_ns for path in paths}
 
     hold.touch()

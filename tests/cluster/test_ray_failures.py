@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pytest
 
 import unskew
-from tests.support.processes import output_of, wait_until
+from tests.support.processes import output_of, paths_in, wait_until
 from unskew.api.engine import current_engine
 from unskew.shuffle import run_writer
 
@@ -164,7 +164,7 @@ def test_runs_that_are_deleted_from_a_live_node_are_made_again(
     )
     wait_until(lambda: witness.calls("reduce"), timeout_s=120)  # one worker runs hundreds of maps
     with witness.waiting() as node:
-        for path in (cluster.home / node).glob("unskew-*/job-*/stage-*/*/[0-9]*"):
+        for path in paths_in(cluster.home / node, "unskew-*/job-*/stage-*/*/[0-9]*"):
             path.unlink(missing_ok=True)
     report = run.report.to_dict()
     assert written_sums(tmp_path / "out") == SUMS

@@ -1,11 +1,13 @@
 """Runs scripts and commands as a user would, and looks at what they leave behind."""
 
 import contextlib
+import glob
 import os
 import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 import psutil
 
@@ -91,6 +93,21 @@ def worker_processes(driver=None):
 def names_in(folder):
     """Hidden ones too."""
     return sorted(os.listdir(folder))
+
+
+def paths_in(folder, pattern):
+    """Unlike `Path.glob`, it skips a folder that an engine removes meanwhile."""
+    found = glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True)
+    return sorted(Path(folder, name) for name in found)
+
+
+def size_of(paths):
+    """Of those that are still files."""
+    size = 0
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            size += path.stat().st_size * path.is_file()
+    return size
 
 
 def output_of(folder):

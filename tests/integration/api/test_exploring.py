@@ -15,6 +15,7 @@ from pandas.testing import assert_frame_equal
 
 import unskew
 from tests.support.failing import calls_so_far, rejects_in
+from tests.support.processes import paths_in
 from unskew import ConfigError, RecordError
 
 RUNS_ON_RAY = True
@@ -210,7 +211,7 @@ def test_draws_depend_only_on_the_seed_and_the_ordinals(engine, frame, files):
 
 def cached_files(scratch):
     gc.collect()
-    return [path for path in scratch.glob("**/cache-*/*") if path.is_dir()]
+    return [path for path in paths_in(scratch, "**/cache-*/*") if path.is_dir()]
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -16,6 +16,7 @@ from tests.support.processes import (
     is_running,
     names_in,
     output_of,
+    paths_in,
     printed_by,
     python_process,
     run_python,
@@ -187,7 +188,7 @@ def test_many_jobs_leave_no_open_files_threads_or_scratch(tmp_path):
                 letters.sort().map(int).write_text(tmp_path / "failed")
             [worker] = letters.map(lambda _: os.getpid()).distinct().collect()
         open_files = psutil.Process().num_fds(), psutil.Process(worker).num_fds()
-        return open_files, sorted((tmp_path / "scratch").rglob("*"))
+        return open_files, paths_in(tmp_path / "scratch", "**/*")
 
     (tmp_path / "in").write_text("a\nb\na\n")
     letters, driver = unskew.read_text(tmp_path / "in"), psutil.Process()

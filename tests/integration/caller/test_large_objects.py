@@ -10,7 +10,14 @@ import pyarrow as pa
 import pytest
 
 import unskew
-from tests.support.processes import Gate, output_of, python_process, wait_until, write_script
+from tests.support.processes import (
+    Gate,
+    output_of,
+    paths_in,
+    python_process,
+    wait_until,
+    write_script,
+)
 from unskew import from_items
 from unskew.driver import blob_store
 
@@ -30,7 +37,7 @@ def mapped_file(array):
 
 
 def blobs_in(folder):
-    return sorted(Path(folder).glob("**/blob-*/*"))
+    return paths_in(folder, "**/blob-*/*")
 
 
 needs_maps = pytest.mark.skipif(not psutil.LINUX, reason="it reads /proc")

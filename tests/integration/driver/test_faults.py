@@ -12,7 +12,7 @@ from collections import Counter
 import pytest
 
 import unskew
-from tests.support.processes import Gate, is_running, names_in, output_of, wait_until
+from tests.support.processes import Gate, is_running, names_in, output_of, paths_in, wait_until
 
 LINES = [f"hot w{number % 97} only{number}" for number in range(3000)]
 
@@ -279,7 +279,7 @@ def test_a_damaged_run_is_never_read_as_data(tmp_path, damage):
     scratch = tmp_path / "scratch"
 
     def damage_a_run():
-        files = filter(os.path.isfile, scratch.rglob("*"))
+        files = filter(os.path.isfile, paths_in(scratch, "**/*"))
         run = next(path for path in files if b"payload" in path.read_bytes())
         content = run.read_bytes()
         run.unlink()

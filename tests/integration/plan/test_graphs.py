@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import unskew
-from tests.support.processes import wait_until
+from tests.support.processes import paths_in, size_of, wait_until
 from unskew import from_items
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -87,7 +87,7 @@ def test_a_failed_stage_stops_the_one_beside_it(tmp_path):
 @pytest.mark.embedded_only
 def test_scratch_is_freed_once_no_stage_needs_it(tmp_path):
     def size_of_scratch(_):
-        return sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
+        return size_of(paths_in(tmp_path, "**/*"))
 
     data = from_items(range(200)).map(lambda n: (n, bytes([n]) * 10_000))
     for _ in range(8):

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 import unskew
+from tests.support.processes import paths_in, size_of
 from unskew import UserCodeError, from_arrow, from_items
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -113,7 +114,7 @@ def test_the_top_of_a_sort_is_that_of_the_whole_sort(rows, descending):
 @pytest.mark.embedded_only
 def test_a_sort_before_a_limit_shuffles_only_each_task_s_first_records(tmp_path):
     def with_size_of_scratch(record):
-        return record[0], sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
+        return record[0], size_of(paths_in(tmp_path, "**/*"))
 
     records = from_items(range(10_000)).map(lambda n: (n, bytes(1000)))
     top = records.sort(descending=True).map(with_size_of_scratch).limit(2)

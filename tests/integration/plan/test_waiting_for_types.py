@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import unskew
+from tests.support.processes import paths_in, size_of
 from unskew import RecordError, from_arrow
 
 RUNS_ON_RAY = True
@@ -27,9 +28,7 @@ def halved_at(row):
 
 def spooled_bytes(scratch):
     """Of the files that tasks have written, whose names start with an attempt's number."""
-    return sum(
-        path.stat().st_size for path in scratch.glob("*/job-*/**/[0-9]*-*") if path.is_file()
-    )
+    return size_of(paths_in(scratch, "*/job-*/**/[0-9]*-*"))
 
 
 def measured(data, scratch, **options):

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import unskew
-from tests.support.processes import output_of
+from tests.support.processes import output_of, paths_in
 from unskew.driver.phases import Finished
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -84,7 +84,7 @@ def test_few_runs_are_not_merged(pairs, tmp_path):
 @pytest.mark.embedded_only
 def test_the_spills_of_a_few_tasks_are_merged_and_then_removed(tmp_path):
     def runs_left(line):
-        return line, sum(path.is_file() for path in (tmp_path / "scratch").glob("*/job-*/**/*"))
+        return line, sum(path.is_file() for path in paths_in(tmp_path / "scratch", "*/job-*/**/*"))
 
     lines = [f"{number * 7919 % 100_000:05} {'.' * 200}" for number in range(100_000)]
     (tmp_path / "in").write_text("\n".join(lines))
