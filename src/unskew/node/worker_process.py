@@ -40,7 +40,7 @@ from unskew.node.protocol import (
 )
 from unskew.node.pulse import beat
 from unskew.shuffle import blocks
-from unskew.shuffle.buffer import use_small_pages
+from unskew.shuffle.buffer import keep_freed_memory, use_small_pages
 from unskew.worker import role
 from unskew.worker.exiting import Exit, flush_prints
 from unskew.worker.importing import JobFinder
@@ -52,6 +52,9 @@ from unskew.worker.logs import Forwarder
 _SWITCH_INTERVAL_S = 0.0005
 # Huge pages save a tenth of a short job's time, but Arrow's allocator then holds some 20 MB more.
 _HUGE_PAGES_FROM = 128 << 20
+# glibc itself comes to keep this much, but only once a block of half the size has been freed.
+_KEPT_FREE = 64 << 20
+_MALLOC_SETTINGS = {"GLIBC_TUNABLES", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"}
 _TASKS_MODULE = "unskew.worker.tasks"
 # A process is warm once it has imported this many modules, or has taken this long to load a job.
 _WARM_MODULES, _WARM_LOAD_S = 100, 0.1
@@ -111,6 +114,8 @@ class Worker:
             blocks.await_bytes = self._input_waits.await_bytes
             if message.memory < _HUGE_PAGES_FROM:
                 use_small_pages()
+            elif message.memory >= 8 * _KEPT_FREE and not _MALLOC_SETTINGS & os.environ.keys():
+                keep_freed_memory(_KEPT_FREE)
             if message.environment.sources:
                 self._sources = pickle.loads(message.environment.sources)
             self._jobs[message.job] = LoadedJob(message, self._sources, self._logs)

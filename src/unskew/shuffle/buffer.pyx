@@ -10,6 +10,19 @@ cdef extern from *:
     /* malloc keeps what is freed, so large buffers come straight from the system. */
     #define MAPPED_FROM (1 << 17)
 
+    #define HUGE_PAGE (2 << 20)
+    #define HUGE_FROM (4 << 20)
+
+    #ifdef __GLIBC__
+    #include <malloc.h>
+    static void keep_freed(int size) {
+        mallopt(M_MMAP_THRESHOLD, size / 2);
+        mallopt(M_TRIM_THRESHOLD, size);
+    }
+    #else
+    static void keep_freed(int size) {}
+    #endif
+
     #ifdef __linux__
     #include <sys/prctl.h>
     static void disable_huge_pages(void) { prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); }
@@ -17,30 +30,38 @@ cdef extern from *:
     static void disable_huge_pages(void) {}
     #endif
 
+    /* Linux aligns a mapping of whole huge pages, and so can move it without splitting them. */
+    static size_t mapped_size(size_t size) {
+        return size < HUGE_FROM ? size : (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+    }
+
     static void *mapped(void *start, size_t size) {
         if (start == MAP_FAILED) return NULL;
     #ifdef MADV_HUGEPAGE
         /* They are read at random, where small pages mostly miss the TLB. */
-        if (size >= 8 << 20) madvise(start, size, MADV_HUGEPAGE);
+        if (size >= HUGE_FROM) madvise(start, size, MADV_HUGEPAGE);
     #endif
         return start;
     }
 
     static void *allocate(size_t size) {
         if (size < MAPPED_FROM) return malloc(size);
+        size = mapped_size(size);
         return mapped(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0), size);
     }
 
     static void release(void *start, size_t size) {
         if (size < MAPPED_FROM) free(start);
-        else munmap(start, size);
+        else munmap(start, mapped_size(size));
     }
 
     static void *reallocate(void *start, size_t used, size_t size, size_t new_size) {
     #ifdef MREMAP_MAYMOVE
         /* Moving pages spares both the copy and the faults of fresh ones. */
-        if (size >= MAPPED_FROM && new_size >= size)
-            return mapped(mremap(start, size, new_size, MREMAP_MAYMOVE), new_size);
+        if (size >= MAPPED_FROM && new_size >= size) {
+            new_size = mapped_size(new_size);
+            return mapped(mremap(start, mapped_size(size), new_size, MREMAP_MAYMOVE), new_size);
+        }
     #endif
         void *moved = allocate(new_size);
         if (moved == NULL) return NULL;
@@ -52,11 +73,17 @@ cdef extern from *:
     void* reallocate(void* start, size_t used, size_t size, size_t new_size)
     void release(void* start, size_t size)
     void disable_huge_pages()
+    void keep_freed(int size)
 
 
 def use_small_pages():
     """For the rest of this process's life, and in every allocator."""
     disable_huge_pages()
+
+
+def keep_freed_memory(int size):
+    """Lets glibc keep this much for the next batch, which would otherwise fault it all in again."""
+    keep_freed(size)
 
 
 cdef class Buffer:

@@ -18,12 +18,17 @@ _ITEM_SIZE = 8
 _SPARSE = 16
 
 
+def is_masked(values: Numbers) -> bool:
+    """A plain array spares the worker the slow import of `numpy.ma`."""
+    return type(values) is not np.ndarray and isinstance(values, np.ma.MaskedArray)
+
+
 def from_numpy(values: Numbers, nan_is_null: bool = False) -> pa.Array:
     if values.ndim > 1:
         rows, size, *rest = values.shape
         items = from_numpy(values.reshape(rows * size, *rest), nan_is_null)
         return pa.FixedSizeListArray.from_arrays(items, values.shape[1])
-    if np.ma.isMaskedArray(values):
+    if is_masked(values):
         rows = np.arange(len(values))
         return taken(from_numpy(np.ma.getdata(values)), rows, ~np.ma.getmaskarray(values))
     if not values.dtype.isnative:
