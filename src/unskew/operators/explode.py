@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from unskew.columns.lazy_imports import pc
 from unskew.errors import ConfigError
 from unskew.formats.arrow.buffers import Numbers
 from unskew.formats.arrow.column_names import find_column

@@ -1,4 +1,7 @@
-"""A job on records does not wait for the libraries that only tables need."""
+"""A job does not wait for libraries that it does not need."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tests.support.processes import printed_by
 
@@ -20,3 +23,18 @@ def test_neither_the_caller_nor_a_worker_loads_arrow_for_a_job_on_records(tmp_pa
         print(loaded())
     """
     assert printed_by(tmp_path, source).splitlines() == ["[[], [], []]", "[[], [], []]", "[]"]
+
+
+def test_the_caller_of_a_job_on_parquet_does_not_load_arrows_kernels(tmp_path):
+    pq.write_table(pa.table({"user": [1, 2, 1], "value": [3, 4, 5]}), tmp_path / "in.parquet")
+    source = """
+        import sys, unskew
+
+        def total(group):
+            return {"total": group["value"].sum()}
+
+        rows = unskew.read_parquet("in.parquet")
+        rows.map_groups("user", total, format="numpy").write_parquet("out")
+        print("pyarrow.compute" in sys.modules)
+    """
+    assert printed_by(tmp_path, source).strip() == "False"

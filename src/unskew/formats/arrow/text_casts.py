@@ -9,9 +9,9 @@ from typing import Any
 from uuid import UUID
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import types
 
+from unskew.columns.lazy_imports import pc
 from unskew.columns.values import from_storage, is_from_pandas
 from unskew.errors import RecordError
 from unskew.formats.arrow.buffers import text_array
