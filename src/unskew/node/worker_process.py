@@ -15,7 +15,7 @@ import sys
 import termios
 import threading
 import time
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from queue import SimpleQueue
 
@@ -40,7 +40,7 @@ from unskew.node.protocol import (
 )
 from unskew.node.pulse import beat
 from unskew.shuffle import blocks
-from unskew.shuffle.buffer import keep_freed_memory, use_small_pages
+from unskew.shuffle.buffer import use_small_pages
 from unskew.worker import role
 from unskew.worker.exiting import Exit, flush_prints
 from unskew.worker.importing import JobFinder
@@ -52,9 +52,8 @@ from unskew.worker.logs import Forwarder
 _SWITCH_INTERVAL_S = 0.0005
 # Huge pages save a tenth of a short job's time, but Arrow's allocator then holds some 20 MB more.
 _HUGE_PAGES_FROM = 128 << 20
-# glibc itself comes to keep this much, but only once a block of half the size has been freed.
-_KEPT_FREE = 64 << 20
-_MALLOC_SETTINGS = {"GLIBC_TUNABLES", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"}
+# The most is just under the size past which glibc takes no notice of a block.
+_LEAST_KEPT_BLOCK, _MOST_KEPT_BLOCK = 2 << 20, 31 << 20
 _TASKS_MODULE = "unskew.worker.tasks"
 # A process is warm once it has imported this many modules, or has taken this long to load a job.
 _WARM_MODULES, _WARM_LOAD_S = 100, 0.1
@@ -114,8 +113,7 @@ class Worker:
             blocks.await_bytes = self._input_waits.await_bytes
             if message.memory < _HUGE_PAGES_FROM:
                 use_small_pages()
-            elif message.memory >= 8 * _KEPT_FREE and not _MALLOC_SETTINGS & os.environ.keys():
-                keep_freed_memory(_KEPT_FREE)
+            _keep_freed_memory(message.memory)
             if message.environment.sources:
                 self._sources = pickle.loads(message.environment.sources)
             self._jobs[message.job] = LoadedJob(message, self._sources, self._logs)
@@ -161,6 +159,16 @@ class Worker:
         with self._attempts.lock:
             self._replies.write(framed)
             self._replies.flush()
+
+
+@cache  # a second block would come from the heap, and be zeroed
+def _keep_freed_memory(memory: int) -> None:
+    """Once glibc has freed a large block, it keeps twice that much for reuse.
+
+    It would otherwise give each batch's memory back to the system and fault it in again, which
+    takes a tenth of some jobs' time. The block is never written, so it costs no memory itself.
+    """
+    bytes(min(_MOST_KEPT_BLOCK, max(_LEAST_KEPT_BLOCK, memory // 32)))
 
 
 def _reset_peak_memory() -> None:

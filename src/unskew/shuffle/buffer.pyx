@@ -13,16 +13,6 @@ cdef extern from *:
     #define HUGE_PAGE (2 << 20)
     #define HUGE_FROM (4 << 20)
 
-    #ifdef __GLIBC__
-    #include <malloc.h>
-    static void keep_freed(int size) {
-        mallopt(M_MMAP_THRESHOLD, size / 2);
-        mallopt(M_TRIM_THRESHOLD, size);
-    }
-    #else
-    static void keep_freed(int size) {}
-    #endif
-
     #ifdef __linux__
     #include <sys/prctl.h>
     static void disable_huge_pages(void) { prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); }
@@ -73,17 +63,11 @@ cdef extern from *:
     void* reallocate(void* start, size_t used, size_t size, size_t new_size)
     void release(void* start, size_t size)
     void disable_huge_pages()
-    void keep_freed(int size)
 
 
 def use_small_pages():
     """For the rest of this process's life, and in every allocator."""
     disable_huge_pages()
-
-
-def keep_freed_memory(int size):
-    """Lets glibc keep this much for the next batch, which would otherwise fault it all in again."""
-    keep_freed(size)
 
 
 cdef class Buffer:

@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from unskew.formats.arrow.outputs import TableOutput
 
 _LARGEST_OVERLAPPED = 1 << 20
-_KEPT_HEAP = 2 << 20
 
 Written = TypeVar("Written", covariant=True)
 
@@ -163,9 +162,6 @@ class ToText(NamedTuple):
 
     def consume(self, records: Iterator[Any], context: TaskContext) -> WrittenText:
         part = _TextPart(context.new_path(self.folder))
-        # Once glibc has freed a block of this size, it stops giving the memory of each chunk back
-        # to the system and faulting it in again, which took a tenth of a job's time.
-        bytes(_KEPT_HEAP)
         count = write_lines(records, lambda chunk: part.append(member(chunk, self.codec)))
         return WrittenText(path=part.finish(self.upload), lines=count)
 
