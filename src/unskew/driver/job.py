@@ -247,6 +247,8 @@ class Job(JobHandle):
             if (closing_counters := self._history.close_objects()) is None:
                 return False
             self._finish(runner.results, resources.outputs, closing_counters)
+            # Before the job's end lets Python collect as usual, or it would search all the tasks.
+            self._history.release()
             return True
         except InputError as error:
             if not error.blames_file or self.channel.rejects is None or self._file_fault:

@@ -13,6 +13,7 @@ import itertools
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import is_, itemgetter
 from typing import cast
 
 from unskew.driver.channel import Submission
@@ -54,13 +55,48 @@ class _Unmerged:
         self.size += sum(spill.size for spill in spills)
 
 
+class _Numbering:
+    """Gives each spill of the maps its origin, and each merged run those of its sources."""
+
+    def __init__(self, maps: Sequence[Finished], first_origin: int) -> None:
+        self._maps, self._origins, self._merges = maps, dict[tuple[int, ...], int](), 0
+        self.spills: list[tuple[int, Spill]] = []  # with their first origins
+        self.unmerged = 0
+        for task in maps:
+            spills = spills_of(task.result)
+            if _stored_spills(task):
+                self._origins[task.rank] = first_origin
+                self.unmerged += len(spills)
+            else:
+                for origin, spill in enumerate(cast(Sequence[Spill], spills), first_origin):
+                    self.spills.append((origin, spill.numbered(origin)))
+            first_origin += len(spills)
+
+    def is_of(self, maps: Sequence[Finished]) -> bool:
+        return len(maps) == len(self._maps) and all(map(is_, maps, self._maps))
+
+    def add_merged(self, merged: Sequence[tuple[MergeRuns, Spill]]) -> None:
+        """Takes all the merges so far, and adds those that are new."""
+        for merge, spill in merged[self._merges :]:
+            held = array("I")
+            for rank, first, count in merge.names:
+                held.extend(range(start := self._origins[rank] + first, start + count))
+            self.spills.append((held[0], spill.merged_from(held)))
+            self.unmerged -= len(held)
+        self._merges = len(merged)
+
+
 class MergePlanner:
     """The `SideTasks` of one map phase."""
 
     name = "merge runs"
 
     def __init__(
-        self, files: ScratchFiles, memory: int, on_merge: Callable[[Finished, float], None] | None
+        self,
+        files: ScratchFiles,
+        memory: int,
+        on_merge: Callable[[Finished, float], None] | None,
+        first_origin: int = 0,
     ) -> None:
         self._files, self._memory, self._on_merge = files, memory, on_merge
         self._largest = max(_LAST_SIZE, _MEMORIES_PER_MERGE * memory)
@@ -69,6 +105,8 @@ class MergePlanner:
         self._numbers = itertools.count()
         self._share, self._runs, self._size = 0.0, 0, 0  # of the maps that have committed
         self._merged: list[tuple[MergeRuns, Spill]] = []
+        self._first_origin = first_origin
+        self._numbering: _Numbering | None = None
 
     def after(self, task: Finished, share: float) -> Iterator[Submission]:
         spills, self._share = _stored_spills(task), share
@@ -98,6 +136,11 @@ class MergePlanner:
             if unmerged.spills:
                 yield self._merge(unmerged)
 
+    def prepare(self, finished: Sequence[Finished]) -> None:
+        maps = [task for task in finished if task.result is not None]
+        self._numbering = _Numbering(maps, self._first_origin)
+        self._numbering.add_merged(self._merged)
+
     def note(self, task: Finished, is_new: bool) -> None:
         merge = cast(MergeRuns, task.commit.ran)
         self._merged.append((merge, cast(Spill, task.result)))
@@ -106,26 +149,15 @@ class MergePlanner:
             if self._on_merge is not None:
                 self._on_merge(task, self._share)
 
-    def numbered(self, maps: Sequence[Finished], first_origin: int) -> list[Spill]:
+    def numbered(self, maps: Sequence[Finished]) -> list[Spill]:
         """All the runs that are left, by their first origins. `maps` are in the input's order."""
-        origins, found = dict[tuple[int, ...], int](), list[tuple[int, Spill]]()
-        unmerged = 0
-        for task in maps:
-            spills = spills_of(task.result)
-            if _stored_spills(task):
-                origins[task.rank], unmerged = first_origin, unmerged + len(spills)
-            else:
-                for origin, spill in enumerate(cast(Sequence[Spill], spills), first_origin):
-                    found.append((origin, spill.numbered(origin)))
-            first_origin += len(spills)
-        for merge, spill in self._merged:
-            held = array("I")
-            for rank, first, count in merge.names:
-                held.extend(range(start := origins[rank] + first, start + count))
-            found.append((held[0], spill.merged_from(held)))
-            unmerged -= len(held)
-        assert not unmerged, "every stored spill is in one merged run"
-        return [spill for _, spill in sorted(found, key=lambda pair: pair[0])]
+        numbering = self._numbering
+        # The stitches of divided keys may have come between the maps since.
+        if numbering is None or not numbering.is_of(maps):
+            numbering = _Numbering(maps, self._first_origin)
+        numbering.add_merged(self._merged)
+        assert not numbering.unmerged, "every stored spill is in one merged run"
+        return [spill for _, spill in sorted(numbering.spills, key=itemgetter(0))]
 
     def _merge(self, unmerged: _Unmerged) -> Submission:
         sink, size, names = unmerged.sink, unmerged.size, sorted(unmerged.spills)

@@ -62,6 +62,9 @@ class SideTasks(Protocol):
     def last(self) -> Iterable[Submission]:
         """Once the phase has no task of its own left."""
 
+    def prepare(self, finished: Sequence[Finished]) -> None:
+        """Gets the phase's own tasks in order, while the driver only waits for the last ones."""
+
     def note(self, task: Finished, is_new: bool) -> None:
         """One has committed, now or in an earlier pass of the job."""
 
@@ -271,6 +274,9 @@ class Phase:
         if side_tasks := self._hooks.side_tasks:
             added = list(side_tasks.after(task, share))
             self._add_side_tasks(added if self._pending else [*added, *side_tasks.last()])
+            if self._side_pending and not self._pending:
+                self.finished.sort(key=lambda task: task.rank)
+                side_tasks.prepare(self.finished)
 
     def _add_backlog(self, commit: Committed, pending: _Pending) -> None:
         """As tails of the task that left it. A replay's backlog has had its tasks already."""

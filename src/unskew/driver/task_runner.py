@@ -153,11 +153,11 @@ class TaskRunner:
         )
         count = len(inputs) + int(unsplittable / self._largest_unpacked)
         size = ShuffleSize(count, cost_of_inputs(inputs), spans, len(view.workers))
-        merges = MergePlanner(self.files, self.memory, on_task)
+        merges = MergePlanner(self.files, self.memory, on_task, first_origin)
         tasks = self._run_inputs(name, inputs, sink._replace(size=size), on_task, merges)
         # Without a size, the tasks that finish divided keys leave no runs to be merged.
         tasks = self._finish_reduces(inputs, tasks, sink)
-        return merges.numbered([task for _, task in tasks], first_origin)
+        return merges.numbered([task for _, task in tasks])
 
     def spooled(self, name: str, inputs: Sequence[TaskInput], sink: ToSpool) -> list[TaskInput]:
         """Splits of what the inputs give, which can be read again without running them."""

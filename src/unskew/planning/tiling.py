@@ -183,7 +183,7 @@ def tile(
     is then cut out as a further tile. Tiles are sized by the `speeds` in turn.
     """
     points: list[CutPoint] = sorted(costs)
-    totals = [0.0, *accumulate(costs[point] for point in points)]
+    totals = [0.0, *accumulate(map(costs.__getitem__, points))]
     too_small, enough = 0.0, totals[-1] / min(speeds)
     starts: list[int] = [0]
     capacity = min(enough, 2 * enough / count)  # which is seldom too small
