@@ -11,6 +11,7 @@ cdef extern from *:
     """
     void touch(const void*) noexcept
     void prefetch "__builtin_prefetch"(const void*) noexcept
+    int leading_zeros "__builtin_clzll"(uint64_t) noexcept
     uint64_t swap_bytes "__builtin_bswap64"(uint64_t) noexcept
 
 cdef enum:

@@ -11,7 +11,8 @@ cdef extern from *:
     #define MAPPED_FROM (1 << 17)
 
     #define HUGE_PAGE (2 << 20)
-    #define HUGE_FROM (4 << 20)
+    /* The unused end of a huge page is resident too, which would be much of a smaller buffer. */
+    #define HUGE_FROM (8 << 20)
 
     #ifdef __linux__
     #include <sys/prctl.h>

@@ -11,7 +11,7 @@ Skewed data has few positions for its records, and only positions are ever sorte
 cimport cython
 from cpython.ref cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memset
 
 from unskew.shuffle.buffer cimport Bytes, copy_bytes, load, prefetch, put_byte, put_bytes, room
 from unskew.shuffle.keys cimport (

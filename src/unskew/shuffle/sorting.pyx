@@ -4,16 +4,15 @@ cimport cython
 from libc.stdint cimport UINT64_MAX, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
-from unskew.shuffle.buffer cimport Buffer, Bytes, copy_bytes, load_first, prefetch, swap_bytes, touch
+from unskew.shuffle.buffer cimport (
+    Buffer, Bytes, copy_bytes, leading_zeros, load_first, prefetch, swap_bytes, touch,
+)
 from unskew.shuffle.keys cimport hash_bytes
 from unskew.shuffle.stream cimport Entry, Stream, key_of
 from unskew.shuffle.sort_buffer cimport Cell, SortBuffer, cell_size, key_bytes_of, padded
 from unskew.shuffle.values cimport skip_value
 
 from heapq import heappush, heappushpop
-
-cdef extern from *:
-    int leading_zeros "__builtin_clzll"(uint64_t) noexcept
 
 cdef enum:
     LOOK_AHEAD = 12

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport uint32_t
 
-from unskew.shuffle.buffer cimport Buffer, Bytes
+from unskew.shuffle.buffer cimport Buffer
 from unskew.shuffle.stream cimport Entry
 from unskew.shuffle.tables.builders cimport Builder
 from unskew.shuffle.tables.columns cimport Column

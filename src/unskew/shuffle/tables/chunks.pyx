@@ -13,18 +13,15 @@ A column is 0 if all its rows are null. Otherwise it is:
 
 cimport cython
 from libc.stdint cimport uint8_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
-from unskew.shuffle.buffer cimport load, put_byte, put_bytes
+from unskew.shuffle.buffer cimport leading_zeros, load, put_byte, put_bytes
 from unskew.shuffle.keys cimport hash_bytes, scramble
 from unskew.shuffle.tables.builders cimport copy_bits, count_rows, count_rows_as, extend, store
 from unskew.shuffle.tables.columns cimport (
     BITS, LIST, NULLS, OPAQUE, SIZED_LIST, TEXT, Columns, bit_at, is_null, is_word, offset_at,
     word_at,
 )
-
-cdef extern from *:
-    int leading_zeros "__builtin_clzll"(uint64_t) noexcept
 
 cdef enum:
     HAS_NULLS = 16

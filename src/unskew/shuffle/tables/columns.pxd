@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from unskew.shuffle.buffer cimport Buffer, Bytes, load
 from unskew.shuffle.keys cimport rank_of

@@ -9,16 +9,13 @@ from libc.stdint cimport UINT64_MAX
 from libc.string cimport memcpy, memset
 
 from unskew.shuffle.buffer cimport (
-    Bytes, load, load_first, prefetch, put_byte, put_bytes, room, swap_bytes,
+    Bytes, leading_zeros, load, load_first, prefetch, put_byte, put_bytes, room, swap_bytes,
 )
 from unskew.shuffle.tables.builders cimport count_rows, extend, store
 from unskew.shuffle.tables.columns cimport (
     BINARY, STRUCT, UNSIGNED, is_null, is_word, offset_at, rank_at,
 )
 from unskew.shuffle.tables.positions cimport put_columns_from
-
-cdef extern from *:
-    int leading_zeros "__builtin_clzll"(uint64_t) noexcept
 
 cdef enum:
     MOST_BITS = 11

@@ -11,7 +11,7 @@ from unskew.shuffle.buffer cimport Buffer, room
 from unskew.shuffle.packing cimport Packer
 from unskew.shuffle.sort_buffer cimport SortBuffer
 from unskew.shuffle.stream cimport Entry, Stream
-from unskew.shuffle.tables.builders cimport Builder, extend
+from unskew.shuffle.tables.builders cimport Builder
 from unskew.shuffle.tables.chunk_writer cimport ChunkWriter, Window
 from unskew.shuffle.tables.chunks cimport put_table
 from unskew.shuffle.tables.columns cimport Column, Columns, is_null, size_of
