@@ -14,6 +14,7 @@ from typing import Any
 
 from unskew.caller.bytecode import all_names, nested_code
 from unskew.caller.modules import attributes_of, is_user_code
+from unskew.caller.thread_frames import current_frames
 
 Place = tuple[int, str]  # the id of an object, and the name of its attribute
 
@@ -50,7 +51,7 @@ def may_assign(attribute: str) -> bool:
 
 
 def _running_frames() -> Iterator[FrameType]:
-    innermost = sys._current_frames()
+    innermost = current_frames()
     for thread in {threading.get_ident(), threading.main_thread().ident or 0}:
         frame = innermost.get(thread)
         while frame is not None:
