@@ -39,6 +39,7 @@ from tests.support.processes import (
 )
 from tests.support.s3_server import BUCKET, HOST, KEY, REGION, SECRET
 from unskew.driver.channel import MOST_OUTAGES
+from unskew.driver.coordinator import Coordinator
 from unskew.reporting.loading import load_report
 from unskew.storage import outages, stores
 from unskew.storage.input_files import open_input
@@ -111,16 +112,26 @@ def test_a_streaming_job_reads_and_writes_objects(s3):
     assert any(re.fullmatch(r".*part-00001-unskew-\w+\.gz", name) for name in s3.names("out"))
 
 
-def test_the_small_tails_of_cuts_are_joined_in_order(s3):
+def test_the_small_tails_of_cuts_are_joined_in_order(s3, tmp_path, monkeypatch):
+    cuts, divide, enough = [], Coordinator._divide, tmp_path / "enough"
+
+    def counted(*arguments):
+        cuts.append(divide(*arguments))
+        if len(cuts) == 3:
+            enough.touch()
+
     def slow(n):
-        time.sleep(0.002)
+        if not enough.exists():
+            time.sleep(0.002)
         return n
 
+    monkeypatch.setattr(Coordinator, "_divide", counted)
+    numbers = unskew.from_items(range(5000))
     with unskew.Engine(workers=1, checkpoint_s=0.05):
-        run = unskew.from_items(range(300)).map(slow).write_text(s3.uri("out"), split_size="1GB")
+        run = numbers.map(slow).write_text(s3.uri("out"), split_size="1GB")
     assert run.report.to_dict()["checkpoints"] > 0
     assert len(s3.parts("out")) == 1
-    assert s3.output("out") == text_of(range(300))
+    assert s3.output("out") == text_of(range(5000))
 
 
 @pytest.mark.parametrize("partition_by", [None, "city"])
@@ -180,7 +191,7 @@ def test_parquet_is_fetched_in_few_requests_and_only_the_columns_in_use(s3, prox
     random = np.random.default_rng(1)
     table = pa.table({name: random.random(200_000) for name in "abcdef"})
     s3.put("in", content := parquet_of(table, row_group_size=100_000, data_page_size=8192))
-    with unskew.Engine(workers=1):
+    with unskew.Engine(workers=1, checkpoint_s=3600):
         columns = unskew.read_parquet(s3.uri("in", proxy.port), columns=["a", "f"])
         assert columns.to_arrow(split_size="1GB") == table.select(["a", "f"])
     assert proxy.count("^GET") < 12

@@ -181,6 +181,7 @@ def test_a_preempted_reduce_keeps_what_it_fetched_and_repeats_nothing(shared_ray
     def total(key, values):
         with open(log, "a") as file:
             print(key, file=file)
+        (tmp_path / f"reducing-{node_name()}").touch()
         time.sleep(0.03 * hold.exists())
         yield key, sum(values)
 
@@ -192,7 +193,8 @@ def test_a_preempted_reduce_keeps_what_it_fetched_and_repeats_nothing(shared_ray
     with shared_ray.engine(checkpoint_s=1e6):
         pairs = unskew.from_items([(n % 3000, n) for n in range(6000)]).reduce_groups(total)
         run = pairs.write_text(tmp_path / "out", wait=False, partitioner="hash")
-        wait_until(lambda: log.exists() and len(log.read_text().split()) > 90)
+        wait_until(lambda: len(paths_in(tmp_path, "reducing-*")) == 3)  # so each node has fetched
+        wait_until(lambda: len(log.read_text().split()) > 90)
         fetched = mirrors()
         for _ in range(2):
             assert unskew.from_items([("a", 1)] * 2).reduce_by_key(add).collect() == [("a", 2)]

@@ -41,7 +41,7 @@ class Cluster:
         starts = merge_runs(self.indexes(Bounds()), Bounds()).outlines()
         self.cuts = [Cut(*start) for *start, _, _ in starts]
         self.calls, self.sent, self.silent, self.lost = Counter(), 0, set(), set()
-        self.failures = SimpleQueue()
+        self.failures, self._counting = SimpleQueue(), threading.Lock()
         self.mirror = Mirror(0, self.roots[0], self._read_peer)
 
         def readable(path):
@@ -70,7 +70,8 @@ class Cluster:
             raise UnreachableError
         self._here.root = self.roots[node]
         reply = Mirror(node, self.roots[node], None).read(request, may_compress)
-        self.sent += sum(filter(None, reply.sizes))
+        with self._counting:
+            self.sent += sum(filter(None, reply.sizes))
         return reply
 
     def _await_bytes(self, extent):
@@ -101,7 +102,14 @@ class Cluster:
             self._is_reading = False
 
     def settle(self):
-        wait_until(lambda: not self.fetcher._busy)
+        """No peer is busy between two of its batches either, so nothing may be due."""
+
+        def is_settled(fetcher):
+            with fetcher._lock:
+                is_due = any(fetcher._is_due(parts[0]) for parts in fetcher._later.values())
+                return not fetcher._busy and not is_due
+
+        wait_until(lambda: is_settled(self.fetcher))
 
 
 @pytest.fixture
@@ -127,18 +135,20 @@ def test_spans_give_all_the_records_and_no_byte_comes_twice(cluster, batch_size)
 def test_a_wait_for_bytes_does_not_make_a_key_the_slowest(cluster, monkeypatch):
     def start_late(extent):
         if not waits:
-            waits.append(time.sleep(0.6))
+            time.sleep(wait_s)
+            waits.append(extent)
             cluster.stream()
         cluster._await_bytes(extent)
 
-    waits, cluster._is_reading = [], True
+    waits, wait_s, cluster._is_reading = [], 0.6, True
     monkeypatch.setattr(blocks, "await_bytes", start_late)
     cluster.fetch_first(Bounds(), batch_size=8000)
     groups = Groups(merge_runs(cluster.indexes(Bounds()), Bounds()))
-    groups.times_keys = True
+    groups.times_keys, began_s = True, time.monotonic()
     for key, _ in groups:
         assert key or not waits
-        time.sleep(0.3 * (key == 199))
+        if key == 199:  # it outlasts all the others together, but for the wait
+            time.sleep(0.01 + time.monotonic() - began_s - wait_s * len(waits))
     assert waits and groups.slowest[2] == 199
 
 
@@ -167,7 +177,8 @@ def test_after_a_cut_only_the_head_comes_and_that_is_enough(cluster, seed):
     cluster.fetch_first(Bounds(), batch_size=1000)
     cluster.fetcher.stop_at(cut)
     cluster.stream()
-    wait_until(lambda: not cluster.fetcher._busy and cluster.sent)
+    cluster.settle()
+    assert cluster.sent
     sent, head = cluster.sent, cluster.read(Bounds(None, cut))
     assert cluster.sent == sent and head == cluster.expected[: len(head)]
     # A worker may read beyond its cut, as the merge of a table in order does.

@@ -16,8 +16,10 @@ from tests.support.adapter_commands import (
     write_file,
 )
 from tests.support.processes import is_running, names_in, python_process, run_python, wait_until
-from unskew import ConfigError
+from unskew import ConfigError, Engine
 from unskew.adapters.hadoop import distributed_cache
+from unskew.adapters.hadoop.reporter import Reporter
+from unskew.node.heartbeat import Heartbeat
 
 RUNS_ON_RAY = True
 embedded_only = pytest.mark.embedded_only
@@ -175,15 +177,33 @@ def test_all_three_pipes_are_served_at_once():
 
 
 @embedded_only
-def test_a_silent_command_times_out_and_a_slow_one_does_not():
+def test_a_silent_command_times_out_and_a_slow_one_does_not(monkeypatch, tmp_path):
+    Path("pid").touch()  # a starved shell may time out before it gets so far
     source = f"sleep 60 & echo $! >{Path.cwd()}/pid; wait"
     result = run_streaming(f"{shell_script_flags(source)} -D mapred.task.timeout=500 {ONCE}")
     assert (result.exit_code, "timed out" in result.stderr) == (1, True)
-    wait_until(lambda: not is_running(int(Path("pid").read_text())))
-    source = "for n in 1 2 3 4 5 6 7 8; do sleep 0.2; echo reporter:status:$n >&2; done; cat"
-    assert streaming_parts(f"{shell_script_flags(source)} -D mapred.task.timeout=1200 {ONCE}") == [
-        b"a\t\n"
-    ]
+    wait_until(lambda: not any(is_running(int(pid)) for pid in Path("pid").read_text().split()))
+
+    # The task runs in this process, where each status line takes 40 s on its clock.
+    heard, write, clock_s = [], Reporter.write, Heartbeat.clock_s
+
+    def hear(*arguments):
+        heard.append(write(*arguments))
+        (tmp_path / f"heard-{len(heard)}").touch()
+
+    monkeypatch.setattr(Reporter, "write", hear)
+    monkeypatch.setattr(Heartbeat, "clock_s", lambda self: clock_s(self) + 40 * len(heard))
+    source = f"""
+        for n in 1 2 3 4; do
+            echo reporter:status:$n >&2
+            until [ -e {tmp_path}/heard-$n ]; do sleep 0.01; done
+        done
+        cat
+    """
+    with Engine(workers=0):
+        flags = f"{shell_script_flags(source)} -D mapred.task.timeout=60000 {ONCE}"
+        assert streaming_parts(flags) == [b"a\t\n"]
+    assert len(heard) >= 4
 
 
 @embedded_only

@@ -238,25 +238,37 @@ SLOW_JOB = """
     job = unskew.from_items([0.7]).map(time.sleep).distinct()
     job.collect(name="[red]nap\\x07", progress=sys.argv[1] == "on")
 """
+WATCHED_JOB = """
+    import pathlib, time, unskew
+
+    def wait_for_the_bar(screen):
+        deadline_s = time.monotonic() + 30
+        while b": map" not in screen.read_bytes() and time.monotonic() < deadline_s:
+            time.sleep(0.01)
+
+    job = unskew.from_items([pathlib.Path("screen").resolve()]).map(wait_for_the_bar).distinct()
+    job.collect(name="[red]nap\\x07", progress=True)
+"""
 
 
 def on_a_terminal(folder, *arguments):
+    """The program can read what has been shown so far in the file `screen`."""
     screen, terminal = pty.openpty()
-    shown = b""
     with (
+        open(folder / "screen", "wb", 0) as shown,
         python_process(folder, *arguments, stderr=terminal) as process,
         open(screen, "rb", 0) as reader,
     ):
         os.close(terminal)
         with contextlib.suppress(OSError):  # how Linux tells that the other side has closed
             while chunk := reader.read(4096):
-                shown += chunk
+                shown.write(chunk)
         assert process.wait() == 0
-    return shown.decode()
+    return (folder / "screen").read_bytes().decode()
 
 
 def test_bars_are_drawn_on_a_terminal(tmp_path):
-    shown = on_a_terminal(tmp_path, write_script(tmp_path, SLOW_JOB), "on")
+    shown = on_a_terminal(tmp_path, write_script(tmp_path, WATCHED_JOB))
     assert r"[red]nap\x07: map" in shown
     assert "%" in shown
     hide_cursor, show_cursor = "\x1b[?25l", "\x1b[?25h"
