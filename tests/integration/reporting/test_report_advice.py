@@ -32,6 +32,11 @@ def advised(data, **options):
     return advice_on(data.write_text("out", **options).report.to_dict())
 
 
+def on_reducing(advice):
+    """A worker that is starved as it maps earns true advice on that phase too."""
+    return [each for each in advice if "held the map phase up" not in each.finding]
+
+
 def lines_of(keys):
     return "".join(f"{key}\t1\n" for key in keys).encode()
 
@@ -40,7 +45,7 @@ def lines_of(keys):
 def test_the_key_that_held_a_job_up_is_named_with_its_delay(partitioner):
     data = unskew.from_items([("whale", 1)] * 70 + [("minnow", 1)]).reduce_groups(slowly)
     run = data.write_text("out", partitioner=partitioner, report_keys=True)
-    [advice], [step] = advice_on(stored_report()), stored_report()["steps"]
+    [advice], [step] = on_reducing(advice_on(stored_report())), stored_report()["steps"]
     even_s = sum(load["reduce_s"] for load in step["workers"]) / 3
     assert advice.delay_s == pytest.approx(step["held_up_by"]["seconds"] - even_s)
     assert f"'whale' held the job up for {advice.delay_s:.2f} s: its 70 records" in advice.finding
@@ -49,14 +54,15 @@ def test_the_key_that_held_a_job_up_is_named_with_its_delay(partitioner):
 
 
 def test_no_merge_is_advised_for_one_record():
-    [advice] = advised(unskew.from_items([(0.6, 1)]).reduce_groups(lambda s, _: [time.sleep(s)]))
+    data = unskew.from_items([(0.6, 1)]).reduce_groups(lambda s, _: [time.sleep(s)])
+    [advice] = on_reducing(advised(data))
     assert "its 1 record took" in advice.finding and "merge" not in advice.remedy
 
 
 def test_a_job_that_has_a_merge_is_told_of_the_partitioner_that_uses_it():
     data = unskew.from_items([("whale", 1)] * 70)
     data = data.reduce_groups(slowly, merge=lambda key, sums: [sum(sums)])
-    [advice] = advised(data, partitioner="hash", check_merge=False)
+    [advice] = on_reducing(advised(data, partitioner="hash", check_merge=False))
     assert "'whale' has 100%" in advice.finding
     assert "auto" in advice.remedy and "merge" not in advice.remedy
 
@@ -85,7 +91,7 @@ def test_a_sound_job_gets_none():
 )
 def test_streaming_gets_its_own_remedies(keys, reducers, remedy):
     result = run_streaming(f"-numReduceTasks {reducers} {SLOW_REDUCER}", lines_of(keys))
-    [advice] = advice_on(stored_report())
+    [advice] = on_reducing(advice_on(stored_report()))
     assert remedy in advice.remedy and advice.remedy in result.stderr
     assert "merge" not in result.stderr and "partitioner=" not in result.stderr
 

@@ -163,8 +163,20 @@ def test_a_pause_leaves_a_gap_and_the_wait_is_put_down_to_the_other_job(tmp_path
 
 
 def test_a_checkpoint_s_tail_is_marked(tmp_path):
+    class SlowInItsFirstTask:
+        """Uncut, that task would take many seconds."""
+
+        pause_s = 0.01
+
+        def __call__(self, _):
+            time.sleep(self.pause_s)
+
+        def flush(self):
+            self.pause_s = 0
+
     with unskew.Engine(workers=1, checkpoint_s=0.1):
-        job = report_of(unskew.from_items([0.01] * 100).map(time.sleep), tmp_path)
+        slow = unskew.from_items(range(2000)).map(SlowInItsFirstTask)
+        job = report_of(slow, tmp_path, split_size="1GB")
     assert len(bars_with(job, began="checkpoint")) == job["checkpoints"] > 0
 
 

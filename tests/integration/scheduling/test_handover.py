@@ -36,8 +36,23 @@ def _warm_workers(engine):
         pass
 
 
+tallies = None
+
+
+@pytest.fixture
+def _patient_calls(tmp_path_factory, monkeypatch):
+    """A worker that has made most of the calls crawls, or it could outrun a starved driver."""
+    monkeypatch.setitem(globals(), "tallies", str(tmp_path_factory.mktemp("tallies")))
+
+
+def has_made_most_calls():
+    with open(f"{tallies}/{os.getpid()}", "ab") as tally:
+        tally.write(b".")
+        return tally.tell() > 0.6 * CALLS
+
+
 def slow(record):
-    time.sleep(0.01)
+    time.sleep(0.2 if tallies and has_made_most_calls() else 0.01)
     unskew.increment("calls")
     return record, os.getpid()
 
@@ -99,6 +114,7 @@ def source(kind, folder):
 @pytest.mark.parametrize(
     "kind", ["csv", "parquet", "jsonl", "txt", "gz", "items", "arrow", "cache", "sort", "one key"]
 )
+@pytest.mark.usefixtures("_patient_calls")
 def test_all_workers_share_a_slow_step_after_a_selective_filter(kind, tmp_path):
     data = source(kind, tmp_path).filter(is_kept).map(lambda record: slow(number_of(record)))
     report = data.write_text(tmp_path / "out").report.to_dict()
@@ -118,6 +134,7 @@ def test_all_workers_share_slow_batches(batch_size, tmp_path):
     assert_shared(row["pid"] for row in rows)
 
 
+@pytest.mark.usefixtures("_patient_calls")
 def test_all_workers_share_a_slow_filter_of_rows(tmp_path):
     def is_even(row):
         (tmp_path / "calls" / f"{row['n']} {slow(0)[1]}").touch()
@@ -131,6 +148,7 @@ def test_all_workers_share_a_slow_filter_of_rows(tmp_path):
     assert_shared(pid for _, pid in calls)
 
 
+@pytest.mark.usefixtures("_patient_calls")
 def test_all_workers_share_what_one_record_becomes():
     def changing(count):
         row = {}
@@ -144,6 +162,7 @@ def test_all_workers_share_what_one_record_becomes():
     assert len(set(pids)) == 3
 
 
+@pytest.mark.usefixtures("_patient_calls")
 def test_a_shuffle_gets_the_records_in_their_order():
     pairs = from_items([CALLS, 5]).flat_map(range).map(lambda n: (0, slow(n)))
     numbers, pids = zip(*pairs.reduce_groups(lambda _, values: values).collect(), strict=True)
@@ -302,6 +321,7 @@ def test_steps_that_share_more_than_records_still_take_turns(means, tmp_path, mo
     assert found == list(map(step, generator(40)))
 
 
+@pytest.mark.usefixtures("_patient_calls")
 def test_steps_may_share_constants_and_change_their_own_records():
     settings = {"first": 0}
 
@@ -318,6 +338,7 @@ def test_steps_may_share_constants_and_change_their_own_records():
     assert_shared(row["pid"] for row in found)
 
 
+@pytest.mark.usefixtures("_patient_calls")
 def test_items_of_any_type_are_shared_since_they_are_copies_already():
     class Item:
         def __init__(self, number):
@@ -331,6 +352,7 @@ def test_items_of_any_type_are_shared_since_they_are_copies_already():
 
 
 @pytest.mark.parametrize("kind", ["items", "csv", "few", "endless"])
+@pytest.mark.usefixtures("_patient_calls")
 def test_all_workers_share_a_slow_step_under_a_limit(kind, tmp_path):
     others = {
         "few": from_items(range(2 * CALLS)),

@@ -53,6 +53,13 @@ def is_stopped(pid):
     return psutil.Process(pid).status() == psutil.STATUS_STOPPED
 
 
+def stopped_among(pids):
+    """Once there is one: a process stops only when it next gets a core."""
+    stopped = []
+    wait_until(lambda: stopped.extend(filter(is_stopped, pids)) or stopped)
+    return stopped
+
+
 def start_giant_job(gate, tmp_path, **options):
     """A job whose two workers are each inside a call that ends only when the gate opens."""
 
@@ -144,7 +151,7 @@ def test_a_process_inside_an_indivisible_key_is_paused_and_goes_on(two_worker_en
     gate = Gate(tmp_path)
     run = start_giant_job(gate, tmp_path)
     pids = gate.pids()
-    [stopped] = unskew.from_items([0]).map(lambda _: sum(map(is_stopped, pids))).collect()
+    [stopped] = unskew.from_items([0]).map(lambda _: len(stopped_among(pids))).collect()
     assert stopped == 1
     wait_until(lambda: not any(map(is_stopped, pids)))
     gate.open()
@@ -205,7 +212,7 @@ def test_a_paused_process_may_be_cancelled_or_die(two_worker_engine, tmp_path, f
     time.sleep(1)
     small = unskew.from_items([7]).map(small_gate).write_text(tmp_path / "out", wait=False)
     small_gate.wait_for()
-    [paused] = filter(is_stopped, gate.pids())
+    [paused] = stopped_among(gate.pids())
     if fate == "cancelled":
         run.cancel()
     else:
@@ -322,6 +329,6 @@ def test_a_killed_driver_leaves_no_paused_process(tmp_path):
     with python_process(tmp_path, write_script(tmp_path, source)) as driver:
         wait_until(lambda: "second" in names_in(tmp_path))
         workers = [worker.pid for worker in worker_processes(driver.pid)]
-        assert sorted(map(is_stopped, workers)) == [False, True]
+        wait_until(lambda: sorted(map(is_stopped, workers)) == [False, True])
         driver.kill()
         wait_until(lambda: not any(map(is_running, workers)))

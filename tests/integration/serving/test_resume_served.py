@@ -17,6 +17,8 @@ def slowly(row):
     with open("calls", "a") as file:
         file.write(".")
     time.sleep(0 if os.path.exists("killed") else 0.01)
+    while row.n == {ROWS - 1} and not os.path.exists("killed"):  # so the job cannot end first
+        time.sleep(0.01)
     return row
 
 rows = unskew.from_items(range({ROWS})).map(lambda n: Row(n, environ["RATE"]))
