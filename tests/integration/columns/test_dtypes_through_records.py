@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from tests.support.processes import is_alone
 from unskew import UserCodeError, from_arrow, from_items, read_parquet
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -90,9 +91,11 @@ def test_categories_of_numbers_can_still_be_added_up():
 
 
 @pytest.mark.parametrize("is_table", [False, True])
-def test_records_that_a_slow_step_hands_to_other_workers_keep_their_source_schema(is_table):
+def test_records_that_a_slow_step_hands_to_other_workers_keep_their_source_schema(
+    is_table, tmp_path
+):
     def slow(row):
-        time.sleep(0.01)
+        time.sleep(0.05 * is_alone(tmp_path))
         return row | {"pid": os.getpid()}
 
     one_batch = from_items([{"n": 0}]).map_batches(

@@ -11,6 +11,7 @@ import pytest
 from pyarrow import parquet
 
 import unskew
+from tests.support.processes import is_alone
 from unskew import ConfigError, RecordError, from_arrow, from_items
 from unskew.driver.partitioners import map_phase
 
@@ -209,7 +210,7 @@ def test_a_join_that_is_cut_while_it_runs_gives_every_row_once(how, tmp_path):
     )
 
     def slowly(pair):
-        time.sleep(0.002)
+        time.sleep(0.02 if is_alone(tmp_path) else 0.002)
         return repr(pair)
 
     joined = from_items(left).join(from_items(right), how=how).map(slowly)

@@ -15,6 +15,7 @@ import pytest
 from pyarrow import parquet
 
 import unskew
+from tests.support.processes import is_alone
 from unskew import RecordError, UserCodeError, from_arrow
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -246,7 +247,7 @@ def test_a_slow_whole_key_is_named_in_the_report(tmp_path):
 
 def test_idle_workers_steal_slow_groups_and_none_is_seen_twice(tmp_path):
     def slowly(group):
-        time.sleep(0.01)
+        time.sleep(0.05 if is_alone(tmp_path) else 0.002)
         unskew.increment("calls")
         return {"pid": os.getpid()}
 

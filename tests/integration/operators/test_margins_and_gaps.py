@@ -12,6 +12,7 @@ import pytest
 
 import unskew
 from tests.support.clicks import PLACEMENTS, clicks
+from tests.support.processes import Gate
 from unskew import ConfigError, RecordError
 
 RUNS_ON_RAY = True
@@ -144,7 +145,11 @@ def test_only_a_jump_of_more_than_the_gap_ends_a_stretch(engine, times, gap, len
 @pytest.mark.parametrize("contract", [{"lookback": 1}, {"gap": "30m"}])
 @pytest.mark.parametrize("resume", [False, True])
 def test_the_workers_share_a_hot_key(contract, resume, tmp_path):
+    gate = Gate(tmp_path)
+
     def slowly(g):
+        if g["user"][0] == "bot":
+            gate.opened_by(3)  # or one worker could do most of it while the others start
         time.sleep(len(g["n"]) * 2e-5)
         return {"n": g["n"], "worker": os.getpid()}
 

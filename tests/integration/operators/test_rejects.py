@@ -13,7 +13,7 @@ import pytest
 import unskew
 from tests.support.clicks import PLACEMENTS
 from tests.support.failing import calls_so_far, misbehave, rejects_in
-from tests.support.processes import names_in
+from tests.support.processes import names_in, size_of, wait_for_kept_work, wait_until
 from unskew import ConfigError, OutputError, UserCodeError
 
 RUNS_ON_RAY = True
@@ -371,6 +371,9 @@ def test_a_cache_that_lacks_rejected_records_is_not_kept(engine, bad):
 def test_a_resumed_job_keeps_the_rejects_of_its_finished_work(engine, bad, tmp_path):
     def checked(n):
         if n == 3990 and not (tmp_path / "mended").exists():
+            # This task may get here before the earlier ones have ended.
+            wait_until(lambda: size_of([tmp_path / "calls-all"]) >= n)
+            wait_for_kept_work(tmp_path / "out")
             raise unskew.StorageError("the disk is gone")
         calls_so_far(tmp_path, "all")
         return 1 // (n % 100)

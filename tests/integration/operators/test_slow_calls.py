@@ -3,16 +3,18 @@
 import asyncio
 import itertools
 import os
+import signal
 import time
 from collections import Counter
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 
 import unskew
 from tests.support.failing import calls_so_far, misbehave, rejects_in
-from tests.support.processes import names_in, wait_until
+from tests.support.processes import is_alone, names_in, wait_until
 from unskew import ConfigError, UserCodeError
 
 RUNS_ON_RAY = True
@@ -53,6 +55,7 @@ def test_only_the_time_inside_one_call_counts(engine):
 def test_a_pause_does_not_count(is_async, tmp_path):
     def wait(n):
         (tmp_path / str(os.getpid())).touch()
+        os.kill(os.getpid(), signal.SIGSTOP)  # or the call could time out before the test pauses it
         while not (tmp_path / "resumed").exists():
             yield
 
@@ -64,11 +67,15 @@ def test_a_pause_does_not_count(is_async, tmp_path):
     with unskew.Engine(workers=1) as engine:
         run = unskew.from_items([1]).map(function).write_text(tmp_path / "o", wait=False, timeout=1)
         wait_until(lambda: any(name.isdigit() for name in names_in(tmp_path)))
+        [pid] = filter(str.isdigit, names_in(tmp_path))
+        wait_until(lambda: psutil.Process(int(pid)).status() == psutil.STATUS_STOPPED)
         node, coordinator = engine._backend._node, engine._backend.coordinator
-        coordinator._request(lambda: [process.pause() for process in node._by_attempt.values()])
+        [process] = node._by_attempt.values()
+        # It is woken first, so that only the engine's own pause holds it.
+        coordinator._request(lambda: [process.pause(), process.resume(), process.pause()])
         time.sleep(1.5)
         (tmp_path / "resumed").touch()
-        coordinator._request(lambda: [process.resume() for process in node._by_attempt.values()])
+        coordinator._request(process.resume)
         assert run.report.to_dict()["retries"] == 0
 
 
@@ -222,12 +229,12 @@ def test_so_many_calls_are_in_flight_and_their_order_is_kept(engine, kind, step,
 
 def test_calls_in_flight_are_cut_exactly(engine, tmp_path):
     def slow_at_first(n):
-        time.sleep(0.02 if n < 1000 else 0)
+        time.sleep(0.04 if is_alone(tmp_path) else 0.02 * (n < 500))
         unskew.increment("calls")
         return n
 
     job = unskew.from_items(range(3000)).map(slow_at_first, concurrency=10)
-    report = job.write_text(tmp_path / "out").report.to_dict()
+    report = job.write_text(tmp_path / "out", split_size="1MB").report.to_dict()
     assert unskew.read_text(tmp_path / "out").map(int).collect() == list(range(3000))
     assert report["steals"] and report["counters"] == {"calls": 3000}
 

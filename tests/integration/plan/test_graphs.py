@@ -127,7 +127,10 @@ def test_jobs_that_need_one_cache_wait_for_one_fill(engine, tmp_path):
         return number
 
     cached = from_items(range(20)).map(logging_to(tmp_path / "log")).map(held).cache()
-    runs = [cached.write_text(tmp_path / name, wait=False, engine=engine) for name in "abc"]
+    runs = [cached.write_text(tmp_path / "a", wait=False, engine=engine)]
+    # The job that is cancelled must not be the one that fills the cache.
+    wait_until((tmp_path / "log").exists, timeout_s=60)
+    runs += [cached.write_text(tmp_path / name, wait=False, engine=engine) for name in "bc"]
     runs[1].cancel()
     (tmp_path / "gate").touch()
     with ThreadPoolExecutor() as pool:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import unskew
-from tests.support.processes import paths_in, size_of
+from tests.support.processes import is_alone, paths_in, size_of
 from unskew import RecordError, from_arrow
 
 RUNS_ON_RAY = True
@@ -84,9 +84,9 @@ def test_held_and_spooled_results_keep_their_order(engine):
     assert np.array_equal(data.to_arrow(split_size=1000)["n"], expected)
 
 
-def test_a_slow_later_link_is_shared_by_all_workers(engine):
+def test_a_slow_later_link_is_shared_by_all_workers(engine, tmp_path):
     def slow(batch):
-        time.sleep(0.01 * len(batch))
+        time.sleep(0.05 * len(batch) * is_alone(tmp_path))
         return {"n": batch["n"], "pid": os.getpid()}
 
     few = numbers(1).map_batches(lambda _: {"n": np.arange(200)})
