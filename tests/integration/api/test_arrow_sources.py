@@ -15,7 +15,7 @@ from pyarrow import dataset as ds
 
 import unskew
 from tests.support.failing import rejects_in
-from tests.support.processes import Gate
+from tests.support.processes import Gate, wait_for_kept_work
 from unskew import from_arrow
 
 RUNS_ON_RAY = True
@@ -209,11 +209,14 @@ def test_a_damaged_file_of_a_dataset_is_named_or_rejected(tmp_path, form):
 
 def test_resume_knows_a_datasets_files_and_its_filter(tmp_path):
     def run(name, least):
+        def checked(row):
+            if row["n"] == ROWS - 1:
+                wait_for_kept_work(tmp_path / name)
+                (tmp_path / "mended").stat()
+            return row["n"]
+
         dataset = ds.dataset(tmp_path / "a.orc", format="orc").filter(ds.field("n") >= least)
-        data = from_arrow(dataset).map(
-            lambda row: row["n"] < ROWS - 1 or (tmp_path / "mended").stat()
-        )
-        return data.write_text(tmp_path / name, resume=True)
+        return from_arrow(dataset).map(checked).write_text(tmp_path / name, resume=True)
 
     orc.write_table(TABLE, tmp_path / "a.orc")
     for name in "out", "other":

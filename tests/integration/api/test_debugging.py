@@ -173,7 +173,7 @@ def test_an_error_has_its_path_and_line(engine, how, tmp_path):
     (tmp_path / "in").write_text("a\nb\nc\n")
     with pytest.raises(unskew.Error) as raised:
         unskew.read_text(tmp_path / "in").map(lambda s: misbehave(s == "b" and how)).collect(
-            timeout=1
+            timeout=1 if how == "hang" else 60
         )
     assert (raised.value.path, raised.value.line) == (str(tmp_path / "in"), 2)
     assert isinstance(raised.value.__cause__, ValueError) == (how == "raise")

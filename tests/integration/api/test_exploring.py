@@ -15,7 +15,7 @@ from pandas.testing import assert_frame_equal
 
 import unskew
 from tests.support.failing import calls_so_far, rejects_in
-from tests.support.processes import paths_in
+from tests.support.processes import paths_in, wait_until
 from unskew import ConfigError, RecordError
 
 RUNS_ON_RAY = True
@@ -226,7 +226,7 @@ def test_a_cache_is_freed_by_uncache_or_with_its_last_data_set(workers, tmp_path
         derived = unskew.from_items([1]).cache().map(str)
         assert derived.collect() and cached_files(scratch)
         del derived
-        assert not cached_files(scratch)
+        wait_until(lambda: not cached_files(scratch))  # another thread frees it
 
 
 def test_a_loop_keeps_only_its_last_rounds_cache(tmp_path):

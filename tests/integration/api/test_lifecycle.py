@@ -187,14 +187,19 @@ def test_many_jobs_leave_no_open_files_threads_or_scratch(tmp_path):
             with pytest.raises(unskew.UserCodeError):
                 letters.sort().map(int).write_text(tmp_path / "failed")
             [worker] = letters.map(lambda _: os.getpid()).distinct().collect()
-        open_files = psutil.Process().num_fds(), psutil.Process(worker).num_fds()
-        return open_files, paths_in(tmp_path / "scratch", "**/*")
+        return psutil.Process(worker)
 
     (tmp_path / "in").write_text("a\nb\na\n")
     letters, driver = unskew.read_text(tmp_path / "in"), psutil.Process()
     open_files, threads = driver.num_fds(), driver.num_threads()
     with unskew.Engine(workers=1, scratch_dir=tmp_path / "scratch"):
-        assert run_jobs(1) == run_jobs(20)
+        workers_files, drivers_files = run_jobs(1).num_fds(), driver.num_fds()
+        scratch = paths_in(tmp_path / "scratch", "**/*")
+        worker = run_jobs(20)
+        assert paths_in(tmp_path / "scratch", "**/*") == scratch
+        assert driver.num_fds() <= drivers_files
+        # Just after a job, a worker lists its open files, which takes one more for a moment.
+        wait_until(lambda: worker.num_fds() <= workers_files)
     assert driver.num_fds() <= open_files
     wait_until(lambda: driver.num_threads() <= threads)
 

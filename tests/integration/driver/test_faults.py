@@ -235,7 +235,7 @@ def test_a_death_is_noticed_though_a_forked_child_lives_on(tmp_path):
         (tmp_path / str(child)).touch()
         os._exit(3)
 
-    with unskew.Engine(workers=1, heartbeat_timeout_s=1):
+    with unskew.Engine(workers=1):
         with pytest.raises(unskew.WorkerError, match="status 3"):
             unskew.from_items([7]).map(fork_and_die).collect()
         wait_until(lambda: not any(is_running(int(pid)) for pid in names_in(tmp_path)))

@@ -8,6 +8,7 @@ import pytest
 from pyarrow import parquet
 
 from tests.support.processes import names_in, python_process, run_python, wait_until, write_script
+from unskew.shuffle.spools import Spool
 
 KEYS = 200
 DRIVER = """
@@ -20,7 +21,8 @@ class Scale:
 def total(group):
     with open("calls", "a") as file:
         file.write(".")
-    time.sleep(0.02)
+    if os.path.exists("hold") and os.path.getsize("calls") > 120:
+        time.sleep(100)
     return {"n": Scale.factor * group["n"].sum()}
 
 with unskew.Engine(workers=int(sys.argv[1]), address=sys.argv[2] if sys.argv[2:] else None):
@@ -29,12 +31,22 @@ with unskew.Engine(workers=int(sys.argv[1]), address=sys.argv[2] if sys.argv[2:]
 """
 
 
+def kept_rows(folder):
+    *lines, _ = (folder / ".unskew-resume-out/journal.jsonl").read_text().split("\n")
+    written = (each for line in lines for each in json.loads(line).get("written", ()))
+    return sum(Spool("", *each["spool"]).length for each in written)
+
+
 def kill_in_mid_job(folder, *arguments):
+    """The workers stand still from the 121st call on, so the job cannot end before the kill."""
     parquet.write_table(pa.table({"k": range(KEYS), "n": range(KEYS)}), folder / "in.parquet")
-    calls = folder / "calls"
+    calls, hold = folder / "calls", folder / "hold"
+    hold.touch()
     with python_process(folder, write_script(folder, DRIVER), *arguments) as driver:
         wait_until(lambda: calls.exists() and calls.stat().st_size > 120)
+        wait_until(lambda: kept_rows(folder) >= 90)  # the journal lags behind the workers
         driver.send_signal(signal.SIGKILL)
+    hold.unlink()
 
 
 def check_resumed(folder, *arguments):
