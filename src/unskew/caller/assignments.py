@@ -14,7 +14,7 @@ from typing import Any
 
 from unskew.caller.bytecode import all_names, nested_code
 from unskew.caller.modules import attributes_of, is_user_code
-from unskew.caller.thread_frames import current_frames
+from unskew.caller.thread_frames import innermost_frame
 
 Place = tuple[int, str]  # the id of an object, and the name of its attribute
 
@@ -51,9 +51,8 @@ def may_assign(attribute: str) -> bool:
 
 
 def _running_frames() -> Iterator[FrameType]:
-    innermost = current_frames()
     for thread in {threading.get_ident(), threading.main_thread().ident or 0}:
-        frame = innermost.get(thread)
+        frame = innermost_frame(thread)
         while frame is not None:
             if is_user_code(frame.f_code):
                 yield frame

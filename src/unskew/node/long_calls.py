@@ -2,9 +2,8 @@
 
 import sys
 import threading
-from types import FrameType
 
-from unskew.caller.thread_frames import current_frames
+from unskew.caller.thread_frames import innermost_frame
 from unskew.node.protocol import LongCall
 from unskew.operators.context import TaskContext
 from unskew.operators.failures import is_ours
@@ -46,7 +45,7 @@ class CallWatch:
         return place, reading and reading.done()
 
     def _is_in_users_code(self) -> bool:
-        frame: FrameType | None = current_frames().get(self._thread)
+        frame = innermost_frame(self._thread)
         while frame is not None and frame.f_code is not self._base:
             if not is_ours(frame.f_code.co_filename):
                 return True
