@@ -73,10 +73,10 @@ def try_lock(descriptor: int) -> bool | None:
 
 def sweep(parent: str, prefix: str, rescue: Callable[[str], None]) -> None:
     """Removes the folders of this user's dead processes on this host, each after `rescue`."""
-    host = _this_process().host
+    host, pattern = _this_process().host, re.compile(re.escape(prefix) + _NAME)
     with contextlib.suppress(OSError):
         for name in os.listdir(parent):
-            if (match := re.fullmatch(re.escape(prefix) + _NAME, name)) and match[1] == host:
+            if (match := pattern.fullmatch(name)) and match[1] == host:
                 with contextlib.suppress(OSError):
                     _remove_if_dead(os.path.join(parent, name), _Owner(*match.groups()), rescue)
 

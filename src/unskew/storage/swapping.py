@@ -32,6 +32,7 @@ else:
     ctypes = LazyModule("ctypes")
 
 STAGING_PREFIX = ".unskew-"
+_STAGING_NAME = re.compile(re.escape(STAGING_PREFIX) + "[0-9a-f]+")
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2  # macOS's RENAME_SWAP has the same value
 _NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EIO, errno.EINVAL)
@@ -162,7 +163,7 @@ def restore_missing(path: str) -> None:
         parent, name = os.path.split(parent)
     with contextlib.suppress(OSError):
         for sibling in os.listdir(parent):
-            if re.fullmatch(re.escape(STAGING_PREFIX) + "[0-9a-f]+", sibling):
+            if _STAGING_NAME.fullmatch(sibling):
                 staging = os.path.join(parent, sibling)
                 # Another user's folder may hold anything.
                 is_ours = os.lstat(staging).st_uid == os.getuid()

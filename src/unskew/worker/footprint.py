@@ -13,11 +13,12 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
+from itertools import chain
 from operator import eq, is_
 from types import FunctionType, ModuleType
 from typing import Any
 
-from unskew.caller.modules import namespace_of
+from unskew.caller.modules import attributes_of, namespace_of
 from unskew.caller.references import LONGEST_CONTAINER, SIZED, held_objects, members
 from unskew.caller.settings import SETTINGS, settings_of
 
@@ -75,6 +76,7 @@ class Footprint:
         self._held, self._settings = self._held_now(), self._settings_now()
         self._library_settings: dict[str, object] = {}
         self._library_names: dict[str, dict[str, Any]] = {}
+        self._cleared: list[Any] = []  # the latest contents in which no change was found
         for name in (self._libraries | _WITH_SETTINGS) & sys.modules.keys():
             self.add_library(name)
 
@@ -92,17 +94,35 @@ class Footprint:
 
     def has_changed(self) -> bool:
         return (
-            not _are_same(self._held, self._held_now())
-            or self._settings != self._settings_now()
+            self._settings != self._settings_now()
             or any(
                 before != _settings_of(name)
                 for name, before in self._library_settings.copy().items()
             )
-            or not all(
-                name in sys.modules and _is_unpatched(sys.modules[name], before)
-                for name, before in self._library_names.copy().items()
-            )
+            or self._has_changed_values()
         )
+
+    def _has_changed_values(self) -> bool:
+        libraries = self._library_names.copy()
+        if not libraries.keys() <= sys.modules.keys():
+            return True
+        # This runs after every task. Filtering the names takes a millisecond, and is seldom needed.
+        contents = self._contents(libraries)
+        if _are_same(self._cleared, contents):
+            return False
+        if _are_same(self._held, self._held_now()) and all(
+            _is_unpatched(sys.modules[name], before) for name, before in libraries.items()
+        ):
+            self._cleared = contents
+            return False
+        return True
+
+    def _contents(self, libraries: Iterable[str]) -> list[Any]:
+        """Every name and value, also those whose change does not count."""
+        holders = [*self._namespaces, *map(sys.modules.__getitem__, libraries)]
+        namespaces = list(map(attributes_of, holders))
+        values = [namespace.values() for namespace in namespaces]
+        return list(chain(*namespaces, *values, gc.get_referents(*self._containers)))
 
     def _held_now(self) -> list[Any]:
         values = (value for each in self._namespaces for value in members(each).values())
