@@ -50,7 +50,7 @@ cdef object key_of(Entry* entry, Stream stream):
     return take_key(&at)
 
 
-cdef inline int await_turn(Groups groups) except -1:
+cdef int await_turn(Groups groups) except -1:
     """A reducer's threads may share its values, and one may lose the GIL in the middle of a value."""
     while groups.is_being_read:
         sleep(0.0001)
@@ -264,7 +264,8 @@ cdef class Values:
         return self
 
     def __next__(self):
-        await_turn(self.groups)
+        if self.groups.is_being_read:  # the call alone would cost a word count 1%
+            await_turn(self.groups)
         if self.repeats:
             self.repeats -= 1
             return self.repeated
