@@ -76,7 +76,9 @@ class Footprint:
         self._held, self._settings = self._held_now(), self._settings_now()
         self._library_settings: dict[str, object] = {}
         self._library_names: dict[str, dict[str, Any]] = {}
-        self._cleared: list[Any] = []  # the latest contents in which no change was found
+        # The latest contents in which no change was found. A value that a library drops lives on
+        # in here until its task ends.
+        self._cleared: list[Any] = []
         for name in (self._libraries | _WITH_SETTINGS) & sys.modules.keys():
             self.add_library(name)
 
@@ -90,7 +92,7 @@ class Footprint:
         if name in _WITH_SETTINGS:
             self._library_settings[name] = _settings_of(name)
         if name in self._libraries:
-            self._library_names[name] = _public_values(module)
+            self._library_names[name], self._cleared = _public_values(module), []
 
     def has_changed(self) -> bool:
         return (

@@ -39,3 +39,12 @@ def test_a_change_is_judged_alike_after_any_number_of_clean_tasks(
     assert not any(footprint.has_changed() for _ in range(clean_tasks))
     exec(task, modules)
     assert [footprint.has_changed(), footprint.has_changed()] == [counts, counts]
+
+
+def test_a_library_that_is_added_again_is_compared_with_its_new_values(modules):
+    footprint, library = Footprint([], ["some_library"]), modules["library"]
+    assert not footprint.has_changed()
+    library.limit = 2
+    footprint.add_library("some_library")
+    library.limit = 1
+    assert footprint.has_changed()
